@@ -1,0 +1,102 @@
+#include "ir/dtype.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <limits>
+
+#include "ir/error.h"
+
+namespace fusewright {
+namespace {
+
+struct TypeRow {
+  std::string_view name;
+  int size;
+};
+
+constexpr std::array<TypeRow, 13> kTypes = {{{"bool", 1},
+                                             {"uint8", 1},
+                                             {"int8", 1},
+                                             {"int16", 2},
+                                             {"int32", 4},
+                                             {"int64", 8},
+                                             {"float8_e4m3fn", 1},
+                                             {"float8_e5m2", 1},
+                                             {"float16", 2},
+                                             {"bfloat16", 2},
+                                             {"float32", 4},
+                                             {"float64", 8},
+                                             {"object", 0}}};
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+}  // namespace
+
+std::string_view name_of(DType type) { return kTypes.at(static_cast<size_t>(type)).name; }
+int size_of(DType type) { return kTypes.at(static_cast<size_t>(type)).size; }
+
+Scalar Scalar::integer(int64_t value) {
+  Scalar scalar;
+  scalar.payload_ = value;
+  return scalar;
+}
+
+Scalar Scalar::real(double value) {
+  Scalar scalar = integer(std::bit_cast<int64_t>(value));
+  scalar.is_real_ = true;
+  return scalar;
+}
+
+double Scalar::as_real() const {
+  return is_real_ ? std::bit_cast<double>(payload_) : static_cast<double>(payload_);
+}
+
+int64_t Scalar::as_integer() const {
+  if (!is_real_) return payload_;
+  const double value = as_real();
+  if (std::isnan(value)) return 0;
+  if (value >= 0x1p63) return std::numeric_limits<int64_t>::max();
+  return static_cast<int64_t>(std::max(value, -0x1p63));
+}
+
+Scalar Scalar::converted(DType type) const {
+  const int64_t whole = as_integer();
+  switch (type) {
+    case DType::Bool: return integer(as_real() != 0 ? 1 : 0);
+    case DType::UInt8: return integer(static_cast<uint8_t>(whole));
+    case DType::Int8: return integer(static_cast<int8_t>(whole));
+    case DType::Int16: return integer(static_cast<int16_t>(whole));
+    case DType::Int32:
+      return integer(is_real_ ? std::clamp<int64_t>(whole, INT32_MIN, INT32_MAX)
+                              : static_cast<int32_t>(whole));
+    case DType::Int64: return integer(whole);
+    case DType::Float32: return real(is_real_ ? static_cast<float>(as_real()) : static_cast<float>(whole));
+    case DType::Float64: return real(as_real());
+    default: fail(ErrorKind::Internal, "internal error: a scalar cannot hold a ", name_of(type));
+  }
+}
+
+uint64_t Scalar::bits(DType type) const {
+  const Scalar value = converted(type);
+  if (type == DType::Float32) return std::bit_cast<uint32_t>(static_cast<float>(value.as_real()));
+  return static_cast<uint64_t>(value.payload_);
+}
+
+std::string Scalar::str() const { return is_real_ ? text(as_real()) : text(payload_); }
+
+Scalar lowest(DType type) {
+  if (is_floating(type)) return Scalar::real(-kInfinity);
+  if (type == DType::Bool || type == DType::UInt8) return Scalar::integer(0);
+  return Scalar::integer(-highest(type).as_integer() - 1);
+}
+
+Scalar highest(DType type) {
+  if (is_floating(type)) return Scalar::real(kInfinity);
+  if (type == DType::Bool) return Scalar::integer(1);
+  if (type == DType::UInt8) return Scalar::integer(UINT8_MAX);
+  return Scalar::integer(INT64_MAX >> (64 - 8 * size_of(type)));
+}
+
+}  // namespace fusewright

@@ -1,0 +1,99 @@
+// Index expressions: sums of variables and of digits of other index expressions.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ir/shape.h"
+
+namespace fusewright {
+
+class Index;
+
+// A variable in [0, extent), or the digit `base / divisor % modulus`, whose base is never negative.
+struct Atom {
+  int variable = -1;
+  int64_t extent = 0;  // of a digit too
+  std::shared_ptr<const Index> base;
+  int64_t divisor = 1;
+  int64_t modulus = 0;  // 0: no remainder is taken
+
+  bool is_variable() const { return base == nullptr; }
+  std::strong_ordering operator<=>(const Atom& other) const;
+  bool operator==(const Atom& other) const { return (*this <=> other) == 0; }
+};
+
+struct Term {
+  Atom atom;
+  int64_t coefficient = 1;
+
+  auto operator<=>(const Term&) const = default;
+};
+
+// Always in a normal form, so equal expressions usually compare equal, and unequal ones never do.
+class Index {
+ public:
+  Index(int64_t constant = 0) : constant_(constant) {}  // NOLINT(google-explicit-constructor)
+  static Index variable(int id, int64_t extent);
+  static Index of(const Atom& atom);
+
+  int64_t constant() const { return constant_; }
+  const std::vector<Term>& terms() const { return terms_; }
+  bool is_constant() const { return terms_.empty(); }
+  bool is_affine() const;
+  int64_t min() const;
+  int64_t max() const;
+  // The number of atoms, nested ones included.
+  int complexity() const;
+  // The coefficient of the variable where it stands outside every digit.
+  int64_t coefficient(int variable) const;
+  bool uses(int variable) const;
+  void for_each_variable(const std::function<void(const Atom&)>& visit) const;
+  // The largest number that is known to divide every value; 0 for the constant 0.
+  int64_t known_factor() const;
+
+  Index operator+(const Index& other) const;
+  Index operator-(const Index& other) const { return *this + other * -1; }
+  Index operator*(int64_t factor) const;
+  // Both round towards minus infinity.
+  Index operator/(int64_t divisor) const;
+  Index operator%(int64_t modulus) const;
+
+  Index substitute(const std::function<Index(const Atom& variable)>& replacement) const;
+  // Variable k becomes, or has the value, element k.
+  Index substitute(std::span<const Index> replacements) const;
+  int64_t evaluate(std::span<const int64_t> values) const;
+
+  size_t hash() const;
+  std::string str() const;
+  std::strong_ordering operator<=>(const Index& other) const;
+  bool operator==(const Index& other) const { return (*this <=> other) == 0; }
+
+ private:
+  Index plus(const Index& other) const;
+  Index recombined() const;
+
+  std::vector<Term> terms_;  // sorted by atom
+  int64_t constant_ = 0;
+};
+
+// One index for each axis of a tensor.
+using Indices = std::vector<Index>;
+
+// Variables first, first + 1, ... with these extents.
+Indices axis_variables(const Shape& sizes, int first = 0);
+Indices substitute(const Indices& indices, std::span<const Index> replacements);
+Index linear_offset(const Indices& indices, const Shape& strides);
+// The indices of the element at a row-major position.
+Indices unflatten(const Index& position, const Shape& sizes);
+
+constexpr size_t mix_hash(size_t seed, size_t value) {
+  return (seed ^ value) * 0x9e3779b97f4a7c15ULL + (seed >> 29U);
+}
+
+}  // namespace fusewright

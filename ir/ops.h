@@ -1,0 +1,120 @@
+// The table of elementwise operations. A row needs a device expression (codegen/device/) and a CPU
+// expression (runtime/evaluator/); the build fails without either.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "ir/dtype.h"
+
+namespace fusewright {
+
+// Operands share one type, which is never a narrow float.
+enum class TypeRule : uint8_t {
+  Any,        // every type; on bool, add is `or` and mul is `and`
+  Number,     // every type but bool
+  Floating,   // float32 and float64
+  Bits,       // bool and the integers
+  Integer,    // the integers
+  Predicate,  // every type; gives bool
+  Select,     // a bool, then two operands of any one type
+};
+
+// Integers wrap. Integer div truncates, floor_div rounds down, fmod has the dividend's sign and
+// remainder the divisor's; all four give 0 for a divisor of 0, and wrap for INT_MIN / -1. An integer
+// power with a negative exponent is 0 unless the base is 1 or -1. A shift by a negative count or by
+// the width or more shifts every bit out. min and max pass NaN on and order -0 below +0. round goes
+// to the even neighbour. The last column is about how many float32 instructions the GPU issues.
+// clang-format off
+#define FUSEWRIGHT_OPS(ROW)                            \
+  ROW(Copy,       copy,        1, Any,       0)        \
+  ROW(Neg,        neg,         1, Number,    0)        \
+  ROW(Abs,        abs,         1, Any,       0)        \
+  ROW(Ceil,       ceil,        1, Floating,  2)        \
+  ROW(Floor,      floor,       1, Floating,  2)        \
+  ROW(Trunc,      trunc,       1, Floating,  2)        \
+  ROW(Round,      round,       1, Floating,  2)        \
+  ROW(Reciprocal, reciprocal,  1, Floating,  8)        \
+  ROW(Sqrt,       sqrt,        1, Floating,  9)        \
+  ROW(Rsqrt,      rsqrt,       1, Floating,  4)        \
+  ROW(Exp,        exp,         1, Floating,  8)        \
+  ROW(Exp2,       exp2,        1, Floating,  4)        \
+  ROW(Expm1,      expm1,       1, Floating,  22)       \
+  ROW(Log,        log,         1, Floating,  22)       \
+  ROW(Log2,       log2,        1, Floating,  24)       \
+  ROW(Log10,      log10,       1, Floating,  24)       \
+  ROW(Log1p,      log1p,       1, Floating,  26)       \
+  ROW(Sigmoid,    sigmoid,     1, Floating,  16)       \
+  ROW(Sin,        sin,         1, Floating,  32)       \
+  ROW(Cos,        cos,         1, Floating,  32)       \
+  ROW(Tan,        tan,         1, Floating,  36)       \
+  ROW(Asin,       asin,        1, Floating,  26)       \
+  ROW(Acos,       acos,        1, Floating,  28)       \
+  ROW(Atan,       atan,        1, Floating,  22)       \
+  ROW(Sinh,       sinh,        1, Floating,  26)       \
+  ROW(Cosh,       cosh,        1, Floating,  16)       \
+  ROW(Tanh,       tanh,        1, Floating,  16)       \
+  ROW(Asinh,      asinh,       1, Floating,  48)       \
+  ROW(Acosh,      acosh,       1, Floating,  48)       \
+  ROW(Atanh,      atanh,       1, Floating,  36)       \
+  ROW(Erf,        erf,         1, Floating,  24)       \
+  ROW(Erfc,       erfc,        1, Floating,  44)       \
+  ROW(Erfinv,     erfinv,      1, Floating,  28)       \
+  ROW(Erfcinv,    erfcinv,     1, Floating,  36)       \
+  ROW(Lgamma,     lgamma,      1, Floating,  90)       \
+  ROW(Signbit,    signbit,     1, Predicate, 1)        \
+  ROW(BitNot,     bit_not,     1, Bits,      1)        \
+  ROW(Add,        add,         2, Any,       1)        \
+  ROW(Sub,        sub,         2, Number,    1)        \
+  ROW(Mul,        mul,         2, Any,       1)        \
+  ROW(Div,        div,         2, Number,    9)        \
+  ROW(FloorDiv,   floor_div,   2, Number,    50)       \
+  ROW(Fmod,       fmod,        2, Number,    36)       \
+  ROW(Remainder,  remainder,   2, Number,    40)       \
+  ROW(Pow,        pow,         2, Number,    70)       \
+  ROW(Min,        min,         2, Any,       1)        \
+  ROW(Max,        max,         2, Any,       1)        \
+  ROW(Atan2,      atan2,       2, Floating,  44)       \
+  ROW(Hypot,      hypot,       2, Floating,  24)       \
+  ROW(Copysign,   copysign,    2, Floating,  1)        \
+  ROW(Nextafter,  nextafter,   2, Floating,  14)       \
+  ROW(LogAddExp,  logaddexp,   2, Floating,  40)       \
+  ROW(BitAnd,     bit_and,     2, Bits,      1)        \
+  ROW(BitOr,      bit_or,      2, Bits,      1)        \
+  ROW(BitXor,     bit_xor,     2, Bits,      1)        \
+  ROW(ShiftLeft,  shift_left,  2, Integer,   2)        \
+  ROW(ShiftRight, shift_right, 2, Integer,   2)        \
+  ROW(ShiftRightLogical, shift_right_logical, 2, Integer, 2) \
+  ROW(Gcd,        gcd,         2, Integer,   200)      \
+  ROW(Eq,         eq,          2, Predicate, 1)        \
+  ROW(Ne,         ne,          2, Predicate, 1)        \
+  ROW(Lt,         lt,          2, Predicate, 1)        \
+  ROW(Le,         le,          2, Predicate, 1)        \
+  ROW(Gt,         gt,          2, Predicate, 1)        \
+  ROW(Ge,         ge,          2, Predicate, 1)        \
+  ROW(Fma,        fma,         3, Floating,  1)        \
+  ROW(Where,      where,       3, Select,    1)
+// clang-format on
+
+enum class Op : uint8_t {
+#define FUSEWRIGHT_ROW(id, name, arity, rule, instructions) id,
+  FUSEWRIGHT_OPS(FUSEWRIGHT_ROW)
+#undef FUSEWRIGHT_ROW
+};
+
+struct OpInfo {
+  std::string_view name;
+  int arity;
+  TypeRule rule;
+  int instructions;
+};
+
+const OpInfo& info(Op op);
+std::optional<Op> find_op(std::string_view name);
+bool accepts(Op op, DType operand_type);
+DType result_type(Op op, DType operand_type);
+// The value that leaves the other operand as it is, for Add, Mul, Min, Max and LogAddExp.
+Scalar identity_of(Op op, DType type);
+
+}  // namespace fusewright

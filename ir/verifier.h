@@ -1,0 +1,10 @@
+#pragma once
+
+#include "ir/graph.h"
+
+namespace fusewright {
+
+// Throws an internal error that names the first node to break a rule stated in ir/graph.h.
+void verify(const Graph& graph);
+
+}  // namespace fusewright

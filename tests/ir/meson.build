@@ -1,0 +1,10 @@
+test(
+  'ir',
+  executable(
+    'ir_tests',
+    files(
+      'index_test.cpp',
+    ),
+    dependencies: [ir_dependency, gtest],
+  ),
+)

@@ -1,0 +1,3 @@
+gtest = dependency('gtest', main: true)
+
+subdir('ir')
