@@ -67,9 +67,9 @@ struct Call {
 };
 
 struct Step {
-  std::vector<BufferId> allocate;                  // before the work
+  std::vector<BufferId> allocate;                    // before the work
   std::variant<std::monostate, Segment, Call> work;  // empty tensors need none
-  std::vector<BufferId> release;                   // after it: inputs too, and never what an output needs
+  std::vector<BufferId> release;                     // after it: inputs too, and never what an output needs
 };
 
 // Why two steps are not one kernel.

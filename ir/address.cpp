@@ -1,0 +1,36 @@
+#include "ir/address.h"
+
+namespace fusewright {
+
+bool is_memory(const Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  if (node.is<Result>()) return graph[node.operands[0]].is<Opaque>();
+  if (node.is<Input>()) return !node.as<Input>().by_value;
+  return node.is<Store>() || node.is<Scatter>();
+}
+
+const Shape& memory_strides(const Graph& graph, NodeId memory) {
+  const Node& node = graph[graph[memory].is<Scatter>() ? graph[memory].operands[0] : memory];
+  if (node.is<Input>()) return node.as<Input>().strides;
+  return node.is<Store>() ? node.as<Store>().strides : node.as<Result>().strides;
+}
+
+std::optional<Address> address_of(const Graph& graph, NodeId id) {
+  // The host can hand a by-value input on as it is, though no kernel can read it from memory.
+  if (is_memory(graph, id) || graph[id].is<Input>()) return Address{id, memory_strides(graph, id), 0};
+  const Node& node = graph[id];
+  if (!node.is<View>() || !is_memory(graph, node.operands[0])) return std::nullopt;
+  const Index offset = linear_offset(node.as<View>().source, memory_strides(graph, node.operands[0]));
+  if (!offset.is_affine()) return std::nullopt;
+  Address address{node.operands[0], Shape(node.shape.size()), offset.constant()};
+  int64_t inner_span = 1;
+  for (int axis = node.rank() - 1; axis >= 0; --axis) {
+    address.strides[axis] = node.shape[axis] == 1 ? inner_span : offset.coefficient(axis);
+    // Hosts such as PyTorch have no negative strides.
+    if (address.strides[axis] < 0) return std::nullopt;
+    inner_span = std::max<int64_t>(address.strides[axis] * node.shape[axis], 1);
+  }
+  return address;
+}
+
+}  // namespace fusewright

@@ -1,0 +1,321 @@
+#include "ir/builder.h"
+
+#include <algorithm>
+
+#include "ir/address.h"
+#include "ir/error.h"
+
+namespace fusewright {
+namespace {
+
+// Composing views whose reshapes share no factors multiplies their size, so past this they stay apart.
+constexpr int kMaxComposedComplexity = 48;
+// Wider concatenations are nested, so that no single node outgrows a kernel.
+constexpr int kMaxConcatPieces = 32;
+
+bool is_shareable(const Node& node) {
+  if (node.is<Store>()) return !node.as<Store>().fresh;
+  return !node.is<Input>() && !node.is<Opaque>() && !node.is<Scatter>();
+}
+
+int complexity(const Indices& indices) {
+  int atoms = 0;
+  for (const Index& index : indices) atoms += index.complexity();
+  return atoms;
+}
+
+// Strides for a view's operand that put each element where `strides` puts it in the view, if any do.
+std::optional<Shape> strides_through(const Node& view, const Shape& operand_sizes, const Shape& strides) {
+  const Indices& source = view.as<View>().source;
+  if (view.elements() != element_count(operand_sizes)) return std::nullopt;
+  Shape guess = row_major_strides(operand_sizes);
+  for (size_t axis = 0; axis < source.size(); ++axis) {
+    const auto unit = std::ranges::find(source[axis].terms(), 1, &Term::coefficient);
+    if (unit == source[axis].terms().end()) continue;
+    // One step along the operand's axis is `divisor` steps of the digit's base.
+    const Index base = unit->atom.is_variable() ? Index::of(unit->atom) : *unit->atom.base;
+    int64_t nearest = 0;
+    for (const auto& [atom, coefficient] : base.terms()) {
+      if (!atom.is_variable() || coefficient > unit->atom.divisor || coefficient <= nearest) continue;
+      nearest = coefficient;
+      guess[axis] = strides[atom.variable] * unit->atom.divisor / coefficient;
+    }
+  }
+  const bool agrees = linear_offset(source, guess) == linear_offset(axis_variables(view.shape), strides);
+  if (!agrees || may_overlap_itself(operand_sizes, guess)) return std::nullopt;
+  return guess;
+}
+
+}  // namespace
+
+NodeId Builder::add(Node node) {
+  const NodeId id = graph_.size();
+  if (is_shareable(node)) {
+    const size_t hash = node.hash();
+    for (auto [match, end] = by_hash_.equal_range(hash); match != end; ++match) {
+      if (graph_[match->second] == node) return match->second;
+    }
+    by_hash_.emplace(hash, id);
+  }
+  if (auto* input = std::get_if<Input>(&node.operation)) {
+    input->position = length(graph_.inputs);
+    graph_.inputs.push_back(id);
+  }
+  graph_.nodes.push_back(std::move(node));
+  return id;
+}
+
+NodeId Builder::input(DType type, const Shape& sizes, Input facts) {
+  return add({std::move(facts), type, sizes, {}});
+}
+
+NodeId Builder::input(DType type, const Shape& sizes) {
+  return input(type, sizes, {.strides = row_major_strides(sizes)});
+}
+
+NodeId Builder::constant(Scalar value, DType type, const Shape& sizes, bool from_sizes) {
+  const DType wide = compute_type(type);
+  const NodeId id = add({Constant{value.converted(wide), from_sizes}, wide, sizes, {}});
+  return wide == type ? id : add({Cast{}, type, sizes, {id}});
+}
+
+NodeId Builder::constant_like(NodeId model, double value) {
+  return constant(Scalar::real(value), dtype(model), shape(model));
+}
+
+NodeId Builder::iota(int64_t count) {
+  return count == 0 ? empty(DType::Int64, {0}) : add({Iota{}, DType::Int64, {count}, {}});
+}
+
+NodeId Builder::random(NodeId seed, NodeId stream, const Shape& sizes) {
+  if (element_count(sizes) == 0) return empty(DType::Int32, sizes);
+  return add({Random{}, DType::Int32, sizes, {seed, stream}});
+}
+
+NodeId Builder::map(Op op, const std::vector<NodeId>& operands) {
+  ensure(length(operands) == info(op).arity, info(op).name, " got ", operands.size(), " operands");
+  const DType operand_type = dtype(operands.back());
+  const Shape sizes = shape(operands.back());
+  ensure(accepts(op, operand_type), info(op).name, " does not take ", name_of(operand_type));
+  for (size_t k = 0; k < operands.size(); ++k) {
+    const DType expected = op == Op::Where && k == 0 ? DType::Bool : operand_type;
+    ensure(dtype(operands[k]) == expected && graph_[operands[k]].shape == sizes, "the operands of ",
+           info(op).name, " differ in type or shape");
+  }
+  const DType type = result_type(op, operand_type);
+  return element_count(sizes) == 0 ? empty(type, sizes) : add({Map{op}, type, sizes, operands});
+}
+
+NodeId Builder::cast(NodeId value, DType type) {
+  const Node node = graph_[value];
+  if (node.dtype == type) return value;
+  if (node.elements() == 0) return empty(type, node.shape);
+  const bool widened = node.is<Cast>() && is_narrow_float(dtype(node.operands[0]));
+  if (widened && dtype(node.operands[0]) == type) return node.operands[0];
+  const bool is_narrow = is_narrow_float(node.dtype) || is_narrow_float(type);
+  if (is_narrow && node.dtype != DType::Float32 && type != DType::Float32) {
+    return cast(cast(value, DType::Float32), type);
+  }
+  if (node.is<Constant>()) {
+    return constant(node.as<Constant>().value, type, node.shape, node.as<Constant>().from_sizes);
+  }
+  return add({Cast{}, type, node.shape, {value}});
+}
+
+NodeId Builder::reinterpret(NodeId value, DType type) {
+  if (dtype(value) == type) return value;
+  if (graph_[value].elements() == 0) return empty(type, shape(value));
+  return add({Cast{.reinterpret = true}, type, shape(value), {value}});
+}
+
+NodeId Builder::view(NodeId value, const Shape& sizes, const Indices& source) {
+  const Node node = graph_[value];
+  if (sizes == node.shape && source == axis_variables(sizes)) return value;
+  if (element_count(sizes) == 0) return empty(node.dtype, sizes);
+  if (node.is<Constant>()) return add({node.operation, node.dtype, sizes, {}});
+  if (node.is<View>()) {
+    const Indices composed = substitute(node.as<View>().source, source);
+    if (complexity(composed) <= kMaxComposedComplexity) return view(node.operands[0], sizes, composed);
+  }
+  return add({View{source}, node.dtype, sizes, {value}});
+}
+
+NodeId Builder::broadcast(NodeId value, const Shape& sizes) {
+  const Shape own = shape(value);
+  const int added = length(sizes) - length(own);
+  ensure(added >= 0, "cannot broadcast ", shape_text(own), " to a lower rank");
+  for (int axis = 0; axis < length(own); ++axis) {
+    ensure(own[axis] == 1 || own[axis] == sizes[added + axis], "a broadcast changes a size that is not 1");
+  }
+  return view(value, sizes, axis_variables(own, added));
+}
+
+NodeId Builder::reshape(NodeId value, const Shape& sizes) {
+  const Shape own = shape(value);
+  ensure(element_count(own) == element_count(sizes), "a reshape changes the number of elements");
+  if (own == sizes) return value;
+  if (element_count(sizes) == 0) return empty(dtype(value), sizes);
+  return view(value, sizes, unflatten(linear_offset(axis_variables(sizes), row_major_strides(sizes)), own));
+}
+
+NodeId Builder::permute(NodeId value, const std::vector<int>& order) {
+  const Shape own = shape(value);
+  Shape sizes;
+  Indices source(own.size());
+  for (const int axis : order) {
+    source[axis] = Index::variable(length(sizes), own[axis]);
+    sizes.push_back(own[axis]);
+  }
+  return view(value, sizes, source);
+}
+
+NodeId Builder::slice(NodeId value, int axis, int64_t start, int64_t count, int64_t step) {
+  Shape sizes = shape(value);
+  const int64_t last = start + (count - 1) * step;
+  ensure(count == 0 || (std::min(start, last) >= 0 && std::max(start, last) < sizes[axis]),
+         "a slice leaves its tensor");
+  sizes[axis] = count;
+  Indices source = axis_variables(sizes);
+  source[axis] = source[axis] * step + start;
+  return view(value, sizes, source);
+}
+
+NodeId Builder::concat(const std::vector<NodeId>& pieces, int axis) {
+  Shape sizes = shape(pieces.at(0));
+  sizes[axis] = 0;
+  std::vector<NodeId> filled;
+  for (const NodeId piece : pieces) {
+    sizes[axis] += graph_[piece].shape[axis];
+    if (graph_[piece].elements() > 0) filled.push_back(piece);
+  }
+  if (filled.empty()) return empty(dtype(pieces[0]), sizes);
+  if (filled.size() == 1) return filled[0];
+  if (length(filled) <= kMaxConcatPieces) return add({Concat{axis}, dtype(pieces[0]), sizes, filled});
+  std::vector<NodeId> runs;
+  for (int first = 0; first < length(filled); first += kMaxConcatPieces) {
+    const int last = std::min(first + kMaxConcatPieces, length(filled));
+    runs.push_back(concat({filled.begin() + first, filled.begin() + last}, axis));
+  }
+  return concat(runs, axis);
+}
+
+NodeId Builder::gather(NodeId source, const std::vector<NodeId>& indices, const Gather& how) {
+  const Shape sizes = shape(indices.at(0));
+  if (element_count(sizes) == 0) return empty(dtype(source), sizes);
+  if (graph_[source].elements() == 0)
+    fail(ErrorKind::Index, "every index is out of range of an empty tensor");
+  std::vector<NodeId> operands = {source};
+  operands.insert(operands.end(), indices.begin(), indices.end());
+  return add({how, dtype(source), sizes, operands});
+}
+
+NodeId Builder::scatter(NodeId base, NodeId updates, const std::vector<NodeId>& indices, const Scatter& how) {
+  if (graph_[updates].elements() == 0) return base;
+  if (graph_[base].elements() == 0) fail(ErrorKind::Index, "every index is out of range of an empty tensor");
+  const Shape sizes = shape(base);
+  // A plain Store, since the scatter must own all of it.
+  const NodeId memory = add({Store{.strides = row_major_strides(sizes)}, dtype(base), sizes, {base}});
+  std::vector<NodeId> operands = {memory, updates};
+  operands.insert(operands.end(), indices.begin(), indices.end());
+  return add({how, dtype(base), sizes, operands});
+}
+
+NodeId Builder::reduce(Reducer reducer, NodeId value, std::vector<int> axes) {
+  Shape sizes = shape(value);
+  const DType type = dtype(value);
+  std::erase_if(axes, [&](int axis) { return sizes.at(axis) == 1; });
+  std::ranges::sort(axes);
+  for (const int axis : axes) sizes[axis] = 1;
+  if (graph_[value].elements() == 0) return constant(identity_of(centre_op(reducer), type), type, sizes);
+  if (axes.empty()) {
+    // A sum starts from +0, which clears the sign of a lone -0.
+    const bool clears_zero = reducer == Reducer::Sum && is_floating(type);
+    return clears_zero ? map(Op::Add, {value, constant_like(value, 0)}) : value;
+  }
+  return add({Reduce{reducer, std::move(axes)}, type, sizes, {value}});
+}
+
+std::pair<NodeId, NodeId> Builder::reduce_pair(Reducer reducer, NodeId value, std::vector<int> axes) {
+  const DType type = dtype(value);
+  const DType second_type = second_op(reducer) == Op::Min ? DType::Int64 : type;
+  const bool is_empty = graph_[value].elements() == 0;
+  const bool is_trivial = std::ranges::all_of(axes, [&](int axis) { return graph_[value].shape[axis] == 1; });
+  const NodeId first =
+      reduce(is_trivial && reducer == Reducer::SumSquares ? Reducer::Sum : reducer, value, std::move(axes));
+  const Shape sizes = shape(first);
+  if (is_empty || (is_trivial && second_type == DType::Int64))
+    return {first, constant({}, second_type, sizes)};
+  if (is_trivial) {
+    const NodeId deviation = map(Op::Sub, {value, value});  // NaN where the value is not finite
+    return {first, reducer == Reducer::MaxSumExp ? map(Op::Exp, {deviation}) : deviation};
+  }
+  return {add({Result{0, {}}, type, sizes, {first}}), add({Result{1, {}}, second_type, sizes, {first}})};
+}
+
+NodeId Builder::scan(Op combine, NodeId value, int axis) {
+  if (graph_[value].elements() == 0 || graph_[value].shape[axis] == 1) return value;
+  return add({Scan{combine, axis}, dtype(value), shape(value), {value}});
+}
+
+NodeId Builder::addressable(NodeId value) {
+  return address_of(graph_, value) ? value : with_strides(value, row_major_strides(shape(value)));
+}
+
+NodeId Builder::opaque(Opaque call, const std::vector<NodeId>& operands) {
+  std::vector<NodeId> arguments;
+  arguments.reserve(operands.size());
+  for (const NodeId operand : operands) arguments.push_back(addressable(operand));
+  return add({std::move(call), DType::Object, {}, arguments});
+}
+
+NodeId Builder::opaque_result(NodeId call, int position, DType type, const Shape& sizes,
+                              const Shape& strides) {
+  return add({Result{position, strides}, type, sizes, {call}});
+}
+
+NodeId Builder::store(NodeId value, const Shape& strides) {
+  return add({Store{.strides = strides}, dtype(value), shape(value), {value}});
+}
+
+NodeId Builder::with_strides(NodeId value, const Shape& strides) {
+  const Node node = graph_[value];
+  const auto address = address_of(graph_, value);
+  if (address && same_layout(node.shape, address->strides, strides)) return value;
+  for (int axis = 0; axis < node.rank(); ++axis) {
+    if (strides[axis] != 0 || node.shape[axis] <= 1 || node.elements() == 0) continue;
+    return broadcast(with_strides(slice(value, axis, 0, 1), strides), node.shape);
+  }
+  // Storing what the view is of lets its other users share the memory.
+  if (node.is<View>() && !is_memory(graph_, node.operands[0]) && !graph_[node.operands[0]].is<View>()) {
+    if (const auto inner = strides_through(node, shape(node.operands[0]), strides)) {
+      const Node& operand = graph_[node.operands[0]];
+      const NodeId stored = add({Store{*inner, false}, operand.dtype, operand.shape, node.operands});
+      return add({node.operation, node.dtype, node.shape, {stored}});
+    }
+  }
+  return add({Store{strides, false}, node.dtype, node.shape, {value}});
+}
+
+void Builder::store_into(NodeId input, NodeId value) {
+  const Node target = graph_[input];
+  ensure(target.dtype == dtype(value) && target.shape == shape(value), "a store does not fit its input");
+  if (value == input || target.elements() == 0) return;
+  const auto& facts = target.as<Input>();
+  if (may_overlap_itself(target.shape, facts.strides)) {
+    fail(ErrorKind::Value, "input ", facts.position, " is written in place, so its elements must not share ",
+         "memory, but it has shape ", shape_text(target.shape), " and strides ", shape_text(facts.strides));
+  }
+  add({Store{facts.strides, true, facts.position}, target.dtype, target.shape, {value}});
+}
+
+void Builder::output(NodeId value) {
+  const NodeId stored = addressable(value);
+  const auto address = address_of(graph_, stored);
+  graph_.outputs.push_back({stored, address ? address->strides : Shape{}});
+}
+
+void Builder::output(NodeId value, const Shape& strides) {
+  graph_.outputs.push_back({with_strides(value, strides), strides});
+}
+
+}  // namespace fusewright

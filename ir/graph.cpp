@@ -1,0 +1,70 @@
+#include "ir/graph.h"
+
+#include <array>
+
+namespace fusewright {
+namespace {
+
+size_t hash_all(size_t seed, const auto& numbers) {
+  for (const auto number : numbers) seed = mix_hash(seed, static_cast<size_t>(number));
+  return seed;
+}
+
+// Covers the attributes in which nodes on the same operands commonly differ; equality sees the rest.
+size_t attribute_hash(const Node& node) {
+  if (node.is<Input>()) return hash_all(node.as<Input>().position, node.as<Input>().strides);
+  if (node.is<Constant>()) return node.as<Constant>().value.bits(DType::Float64);
+  if (node.is<Map>()) return static_cast<size_t>(node.as<Map>().op);
+  if (node.is<Reduce>())
+    return hash_all(static_cast<size_t>(node.as<Reduce>().reducer), node.as<Reduce>().axes);
+  if (node.is<Result>()) return node.as<Result>().position;
+  size_t seed = 0;
+  if (node.is<View>()) {
+    for (const Index& index : node.as<View>().source) seed = mix_hash(seed, index.hash());
+  }
+  return seed;
+}
+
+}  // namespace
+
+size_t Node::hash() const {
+  const size_t seed =
+      mix_hash(mix_hash(operation.index(), static_cast<size_t>(dtype)), attribute_hash(*this));
+  return hash_all(hash_all(seed, shape), operands);
+}
+
+size_t Graph::hash() const {
+  size_t seed = 0;
+  for (const Node& node : nodes) seed = mix_hash(seed, node.hash());
+  return seed;
+}
+
+std::string_view name_of(Reducer reducer) {
+  static constexpr std::array<std::string_view, 8> kNames = {"sum",    "prod",   "amin",      "amax",
+                                                             "argmin", "argmax", "maxsumexp", "moments"};
+  return kNames.at(static_cast<size_t>(reducer));
+}
+
+Op centre_op(Reducer reducer) {
+  switch (reducer) {
+    case Reducer::Sum:
+    case Reducer::SumSquares: return Op::Add;
+    case Reducer::Prod: return Op::Mul;
+    case Reducer::Min:
+    case Reducer::ArgMin: return Op::Min;
+    default: return Op::Max;
+  }
+}
+
+Op second_op(Reducer reducer) {
+  return reducer == Reducer::ArgMin || reducer == Reducer::ArgMax ? Op::Min : Op::Add;
+}
+
+bool has_effect(const Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  if (node.is<Store>()) return node.as<Store>().into.has_value();
+  if (node.is<Scatter>()) return graph[node.operands[0]].is<Input>();
+  return node.is<Opaque>();
+}
+
+}  // namespace fusewright

@@ -1,0 +1,292 @@
+#include "ir/index.h"
+
+#include <algorithm>
+#include <numeric>
+#include <optional>
+
+#include "ir/error.h"
+
+namespace fusewright {
+namespace {
+
+int64_t floor_divide(int64_t value, int64_t divisor) {
+  return value / divisor - (value % divisor < 0 ? 1 : 0);
+}
+
+Index sum_of(const std::vector<Term>& terms, int64_t constant) {
+  Index sum = constant;
+  for (const Term& term : terms) sum = sum + Index::of(term.atom) * term.coefficient;
+  return sum;
+}
+
+// index = factor * high + low, where the least value of low lies in [0, factor).
+struct Parts {
+  Index high;
+  Index low;
+};
+
+Parts take_multiples(const Index& index, int64_t factor) {
+  std::vector<Term> high;
+  std::vector<Term> low;
+  for (const Term& term : index.terms()) {
+    if (term.coefficient % factor == 0) {
+      high.push_back({term.atom, term.coefficient / factor});
+    } else {
+      low.push_back(term);
+    }
+  }
+  const Index rest = sum_of(low, index.constant());
+  const int64_t carried = floor_divide(rest.min(), factor);
+  return {sum_of(high, carried), rest - carried * factor};
+}
+
+// The largest factor of `divisor` below which the index has a digit of its own, if there is one.
+std::optional<int64_t> separable_factor(const Index& index, int64_t divisor) {
+  std::vector<int64_t> sizes;
+  for (const Term& term : index.terms()) sizes.push_back(std::abs(term.coefficient));
+  std::ranges::sort(sizes, std::greater{});
+  std::optional<int64_t> best;
+  int64_t factor = divisor;
+  for (const int64_t size : sizes) {
+    factor = std::gcd(factor, size);
+    if (factor == 1) break;
+    if (!best && factor < divisor && take_multiples(index, factor).low.max() < factor) best = factor;
+  }
+  return best;
+}
+
+const Atom* lone_digit(const Index& index) {
+  if (index.constant() != 0 || index.terms().size() != 1) return nullptr;
+  const Term& term = index.terms()[0];
+  return term.coefficient == 1 && !term.atom.is_variable() ? &term.atom : nullptr;
+}
+
+Index digit(const Index& base, int64_t divisor, int64_t modulus) {
+  const int64_t values = base.max() / divisor + 1;
+  if (modulus >= values) modulus = 0;
+  return Index::of({.extent = modulus == 0 ? values : modulus,
+                    .base = std::make_shared<const Index>(base),
+                    .divisor = divisor,
+                    .modulus = modulus});
+}
+
+}  // namespace
+
+std::strong_ordering Atom::operator<=>(const Atom& other) const {
+  const auto key = [](const Atom& atom) {
+    return std::tuple(!atom.is_variable(), atom.variable, atom.divisor, atom.modulus, atom.extent);
+  };
+  if (const auto order = key(*this) <=> key(other); order != 0 || base == other.base) return order;
+  return *base <=> *other.base;
+}
+
+std::strong_ordering Index::operator<=>(const Index& other) const {
+  if (const auto order = constant_ <=> other.constant_; order != 0) return order;
+  return terms_ <=> other.terms_;
+}
+
+Index Index::variable(int id, int64_t extent) { return of({.variable = id, .extent = extent}); }
+
+Index Index::of(const Atom& atom) {
+  Index index;
+  if (atom.extent > 1) index.terms_.push_back({atom, 1});
+  return index;
+}
+
+bool Index::is_affine() const { return terms_.empty() || terms_.back().atom.is_variable(); }
+
+int64_t Index::min() const {
+  int64_t least = constant_;
+  for (const Term& term : terms_) least += std::min<int64_t>(term.coefficient, 0) * (term.atom.extent - 1);
+  return least;
+}
+
+int64_t Index::max() const {
+  int64_t most = constant_;
+  for (const Term& term : terms_) most += std::max<int64_t>(term.coefficient, 0) * (term.atom.extent - 1);
+  return most;
+}
+
+int Index::complexity() const {
+  int atoms = 0;
+  for (const Term& term : terms_) atoms += 1 + (term.atom.is_variable() ? 0 : term.atom.base->complexity());
+  return atoms;
+}
+
+int64_t Index::coefficient(int variable) const {
+  for (const Term& term : terms_) {
+    if (term.atom.variable == variable) return term.coefficient;
+  }
+  return 0;
+}
+
+bool Index::uses(int variable) const {
+  return std::ranges::any_of(terms_, [&](const Term& term) {
+    return term.atom.is_variable() ? term.atom.variable == variable : term.atom.base->uses(variable);
+  });
+}
+
+void Index::for_each_variable(const std::function<void(const Atom&)>& visit) const {
+  for (const Term& term : terms_) {
+    if (term.atom.is_variable()) {
+      visit(term.atom);
+    } else {
+      term.atom.base->for_each_variable(visit);
+    }
+  }
+}
+
+int64_t Index::known_factor() const {
+  int64_t factor = std::abs(constant_);
+  for (const Term& term : terms_) factor = std::gcd(factor, term.coefficient);
+  return factor;
+}
+
+Index Index::plus(const Index& other) const {
+  Index sum = constant_ + other.constant_;
+  sum.terms_.reserve(terms_.size() + other.terms_.size());
+  auto next = other.terms_.begin();
+  for (Term term : terms_) {
+    while (next != other.terms_.end() && next->atom < term.atom) sum.terms_.push_back(*next++);
+    if (next != other.terms_.end() && next->atom == term.atom) term.coefficient += (next++)->coefficient;
+    if (term.coefficient != 0) sum.terms_.push_back(std::move(term));
+  }
+  sum.terms_.insert(sum.terms_.end(), next, other.terms_.end());
+  return sum;
+}
+
+// Joins neighbouring digits of one base: x % 4 + 4 * (x / 4 % 5) is x % 20.
+Index Index::recombined() const {
+  for (const Term& low : terms_) {
+    if (low.atom.modulus == 0) continue;
+    for (const Term& high : terms_) {
+      if (high.atom.is_variable() || high.coefficient != low.coefficient * low.atom.modulus) continue;
+      const Index whole = *low.atom.base / low.atom.divisor;
+      const Index above = whole / low.atom.modulus;
+      const int64_t modulus = high.atom.modulus;
+      if ((modulus == 0 ? above : above % modulus) != of(high.atom)) continue;
+      const Index joined = modulus == 0 ? whole : whole % (low.atom.modulus * modulus);
+      const Index result = plus(of(low.atom) * -low.coefficient)
+                               .plus(of(high.atom) * -high.coefficient)
+                               .plus(joined * low.coefficient);
+      if (result.complexity() < complexity()) return result.recombined();
+    }
+  }
+  return *this;
+}
+
+Index Index::operator+(const Index& other) const {
+  const Index sum = plus(other);
+  return is_affine() || other.is_affine() ? sum : sum.recombined();
+}
+
+Index Index::operator*(int64_t factor) const {
+  if (factor == 0) return 0;
+  Index product = *this;
+  product.constant_ *= factor;
+  for (Term& term : product.terms_) term.coefficient *= factor;
+  return product;
+}
+
+Index Index::operator/(int64_t divisor) const {
+  ensure(divisor > 0, "an index is divided by ", divisor);
+  if (divisor == 1) return *this;
+  const auto [quotient, rest] = take_multiples(*this, divisor);
+  if (rest.max() < divisor) return quotient;
+  if (const auto factor = separable_factor(rest, divisor)) {
+    return quotient + take_multiples(rest, *factor).high / (divisor / *factor);
+  }
+  const Atom* inner = lone_digit(rest);
+  if (inner == nullptr || inner->modulus % divisor != 0) return quotient + digit(rest, divisor, 0);
+  const Index merged = *inner->base / (inner->divisor * divisor);
+  return quotient + (inner->modulus == 0 ? merged : merged % (inner->modulus / divisor));
+}
+
+Index Index::operator%(int64_t modulus) const {
+  ensure(modulus > 0, "an index is taken modulo ", modulus);
+  Index rest = take_multiples(*this, modulus).low;
+  if (rest.max() < modulus) return rest;
+  if (const auto factor = separable_factor(rest, modulus)) {
+    const auto [high, low] = take_multiples(rest, *factor);
+    return (high % (modulus / *factor) * *factor).plus(low);
+  }
+  const Atom* inner = lone_digit(rest);
+  if (inner == nullptr || inner->modulus % modulus != 0) return digit(rest, 1, modulus);
+  return inner->divisor == 1 ? *inner->base % modulus : digit(*inner->base, inner->divisor, modulus);
+}
+
+Index Index::substitute(const std::function<Index(const Atom&)>& replacement) const {
+  Index sum = constant_;
+  for (const auto& [atom, coefficient] : terms_) {
+    Index value = atom.is_variable() ? replacement(atom) : atom.base->substitute(replacement) / atom.divisor;
+    if (atom.modulus != 0) value = value % atom.modulus;
+    sum = sum.plus(value * coefficient);
+  }
+  return sum.is_affine() ? sum : sum.recombined();
+}
+
+Index Index::substitute(std::span<const Index> replacements) const {
+  return substitute([&](const Atom& atom) { return replacements[atom.variable]; });
+}
+
+int64_t Index::evaluate(std::span<const int64_t> values) const {
+  int64_t sum = constant_;
+  for (const auto& [atom, coefficient] : terms_) {
+    const int64_t value =
+        atom.is_variable() ? values[atom.variable] : atom.base->evaluate(values) / atom.divisor;
+    sum += coefficient * (atom.modulus == 0 ? value : value % atom.modulus);
+  }
+  return sum;
+}
+
+size_t Index::hash() const {
+  auto seed = static_cast<size_t>(constant_);
+  for (const auto& [atom, coefficient] : terms_) {
+    const size_t own = atom.is_variable() ? atom.variable : mix_hash(atom.base->hash(), atom.divisor);
+    seed = mix_hash(mix_hash(seed, own + 1), coefficient);
+  }
+  return seed;
+}
+
+std::string Index::str() const {
+  std::vector<std::string> parts;
+  for (const auto& [atom, coefficient] : terms_) {
+    std::string part = atom.is_variable() ? text('i', atom.variable) : text('(', atom.base->str(), ')');
+    if (atom.divisor != 1) part += text(" / ", atom.divisor);
+    if (atom.modulus != 0) part += text(" % ", atom.modulus);
+    parts.push_back(coefficient == 1 ? part : text(part, " * ", coefficient));
+  }
+  if (constant_ != 0 || parts.empty()) parts.push_back(text(constant_));
+  return join(parts, " + ");
+}
+
+Indices axis_variables(const Shape& sizes, int first) {
+  Indices indices;
+  for (const int64_t size : sizes) indices.push_back(Index::variable(first++, size));
+  return indices;
+}
+
+Indices substitute(const Indices& indices, std::span<const Index> replacements) {
+  Indices result;
+  result.reserve(indices.size());
+  for (const Index& index : indices) result.push_back(index.substitute(replacements));
+  return result;
+}
+
+Index linear_offset(const Indices& indices, const Shape& strides) {
+  Index offset;
+  for (size_t axis = 0; axis < indices.size(); ++axis) offset = offset + indices[axis] * strides[axis];
+  return offset;
+}
+
+Indices unflatten(const Index& position, const Shape& sizes) {
+  Indices indices(sizes.size());
+  Index rest = position;
+  for (int axis = length(sizes) - 1; axis >= 0; --axis) {
+    indices[axis] = axis == 0 ? rest : rest % sizes[axis];
+    if (axis > 0) rest = rest / sizes[axis];
+  }
+  return indices;
+}
+
+}  // namespace fusewright
