@@ -10,5 +10,11 @@ project(
 add_project_arguments('-Wno-missing-field-initializers', language: 'cpp')
 root = include_directories('.')
 
+cuda_headers = declare_dependency(
+  include_directories: include_directories('/usr/local/cuda/include', is_system: true),
+)
+
 subdir('ir')
+subdir('runtime')
+subdir('python')
 subdir('tests')

@@ -1,3 +1,4 @@
 gtest = dependency('gtest', main: true)
 
 subdir('ir')
+subdir('runtime')

@@ -1,0 +1,7 @@
+"""Fuses elementwise operations and reductions into CUDA kernels."""
+
+from ._core import InternalError
+
+__all__ = [
+    "InternalError",
+]

@@ -1,0 +1,19 @@
+python = import('python').find_installation(pure: false)
+
+python.extension_module(
+  '_core',
+  files(
+    'module.cpp',
+  ),
+  dependencies: [runtime_dependency, dependency('pybind11')],
+  implicit_include_directories: false,
+  install: true,
+  subdir: 'fusewright',
+)
+
+install_subdir(
+  'fusewright',
+  install_dir: python.get_install_dir(),
+  install_tag: 'python-runtime',
+  exclude_directories: ['__pycache__'],
+)

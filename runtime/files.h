@@ -1,0 +1,23 @@
+// Files and the environment.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace fusewright {
+
+// Empty where the variable is not set.
+std::string environment(const char* variable);
+
+std::optional<std::string> read_file(const std::string& path);
+// Readers see the old file or the new one, never a part. Returns whether it was written.
+bool write_file_atomically(const std::string& path, std::string_view bytes);
+
+// The same in every process. It finds damage, and is no defence against intent.
+uint64_t checksum(std::string_view bytes);
+// The checksum as 16 hexadecimal digits.
+std::string checksum_text(std::string_view bytes);
+
+}  // namespace fusewright

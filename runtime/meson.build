@@ -1,0 +1,18 @@
+runtime_needs = [
+  cuda_headers,
+  dependency('dl'),
+  dependency('threads'),
+  ir_dependency,
+]
+runtime_library = static_library(
+  'fusewright_runtime',
+  files(
+    'disk_cache.cpp',
+    'files.cpp',
+    'stats.cpp',
+  ),
+  dependencies: runtime_needs,
+  gnu_symbol_visibility: 'hidden',
+  implicit_include_directories: false,  # <nvrtc.h> is NVIDIA's
+)
+runtime_dependency = declare_dependency(link_with: runtime_library, dependencies: runtime_needs)

@@ -1,0 +1,35 @@
+// NVRTC, opened at run time. Everything here is thread-safe, and leaves the locale as it was.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace fusewright {
+
+struct Binary {
+  std::string cubin;
+  std::string ptx;
+  int registers = 0;      // of one thread
+  int spilled_bytes = 0;  // that one thread stores to local memory for want of registers
+};
+
+// Folders that may hold NVRTC, such as those of NVIDIA's wheels. They are tried after $FUSEWRIGHT_NVRTC,
+// and before the loader's path and the toolkits.
+void set_nvrtc_folders(std::vector<std::string> folders);
+
+struct NvrtcInfo {
+  std::string path;
+  int major = 0;
+  int minor = 0;
+};
+// Opens NVRTC if need be. Without one, the error says what to install, and a later call looks again.
+NvrtcInfo nvrtc_info();
+
+// Compiles for sm_<architecture>, unless this process or the disk cache has the result. Threads that ask
+// for one source at once share one compile. A source that NVRTC rejects is an internal error with its log.
+std::shared_ptr<const Binary> compile_cuda(const std::string& source, int architecture);
+// Whether this process has that result, or is making it.
+bool has_compiled_cuda(const std::string& source, int architecture);
+
+}  // namespace fusewright

@@ -1,0 +1,10 @@
+#include "runtime/stats.h"
+
+namespace fusewright {
+
+Stats& stats() {
+  static Stats counts;
+  return counts;
+}
+
+}  // namespace fusewright

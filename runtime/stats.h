@@ -1,0 +1,17 @@
+// This process's counts.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+namespace fusewright {
+
+struct Stats {
+  std::atomic<int64_t> compiled = 0;   // kernels that NVRTC or the simulator's compiler built
+  std::atomic<int64_t> disk_hits = 0;  // kernels that the disk cache had
+  std::atomic<int64_t> launches = 0;   // of generated kernels, simulated ones too
+};
+
+Stats& stats();
+
+}  // namespace fusewright

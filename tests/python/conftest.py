@@ -1,0 +1,46 @@
+"""Fixtures that all tests share."""
+
+import os
+
+import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    """Keeps the tests out of the user's disk cache, unless a variable names one."""
+    os.environ.setdefault("FUSEWRIGHT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture
+def evaluator(monkeypatch):
+    """Runs host arrays on the evaluator; gives the torch device."""
+    monkeypatch.delenv("FUSEWRIGHT_SIMULATE", raising=False)
+    return "cpu"
+
+
+@pytest.fixture
+def simulator(monkeypatch):
+    """Runs host arrays as generated kernels under the simulator; gives the torch device."""
+    monkeypatch.setenv("FUSEWRIGHT_SIMULATE", "1")
+    return "cpu"
+
+
+@pytest.fixture
+def cuda():
+    """Skips without a GPU; gives the torch device."""
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("needs a GPU, and PyTorch finds none")
+    return "cuda"
+
+
+@pytest.fixture(params=["evaluator", "simulator", "cuda"])
+def executor(request):
+    """Runs a test on each executor; gives the torch device on which to make its inputs."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["simulator", "cuda"])
+def kernel_executor(request):
+    """As `executor`, for the two that run generated kernels."""
+    return request.getfixturevalue(request.param)
