@@ -15,6 +15,7 @@ cuda_headers = declare_dependency(
 )
 
 subdir('ir')
+subdir('codegen')
 subdir('runtime')
 subdir('python')
 subdir('tests')

@@ -1,0 +1,118 @@
+// Vectors in registers, and their way from and to global memory.
+
+// @helper Vec
+template <class T, int N>
+struct Vec {
+  static constexpr int kBytes = N * sizeof(T), kWords = (kBytes + 3) / 4;
+  u32 words[kWords];
+};
+
+// @helper get
+template <class T, int N>
+DEVICE typename Format<T>::Value get(const Vec<T, N>& vec, int i) {
+  if constexpr (sizeof(T) == 8) {
+    return reinterpret<T>(vec.words[2 * i] | u64(vec.words[2 * i + 1]) << 32);
+  } else if constexpr (sizeof(T) == 4) {
+    return reinterpret<T>(vec.words[i]);
+  } else {
+    constexpr int kLanes = 4 / sizeof(T);
+    return Format<T>::decode(vec.words[i / kLanes], i % kLanes);
+  }
+}
+
+// @helper pack
+template <class T, int N>
+DEVICE Vec<T, N> pack(const typename Format<T>::Value (&values)[N]) {
+  Vec<T, N> vec = {};
+  if constexpr (sizeof(T) == 8) {
+    UNROLL for (int i = 0; i < 2 * N; ++i) vec.words[i] = u32(reinterpret<u64>(values[i / 2]) >> i % 2 * 32);
+  } else if constexpr (sizeof(T) == 4) {
+    UNROLL for (int i = 0; i < N; ++i) vec.words[i] = reinterpret<u32>(values[i]);
+  } else if constexpr (N == 1) {
+    vec.words[0] = Format<T>::encode(values[0], 0);
+  } else {
+    constexpr int kLanes = 4 / sizeof(T);
+    UNROLL for (int i = 0; i < N; i += 2) {
+      vec.words[i / kLanes] |= Format<T>::encode(values[i], values[i + 1]) << i % kLanes * 8;
+    }
+  }
+  return vec;
+}
+
+// @helper keep_packed
+// Hides the words' origin, so that the compiler cannot keep unpacked copies of them in registers.
+template <class T, int N>
+DEVICE void keep_packed(Vec<T, N>& vec) {
+  UNROLL for (int i = 0; i < Vec<T, N>::kWords; ++i) asm volatile("" : "+r"(vec.words[i]));
+}
+
+// @helper source_at target_at
+#ifndef FUSEWRIGHT_SIMULATOR
+template <class Chunk>
+DEVICE const Chunk* source_at(const void* p, int offset) {
+  return (const Chunk*)((const char*)p + offset);
+}
+template <class Chunk>
+DEVICE Chunk* target_at(void* p, int offset) {
+  return (Chunk*)((char*)p + offset);
+}
+#endif
+
+// @helper load
+template <int N, int AlignBytes, class T>
+DEVICE Vec<T, N> load(const T* p) {
+  static_assert(AlignBytes >= sizeof(T) && AlignBytes <= 16 && N * sizeof(T) % AlignBytes == 0);
+  Vec<T, N> vec = {};
+  UNROLL for (int at = 0; at < Vec<T, N>::kBytes; at += AlignBytes) {
+    u32* words = vec.words + at / 4;
+    if constexpr (AlignBytes == 16) {
+      const uint4 chunk = *source_at<uint4>(p, at);
+      words[0] = chunk.x, words[1] = chunk.y, words[2] = chunk.z, words[3] = chunk.w;
+    } else if constexpr (AlignBytes == 8) {
+      const uint2 chunk = *source_at<uint2>(p, at);
+      words[0] = chunk.x, words[1] = chunk.y;
+    } else if constexpr (AlignBytes == 4) {
+      words[0] = *source_at<u32>(p, at);
+    } else {
+      words[0] |= u32(AlignBytes == 2 ? *source_at<u16>(p, at) : *source_at<u8>(p, at)) << at % 4 * 8;
+    }
+  }
+  return vec;
+}
+
+// @helper store
+template <int AlignBytes, class T, int N>
+DEVICE void store(T* p, const Vec<T, N>& vec) {
+  static_assert(AlignBytes >= sizeof(T) && AlignBytes <= 16 && N * sizeof(T) % AlignBytes == 0);
+  UNROLL for (int at = 0; at < Vec<T, N>::kBytes; at += AlignBytes) {
+    const u32* words = vec.words + at / 4;
+    if constexpr (AlignBytes == 16) {
+      *target_at<uint4>(p, at) = uint4{words[0], words[1], words[2], words[3]};
+    } else if constexpr (AlignBytes == 8) {
+      *target_at<uint2>(p, at) = uint2{words[0], words[1]};
+    } else if constexpr (AlignBytes == 4) {
+      *target_at<u32>(p, at) = words[0];
+    } else if constexpr (AlignBytes == 2) {
+      *target_at<u16>(p, at) = u16(words[0] >> at % 4 * 8);
+    } else {
+      *target_at<u8>(p, at) = u8(words[0] >> at % 4 * 8);
+    }
+  }
+}
+
+// @helper scatter_store
+// Several threads may store to one element; one of them wins.
+template <class T>
+DEVICE void scatter_store(T* p, typename Format<T>::Value value) {
+#ifdef FUSEWRIGHT_SIMULATOR
+  check_scatter(p);
+#endif
+  if constexpr (sizeof(value) == sizeof(T)) {
+    *p = value;
+  } else {
+    p->bits = Format<T>::encode(value, 0);
+  }
+}
+
+// @helper report_fault
+DEVICE void report_fault(int* flag) { *flag = 1; }

@@ -1,0 +1,31 @@
+# In the order in which a kernel gets them: a helper may use only earlier ones.
+device_helpers = files(
+  'device/basics.cuh',
+  'device/formats.cuh',
+  'device/memory.cuh',
+  'device/functions.cuh',
+  'device/arithmetic.cuh',
+  'device/atomics.cuh',
+  'device/threads.cuh',
+)
+fs = import('fs')
+device_text = ''
+foreach file : device_helpers
+  device_text += '\n// @helper\n' + fs.read(file)
+endforeach
+embedded_text_template = files('embedded_text.h.in')
+configure_file(
+  input: embedded_text_template,
+  output: 'device_text.h',
+  configuration: {'NAME': 'kDeviceText', 'TEXT': device_text},
+)
+
+codegen_library = static_library(
+  'fusewright_codegen',
+  files(
+    'prelude.cpp',
+  ),
+  dependencies: ir_dependency,
+  gnu_symbol_visibility: 'hidden',
+)
+codegen_dependency = declare_dependency(link_with: codegen_library, dependencies: ir_dependency)
