@@ -4,6 +4,8 @@ test(
     'ir_tests',
     files(
       'index_test.cpp',
+      'printer_test.cpp',
+      'verifier_test.cpp',
     ),
     dependencies: [ir_dependency, gtest],
   ),
