@@ -14,6 +14,8 @@ cuda_headers = declare_dependency(
   include_directories: include_directories('/usr/local/cuda/include', is_system: true),
 )
 
+eigen = dependency('eigen3', version: '>=3.4', include_type: 'system')
+
 subdir('ir')
 subdir('codegen')
 subdir('runtime')

@@ -1,7 +1,10 @@
+subdir('evaluator')
+
 runtime_needs = [
   cuda_headers,
   dependency('dl'),
   dependency('threads'),
+  evaluator_dependency,
   ir_dependency,
 ]
 runtime_library = static_library(

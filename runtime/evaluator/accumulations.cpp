@@ -1,0 +1,104 @@
+#include <algorithm>
+
+#include "runtime/evaluator/expressions.h"
+#include "runtime/evaluator/primitives.h"
+
+namespace fusewright::evaluator {
+namespace {
+
+using Row = Eigen::Map<const Words>;
+
+template <class Expressions, class Number>
+Number combine_numbers(Op op, Number a, Number b) {
+  switch (op) {
+    case Op::Add: return Expressions::add(a, b);
+    case Op::Mul: return Expressions::mul(a, b);
+    case Op::Min: return Expressions::min(a, b);
+    case Op::Max: return Expressions::max(a, b);
+    default: return b;
+  }
+}
+
+Word combine_words(Op op, DType type, Word a, Word b) {
+  if (op == Op::LogAddExp) return to_word(RealExpressions::logaddexp(to_real(a), to_real(b)));
+  if (is_floating(type)) return to_word(combine_numbers<RealExpressions>(op, to_real(a), to_real(b)));
+  return combine_numbers<IntegerExpressions>(op, a, b);
+}
+
+// The row-major positions of the elements, ordered so that `axes` vary fastest.
+Words positions_by_row(const Shape& sizes, const std::vector<int>& axes) {
+  std::vector<int> order;
+  for (int axis = 0; axis < length(sizes); ++axis) {
+    if (!std::ranges::binary_search(axes, axis)) order.push_back(axis);
+  }
+  order.insert(order.end(), axes.begin(), axes.end());
+  const Shape strides = row_major_strides(sizes);
+  Shape moved_sizes;
+  Shape moved_strides;
+  for (const int axis : order) {
+    moved_sizes.push_back(sizes[axis]);
+    moved_strides.push_back(strides[axis]);
+  }
+  return strided_offsets(moved_sizes, moved_strides);
+}
+
+Word first_position(const Row& row, Word extreme, DType type) {
+  const auto matches = [&](Word word) {
+    if (!is_floating(type)) return word == extreme;
+    return to_real(word) == to_real(extreme) || std::isnan(to_real(word));
+  };
+  return std::find_if(row.begin(), row.end(), matches) - row.begin();
+}
+
+Word second_result(Reducer reducer, DType type, const Row& row, Word centre) {
+  if (reducer == Reducer::ArgMin || reducer == Reducer::ArgMax) return first_position(row, centre, type);
+  if (reducer == Reducer::MaxSumExp) {
+    return to_word(row.unaryExpr([&](Word word) { return std::exp(to_real(word) - to_real(centre)); }).sum());
+  }
+  const double mean = to_real(centre) / static_cast<double>(row.size());
+  return to_word(row.unaryExpr([&](Word word) { return to_real(word) - mean; }).square().sum());
+}
+
+}  // namespace
+
+std::pair<Words, Words> reduce(const Reduce& how, DType type, const Shape& sizes, const Words& values) {
+  Shape kept = sizes;
+  for (const int axis : how.axes) kept[axis] = 1;
+  const Op op = centre_op(how.reducer);
+  const Scalar identity = identity_of(op, type);
+  Words first = Words::Constant(element_count(kept),
+                                is_floating(type) ? to_word(identity.as_real()) : identity.as_integer());
+  Words second = Words::Zero(has_two_results(how.reducer) ? first.size() : 0);
+  if (values.size() == 0) return {first, second};
+  const Words rows = take(values, positions_by_row(sizes, how.axes));
+  const int64_t width = rows.size() / first.size();
+  for (int64_t i = 0; i < first.size(); ++i) {
+    const Row row(rows.data() + i * width, width);
+    Word centre = first[i];
+    for (const Word word : row) centre = combine_words(op, type, centre, word);
+    first[i] = centre;
+    if (has_two_results(how.reducer)) second[i] = second_result(how.reducer, type, row, centre);
+  }
+  return {std::move(first), std::move(second)};
+}
+
+Words scan(const Scan& how, DType type, const Shape& sizes, const Words& values) {
+  Words result = values;
+  const int64_t step = row_major_strides(sizes)[how.axis];
+  const int64_t slab = step * sizes[how.axis];
+  for (int64_t start = 0; start < result.size(); start += slab) {
+    for (int64_t i = start + step; i < start + slab; ++i) {
+      result[i] = combine_words(how.combine, type, result[i - step], result[i]);
+    }
+  }
+  return result;
+}
+
+Words scatter(Op combine, DType type, Words base, const Words& offsets, const Words& updates) {
+  for (Eigen::Index i = 0; i < updates.size(); ++i) {
+    base[offsets[i]] = combine_words(combine, type, base[offsets[i]], updates[i]);
+  }
+  return base;
+}
+
+}  // namespace fusewright::evaluator

@@ -1,0 +1,67 @@
+#include <algorithm>
+
+#include "ir/error.h"
+#include "runtime/evaluator/primitives.h"
+
+namespace fusewright::evaluator {
+
+Words strided_offsets(const Shape& sizes, const Shape& strides) {
+  Words offsets(element_count(sizes));
+  if (offsets.size() == 0) return offsets;
+  offsets[0] = 0;
+  // Each axis repeats what the axes inside it have filled.
+  int64_t filled = 1;
+  for (int axis = length(sizes) - 1; axis >= 0; --axis) {
+    for (int64_t i = filled; i < filled * sizes[axis]; ++i) offsets[i] = offsets[i - filled] + strides[axis];
+    filled *= sizes[axis];
+  }
+  return offsets;
+}
+
+Words tabulate(const Index& index, const Shape& sizes, Operands lookups) {
+  Shape strides(sizes.size());
+  for (int axis = 0; axis < length(sizes); ++axis) strides[axis] = index.coefficient(axis);
+  Words values = strided_offsets(sizes, strides);
+  if (index.constant() != 0) values += index.constant();
+  for (const auto& [atom, coefficient] : index.terms()) {
+    if (!atom.is_variable()) {
+      Words digits = tabulate(*atom.base, sizes, lookups);
+      if (atom.divisor != 1) digits /= atom.divisor;
+      if (atom.modulus != 0) digits -= digits / atom.modulus * atom.modulus;
+      values += digits * coefficient;
+    } else if (atom.variable >= length(sizes)) {
+      values += *lookups[atom.variable - length(sizes)] * coefficient;
+    }
+  }
+  return values;
+}
+
+Words take(const Words& values, Words offsets) {
+  for (Word& word : offsets) word = values[word];
+  return offsets;
+}
+
+void check_in_range(Operands lookups, const Shape& limits) {
+  for (size_t k = 0; k < lookups.size(); ++k) {
+    for (const Word index : *lookups[k]) {
+      if (index < 0 || index >= limits[k]) {
+        fail(ErrorKind::Index, "index ", index, " is out of range for an axis of size ", limits[k]);
+      }
+    }
+  }
+}
+
+Words concatenate(Operands pieces, const Shape& sizes, int axis) {
+  Words result(element_count(sizes));
+  const int64_t rows = element_count({sizes.begin(), sizes.begin() + axis});
+  Word* next = result.data();
+  for (int64_t row = 0; row < rows; ++row) {
+    for (const Words* piece : pieces) {
+      const int64_t width = piece->size() / rows;
+      next = std::copy_n(piece->data() + row * width, width, next);
+    }
+  }
+  return result;
+}
+
+}  // namespace fusewright::evaluator
