@@ -3,6 +3,7 @@ python = import('python').find_installation(pure: false)
 python.extension_module(
   '_core',
   files(
+    'definition.cpp',
     'module.cpp',
   ),
   dependencies: [runtime_dependency, dependency('pybind11')],

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "ir/error.h"
+#include "python/definition.h"
 
 namespace py = pybind11;
 
@@ -66,4 +67,5 @@ void raise_current_exception() {
 PYBIND11_MODULE(_core, module) {
   using namespace fusewright::python;
   bind_errors(module);
+  bind_definition(module);
 }

@@ -1,0 +1,213 @@
+// The primitives that choose each element from one of several sources, or by data.
+#include <algorithm>
+
+#include "ir/definition/replay.h"
+#include "ir/fusion.h"
+
+namespace fusewright {
+namespace {
+
+NodeId bind_cat(Replay& replay, const Values& pieces, int axis) {
+  const Shape first = replay.shape(pieces[0]);
+  std::vector<NodeId> nodes;
+  int64_t total = 0;
+  for (const Value& piece : pieces) {
+    Shape sizes = replay.shape(piece);
+    total = checked_sum(total, std::exchange(sizes[axis], first[axis]));
+    if (sizes != first) {
+      fail(ErrorKind::Value, "tensor ", nodes.size(), " must have shape ", shape_text(first),
+           " except on axis ", axis, ", but has ", shape_text(replay.shape(piece)));
+    }
+    nodes.push_back(replay.node(piece));
+  }
+  return replay.builder.concat(nodes, axis);
+}
+
+NodeId pad_axis(Builder& builder, NodeId node, int axis, int64_t before, int64_t after, NodeId fill) {
+  Shape sizes = builder.shape(node);
+  const int64_t kept = checked_sum(sizes[axis] + std::min<int64_t>(before, 0), std::min<int64_t>(after, 0));
+  if (kept < 0 || checked_sum(checked_sum(sizes[axis], before), after) < 0) {
+    fail(ErrorKind::Value, "widths must crop at most the ", sizes[axis], " elements of axis ", axis,
+         ", but are ", before, " and ", after);
+  }
+  const auto border = [&](int64_t width) {
+    sizes[axis] = std::max<int64_t>(width, 0);
+    return builder.broadcast(fill, sizes);
+  };
+  const int64_t start = before < 0 ? -before : 0;
+  return builder.concat({border(before), builder.slice(node, axis, start, kept), border(after)}, axis);
+}
+
+// `region`, with every step-th element along the axis taken from `update`.
+NodeId interleave(Replay& replay, NodeId region, NodeId update, int axis, int64_t step) {
+  Builder& builder = replay.builder;
+  const Shape sizes = builder.shape(region);
+  Indices source = axis_variables(sizes);
+  const NodeId phase = builder.view(builder.iota(step), sizes, {source[axis] % step});
+  source[axis] = source[axis] / step;
+  const NodeId is_updated = builder.map(Op::Eq, {phase, builder.constant_like(phase, 0)});
+  return replay.map(Op::Where, {is_updated, builder.view(update, sizes, source), region});
+}
+
+NodeId bind_slice_scatter(Replay& replay, NodeId base, NodeId update, int axis, SliceRange range) {
+  Builder& builder = replay.builder;
+  Shape sizes = builder.shape(base);
+  const int64_t size = std::exchange(sizes[axis], range.count);
+  update = replay.broadcast(update, sizes, "the update");
+  if (element_count(sizes) == 0) return base;
+  if (range.step < 0) {
+    update = builder.slice(update, axis, range.count - 1, range.count, -1);
+    range = {range.start + (range.count - 1) * range.step, range.count, -range.step};
+  }
+  const int64_t reach = (range.count - 1) * range.step + 1;
+  if (range.step > 1) {
+    update = interleave(replay, builder.slice(base, axis, range.start, reach), update, axis, range.step);
+  }
+  const int64_t end = range.start + reach;
+  return builder.concat(
+      {builder.slice(base, axis, 0, range.start), update, builder.slice(base, axis, end, size - end)}, axis);
+}
+
+// The attributes and operands that Gather and Scatter share.
+struct Addressing {
+  Indices indices;
+  Shape limits;
+  std::vector<NodeId> tensors;
+};
+
+NodeId wrap_negative(Replay& replay, NodeId index, int64_t size) {
+  const NodeId zero = replay.builder.constant({}, DType::Int64);
+  const NodeId extent = replay.builder.constant(Scalar::integer(size), DType::Int64, {}, true);
+  return replay.map(Op::Where,
+                    {replay.map(Op::Lt, {index, zero}), replay.map(Op::Add, {index, extent}), index});
+}
+
+Addressing bind_subscripts(Replay& replay, const std::vector<Subscript>& subscripts, const Shape& indexed,
+                           const Shape& moved, bool wrap) {
+  Addressing result;
+  for (int axis = 0; axis < length(indexed); ++axis) {
+    if (const int* along = std::get_if<int>(&subscripts[axis])) {
+      if (moved[*along] > indexed[axis] && element_count(moved) > 0) {
+        fail(ErrorKind::Index, "axis ", *along, " of shape ", shape_text(moved),
+             " must not be longer than axis ", axis, " of the indexed shape ", shape_text(indexed));
+      }
+      result.indices.push_back(Index::variable(*along, moved[*along]));
+      continue;
+    }
+    NodeId index = replay.node(std::get<Value>(subscripts[axis]), DType::Int64);
+    if (wrap) index = wrap_negative(replay, index, indexed[axis]);
+    result.indices.push_back(Index::variable(length(moved) + length(result.tensors), indexed[axis]));
+    result.limits.push_back(indexed[axis]);
+    result.tensors.push_back(replay.broadcast(index, moved, "an index"));
+  }
+  return result;
+}
+
+}  // namespace
+
+Value Fusion::cat(const Values& pieces, int axis) {
+  const Scope scope(*this, "cat");
+  if (pieces.empty()) reject(ErrorKind::Value, "expected at least one tensor, but got none");
+  for (size_t k = 0; k < pieces.size(); ++k) {
+    const std::string argument = text("tensor ", k);
+    check_tensor(pieces[k], argument);
+    check_same_type(pieces[k], pieces[0], argument);
+    if (pieces[k].rank == pieces[0].rank) continue;
+    reject(ErrorKind::Value, argument, " must have rank ", pieces[0].rank, ", but has rank ", pieces[k].rank);
+  }
+  axis = checked_axis(axis, pieces[0].rank);
+  return record(Value::tensor(pieces[0].dtype, pieces[0].rank),
+                [=](Replay& replay) { return bind_cat(replay, pieces, axis); });
+}
+
+Value Fusion::pad(const Value& tensor, const Values& widths, const Value& fill) {
+  const Scope scope(*this, "pad");
+  check_tensor(tensor, "arg");
+  check_numeric(fill, "value");
+  if (fill.rank != 0) reject(ErrorKind::Value, "value must have rank 0, but has rank ", fill.rank);
+  need_integers(widths, "a width");
+  if (widths.size() % 2 != 0 || length(widths) > 2 * tensor.rank) {
+    reject(ErrorKind::Value, "expected a pair of widths for each of at most ", tensor.rank, " axes, but got ",
+           widths.size(), " widths");
+  }
+  return record(Value::tensor(tensor.dtype, tensor.rank), [=](Replay& replay) {
+    const Shape amounts = replay.integers(widths);
+    const NodeId border = replay.node(fill, tensor.dtype);
+    NodeId node = replay.node(tensor);
+    for (int k = 0; k < length(amounts); k += 2) {
+      node = pad_axis(replay.builder, node, tensor.rank - 1 - k / 2, amounts[k], amounts[k + 1], border);
+    }
+    return node;
+  });
+}
+
+Value Fusion::slice_scatter(const Value& base, const Value& update, int axis,
+                            const std::optional<Value>& start, const std::optional<Value>& stop,
+                            const Value& step) {
+  const Scope scope(*this, "slice_scatter");
+  check_tensor(base, "the base");
+  check_numeric(update, "the update");
+  if (!update.is_literal()) check_same_type(update, base, "the update");
+  axis = checked_axis(axis, base.rank);
+  need_bounds(start, stop, step);
+  return record(Value::tensor(base.dtype, base.rank), [=](Replay& replay) {
+    const SliceRange range = replay.slice_range(replay.shape(base)[axis], start, stop, step);
+    return bind_slice_scatter(replay, replay.node(base), replay.node(update, base.dtype), axis, range);
+  });
+}
+
+void Fusion::check_subscripts(const std::vector<Subscript>& subscripts, int indexed_rank,
+                              int moved_rank) const {
+  if (length(subscripts) != indexed_rank) {
+    reject(ErrorKind::Value, "expected ", indexed_rank, " subscripts, but got ", subscripts.size());
+  }
+  for (const Subscript& subscript : subscripts) {
+    if (const int* axis = std::get_if<int>(&subscript)) {
+      if (*axis >= 0 && *axis < moved_rank) continue;
+      reject(ErrorKind::Index, "a subscript must be an axis from 0 up, below ", moved_rank, ", but is ",
+             *axis);
+    }
+    const auto& index = std::get<Value>(subscript);
+    check_numeric(index, "an index");
+    if (is_integer(index.dtype)) continue;
+    reject(ErrorKind::Type, "an index must be an integer, but has dtype ", name_of(index.dtype));
+  }
+}
+
+Value Fusion::gather(const Value& source, const Values& sizes, const std::vector<Subscript>& subscripts,
+                     bool wrap) {
+  const Scope scope(*this, "gather");
+  check_tensor(source, "the source");
+  need_integers(sizes, "a size");
+  check_subscripts(subscripts, source.rank, length(sizes));
+  return record(Value::tensor(source.dtype, length(sizes)), [=](Replay& replay) {
+    const Shape moved = replay.sizes(sizes);
+    const Addressing how = bind_subscripts(replay, subscripts, replay.shape(source), moved, wrap);
+    if (how.tensors.empty()) return replay.builder.view(replay.node(source), moved, how.indices);
+    return replay.builder.gather(replay.node(source), how.tensors, {how.indices, how.limits});
+  });
+}
+
+Value Fusion::scatter(const Value& base, const Value& updates, const std::vector<Subscript>& subscripts,
+                      Op combine, bool wrap) {
+  const Scope scope(*this, "scatter");
+  check_tensor(base, "the base");
+  check_tensor(updates, "the updates");
+  check_same_type(updates, base, "the updates");
+  check_subscripts(subscripts, base.rank, updates.rank);
+  if (combine != Op::Copy && combine != Op::Add && combine != Op::Mul && combine != Op::Min &&
+      combine != Op::Max) {
+    reject(ErrorKind::Value, "combine must be copy, add, mul, min or max, but is ", info(combine).name);
+  }
+  const DType type = combine == Op::Copy ? base.dtype : compute_type(base.dtype);
+  return record(Value::tensor(base.dtype, base.rank), [=](Replay& replay) {
+    const Addressing how =
+        bind_subscripts(replay, subscripts, replay.shape(base), replay.shape(updates), wrap);
+    const NodeId target = replay.node(base, type);
+    const NodeId result = replay.builder.scatter(target, replay.node(updates, type), how.tensors,
+                                                 {how.indices, how.limits, combine});
+    return replay.builder.cast(result, base.dtype);
+  });
+}
+
+}  // namespace fusewright

@@ -1,0 +1,207 @@
+// The bindings of ir/fusion.h and ir/definition/. fusewright/_core.pyi describes them.
+#include "python/definition.h"
+
+#include <pybind11/stl.h>
+
+#include <memory>
+
+#include "ir/definition/operations.h"
+
+namespace py = pybind11;
+using namespace pybind11::literals;
+
+// A Python number may stand for a Value.
+template <>
+class py::detail::type_caster<fusewright::Value> : public type_caster_base<fusewright::Value> {
+ public:
+  bool load(handle source, bool /*convert*/) {
+    PyObject* const object = source.ptr();
+    if (PyBool_Check(object)) return hold(object == Py_True);
+    if (PyFloat_Check(object)) return hold(PyFloat_AsDouble(object));
+    if (!PyLong_Check(object)) return type_caster_base::load(source, false);
+    int overflow = 0;
+    const int64_t integer = PyLong_AsLongLongAndOverflow(object, &overflow);
+    if (overflow != 0) {
+      fusewright::fail(fusewright::ErrorKind::Value, "an integer must fit 64 bits, but is ",
+                       std::string(str(source)));
+    }
+    return hold(integer);
+  }
+
+ private:
+  bool hold(const fusewright::Value& literal) {
+    value = &literal_.emplace(literal);
+    return true;
+  }
+
+  std::optional<fusewright::Value> literal_;
+};
+
+namespace fusewright::python {
+namespace {
+
+using FusionClass = py::class_<Fusion, std::shared_ptr<Fusion>>;
+using OptionalValue = std::optional<Value>;
+
+Op op_named(std::string_view name) {
+  const std::optional<Op> op = find_op(name);
+  if (!op) fail(ErrorKind::Value, "no row of the table of operations is named '", name, '\'');
+  return *op;
+}
+
+Reducer reducer_named(std::string_view name) {
+  for (int row = 0; row <= static_cast<int>(Reducer::SumSquares); ++row) {
+    if (name_of(static_cast<Reducer>(row)) == name) return static_cast<Reducer>(row);
+  }
+  fail(ErrorKind::Value, "no reducer is named '", name, '\'');
+}
+
+void bind_values(py::module_& module) {
+  py::enum_<DType> types(module, "DType");
+  for (int row = 0; row <= static_cast<int>(DType::Object); ++row) {
+    const auto type = static_cast<DType>(row);
+    types.value(std::string(name_of(type)).c_str(), type);
+  }
+  py::class_<Value>(module, "Value")
+      .def_property_readonly("dtype", [](const Value& value) { return value.dtype; })
+      .def_readonly("rank", &Value::rank)
+      .def_property_readonly("is_scalar", &Value::is_scalar);
+}
+
+void bind_arithmetic(FusionClass& fusion) {
+  fusion.def("tensor_input", &Fusion::tensor_input, "dtype"_a, "sizes"_a)
+      .def("host_tensor_input", &Fusion::host_tensor_input, "dtype"_a)
+      .def("number_input", &Fusion::number_input, "dtype"_a)
+      .def("object_input", &Fusion::object_input)
+      .def("constant", &Fusion::constant, "number"_a, "dtype"_a)
+      .def("size", &Fusion::size, "x"_a, "axis"_a)
+      .def("sizes", &Fusion::sizes, "x"_a)
+      .def("expect_sizes", &Fusion::expect_sizes, "x"_a, "sizes"_a, "argument"_a)
+      .def("full", &Fusion::full, "sizes"_a, "fill"_a, "dtype"_a)
+      .def("iota", &Fusion::iota, "count"_a)
+      .def("random", &Fusion::random, "seed"_a, "stream"_a, "sizes"_a)
+      .def("cast", &Fusion::cast, "x"_a, "dtype"_a)
+      .def("reinterpret", &Fusion::reinterpret, "x"_a, "dtype"_a);
+  fusion.def(
+      "map",
+      [](Fusion& self, std::string_view op, const Values& operands) {
+        return self.map(op_named(op), operands);
+      },
+      "op"_a, "operands"_a);
+  fusion.def(
+      "reduce",
+      [](Fusion& self, std::string_view reducer, const Value& x, const Axes& axes, bool keep_axes) {
+        return self.reduce(reducer_named(reducer), x, axes, keep_axes);
+      },
+      "reducer"_a, "x"_a, "axes"_a, "keep_axes"_a);
+  fusion.def(
+      "reduce_pair",
+      [](Fusion& self, std::string_view reducer, const Value& x, const Axes& axes, bool keep_axes) {
+        return self.reduce_pair(reducer_named(reducer), x, axes, keep_axes);
+      },
+      "reducer"_a, "x"_a, "axes"_a, "keep_axes"_a);
+  fusion.def(
+      "scan",
+      [](Fusion& self, std::string_view combine, const Value& x, int axis) {
+        return self.scan(op_named(combine), x, axis);
+      },
+      "combine"_a, "x"_a, "axis"_a);
+}
+
+void bind_movement(FusionClass& fusion) {
+  fusion.def("expand", &Fusion::expand, "x"_a, "sizes"_a)
+      .def("reshape", &Fusion::reshape, "x"_a, "sizes"_a)
+      .def("permute", &Fusion::permute, "x"_a, "order"_a)
+      .def("squeeze", &Fusion::squeeze, "x"_a, "axes"_a, "expanded_too"_a = false)
+      .def("unsqueeze", &Fusion::unsqueeze, "x"_a, "axes"_a)
+      .def("slice", &Fusion::slice, "x"_a, "axis"_a, "start"_a, "stop"_a, "step"_a = 1)
+      .def("flip", &Fusion::flip, "x"_a, "axes"_a)
+      .def("windows", &Fusion::windows, "x"_a, "axis"_a, "size"_a, "step"_a = 1, "dilation"_a = 1)
+      .def("as_strided", &Fusion::as_strided, "flat"_a, "sizes"_a, "strides"_a, "offset"_a = 0)
+      .def("cat", &Fusion::cat, "pieces"_a, "axis"_a)
+      .def("pad", &Fusion::pad, "x"_a, "widths"_a, "fill"_a = 0)
+      .def("slice_scatter", &Fusion::slice_scatter, "base"_a, "update"_a, "axis"_a, "start"_a, "stop"_a,
+           "step"_a = 1)
+      .def("gather", &Fusion::gather, "source"_a, "sizes"_a, "subscripts"_a, "wrap"_a = false);
+  fusion.def(
+      "scatter",
+      [](Fusion& self, const Value& base, const Value& updates, const std::vector<Subscript>& subscripts,
+         std::string_view combine,
+         bool wrap) { return self.scatter(base, updates, subscripts, op_named(combine), wrap); },
+      "base"_a, "updates"_a, "subscripts"_a, "combine"_a = "copy", "wrap"_a = false);
+}
+
+void bind_memory(FusionClass& fusion) {
+  fusion.def("opaque", &Fusion::opaque, "callee"_a, "name"_a, "operands"_a, "numbers"_a)
+      .def("opaque_result", &Fusion::opaque_result, "call"_a, "position"_a, "dtype"_a, "sizes"_a, "strides"_a)
+      .def("store", &Fusion::store, "x"_a, "strides"_a = py::none())
+      .def("with_strides", &Fusion::with_strides, "x"_a, "strides"_a)
+      .def("store_into", &Fusion::store_into, "input"_a, "x"_a)
+      .def("output", &Fusion::output, "x"_a, "strides"_a = py::none());
+}
+
+void bind_composites(FusionClass& fusion) {
+  fusion.def("count", &composites::count, "x"_a, "axes"_a)
+      .def("mean", &composites::mean, "x"_a, "axes"_a, "keep_axes"_a)
+      .def("var_mean", &composites::var_mean, "x"_a, "axes"_a, "correction"_a, "keep_axes"_a)
+      .def("logsumexp", &composites::logsumexp, "x"_a, "axes"_a, "keep_axes"_a)
+      .def("softmax", &composites::softmax, "x"_a, "axis"_a)
+      .def("log_softmax", &composites::log_softmax, "x"_a, "axis"_a)
+      .def("gelu", &composites::gelu, "x"_a, "tanh_approximation"_a)
+      .def("silu", &composites::silu, "x"_a)
+      .def("power", &composites::power, "base"_a, "exponent"_a);
+  fusion.def(
+      "layer_norm",
+      [](Fusion& self, const Value& x, const Axes& axes, const OptionalValue& weight,
+         const OptionalValue& bias, const Value& epsilon) {
+        const auto norm = composites::layer_norm(self, x, axes, weight, bias, epsilon);
+        return std::tuple(norm.result, norm.mean, norm.inverse_deviation);
+      },
+      "x"_a, "axes"_a, "weight"_a, "bias"_a, "epsilon"_a);
+  fusion.def(
+      "rms_norm",
+      [](Fusion& self, const Value& x, const Axes& axes, const OptionalValue& weight,
+         const OptionalValue& epsilon) {
+        const auto norm = composites::rms_norm(self, x, axes, weight, epsilon);
+        return std::pair(norm.result, norm.inverse_deviation);
+      },
+      "x"_a, "axes"_a, "weight"_a, "epsilon"_a);
+}
+
+void bind_public_operations(py::module_& module) {
+  module.def("op_apply", &ops::apply)
+      .def("op_elementwise_names", &ops::elementwise_names)
+      .def("op_clamp", &ops::clamp)
+      .def("op_reduce", &ops::reduce)
+      .def("op_var", &ops::var)
+      .def("op_var_mean", &ops::var_mean)
+      .def("op_welford", &ops::welford)
+      .def("op_layer_norm", &ops::layer_norm)
+      .def("op_rms_norm", &ops::rms_norm)
+      .def("op_broadcast", &ops::broadcast)
+      .def("op_broadcast_in_dim", &ops::broadcast_in_dim)
+      .def("op_slice", &ops::slice)
+      .def("op_pad", &ops::pad)
+      .def("op_iota", &ops::iota)
+      .def("op_stride_order", &ops::stride_order)
+      .def("op_add_output", &ops::add_output)
+      .def("op_alias_output", &ops::alias_output);
+}
+
+}  // namespace
+
+void bind_definition(py::module_& module) {
+  bind_values(module);
+  FusionClass fusion(module, "Fusion");
+  fusion.def(py::init<>())
+      .def("set_label", &Fusion::set_label, "label"_a)
+      .def_property_readonly("step_count", &Fusion::step_count)
+      .def_property_readonly("output_count", &Fusion::output_count);
+  bind_arithmetic(fusion);
+  bind_movement(fusion);
+  bind_memory(fusion);
+  bind_composites(fusion);
+  bind_public_operations(module);
+}
+
+}  // namespace fusewright::python
