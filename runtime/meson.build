@@ -1,6 +1,8 @@
 subdir('evaluator')
+subdir('simulator')
 
 runtime_needs = [
+  codegen_dependency,
   cuda_headers,
   dependency('dl'),
   dependency('threads'),
@@ -14,6 +16,7 @@ runtime_library = static_library(
     'files.cpp',
     'stats.cpp',
   ),
+  simulator_sources,
   dependencies: runtime_needs,
   gnu_symbol_visibility: 'hidden',
   implicit_include_directories: false,  # <nvrtc.h> is NVIDIA's

@@ -1,0 +1,17 @@
+// Runs the threads of a launch, one cluster at a time, each thread on a fiber.
+#pragma once
+
+#include <span>
+
+#include "runtime/simulator.h"
+#include "runtime/simulator/program.h"
+
+namespace fusewright::simulator {
+
+// They act on the launch that the calling thread is running.
+const Hooks& grid_hooks();
+
+void run_grid(const Kernel& kernel, const Program& program, std::span<const uint64_t> parameters,
+              std::span<const Region> regions);
+
+}  // namespace fusewright::simulator

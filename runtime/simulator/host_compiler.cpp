@@ -1,0 +1,139 @@
+#include "runtime/simulator/host_compiler.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/utsname.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <filesystem>
+#include <system_error>
+#include <vector>
+
+#include "ir/error.h"
+#include "runtime/disk_cache.h"
+#include "runtime/files.h"
+#include "runtime/simulator/kernel_text.h"
+#include "runtime/stats.h"
+
+namespace fusewright::simulator {
+namespace {
+
+// Without builtins, a function of a constant has the bits that the same function of a variable has.
+constexpr std::string_view kFlags =
+    "-std=c++17 -O0 -ffp-contract=off -fno-builtin -fwrapv -fno-strict-aliasing -fno-exceptions -fno-rtti "
+    "-fno-asynchronous-unwind-tables -fno-stack-protector -fvisibility=hidden -fPIC -shared -nostdinc "
+    "-nostdlib -pipe -w";
+constexpr std::string_view kAdvice =
+    "the simulator needs a C++17 compiler: install g++ or clang++, or set CXX";
+
+std::string error_text(int code) { return std::generic_category().message(code); }
+
+std::vector<std::string> words_of(std::string_view line) {
+  std::vector<std::string> words;
+  for (size_t begin = line.find_first_not_of(' '); begin != std::string_view::npos;) {
+    const size_t end = line.find(' ', begin);
+    words.emplace_back(line.substr(begin, end - begin));
+    begin = line.find_first_not_of(' ', end);
+  }
+  return words;
+}
+
+std::string compiler() {
+  const std::string named = join(words_of(environment("CXX")), " ");
+  return named.empty() ? "c++" : named;
+}
+
+std::string processor() {
+  utsname system{};
+  ::uname(&system);
+  return system.machine;
+}
+
+// Returns when the program ends. Whether it succeeded shows in what it wrote.
+void run_program(std::vector<std::string> command, const std::string& log) {
+  std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
+  for (std::string& word : command) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+
+  posix_spawn_file_actions_t actions;
+  ::posix_spawn_file_actions_init(&actions);
+  ::posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log.c_str(), O_WRONLY | O_CREAT, 0600);
+  ::posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
+  pid_t child = 0;
+  const int code = ::posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
+  ::posix_spawn_file_actions_destroy(&actions);
+  if (code != 0)
+    fail(ErrorKind::Environment, "cannot run '", command[0], "' (", error_text(code), "); ", kAdvice);
+
+  int status = 0;
+  while (::waitpid(child, &status, 0) < 0 && errno == EINTR) {
+  }
+  if (WIFSIGNALED(status))
+    fail(ErrorKind::Environment, "'", command[0], "' ended on signal ", WTERMSIG(status));
+}
+
+struct Outcome {
+  std::optional<std::string> object;
+  std::string log;
+};
+
+Outcome compile(std::string_view command_line, std::string_view source) {
+  const WorkFolder folder;
+  std::vector<std::string> command = words_of(command_line);
+  command.insert(command.end(), {folder.write("kernel.cpp", source), "-o", folder.path_of("kernel.so")});
+  run_program(std::move(command), folder.path_of("log"));
+  return {read_file(folder.path_of("kernel.so")), read_file(folder.path_of("log")).value_or("")};
+}
+
+}  // namespace
+
+WorkFolder::WorkFolder() {
+  const std::string named = environment("TMPDIR");
+  const std::string parent = named.empty() ? "/tmp" : named;
+  path_ = parent + "/fusewright-XXXXXX";
+  if (::mkdtemp(path_.data()) == nullptr) {
+    const std::string reason = error_text(errno);
+    fail(ErrorKind::Environment, "the simulator cannot make a folder in ", parent, " (", reason,
+         "); set TMPDIR");
+  }
+}
+
+WorkFolder::~WorkFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
+std::string WorkFolder::path_of(std::string_view name) const { return text(path_, "/", name); }
+
+std::string WorkFolder::write(std::string_view name, std::string_view bytes) const {
+  std::string path = path_of(name);
+  if (!write_file_atomically(path, bytes)) fail(ErrorKind::Environment, "the simulator cannot write ", path);
+  return path;
+}
+
+SharedObject shared_object_for(const Kernel& kernel) {
+  const std::string command = text(compiler(), " ", kFlags);
+  const std::string source = text(kKernelSideText, "#line 1 \"", kernel.name, ".cu\"\n", kernel.source,
+                                  "\nSIMULATE(", kernel.name, ")\n");
+  const std::string key = text("simulator ", processor(), " ", command, "\n", source);
+  const DiskCache cache;
+  if (std::optional<std::string> cached = cache.read(key)) {
+    ++stats().disk_hits;
+    return {std::move(*cached), false};
+  }
+  Outcome outcome = compile(command, source);
+  if (!outcome.object) {
+    // The kernel is at fault only if the compiler can build the text that every kernel shares.
+    ensure(!compile(command, kKernelSideText).object, "kernel ", kernel.name,
+           " does not compile for the simulator:\n", outcome.log);
+    fail(ErrorKind::Environment, "'", compiler(), "' does not work; ", kAdvice, "\n", outcome.log);
+  }
+  ++stats().compiled;
+  cache.write(key, *outcome.object);
+  return {std::move(*outcome.object), true};
+}
+
+}  // namespace fusewright::simulator

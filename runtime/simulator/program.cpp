@@ -1,0 +1,88 @@
+#include "runtime/simulator/program.h"
+
+#include <dlfcn.h>
+#include <elf.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "ir/error.h"
+#include "runtime/files.h"
+#include "runtime/simulator/host_compiler.h"
+
+namespace fusewright::simulator {
+namespace {
+
+constexpr const char* kEntry = "fusewright_thread";
+
+void* open_library(const std::string& shared_object) {
+  // Linking each kernel against the maths library would take longer than offering it to all of them.
+  [[maybe_unused]] static void* const maths = ::dlopen("libm.so.6", RTLD_NOW | RTLD_GLOBAL);
+  const WorkFolder folder;
+  // The loader takes equal paths for one library, even after the file is gone.
+  const std::string path = folder.write(checksum_text(shared_object) + ".so", shared_object);
+  void* library = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) {
+    fail(ErrorKind::Environment, "the simulator cannot load a kernel (", ::dlerror(),
+         "); TMPDIR must name a folder whose files may be executed");
+  }
+  return library;
+}
+
+template <class Record>
+Record record_at(const std::string& image, size_t table, size_t index) {
+  const size_t offset = table + index * sizeof(Record);
+  ensure(offset + sizeof(Record) <= image.size(), "a simulated kernel's shared object is cut short");
+  Record record;
+  std::memcpy(&record, image.data() + offset, sizeof(Record));
+  return record;
+}
+
+Elf64_Shdr section_at(const std::string& image, size_t index) {
+  return record_at<Elf64_Shdr>(image, record_at<Elf64_Ehdr>(image, 0, 0).e_shoff, index);
+}
+
+Elf64_Shdr symbol_table(const std::string& image) {
+  for (size_t index = 0; index < record_at<Elf64_Ehdr>(image, 0, 0).e_shnum; ++index) {
+    if (section_at(image, index).sh_type == SHT_SYMTAB) return section_at(image, index);
+  }
+  fail(ErrorKind::Environment, "the simulator needs a kernel's symbols, but CXX strips them");
+}
+
+// The shared arrays are the functions' static variables. Only the symbol table knows their sizes.
+std::vector<Extent> find_shared_arrays(const std::string& image, uintptr_t entry_address) {
+  const Elf64_Shdr symbols = symbol_table(image);
+  const size_t names = section_at(image, symbols.sh_link).sh_offset;
+  std::vector<Extent> arrays;
+  uintptr_t base = 0;
+  for (size_t index = 0; index < symbols.sh_size / sizeof(Elf64_Sym); ++index) {
+    const auto symbol = record_at<Elf64_Sym>(image, symbols.sh_offset, index);
+    const std::string_view name = &image.at(names + symbol.st_name);
+    if (name == kEntry) base = entry_address - symbol.st_value;
+    if (name.starts_with("_ZZ") && ELF64_ST_TYPE(symbol.st_info) == STT_OBJECT &&
+        section_at(image, symbol.st_shndx).sh_type == SHT_NOBITS) {
+      arrays.push_back({symbol.st_value, symbol.st_size});
+    }
+  }
+  for (Extent& array : arrays) array.begin += base;
+  std::ranges::sort(arrays, {}, &Extent::begin);
+  return arrays;
+}
+
+}  // namespace
+
+Program::Program(const std::string& shared_object, const Hooks& hooks)
+    : library_(open_library(shared_object), ::dlclose),
+      entry_(reinterpret_cast<decltype(entry_)>(symbol(kEntry))),
+      signature_(static_cast<const Signature*>(symbol("fusewright_signature"))),
+      shared_arrays_(find_shared_arrays(shared_object, reinterpret_cast<uintptr_t>(entry_))) {
+  *static_cast<const Hooks**>(symbol("fusewright_hooks")) = &hooks;
+}
+
+void* Program::symbol(const char* name) const {
+  void* address = ::dlsym(library_.get(), name);
+  ensure(address != nullptr, "a simulated kernel lacks ", name);
+  return address;
+}
+
+}  // namespace fusewright::simulator

@@ -1,0 +1,82 @@
+#include "runtime/simulator.h"
+
+#include <algorithm>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+
+#include "ir/error.h"
+#include "runtime/simulator/grid.h"
+#include "runtime/simulator/host_compiler.h"
+
+namespace fusewright {
+namespace {
+
+// Each takes several of the 65,530 mappings that Linux allows a process. The disk cache has the rest.
+constexpr size_t kMaxLoadedPrograms = 2048;
+
+struct Slot {
+  std::mutex loading;
+  std::unique_ptr<const simulator::Program> program;
+};
+
+std::shared_ptr<Slot> slot_for(const std::string& source) {
+  static std::mutex mutex;
+  static std::unordered_map<std::string, std::shared_ptr<Slot>> slots;
+  const std::scoped_lock lock(mutex);
+  if (const auto found = slots.find(source); found != slots.end()) return found->second;
+  if (slots.size() >= kMaxLoadedPrograms) slots.clear();
+  return slots[source] = std::make_shared<Slot>();
+}
+
+// Returns whether it compiled.
+bool load_into(Slot& slot, const Kernel& kernel) {
+  const std::scoped_lock lock(slot.loading);
+  if (slot.program) return false;
+  const simulator::SharedObject object = simulator::shared_object_for(kernel);
+  slot.program = std::make_unique<simulator::Program>(object.bytes, simulator::grid_hooks());
+  return object.compiled;
+}
+
+// Refuses what the driver would refuse, and what the simulator cannot number.
+void check_launch(const Kernel& kernel, const simulator::Program& program, size_t parameters) {
+  constexpr int kMaxThreads = 1024;
+  constexpr int kMaxCluster = 16;
+  constexpr size_t kMaxSharedBytes = size_t{48} << 10;
+  const auto require = [&](bool holds, const auto&... pieces) {
+    ensure(holds, "simulated kernel ", kernel.name, ": ", pieces...);
+  };
+  const auto& stated = program.signature();
+  require(parameters == static_cast<size_t>(stated.parameters), "takes ", stated.parameters,
+          " parameters, but got ", parameters);
+  require(kernel.threads > 0 && kernel.threads % 32 == 0 &&
+              kernel.threads <= std::min(stated.threads, kMaxThreads),
+          "expected whole warps and at most ", std::min(stated.threads, kMaxThreads), " threads, but got ",
+          kernel.threads);
+  require(kernel.cluster == stated.cluster, "states clusters of ", stated.cluster, ", but got ",
+          kernel.cluster);
+  require(kernel.cluster > 0 && kernel.cluster <= kMaxCluster && kernel.blocks > 0 &&
+              kernel.blocks % kernel.cluster == 0,
+          "cannot run ", kernel.blocks, " blocks in clusters of ", kernel.cluster);
+  require(kernel.blocks <= UINT32_MAX / kernel.threads, "has more than 2^32 threads");
+  size_t shared_bytes = 0;
+  for (const simulator::Extent& array : program.shared_arrays()) shared_bytes += array.bytes;
+  require(shared_bytes <= kMaxSharedBytes, "has ", shared_bytes,
+          " bytes of shared memory, above the limit of ", kMaxSharedBytes);
+}
+
+}  // namespace
+
+bool prepare_simulation(const Kernel& kernel) { return load_into(*slot_for(kernel.source), kernel); }
+
+void simulate(const Kernel& kernel, std::span<const uint64_t> parameters, std::span<const Region> regions) {
+  const std::shared_ptr<Slot> slot = slot_for(kernel.source);
+  load_into(*slot, kernel);
+  check_launch(kernel, *slot->program, parameters.size());
+  simulator::run_grid(kernel, *slot->program, parameters, regions);
+}
+
+// All ones is NaN in every floating type.
+void poison(std::span<std::byte> memory) { std::ranges::fill(memory, std::byte{0xff}); }
+
+}  // namespace fusewright
