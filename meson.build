@@ -9,15 +9,13 @@ project(
 # Designated initializers leave members at their defaults on purpose.
 add_project_arguments('-Wno-missing-field-initializers', language: 'cpp')
 root = include_directories('.')
+python = import('python').find_installation(pure: false)
 
-cuda_headers = declare_dependency(
-  include_directories: include_directories('/usr/local/cuda/include', is_system: true),
-)
-
-eigen = dependency('eigen3', version: '>=3.4', include_type: 'system')
-
+subdir('tools')
 subdir('ir')
 subdir('codegen')
 subdir('runtime')
 subdir('python')
-subdir('tests')
+if get_option('tests')
+  subdir('tests')
+endif

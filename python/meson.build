@@ -1,12 +1,10 @@
-python = import('python').find_installation(pure: false)
-
 python.extension_module(
   '_core',
   files(
     'definition.cpp',
     'module.cpp',
   ),
-  dependencies: [runtime_dependency, dependency('pybind11')],
+  dependencies: [runtime_dependency, dlpack_headers, dependency('pybind11')],
   implicit_include_directories: false,
   install: true,
   subdir: 'fusewright',

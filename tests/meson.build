@@ -1,4 +1,20 @@
-gtest = dependency('gtest', main: true)
+gtest_source = get_option('gtest_source')
+if gtest_source == ''
+  gtest = dependency('gtest', main: true)
+else
+  gtest_include = '-isystem' + gtest_source / 'include'
+  gtest = declare_dependency(
+    compile_args: gtest_include,
+    dependencies: dependency('threads'),
+    link_with: static_library(
+      'gtest',
+      [gtest_source / 'src/gtest-all.cc', gtest_source / 'src/gtest_main.cc'],
+      cpp_args: [gtest_include, '-isystem' + gtest_source, '-O0'],
+    ),
+  )
+endif
+# Tests take longer to optimise than to run.
+gtest = declare_dependency(dependencies: gtest, compile_args: get_option('optimization') in ['2', '3'] ? '-O1' : [])
 
 subdir('support')
 

@@ -69,7 +69,7 @@ struct Float8Codec {
     return std::min(((exponent - kLeastExponent) << FractionBits) + steps, Overflow);
   }
   static double decode_magnitude(int code) {
-    if (code >= Overflow) return code == Overflow && code != kNaN ? HUGE_VAL : std::nan("");
+    if (code >= Overflow) return code == kNaN || code > Overflow ? std::nan("") : HUGE_VAL;
     const int binade = std::max((code >> FractionBits) - 1, 0);
     return std::ldexp(code - (binade << FractionBits), binade + kLeastExponent - FractionBits);
   }
