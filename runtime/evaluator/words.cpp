@@ -69,7 +69,8 @@ struct Float8Codec {
     return std::min(((exponent - kLeastExponent) << FractionBits) + steps, Overflow);
   }
   static double decode_magnitude(int code) {
-    if (code >= Overflow) return code == kNaN || code > Overflow ? std::nan("") : HUGE_VAL;
+    if (code >= std::min(Overflow + 1, kNaN)) return std::nan("");
+    if (code == Overflow) return HUGE_VAL;
     const int binade = std::max((code >> FractionBits) - 1, 0);
     return std::ldexp(code - (binade << FractionBits), binade + kLeastExponent - FractionBits);
   }
