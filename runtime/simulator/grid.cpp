@@ -216,13 +216,23 @@ class Grid {
   }
 
   static void thread_main() {
-    const Grid& grid = *running_grid;
-    grid.program_.run_thread(grid.parameters_);
-    grid.current_->waits_at = nullptr;
+    Grid& grid = *running_grid;
+    do {
+      grid.program_.run_thread(grid.parameters_);
+      grid.current_->waits_at = nullptr;
+    } while (grid.pass_fiber_on());
     grid.current_->fiber->pause();
   }
 
-  // Threads that never wait all run on one stack, which stays in the cache.
+  // Threads that never wait run one after another on one stack, with no switch between them.
+  bool pass_fiber_on() {
+    if (ready_.empty() || ready_.back()->fiber) return false;
+    ready_.back()->fiber = std::move(current_->fiber);
+    current_ = ready_.back();
+    ready_.pop_back();
+    return true;
+  }
+
   void run_current_thread() {
     std::unique_ptr<Fiber>& fiber = current_->fiber;
     if (!fiber) {
@@ -233,7 +243,7 @@ class Grid {
     }
     fiber->resume();
     if (failure_) std::rethrow_exception(failure_);
-    if (current_->waits_at == nullptr) idle_fibers.push_back(std::move(fiber));
+    if (current_->waits_at == nullptr) idle_fibers.push_back(std::move(current_->fiber));
   }
 
   void check_clean_exit() {

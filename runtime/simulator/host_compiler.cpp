@@ -20,11 +20,12 @@
 namespace fusewright::simulator {
 namespace {
 
+// -Og compiles about as fast as -O0, and its code runs about as fast as -O1's.
 // Without builtins, a function of a constant has the bits that the same function of a variable has.
 constexpr std::string_view kFlags =
-    "-std=c++17 -O0 -ffp-contract=off -fno-builtin -fwrapv -fno-strict-aliasing -fno-exceptions -fno-rtti "
+    "-std=c++17 -Og -ffp-contract=off -fno-builtin -fwrapv -fno-strict-aliasing -fno-exceptions -fno-rtti "
     "-fno-asynchronous-unwind-tables -fno-stack-protector -fvisibility=hidden -fPIC -shared -nostdinc "
-    "-nostdlib -pipe -w";
+    "-nostdlib -fno-lto -pipe -w";
 constexpr std::string_view kAdvice =
     "the simulator needs a C++17 compiler: install g++ or clang++, or set CXX";
 
@@ -131,7 +132,6 @@ SharedObject shared_object_for(const Kernel& kernel) {
            " does not compile for the simulator:\n", outcome.log);
     fail(ErrorKind::Environment, "'", compiler(), "' does not work; ", kAdvice, "\n", outcome.log);
   }
-  ++stats().compiled;
   cache.write(key, *outcome.object);
   return {std::move(*outcome.object), true};
 }

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "runtime/simulator/kernel/hooks.h"
@@ -33,8 +34,7 @@ class Shadow {
   // Records an access of a power of two of bytes, at a multiple of it, by a thread of that block and
   // cluster. Returns an earlier access that races with it, or null.
   const Access* record(size_t offset, size_t bytes, Access access, const Scope& block, const Scope& cluster);
-  // For bytes that have just been recorded.
-  bool was_written(size_t offset, size_t bytes) const;
+  bool was_written(size_t offset, size_t bytes);
   void forget();
 
  private:
@@ -43,16 +43,18 @@ class Shadow {
     Access last;
     Access farthest;
   };
-  struct Cell {
-    History reads;
-    History writes;
+  // Empty until the first access; then each cell is as wide as the narrowest access so far.
+  struct Histories {
+    std::vector<History> cells;
+    int shift = 0;
+
+    std::span<History> covering(size_t offset, size_t bytes);
+    void refine(size_t total_bytes, size_t cell_bytes);
   };
 
-  void refine(size_t cell_bytes);
-
   size_t bytes_;
-  int cell_shift_ = 0;  // a cell is as wide as the narrowest access so far
-  std::vector<Cell> cells_;
+  Histories reads_;
+  Histories writes_;
 };
 
 }  // namespace fusewright::simulator
