@@ -1,5 +1,6 @@
 #include "codegen/prelude.h"
 
+#include <algorithm>
 #include <unordered_map>
 #include <vector>
 
@@ -23,7 +24,7 @@ constexpr bool is_word_character(char c) {
   return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_';
 }
 
-// Calls `visit` with every identifier or number that is not in a line comment.
+// Calls `visit` with every identifier or number that is not in a line comment or a string.
 template <class Visit>
 void for_each_word(std::string_view code, Visit visit) {
   for (size_t at = 0; at < code.size();) {
@@ -33,6 +34,8 @@ void for_each_word(std::string_view code, Visit visit) {
       visit(code.substr(begin, at - begin));
     } else if (code[at] == '/' && code.substr(at, 2) == "//") {
       at = code.find('\n', at);
+    } else if (code[at] == '"') {
+      at = std::min(code.find('"', at + 1), code.size()) + 1;
     } else {
       ++at;
     }

@@ -4,6 +4,14 @@
 
 #include "ir/error.h"
 
+#ifdef FUSEWRIGHT_UCONTEXT
+// Null unless AddressSanitizer is in the process.
+extern "C" {
+[[gnu::weak]] void __sanitizer_start_switch_fiber(void** frames, const void* bottom, size_t bytes);
+[[gnu::weak]] void __sanitizer_finish_switch_fiber(void* frames, const void** old_bottom, size_t* old_bytes);
+}
+#endif
+
 namespace fusewright::simulator {
 namespace {
 
@@ -41,7 +49,22 @@ void Fiber::restart(void (*entry)()) {
   ::makecontext(&own_, entry, 0);
 }
 
-void Fiber::resume() { ::swapcontext(&caller_, &own_); }
+// AddressSanitizer must know which stack is in use, or an exception leaves its marks on the fiber's.
+void Fiber::resume() {
+  const bool sanitized = __sanitizer_start_switch_fiber != nullptr;
+  void* frames = nullptr;
+  const void* bottom = nullptr;
+  size_t bytes = 0;
+  if (sanitized) {
+    __sanitizer_start_switch_fiber(&frames, own_.uc_stack.ss_sp, own_.uc_stack.ss_size);
+    __sanitizer_finish_switch_fiber(frames, &bottom, &bytes);
+  }
+  ::swapcontext(&caller_, &own_);
+  if (sanitized) {
+    __sanitizer_start_switch_fiber(&frames, bottom, bytes);
+    __sanitizer_finish_switch_fiber(frames, nullptr, nullptr);
+  }
+}
 
 void Fiber::pause() { ::swapcontext(&own_, &caller_); }
 

@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-// Sanitizers follow swapcontext, but not a switch of registers, which is 30 times as fast.
+// Sanitizers follow swapcontext, but not a switch of registers, which is much faster.
 #if defined(__has_feature)
 #if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
 #define FUSEWRIGHT_UCONTEXT
