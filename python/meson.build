@@ -1,8 +1,13 @@
 python.extension_module(
   '_core',
   files(
+    'arrays.cpp',
+    'call_host.cpp',
+    'call_inputs.cpp',
     'definition.cpp',
+    'executor.cpp',
     'module.cpp',
+    'services.cpp',
   ),
   dependencies: [runtime_dependency, dlpack_headers, dependency('pybind11')],
   implicit_include_directories: false,

@@ -68,4 +68,6 @@ PYBIND11_MODULE(_core, module) {
   using namespace fusewright::python;
   bind_errors(module);
   bind_definition(module);
+  bind_services(module);
+  bind_executor(module);
 }

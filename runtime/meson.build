@@ -12,8 +12,21 @@ runtime_needs = [
 runtime_library = static_library(
   'fusewright_runtime',
   files(
+    'backend_cuda.cpp',
+    'backend_simulator.cpp',
     'disk_cache.cpp',
+    'driver.cpp',
+    'dump.cpp',
+    'executor.cpp',
     'files.cpp',
+    'kernel_choice.cpp',
+    'kernel_program.cpp',
+    'nvrtc.cpp',
+    'nvrtc_library.cpp',
+    'parallel.cpp',
+    'program.cpp',
+    'program_cache.cpp',
+    'signature.cpp',
     'stats.cpp',
   ),
   simulator_sources,
@@ -21,4 +34,13 @@ runtime_library = static_library(
   gnu_symbol_visibility: 'hidden',
   implicit_include_directories: false,  # <nvrtc.h> is NVIDIA's
 )
-runtime_dependency = declare_dependency(link_with: runtime_library, dependencies: runtime_needs)
+# Temporary: last in the link, so that real definitions win.
+pending = declare_dependency(
+  link_with: static_library(
+    'fusewright_pending',
+    'pending.cpp',
+    include_directories: root,
+    implicit_include_directories: false,
+  ),
+)
+runtime_dependency = declare_dependency(link_with: runtime_library, dependencies: [runtime_needs, pending])

@@ -1,0 +1,75 @@
+// The arrays of PyTorch, NumPy and their like. fusewright/_arrays.py knows each library; this side adds
+// shortcuts that skip Python for plain PyTorch tensors. Everything here needs the GIL.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include <memory_resource>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "ir/dtype.h"
+#include "ir/shape.h"
+
+namespace fusewright::python {
+
+// Devices are ordinals of GPUs, or this.
+inline constexpr int kHostDevice = -1;
+std::string device_text(int device);
+
+// What an error calls an array. It becomes text only when it must.
+struct Label {
+  int position = 0;
+  const std::string* call = nullptr;  // of which the array is a result; null for an input
+
+  std::string str() const;
+};
+
+struct Array {
+  pybind11::object object;  // what was given, unless its values had first to be put in memory
+  void* data = nullptr;
+  DType dtype = DType::Float32;
+  std::span<const int64_t> sizes;
+  std::span<const int64_t> strides;
+  int device = kHostDevice;
+  bool writable = true;
+};
+
+struct Allocation {
+  pybind11::object object;
+  void* data = nullptr;
+};
+
+class Library {
+ public:
+  // Lasts as long as the process. Anything that is no array is a type error.
+  static Library& of(pybind11::handle array, Label label);
+  // For an ArrayLibrary.
+  static Library& from_python(pybind11::handle library);
+
+  explicit Library(pybind11::handle library);
+  virtual ~Library() = default;
+
+  // The sizes and strides are kept in `memory`.
+  virtual Array read(pybind11::handle array, Label label, std::pmr::memory_resource& memory);
+  virtual Allocation allocate(DType type, const Shape& sizes, const Shape& strides, int device);
+  virtual pybind11::object view(pybind11::handle base, const Shape& sizes, const Shape& strides,
+                                int64_t offset);
+  // The CUstream on which the library queues this thread's work.
+  virtual void* stream(int device);
+
+  // As `read`, but the array need have no memory, and then gets an address in `spaces` that is made up.
+  Array read_layout(pybind11::handle array, Label label, const pybind11::dict& spaces,
+                    std::pmr::memory_resource& memory) const;
+  pybind11::handle python() const { return library_; }
+  std::string name() const;
+
+ private:
+  pybind11::object library_;
+};
+
+// A function of fusewright/_arrays.py.
+pybind11::object arrays_function(const char* name);
+
+}  // namespace fusewright::python

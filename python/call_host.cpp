@@ -1,0 +1,162 @@
+#include "python/call_host.h"
+
+#include <algorithm>
+
+#include "ir/error.h"
+#include "runtime/arena.h"
+
+namespace py = pybind11;
+
+namespace fusewright::python {
+namespace {
+
+class GilScope {
+ public:
+  explicit GilScope(bool takes) {
+    if (takes) state_ = PyGILState_Ensure();
+  }
+  GilScope(const GilScope&) = delete;
+  GilScope& operator=(const GilScope&) = delete;
+  ~GilScope() {
+    if (state_) PyGILState_Release(*state_);
+  }
+
+ private:
+  std::optional<PyGILState_STATE> state_;
+};
+
+py::tuple numbers_of(const Opaque& callee) {
+  py::tuple numbers(callee.numbers.size());
+  for (size_t k = 0; k < numbers.size(); ++k) {
+    const Scalar& number = callee.numbers[k];
+    numbers[k] = number.is_real() ? py::object(py::float_(number.as_real())) : py::int_(number.as_integer());
+  }
+  return numbers;
+}
+
+void check_result(const Array& array, const Node& declared, int device, Label label) {
+  if (array.dtype != declared.dtype) {
+    fail(ErrorKind::Type, label.str(), " must have dtype ", name_of(declared.dtype), ", but has ",
+         name_of(array.dtype));
+  }
+  if (!std::ranges::equal(array.sizes, declared.shape)) {
+    fail(ErrorKind::Value, label.str(), " must have shape ", shape_text(declared.shape), ", but has [",
+         join(array.sizes), ']');
+  }
+  if (array.device != device) {
+    fail(ErrorKind::Value, label.str(), " must be on ", device_text(device), ", but is on ",
+         device_text(array.device));
+  }
+}
+
+bool lies_as_declared(const Array& array, const Node& declared) {
+  if (declared.elements() == 0) return true;
+  const Shape& strides = declared.as<Result>().strides;
+  for (int axis = 0; axis < declared.rank(); ++axis) {
+    if (declared.shape[axis] > 1 && array.strides[axis] != strides[axis]) return false;
+  }
+  return reinterpret_cast<uintptr_t>(array.data) % kMaxAlignment == 0;
+}
+
+}  // namespace
+
+CallHost::CallHost(CallInputs& inputs, const Program& program, py::handle callees, bool takes_gil,
+                   std::pmr::memory_resource& memory)
+    : library_(*inputs.library),
+      device_(inputs.device),
+      program_(program),
+      callees_(callees),
+      takes_gil_(takes_gil),
+      slots_(&memory) {
+  slots_.reserve(2 * inputs.objects.size());
+  for (size_t k = 0; k < inputs.objects.size(); ++k) {
+    slots_.push_back({std::move(inputs.objects[k]), inputs.operands[k].dtype});
+  }
+}
+
+const CallHost::Slot& CallHost::slot(const Handle& handle) const {
+  ensure(handle.id < slots_.size() && slots_[handle.id].object, "a buffer was used after its release");
+  return slots_[handle.id];
+}
+
+Handle CallHost::hold(py::object object, DType type, void* data) {
+  slots_.push_back({std::move(object), type});
+  return {slots_.size() - 1, data};
+}
+
+Handle CallHost::allocate(DType type, const Shape& sizes, const Shape& strides) {
+  const GilScope gil(takes_gil_);
+  Allocation fresh = library_.allocate(type, sizes, strides, device_);
+  return hold(std::move(fresh.object), type, fresh.data);
+}
+
+Handle CallHost::view(const Handle& base, const Shape& sizes, const Shape& strides, int64_t offset) {
+  const GilScope gil(takes_gil_);
+  const DType type = slot(base).dtype;
+  return hold(library_.view(object(base), sizes, strides, offset), type,
+              static_cast<char*>(base.data) + offset * size_of(type));
+}
+
+void CallHost::release(const Handle& handle) {
+  const GilScope gil(takes_gil_);
+  slots_.at(handle.id).object = py::object();
+}
+
+py::object CallHost::invoke(const Opaque& callee, std::span<const Handle> arguments) const {
+  const Py_ssize_t count = PyTuple_GET_SIZE(callees_.ptr());
+  if (callee.callee < 0 || callee.callee >= count) {
+    fail(ErrorKind::Index, callee.name, " is callee ", callee.callee, ", but the number of callees is ",
+         count);
+  }
+  const py::tuple numbers = numbers_of(callee);
+  Arena arena;
+  std::pmr::vector<PyObject*> pointers(&arena);
+  pointers.reserve(1 + arguments.size());
+  pointers.push_back(numbers.ptr());
+  for (const Handle& argument : arguments) pointers.push_back(object(argument).ptr());
+  auto results = py::reinterpret_steal<py::object>(PyObject_Vectorcall(
+      PyTuple_GET_ITEM(callees_.ptr(), callee.callee), pointers.data(), pointers.size(), nullptr));
+  if (!results) throw py::error_already_set();
+  if (!PyList_Check(results.ptr()) && !PyTuple_Check(results.ptr())) {
+    fail(ErrorKind::Type, callee.name, " must return a list or a tuple of results, but returned a ",
+         Py_TYPE(results.ptr())->tp_name);
+  }
+  return results;
+}
+
+std::vector<Handle> CallHost::call(const Opaque& callee, std::span<const Handle> arguments) {
+  const GilScope gil(takes_gil_);
+  const py::tuple results = invoke(callee, arguments);
+  std::vector<const Node*> declared(results.size());
+  for (const Node& node : program_.results_of_call(calls_made_++)) {
+    const int position = node.as<Result>().position;
+    if (position >= length(declared)) {
+      fail(ErrorKind::Value, callee.name, " must return at least ", position + 1, " results, but returned ",
+           declared.size());
+    }
+    if (node.dtype != DType::Object) declared[position] = &node;
+  }
+  std::vector<Handle> handles;
+  handles.reserve(declared.size());
+  for (int k = 0; k < length(declared); ++k) {
+    handles.push_back(declared[k] == nullptr ? hold(results[k], DType::Object, nullptr)
+                                             : as_declared(results[k], *declared[k], {k, &callee.name}));
+  }
+  return handles;
+}
+
+// Libraries do not always give the strides that their tracers foretell.
+Handle CallHost::as_declared(py::handle result, const Node& declared, Label label) {
+  if (const Library& found = Library::of(result, label); &found != &library_) {
+    fail(ErrorKind::Type, label.str(), " must be a ", library_.name(), ", but is a ", found.name());
+  }
+  Arena arena;
+  Array array = library_.read(result, label, arena);
+  check_result(array, declared, device_, label);
+  if (lies_as_declared(array, declared)) return hold(std::move(array.object), array.dtype, array.data);
+  const Handle copy = allocate(declared.dtype, declared.shape, declared.as<Result>().strides);
+  library_.python().attr("copy")(object(copy), array.object);
+  return copy;
+}
+
+}  // namespace fusewright::python

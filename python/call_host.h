@@ -1,0 +1,43 @@
+// The Host of one call from Python: memory comes from the inputs' own library.
+#pragma once
+
+#include "python/call_inputs.h"
+#include "runtime/program.h"
+
+namespace fusewright::python {
+
+// It is made and destroyed with the GIL. Between the two, it takes the GIL itself if `takes_gil`.
+class CallHost final : public Host {
+ public:
+  // Takes the inputs' objects over.
+  CallHost(CallInputs& inputs, const Program& program, pybind11::handle callees, bool takes_gil,
+           std::pmr::memory_resource& memory);
+
+  Handle allocate(DType type, const Shape& sizes, const Shape& strides) override;
+  Handle view(const Handle& base, const Shape& sizes, const Shape& strides, int64_t offset) override;
+  std::vector<Handle> call(const Opaque& callee, std::span<const Handle> arguments) override;
+  void release(const Handle& handle) override;
+
+  const pybind11::object& object(const Handle& handle) const { return slot(handle).object; }
+
+ private:
+  struct Slot {
+    pybind11::object object;
+    DType dtype = DType::Object;
+  };
+
+  const Slot& slot(const Handle& handle) const;
+  Handle hold(pybind11::object object, DType type, void* data);
+  pybind11::object invoke(const Opaque& callee, std::span<const Handle> arguments) const;
+  Handle as_declared(pybind11::handle result, const Node& declared, Label label);
+
+  Library& library_;
+  int device_;
+  const Program& program_;
+  pybind11::handle callees_;
+  bool takes_gil_;
+  int calls_made_ = 0;
+  std::pmr::vector<Slot> slots_;
+};
+
+}  // namespace fusewright::python

@@ -1,0 +1,37 @@
+"""This process's counts."""
+
+import threading
+from collections import Counter
+from typing import TypedDict
+
+from . import _core
+
+_fallbacks: Counter[str] = Counter()
+_lock = threading.Lock()
+
+
+class Stats(TypedDict):
+    """A snapshot of the counts."""
+
+    compiled: int
+    disk_hits: int
+    launches: int
+    fallbacks: dict[str, int]
+
+
+def stats() -> Stats:
+    """Returns a snapshot of this process's counts.
+
+    `compiled` counts the kernels that were compiled, `disk_hits` those that the disk cache had, and
+    `launches` the runs of generated kernels, simulated ones too. `fallbacks` maps the name of each
+    operator that was left to PyTorch to its number of calls.
+    """
+    compiled, disk_hits, launches = _core.counts()
+    with _lock:
+        return Stats(compiled=compiled, disk_hits=disk_hits, launches=launches, fallbacks=dict(_fallbacks))
+
+
+def count_fallback(operator: str) -> None:
+    """Records one call of an operator that PyTorch ran."""
+    with _lock:
+        _fallbacks[operator] += 1

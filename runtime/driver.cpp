@@ -1,0 +1,84 @@
+#include "runtime/driver.h"
+
+#include "runtime/shared_library.h"
+
+namespace fusewright {
+namespace {
+
+constexpr int kOldestDriver = 12000;
+constexpr std::string_view kAdvice =
+    "Running on a GPU needs NVIDIA's driver, release 525 or later (https://www.nvidia.com/drivers); "
+    "in a container, pass the GPU in, as with `docker run --gpus all`.";
+
+SharedLibrary open_library() {
+  try {
+    return SharedLibrary("libcuda.so.1");
+  } catch (const Error& error) {
+    fail(ErrorKind::Environment, "the CUDA driver was not found (", error.what(), "). ", kAdvice);
+  }
+}
+
+int version_of(const SharedLibrary& library) {
+  decltype(&cuDriverGetVersion) get_version = nullptr;
+  library.find("cuDriverGetVersion", get_version);
+  int version = 0;
+  return get_version(&version) == CUDA_SUCCESS ? version : 0;
+}
+
+Driver start_driver() {
+  const SharedLibrary library = open_library();
+  Driver api{.version = version_of(library)};
+  if (api.version < kOldestDriver) {
+    fail(ErrorKind::Environment, "the CUDA driver is for CUDA ", api.version / 1000, '.',
+         api.version % 1000 / 10, ", but 12.0 or later is needed. ", kAdvice);
+  }
+  library.find("cuGetErrorName", api.error_name);
+  library.find("cuGetErrorString", api.error_string);
+  library.find("cuDeviceGetCount", api.device_count);
+  library.find("cuDeviceGet", api.device);
+  library.find("cuDeviceGetName", api.device_name);
+  library.find("cuDeviceGetAttribute", api.device_attribute);
+  library.find("cuDevicePrimaryCtxRetain", api.retain_primary_context);
+  library.find("cuCtxGetCurrent", api.current_context);
+  library.find("cuCtxPushCurrent_v2", api.push_context);
+  library.find("cuCtxPopCurrent_v2", api.pop_context);
+  library.find("cuThreadExchangeStreamCaptureMode", api.exchange_capture_mode);
+  library.find("cuMemHostAlloc", api.allocate_pinned);
+  library.find("cuMemHostGetDevicePointer_v2", api.pinned_device_pointer);
+  library.find("cuModuleLoadData", api.load_module);
+  library.find("cuModuleGetFunction", api.module_function);
+  library.find("cuFuncSetAttribute", api.set_function_attribute);
+  library.find("cuLaunchKernelEx", api.launch);
+  decltype(&cuInit) initialize = nullptr;
+  library.find("cuInit", initialize);
+  api.check(initialize(0), "start");
+  return api;
+}
+
+}  // namespace
+
+void Driver::raise(CUresult result, std::string_view action, std::string_view subject) const {
+  const char* name = nullptr;
+  const char* meaning = nullptr;
+  error_name(result, &name);
+  error_string(result, &meaning);
+  fail(ErrorKind::Environment, "the CUDA driver failed to ", action, subject, ": ",
+       meaning != nullptr ? meaning : "unknown error", " (",
+       name != nullptr ? name : text(static_cast<int>(result)), ')');
+}
+
+const Driver& driver() {
+  static const Driver api = start_driver();  // a static whose initializer throws is tried again
+  return api;
+}
+
+std::optional<int> installed_driver_version() {
+  try {
+    const int version = version_of(open_library());
+    return version > 0 ? std::optional(version) : std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace fusewright

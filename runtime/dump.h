@@ -1,0 +1,19 @@
+// The files that FUSEWRIGHT_DUMP asks for. Names follow from contents, so equal things share a file.
+#pragma once
+
+#include <string>
+
+#include "runtime/kernel_choice.h"
+
+namespace fusewright {
+
+// Null unless the variable names a folder.
+const char* dump_folder();
+
+// These make the folder. One that cannot be written is an environment error.
+void dump_graph(const std::string& folder, const Graph& graph);
+void dump_source(const std::string& folder, const Kernel& kernel);
+// The graph, the plan, and each kernel's source, PTX and cubin. Where NVRTC gives none, a log says why.
+void dump_plan(const std::string& folder, const PlannedKernels& planned, int architecture);
+
+}  // namespace fusewright

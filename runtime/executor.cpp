@@ -1,0 +1,77 @@
+#include "runtime/executor.h"
+
+#include <algorithm>
+
+#include "ir/simplifier.h"
+#include "ir/verifier.h"
+#include "runtime/arena.h"
+#include "runtime/dump.h"
+
+namespace fusewright {
+
+Executor::Executor(std::shared_ptr<const Fusion> fusion, ExecutorOptions options)
+    : fusion_(std::move(fusion)),
+      declarations_(input_declarations(*fusion_)),
+      options_(std::move(options)),
+      programs_(options_.programs_kept) {}
+
+std::vector<Handle> Executor::execute(std::span<const Operand> operands, Place place, Host& host,
+                                      void* stream) {
+  Arena arena;
+  const Signature signature(declarations_, operands, place, &arena);
+  std::shared_ptr<const Program> program = find(signature);
+  if (!program) program = prepare(signature);
+  Handles inputs(&arena);
+  for (const Operand& operand : operands) inputs.push_back(operand.handle);
+  Handles outputs(&arena);
+  program->run(inputs, host, stream, outputs);
+  return {outputs.begin(), outputs.end()};
+}
+
+std::shared_ptr<const Program> Executor::prepare(const Signature& signature) {
+  const std::scoped_lock lock(building_);
+  if (auto program = find(signature)) return program;
+  auto program = build(signature.facts(), signature.place());
+  programs_.insert(signature.words(), program);
+  if (std::ranges::count(built_on_, signature.place()) == 0) built_on_.push_back(signature.place());
+  return program;
+}
+
+// The whole pipeline.
+std::shared_ptr<const Program> Executor::build(std::span<const InputFacts> inputs, Place place) const {
+  const Graph graph = bind(*fusion_, inputs);
+  try {
+    verify(graph);
+    if (place.kind == Place::Kind::Evaluator) return evaluator_program(graph, Precision::Declared);
+    if (place.kind == Place::Kind::Reference) return evaluator_program(graph, Precision::Wide);
+    Backend& backend = place.kind == Place::Kind::Cuda ? cuda_backend(place.ordinal) : simulator_backend();
+    const Device device = options_.target ? *options_.target : backend.device();
+    Graph simplified = simplify(graph);
+    verify(simplified);
+    Plan plan = make_plan(std::move(simplified), device, options_.planning);
+    PlannedKernels kernels = compile_kernels(std::move(plan), form_rule(place), backend);
+    return kernel_program(std::move(kernels), backend);
+  } catch (const std::exception&) {
+    rethrow_with_graph(graph);
+  }
+}
+
+FormRule Executor::form_rule(Place place) const {
+  if (std::ranges::count(built_on_, place) > 0) return FormRule::LiteralIfCompiled;
+  return options_.dynamic ? FormRule::General : FormRule::Literal;
+}
+
+PlannedKernels Executor::plan(std::span<const InputFacts> inputs, const Device& device) const {
+  const Graph graph = bind(*fusion_, inputs);
+  try {
+    verify(graph);
+    PlannedKernels kernels = generate_kernels(make_plan(simplify(graph), device, options_.planning),
+                                              options_.dynamic ? Form::General : Form::Literal);
+    if (const char* folder = dump_folder()) dump_plan(folder, kernels, device.architecture);
+    return kernels;
+  } catch (const std::exception&) {
+    rethrow_with_graph(graph);
+  }
+}
+
+}  // namespace fusewright

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <functional>
+
+namespace fusewright {
+
+// Runs task(0) to task(count - 1) on this thread and on others, which end before it returns, so the
+// process may fork between calls. After a failure no further task starts, and the error is thrown here.
+void run_in_parallel(int count, const std::function<void(int)>& task);
+
+}  // namespace fusewright

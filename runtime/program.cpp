@@ -1,0 +1,83 @@
+#include "runtime/program.h"
+
+#include <stdexcept>
+#include <unordered_map>
+
+#include "ir/error.h"
+#include "ir/printer.h"
+#include "runtime/dump.h"
+
+namespace fusewright {
+namespace {
+
+class EvaluatorProgram final : public Program {
+ public:
+  EvaluatorProgram(Graph graph, Precision precision)
+      : Program(graph), graph_(std::move(graph)), precision_(precision) {}
+
+ private:
+  void execute(std::span<const Handle> inputs, Host& host, void* /*stream*/,
+               Handles& outputs) const override {
+    for (const Handle& output : evaluate(graph_, inputs, host, precision_)) outputs.push_back(output);
+  }
+  const Graph& graph() const override { return graph_; }
+  void dump(const std::string& folder) const override { dump_graph(folder, graph_); }
+
+  Graph graph_;
+  Precision precision_;
+};
+
+}  // namespace
+
+Program::Program(const Graph& graph) {
+  std::unordered_map<NodeId, size_t> call_of;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    if (node.is<Opaque>()) {
+      call_of[id] = results_.size();
+      results_.emplace_back();
+    } else if (node.is<Result>() && call_of.contains(node.operands.front())) {
+      results_[call_of[node.operands.front()]].push_back(node);
+    }
+  }
+}
+
+void Program::run(std::span<const Handle> inputs, Host& host, void* stream, Handles& outputs) const {
+  try {
+    if (const char* folder = dump_folder()) dump_once(folder);
+    execute(inputs, host, stream, outputs);
+  } catch (const std::exception&) {
+    rethrow_with_graph(graph());
+  }
+}
+
+void Program::dump_once(const char* folder) const {
+  const std::scoped_lock lock(dump_mutex_);
+  if (dumped_to_ == folder) return;
+  dump(folder);
+  dumped_to_ = folder;
+}
+
+std::shared_ptr<const Program> evaluator_program(Graph graph, Precision precision) {
+  return std::make_shared<EvaluatorProgram>(std::move(graph), precision);
+}
+
+void rethrow_with_graph(const Graph& graph) {
+  std::string message;
+  try {
+    throw;
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::Internal) throw;
+    message = error.what();
+  } catch (const std::logic_error& error) {
+    message = text("internal error: ", error.what());
+  } catch (const std::bad_variant_access& error) {
+    message = text("internal error: ", error.what());
+  } catch (const std::bad_optional_access& error) {
+    message = text("internal error: ", error.what());
+  }
+  fail(ErrorKind::Internal, message,
+       "\n\nThis is a fault in Fusewright. Please report it, with this graph:\n", graph_text(graph));
+}
+
+}  // namespace fusewright

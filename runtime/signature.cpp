@@ -1,0 +1,137 @@
+#include "runtime/signature.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+#include <cstring>
+
+#include "ir/error.h"
+#include "runtime/byte_range.h"
+
+namespace fusewright {
+namespace {
+
+using Kind = InputDeclaration::Kind;
+
+// An input's first word. Then come its sizes, its strides, and the bits of its value if that sets a shape.
+struct Header {
+  int32_t overlap_class;
+  uint8_t rank;
+  DType dtype;
+  uint8_t alignment;
+  bool has_value;
+};
+
+int alignment_of(const Operand& operand, size_t position) {
+  if (std::ranges::find(operand.sizes, 0) != operand.sizes.end()) return kMaxAlignment;
+  const auto address = reinterpret_cast<uintptr_t>(operand.handle.data);
+  const int alignment = 1 << std::countr_zero(address | kMaxAlignment);
+  if (alignment < size_of(operand.dtype)) {
+    fail(ErrorKind::Value, "input ", position, " should be aligned to the ", size_of(operand.dtype),
+         " bytes of a ", name_of(operand.dtype), ", but is aligned to ", alignment, ": pass a copy");
+  }
+  return alignment;
+}
+
+struct Extent {
+  int64_t begin = 0;
+  int64_t end = 0;
+  int position = 0;
+};
+
+// Empty where no input is written. A class is a chain of overlapping inputs, named for its first position.
+std::pmr::vector<int> overlap_classes(std::span<const InputDeclaration> declarations,
+                                      std::span<const Operand> operands, std::pmr::memory_resource* memory) {
+  std::pmr::vector<int> classes(memory);
+  if (std::ranges::none_of(declarations, &InputDeclaration::written)) return classes;
+  classes.assign(operands.size(), -1);
+  std::pmr::vector<Extent> extents(memory);
+  extents.reserve(operands.size());
+  for (int k = 0; k < length(operands); ++k) {
+    if (declarations[k].kind != Kind::Tensor) continue;
+    const ByteRange range = byte_range(operands[k].dtype, operands[k].sizes, operands[k].strides);
+    const auto address = reinterpret_cast<int64_t>(operands[k].handle.data);
+    if (range.size() > 0) extents.push_back({address + range.begin, address + range.end, k});
+  }
+  std::ranges::sort(extents, {}, &Extent::begin);
+  for (size_t first = 0, last = 0; first < extents.size(); first = last) {
+    int64_t end = extents[first].end;
+    int name = extents[first].position;
+    bool written = false;
+    for (; last < extents.size() && extents[last].begin < end; ++last) {
+      end = std::max(end, extents[last].end);
+      name = std::min(name, extents[last].position);
+      written = written || declarations[extents[last].position].written;
+    }
+    if (!written || last - first == 1) continue;
+    for (size_t k = first; k < last; ++k) classes[extents[k].position] = name;
+  }
+  return classes;
+}
+
+Scalar scalar_from_bits(int64_t bits, DType type) {
+  if (type == DType::Float64) return Scalar::real(std::bit_cast<double>(bits));
+  if (type == DType::Float32) return Scalar::real(std::bit_cast<float>(static_cast<int32_t>(bits)));
+  return Scalar::integer(bits).converted(type);
+}
+
+}  // namespace
+
+Place Place::on_host() {
+  const char* value = std::getenv("FUSEWRIGHT_SIMULATE");
+  const bool simulates = value != nullptr && *value != '\0' && std::strcmp(value, "0") != 0;
+  return {simulates ? Kind::Simulator : Kind::Evaluator};
+}
+
+void check_input_count(size_t expected, size_t given) {
+  if (given == expected) return;
+  fail(ErrorKind::Value, "the fusion takes ", expected, expected == 1 ? " input" : " inputs", ", but got ",
+       given);
+}
+
+Signature::Signature(std::span<const InputDeclaration> declarations, std::span<const Operand> operands,
+                     Place place, std::pmr::memory_resource* memory)
+    : place_(place), words_(memory) {
+  check_input_count(declarations.size(), operands.size());
+  const std::pmr::vector<int> classes = overlap_classes(declarations, operands, memory);
+  size_t count = 1;
+  for (const Operand& operand : operands) count += 2 + 2 * operand.sizes.size();
+  words_.reserve(count);
+  words_.push_back(int64_t{place.ordinal} * 256 + static_cast<int>(place.kind));
+  for (size_t k = 0; k < operands.size(); ++k) {
+    const Operand& operand = operands[k];
+    if (operand.sizes.size() > UINT8_MAX) {
+      fail(ErrorKind::Value, "input ", k, " has rank ", operand.sizes.size(), ", but the limit is ",
+           UINT8_MAX);
+    }
+    const int alignment = declarations[k].kind == Kind::Tensor ? alignment_of(operand, k) : kMaxAlignment;
+    words_.push_back(std::bit_cast<int64_t>(Header{.overlap_class = classes.empty() ? -1 : classes[k],
+                                                   .rank = static_cast<uint8_t>(operand.sizes.size()),
+                                                   .dtype = operand.dtype,
+                                                   .alignment = static_cast<uint8_t>(alignment),
+                                                   .has_value = declarations[k].sets_shape}));
+    for (const int64_t size : operand.sizes) words_.push_back(size);
+    for (const int64_t stride : operand.strides) words_.push_back(stride);
+    if (declarations[k].sets_shape) {
+      std::memcpy(&words_.emplace_back(0), operand.handle.data, size_of(operand.dtype));
+    }
+  }
+}
+
+std::vector<InputFacts> Signature::facts() const {
+  std::vector<InputFacts> all;
+  for (auto word = words_.begin() + 1; word != words_.end();) {
+    const auto header = std::bit_cast<Header>(*word++);
+    const auto strides = word + header.rank;
+    InputFacts& facts = all.emplace_back(InputFacts{.dtype = header.dtype,
+                                                    .sizes = {word, strides},
+                                                    .strides = {strides, strides + header.rank},
+                                                    .alignment = header.alignment,
+                                                    .overlap_class = header.overlap_class});
+    word = strides + header.rank;
+    if (header.has_value) facts.value = scalar_from_bits(*word++, header.dtype);
+  }
+  return all;
+}
+
+}  // namespace fusewright
