@@ -208,11 +208,12 @@ class Grid {
       block.scope = {block.index * block_threads, block_threads};
       for (SharedArray& array : block.arrays) array.shadow.forget();
     }
-    for (auto thread = threads_.rbegin(); thread != threads_.rend(); ++thread) {
-      thread->arrived_in_round = -1;
-      thread->knows_peers_started = false;
-      ready_.push_back(&*thread);
+    for (Thread& thread : threads_) {
+      thread.arrived_in_round = -1;
+      thread.knows_peers_started = false;
+      ready_.push_back(&thread);
     }
+    std::ranges::reverse(ready_);
   }
 
   static void thread_main() {

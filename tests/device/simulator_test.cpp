@@ -202,7 +202,7 @@ TEST(Simulator, PoisonIsNotANumber) {
 
 // Gives each test an empty disk cache, and restores the environment.
 class HostCompiler : public testing::Test {
- protected:
+ public:
   HostCompiler() { ::setenv("FUSEWRIGHT_CACHE_DIR", cache_.path().c_str(), 1); }
   ~HostCompiler() override {
     ::setenv("FUSEWRIGHT_CACHE_DIR", old_cache_.c_str(), 1);

@@ -62,4 +62,12 @@ void run_simulated(const Kernel& kernel, Values&&... values) {
   simulate(kernel, arguments.words, arguments.regions);
 }
 
+// On the GPU if there is one that can run the kernel, else on the simulator. Regions must not overlap.
+void run_on_best_device(const Kernel& kernel, const Arguments& arguments);
+
+template <class... Values>
+void run(const Kernel& kernel, Values&&... values) {
+  run_on_best_device(kernel, Arguments(values...));
+}
+
 }  // namespace fusewright
