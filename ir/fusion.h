@@ -7,6 +7,8 @@
 #pragma once
 
 #include <functional>
+#include <map>
+#include <memory>
 #include <string>
 #include <utility>
 #include <variant>
@@ -26,7 +28,6 @@ using Subscript = std::variant<int, Value>;
 class Fusion {
  public:
   Fusion();
-  Fusion(const Fusion&) = delete;
   Fusion& operator=(const Fusion&) = delete;
   ~Fusion();
 
@@ -101,6 +102,8 @@ class Fusion {
   // As `output`, but a copy if any input is written, so that it shows the values from before the call.
   void output_view(const Value& tensor);
 
+  // A copy whose outputs go on with the new value of each overwritten input, by position.
+  std::unique_ptr<Fusion> returning_writes() const;
   int step_count() const { return length(steps_); }
   int output_count() const { return output_count_; }
   // Until it is changed, errors in new steps name this instead of their operation. Empty for none.
@@ -149,6 +152,8 @@ class Fusion {
     bool needed = false;       // binding must know its value
   };
 
+  Fusion(const Fusion&) = default;
+
   Value record(Value result, Action action, const Values& scalars = {});
   Value record_view(const Value& tensor, int rank, Action action);
   Value add_input(Value result, InputDeclaration declaration);
@@ -166,6 +171,7 @@ class Fusion {
   uint64_t serial_;
   std::vector<Step> steps_;
   std::vector<InputDeclaration> inputs_;
+  std::map<int, Value> writes_;  // by the position of the input
   std::vector<std::string> operations_;
   std::vector<int> needed_;  // in the order of marking, so that it can be undone
   std::string label_;

@@ -20,6 +20,7 @@ ir_library = static_library(
     'index.cpp',
     'ops.cpp',
     'printer.cpp',
+    'rounding.cpp',
     'shape.cpp',
     'text.cpp',
     'verifier.cpp',

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "ir/definition/operations.h"
+#include "ir/rounding.h"
 
 namespace py = pybind11;
 using namespace pybind11::literals;
@@ -56,6 +57,27 @@ Reducer reducer_named(std::string_view name) {
   fail(ErrorKind::Value, "no reducer is named '", name, '\'');
 }
 
+std::vector<int> written_inputs(const Fusion& fusion) {
+  const std::vector<InputDeclaration>& declarations = input_declarations(fusion);
+  std::vector<int> positions;
+  for (int position = 0; position < length(declarations); ++position) {
+    if (declarations[position].written) positions.push_back(position);
+  }
+  return positions;
+}
+
+// Each input comes as its shape or, at rank 0, as its value.
+std::vector<Rounding> rounding(const Fusion& fusion, const py::list& inputs) {
+  const std::vector<InputDeclaration>& declarations = input_declarations(fusion);
+  std::vector<InputFacts> facts;
+  for (size_t k = 0; k < std::min(inputs.size(), declarations.size()); ++k) {
+    const Shape sizes = declarations[k].sizes.empty() ? Shape{} : inputs[k].cast<Shape>();
+    facts.push_back({declarations[k].dtype, sizes, row_major_strides(sizes)});
+    if (declarations[k].sets_shape) facts.back().value = inputs[k].cast<Value>().constant;
+  }
+  return result_rounding(fusewright::bind(fusion, facts));
+}
+
 void bind_values(py::module_& module) {
   py::enum_<DType> types(module, "DType");
   for (int row = 0; row <= static_cast<int>(DType::Object); ++row) {
@@ -66,6 +88,9 @@ void bind_values(py::module_& module) {
       .def_property_readonly("dtype", [](const Value& value) { return value.dtype; })
       .def_readonly("rank", &Value::rank)
       .def_property_readonly("is_scalar", &Value::is_scalar);
+  py::class_<Rounding>(module, "Rounding")
+      .def_readonly("coarsest", &Rounding::coarsest)
+      .def_readonly("longest_reduction", &Rounding::longest_reduction);
 }
 
 void bind_arithmetic(FusionClass& fusion) {
@@ -196,7 +221,10 @@ void bind_definition(py::module_& module) {
   fusion.def(py::init<>())
       .def("set_label", &Fusion::set_label, "label"_a)
       .def_property_readonly("step_count", &Fusion::step_count)
-      .def_property_readonly("output_count", &Fusion::output_count);
+      .def_property_readonly("output_count", &Fusion::output_count)
+      .def_property_readonly("written_inputs", &written_inputs)
+      .def("returning_writes", [](const Fusion& self) { return std::shared_ptr(self.returning_writes()); })
+      .def("rounding", &rounding, "inputs"_a);
   bind_arithmetic(fusion);
   bind_movement(fusion);
   bind_memory(fusion);

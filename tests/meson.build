@@ -18,6 +18,7 @@ gtest = declare_dependency(dependencies: gtest, compile_args: get_option('optimi
 
 subdir('support')
 
+subdir('definition')
 subdir('device')
 subdir('evaluator')
 subdir('ir')

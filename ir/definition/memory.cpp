@@ -110,6 +110,13 @@ void Fusion::store_into(const Value& input, const Value& tensor) {
     return Bound();
   });
   inputs_[input.input].written = true;
+  writes_.emplace(input.input, tensor);
+}
+
+std::unique_ptr<Fusion> Fusion::returning_writes() const {
+  std::unique_ptr<Fusion> copy(new Fusion(*this));
+  for (const auto& [position, value] : writes_) copy->output(copy->store(value));
+  return copy;
 }
 
 void Fusion::output(const Value& value, const std::optional<Values>& strides) {

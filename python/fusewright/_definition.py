@@ -1,0 +1,233 @@
+"""FusionDefinition: defines a fusion, and runs it."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Sequence
+from types import TracebackType
+from typing import Any, overload
+
+from . import _core
+from ._datatype import CORE_TYPES, DataType, dtype_name
+from ._handles import Value
+from ._operations import Operations
+from ._recording import Call, Recording
+
+_LITERAL_TYPES = {bool: DataType.Bool, int: DataType.Int, float: DataType.Double}
+
+
+class FusionDefinition:
+    """A program of elementwise operations and reductions, which runs as few CUDA kernels.
+
+        with FusionDefinition() as fd:
+            x = fd.define_tensor([-1, -1], dtype=DataType.BFloat16)
+            fd.add_output(fd.ops.softmax(x, -1))
+        (y,) = fd.execute([logits])
+
+    Inputs bind in the order of their definition. A call that raises leaves the fusion as it was.
+    `repr` gives a script that rebuilds the fusion.
+    """
+
+    def __init__(self) -> None:
+        self._recording = Recording()
+        self._executor: _core.Executor | None = None
+        self.ops = Operations(self._recording)
+
+    def __enter__(self) -> FusionDefinition:
+        if self._executor is not None:
+            raise RuntimeError("a fusion that has been run or planned cannot change; define a new one")
+        self._recording.is_open = True
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._recording.is_open = False
+
+    def __repr__(self) -> str:
+        return self._recording.script()
+
+    @overload
+    def define_tensor(
+        self,
+        shape: Sequence[int],
+        contiguity: bool | Sequence[bool | None] = False,
+        dtype: DataType = DataType.Float,
+        is_cpu: bool = False,
+        stride_order: Sequence[int] = (),
+    ) -> Value: ...
+
+    @overload
+    def define_tensor(
+        self,
+        sizes: Sequence[int],
+        strides: Sequence[int],
+        dtype: DataType = DataType.Float,
+        static_sizes: bool = False,
+        is_cpu: bool = False,
+    ) -> Value: ...
+
+    def define_tensor(self, *args: Any, **kwargs: Any) -> Value:
+        """Adds a tensor input, described by a shape or by an example's sizes and strides.
+
+        In `shape`, -1 is any size. Of `sizes`, only the 1s are fixed, or all with `static_sizes`.
+        Contiguity, stride order and strides are hints: every call may bring any strides.
+        With `is_cpu`, the input is a host tensor of rank 0, which kernels take by value.
+        """
+        second = args[1] if len(args) > 1 else None
+        has_strides = isinstance(second, list | tuple) and any(
+            isinstance(entry, numbers.Integral) and not isinstance(entry, bool) for entry in second
+        )
+        if has_strides or kwargs.keys() & {"sizes", "strides", "static_sizes"}:
+            return self._tensor_like(*args, **kwargs)
+        return self._tensor_of_shape(*args, **kwargs)
+
+    def _tensor_of_shape(
+        self,
+        shape: Sequence[int],
+        contiguity: object = False,
+        dtype: DataType = DataType.Float,
+        is_cpu: bool = False,
+        stride_order: Sequence[int] | None = (),
+    ) -> Value:
+        call = self._call("define_tensor")
+        sizes = call.integers("shape", shape)
+        hints = self._call("define_tensor")
+        _check_contiguity(hints, contiguity, len(sizes))
+        order = hints.optional(hints.axes, "stride_order", stride_order)
+        if order and sorted(axis + len(sizes) * (axis < 0) for axis in order) != list(range(len(sizes))):
+            hints.reject("stride_order", f"an order of the {len(sizes)} axes", stride_order, ValueError)
+        element = call.dtype("dtype", dtype)
+        if not call.flag("is_cpu", is_cpu):
+            return call.result(call.fusion.tensor_input(element, sizes))
+        if sizes:
+            call.reject("shape", "empty with is_cpu", shape, ValueError)
+        return call.result(call.fusion.host_tensor_input(element))
+
+    def _tensor_like(
+        self,
+        sizes: Sequence[int],
+        strides: Sequence[int],
+        dtype: DataType = DataType.Float,
+        static_sizes: bool = False,
+        is_cpu: bool = False,
+    ) -> Value:
+        call = self._call("define_tensor")
+        example = call.integers("sizes", sizes)
+        if any(size < 0 for size in example):
+            call.reject("sizes", "0 or more each", sizes, ValueError)
+        if len(call.integers("strides", strides)) != len(example):
+            call.reject("strides", f"as many as the {len(example)} sizes", strides, ValueError)
+        return self._tensor_of_shape(_declared_shape(call, example, static_sizes), False, dtype, is_cpu)
+
+    def from_pytorch(self, tensor: Any, static_sizes: bool = False) -> Value:
+        """Adds an input like this PyTorch tensor or NumPy array, as `define_tensor(sizes, strides)` does.
+
+        One of rank 0 in host memory is defined with `is_cpu`.
+        """
+        call = self._call("from_pytorch")
+        if isinstance(tensor, Value) or not (hasattr(tensor, "shape") and hasattr(tensor, "dtype")):
+            call.reject("tensor", "a PyTorch tensor or a NumPy array", tensor)
+        supported = {datatype.value: datatype for datatype in CORE_TYPES}
+        name = dtype_name(tensor.dtype)
+        if name not in supported:
+            call.reject("the tensor's dtype", f"one of {', '.join(supported)}", name)
+        sizes = [int(size) for size in tensor.shape]
+        is_cpu = not sizes and str(getattr(tensor, "device", "cpu")) == "cpu"
+        return self._tensor_of_shape(
+            _declared_shape(call, sizes, static_sizes), False, supported[name], is_cpu
+        )
+
+    def define_scalar(self, value: float | DataType | None = None, dtype: DataType | None = None) -> Value:
+        """Adds a constant or, without a value, an input that takes a Python number.
+
+        The default type is Double for an input, and Bool, Int or Double for a constant.
+        """
+        call = self._call("define_scalar")
+        if isinstance(value, DataType) and dtype is None:
+            value, dtype = None, value
+        if dtype is DataType.Null:
+            dtype = None
+        if value is None:
+            element = call.dtype("dtype", DataType.Double if dtype is None else dtype)
+            return call.result(call.fusion.number_input(element))
+        if not isinstance(value, numbers.Real):
+            call.reject("value", "a bool, an int or a float", value)
+        number = call.operand("value", value)
+        element = call.dtype("dtype", _LITERAL_TYPES[type(number)] if dtype is None else dtype)
+        return call.result(call.fusion.constant(number, element))
+
+    def add_output(
+        self,
+        output: Value,
+        alias_input: Value | Sequence[int] | None = None,
+        stride_order: Sequence[int] | None = None,
+    ) -> None:
+        """Makes a tensor the next result of `execute`, or with `alias_input` writes it over that input.
+
+        A result is row-major, unless `stride_order` gives each axis the rank of its stride (0 is the
+        fastest). A result that is only a view of an input shares that input's memory.
+        """
+        call = self._call("add_output")
+        if isinstance(alias_input, Sequence) and stride_order is None:
+            alias_input, stride_order = None, alias_input
+        x = call.tensor("output", output)
+        if alias_input is None:
+            _core.op_add_output(call.fusion, x, call.optional(call.axes, "stride_order", stride_order))
+        elif stride_order is None:
+            _core.op_alias_output(call.fusion, x, call.tensor("alias_input", alias_input))
+        else:
+            call.reject("stride_order", "left out with alias_input", stride_order)
+        call.finish()
+
+    def execute(self, inputs: Sequence[Any], **options: Any) -> list[Any]:
+        """Runs the fusion, and gives a list of outputs of the inputs' own array type.
+
+        The option `device` says where to run a fusion that has no tensor input.
+        """
+        return self._complete().execute(inputs, **options)
+
+    def validate(
+        self, inputs: Sequence[Any], reference_outputs: Sequence[Any] | None = None, **options: Any
+    ) -> list[Any]:
+        """Runs the fusion as `execute` does, and raises AssertionError if an output is wrong.
+
+        Without references, it computes them in float64 on the CPU, and checks overwritten inputs too.
+        """
+        from ._validation import validate  # needs NumPy, which running a fusion does not
+
+        return validate(self._recording.fusion, self._complete(), inputs, reference_outputs, options)
+
+    def plan(self, inputs: Sequence[Any], target: str | None = None) -> _core.Plan:
+        """Gives the kernels that these inputs would run on `target`, such as "sm_90". It needs no GPU."""
+        return self._complete().plan(inputs, target)
+
+    def _call(self, name: str) -> Call:
+        return Call(self._recording, name, owner="fd")
+
+    def _complete(self) -> _core.Executor:
+        if self._executor is None:
+            fusion = self._recording.fusion
+            if fusion.output_count == 0 and not fusion.written_inputs:
+                raise NotImplementedError("the fusion has no output; add one with add_output")
+            self._executor = _core.Executor(fusion)
+            self._recording.is_open = False
+            # Later calls go straight to C++, unless a subclass has an `execute` of its own.
+            if type(self).execute is FusionDefinition.execute:
+                vars(self).setdefault("execute", self._executor.execute)
+        return self._executor
+
+
+def _declared_shape(call: Call, sizes: list[int], static_sizes: bool) -> list[int]:
+    return sizes if call.flag("static_sizes", static_sizes) else [1 if size == 1 else -1 for size in sizes]
+
+
+def _check_contiguity(call: Call, contiguity: object, rank: int) -> None:
+    if isinstance(contiguity, bool):
+        return
+    if not isinstance(contiguity, list | tuple) or not all(
+        isinstance(entry, bool | None) for entry in contiguity
+    ):
+        call.reject("contiguity", "a bool, or a list of bools and Nones", contiguity)
+    if len(contiguity) != rank:
+        call.reject("contiguity", f"as long as the {rank} sizes", contiguity, ValueError)

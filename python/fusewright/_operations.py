@@ -1,0 +1,324 @@
+"""`fd.ops`: the elementwise operations, with reductions, norms and operations on shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from . import _core
+from ._datatype import DataType
+from ._elementwise import Elementwise
+from ._handles import Operand, Size, Value
+from ._recording import Call
+
+Dims: TypeAlias = int | Sequence[int]
+
+
+class Operations(Elementwise):
+    """The operations that a fusion is made of. Negative dims count from the end.
+
+    A reduction takes `dims` or `dim`, each an int or a list; with neither it reduces every axis.
+    """
+
+    def sum(
+        self,
+        arg: Value,
+        dims: Dims | DataType | None = None,
+        keepdim: bool = False,
+        dtype: DataType | None = None,
+        *,
+        dim: Dims | None = None,
+    ) -> Value:
+        """Adds up. Bools and integers give Int; `dtype` casts arg first."""
+        return self._reduce("sum", arg, dims, dim, keepdim, dtype)
+
+    def prod(
+        self,
+        arg: Value,
+        dims: Dims | DataType | None = None,
+        keepdim: bool = False,
+        dtype: DataType | None = None,
+        *,
+        dim: Dims | None = None,
+    ) -> Value:
+        """Multiplies up. Bools and integers give Int; `dtype` casts arg first."""
+        return self._reduce("prod", arg, dims, dim, keepdim, dtype)
+
+    def max(
+        self,
+        arg: Value,
+        dims: Dims | DataType | None = None,
+        keepdim: bool = False,
+        dtype: DataType | None = None,
+        *,
+        dim: Dims | None = None,
+    ) -> Value:
+        """Gives the largest value. NaN wins, and no elements give the lowest value of the type."""
+        return self._reduce("max", arg, dims, dim, keepdim, dtype)
+
+    def min(
+        self,
+        arg: Value,
+        dims: Dims | DataType | None = None,
+        keepdim: bool = False,
+        dtype: DataType | None = None,
+        *,
+        dim: Dims | None = None,
+    ) -> Value:
+        """Gives the smallest value. NaN wins, and no elements give the highest value of the type."""
+        return self._reduce("min", arg, dims, dim, keepdim, dtype)
+
+    def mean(
+        self,
+        arg: Value,
+        dims: Dims | DataType | None = None,
+        keepdim: bool = False,
+        dtype: DataType | None = None,
+        *,
+        dim: Dims | None = None,
+    ) -> Value:
+        """Gives the mean of floats, in their type; `dtype` casts arg first."""
+        return self._reduce("mean", arg, dims, dim, keepdim, dtype)
+
+    def argmax(
+        self, arg: Value, dims: Dims | None = None, keepdim: bool = False, *, dim: Dims | None = None
+    ) -> Value:
+        """Gives the first row-major position, over the reduced axes, of the largest value or of NaN."""
+        return self._reduce("argmax", arg, dims, dim, keepdim, None)
+
+    def argmin(
+        self, arg: Value, dims: Dims | None = None, keepdim: bool = False, *, dim: Dims | None = None
+    ) -> Value:
+        """Gives the first row-major position, over the reduced axes, of the smallest value or of NaN."""
+        return self._reduce("argmin", arg, dims, dim, keepdim, None)
+
+    def any(
+        self, arg: Value, dims: Dims | None = None, keepdim: bool = False, *, dim: Dims | None = None
+    ) -> Value:
+        """Tells whether some element is nonzero."""
+        return self._reduce("any", arg, dims, dim, keepdim, None)
+
+    def all(
+        self, arg: Value, dims: Dims | None = None, keepdim: bool = False, *, dim: Dims | None = None
+    ) -> Value:
+        """Tells whether every element is nonzero."""
+        return self._reduce("all", arg, dims, dim, keepdim, None)
+
+    def logsumexp(
+        self, arg: Value, dims: Dims | None = None, keepdim: bool = False, *, dim: Dims | None = None
+    ) -> Value:
+        """Gives log(sum(exp(arg))) without overflow. Floats keep their type; others give Float."""
+        return self._reduce("logsumexp", arg, dims, dim, keepdim, None)
+
+    def _reduce(
+        self, name: str, arg: Value, dims: object, dim: object, keepdim: bool, dtype: object
+    ) -> Value:
+        call = Call(self._recording, name)
+        if isinstance(dims, DataType) and dtype is None:
+            dims, dtype = None, dims
+        if dim is not None and dims is not None:
+            call.reject("dim", "left out when dims is given", dim)
+        x = call.tensor("arg", arg)
+        axes = call.optional(call.axes, "dims", dims) if dim is None else call.axes("dim", dim)
+        keep = call.flag("keepdim", keepdim)
+        wanted = call.optional(call.dtype, "dtype", dtype)
+        return call.result(_core.op_reduce(call.fusion, name, x, axes, keep, wanted))
+
+    def var(self, arg: Value, dims: Dims, correction: Operand = 1, keepdim: bool = False) -> Value:
+        """Gives the variance, with the divisor max(count - correction, 0). Narrow floats give Float."""
+        call = Call(self._recording, "var")
+        return call.result(
+            _core.op_var(call.fusion, *_variance_arguments(call, arg, dims, correction, keepdim))
+        )
+
+    def var_mean(
+        self, arg: Value, dims: Dims, correction: Operand = 1, keepdim: bool = False
+    ) -> tuple[Value, Value]:
+        """Gives the variance, as `var` does, and then the mean."""
+        call = Call(self._recording, "var_mean")
+        arguments = _variance_arguments(call, arg, dims, correction, keepdim)
+        variance, mean = call.results(_core.op_var_mean(call.fusion, *arguments))
+        return variance, mean
+
+    def welford(self, arg: Value, dims: Dims) -> tuple[Value, Value, Value]:
+        """Gives the mean, the sum of squared deviations from it, and the count."""
+        call = Call(self._recording, "welford")
+        values = _core.op_welford(call.fusion, call.tensor("arg", arg), call.axes("dims", dims))
+        mean, squares, count = call.results(values)
+        return mean, squares, count
+
+    def softmax(self, arg: Value, dim: int = -1) -> Value:
+        """Gives exp(arg) / sum(exp(arg)) along an axis, without overflow, in the floating type of arg."""
+        call = Call(self._recording, "softmax")
+        return call.result(call.fusion.softmax(call.tensor("arg", arg), call.axis("dim", dim)))
+
+    def log_softmax(self, arg: Value, dim: int = -1) -> Value:
+        """Gives the logarithm of `softmax`, without underflow."""
+        call = Call(self._recording, "log_softmax")
+        return call.result(call.fusion.log_softmax(call.tensor("arg", arg), call.axis("dim", dim)))
+
+    def layer_norm(
+        self,
+        arg: Value,
+        normalized_shape: Sequence[Size] | None = None,
+        weight: Value | None = None,
+        bias: Value | None = None,
+        eps: Operand = 1e-5,
+    ) -> Value:
+        """Gives (arg - mean) / sqrt(variance + eps) * weight + bias over the last axes, in the type of arg.
+
+        `normalized_shape` has the sizes of those axes, with -1 for any size. Without it, they are as many
+        as the weight or the bias has, or else one.
+        """
+        call = Call(self._recording, "layer_norm")
+        x = call.tensor("arg", arg)
+        scale = call.optional(call.tensor, "weight", weight)
+        shift = call.optional(call.tensor, "bias", bias)
+        sizes = _normalized_sizes(call, normalized_shape, scale or shift)
+        return call.result(_core.op_layer_norm(call.fusion, x, sizes, scale, shift, call.operand("eps", eps)))
+
+    def rms_norm(
+        self,
+        arg: Value,
+        normalized_shape: Sequence[Size] | None = None,
+        weight: Value | None = None,
+        eps: Operand | None = None,
+    ) -> Value:
+        """Gives arg / sqrt(mean(arg^2) + eps) * weight over the last axes, chosen as in `layer_norm`.
+
+        The default `eps` is the machine epsilon of Double for Double, and of Float for other types.
+        """
+        call = Call(self._recording, "rms_norm")
+        x = call.tensor("arg", arg)
+        scale = call.optional(call.tensor, "weight", weight)
+        sizes = _normalized_sizes(call, normalized_shape, scale)
+        epsilon = call.optional(call.operand, "eps", eps)
+        return call.result(_core.op_rms_norm(call.fusion, x, sizes, scale, epsilon))
+
+    def shape(self, arg: Value) -> list[Value]:
+        """Gives a tensor's sizes, as scalars."""
+        return self._recording.shape(arg)
+
+    def size(self, arg: Value, dim: int) -> Value:
+        """Gives one of a tensor's sizes, as a scalar."""
+        return self._recording.size(arg, dim)
+
+    def broadcast(self, arg: Value, is_broadcast_dim: Sequence[bool]) -> Value:
+        """Adds axes of size 1. There is one bool for each axis of the result, True for the new ones."""
+        call = Call(self._recording, "broadcast")
+        x = call.tensor("arg", arg)
+        return call.result(
+            _core.op_broadcast(call.fusion, x, call.flags("is_broadcast_dim", is_broadcast_dim))
+        )
+
+    def broadcast_in_dim(self, arg: Value, shape: Sequence[Size], broadcast_dims: Sequence[int]) -> Value:
+        """Puts the axes of arg at `broadcast_dims`, and expands to `shape`; -1 leaves an axis alone."""
+        call = Call(self._recording, "broadcast_in_dim")
+        x = call.tensor("arg", arg)
+        sizes = call.sizes("shape", shape)
+        places = call.axes("broadcast_dims", broadcast_dims)
+        return call.result(_core.op_broadcast_in_dim(call.fusion, x, sizes, places))
+
+    def expand(self, arg: Value, shape: Sequence[Size]) -> Value:
+        """Stretches axes of size 1, and may add leading ones; -1 keeps a size."""
+        call = Call(self._recording, "expand")
+        return call.result(call.fusion.expand(call.tensor("arg", arg), call.sizes("shape", shape)))
+
+    def reshape(self, arg: Value, new_shape: Sequence[Size]) -> Value:
+        """Gives the elements, in row-major order, a new shape. One size may be -1."""
+        call = Call(self._recording, "reshape")
+        return call.result(call.fusion.reshape(call.tensor("arg", arg), call.sizes("new_shape", new_shape)))
+
+    def permute(self, arg: Value, dims: Sequence[int]) -> Value:
+        """Reorders the axes: axis k of the result is axis dims[k] of arg."""
+        call = Call(self._recording, "permute")
+        return call.result(call.fusion.permute(call.tensor("arg", arg), call.axes("dims", dims)))
+
+    def squeeze(self, arg: Value, dims: Dims, squeeze_expanded: bool = False) -> Value:
+        """Drops axes, which must have size 1 or, with `squeeze_expanded`, have been expanded from it."""
+        call = Call(self._recording, "squeeze")
+        x = call.tensor("arg", arg)
+        axes = call.axes("dims", dims)
+        return call.result(call.fusion.squeeze(x, axes, call.flag("squeeze_expanded", squeeze_expanded)))
+
+    def stride_order(self, arg: Value, stride_order: Sequence[int]) -> Value:
+        """Lays the same values out in memory. Each axis gets the rank of its stride; 0 is the fastest."""
+        call = Call(self._recording, "stride_order")
+        x = call.tensor("arg", arg)
+        return call.result(_core.op_stride_order(call.fusion, x, call.axes("stride_order", stride_order)))
+
+    def slice(
+        self,
+        arg: Value,
+        start_indices: Sequence[Size],
+        end_indices: Sequence[Size],
+        strides: Sequence[Size] | None = None,
+        manual_normalization: bool = False,
+    ) -> Value:
+        """Takes start:end:stride along every axis.
+
+        Bounds clamp to the size, and those known only at run time count from the end if negative.
+        That costs nothing, so `manual_normalization` changes nothing.
+        """
+        call = Call(self._recording, "slice")
+        x = call.tensor("arg", arg)
+        starts = call.sizes("start_indices", start_indices)
+        ends = call.sizes("end_indices", end_indices)
+        steps = call.optional(call.sizes, "strides", strides)
+        call.flag("manual_normalization", manual_normalization)
+        return call.result(_core.op_slice(call.fusion, x, starts, ends, steps))
+
+    def pad(self, arg: Value, pad_widths: Sequence[Size], value: Operand | None = None) -> Value:
+        """Pads with `value`, or 0. Widths come as (before, after), last axis first; negative ones crop."""
+        call = Call(self._recording, "pad")
+        x = call.tensor("arg", arg)
+        widths = call.sizes("pad_widths", pad_widths)
+        return call.result(_core.op_pad(call.fusion, x, widths, call.optional(call.operand, "value", value)))
+
+    def cat(self, tensors: Sequence[Value], dim: int = 0) -> Value:
+        """Joins tensors of one type and rank along an axis."""
+        call = Call(self._recording, "cat")
+        return call.result(call.fusion.cat(call.tensors("tensors", tensors), call.axis("dim", dim)))
+
+    def full(self, shape: Sequence[Size], fill_value: Operand, dtype: DataType) -> Value:
+        """Makes a tensor in which every element is `fill_value`."""
+        call = Call(self._recording, "full")
+        sizes = call.sizes("shape", shape)
+        fill = call.operand("fill_value", fill_value)
+        return call.result(call.fusion.full(sizes, fill, call.dtype("dtype", dtype)))
+
+    def iota(
+        self,
+        length: Size,
+        start: Operand | None = None,
+        step: Operand | None = None,
+        dtype: DataType = DataType.Int,
+    ) -> Value:
+        """Makes the `length` values start, start + step, ...; by default 0, 1, ..."""
+        call = Call(self._recording, "iota")
+        count = call.size("length", length)
+        first = call.optional(call.operand, "start", start)
+        stride = call.optional(call.operand, "step", step)
+        return call.result(_core.op_iota(call.fusion, count, first, stride, call.dtype("dtype", dtype)))
+
+
+def _variance_arguments(
+    call: Call, arg: Value, dims: Dims, correction: Operand, keepdim: bool
+) -> tuple[_core.Value, list[int], _core.Value | float, bool]:
+    # In the other reductions, the third argument is keepdim.
+    if isinstance(correction, bool):
+        call.reject("correction", "a number", correction)
+    return (
+        call.tensor("arg", arg),
+        call.axes("dims", dims),
+        call.operand("correction", correction),
+        call.flag("keepdim", keepdim),
+    )
+
+
+def _normalized_sizes(
+    call: Call, given: object, parameter: _core.Value | None
+) -> Sequence[_core.Value | int]:
+    if given is None:
+        return [-1] * (max(parameter.rank, 1) if parameter else 1)
+    return call.sizes("normalized_shape", given)

@@ -1,0 +1,232 @@
+"""Checks the arguments of each call of the definition API, and keeps the call as a line of a script."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable, Sequence
+from typing import NoReturn, TypeVar
+
+from . import _core
+from ._datatype import CORE_TYPES, DataType
+from ._handles import Scalar, Tensor, Value
+
+_T = TypeVar("_T")
+_AXIS_LIMIT = 2**31
+_INTEGER_LIMIT = 2**63
+
+_SCRIPT = """\
+from fusewright import DataType, FusionDefinition
+
+
+def nvfuser_fusion(fd: FusionDefinition) -> None:
+    {body}
+
+
+with FusionDefinition() as fd:
+    nvfuser_fusion(fd)
+"""
+
+
+def _source(argument: object) -> str:
+    if isinstance(argument, Value):
+        return argument._name
+    if isinstance(argument, Sequence) and not isinstance(argument, str):
+        return f"[{', '.join(map(_source, argument))}]"
+    if not isinstance(argument, numbers.Real) or isinstance(argument, bool):
+        return repr(argument)
+    if isinstance(argument, numbers.Integral):
+        return repr(int(argument))
+    number = float(argument)
+    if math.isfinite(number):
+        return repr(number)
+    return f'{"-" if math.copysign(1, number) < 0 else ""}float("{abs(number)}")'
+
+
+class Recording:
+    """A fusion under definition, with the script that rebuilds it."""
+
+    def __init__(self) -> None:
+        self.fusion = _core.Fusion()
+        self.is_open = True
+        self.lines: list[str] = []
+        self._handle_count = 0
+
+    def script(self) -> str:
+        """Gives a program that defines an equal fusion."""
+        return _SCRIPT.format(body="\n    ".join(self.lines) or "pass")
+
+    def handle(self, value: _core.Value) -> Value:
+        """Names a value that has just been made."""
+        kind = Scalar if value.is_scalar else Tensor
+        self._handle_count += 1
+        return kind(self, value, f"{kind.__name__[0]}{self._handle_count - 1}")
+
+    def apply(self, name: str, *operands: object) -> Value:
+        """Records an elementwise operation."""
+        call = Call(self, name, positional=True)
+        values = [call.operand(f"argument {k}", operand) for k, operand in enumerate(operands)]
+        return call.result(_core.op_apply(self.fusion, name, values))
+
+    def shape(self, arg: Value) -> list[Value]:
+        """Records the reading of every size."""
+        call = Call(self, "shape")
+        return call.results(self.fusion.sizes(call.tensor("arg", arg)))
+
+    def size(self, arg: Value, dim: int) -> Value:
+        """Records the reading of one size."""
+        call = Call(self, "size")
+        return call.result(self.fusion.size(call.tensor("arg", arg), call.axis("dim", dim)))
+
+
+class Call:
+    """One call. Each argument passes through the method for its kind, and the result through the last."""
+
+    def __init__(
+        self, recording: Recording, name: str, *, owner: str = "fd.ops", positional: bool = False
+    ) -> None:
+        if not recording.is_open:
+            raise RuntimeError(f"{name}: the definition is complete; add to it only inside its `with` block")
+        self.fusion = recording.fusion
+        self._recording = recording
+        self._name = name
+        self._owner = owner
+        self._positional = positional
+        self._arguments: dict[str, object] = {}
+
+    def reject(self, name: str, expected: str, given: object, error: type[Exception] = TypeError) -> NoReturn:
+        """Raises an error that names the argument, what was expected and what came."""
+        shown = isinstance(given, Value | DataType | numbers.Number | str | list | tuple | None)
+        found = repr(given) if shown else f"a {type(given).__module__}.{type(given).__qualname__}"
+        raise error(f"{self._name}: {name} must be {expected}, but is {found}")
+
+    def keep(self, name: str, given: object) -> None:
+        """Puts a checked argument in the script."""
+        self._arguments[name] = given
+
+    def tensor(self, name: str, given: object) -> _core.Value:
+        """Takes a tensor."""
+        self.keep(name, given)
+        return self._tensor(name, given)
+
+    def tensors(self, name: str, given: object) -> list[_core.Value]:
+        """Takes a list of tensors."""
+        return self._each(name, given, self._tensor)
+
+    def operand(self, name: str, given: object) -> _core.Value | float:
+        """Takes a tensor, a scalar or a Python number."""
+        self.keep(name, given)
+        if isinstance(given, Value):
+            return self._own(name, given)
+        if isinstance(given, bool):
+            return given
+        if isinstance(given, numbers.Integral):
+            return self._integer(name, given)
+        if not isinstance(given, numbers.Real):
+            self.reject(name, "a tensor or scalar of the fusion, or a real number", given)
+        return float(given)
+
+    def size(self, name: str, given: object) -> _core.Value | int:
+        """Takes an int or a scalar."""
+        self.keep(name, given)
+        return self._size(name, given)
+
+    def sizes(self, name: str, given: object) -> list[_core.Value | int]:
+        """Takes a list of ints and scalars."""
+        return self._each(name, given, self._size)
+
+    def integers(self, name: str, given: object) -> list[int]:
+        """Takes a list of ints."""
+        return self._each(name, given, self._integer)
+
+    def axis(self, name: str, given: object) -> int:
+        """Takes one axis."""
+        self.keep(name, given)
+        return self._axis(name, given)
+
+    def axes(self, name: str, given: object) -> list[int]:
+        """Takes a list of axes, or one alone."""
+        return self._each(name, [given] if isinstance(given, numbers.Integral) else given, self._axis)
+
+    def flag(self, name: str, given: object) -> bool:
+        """Takes a bool."""
+        self.keep(name, given)
+        return self._flag(name, given)
+
+    def flags(self, name: str, given: object) -> list[bool]:
+        """Takes a list of bools."""
+        return self._each(name, given, self._flag)
+
+    def dtype(self, name: str, given: object) -> _core.DType:
+        """Takes a DataType."""
+        if not isinstance(given, DataType):
+            self.reject(name, "a DataType", given)
+        if given not in CORE_TYPES:
+            self.reject(name, f"one of {', '.join(known.name for known in CORE_TYPES)}", given)
+        self.keep(name, given)
+        return CORE_TYPES[given]
+
+    def optional(self, take: Callable[[str, object], _T], name: str, given: object) -> _T | None:
+        """Takes what `take` does, or nothing."""
+        return None if given is None or given is DataType.Null else take(name, given)
+
+    def result(self, value: _core.Value) -> Value:
+        """Ends a call that gives one value."""
+        handle = self._recording.handle(value)
+        self.finish(f"{handle._name} = ")
+        return handle
+
+    def results(self, values: Sequence[_core.Value]) -> list[Value]:
+        """Ends a call that gives several."""
+        handles = [self._recording.handle(value) for value in values]
+        self.finish(f"{_source(handles)} = ")
+        return handles
+
+    def finish(self, target: str = "") -> None:
+        """Ends the call, and adds it to the script."""
+        arguments = (
+            _source(given) if self._positional else f"{name}={_source(given)}"
+            for name, given in self._arguments.items()
+        )
+        self._recording.lines.append(f"{target}{self._owner}.{self._name}({', '.join(arguments)})")
+
+    def _each(self, name: str, given: object, take: Callable[[str, object], _T]) -> list[_T]:
+        if not isinstance(given, list | tuple | range):
+            self.reject(name, "a list or a tuple", given)
+        self.keep(name, given)
+        return [take(f"{name}[{k}]", item) for k, item in enumerate(given)]
+
+    def _own(self, name: str, given: Value) -> _core.Value:
+        if given._recording is not self._recording:
+            raise ValueError(
+                f"{self._name}: {name} must belong to this fusion, but is {given._name} of another fusion"
+            )
+        return given._value
+
+    def _tensor(self, name: str, given: object) -> _core.Value:
+        if not isinstance(given, Tensor):
+            self.reject(name, "a tensor of the fusion", given)
+        return self._own(name, given)
+
+    def _integer(self, name: str, given: object, expected: str = "an int") -> int:
+        if not isinstance(given, numbers.Integral) or isinstance(given, bool):
+            self.reject(name, expected, given)
+        if not -_INTEGER_LIMIT <= int(given) < _INTEGER_LIMIT:
+            self.reject(name, "an int that fits 64 bits", given, ValueError)
+        return int(given)
+
+    def _size(self, name: str, given: object) -> _core.Value | int:
+        if isinstance(given, Scalar):
+            return self._own(name, given)
+        return self._integer(name, given, "an int or a scalar of the fusion")
+
+    def _axis(self, name: str, given: object) -> int:
+        axis = self._integer(name, given)
+        if abs(axis) >= _AXIS_LIMIT:
+            self.reject(name, "an axis of the tensor", given, IndexError)
+        return axis
+
+    def _flag(self, name: str, given: object) -> bool:
+        if not isinstance(given, bool):
+            self.reject(name, "a bool", given)
+        return given
