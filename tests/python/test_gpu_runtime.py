@@ -1,0 +1,99 @@
+"""What only a GPU can show: streams, capture, contexts and late faults."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+from runtime_support import DType, adder, make, picker, run_script
+
+pytestmark = pytest.mark.usefixtures("cuda")
+
+
+def summer():
+    """On a long input, its reduction is split and needs a workspace."""
+    return make(lambda f, x: [f.reduce("sum", x, [0], False)], 1)
+
+
+def test_kernels_wait_on_the_callers_stream_and_the_host_does_not():
+    add = adder()
+    x = torch.zeros(1024, device="cuda")
+    add.execute([x, x])
+    x.fill_(0)  # PyTorch loads a kernel at its first use, which waits for the GPU
+    torch.cuda.synchronize()
+    stream = torch.cuda.Stream()
+    with torch.cuda.stream(stream):
+        add.execute([x, x])  # so may its first allocation on a stream
+        torch.cuda._sleep(1_000_000_000)
+        x.fill_(1)
+        (total,) = add.execute([x, x])
+        assert not stream.query()
+    stream.synchronize()
+    assert total.tolist() == [2] * 1024
+
+
+def test_one_split_reduction_runs_on_two_streams_at_once():
+    run = summer()
+    inputs = [torch.full((1 << 22,), value, device="cuda") for value in (1.0, 2.0)]
+    streams = [torch.cuda.Stream() for _ in inputs]
+    torch.cuda.synchronize()
+    sums = []
+    for _ in range(50):
+        for x, stream in zip(inputs, streams, strict=True):
+            with torch.cuda.stream(stream):
+                sums += run.execute([x])
+    torch.cuda.synchronize()
+    assert torch.stack(sums).tolist() == [1 << 22, 1 << 23] * 50
+
+
+def test_the_first_call_of_a_process_may_be_captured():
+    run_script("""
+        import torch
+        from runtime_support import picker
+        from test_gpu_runtime import summer
+        table = torch.ones(1000, device="cuda")
+        indices = torch.arange(1 << 22, device="cuda") % 1000
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            (total,) = summer().execute(picker().execute([table, indices]))
+        for value in (1, 2):
+            table.fill_(value)
+            graph.replay()
+            assert total.item() == value << 22
+    """)
+
+
+def test_a_first_call_may_come_from_a_new_thread():
+    x = torch.ones(100, device="cuda")
+    run = make(lambda f, x: [f.map("mul", [x, 17.0])], 1)
+    with ThreadPoolExecutor(1) as pool:
+        (product,) = pool.submit(run.execute, [x]).result()
+    assert product.tolist() == [17] * 100
+
+
+def test_an_index_out_of_range_raises_at_the_next_call():
+    pick, table = picker(), torch.arange(4.0, device="cuda")
+    good = torch.tensor([1, 3], device="cuda")
+    pick.execute([table, torch.tensor([1, 1 << 40], device="cuda")])
+    torch.cuda.synchronize()
+    with pytest.raises(IndexError, match="earlier call"):
+        pick.execute([table, good])
+    assert pick.execute([table, good])[0].tolist() == [1, 3]
+
+
+def test_mixed_devices_are_named():
+    with pytest.raises(ValueError, match="input 1 must be on cuda:0, as input 0 is, but is on cpu"):
+        adder().execute([torch.ones(4, device="cuda:0"), torch.ones(4)])
+
+
+def test_a_fusion_without_tensors_runs_on_the_gpu():
+    (counted,) = make(lambda f, n: [f.iota(n)], DType.int64).execute([3])
+    assert counted.is_cuda and counted.tolist() == [0, 1, 2]
+
+
+def test_a_call_runs_on_its_tensors_own_device():
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    x = torch.ones(4, device="cuda:1")
+    (total,) = adder().execute([x, x])
+    assert total.device == x.device and total.tolist() == [2] * 4 and torch.cuda.current_device() == 0

@@ -1,0 +1,157 @@
+#include "tests/runtime/mock_driver.h"
+
+#include <cuda.h>
+
+#include <array>
+#include <cstdio>
+#include <deque>
+#include <string_view>
+#include <utility>
+
+struct CUctx_st {
+  int device;
+};
+
+struct CUfunc_st {
+  std::string name;
+  int device = 0;
+  bool large_clusters = false;
+};
+
+namespace mock_driver {
+namespace {
+
+std::array<CUctx_st, 2> contexts = {{{0}, {1}}};
+std::deque<CUfunc_st> functions;
+std::deque<int32_t> pinned;
+thread_local std::vector<CUcontext> stack;
+thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+
+CUresult may_allocate() {
+  if (stack.empty()) return CUDA_ERROR_INVALID_CONTEXT;
+  const bool refused = state().capturing && !capture_mode_is_relaxed();
+  return refused ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : CUDA_SUCCESS;
+}
+
+template <class T, class Value>
+CUresult answer(T* place, Value value) {
+  *place = value;
+  return CUDA_SUCCESS;
+}
+
+}  // namespace
+
+State& state() {
+  static State recorded;
+  return recorded;
+}
+
+int current_device() { return stack.empty() ? -1 : stack.back()->device; }
+bool capture_mode_is_relaxed() { return capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED; }
+
+}  // namespace mock_driver
+
+using namespace mock_driver;
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the declarations are NVIDIA's
+CUresult cuInit(unsigned /*flags*/) { return CUDA_SUCCESS; }
+CUresult cuDriverGetVersion(int* version) { return answer(version, 13000); }
+CUresult cuGetErrorName(CUresult /*error*/, const char** name) { return answer(name, "CUDA_ERROR_MOCK"); }
+CUresult cuGetErrorString(CUresult /*error*/, const char** text) { return answer(text, "the mock refuses"); }
+CUresult cuDeviceGetCount(int* count) { return answer(count, 2); }
+CUresult cuDeviceGet(CUdevice* device, int ordinal) { return answer(device, ordinal); }
+
+CUresult cuDeviceGetName(char* name, int size, CUdevice /*device*/) {
+  std::snprintf(name, size, "Mock H100");
+  return CUDA_SUCCESS;
+}
+
+// The second device is a seventh of a GPU.
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
+  switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return answer(value, 9);
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return answer(value, 0);
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return answer(value, device == 0 ? 132 : 16);
+    case CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH: return answer(value, 1);
+    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: return answer(value, 2048);
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR: return answer(value, 32);
+    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK: return answer(value, 1024);
+    case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: return answer(value, device == 0 ? 50 << 20 : 6 << 20);
+    case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: return answer(value, 2619000);
+    case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH: return answer(value, device == 0 ? 5120 : 640);
+    case CU_DEVICE_ATTRIBUTE_CLOCK_RATE: return answer(value, 1980000);
+    default: return CUDA_ERROR_INVALID_VALUE;
+  }
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
+  return answer(context, &contexts.at(device));
+}
+
+CUresult cuCtxGetCurrent(CUcontext* context) {
+  return answer(context, stack.empty() ? nullptr : stack.back());
+}
+
+CUresult cuCtxPushCurrent(CUcontext context) {
+  stack.push_back(context);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent(CUcontext* context) {
+  if (stack.empty()) return CUDA_ERROR_INVALID_CONTEXT;
+  *context = stack.back();
+  stack.pop_back();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  return answer(mode, std::exchange(capture_mode, *mode));
+}
+
+CUresult cuMemHostAlloc(void** memory, size_t bytes, unsigned flags) {
+  if (bytes > sizeof(int32_t) || (flags & CU_MEMHOSTALLOC_DEVICEMAP) == 0) return CUDA_ERROR_INVALID_VALUE;
+  *memory = &pinned.emplace_back(-1);
+  return may_allocate();
+}
+
+CUresult cuMemHostGetDevicePointer(CUdeviceptr* pointer, void* memory, unsigned /*flags*/) {
+  return answer(pointer, reinterpret_cast<CUdeviceptr>(memory));
+}
+
+CUresult cuModuleLoadData(CUmodule* module, const void* image) {
+  if (std::string_view(static_cast<const char*>(image), 4) != "\177ELF") return CUDA_ERROR_INVALID_IMAGE;
+  ++state().modules;
+  *module = nullptr;
+  return may_allocate();
+}
+
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule /*module*/, const char* name) {
+  *function = &functions.emplace_back(CUfunc_st{name, current_device()});
+  return may_allocate();
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+  if (attribute != CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED) return CUDA_ERROR_INVALID_VALUE;
+  return answer(&function->large_clusters, value != 0);
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** parameters,
+                          void** /*extra*/) {
+  if (function->device != current_device()) return CUDA_ERROR_INVALID_CONTEXT;
+  if (state().launches_fail) return CUDA_ERROR_LAUNCH_FAILED;
+  if (!state().recording) return CUDA_SUCCESS;
+  Launch& launch = state().launches.emplace_back(Launch{
+      .name = function->name,
+      .device = function->device,
+      .blocks = config->gridDimX * config->gridDimY * config->gridDimZ,
+      .threads = config->blockDimX * config->blockDimY * config->blockDimZ,
+      .stream = config->hStream,
+      .early =
+          config->numAttrs == 1 && config->attrs->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+      .large_clusters = function->large_clusters});
+  for (int k = 0; k < state().parameters_recorded; ++k) {
+    launch.parameters.push_back(*static_cast<const uint64_t*>(parameters[k]));
+  }
+  return CUDA_SUCCESS;
+}
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -1,0 +1,37 @@
+// A libcuda.so.1 with two H100s that run nothing. It keeps the driver's rules on contexts and on capture,
+// and records what it is asked.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace mock_driver {
+
+struct Launch {
+  std::string name;
+  int device = 0;
+  unsigned blocks = 0;
+  unsigned threads = 0;
+  void* stream = nullptr;
+  bool early = false;
+  bool large_clusters = false;
+  std::vector<uint64_t> parameters;
+};
+
+// Tests use it from one thread at a time.
+struct State {
+  bool capturing = false;  // loading and allocating then need the relaxed mode
+  bool recording = true;
+  bool launches_fail = false;
+  int parameters_recorded = 0;
+  int modules = 0;
+  std::vector<Launch> launches;
+};
+
+State& state();
+// Of this thread's current context; -1 for none.
+int current_device();
+bool capture_mode_is_relaxed();
+
+}  // namespace mock_driver

@@ -1,0 +1,150 @@
+#include "runtime/program.h"
+
+#include <gtest/gtest.h>
+
+#include <array>
+#include <atomic>
+#include <numeric>
+
+#include "runtime/arena.h"
+#include "runtime/parallel.h"
+#include "runtime/program_cache.h"
+#include "runtime/signature.h"
+#include "runtime/simulator.h"
+#include "tests/runtime/scratch.h"
+#include "tests/runtime/written_plan.h"
+#include "tests/support/test_host.h"
+
+namespace fusewright {
+namespace {
+
+// `number` picks what the kernel does.
+std::vector<double> simulated(int number, TestHost& host) {
+  static const ScratchFolder cache;
+  ::setenv("FUSEWRIGHT_CACHE_DIR", cache.path().c_str(), 0);
+  static const auto program = kernel_program(written_plan(R"(
+    write(scratch + 32 + at, read(in + at));
+    if (at < 31) write(out + at, read(scratch + 32 + at) + int(bits) + read(in - 4));
+    if (number == 1 && at == 0) write(fault, 1);
+    if (number == 2 && at == 0) write(scratch + 64, 1);
+    if (number == 3 && at == 0) write(const_cast<int*>(in), 1);)"),
+                                             simulator_backend());
+  std::vector<double> values(36);
+  std::iota(values.begin(), values.end(), 0);
+  const std::array inputs = {host.tensor(DType::Int32, {36}, values),
+                             host.tensor(DType::Int32, {}, {static_cast<double>(number)})};
+  Handles outputs;
+  program->run(inputs, host, nullptr, outputs);
+  return host.read(outputs.at(0));
+}
+
+TEST(SimulatedProgram, RunsAPlanAndReleasesWhatItIsDoneWith) {
+  TestHost host;
+  const std::vector<double> out = simulated(0, host);
+  EXPECT_EQ(out[0], 1004);
+  EXPECT_EQ(out[30], 1034);
+  int32_t poisoned = 0;
+  poison(std::as_writable_bytes(std::span(&poisoned, 1)));
+  EXPECT_EQ(out[31], poisoned);
+  EXPECT_EQ(host.live_handles(), 2);  // the number and the output
+}
+
+TEST(SimulatedProgram, RaisesAnIndexFaultAtOnceAndOwnFaultsWithTheGraph) {
+  TestHost host;
+  expect_error([&] { simulated(1, host); }, ErrorKind::Index, "out of range");
+  expect_error([&] { simulated(2, host); }, ErrorKind::Internal, "with this graph");
+  expect_error([&] { simulated(3, host); }, ErrorKind::Internal, "with this graph");
+}
+
+TEST(ChooseRank, TakesTheFirstThatHardlySpillsOrElseTheLeastOfFour) {
+  const auto choice_and_tries = [](const std::vector<int>& spills) {
+    int tries = 0;
+    const int rank = choose_rank(length(spills), [&](int candidate) {
+      ++tries;
+      return spills[candidate];
+    });
+    return std::pair(rank, tries);
+  };
+  EXPECT_EQ(choice_and_tries({24, 0}), std::pair(0, 1));
+  EXPECT_EQ(choice_and_tries({32, 8, 0}), std::pair(1, 2));
+  EXPECT_EQ(choice_and_tries({200, 100, 100, 300, 0}), std::pair(1, 4));
+  EXPECT_EQ(choice_and_tries({200}), std::pair(0, 1));
+}
+
+TEST(ProgramCache, DropsWhatWasUsedLongestAgo) {
+  ProgramCache cache(2);
+  const auto program = evaluator_program({}, Precision::Declared);
+  cache.insert(Shape{1}, program);
+  cache.insert(Shape{1, 0}, program);
+  EXPECT_EQ(cache.find(Shape{1}), program);
+  cache.insert(Shape{3}, program);
+  EXPECT_EQ(cache.find(Shape{1, 0}), nullptr);
+  EXPECT_EQ(cache.find(Shape{1}), program);
+  EXPECT_EQ(cache.find(Shape{3}), program);
+}
+
+TEST(RunInParallel, RunsEachTaskOnceAndPassesAnErrorOn) {
+  std::atomic<int> sum = 0;
+  run_in_parallel(100, [&](int k) { sum += k; });
+  EXPECT_EQ(sum, 4950);
+  expect_error([] { run_in_parallel(9, [](int k) { ensure(k != 5, "task ", k); }); }, ErrorKind::Internal,
+               "task 5");
+}
+
+struct Floats {
+  uint64_t address = 0;
+  int64_t count = 0;
+  int64_t stride = 1;
+  bool written = false;
+};
+
+std::vector<InputFacts> facts_of(const std::vector<Floats>& inputs) {
+  std::vector<InputDeclaration> declarations;
+  std::vector<Operand> operands;
+  for (const Floats& input : inputs) {
+    declarations.push_back({.sizes = {-1}, .written = input.written});
+    operands.push_back(
+        {{0, reinterpret_cast<void*>(input.address)}, DType::Float32, {&input.count, 1}, {&input.stride, 1}});
+  }
+  Arena arena;
+  return Signature(declarations, operands, {}, &arena).facts();
+}
+
+TEST(Signature, StatesAlignment) {
+  const auto facts = facts_of({{1024, 3, -2}, {1028, 1}, {1032, 1}, {1, 0}});
+  EXPECT_EQ(facts[0], (InputFacts{.sizes = {3}, .strides = {-2}, .alignment = 16}));
+  EXPECT_EQ(facts[1].alignment, 4);
+  EXPECT_EQ(facts[2].alignment, 8);
+  EXPECT_EQ(facts[3].alignment, 16);
+  expect_error([] { facts_of({{1024, 1}, {1026, 1}}); }, ErrorKind::Value, "input 1 should be aligned");
+}
+
+TEST(Signature, ClassesTheInputsThatOverlapAWrittenOne) {
+  const std::vector<Floats> inputs = {{1060, 8, -1},                  // reaches back into the next
+                                      {1000, 9, 1, true}, {960, 10},  // ends where that begins
+                                      {2000, 4},                      // this and the next are only read
+                                      {2000, 4},          {3000, 4, 1, true}, {3000, 0},  // empty
+                                      {1004, 1}};
+  std::vector<int> classes;
+  for (const InputFacts& facts : facts_of(inputs)) classes.push_back(facts.overlap_class);
+  EXPECT_EQ(classes, (std::vector{0, 0, -1, -1, -1, -1, -1, 0}));
+}
+
+TEST(Signature, HoldsOnlyTheNumbersThatSetAShape) {
+  using Kind = InputDeclaration::Kind;
+  const std::vector<InputDeclaration> declarations = {{Kind::Number, DType::Int32, {}, true},
+                                                      {Kind::Number, DType::Float32, {}, true},
+                                                      {Kind::Number, DType::Int32}};
+  int32_t integer = -1;
+  float real = 2.5F;
+  const std::array operands = {Operand{{0, &integer}, DType::Int32}, Operand{{1, &real}, DType::Float32},
+                               Operand{{2, &integer}, DType::Int32}};
+  Arena arena;
+  const auto facts = Signature(declarations, operands, {}, &arena).facts();
+  EXPECT_EQ(facts[0].value, Scalar::integer(-1));
+  EXPECT_EQ(facts[1].value, Scalar::real(2.5));
+  EXPECT_EQ(facts[2].value, std::nullopt);
+}
+
+}  // namespace
+}  // namespace fusewright
