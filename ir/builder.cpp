@@ -305,6 +305,9 @@ void Builder::store_into(NodeId input, NodeId value) {
     fail(ErrorKind::Value, "input ", facts.position, " is written in place, so its elements must not share ",
          "memory, but it has shape ", shape_text(target.shape), " and strides ", shape_text(facts.strides));
   }
+  // With a node in between, inputs that are swapped can both be read before either is written.
+  if (graph_[value].is<Input>())
+    value = cast(map(Op::Copy, {cast(value, compute_type(target.dtype))}), target.dtype);
   add({Store{facts.strides, true, facts.position}, target.dtype, target.shape, {value}});
 }
 

@@ -60,6 +60,15 @@ Op second_op(Reducer reducer) {
   return reducer == Reducer::ArgMin || reducer == Reducer::ArgMax ? Op::Min : Op::Add;
 }
 
+Reducer plain_reducer(Op combine) {
+  switch (combine) {
+    case Op::Add: return Reducer::Sum;
+    case Op::Mul: return Reducer::Prod;
+    case Op::Min: return Reducer::Min;
+    default: return Reducer::Max;
+  }
+}
+
 bool has_effect(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
   if (node.is<Store>()) return node.as<Store>().into.has_value();

@@ -187,6 +187,8 @@ std::string_view name_of(Reducer reducer);
 // How the first result, and the second, combine two partial values.
 Op centre_op(Reducer reducer);
 Op second_op(Reducer reducer);
+// The reducer with one result that combines by Add, Mul, Min or Max.
+Reducer plain_reducer(Op combine);
 // Whether the node must run even if no output depends on it.
 bool has_effect(const Graph& graph, NodeId id);
 
