@@ -13,6 +13,7 @@ python = import('python').find_installation(pure: false)
 
 subdir('tools')
 subdir('ir')
+subdir('scheduler')
 subdir('codegen')
 subdir('runtime')
 subdir('python')

@@ -100,6 +100,8 @@ struct PlanOptions {
 // Takes a simplified graph. Every valid graph has a plan.
 Plan make_plan(Graph graph, const Device& device, const PlanOptions& options = {});
 
+// What a graph computes, in a line.
+std::string operations_text(const Graph& graph);
 // One line. It names the kinds of the tile: pointwise, transposed, held, streamed, split, cluster,
 // persistent, scan, ragged ends.
 std::string launch_text(const Launch& launch);

@@ -1,0 +1,51 @@
+#include "scheduler/device.h"
+
+#include <vector>
+
+#include "ir/error.h"
+
+namespace fusewright {
+namespace {
+
+constexpr int64_t kMiB = 1 << 20;
+
+// The H100's bandwidth is measured; the others' is nine tenths of the data sheet's.
+const std::vector<Device>& known_devices() {
+  static const std::vector<Device> kDevices = {
+      {"sm_75", 75, 40, 1024, 16, 1024, 1, 255, 4 * kMiB, 0.28e6, 1590},      // T4
+      {"sm_80", 80, 108, 2048, 32, 1024, 1, 255, 40 * kMiB, 1.8e6, 1410},     // A100
+      {"sm_86", 86, 84, 1536, 16, 1024, 1, 255, 6 * kMiB, 0.65e6, 1740},      // A40
+      {"sm_89", 89, 142, 1536, 24, 1024, 1, 255, 96 * kMiB, 0.78e6, 2520},    // L40S
+      {"sm_90", 90, 132, 2048, 32, 1024, 16, 255, 50 * kMiB, 3.0e6, 1750},    // H100
+      {"sm_100", 100, 148, 2048, 32, 1024, 8, 255, 126 * kMiB, 7.0e6, 1900},  // B200
+      {"sm_120", 120, 170, 1536, 24, 1024, 8, 255, 96 * kMiB, 1.6e6, 2400},   // RTX 5090
+  };
+  return kDevices;
+}
+
+}  // namespace
+
+Device device_for_target(std::string_view target) {
+  if (target == "tiny") return {"tiny", 90, 8, 128, 2, 64, 4, 80, 4096, 4e3, 100, 0.02};
+  std::vector<std::string> names;
+  for (const Device& device : known_devices()) {
+    if (device.name == target) return device;
+    names.push_back(device.name);
+  }
+  fail(ErrorKind::Value, "target: expected one of ", join(names), " or tiny, got '", target, "'");
+}
+
+Device device_for_architecture(int architecture) {
+  if (architecture < known_devices().front().architecture) {
+    fail(ErrorKind::Environment, "expected a GPU of sm_75 or later, got sm_", architecture);
+  }
+  Device nearest;
+  for (const Device& device : known_devices()) {
+    if (device.architecture <= architecture) nearest = device;
+  }
+  nearest.architecture = architecture;
+  nearest.name = text("sm_", architecture);
+  return nearest;
+}
+
+}  // namespace fusewright

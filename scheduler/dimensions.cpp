@@ -1,0 +1,195 @@
+#include "scheduler/dimensions.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace fusewright {
+namespace {
+
+// An access this much smaller than the largest comes from the cache, and does not shape the loops.
+constexpr int64_t kMinorAccessRatio = 8;
+// Rows from this length on keep their vectors by taking their ends element by element.
+constexpr int64_t kMinRaggedRow = 256;
+
+struct Access {
+  int64_t bytes = 0;
+  bool writes = false;
+  Shape strides;  // by axis
+};
+
+// What one root does with one axis.
+enum class Role : uint8_t { Absent, Kept, Reduced, Scanned };
+
+int64_t value_where(const Index& index, int variable) {
+  int64_t sum = index.constant();
+  for (const auto& [atom, coefficient] : index.terms()) {
+    const int64_t value = atom.is_variable() ? static_cast<int64_t>(atom.variable == variable)
+                                             : value_where(*atom.base, variable) / atom.divisor;
+    sum += coefficient * (atom.modulus == 0 ? value : value % atom.modulus);
+  }
+  return sum;
+}
+
+std::vector<Access> accesses_by_size(const Domain& domain, const Shape& extents) {
+  std::vector<Access> accesses;
+  for (const Value& value : domain.values) {
+    if (!value.accesses_memory()) continue;
+    Access access{.writes = value.writes()};
+    int64_t points = 1;
+    bool is_indirect = false;
+    value.index.for_each_variable([&](const Atom& atom) { is_indirect |= atom.variable >= kDataVariable; });
+    for (int axis = 0; axis < length(extents); ++axis) {
+      access.strides.push_back(std::abs(first_step(value.index, axis)));
+      if (is_indirect || value.index.uses(axis)) points *= extents[axis];
+    }
+    access.bytes = std::min(points, domain.tensors[value.tensor].span) * size_of(value.dtype);
+    accesses.push_back(std::move(access));
+  }
+  std::ranges::stable_sort(accesses, std::greater{},
+                           [](const Access& a) { return std::pair(a.bytes, a.writes); });
+  return accesses;
+}
+
+std::vector<std::vector<Role>> roles_by_axis(const Graph& graph, const LoopAxes& axes) {
+  std::vector<std::vector<Role>> roles(axes.extents.size(), std::vector<Role>(axes.roots.size()));
+  for (size_t number = 0; number < axes.roots.size(); ++number) {
+    const Root& root = axes.roots[number];
+    const Node& node = graph[root.node];
+    for (int axis = 0; axis < length(root.at); ++axis) {
+      Role role = Role::Kept;
+      if (node.is<Reduce>() && std::ranges::count(node.as<Reduce>().axes, axis) > 0) role = Role::Reduced;
+      if (node.is<Scan>() && node.as<Scan>().axis == axis) role = Role::Scanned;
+      root.at[axis].for_each_variable([&](const Atom& atom) { roles[atom.variable][number] = role; });
+    }
+  }
+  return roles;
+}
+
+class Arrangement {
+ public:
+  Arrangement(const Domain& domain, const LoopAxes& axes)
+      : graph_(domain.graph),
+        axes_(axes),
+        accesses_(accesses_by_size(domain, axes.extents)),
+        roles_(roles_by_axis(graph_, axes)) {
+    order_axes();
+    group_by_role();
+    for (const Access& access : accesses_) {
+      if (access.bytes * kMinorAccessRatio < accesses_[0].bytes) break;
+      cut_before(static_cast<int>(std::ranges::find(access.strides, 1) - access.strides.begin()));
+    }
+    cut_after_ragged_row();
+    std::ranges::sort(dims_, {},
+                      [&](const std::vector<int>& dim) { return std::ranges::find(order_, dim[0]); });
+  }
+
+  Dimensions result() const {
+    const size_t roots = axes_.roots.size();
+    Dimensions result{{}, Indices(order_.size()), std::vector<DimSet>(roots), std::vector<DimSet>(roots)};
+    if (dims_.empty()) return {{1}, {}, std::vector<DimSet>(roots, 1), result.across};
+    for (int d = 0; d < length(dims_); ++d) {
+      Shape sizes;
+      for (const int axis : dims_[d]) sizes.insert(sizes.begin(), axes_.extents[axis]);
+      result.extents.push_back(element_count(sizes));
+      const Indices digits = unflatten(Index::variable(d, result.extents[d]), sizes);
+      for (size_t k = 0; k < sizes.size(); ++k) result.axes[dims_[d][k]] = digits[sizes.size() - 1 - k];
+      for (size_t root = 0; root < roots; ++root) {
+        const Role role = roles_[dims_[d][0]][root];
+        if (role != Role::Absent) result.cover[root] |= dim_bit(d);
+        if (role > Role::Kept) result.across[root] |= dim_bit(d);
+      }
+    }
+    return result;
+  }
+
+ private:
+  void order_axes() {
+    const Root& widest = axes_.roots[axes_.widest];
+    const Index logical = linear_offset(widest.at, row_major_strides(graph_[widest.body].shape));
+    std::vector<Shape> keys(axes_.extents.size());
+    for (int axis = 0; axis < length(keys); ++axis) {
+      for (const Access& access : accesses_) {
+        keys[axis].push_back(access.strides[axis] == 0 ? INT64_MAX : access.strides[axis]);
+      }
+      keys[axis].push_back(logical.coefficient(axis));
+      order_.push_back(axis);
+    }
+    std::ranges::sort(order_, [&](int first, int second) { return keys[first] < keys[second]; });
+  }
+
+  bool is_scanned(int axis) const { return std::ranges::count(roles_[axis], Role::Scanned) > 0; }
+
+  void group_by_role() {
+    for (const int axis : order_) {
+      const auto same =
+          std::ranges::find_if(dims_, [&](auto& dim) { return roles_[dim[0]] == roles_[axis]; });
+      (same == dims_.end() ? dims_.emplace_back() : *same).push_back(axis);
+    }
+    if (length(dims_) > kMaxDimensions) throw Refused{"their reductions divide the axes in too many ways"};
+    for (const Root& root : axes_.roots) {
+      if (graph_[root.node].is<Scan>()) order_for_scan(root.at[graph_[root.node].as<Scan>().axis]);
+    }
+  }
+
+  // A scan runs along one dimension, in logical order.
+  void order_for_scan(const Index& position) {
+    const int first = position.terms()[0].atom.variable;
+    auto& dim = *std::ranges::find_if(dims_, [&](auto& axes) { return std::ranges::count(axes, first) > 0; });
+    const auto logical = [&](int axis) { return position.coefficient(axis); };
+    const bool was_ordered = std::ranges::count(scan_ordered_, dim[0]) > 0;
+    if (dim.size() != position.terms().size() || (was_ordered && !std::ranges::is_sorted(dim, {}, logical))) {
+      throw Refused{"another node treats the parts of a scan's axis differently"};
+    }
+    std::ranges::sort(dim, {}, logical);
+    scan_ordered_.push_back(dim[0]);
+  }
+
+  void cut_before(int axis) {
+    if (length(dims_) == kMaxDimensions) return;
+    for (std::vector<int>& dim : dims_) {
+      const auto place = std::ranges::find(dim, axis);
+      if (place == dim.end() || place == dim.begin() || is_scanned(axis)) continue;
+      std::vector<int> outer(place, dim.end());
+      dim.erase(place, dim.end());
+      dims_.push_back(std::move(outer));
+      return;
+    }
+  }
+
+  // Flattened, a long row of odd length would leave some access to divide for every element.
+  void cut_after_ragged_row() {
+    if (dims_.empty()) return;
+    const std::vector<int> dim = dims_[0];
+    int64_t row = 1;
+    for (size_t k = 1; k < dim.size(); ++k) {
+      const int64_t extent = axes_.extents[dim[k - 1]];
+      row *= extent;
+      const auto continues = [&](const Access& a) {
+        return a.strides[dim[k]] == a.strides[dim[k - 1]] * extent;
+      };
+      if (std::ranges::all_of(accesses_, continues)) continue;
+      if (row >= kMinRaggedRow && row % 4 != 0) cut_before(dim[k]);
+      return;
+    }
+  }
+
+  const Graph& graph_;
+  const LoopAxes& axes_;
+  std::vector<Access> accesses_;
+  std::vector<std::vector<Role>> roles_;
+  std::vector<int> order_;              // fastest first
+  std::vector<std::vector<int>> dims_;  // each lists its axes, fastest first
+  std::vector<int> scan_ordered_;
+};
+
+}  // namespace
+
+int64_t first_step(const Index& offset, int variable) {
+  return value_where(offset, variable) - value_where(offset, -1);
+}
+
+Dimensions arrange_dimensions(const Domain& domain, const LoopAxes& axes) {
+  return Arrangement(domain, axes).result();
+}
+
+}  // namespace fusewright

@@ -1,0 +1,152 @@
+#include "scheduler/domain.h"
+
+#include <algorithm>
+
+#include "scheduler/axes.h"
+#include "scheduler/dimensions.h"
+#include "scheduler/values.h"
+
+namespace fusewright {
+namespace {
+
+std::vector<KernelTensor> list_tensors(const Graph& graph, const std::vector<Value>& values) {
+  std::vector<KernelTensor> tensors;
+  for (const NodeId id : graph.inputs) {
+    const auto& input = graph[id].as<Input>();
+    tensors.push_back(
+        {graph[id].dtype, element_span(graph[id].shape, input.strides), input.alignment, input.by_value});
+  }
+  for (const Output& output : graph.outputs) {
+    tensors.push_back({graph[output.node].dtype, element_span(graph[output.node].shape, output.strides)});
+  }
+  for (const Value& value : values) {
+    if (value.tensor >= 0)
+      (value.writes() ? tensors[value.tensor].written : tensors[value.tensor].read) = true;
+  }
+  return tensors;
+}
+
+void move_to_dimensions(Domain& domain, const Dimensions& dimensions) {
+  domain.extents = dimensions.extents;
+  for (Value& value : domain.values) {
+    value.index = value.index.substitute([&](const Atom& atom) {
+      return atom.variable >= kDataVariable ? Index::of(atom) : dimensions.axes[atom.variable];
+    });
+    if (value.root >= 0) {
+      value.across = dimensions.across[value.root];
+      value.cover = value.kind == ValueKind::Count ? value.across : dimensions.cover[value.root];
+      value.dims = value.kind == ValueKind::Scan ? value.cover : value.cover & ~value.across;
+      if (value.kind != ValueKind::Store || !value.partial) continue;
+      const Value* reduction = &value;
+      while (reduction->across == 0) reduction = &domain.values[reduction->operands[0]];
+      value.across = reduction->across;
+      continue;
+    }
+    for (const ValueId operand : value.operands) value.dims |= domain.values[operand].dims;
+    for (int d = 0; d < domain.rank(); ++d) {
+      if (value.index.uses(d)) value.dims |= dim_bit(d);
+    }
+  }
+}
+
+// Whether the load's value goes nowhere but into stores with this cover.
+bool only_feeds_stores(const Domain& domain, ValueId load, DimSet cover) {
+  std::vector<bool> tainted(domain.values.size());
+  tainted[load] = true;
+  for (ValueId id = load + 1; id < length(domain.values); ++id) {
+    const Value& value = domain.values[id];
+    tainted[id] = std::ranges::any_of(value.operands, [&](ValueId operand) { return tainted[operand]; });
+    const bool is_own_store = value.kind == ValueKind::Store && value.cover == cover && !value.partial;
+    const bool has_effect = value.root >= 0 || value.kind == ValueKind::Checked;
+    if (tainted[id] && has_effect && !is_own_store) return false;
+  }
+  return true;
+}
+
+// Memory that a kernel overwrites may be read only by the storing thread, at the stored index.
+void check_reads_of(Domain& domain, const Value& store) {
+  const auto overlap_class = [&](int tensor) {
+    return domain.graph[domain.graph.inputs[tensor]].as<Input>().overlap_class;
+  };
+  for (ValueId id = 0; id < length(domain.values); ++id) {
+    Value& other = domain.values[id];
+    if (!other.accesses_memory() || &other == &store || other.tensor >= length(domain.graph.inputs)) continue;
+    const bool is_same = other.tensor == store.tensor;
+    if (!is_same &&
+        (overlap_class(other.tensor) < 0 || overlap_class(other.tensor) != overlap_class(store.tensor))) {
+      continue;
+    }
+    const DimSet idle = domain.all_dims() & ~store.cover;
+    if (!is_same || other.writes() || store.kind == ValueKind::Scatter || other.index != store.index ||
+        (idle != 0 && !only_feeds_stores(domain, id, store.cover))) {
+      throw Refused{"other threads would read an input while it is being overwritten"};
+    }
+    other.first_along = idle;
+  }
+}
+
+Domain build(Domain domain, const std::vector<NodeId>& partial, bool store_pieces) {
+  const LoopAxes axes = find_loop_axes(domain.graph, store_pieces);
+  for (const Root& root : axes.roots) domain.roots.push_back(root.node);
+  domain.values = list_values(domain.graph, axes, partial);
+  domain.tensors = list_tensors(domain.graph, domain.values);
+  move_to_dimensions(domain, arrange_dimensions(domain, axes));
+  for (const Value& value : domain.values) {
+    if (value.writes() && value.tensor < length(domain.graph.inputs)) check_reads_of(domain, value);
+  }
+  return domain;
+}
+
+// Equal pieces of a stored concatenation can share their loads, and need no selection.
+bool suits_piecewise_stores(const Graph& graph) {
+  int64_t piece_size = 0;
+  int64_t largest = 0;
+  for (const Node& node : graph.nodes) {
+    if (node.is<Reduce>() || node.is<Scan>() || node.is<Scatter>()) return false;
+    if (!node.is<Store>()) continue;
+    const Node& stored = graph[node.operands[0]];
+    if (!stored.is<Concat>()) {
+      largest = std::max(largest, node.elements());
+      continue;
+    }
+    if (node.as<Store>().into) return false;
+    for (const NodeId piece : stored.operands) {
+      if (graph[piece].shape != graph[stored.operands[0]].shape) return false;
+      piece_size = graph[piece].elements();
+    }
+  }
+  return piece_size >= std::max<int64_t>(largest, 1);
+}
+
+}  // namespace
+
+int64_t Domain::points(DimSet dims) const {
+  int64_t count = 1;
+  for (int d = 0; d < rank(); ++d) count *= contains(dims, d) ? extents[d] : 1;
+  return count;
+}
+
+DimSet Domain::closed_dims() const {
+  DimSet dims = 0;
+  for (const Value& value : values) dims |= value.partial ? 0 : value.across;
+  return dims;
+}
+
+DimSet Domain::crossed_dims() const {
+  DimSet dims = 0;
+  for (const Value& value : values) dims |= value.across;
+  return dims;
+}
+
+Domain build_domain(Graph graph, const std::vector<NodeId>& partial) {
+  if (suits_piecewise_stores(graph)) {
+    try {
+      return build({.graph = graph}, partial, true);
+    } catch (const Refused&) {
+      return build({.graph = std::move(graph)}, partial, false);
+    }
+  }
+  return build({.graph = std::move(graph)}, partial, false);
+}
+
+}  // namespace fusewright

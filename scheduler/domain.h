@@ -1,0 +1,109 @@
+// What one kernel computes: a few loop dimensions, and a list of values at indices over them.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace fusewright {
+
+inline constexpr int kMaxDimensions = 4;
+
+using DimSet = unsigned;  // bit d stands for dimension d
+constexpr DimSet dim_bit(int dim) { return dim < 0 ? 0U : 1U << static_cast<unsigned>(dim); }
+constexpr bool contains(DimSet dims, int dim) { return (dims & dim_bit(dim)) != 0; }
+
+using ValueId = int;
+inline constexpr ValueId kNoValue = -1;
+
+// In a value's index, variable d is the coordinate along dimension d, and variable kDataVariable + v
+// is the Checked value v.
+inline constexpr int kDataVariable = 1 << 20;
+
+enum class ValueKind : uint8_t {
+  Constant,
+  Parameter,  // a by-value `tensor`
+  Load,       // of `tensor` at `index`, where `guard` holds
+  Position,   // `index` itself
+  Test,       // index < 0
+  Checked,    // the operand if it lies in [0, limit); else 0, and a fault where `guard` holds
+  Random,     // the bits at position `index`; operands: seed and stream
+  Map,        // operands past the arity are only computed
+  Cast,
+  Reinterpret,
+  Exponential,  // of a term of a sum whose largest term is 1
+  Count,        // of the elements reduced so far; in the end, `constant`
+  Reduce,
+  Scan,
+  Store,    // of the first operand to `tensor` at `index`
+  Scatter,  // likewise, combining by `op`
+};
+
+struct Value {
+  ValueKind kind = ValueKind::Constant;
+  DType dtype = DType::Float32;   // a narrow float is held in a float32
+  std::vector<ValueId> operands;  // all that it needs: guard, pivot and data variables too
+  Op op = Op::Copy;
+  Index index;
+  int tensor = -1;
+  ValueId guard = kNoValue;
+  Scalar constant;
+  bool from_sizes = false;
+  int64_t limit = 0;
+
+  // The second reduction of a pair combines terms that are taken about `pivot`, which follows from the
+  // first. For SumSquares, the term is the square of the operand.
+  Reducer reducer = Reducer::Sum;
+  ValueId pivot = kNoValue;
+  ValueId count = kNoValue;
+
+  // Each block reduces only its share, and a Store of it writes one slab of `limit` elements a share.
+  bool partial = false;
+  int root = -1;      // of a Count, Reduce, Scan, Store or Scatter: see Domain::roots
+  DimSet dims = 0;    // along which it varies
+  DimSet cover = 0;   // over which a root loops
+  DimSet across = 0;  // which it reduces or scans; for a partial Store, those of its reduction
+  // A Load of memory that the kernel overwrites: only the first thread along these dimensions makes it.
+  DimSet first_along = 0;
+
+  bool writes() const { return kind == ValueKind::Store || kind == ValueKind::Scatter; }
+  bool accesses_memory() const { return kind == ValueKind::Load || writes(); }
+  bool operator==(const Value&) const = default;
+};
+
+// The graph's inputs, then its outputs.
+struct KernelTensor {
+  DType dtype = DType::Float32;
+  int64_t span = 0;
+  int alignment = kMaxAlignment;
+  bool by_value = false;
+  bool read = false;
+  bool written = false;
+};
+
+struct Domain {
+  Graph graph;
+  Shape extents;  // dimension 0 is the one along which most bytes are contiguous
+  std::vector<KernelTensor> tensors;
+  std::vector<NodeId> roots;
+  std::vector<Value> values;  // each after its operands
+
+  int rank() const { return length(extents); }
+  DimSet all_dims() const { return dim_bit(rank()) - 1; }
+  int64_t points(DimSet dims) const;
+  // The dimensions that a reduction or a scan must finish inside one cluster, and those that any crosses.
+  DimSet closed_dims() const;
+  DimSet crossed_dims() const;
+};
+
+// Thrown where nodes cannot share a kernel. Users see the reason.
+struct Refused {
+  std::string reason;
+};
+
+// Every write of `graph` is a Store or a Scatter, and its outputs are the Stores that name no input.
+// `partial` lists the reductions whose results are stored share by share; Result 2 of those is their count.
+Domain build_domain(Graph graph, const std::vector<NodeId>& partial = {});
+
+}  // namespace fusewright

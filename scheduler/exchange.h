@@ -1,0 +1,35 @@
+// How the threads of a block and of a cluster combine their values.
+#pragma once
+
+#include <array>
+
+#include "scheduler/domain.h"
+#include "scheduler/tile.h"
+
+namespace fusewright {
+
+inline constexpr int kWarpSize = 32;
+// What a kernel may declare without asking the driver for more.
+inline constexpr int64_t kMaxSharedBytes = 48 * 1024;
+
+// One round through shared memory. The masks are of bits of the thread's index.
+struct Round {
+  unsigned agreeing = 0;  // threads that differ only in these hold the same value already
+  unsigned apart = 0;     // those that differ in these are combined
+  int cluster = 1;        // and so are this many blocks
+  int slots = 0;          // for each value of a thread
+  int reads = 0;          // of each thread, for each value
+};
+
+struct Exchange {
+  int values = 1;      // of each thread
+  unsigned lanes = 0;  // combined by shuffles first
+  int rounds = 0;
+  std::array<Round, 2> round;
+};
+
+Exchange plan_exchange(const Value& collective, const Tile& tile);
+// The elements that a thread holds of a value that varies along these dimensions.
+int per_thread(const Tile& tile, DimSet dims);
+
+}  // namespace fusewright

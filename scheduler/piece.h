@@ -1,0 +1,31 @@
+// A group of anchors as a graph of its own. Groups of equal structure give equal graphs.
+#pragma once
+
+#include <vector>
+
+#include "scheduler/anchors.h"
+
+namespace fusewright {
+
+struct Piece {
+  Graph graph;                  // as build_domain takes it
+  std::vector<NodeId> tensors;  // for each input and then each output, the node whose memory it is
+  std::vector<NodeId> nodes;    // all that it computes
+};
+
+class PieceCutter {
+ public:
+  PieceCutter(const Graph& graph, const Anchors& anchors);
+
+  // `members` is sorted.
+  Piece cut(const std::vector<NodeId>& members) const;
+  // The strides of an anchor in memory.
+  const Shape& strides(NodeId anchor) const;
+
+ private:
+  const Graph& graph_;
+  const Anchors& anchors_;
+  std::vector<Shape> natural_;
+};
+
+}  // namespace fusewright

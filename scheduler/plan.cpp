@@ -1,0 +1,145 @@
+#include "scheduler/plan.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "ir/address.h"
+#include "ir/error.h"
+#include "scheduler/segmenter.h"
+
+namespace fusewright {
+namespace {
+
+// Turns groups into steps, and gives each value in memory a buffer that lives no longer than it must.
+class Planner {
+ public:
+  Planner(Plan& plan, const PlanOptions& options)
+      : plan_(plan),
+        graph_(plan.graph),
+        anchors_(find_anchors(graph_)),
+        cutter_(graph_, anchors_),
+        schedules_(plan.device, options) {}
+
+  void run() {
+    for (const NodeId id : graph_.inputs) add_buffer(id, graph_[id].as<Input>().strides);
+    for (const Output& output : graph_.outputs) note_returned_form(output);
+    Segmentation segmentation = segment(graph_, anchors_, cutter_, plan_.device);
+    plan_.refusals = std::move(segmentation.refusals);
+    for (const std::vector<NodeId>& members : segmentation.groups) {
+      plan_.steps.emplace_back();
+      if (graph_[members[0]].is<Opaque>()) {
+        add_call(members);
+      } else {
+        add_segment(members);
+      }
+    }
+    for (const Output& output : graph_.outputs) {
+      plan_.outputs.push_back(reference(output.node, &output.strides));
+      last_use_[plan_.outputs.back().buffer] = -1;
+    }
+    for (BufferId buffer = 0; buffer < length(plan_.buffers); ++buffer) {
+      if (last_use_[buffer] >= 0) plan_.steps[last_use_[buffer]].release.push_back(buffer);
+    }
+  }
+
+ private:
+  NodeId owner(NodeId memory) const {
+    return graph_[memory].is<Scatter>() ? graph_[memory].operands[0] : memory;
+  }
+
+  // An output that is all of its memory is allocated as the caller will see it, so that it is no view.
+  void note_returned_form(const Output& output) {
+    const std::optional<Address> address = address_of(graph_, output.node);
+    if (!address || !graph_[owner(address->memory)].is<Store>()) return;
+    const Node& node = graph_[output.node];
+    const Node& memory = graph_[address->memory];
+    const int64_t span = element_span(memory.shape, memory_strides(graph_, address->memory));
+    if (address->offset != 0 || node.elements() != memory.elements() ||
+        element_span(node.shape, output.strides) != span)
+      return;
+    if (output.node == address->memory || !returned_forms_.contains(owner(address->memory))) {
+      returned_forms_[owner(address->memory)] = {node.dtype, node.shape, output.strides};
+    }
+  }
+
+  BufferId add_buffer(NodeId id, const Shape& strides) {
+    const auto returned = returned_forms_.find(id);
+    plan_.buffers.push_back(returned == returned_forms_.end()
+                                ? Buffer{graph_[id].dtype, graph_[id].shape, strides}
+                                : returned->second);
+    last_use_.push_back(length(plan_.steps) - 1);
+    return buffers_[id] = length(plan_.buffers) - 1;
+  }
+
+  BufferId use(NodeId memory) {
+    const BufferId buffer = buffers_.at(owner(memory));
+    last_use_[buffer] = length(plan_.steps) - 1;
+    return buffer;
+  }
+
+  TensorRef reference(NodeId id, const Shape* strides = nullptr) {
+    const std::optional<Address> address = address_of(graph_, id);
+    if (!address) fail(ErrorKind::Internal, "internal error: node ", id, " is not in memory");
+    TensorRef ref{use(address->memory), graph_[id].shape, strides != nullptr ? *strides : address->strides,
+                  address->offset};
+    const Buffer& buffer = plan_.buffers[ref.buffer];
+    ref.whole = ref.offset == 0 && ref.sizes == buffer.sizes && ref.strides == buffer.strides;
+    return ref;
+  }
+
+  void add_call(const std::vector<NodeId>& members) {
+    const Node& node = graph_[members[0]];
+    Call call{node.as<Opaque>()};
+    for (const NodeId operand : node.operands) call.arguments.push_back(reference(operand));
+    for (size_t k = 1; k < members.size(); ++k) {
+      const auto& result = graph_[members[k]].as<Result>();
+      call.results.resize(std::max(length(call.results), result.position + 1));
+      call.results[result.position] = add_buffer(members[k], result.strides);
+    }
+    plan_.steps.back().work = std::move(call);
+  }
+
+  void add_segment(const std::vector<NodeId>& members) {
+    Step& step = plan_.steps.back();
+    if (graph_[members[0]].elements() == 0) {
+      step.allocate.push_back(add_buffer(members[0], cutter_.strides(members[0])));
+      return;
+    }
+    const Piece piece = cutter_.cut(members);
+    std::vector<BufferId> buffers;
+    for (const NodeId id : piece.tensors) {
+      const bool is_input = buffers.size() < piece.graph.inputs.size();
+      buffers.push_back(is_input ? use(id) : step.allocate.emplace_back(add_buffer(id, cutter_.strides(id))));
+    }
+    const Schedules& schedules = schedules_[piece.graph];
+    ensure(!schedules.ranked.empty(), "node ", members[0], " cannot be scheduled: ", schedules.refusal);
+    Segment segment{piece.nodes, schedules.ranked};
+    for (Schedule& schedule : segment.schedules) {
+      for (Launch& launch : schedule.launches) {
+        for (Location& location : launch.tensors) {
+          if (location.buffer != kWorkspace) location.buffer = buffers[location.buffer];
+        }
+      }
+    }
+    step.work = std::move(segment);
+  }
+
+  Plan& plan_;
+  const Graph& graph_;
+  Anchors anchors_;
+  PieceCutter cutter_;
+  ScheduleCache schedules_;
+  std::unordered_map<NodeId, BufferId> buffers_;
+  std::unordered_map<NodeId, Buffer> returned_forms_;
+  std::vector<int> last_use_;  // by buffer: a step, or -1 to keep it
+};
+
+}  // namespace
+
+Plan make_plan(Graph graph, const Device& device, const PlanOptions& options) {
+  Plan plan{.graph = std::move(graph), .device = device};
+  Planner(plan, options).run();
+  return plan;
+}
+
+}  // namespace fusewright

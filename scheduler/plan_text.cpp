@@ -1,0 +1,129 @@
+// Plans and tiles in words.
+#include <algorithm>
+#include <numeric>
+
+#include "ir/printer.h"
+#include "ir/text.h"
+#include "scheduler/dimensions.h"
+#include "scheduler/domain.h"
+#include "scheduler/plan.h"
+
+namespace fusewright {
+namespace {
+
+constexpr size_t kMaxOperationsShown = 24;
+
+// Two accesses as large as the loop are contiguous along different dimensions.
+bool transposes(const Domain& domain) {
+  DimSet contiguous = 0;
+  for (const Value& value : domain.values) {
+    if (!value.accesses_memory() || value.dims != domain.all_dims()) continue;
+    for (int d = 0; d < domain.rank(); ++d) contiguous |= first_step(value.index, d) == 1 ? dim_bit(d) : 0;
+  }
+  return (contiguous & (contiguous - 1)) != 0;
+}
+
+std::vector<std::string> kinds_of(const Domain& domain, const Tile& tile) {
+  const auto any = [&](auto holds) { return std::ranges::any_of(domain.values, holds); };
+  const auto is_local = [&](const Value& v) {
+    return v.kind == ValueKind::Reduce && !contains(v.across, tile.serial);
+  };
+  std::vector<std::string> kinds;
+  if (domain.crossed_dims() == 0) {
+    kinds.emplace_back("pointwise");
+  } else if (tile.serial < 0) {
+    kinds.emplace_back("held");
+  } else {
+    kinds.emplace_back(any(is_local) && tile.splits[tile.serial].grid > 1 ? "persistent" : "streamed");
+  }
+  if (any([](const Value& v) { return v.kind == ValueKind::Scan; })) kinds.emplace_back("scan");
+  if (any([](const Value& v) { return v.partial; })) kinds.emplace_back("split");
+  if (transposes(domain)) kinds.emplace_back("transposed");
+  if (tile.cluster() > 1) kinds.emplace_back("cluster");
+  if (tile.ragged_ends) kinds.emplace_back("ragged ends");
+  if (tile.prefetch) kinds.emplace_back("early loads");
+  if (tile.hold == Hold::Results) kinds.emplace_back("keeps results");
+  return kinds;
+}
+
+// From the outside in.
+std::string split_text(const Domain& domain, const Tile& tile, int d) {
+  const Split& split = tile.splits[d];
+  std::vector<std::string> levels;
+  if (d == tile.serial) levels.emplace_back("loop");
+  if (!contains(domain.closed_dims(), d)) levels.emplace_back("grid");
+  for (const auto& [count, level] : {std::pair(split.unroll, "unrolled"),
+                                     {split.cluster, "blocks"},
+                                     {split.threads, "threads"},
+                                     {split.vector, "lanes"}}) {
+    if (count > 1) levels.push_back(text(count, ' ', level));
+  }
+  return text('d', d, " = ", join(levels, " x "));
+}
+
+std::string operations_text(const Graph& graph, const std::vector<NodeId>& nodes) {
+  std::vector<std::string> names;
+  for (const NodeId id : nodes) {
+    const Node& node = graph[id];
+    if (node.is<Input>() || node.is<View>() || node.is<Constant>() || node.is<Cast>() || node.is<Store>() ||
+        node.is<Result>())
+      continue;
+    names.push_back(operation_name(node));
+  }
+  if (names.size() > kMaxOperationsShown) {
+    const size_t hidden = names.size() - kMaxOperationsShown;
+    names.resize(kMaxOperationsShown);
+    names.push_back(text("and ", hidden, " more"));
+  }
+  return names.empty() ? "copy" : join(names);
+}
+
+std::string segment_text(const Graph& graph, const Segment& segment, int rank) {
+  const Schedule& schedule = segment.schedules.at(rank);
+  std::string out = text(operations_text(graph, segment.nodes), " (about ",
+                         fixed_digits(schedule.microseconds, 1), " us)\n");
+  for (const Launch& launch : schedule.launches) {
+    const Shape outermost_first(launch.domain->extents.rbegin(), launch.domain->extents.rend());
+    out += text("  kernel over ", join(outermost_first, " x "), " in ", launch.tile.blocks(),
+                " blocks: ", launch_text(launch), '\n');
+  }
+  return out;
+}
+
+}  // namespace
+
+std::string operations_text(const Graph& graph) {
+  std::vector<NodeId> all(graph.size());
+  std::iota(all.begin(), all.end(), 0);
+  return operations_text(graph, all);
+}
+
+std::string launch_text(const Launch& launch) {
+  std::vector<std::string> parts = {join(kinds_of(*launch.domain, launch.tile))};
+  for (int d = launch.domain->rank() - 1; d >= 0; --d)
+    parts.push_back(split_text(*launch.domain, launch.tile, d));
+  return join(parts, "; ");
+}
+
+std::string plan_text(const Plan& plan, const std::vector<int>& chosen) {
+  std::string out = text("plan for ", plan.device.name, '\n');
+  std::vector<std::string> reasons(plan.steps.size());
+  for (const Refusal& refusal : plan.refusals) {
+    reasons[refusal.second_step] +=
+        text("  split from step ", refusal.first_step, ": ", refusal.reason, '\n');
+  }
+  for (size_t number = 0; number < plan.steps.size(); ++number) {
+    const auto& work = plan.steps[number].work;
+    out += text("step ", number, ": ");
+    if (const auto* segment = std::get_if<Segment>(&work)) {
+      out += segment_text(plan.graph, *segment, chosen.empty() ? 0 : chosen[number]) + reasons[number];
+    } else if (const auto* call = std::get_if<Call>(&work)) {
+      out += text("call ", call->callee.name, '\n');
+    } else {
+      out += "allocate an empty tensor\n";
+    }
+  }
+  return out;
+}
+
+}  // namespace fusewright

@@ -1,0 +1,111 @@
+#include "scheduler/schedules.h"
+
+#include <algorithm>
+#include <set>
+
+#include "scheduler/domain.h"
+#include "scheduler/tile_search.h"
+#include "scheduler/two_steps.h"
+
+namespace fusewright {
+namespace {
+
+// A second step is only built for tiles whose rough figure comes this near to the best so far.
+constexpr double kSecondStepMargin = 1.25;
+
+class Ranking {
+ public:
+  Ranking(const Graph& graph, const Device& device, int count, const std::vector<std::string>& filter)
+      : graph_(graph), device_(device), count_(count), filter_(filter) {}
+
+  Schedules run() && {
+    try {
+      const auto whole = std::make_shared<const Domain>(build_domain(graph_));
+      add_single_kernels(whole);
+      for (const std::vector<NodeId>& reductions : shareable_reductions(*whole)) add_two_steps(reductions);
+      if (result_.ranked.empty() && result_.refusal.empty()) {
+        result_.refusal = "no tile holds all that their reductions need at once";
+      }
+    } catch (const Refused& refused) {
+      result_.refusal = refused.reason;
+    }
+    return std::move(result_);
+  }
+
+ private:
+  std::vector<RankedTile> tiles_of(const std::shared_ptr<const Domain>& domain) const {
+    const auto passes = [&](const Tile& tile) {
+      const std::string description = launch_text({domain, tile});
+      return std::ranges::all_of(filter_,
+                                 [&](auto& word) { return description.find(word) != std::string::npos; });
+    };
+    return rank_tiles(*domain, device_, count_, filter_.empty() ? TileFilter{} : passes);
+  }
+
+  void add_single_kernels(const std::shared_ptr<const Domain>& domain) {
+    std::vector<Location> tensors(domain->tensors.size());
+    for (int tensor = 0; tensor < length(tensors); ++tensor) tensors[tensor].buffer = tensor;
+    for (const auto& [tile, time] : tiles_of(domain)) add({{{domain, tile, tensors}}, 0, time});
+  }
+
+  // For each dimension, the reductions that cross it.
+  std::set<std::vector<NodeId>> shareable_reductions(const Domain& domain) const {
+    std::set<std::vector<NodeId>> sets;
+    for (int d = 0; d < domain.rank(); ++d) {
+      std::vector<NodeId> nodes;
+      for (const Value& value : domain.values) {
+        if (value.kind == ValueKind::Reduce && contains(value.across, d))
+          nodes.push_back(domain.roots[value.root]);
+      }
+      if (!nodes.empty()) sets.insert(std::move(nodes));
+    }
+    return sets;
+  }
+
+  void add_two_steps(const std::vector<NodeId>& reductions) {
+    try {
+      const TwoSteps steps(graph_, reductions);
+      const auto first = std::make_shared<const Domain>(steps.first_domain());
+      for (const auto& [tile, time] : tiles_of(first)) {
+        if (length(result_.ranked) == count_ && time > result_.ranked.back().microseconds * kSecondStepMargin)
+          break;
+        SecondStep step = steps.second_step(*first, tile);
+        const auto second = std::make_shared<const Domain>(build_domain(std::move(step.graph)));
+        for (const RankedTile& merge : rank_tiles(*second, device_, 1, {})) {
+          add({{{first, tile, step.first_tensors}, {second, merge.tile, step.second_tensors}},
+               step.workspace_bytes,
+               time - rough_second_step(*first, device_, tile) + merge.microseconds});
+        }
+      }
+    } catch (const Refused& refused) {
+      result_.refusal = refused.reason;
+    }
+  }
+
+  void add(Schedule schedule) {
+    std::vector<Schedule>& ranked = result_.ranked;
+    const auto place = std::ranges::upper_bound(ranked, schedule.microseconds, {}, &Schedule::microseconds);
+    ranked.insert(place, std::move(schedule));
+    if (length(ranked) > count_) ranked.pop_back();
+  }
+
+  const Graph& graph_;
+  const Device& device_;
+  int count_;
+  const std::vector<std::string>& filter_;
+  Schedules result_;
+};
+
+}  // namespace
+
+Schedules rank_schedules(const Graph& graph, const Device& device, const PlanOptions& options) {
+  const int count = options.schedules_kept + options.skip_schedules;
+  Schedules schedules = Ranking(graph, device, count, options.tile_filter).run();
+  if (schedules.ranked.empty() && !options.tile_filter.empty())
+    schedules = Ranking(graph, device, count, {}).run();
+  std::vector<Schedule>& ranked = schedules.ranked;
+  if (!ranked.empty()) ranked.erase(ranked.begin(), ranked.begin() + options.skip_schedules % length(ranked));
+  return schedules;
+}
+
+}  // namespace fusewright

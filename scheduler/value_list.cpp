@@ -1,0 +1,100 @@
+#include "scheduler/value_list.h"
+
+#include <algorithm>
+
+namespace fusewright {
+
+ValueId ValueList::add(Value value) {
+  const auto need = [&](ValueId id) {
+    if (id != kNoValue && std::ranges::count(value.operands, id) == 0) value.operands.push_back(id);
+  };
+  for (const ValueId id : {value.guard, value.pivot, value.count}) need(id);
+  value.index.for_each_variable([&](const Atom& atom) {
+    if (atom.variable >= kDataVariable) need(atom.variable - kDataVariable);
+  });
+  size_t hash = mix_hash(mix_hash(static_cast<size_t>(value.op), value.index.hash()), value.tensor);
+  for (const ValueId operand : value.operands) hash = mix_hash(hash, operand);
+  for (auto [match, end] = by_hash_.equal_range(hash); match != end; ++match) {
+    if (values_[match->second] == value) return match->second;
+  }
+  by_hash_.emplace(hash, size());
+  values_.push_back(std::move(value));
+  return size() - 1;
+}
+
+ValueId ValueList::narrowed(Value value, std::optional<Range> range) {
+  if (!range || range->least <= INT32_MIN || range->most >= INT32_MAX) return add(std::move(value));
+  value.dtype = DType::Int32;
+  value.limit = 1;  // keeps it apart from an int32 of the program's own, which wraps
+  const ValueId id = add(std::move(value));
+  ranges_.emplace(id, *range);
+  return id;
+}
+
+ValueId ValueList::constant(Scalar number, DType type, bool from_sizes) {
+  Value value{.dtype = type, .constant = number.converted(type), .from_sizes = from_sizes};
+  if (type != DType::Int64) return add(std::move(value));
+  return narrowed(std::move(value), Range{number.as_integer(), number.as_integer()});
+}
+
+ValueId ValueList::position(const Index& index) {
+  return narrowed({.kind = ValueKind::Position, .dtype = DType::Int64, .index = index},
+                  Range{index.min(), index.max()});
+}
+
+std::optional<ValueList::Range> ValueList::range_of(Op op, const std::vector<ValueId>& operands) const {
+  const auto first = ranges_.find(operands[op == Op::Where ? 1 : 0]);
+  const auto last = ranges_.find(operands.back());
+  if (first == ranges_.end() || last == ranges_.end()) return std::nullopt;
+  const Range a = first->second;
+  const Range b = last->second;
+  const int64_t size = std::max(-a.least, a.most);
+  switch (op) {
+    case Op::Add: return Range{a.least + b.least, a.most + b.most};
+    case Op::Sub: return Range{a.least - b.most, a.most - b.least};
+    case Op::Mul: {
+      const int64_t product = size * std::max(-b.least, b.most);
+      return Range{-product, product};
+    }
+    case Op::Neg:
+    case Op::Abs:
+    case Op::Div:
+    case Op::FloorDiv:
+    case Op::Fmod: return Range{-size, size};
+    case Op::Remainder: return Range{std::min<int64_t>(b.least, 0), std::max<int64_t>(b.most, 0)};
+    case Op::Min:
+    case Op::Max:
+    case Op::Where: return Range{std::min(a.least, b.least), std::max(a.most, b.most)};
+    default: return info(op).rule == TypeRule::Predicate ? std::optional(Range{0, 1}) : std::nullopt;
+  }
+}
+
+ValueId ValueList::map(Op op, std::vector<ValueId> operands) {
+  const std::optional<Range> range = range_of(op, operands);
+  if (!range || range->least <= INT32_MIN || range->most >= INT32_MAX) {
+    for (ValueId& operand : operands) {
+      if (ranges_.contains(operand)) operand = exactly(operand, DType::Int64);
+    }
+  }
+  const DType type = result_type(op, compute_type(values_[operands.back()].dtype));
+  return narrowed({.kind = ValueKind::Map, .dtype = type, .operands = std::move(operands), .op = op},
+                  type == DType::Int32 ? range : std::nullopt);
+}
+
+ValueId ValueList::exactly(ValueId value, DType type) {
+  const Value& own = values_[value];
+  if (compute_type(own.dtype) == compute_type(type)) return value;
+  if (own.kind == ValueKind::Constant) {
+    return add({.dtype = type, .constant = own.constant.converted(type), .from_sizes = own.from_sizes});
+  }
+  return add({.kind = ValueKind::Cast, .dtype = type, .operands = {value}});
+}
+
+ValueId ValueList::cast(ValueId value, DType type) {
+  const bool rounds = is_narrow_float(type) && values_[value].dtype != type;
+  const bool wraps = type == DType::Int32 && ranges_.contains(value);
+  if (!rounds && !wraps) return exactly(value, type);
+  return add({.kind = ValueKind::Cast, .dtype = type, .operands = {value}});
+}
+
+}  // namespace fusewright

@@ -1,0 +1,326 @@
+#include "scheduler/values.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "ir/address.h"
+#include "ir/error.h"
+#include "ir/printer.h"
+#include "scheduler/value_list.h"
+
+namespace fusewright {
+namespace {
+
+// No single node of the segmenter reaches these, so only merges are refused by them.
+constexpr int kMaxValues = 2400;
+constexpr int kMaxReadings = 160;
+
+class Walk {
+ public:
+  Walk(const Graph& graph, const LoopAxes& axes, const std::vector<NodeId>& partial)
+      : graph_(graph), axes_(axes), partial_(partial), readings_(graph.size()), results_(graph.size()) {}
+
+  std::vector<Value> run() && {
+    for (int number = 0; number < length(axes_.roots); ++number) {
+      const Root& root = axes_.roots[number];
+      const Node& node = graph_[root.node];
+      const ValueId body = value_at(root.body, root.at, {});
+      if (node.is<Store>()) add_store(number, body);
+      if (node.is<Scatter>()) add_scatter(number, body);
+      if (node.is<Scan>()) add_scan(number, body);
+      if (node.is<Reduce>()) add_reduction(number, body);
+    }
+    return std::move(list_).take();
+  }
+
+ private:
+  // The condition under which a piece of a concatenation is selected, and the variables that it tests.
+  struct Guard {
+    ValueId value = kNoValue;
+    std::vector<int> variables;
+  };
+  struct Reading {
+    Indices at;
+    ValueId guard = kNoValue;
+    ValueId value = kNoValue;
+  };
+  struct RootResults {
+    Indices at;
+    std::array<ValueId, 3> values{};
+  };
+
+  // The segmenter caps a kernel's nodes, and with them the depth of this recursion.
+  ValueId value_at(NodeId id, Indices at, const Guard& guard) {
+    for (size_t axis = 0; axis < at.size(); ++axis) {
+      if (graph_[id].shape[axis] == 1) at[axis] = 0;
+    }
+    for (const Reading& reading : readings_[id]) {
+      if (reading.guard == guard.value && reading.at == at) return reading.value;
+    }
+    if (list_.size() > kMaxValues || (length(readings_[id]) > kMaxReadings && !graph_[id].operands.empty())) {
+      throw Refused{"one kernel would compute the same values at too many indices"};
+    }
+    const ValueId value = compute(id, at, guard);
+    readings_[id].push_back({std::move(at), guard.value, value});
+    return value;
+  }
+
+  ValueId compute(NodeId id, const Indices& at, const Guard& guard) {
+    const Node& node = graph_[id];
+    const auto operand = [&](int k) { return value_at(node.operands[k], at, guard); };
+    if (node.is<Input>()) return load(node, at, guard);
+    if (node.is<Constant>()) {
+      return list_.constant(node.as<Constant>().value, node.dtype, node.as<Constant>().from_sizes);
+    }
+    if (node.is<Iota>()) return list_.position(at[0]);
+    if (node.is<View>()) return value_at(node.operands[0], substitute(node.as<View>().source, at), guard);
+    if (node.is<Store>()) return operand(0);
+    if (node.is<Concat>()) return select_piece(node, at, guard);
+    if (node.is<Gather>()) return gather(node, at, guard);
+    if (node.is<Random>()) return random(node, at);
+    if (node.is<Result>()) return root_result(node.operands[0], node.as<Result>().position, at);
+    if (node.is<Reduce>() || node.is<Scan>()) return root_result(id, 0, at);
+    if (node.is<Cast>() && node.as<Cast>().reinterpret) {
+      const ValueId bits = list_.exactly(operand(0), graph_[node.operands[0]].dtype);
+      return list_.add({.kind = ValueKind::Reinterpret, .dtype = node.dtype, .operands = {bits}});
+    }
+    if (node.is<Cast>()) return list_.cast(operand(0), node.dtype);
+    ensure(node.is<Map>(), "a kernel cannot compute ", operation_name(node));
+    std::vector<ValueId> operands(node.operands.size());
+    for (int k = 0; k < length(operands); ++k) operands[k] = operand(k);
+    return node.as<Map>().op == Op::Copy ? operands[0] : list_.map(node.as<Map>().op, operands);
+  }
+
+  ValueId load(const Node& node, const Indices& at, const Guard& guard) {
+    const auto& input = node.as<Input>();
+    Value value{.kind = ValueKind::Parameter, .dtype = node.dtype, .tensor = input.position};
+    if (input.by_value) return list_.add(value);
+    value.kind = ValueKind::Load;
+    value.index = linear_offset(at, input.strides);
+    bool needs_guard = std::ranges::any_of(guard.variables, [&](int id) { return value.index.uses(id); });
+    for (size_t axis = 0; axis < at.size(); ++axis) {
+      needs_guard = needs_guard || at[axis].min() < 0 || at[axis].max() >= node.shape[axis];
+    }
+    if (needs_guard) value.guard = guard.value;
+    return list_.add(value);
+  }
+
+  ValueId is_negative(const Index& index) {
+    return list_.add({.kind = ValueKind::Test, .dtype = DType::Bool, .index = index});
+  }
+
+  Guard also(Guard guard, ValueId condition, const Index& tested) {
+    guard.value = guard.value == kNoValue ? condition : list_.map(Op::BitAnd, {guard.value, condition});
+    tested.for_each_variable([&](const Atom& atom) { guard.variables.push_back(atom.variable); });
+    return guard;
+  }
+
+  ValueId select_piece(const Node& node, const Indices& at, const Guard& guard) {
+    const int axis = node.as<Concat>().axis;
+    ValueId selected = kNoValue;
+    int64_t start = 0;
+    for (const NodeId piece : node.operands) {
+      Indices inside = at;
+      const Index offset = inside[axis] = at[axis] - start;
+      const int64_t size = graph_[piece].shape[axis];
+      start += size;
+      if (offset.max() < 0 || offset.min() >= size) continue;
+      Guard chosen = guard;
+      if (offset.min() < 0) chosen = also(chosen, list_.map(Op::BitNot, {is_negative(offset)}), offset);
+      if (offset.max() >= size) chosen = also(chosen, is_negative(offset - size), offset);
+      const ValueId value = value_at(piece, inside, chosen);
+      selected = selected == kNoValue ? value : list_.map(Op::Where, {is_negative(offset), selected, value});
+    }
+    // Only under a guard that never holds is no piece in reach.
+    return selected == kNoValue ? list_.constant({}, compute_type(node.dtype)) : selected;
+  }
+
+  // Extends `at` by a variable for each index operand, and returns their checked values.
+  std::vector<ValueId> add_data_variables(const Node& node, const Shape& limits, Indices& at,
+                                          const Guard& guard) {
+    const Indices own = at;
+    std::vector<ValueId> checked;
+    for (size_t k = 0; k < limits.size(); ++k) {
+      const ValueId raw = value_at(node.operands[node.operands.size() - limits.size() + k], own, guard);
+      checked.push_back(list_.add({.kind = ValueKind::Checked,
+                                   .dtype = DType::Int64,
+                                   .operands = {raw},
+                                   .guard = guard.value,
+                                   .limit = limits[k]}));
+      at.push_back(Index::variable(kDataVariable + checked.back(), limits[k]));
+    }
+    return checked;
+  }
+
+  ValueId gather(const Node& node, Indices at, const Guard& guard) {
+    std::vector<ValueId> operands = add_data_variables(node, node.as<Gather>().limits, at, guard);
+    const ValueId value = value_at(node.operands[0], substitute(node.as<Gather>().source, at), guard);
+    const auto is_used = [&](ValueId id) { return std::ranges::count(list_[value].operands, id) > 0; };
+    if (std::ranges::all_of(operands, is_used)) return value;
+    // An index is checked even if the source does not vary with it.
+    operands.insert(operands.begin(), list_.exactly(value, node.dtype));
+    return list_.add({.kind = ValueKind::Map, .dtype = compute_type(node.dtype), .operands = operands});
+  }
+
+  ValueId random(const Node& node, const Indices& at) {
+    const auto word = [&](int k) { return list_.exactly(value_at(node.operands[k], {}, {}), DType::Int64); };
+    return list_.add({.kind = ValueKind::Random,
+                      .dtype = node.dtype,
+                      .operands = {word(0), word(1)},
+                      .index = linear_offset(at, row_major_strides(node.shape))});
+  }
+
+  ValueId root_result(NodeId id, int position, const Indices& at) const {
+    if (results_[id].at != at) {
+      throw Refused{text("the result of ", operation_name(graph_[id]),
+                         " is wanted at other positions than those of the threads that compute it")};
+    }
+    return results_[id].values.at(position);
+  }
+
+  bool is_partial(NodeId id) const { return std::ranges::count(partial_, id) > 0; }
+
+  // A store rounds by itself.
+  ValueId stored_form(ValueId value, DType type) {
+    const bool rounds = list_[value].kind == ValueKind::Cast && list_[value].dtype == type;
+    return rounds && is_narrow_float(type) ? list_[value].operands[0] : list_.exactly(value, type);
+  }
+
+  void add_store(int number, ValueId body) {
+    const Root& root = axes_.roots[number];
+    const Node& node = graph_[root.node];
+    const Node& stored = graph_[node.operands[0]];
+    Indices at = root.at;
+    if (root.body != node.operands[0])
+      at[stored.as<Concat>().axis] = at[stored.as<Concat>().axis] + root.start;
+    const auto output = std::ranges::find(graph_.outputs, root.node, &Output::node) - graph_.outputs.begin();
+    const bool partial = is_partial(stored.is<Result>() ? stored.operands[0] : node.operands[0]);
+    list_.add({.kind = ValueKind::Store,
+               .dtype = node.dtype,
+               .operands = {stored_form(body, node.dtype)},
+               .index = linear_offset(at, node.as<Store>().strides),
+               .tensor = node.as<Store>().into.value_or(length(graph_.inputs) + static_cast<int>(output)),
+               .limit = partial ? node.elements() : 0,
+               .partial = partial,
+               .root = number});
+  }
+
+  void add_scatter(int number, ValueId body) {
+    const Root& root = axes_.roots[number];
+    const Node& node = graph_[root.node];
+    const auto& how = node.as<Scatter>();
+    Indices at = root.at;
+    std::vector<ValueId> operands = add_data_variables(node, how.limits, at, {});
+    operands.insert(operands.begin(), stored_form(body, node.dtype));
+    list_.add({.kind = ValueKind::Scatter,
+               .dtype = node.dtype,
+               .operands = operands,
+               .op = how.combine,
+               .index = linear_offset(substitute(how.target, at), memory_strides(graph_, root.node)),
+               .tensor = graph_[node.operands[0]].as<Input>().position,
+               .root = number});
+  }
+
+  void add_scan(int number, ValueId body) {
+    const Root& root = axes_.roots[number];
+    const Node& node = graph_[root.node];
+    results_[root.node] = {root.at,
+                           {list_.add({.kind = ValueKind::Scan,
+                                       .dtype = node.dtype,
+                                       .operands = {list_.exactly(body, node.dtype)},
+                                       .op = node.as<Scan>().combine,
+                                       .root = number})}};
+  }
+
+  void add_reduction(int number, ValueId body) {
+    const Root& root = axes_.roots[number];
+    const Node& node = graph_[root.node];
+    const auto& how = node.as<Reduce>();
+    RootResults& results = results_[root.node];
+    results.at = root.at;
+    for (const int axis : how.axes) results.at[axis] = 0;
+    const Value centre{.kind = ValueKind::Reduce,
+                       .dtype = node.dtype,
+                       .operands = {list_.exactly(body, node.dtype)},
+                       .op = centre_op(how.reducer),
+                       .partial = is_partial(root.node),
+                       .root = number};
+    results.values[0] = list_.add(centre);
+    if (!has_two_results(how.reducer)) return;
+    Value second = centre;
+    second.reducer = how.reducer;
+    second.op = second_op(how.reducer);
+    second.pivot = results.values[0];
+    if (how.reducer == Reducer::MaxSumExp) {
+      results.values[1] = sum_of_exponentials(second);
+    } else if (how.reducer == Reducer::SumSquares) {
+      add_sum_of_squares(second, graph_[root.body].elements() / node.elements(), results);
+    } else {
+      results.values[1] = first_position(second, root);
+    }
+  }
+
+  ValueId sum_of_exponentials(Value sum) {
+    const ValueId max = sum.pivot;
+    const DType type = sum.dtype;
+    const auto real = [&](double number) { return list_.constant(Scalar::real(number), type); };
+    // While the max is -inf, a finite pivot keeps a masked prefix from turning the sum into NaN.
+    const double least =
+        type == DType::Float32 ? std::numeric_limits<float>::lowest() : std::numeric_limits<double>::lowest();
+    sum.pivot = list_.map(Op::Max, {max, real(least)});
+    const ValueId deviation = list_.map(Op::Sub, {sum.operands[0], sum.pivot});
+    sum.operands = {list_.add({.kind = ValueKind::Exponential, .dtype = type, .operands = {deviation}})};
+    const ValueId total = list_.add(sum);
+    if (sum.partial) return total;
+    const ValueId is_masked = list_.map(Op::Eq, {max, list_.constant(lowest(type), type)});
+    return list_.map(Op::Where, {is_masked, real(std::numeric_limits<double>::quiet_NaN()), total});
+  }
+
+  void add_sum_of_squares(Value sum, int64_t elements, RootResults& results) {
+    sum.count = list_.add({.kind = ValueKind::Count,
+                           .dtype = elements < INT32_MAX ? DType::Int32 : DType::Int64,
+                           .op = Op::Add,
+                           .constant = Scalar::integer(elements),
+                           .from_sizes = true,
+                           .partial = sum.partial,
+                           .root = sum.root});
+    const ValueId count = list_.cast(sum.count, sum.dtype);
+    const ValueId divisor = list_.map(Op::Max, {count, list_.constant(Scalar::integer(1), sum.dtype)});
+    sum.pivot = list_.map(Op::Div, {sum.pivot, divisor});
+    sum.operands = {list_.map(Op::Sub, {sum.operands[0], sum.pivot})};
+    results.values[1] = list_.add(sum);
+    results.values[2] = count;
+  }
+
+  ValueId first_position(Value first, const Root& root) {
+    Index position;
+    for (const int axis : graph_[root.node].as<Reduce>().axes) {
+      position = position * graph_[root.body].shape[axis] + root.at[axis];
+    }
+    const ValueId value = first.operands[0];
+    ValueId hit = list_.map(Op::Eq, {value, first.pivot});
+    if (is_floating(first.dtype)) hit = list_.map(Op::BitOr, {hit, list_.map(Op::Ne, {value, value})});
+    const ValueId here = list_.position(position);
+    first.dtype = list_[here].dtype;
+    const ValueId nowhere = list_.add({.dtype = first.dtype, .constant = highest(first.dtype)});
+    first.operands = {list_.add(
+        {.kind = ValueKind::Map, .dtype = first.dtype, .operands = {hit, here, nowhere}, .op = Op::Where})};
+    return list_.exactly(list_.add(first), DType::Int64);
+  }
+
+  const Graph& graph_;
+  const LoopAxes& axes_;
+  const std::vector<NodeId>& partial_;
+  ValueList list_;
+  std::vector<std::vector<Reading>> readings_;
+  std::vector<RootResults> results_;
+};
+
+}  // namespace
+
+std::vector<Value> list_values(const Graph& graph, const LoopAxes& axes, const std::vector<NodeId>& partial) {
+  return Walk(graph, axes, partial).run();
+}
+
+}  // namespace fusewright

@@ -1,0 +1,153 @@
+#include "scheduler/work.h"
+
+#include <algorithm>
+
+#include "scheduler/dimensions.h"
+#include "scheduler/stages.h"
+#include "scheduler/vectors.h"
+
+namespace fusewright {
+namespace {
+
+// Counted in the SASS of single operations for sm_90.
+constexpr double kWideFactor = 3;  // 64-bit arithmetic against 32-bit
+constexpr double kIntegerDivision = 24;
+constexpr double kPhiloxWord = 16;  // a quarter of ten rounds
+constexpr double kDigit = 3;        // a division and a remainder by constants
+
+double index_instructions(const Index& index) {
+  double count = 0;
+  for (const Term& term : index.terms()) {
+    count += term.atom.is_variable() ? 0.25 : kDigit + index_instructions(*term.atom.base);
+  }
+  return count;
+}
+
+double instructions(const Domain& domain, const Value& value) {
+  const DType type = value.operands.empty() ? value.dtype : domain.values[value.operands.back()].dtype;
+  const double width = size_of(type) == 8 ? kWideFactor : 1;
+  switch (value.kind) {
+    case ValueKind::Load: return 0;
+    case ValueKind::Store: return size_of(value.dtype) < 4 ? 0.5 : 0;
+    case ValueKind::Scatter: return 4;
+    case ValueKind::Random: return kPhiloxWord;
+    case ValueKind::Checked: return 4;
+    case ValueKind::Exponential: return 2 * width * width;
+    case ValueKind::Position:
+    case ValueKind::Test: return 1 + index_instructions(value.index);
+    case ValueKind::Count: return 0;
+    case ValueKind::Cast: return is_narrow_float(value.dtype) ? 1 : 2;
+    case ValueKind::Scan: return 2 * info(value.op).instructions * width;
+    default: break;
+  }
+  const bool divides = value.op >= Op::Div && value.op <= Op::Remainder && is_integer(type);
+  return (divides ? kIntegerDivision : info(value.op).instructions) * width;
+}
+
+double words(const Value& value) { return size_of(value.dtype) == 8 ? 2 : 1; }
+
+class PassSummary {
+ public:
+  PassSummary(const Domain& domain, const Tile& tile, const Stage& stage, const Pass& pass)
+      : domain_(domain), trips_(domain.values.size()), unpacked_(domain.values.size()) {
+    for (const ValueId id : pass.computed) add_work(id);
+    for (const ValueId id : pass.sinks) {
+      add_work(id);
+      const Value& sink = domain.values[id];
+      if (sink.writes()) continue;
+      if (!stage.loops || !spans_loop(sink, tile.serial)) work_.collectives.push_back(id);
+      if (!spans_loop(sink, tile.serial)) keep(id);
+    }
+    for (const ValueId id : pass.held) keep(id);
+    for (const ValueId id : pass.computed) {
+      if (domain.values[id].kind == ValueKind::Load || std::ranges::count(pass.kept, id) > 0) keep(id);
+    }
+    for (const ValueId id : stage.prefetched) keep(id);
+  }
+
+  PassWork take() && { return std::move(work_); }
+
+ private:
+  void keep(ValueId id) {
+    const Value& value = domain_.values[id];
+    if (value.kind == ValueKind::Load) {
+      work_.live_loads.push_back(id);
+    } else {
+      work_.registers.at(value.dims) += words(value);
+    }
+  }
+
+  void add_work(ValueId id) {
+    const Value& value = domain_.values[id];
+    work_.instructions.at(value.dims | value.cover) += instructions(domain_, value);
+    if (value.accesses_memory()) work_.accesses.push_back(id);
+    for (const ValueId operand_id : value.operands) {
+      const Value& operand = domain_.values[operand_id];
+      trips_[id] = std::max(trips_[id], trips_[operand_id]);
+      if (operand.kind != ValueKind::Load || size_of(operand.dtype) >= 4 || unpacked_[operand_id]) continue;
+      unpacked_[operand_id] = true;
+      work_.instructions.at(operand.dims) += 1;
+    }
+    if (value.kind == ValueKind::Load) work_.round_trips = std::max(work_.round_trips, ++trips_[id]);
+  }
+
+  const Domain& domain_;
+  std::vector<int> trips_;
+  std::vector<bool> unpacked_;
+  PassWork work_;
+};
+
+}  // namespace
+
+std::vector<PassWork> summarize_work(const Domain& domain, const Tile& tile) {
+  std::vector<PassWork> passes;
+  int loops = 0;
+  for (const Stage& stage : make_stages(domain, tile)) {
+    PassWork after_loop;
+    for (const Pass& pass : stage.passes) {
+      for (const ValueId id : pass.sinks) {
+        const Value& sink = domain.values[id];
+        if (!stage.loops || !spans_loop(sink, tile.serial)) continue;
+        after_loop.registers.at(sink.dims) += words(sink) * (sink.pivot == kNoValue ? 1 : 2);
+        if (sink.pivot == kNoValue) after_loop.collectives.push_back(id);
+      }
+    }
+    for (const Pass& pass : stage.passes) {
+      PassWork& work = passes.emplace_back(PassSummary(domain, tile, stage, pass).take());
+      if (!stage.loops) continue;
+      work.loop = loops;
+      std::ranges::transform(work.registers, after_loop.registers, work.registers.begin(), std::plus{});
+      if (&pass == stage.passes.data()) {
+        work.accesses.insert(work.accesses.end(), stage.prefetched.begin(), stage.prefetched.end());
+      }
+    }
+    if (stage.loops) ++loops;
+    if (!after_loop.collectives.empty()) passes.push_back(std::move(after_loop));
+  }
+  return passes;
+}
+
+std::vector<AccessShape> shape_accesses(const Domain& domain, const Tile& tile) {
+  const Vectors vectors(domain, tile);
+  std::vector<AccessShape> shapes(domain.values.size());
+  for (size_t id = 0; id < shapes.size(); ++id) {
+    const Value& value = domain.values[id];
+    if (!value.accesses_memory()) continue;
+    const AccessForm form = vectors.form(value);
+    AccessShape& shape = shapes[id];
+    shape.is_packed = form.dim >= 0;
+    shape.per_request = form.alignment / size_of(value.dtype);
+    shape.per_address = shape.is_packed ? tile.splits[form.dim].vector : 1;
+    shape.address_instructions = 1 + index_instructions(form.offset);
+    for (int d = 0; d < domain.rank(); ++d) {
+      const bool is_indirect = contains(value.dims, d) && !value.index.uses(d);
+      if (d == form.dim || is_indirect || form.offset.uses(lane_variable(d))) shape.lanes |= dim_bit(d);
+      const int64_t step = std::abs(first_step(value.index, d)) * size_of(value.dtype);
+      if (step > 0 && (shape.step == 0 || step < shape.step))
+        std::tie(shape.fast_dim, shape.step) = std::pair(d, step);
+    }
+  }
+  return shapes;
+}
+
+}  // namespace fusewright

@@ -1,0 +1,44 @@
+// What each pass of a kernel asks of one thread, summed so that a tile can be costed quickly.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "scheduler/domain.h"
+#include "scheduler/tile.h"
+
+namespace fusewright {
+
+// An amount for each element of a value, by the dimensions along which the value varies.
+using PerElement = std::array<double, dim_bit(kMaxDimensions)>;
+
+struct PassWork {
+  int loop = -1;  // which of the kernel's serial loops it lies in, if any
+  PerElement instructions{};
+  PerElement registers{};            // all that is live but loads
+  std::vector<ValueId> live_loads;   // a prefetched one stands twice
+  std::vector<ValueId> accesses;     // made in this pass
+  std::vector<ValueId> collectives;  // combined at its end
+  int round_trips = 0;               // to memory, one after another
+
+  bool operator==(const PassWork&) const = default;
+};
+
+// Reads the tile's `serial`, `hold` and `prefetch` alone.
+std::vector<PassWork> summarize_work(const Domain& domain, const Tile& tile);
+
+// How one access meets memory.
+struct AccessShape {
+  DimSet lanes = 0;     // the dimensions along whose vector lanes it varies
+  int per_request = 1;  // elements that one instruction moves
+  int per_address = 1;  // elements that share one computed address
+  double address_instructions = 0;
+  bool is_packed = false;
+  int fast_dim = -1;  // the dimension of the smallest step through memory, and that step in bytes
+  int64_t step = 0;
+};
+
+// By value. Reads the tile's vector widths and `ragged_ends` alone.
+std::vector<AccessShape> shape_accesses(const Domain& domain, const Tile& tile);
+
+}  // namespace fusewright
