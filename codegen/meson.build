@@ -7,6 +7,8 @@ device_helpers = files(
   'device/arithmetic.cuh',
   'device/atomics.cuh',
   'device/threads.cuh',
+  'device/indices.cuh',
+  'device/collectives.cuh',
 )
 fs = import('fs')
 device_text = ''
@@ -23,9 +25,16 @@ configure_file(
 codegen_library = static_library(
   'fusewright_codegen',
   files(
+    'combining.cpp',
+    'coordinates.cpp',
+    'kernel.cpp',
+    'loops.cpp',
+    'parameters.cpp',
+    'pass_lowering.cpp',
     'prelude.cpp',
+    'registers.cpp',
   ),
-  dependencies: ir_dependency,
+  dependencies: scheduler_dependency,
   gnu_symbol_visibility: 'hidden',
 )
-codegen_dependency = declare_dependency(link_with: codegen_library, dependencies: ir_dependency)
+codegen_dependency = declare_dependency(link_with: codegen_library, dependencies: scheduler_dependency)

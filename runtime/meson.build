@@ -34,13 +34,4 @@ runtime_library = static_library(
   gnu_symbol_visibility: 'hidden',
   implicit_include_directories: false,  # <nvrtc.h> is NVIDIA's
 )
-# Temporary: last in the link, so that real definitions win.
-pending = declare_dependency(
-  link_with: static_library(
-    'fusewright_pending',
-    'pending.cpp',
-    include_directories: root,
-    implicit_include_directories: false,
-  ),
-)
-runtime_dependency = declare_dependency(link_with: runtime_library, dependencies: [runtime_needs, pending])
+runtime_dependency = declare_dependency(link_with: runtime_library, dependencies: runtime_needs)

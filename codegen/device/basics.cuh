@@ -13,6 +13,9 @@
   extern "C" __global__ __launch_bounds__(threads, resident_blocks) void
 #endif
 
+// @helper NO_UNROLL
+#define NO_UNROLL _Pragma("unroll 1")
+
 // @helper CLUSTER_KERNEL
 #ifndef FUSEWRIGHT_SIMULATOR
 #define CLUSTER_KERNEL(threads, resident_blocks, cluster) \

@@ -1,0 +1,204 @@
+#include "codegen/combining.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "ir/error.h"
+#include "scheduler/exchange.h"
+#include "scheduler/stages.h"
+
+namespace fusewright {
+namespace {
+
+std::string mask_text(unsigned mask) {
+  std::string digits;
+  for (; mask != 0; mask /= 2) digits.insert(digits.begin(), mask % 2 == 0 ? '0' : '1');
+  return digits.empty() ? "0" : "0b" + digits;
+}
+
+std::string apply(Op op, const std::string& first, const std::string& second) {
+  return text("op_", info(op).name, '(', first, ", ", second, ')');
+}
+
+std::string stem_of(const Value& value) {
+  if (value.kind == ValueKind::Scan) return "scan";
+  if (value.kind == ValueKind::Count) return "count";
+  if (value.op == Op::Add) return "sum";
+  return value.pivot != kNoValue ? "first" : std::string(info(value.op).name);
+}
+
+}  // namespace
+
+std::string functor(Op op) {
+  switch (op) {
+    case Op::Add: return "Add";
+    case Op::Mul: return "Mul";
+    case Op::Min: return "Min";
+    case Op::Max: return "Max";
+    case Op::LogAddExp: return "LogAddExp";
+    default: fail(ErrorKind::Internal, "internal error: nothing combines by ", info(op).name);
+  }
+}
+
+std::string Combining::identity(ValueId id) const {
+  const Value& value = domain_.values[id];
+  return literal(identity_of(value.op, value.dtype), value.dtype);
+}
+
+Nest Combining::kept_nest(const Value& value) const {
+  return coordinates_.nest_over(value.cover & ~value.across, Part::Body);
+}
+
+// One element for each run of neighbours that a thread scans alone.
+Nest Combining::run_nest(const Value& scan) const {
+  return coordinates_.nest_over(scan.cover, Part::Body).only(~lane_level(std::countr_zero(scan.across)));
+}
+
+std::string Combining::declare_array(Block& block, std::string name, DType type, const Nest& nest,
+                                     Scalar initial) const {
+  const bool is_zero = initial.bits(type) == 0;
+  block.push_back({Declare{Storage::Register, register_type(type), name, is_zero ? "{}" : "",
+                           coordinates_.elements(nest)}});
+  if (!is_zero) block.push_back({Invoke{"fill", {}, {name, literal(initial, type)}}});
+  return name;
+}
+
+void Combining::declare_carried(Block& block, ValueId id) {
+  const Value& value = domain_.values[id];
+  const Scalar start = identity_of(value.op, value.dtype);
+  State& state = states_[id];
+  if (value.kind == ValueKind::Scan) {
+    state.carry = declare_array(block, registers_.new_name("carry"), value.dtype, kept_nest(value), start);
+    return;
+  }
+  const Register& held = registers_.define_array(id, stem_of(value));
+  declare_array(block, held.name, value.dtype, held.nest, start);
+  if (value.pivot == kNoValue || !spans_loop(value, tile_.serial)) return;
+  const DType pivot_type = domain_.values[value.pivot].dtype;
+  state.last_pivot = declare_array(block, registers_.new_name("pivot"), pivot_type, held.nest,
+                                   identity_of(centre_op(value.reducer), pivot_type));
+  if (value.count == kNoValue) return;
+  state.last_count =
+      declare_array(block, registers_.new_name("counted"), domain_.values[value.count].dtype, {}, {});
+}
+
+void Combining::declare(Block& block, ValueId id) {
+  const Value& value = domain_.values[id];
+  if (!contains(value.across, tile_.serial)) declare_carried(block, id);
+  if (value.kind != ValueKind::Scan) return;
+  const Register& held = registers_.define_array(id, stem_of(value));
+  declare_array(block, held.name, value.dtype, held.nest, {});
+  const Scalar start = identity_of(value.op, value.dtype);
+  states_[id].totals =
+      declare_array(block, registers_.new_name("totals"), value.dtype, run_nest(value), start);
+  states_[id].before =
+      declare_array(block, registers_.new_name("before"), value.dtype, run_nest(value), start);
+}
+
+void Combining::repivot(Block& block, ValueId id) {
+  const Value& value = domain_.values[id];
+  const State& state = states_.at(id);
+  const Register& held = registers_.at(id, Part::Body);
+  const std::string last = text(state.last_pivot, '[', coordinates_.element(held.nest), ']');
+  const std::string pivot = registers_.read(value.pivot, Part::Body);
+  const std::string arguments = text(registers_.place(held), ", ", last, ", ", pivot);
+  std::string moved = text("repivot_position(", arguments, ", ", identity(id), ')');
+  if (value.reducer == Reducer::MaxSumExp) moved = text("repivot_exponentials(", arguments, ')');
+  if (value.reducer == Reducer::SumSquares)
+    moved = text("repivot_squares(", arguments, ", ", state.last_count, "[0])");
+  coordinates_.append_loops(block, held.nest,
+                            {{Assign{registers_.place(held), moved}}, {Assign{last, pivot}}});
+  if (value.count != kNoValue)
+    block.push_back({Assign{state.last_count + "[0]", registers_.read(value.count, Part::Body)}});
+}
+
+void Combining::accumulate(Block& block, ValueId id, Part part) {
+  const Value& value = domain_.values[id];
+  const std::string own = registers_.place(registers_.at(id, part));
+  const std::string term = value.kind == ValueKind::Count ? literal(Scalar::integer(1), value.dtype)
+                                                          : registers_.read(value.operands[0], part);
+  if (value.kind == ValueKind::Scan) {
+    const std::string total = text(states_.at(id).totals, '[', coordinates_.element(run_nest(value)), ']');
+    block.push_back({Assign{total, apply(value.op, total, term)}});
+    block.push_back({Assign{own, total}});
+  } else if (value.count != kNoValue) {
+    block.push_back({Assign{own, text("op_fma(", term, ", ", term, ", ", own, ')')}});
+  } else {
+    block.push_back({Assign{own, apply(value.op, own, term)}});
+  }
+}
+
+void Combining::await_cluster(Block& block) {
+  if (tile_.cluster() > 1 && !std::exchange(cluster_has_started_, true))
+    block.push_back({Invoke{"cluster_wait"}});
+}
+
+void Combining::combine(Block& block, const std::vector<ValueId>& ids, bool in_loop) {
+  int rounds = 0;
+  for (const ValueId id : ids) {
+    const Value& value = domain_.values[id];
+    const Exchange exchange = plan_exchange(value, tile_);
+    rounds = std::max(rounds, exchange.rounds);
+    if (exchange.lanes == 0) continue;
+    const std::vector<std::string> how = {functor(value.op), mask_text(exchange.lanes)};
+    if (value.kind == ValueKind::Scan) {
+      block.push_back({Invoke{"scan_lanes", how, {states_.at(id).totals, states_.at(id).before}}});
+    } else {
+      block.push_back({Invoke{"combine_lanes", how, {registers_.at(id, Part::Body).name}}});
+    }
+  }
+  for (int number = 0; number < rounds; ++number) add_round(block, ids, number, in_loop);
+  for (const ValueId id : ids) {
+    if (domain_.values[id].kind == ValueKind::Scan) finish_scan(block, id);
+  }
+}
+
+void Combining::add_round(Block& block, const std::vector<ValueId>& ids, int number, bool in_loop) {
+  Block collecting;
+  bool reaches_cluster = false;
+  for (const ValueId id : ids) {
+    const Value& value = domain_.values[id];
+    const Exchange exchange = plan_exchange(value, tile_);
+    if (number >= exchange.rounds) continue;
+    const Round& round = exchange.round.at(number);
+    const bool is_scan = value.kind == ValueKind::Scan;
+    const std::string values = is_scan ? states_.at(id).totals : registers_.at(id, Part::Body).name;
+    const std::string alias = registers_.new_name("Round");
+    std::string slots = registers_.new_name("slots");
+    const int count = round.slots * exchange.values;
+    block.push_back({Alias{alias, text("Round<", tile_.threads(), ", ", mask_text(round.agreeing), ", ",
+                                       mask_text(round.apart), ", ", round.cluster, '>')}});
+    // A fast thread may publish for the next step while a slow one still collects for this one.
+    block.push_back(
+        {Declare{Storage::Shared, register_type(value.dtype), slots, "", in_loop ? 2 * count : count}});
+    if (in_loop) slots += text(" + turn * ", count);
+    takes_turns_ |= in_loop;
+    if (round.cluster > 1) await_cluster(block);
+    reaches_cluster |= round.cluster > 1;
+    block.push_back({Invoke{round.cluster > 1 ? "publish_to_cluster" : "publish", {alias}, {slots, values}}});
+    if (is_scan) {
+      collecting.push_back({Invoke{
+          "collect_scan", {functor(value.op), alias}, {values, states_.at(id).before, slots, identity(id)}}});
+    } else {
+      collecting.push_back({Invoke{"collect", {functor(value.op), alias}, {values, slots}}});
+    }
+  }
+  block.push_back({Invoke{reaches_cluster ? "cluster_barrier" : "block_barrier"}});
+  append_guarded(block, "", std::move(collecting));
+}
+
+// Each run gets what precedes it: the earlier steps and slots, and the earlier threads in its own slot.
+void Combining::finish_scan(Block& block, ValueId id) {
+  const Value& value = domain_.values[id];
+  const State& state = states_.at(id);
+  const Register& held = registers_.at(id, Part::Body);
+  const std::string run = text('[', coordinates_.element(run_nest(value)), ']');
+  const std::string carry = text(state.carry, '[', coordinates_.element(kept_nest(value)), ']');
+  coordinates_.append_loops(block, run_nest(value),
+                            {{Assign{state.before + run, apply(value.op, carry, state.before + run)}},
+                             {Assign{carry, apply(value.op, carry, state.totals + run)}}});
+  const std::string own = registers_.place(held);
+  coordinates_.append_loops(block, held.nest, {{Assign{own, apply(value.op, state.before + run, own)}}});
+}
+
+}  // namespace fusewright

@@ -1,0 +1,64 @@
+// Lowers reductions and scans: their accumulators, and their way across the levels of the tile.
+#pragma once
+
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "codegen/registers.h"
+
+namespace fusewright {
+
+class Combining {
+ public:
+  Combining(const Launch& launch, Coordinates& coordinates, Registers& registers)
+      : domain_(*launch.domain), tile_(launch.tile), coordinates_(coordinates), registers_(registers) {}
+
+  // What lasts from one step of the serial loop to the next.
+  void declare_carried(Block& block, ValueId id);
+  // What one pass needs besides.
+  void declare(Block& block, ValueId id);
+  // Moves a pair's second reduction to the pivot's current value.
+  void repivot(Block& block, ValueId id);
+  // Takes in the current element.
+  void accumulate(Block& block, ValueId id, Part part);
+  // Gives every thread the result. All share their barriers.
+  void combine(Block& block, const std::vector<ValueId>& ids, bool in_loop);
+
+  // A block may write to a peer's shared memory only after that peer has started.
+  void await_cluster(Block& block);
+  // Whether the serial loop must alternate between two sets of slots.
+  bool take_turns() { return std::exchange(takes_turns_, false); }
+
+ private:
+  // The arrays beside a value's own. For a pair's second reduction: the pivot and the count at its last
+  // move. For a scan: each run's total, what precedes the run, and what precedes the step.
+  struct State {
+    std::string last_pivot;
+    std::string last_count;
+    std::string totals;
+    std::string before;
+    std::string carry;
+  };
+
+  std::string declare_array(Block& block, std::string name, DType type, const Nest& nest,
+                            Scalar initial) const;
+  std::string identity(ValueId id) const;
+  Nest run_nest(const Value& scan) const;
+  Nest kept_nest(const Value& value) const;
+  void add_round(Block& block, const std::vector<ValueId>& ids, int number, bool in_loop);
+  void finish_scan(Block& block, ValueId id);
+
+  const Domain& domain_;
+  const Tile& tile_;
+  Coordinates& coordinates_;
+  Registers& registers_;
+  std::map<ValueId, State> states_;
+  bool cluster_has_started_ = false;
+  bool takes_turns_ = false;
+};
+
+// The device functor that combines by this operation.
+std::string functor(Op op);
+
+}  // namespace fusewright

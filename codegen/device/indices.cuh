@@ -1,0 +1,27 @@
+// Index arithmetic. No operand is negative.
+
+// @helper quotient
+template <class Index>
+DEVICE Index quotient(Index index, i64 divisor) {
+  return sizeof(Index) == 4 ? Index(u32(index) / u32(divisor)) : Index(u64(index) / u64(divisor));
+}
+
+// @helper modulo
+template <class Index>
+DEVICE Index modulo(Index index, i64 divisor) {
+  return sizeof(Index) == 4 ? Index(u32(index) % u32(divisor)) : Index(u64(index) % u64(divisor));
+}
+
+// @helper modulo_by_magic
+DEVICE int modulo_by_magic(int index, int divisor, u64 magic) {
+  return u32(index) - divide(index, magic) * divisor;
+}
+
+// @helper checked_index
+// An index out of range reads and writes element 0, and is reported if it is a real one.
+template <class Index>
+DEVICE Index checked_index(i64 index, Index limit, bool is_real, int* fault) {
+  if (u64(index) < u64(limit)) return Index(index);
+  if (is_real) report_fault(fault);
+  return 0;
+}

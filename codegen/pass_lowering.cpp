@@ -1,0 +1,259 @@
+#include "codegen/pass_lowering.h"
+
+#include <algorithm>
+#include <bit>
+#include <set>
+
+#include "ir/text.h"
+
+namespace fusewright {
+namespace {
+
+int vector_width(const Tile& tile, int dim) { return dim < 0 ? 1 : tile.splits[dim].vector; }
+
+class PassLowering : Lowering {
+ public:
+  PassLowering(const Lowering& lowering, Block& block, const Pass& pass, bool in_loop)
+      : Lowering(lowering), block_(block), pass_(pass), in_loop_(in_loop) {}
+
+  void run() {
+    keep_loads_packed();
+    std::vector<ValueId> combined;
+    for (const ValueId id : pass_.sinks) {
+      const Value& sink = domain.values[id];
+      const bool spans = spans_loop(sink, tile.serial);
+      if (!sink.writes() && !(spans && in_loop_)) combined.push_back(id);
+      if (!sink.writes()) combining.declare(block_, id);
+      if (in_loop_ || !spans) sinks_.push_back(id);
+      if (spans && sink.pivot != kNoValue) repivoted_.push_back(id);
+    }
+    place_values();
+    for (const auto& [place, group] : groups_) {
+      if (!group.sinks.empty()) repivot_ready();
+      lower_group(place, group);
+    }
+    repivot_ready();
+    combining.combine(block_, combined, in_loop_);
+  }
+
+ private:
+  // Groups run in this order. Loads have the odd waves, so each follows all that its address needs.
+  struct Place {
+    int wave = 0;
+    int depth = 0;
+    Nest nest;
+    auto operator<=>(const Place&) const = default;
+  };
+  struct Group {
+    std::vector<ValueId> values;
+    std::vector<ValueId> sinks;
+  };
+  using Instance = std::pair<ValueId, Part>;
+
+  static Place place_at(int wave, const Nest& nest) {
+    // The ends follow the body, and need nothing of it.
+    return {wave, std::popcount(nest.levels) + (nest.part == Part::Ends ? 2 * kMaxDimensions : 0), nest};
+  }
+
+  bool is_load(ValueId id) const { return domain.values[id].kind == ValueKind::Load; }
+
+  void keep_loads_packed() {
+    std::set<ValueId> used;
+    for (const auto* list : {&pass_.computed, &pass_.sinks}) {
+      for (const ValueId id : *list)
+        used.insert(domain.values[id].operands.begin(), domain.values[id].operands.end());
+    }
+    for (const ValueId id : pass_.held) {
+      const Value& value = domain.values[id];
+      const bool would_widen = size_of(value.dtype) < 4 || tile.hold == Hold::Loads;
+      if (!is_load(id) || !used.contains(id) || !would_widen || !contains(value.dims, 0)) continue;
+      const Register& held = registers.at(id, Part::Body);
+      coordinates.append_loops(block_, held.array_nest(),
+                               {{Invoke{"keep_packed", {}, {registers.place(held)}}}});
+    }
+  }
+
+  // Loads go as early as they can, and everything else as late.
+  std::map<ValueId, int> assign_waves(int& last) const {
+    std::map<ValueId, int> waves;
+    for (const ValueId id : pass_.computed) {
+      int wave = 0;
+      for (const ValueId operand : domain.values[id].operands) {
+        if (waves.contains(operand)) wave = std::max(wave, waves[operand] + waves[operand] % 2);
+      }
+      waves[id] = is_load(id) ? wave + 1 : wave;
+      last = std::max(last, waves[id] + waves[id] % 2);
+    }
+    for (auto& [id, wave] : waves) wave = is_load(id) ? wave : last;
+    for (auto entry = waves.rbegin(); entry != waves.rend(); ++entry) {
+      for (const ValueId operand : domain.values[entry->first].operands) {
+        if (!waves.contains(operand) || is_load(operand)) continue;
+        waves[operand] = std::min(waves[operand], entry->second - entry->second % 2);
+      }
+    }
+    return waves;
+  }
+
+  void place_values() {
+    int last = 0;
+    for (const auto& [id, wave] : assign_waves(last)) {
+      for (const Part part : registers.parts(domain.values[id].dims)) {
+        Register& held = registers.define(id, part);
+        held.is_array |= std::ranges::count(pass_.kept, id) > 0;
+        const Place place = places_[{id, part}] = place_at(wave, held.nest);
+        groups_[place].values.push_back(id);
+        note_uses(id, part, place);
+      }
+    }
+    for (const ValueId id : sinks_) {
+      const DimSet cover = domain.values[id].cover;
+      for (const Part part : registers.parts(cover)) {
+        const Place place = place_at(last, coordinates.nest_over(cover, part));
+        groups_[place].sinks.push_back(id);
+        note_uses(id, part, place);
+      }
+    }
+    for (const ValueId id : repivoted_) registers.at(domain.values[id].pivot, Part::Body).is_array = true;
+  }
+
+  // What is used outside its own nest needs an array.
+  void note_uses(ValueId id, Part part, const Place& place) {
+    for (const ValueId operand : domain.values[id].operands) {
+      const auto found =
+          places_.find({operand, contains(domain.values[operand].dims, 0) ? part : Part::Body});
+      if (found != places_.end() && found->second != place) registers.at(operand, part).is_array = true;
+    }
+  }
+
+  // A pivot varies along fewer dimensions than the terms about it, so it is ready before them.
+  void repivot_ready() {
+    std::erase_if(repivoted_, [&](ValueId id) {
+      const Instance pivot{domain.values[id].pivot, Part::Body};
+      const bool is_ready = !places_.contains(pivot) || lowered_.contains(pivot.first);
+      if (is_ready) combining.repivot(block_, id);
+      return is_ready;
+    });
+  }
+
+  void lower_group(const Place& place, const Group& group) {
+    const Nest& nest = place.nest;
+    lowered_.insert(group.values.begin(), group.values.end());
+    if (place.wave % 2 == 1) {
+      for (const ValueId id : group.values) {
+        declare_loaded(*this, block_, id, nest.part, registers.at(id, nest.part).name);
+        lower_load(*this, block_, id, nest.part, registers.at(id, nest.part).name);
+      }
+      return;
+    }
+    const std::string condition = group.sinks.empty() ? "" : coordinates.in_range(nest);
+    const bool has_scope = !condition.empty() || coordinates.elements(nest) > 1;
+    Block each_lane;
+    for (const ValueId id : group.values) lower_value(each_lane, id, nest, has_scope);
+    Block each_slot;
+    Block stores;
+    for (const ValueId id : group.sinks) {
+      if (domain.values[id].writes()) {
+        lower_write(id, nest, each_slot, each_lane, stores);
+      } else {
+        combining.accumulate(each_lane, id, nest.part);
+      }
+    }
+    coordinates.append_loops(each_slot, nest.only(kAllLanes), std::move(each_lane));
+    append_guarded(each_slot, "", std::move(stores));
+    Block guarded;
+    append_guarded(guarded, condition, std::move(each_slot));
+    coordinates.append_loops(block_, nest.only(kAllSlots), std::move(guarded));
+  }
+
+  void lower_value(Block& each_lane, ValueId id, const Nest& nest, bool has_scope) {
+    const Value& value = domain.values[id];
+    Register& held = registers.at(id, nest.part);
+    const std::string type =
+        value.kind == ValueKind::Checked ? parameters.index_type() : register_type(value.dtype);
+    held.is_array &= has_scope;
+    if (held.is_array) {
+      block_.push_back({Declare{Storage::Register, type, held.name, "{}", coordinates.elements(nest)}});
+      each_lane.push_back({Assign{registers.place(held), registers.compute(id, nest.part)}});
+    } else {
+      each_lane.push_back({Declare{Storage::Constant, type, held.name, registers.compute(id, nest.part)}});
+    }
+  }
+
+  // A vector is gathered lane by lane, and stored after the lanes' loops.
+  void lower_write(ValueId id, const Nest& nest, Block& before_lanes, Block& each_lane, Block& after_lanes) {
+    const Value& write = domain.values[id];
+    const AccessForm form = registers.form_of(id, nest.part);
+    const std::string address =
+        text(parameters.tensor(write.tensor), " + (", registers.print(form.offset, nest.part),
+             coordinates.share_offset(write), ')');
+    const std::string value = registers.read(write.operands[0], nest.part);
+    const DimSet idle = domain.all_dims() & ~write.cover;
+    const std::string is_first = coordinates.is_first(idle, idle & ~write.across);
+    if (write.kind == ValueKind::Scatter) {
+      const Invoke invoke = write.op == Op::Copy
+                                ? Invoke{"scatter_store", {}, {address, value}}
+                                : Invoke{"atomic_combine", {functor(write.op)}, {address, value}};
+      append_guarded(each_lane, is_first, {{invoke}});
+      return;
+    }
+    const Nest vectors = nest.only(kAllLanes & ~lane_level(form.dim));
+    const int count = coordinates.elements(vectors);
+    const std::string name = registers.new_name("y");
+    const std::string lanes = count == 1 ? name : text(name, '[', coordinates.element(vectors), ']');
+    before_lanes.push_back(
+        {Declare{Storage::Register, register_type(write.dtype),
+                 count == 1 ? name : text(name, '[', count, ']'), "", vector_width(tile, form.dim)}});
+    each_lane.push_back(
+        {Assign{text(lanes, '[', form.dim < 0 ? "0" : Coordinates::lane(form.dim), ']'), value}});
+    Block stores;
+    coordinates.append_loops(
+        stores, vectors,
+        {{Invoke{"store",
+                 {text(form.alignment)},
+                 {address, text("pack<", memory_type(write.dtype), ">(", lanes, ')')}}}});
+    append_guarded(after_lanes, is_first, std::move(stores));
+  }
+
+  Block& block_;
+  const Pass& pass_;
+  bool in_loop_;
+  std::vector<ValueId> sinks_;
+  std::vector<ValueId> repivoted_;
+  std::map<Instance, Place> places_;
+  std::map<Place, Group> groups_;
+  std::set<ValueId> lowered_;
+};
+
+}  // namespace
+
+void lower_pass(const Lowering& lowering, Block& block, const Pass& pass, bool in_loop) {
+  PassLowering(lowering, block, pass, in_loop).run();
+}
+
+void declare_loaded(const Lowering& lowering, Block& block, ValueId load, Part part,
+                    const std::string& name) {
+  const Register& held = lowering.registers.at(load, part);
+  const std::string type = text("Vec<", memory_type(lowering.domain.values[load].dtype), ", ",
+                                vector_width(lowering.tile, held.vector_dim), '>');
+  block.push_back(
+      {Declare{Storage::Register, type, name, "{}", lowering.coordinates.elements(held.array_nest())}});
+}
+
+void lower_load(const Lowering& lowering, Block& block, ValueId load, Part part, const std::string& name) {
+  Registers& registers = lowering.registers;
+  Coordinates& coordinates = lowering.coordinates;
+  const Value& value = lowering.domain.values[load];
+  const AccessForm form = registers.form_of(load, part);
+  const Nest nest = registers.at(load, part).array_nest();
+  const std::string condition =
+      all_of({coordinates.in_range(nest), coordinates.is_first(value.first_along, value.first_along),
+              value.guard == kNoValue ? "" : registers.read(value.guard, part)});
+  const std::string loaded =
+      text("load<", vector_width(lowering.tile, form.dim), ", ", form.alignment, ">(",
+           lowering.parameters.tensor(value.tensor), " + (", registers.print(form.offset, part), "))");
+  Block body;
+  append_guarded(body, condition, {{Assign{text(name, '[', coordinates.element(nest), ']'), loaded}}});
+  coordinates.append_loops(block, nest, std::move(body));
+}
+
+}  // namespace fusewright

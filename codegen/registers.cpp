@@ -1,0 +1,128 @@
+#include "codegen/registers.h"
+
+#include "ir/error.h"
+#include "scheduler/stages.h"
+
+namespace fusewright {
+namespace {
+
+constexpr int kWordsPerRandomBlock = 4;
+
+}  // namespace
+
+std::vector<Part> Registers::parts(DimSet dims) const {
+  if (tile_.ragged_ends && contains(dims, 0)) return {Part::Body, Part::Ends};
+  return {Part::Body};
+}
+
+std::string Registers::new_name(std::string_view stem) { return text(stem, names_++); }
+
+Register& Registers::at(ValueId id, Part part) {
+  return registers_.at({id, contains(value(id).dims, 0) ? part : Part::Body});
+}
+
+Index Registers::tiled_index(const Value& value, Part part) const {
+  Index index = coordinates_.vectors().tiled(value.index, part);
+  // Rounding down keeps the sign, and may free a test of its lanes.
+  for (int d = 0; value.kind == ValueKind::Test && d < domain_.rank(); ++d) {
+    const Index coarse = index / tile_.splits[d].vector;
+    if (index.uses(lane_variable(d)) && !coarse.uses(lane_variable(d))) index = coarse;
+  }
+  return index;
+}
+
+Levels Registers::operand_levels(const Value& value, Part part) {
+  Levels levels = 0;
+  for (const ValueId operand : value.operands) {
+    if (!is_immediate(domain_.values[operand], tile_.serial)) levels |= at(operand, part).nest.levels;
+  }
+  return levels;
+}
+
+AccessForm Registers::form_of(ValueId access, Part part) {
+  const Value& own = value(access);
+  AccessForm form = coordinates_.vectors().form(own, part);
+  if (own.kind == ValueKind::Load && (operand_levels(own, part) & lane_level(form.dim)) != 0) {
+    form = {.offset = tiled_index(own, part), .alignment = size_of(own.dtype)};
+  }
+  return form;
+}
+
+Register& Registers::define(ValueId id, Part part) {
+  const Value& own = value(id);
+  const bool is_load = own.kind == ValueKind::Load;
+  Register held{new_name(is_load ? "x" : "t"),
+                {operand_levels(own, part) | Coordinates::levels_of(tiled_index(own, part)), part}};
+  if (own.kind == ValueKind::Checked)
+    held.nest.levels |= coordinates_.nest_over(own.dims, part).levels & kAllSlots;
+  if (is_load) {
+    held.is_array = held.is_packed = true;
+    held.vector_dim = form_of(id, part).dim;
+  }
+  return registers_[{id, part}] = std::move(held);
+}
+
+Register& Registers::define_array(ValueId id, std::string_view stem) {
+  return registers_[{id, Part::Body}] = {new_name(stem), coordinates_.nest_over(value(id).dims, Part::Body),
+                                         true};
+}
+
+std::string Registers::place(const Register& held) const {
+  return held.is_array ? text(held.name, '[', coordinates_.element(held.array_nest()), ']') : held.name;
+}
+
+std::string Registers::read(ValueId id, Part part) {
+  const Value& own = value(id);
+  if (own.kind == ValueKind::Parameter) {
+    const std::string& name = parameters_.tensor(own.tensor);
+    return is_narrow_float(own.dtype) ? text("widen(", name, ')') : name;
+  }
+  if (is_immediate(own, tile_.serial)) return parameters_.constant(own);
+  const Register& held = at(id, part);
+  if (!held.is_packed) return place(held);
+  return text("get(", place(held), ", ", held.vector_dim < 0 ? "0" : Coordinates::lane(held.vector_dim), ')');
+}
+
+std::string Registers::print(const Index& tiled, Part part) {
+  return coordinates_.print(tiled, [&](ValueId id) { return read(id, part); });
+}
+
+std::string Registers::random_bits(const Value& value, Part part) {
+  const Index position = tiled_index(value, part);
+  return text("random_word(", read(value.operands[0], part), ", ", read(value.operands[1], part), ", ",
+              print(position / kWordsPerRandomBlock, part), ", ",
+              print(position % kWordsPerRandomBlock, part), ')');
+}
+
+std::string Registers::checked(ValueId id, Part part) {
+  const Value& own = value(id);
+  const std::string is_real =
+      all_of({coordinates_.in_range(at(id, part).nest), own.guard == kNoValue ? "" : read(own.guard, part)});
+  return text("checked_index<", parameters_.index_type(), ">(", read(own.operands[0], part), ", ",
+              parameters_.size("limit", own.limit), ", ", is_real.empty() ? "true" : is_real, ", ",
+              parameters_.fault_flag(), ')');
+}
+
+std::string Registers::compute(ValueId id, Part part) {
+  const Value& own = value(id);
+  const auto call = [&](const std::string& helper, int arity) {
+    std::vector<std::string> arguments(arity);
+    for (int k = 0; k < arity; ++k) arguments[k] = read(own.operands[k], part);
+    return text(helper, '(', join(arguments), ')');
+  };
+  switch (own.kind) {
+    case ValueKind::Position: return print(tiled_index(own, part), part);
+    case ValueKind::Test: return print(tiled_index(own, part), part) + " < 0";
+    case ValueKind::Checked: return checked(id, part);
+    case ValueKind::Random: return random_bits(own, part);
+    case ValueKind::Map: return call(text("op_", info(own.op).name), info(own.op).arity);
+    case ValueKind::Cast:
+      return call(text(is_narrow_float(own.dtype) ? "round_to<" : "convert<", memory_type(own.dtype), '>'),
+                  1);
+    case ValueKind::Reinterpret: return call(text("reinterpret<", memory_type(own.dtype), '>'), 1);
+    case ValueKind::Exponential: return call("exp_of_nonpositive", 1);
+    default: fail(ErrorKind::Internal, "internal error: value ", id, " has no expression");
+  }
+}
+
+}  // namespace fusewright
