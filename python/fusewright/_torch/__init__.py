@@ -1,0 +1,1 @@
+"""The torch.compile backend. docs/torch-compile.md explains it."""
