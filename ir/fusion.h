@@ -110,7 +110,7 @@ class Fusion {
   void set_label(std::string label) { label_ = std::move(label); }
 
   // Makes all that is recorded while it lives one operation: the outermost gives errors its name, and an
-  // exception takes the steps back.
+  // exception takes the steps back. It cannot take back an output or a `store_into`, so those come last.
   class Scope {
    public:
     Scope(Fusion& fusion, std::string_view name);

@@ -15,6 +15,7 @@ using namespace pybind11::literals;
 template <>
 class py::detail::type_caster<fusewright::Value> : public type_caster_base<fusewright::Value> {
  public:
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): pybind11 finds it by name
   bool load(handle source, bool /*convert*/) {
     PyObject* const object = source.ptr();
     if (PyBool_Check(object)) return hold(object == Py_True);

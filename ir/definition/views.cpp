@@ -52,7 +52,7 @@ bool is_expanded(const Graph& graph, NodeId id, int axis) {
       }
     } else if (node.is<Map>() || node.is<Cast>()) {
       for (const NodeId operand : node.operands) pending.emplace(operand, along);
-    } else if (!node.is<Constant>() && !(node.is<Input>() && node.as<Input>().strides[along] == 0)) {
+    } else if (node.is<Input>() ? node.as<Input>().strides[along] != 0 : !node.is<Constant>()) {
       return false;
     }
   }

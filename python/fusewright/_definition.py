@@ -78,7 +78,9 @@ class FusionDefinition:
         has_strides = isinstance(second, list | tuple) and any(
             isinstance(entry, numbers.Integral) and not isinstance(entry, bool) for entry in second
         )
-        if has_strides or kwargs.keys() & {"sizes", "strides", "static_sizes"}:
+        # At rank 0 the second list is empty, and only a fifth argument tells the forms apart.
+        ends_in_flag = len(args) == 5 and isinstance(args[4], bool)
+        if has_strides or ends_in_flag or kwargs.keys() & {"sizes", "strides", "static_sizes"}:
             return self._tensor_like(*args, **kwargs)
         return self._tensor_of_shape(*args, **kwargs)
 

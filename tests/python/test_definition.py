@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -35,7 +36,15 @@ def test_forms_of_define_scalar():
     fd = FusionDefinition()
     forms = [(), (DataType.Int32,), (None, DataType.Half), (True,), (2,), (2.0,), (2, DataType.Float)]
     scalars = [fd.define_scalar(*arguments) for arguments in forms]
-    assert [scalar.dtype().name for scalar in scalars] == "Double Int32 Half Bool Int Double Float".split()
+    assert [scalar.dtype().name for scalar in scalars] == [
+        "Double",
+        "Int32",
+        "Half",
+        "Bool",
+        "Int",
+        "Double",
+        "Float",
+    ]
     assert isinstance(scalars[0] * scalars[1], Scalar)
 
 
@@ -52,6 +61,15 @@ def test_repr_keeps_numbers_exactly(evaluator):
 def test_every_operation_has_a_docstring():
     for name, method in inspect.getmembers(FusionDefinition().ops, inspect.ismethod):
         assert name.startswith("_") or (method.__doc__ and method.__name__ == name)
+
+
+def test_the_examples_of_the_manual_run(evaluator):
+    page = (Path(__file__).parents[2] / "docs" / "definition-api.md").read_text(encoding="utf-8")
+    names = {}
+    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(example, names)
+    np.testing.assert_array_equal(names["normalized"], 1)
+    np.testing.assert_array_equal(names["fd"].execute([MATRIX, 1])[0], [[3], [12]])
 
 
 def other_tensor():

@@ -4,17 +4,19 @@ import operator
 
 import numpy as np
 import pytest
-
-torch = pytest.importorskip("torch")
+import torch
 
 from definition_cases import DTYPES, INF, NAN, Cases, datatype, sample, widened
-
 from fusewright import DataType, FusionDefinition, _core
 
-FLOAT_FUNCTIONS = """acos acosh asin asinh atan atanh cos cosh sin sinh tan tanh exp exp2 expm1 log log10 log1p
-log2 erf erfc erfinv lgamma reciprocal rsqrt sqrt sigmoid""".split()
-PREDICATES = "isfinite isinf isnan isneginf isposinf isreal signbit logical_not".split()
-COMPARISONS = "eq ne lt le gt ge logical_and logical_or".split()
+FLOAT_FUNCTIONS = [
+    *("acos", "acosh", "asin", "asinh", "atan", "atanh", "cos", "cosh", "sin", "sinh", "tan", "tanh"),
+    *("exp", "exp2", "expm1", "log", "log10", "log1p", "log2"),
+    *("erf", "erfc", "erfinv", "lgamma", "reciprocal", "rsqrt", "sqrt", "sigmoid"),
+]
+PREDICATES = ["isfinite", "isinf", "isnan", "isneginf", "isposinf", "isreal", "signbit", "logical_not"]
+ORDERINGS = ["eq", "ne", "lt", "le", "gt", "ge"]
+COMPARISONS = [*ORDERINGS, "logical_and", "logical_or"]
 
 
 def special_values(dtype):
@@ -39,7 +41,7 @@ def unary_references(x):
     whole = not x.is_floating_point()
     references = {name: in_float64(getattr(torch, name), floating) for name in FLOAT_FUNCTIONS}
     references |= {name: getattr(torch, name)(wide) for name in PREDICATES}
-    references |= {name: x for name in ("set", "segment_set", "real")}
+    references |= dict.fromkeys(("set", "segment_set", "real"), x)
     references["erfcinv"] = in_float64(lambda y: -torch.special.ndtri(y / 2) / 2**0.5, floating)
     for name in ("ceil", "floor", "trunc", "round"):
         references[name] = x if whole else getattr(torch, name)(wide).to(x.dtype)
@@ -170,7 +172,7 @@ def test_operators_and_scalars(executor):
     a, b = torch.tensor([-7, -1, 5, 9], dtype=torch.int32), torch.tensor([2, 3, 1, 4], dtype=torch.int32)
     cases = Cases(executor)
     x, y = cases.tensor(a), cases.tensor(b)
-    for name in "add sub mul pow and_ or_ xor lshift rshift eq ne lt le gt ge".split():
+    for name in ["add", "sub", "mul", "pow", "and_", "or_", "xor", "lshift", "rshift", *ORDERINGS]:
         apply = getattr(operator, name)
         cases.expect(apply(x, y), apply(a, b))
         cases.expect(apply(3, y), apply(torch.tensor(3), b))

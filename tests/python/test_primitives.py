@@ -3,12 +3,10 @@
 import itertools
 
 import pytest
-
-torch = pytest.importorskip("torch")
-
+import torch
 import torch.nn.functional as F
-from definition_cases import assert_same, datatype, sample
 
+from definition_cases import assert_same, datatype, sample
 from fusewright import _core
 
 DType = _core.DType
@@ -128,6 +126,21 @@ def test_outputs_take_the_strides_asked_for(executor):
     assert [output.stride() for output in outputs] == [(1, 3), (0, 1), (8, 2)]
     for output, expected in zip(outputs, [-a, a.sum(0).expand(3, 4), a], strict=True):
         assert_same(output, expected)
+
+
+def test_an_opaque_call_gets_sizes_tensors_and_objects(executor):
+    f = _core.Fusion()
+    x, offset = f.tensor_input(DType.float32, [-1]), f.object_input()
+    doubled = f.map("mul", [f.size(x, 0), 2])
+    call = f.opaque(0, "tile", [f.map("neg", [x]), offset], [doubled])
+    f.output(f.map("abs", [f.opaque_result(call, 0, DType.float32, [doubled], [1])]))
+
+    def tile(numbers, negated, settings):
+        return [negated.repeat(numbers[0] // len(negated)) + settings["offset"]]
+
+    runner = _core.Executor(f, callees=[tile])
+    for a in (sample(3), sample(5)):
+        assert_same(runner.execute([a.to(executor), {"offset": 1}])[0], (1 - a.repeat(2)).abs())
 
 
 @pytest.mark.parametrize(

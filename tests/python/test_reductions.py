@@ -1,12 +1,10 @@
 """The reductions and norms of `fd.ops`, against PyTorch."""
 
 import pytest
-
-torch = pytest.importorskip("torch")
-
+import torch
 import torch.nn.functional as F
-from definition_cases import DTYPES, FLOATS, INF, NAN, Cases, sample, widened
 
+from definition_cases import DTYPES, FLOATS, INF, NAN, Cases, sample, widened
 from fusewright import DataType
 
 
@@ -94,7 +92,8 @@ def test_special_values(executor):
     a = torch.tensor([*rows, [1000, 1000, -1000, 999]])
     cases = Cases(executor)
     x = cases.tensor(a)
-    for name in "sum prod mean argmax argmin any all logsumexp softmax log_softmax var".split():
+    plain = ("sum", "prod", "argmax", "argmin", "any", "all")
+    for name in (*plain, "mean", "var", "logsumexp", "softmax", "log_softmax"):
         cases.expect(getattr(cases.ops, name)(x, 1), getattr(a, name)(1))
     cases.expect(cases.ops.max(x, 1), a.amax(1))
     cases.expect(cases.ops.min(x, 1), a.amin(1))

@@ -1,12 +1,9 @@
 """The operations of `fd.ops` that move and make elements, and the layouts of inputs and outputs."""
 
-import pytest
-
-torch = pytest.importorskip("torch")
-
+import torch
 import torch.nn.functional as F
-from definition_cases import DTYPES, Cases, assert_same, datatype, on_device, sample, widened
 
+from definition_cases import DTYPES, Cases, assert_same, datatype, on_device, sample, widened
 from fusewright import DataType, FusionDefinition
 
 
