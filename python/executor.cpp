@@ -107,7 +107,7 @@ class PythonExecutor {
       inputs.library = &Library::from_python(chosen[0]);
       inputs.device = mode == Mode::Reference ? kHostDevice : chosen[1].cast<int>();
     } else if (!device.is_none() && mode != Mode::Reference &&
-               !(device.is(checked_name_) && inputs.device == checked_device_)) {
+               (!device.is(checked_name_) || inputs.device != checked_device_)) {
       arrays_function("check_device")(device, inputs.device, Label{inputs.first_tensor}.str());
       checked_name_ = py::reinterpret_borrow<py::object>(device);
       checked_device_ = inputs.device;

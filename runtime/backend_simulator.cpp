@@ -6,6 +6,7 @@
 #include "runtime/backend.h"
 #include "runtime/byte_range.h"
 #include "runtime/simulator.h"
+#include "runtime/stats.h"
 
 namespace fusewright {
 namespace {
@@ -75,7 +76,7 @@ class SimulatorBackend final : public Backend {
   }
 
   int compile(const Kernel& kernel) override {
-    prepare_simulation(kernel);
+    if (prepare_simulation(kernel)) ++stats().compiled;
     const std::scoped_lock lock(mutex_);
     sources_.insert(kernel.source);
     return 0;

@@ -116,17 +116,17 @@ def test_the_variable_is_read_at_each_call(monkeypatch):
 
 
 def test_kernels_start_literal_and_turn_general_once(kernel_executor):
-    def scaled_transpose(**options):
+    def scaled_sum(**options):
         return make(lambda f, x, y: [f.map("fma", [x, 0.8125, y])], 2, 2, **options)
 
     def kernels_built(run, columns):
         x = torch.ones(64, 2 * columns, device=kernel_executor)[:, :columns]
         return counted(lambda: run.execute([x, x]))[0]
 
-    run = scaled_transpose()
+    run = scaled_sum()
     assert [kernels_built(run, columns) for columns in (1000, 1000, 1008, 1016, 1000)] == [1, 0, 1, 0, 0]
-    assert kernels_built(scaled_transpose(dynamic=True), 992) == 0
-    assert kernels_built(scaled_transpose(), 992) == 1
+    assert kernels_built(scaled_sum(dynamic=True), 992) == 0
+    assert kernels_built(scaled_sum(), 992) == 1
 
 
 def test_threads_share_an_executor_and_one_compile(executor):
@@ -158,12 +158,13 @@ def test_planning_needs_no_memory_and_no_gpu():
         (kernel,) = add.plan([x, x], target="sm_90").kernels
         return kernel.source
 
+    count = 1 << 24  # enough for vectors to pay, so that alignment shows
     with FakeTensorMode():
-        fake = torch.empty(4097, device="cuda")
-    aligned = source(np.empty(4096, np.float32))
-    assert source(torch.empty(4096, device="meta")) == aligned
-    assert source(fake.as_strided([4096], [1])) == aligned
-    assert source(fake.as_strided([4096], [1], 1)) == source(torch.empty(4097)[1:]) != aligned
+        fake = torch.empty(count + 1, device="cuda")
+    aligned = source(np.empty(count, np.float32))
+    assert source(torch.empty(count, device="meta")) == aligned
+    assert source(fake.as_strided([count], [1])) == aligned
+    assert source(fake.as_strided([count], [1], 1)) == source(torch.empty(count + 1)[1:]) != aligned
 
 
 def test_a_planned_kernel_compiles():
