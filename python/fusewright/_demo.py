@@ -156,7 +156,8 @@ def _present(example: _Example, machine: _Machine, with_source: bool) -> bool:
     plan = fd.plan(inputs, target=None if machine.has_gpu else _TARGET_WITHOUT_GPU)
     _show("Plan", str(plan))
     if with_source:
-        _show("Kernel", plan.kernels[0].source)
+        helpers, _, kernel = plan.kernels[0].source.rpartition("\n\n\n")
+        _show(f"Kernel, after {len(helpers.splitlines())} lines of helpers", kernel)
     _compile(plan)
     outputs = fd.execute(inputs)
     print(f"Ran on {machine.description}")
