@@ -3,9 +3,101 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 import torch._decomp
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._ops import OpOverload
+from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 
 
 def get_decompositions(operators: Sequence[Any]) -> dict[Any, Callable[..., Any]]:
     """Gives PyTorch's own decompositions of these overloads or packets."""
     return dict(torch._decomp.get_decompositions(operators))
+
+
+def compile_with_autograd(
+    module: GraphModule,
+    example_inputs: Sequence[Any],
+    decompositions: dict[Any, Callable[..., Any]],
+    rewrite: Callable[[GraphModule], None],
+    compiler: Callable[[GraphModule], Callable[..., Any]],
+) -> Callable[..., Any]:
+    """Runs AOTAutograd. `rewrite` sees the forward and backward passes as one graph."""
+
+    def partition(joint: GraphModule, inputs: Any, **options: Any) -> Any:
+        rewrite(joint)
+        return min_cut_rematerialization_partition(joint, inputs, **options)
+
+    def compile_inference(graph: GraphModule, _: Any) -> Callable[..., Any]:
+        rewrite(graph)
+        return compiler(graph)
+
+    backend = aot_autograd(
+        fw_compiler=lambda graph, _: compiler(graph),
+        inference_compiler=compile_inference,
+        partition_fn=partition,
+        decompositions=decompositions,
+        keep_inference_input_mutations=True,
+    )
+    return backend(module, example_inputs)
+
+
+def expression_of(number: Any) -> Any:
+    """Gives a symbolic number's SymPy expression."""
+    return number.node.expr
+
+
+def hint(number: Any) -> Any:
+    """Gives the value that a number had while it was traced, and adds no guard. One from data counts as 2."""
+    if isinstance(number, (int, float)):
+        return number
+    return 2 if number.node.hint is None else number.node.hint
+
+
+def is_known(condition: Any) -> bool:
+    """Tells whether a condition holds for all sizes, and adds no guard."""
+    return condition if isinstance(condition, bool) else statically_known_true(condition)
+
+
+def depends_on_data(tensor: torch.Tensor) -> bool:
+    """Tells whether a traced tensor has a size that only running the graph settles."""
+    return bool(free_unbacked_symbols(tensor))
+
+
+def fake_mode_of(tensor: Any) -> Any:
+    """Gives the context in which new tensors are fake, as this one is."""
+    return tensor.fake_mode
+
+
+def is_view_operator(target: Any) -> bool:
+    """Tells whether an operator's result shares its first argument's memory."""
+    return isinstance(target, OpOverload) and bool(target.is_view)
+
+
+def is_mutating(target: Any) -> bool:
+    """Tells whether an operator changes an argument in place."""
+    return isinstance(target, OpOverload) and bool(target._schema.is_mutable)
+
+
+def written_arguments(node: Node) -> list[Any]:
+    """Gives the arguments that a node changes in place."""
+    if not is_mutating(node.target):
+        return []
+    arguments = node.target._schema.arguments  # type: ignore[union-attr]
+    return [
+        node.args[position] if position < len(node.args) else node.kwargs.get(argument.name)
+        for position, argument in enumerate(arguments)
+        if argument.alias_info is not None and argument.alias_info.is_write
+    ]
+
+
+def is_written_as_strided(node: Node) -> bool:
+    """Tells an as_strided of the program's own from one that a decomposition made."""
+    return "as_strided" in str(node.meta.get("original_aten", node.target))
+
+
+def direct_call(target: Any) -> Callable[..., Any]:
+    """Gives a node's target without the Python frame that an overload adds."""
+    return target._op if type(target) is OpOverload else target  # type: ignore[no-any-return]

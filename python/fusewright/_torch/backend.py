@@ -1,0 +1,58 @@
+"""The entry point that `torch.compile(backend="fusewright")` finds."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from torch.fx import GraphModule
+
+from . import operators, private, randomness
+from .compiled import CompiledGraph, prepare
+
+_MODES = ("default",)
+
+
+@dataclass(frozen=True)
+class Options:
+    """What `torch.compile(options=...)` may set."""
+
+    fuse_random: bool = True
+
+
+def compile_graph(
+    module: GraphModule,
+    example_inputs: Sequence[Any],
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Callable[..., Any]:
+    """Compiles one of Dynamo's graphs, and its backward pass when that first runs."""
+    if mode is not None and mode not in _MODES:
+        raise ValueError(f"mode must be one of {', '.join(map(repr, _MODES))}, but is {mode!r}")
+    return trace(module, example_inputs, lambda graph: CompiledGraph(graph).boxed(), _parse(options or {}))
+
+
+def trace(
+    module: GraphModule,
+    example_inputs: Sequence[Any],
+    compiler: Callable[[GraphModule], Callable[..., Any]],
+    options: Options,
+) -> Callable[..., Any]:
+    """Hands the compiler each ATen graph: decomposed, rewritten and partitioned."""
+    table = {
+        operator: decomposition
+        for operator, decomposition in operators.decompositions().items()
+        if operator not in randomness.DECOMPOSITIONS
+    }
+    if options.fuse_random:
+        table |= randomness.DECOMPOSITIONS
+    return private.compile_with_autograd(module, example_inputs, table, prepare, compiler)
+
+
+def _parse(options: Mapping[str, Any]) -> Options:
+    known = {field.name: type(field.default) for field in fields(Options)}
+    for name, value in options.items():
+        if name not in known:
+            raise ValueError(f"an option must be one of {', '.join(map(repr, known))}, but is {name!r}")
+        if type(value) is not known[name]:
+            raise TypeError(f"option {name!r} must be a {known[name].__name__}, but is {value!r}")
+    return Options(**options)

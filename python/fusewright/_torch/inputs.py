@@ -1,0 +1,101 @@
+"""Declares a graph's inputs, and decides which tensors kernels can reach."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+
+from .._core import DType, Fusion, Value
+from .context import CORE_DTYPES
+from .private import expression_of
+from .registry import TRANSLATIONS
+from .symbols import SYMBOLIC, Symbols, is_symbolic
+
+aten = torch.ops.aten
+# Makes a further input of the executor from the graph's own.
+Extra = Callable[[list[Any]], object]
+
+_NUMBER_TYPES = {torch.SymInt: DType.int64, torch.SymFloat: DType.float64, torch.SymBool: DType.bool}
+_READ_AS_MEMORY = (aten.copy_.default, aten.as_strided.default, aten.as_strided_scatter.default)
+
+
+def home_device(graph: Graph) -> torch.device:
+    """Gives the device that kernels run on: the graph's first GPU, or else the CPU."""
+    values = (node.meta.get("val") for node in graph.nodes)
+    devices = (value.device for value in values if isinstance(value, torch.Tensor))
+    return next((device for device in devices if device.type == "cuda"), torch.device("cpu"))
+
+
+def is_plain(meta: Any) -> bool:
+    """Tells whether this is a tensor of a layout and dtype that a fusion takes."""
+    return isinstance(meta, torch.Tensor) and meta.layout == torch.strided and meta.dtype in CORE_DTYPES
+
+
+def is_library_state(node: Node) -> bool:
+    """Tells small integer tensors that only libraries read.
+
+    Tracing misjudges the device and size of some, such as attention's seed, so they travel unchecked.
+    """
+    meta = node.meta["val"]
+    if meta.ndim > 1 or meta.dtype.is_floating_point or is_symbolic(meta):
+        return False
+    return not any(user.target in TRANSLATIONS or user.target in _READ_AS_MEMORY for user in node.users)
+
+
+class Inputs:
+    """The executor's inputs: the graph's placeholders, then the extras."""
+
+    def __init__(self, fusion: Fusion, symbols: Symbols, device: torch.device) -> None:
+        self.extras: list[Extra] = []
+        self.has_tensor = False
+        self._fusion = fusion
+        self._symbols = symbols
+        self._device = device
+        self._fetchers: dict[Node, Extra] = {}
+        self._rows: dict[tuple[Node, bool], Value] = {}
+
+    def placeholder(self, node: Node, *, as_object: bool) -> Value:
+        """Declares the next input. Placeholders come before all extras."""
+        self._fetchers[node] = operator.itemgetter(len(self._fetchers))
+        meta = node.meta.get("val")
+        if isinstance(meta, SYMBOLIC) and expression_of(meta).free_symbols:
+            number = self._fusion.number_input(_NUMBER_TYPES[type(meta)])
+            self._symbols.define(meta, number)
+            return number
+        if as_object or not is_plain(meta) or (not is_symbolic(meta) and not node.users):
+            return self._fusion.object_input()
+        return self._fusion.object_input() if is_library_state(node) else self._tensor(meta)
+
+    def constant(self, node: Node, constant: object) -> Value:
+        """Declares an attribute of the graph."""
+        self._fetchers[node] = lambda _: constant
+        self.extras.append(self._fetchers[node])
+        return self._tensor(constant) if is_plain(constant) else self._fusion.object_input()
+
+    def storage(self, node: Node, dtype: DType, *, whole: bool) -> Value:
+        """Gives an input's storage as one row: all of it, or from the input's first element on."""
+        if (node, whole) not in self._rows:
+            fetch = self._fetchers[node]
+            self.extras.append(lambda inputs: _storage_row(fetch(inputs), whole))
+            self._rows[node, whole] = self._fusion.tensor_input(dtype, [-1])
+        return self._rows[node, whole]
+
+    def _tensor(self, meta: Any) -> Value:
+        dtype = CORE_DTYPES[meta.dtype]
+        if meta.device != self._device:
+            is_host_scalar = meta.device.type == "cpu" and meta.ndim == 0
+            return self._fusion.host_tensor_input(dtype) if is_host_scalar else self._fusion.object_input()
+        self.has_tensor = True
+        value = self._fusion.tensor_input(dtype, [size if type(size) is int else -1 for size in meta.shape])
+        for axis, size in enumerate(meta.shape):
+            if type(size) is not int:
+                self._symbols.define(size, self._fusion.size(value, axis))
+        return value
+
+
+def _storage_row(tensor: Any, whole: bool) -> object:
+    start = 0 if whole else tensor.storage_offset()
+    count = tensor.untyped_storage().nbytes() // tensor.element_size()
+    return tensor.detach().as_strided((max(count - start, 0),), (1,), start)
