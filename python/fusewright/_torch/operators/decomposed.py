@@ -1,15 +1,36 @@
-"""The operators that PyTorch takes apart for us."""
+"""The operators that are taken apart while a graph is traced."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from ..private import get_decompositions
+from . import losses, norms  # noqa: F401  # they register their decompositions
+from .tracing import OWN_DECOMPOSITIONS
 
-aten = torch.ops.aten
+# PyTorch's decompositions of these are right and give good graphs.
+_BY_PYTORCH = """
+    _batch_norm_no_update _batch_norm_with_update_functional batch_norm_backward cudnn_batch_norm
+    binary_cross_entropy binary_cross_entropy_backward binary_cross_entropy_with_logits
+    huber_loss huber_loss_backward mse_loss mse_loss_backward smooth_l1_loss smooth_l1_loss_backward
+    soft_margin_loss soft_margin_loss_backward multi_margin_loss multilabel_margin_loss_forward
+    reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d replication_pad3d
+    reflection_pad1d_backward reflection_pad2d_backward reflection_pad3d_backward
+    upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_nearest2d_backward
+    _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d
+    upsample_linear1d upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d
+    pixel_shuffle pixel_unshuffle channel_shuffle rot90 im2col col2im unfold_backward block_diag
+    _unsafe_masked_index _unsafe_masked_index_put_accumulate
+    addr linalg_cross trace renorm _weight_norm_interface mvlgamma special_ndtr
+"""
 
 
+@functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """Gives the table that tracing applies. It is explicit, since PyTorch's own sets drift."""
-    return get_decompositions([aten.t])
+    return (
+        get_decompositions([getattr(torch.ops.aten, name) for name in _BY_PYTORCH.split()])
+        | OWN_DECOMPOSITIONS
+    )

@@ -1,0 +1,103 @@
+"""Operators that make a tensor from numbers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ..._core import DType, Value
+from ..context import Context, Operand, Size, compute_type
+from ..registry import Declined, translates
+from .terms import Term, integer, is_floating, positions, term
+
+aten = torch.ops.aten
+prims = torch.ops.prims
+
+
+def _filled(context: Context, fill: Operand, **options: Any) -> Value:
+    if options.get("pin_memory"):
+        raise Declined
+    return context.fusion.full(context.shape, fill, context.dtype)
+
+
+def _constant(fill: int) -> Callable[..., Value]:
+    return lambda context, *_, **options: _filled(context, fill, **options)
+
+
+translates(aten.ones.default, aten.ones_like.default, aten.new_ones.default)(_constant(1))
+translates(
+    aten.zeros.default,
+    aten.zeros_like.default,
+    aten.new_zeros.default,
+    aten.zero.default,
+    aten.empty.memory_format,
+    aten.empty_like.default,
+    aten.empty_strided.default,
+    aten.empty_permuted.default,
+    aten.new_empty.default,
+    aten.new_empty_strided.default,
+)(_constant(0))
+
+
+@translates(
+    aten.full.default, aten.full_like.default, aten.new_full.default, aten.scalar_tensor.default, aten.fill
+)
+def _full(context: Context, *args: Any, **options: Any) -> Value:
+    return _filled(context, args[-1], **options)
+
+
+@translates(aten.arange.start_step)
+def _arange(context: Context, start: Operand, _: Operand, step: Operand = 1, **options: Any) -> Value:
+    if options.get("pin_memory"):
+        raise Declined
+    numbers = (start, step)
+    fractional = any(is_floating(n.dtype) if isinstance(n, Value) else isinstance(n, float) for n in numbers)
+    dtype = DType.float64 if fractional and is_floating(context.dtype) else DType.int64
+    steps = positions(context, context.shape[0]).to(dtype)
+    if not isinstance(start, Value) and not isinstance(step, Value) and numbers == (0, 1):
+        return context.fusion.iota(context.shape[0])
+    return steps.fma(term(context, step, dtype), term(context, start, dtype)).value
+
+
+@translates(aten.arange.default, aten.arange.start)
+def _arange_by_one(context: Context, *bounds: Operand, **options: Any) -> Value:
+    return _arange(context, bounds[0] if len(bounds) == 2 else 0, bounds[-1], **options)
+
+
+@translates(prims.iota.default)
+def _iota(context: Context, count: Size, start: Size, step: Size, **_: Any) -> Value:
+    return _arange(context, start, count, step)
+
+
+def _evenly_spaced(context: Context, start: Operand, stop: Operand, count: Size, **options: Any) -> Term:
+    if options.get("pin_memory") or not is_floating(context.dtype):
+        raise Declined  # integers would show how each device's kernel rounds
+    dtype = compute_type(context.dtype)
+    first, last = term(context, start, dtype), term(context, stop, dtype)
+    at, gaps = positions(context, count), integer(context, count) - 1
+    step = (last - first) / gaps.map("max", 1).to(dtype)
+    # Measured from the nearer end, so that both ends are exact.
+    return (at * 2 < gaps.map("max", 1)).where(
+        at.to(dtype).fma(step, first), (at - gaps).to(dtype).fma(step, last)
+    )
+
+
+@translates(aten.linspace)
+def _linspace(context: Context, *args: Any, **options: Any) -> Value:
+    return _evenly_spaced(context, *args, **options).value
+
+
+@translates(aten.logspace)
+def _logspace(
+    context: Context, start: Operand, stop: Operand, count: Size, base: Operand = 10.0, **options: Any
+) -> Value:
+    exponents = _evenly_spaced(context, start, stop, count, **options)
+    return term(context, base, exponents.dtype).map("pow", exponents).value
+
+
+@translates(aten.eye.default, aten.eye.m)
+def _eye(context: Context, *_: Size, **options: Any) -> Value:
+    if options.get("pin_memory"):
+        raise Declined
+    rows, columns = context.shape
+    return positions(context, rows, 0, 2).eq(positions(context, columns)).value
