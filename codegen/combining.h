@@ -11,8 +11,8 @@ namespace fusewright {
 
 class Combining {
  public:
-  Combining(const Launch& launch, Coordinates& coordinates, Registers& registers)
-      : domain_(*launch.domain), tile_(launch.tile), coordinates_(coordinates), registers_(registers) {}
+  Combining(const Body& body, Coordinates& coordinates, Registers& registers)
+      : domain_(*body.domain), tile_(body.tile), coordinates_(coordinates), registers_(registers) {}
 
   // What lasts from one step of the serial loop to the next.
   void declare_carried(Block& block, ValueId id);

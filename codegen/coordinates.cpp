@@ -40,8 +40,8 @@ void append_guarded(Block& block, const std::string& condition, Block body) {
   }
 }
 
-Coordinates::Coordinates(const Launch& launch, Parameters& parameters)
-    : domain_(*launch.domain), tile_(launch.tile), parameters_(parameters), vectors_(domain_, tile_) {}
+Coordinates::Coordinates(const Body& body, Parameters& parameters)
+    : domain_(*body.domain), tile_(body.tile), parameters_(parameters), vectors_(domain_, tile_) {}
 
 // The outermost extent is a parameter in both forms, so that a new batch size compiles nothing.
 bool Coordinates::is_open(int dim) const { return parameters_.is_general() || dim == domain_.rank() - 1; }
@@ -52,10 +52,9 @@ bool Coordinates::has_blocks(int dim) const {
 
 int64_t Coordinates::vector_count(int dim) const { return domain_.extents[dim] / tile_.splits[dim].vector; }
 
-void Coordinates::declare(Block& block) {
+void Coordinates::declare(Block& block, const std::string& block_number) {
   const std::string type = parameters_.index_type();
-  std::string rest =
-      tile_.cluster() > 1 ? text(type, "(blockIdx.x / ", tile_.cluster(), ')') : type + "(blockIdx.x)";
+  std::string rest = text(type, '(', block_number, ')');
   int last = -1;
   for (int d = 0; d < domain_.rank(); ++d) last = has_blocks(d) ? d : last;
   for (int d = 0; d < domain_.rank(); ++d) {

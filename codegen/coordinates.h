@@ -33,12 +33,12 @@ void append_guarded(Block& block, const std::string& condition, Block body);
 
 class Coordinates {
  public:
-  Coordinates(const Launch& launch, Parameters& parameters);
+  Coordinates(const Body& body, Parameters& parameters);
 
   const Vectors& vectors() const { return vectors_; }
 
   // All that the serial loop does not change.
-  void declare(Block& block);
+  void declare(Block& block, const std::string& block_number);
   // The serial dimension's coordinate at one step.
   void declare_step(Block& block, const std::string& step);
   // Without a body.

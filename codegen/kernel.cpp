@@ -1,11 +1,13 @@
 #include "codegen/kernel.h"
 
 #include <algorithm>
+#include <map>
 
-#include "codegen/pass_lowering.h"
+#include "codegen/body.h"
 #include "codegen/prelude.h"
 #include "ir/printer.h"
 #include "ir/text.h"
+#include "scheduler/domain.h"
 
 namespace fusewright {
 namespace {
@@ -31,139 +33,88 @@ std::string kernel_name(const Graph& graph) {
   return name;
 }
 
-class KernelLowering {
- public:
-  KernelLowering(const Launch& launch, Form form, bool launches_early)
-      : domain_(*launch.domain),
-        tile_(launch.tile),
-        parameters_(launch, form, launches_early),
-        coordinates_(launch, parameters_),
-        registers_(launch, parameters_, coordinates_),
-        combining_(launch, coordinates_, registers_),
-        lowering_{domain_, tile_, parameters_, coordinates_, registers_, combining_},
-        launches_early_(launches_early) {}
-
-  const Parameters& parameters() const { return parameters_; }
-
-  Block run() {
-    Block body;
-    if (tile_.cluster() > 1) body.push_back({Invoke{"cluster_arrive"}});
-    coordinates_.declare(body);
-    if (launches_early_) {
-      body.push_back({Invoke{"release_successor"}});
-      body.push_back({Invoke{"wait_for_predecessor"}});
-    }
-    for (const Stage& stage : make_stages(domain_, tile_)) {
-      if (stage.loops) {
-        lower_loop(body, stage);
-      } else {
-        lower_passes(body, stage);
-      }
-    }
-    return body;
+Guarded member_call(const Function& function, int first, int count, int first_word) {
+  const std::string words =
+      text("table.words + ", first_word, " + (member - ", first, ") * ", function.parameters.size());
+  Invoke call{function.name, {}, {"block_index"}};
+  for (const Parameter& parameter : function.parameters) {
+    call.arguments.push_back(text("from_word<", parameter.type, ">(words[", call.arguments.size() - 1, "])"));
   }
+  return {text("member >= ", first, " && member < ", first + count),
+          {{Declare{Storage::Constant, "u64*", "words", words}}, {call}}};
+}
 
- private:
-  void lower_passes(Block& block, const Stage& stage) {
-    for (const Pass& pass : stage.passes) {
-      block.push_back({Remark{text("Pass ", ++passes_, ": ", purpose(pass))}});
-      lower_pass(lowering_, block, pass, stage.loops);
+// Members of one structure share a function, and each has its arguments in the kernel's table.
+Kernel shared_kernel(const Launch& launch, const BodyOptions& options) {
+  struct Kind {
+    Function function;
+    std::vector<const Body*> members;
+    std::vector<Argument> arguments;
+  };
+  std::vector<Kind> kinds;
+  std::map<std::string, size_t> by_text;
+  for (const Body& body : launch.bodies) {
+    LoweredBody lowered = lower_body(body, options);
+    const auto [entry, is_new] = by_text.try_emplace(print_cuda(lowered.function), kinds.size());
+    Kind& kind = is_new ? kinds.emplace_back(std::move(lowered.function)) : kinds[entry->second];
+    kind.members.push_back(&body);
+    kind.arguments.insert(kind.arguments.end(), lowered.arguments.begin(), lowered.arguments.end());
+  }
+  Kernel kernel{.name = kernel_name(launch.bodies[0].domain->graph) + "_many",
+                .blocks = 0,
+                .threads = launch.bodies[0].tile.threads()};
+  for (const Kind& kind : kinds) {
+    for (const Body* member : kind.members) {
+      kernel.arguments.push_back({.bits = static_cast<uint64_t>(kernel.blocks)});
+      kernel.blocks += member->tile.blocks();
     }
   }
-
-  std::string purpose(const Pass& pass) const {
-    std::vector<std::string> words;
-    for (const ValueId id : pass.sinks) {
-      const Value& sink = domain_.values[id];
-      if (sink.kind == ValueKind::Count) continue;
-      const bool is_paired = domain_.graph[domain_.roots[sink.root]].is<Reduce>() && sink.pivot != kNoValue;
-      const std::string name = operation_name(domain_.graph[domain_.roots[sink.root]]);
-      words.push_back(sink.writes() ? "write " + parameters_.tensor(sink.tensor)
-                                    : name + (is_paired ? ", second half" : ""));
-    }
-    return words.empty() ? "what the loop does not change" : join(words, "; ");
+  Function entry{.remarks = {launch_text(launch)},
+                 .name = kernel.name,
+                 .threads = kernel.threads,
+                 .resident_blocks = INT32_MAX};
+  entry.body.push_back({Declare{Storage::Constant, "int", "member",
+                                text("find_member<", launch.bodies.size(), ">(table.words)")}});
+  entry.body.push_back(
+      {Declare{Storage::Constant, "u32", "block_index", "blockIdx.x - u32(table.words[member])"}});
+  if (options.launches_early) append_early_launch(entry.body);
+  int first = 0;
+  for (Kind& kind : kinds) {
+    Function& function = kind.function;
+    function.name = text("body", &kind - kinds.data());
+    entry.resident_blocks = std::min(entry.resident_blocks, function.resident_blocks);
+    entry.body.push_back({member_call(function, first, length(kind.members), length(kernel.arguments))});
+    first += length(kind.members);
+    kernel.arguments.insert(kernel.arguments.end(), kind.arguments.begin(), kind.arguments.end());
+    function.parameters.insert(function.parameters.begin(), {"u32", "block_index"});
+    function.is_kernel = false;
+    kernel.source += print_cuda(function) + '\n';
   }
+  entry.parameters = {{text("TABLE(", kernel.arguments.size(), ')'), "table"}};
+  kernel.source += print_cuda(entry);
+  return kernel;
+}
 
-  void lower_loop(Block& block, const Stage& stage) {
-    std::vector<ValueId> spanning;
-    for (const Pass& pass : stage.passes) {
-      for (const ValueId id : pass.sinks) {
-        const Value& sink = domain_.values[id];
-        if (sink.writes() || !contains(sink.across, tile_.serial)) continue;
-        combining_.declare_carried(block, id);
-        if (spans_loop(sink, tile_.serial) && sink.pivot == kNoValue) spanning.push_back(id);
-      }
-    }
-    Serial loop = coordinates_.serial_loop();
-    coordinates_.declare_step(loop.body, loop.variable);
-    if (!stage.prefetched.empty()) prefetch(block, loop, stage.prefetched);
-    combining_.await_cluster(block);
-    lower_passes(loop.body, stage);
-    if (combining_.take_turns()) {
-      if (!std::exchange(has_turn_, true)) block.push_back({Declare{Storage::Register, "int", "turn", "0"}});
-      loop.body.push_back({Assign{"turn", "1 - turn"}});
-    }
-    block.push_back({std::move(loop)});
-    combining_.combine(block, spanning, false);
-  }
-
-  // Each step takes over what the one before loaded for it, and loads for the next.
-  void prefetch(Block& block, Serial& loop, const std::vector<ValueId>& loads) {
-    const std::string next_step = text(loop.variable, " + ", loop.stride);
-    Guarded first;
-    Guarded next{text(next_step, " < ", loop.end)};
-    coordinates_.declare_step(first.body, loop.first);
-    coordinates_.declare_step(next.body, text('(', next_step, ')'));
-    for (const ValueId id : loads) {
-      for (const Part part : registers_.parts(domain_.values[id].dims)) {
-        const Register& held = registers_.define(id, part);
-        const std::string ahead = "next_" + held.name;
-        declare_loaded(lowering_, block, id, part, ahead);
-        lower_load(lowering_, first.body, id, part, ahead);
-        lower_load(lowering_, next.body, id, part, ahead);
-        declare_loaded(lowering_, loop.body, id, part, held.name);
-        coordinates_.append_loops(loop.body, held.array_nest(),
-                                  {{Assign{registers_.place(held), "next_" + registers_.place(held)}}});
-      }
-    }
-    block.push_back({std::move(first)});
-    loop.body.push_back({std::move(next)});
-  }
-
-  const Domain& domain_;
-  const Tile& tile_;
-  Parameters parameters_;
-  Coordinates coordinates_;
-  Registers registers_;
-  Combining combining_;
-  Lowering lowering_;
-  bool launches_early_;
-  bool has_turn_ = false;
-  int passes_ = 0;
-};
+Kernel single_kernel(const Body& body, const BodyOptions& options) {
+  LoweredBody lowered = lower_body(body, options);
+  lowered.function.name = kernel_name(body.domain->graph);
+  return {.name = lowered.function.name,
+          .source = print_cuda(lowered.function),
+          .blocks = body.tile.blocks(),
+          .threads = body.tile.threads(),
+          .cluster = body.tile.cluster(),
+          .arguments = std::move(lowered.arguments)};
+}
 
 }  // namespace
 
 Kernel generate_kernel(const Launch& launch, const Device& device, Form form) {
-  const Tile& tile = launch.tile;
-  const Graph& graph = launch.domain->graph;
   const bool launches_early = device.architecture >= kFirstEarlyLaunchArchitecture;
-  KernelLowering lowering(launch, form, launches_early);
-  Function function{.remarks = {"Computes: " + operations_text(graph), "Tile: " + launch_text(launch)},
-                    .name = kernel_name(graph),
-                    .threads = tile.threads(),
-                    .resident_blocks = tile.resident_blocks,
-                    .cluster = tile.cluster(),
-                    .body = lowering.run()};
-  function.parameters = lowering.parameters().declarations();
-  const std::string code = print_cuda(function);
-  return {.name = function.name,
-          .source = prelude_for(code) + '\n' + code,
-          .blocks = tile.blocks(),
-          .threads = tile.threads(),
-          .cluster = tile.cluster(),
-          .launches_early = launches_early,
-          .arguments = lowering.parameters().arguments()};
+  Kernel kernel = launch.bodies.size() == 1 ? single_kernel(launch.bodies[0], {form, launches_early})
+                                            : shared_kernel(launch, {Form::General, launches_early, true});
+  kernel.source = prelude_for(kernel.source) + '\n' + kernel.source;
+  kernel.launches_early = launches_early;
+  return kernel;
 }
 
 }  // namespace fusewright

@@ -36,7 +36,7 @@ struct Kernel {
   int cluster = 1;  // also stated in the text; above 8 it needs the driver's non-portable attribute
   // The kernel waits for its predecessor itself, so it may be launched as a programmatic dependent.
   bool launches_early = false;
-  std::vector<Argument> arguments;
+  std::vector<Argument> arguments;  // several bodies take them all as one table, the only parameter
 };
 
 Kernel generate_kernel(const Launch& launch, const Device& device, Form form);

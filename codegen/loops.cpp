@@ -11,18 +11,21 @@ class Printer {
  public:
   std::string print(const Function& function) && {
     for (const std::string& remark : function.remarks) line("// ", remark);
-    if (function.cluster > 1) {
+    if (!function.is_kernel) {
+      line("DEVICE void");
+    } else if (function.cluster > 1) {
       line("CLUSTER_KERNEL(", function.threads, ", ", function.resident_blocks, ", ", function.cluster, ')');
     } else {
       line("KERNEL(", function.threads, ", ", function.resident_blocks, ')');
     }
     std::string head = function.name + '(';
-    for (const std::string& parameter : function.parameters) {
-      if (head.size() + parameter.size() > kLineWidth) {
+    for (const Parameter& parameter : function.parameters) {
+      if (head.size() + parameter.type.size() + parameter.name.size() > kLineWidth) {
         line(head.substr(0, head.find_last_not_of(' ') + 1));
         head = "    ";
       }
-      head += &parameter == &function.parameters.back() ? parameter : parameter + ", ";
+      head +=
+          text(parameter.type, ' ', parameter.name, &parameter == &function.parameters.back() ? "" : ", ");
     }
     block(head + ") ", function.body);
     return std::move(out_);

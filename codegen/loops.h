@@ -67,14 +67,20 @@ struct Statement {
   std::variant<Declare, Assign, Invoke, Unrolled, Serial, Guarded, Alias, Remark> is;
 };
 
+struct Parameter {
+  std::string type;
+  std::string name;
+};
+
 struct Function {
   std::vector<std::string> remarks;
   std::string name;
   int threads = 1;
   int resident_blocks = 1;
   int cluster = 1;
-  std::vector<std::string> parameters;
+  std::vector<Parameter> parameters;
   Block body;
+  bool is_kernel = true;
 };
 
 // The function alone, without the helpers that it uses.

@@ -25,6 +25,7 @@ configure_file(
 codegen_library = static_library(
   'fusewright_codegen',
   files(
+    'body.cpp',
     'combining.cpp',
     'coordinates.cpp',
     'kernel.cpp',

@@ -22,10 +22,10 @@ bool is_wide(const Index& index) {
   return reach > kMaxNarrowIndex;
 }
 
-bool needs_wide_indices(const Launch& launch) {
-  const Domain& domain = *launch.domain;
+bool needs_wide_indices(const Body& body) {
+  const Domain& domain = *body.domain;
   const auto is_large = [&](const Value& value) {
-    return is_wide(value.index) || value.limit * (value.partial ? launch.tile.blocks() : 1) > kMaxNarrowIndex;
+    return is_wide(value.index) || value.limit * (value.partial ? body.tile.blocks() : 1) > kMaxNarrowIndex;
   };
   return std::ranges::max(domain.extents) > kMaxNarrowIndex || std::ranges::any_of(domain.values, is_large);
 }
@@ -62,14 +62,14 @@ std::string literal(Scalar value, DType type) {
   return type == DType::Int64 ? text(number, "LL") : text(memory_type(type), '(', number, ')');
 }
 
-Parameters::Parameters(const Launch& launch, Form form, bool launches_early)
-    : form_(form), is_wide_(needs_wide_indices(launch)) {
-  const Domain& domain = *launch.domain;
+Parameters::Parameters(const Body& body, Form form, bool launches_early)
+    : form_(form), is_wide_(needs_wide_indices(body)) {
+  const Domain& domain = *body.domain;
   for (int number = 0; number < length(domain.tensors); ++number) {
     const KernelTensor& tensor = domain.tensors[number];
     const std::string type = memory_type(tensor.dtype);
     const Argument argument{tensor.by_value ? Argument::Kind::Value : Argument::Kind::Pointer,
-                            launch.tensors[number]};
+                            body.tensors[number]};
     std::string& name = tensor_names_.emplace_back();
     if (tensor.written) {
       name = add(type + '*', tensor.read ? "inout" : "out", argument);
@@ -87,7 +87,7 @@ std::string Parameters::add(const std::string& type, const std::string& name, co
   std::string& known = known_[{type, name, argument.bits}];
   if (!known.empty() && !is_tensor) return known;
   known = text(name, name_counts_[name]++);
-  declarations_.push_back(text(type, ' ', known));
+  declarations_.push_back({type, known});
   arguments_.push_back(argument);
   return known;
 }

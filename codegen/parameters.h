@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "codegen/kernel.h"
+#include "codegen/loops.h"
 #include "scheduler/domain.h"
 
 namespace fusewright {
@@ -17,7 +18,7 @@ std::string literal(Scalar value, DType type);
 
 class Parameters {
  public:
-  Parameters(const Launch& launch, Form form, bool launches_early);
+  Parameters(const Body& body, Form form, bool launches_early);
 
   bool is_general() const { return form_ == Form::General; }
   // `int`, or `i64` where an offset may not fit.
@@ -32,7 +33,7 @@ class Parameters {
   std::string constant(const Value& value);
   std::string fault_flag();
 
-  const std::vector<std::string>& declarations() const { return declarations_; }
+  const std::vector<Parameter>& declarations() const { return declarations_; }
   const std::vector<Argument>& arguments() const { return arguments_; }
 
  private:
@@ -41,7 +42,7 @@ class Parameters {
   Form form_;
   bool is_wide_ = false;
   std::vector<std::string> tensor_names_;
-  std::vector<std::string> declarations_;
+  std::vector<Parameter> declarations_;
   std::vector<Argument> arguments_;
   std::map<std::tuple<std::string, std::string, uint64_t>, std::string> known_;
   std::map<std::string, int> name_counts_;

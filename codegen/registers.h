@@ -20,8 +20,8 @@ struct Register {
 
 class Registers {
  public:
-  Registers(const Launch& launch, Parameters& parameters, Coordinates& coordinates)
-      : domain_(*launch.domain), tile_(launch.tile), parameters_(parameters), coordinates_(coordinates) {}
+  Registers(const Body& body, Parameters& parameters, Coordinates& coordinates)
+      : domain_(*body.domain), tile_(body.tile), parameters_(parameters), coordinates_(coordinates) {}
 
   const Value& value(ValueId id) const { return domain_.values[id]; }
   // With ragged ends, a value that varies along dimension 0 exists once for each part.

@@ -21,6 +21,7 @@ ir_library = static_library(
     'ops.cpp',
     'pairing.cpp',
     'printer.cpp',
+    'rewrite.cpp',
     'rounding.cpp',
     'shape.cpp',
     'simplifier.cpp',

@@ -37,6 +37,7 @@ class Estimator {
     dram_by_tensor_.resize(domain_.tensors.size());
     for (const PassWork& pass : costing_.passes) add_pass(pass);
     if (shared_bytes_ > kMaxSharedBytes) return std::nullopt;
+    tile_.shared_bytes = static_cast<int>(shared_bytes_);
     return total();
   }
 

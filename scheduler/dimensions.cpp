@@ -11,8 +11,11 @@ constexpr int64_t kMinorAccessRatio = 8;
 // Rows from this length on keep their vectors by taking their ends element by element.
 constexpr int64_t kMinRaggedRow = 256;
 
+constexpr int64_t kMinSharedRow = 8;
+
 struct Access {
   int64_t bytes = 0;
+  int element_size = 0;
   bool writes = false;
   Shape strides;  // by axis
 };
@@ -34,7 +37,7 @@ std::vector<Access> accesses_by_size(const Domain& domain, const Shape& extents)
   std::vector<Access> accesses;
   for (const Value& value : domain.values) {
     if (!value.accesses_memory()) continue;
-    Access access{.writes = value.writes()};
+    Access access{.element_size = size_of(value.dtype), .writes = value.writes()};
     int64_t points = 1;
     bool is_indirect = false;
     value.index.for_each_variable([&](const Atom& atom) { is_indirect |= atom.variable >= kDataVariable; });
@@ -78,7 +81,7 @@ class Arrangement {
       if (access.bytes * kMinorAccessRatio < accesses_[0].bytes) break;
       cut_before(static_cast<int>(std::ranges::find(access.strides, 1) - access.strides.begin()));
     }
-    cut_after_ragged_row();
+    cut_after_row();
     std::ranges::sort(dims_, {},
                       [&](const std::vector<int>& dim) { return std::ranges::find(order_, dim[0]); });
   }
@@ -156,19 +159,26 @@ class Arrangement {
     }
   }
 
-  // Flattened, a long row of odd length would leave some access to divide for every element.
-  void cut_after_ragged_row() {
+  // Flattened, a long row of odd length would leave some access to divide for every element, and a thread
+  // could not keep what all its rows share.
+  void cut_after_row() {
     if (dims_.empty()) return;
     const std::vector<int> dim = dims_[0];
     int64_t row = 1;
     for (size_t k = 1; k < dim.size(); ++k) {
       const int64_t extent = axes_.extents[dim[k - 1]];
       row *= extent;
-      const auto continues = [&](const Access& a) {
-        return a.strides[dim[k]] == a.strides[dim[k - 1]] * extent;
-      };
-      if (std::ranges::all_of(accesses_, continues)) continue;
-      if (row >= kMinRaggedRow && row % 4 != 0) cut_before(dim[k]);
+      bool is_broken = false;
+      int shared_surplus = 0;
+      for (const Access& access : accesses_) {
+        const int64_t next = access.strides[dim[k]];
+        is_broken |= next != access.strides[dim[k - 1]] * extent;
+        if (access.strides[dim[0]] != 0)
+          shared_surplus += next == 0 ? access.element_size : -access.element_size;
+      }
+      if (!is_broken) continue;
+      if ((row >= kMinRaggedRow && row % 4 != 0) || (shared_surplus > 0 && row % kMinSharedRow == 0))
+        cut_before(dim[k]);
       return;
     }
   }

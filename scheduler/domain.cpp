@@ -138,6 +138,12 @@ DimSet Domain::crossed_dims() const {
   return dims;
 }
 
+DimSet Domain::scanned_dims() const {
+  DimSet dims = 0;
+  for (const Value& value : values) dims |= value.kind == ValueKind::Scan ? value.across : 0;
+  return dims;
+}
+
 Domain build_domain(Graph graph, const std::vector<NodeId>& partial) {
   if (suits_piecewise_stores(graph)) {
     try {

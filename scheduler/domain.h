@@ -95,6 +95,7 @@ struct Domain {
   // The dimensions that a reduction or a scan must finish inside one cluster, and those that any crosses.
   DimSet closed_dims() const;
   DimSet crossed_dims() const;
+  DimSet scanned_dims() const;
 };
 
 // Thrown where nodes cannot share a kernel. Users see the reason.

@@ -23,6 +23,9 @@ class GroupOrder {
 
   // Whether another group must run after `first` and before `second`.
   bool has_group_between(GroupId first, GroupId second) const;
+  bool is_source(GroupId group) const { return groups_[group].before.empty(); }
+  bool is_sink(GroupId group) const { return groups_[group].after.empty(); }
+  bool feeds(GroupId first, GroupId second) const { return groups_[first].after.contains(second); }
   // `first` is the earlier, and takes in `second`.
   void merge(GroupId first, GroupId second);
 

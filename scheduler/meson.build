@@ -3,7 +3,9 @@ scheduler_library = static_library(
   files(
     'anchors.cpp',
     'axes.cpp',
+    'bundles.cpp',
     'cost.cpp',
+    'decompositions.cpp',
     'device.cpp',
     'dimensions.cpp',
     'domain.cpp',

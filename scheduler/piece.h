@@ -17,6 +17,9 @@ class PieceCutter {
  public:
   PieceCutter(const Graph& graph, const Anchors& anchors);
 
+  const Graph& graph() const { return graph_; }
+  const Anchors& anchors() const { return anchors_; }
+
   // `members` is sorted.
   Piece cut(const std::vector<NodeId>& members) const;
   // The strides of an anchor in memory.

@@ -5,10 +5,14 @@
 
 #include "ir/address.h"
 #include "ir/error.h"
+#include "scheduler/bundles.h"
+#include "scheduler/decompositions.h"
 #include "scheduler/segmenter.h"
 
 namespace fusewright {
 namespace {
+
+constexpr int64_t kLargeShareOfL2 = 4;
 
 // Turns groups into steps, and gives each value in memory a buffer that lives no longer than it must.
 class Planner {
@@ -18,20 +22,28 @@ class Planner {
         graph_(plan.graph),
         anchors_(find_anchors(graph_)),
         cutter_(graph_, anchors_),
-        schedules_(plan.device, options) {}
+        options_(options),
+        schedules_(plan.device, options),
+        shared_schedules_(plan.device, {.schedules_kept = 1}, true) {}
 
   void run() {
     for (const NodeId id : graph_.inputs) add_buffer(id, graph_[id].as<Input>().strides);
     for (const Output& output : graph_.outputs) note_returned_form(output);
-    Segmentation segmentation = segment(graph_, anchors_, cutter_, plan_.device);
-    plan_.refusals = std::move(segmentation.refusals);
-    for (const std::vector<NodeId>& members : segmentation.groups) {
-      plan_.steps.emplace_back();
-      if (graph_[members[0]].is<Opaque>()) {
-        add_call(members);
-      } else {
-        add_segment(members);
-      }
+    GroupOrder order(graph_, anchors_);
+    // Forced tiles must not change where the graph is cut.
+    ScheduleCache unforced(plan_.device, {.schedules_kept = 1});
+    const bool is_forced = !options_.tile_filter.empty() || options_.skip_schedules > 0;
+    ScheduleCache& costs = is_forced ? unforced : schedules_;
+    const std::vector<RefusedMerge> refusals = merge_groups(order, cutter_, costs);
+    std::unordered_map<GroupId, int> step_of;
+    for (const Bundle& bundle : bundle_groups(order, cutter_, costs, shared_schedules_)) {
+      step_of[order.group_of(bundle[0][0])] = length(plan_.steps);
+      add_step(bundle);
+    }
+    for (const RefusedMerge& refusal : refusals) {
+      const auto [first, second] =
+          std::minmax(step_of[order.group_of(refusal.first)], step_of[order.group_of(refusal.second)]);
+      if (first != second) plan_.refusals.push_back({first, second, refusal.reason});
     }
     for (const Output& output : graph_.outputs) {
       plan_.outputs.push_back(reference(output.node, &output.strides));
@@ -97,47 +109,85 @@ class Planner {
       call.results[result.position] = add_buffer(members[k], result.strides);
     }
     plan_.steps.back().work = std::move(call);
+    last_large_.clear();
   }
 
-  void add_segment(const std::vector<NodeId>& members) {
-    Step& step = plan_.steps.back();
-    if (graph_[members[0]].elements() == 0) {
-      step.allocate.push_back(add_buffer(members[0], cutter_.strides(members[0])));
+  void add_step(const Bundle& bundle) {
+    Step& step = plan_.steps.emplace_back();
+    const NodeId first = bundle[0][0];
+    if (graph_[first].is<Opaque>()) return add_call(bundle[0]);
+    if (!needs_kernel(graph_, first))
+      return step.allocate.push_back(add_buffer(first, cutter_.strides(first)));
+    if (bundle.size() == 1) {
+      Segment segment = segment_of(bundle[0], schedules_);
+      choose_direction(segment);
+      step.work = std::move(segment);
       return;
     }
+    Segment shared{.schedules = {{}}};
+    for (const std::vector<NodeId>& members : bundle) {
+      Segment segment = segment_of(members, shared_schedules_);
+      shared.nodes.insert(shared.nodes.end(), segment.nodes.begin(), segment.nodes.end());
+      add_to_bundle(shared.schedules[0], std::move(segment.schedules[0]), plan_.device);
+    }
+    step.work = std::move(shared);
+  }
+
+  Segment segment_of(const std::vector<NodeId>& members, ScheduleCache& cache) {
     const Piece piece = cutter_.cut(members);
     std::vector<BufferId> buffers;
     for (const NodeId id : piece.tensors) {
       const bool is_input = buffers.size() < piece.graph.inputs.size();
-      buffers.push_back(is_input ? use(id) : step.allocate.emplace_back(add_buffer(id, cutter_.strides(id))));
+      buffers.push_back(
+          is_input ? use(id) : plan_.steps.back().allocate.emplace_back(add_buffer(id, cutter_.strides(id))));
     }
-    const Schedules& schedules = schedules_[piece.graph];
+    const Schedules& schedules = cache[piece.graph];
     ensure(!schedules.ranked.empty(), "node ", members[0], " cannot be scheduled: ", schedules.refusal);
     Segment segment{piece.nodes, schedules.ranked};
     for (Schedule& schedule : segment.schedules) {
       for (Launch& launch : schedule.launches) {
-        for (Location& location : launch.tensors) {
+        for (Location& location : launch.bodies[0].tensors) {
           if (location.buffer != kWorkspace) location.buffer = buffers[location.buffer];
         }
       }
     }
-    step.work = std::move(segment);
+    return segment;
+  }
+
+  // A kernel that reads what the last large one touched goes the other way, and finds its start in L2.
+  void choose_direction(Segment& segment) {
+    std::vector<BufferId> large;
+    for (const Location& location : segment.schedules[0].launches[0].bodies[0].tensors) {
+      if (location.buffer == kWorkspace) continue;
+      const Buffer& buffer = plan_.buffers[location.buffer];
+      if (element_count(buffer.sizes) * size_of(buffer.dtype) * kLargeShareOfL2 >= plan_.device.l2_bytes)
+        large.push_back(location.buffer);
+    }
+    if (large.empty()) return;
+    went_backwards_ = !went_backwards_ && std::ranges::find_first_of(large, last_large_) != large.end();
+    last_large_ = std::move(large);
+    for (Schedule& schedule : segment.schedules)
+      schedule.launches[0].bodies[0].tile.backwards = went_backwards_;
   }
 
   Plan& plan_;
   const Graph& graph_;
   Anchors anchors_;
   PieceCutter cutter_;
+  const PlanOptions& options_;
   ScheduleCache schedules_;
+  ScheduleCache shared_schedules_;
   std::unordered_map<NodeId, BufferId> buffers_;
   std::unordered_map<NodeId, Buffer> returned_forms_;
+  std::vector<BufferId> last_large_;
+  bool went_backwards_ = false;
   std::vector<int> last_use_;  // by buffer: a step, or -1 to keep it
 };
 
 }  // namespace
 
 Plan make_plan(Graph graph, const Device& device, const PlanOptions& options) {
-  Plan plan{.graph = std::move(graph), .device = device};
+  Plan plan{.graph = decompose(std::move(graph), device), .device = device};
   Planner(plan, options).run();
   return plan;
 }

@@ -41,11 +41,16 @@ struct Location {
   int64_t byte_offset = 0;
 };
 
-// One kernel.
-struct Launch {
+// One domain under one tile.
+struct Body {
   std::shared_ptr<const Domain> domain;
   Tile tile;
   std::vector<Location> tensors;  // one for each of the domain's tensors
+};
+
+// One kernel. Several bodies are independent of one another, and each gets a range of its blocks.
+struct Launch {
+  std::vector<Body> bodies;
 };
 
 // One way to compute a segment: a kernel, and a second one if a reduction is split over the grid.
@@ -104,6 +109,8 @@ Plan make_plan(Graph graph, const Device& device, const PlanOptions& options = {
 std::string operations_text(const Graph& graph);
 // One line. It names the kinds of the tile: pointwise, transposed, held, streamed, split, cluster,
 // persistent, scan, ragged ends.
+std::string tile_text(const Body& body);
+// The same, or for several bodies "shared by" and their number.
 std::string launch_text(const Launch& launch);
 // Every step with its tile, and the reason for every split. `chosen` has the rank of the schedule that
 // runs, by step; where it is empty, the cheapest is shown.

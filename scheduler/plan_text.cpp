@@ -36,7 +36,7 @@ std::vector<std::string> kinds_of(const Domain& domain, const Tile& tile) {
   } else {
     kinds.emplace_back(any(is_local) && tile.splits[tile.serial].grid > 1 ? "persistent" : "streamed");
   }
-  if (any([](const Value& v) { return v.kind == ValueKind::Scan; })) kinds.emplace_back("scan");
+  if (domain.scanned_dims() != 0) kinds.emplace_back("scan");
   if (any([](const Value& v) { return v.partial; })) kinds.emplace_back("split");
   if (transposes(domain)) kinds.emplace_back("transposed");
   if (tile.cluster() > 1) kinds.emplace_back("cluster");
@@ -83,9 +83,12 @@ std::string segment_text(const Graph& graph, const Segment& segment, int rank) {
   std::string out = text(operations_text(graph, segment.nodes), " (about ",
                          fixed_digits(schedule.microseconds, 1), " us)\n");
   for (const Launch& launch : schedule.launches) {
-    const Shape outermost_first(launch.domain->extents.rbegin(), launch.domain->extents.rend());
-    out += text("  kernel over ", join(outermost_first, " x "), " in ", launch.tile.blocks(),
-                " blocks: ", launch_text(launch), '\n');
+    if (launch.bodies.size() > 1) out += text("  kernel ", launch_text(launch), '\n');
+    for (const Body& body : launch.bodies) {
+      const Shape outermost_first(body.domain->extents.rbegin(), body.domain->extents.rend());
+      out += text(launch.bodies.size() > 1 ? "    group" : "  kernel", " over ", join(outermost_first, " x "),
+                  " in ", body.tile.blocks(), " blocks: ", tile_text(body), '\n');
+    }
   }
   return out;
 }
@@ -98,11 +101,15 @@ std::string operations_text(const Graph& graph) {
   return operations_text(graph, all);
 }
 
-std::string launch_text(const Launch& launch) {
-  std::vector<std::string> parts = {join(kinds_of(*launch.domain, launch.tile))};
-  for (int d = launch.domain->rank() - 1; d >= 0; --d)
-    parts.push_back(split_text(*launch.domain, launch.tile, d));
+std::string tile_text(const Body& body) {
+  std::vector<std::string> parts = {join(kinds_of(*body.domain, body.tile))};
+  for (int d = body.domain->rank() - 1; d >= 0; --d) parts.push_back(split_text(*body.domain, body.tile, d));
   return join(parts, "; ");
+}
+
+std::string launch_text(const Launch& launch) {
+  if (launch.bodies.size() == 1) return tile_text(launch.bodies[0]);
+  return text("shared by ", launch.bodies.size(), " independent groups");
 }
 
 std::string plan_text(const Plan& plan, const std::vector<int>& chosen) {

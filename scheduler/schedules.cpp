@@ -13,10 +13,13 @@ namespace {
 // A second step is only built for tiles whose rough figure comes this near to the best so far.
 constexpr double kSecondStepMargin = 1.25;
 
+Launch launch_of(Body body) { return {{std::move(body)}}; }
+
 class Ranking {
  public:
-  Ranking(const Graph& graph, const Device& device, int count, const std::vector<std::string>& filter)
-      : graph_(graph), device_(device), count_(count), filter_(filter) {}
+  Ranking(const Graph& graph, const Device& device, int count, bool shares_launch,
+          const std::vector<std::string>& filter)
+      : graph_(graph), device_(device), count_(count), shares_launch_(shares_launch), filter_(filter) {}
 
   Schedules run() && {
     try {
@@ -35,17 +38,19 @@ class Ranking {
  private:
   std::vector<RankedTile> tiles_of(const std::shared_ptr<const Domain>& domain) const {
     const auto passes = [&](const Tile& tile) {
-      const std::string description = launch_text({domain, tile});
+      const std::string description = tile_text({domain, tile});
       return std::ranges::all_of(filter_,
                                  [&](auto& word) { return description.find(word) != std::string::npos; });
     };
-    return rank_tiles(*domain, device_, count_, filter_.empty() ? TileFilter{} : passes);
+    TileQuery query{count_, shares_launch_};
+    if (!filter_.empty()) query.filter = passes;
+    return rank_tiles(*domain, device_, query);
   }
 
   void add_single_kernels(const std::shared_ptr<const Domain>& domain) {
     std::vector<Location> tensors(domain->tensors.size());
     for (int tensor = 0; tensor < length(tensors); ++tensor) tensors[tensor].buffer = tensor;
-    for (const auto& [tile, time] : tiles_of(domain)) add({{{domain, tile, tensors}}, 0, time});
+    for (const auto& [tile, time] : tiles_of(domain)) add({{launch_of({domain, tile, tensors})}, 0, time});
   }
 
   // For each dimension, the reductions that cross it.
@@ -71,8 +76,9 @@ class Ranking {
           break;
         SecondStep step = steps.second_step(*first, tile);
         const auto second = std::make_shared<const Domain>(build_domain(std::move(step.graph)));
-        for (const RankedTile& merge : rank_tiles(*second, device_, 1, {})) {
-          add({{{first, tile, step.first_tensors}, {second, merge.tile, step.second_tensors}},
+        for (const RankedTile& merge : rank_tiles(*second, device_, {1, shares_launch_})) {
+          add({{launch_of({first, tile, step.first_tensors}),
+                launch_of({second, merge.tile, step.second_tensors})},
                step.workspace_bytes,
                time - rough_second_step(*first, device_, tile) + merge.microseconds});
         }
@@ -92,20 +98,24 @@ class Ranking {
   const Graph& graph_;
   const Device& device_;
   int count_;
+  bool shares_launch_;
   const std::vector<std::string>& filter_;
   Schedules result_;
 };
 
 }  // namespace
 
-Schedules rank_schedules(const Graph& graph, const Device& device, const PlanOptions& options) {
-  const int count = options.schedules_kept + options.skip_schedules;
-  Schedules schedules = Ranking(graph, device, count, options.tile_filter).run();
-  if (schedules.ranked.empty() && !options.tile_filter.empty())
-    schedules = Ranking(graph, device, count, {}).run();
+const Schedules& ScheduleCache::operator[](const Graph& graph) {
+  if (const auto known = known_.find(graph); known != known_.end()) return known->second;
+  const int count = options_.schedules_kept + options_.skip_schedules;
+  Schedules schedules = Ranking(graph, device_, count, shares_launch_, options_.tile_filter).run();
+  if (schedules.ranked.empty() && !options_.tile_filter.empty()) {
+    schedules = Ranking(graph, device_, count, shares_launch_, {}).run();
+  }
   std::vector<Schedule>& ranked = schedules.ranked;
-  if (!ranked.empty()) ranked.erase(ranked.begin(), ranked.begin() + options.skip_schedules % length(ranked));
-  return schedules;
+  if (!ranked.empty())
+    ranked.erase(ranked.begin(), ranked.begin() + options_.skip_schedules % length(ranked));
+  return known_.emplace(graph, std::move(schedules)).first->second;
 }
 
 }  // namespace fusewright

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "scheduler/plan.h"
@@ -14,7 +15,26 @@ struct Schedules {
   std::string refusal;  // why there are none, or why the cheapest is so dear
 };
 
-// `graph` is as build_domain takes it.
-Schedules rank_schedules(const Graph& graph, const Device& device, const PlanOptions& options);
+// Ranks each structure once, however many layers of a model have it.
+class ScheduleCache {
+ public:
+  // With `shares_launch`, only tiles that can share a launch with others.
+  ScheduleCache(const Device& device, PlanOptions options, bool shares_launch = false)
+      : device_(device), options_(std::move(options)), shares_launch_(shares_launch) {}
+
+  const Device& device() const { return device_; }
+  // `graph` is as build_domain takes it.
+  const Schedules& operator[](const Graph& graph);
+
+ private:
+  struct Hash {
+    size_t operator()(const Graph& graph) const { return graph.hash(); }
+  };
+
+  const Device& device_;
+  PlanOptions options_;
+  bool shares_launch_;
+  std::unordered_map<Graph, Schedules, Hash> known_;
+};
 
 }  // namespace fusewright

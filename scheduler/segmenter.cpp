@@ -45,28 +45,31 @@ bool is_too_large(const Piece& piece) {
 
 class Segmenter {
  public:
-  Segmenter(const Graph& graph, const Anchors& anchors, const PieceCutter& cutter, const Device& device)
-      : graph_(graph),
-        anchors_(anchors),
+  Segmenter(GroupOrder& order, const PieceCutter& cutter, ScheduleCache& schedules)
+      : graph_(cutter.graph()),
+        anchors_(cutter.anchors()),
         cutter_(cutter),
-        device_(device),
-        order_(graph, anchors),
-        schedules_(device, {.schedules_kept = 1}) {}
+        order_(order),
+        schedules_(schedules) {}
 
-  Segmentation run() && {
+  std::vector<RefusedMerge> run() && {
     for (const GroupId group : order_.in_order()) list_candidates(group);
     while (!queue_.empty()) {
       const Candidate candidate = queue_.top();
       queue_.pop();
       try_merge(candidate);
     }
-    return result();
+    std::vector<RefusedMerge> refusals;
+    for (const auto& [pair, attempt] : attempts_) {
+      const auto [first, second] = pair;
+      if (order_.group_of(first) == first && order_.group_of(second) == second)
+        refusals.push_back({first, second, attempt.second});
+    }
+    return refusals;
   }
 
  private:
-  bool is_kernel(GroupId group) const {
-    return group >= 0 && !graph_[group].is<Opaque>() && graph_[group].elements() > 0;
-  }
+  bool is_kernel(GroupId group) const { return group >= 0 && needs_kernel(graph_, group); }
 
   int64_t loop_size(GroupId group) const {
     int64_t size = 0;
@@ -131,7 +134,7 @@ class Segmenter {
       const bool is_earlier = order_.position(group) < order_.position(other);
       const auto [first, second] = is_earlier ? std::pair(group, other) : std::pair(other, group);
       // What follows a reduction goes with it, rather than with whatever broadcasts it next.
-      const double bonus = loop_size(second) < loop_size(first) ? launch_bytes(device_) : 0;
+      const double bonus = loop_size(second) < loop_size(first) ? launch_bytes(schedules_.device()) : 0;
       queue_.push({bytes + bonus, first, second, member_count(first, second)});
     }
   }
@@ -190,27 +193,11 @@ class Segmenter {
     if (reason.empty()) list_candidates(first);
   }
 
-  Segmentation result() const {
-    Segmentation segmentation;
-    std::map<GroupId, int> numbers;
-    for (const GroupId group : order_.in_order()) {
-      numbers[group] = length(segmentation.groups);
-      segmentation.groups.push_back(order_.members(group));
-    }
-    for (const auto& [pair, attempt] : attempts_) {
-      if (!numbers.contains(pair.first) || !numbers.contains(pair.second)) continue;
-      const auto [first, second] = std::minmax(numbers[pair.first], numbers[pair.second]);
-      segmentation.refusals.push_back({first, second, attempt.second});
-    }
-    return segmentation;
-  }
-
   const Graph& graph_;
   const Anchors& anchors_;
   const PieceCutter& cutter_;
-  const Device& device_;
-  GroupOrder order_;
-  ScheduleCache schedules_;
+  GroupOrder& order_;
+  ScheduleCache& schedules_;
   std::priority_queue<Candidate> queue_;
   std::unordered_map<GroupId, double> times_;
   // For each pair that was tried: its members then, and why it stayed apart.
@@ -219,15 +206,13 @@ class Segmenter {
 
 }  // namespace
 
-const Schedules& ScheduleCache::operator[](const Graph& graph) {
-  const auto known = known_.find(graph);
-  if (known != known_.end()) return known->second;
-  return known_.emplace(graph, rank_schedules(graph, device_, options_)).first->second;
+bool needs_kernel(const Graph& graph, GroupId group) {
+  return !graph[group].is<Opaque>() && graph[group].elements() > 0;
 }
 
-Segmentation segment(const Graph& graph, const Anchors& anchors, const PieceCutter& cutter,
-                     const Device& device) {
-  return Segmenter(graph, anchors, cutter, device).run();
+std::vector<RefusedMerge> merge_groups(GroupOrder& order, const PieceCutter& cutter,
+                                       ScheduleCache& schedules) {
+  return Segmenter(order, cutter, schedules).run();
 }
 
 }  // namespace fusewright

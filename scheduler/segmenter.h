@@ -2,37 +2,25 @@
 #pragma once
 
 #include <string>
-#include <unordered_map>
 #include <vector>
 
+#include "scheduler/group_order.h"
 #include "scheduler/piece.h"
 #include "scheduler/schedules.h"
 
 namespace fusewright {
 
-// Ranks each structure once, however many layers of a model have it.
-class ScheduleCache {
- public:
-  ScheduleCache(const Device& device, PlanOptions options) : device_(device), options_(std::move(options)) {}
-  const Schedules& operator[](const Graph& graph);
-
- private:
-  struct Hash {
-    size_t operator()(const Graph& graph) const { return graph.hash(); }
-  };
-
-  const Device& device_;
-  PlanOptions options_;
-  std::unordered_map<Graph, Schedules, Hash> known_;
+struct RefusedMerge {
+  GroupId first = 0;
+  GroupId second = 0;
+  std::string reason;
 };
 
-struct Segmentation {
-  std::vector<std::vector<NodeId>> groups;  // sorted anchors, in the order in which they run
-  std::vector<Refusal> refusals;            // by group
-};
+// Whether a group is neither a call nor an empty tensor.
+bool needs_kernel(const Graph& graph, GroupId group);
 
 // Merges producers with consumers, and readers of one tensor, for as long as that saves time.
-Segmentation segment(const Graph& graph, const Anchors& anchors, const PieceCutter& cutter,
-                     const Device& device);
+std::vector<RefusedMerge> merge_groups(GroupOrder& order, const PieceCutter& cutter,
+                                       ScheduleCache& schedules);
 
 }  // namespace fusewright

@@ -35,6 +35,9 @@ struct Tile {
   bool ragged_ends = false;
   bool prefetch = false;  // the loop loads for its next step before it works on this one
   Hold hold = Hold::Loads;
+  // Blocks and steps run from the end, which the kernel before has just left in the cache.
+  bool backwards = false;
+  int shared_bytes = 0;
   int resident_blocks = 1;  // the compiler leaves registers for this many blocks a multiprocessor
 
   int threads() const;

@@ -17,6 +17,7 @@ namespace {
 constexpr std::array kHeldUnrolls = {1, 2, 3, 4, 5, 6, 8, 10, 13, 16};
 constexpr int kMaxFreeUnroll = 8;
 constexpr int kSmallestBlock = 128;
+constexpr int kSharedLaunchBlock = 256;
 constexpr int kMaxPerThread = 128;
 constexpr int kScanRun = 8;  // neighbours that a thread scans alone, where they are no vector
 
@@ -26,17 +27,15 @@ int64_t power_of_two_above(int64_t count) {
 
 class Search {
  public:
-  Search(const Domain& domain, const Device& device, int count, const TileFilter& filter)
+  Search(const Domain& domain, const Device& device, const TileQuery& query)
       : domain_(domain),
         device_(device),
-        count_(count),
-        filter_(filter),
+        query_(query),
         closed_(domain.closed_dims()),
         crossed_(domain.crossed_dims()) {
     tile_.splits.resize(domain.rank());
     for (const Value& value : domain.values) {
       is_first_step_ |= value.partial;
-      if (value.kind == ValueKind::Scan) scanned_ |= value.across;
     }
     for (int serial = -1; serial < domain.rank(); ++serial) {
       if (serial < 0 || contains(crossed_, serial)) add_orders(serial);
@@ -83,7 +82,7 @@ class Search {
       if (domain_.points(value.dims) * size_of(value.dtype) * cost::kMinorShare < largest) continue;
       widths.push_back(kMaxAlignment / size_of(value.dtype));
     }
-    if (widths.empty() && contains(scanned_, d)) widths = {kScanRun, 2 * kScanRun};
+    if (widths.empty() && contains(domain_.scanned_dims(), d)) widths = {kScanRun, 2 * kScanRun};
     return widths;
   }
 
@@ -103,7 +102,9 @@ class Search {
       shapes_ = shape_accesses(domain_, tile_);
       for (int threads = std::min(kSmallestBlock, device_.max_threads_per_block / 2);
            threads <= device_.max_threads_per_block; threads *= 2) {
-        choose_threads(0, threads, threads <= kSmallestBlock);
+        const bool suits_sharing = threads == std::min(kSharedLaunchBlock, device_.max_threads_per_block);
+        if (suits_sharing || !query_.shares_launch)
+          choose_threads(0, threads, threads <= kSmallestBlock || query_.shares_launch);
       }
       return;
     }
@@ -150,7 +151,8 @@ class Search {
     if (elements > kMaxPerThread) return;
     if (d == domain_.rank()) return consider();
     Split& split = tile_.splits[d];
-    const int max_cluster = contains(closed_, d) && cluster == 1 ? device_.max_cluster : 1;
+    const int max_cluster =
+        contains(closed_, d) && cluster == 1 && !query_.shares_launch ? device_.max_cluster : 1;
     const int max_unroll = d > 0 && tile_.ragged_ends ? 1 : kHeldUnrolls.back();
     const auto next = [&](int unroll, int64_t grid) {
       split.unroll = unroll;
@@ -198,19 +200,19 @@ class Search {
   }
 
   void keep(double time) {
-    if (length(best_) == count_ && time >= best_.back().microseconds) return;
-    if (std::ranges::count(best_, trial_, &RankedTile::tile) > 0 || (filter_ && !filter_(trial_))) return;
+    if (length(best_) == query_.count && time >= best_.back().microseconds) return;
+    if (std::ranges::count(best_, trial_, &RankedTile::tile) > 0 || (query_.filter && !query_.filter(trial_)))
+      return;
     best_.insert(std::ranges::upper_bound(best_, time, {}, &RankedTile::microseconds), {trial_, time});
-    if (length(best_) > count_) best_.pop_back();
+    if (length(best_) > query_.count) best_.pop_back();
   }
 
   const Domain& domain_;
   const Device& device_;
-  int count_;
-  const TileFilter& filter_;
+  const TileQuery& query_;
   DimSet closed_;
   DimSet crossed_;
-  DimSet scanned_ = 0;
+
   bool is_first_step_ = false;
   std::vector<Order> orders_;
   std::vector<AccessShape> shapes_;
@@ -221,9 +223,8 @@ class Search {
 
 }  // namespace
 
-std::vector<RankedTile> rank_tiles(const Domain& domain, const Device& device, int count,
-                                   const TileFilter& filter) {
-  return Search(domain, device, count, filter).run();
+std::vector<RankedTile> rank_tiles(const Domain& domain, const Device& device, const TileQuery& query) {
+  return Search(domain, device, query).run();
 }
 
 double rough_second_step(const Domain& domain, const Device& device, const Tile& tile) {

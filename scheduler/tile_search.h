@@ -15,11 +15,14 @@ struct RankedTile {
   double microseconds = 0;  // with a rough figure for a second step, if it needs one
 };
 
-using TileFilter = std::function<bool(const Tile&)>;
+struct TileQuery {
+  int count = 1;
+  bool shares_launch = false;  // with other bodies, so it has their block size and no cluster
+  std::function<bool(const Tile&)> filter;
+};
 
-// The cheapest `count` that pass the filter, if there is one. None if no tile fits the device.
-std::vector<RankedTile> rank_tiles(const Domain& domain, const Device& device, int count,
-                                   const TileFilter& filter);
+// The cheapest that pass the filter, if there is one. None if no tile fits the device.
+std::vector<RankedTile> rank_tiles(const Domain& domain, const Device& device, const TileQuery& query);
 
 // The rough figure for the second step; 0 if no result is shared.
 double rough_second_step(const Domain& domain, const Device& device, const Tile& tile);

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "ir/builder.h"
+#include "scheduler/decompositions.h"
 #include "scheduler/layouts.h"
 #include "scheduler/tile_search.h"
 
@@ -17,28 +18,6 @@ bool writes(const Node& node) { return node.is<Store>() || node.is<Scatter>(); }
 int result_count(Reducer reducer) {
   if (!has_two_results(reducer)) return 1;
   return reducer == Reducer::SumSquares ? 3 : 2;
-}
-
-// The two results of a pair, from each share's. Axis 0 runs over the shares.
-std::vector<NodeId> merge_shares(Builder& b, Reducer reducer, const std::vector<NodeId>& shares,
-                                 int64_t count) {
-  const NodeId centre = b.reduce(plain_reducer(centre_op(reducer)), shares[0], {0});
-  if (!has_two_results(reducer)) return {centre};
-  const NodeId own = shares[0];
-  const auto spread = [&](NodeId value) { return b.broadcast(value, b.shape(own)); };
-  NodeId term = 0;
-  if (reducer == Reducer::MaxSumExp) {
-    term = b.map(Op::Mul, {shares[1], b.map(Op::Exp, {b.map(Op::Sub, {own, spread(centre)})})});
-  } else if (reducer == Reducer::SumSquares) {
-    const NodeId total = b.constant(Scalar::integer(count), b.dtype(own), b.shape(centre), true);
-    const NodeId own_mean = b.map(Op::Div, {own, b.map(Op::Max, {shares[2], b.constant_like(own, 1)})});
-    const NodeId gap = b.map(Op::Sub, {own_mean, spread(b.map(Op::Div, {centre, total}))});
-    term = b.map(Op::Fma, {b.map(Op::Mul, {shares[2], gap}), gap, shares[1]});
-  } else {
-    const NodeId wins = b.map(Op::BitOr, {b.map(Op::Eq, {own, spread(centre)}), b.map(Op::Ne, {own, own})});
-    term = b.map(Op::Where, {wins, shares[1], b.constant(highest(DType::Int64), DType::Int64, b.shape(own))});
-  }
-  return {centre, b.reduce(plain_reducer(second_op(reducer)), term, {0})};
 }
 
 Node with_operands(Node node, const std::vector<NodeId>& renamed) {
@@ -157,7 +136,7 @@ SecondStep TwoSteps::second_step(const Domain& first, const Tile& tile) const {
   }
   for (auto& [id, values] : results) {
     const Node& node = whole_[id];
-    values = merge_shares(builder, node.as<Reduce>().reducer, values,
+    values = merge_shares(builder, node.as<Reduce>().reducer, values, {0},
                           whole_[node.operands[0]].elements() / node.elements());
     for (NodeId& value : values) value = builder.reshape(value, node.shape);
     renamed[id] = values[0];

@@ -25,3 +25,29 @@ DEVICE Index checked_index(i64 index, Index limit, bool is_real, int* fault) {
   if (is_real) report_fault(fault);
   return 0;
 }
+
+// @helper TABLE
+// The one parameter of a kernel with several members: the first block of each, then their arguments.
+template <int N>
+struct Table {
+  u64 words[N];
+};
+#ifndef FUSEWRIGHT_SIMULATOR
+#define TABLE(words) const __grid_constant__ Table<words>
+#endif
+
+// @helper find_member
+template <int Members>
+DEVICE int find_member(const u64* first_blocks) {
+  int member = 0;
+  UNROLL for (int span = Members; span > 1; span -= span / 2) {
+    if (u32(first_blocks[member + span / 2]) <= blockIdx.x) member += span / 2;
+  }
+  return member;
+}
+
+// @helper from_word
+template <class T>
+DEVICE T from_word(u64 word) {
+  return reinterpret<T>(word);
+}

@@ -14,6 +14,7 @@ const simulator::Hooks* fusewright_hooks;
   extern "C" void
 // The library finds these arrays in the symbol table. They lie far enough apart for an overrun to show.
 #define SHARED alignas(65536) static
+#define TABLE(words) const Table<words>&
 
 struct Coordinate {
   unsigned x;
@@ -116,6 +117,17 @@ DEVICE void call_with_words(void (*kernel)(Parameters...), const unsigned long l
 template <class... Parameters>
 constexpr int count_parameters(void (*)(Parameters...)) {
   return sizeof...(Parameters);
+}
+
+// A kernel with a table takes all the words at once.
+template <class Table>
+DEVICE void call_with_words(void (*kernel)(const Table&), const unsigned long long* words) {
+  kernel(*reinterpret_cast<const Table*>(words));
+}
+
+template <class Table>
+constexpr int count_parameters(void (*)(const Table&)) {
+  return sizeof(Table) / sizeof(unsigned long long);
 }
 
 // Follows the kernel's text.
