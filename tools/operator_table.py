@@ -1,0 +1,173 @@
+"""Runs PyTorch's OpInfo samples through the backend, and writes the table in docs/operators.md."""
+
+import argparse
+import dataclasses
+import fnmatch
+import json
+import logging
+import multiprocessing
+import queue
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
+
+import opinfo
+import torch
+
+PAGE = Path(__file__).resolve().parent.parent / "docs" / "operators.md"
+MARKER = "<!-- tools/operator_table.py writes the rest of this page. -->"
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    parser.add_argument("--jobs", type=int, default=1, help="processes")
+    parser.add_argument("--only", nargs="+", metavar="PATTERN", help="operators, such as add or 'nn.*pool*'")
+    parser.add_argument("--dtypes", nargs="+", default=list(opinfo.DTYPES), metavar="DTYPE")
+    parser.add_argument("--samples", type=int, help="at most this many for each operator and dtype")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--dynamic", action="store_true", help="trace with symbolic sizes")
+    parser.add_argument("--seconds", type=float, help="start no operator after this long")
+    parser.add_argument("--json", type=Path, help="write the results here, and leave the page alone")
+    parser.add_argument("--from-json", type=Path, help="run nothing, and write the page from these results")
+    return parser.parse_args()
+
+
+def start_worker():
+    torch.set_num_threads(1)
+    logging.disable(logging.CRITICAL)
+
+
+class Worker:
+    """A process that is replaced when it dies or its GPU context is lost."""
+
+    def __init__(self):
+        self.pool = None
+
+    def call(self, function, *args):
+        context = multiprocessing.get_context("spawn")
+        self.pool = self.pool or ProcessPoolExecutor(1, context, start_worker)
+        return self.pool.submit(function, *args).result()
+
+    def stop(self):
+        if self.pool:
+            self.pool.shutdown()
+        self.pool = None
+
+    def check(self, name, dtype, options):
+        try:
+            outcome = self.call(
+                opinfo.check, name, dtype, options.device, options.samples, options.seed, options.dynamic
+            )
+        except Exception as error:
+            outcome = opinfo.Outcome(failures=[f"{error!r:.400}"])
+        if outcome and any(
+            word in text for text in outcome.failures for word in ("CUDA", BrokenProcessPool.__name__)
+        ):
+            self.stop()
+        return outcome
+
+
+def run(options):
+    started, pending, results = time.monotonic(), queue.SimpleQueue(), {}
+    for name in opinfo.operators():
+        if any(fnmatch.fnmatchcase(name, pattern) for pattern in options.only or ["*"]):
+            pending.put(name)
+    total = pending.qsize()
+
+    def work(_):
+        worker = Worker()
+        while options.seconds is None or time.monotonic() - started < options.seconds:
+            try:
+                name = pending.get_nowait()
+            except queue.Empty:
+                break
+            outcomes = {dtype: worker.check(name, dtype, options) for dtype in options.dtypes}
+            results[name] = {dtype: dataclasses.asdict(found) for dtype, found in outcomes.items() if found}
+            for dtype, found in results[name].items():
+                if failures := found["failures"]:
+                    print(f"{name} {dtype}: {len(failures)} failed: {failures[0]}", flush=True)
+        worker.stop()
+
+    with ThreadPoolExecutor(options.jobs) as threads:
+        list(threads.map(work, range(options.jobs)))
+    return {
+        "torch": torch.__version__,
+        "device": torch.cuda.get_device_name() if options.device == "cuda" else "the CPU",
+        "limit": options.samples,
+        "unstarted": total - len(results),
+        "operators": dict(sorted(results.items())),
+    }
+
+
+def gathered(outcomes, key):
+    return sorted({item for outcome in outcomes.values() for item in outcome[key]})
+
+
+def kind_of(outcomes):
+    if gathered(outcomes, "failures"):
+        return "failed"
+    if not any(outcome["right"] for outcome in outcomes.values()):
+        return "untested"
+    if gathered(outcomes, "fallbacks"):
+        return "fallback"
+    return "split" if any(outcome["untraced"] for outcome in outcomes.values()) else "fused"
+
+
+def summary(report):
+    operators = report["operators"].values()
+    kinds = [kind_of(outcomes) for outcomes in operators]
+    outcomes = [outcome for each in operators for outcome in each.values()]
+    limit = (
+        f"at most {report['limit']} samples for each operator and dtype"
+        if report["limit"]
+        else "every sample"
+    )
+    rows = {
+        "Operators with no fallback": kinds.count("fused"),
+        "Operators with no fallback in the samples that PyTorch traces as one graph": kinds.count("split"),
+        "Operators with a fallback in some sample": kinds.count("fallback"),
+        "Operators with a wrong result or an error": kinds.count("failed"),
+        "Operators not tested: random, sparse, complex only, or never one graph": kinds.count("untested"),
+        "Operators not started in time": report["unstarted"],
+        "Samples right": sum(outcome["right"] for outcome in outcomes),
+        "Samples right, with their gradients": sum(outcome["with_gradient"] for outcome in outcomes),
+        "Samples failed": sum(len(outcome["failures"]) for outcome in outcomes),
+    }
+    lines = [f"PyTorch {report['torch']} on {report['device']}, {limit}.", "", "| | Count |", "|---|--:|"]
+    return lines + [f"| {label} | {count} |" for label, count in rows.items() if count or "wrong" in label]
+
+
+def cell(outcome):
+    if outcome is None:
+        return ""
+    text = f"{outcome['right']}{'g' if outcome['with_gradient'] else ''}"
+    return f"{text}, **{len(outcome['failures'])} failed**" if outcome["failures"] else text
+
+
+def table(report):
+    lines = [f"| Operator | {' | '.join(opinfo.DTYPES)} | Left to PyTorch |", "|---|--:|--:|--:|--:|---|"]
+    for name, outcomes in report["operators"].items():
+        if kind_of(outcomes) != "untested":
+            cells = " | ".join(cell(outcomes.get(dtype)) for dtype in opinfo.DTYPES)
+            left = sorted({f"`{fallback.split('.')[1]}`" for fallback in gathered(outcomes, "fallbacks")})
+            lines.append(f"| `{name}` | {cells} | {', '.join(left)} |")
+    return lines
+
+
+def main():
+    options = parse_arguments()
+    report = json.loads(options.from_json.read_text()) if options.from_json else run(options)
+    print("\n".join(summary(report)))
+    if options.json:
+        options.json.write_text(json.dumps(report))
+    elif not options.only and options.dtypes == list(opinfo.DTYPES):
+        kept = PAGE.read_text().partition(MARKER)[0]
+        PAGE.write_text("\n".join([kept + MARKER, "", *summary(report), "", *table(report), ""]))
+    return int(any(kind_of(outcomes) == "failed" for outcomes in report["operators"].values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
