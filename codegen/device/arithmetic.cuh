@@ -160,9 +160,9 @@ DEVICE T op_floor_div(T a, T b) {
   if constexpr (kIsFloat<T>) {
     // floor(a / b) would be one too high where the division rounds up to a whole number.
     if (b == 0) return a / b;
-    const T quotient = (a - rest) / b - excess, whole = op_floor(quotient);
-    if (quotient == 0) return op_copysign(T(0), a / b);
-    return quotient - whole > T(0.5) ? whole + 1 : whole;
+    const T ratio = (a - rest) / b - excess, whole = op_floor(ratio);
+    if (ratio == 0) return op_copysign(T(0), a / b);
+    return ratio - whole > T(0.5) ? whole + 1 : whole;
   } else {
     return T(op_div(a, b) - excess);
   }

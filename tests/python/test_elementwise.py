@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from definition_cases import DTYPES, INF, NAN, Cases, datatype, sample, widened
+from definition_cases import DTYPES, INF, NAN, NARROW, Cases, datatype, sample, widened
 from fusewright import DataType, FusionDefinition, _core
 
 FLOAT_FUNCTIONS = [
@@ -116,7 +116,12 @@ def test_operations_match_pytorch(executor, dtype):
     cases = Cases(executor)
     x, y = cases.tensor(a), cases.tensor(b)
     for name, expected in unary_references(a).items():
-        cases.expect(getattr(cases.ops, name)(x), expected)
+        result = getattr(cases.ops, name)(x)
+        if name == "signbit" and dtype in NARROW:
+            # Widening leaves the sign of a NaN open.
+            result = cases.ops.logical_and(result, x == x)
+            expected = expected & ~widened(a).isnan()
+        cases.expect(result, expected)
     for name, expected in binary_references(a.contiguous(), b.contiguous()).items():
         cases.expect(getattr(cases.ops, name)(x, y), expected)
     cases.expect(
