@@ -5,6 +5,7 @@ test(
     files(
       'architectures_test.cpp',
       'formats_test.cpp',
+      'generated_test.cpp',
       'helpers_test.cpp',
       'operations_test.cpp',
       'simulator_test.cpp',

@@ -1,0 +1,75 @@
+// Faults planted in a generated kernel, which the simulator must find.
+#include <gtest/gtest.h>
+
+#include "ir/builder.h"
+#include "ir/error.h"
+#include "tests/device/written_kernel.h"
+
+namespace fusewright {
+namespace {
+
+constexpr int64_t kRows = 4;
+constexpr int64_t kColumns = 4096;
+
+// Divides each row by its sum, with several warps to a row.
+class GeneratedKernel : public testing::Test {
+ protected:
+  void SetUp() override {
+    Builder b;
+    const NodeId x = b.input(DType::Float32, {kRows, kColumns});
+    b.output(b.map(Op::Div, {x, b.broadcast(b.reduce(Reducer::Sum, x, {1}), b.shape(x))}));
+    const Plan plan = make_plan(b.graph(), device_for_target("sm_80"), {.tile_filter = {"held"}});
+    const Launch& launch = std::get<Segment>(plan.steps.at(0).work).schedules.at(0).launches.at(0);
+    kernel = generate_kernel(launch, plan.device, Form::Literal);
+  }
+
+  // In the kernel's own text, after its helpers.
+  void plant(const std::string& right, const std::string& wrong) {
+    const size_t place = kernel.source.find(right, kernel.source.find("// Computes:"));
+    ASSERT_NE(place, std::string::npos) << kernel.source;
+    kernel.source.replace(place, right.size(), wrong);
+  }
+
+  std::string fault() {
+    Arguments arguments;
+    for (const Argument& argument : kernel.arguments) {
+      if (argument.kind != Argument::Kind::Pointer) {
+        arguments.add(argument.bits);
+      } else if (argument.location.buffer == 0) {
+        arguments.add(input);
+      } else {
+        arguments.add(output);
+      }
+    }
+    try {
+      simulate(kernel, arguments.words, arguments.regions);
+    } catch (const Error& error) {
+      return error.what();
+    }
+    return "";
+  }
+
+  Kernel kernel;
+  const std::vector<float> input = std::vector<float>(kRows * kColumns, 3);
+  std::vector<float> output = std::vector<float>(kRows * kColumns);
+};
+
+TEST_F(GeneratedKernel, RunsAsItIs) {
+  EXPECT_EQ(fault(), "");
+  EXPECT_EQ(output, std::vector<float>(kRows * kColumns, 1.0F / kColumns));
+}
+
+TEST_F(GeneratedKernel, FailsWithAStoreOutOfBounds) {
+  plant("(out0 + ", "(out0 + 4 + ");
+  const std::string message = fault();
+  EXPECT_TRUE(message.find("store") != std::string::npos && message.ends_with("is out of bounds")) << message;
+}
+
+TEST_F(GeneratedKernel, FailsWithoutItsBarrier) {
+  plant("block_barrier();", "");
+  const std::string message = fault();
+  EXPECT_NE(message.find("shared"), std::string::npos) << message;
+}
+
+}  // namespace
+}  // namespace fusewright

@@ -1,0 +1,5 @@
+test(
+  'scheduler',
+  executable('scheduler_tests', files('plan_test.cpp'), dependencies: [scheduler_dependency, gtest]),
+  timeout: 600,
+)
