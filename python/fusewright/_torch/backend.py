@@ -7,7 +7,9 @@ from typing import Any
 from torch.fx import GraphModule
 
 from . import operators, private, randomness
-from .compiled import CompiledGraph, prepare
+from .aliases import drop_needless_copies
+from .compiled import CompiledGraph
+from .inputs import home_device
 
 _MODES = ("default",)
 
@@ -45,7 +47,13 @@ def trace(
     }
     if options.fuse_random:
         table |= randomness.DECOMPOSITIONS
-    return private.compile_with_autograd(module, example_inputs, table, prepare, compiler)
+
+    def rewrite(whole: GraphModule) -> None:
+        drop_needless_copies(whole.graph)
+        if options.fuse_random:
+            randomness.use_philox(whole.graph, home_device(whole.graph))
+
+    return private.compile_with_autograd(module, example_inputs, table, rewrite, compiler)
 
 
 def _parse(options: Mapping[str, Any]) -> Options:

@@ -7,23 +7,14 @@ from torch.fx import GraphModule
 
 from .._core import Executor, InternalError, Plan
 from . import calls, operators  # noqa: F401  (importing the operators registers them)
-from .aliases import drop_needless_copies
-from .inputs import home_device
-from .randomness import use_philox
 from .reproducer import fault
 from .translator import translate
-
-
-def prepare(module: GraphModule) -> None:
-    """Applies our rewrites, which must come before the forward pass is parted from the backward."""
-    drop_needless_copies(module.graph)
-    use_philox(module.graph, home_device(module.graph))
 
 
 class CompiledGraph:
     """Translates a graph at once. Kernels are planned and compiled at the first call with each layout."""
 
-    def __init__(self, module: GraphModule, *, target: str | None = None) -> None:
+    def __init__(self, module: GraphModule) -> None:
         self._module = module
         try:
             self._translation = translation = translate(module)
@@ -31,7 +22,7 @@ class CompiledGraph:
             raise fault(error, module, []) from error
         self.fallbacks = translation.fallbacks
         self._executor = Executor(
-            translation.fusion, dynamic=translation.dynamic, target=target, callees=translation.callees
+            translation.fusion, dynamic=translation.dynamic, callees=translation.callees
         )
 
     def plan(self, inputs: Sequence[object], target: str | None = None) -> Plan:

@@ -1,0 +1,175 @@
+"""Mutation, views and strides."""
+
+import weakref
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from backend_support import check_calls, compiled
+
+
+def whole(*shape):
+    return torch.randint(-9, 10, shape).float()
+
+
+def swap(x, y):
+    old = x.clone()
+    x.copy_(y)
+    y.copy_(old)
+    return x - y
+
+
+def transpose_in_place(x, y):
+    x.copy_(x.t().clone() + y)
+    return y * 2
+
+
+def shift_rows(x, y):
+    x[1:] = x[:-1].clone()
+    return x.sum(0) + y
+
+
+def view_of_updated_input(x, y):
+    part = x[1:, ::2]
+    x.mul_(y)
+    return part, x
+
+
+def old_value_and_new(x, y):
+    old = x * 1
+    x.add_(y)
+    return old, x + 0
+
+
+def views_of_one_result(x, y):
+    z = x + y
+    return z, z.t(), z[2], z[1:, ::2], z.view(-1), *z.split(4), z[:, :1].expand(6, 6), z.unfold(0, 3, 1)
+
+
+def views_of_inputs(x, y):
+    return x.t(), y[1], x.diagonal(), x.view(2, 18) + 1
+
+
+def copies_of_one_result(x, y):
+    z = x * y
+    return z, z.clone(), z.to(torch.float32, copy=True), z.t().contiguous().t(), torch.cat([z])
+
+
+def update_through_views(x, y):
+    x.diagonal().zero_()
+    x[:, 0].add_(y[0])
+    x.t()[2].fill_(7)
+    return x * y
+
+
+def strided_windows(x, y):
+    z = (x + y).t()
+    return z.as_strided((3, 4), (5, 2), 1) * 2, x.as_strided((2, 5), (3, 1)) + 1
+
+
+def update_through_as_strided(x, y):
+    z = x * 2
+    z.as_strided((3, 2), (7, 2), 3).add_(y[:3, :2])
+    return z, torch.as_strided_scatter(x, y, (6, 6), (1, 6))
+
+
+PROGRAMS = [
+    swap,
+    transpose_in_place,
+    shift_rows,
+    view_of_updated_input,
+    old_value_and_new,
+    views_of_one_result,
+    views_of_inputs,
+    copies_of_one_result,
+    update_through_views,
+    strided_windows,
+    update_through_as_strided,
+]
+
+
+@pytest.mark.parametrize("function", PROGRAMS)
+def test_program(function, kernel_executor):
+    check_calls(function, lambda: [(whole(6, 6), whole(6, 6))], kernel_executor)
+
+
+@pytest.mark.parametrize("function", [views_of_one_result, copies_of_one_result, strided_windows])
+def test_gradients(function, evaluator):
+    check_calls(function, lambda: [(whole(6, 6).requires_grad_(), whole(6, 6).requires_grad_())], evaluator)
+
+
+def test_overlapping_arguments(kernel_executor):
+    def function(x, y):
+        x.mul_(2)
+        return y + 1
+
+    def calls():
+        base = whole(40)
+        return [(base[:20], base[10:30]), (base, base), (base[:20], whole(20))]
+
+    check_calls(function, calls, kernel_executor)
+
+
+def test_as_strided_follows_each_calls_offset(kernel_executor):
+    def function(x):
+        return x.as_strided((4,), (2,), 1) * 2, x.as_strided((3,), (5,)) * 2, x.view(3, 3).diagonal(1) * 2
+
+    def calls():
+        base = torch.arange(40.0)
+        return [(base[start : start + 9],) for start in (0, 3, 16)]
+
+    check_calls(function, calls, kernel_executor)
+
+
+def test_update_of_a_strided_argument_spares_its_gaps(executor):
+    base = torch.zeros(8, 8, device=executor)
+    compiled(lambda x: x.add_(1))(base[1::2, 2:5])
+    assert base.sum() == base[1::2, 2:5].sum() == 12
+
+
+def test_reinterpreting_view_of_an_updated_input(kernel_executor):
+    def function(x):
+        before = x.view(torch.uint8) + 1
+        x.neg_()
+        return before
+
+    x, twin = (torch.arange(8.0, device=kernel_executor) for _ in range(2))
+    torch.testing.assert_close((compiled(function)(twin), twin), (function(x), x))
+
+
+def test_saved_activation_is_stored_once(kernel_executor):
+    x, w = (torch.randn(8, 8, device=kernel_executor, requires_grad=True) for _ in range(2))
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
+        hidden, _ = compiled(lambda x, w: ((h := x.tanh()), h @ w))(x, w)
+    owners = {tensor.untyped_storage().data_ptr() for tensor in saved}
+    assert owners <= {tensor.untyped_storage().data_ptr() for tensor in (x, w, hidden)}
+
+
+probed = []
+
+
+@torch.library.custom_op("fusewright_tests::probe", mutates_args=())
+def probe(x: torch.Tensor) -> torch.Tensor:
+    probed.append([reference() is None for reference in probed[0]])
+    return x.clone()
+
+
+probe.register_fake(torch.empty_like)
+probe.register_autograd(lambda _, gradient: probe(gradient))
+
+
+def test_backward_frees_an_activation_at_its_last_use(executor):
+    x, w = (torch.randn(8, 8, device=executor, requires_grad=True) for _ in range(2))
+    probed[:] = [[]]
+
+    def watch(tensor):
+        if tensor.shape == (8, 5):
+            probed[0].append(weakref.ref(tensor.untyped_storage()))
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(watch, lambda t: t):
+        loss = compiled(lambda x, w: (probe(x) @ w[:, :5]).sin().sum())(x, w)
+    loss.backward()
+    assert probed[0] and all(probed[-1])

@@ -1,0 +1,180 @@
+"""What is left to PyTorch, options, and errors."""
+
+import subprocess
+import sys
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from backend_support import check_calls, compiled, counting
+
+import fusewright
+from fusewright._torch.registry import TRANSLATIONS
+
+aten = torch.ops.aten
+received = []
+
+
+@torch.library.custom_op("fusewright_tests::scaled", mutates_args=())
+def scaled(x: torch.Tensor, factor: int) -> torch.Tensor:
+    received.append((x.stride(), x.data_ptr() % 16))
+    if factor < 0:
+        raise ValueError("the factor is negative")
+    return x * factor
+
+
+scaled.register_fake(lambda x, factor: torch.empty_like(x))
+
+
+@torch.library.custom_op("fusewright_tests::double_", mutates_args=["x"])
+def double_(x: torch.Tensor) -> None:
+    x.mul_(2)
+
+
+def one(*shape, **options):
+    return lambda: [(torch.randn(shape, **options),)]
+
+
+def test_each_call_is_counted(executor):
+    function = compiled(lambda x: (x * 2).sort(-1).values.cos() @ x)
+    with counting() as growth:
+        for _ in range(3):
+            function(torch.randn(4, 4, device=executor))
+    assert growth["fallbacks"] == {"aten.sort.default": 3, "aten.mm.default": 3}
+
+
+def test_sort_with_gradient(executor):
+    def function(x):
+        values, places = (x * 2).sort(-1)
+        return values.exp(), places + 1
+
+    check_calls(function, one(5, 7, requires_grad=True), executor, ["aten.sort.default"])
+
+
+def test_custom_operator_gets_eager_strides_and_alignment(executor):
+    x = torch.randn(25, device=executor)
+    received.clear()
+    compiled(lambda x: (scaled(x[1:].view(4, 6).t() + 1, 2), scaled(x[1:].clone(), 2)))(x)
+    assert received == [((1, 6), 0), ((1,), 0)]
+
+
+def test_custom_operator_with_a_symbolic_argument(evaluator):
+    def calls():
+        return [(torch.randn(size, 3),) for size in (4, 5, 9)]
+
+    names = ["fusewright_tests.scaled.default"]
+    check_calls(lambda x: scaled(x + 1, x.shape[0] * 2 + 1), calls, evaluator, names, dynamic=True)
+
+
+def test_mutating_custom_operator(executor):
+    def function(x):
+        before = x + 1
+        double_(x)
+        return before, x + 1
+
+    check_calls(function, one(9), executor, ["auto_functionalized_v2"])
+
+
+def test_error_of_an_operator_is_its_own(evaluator):
+    with pytest.raises(ValueError, match="the factor is negative"):
+        compiled(lambda x: scaled(x + 1, -1))(torch.ones(3))
+
+
+def test_complex_numbers(executor):
+    def function(x, z):
+        z.mul_(2)
+        return torch.view_as_real(torch.complex(x + 1, x * 2) * z).sum(-1)
+
+    x, z = torch.randn(5, device=executor), torch.randn(5, dtype=torch.complex64, device=executor)
+    twin = z.clone()
+    torch.testing.assert_close((compiled(function)(x, twin), twin), (function(x, z), z))
+
+
+def test_sizes_that_depend_on_data(executor):
+    def function(x):
+        picked = (x * 2)[x > 0]
+        return picked.exp(), picked.sum() + x, x * picked.shape[0], x * x.max().item()
+
+    x = torch.randn(20, device=executor)
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True):
+        twin = compiled(function, fullgraph=True)
+        torch.testing.assert_close((twin(x), twin(-x)), (function(x), function(-x)))
+
+
+def test_control_flow(evaluator):
+    def function(x):
+        return torch.cond(x.sum() > 0, lambda y: y.sin(), lambda y: y.cos(), (x * 2,)) + 1
+
+    check_calls(function, lambda: [(torch.ones(4),), (-torch.ones(4),)], evaluator, ["cond"])
+
+
+def test_constants(executor):
+    def function(x):
+        table = torch.tensor([1.0, 2.0, 4.0], device=x.device)
+        return x * table + torch.tensor(0.5), table
+
+    twin, x = compiled(function), torch.randn(2, 3, device=executor)
+    with counting() as growth:
+        twin(x)[1].zero_()
+        torch.testing.assert_close(twin(x), function(x))
+    assert not growth["fallbacks"]
+
+
+def test_graph_without_inputs(executor):
+    assert compiled(lambda: torch.arange(4, device=executor) * 2)().tolist() == [0, 2, 4, 6]
+
+
+def test_tensors_on_two_devices(cuda):
+    def function(x, host, step):
+        step += 1
+        return (x * step).cpu() + host.sin(), host.to(x.device) * x, step * 2
+
+    x, host, steps = torch.randn(8, device=cuda), torch.randn(8), [torch.tensor(2.0), torch.tensor(2.0)]
+    torch.testing.assert_close(compiled(function)(x, host, steps[0]), function(x, host, steps[1]))
+    assert steps[0] == 3
+
+
+def test_collectives(evaluator, tmp_path):
+    collectives = pytest.importorskip("torch.distributed._functional_collectives")
+    distributed = torch.distributed
+    distributed.init_process_group("gloo", init_method=f"file://{tmp_path}/store", rank=0, world_size=1)
+    try:
+        function = compiled(lambda x: collectives.all_reduce(x * 2, "sum", distributed.group.WORLD) + 1)
+        with counting() as growth:
+            assert function(torch.arange(3.0)).tolist() == [1, 3, 5]
+    finally:
+        distributed.destroy_process_group()
+    assert "_c10d_functional.all_reduce.default" in growth["fallbacks"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"mode": "fastest"}, "mode must be one of 'default'.*but is 'fastest'"),
+        ({"options": {"speed": 11}}, "an option must be one of 'fuse_random'.*but is 'speed'"),
+        ({"options": {"fuse_random": 1}}, "option 'fuse_random' must be a bool, but is 1"),
+    ],
+)
+def test_bad_settings(settings, message):
+    with pytest.raises(Exception, match=message):
+        compiled(lambda x: x + 1, **settings)(torch.ones(2))
+
+
+def test_fault_in_binding_is_no_fallback(evaluator, monkeypatch):
+    monkeypatch.setitem(TRANSLATIONS, aten.sin.default, lambda context, x: context.fusion.slice(x, 0, 0, 1))
+    with pytest.raises(fusewright.InternalError, match=r"(?s)must have shape.*torch\.ops\.aten\.sin"):
+        compiled(torch.sin)(torch.ones(3))
+
+
+def test_fault_carries_a_script_that_runs(evaluator, monkeypatch, tmp_path):
+    def function(x):
+        return torch.dropout(x.t().sin() * torch.tensor([1.0, 2.0]), 0.5, True).clamp(max=float("inf"))
+
+    monkeypatch.setitem(TRANSLATIONS, aten.sin.default, lambda context, x: 1 // 0)
+    with pytest.raises(Exception, match="ZeroDivisionError") as caught:
+        compiled(function)(torch.ones(2, 3))
+    script = tmp_path / "fault.py"
+    by_function = "backend=fusewright._torch.backend.compile_graph"  # so that no install is needed
+    script.write_text(caught.value.inner_exception.script.replace('backend="fusewright"', by_function))
+    subprocess.run([sys.executable, script], check=True)

@@ -1,0 +1,43 @@
+"""Kinds of program that fusion compilers get wrong."""
+
+import math
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+import known_faults
+from backend_support import check, check_calls
+
+F = torch.nn.functional
+CASES = [name.removeprefix("case_") for name in vars(known_faults) if name.startswith("case_")]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_case(name, kernel_executor):
+    assert check(getattr(known_faults, f"case_{name}"), kernel_executor)["launches"] > 0
+
+
+def test_hardtanh_and_max_pool_pass_nan(kernel_executor):
+    def function(x):
+        return F.hardtanh(x), F.max_pool2d(x[None], 2), x.amax(0), x.cumsum(1), F.leaky_relu(x)
+
+    def calls():
+        return [(torch.tensor([[math.nan, 1, -math.inf, -math.inf], [2, math.inf, -math.inf, -math.inf]]),)]
+
+    check_calls(function, calls, kernel_executor)
+
+
+def test_half_chain_rounds_after_each_operator(kernel_executor):
+    def function(x):
+        return (x + 2048) - 2048, (x * 30000) / 30000
+
+    check_calls(function, lambda: [(torch.arange(-9, 9).half() * 0.75,)], kernel_executor)
+
+
+def test_entry_point_is_found_by_name(evaluator):
+    if "fusewright" not in torch.compiler.list_backends(exclude_tags=()):
+        pytest.skip("the package is not installed")
+    torch.compiler.reset()
+    x = torch.arange(4.0)
+    assert torch.compile(lambda x: x * 2 + 1, backend="fusewright")(x).tolist() == [1, 3, 5, 7]
