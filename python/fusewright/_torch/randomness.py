@@ -166,9 +166,14 @@ def _bernoulli(model: Tensor, p: float = 0.5) -> Any:
     return _happens(model, p) if 0 <= p <= 1 else NotImplemented
 
 
-@_decomposes(aten.bernoulli.default, aten.bernoulli.Tensor, floats_only=False)
-def _bernoulli_of_tensor(model: Tensor, p: Tensor | None = None) -> Tensor:
-    return _unit(model) < (model if p is None else p.to(model.device))
+@_decomposes(aten.bernoulli.Tensor, floats_only=False)
+def _bernoulli_of_tensor(model: Tensor, p: Tensor) -> Tensor:
+    return _unit(model) < p.to(model.device)
+
+
+@_decomposes(aten.bernoulli.default)
+def _bernoulli_of_itself(p: Tensor) -> Tensor:
+    return _unit(p.new_empty(p.shape)) < p
 
 
 @_decomposes(aten.native_dropout.default)
