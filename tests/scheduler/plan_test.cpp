@@ -19,7 +19,9 @@ std::vector<BufferId> buffers_used(const Step& step) {
     for (const TensorRef& argument : call->arguments) used.push_back(argument.buffer);
   } else if (const auto* segment = std::get_if<Segment>(&step.work)) {
     for (const Launch& launch : segment->schedules.at(0).launches) {
-      for (const Location& location : launch.tensors) used.push_back(location.buffer);
+      for (const Body& body : launch.bodies) {
+        for (const Location& location : body.tensors) used.push_back(location.buffer);
+      }
     }
   }
   return used;
@@ -124,8 +126,8 @@ TEST_F(Segmenter, SchedulesAreRankedAndFitTheirDevice) {
       const std::vector<Schedule>& schedules = std::get<Segment>(step.work).schedules;
       EXPECT_TRUE(std::ranges::is_sorted(schedules, {}, &Schedule::microseconds));
       for (const Schedule& schedule : schedules) {
-        EXPECT_LE(schedule.launches.at(0).tile.threads(), plan.device.max_threads_per_block);
-        EXPECT_LE(schedule.launches.at(0).tile.cluster(), plan.device.max_cluster);
+        EXPECT_LE(schedule.launches.at(0).bodies.at(0).tile.threads(), plan.device.max_threads_per_block);
+        EXPECT_LE(schedule.launches.at(0).bodies.at(0).tile.cluster(), plan.device.max_cluster);
       }
     }
   }
