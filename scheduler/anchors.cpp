@@ -32,7 +32,8 @@ bool loops_or_lies_in_memory(const Node& node) {
 }
 
 int instructions(const Node& node) {
-  if (node.is<Random>()) return 16;
+  // Users of random bits may share no other input, and would never meet if each drew them again.
+  if (node.is<Random>()) return kMaxRepeatedInstructions;
   return node.is<Map>() ? info(node.as<Map>().op).instructions : 0;
 }
 
@@ -107,7 +108,8 @@ class Finder {
     if (loops_or_lies_in_memory(node) || pinned_[id]) return true;
     if (node.elements() == 0) return false;
     if (cone.nodes > kMaxConeNodes || cone.reshapes > kMaxConeReshapes) return true;
-    if (node.is<View>() || widens(node) || cone.sources.empty()) return false;
+    if (node.is<View>() || widens(node)) return false;
+    if (cone.sources.empty() && cone.instructions <= kMaxRepeatedInstructions) return false;
     // What is broadcast belongs with its producer, which computes it once.
     const auto is_input = [&](NodeId source) { return graph_[source].is<Input>(); };
     if (repeated_[id] && (cone.instructions > 2 || !std::ranges::all_of(cone.sources, is_input))) return true;

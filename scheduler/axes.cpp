@@ -48,11 +48,12 @@ class Factors {
     }
   }
 
-  // Any pairing of axes is right, so those that share no data are matched by their sizes alone.
-  void fold_into(int root) {
+  // Any pairing of axes is right, so those that share no data are matched by their sizes alone. Only the
+  // axes of `peers`, whose loops are as long as the root's, are split for that.
+  void fold_into(int root, RootSet peers) {
     for (int stray = 0; stray < length(factors_); ++stray) {
       if (!is_leaf(stray) || (factors_[stray].roots & root_bit(root)) != 0) continue;
-      const int partner = best_partner(stray, root);
+      const int partner = best_partner(stray, root, (factors_[stray].roots & peers) != 0);
       if (partner < 0) throw Refused{"they loop over different axes, and neither loop holds the other"};
       const int64_t common = std::gcd(factors_[stray].extent, factors_[partner].extent);
       const int inner = inner_part(stray, common);
@@ -146,14 +147,14 @@ class Factors {
     return false;
   }
 
-  int best_partner(int stray, int root) const {
+  int best_partner(int stray, int root, bool may_split) const {
     int best = -1;
     int64_t best_score = 1;
     for (int id = 0; id < length(factors_); ++id) {
       if (!is_leaf(id) || (factors_[id].roots & root_bit(root)) == 0 || !may_unite(stray, id)) continue;
       if (factors_[id].extent == factors_[stray].extent) return id;
       const int64_t common = std::gcd(factors_[id].extent, factors_[stray].extent);
-      if (common > best_score) std::tie(best, best_score) = std::pair(id, common);
+      if (may_split && common > best_score) std::tie(best, best_score) = std::pair(id, common);
     }
     return best;
   }
@@ -289,7 +290,12 @@ LoopAxes find_loop_axes(const Graph& graph, bool store_pieces) {
     if (graph[root.body].elements() > graph[axes.roots[axes.widest].body].elements()) axes.widest = number;
   }
   discovery.link_all();
-  factors.fold_into(axes.widest);
+  RootSet peers = 0;
+  for (int number = 0; number < length(axes.roots); ++number) {
+    if (graph[axes.roots[number].body].elements() == graph[axes.roots[axes.widest].body].elements())
+      peers |= root_bit(number);
+  }
+  factors.fold_into(axes.widest, peers);
   axes.extents = factors.renumber();
   for (Root& root : axes.roots) {
     for (Index& index : root.at) index = factors.renumbered(index);

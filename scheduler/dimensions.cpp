@@ -12,6 +12,8 @@ constexpr int64_t kMinorAccessRatio = 8;
 constexpr int64_t kMinRaggedRow = 256;
 
 constexpr int64_t kMinSharedRow = 8;
+// An element that is loaded alone costs as much as this many bytes of a vector.
+constexpr int kSingleLoadBytes = 8;
 
 struct Access {
   int64_t bytes = 0;
@@ -159,6 +161,16 @@ class Arrangement {
     }
   }
 
+  // How many of a dimension's axes the access crosses as if they were one, and the elements in those.
+  std::pair<size_t, int64_t> even_run(const Access& access, const std::vector<int>& dim) const {
+    size_t count = 0;
+    int64_t run = 1;
+    for (; count < dim.size() && access.strides[dim[count]] == access.strides[dim[0]] * run; ++count) {
+      run *= axes_.extents[dim[count]];
+    }
+    return {count, run};
+  }
+
   // Flattened, a long row of odd length would leave some access to divide for every element, and a thread
   // could not keep what all its rows share.
   void cut_after_row() {
@@ -166,20 +178,20 @@ class Arrangement {
     const std::vector<int> dim = dims_[0];
     int64_t row = 1;
     for (size_t k = 1; k < dim.size(); ++k) {
-      const int64_t extent = axes_.extents[dim[k - 1]];
-      row *= extent;
+      row *= axes_.extents[dim[k - 1]];
       bool is_broken = false;
       int shared_surplus = 0;
       for (const Access& access : accesses_) {
-        const int64_t next = access.strides[dim[k]];
-        is_broken |= next != access.strides[dim[k - 1]] * extent;
-        if (access.strides[dim[0]] != 0)
-          shared_surplus += next == 0 ? access.element_size : -access.element_size;
+        const auto [axes, run] = even_run(access, dim);
+        is_broken |= axes == k;
+        int bytes = access.strides[dim[0]] == 0 ? 0 : access.element_size;
+        if (run % kMinSharedRow != 0) bytes = kSingleLoadBytes;
+        shared_surplus += access.strides[dim[k]] == 0 ? bytes : -bytes;
       }
-      if (!is_broken) continue;
-      if ((row >= kMinRaggedRow && row % 4 != 0) || (shared_surplus > 0 && row % kMinSharedRow == 0))
-        cut_before(dim[k]);
-      return;
+      if ((is_broken && row >= kMinRaggedRow && row % 4 != 0) ||
+          (shared_surplus > 0 && row % kMinSharedRow == 0)) {
+        return cut_before(dim[k]);
+      }
     }
   }
 

@@ -1,0 +1,143 @@
+"""Times many tiles of each workload, to show how far the cost model's choice is from the best of them.
+
+    python benchmarks/tiles.py --json tiles.json
+
+The tiles are the model's cheapest, a sample of dearer ones, and the cheapest of each kind.
+"""
+
+import argparse
+import importlib
+import json
+import math
+import re
+import statistics
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from unittest import mock
+
+import torch
+
+from fusewright import _core
+from fusewright._timing import clone
+from fusewright._torch import compiled as backend
+from measuring import compiled, least_bytes
+from registry import WORKLOADS, Workload
+
+RANKS = [0, 1, 2, 3, 4, 6, 9, 13, 18, 25, 35, 50, 70, 100, 140]
+KINDS = [
+    "held",
+    "held;",
+    "streamed",
+    "streamed;",
+    "split",
+    "persistent",
+    "cluster",
+    "early",
+    "keeps",
+    "2 blocks",
+]
+RANKS_OF_A_KIND = [0, 3, 10]
+MAX_SPILLED_BYTES = 32  # past this, the executor would run another tile
+
+
+def translated(fn, args) -> tuple[_core.Fusion, list]:
+    """The fusion that the backend makes of `fn`, and its inputs."""
+    seen = []
+
+    def record(fusion, **options):
+        def execute_boxed(inputs):
+            seen.extend([fusion, list(inputs)])
+            return _core.Executor(fusion, **options).execute_boxed(inputs)
+
+        return mock.Mock(execute_boxed=execute_boxed)
+
+    with mock.patch.object(backend, "Executor", record):
+        compiled(fn, "fusewright")(*args)
+    fusion, inputs = seen
+    return fusion, inputs
+
+
+def candidates(
+    fusion: _core.Fusion, inputs: list, pool: ThreadPoolExecutor
+) -> list[tuple[_core.Executor, list]]:
+    """Executors with different tiles, the model's choice first, each with a description of its kernels."""
+    choices = [([], rank) for rank in RANKS] + [([kind], rank) for kind in KINDS for rank in RANKS_OF_A_KIND]
+    executors = [_core.Executor(fusion, tile_filter=kinds, skip_schedules=rank) for kinds, rank in choices]
+    distinct = {}
+    for executor, plan in zip(executors, pool.map(lambda e: e.plan(inputs), executors), strict=True):
+        distinct.setdefault(str(plan), (executor, plan))
+
+    def describe(entry):
+        executor, plan = entry
+        kernels = [
+            {"tile": k.tile, "blocks": k.blocks, "registers": binary.registers, "spills": binary.spills}
+            for k, binary in ((k, k.compile()) for k in plan.kernels)
+        ]
+        if all(kernel["spills"] < MAX_SPILLED_BYTES for kernel in kernels):
+            executor.execute(inputs)
+            return executor, kernels
+        return None, kernels
+
+    return list(pool.map(describe, distinct.values()))
+
+
+def microseconds(executor: _core.Executor, input_sets: list) -> float:
+    """As fusewright._timing does it, but with fewer replays and on inputs that every tile shares."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        graph.capture_begin()
+        outputs = [executor.execute(inputs) for inputs in input_sets]
+        graph.capture_end()
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(6)]
+    graph.replay()
+    for event in events:
+        graph.replay()
+        event.record()
+    events[-1].synchronize()
+    return statistics.median(map(torch.cuda.Event.elapsed_time, events, events[1:])) * 1e3 / len(outputs)
+
+
+def sweep(workload: Workload, pool: ThreadPoolExecutor) -> list[dict]:
+    fn, args, *_ = workload.build("cuda")
+    moved = least_bytes(fn, args)
+    fusion, inputs = translated(fn, args)
+    found = candidates(fusion, inputs, pool)
+    input_sets = [clone(inputs) for _ in range(max(3, min(32, math.ceil(400e6 / moved))))]
+    torch.cuda.synchronize()
+    rows = []
+    for executor, kernels in found:
+        rows.append({"kernels": kernels})
+        if executor is not None:
+            rows[-1]["us"] = microseconds(executor, input_sets)
+    torch.cuda.empty_cache()
+    return rows
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--only", default="", help="a regular expression over 'family name'")
+    parser.add_argument("--json", type=Path, help="where to write every figure")
+    parser.add_argument("--workloads", default="workloads", help="the module that lists them")
+    options = parser.parse_args()
+    if not torch.cuda.is_available():
+        parser.error("this needs a GPU, and PyTorch finds none")
+    importlib.import_module(options.workloads)
+    report, losses = {}, []
+    with ThreadPoolExecutor() as pool:
+        for workload in WORKLOADS:
+            if not re.search(options.only, f"{workload.family} {workload.name}"):
+                continue
+            rows = report[workload.name] = sweep(workload, pool)
+            times = [row["us"] for row in rows if "us" in row]
+            losses.append(times[0] / min(times))
+            print(
+                f"{workload.name:44}{len(times):3} tiles   chosen {times[0]:7.1f}   best {min(times):7.1f} us",
+                flush=True,
+            )
+            if options.json:
+                options.json.write_text(json.dumps(report))
+    print(f"Chosen against best: geomean {statistics.geometric_mean(losses):.3f}, worst {max(losses):.3f}")
+
+
+if __name__ == "__main__":
+    main()
