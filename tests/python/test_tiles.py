@@ -168,7 +168,7 @@ def test_nvrtc_compiles_every_tile_and_type(target):
         ]
 
     inputs = [torch.empty(64, 2048, dtype=dtype, device="meta") for dtype in [torch.float32, *DTYPES]]
-    assert compiles(Case(("held",), every_type, shaped()).executor(inputs, target).plan(inputs).kernels)
+    assert compiles(Case((), every_type, shaped()).executor(inputs, target).plan(inputs).kernels)
 
 
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])

@@ -132,6 +132,14 @@ def softmax_in_place(f, x):
     return []
 
 
+def each_alone(f, *tensors):
+    return [
+        *softmax(f, tensors[0]),
+        *column_sum(f, tensors[1]),
+        *(y for x in tensors[2:] for y in row_sum(f, x)),
+    ]
+
+
 def shaped(*shapes):
     return lambda: [normal(*shape, seed=seed) for seed, shape in enumerate(shapes)]
 
@@ -164,6 +172,9 @@ CASES = {
     "scan in a cluster": Case(("scan", "cluster"), cumulative_sum(1), shaped((3, 2056)), "cluster_barrier"),
     "gather": Case(("held",), embedding_softmax, with_rows(29, 11, (11, 136))),
     "scatter": Case(("pointwise",), add_to_rows, with_rows(29, 11, (11, 72), (29, 72)), "scatter"),
+    "shared launch": Case(
+        ("shared by",), each_alone, shaped((9, 520), (3001, 40), (7, 72), (5, 72)), target="sm_90"
+    ),
     "in place": Case(("held",), softmax_in_place, shaped((13, 520))),
     "in place, streamed": Case(("streamed",), softmax_in_place, shaped((5, 3001))),
 }
