@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import fnmatch
+import gc
 import json
 import logging
 import multiprocessing
@@ -38,6 +39,8 @@ def parse_arguments():
 def start_worker():
     torch.set_num_threads(1)
     logging.disable(logging.CRITICAL)
+    opinfo.operators()
+    gc.freeze()  # or every collection walks all of PyTorch
 
 
 class Worker:

@@ -59,9 +59,11 @@ class Case:
         self.leaves, self.structure = tree_flatten(((sample.input, *sample.args), sample.kwargs), is_size)
         self.tensors = [leaf for leaf in self.leaves if isinstance(leaf, torch.Tensor)]
 
-    def __call__(self, *tensors):
+    def __call__(self, *tensors, precise=False):
         given = iter(tensors)
         leaves = [next(given) if isinstance(leaf, torch.Tensor) else leaf for leaf in self.leaves]
+        if precise:
+            leaves = [torch.float64 if getattr(leaf, "is_floating_point", None) is True else leaf for leaf in leaves]
         args, kwargs = tree_unflatten(leaves, self.structure)
         return [leaf for leaf in tree_leaves(self.op.op(*args, **kwargs)) if isinstance(leaf, torch.Tensor)]
 
@@ -74,7 +76,7 @@ class Case:
 
     def eager(self, precise=False):
         inputs = self.inputs(precise)
-        return observed([inputs], [self(*inputs)])[0]
+        return observed([inputs], [self(*inputs, precise=precise)])[0]
 
 
 def is_size(value):
@@ -146,7 +148,7 @@ def difference(actual, expected, exact):
         wide = torch.complex128 if expected.is_complex() else torch.float64
         actual, expected = actual.to(wide), expected.to(wide)
         wrong = ~torch.isclose(actual, expected, rtol, atol, equal_nan=True)
-        if wrong.any() and (truth := exact()) is not None:
+        if wrong.any() and (truth := exact()) is not None and truth.shape == expected.shape:
             truth = truth.to_dense().cpu().to(wide)
             slack = 2 * (expected - truth).abs().nan_to_num(0, 0).max().item()
             wrong &= ~torch.isclose(actual, truth, rtol, atol + slack, equal_nan=True)
@@ -162,7 +164,7 @@ def first_difference(case, actual, expected):
     def exact():
         try:
             return case.eager(precise=True)
-        except RuntimeError:  # the sample names a dtype that float64 inputs do not go with
+        except RuntimeError:  # the operator takes no float64
             return {}
 
     if actual.keys() != expected.keys():
