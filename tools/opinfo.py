@@ -7,13 +7,13 @@ import warnings
 from collections import Counter
 from dataclasses import dataclass, field
 
-import torch
 from torch._dynamo.backends.debugging import aot_eager
 from torch.testing._comparison import default_tolerances
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 import fusewright
+import torch
 from fusewright._torch.backend import compile_graph
 
 DTYPES = ("float32", "bfloat16", "int64", "bool")
@@ -63,7 +63,9 @@ class Case:
         given = iter(tensors)
         leaves = [next(given) if isinstance(leaf, torch.Tensor) else leaf for leaf in self.leaves]
         if precise:
-            leaves = [torch.float64 if getattr(leaf, "is_floating_point", None) is True else leaf for leaf in leaves]
+            leaves = [
+                torch.float64 if getattr(leaf, "is_floating_point", None) is True else leaf for leaf in leaves
+            ]
         args, kwargs = tree_unflatten(leaves, self.structure)
         return [leaf for leaf in tree_leaves(self.op.op(*args, **kwargs)) if isinstance(leaf, torch.Tensor)]
 

@@ -7,8 +7,9 @@ equal nodes and leaves their views' metadata as it was.
 import operator
 from typing import Any
 
-import torch
 from torch.fx import Graph, Node
+
+import torch
 
 from .private import hint, is_known, is_view_operator, written_arguments
 

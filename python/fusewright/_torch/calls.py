@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch.fx.node import map_aggregate
+
+import torch
 
 from .._stats import count_fallback
 from .private import direct_call, is_mutating

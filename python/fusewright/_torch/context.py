@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
-import torch
 from torch.fx import Node
+
+import torch
 
 from .._array_library import DTYPES
 from .._core import DType, Fusion, Value

@@ -4,8 +4,9 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch.fx import Graph, Node
+
+import torch
 
 from .._core import DType, Fusion, Value
 from .context import CORE_DTYPES

@@ -3,13 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
 import torch._decomp
+import torch._prims_common
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
+
+import torch
 
 
 def get_decompositions(operators: Sequence[Any]) -> dict[Any, Callable[..., Any]]:
@@ -42,6 +44,11 @@ def compile_with_autograd(
         keep_inference_input_mutations=True,
     )
     return backend(module, example_inputs)
+
+
+def suggest_memory_format(tensor: torch.Tensor) -> torch.memory_format:
+    """Gives the layout that PyTorch's norms choose for a result that follows this tensor."""
+    return torch._prims_common.suggest_memory_format(tensor)
 
 
 def expression_of(number: Any) -> Any:

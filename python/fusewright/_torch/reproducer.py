@@ -5,8 +5,9 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch.fx import GraphModule
+
+import torch
 
 from .._core import InternalError
 from .private import hint

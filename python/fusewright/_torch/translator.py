@@ -10,8 +10,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch.fx import GraphModule, Node, map_arg
+
+import torch
 
 from .._core import DType, Fusion, Value
 from . import aliases, calls

@@ -7,6 +7,7 @@ import torch
 
 from ..._core import DType, Value
 from ..context import Context, Operand, Size, compute_type
+from ..private import hint
 from ..registry import Declined, translates
 from .terms import Term, integer, is_floating, positions, term
 
@@ -32,11 +33,21 @@ translates(
     aten.zero.default,
     aten.empty.memory_format,
     aten.empty_like.default,
-    aten.empty_strided.default,
     aten.empty_permuted.default,
     aten.new_empty.default,
-    aten.new_empty_strided.default,
 )(_constant(0))
+
+
+@translates(aten.empty_strided.default, aten.new_empty_strided.default)
+def _empty_strided(context: Context, *_: Any, **options: Any) -> Value:
+    span = 1
+    for size, stride in sorted(
+        zip(context.result.shape, context.result.stride(), strict=True), key=lambda axis: hint(axis[1])
+    ):
+        if hint(size) > 1 and hint(stride) < hint(span):
+            raise Declined  # its elements may share memory, so no kernel can store them
+        span += (size - 1) * stride
+    return _filled(context, 0, **options)
 
 
 @translates(
@@ -50,12 +61,13 @@ def _full(context: Context, *args: Any, **options: Any) -> Value:
 def _arange(context: Context, start: Operand, _: Operand, step: Operand = 1, **options: Any) -> Value:
     if options.get("pin_memory"):
         raise Declined
-    numbers = (start, step)
-    fractional = any(is_floating(n.dtype) if isinstance(n, Value) else isinstance(n, float) for n in numbers)
-    dtype = DType.float64 if fractional and is_floating(context.dtype) else DType.int64
-    steps = positions(context, context.shape[0]).to(dtype)
-    if not isinstance(start, Value) and not isinstance(step, Value) and numbers == (0, 1):
-        return context.fusion.iota(context.shape[0])
+    count = context.shape[0]
+    if not isinstance(start, Value) and not isinstance(step, Value) and (start, step) == (0, 1):
+        return context.fusion.iota(count)
+    # PyTorch's CPU kernel counts in float64, and its CUDA kernel in the computing type.
+    real = DType.float64 if context.result.device.type == "cpu" else compute_type(context.dtype)
+    dtype = real if is_floating(context.dtype) else DType.int64
+    steps = positions(context, count).to(dtype)
     return steps.fma(term(context, step, dtype), term(context, start, dtype)).value
 
 

@@ -17,7 +17,8 @@ prims = torch.ops.prims
 
 _SAME_NAME = (
     "neg abs reciprocal sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sigmoid sin cos tan asin acos atan "
-    "sinh cosh tanh asinh acosh atanh erf erfc erfinv lgamma fmod remainder atan2 hypot copysign logaddexp gcd"
+    "sinh cosh tanh asinh acosh atanh erf erfc erfinv lgamma "
+    "fmod remainder atan2 hypot copysign logaddexp gcd"
 )
 _ROWS = {
     **{name: name for name in _SAME_NAME.split()},
@@ -105,7 +106,9 @@ def _quotient(context: Context, x: Operand, y: Operand) -> Term:
     a = precise(context, x)
     # PyTorch's CUDA kernels multiply by a number's reciprocal, and its CPU kernels divide.
     if is_floating(a.dtype) and context.result.device.type != "cpu" and is_number(context, y):
-        return a * term(context, y, DType.float64).map("reciprocal").to(a.dtype)
+        return a * term(context, y, a.dtype if isinstance(y, Value) else DType.float64).map("reciprocal").to(
+            a.dtype
+        )
     return a / precise(context, y)
 
 

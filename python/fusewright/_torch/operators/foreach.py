@@ -13,8 +13,9 @@ from . import elementwise, reductions, views  # noqa: F401  # their translations
 aten = torch.ops.aten
 
 _DEFAULT_OVERLOAD = (
-    "abs acos addcdiv addcmul asin atan ceil clamp_max clamp_min copy cos cosh erf erfc exp expm1 floor frac lgamma "
-    "log log10 log1p log2 max maximum minimum neg reciprocal round rsqrt sigmoid sign sin sinh sqrt tan tanh trunc"
+    "abs acos addcdiv addcmul asin atan ceil clamp_max clamp_min copy cos cosh erf erfc exp expm1 floor "
+    "frac lgamma log log10 log1p log2 max maximum minimum neg reciprocal round rsqrt sigmoid sign sin sinh "
+    "sqrt tan tanh trunc"
 )
 _PLAIN = {
     **{name: getattr(aten, name).default for name in _DEFAULT_OVERLOAD.split()},

@@ -3,10 +3,10 @@
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ..._core import DType, Value
 from ..context import Context, Operand, Size
+from ..private import is_known
 from ..registry import Declined, translates
 from .terms import Term, integer, is_floating, positions, term, widened
 
@@ -45,7 +45,7 @@ def _check_repeatable(context: Context, combine: str) -> None:
 @translates(aten.gather.default)
 def _gather(context: Context, x: Value, axis: int, index: Value, **_: Any) -> Value:
     fusion = context.fusion
-    if statically_known_true(context.result.numel() == 0):
+    if is_known(context.result.numel() == 0):
         return fusion.full(context.shape, 0, context.dtype)
     x, index = _at_least_1d(context, x), _at_least_1d(context, index)
     return fusion.reshape(fusion.gather(x, fusion.sizes(index), _along(x.rank, axis, index)), context.shape)
@@ -127,7 +127,7 @@ def _put_under_mask(
 ) -> Value:
     given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
     axis, mask = given[0]
-    is_single = statically_known_true(context.meta(values).numel() == 1)
+    is_single = is_known(context.meta(values).numel() == 1)
     if len(given) > 1 or not is_single or context.meta(mask).device != context.result.device:
         raise Declined
     old, new = widened(context, x), widened(context, context.fusion.reshape(values, []))
@@ -183,9 +183,7 @@ def _is_one_hot(context: Context, x: Value, axis: int, index: Value) -> bool:
         return False
     expected = list(context.result.shape)
     expected[axis] = 1
-    return all(
-        statically_known_true(a == b) for a, b in zip(context.meta(index).shape, expected, strict=True)
-    )
+    return all(is_known(a == b) for a, b in zip(context.meta(index).shape, expected, strict=True))
 
 
 @translates(
@@ -204,7 +202,7 @@ def _scatter(
     reduce: str | None = None,
     include_self: bool = True,
 ) -> Value:
-    if statically_known_true(context.meta(index).numel() == 0):
+    if is_known(context.meta(index).numel() == 0):
         return x
     fusion, is_one_hot = context.fusion, reduce in (None, "add") and _is_one_hot(context, x, axis, index)
     x, index = _at_least_1d(context, x), _at_least_1d(context, index)
@@ -262,3 +260,13 @@ def _index_fill(context: Context, x: Value, axis: int, index: Value, fill: Opera
     return fusion.reshape(
         fusion.scatter(x, fusion.full(sizes, fill, x.dtype), subscripts, wrap=True), context.shape
     )
+
+
+@translates(aten.replication_pad1d_backward, aten.replication_pad2d_backward, aten.replication_pad3d_backward)
+def _replication_pad_backward(context: Context, grad: Value, _: Value, widths: list[Size]) -> Value:
+    subscripts: list[int | Value] = list(range(grad.rank))
+    for axis, before in zip(reversed(range(grad.rank)), widths[::2], strict=False):
+        source = positions(context, context.shape_of(grad)[axis], axis, grad.rank) - before
+        subscripts[axis] = source.clamp(0, integer(context, context.shape[axis]) - 1).value
+    zeros = context.fusion.full(context.shape, 0, context.dtype)
+    return _combined(context, zeros, grad, subscripts, "add", True)

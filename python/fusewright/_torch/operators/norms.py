@@ -4,13 +4,13 @@ The reductions are spelled so that ir/pairing.h pairs them. A mean is always sub
 scaled, since folding it into a shift loses the digits of data that lies far from zero.
 """
 
-import itertools
 import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..private import is_known, suggest_memory_format
 from .tracing import decomposes, fma, total, wide
 
 aten = torch.ops.aten
@@ -20,7 +20,7 @@ _Gradients = tuple[Tensor | None, ...]
 
 def _shifted(x: Tensor, axis: int) -> Tensor:
     v = wide(x)
-    return v if v.numel() == 0 else v - v.amax(axis, keepdim=True)
+    return v if is_known(v.numel() == 0) else v - v.amax(axis, keepdim=True)
 
 
 @decomposes(aten._softmax.default)
@@ -34,7 +34,7 @@ def _softmax(x: Tensor, axis: int, half_to_float: bool) -> Tensor:
 def _safe_softmax(x: Tensor, axis: int, dtype: torch.dtype | None = None) -> Tensor:
     x = x.to(dtype or x.dtype)
     y = _softmax(x, axis, False)
-    return y if x.numel() == 0 else y.masked_fill(wide(x).amax(axis, keepdim=True) == -math.inf, 0)
+    return y if is_known(x.numel() == 0) else y.masked_fill(wide(x).amax(axis, keepdim=True) == -math.inf, 0)
 
 
 @decomposes(aten._log_softmax.default)
@@ -68,13 +68,9 @@ def _split_axes(x: Tensor, normalized: list[int]) -> tuple[list[int], list[int]]
 
 
 def _moments(v: Tensor, axes: list[int]) -> tuple[Tensor, Tensor]:
-    if v.numel() == 0:
+    if is_known(v.numel() == 0):
         return total(v, axes), total(v, axes)
     return torch.var_mean(v, axes, correction=0, keepdim=True)
-
-
-def _negated_share(count: int) -> float:
-    return -1.0 / torch.sym_max(count, 1)  # type: ignore[no-any-return]
 
 
 def _parameter_gradient(terms: Tensor, axes: list[int], parameter: Tensor) -> Tensor:
@@ -107,7 +103,7 @@ def _layer_norm_backward(
     kept = [*x.shape[: len(outer)], *[1] * len(inner)]
     g, rstd = wide(grad), wide(rstd).reshape(kept)
     unit, scaled = (wide(x) - wide(mean).reshape(kept)) * rstd, fma(g, weight, None)
-    share = rstd * _negated_share(math.prod(normalized))
+    share = rstd / -math.prod(normalized)
     grad_x = fma(scaled, rstd, fma(unit, total(scaled * unit, inner) * share, total(scaled, inner) * share))
     return (
         grad_x.to(x.dtype).contiguous() if wanted[0] else None,
@@ -133,7 +129,7 @@ def _rms_norm_backward(
     outer, inner = _split_axes(x, normalized)
     g, rstd = wide(grad), wide(rstd).reshape([*x.shape[: len(outer)], *[1] * len(inner)])
     unit, scaled = wide(x) * rstd, fma(g, weight, None)
-    grad_x = fma(unit, total(scaled * unit, inner) * _negated_share(math.prod(normalized)), scaled) * rstd
+    grad_x = fma(unit, total(scaled * unit, inner) / -math.prod(normalized), scaled) * rstd
     return (
         grad_x.to(x.dtype).contiguous() if wanted[0] else None,
         _parameter_gradient(g * unit, outer, weight) if wanted[1] and weight is not None else None,
@@ -142,10 +138,7 @@ def _rms_norm_backward(
 
 def _like(y: Tensor, x: Tensor) -> Tensor:
     """Gives y the type of x, and its layout if that is channels-last."""
-    layout = {4: torch.channels_last, 5: torch.channels_last_3d}.get(x.dim(), torch.contiguous_format)
-    strides = [x.stride(axis) for axis in (1, *range(x.dim() - 1, 1, -1), 0)]
-    is_last = not x.is_contiguous() and all(0 < a <= b for a, b in itertools.pairwise(strides))
-    return y.to(x.dtype).contiguous(memory_format=layout if is_last else torch.contiguous_format)
+    return y.to(x.dtype).contiguous(memory_format=suggest_memory_format(x))
 
 
 def _shaped(parameter: Tensor | None, shape: list[int]) -> Tensor | None:
@@ -192,7 +185,7 @@ def _group_norm_backward(
     )
     centred = wide(x).reshape(shape) - wide(mean).reshape(by_group)
     plain, weighted = total(g, [3]), total(g * centred, [3]) * rstd
-    share = rstd * _negated_share(shape[2] * area)
+    share = rstd / -(shape[2] * area)
     slope, shift = (
         total(fma(weighted, scale, None), [2]) * share * rstd,
         total(fma(plain, scale, None), [2]) * share,
@@ -236,7 +229,7 @@ def _batch_norm(
     if training:
         variance, mean = (moment.reshape(x.shape[1]) for moment in _moments(wide(x), axes))
         if running_mean is not None and running_variance is not None:
-            unbiased = variance * (count / (count - 1) if count != 1 else math.nan)
+            unbiased = variance * count / (count - 1)
             pairs = ((running_mean, mean), (running_variance, unbiased))
             running = [
                 torch.add(new * momentum, wide(old), alpha=1 - momentum).to(old.dtype) for old, new in pairs
@@ -291,7 +284,7 @@ def _batch_norm_backward(
     g, rstd, centred = wide(grad), wide(rstd).reshape(shape), wide(x) - wide(mean).reshape(shape)
     scale = fma(rstd, _shaped(weight, shape), None)
     plain, weighted = total(g, axes), total(g * centred, axes) * rstd
-    share = scale * _negated_share(count)
+    share = scale / -count
     grad_x = fma(g, scale, fma(centred, weighted * rstd * share, plain * share) if training else None)
     dtype = x.dtype if weight is None else weight.dtype
     return (
