@@ -139,8 +139,8 @@ def run_compiled(cases, backend, dynamic):
 def difference(actual, expected, exact):
     """Describes how a tensor is wrong, if it is. `exact` gives it as eager mode computes it in float64.
 
-    An element is right within PyTorch's tolerance for its dtype: of eager mode's value, or else of the float64
-    value, to which twice eager mode's own largest error is added.
+    An element is right within PyTorch's tolerance for its dtype: of eager mode's value, or else of the
+    float64 value, to which twice eager mode's own largest error is added.
     """
     if (actual.shape, actual.dtype, actual.device) != (expected.shape, expected.dtype, expected.device):
         return f"is {actual.dtype} {list(actual.shape)}, not {expected.dtype} {list(expected.shape)}"
@@ -158,7 +158,8 @@ def difference(actual, expected, exact):
         wrong = actual != expected
     if not wrong.any():
         return None
-    return f"has {wrong.sum()} of {wrong.numel()} wrong, as {actual[wrong][0].item()} for {expected[wrong][0].item()}"
+    example = f"{actual[wrong][0].item()} for {expected[wrong][0].item()}"
+    return f"has {wrong.sum()} of {wrong.numel()} wrong, as {example}"
 
 
 def first_difference(case, actual, expected):

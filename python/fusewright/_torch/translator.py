@@ -57,6 +57,15 @@ def _is_number(meta: Any) -> bool:
     return isinstance(meta, (*SYMBOLIC, int, float))
 
 
+def _of_unknown_size(module: GraphModule) -> set[Node]:
+    """Tracing gives `_unique`, which index_fill's gradient calls, one element whatever the data."""
+    found = set(module.graph.find_nodes(op="call_function", target=aten._unique.default))
+    for node in module.graph.nodes if found else ():
+        if getattr(node.meta.get("val"), "ndim", None) != 0 and found.intersection(node.all_input_nodes):
+            found.add(node)
+    return found
+
+
 class _Translator:
     def __init__(self, module: GraphModule) -> None:
         self._module = module
@@ -70,6 +79,7 @@ class _Translator:
         self._returned = aliases.returned_roots(self._graph, self._root_of)
         self._copies = self._graph.find_nodes(op="call_function", target=aten.copy_.default)
         self._overwritten = {self._root_of[node] for node in self._copies}
+        self._unsized = _of_unknown_size(module)
         self._values: dict[Node, Any] = {}
         self._in_memory: dict[Node, Any] = {}
         self._callees: list[calls.Callee] = []
@@ -321,7 +331,8 @@ class _Translator:
         return self._fusion.opaque(len(self._callees) - 1, name, [*operands, *after], numbers)
 
     def _result(self, call: Value, position: int, meta: Any, nodes: list[Node]) -> Value:
-        if not self._is_at_home(meta) or all(not node.users or is_library_state(node) for node in nodes):
+        is_unread = all(not node.users or is_library_state(node) for node in nodes)
+        if not self._is_at_home(meta) or is_unread or self._unsized.intersection(nodes):
             return self._fusion.opaque_result(call, position, DType.object, [], [])
         sizes, strides = self._symbols.scalars(meta.shape), self._symbols.scalars(meta.stride())
         return self._fusion.opaque_result(call, position, CORE_DTYPES[meta.dtype], sizes, strides)

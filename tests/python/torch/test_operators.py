@@ -179,6 +179,14 @@ def test_repeated_indices_accumulate(executor):
     check_calls(function, lambda: [(whole(6, 7), torch.randint(6, (6, 9)))], executor)
 
 
+def test_gradient_of_a_fill_value_counts_each_index_once(evaluator):
+    def calls():
+        return [(whole(5, 3), torch.tensor([0, 3, 3, 1]), whole(1)[0].detach().requires_grad_())]
+
+    fallbacks = ["aten._unique.default", "aten.index_select.default", "aten.sum.default"]
+    check_calls(lambda x, index, fill: x.index_fill(0, index, fill), calls, evaluator, fallbacks)
+
+
 def test_deterministic_mode_leaves_float_atomics_to_pytorch(evaluator):
     x, index = torch.ones(9), torch.arange(9) % 2
     torch.use_deterministic_algorithms(True)
