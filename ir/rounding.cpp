@@ -19,6 +19,12 @@ int64_t combined_elements(const Graph& graph, const Node& node) {
   return node.is<Reduce>() ? graph[node.operands[0]].elements() / node.elements() : 1;
 }
 
+bool multiplies(const Node& node) {
+  if (node.is<Scan>()) return node.as<Scan>().combine == Op::Mul;
+  if (node.is<Scatter>()) return node.as<Scatter>().combine == Op::Mul;
+  return node.is<Reduce>() && node.as<Reduce>().reducer == Reducer::Prod;
+}
+
 }  // namespace
 
 std::vector<Rounding> result_rounding(const Graph& graph) {
@@ -29,9 +35,11 @@ std::vector<Rounding> result_rounding(const Graph& graph) {
     const Node& node = graph[id];
     Rounding& own = roundings[id];
     own.longest_reduction = combined_elements(graph, node);
+    if (multiplies(node)) own.longest_product = own.longest_reduction;
     for (const NodeId operand : node.operands) {
       own.coarsest = coarser(own.coarsest, roundings[operand].coarsest);
       own.longest_reduction = std::max(own.longest_reduction, roundings[operand].longest_reduction);
+      own.longest_product = std::max(own.longest_product, roundings[operand].longest_product);
       rounded_to[id] = coarser(rounded_to[id], rounded_to[operand]);
     }
     const bool computes = node.is<Map>() || node.is<Reduce>() || node.is<Scan>() || node.is<Scatter>();

@@ -91,7 +91,8 @@ void bind_values(py::module_& module) {
       .def_property_readonly("is_scalar", &Value::is_scalar);
   py::class_<Rounding>(module, "Rounding")
       .def_readonly("coarsest", &Rounding::coarsest)
-      .def_readonly("longest_reduction", &Rounding::longest_reduction);
+      .def_readonly("longest_reduction", &Rounding::longest_reduction)
+      .def_readonly("longest_product", &Rounding::longest_product);
 }
 
 void bind_arithmetic(FusionClass& fusion) {

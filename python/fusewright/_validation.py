@@ -73,7 +73,8 @@ def _tolerance(expected: NDArray[Any], dtype: str, rounding: _core.Rounding) -> 
     typical = float(np.median(magnitude[magnitude > 0])) if magnitude.any() else 0.0
     inner = rounding.coarsest.name
     wide = "float64" if inner == "float64" else "float32"
-    relative = _SPACINGS[wide][0] * (_CHAIN_ERROR + 2 * math.sqrt(rounding.longest_reduction))
+    units = _CHAIN_ERROR + 2 * math.sqrt(rounding.longest_reduction) + rounding.longest_product / 2
+    relative = _SPACINGS[wide][0] * units
     if inner != wide:
         relative += _SPACINGS[inner][0] * _NARROW_ERROR
     spacing, smallest = _SPACINGS[dtype]

@@ -236,6 +236,15 @@ def test_a_definition_closes(evaluator):
         pass
 
 
+def test_validate_allows_a_product_an_error_for_each_factor(simulator):
+    with FusionDefinition() as fd:
+        fd.add_output(fd.ops.prod(fd.define_tensor([-1, -1]), 1))
+    factors = np.full((4, 3000), 1 + 2.5 / 256, np.float32)
+    (product,) = fd.validate([factors])
+    with pytest.raises(AssertionError, match="output 0 differs"):
+        fd.validate([factors], [product * 1.001])
+
+
 def test_validate_accepts_rounding_and_nothing_more(evaluator):
     with FusionDefinition() as fd:
         x = fd.define_tensor([-1, -1])

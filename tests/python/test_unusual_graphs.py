@@ -109,6 +109,11 @@ def test_inputs_written_in_place(kernel_executor, update):
         check(UPDATES[update], views(square()), target="tiny")
 
 
+@pytest.mark.xfail(reason="idle threads also load the element", strict=False)
+def test_a_step_counter_is_read_only_by_the_thread_that_writes_it(kernel_executor):
+    check(lambda f, step: f.store_into(step, add(f, step, 1.0)) or [], [whole().to(kernel_executor)])
+
+
 def many(count, *shape):
     return [whole(*shape, seed=seed) for seed in range(count)]
 
