@@ -163,6 +163,14 @@ def test_norms_keep_channels_last(executor):
     check_calls(function, calls, executor)
 
 
+@pytest.mark.parametrize("kept", [0, 2])
+def test_weight_norm(executor, kept):
+    def calls():
+        return [(leaf(3, 4, 5), leaf(3, 1, 1) if kept == 0 else leaf(1, 1, 5))]
+
+    check_calls(lambda v, gain: torch._weight_norm(v, gain, kept), calls, executor)
+
+
 def test_batch_and_group_norm_far_from_zero(executor):
     def function(x):
         return F.batch_norm(x, None, None, training=True), F.group_norm(x, 2)

@@ -31,6 +31,7 @@ translates(
     aten.zeros_like.default,
     aten.new_zeros.default,
     aten.zero.default,
+    aten._efficientzerotensor.default,
     aten.empty.memory_format,
     aten.empty_like.default,
     aten.empty_permuted.default,

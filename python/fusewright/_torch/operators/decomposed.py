@@ -22,6 +22,7 @@ _BY_PYTORCH = """
     _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d
     upsample_linear1d upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d
     pixel_shuffle pixel_unshuffle channel_shuffle rot90 im2col col2im unfold_backward block_diag
+    _chunk_cat
     _unsafe_masked_index _unsafe_masked_index_put_accumulate
     addr linalg_cross trace renorm _weight_norm_interface mvlgamma special_ndtr
 """

@@ -259,10 +259,18 @@ def _times_logarithm(op: str) -> Callable[[Term, Term], Term]:
 
 pointwise(aten.xlogy, promote=widened)(_times_logarithm("log"))
 pointwise(aten.special_xlog1py, promote=widened)(_times_logarithm("log1p"))
+pointwise(aten.special_ndtri)(lambda p: (p * 2).map("erfcinv") * -math.sqrt(2))
 pointwise(aten.frac)(lambda x: x - x.map("trunc"))
 pointwise(aten.deg2rad)(lambda x: x * (math.pi / 180))
 pointwise(aten.rad2deg)(lambda x: x * (180 / math.pi))
 pointwise(aten.angle)(lambda x: x.is_nan().where(x, (x < 0).to(x.dtype) * math.pi))
+
+
+@translates(aten.ldexp.Tensor)
+def _ldexp(context: Context, x: Value, exponent: Value) -> Value:
+    if not is_floating(context.dtype) or not is_floating(exponent.dtype):
+        raise Declined  # PyTorch scales by an integer exactly, even where the power alone overflows
+    return (widened(context, x) * widened(context, exponent).map("exp2")).value
 
 
 @pointwise(aten.sinc)

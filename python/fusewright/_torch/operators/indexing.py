@@ -1,5 +1,7 @@
 """Operators that read or write at positions that a tensor gives."""
 
+import math
+from functools import partial
 from typing import Any
 
 import torch
@@ -33,12 +35,9 @@ def _along(rank: int, axis: int, index: Value) -> list[int | Value]:
 
 
 def _check_repeatable(context: Context, combine: str) -> None:
-    """Atomic sums and products of floats depend on the order of threads."""
-    if (
-        combine in ("add", "mul")
-        and is_floating(context.dtype)
-        and torch.are_deterministic_algorithms_enabled()
-    ):
+    """Which of two writes lasts depends on the order of threads, and so do sums and products of floats."""
+    depends_on_order = combine == "copy" or (combine in ("add", "mul") and is_floating(context.dtype))
+    if depends_on_order and torch.are_deterministic_algorithms_enabled():
         raise Declined
 
 
@@ -57,12 +56,6 @@ def _index_select(context: Context, x: Value, axis: int, index: Value) -> Value:
     placed = integer(context, index).placed(axis % x.rank, x.rank).value
     picked = context.fusion.gather(x, context.shape or [1], _along(x.rank, axis, placed))
     return context.fusion.reshape(picked, context.shape)
-
-
-@translates(aten.take.default)
-def _take(context: Context, x: Value, index: Value) -> Value:
-    flat = context.fusion.reshape(x, [context.scalar(context.meta(x).numel())])
-    return context.fusion.gather(flat, context.shape, [index], wrap=True)
 
 
 @translates(aten.embedding.default)
@@ -140,8 +133,7 @@ def _index_put(
 ) -> Value:
     if any(map(_is_mask, indices)):
         return _put_under_mask(context, x, indices, values, add)
-    if torch.are_deterministic_algorithms_enabled() and (not add or is_floating(context.dtype)):
-        raise Declined
+    _check_repeatable(context, "add" if add else "copy")
     fusion = context.fusion
     sizes, subscripts = _advanced(context, x, indices)
     values = fusion.squeeze(context.cast(values, x.dtype), range(values.rank - len(sizes)))
@@ -159,8 +151,6 @@ def _combined(
     """Scatters with one of PyTorch's named reductions."""
     fusion, combine = context.fusion, _COMBINERS[how] if how else "copy"
     _check_repeatable(context, combine)
-    if how is None and torch.are_deterministic_algorithms_enabled():
-        raise Declined
     if how:
         x, updates = widened(context, x).value, widened(context, updates).value
     sizes = fusion.sizes(updates)
@@ -270,3 +260,63 @@ def _replication_pad_backward(context: Context, grad: Value, _: Value, widths: l
         subscripts[axis] = source.clamp(0, integer(context, context.shape[axis]) - 1).value
     zeros = context.fusion.full(context.shape, 0, context.dtype)
     return _combined(context, zeros, grad, subscripts, "add", True)
+
+
+def _flat(context: Context, x: Value) -> Value:
+    return context.fusion.reshape(x, [context.fusion.count(x, range(x.rank))])
+
+
+@translates(aten.take.default)
+def _take(context: Context, x: Value, index: Value) -> Value:
+    return context.fusion.gather(_flat(context, x), context.shape, [index], wrap=True)
+
+
+@translates(aten.put.default)
+def _put(context: Context, x: Value, index: Value, source: Value, add: bool = False) -> Value:
+    combine = "add" if add else "copy"
+    _check_repeatable(context, combine)
+    flat = context.fusion.scatter(
+        _flat(context, x), _flat(context, source), [_flat(context, index)], combine, True
+    )
+    return context.fusion.reshape(flat, context.shape)
+
+
+def _max_unpool(count: int, context: Context, x: Value, index: Value, *_: Any) -> Value:
+    _check_repeatable(context, "copy")
+    fusion, kept = context.fusion, x.rank - count
+    plane = context.scalar(math.prod(context.result.shape[kept:]))
+    zeros = fusion.full([*context.shape[:kept], plane], 0, x.dtype)
+    return fusion.reshape(fusion.scatter(zeros, x, [*range(kept), index]), context.shape)
+
+
+translates(aten.max_unpool2d.default)(partial(_max_unpool, 2))
+translates(aten.max_unpool3d.default)(partial(_max_unpool, 3))
+
+
+def _mask_ranks(context: Context, mask: Value, sizes: list[Size]) -> tuple[Term, Term]:
+    """Gives a mask, broadcast and flat, and how many of its elements up to each one are set."""
+    flat = Term(context.fusion, _flat(context, context.fusion.expand(mask, sizes))).to(DType.bool)
+    return flat, Term(context.fusion, context.fusion.scan("add", flat.to(DType.int64).value, 0))
+
+
+@translates(aten.masked_scatter.default)
+def _masked_scatter(context: Context, x: Value, mask: Value, source: Value) -> Value:
+    fusion = context.fusion
+    chosen, ranks = _mask_ranks(context, mask, context.shape)
+    # With a place for rank 0, the source may be empty.
+    picked = fusion.gather(
+        fusion.pad(_flat(context, source), [1, 0]), fusion.sizes(ranks.value), [ranks.value]
+    )
+    return fusion.reshape(
+        chosen.where(picked, _flat(context, fusion.expand(x, context.shape))).value, context.shape
+    )
+
+
+@translates(aten.masked_scatter_backward.default)
+def _masked_scatter_backward(context: Context, grad: Value, mask: Value, _: list[Size]) -> Value:
+    fusion = context.fusion
+    chosen, ranks = _mask_ranks(context, mask, context.shape_of(grad))
+    # What the mask passes over goes to place 0, which is dropped.
+    zeros = fusion.full([context.scalar(context.result.numel() + 1)], 0, grad.dtype)
+    packed = fusion.scatter(zeros, _flat(context, grad), [chosen.where(ranks, 0).value])
+    return fusion.reshape(fusion.slice(packed, 0, 1, None), context.shape)

@@ -309,3 +309,10 @@ def _library_batch_norm_backward(
     return _batch_norm_backward(
         grad, x, weight, running_mean, running_variance, mean, rstd, True, eps, [True] * 3
     )
+
+
+@decomposes(aten._weight_norm_interface_backward.default)
+def _weight_norm_backward(grad: Tensor, v: Tensor, gain: Tensor, norms: Tensor, kept: int) -> _Gradients:
+    g, unit = wide(grad), wide(v) / wide(norms)
+    along = total(g * unit, [axis for axis in range(v.dim()) if axis != kept])
+    return (fma(unit, -along, g) * (wide(gain) / wide(norms))).to(v.dtype), along.to(gain.dtype)
