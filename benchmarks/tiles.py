@@ -6,17 +6,19 @@ The tiles are the model's cheapest, a sample of dearer ones, and the cheapest of
 """
 
 import argparse
+import functools
 import importlib
+import itertools
 import json
 import math
 import re
 import statistics
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
 import torch
-
 from fusewright import _core
 from fusewright._timing import clone
 from fusewright._torch import compiled as backend
@@ -24,45 +26,37 @@ from measuring import compiled, least_bytes
 from registry import WORKLOADS, Workload
 
 RANKS = [0, 1, 2, 3, 4, 6, 9, 13, 18, 25, 35, 50, 70, 100, 140]
-KINDS = [
-    "held",
-    "held;",
-    "streamed",
-    "streamed;",
-    "split",
-    "persistent",
-    "cluster",
-    "early",
-    "keeps",
-    "2 blocks",
-]
-RANKS_OF_A_KIND = [0, 3, 10]
+KINDS = ["held", "held;", "streamed", "streamed;", "split", "cluster", "early", "keeps"]
+CLUSTERS = [f"{size} blocks x" for size in (2, 4, 8, 16)]
+BLOCKS = [f"blocks of {threads}" for threads in (128, 256, 512)]
+RANKS_OF_A_KIND = [0, 5]
 MAX_SPILLED_BYTES = 32  # past this, the executor would run another tile
 
 
-def translated(fn, args) -> tuple[_core.Fusion, list]:
-    """The fusion that the backend makes of `fn`, and its inputs."""
+def translated(fn, args) -> tuple[Callable, list]:
+    """What makes executors of the backend's fusion for `fn`, and the fusion's inputs."""
     seen = []
 
     def record(fusion, **options):
         def execute_boxed(inputs):
-            seen.extend([fusion, list(inputs)])
+            seen.extend([functools.partial(_core.Executor, fusion, **options), list(inputs)])
             return _core.Executor(fusion, **options).execute_boxed(inputs)
 
         return mock.Mock(execute_boxed=execute_boxed)
 
     with mock.patch.object(backend, "Executor", record):
         compiled(fn, "fusewright")(*args)
-    fusion, inputs = seen
-    return fusion, inputs
+    make_executor, inputs = seen
+    return make_executor, inputs
 
 
 def candidates(
-    fusion: _core.Fusion, inputs: list, pool: ThreadPoolExecutor
+    make_executor: Callable, inputs: list, pool: ThreadPoolExecutor
 ) -> list[tuple[_core.Executor, list]]:
     """Executors with different tiles, the model's choice first, each with a description of its kernels."""
-    choices = [([], rank) for rank in RANKS] + [([kind], rank) for kind in KINDS for rank in RANKS_OF_A_KIND]
-    executors = [_core.Executor(fusion, tile_filter=kinds, skip_schedules=rank) for kinds, rank in choices]
+    filters = [[kind, block] for kind in KINDS + CLUSTERS for block in BLOCKS]
+    choices = [([], rank) for rank in RANKS] + list(itertools.product(filters, RANKS_OF_A_KIND))
+    executors = [make_executor(tile_filter=kinds, skip_schedules=rank) for kinds, rank in choices]
     distinct = {}
     for executor, plan in zip(executors, pool.map(lambda e: e.plan(inputs), executors), strict=True):
         distinct.setdefault(str(plan), (executor, plan))
@@ -100,8 +94,8 @@ def microseconds(executor: _core.Executor, input_sets: list) -> float:
 def sweep(workload: Workload, pool: ThreadPoolExecutor) -> list[dict]:
     fn, args, *_ = workload.build("cuda")
     moved = least_bytes(fn, args)
-    fusion, inputs = translated(fn, args)
-    found = candidates(fusion, inputs, pool)
+    make_executor, inputs = translated(fn, args)
+    found = candidates(make_executor, inputs, pool)
     input_sets = [clone(inputs) for _ in range(max(3, min(32, math.ceil(400e6 / moved))))]
     torch.cuda.synchronize()
     rows = []
@@ -131,7 +125,7 @@ def main() -> None:
             times = [row["us"] for row in rows if "us" in row]
             losses.append(times[0] / min(times))
             print(
-                f"{workload.name:44}{len(times):3} tiles   chosen {times[0]:7.1f}   best {min(times):7.1f} us",
+                f"{workload.name:44}{len(times):3} tiles, chosen {times[0]:7.1f}, best {min(times):7.1f} us",
                 flush=True,
             )
             if options.json:

@@ -23,7 +23,7 @@ class BodyLowering {
 
   Block run() {
     Block body;
-    if (tile_.cluster() > 1) body.push_back({Invoke{"cluster_arrive"}});
+
     coordinates_.declare(body, options_.is_member ? "block_index" : block_number());
     if (options_.launches_early && !options_.is_member) append_early_launch(body);
     for (const Stage& stage : make_stages(domain_, tile_)) {
@@ -33,7 +33,11 @@ class BodyLowering {
         lower_passes(body, stage);
       }
     }
-    return body;
+    combining_.await_cluster(body);
+    Block whole;
+    combining_.open_cluster(whole);
+    append_guarded(whole, "", std::move(body));
+    return whole;
   }
 
  private:
@@ -83,10 +87,7 @@ class BodyLowering {
     if (!stage.prefetched.empty()) prefetch(block, loop, stage.prefetched);
     combining_.await_cluster(block);
     lower_passes(loop.body, stage);
-    if (combining_.take_turns()) {
-      if (!std::exchange(has_turn_, true)) block.push_back({Declare{Storage::Register, "int", "turn", "0"}});
-      loop.body.push_back({Assign{"turn", "1 - turn"}});
-    }
+    combining_.end_loop(block, loop.body);
     block.push_back({std::move(loop)});
     combining_.combine(block, spanning, false);
     ++loops_;
@@ -124,7 +125,6 @@ class BodyLowering {
   Combining combining_;
   Lowering lowering_;
 
-  bool has_turn_ = false;
   int passes_ = 0;
   int loops_ = 0;
 };

@@ -128,6 +128,23 @@ void Combining::accumulate(Block& block, ValueId id, Part part) {
   }
 }
 
+void Combining::open_cluster(Block& block) const {
+  if (tile_.cluster() == 1) return;
+  block.push_back({Declare{Storage::Shared, "u64", "mailboxes", "", std::max(mailboxes_, 1)}});
+  block.push_back({Invoke{"open_mailboxes", {}, {"mailboxes", text(mailboxes_)}}});
+  block.push_back({Invoke{"cluster_arrive"}});
+}
+
+std::string Combining::turn_name() const { return text("turn", loops_); }
+
+void Combining::end_loop(Block& before, Block& body) {
+  if (std::exchange(takes_turns_, false)) {
+    before.push_back({Declare{Storage::Register, "u32", turn_name(), "0"}});
+    body.push_back({Assign{turn_name(), turn_name() + " + 1"}});
+  }
+  ++loops_;
+}
+
 void Combining::await_cluster(Block& block) {
   if (tile_.cluster() > 1 && !std::exchange(cluster_has_started_, true))
     block.push_back({Invoke{"cluster_wait"}});
@@ -155,7 +172,12 @@ void Combining::combine(Block& block, const std::vector<ValueId>& ids, bool in_l
 
 void Combining::add_round(Block& block, const std::vector<ValueId>& ids, int number, bool in_loop) {
   Block collecting;
-  bool reaches_cluster = false;
+  bool meets_block = false;
+  int mail_bytes = 0;
+  // A fast thread may publish for the next step while a slow one still collects for this one.
+  const std::string turn = in_loop ? text(" + ", turn_name(), " % 2") : "";
+  const std::string box = text("mailboxes + ", mailboxes_, turn);
+  takes_turns_ |= in_loop;
   for (const ValueId id : ids) {
     const Value& value = domain_.values[id];
     const Exchange exchange = plan_exchange(value, tile_);
@@ -168,14 +190,17 @@ void Combining::add_round(Block& block, const std::vector<ValueId>& ids, int num
     const int count = round.slots * exchange.values;
     block.push_back({Alias{alias, text("Round<", tile_.threads(), ", ", mask_text(round.agreeing), ", ",
                                        mask_text(round.apart), ", ", round.cluster, '>')}});
-    // A fast thread may publish for the next step while a slow one still collects for this one.
-    block.push_back(
-        {Declare{Storage::Shared, register_type(value.dtype), slots, "", in_loop ? 2 * count : count}});
-    if (in_loop) slots += text(" + turn * ", count);
-    takes_turns_ |= in_loop;
-    if (round.cluster > 1) await_cluster(block);
-    reaches_cluster |= round.cluster > 1;
-    block.push_back({Invoke{round.cluster > 1 ? "publish_to_cluster" : "publish", {alias}, {slots, values}}});
+    const DType type = slot_type(value.dtype);
+    block.push_back({Declare{Storage::Shared, register_type(type), slots, "", in_loop ? 2 * count : count}});
+    if (in_loop) slots += text(turn, " * ", count);
+    if (round.cluster > 1) {
+      await_cluster(block);
+      block.push_back({Invoke{"publish_to_cluster", {alias}, {slots, values, box}}});
+      mail_bytes += count * size_of(type);
+    } else {
+      block.push_back({Invoke{"publish", {alias}, {slots, values}}});
+      meets_block = true;
+    }
     if (is_scan) {
       collecting.push_back({Invoke{
           "collect_scan", {functor(value.op), alias}, {values, states_.at(id).before, slots, identity(id)}}});
@@ -183,7 +208,12 @@ void Combining::add_round(Block& block, const std::vector<ValueId>& ids, int num
       collecting.push_back({Invoke{"collect", {functor(value.op), alias}, {values, slots}}});
     }
   }
-  block.push_back({Invoke{reaches_cluster ? "cluster_barrier" : "block_barrier"}});
+  if (meets_block) block.push_back({Invoke{"block_barrier"}});
+  if (mail_bytes > 0) {
+    block.push_back(
+        {Invoke{"await_mail", {}, {box, text(mail_bytes), in_loop ? turn_name() + " / 2" : "0"}}});
+    mailboxes_ += in_loop ? 2 : 1;
+  }
   append_guarded(block, "", std::move(collecting));
 }
 

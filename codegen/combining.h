@@ -27,8 +27,10 @@ class Combining {
 
   // A block may write to a peer's shared memory only after that peer has started.
   void await_cluster(Block& block);
-  // Whether the serial loop must alternate between two sets of slots.
-  bool take_turns() { return std::exchange(takes_turns_, false); }
+  // For the start of the kernel, once all of it is lowered.
+  void open_cluster(Block& block) const;
+  // Counts the steps of a loop that alternates between two sets of slots.
+  void end_loop(Block& before, Block& body);
 
  private:
   // The arrays beside a value's own. For a pair's second reduction: the pivot and the count at its last
@@ -44,6 +46,7 @@ class Combining {
   std::string declare_array(Block& block, std::string name, DType type, const Nest& nest,
                             Scalar initial) const;
   std::string identity(ValueId id) const;
+  std::string turn_name() const;
   Nest run_nest(const Value& scan) const;
   Nest kept_nest(const Value& value) const;
   void add_round(Block& block, const std::vector<ValueId>& ids, int number, bool in_loop);
@@ -56,6 +59,8 @@ class Combining {
   std::map<ValueId, State> states_;
   bool cluster_has_started_ = false;
   bool takes_turns_ = false;
+  int loops_ = 0;
+  int mailboxes_ = 0;
 };
 
 // The device functor that combines by this operation.

@@ -12,6 +12,7 @@ namespace {
 // These bound what one anchor brings with it, so that it can always be scheduled alone. A node counts
 // once for each path to it, since each may read it at another index.
 constexpr int kMaxConeNodes = 64;
+constexpr int kMinConeNodes = 6;
 constexpr int kMaxConeReshapes = 3;
 // A value with several uses is computed again if that takes no more than this, and reads little more
 // than the value's own bytes.
@@ -44,6 +45,7 @@ class Finder {
         uses_(graph.size()),
         repeated_(graph.size()),
         pinned_(graph.size()),
+        node_limits_(graph.size(), kMaxConeNodes),
         cones_(graph.size()) {
     for (NodeId id = graph.size() - 1; id >= 0; --id) note_uses(id);
   }
@@ -72,6 +74,9 @@ class Finder {
     for (size_t k = 0; k < node.operands.size(); ++k) {
       const NodeId operand = node.operands[k];
       if (k > 0 && operand == node.operands[k - 1]) continue;
+      // The pieces of a concatenation share one allowance.
+      node_limits_[operand] =
+          std::min(node_limits_[operand], std::max(kMinConeNodes, 2 * kMaxConeNodes / length(node.operands)));
       uses_[operand] += passes_on ? uses_[id] : 1;
       const bool spreads =
           (node.is<View>() || node.is<Gather>()) && node.elements() > graph_[operand].elements();
@@ -107,7 +112,7 @@ class Finder {
     const Node& node = graph_[id];
     if (loops_or_lies_in_memory(node) || pinned_[id]) return true;
     if (node.elements() == 0) return false;
-    if (cone.nodes > kMaxConeNodes || cone.reshapes > kMaxConeReshapes) return true;
+    if (cone.nodes > node_limits_[id] || cone.reshapes > kMaxConeReshapes) return true;
     if (node.is<View>() || widens(node)) return false;
     if (cone.sources.empty() && cone.instructions <= kMaxRepeatedInstructions) return false;
     // What is broadcast belongs with its producer, which computes it once.
@@ -132,6 +137,7 @@ class Finder {
   std::vector<int> uses_;
   std::vector<bool> repeated_;  // some use reads each element several times
   std::vector<bool> pinned_;
+  std::vector<int> node_limits_;
   std::vector<NodeId> changed_;  // by a scatter
   std::vector<Cone> cones_;
   Anchors anchors_;

@@ -83,12 +83,15 @@ class Estimator {
 
   // The compiler gets room beyond the estimate, since a spill costs more than a resident block gains.
   bool settle_residency() {
-    const double needed = registers();
-    if (needed * kRegisterMargin > device_.max_registers_per_thread) return false;
-    tile_.resident_blocks = blocks_that_fit(std::max(needed * kRegisterMargin, kLeastRegisterLimit));
-    resident_ = tile_.serial >= 0 ? tile_.resident_blocks : blocks_that_fit(needed);
+    double needed = registers() * kRegisterMargin;
+    // With one element a thread, the compiler can always make room by loading later.
+    if (elements_.at(domain_.all_dims()) == 1)
+      needed = std::min<double>(needed, device_.max_registers_per_thread);
+    if (needed > device_.max_registers_per_thread) return false;
+    tile_.resident_blocks = blocks_that_fit(std::max(needed, kLeastRegisterLimit));
     const int cluster = tile_.cluster();
-    const double usable = device_.multiprocessors * resident_ * (cluster > 2 ? kClusterPacking : 1);
+    const double usable =
+        device_.multiprocessors * tile_.resident_blocks * (cluster > 2 ? kClusterPacking : 1);
     capacity_ = std::floor(usable / cluster) * cluster;
     return tile_.resident_blocks > 0 && capacity_ > 0;
   }
@@ -196,7 +199,7 @@ class Estimator {
       waiting += round.cluster > 1 ? kClusterBarrier + kClusterBarrierPerBlock * round.cluster
                                    : kBarrierPerWarp * tile_.threads() / kWarpSize;
       shared_bytes_ +=
-          int64_t{round.slots} * exchange.values * size_of(value.dtype) * (pass.loop >= 0 ? 2 : 1);
+          int64_t{round.slots} * exchange.values * size_of(slot_type(value.dtype)) * (pass.loop >= 0 ? 2 : 1);
     }
     instructions += shuffles * exchange.values * kShuffleInstructions;
     return waiting + shuffles * kShuffleDelay;
@@ -229,7 +232,7 @@ class Estimator {
   Tile& tile_;
   PerElement elements_{};
   std::array<int, kMaxDimensions> warp_lanes_{};
-  int resident_ = 0;
+
   double capacity_ = 0;  // blocks on the whole device at once
   double blocks_ = 0;
   double steps_ = 1;

@@ -188,10 +188,20 @@ class Arrangement {
         if (run % kMinSharedRow != 0) bytes = kSingleLoadBytes;
         shared_surplus += access.strides[dim[k]] == 0 ? bytes : -bytes;
       }
-      if ((is_broken && row >= kMinRaggedRow && row % 4 != 0) ||
-          (shared_surplus > 0 && row % kMinSharedRow == 0)) {
-        return cut_before(dim[k]);
-      }
+      if (shared_surplus > 0 && row % kMinSharedRow == 0) return cut_around_sharing_rows(dim, k);
+      if (is_broken && row >= kMinRaggedRow && row % 4 != 0) return cut_before(dim[k]);
+    }
+  }
+
+  void cut_around_sharing_rows(const std::vector<int>& dim, size_t first) {
+    cut_before(dim[first]);
+    int64_t rows = 1;
+    for (size_t k = first + 1; k < dim.size(); ++k) {
+      rows *= axes_.extents[dim[k - 1]];
+      const auto moves_on = [&](const Access& a) {
+        return a.strides[dim[first]] == 0 && a.strides[dim[k]] != 0;
+      };
+      if (rows >= kMinSharedRow && std::ranges::any_of(accesses_, moves_on)) return cut_before(dim[k]);
     }
   }
 

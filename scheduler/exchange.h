@@ -9,8 +9,8 @@
 namespace fusewright {
 
 inline constexpr int kWarpSize = 32;
-// What a kernel may declare without asking the driver for more.
-inline constexpr int64_t kMaxSharedBytes = 48 * 1024;
+// What a kernel may declare without asking the driver for more, less room for mailboxes and alignment.
+inline constexpr int64_t kMaxSharedBytes = int64_t{46} * 1024;
 
 // One round through shared memory. The masks are of bits of the thread's index.
 struct Round {
@@ -27,6 +27,9 @@ struct Exchange {
   int rounds = 0;
   std::array<Round, 2> round;
 };
+
+// Peers send one another no less than 4 bytes.
+constexpr DType slot_type(DType type) { return type < DType::Int32 ? DType::Int32 : type; }
 
 Exchange plan_exchange(const Value& collective, const Tile& tile);
 // The elements that a thread holds of a value that varies along these dimensions.

@@ -104,6 +104,7 @@ std::string operations_text(const Graph& graph) {
 std::string tile_text(const Body& body) {
   std::vector<std::string> parts = {join(kinds_of(*body.domain, body.tile))};
   for (int d = body.domain->rank() - 1; d >= 0; --d) parts.push_back(split_text(*body.domain, body.tile, d));
+  parts.push_back(text("blocks of ", body.tile.threads()));
   return join(parts, "; ");
 }
 

@@ -17,6 +17,9 @@ namespace {
 constexpr int kMaxPieceNodes = 640;
 constexpr int kMaxPieceTensors = 160;
 constexpr int kMaxPieceInstructions = 1500;
+constexpr int kMaxPieceReductions = 12;
+// The estimates miss what a launch costs the host, so a near tie goes to the merge.
+constexpr double kMergeBias = 1.02;
 constexpr int kSiblingsTried = 3;
 // Merging groups further apart than this would keep their other tensors alive for long.
 constexpr int kMaxSiblingDistance = 96;
@@ -39,8 +42,10 @@ bool is_too_large(const Piece& piece) {
   int instructions = 0;
   for (const Node& node : piece.graph.nodes)
     instructions += node.is<Map>() ? info(node.as<Map>().op).instructions : 0;
-  return piece.graph.size() > kMaxPieceNodes || length(piece.tensors) > kMaxPieceTensors ||
-         instructions > kMaxPieceInstructions;
+  const auto reductions =
+      std::ranges::count_if(piece.graph.nodes, [](const Node& n) { return n.is<Reduce>() || n.is<Scan>(); });
+  return reductions > kMaxPieceReductions || piece.graph.size() > kMaxPieceNodes ||
+         length(piece.tensors) > kMaxPieceTensors || instructions > kMaxPieceInstructions;
 }
 
 class Segmenter {
@@ -173,7 +178,7 @@ class Segmenter {
     if (schedules.ranked.empty()) return schedules.refusal;
     const double together = schedules.ranked[0].microseconds;
     const double apart = microseconds(first) + microseconds(second);
-    if (together >= apart) {
+    if (together >= apart * kMergeBias) {
       return text(schedules.refusal, schedules.refusal.empty() ? "" : "; ", "one kernel would take about ",
                   fixed_digits(together, 1), " us, and two take ", fixed_digits(apart, 1));
     }

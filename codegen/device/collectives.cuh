@@ -62,25 +62,25 @@ struct Round {
 };
 
 // @helper publish
-template <class R, class T, int K>
-DEVICE void publish(T* slots, const T (&values)[K]) {
+template <class R, class Slot, class T, int K>
+DEVICE void publish(Slot* slots, const T (&values)[K]) {
   if (thread_bits<R::kAgreeing>() != 0) return;
-  UNROLL for (int k = 0; k < K; ++k) shared_store(slots + R::slot(k, R::own_part()), values[k]);
+  UNROLL for (int k = 0; k < K; ++k) shared_store(slots + R::slot(k, R::own_part()), Slot(values[k]));
 }
 
 // @helper publish_to_cluster
-template <class R, class T, int K>
-DEVICE void publish_to_cluster(T* slots, const T (&values)[K]) {
+template <class R, class Slot, class T, int K>
+DEVICE void publish_to_cluster(Slot* slots, const T (&values)[K], u64* box) {
   UNROLL for (int first = 0; first < R::kCluster; first += combinations(R::kAgreeing)) {
     const int peer = first + thread_bits<R::kAgreeing>();
     if (peer >= R::kCluster) break;
-    UNROLL for (int k = 0; k < K; ++k) cluster_store(slots + R::slot(k, R::own_part()), peer, values[k]);
+    UNROLL for (int k = 0; k < K; ++k) send(slots + R::slot(k, R::own_part()), peer, Slot(values[k]), box);
   }
 }
 
 // @helper collect
-template <class Op, class R, class T, int K>
-DEVICE void collect(T (&values)[K], const T* slots) {
+template <class Op, class R, class Slot, class T, int K>
+DEVICE void collect(T (&values)[K], const Slot* slots) {
   UNROLL for (int first = 0; first < R::kParts; first += combinations(R::kReaders)) {
     UNROLL for (int k = 0; k < K; ++k) {
       const T part = shared_load(slots + R::slot(k, first + thread_bits<R::kReaders>()));
@@ -92,8 +92,8 @@ DEVICE void collect(T (&values)[K], const T* slots) {
 
 // @helper collect_scan
 // Combines `totals` like collect, and adds the earlier parts to `before`.
-template <class Op, class R, class T, int K>
-DEVICE void collect_scan(T (&totals)[K], T (&before)[K], const T* slots, T identity) {
+template <class Op, class R, class Slot, class T, int K>
+DEVICE void collect_scan(T (&totals)[K], T (&before)[K], const Slot* slots, T identity) {
   T earlier[K];
   fill(earlier, identity);
   fill(totals, identity);

@@ -145,17 +145,7 @@ DEVICE float op_reciprocal(float x) { return 1 / x; }
 DEVICE double op_reciprocal(double x) { return 1 / x; }
 
 // @helper op_sigmoid
-// An exact division would cost a branch for each element; this is within 4 ulp. The quarters keep the
-// reciprocal clear of the subnormals, which the instruction flushes.
-DEVICE float op_sigmoid(float x) {
-  float y = op_fma(expf(-x), 0.25f, 0.25f);
-#ifdef FUSEWRIGHT_SIMULATOR
-  y = 1 / y;
-#else
-  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(y));
-#endif
-  return y * 0.25f;
-}
+DEVICE float op_sigmoid(float x) { return 1 / (1 + expf(-x)); }
 DEVICE double op_sigmoid(double x) { return 1 / (1 + exp(-x)); }
 
 // @helper op_logaddexp

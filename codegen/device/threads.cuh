@@ -72,6 +72,60 @@ DEVICE void cluster_store(T* slot, int rank, Value given) {
 }
 #endif
 
+// @helper open_mailboxes send await_mail
+// A cluster barrier waits for all of a block's earlier stores, and empties its L1 cache. A mailbox only
+// counts the bytes that peers send. Mailboxes are opened before the block arrives at the cluster.
+#if __CUDA_ARCH__ >= 900
+DEVICE void open_mailboxes(u64* boxes, int count) {
+  if (threadIdx.x != 0) return;
+  UNROLL for (int k = 0; k < count; ++k) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(u32(__cvta_generic_to_shared(boxes + k)))
+                 : "memory");
+  }
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+
+template <class T>
+DEVICE void send(T* slot, int rank, T value, u64* box) {
+  u32 address = u32(__cvta_generic_to_shared(slot)), counter = u32(__cvta_generic_to_shared(box));
+  asm("mapa.shared::cluster.u32 %0, %0, %2; mapa.shared::cluster.u32 %1, %1, %2;"
+      : "+r"(address), "+r"(counter)
+      : "r"(rank));
+  if constexpr (sizeof(T) == 8) {
+    asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.b64 [%0], %1, [%2];" ::"r"(address),
+                 "l"(reinterpret<u64>(value)), "r"(counter)
+                 : "memory");
+  } else {
+    asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(address),
+                 "r"(reinterpret<u32>(value)), "r"(counter)
+                 : "memory");
+  }
+}
+
+// `earlier` counts the deliveries that this box has had.
+DEVICE void await_mail(u64* box, int bytes, int earlier) {
+  const u32 counter = u32(__cvta_generic_to_shared(box));
+  if (threadIdx.x == 0) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(counter), "r"(bytes)
+                 : "memory");
+  }
+  for (u32 has_come = 0; !has_come;) {
+    asm volatile(
+        "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+        : "=r"(has_come)
+        : "r"(counter), "r"(earlier & 1)
+        : "memory");
+  }
+}
+#else
+DEVICE void open_mailboxes(u64*, int) {}
+template <class T>
+DEVICE void send(T* slot, int rank, T value, u64*) {
+  cluster_store(slot, rank, value);
+}
+DEVICE void await_mail(u64*, int, int) { cluster_barrier(); }
+#endif
+
 // @helper wait_for_predecessor
 DEVICE void wait_for_predecessor() {
 #if __CUDA_ARCH__ >= 900
