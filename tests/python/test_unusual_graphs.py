@@ -110,8 +110,26 @@ def test_inputs_written_in_place(kernel_executor, update):
 
 
 @pytest.mark.xfail(reason="idle threads also load the element", strict=False)
-def test_a_step_counter_is_read_only_by_the_thread_that_writes_it(kernel_executor):
-    check(lambda f, step: f.store_into(step, add(f, step, 1.0)) or [], [whole().to(kernel_executor)])
+@pytest.mark.parametrize("shape", [(), (2,), (2, 2)], ids=str)
+def test_idle_threads_do_not_read_what_is_overwritten(kernel_executor, shape):
+    x = whole(*shape).to(kernel_executor)
+    check(lambda f, x: f.store_into(x, add(f, x, 1.0)) or [], [x], tile_filter=["lanes"])
+
+
+def test_disjoint_views_of_one_tensor_are_swapped(kernel_executor):
+    x = whole(40, 40).to(kernel_executor)
+    check(swap, [x[:, ::2], x[:, 1::2]])
+    check(swap, [x[:, :20], x[:, 20:]])
+
+
+@pytest.mark.parametrize("tile", ["held", "streamed", "split", "cluster"])
+def test_running_statistics_are_read_before_they_are_updated(kernel_executor, tile):
+    def body(f, x, total):
+        f.store_into(total, add(f, total, f.reduce("sum", x, [0], False)))
+        return [add(f, x, total)]
+
+    inputs = [whole(700, 24).to(kernel_executor), whole(24).to(kernel_executor)]
+    check(body, inputs, target="tiny", tile_filter=[tile])
 
 
 def many(count, *shape):
