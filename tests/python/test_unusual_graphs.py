@@ -199,12 +199,7 @@ GRAPHS = {
 }
 
 
-TOO_WIDE = pytest.mark.xfail(reason="the scheduler gives one kernel all the pieces")
-
-
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[TOO_WIDE] * (name == "wide cat")) for name in GRAPHS]
-)
+@pytest.mark.parametrize("name", GRAPHS)
 def test_wide_and_deep_graphs(kernel_executor, name):
     body, data = GRAPHS[name]
     check(body, [x.to(kernel_executor) for x in data()])
