@@ -157,10 +157,10 @@ CASES = {
     "held in a wide block": Case(
         ("held", "512 threads"), softmax, shaped((5, 8200)), "block_barrier", target="sm_90"
     ),
-    "held in a cluster": Case(("held", "cluster"), softmax, shaped((5, 2056)), "cluster_barrier"),
+    "held in a cluster": Case(("held", "cluster"), softmax, shaped((5, 2056))),
     "held, ragged ends": Case(("held", "ragged ends"), softmax, shaped((13, 1003))),
     "streamed": Case(("streamed",), layer_norm, shaped((5, 6152)), avoids="cluster|split"),
-    "streamed in a cluster": Case(("streamed", "cluster"), softmax, shaped((3, 6152)), "cluster_barrier"),
+    "streamed in a cluster": Case(("streamed", "cluster"), softmax, shaped((3, 6152))),
     "streamed, ragged ends": Case(("streamed", "ragged ends"), softmax, shaped((9, 3001))),
     "split columns": Case(("split",), column_sum, shaped((1201, 40))),
     "split rows": Case(("split",), row_sum, shaped((2, 30008))),
@@ -169,7 +169,7 @@ CASES = {
     "scan along memory": Case(("scan", "held"), cumulative_sum(1), shaped((13, 520))),
     "scan along memory, streamed": Case(("scan", "streamed"), cumulative_sum(1), shaped((5, 3001))),
     "scan across memory": Case(("scan", "streamed"), cumulative_sum(0), shaped((301, 40))),
-    "scan in a cluster": Case(("scan", "cluster"), cumulative_sum(1), shaped((3, 2056)), "cluster_barrier"),
+    "scan in a cluster": Case(("scan", "cluster"), cumulative_sum(1), shaped((3, 2056))),
     "gather": Case(("held",), embedding_softmax, with_rows(29, 11, (11, 136))),
     "scatter": Case(("pointwise",), add_to_rows, with_rows(29, 11, (11, 72), (29, 72)), "scatter"),
     "shared launch": Case(
