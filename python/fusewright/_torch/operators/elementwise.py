@@ -117,7 +117,14 @@ def _floor_divide(context: Context, x: Operand, y: Operand) -> Value:
     return (precise(context, x) // precise(context, y)).value
 
 
-@translates(aten.div.Tensor, aten.div.Scalar, aten.div.Tensor_mode, aten.div.Scalar_mode, prims.div.default)
+@translates(
+    aten.div.Tensor,
+    aten.div.Scalar,
+    aten.div.Tensor_mode,
+    aten.div.Scalar_mode,
+    aten.true_divide,
+    prims.div.default,
+)
 def _div(context: Context, x: Operand, y: Operand, rounding_mode: str | None = None) -> Value:
     if rounding_mode == "floor":
         return _floor_divide(context, x, y)
