@@ -6,10 +6,10 @@ from typing import Any
 
 from torch.fx import GraphModule
 
-from . import operators, private, randomness
+from . import operators, overlap, private, randomness
 from .aliases import drop_needless_copies
 from .compiled import CompiledGraph
-from .inputs import home_device
+from .inputs import home_device, recompute_host_scalars
 
 _MODES = ("default",)
 
@@ -30,7 +30,9 @@ def compile_graph(
     """Compiles one of Dynamo's graphs, and its backward pass when that first runs."""
     if mode is not None and mode not in _MODES:
         raise ValueError(f"mode must be one of {', '.join(map(repr, _MODES))}, but is {mode!r}")
-    return trace(module, example_inputs, lambda graph: CompiledGraph(graph).boxed(), _parse(options or {}))
+    settings = _parse(options or {})
+    compiled = trace(module, example_inputs, lambda graph: CompiledGraph(graph).boxed(), settings)
+    return overlap.guarded(module, example_inputs, compiled)
 
 
 def trace(
@@ -50,6 +52,7 @@ def trace(
 
     def rewrite(whole: GraphModule) -> None:
         drop_needless_copies(whole.graph)
+        recompute_host_scalars(whole.graph)
         if options.fuse_random:
             randomness.use_philox(whole.graph, home_device(whole.graph))
 

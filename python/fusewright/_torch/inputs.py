@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from torch.fx import Graph, Node
+from torch.utils.checkpoint import CheckpointPolicy
 
 import torch
 
@@ -27,6 +28,24 @@ def home_device(graph: Graph) -> torch.device:
     values = (node.meta.get("val") for node in graph.nodes)
     devices = (value.device for value in values if isinstance(value, torch.Tensor))
     return next((device for device in devices if device.type == "cuda"), torch.device("cpu"))
+
+
+def recompute_host_scalars(graph: Graph) -> None:
+    """Has the backward pass take Python floats as they came, since saving a result would need a call."""
+    scalars: set[Node] = set()
+    for node in graph.nodes:
+        meta = node.meta.get("val")
+        if not is_plain(meta) or meta.ndim > 0 or meta.device.type != "cpu" or meta.requires_grad:
+            continue
+        if node.op == "placeholder" and meta.dtype == torch.float64:
+            if not any(user.target is aten.copy_.default for user in node.users):
+                scalars.add(node)
+        elif (
+            node.target in TRANSLATIONS and node.all_input_nodes and scalars.issuperset(node.all_input_nodes)
+        ):
+            scalars.add(node)
+            node.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
+            node.meta.setdefault("ac_graph_id", 0)
 
 
 def is_plain(meta: Any) -> bool:

@@ -108,3 +108,14 @@ def is_written_as_strided(node: Node) -> bool:
 def direct_call(target: Any) -> Callable[..., Any]:
     """Gives a node's target without the Python frame that an overload adds."""
     return target._op if type(target) is OpOverload else target  # type: ignore[no-any-return]
+
+
+def was_written(placeholder: Node) -> bool:
+    """Tells whether one of Dynamo's graphs may change this input in place."""
+    traced = placeholder.meta["example_value"]
+    return bool(traced.is_inference() or traced._version > 0)
+
+
+def is_model_state(placeholder: Node) -> bool:
+    """Tells an input of one of Dynamo's graphs that belongs to a module or an optimizer."""
+    return "_dynamo_static_input_type" in placeholder.meta.get("tensor_dict", ())

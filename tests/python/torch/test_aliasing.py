@@ -8,6 +8,8 @@ torch = pytest.importorskip("torch")
 
 from backend_support import check_calls, compiled
 
+from fusewright._torch.overlap import OVERLAP_FALLBACK
+
 
 def whole(*shape):
     return torch.randint(-9, 10, shape).float()
@@ -99,16 +101,28 @@ def test_gradients(function, evaluator):
     check_calls(function, lambda: [(whole(6, 6).requires_grad_(), whole(6, 6).requires_grad_())], evaluator)
 
 
+def double_first(x, y):
+    x.mul_(2)
+    return y + 1
+
+
+def parts(first, second):
+    base = whole(60)
+    return base[first : first + 20], base[second : second + 20]
+
+
 def test_overlapping_arguments(kernel_executor):
-    def function(x, y):
-        x.mul_(2)
-        return y + 1
+    check_calls(double_first, lambda: [parts(0, 10), parts(0, 10)], kernel_executor)
+    check_calls(double_first, lambda: [(whole(20),) * 2], kernel_executor)
 
-    def calls():
-        base = whole(40)
-        return [(base[:20], base[10:30]), (base, base), (base[:20], whole(20))]
 
-    check_calls(function, calls, kernel_executor)
+def test_parts_of_one_storage_that_stay_apart(evaluator):
+    check_calls(double_first, lambda: [parts(0, 20), parts(40, 3), (whole(20), whole(20))], evaluator)
+
+
+@pytest.mark.parametrize("starts", [[(0, 30), (0, 10)], [(0, 10), (0, 30)], [(0, 10), (15, 10)]])
+def test_overlap_changes_between_calls(starts, evaluator):
+    check_calls(double_first, lambda: [parts(*pair) for pair in starts], evaluator, [OVERLAP_FALLBACK])
 
 
 def test_as_strided_follows_each_calls_offset(kernel_executor):
@@ -160,8 +174,8 @@ probe.register_fake(torch.empty_like)
 probe.register_autograd(lambda _, gradient: probe(gradient))
 
 
-def test_backward_frees_an_activation_at_its_last_use(executor):
-    x, w = (torch.randn(8, 8, device=executor, requires_grad=True) for _ in range(2))
+def test_backward_frees_an_activation_at_its_last_use(kernel_executor):
+    x, w = (torch.randn(8, 8, device=kernel_executor, requires_grad=True) for _ in range(2))
     probed[:] = [[]]
 
     def watch(tensor):

@@ -90,10 +90,19 @@ def test_one_graph_serves_all_sizes(executor):
 
 def test_strides_and_updates(kernel_executor):
     def function(x, y):
+        corner = x.as_strided((2, 2), (1, x.stride(0))) + 1
         x.add_(y.t())
-        return (x * 2).t()[1:], x.as_strided((2, 2), (1, x.stride(0))) + 1
+        return (x * 2).t()[1:], corner
 
     def calls():
         return [(torch.randn(a, b + 3)[:, :b], torch.randn(b, a)) for a, b in [(4, 6), (9, 5)]]
 
     check_calls(function, calls, kernel_executor, dynamic=True)
+
+
+def test_backward_takes_a_float_as_it_came(evaluator):
+    function, x = compiled(lambda x, s: x * (s * 2 + 1), dynamic=True), torch.ones(4, requires_grad=True)
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
+        function(x, 1.5).sum().backward()
+    assert [tensor.item() for tensor in saved] == [1.5] and x.grad.tolist() == [4] * 4

@@ -1,7 +1,6 @@
 """What is left to PyTorch, options, and errors."""
 
-import subprocess
-import sys
+import runpy
 
 import pytest
 
@@ -167,7 +166,7 @@ def test_fault_in_binding_is_no_fallback(evaluator, monkeypatch):
         compiled(torch.sin)(torch.ones(3))
 
 
-def test_fault_carries_a_script_that_runs(evaluator, monkeypatch, tmp_path):
+def test_fault_carries_a_script_that_repeats_it(evaluator, monkeypatch, tmp_path):
     def function(x):
         return torch.dropout(x.t().sin() * torch.tensor([1.0, 2.0]), 0.5, True).clamp(max=float("inf"))
 
@@ -177,4 +176,7 @@ def test_fault_carries_a_script_that_runs(evaluator, monkeypatch, tmp_path):
     script = tmp_path / "fault.py"
     by_function = "backend=fusewright._torch.backend.compile_graph"  # so that no install is needed
     script.write_text(caught.value.inner_exception.script.replace('backend="fusewright"', by_function))
-    subprocess.run([sys.executable, script], check=True)
+    with pytest.raises(Exception, match="ZeroDivisionError"):
+        runpy.run_path(script)
+    monkeypatch.undo()
+    runpy.run_path(script)
