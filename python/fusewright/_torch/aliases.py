@@ -42,6 +42,11 @@ def is_given(node: Node) -> bool:
     return node.op in ("placeholder", "get_attr")
 
 
+def overwrites_input(node: Node) -> bool:
+    """Tells the copies by which AOTAutograd hands an input its new value."""
+    return node.target is aten.copy_.default and node.all_input_nodes[0].op == "placeholder"
+
+
 def returned_roots(graph: Graph, root_of: dict[Node, Node]) -> set[Node]:
     """Gives the owners of the memory that outlives a call."""
     return {root_of[node] for node in graph.output_node().all_input_nodes}
@@ -76,7 +81,9 @@ def drop_needless_copies(graph: Graph) -> None:
     returned = returned_roots(graph, root_of)
     merged: dict[Node, Node] = {}
     for node in list(graph.nodes):
-        if node.target not in _PLAIN_COPIES or not _lie_alike(node.meta["val"], node.args[0].meta["val"]):
+        if node.target not in _PLAIN_COPIES or node.kwargs.get("pin_memory"):
+            continue
+        if not _lie_alike(node.meta["val"], node.args[0].meta["val"]):
             continue
         root = merged.get(root_of[node.args[0]], root_of[node.args[0]])
         if is_given(root) or (node in returned and root in returned):

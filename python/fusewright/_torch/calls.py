@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from torch.fx.node import map_aggregate
+from torch.fx import Node, map_arg
 
 import torch
 
+from .._core import Value
 from .._stats import count_fallback
 from .private import direct_call, is_mutating
 
@@ -15,6 +16,7 @@ aten = torch.ops.aten
 Callee = Callable[..., Sequence[object]]
 
 _ALIGNMENT = 16
+_NUMBER_KINDS = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 # These parse their arguments in about half the time that torch.ops takes.
 _BINDINGS: dict[object, Callable[..., Any]] = {
     aten.mm.default: torch.mm,
@@ -44,40 +46,56 @@ def name_of(target: Any) -> str:
     return str(target) if hasattr(target, "overloadpacket") else getattr(target, "__name__", str(target))
 
 
-def make_callee(
-    target: Any, args: Sequence[Any], kwargs: dict[str, Any], *, counted: bool, many: bool
-) -> Callee:
-    """Gives a function from (numbers, *operands) to a sequence of results.
+class Call:
+    """A call's arguments, parted into what is fixed and what the executor supplies."""
 
-    With `many`, the target itself returns a sequence.
-    """
-    function = _BINDINGS.get(target) or direct_call(target)
-    if _needs_alignment(target):
-        function = _aligning(function)
-    name = name_of(target)
-    leading = next((k for k, arg in enumerate(args) if arg != Operand(k)), len(args))
-    rest = tuple(args[leading:])
+    def __init__(self, target: Any) -> None:
+        self.name = name_of(target)
+        self.operands: list[Value] = []
+        self.numbers: list[Value] = []
+        function = _BINDINGS.get(target) or direct_call(target)
+        self._function = _aligning(function) if _needs_alignment(target) else function
+        self._args: Sequence[Any] = ()
+        self._kwargs: dict[str, Any] = {}
 
-    def call_directly(_: object, *operands: object) -> Any:
-        count_fallback(name)
-        result = function(*operands[:leading], *rest, **kwargs)
-        return result if many else (result,)
+    def bind(self, args: Any, kwargs: Any, stand_in: Callable[[Node], Any]) -> None:
+        """Takes the arguments. For a node, `stand_in` gives a constant, an `operand` or a `number`."""
+        self._args, self._kwargs = map_arg(args, stand_in), dict(map_arg(kwargs, stand_in))
 
-    def call_by_template(numbers: Sequence[float], *operands: object) -> Any:
-        def fill(item: Any) -> Any:
-            if type(item) is Operand:
-                return operands[item.position]
-            return item.kind(numbers[item.position]) if type(item) is Number else item
+    def operand(self, value: Value) -> Operand:
+        """Adds a tensor in memory, or an object."""
+        self.operands.append(value)
+        return Operand(len(self.operands) - 1)
 
-        if counted:
-            count_fallback(name)
-        result = function(*operands[:leading], *_filled(rest, fill), **_filled(kwargs, fill))
-        return result if many else (result,)
+    def number(self, scalar: Value, traced: Any) -> Number:
+        """Adds a scalar, which binding must be able to work out."""
+        self.numbers.append(scalar)
+        return Number(len(self.numbers) - 1, _NUMBER_KINDS[type(traced)])
 
-    leaves: list[Any] = []
-    map_aggregate((rest, kwargs), leaves.append)
-    is_direct = counted and not any(isinstance(leaf, (Operand, Number)) for leaf in leaves)
-    return call_directly if is_direct else call_by_template
+    def callee(self, *, counted: bool, many: bool) -> Callee:
+        """Gives a function from (numbers, *operands) to results. With `many`, the target returns several."""
+        function, name, kwargs = self._function, self.name, self._kwargs
+        leading = next((k for k, arg in enumerate(self._args) if arg != Operand(k)), len(self._args))
+        rest = tuple(self._args[leading:])
+
+        def call_directly(_: object, *operands: object) -> Any:
+            if counted:
+                count_fallback(name)
+            result = function(*operands[:leading], *rest, **kwargs)
+            return result if many else (result,)
+
+        def call_by_template(numbers: Sequence[float], *operands: object) -> Any:
+            def fill(item: Any) -> Any:
+                if type(item) is Operand:
+                    return operands[item.position]
+                return item.kind(numbers[item.position]) if type(item) is Number else item
+
+            if counted:
+                count_fallback(name)
+            result = function(*operands[:leading], *_filled(rest, fill), **_filled(kwargs, fill))
+            return result if many else (result,)
+
+        return call_directly if leading == len(self.operands) and not self.numbers else call_by_template
 
 
 def _filled(template: Any, fill: Callable[[Any], Any]) -> Any:

@@ -13,7 +13,7 @@ from .._core import DType, Fusion, Value
 from .context import CORE_DTYPES
 from .private import expression_of
 from .registry import TRANSLATIONS
-from .symbols import SYMBOLIC, Symbols, is_symbolic
+from .symbols import SYMBOLIC, Symbols, is_number, is_symbolic
 
 aten = torch.ops.aten
 # Makes a further input of the executor from the graph's own.
@@ -40,8 +40,8 @@ def recompute_host_scalars(graph: Graph) -> None:
         if node.op == "placeholder" and meta.dtype == torch.float64:
             if not any(user.target is aten.copy_.default for user in node.users):
                 scalars.add(node)
-        elif (
-            node.target in TRANSLATIONS and node.all_input_nodes and scalars.issuperset(node.all_input_nodes)
+        elif node.target in TRANSLATIONS and node.all_input_nodes and all(
+            source in scalars or is_number(source.meta.get("val")) for source in node.all_input_nodes
         ):
             scalars.add(node)
             node.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
@@ -64,6 +64,15 @@ def is_library_state(node: Node) -> bool:
     return not any(user.target in TRANSLATIONS or user.target in _READ_AS_MEMORY for user in node.users)
 
 
+def of_unknown_size(graph: Graph) -> set[Node]:
+    """Tracing gives `_unique`, which index_fill's gradient calls, one element whatever the data."""
+    found = set(graph.find_nodes(op="call_function", target=aten._unique.default))
+    for node in graph.nodes if found else ():
+        if getattr(node.meta.get("val"), "ndim", None) != 0 and found.intersection(node.all_input_nodes):
+            found.add(node)
+    return found
+
+
 class Inputs:
     """The executor's inputs: the graph's placeholders, then the extras."""
 
@@ -79,7 +88,7 @@ class Inputs:
     def placeholder(self, node: Node, *, as_object: bool) -> Value:
         """Declares the next input. Placeholders come before all extras."""
         self._fetchers[node] = operator.itemgetter(len(self._fetchers))
-        meta = node.meta.get("val")
+        meta: Any = node.meta.get("val")
         if isinstance(meta, SYMBOLIC) and expression_of(meta).free_symbols:
             number = self._fusion.number_input(_NUMBER_TYPES[type(meta)])
             self._symbols.define(meta, number)

@@ -6,8 +6,9 @@ AOTAutograd builds the traced call's overlaps into the graph, and Dynamo does no
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
 from torch.fx import GraphModule
+
+import torch
 
 from .._stats import count_fallback
 from .private import is_model_state, was_written

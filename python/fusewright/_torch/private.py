@@ -107,7 +107,7 @@ def is_written_as_strided(node: Node) -> bool:
 
 def direct_call(target: Any) -> Callable[..., Any]:
     """Gives a node's target without the Python frame that an overload adds."""
-    return target._op if type(target) is OpOverload else target  # type: ignore[no-any-return]
+    return target._op if type(target) is OpOverload else target
 
 
 def was_written(placeholder: Node) -> bool:

@@ -52,7 +52,7 @@ def use_philox(graph: Graph, device: torch.device) -> None:
     seeds: dict[bool, Node] = {}
     for stream, node in enumerate(graph.find_nodes(op="call_function", target=aten.randint.low)):
         bits = node.meta["val"]
-        if not _is_draw(*node.args[:2], bits.dtype) or bits.device != device or depends_on_data(bits):
+        if not _is_draw(node.args[:2], bits.dtype) or bits.device != device or depends_on_data(bits):
             continue
         backward = node.meta.get("partitioner_tag") == "is_backward"
         if backward not in seeds:
@@ -65,8 +65,8 @@ def use_philox(graph: Graph, device: torch.device) -> None:
         node.target, node.args, node.kwargs = PHILOX, (seeds[backward], stream, node.args[2]), {}
 
 
-def _is_draw(low: Any, high: Any, dtype: torch.dtype | None) -> bool:
-    return dtype == torch.int32 and type(low) is int and type(high) is int and (low, high) == _BITS_RANGE
+def _is_draw(bounds: Sequence[Any], dtype: torch.dtype | None) -> bool:
+    return dtype == torch.int32 and all(type(x) is int for x in bounds) and tuple(bounds) == _BITS_RANGE
 
 
 def _bits(model: Tensor) -> Tensor:
@@ -214,7 +214,7 @@ def _creates(sample: Callable[..., Any], *operators: Any, dtype: torch.dtype | N
     def decomposition(*args: Any, generator: Any = None, **options: Any) -> Any:
         *parameters, sizes = args
         options["dtype"] = options.get("dtype") or dtype
-        if options.get("pin_memory") or (len(parameters) == 2 and _is_draw(*parameters, options["dtype"])):  # type: ignore[call-arg]
+        if options.get("pin_memory") or _is_draw(parameters, options["dtype"]):
             return NotImplemented
         return sample(torch.empty(sizes, **options), *parameters, generator=generator)
 

@@ -11,7 +11,7 @@ import torch
 
 from .._core import InternalError
 from .private import hint
-from .symbols import SYMBOLIC, is_symbolic
+from .symbols import SYMBOLIC, is_number, is_symbolic
 
 _PROLOGUE = """\
 import math
@@ -73,4 +73,4 @@ def _expression(value: Any) -> str:
             f"{[*map(hint, value.shape)]}, {[*map(hint, value.stride())]}, {hint(value.storage_offset())}"
         )
         return f'tensor({layout}, {value.dtype}, "{value.device}")'
-    return repr(hint(value)) if isinstance(value, (*SYMBOLIC, int, float)) else "None"
+    return repr(hint(value)) if is_number(value) else "None"

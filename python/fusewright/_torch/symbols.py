@@ -55,6 +55,11 @@ _ROUNDINGS = {
 _UNARY = {"Abs": "abs", "Not": "bit_not", "Identity": "copy"}
 
 
+def is_number(meta: Any) -> bool:
+    """Tells a traced number, symbolic or not, from a tensor or an object."""
+    return isinstance(meta, (*SYMBOLIC, int, float))
+
+
 def is_symbolic(tensor: torch.Tensor) -> bool:
     """Tells whether a size or a stride may change between calls."""
     return not all(type(number) is int for number in (*tensor.shape, *tensor.stride()))

@@ -6,27 +6,37 @@ the two are applied again to the stored tensor.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
-from torch.fx import GraphModule, Node, map_arg
+from torch.fx import GraphModule, map_arg
 
 import torch
 
 from .._core import DType, Fusion, Value
-from . import aliases, calls
+from . import aliases
+from .calls import Call, Callee, Operand, name_of
 from .context import CORE_DTYPES, Context
-from .inputs import Extra, Inputs, home_device, is_library_state, is_plain
+from .inputs import Extra, Inputs, home_device, is_library_state, is_plain, of_unknown_size
 from .private import is_known, is_written_as_strided
 from .randomness import SEED, draw_seed
 from .registry import TRANSLATIONS, Declined
 from .strided import Strided
-from .symbols import SYMBOLIC, Symbols, is_symbolic
+from .symbols import Symbols, is_number, is_symbolic
 
 aten = torch.ops.aten
-_Lookup = Callable[[Node], Any]
-_NUMBER_KINDS = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+# An fx node. Its arguments' types depend on its operator, which a type checker cannot follow.
+_Node: TypeAlias = Any
+_Lookup = Callable[[_Node], Any]
+
+_STRIDED = (aten.as_strided.default, aten.as_strided_scatter.default)
+_SIZE_QUERIES = (
+    aten.sym_size.int,
+    aten.sym_stride.int,
+    aten.sym_numel.default,
+    aten.sym_storage_offset.default,
+)
 
 
 @dataclass(frozen=True)
@@ -34,11 +44,11 @@ class Translation:
     """A fusion, and what it takes to call it in a graph's stead."""
 
     fusion: Fusion
-    callees: list[calls.Callee]
+    callees: list[Callee]
     fallbacks: list[str]
     extras: list[Extra]
-    # For each output of the graph: the fusion's output that it is, or else itself.
-    outputs: list[calls.Operand | Any]
+    # For each output of the graph: an Operand for the fusion's output that it is, or else itself.
+    outputs: list[Any]
     # Only where no input shows it.
     device: torch.device | None
     dynamic: bool
@@ -49,21 +59,21 @@ def translate(module: GraphModule) -> Translation:
     return _Translator(module).run()
 
 
+def _meta(node: _Node) -> Any:
+    return node.meta.get("val")
+
+
+def _results(node: _Node) -> Sequence[Any]:
+    meta = _meta(node)
+    return meta if isinstance(meta, (list, tuple)) else [meta]
+
+
 def _is_object(value: Any) -> bool:
     return isinstance(value, Value) and value.dtype == DType.object
 
 
-def _is_number(meta: Any) -> bool:
-    return isinstance(meta, (*SYMBOLIC, int, float))
-
-
-def _of_unknown_size(module: GraphModule) -> set[Node]:
-    """Tracing gives `_unique`, which index_fill's gradient calls, one element whatever the data."""
-    found = set(module.graph.find_nodes(op="call_function", target=aten._unique.default))
-    for node in module.graph.nodes if found else ():
-        if getattr(node.meta.get("val"), "ndim", None) != 0 and found.intersection(node.all_input_nodes):
-            found.add(node)
-    return found
+def _is_plain_arithmetic(node: _Node) -> bool:
+    return is_number(_meta(node)) and (node.target in _SIZE_QUERIES or not hasattr(node.target, "namespace"))
 
 
 class _Translator:
@@ -77,22 +87,21 @@ class _Translator:
         self._inputs = Inputs(self._fusion, self._symbols, self._device)
         self._root_of = aliases.roots(self._graph)
         self._returned = aliases.returned_roots(self._graph, self._root_of)
-        self._copies = self._graph.find_nodes(op="call_function", target=aten.copy_.default)
-        self._overwritten = {self._root_of[node] for node in self._copies}
-        self._unsized = _of_unknown_size(module)
-        self._values: dict[Node, Any] = {}
-        self._in_memory: dict[Node, Any] = {}
-        self._callees: list[calls.Callee] = []
+        # For each input that is overwritten, its last copy_.
+        self._writes: dict[_Node, _Node] = {
+            node.args[0]: node for node in self._graph.nodes if aliases.overwrites_input(node)
+        }
+        self._unsized = of_unknown_size(self._graph)
+        self._values: dict[_Node, Any] = {}
+        self._in_memory: dict[_Node, Any] = {}
+        self._callees: list[Callee] = []
         self._fallbacks: list[str] = []
         self._dynamic = False
 
     def run(self) -> Translation:
         self._declare_inputs()
         for node in self._graph.nodes:
-            if node.op == "get_attr":
-                constant = operator.attrgetter(node.target)(self._module)
-                self._values[node] = self._in_memory[node] = self._inputs.constant(node, constant)
-            elif node.op == "call_function":
+            if node.op == "call_function":
                 self._fusion.set_label(node.name)
                 self._visit(node)
         self._fusion.set_label("")
@@ -109,26 +118,22 @@ class _Translator:
             self._root_of[written]
             for node in self._graph.nodes
             for written in aliases.written_nodes(node)
-            if node.target is not aten.copy_.default or not self._is_storable(node)
+            if not aliases.overwrites_input(node)
         }
         for node in self._graph.find_nodes(op="placeholder"):
             value = self._inputs.placeholder(node, as_object=node in changed_by_calls)
-            self._values[node] = self._in_memory[node] = value
-            meta = node.meta.get("val")
-            if isinstance(meta, SYMBOLIC) and _is_object(value):
-                self._values[node] = self._symbols.scalar(meta)
-            self._dynamic = self._dynamic or (is_plain(meta) and is_symbolic(meta))
+            if is_number(_meta(node)) and _is_object(value):  # fixed since it was traced
+                self._values[node] = self._symbols.scalar(_meta(node))
+            else:
+                self._values[node] = self._in_memory[node] = value
+            self._dynamic = self._dynamic or (is_plain(_meta(node)) and is_symbolic(_meta(node)))
+        for node in self._graph.find_nodes(op="get_attr"):
+            constant = operator.attrgetter(node.target)(self._module)
+            self._values[node] = self._in_memory[node] = self._inputs.constant(node, constant)
 
-    def _is_storable(self, copy: Any) -> bool:
-        target, source = copy.args[0], copy.args[1].meta["val"]
-        if target.op != "placeholder" or not is_plain(source) or not is_plain(target.meta["val"]):
-            return False
-        return bool(source.device == self._device or self._is_host_scalar(source))
-
-    def _visit(self, node: Node) -> None:
-        if node.target is aten.copy_.default and aliases.is_given(self._root_of[node]):
-            base: Any = node.args[0]  # written last, by `_finish`
-            self._values[node], self._in_memory[node] = self._values[base], self._in_memory.get(base)
+    def _visit(self, node: _Node) -> None:
+        if aliases.overwrites_input(node):  # left to `_finish`
+            self._values[node] = self._in_memory[node] = self._values[node.args[0]]
             return
         try:
             self._values[node] = self._translated(node, self._values.__getitem__)
@@ -137,44 +142,44 @@ class _Translator:
 
     # Values.
 
-    def _translated(self, node: Node, lookup: _Lookup) -> Any:
-        meta = node.meta.get("val")
+    def _translated(self, node: _Node, lookup: _Lookup) -> Any:
+        meta = _meta(node)
+        if _is_plain_arithmetic(node) and self._symbols.settles([meta]):
+            return self._symbols.scalar(meta)
         if node.target is operator.getitem:
-            base, index = node.args
-            results = lookup(base)  # type: ignore[arg-type]
-            if not isinstance(results, list):
-                raise Declined
-            if base in self._in_memory:
-                self._in_memory[node] = self._in_memory[base][index]  # type: ignore[index]
-            return results[index]  # type: ignore[index]
-        if _is_number(meta):
-            if isinstance(meta, SYMBOLIC) or not hasattr(node.target, "namespace") or "sym_" in node.name:
-                return self._symbols.scalar(meta)
+            return self._item(node, lookup)
+        if not (node.target in TRANSLATIONS or node.target in _STRIDED) or not self._can_translate(node):
             raise Declined
-        translation = TRANSLATIONS.get(node.target)  # type: ignore[arg-type]
-        is_strided = node.target in (aten.as_strided.default, aten.as_strided_scatter.default)
-        if (translation is None and not is_strided) or not self._can_translate(node):
-            raise Declined
-        if translation is None:
+        if node.target is aten.as_strided.default:
             return self._as_strided(node, lookup)
+        if node.target is aten.as_strided_scatter.default:
+            return self._as_strided_scatter(node)
         operands = {source: lookup(source) for source in node.all_input_nodes}
         args, kwargs = map_arg((node.args, node.kwargs), operands.__getitem__)
         context = Context(self._fusion, node, operands, self._symbols.scalar)
-        result = translation(context, *args, **kwargs)
+        result = TRANSLATIONS[node.target](context, *args, **kwargs)
         if isinstance(meta, (list, tuple)):
             return [self._conformed(*pair) for pair in zip(result, meta, strict=True)]
         return self._conformed(result, meta)
 
-    def _can_translate(self, node: Node) -> bool:
+    def _item(self, node: _Node, lookup: _Lookup) -> Any:
+        base, index = node.args
+        results = lookup(base)
+        if not isinstance(results, list):
+            raise Declined
+        if base in self._in_memory:
+            self._in_memory[node] = self._in_memory[base][index]
+        return results[index]
+
+    def _can_translate(self, node: _Node) -> bool:
         if any(_is_object(self._values[source]) for source in node.all_input_nodes):
             return False
-        meta = node.meta.get("val")
-        results = [m for m in (meta if isinstance(meta, (list, tuple)) else [meta]) if m is not None]
-        if all(self._is_at_home(result) for result in results):
+        results = [result for result in _results(node) if result is not None]
+        if all(map(self._is_at_home, results)):
             return True
         # Arithmetic on host scalars moves into the kernels that use it.
-        tensors = results + [source.meta["val"] for source in node.all_input_nodes]
-        return all(self._is_host_scalar(tensor) for tensor in tensors if not _is_number(tensor))
+        operands = [meta for meta in map(_meta, node.all_input_nodes) if not is_number(meta)]
+        return node.target not in _STRIDED and all(map(self._is_host_scalar, results + operands))
 
     def _is_at_home(self, meta: Any) -> bool:
         if not is_plain(meta) or meta.device != self._device:
@@ -197,19 +202,9 @@ class _Translator:
             raise ValueError(f"a translation gave rank {value.rank} for a result of rank {meta.ndim}")
         return value if value.dtype == dtype else self._fusion.cast(value, dtype)
 
-    def _as_strided(self, node: Any, lookup: _Lookup) -> Value:
-        base, meta = node.args[0], node.meta["val"]
-        if meta.device != self._device:
-            raise Declined
-        if node.target is aten.as_strided_scatter.default:
-            sizes, strides, *given = map_arg(node.args[2:], lambda number: number.meta["val"])
-            start = base.meta["val"].storage_offset()
-            offset = given[0] - start if given and given[0] is not None else 0
-            return self._strided.update(
-                lookup(base), base.meta["val"], lookup(node.args[1]), (sizes, strides, offset)
-            )
-        root = self._root_of[node]
-        owner = root.meta["val"]
+    def _as_strided(self, node: _Node, lookup: _Lookup) -> Value:
+        root, meta = self._root_of[node], _meta(node)
+        owner = _meta(root)
         if _is_object(self._values[root]) or not is_plain(owner) or owner.dtype != meta.dtype:
             raise Declined
         offset = meta.storage_offset() - owner.storage_offset()
@@ -220,51 +215,58 @@ class _Translator:
         row = self._inputs.storage(root, CORE_DTYPES[meta.dtype], whole=whole)
         return self._strided.view(row, meta, meta.storage_offset() if whole else offset)
 
+    def _as_strided_scatter(self, node: _Node) -> Value:
+        base, update = node.args[:2]
+        sizes, strides, *given = map_arg(list(node.args[2:]), _meta)
+        offset = 0 if not given or given[0] is None else given[0] - _meta(base).storage_offset()
+        return self._strided.update(
+            self._values[base], _meta(base), self._values[update], (sizes, strides, offset)
+        )
+
     # Memory.
 
-    def _placed(self, node: Node) -> Value:
+    def _placed(self, node: _Node) -> Value:
         """Gives a node's tensor in memory and with its traced strides, or its object."""
-        value: Value = self._memory(node)
-        meta = node.meta.get("val")
-        if _is_object(value) or not self._is_at_home(meta):
-            return value
-        return self._fusion.with_strides(value, self._symbols.scalars(meta.stride()))  # type: ignore[union-attr]
-
-    def _memory(self, wanted: Node) -> Any:
-        pending = [wanted]
+        pending = [node]
         while pending:
-            node = pending[-1]
-            if node in self._in_memory:
+            if pending[-1] in self._in_memory:
                 pending.pop()
-            elif missing := [source for source in self._sources(node) if source not in self._in_memory]:
+            elif missing := [
+                source for source in self._sources(pending[-1]) if source not in self._in_memory
+            ]:
                 pending.extend(missing)
             else:
-                self._in_memory[node] = self._materialized(node)
-        return self._in_memory[wanted]
+                self._in_memory[pending[-1]] = self._materialized(pending[-1])
+        value: Value = self._in_memory[node]
+        strides = self._strides(node, value)
+        return value if strides is None else self._fusion.with_strides(value, strides)
 
-    def _sources(self, node: Node) -> list[Node]:
+    def _strides(self, node: _Node, value: Value) -> list[Any] | None:
+        if _is_object(value) or not self._is_at_home(_meta(node)):
+            return None
+        return self._symbols.scalars(_meta(node).stride())
+
+    def _sources(self, node: _Node) -> list[_Node]:
         """Lists what must be in memory before this node can be."""
-        if self._is_computed_for_host(node):
-            return [source for source in node.all_input_nodes if not _is_number(source.meta["val"])]
+        if self._is_host_scalar(_results(node)[0]):
+            return [source for source in node.all_input_nodes if not is_number(_meta(source))]
         base = aliases.base_of(node)
         return [] if base is None else [base]
 
-    def _is_computed_for_host(self, node: Node) -> bool:
-        meta = node.meta["val"]
-        return self._is_host_scalar(meta[0] if isinstance(meta, (list, tuple)) and meta else meta)
-
-    def _materialized(self, node: Node) -> Any:
-        if node.target is not operator.getitem and self._is_computed_for_host(node):
-            return self._call(node)
+    def _materialized(self, node: _Node) -> Any:
+        if self._is_host_scalar(_results(node)[0]):
+            return (
+                self._item(node, self._in_memory.get) if node.target is operator.getitem else self._call(node)
+            )
         base = aliases.base_of(node)
-        if base is None and not self._is_computed_for_host(node):
+        if base is None:
             return self._stored(node)
-        if base is not None and self._in_memory[base] is self._values[base]:
+        if self._in_memory[base] is self._values[base]:
             return self._values[node]
         return self._translated(node, lambda source: self._in_memory.get(source, self._values[source]))
 
-    def _stored(self, node: Node) -> Value:
-        fusion, value, meta = self._fusion, self._values[node], node.meta["val"]
+    def _stored(self, node: _Node) -> Value:
+        fusion, value, meta = self._fusion, self._values[node], _meta(node)
         sizes, strides = self._symbols.scalars(meta.shape), self._symbols.scalars(meta.stride())
         fusion.expect_sizes(value, sizes, node.name)
         if node not in self._returned:
@@ -276,105 +278,85 @@ class _Translator:
 
     # Calls.
 
-    def _call(self, node: Node, after: tuple[Value, ...] = ()) -> Any:
-        meta = node.meta.get("val")
-        counted = hasattr(node.target, "namespace") and node.target is not SEED
-        counted = counted and not (_is_number(meta) and "sym_" in node.name)
-        target = draw_seed if node.target is SEED else node.target
-        many = isinstance(meta, (list, tuple))
-        call = self._opaque(target, node.args, node.kwargs, self._operand_for(node), counted, many, after)
-        if not many:
-            return self._result(call, 0, meta, [node])
-        readers: dict[Any, list[Node]] = {}
-        for user in node.users:
-            readers.setdefault(user.args[1] if user.target is operator.getitem else None, []).append(user)
-        return [self._result(call, k, item, readers.get(k, [])) for k, item in enumerate(meta)]  # type: ignore[arg-type]
-
-    def _operand_for(self, node: Node) -> _Lookup:
-        if aliases.base_of(node) is None or self._root_of[node] not in self._overwritten:
-            return self._placed
-
-        # Nothing would order the readers of PyTorch's view against the store into its base.
-        def copied(source: Node) -> Value:
-            value = self._placed(source)
-            is_tensor = not _is_object(value) and self._is_at_home(source.meta["val"])
-            return self._fusion.store(value) if is_tensor else value
-
-        return copied
-
-    def _opaque(
-        self, target: Any, args: Any, kwargs: Any, place: _Lookup, counted: bool, many: bool, after: Any = ()
-    ) -> Value:
-        operands: list[Value] = []
-        numbers: list[Value] = []
-
-        def stand_in(source: Node) -> Any:
-            value, meta = self._values[source], source.meta.get("val")
-            if value is None or (_is_number(meta) and not isinstance(value, Value)):
-                return value
-            if isinstance(value, list):
-                return [stand_in_for_value(item) for item in self._memory(source)]
-            if isinstance(meta, SYMBOLIC) and source not in self._in_memory:
-                numbers.append(value)
-                return calls.Number(len(numbers) - 1, _NUMBER_KINDS[type(meta)])
-            return stand_in_for_value(place(source))
-
-        def stand_in_for_value(value: Value) -> calls.Operand:
-            operands.append(value)
-            return calls.Operand(len(operands) - 1)
-
-        args, kwargs = map_arg((args, kwargs), stand_in)
-        self._callees.append(calls.make_callee(target, args, dict(kwargs), counted=counted, many=many))
-        name = calls.name_of(target)
+    def _call(self, node: _Node, after: Sequence[Value] = ()) -> Any:
+        # Nothing would order the readers of PyTorch's view against a store into its base.
+        copies = aliases.base_of(node) is not None and self._root_of[node] in self._writes
+        call = Call(draw_seed if node.target is SEED else node.target)
+        call.bind(node.args, node.kwargs, lambda source: self._argument(call, source, copies=copies))
+        counted = self._is_fallback(node)
         if counted:
-            self._fallbacks.append(name)
-        return self._fusion.opaque(len(self._callees) - 1, name, [*operands, *after], numbers)
+            self._fallbacks.append(name_of(node.target))
+        many = isinstance(_meta(node), (list, tuple))
+        made = self._opaque(call, call.callee(counted=counted, many=many), after)
+        if not many:
+            return self._result(made, 0, _meta(node), [node])
+        readers: list[list[_Node]] = [[] for _ in _meta(node)]
+        for user in node.users:
+            readers[user.args[1]].append(user)
+        return [self._result(made, k, meta, readers[k]) for k, meta in enumerate(_meta(node))]
 
-    def _result(self, call: Value, position: int, meta: Any, nodes: list[Node]) -> Value:
-        is_unread = all(not node.users or is_library_state(node) for node in nodes)
-        if not self._is_at_home(meta) or is_unread or self._unsized.intersection(nodes):
+    def _argument(self, call: Call, source: _Node, *, copies: bool = False) -> Any:
+        value, meta = self._values[source], _meta(source)
+        if not isinstance(value, Value):
+            return value
+        if is_number(meta) and source not in self._in_memory:
+            return call.number(value, meta)
+        value = self._placed(source)
+        is_copied = copies and self._strides(source, value) is not None
+        return call.operand(self._fusion.store(value) if is_copied else value)
+
+    def _opaque(self, call: Call, callee: Callee, after: Sequence[Value] = ()) -> Value:
+        self._callees.append(callee)
+        return self._fusion.opaque(len(self._callees) - 1, call.name, [*call.operands, *after], call.numbers)
+
+    def _result(self, call: Value, position: int, meta: Any, nodes: list[_Node]) -> Value:
+        if not self._is_at_home(meta) or all(map(self._needs_no_kernel, nodes)):
             return self._fusion.opaque_result(call, position, DType.object, [], [])
         sizes, strides = self._symbols.scalars(meta.shape), self._symbols.scalars(meta.stride())
         return self._fusion.opaque_result(call, position, CORE_DTYPES[meta.dtype], sizes, strides)
 
+    def _needs_no_kernel(self, result: _Node) -> bool:
+        return not result.users or is_library_state(result) or result in self._unsized
+
+    def _is_fallback(self, node: _Node) -> bool:
+        # Dynamo returns a Python float as a host tensor.
+        wraps_number = node.target is aten.scalar_tensor.default and self._is_host_scalar(_meta(node))
+        return not (wraps_number or node.target in (SEED, operator.getitem) or _is_plain_arithmetic(node))
+
     # Outputs.
 
     def _finish(self) -> list[Any]:
-        outputs: Any = self._graph.output_node().args[0]
-        returned = [node for node in dict.fromkeys(outputs) if isinstance(node, Node)]
-        numbers = [node for node in returned if _is_number(node.meta.get("val"))]
-        placed = {
-            node: self._placed(node)
-            for node in returned
-            if node not in numbers and self._values[node] is not None
-        }
-        if numbers:
-            call = self._opaque(_numbers, numbers, {}, self._placed, False, True)
-            placed |= {node: self._result(call, k, None, []) for k, node in enumerate(numbers)}
-        self._overwrite_inputs(tuple(placed.values()))
+        end: _Node = self._graph.output_node()
+        returned = [node for node in end.all_input_nodes if isinstance(self._values[node], Value)]
+        placed = {node: self._placed(node) for node in returned if not is_number(_meta(node))}
+        placed |= self._as_objects([node for node in returned if node not in placed])
+        self._overwrite_inputs(list(placed.values()))
         for node, value in placed.items():
-            meta = node.meta.get("val")
-            has_strides = not _is_object(value) and self._is_at_home(meta) and node.op != "placeholder"
-            self._fusion.output(value, self._symbols.scalars(meta.stride()) if has_strides else None)  # type: ignore[union-attr]
-        positions = {node: calls.Operand(k) for k, node in enumerate(placed)}
-        return [positions.get(output) if isinstance(output, Node) else output for output in outputs]
+            self._fusion.output(value, self._strides(node, value))
+        positions = {node: Operand(k) for k, node in enumerate(placed)}
+        return list(map_arg(end.args[0], lambda node: positions.get(node, self._values[node])))
 
-    def _overwrite_inputs(self, outputs: tuple[Value, ...]) -> None:
-        last = {copy.args[0]: copy for copy in self._copies if aliases.is_given(self._root_of[copy])}
-        left: list[Node] = []
-        for target, copy in last.items():
-            memory, value = self._values[target], self._values[copy.args[1]]
-            if _is_object(memory) or target.meta["val"].device != self._device:
-                self._placed(copy.args[1])  # before any input changes
+    def _as_objects(self, numbers: list[_Node]) -> dict[_Node, Value]:
+        if not numbers:
+            return {}
+        call = Call(_python_numbers)
+        call.bind(numbers, {}, lambda source: self._argument(call, source))
+        made = self._opaque(call, call.callee(counted=False, many=True))
+        return {node: self._result(made, k, None, []) for k, node in enumerate(numbers)}
+
+    def _overwrite_inputs(self, outputs: list[Value]) -> None:
+        left = []
+        for target, copy in self._writes.items():
+            memory, source = self._values[target], copy.args[1]
+            if _is_object(memory) or _meta(target).device != self._device:
+                self._placed(source)  # before any input changes
                 left.append(copy)
             else:
-                value = self._fusion.expand(
-                    self._fusion.cast(value, memory.dtype), self._fusion.sizes(memory)
-                )
-                self._fusion.store_into(memory, value)
+                value = self._fusion.cast(self._values[source], memory.dtype)
+                self._fusion.store_into(memory, self._fusion.expand(value, self._fusion.sizes(memory)))
         for copy in left:
             self._call(copy, after=outputs)
 
 
-def _numbers(*numbers: object) -> tuple[object, ...]:
+def _python_numbers(*numbers: object) -> tuple[object, ...]:
     return numbers

@@ -4,10 +4,10 @@ import contextlib
 import itertools
 from collections import Counter
 
-import torch
 from torch.utils._pytree import tree_leaves
 
 import fusewright
+import torch
 from fusewright._torch.backend import compile_graph
 
 LIBRARY_OPERATORS = ("aten.mm.", "aten.bmm.", "aten.addmm.", "aten.convolution", "aten._scaled_dot_product")
@@ -71,7 +71,7 @@ def check(case, device, fallbacks=(), **options):
             got, expected = observe(twin, twin_args, 2), observe(function, args, 1)
             torch.testing.assert_close(got, expected, equal_nan=True)
             assert layout(got) == layout(expected)
-    assert sorted(growth["fallbacks"]) == sorted(fallbacks)
+    assert sorted(growth["fallbacks"]) == sorted(fallbacks), growth["fallbacks"]
     return growth
 
 

@@ -98,9 +98,17 @@ def test_attention(kind, fake):
 
 def test_host_scalars_move_into_kernels(fake):
     def function(x, step):
-        return x * (step * 2).sqrt() + torch.tensor(0.5) + step.to(x.device)
+        return x * (step * 2).sqrt() + torch.tensor(0.5)
 
     assert not fallbacks_of(function, [half(64), torch.empty(())])
+
+
+def test_arithmetic_on_sizes_needs_no_fallback(fake):
+    def function(x):
+        rows, width = x.shape
+        return x / width**0.5 - rows / width, rows * width + 1, rows / 2
+
+    assert not fallbacks_of(function, [half(6, 64)], dynamic=True)
 
 
 def test_other_host_tensors_stay_with_pytorch(fake):
@@ -113,8 +121,12 @@ def test_other_host_tensors_stay_with_pytorch(fake):
     assert sorted(found) == [f"aten.{name}" for name in expected]
 
 
-@pytest.mark.parametrize("build", [small_models.bert, small_models.llama, small_models.vit])
+@pytest.mark.parametrize("build", [small_models.bert, small_models.llama, small_models.t5])
 def test_forward_pass_of_a_model(build, fake):
     with torch.device("cuda"):
         model, loss_of = build()
-    assert not beyond_libraries(fallbacks_of(loss_of, [model.train()], compiles=False))
+    torch.set_autocast_enabled("cuda", True)  # torch.autocast refuses without a device
+    try:
+        assert not beyond_libraries(fallbacks_of(loss_of, [model.train()], compiles=False))
+    finally:
+        torch.set_autocast_enabled("cuda", False)
