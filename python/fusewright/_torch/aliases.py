@@ -7,9 +7,8 @@ equal nodes and leaves their views' metadata as it was.
 import operator
 from typing import Any
 
-from torch.fx import Graph, Node
-
 import torch
+from torch.fx import Graph, Node
 
 from .private import hint, is_known, is_view_operator, written_arguments
 

@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from torch.fx import Node, map_arg
-
 import torch
+from torch.fx import Node, map_arg
 
 from .._core import Value
 from .._stats import count_fallback

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
-from torch.fx import Node
-
 import torch
+from torch.fx import Node
 
 from .._array_library import DTYPES
 from .._core import DType, Fusion, Value

@@ -4,10 +4,9 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch.fx import Graph, Node
 from torch.utils.checkpoint import CheckpointPolicy
-
-import torch
 
 from .._core import DType, Fusion, Value
 from .context import CORE_DTYPES
@@ -40,8 +39,10 @@ def recompute_host_scalars(graph: Graph) -> None:
         if node.op == "placeholder" and meta.dtype == torch.float64:
             if not any(user.target is aten.copy_.default for user in node.users):
                 scalars.add(node)
-        elif node.target in TRANSLATIONS and node.all_input_nodes and all(
-            source in scalars or is_number(source.meta.get("val")) for source in node.all_input_nodes
+        elif (
+            node.target in TRANSLATIONS
+            and node.all_input_nodes
+            and all(source in scalars or is_number(source.meta.get("val")) for source in node.all_input_nodes)
         ):
             scalars.add(node)
             node.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE

@@ -6,9 +6,8 @@ AOTAutograd builds the traced call's overlaps into the graph, and Dynamo does no
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from torch.fx import GraphModule
-
 import torch
+from torch.fx import GraphModule
 
 from .._stats import count_fallback
 from .private import is_model_state, was_written

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 import torch._decomp
 import torch._prims_common
 from torch._dynamo.backends.common import aot_autograd
@@ -10,8 +11,6 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
-
-import torch
 
 
 def get_decompositions(operators: Sequence[Any]) -> dict[Any, Callable[..., Any]]:

@@ -8,11 +8,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from torch.fx import Graph, Node
-from torch.utils.checkpoint import CheckpointPolicy
-
 import torch
 from torch import Tensor
+from torch.fx import Graph, Node
+from torch.utils.checkpoint import CheckpointPolicy
 
 from .._core import Value
 from .aliases import axes_by_stride

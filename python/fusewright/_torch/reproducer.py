@@ -5,9 +5,8 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
-from torch.fx import GraphModule
-
 import torch
+from torch.fx import GraphModule
 
 from .._core import InternalError
 from .private import hint

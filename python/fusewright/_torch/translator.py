@@ -10,9 +10,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from torch.fx import GraphModule, map_arg
-
 import torch
+from torch.fx import GraphModule, map_arg
 
 from .._core import DType, Fusion, Value
 from . import aliases

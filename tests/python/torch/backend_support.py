@@ -4,10 +4,10 @@ import contextlib
 import itertools
 from collections import Counter
 
+import torch
 from torch.utils._pytree import tree_leaves
 
 import fusewright
-import torch
 from fusewright._torch.backend import compile_graph
 
 LIBRARY_OPERATORS = ("aten.mm.", "aten.bmm.", "aten.addmm.", "aten.convolution", "aten._scaled_dot_product")

@@ -1,7 +1,6 @@
 """Public model code at small sizes. Each builder gives a model, and a function from it to a loss."""
 
 import pytest
-
 import torch
 
 VOCABULARY = 67
