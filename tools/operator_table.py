@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import faulthandler
 import fnmatch
 import gc
 import json
@@ -18,6 +19,7 @@ import opinfo
 import torch
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "operators.md"
+PATIENCE_SECONDS = 120
 MARKER = "<!-- tools/operator_table.py writes the rest of this page. -->"
 
 
@@ -43,6 +45,20 @@ def start_worker():
     gc.freeze()  # or every collection walks all of PyTorch
 
 
+def check_watched(name, dtype, options):
+    """Ends the process if one graph hangs."""
+
+    def watch():
+        faulthandler.dump_traceback_later(PATIENCE_SECONDS, exit=True)
+
+    try:
+        return opinfo.check(
+            name, dtype, options.device, options.samples, options.seed, options.dynamic, watch
+        )
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
 class Worker:
     """A process that is replaced when it dies or its GPU context is lost."""
 
@@ -61,9 +77,7 @@ class Worker:
 
     def check(self, name, dtype, options):
         try:
-            outcome = self.call(
-                opinfo.check, name, dtype, options.device, options.samples, options.seed, options.dynamic
-            )
+            outcome = self.call(check_watched, name, dtype, options)
         except Exception as error:
             outcome = opinfo.Outcome(failures=[f"{error!r:.400}"])
         if outcome and any(

@@ -243,7 +243,7 @@ def usable_cases(op, dtype, device, limit, seed):
     return found
 
 
-def check(name, dtype_name, device="cpu", limit=None, seed=0, dynamic=False):
+def check(name, dtype_name, device="cpu", limit=None, seed=0, dynamic=False, on_batch=lambda: None):
     """Gives the outcome of one operator in one dtype, or None if it has no samples in it."""
     op, dtype = operators()[name], getattr(torch, dtype_name)
     if dtype not in op.supported_dtypes(device):
@@ -252,5 +252,6 @@ def check(name, dtype_name, device="cpu", limit=None, seed=0, dynamic=False):
         warnings.simplefilter("ignore")
         cases, outcome = usable_cases(op, dtype, device, limit, seed), Outcome()
         for first in range(0, len(cases), BATCH):
+            on_batch()
             check_batch(cases[first : first + BATCH], outcome, dynamic)
     return outcome if cases else None

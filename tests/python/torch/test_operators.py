@@ -145,7 +145,7 @@ def test_images_of_changing_sizes(executor, function):
     check_calls(function, calls, executor, dynamic=True)
 
 
-def test_norms_keep_channels_last(executor):
+def test_channels_last_inputs_give_eager_strides(executor):
     def function(x, weight, bias, mean, variance):
         return (
             F.batch_norm(x, mean, variance, weight, bias, training=True),
@@ -153,6 +153,8 @@ def test_norms_keep_channels_last(executor):
             F.group_norm(x, 2, weight, bias),
             F.max_pool2d(x, 2),
             x.softmax(1),
+            F.pad(x, (1, 2, 2, 1), mode="reflect"),
+            F.pad(x, (1, 2, 2, 1), mode="replicate"),
         )
 
     def calls():

@@ -5,10 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from ..private import get_decompositions
+from ..private import get_decompositions, suggest_memory_format
 from . import losses, norms  # noqa: F401  # they register their decompositions
 from .tracing import OWN_DECOMPOSITIONS
+
+aten = torch.ops.aten
 
 # PyTorch's decompositions of these are right and give good graphs.
 _BY_PYTORCH = """
@@ -28,10 +31,28 @@ _BY_PYTORCH = """
 """
 
 
+# Eager mode keeps channels-last for these on these devices, and PyTorch's decompositions do not.
+_KEEP_LAYOUT = {
+    aten.reflection_pad2d.default: ("cpu",),
+    aten.reflection_pad3d.default: ("cpu",),
+    aten.replication_pad2d.default: ("cpu",),
+    aten.replication_pad3d.default: ("cpu",),
+    aten.channel_shuffle.default: ("cpu", "cuda"),
+}
+
+
+def _keeping_layout(decomposition: Callable[..., Tensor], devices: tuple[str, ...]) -> Callable[..., Tensor]:
+    def decompose(x: Tensor, setting: Any) -> Tensor:
+        y = decomposition(x, setting)
+        return y.contiguous(memory_format=suggest_memory_format(x)) if x.device.type in devices else y
+
+    return decompose
+
+
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """Gives the table that tracing applies. It is explicit, since PyTorch's own sets drift."""
-    return (
-        get_decompositions([getattr(torch.ops.aten, name) for name in _BY_PYTORCH.split()])
-        | OWN_DECOMPOSITIONS
-    )
+    table = get_decompositions([getattr(aten, name) for name in _BY_PYTORCH.split()])
+    for operator, devices in _KEEP_LAYOUT.items():
+        table[operator] = _keeping_layout(table[operator], devices)
+    return table | OWN_DECOMPOSITIONS
