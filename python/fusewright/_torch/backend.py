@@ -6,7 +6,7 @@ from typing import Any
 
 from torch.fx import GraphModule
 
-from . import operators, overlap, private, randomness
+from . import operators, overlap, private, randomness, strided
 from .aliases import drop_needless_copies
 from .compiled import CompiledGraph
 from .inputs import home_device, recompute_host_scalars
@@ -47,6 +47,7 @@ def trace(
         for operator, decomposition in operators.decompositions().items()
         if operator not in randomness.DECOMPOSITIONS
     }
+    table |= strided.DECOMPOSITIONS
     if options.fuse_random:
         table |= randomness.DECOMPOSITIONS
 

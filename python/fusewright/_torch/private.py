@@ -8,9 +8,12 @@ import torch._decomp
 import torch._prims_common
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._inductor import inductor_prims
 from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
+
+FUSED_MULTIPLY_ADD = inductor_prims.fma
 
 
 def get_decompositions(operators: Sequence[Any]) -> dict[Any, Callable[..., Any]]:

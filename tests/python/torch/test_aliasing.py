@@ -76,7 +76,17 @@ def update_through_as_strided(x, y):
     return z, torch.as_strided_scatter(x, y, (6, 6), (1, 6))
 
 
+def updates_of_an_expanded_row(x, y):
+    rows = (x[0] + 1).expand(6, 6)
+    return (
+        rows.slice_scatter(y[:2], 0, 1, 3),
+        rows.select_scatter(y[0], 1, 2),
+        rows.diagonal_scatter(y[1]).t(),
+    )
+
+
 PROGRAMS = [
+    updates_of_an_expanded_row,
     swap,
     transpose_in_place,
     shift_rows,

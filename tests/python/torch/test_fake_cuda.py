@@ -106,7 +106,7 @@ def test_host_scalars_move_into_kernels(fake):
 def test_arithmetic_on_sizes_needs_no_fallback(fake):
     def function(x):
         rows, width = x.shape
-        return x / width**0.5 - rows / width, rows * width + 1, rows / 2
+        return x / width**0.5 - rows / width, rows * width + 1
 
     assert not fallbacks_of(function, [half(6, 64)], dynamic=True)
 

@@ -1,6 +1,6 @@
 """The translations of ATen's operators. Importing a module registers its own."""
 
-from . import activations, creation, elementwise, foreach, indexing, pooling, reductions, views  # noqa: F401
+from . import activations, creation, elementwise, foreach, indexing, internal, pooling, reductions, views  # noqa: F401
 from .decomposed import decompositions
 
 __all__ = ["decompositions"]
