@@ -15,8 +15,9 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
-import opinfo
 import torch
+
+import opinfo
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "operators.md"
 PATIENCE_SECONDS = 120

@@ -7,13 +7,13 @@ import warnings
 from collections import Counter
 from dataclasses import dataclass, field
 
+import torch
 from torch._dynamo.backends.debugging import aot_eager
 from torch.testing._comparison import default_tolerances
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 import fusewright
-import torch
 from fusewright._torch.backend import compile_graph
 
 DTYPES = ("float32", "bfloat16", "int64", "bool")
@@ -125,6 +125,8 @@ def run_compiled(cases, backend, dynamic):
     flat, graph = tree_leaves(inputs), torch.fx.Graph()
     call = graph.call_function(program, tuple(graph.placeholder(f"x{k}") for k in range(len(flat))))
     graph.output(call)
+    for node, tensor in zip(graph.find_nodes(op="placeholder"), flat, strict=True):
+        node.meta["example_value"] = tensor
     module = torch.fx.GraphModule({}, graph)
     if dynamic:
         torch.compiler.reset()

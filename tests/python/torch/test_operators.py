@@ -3,11 +3,11 @@
 import math
 
 import pytest
+import torch
 import torch.nn.functional as F
 from backend_support import check_calls, compiled, counting
 from torch._subclasses import FakeTensorMode
 
-import torch
 from fusewright._torch import backend
 from fusewright._torch.compiled import CompiledGraph
 from fusewright._torch.operators import decompositions
