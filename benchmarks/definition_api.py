@@ -17,6 +17,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
+
 import workloads
 from fusewright import DataType, FusionDefinition
 from fusewright._demo import add_rms_norm, bias_gelu, define

@@ -16,6 +16,7 @@ import statistics
 from pathlib import Path
 
 import torch
+
 from fusewright._timing import copy_microseconds
 from measuring import compiled, empty_caches, least_bytes, measure
 from registry import WORKLOADS, Workload

@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable, Iterator
 from unittest import mock
 
+import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-import torch
 from fusewright._timing import clone, device_microseconds
 
 TOLERANCE = {torch.float8_e4m3fn: 2e-2, torch.bfloat16: 1e-2, torch.float16: 2e-3, torch.float32: 1e-4}

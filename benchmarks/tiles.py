@@ -19,6 +19,7 @@ from pathlib import Path
 from unittest import mock
 
 import torch
+
 from fusewright import _core
 from fusewright._timing import clone
 from fusewright._torch import compiled as backend
@@ -103,6 +104,8 @@ def sweep(workload: Workload, pool: ThreadPoolExecutor) -> list[dict]:
         rows.append({"kernels": kernels})
         if executor is not None:
             rows[-1]["us"] = microseconds(executor, input_sets)
+        if torch.cuda.memory_reserved() > torch.cuda.mem_get_info()[1] / 2:
+            torch.cuda.empty_cache()  # each graph had a pool of its own
     torch.cuda.empty_cache()
     return rows
 

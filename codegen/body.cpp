@@ -114,6 +114,7 @@ class BodyLowering {
     }
     block.push_back({std::move(first)});
     loop.body.push_back({std::move(next)});
+    loop.body.push_back({Invoke{"pin_loads"}});
   }
 
   const Domain& domain_;

@@ -121,8 +121,9 @@ void Combining::accumulate(Block& block, ValueId id, Part part) {
     const std::string total = text(states_.at(id).totals, '[', coordinates_.element(run_nest(value)), ']');
     block.push_back({Assign{total, apply(value.op, total, term)}});
     block.push_back({Assign{own, total}});
-  } else if (value.count != kNoValue) {
-    block.push_back({Assign{own, text("op_fma(", term, ", ", term, ", ", own, ')')}});
+  } else if (value.sums_products) {
+    block.push_back(
+        {Assign{own, text("op_fma(", term, ", ", registers_.read(value.operands[1], part), ", ", own, ')')}});
   } else {
     block.push_back({Assign{own, apply(value.op, own, term)}});
   }

@@ -28,7 +28,10 @@ class PassLowering : Lowering {
       if (spans && sink.pivot != kNoValue) repivoted_.push_back(id);
     }
     place_values();
+    bool has_loaded = false;
     for (const auto& [place, group] : groups_) {
+      if (place.wave % 2 == 0 && std::exchange(has_loaded, false)) block_.push_back({Invoke{"pin_loads"}});
+      has_loaded |= place.wave % 2 == 1;
       if (!group.sinks.empty()) repivot_ready();
       lower_group(place, group);
     }

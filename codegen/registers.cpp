@@ -53,7 +53,8 @@ Register& Registers::define(ValueId id, Part part) {
   const bool is_load = own.kind == ValueKind::Load;
   Register held{new_name(is_load ? "x" : "t"),
                 {operand_levels(own, part) | Coordinates::levels_of(tiled_index(own, part)), part}};
-  if (own.kind == ValueKind::Checked)
+  // An idle thread must neither report a fault, nor read what another overwrites.
+  if (own.kind == ValueKind::Checked || (is_load && domain_.tensors[own.tensor].written))
     held.nest.levels |= coordinates_.nest_over(own.dims, part).levels & kAllSlots;
   if (is_load) {
     held.is_array = held.is_packed = true;

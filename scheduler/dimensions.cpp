@@ -6,8 +6,6 @@
 namespace fusewright {
 namespace {
 
-// An access this much smaller than the largest comes from the cache, and does not shape the loops.
-constexpr int64_t kMinorAccessRatio = 8;
 // Rows from this length on keep their vectors by taking their ends element by element.
 constexpr int64_t kMinRaggedRow = 256;
 

@@ -81,7 +81,7 @@ void check_reads_of(Domain& domain, const Value& store) {
         (idle != 0 && !only_feeds_stores(domain, id, store.cover))) {
       throw Refused{"other threads would read an input while it is being overwritten"};
     }
-    other.first_along = idle;
+    other.first_along = domain.all_dims() & ~other.dims;
   }
 }
 

@@ -10,6 +10,9 @@ namespace fusewright {
 
 inline constexpr int kMaxDimensions = 4;
 
+// An access this much smaller than the largest comes from the cache, and does not shape the loops.
+inline constexpr int64_t kMinorAccessRatio = 8;
+
 using DimSet = unsigned;  // bit d stands for dimension d
 constexpr DimSet dim_bit(int dim) { return dim < 0 ? 0U : 1U << static_cast<unsigned>(dim); }
 constexpr bool contains(DimSet dims, int dim) { return (dims & dim_bit(dim)) != 0; }
@@ -53,8 +56,9 @@ struct Value {
   int64_t limit = 0;
 
   // The second reduction of a pair combines terms that are taken about `pivot`, which follows from the
-  // first. For SumSquares, the term is the square of the operand.
+  // first.
   Reducer reducer = Reducer::Sum;
+  bool sums_products = false;  // of its first two operands, without rounding them
   ValueId pivot = kNoValue;
   ValueId count = kNoValue;
 

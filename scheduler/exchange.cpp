@@ -1,5 +1,6 @@
 #include "scheduler/exchange.h"
 
+#include <algorithm>
 #include <bit>
 
 namespace fusewright {
@@ -13,11 +14,14 @@ int combinations(unsigned mask) { return static_cast<int>(1U << static_cast<unsi
 
 Round make_round(unsigned agreeing, unsigned apart, int cluster, int threads) {
   const int parts = combinations(apart) * cluster;
+  // As in the device's Round: a few parts are read by every thread, and more are shared out over lanes.
+  const int readers = parts <= 4 ? 1 : std::min(parts, combinations(agreeing & kLaneBits));
   return {.agreeing = agreeing,
           .apart = apart,
           .cluster = cluster,
           .slots = parts * threads / combinations(agreeing | apart),
-          .reads = static_cast<int>(ceil_div(parts, combinations(agreeing & kLaneBits)))};
+          .shuffles = std::countr_zero(static_cast<unsigned>(readers)),
+          .reads = parts / readers};
 }
 
 }  // namespace
@@ -25,6 +29,13 @@ Round make_round(unsigned agreeing, unsigned apart, int cluster, int threads) {
 int per_thread(const Tile& tile, DimSet dims) {
   int count = 1;
   for (int d = 0; d < length(tile.splits); ++d) count *= contains(dims, d) ? tile.splits[d].per_thread() : 1;
+  return count;
+}
+
+int64_t share_count(const Value& partial_store, const Tile& tile) {
+  int64_t count = 1;
+  for (int d = 0; d < length(tile.splits); ++d)
+    count *= contains(partial_store.across, d) ? tile.splits[d].grid : 1;
   return count;
 }
 

@@ -18,6 +18,7 @@ struct Round {
   unsigned apart = 0;     // those that differ in these are combined
   int cluster = 1;        // and so are this many blocks
   int slots = 0;          // for each value of a thread
+  int shuffles = 0;       // after the reads
   int reads = 0;          // of each thread, for each value
 };
 
@@ -32,6 +33,8 @@ struct Exchange {
 constexpr DType slot_type(DType type) { return type < DType::Int32 ? DType::Int32 : type; }
 
 Exchange plan_exchange(const Value& collective, const Tile& tile);
+// How many blocks each leave a share of a partial result.
+int64_t share_count(const Value& partial_store, const Tile& tile);
 // The elements that a thread holds of a value that varies along these dimensions.
 int per_thread(const Tile& tile, DimSet dims);
 

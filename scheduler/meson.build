@@ -6,6 +6,7 @@ scheduler_library = static_library(
     'bundles.cpp',
     'cost.cpp',
     'decompositions.cpp',
+    'demands.cpp',
     'device.cpp',
     'dimensions.cpp',
     'domain.cpp',

@@ -94,7 +94,7 @@ struct Plan {
 };
 
 struct PlanOptions {
-  int schedules_kept = 6;  // for each segment
+  int schedules_kept = 4;  // for each segment
   // For tests and sweeps: only schedules whose description contains each of these texts are kept, in
   // the segments that have any.
   std::vector<std::string> tile_filter;

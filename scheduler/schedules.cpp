@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "scheduler/cost.h"
 #include "scheduler/domain.h"
 #include "scheduler/tile_search.h"
 #include "scheduler/two_steps.h"
@@ -12,6 +13,8 @@ namespace {
 
 // A second step is only built for tiles whose rough figure comes this near to the best so far.
 constexpr double kSecondStepMargin = 1.25;
+
+constexpr double kFloorMargin = 1.06;
 
 Launch launch_of(Body body) { return {{std::move(body)}}; }
 
@@ -25,7 +28,9 @@ class Ranking {
     try {
       const auto whole = std::make_shared<const Domain>(build_domain(graph_));
       add_single_kernels(whole);
-      for (const std::vector<NodeId>& reductions : shareable_reductions(*whole)) add_two_steps(reductions);
+      for (const std::vector<NodeId>& reductions : shareable_reductions(*whole)) {
+        if (!is_near_floor(*whole)) add_two_steps(reductions);
+      }
       if (result_.ranked.empty() && result_.refusal.empty()) {
         result_.refusal = "no tile holds all that their reductions need at once";
       }
@@ -50,7 +55,19 @@ class Ranking {
   void add_single_kernels(const std::shared_ptr<const Domain>& domain) {
     std::vector<Location> tensors(domain->tensors.size());
     for (int tensor = 0; tensor < length(tensors); ++tensor) tensors[tensor].buffer = tensor;
-    for (const auto& [tile, time] : tiles_of(domain)) add({{launch_of({domain, tile, tensors})}, 0, time});
+    for (const auto& [tile, time, rough] : tiles_of(domain))
+      add({{launch_of({domain, tile, tensors})}, 0, time});
+  }
+
+  // Whether every schedule in hand is as quick as one with a second step could be.
+  bool is_near_floor(const Domain& domain) const {
+    double bytes = 0;
+    for (const KernelTensor& tensor : domain.tensors) {
+      bytes += static_cast<double>(std::min(tensor.span, domain.points(domain.all_dims())) *
+                                   size_of(tensor.dtype));
+    }
+    return length(result_.ranked) == count_ &&
+           result_.ranked.back().microseconds < second_step_microseconds(device_, bytes * kFloorMargin);
   }
 
   // For each dimension, the reductions that cross it.
@@ -71,7 +88,7 @@ class Ranking {
     try {
       const TwoSteps steps(graph_, reductions);
       const auto first = std::make_shared<const Domain>(steps.first_domain());
-      for (const auto& [tile, time] : tiles_of(first)) {
+      for (const auto& [tile, time, rough] : tiles_of(first)) {
         if (length(result_.ranked) == count_ && time > result_.ranked.back().microseconds * kSecondStepMargin)
           break;
         SecondStep step = steps.second_step(*first, tile);
@@ -80,7 +97,7 @@ class Ranking {
           add({{launch_of({first, tile, step.first_tensors}),
                 launch_of({second, merge.tile, step.second_tensors})},
                step.workspace_bytes,
-               time - rough_second_step(*first, device_, tile) + merge.microseconds});
+               time - rough + merge.microseconds});
         }
       }
     } catch (const Refused& refused) {

@@ -5,7 +5,6 @@
 #include <bit>
 
 #include "scheduler/cost.h"
-#include "scheduler/cost_constants.h"
 #include "scheduler/dimensions.h"
 #include "scheduler/exchange.h"
 #include "scheduler/vectors.h"
@@ -18,6 +17,9 @@ constexpr std::array kHeldUnrolls = {1, 2, 3, 4, 5, 6, 8, 10, 13, 16};
 constexpr int kMaxFreeUnroll = 8;
 constexpr int kSmallestBlock = 128;
 constexpr int kSharedLaunchBlock = 256;
+// Early loads and kept results are not tried on a tile that is this much dearer than those in hand.
+constexpr double kMaxGainOfAnOrder = 1.6;
+constexpr int kLeastRun = 16;  // elements of a long row that neighbouring threads take together
 constexpr int kMaxPerThread = 128;
 constexpr int kScanRun = 8;  // neighbours that a thread scans alone, where they are no vector
 
@@ -44,6 +46,10 @@ class Search {
 
   std::vector<RankedTile> run() && {
     choose_vector(0);
+    if (best_.empty()) {
+      prunes_ = false;
+      choose_vector(0);
+    }
     return std::move(best_);
   }
 
@@ -79,7 +85,7 @@ class Search {
     }
     for (const Value& value : domain_.values) {
       if (!value.accesses_memory() || first_step(value.index, d) != 1) continue;
-      if (domain_.points(value.dims) * size_of(value.dtype) * cost::kMinorShare < largest) continue;
+      if (domain_.points(value.dims) * size_of(value.dtype) * kMinorAccessRatio < largest) continue;
       widths.push_back(kMaxAlignment / size_of(value.dtype));
     }
     if (widths.empty() && contains(domain_.scanned_dims(), d)) widths = {kScanRun, 2 * kScanRun};
@@ -108,14 +114,17 @@ class Search {
       }
       return;
     }
-    std::vector<std::pair<int, bool>> options = {{1, false}};
+    std::vector<std::pair<int, bool>> options;
+    int widest = 1;
     for (int width : tile_.ragged_ends&& d > 0 ? std::vector<int>{} : full_widths(d)) {
       if (d == 0 && allows_ragged_ends(width)) options.emplace_back(width, true);
       while (domain_.extents[d] % width != 0) width /= 2;
       options.emplace_back(width, false);
-      // Half a vector each way quarters the registers of a transposition.
-      if (d > 0 && width > 2) options.emplace_back(width / 2, false);
+      widest = std::max(widest, width);
     }
+    // Narrow vectors take fewer registers, and spread a small loop over more threads.
+    if (widest > 1) options.emplace_back(widest / 2, false);
+    if (widest == 1 || d > 0 || !prunes_ || is_small_) options.emplace_back(1, false);
     std::ranges::sort(options);
     options.erase(std::ranges::unique(options).begin(), options.end());
     for (const auto& [width, ragged] : options) {
@@ -142,6 +151,9 @@ class Search {
       return;
     }
     for (int own = least; own <= threads && own <= most; own *= 2) {
+      const bool splits_sectors =
+          d == 0 && own * tile_.splits[0].vector < kLeastRun && 4 * own < most && !is_small_;
+      if (prunes_ && splits_sectors) continue;
       tile_.splits[d].threads = own;
       choose_threads(d + 1, threads / own, may_idle);
     }
@@ -157,7 +169,9 @@ class Search {
     const auto next = [&](int unroll, int64_t grid) {
       split.unroll = unroll;
       split.grid = grid;
-      if (unroll <= max_unroll) choose_split(d + 1, elements * split.per_thread(), cluster * split.cluster);
+      const bool is_sparse = 2 * domain_.extents[d] <= split.per_step() && !is_small_ && d != tile_.serial;
+      if (unroll <= max_unroll && !(prunes_ && is_sparse))
+        choose_split(d + 1, elements * split.per_thread(), cluster * split.cluster);
     };
     for (int blocks = 1; blocks <= max_cluster; blocks *= 2) {
       split.cluster = blocks;
@@ -176,14 +190,19 @@ class Search {
             next(unroll, ceil_div(slots, unroll));
         }
       }
-      if (slots == 1) break;
+      if (slots == 1 || (prunes_ && !suits_larger_cluster(d))) break;
     }
+  }
+
+  bool suits_larger_cluster(int d) const {
+    const Split& split = tile_.splits[d];
+    return vectors_along(d) >= int64_t{2} * kWarpSize * split.cluster &&
+           (d > 0 || split.threads >= kWarpSize);
   }
 
   std::vector<int64_t> serial_grids(int d) const {
     if (contains(closed_, d)) return {1};
-    return {device_.multiprocessors, int64_t{2} * device_.multiprocessors,
-            int64_t{4} * device_.multiprocessors, INT32_MAX};
+    return {int64_t{2} * device_.multiprocessors, INT32_MAX};
   }
 
   void consider() {
@@ -192,18 +211,30 @@ class Search {
       trial_ = tile_;
       trial_.hold = order.hold;
       trial_.prefetch = order.prefetch;
-      const std::optional<double> time = estimate({domain_, device_, order.passes, shapes_}, trial_);
-      if (!time) continue;
-      const double second = is_first_step_ ? rough_second_step(domain_, device_, trial_) : 0;
-      if (second > 0 || !is_first_step_) keep(*time + second);
+      const std::optional<Demands> demands = count_demands({domain_, device_, order.passes, shapes_}, trial_);
+      // No later order needs fewer registers than the first.
+      if (!demands && !order.prefetch && order.hold == Hold::Loads) return;
+      if (!demands || (is_first_step_ && !shares_a_result())) continue;
+      const double second = is_first_step_ ? second_step_microseconds(device_, demands->partial_bytes) : 0;
+      const double time = microseconds(*demands, device_) + second;
+      if (length(best_) == query_.count && time > best_.back().microseconds * kMaxGainOfAnOrder) return;
+      keep(time, second);
     }
   }
 
-  void keep(double time) {
+  bool shares_a_result() const {
+    for (int d = 0; d < domain_.rank(); ++d) {
+      if (contains(crossed_, d) && trial_.splits[d].grid > 1) return true;
+    }
+    return false;
+  }
+
+  void keep(double time, double second_step) {
     if (length(best_) == query_.count && time >= best_.back().microseconds) return;
     if (std::ranges::count(best_, trial_, &RankedTile::tile) > 0 || (query_.filter && !query_.filter(trial_)))
       return;
-    best_.insert(std::ranges::upper_bound(best_, time, {}, &RankedTile::microseconds), {trial_, time});
+    best_.insert(std::ranges::upper_bound(best_, time, {}, &RankedTile::microseconds),
+                 {trial_, time, second_step});
     if (length(best_) > query_.count) best_.pop_back();
   }
 
@@ -214,6 +245,9 @@ class Search {
   DimSet crossed_;
 
   bool is_first_step_ = false;
+  bool is_small_ = domain_.points(domain_.all_dims()) <
+                   int64_t{device_.multiprocessors} * device_.threads_per_multiprocessor;
+  bool prunes_ = true;  // skips tiles of kinds that never measured well, while others fit
   std::vector<Order> orders_;
   std::vector<AccessShape> shapes_;
   Tile tile_;
@@ -225,23 +259,6 @@ class Search {
 
 std::vector<RankedTile> rank_tiles(const Domain& domain, const Device& device, const TileQuery& query) {
   return Search(domain, device, query).run();
-}
-
-double rough_second_step(const Domain& domain, const Device& device, const Tile& tile) {
-  int64_t bytes = 0;
-  for (const Value& value : domain.values) {
-    if (value.kind != ValueKind::Store || !value.partial) continue;
-    const int64_t shares = share_count(value, tile);
-    if (shares > 1) bytes += shares * value.limit * size_of(value.dtype);
-  }
-  return bytes == 0 ? 0 : second_step_microseconds(device, static_cast<double>(bytes));
-}
-
-int64_t share_count(const Value& partial_store, const Tile& tile) {
-  int64_t count = 1;
-  for (int d = 0; d < length(tile.splits); ++d)
-    count *= contains(partial_store.across, d) ? tile.splits[d].grid : 1;
-  return count;
 }
 
 }  // namespace fusewright

@@ -12,7 +12,8 @@ namespace fusewright {
 
 struct RankedTile {
   Tile tile;
-  double microseconds = 0;  // with a rough figure for a second step, if it needs one
+  double microseconds = 0;
+  double second_step = 0;  // the part of that which is a rough figure for merging shares
 };
 
 struct TileQuery {
@@ -23,10 +24,5 @@ struct TileQuery {
 
 // The cheapest that pass the filter, if there is one. None if no tile fits the device.
 std::vector<RankedTile> rank_tiles(const Domain& domain, const Device& device, const TileQuery& query);
-
-// The rough figure for the second step; 0 if no result is shared.
-double rough_second_step(const Domain& domain, const Device& device, const Tile& tile);
-// How many blocks each leave a share of a partial result.
-int64_t share_count(const Value& partial_store, const Tile& tile);
 
 }  // namespace fusewright

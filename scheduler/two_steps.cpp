@@ -5,8 +5,8 @@
 
 #include "ir/builder.h"
 #include "scheduler/decompositions.h"
+#include "scheduler/exchange.h"
 #include "scheduler/layouts.h"
-#include "scheduler/tile_search.h"
 
 namespace fusewright {
 namespace {

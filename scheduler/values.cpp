@@ -240,12 +240,18 @@ class Walk {
     RootResults& results = results_[root.node];
     results.at = root.at;
     for (const int axis : how.axes) results.at[axis] = 0;
-    const Value centre{.kind = ValueKind::Reduce,
-                       .dtype = node.dtype,
-                       .operands = {list_.exactly(body, node.dtype)},
-                       .op = centre_op(how.reducer),
-                       .partial = is_partial(root.node),
-                       .root = number};
+    Value centre{.kind = ValueKind::Reduce,
+                 .dtype = node.dtype,
+                 .operands = {list_.exactly(body, node.dtype)},
+                 .op = centre_op(how.reducer),
+                 .partial = is_partial(root.node),
+                 .root = number};
+    if (const Value& term = list_[centre.operands[0]]; how.reducer == Reducer::Sum &&
+                                                       is_floating(node.dtype) && term.op == Op::Mul &&
+                                                       term.kind == ValueKind::Map) {
+      centre.operands = term.operands;
+      centre.sums_products = true;
+    }
     results.values[0] = list_.add(centre);
     if (!has_two_results(how.reducer)) return;
     Value second = centre;
@@ -288,7 +294,9 @@ class Walk {
     const ValueId count = list_.cast(sum.count, sum.dtype);
     const ValueId divisor = list_.map(Op::Max, {count, list_.constant(Scalar::integer(1), sum.dtype)});
     sum.pivot = list_.map(Op::Div, {sum.pivot, divisor});
-    sum.operands = {list_.map(Op::Sub, {sum.operands[0], sum.pivot})};
+    const ValueId deviation = list_.map(Op::Sub, {sum.operands[0], sum.pivot});
+    sum.operands = {deviation, deviation};
+    sum.sums_products = true;
     results.values[1] = list_.add(sum);
     results.values[2] = count;
   }

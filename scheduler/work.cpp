@@ -135,9 +135,8 @@ std::vector<AccessShape> shape_accesses(const Domain& domain, const Tile& tile) 
     if (!value.accesses_memory()) continue;
     const AccessForm form = vectors.form(value);
     AccessShape& shape = shapes[id];
-    shape.is_packed = form.dim >= 0;
     shape.per_request = form.alignment / size_of(value.dtype);
-    shape.per_address = shape.is_packed ? tile.splits[form.dim].vector : 1;
+    shape.per_address = form.dim >= 0 ? tile.splits[form.dim].vector : 1;
     shape.address_instructions = 1 + index_instructions(form.offset);
     for (int d = 0; d < domain.rank(); ++d) {
       const bool is_indirect = contains(value.dims, d) && !value.index.uses(d);
@@ -145,6 +144,10 @@ std::vector<AccessShape> shape_accesses(const Domain& domain, const Tile& tile) 
       const int64_t step = std::abs(first_step(value.index, d)) * size_of(value.dtype);
       if (step > 0 && (shape.step == 0 || step < shape.step))
         std::tie(shape.fast_dim, shape.step) = std::pair(d, step);
+    }
+    for (int d = 0; d < domain.rank() && shape.fast_dim >= 0; ++d) {
+      const int64_t step = first_step(value.index, d) * size_of(value.dtype);
+      if (d != shape.fast_dim && step == shape.step * domain.extents[shape.fast_dim]) shape.next_dim = d;
     }
   }
   return shapes;

@@ -33,9 +33,10 @@ struct AccessShape {
   int per_request = 1;  // elements that one instruction moves
   int per_address = 1;  // elements that share one computed address
   double address_instructions = 0;
-  bool is_packed = false;
+
   int fast_dim = -1;  // the dimension of the smallest step through memory, and that step in bytes
   int64_t step = 0;
+  int next_dim = -1;  // along which rows of that dimension follow one another without a gap
 };
 
 // By value. Reads the tile's vector widths and `ragged_ends` alone.

@@ -17,6 +17,15 @@ DEVICE T shuffle(T value, int source_lane) {
 }
 #endif
 
+// @helper pin_loads
+// Emits no instruction, but keeps the assembler from moving the loads above it down to their uses, where
+// each would wait for memory alone.
+DEVICE void pin_loads() {
+#ifndef FUSEWRIGHT_SIMULATOR
+  __syncwarp();
+#endif
+}
+
 // @helper block_barrier
 #ifndef FUSEWRIGHT_SIMULATOR
 DEVICE void block_barrier() { __syncthreads(); }

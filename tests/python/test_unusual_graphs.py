@@ -109,7 +109,6 @@ def test_inputs_written_in_place(kernel_executor, update):
         check(UPDATES[update], views(square()), target="tiny")
 
 
-@pytest.mark.xfail(reason="idle threads also load the element", strict=False)
 @pytest.mark.parametrize("shape", [(), (2,), (2, 2)], ids=str)
 def test_idle_threads_do_not_read_what_is_overwritten(kernel_executor, shape):
     x = whole(*shape).to(kernel_executor)

@@ -1,0 +1,267 @@
+#include "scheduler/demands.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <utility>
+
+#include "scheduler/exchange.h"
+
+namespace fusewright {
+namespace {
+
+constexpr int kRegisterFile = 65536;
+constexpr double kLineBytes = 128;
+constexpr double kSectorBytes = 32;
+// A tensor this small stays in each multiprocessor's L1 cache.
+constexpr double kL1Bytes = 96 * 1024;
+// An H100's L2 has two halves, which may each hold a copy of the same data.
+constexpr double kUsableL2 = 0.5;
+// A cluster lies within one group of 16 or 18 multiprocessors, and large ones leave some idle.
+constexpr double kClusterPacking = 0.9;
+
+// Registers, from what ptxas reports for sm_90.
+constexpr double kBaseRegisters = 16;
+constexpr double kWorkingRegisters = 8;  // one vector, unpacked
+constexpr double kLoopRegisters = 6;
+constexpr double kScalarLoadRegisters = 1.25;
+constexpr double kRegisterMargin = 1.15;
+constexpr double kLeastRegisterLimit = 40;
+
+// Instructions, from the SASS.
+constexpr double kPassInstructions = 12;
+constexpr double kRoundInstructions = 10;
+
+class Counter {
+ public:
+  Counter(const Costing& costing, Tile& tile)
+      : domain_(costing.domain), device_(costing.device), costing_(costing), tile_(tile) {
+    elements_[0] = 1;
+    int lanes_left = kWarpSize;
+    for (int d = 0; d < domain_.rank(); ++d) {
+      const Split& split = tile.splits[d];
+      for (DimSet dims = 0; dims < dim_bit(d); ++dims) {
+        elements_.at(dims | dim_bit(d)) = elements_.at(dims) * split.per_thread();
+      }
+      warp_lanes_.at(d) = std::min(lanes_left, split.threads);
+      lanes_left /= warp_lanes_.at(d);
+    }
+  }
+
+  std::optional<Demands> run() {
+    if (!settle_residency()) return std::nullopt;
+    share_serial_loop();
+    if (tile_.blocks() > INT32_MAX) return std::nullopt;
+    demands_.blocks = static_cast<double>(tile_.blocks());
+    demands_.warps = static_cast<double>(tile_.threads()) / kWarpSize;
+    demands_.cluster = tile_.cluster();
+    read_by_tensor_.resize(domain_.tensors.size());
+    for (const PassWork& pass : costing_.passes) add_pass(pass);
+    if (shared_bytes_ > kMaxSharedBytes) return std::nullopt;
+    tile_.shared_bytes = static_cast<int>(shared_bytes_);
+    return demands_;
+  }
+
+ private:
+  double sum(const PerElement& amounts) const {
+    double total = 0;
+    for (DimSet dims = 0; dims <= domain_.all_dims(); ++dims) total += amounts.at(dims) * elements_.at(dims);
+    return total;
+  }
+
+  double elements_of(ValueId access) const {
+    const DimSet dims = domain_.values[access].dims;
+    double count = elements_.at(dims);
+    for (int d = 0; d < domain_.rank(); ++d) {
+      if (contains(dims & ~costing_.shapes[access].lanes, d)) count /= tile_.splits[d].vector;
+    }
+    return count;
+  }
+
+  double registers() const {
+    double most = 0;
+    for (const PassWork& pass : costing_.passes) {
+      double live = sum(pass.registers);
+      for (const ValueId id : pass.live_loads) {
+        const AccessShape& shape = costing_.shapes[id];
+        const double words = std::max(1.0, shape.per_address * size_of(domain_.values[id].dtype) / 4.0);
+        live +=
+            elements_of(id) / shape.per_address * words * (shape.per_request == 1 ? kScalarLoadRegisters : 1);
+        if (tile_.ragged_ends) live += 1;
+      }
+      most = std::max(most, live);
+    }
+    return kBaseRegisters + most + std::min(elements_.at(domain_.all_dims()), kWorkingRegisters) +
+           (tile_.serial >= 0 ? kLoopRegisters : 0);
+  }
+
+  int blocks_that_fit(double registers) const {
+    const int threads = tile_.threads();
+    const int by_registers = kRegisterFile / (threads * 8 * static_cast<int>(std::ceil(registers / 8)));
+    return std::min(
+        {by_registers, device_.threads_per_multiprocessor / threads, device_.blocks_per_multiprocessor});
+  }
+
+  // The compiler gets room beyond the estimate, since a spill costs more than a resident block gains.
+  bool settle_residency() {
+    double needed = registers() * kRegisterMargin;
+    // With one element a thread, the compiler can always make room by loading later.
+    if (elements_.at(domain_.all_dims()) == 1)
+      needed = std::min<double>(needed, device_.max_registers_per_thread);
+    if (needed > device_.max_registers_per_thread) return false;
+    tile_.resident_blocks = blocks_that_fit(std::max(needed, kLeastRegisterLimit));
+    const int cluster = tile_.cluster();
+    const double usable =
+        device_.multiprocessors * tile_.resident_blocks * (cluster > 2 ? kClusterPacking : 1);
+    demands_.capacity = std::floor(usable / cluster) * cluster;
+    return tile_.resident_blocks > 0 && demands_.capacity > 0;
+  }
+
+  // Blocks that share a loop fill the device once, and take equal numbers of steps.
+  void share_serial_loop() {
+    if (tile_.serial < 0) return;
+    Split& split = tile_.splits[tile_.serial];
+    const int64_t steps =
+        ceil_div(domain_.extents[tile_.serial] / split.vector * split.vector, split.per_step());
+    if (split.grid > 1) {
+      const int64_t wanted = std::exchange(split.grid, 1);
+      const int64_t room = std::min(static_cast<int64_t>(demands_.capacity), wanted) / tile_.blocks();
+      split.grid = ceil_div(steps, ceil_div(steps, std::max<int64_t>(room, 1)));
+    }
+    demands_.steps = static_cast<double>(ceil_div(steps, split.grid));
+  }
+
+  void add_pass(const PassWork& pass) {
+    repeats_ = pass.loop >= 0 ? demands_.steps : 1;
+    if (pass.loop > loop_) start_loop(pass.loop);
+    add_instructions(sum(pass.instructions) * ends_factor() + kPassInstructions);
+    bool reaches_dram = false;
+    for (const ValueId id : pass.accesses) {
+      const Value& access = domain_.values[id];
+      const bool is_large =
+          domain_.points(access.dims) * kMinorAccessRatio >= domain_.points(domain_.all_dims());
+      reaches_dram |= access.kind == ValueKind::Load && is_large;
+      add_access(id);
+    }
+    (reaches_dram ? demands_.dram_trips : demands_.cache_trips) += repeats_ * pass.round_trips;
+    if (tile_.prefetch && pass.loop >= 0 && reaches_dram) demands_.prefetched_trips += repeats_;
+    add_exchanges(pass);
+  }
+
+  // The ends of a ragged row are one more element for each thread.
+  double ends_factor() const { return tile_.ragged_ends ? 1 + 1.0 / tile_.splits[0].per_thread() : 1; }
+
+  void add_instructions(double count) {
+    demands_.instructions += repeats_ * count;
+    demands_.code_size += count;
+  }
+
+  // A later loop finds its data in L2 if all that the resident blocks have read since fits there.
+  void start_loop(int loop) {
+    loop_ = loop;
+    double bytes = 0;
+    for (const double read : read_by_tensor_) bytes += read;
+    const double in_flight = bytes * std::min(1.0, demands_.capacity / demands_.blocks);
+    const double found = std::min(1.0, kUsableL2 * static_cast<double>(device_.l2_bytes) / (in_flight + 1));
+    for (double& read : read_by_tensor_) read *= found;
+  }
+
+  void add_access(ValueId id) {
+    const Value& value = domain_.values[id];
+    const AccessShape& shape = costing_.shapes[id];
+    const double elements = elements_of(id);
+    const double requests = elements / shape.per_request;
+    const double size = size_of(value.dtype);
+    double lines = 1;
+    double moved = elements * size * repeats_ * demands_.blocks;
+    for (int d = 0; d < domain_.rank(); ++d) {
+      if (!contains(value.dims, d)) continue;
+      const double lanes = warp_lanes_.at(d);
+      const auto vector_bytes = static_cast<double>(tile_.splits[d].vector * shape.step);
+      lines *= d == shape.fast_dim ? std::clamp(lanes * vector_bytes / kLineBytes, 1.0, lanes) : lanes;
+      moved *= tile_.splits[d].threads;
+    }
+    // Short rows that follow one another share their lines.
+    if (shape.next_dim >= 0) {
+      const auto row = static_cast<double>(shape.step * domain_.extents[shape.fast_dim]);
+      lines = std::max(1.0, lines * std::min(1.0, row * tile_.splits[shape.next_dim].vector / kLineBytes));
+    }
+    demands_.lines += repeats_ * requests * lines;
+    const double repacking = shape.per_request < shape.per_address && size < 4 ? 0.5 : 0;
+    add_instructions(requests * (1 + repacking) + elements / shape.per_address * shape.address_instructions);
+    const double whole = static_cast<double>(domain_.tensors[value.tensor].span) * size;
+    if (value.writes() || whole > kL1Bytes * device_.latency_scale) demands_.l2_bytes += moved;
+    if (value.partial) {
+      demands_.partial_bytes += static_cast<double>(share_count(value, tile_)) * whole;
+    } else {
+      add_dram_traffic(value, shape, whole);
+    }
+  }
+
+  void add_dram_traffic(const Value& value, const AccessShape& shape, double whole) {
+    double bytes = std::min(static_cast<double>(domain_.points(value.dims) * size_of(value.dtype)), whole);
+    if (!value.writes()) {
+      bytes = std::min(bytes, whole - read_by_tensor_[value.tensor]);
+      read_by_tensor_[value.tensor] += bytes;
+    }
+    (value.writes() ? demands_.bytes_written : demands_.bytes_read) += bytes;
+    const int d = shape.fast_dim;
+    if (d < 0) return;
+    const Split& split = tile_.splits[d];
+    const auto step = static_cast<double>(shape.step);
+    if (split.per_step() < domain_.extents[d] && value.dims != dim_bit(d)) {
+      demands_.short_runs += bytes / (step * static_cast<double>(split.per_step()));
+    }
+    if (value.writes() &&
+        (warp_lanes_.at(d) * split.vector * step < kSectorBytes || shape.per_request < shape.per_address)) {
+      demands_.split_sector_bytes += bytes;
+    }
+  }
+
+  // The reductions of one pass overlap their shuffles, and share their rounds.
+  void add_exchanges(const PassWork& pass) {
+    double steps = 0;
+    bool meets_block = false;
+    bool meets_cluster = false;
+    for (const ValueId id : pass.collectives) {
+      const Value& value = domain_.values[id];
+      const Exchange exchange = plan_exchange(value, tile_);
+      double shuffles = std::popcount(exchange.lanes);
+      double accesses = 0;
+      for (int number = 0; number < exchange.rounds; ++number) {
+        const Round& round = exchange.round.at(number);
+        shuffles += round.shuffles;
+        accesses += round.reads + 1;
+        (round.cluster > 1 ? meets_cluster : meets_block) = true;
+        shared_bytes_ += int64_t{round.slots} * exchange.values * size_of(slot_type(value.dtype)) *
+                         (pass.loop >= 0 ? 2 : 1);
+      }
+      add_instructions(2 * (shuffles + accesses) * exchange.values + kRoundInstructions * exchange.rounds);
+      demands_.exchanges += repeats_ * (shuffles + accesses) * exchange.values;
+      steps = std::max(steps, shuffles);
+    }
+    demands_.shuffle_steps += repeats_ * steps;
+    demands_.block_rounds += meets_block ? repeats_ : 0;
+    demands_.cluster_rounds += meets_cluster ? repeats_ : 0;
+  }
+
+  const Domain& domain_;
+  const Device& device_;
+  const Costing& costing_;
+  Tile& tile_;
+  PerElement elements_{};
+  std::array<int, kMaxDimensions> warp_lanes_{};
+  int loop_ = 0;
+  double repeats_ = 1;
+  std::vector<double> read_by_tensor_;
+  int64_t shared_bytes_ = 0;
+  Demands demands_;
+};
+
+}  // namespace
+
+std::optional<Demands> count_demands(const Costing& costing, Tile& tile) {
+  return Counter(costing, tile).run();
+}
+
+}  // namespace fusewright

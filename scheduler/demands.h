@@ -1,0 +1,53 @@
+// What one kernel under one tile asks of the hardware, counted but not yet priced.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "scheduler/device.h"
+#include "scheduler/work.h"
+
+namespace fusewright {
+
+struct Demands {
+  double blocks = 0;
+  double capacity = 0;  // blocks on the whole device at once
+  double warps = 0;     // of a block
+  double cluster = 1;
+  double steps = 1;
+
+  // Of the whole grid.
+  double bytes_read = 0;  // from DRAM
+  double bytes_written = 0;
+  double short_runs = 0;          // stretches of memory that a block leaves before their row ends
+  double split_sector_bytes = 0;  // written by stores that fill no whole sector
+  double partial_bytes = 0;       // for the second step
+  double l2_bytes = 0;
+
+  // Of one warp.
+  double instructions = 0;
+  double code_size = 0;  // the same, with a loop counted once
+  double lines = 0;      // of the L1 cache that its requests touch
+  double exchanges = 0;  // shuffles, and accesses to shared memory
+
+  // What a block waits for, one after another.
+  double dram_trips = 0;
+  double prefetched_trips = 0;
+  double cache_trips = 0;
+  double shuffle_steps = 0;
+  double block_rounds = 0;
+  double cluster_rounds = 0;
+};
+
+struct Costing {
+  const Domain& domain;
+  const Device& device;
+  const std::vector<PassWork>& passes;
+  const std::vector<AccessShape>& shapes;
+};
+
+// Nothing if the tile does not fit the device. Completes the tile with what follows from its registers:
+// the resident blocks, and the grid of a serial loop that blocks share.
+std::optional<Demands> count_demands(const Costing& costing, Tile& tile);
+
+}  // namespace fusewright
