@@ -1,0 +1,55 @@
+"""A seeded slice of PyTorch's OpInfo samples. tools/operator_table.py runs them all."""
+
+import random
+import re
+from pathlib import Path
+
+import pytest
+import torch
+
+import opinfo
+from fusewright._torch.registry import TRANSLATIONS
+
+PAGE = Path(__file__).parents[3] / "docs" / "operators.md"
+# The operators for which the page's table names no fallback.
+FUSED = re.findall(r"^\| `([\w.]+)` \|.*\|  \|$", PAGE.read_text(), re.MULTILINE)
+
+
+def share(fraction):
+    """Picks by name, so that a new row in the table changes no other choice."""
+    return [name for name in FUSED if random.Random(f"{name} {fraction}").random() < fraction]
+
+
+def check(name, dtypes, device, limit, dynamic=False):
+    if name not in opinfo.operators():
+        pytest.skip("this release of PyTorch has no such OpInfo")
+    for dtype in dtypes:
+        if outcome := opinfo.check(name, dtype, device, limit, dynamic=dynamic):
+            assert outcome.failures == []
+            assert outcome.fallbacks == []
+
+
+def test_the_page_lists_enough_operators():
+    assert len(FUSED) >= 250
+
+
+@pytest.mark.parametrize("name", share(0.4))
+def test_samples(evaluator, name):
+    check(name, ["float32", random.Random(name).choice(opinfo.DTYPES[1:])], evaluator, limit=3)
+
+
+@pytest.mark.parametrize("name", share(0.05))
+def test_samples_in_kernels(kernel_executor, name):
+    check(name, [random.Random(name).choice(opinfo.DTYPES[:2])], kernel_executor, limit=2)
+
+
+@pytest.mark.parametrize("name", share(0.03))
+def test_samples_with_symbolic_sizes(evaluator, name):
+    check(name, ["float32"], evaluator, limit=2, dynamic=True)
+
+
+def test_a_wrong_translation_is_found(evaluator, monkeypatch):
+    aten = torch.ops.aten
+    monkeypatch.setitem(TRANSLATIONS, aten.cos.default, TRANSLATIONS[aten.cosh.default])
+    assert "output 0" in opinfo.check("cos", "bfloat16").failures[0]
+    assert "gradient 0" in opinfo.check("sin", "float32").failures[0]
