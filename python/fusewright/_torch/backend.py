@@ -6,7 +6,7 @@ from typing import Any
 
 from torch.fx import GraphModule
 
-from . import operators, overlap, private, randomness, strided
+from . import operators, overlap, private, randomness, strided, windows
 from .aliases import drop_needless_copies
 from .compiled import CompiledGraph
 from .inputs import home_device, recompute_host_scalars
@@ -31,8 +31,12 @@ def compile_graph(
     if mode is not None and mode not in _MODES:
         raise ValueError(f"mode must be one of {', '.join(map(repr, _MODES))}, but is {mode!r}")
     settings = _parse(options or {})
-    compiled = trace(module, example_inputs, lambda graph: CompiledGraph(graph).boxed(), settings)
-    return overlap.guarded(module, example_inputs, compiled)
+
+    def build() -> Callable[..., Any]:
+        compiled = trace(module, example_inputs, lambda graph: CompiledGraph(graph).boxed(), settings)
+        return overlap.guarded(module, example_inputs, compiled)
+
+    return windows.guarded(module, build)
 
 
 def trace(

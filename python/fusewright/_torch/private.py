@@ -112,9 +112,15 @@ def direct_call(target: Any) -> Callable[..., Any]:
     return target._op if type(target) is OpOverload else target
 
 
-def was_written(placeholder: Node) -> bool:
-    """Tells whether one of Dynamo's graphs may change this input in place."""
-    traced = placeholder.meta["example_value"]
+def storage_key(traced: Any) -> int | None:
+    """Gives a number that is the same for traced tensors that share memory, and None for anything else."""
+    has_storage = isinstance(traced, torch.Tensor) and torch._C._has_storage(traced)
+    return int(traced.untyped_storage()._cdata) if has_storage else None
+
+
+def was_written(node: Node) -> bool:
+    """Tells whether one of Dynamo's graphs may change this tensor in place."""
+    traced = node.meta["example_value"]
     return bool(traced.is_inference() or traced._version > 0)
 
 

@@ -9,6 +9,7 @@ torch = pytest.importorskip("torch")
 from backend_support import check_calls, compiled
 
 from fusewright._torch.overlap import OVERLAP_FALLBACK
+from fusewright._torch.windows import WINDOW_FALLBACK
 
 
 def whole(*shape):
@@ -144,6 +145,47 @@ def test_as_strided_follows_each_calls_offset(kernel_executor):
         return [(base[start : start + 9],) for start in (0, 3, 16)]
 
     check_calls(function, calls, kernel_executor)
+
+
+def window_after_update(x):
+    return torch.as_strided(x.add_(1), (12,), (1,)) + 1
+
+
+def placed_window_after_update(x):
+    return x.add_(1).as_strided((2, 2), (1, 4), 3) + 1
+
+
+def update_through_window(x):
+    x.as_strided((12,), (1,)).add_(1)
+    return x + 1
+
+
+def window_on_updated_result(x):
+    return (x.t() * 2).cumsum_(0).as_strided((12,), (1,)) + 1
+
+
+@pytest.mark.parametrize(
+    ("function", "layouts", "left"),
+    [
+        (window_after_update, ["gaps"], 1),
+        (window_after_update, ["whole", "offset"], 0),
+        (placed_window_after_update, ["whole", "offset", "whole"], 1),
+        (update_through_window, ["gaps"], 1),
+        (update_through_window, ["offset", "whole"], 0),
+        (window_on_updated_result, ["whole"], 1),
+    ],
+)
+def test_as_strided_on_an_update(function, layouts, left, evaluator):
+    def calls():
+        made = {
+            "whole": lambda: torch.arange(24.0).reshape(4, 6).clone(),
+            "offset": lambda: torch.arange(36.0)[2:26].view(4, 6),
+            "gaps": lambda: torch.arange(36.0).view(4, 9)[:, :6],
+        }
+        return [(made[name](),) for name in layouts]
+
+    growth = check_calls(function, calls, evaluator, [WINDOW_FALLBACK] * left)
+    assert sum(growth["fallbacks"].values()) == left
 
 
 def test_update_of_a_strided_argument_spares_its_gaps(executor):

@@ -10,6 +10,7 @@ from backend_support import check_calls, compiled, counting
 
 from fusewright._torch.backend import Options, trace
 from fusewright._torch.compiled import CompiledGraph
+from fusewright._torch.windows import WINDOW_FALLBACK
 
 F = torch.nn.functional
 
@@ -88,16 +89,20 @@ def test_one_graph_serves_all_sizes(executor):
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 1
 
 
-def test_strides_and_updates(kernel_executor):
-    def function(x, y):
-        corner = x.as_strided((2, 2), (1, x.stride(0))) + 1
+@pytest.mark.parametrize("window_on_update", [False, True])
+def test_strides_and_updates(window_on_update, kernel_executor):
+    def function(x, y, other):
         x.add_(y.t())
-        return (x * 2).t()[1:], corner
+        seen = x if window_on_update else other
+        return (x * 2).t()[1:], seen.as_strided((2, 2), (1, seen.stride(0))) + 1
 
     def calls():
-        return [(torch.randn(a, b + 3)[:, :b], torch.randn(b, a)) for a, b in [(4, 6), (9, 5)]]
+        return [
+            (torch.randn(a, b + 3)[:, :b], torch.randn(b, a), torch.randn(a, b + 3)[:, :b])
+            for a, b in [(4, 6), (9, 5)]
+        ]
 
-    check_calls(function, calls, kernel_executor, dynamic=True)
+    check_calls(function, calls, kernel_executor, [WINDOW_FALLBACK] * window_on_update, dynamic=True)
 
 
 def test_backward_takes_a_float_as_it_came(evaluator):
