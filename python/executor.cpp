@@ -67,7 +67,7 @@ class PythonExecutor {
     CallInputs inputs(gather_inputs(arguments.inputs, declarations, mode != Mode::Boxed, arena), declarations,
                       mode == Mode::Reference ? Reading::HostCopies : Reading::InPlace, arena);
     const Place place = place_for(mode, inputs, arguments.device);
-    const auto program = program_for(Signature(declarations, inputs.operands, place, &arena));
+    const auto program = program_for(Signature(declarations, inputs.operands, place, &arena), inputs);
     if (mode == Mode::Execute) mark_written(inputs);
     if (mode == Mode::Boxed && PyList_SetSlice(arguments.inputs.ptr(), 0, PY_SSIZE_T_MAX, nullptr) != 0) {
       throw py::error_already_set();
@@ -116,10 +116,11 @@ class PythonExecutor {
     return inputs.device == kHostDevice ? Place::on_host() : Place{Place::Kind::Cuda, inputs.device};
   }
 
-  std::shared_ptr<const Program> program_for(const Signature& signature) {
+  std::shared_ptr<const Program> program_for(const Signature& signature, const CallInputs& inputs) {
     if (auto program = executor_.find(signature)) return program;
+    void* const stream = inputs.device == kHostDevice ? nullptr : inputs.library->stream(inputs.device);
     const py::gil_scoped_release unlocked;
-    return executor_.prepare(signature);
+    return executor_.prepare(signature, stream);
   }
 
   void mark_written(const CallInputs& inputs) const {
@@ -199,13 +200,14 @@ void let_collector_see_callees(PyHeapTypeObject* heap_type) {
 }
 
 std::unique_ptr<PythonExecutor> make_executor(const std::shared_ptr<Fusion>& fusion, bool dynamic,
-                                              const std::optional<std::string>& target,
+                                              bool autotune, const std::optional<std::string>& target,
                                               std::vector<std::string> tile_filter, int skip_schedules,
                                               const py::iterable& callees) {
   if (skip_schedules < 0)
     fail(ErrorKind::Value, "skip_schedules must not be negative, but is ", skip_schedules);
   ExecutorOptions options{
       .dynamic = dynamic,
+      .autotune = autotune,
       .planning = {.tile_filter = std::move(tile_filter), .skip_schedules = skip_schedules}};
   if (target) options.target = device_for_target(*target);
   return std::make_unique<PythonExecutor>(fusion, std::move(options), py::tuple(callees));
@@ -217,8 +219,8 @@ void bind_executor(py::module_& module) {
   py::class_<PythonExecutor> type(module, "Executor", py::is_final(),
                                   py::custom_type_setup(let_collector_see_callees));
   type.def(py::init(&make_executor), "fusion"_a.none(false), py::kw_only(), "dynamic"_a = false,
-           "target"_a = py::none(), "tile_filter"_a = py::tuple(), "skip_schedules"_a = 0,
-           "callees"_a = py::tuple());
+           "autotune"_a = false, "target"_a = py::none(), "tile_filter"_a = py::tuple(),
+           "skip_schedules"_a = 0, "callees"_a = py::tuple());
   type.def("plan", &PythonExecutor::plan, "inputs"_a, "target"_a = py::none());
   add_entry<Mode::Execute>(type, "execute", "Runs the fusion on a list of inputs, and returns its outputs.");
   add_entry<Mode::Boxed>(type, "execute_boxed", "As execute, but empties the list to free inputs early.");

@@ -56,26 +56,6 @@ Device describe(const Driver& api, CUdevice handle, int architecture) {
   return device;
 }
 
-// While any stream is being captured, loading and allocating are refused unless the thread asks for this.
-class LoadingScope {
- public:
-  LoadingScope(const Driver& api, CUcontext context) : api_(api) {
-    api.check(api.push_context(context), "use the GPU's context");
-    api.exchange_capture_mode(&mode_);
-  }
-  LoadingScope(const LoadingScope&) = delete;
-  LoadingScope& operator=(const LoadingScope&) = delete;
-  ~LoadingScope() {
-    api_.exchange_capture_mode(&mode_);
-    CUcontext popped = nullptr;
-    api_.pop_context(&popped);
-  }
-
- private:
-  const Driver& api_;
-  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
-};
-
 class CudaKernel final : public LoadedKernel {
  public:
   CudaKernel(const Driver& api, const Kernel& kernel, CUfunction function, CUdeviceptr fault_flag)
@@ -156,7 +136,7 @@ class CudaBackend final : public Backend {
                                      const Plan& /*plan*/) override {
     const std::shared_ptr<const Binary> binary = compile_cuda(kernel.source, architecture_);
     const std::scoped_lock lock(mutex_);
-    const LoadingScope scope(api_, context_);
+    const ContextScope scope(api_, context_);
     CUfunction& function = functions_[binary];
     if (function == nullptr) function = load_function(kernel, *binary);
     const bool can_fault =

@@ -49,6 +49,17 @@ Driver start_driver() {
   library.find("cuModuleGetFunction", api.module_function);
   library.find("cuFuncSetAttribute", api.set_function_attribute);
   library.find("cuLaunchKernelEx", api.launch);
+  library.find("cuStreamIsCapturing", api.capture_status);
+  library.find("cuStreamCreate", api.create_stream);
+  library.find("cuStreamDestroy_v2", api.destroy_stream);
+  library.find("cuStreamSynchronize", api.wait_for_stream);
+  library.find("cuEventCreate", api.create_event);
+  library.find("cuEventDestroy_v2", api.destroy_event);
+  library.find("cuEventRecord", api.record_event);
+  library.find("cuEventElapsedTime", api.elapsed_time);  // older drivers lack its _v2
+  library.find("cuMemAlloc_v2", api.allocate_memory);
+  library.find("cuMemFree_v2", api.free_memory);
+  library.find("cuMemsetD8Async", api.fill_memory);
   decltype(&cuInit) initialize = nullptr;
   library.find("cuInit", initialize);
   api.check(initialize(0), "start");

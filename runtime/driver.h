@@ -27,12 +27,43 @@ struct Driver {
   decltype(&cuModuleGetFunction) module_function = nullptr;
   decltype(&cuFuncSetAttribute) set_function_attribute = nullptr;
   decltype(&cuLaunchKernelEx) launch = nullptr;
+  decltype(&cuStreamIsCapturing) capture_status = nullptr;
+  decltype(&cuStreamCreate) create_stream = nullptr;
+  decltype(&cuStreamDestroy_v2) destroy_stream = nullptr;
+  decltype(&cuStreamSynchronize) wait_for_stream = nullptr;
+  decltype(&cuEventCreate) create_event = nullptr;
+  decltype(&cuEventDestroy_v2) destroy_event = nullptr;
+  decltype(&cuEventRecord) record_event = nullptr;
+  decltype(&cuEventElapsedTime) elapsed_time = nullptr;
+  decltype(&cuMemAlloc_v2) allocate_memory = nullptr;
+  decltype(&cuMemFree_v2) free_memory = nullptr;
+  decltype(&cuMemsetD8Async) fill_memory = nullptr;
 
   // Throws an environment error unless the result is success.
   void check(CUresult result, std::string_view action, std::string_view subject = "") const {
     if (result != CUDA_SUCCESS) raise(result, action, subject);
   }
   [[noreturn]] void raise(CUresult result, std::string_view action, std::string_view subject) const;
+};
+
+// Makes a context current, and lets the thread load and allocate even while a stream is being captured.
+class ContextScope {
+ public:
+  ContextScope(const Driver& api, CUcontext context) : api_(api) {
+    api.check(api.push_context(context), "use the GPU's context");
+    api.exchange_capture_mode(&mode_);
+  }
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+  ~ContextScope() {
+    api_.exchange_capture_mode(&mode_);
+    CUcontext popped = nullptr;
+    api_.pop_context(&popped);
+  }
+
+ private:
+  const Driver& api_;
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
 // Opens and starts the driver if need be. Without one, the error says what to install, and a later call

@@ -5,6 +5,7 @@
 #include "ir/simplifier.h"
 #include "ir/verifier.h"
 #include "runtime/arena.h"
+#include "runtime/autotune.h"
 #include "runtime/dump.h"
 
 namespace fusewright {
@@ -20,7 +21,7 @@ std::vector<Handle> Executor::execute(std::span<const Operand> operands, Place p
   Arena arena;
   const Signature signature(declarations_, operands, place, &arena);
   std::shared_ptr<const Program> program = find(signature);
-  if (!program) program = prepare(signature);
+  if (!program) program = prepare(signature, stream);
   Handles inputs(&arena);
   for (const Operand& operand : operands) inputs.push_back(operand.handle);
   Handles outputs(&arena);
@@ -28,17 +29,18 @@ std::vector<Handle> Executor::execute(std::span<const Operand> operands, Place p
   return {outputs.begin(), outputs.end()};
 }
 
-std::shared_ptr<const Program> Executor::prepare(const Signature& signature) {
+std::shared_ptr<const Program> Executor::prepare(const Signature& signature, void* stream) {
   const std::scoped_lock lock(building_);
   if (auto program = find(signature)) return program;
-  auto program = build(signature.facts(), signature.place());
+  auto program = build(signature.facts(), signature.place(), stream);
   programs_.insert(signature.words(), program);
   if (std::ranges::count(built_on_, signature.place()) == 0) built_on_.push_back(signature.place());
   return program;
 }
 
 // The whole pipeline.
-std::shared_ptr<const Program> Executor::build(std::span<const InputFacts> inputs, Place place) const {
+std::shared_ptr<const Program> Executor::build(std::span<const InputFacts> inputs, Place place,
+                                               void* stream) const {
   const Graph graph = bind(*fusion_, inputs);
   try {
     verify(graph);
@@ -48,8 +50,14 @@ std::shared_ptr<const Program> Executor::build(std::span<const InputFacts> input
     const Device device = options_.target ? *options_.target : backend.device();
     Graph simplified = simplify(graph);
     verify(simplified);
-    Plan plan = make_plan(std::move(simplified), device, options_.planning);
-    PlannedKernels kernels = compile_kernels(std::move(plan), form_rule(place), backend);
+    const bool tunes = options_.autotune && place.kind == Place::Kind::Cuda;
+    PlanOptions planning = options_.planning;
+    if (tunes) planning.schedules_kept = kSchedulesTimed;
+    Plan plan = make_plan(std::move(simplified), device, planning);
+    const FormRule rule = form_rule(place);
+    if (tunes)
+      autotune(plan, rule == FormRule::Literal ? Form::Literal : Form::General, place.ordinal, stream);
+    PlannedKernels kernels = compile_kernels(std::move(plan), rule, backend);
     return kernel_program(std::move(kernels), backend);
   } catch (const std::exception&) {
     rethrow_with_graph(graph);

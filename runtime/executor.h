@@ -17,6 +17,7 @@ namespace fusewright {
 
 struct ExecutorOptions {
   bool dynamic = false;          // sizes are expected to change, so even the first kernels are general
+  bool autotune = false;         // on a GPU, each segment's cheapest schedules are timed
   std::optional<Device> target;  // plans for this device, whichever runs them
   PlanOptions planning;
   size_t programs_kept = 512;
@@ -38,13 +39,13 @@ class Executor {
   std::shared_ptr<const Program> find(const Signature& signature) {
     return programs_.find(signature.words());
   }
-  std::shared_ptr<const Program> prepare(const Signature& signature);
+  std::shared_ptr<const Program> prepare(const Signature& signature, void* stream = nullptr);
 
   // What a first call on that device would try first. Needs no GPU, and NVRTC only for dumping.
   PlannedKernels plan(std::span<const InputFacts> inputs, const Device& device) const;
 
  private:
-  std::shared_ptr<const Program> build(std::span<const InputFacts> inputs, Place place) const;
+  std::shared_ptr<const Program> build(std::span<const InputFacts> inputs, Place place, void* stream) const;
   FormRule form_rule(Place place) const;
 
   std::shared_ptr<const Fusion> fusion_;

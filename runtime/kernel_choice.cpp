@@ -5,14 +5,13 @@
 
 #include "ir/error.h"
 #include "runtime/dump.h"
+#include "runtime/nvrtc.h"
 #include "runtime/parallel.h"
 
 namespace fusewright {
 namespace {
 
 constexpr int kMaxTries = 4;
-// A few words stay in the L1 cache, and are not worth another compile.
-constexpr int kHarmlessSpillBytes = 32;
 
 Kernel kernel_by_rule(const Launch& launch, const Device& device, FormRule rule, const Backend& backend) {
   if (rule != FormRule::General) {

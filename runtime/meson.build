@@ -12,6 +12,7 @@ runtime_needs = [
 runtime_library = static_library(
   'fusewright_runtime',
   files(
+    'autotune.cpp',
     'backend_cuda.cpp',
     'backend_simulator.cpp',
     'disk_cache.cpp',
@@ -28,6 +29,7 @@ runtime_library = static_library(
     'program_cache.cpp',
     'signature.cpp',
     'stats.cpp',
+    'stopwatch.cpp',
   ),
   simulator_sources,
   dependencies: runtime_needs,

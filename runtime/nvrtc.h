@@ -7,6 +7,9 @@
 
 namespace fusewright {
 
+// A few words stay in the L1 cache, and are not worth another compile.
+inline constexpr int kHarmlessSpillBytes = 32;
+
 struct Binary {
   std::string cubin;
   std::string ptx;

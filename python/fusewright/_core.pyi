@@ -225,6 +225,7 @@ class Executor:
         fusion: Fusion,
         *,
         dynamic: bool = False,
+        autotune: bool = False,
         target: str | None = None,
         tile_filter: Sequence[str] = (),
         skip_schedules: int = 0,

@@ -26,9 +26,14 @@ class FusionDefinition:
 
     Inputs bind in the order of their definition. A call that raises leaves the fusion as it was.
     `repr` gives a script that rebuilds the fusion.
+
+    With `autotune`, the first call on a GPU with each layout times the few best tiles of each kernel.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, autotune: bool = False) -> None:
+        if not isinstance(autotune, bool):
+            raise TypeError(f"autotune must be a bool, but is {autotune!r}")
+        self._autotune = autotune
         self._recording = Recording()
         self._executor: _core.Executor | None = None
         self.ops = Operations(self._recording)
@@ -212,7 +217,7 @@ class FusionDefinition:
             fusion = self._recording.fusion
             if fusion.output_count == 0 and not fusion.written_inputs:
                 raise NotImplementedError("the fusion has no output; add one with add_output")
-            self._executor = _core.Executor(fusion)
+            self._executor = _core.Executor(fusion, autotune=self._autotune)
             self._recording.is_open = False
             # Later calls go straight to C++, unless a subclass has an `execute` of its own.
             if type(self).execute is FusionDefinition.execute:

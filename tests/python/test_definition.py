@@ -262,3 +262,11 @@ def test_validate_accepts_rounding_and_nothing_more(evaluator):
         fd.validate([a], good[::-1])
     with pytest.raises(ValueError, match="expected 3 references, but got 1"):
         fd.validate([a], good[:1])
+
+
+def test_autotune_is_a_flag_that_changes_nothing_on_the_host():
+    with pytest.raises(TypeError, match="autotune must be a bool, but is 1"):
+        FusionDefinition(autotune=1)
+    with FusionDefinition(autotune=True) as fd:
+        fd.add_output(fd.ops.neg(fd.define_tensor([-1])))
+    assert fd.execute([np.ones(2, np.float32)])[0].tolist() == [-1, -1]

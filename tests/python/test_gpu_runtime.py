@@ -81,6 +81,33 @@ def test_an_index_out_of_range_raises_at_the_next_call():
     assert pick.execute([table, good])[0].tolist() == [1, 3]
 
 
+def test_autotune_leaves_the_tensors_alone_and_a_second_process_loads_only_the_winners(tmp_path):
+    script = """
+        import fusewright, torch
+        from runtime_support import DType, make
+
+        def sum_and_increment(f, x):
+            f.store_into(x, f.map("add", [x, 1.0]))
+            return [f.reduce("sum", x, [0], False)]
+
+        def pick(f, table, at):  # out of range on the scratch memory's zeros
+            return [f.gather(table, f.sizes(at), [f.map("sub", [at, 5000])])]
+
+        summing = make(sum_and_increment, 1, autotune=True)
+        picking = make(pick, 1, (DType.int64, 1), autotune=True)
+        x = torch.ones((1 << 20) + 1, device="cuda")[1:]
+        table = torch.arange(1000.0, device="cuda")
+        at = torch.arange(300_000, device="cuda") % 1000 + 5000
+        for value in (1, 2):
+            (total,), (picked,) = summing.execute([x]), picking.execute([table, at])
+            assert total.item() == value << 20 and (x == value + 1).all()
+            assert torch.equal(picked, table[at - 5000])
+        print(fusewright.stats()["compiled"], fusewright.stats()["disk_hits"])
+    """
+    first, second = (run_script(script, FUSEWRIGHT_CACHE_DIR=tmp_path).split() for _ in range(2))
+    assert int(second[0]) == 0 and 0 < int(second[1]) < int(first[0])
+
+
 def test_mixed_devices_are_named():
     with pytest.raises(ValueError, match="input 1 must be on cuda:0, as input 0 is, but is on cpu"):
         adder().execute([torch.ones(4, device="cuda:0"), torch.ones(4)])

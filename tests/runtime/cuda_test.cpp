@@ -59,7 +59,7 @@ class Cuda : public testing::Test {
  protected:
   void SetUp() override {
     static const ScratchFolder cache;
-    ::setenv("FUSEWRIGHT_CACHE_DIR", cache.path().c_str(), 0);
+    ::setenv("FUSEWRIGHT_CACHE_DIR", cache.path().c_str(), 1);
     state() = {.parameters_recorded = 6};
   }
 

@@ -21,6 +21,14 @@ mock_driver = shared_library(
 )
 test(
   'cuda backend',
-  executable('cuda_tests', 'cuda_test.cpp', link_with: mock_driver, dependencies: [runtime_dependency, gtest]),
+  executable(
+    'cuda_tests',
+    files(
+      'autotune_test.cpp',
+      'cuda_test.cpp',
+    ),
+    link_with: mock_driver,
+    dependencies: [runtime_dependency, gtest],
+  ),
   timeout: 600,
 )

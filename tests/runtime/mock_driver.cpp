@@ -18,6 +18,16 @@ struct CUfunc_st {
   bool large_clusters = false;
 };
 
+struct CUstream_st {};
+
+struct CUevent_st {
+  double time = 0;
+};
+
+// The header stands for its second version.
+#undef cuEventElapsedTime
+extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent stop);
+
 namespace mock_driver {
 namespace {
 
@@ -36,6 +46,20 @@ CUresult may_allocate() {
 template <class T, class Value>
 CUresult answer(T* place, Value value) {
   *place = value;
+  return CUDA_SUCCESS;
+}
+
+template <class Resource>
+CUresult create(Resource** resource) {
+  ++state().resources;
+  *resource = new Resource;
+  return may_allocate();
+}
+
+template <class Resource>
+CUresult destroy(Resource* resource) {
+  if (!stack.empty()) --state().resources;
+  delete resource;
   return CUDA_SUCCESS;
 }
 
@@ -152,6 +176,44 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
   for (int k = 0; k < state().parameters_recorded; ++k) {
     launch.parameters.push_back(*static_cast<const uint64_t*>(parameters[k]));
   }
+  if (state().milliseconds) state().clock += state().milliseconds(launch);
   return CUDA_SUCCESS;
+}
+
+CUresult cuStreamIsCapturing(CUstream /*stream*/, CUstreamCaptureStatus* status) {
+  if (stack.empty()) return CUDA_ERROR_INVALID_CONTEXT;
+  return answer(status, state().capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE);
+}
+
+CUresult cuStreamSynchronize(CUstream /*stream*/) {
+  return state().capturing ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : CUDA_SUCCESS;
+}
+
+CUresult cuStreamCreate(CUstream* stream, unsigned /*flags*/) { return create(stream); }
+CUresult cuStreamDestroy(CUstream stream) { return destroy(stream); }
+CUresult cuEventCreate(CUevent* event, unsigned /*flags*/) { return create(event); }
+CUresult cuEventDestroy(CUevent event) { return destroy(event); }
+CUresult cuEventRecord(CUevent event, CUstream /*stream*/) { return answer(&event->time, state().clock); }
+
+CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent stop) {
+  return answer(milliseconds, static_cast<float>(stop->time - start->time));
+}
+
+CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
+  if (state().out_of_memory) return CUDA_ERROR_OUT_OF_MEMORY;
+  ++state().resources;
+  state().allocated_bytes = bytes;
+  *address = kMemory;
+  return may_allocate();
+}
+
+CUresult cuMemFree(CUdeviceptr address) {
+  if (address == kMemory && !stack.empty()) --state().resources;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char /*value*/, size_t bytes, CUstream /*stream*/) {
+  const bool inside = address >= kMemory && address + bytes <= kMemory + state().allocated_bytes;
+  return inside ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

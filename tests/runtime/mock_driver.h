@@ -3,10 +3,13 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
 namespace mock_driver {
+
+inline constexpr uint64_t kMemory = uint64_t{1} << 40;  // the address of every allocation
 
 struct Launch {
   std::string name;
@@ -24,9 +27,14 @@ struct State {
   bool capturing = false;  // loading and allocating then need the relaxed mode
   bool recording = true;
   bool launches_fail = false;
+  bool out_of_memory = false;
   int parameters_recorded = 0;
   int modules = 0;
+  int resources = 0;             // streams, events and allocations that are alive
+  uint64_t allocated_bytes = 0;  // by the last allocation
   std::vector<Launch> launches;
+  std::function<float(const Launch&)> milliseconds;  // that a launch takes
+  double clock = 0;
 };
 
 State& state();

@@ -11,7 +11,12 @@ from .aliases import drop_needless_copies
 from .compiled import CompiledGraph
 from .inputs import home_device, recompute_host_scalars
 
-_MODES = ("default",)
+# The options that each mode stands for.
+_MODES: dict[str, dict[str, Any]] = {
+    "default": {},
+    "max-autotune": {"autotune": True},
+    "max-autotune-no-cudagraphs": {"autotune": True},
+}
 
 
 @dataclass(frozen=True)
@@ -19,6 +24,7 @@ class Options:
     """What `torch.compile(options=...)` may set."""
 
     fuse_random: bool = True
+    autotune: bool = False
 
 
 def compile_graph(
@@ -30,11 +36,13 @@ def compile_graph(
     """Compiles one of Dynamo's graphs, and its backward pass when that first runs."""
     if mode is not None and mode not in _MODES:
         raise ValueError(f"mode must be one of {', '.join(map(repr, _MODES))}, but is {mode!r}")
-    settings = _parse(options or {})
+    settings = _parse({**_MODES[mode or "default"], **(options or {})})
+
+    def compiler(graph: GraphModule) -> Callable[..., Any]:
+        return CompiledGraph(graph, autotune=settings.autotune).boxed()
 
     def build() -> Callable[..., Any]:
-        compiled = trace(module, example_inputs, lambda graph: CompiledGraph(graph).boxed(), settings)
-        return overlap.guarded(module, example_inputs, compiled)
+        return overlap.guarded(module, example_inputs, trace(module, example_inputs, compiler, settings))
 
     return windows.guarded(module, build)
 

@@ -14,7 +14,7 @@ from .translator import translate
 class CompiledGraph:
     """Translates a graph at once. Kernels are planned and compiled at the first call with each layout."""
 
-    def __init__(self, module: GraphModule) -> None:
+    def __init__(self, module: GraphModule, *, autotune: bool = False) -> None:
         self._module = module
         try:
             self._translation = translation = translate(module)
@@ -22,7 +22,7 @@ class CompiledGraph:
             raise fault(error, module, []) from error
         self.fallbacks = translation.fallbacks
         self._executor = Executor(
-            translation.fusion, dynamic=translation.dynamic, callees=translation.callees
+            translation.fusion, dynamic=translation.dynamic, autotune=autotune, callees=translation.callees
         )
 
     def plan(self, inputs: Sequence[object], target: str | None = None) -> Plan:

@@ -1,6 +1,7 @@
 """What is left to PyTorch, options, and errors."""
 
 import runpy
+from unittest import mock
 
 import pytest
 
@@ -158,6 +159,21 @@ def test_collectives(evaluator, tmp_path):
 def test_bad_settings(settings, message):
     with pytest.raises(Exception, match=message):
         compiled(lambda x: x + 1, **settings)(torch.ones(2))
+
+
+@pytest.mark.parametrize(
+    ("settings", "tunes"),
+    [
+        ({}, False),
+        ({"options": {"autotune": True}}, True),
+        ({"mode": "max-autotune"}, True),
+        ({"mode": "max-autotune-no-cudagraphs"}, True),
+    ],
+)
+def test_autotune_reaches_the_executor(settings, tunes):
+    with mock.patch("fusewright._torch.compiled.Executor", wraps=fusewright._core.Executor) as executor:
+        assert compiled(lambda x: x + 1, **settings)(torch.ones(2)).tolist() == [2, 2]
+    assert executor.call_args.kwargs["autotune"] is tunes
 
 
 def test_fault_in_binding_is_no_fallback(evaluator, monkeypatch):
