@@ -13,6 +13,7 @@ namespace {
 constexpr int kRegisterFile = 65536;
 constexpr double kLineBytes = 128;
 constexpr double kSectorBytes = 32;
+constexpr double kBurstBytes = 64;
 // A tensor this small stays in each multiprocessor's L1 cache.
 constexpr double kL1Bytes = 96 * 1024;
 // An H100's L2 has two halves, which may each hold a copy of the same data.
@@ -55,7 +56,8 @@ class Counter {
     demands_.blocks = static_cast<double>(tile_.blocks());
     demands_.warps = static_cast<double>(tile_.threads()) / kWarpSize;
     demands_.cluster = tile_.cluster();
-    read_by_tensor_.resize(domain_.tensors.size());
+    demands_.resident = tile_.resident_blocks;
+    traffic_.resize(domain_.tensors.size());
     for (const PassWork& pass : costing_.passes) add_pass(pass);
     if (shared_bytes_ > kMaxSharedBytes) return std::nullopt;
     tile_.shared_bytes = static_cast<int>(shared_bytes_);
@@ -63,6 +65,11 @@ class Counter {
   }
 
  private:
+  struct Traffic {
+    double read = 0;  // bytes that need not come from DRAM again
+    int last_loop = -1;
+  };
+
   double sum(const PerElement& amounts) const {
     double total = 0;
     for (DimSet dims = 0; dims <= domain_.all_dims(); ++dims) total += amounts.at(dims) * elements_.at(dims);
@@ -160,10 +167,10 @@ class Counter {
   void start_loop(int loop) {
     loop_ = loop;
     double bytes = 0;
-    for (const double read : read_by_tensor_) bytes += read;
+    for (const Traffic& traffic : traffic_) bytes += traffic.read;
     const double in_flight = bytes * std::min(1.0, demands_.capacity / demands_.blocks);
     const double found = std::min(1.0, kUsableL2 * static_cast<double>(device_.l2_bytes) / (in_flight + 1));
-    for (double& read : read_by_tensor_) read *= found;
+    for (Traffic& traffic : traffic_) traffic.read *= found;
   }
 
   void add_access(ValueId id) {
@@ -182,15 +189,20 @@ class Counter {
       moved *= tile_.splits[d].threads;
     }
     // Short rows that follow one another share their lines.
-    if (shape.next_dim >= 0) {
-      const auto row = static_cast<double>(shape.step * domain_.extents[shape.fast_dim]);
-      lines = std::max(1.0, lines * std::min(1.0, row * tile_.splits[shape.next_dim].vector / kLineBytes));
+    if (const int d = shape.next_dim; d >= 0) {
+      const auto gap =
+          static_cast<double>(shape.step * domain_.extents[shape.fast_dim] * tile_.splits[d].vector);
+      lines *= std::clamp(gap / kLineBytes, 1.0 / warp_lanes_.at(d), 1.0);
     }
+    demands_.requests += repeats_ * requests;
     demands_.lines += repeats_ * requests * lines;
     const double repacking = shape.per_request < shape.per_address && size < 4 ? 0.5 : 0;
     add_instructions(requests * (1 + repacking) + elements / shape.per_address * shape.address_instructions);
     const double whole = static_cast<double>(domain_.tensors[value.tensor].span) * size;
-    if (value.writes() || whole > kL1Bytes * device_.latency_scale) demands_.l2_bytes += moved;
+    // What a block reads again at another index, in the same loop, it finds in L1.
+    const bool is_repeated = std::exchange(traffic_[value.tensor].last_loop, loop_) == loop_;
+    if (value.writes() || (!is_repeated && whole > kL1Bytes * device_.latency_scale))
+      demands_.l2_bytes += moved;
     if (value.partial) {
       demands_.partial_bytes += static_cast<double>(share_count(value, tile_)) * whole;
     } else {
@@ -201,16 +213,21 @@ class Counter {
   void add_dram_traffic(const Value& value, const AccessShape& shape, double whole) {
     double bytes = std::min(static_cast<double>(domain_.points(value.dims) * size_of(value.dtype)), whole);
     if (!value.writes()) {
-      bytes = std::min(bytes, whole - read_by_tensor_[value.tensor]);
-      read_by_tensor_[value.tensor] += bytes;
+      bytes = std::min(bytes, whole - traffic_[value.tensor].read);
+      traffic_[value.tensor].read += bytes;
     }
     (value.writes() ? demands_.bytes_written : demands_.bytes_read) += bytes;
     const int d = shape.fast_dim;
     if (d < 0) return;
     const Split& split = tile_.splits[d];
     const auto step = static_cast<double>(shape.step);
-    if (split.per_step() < domain_.extents[d] && value.dims != dim_bit(d)) {
-      demands_.short_runs += bytes / (step * static_cast<double>(split.per_step()));
+    auto run = step * static_cast<double>(std::min(split.per_step(), domain_.extents[d]));
+    if (split.per_step() >= domain_.extents[d] && shape.next_dim >= 0)
+      run *= static_cast<double>(tile_.splits[shape.next_dim].per_step());
+    // Blocks that start together take neighbouring stretches of a flat tensor.
+    if (value.dims != dim_bit(d)) {
+      demands_.short_runs += bytes / run;
+      demands_.burst_surplus += bytes * std::max(kBurstBytes / run - 1, 0.0);
     }
     if (value.writes() &&
         (warp_lanes_.at(d) * split.vector * step < kSectorBytes || shape.per_request < shape.per_address)) {
@@ -253,7 +270,7 @@ class Counter {
   std::array<int, kMaxDimensions> warp_lanes_{};
   int loop_ = 0;
   double repeats_ = 1;
-  std::vector<double> read_by_tensor_;
+  std::vector<Traffic> traffic_;  // by tensor
   int64_t shared_bytes_ = 0;
   Demands demands_;
 };

@@ -12,6 +12,7 @@ namespace fusewright {
 struct Demands {
   double blocks = 0;
   double capacity = 0;  // blocks on the whole device at once
+  double resident = 0;  // on one multiprocessor
   double warps = 0;     // of a block
   double cluster = 1;
   double steps = 1;
@@ -20,6 +21,7 @@ struct Demands {
   double bytes_read = 0;  // from DRAM
   double bytes_written = 0;
   double short_runs = 0;          // stretches of memory that a block leaves before their row ends
+  double burst_surplus = 0;       // bytes that DRAM moves beyond runs shorter than a burst
   double split_sector_bytes = 0;  // written by stores that fill no whole sector
   double partial_bytes = 0;       // for the second step
   double l2_bytes = 0;
@@ -27,6 +29,7 @@ struct Demands {
   // Of one warp.
   double instructions = 0;
   double code_size = 0;  // the same, with a loop counted once
+  double requests = 0;   // loads and stores
   double lines = 0;      // of the L1 cache that its requests touch
   double exchanges = 0;  // shuffles, and accesses to shared memory
 

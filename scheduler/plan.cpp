@@ -8,7 +8,6 @@
 #include "scheduler/bundles.h"
 #include "scheduler/decompositions.h"
 #include "scheduler/segmenter.h"
-
 namespace fusewright {
 namespace {
 
