@@ -1,5 +1,6 @@
 """Every use of PyTorch's private modules, so that a new release can break only this file."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch._inductor import inductor_prims
 from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
+from torch.fx.node import map_aggregate
 
 FUSED_MULTIPLY_ADD = inductor_prims.fma
 
@@ -32,6 +34,7 @@ def compile_with_autograd(
 
     def partition(joint: GraphModule, inputs: Any, **options: Any) -> Any:
         rewrite(joint)
+        _mark_negative_zeros(joint)
         return min_cut_rematerialization_partition(joint, inputs, **options)
 
     def compile_inference(graph: GraphModule, _: Any) -> Callable[..., Any]:
@@ -46,6 +49,19 @@ def compile_with_autograd(
         keep_inference_input_mutations=True,
     )
     return backend(module, example_inputs)
+
+
+class _NegativeZero(float):
+    """The partitioner merges nodes whose arguments are equal and of one type, as 0.0 and -0.0 are."""
+
+
+def _mark_negative_zeros(module: GraphModule) -> None:
+    def mark(argument: Any) -> Any:
+        is_zero = type(argument) is float and argument == 0
+        return _NegativeZero(argument) if is_zero and math.copysign(1, argument) < 0 else argument
+
+    for node in module.graph.nodes:
+        node.args, node.kwargs = map_aggregate(node.args, mark), map_aggregate(node.kwargs, mark)
 
 
 def suggest_memory_format(tensor: torch.Tensor) -> torch.memory_format:

@@ -35,6 +35,14 @@ def test_half_chain_rounds_after_each_operator(kernel_executor):
     check_calls(function, lambda: [(torch.arange(-9, 9).half() * 0.75,)], kernel_executor)
 
 
+def test_training_keeps_the_two_zeros_apart(kernel_executor):
+    def function(x):
+        filled = [x.masked_fill(x > 0, zero) for zero in (0.0, -0.0)]
+        return x * 2, [1 / z.detach() for z in (x * 0.0, x * -0.0, x + 0.0, x + -0.0, *filled)]
+
+    check_calls(function, lambda: [(torch.tensor([-0.0, 1, 0, -1], requires_grad=True),)], kernel_executor)
+
+
 def test_entry_point_is_found_by_name(evaluator):
     if "fusewright" not in torch.compiler.list_backends(exclude_tags=()):
         pytest.skip("the package is not installed")
