@@ -103,6 +103,14 @@ def test_host_scalars_move_into_kernels(fake):
     assert not fallbacks_of(function, [half(64), torch.empty(())])
 
 
+def test_host_scalars_are_copied_by_kernels(fake):
+    def function(x, step):
+        moved = step.to(x.device)
+        return x * moved, moved, (step + 1).to(x.device, x.dtype)
+
+    assert not fallbacks_of(function, [half(64), torch.empty(())])
+
+
 def test_arithmetic_on_sizes_needs_no_fallback(fake):
     def function(x):
         rows, width = x.shape

@@ -43,6 +43,35 @@ def test_training_keeps_the_two_zeros_apart(kernel_executor):
     check_calls(function, lambda: [(torch.tensor([-0.0, 1, 0, -1], requires_grad=True),)], kernel_executor)
 
 
+def test_clamps_give_eager_modes_zeros(kernel_executor):
+    def function(x):
+        clamps = x.relu(), x.clamp(min=0), x.clamp_min(0), x.clamp_max(0), x.clamp(-1, 0), F.relu6(x)
+        return [1 / z for z in clamps]
+
+    check_calls(function, lambda: [(torch.tensor([-0.0, 0.0, -2, 3, math.nan]),)], kernel_executor)
+
+
+def test_narrow_integers(kernel_executor):
+    def function(x, y):
+        return torch.lcm(x, y), (x > 0).view(torch.uint8) + 1
+
+    def calls():
+        return [(torch.tensor([-39, 61, 100, 0]).char(), torch.tensor([5, -7, 3, 2]).char())]
+
+    check_calls(function, calls, kernel_executor)
+
+
+def test_strides_that_tracing_misjudges(evaluator):
+    def function(x):
+        return 2**x, F.logsigmoid(x), x.roll(1, 1), x.roll((1, 2), (2, 3)), x.roll(1)
+
+    def calls():
+        orders = [(0, 3, 1, 2), (3, 2, 1, 0)]
+        return [(torch.randn(2, 3, 4, 5).permute(order).requires_grad_(),) for order in orders]
+
+    check_calls(function, calls, evaluator, dynamic=False)
+
+
 def test_entry_point_is_found_by_name(evaluator):
     if "fusewright" not in torch.compiler.list_backends(exclude_tags=()):
         pytest.skip("the package is not installed")

@@ -7,6 +7,7 @@ import torch
 from ..._core import Value
 from ..context import Context, Operand
 from ..registry import translates
+from .elementwise import clamp
 from .promotion import pointwise, precise
 from .terms import Like, Term, widened
 
@@ -16,14 +17,14 @@ aten = torch.ops.aten
 _LINEAR = 2 * math.sqrt(2 / math.pi)
 _CUBIC = _LINEAR * 0.044715
 
-pointwise(aten.relu)(lambda x: x.map("max", 0))
+translates(aten.relu)(lambda context, x: clamp(context, x, 0))
 pointwise(aten.silu)(lambda x: x * x.map("sigmoid"))
 pointwise(aten.mish)(lambda x: x * x.map("exp").map("log1p").map("tanh"))
 pointwise(aten.sigmoid_backward)(lambda grad, y: grad * (1 - y) * y)
 pointwise(aten.tanh_backward)(lambda grad, y: grad * y.fma(-y, 1))
 pointwise(aten.threshold, promote=widened)(lambda x, limit, fill: (x <= limit).where(fill, x))
 pointwise(aten.threshold_backward, promote=widened)(lambda grad, x, limit: (x <= limit).where(0, grad))
-pointwise(aten.hardtanh)(lambda x, low=-1, high=1: x.clamp(low, high))
+translates(aten.hardtanh)(lambda context, x, low=-1, high=1: clamp(context, x, low, high))
 pointwise(aten.hardtanh_backward)(lambda grad, x, low, high: ((x <= low) | (x >= high)).where(0, grad))
 pointwise(aten.hardsigmoid)(lambda x: (x + 3).clamp(0, 6) * (1 / 6))
 pointwise(aten.hardsigmoid_backward)(lambda grad, x: (abs(x) < 3).where(grad * (1 / 6), 0))

@@ -1,7 +1,7 @@
 """The operators that are taken apart while a graph is traced."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..private import get_decompositions, suggest_memory_format
 from . import losses, norms  # noqa: F401  # they register their decompositions
-from .tracing import OWN_DECOMPOSITIONS
+from .tracing import OWN_DECOMPOSITIONS, decomposes
 
 aten = torch.ops.aten
 
@@ -47,6 +47,26 @@ def _keeping_layout(decomposition: Callable[..., Tensor], devices: tuple[str, ..
         return y.contiguous(memory_format=suggest_memory_format(x)) if x.device.type in devices else y
 
     return decompose
+
+
+# Tracing misjudges the strides of these three results.
+@decomposes(aten.pow.Scalar)
+def _power_of_number(base: Any, x: Tensor) -> Any:
+    return NotImplemented if x.is_contiguous() else aten.pow.Scalar(base, x.contiguous())
+
+
+@decomposes(aten.log_sigmoid_forward.default)
+def _log_sigmoid(x: Tensor) -> Any:
+    is_right = x.device.type != "cpu" or x.is_contiguous()
+    return NotImplemented if is_right else aten.log_sigmoid_forward(x.contiguous())
+
+
+@decomposes(aten.roll.default)
+def _roll(x: Tensor, shifts: list[int], axes: Sequence[int] = ()) -> Any:
+    layout = suggest_memory_format(x)
+    if x.device.type != "cpu" or not axes or layout == torch.contiguous_format:
+        return NotImplemented
+    return aten.roll(x.contiguous(), shifts, axes).contiguous(memory_format=layout)
 
 
 @functools.cache

@@ -24,8 +24,6 @@ _ROWS = {
     **{name: name for name in _SAME_NAME.split()},
     "minimum": "min",
     "maximum": "max",
-    "clamp_min": "max",
-    "clamp_max": "min",
     "bitwise_not": "bit_not",
     "bitwise_and": "bit_and",
     "bitwise_or": "bit_or",
@@ -167,10 +165,22 @@ def _lerp(start: Term, end: Term, weight: Term) -> Term:
     return (end - start).fma(near_start.where(weight, weight - 1), near_start.where(start, end))
 
 
-@pointwise(aten.clamp.default, aten.clamp.Tensor)
-def _clamp(x: Term, low: Term | None = None, high: Term | None = None) -> Term:
-    x = x if low is None else x.map("max", low)
-    return x if high is None else x.map("min", high)
+@translates(aten.clamp.default, aten.clamp.Tensor, aten.clamp_min)
+def clamp(context: Context, x: Value, low: Operand | None = None, high: Operand | None = None) -> Value:
+    """Keeps NaN. Against a bound of zero, PyTorch's CPU kernels also keep the sign of a zero."""
+    result, on_host = precise(context, x), context.result.device.type == "cpu"
+    for bound, op, beyond in ((low, "max", "lt"), (high, "min", "gt")):
+        if bound is None:
+            continue
+        limit = precise(context, bound)
+        if on_host and is_floating(result.dtype) and not isinstance(bound, Value) and bound == 0:
+            result = result.map(beyond, limit).where(limit, result)
+        else:
+            result = result.map(op, limit)
+    return result.value
+
+
+translates(aten.clamp_max)(lambda context, x, high: clamp(context, x, None, high))
 
 
 @translates(aten.where.self)
@@ -247,6 +257,9 @@ def _heaviside(x: Term, at_zero: Term) -> Term:
 
 @pointwise(aten.lcm)
 def _lcm(x: Term, y: Term) -> Term:
+    # As in C, a narrow product wraps only after its sign is dropped.
+    dtype = DType.int32 if x.dtype in (DType.int8, DType.int16) else x.dtype
+    x, y = x.to(dtype), y.to(dtype)
     return abs(x / x.map("gcd", y) * y)
 
 
@@ -309,6 +322,7 @@ def _logit_backward(grad: Term, x: Term, eps: Term | None = None) -> Term:
 
 @translates(aten._to_copy.default, prims.convert_element_type.default)
 def _to_copy(context: Context, x: Value, *_: Any, **options: Any) -> Value:
-    if options.get("pin_memory") or context.meta(x).device != context.result.device:
+    moves = context.meta(x).device != context.result.device
+    if options.get("pin_memory") or (moves and not is_number(context, x)):
         raise Declined
     return x

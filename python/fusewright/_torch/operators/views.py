@@ -38,6 +38,8 @@ def _reshape(context: Context, x: Value, *_: Any) -> Value:
 def _reinterpret(context: Context, x: Value, _: torch.dtype) -> Value:
     if x.dtype == context.dtype or {x.dtype, context.dtype} == {DType.int8, DType.uint8}:
         return x
+    if x.dtype == DType.bool and context.dtype in (DType.int8, DType.uint8):
+        return x
     if {x.dtype, context.dtype} not in _SAME_WIDTH:
         raise Declined
     return context.fusion.reinterpret(x, context.dtype)
