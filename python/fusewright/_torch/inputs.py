@@ -1,5 +1,6 @@
 """Declares a graph's inputs, and decides which tensors kernels can reach."""
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -74,6 +75,20 @@ def of_unknown_size(graph: Graph) -> set[Node]:
     return found
 
 
+def uploaded_literals(graph: Graph, device: torch.device) -> dict[Node, Node]:
+    """Maps each copy of a literal to the device, as in `x[:, [0, 2]]`, to the attribute that has it."""
+    found: dict[Node, Node] = {}
+    for literal in graph.find_nodes(op="call_function", target=aten.lift_fresh_copy.default):
+        source, meta = literal.args[0], literal.meta["val"]
+        if source.op != "get_attr" or not is_plain(meta) or meta.device == device or meta.ndim == 0:
+            continue
+        for user in literal.users:
+            copy = user.meta.get("val")
+            if user.target is aten._to_copy.default and is_plain(copy) and copy.device == device:
+                found[user] = source
+    return found
+
+
 class Inputs:
     """The executor's inputs: the graph's placeholders, then the extras."""
 
@@ -103,6 +118,14 @@ class Inputs:
         self._fetchers[node] = lambda _: constant
         self.extras.append(self._fetchers[node])
         return self._tensor(constant) if is_plain(constant) else self._fusion.object_input()
+
+    def uploaded(self, node: Node, literal: torch.Tensor) -> Value:
+        """Declares a literal's copy on the device, which the first call makes and later ones reuse."""
+        device, meta = self._device, node.meta["val"]
+        dtype = meta.dtype
+        upload = functools.cache(lambda: literal.to(device, dtype))
+        self.extras.append(lambda _: upload())
+        return self._tensor(meta)
 
     def storage(self, node: Node, dtype: DType, *, whole: bool) -> Value:
         """Gives an input's storage as one row: all of it, or from the input's first element on."""

@@ -17,7 +17,7 @@ from .._core import DType, Fusion, Value
 from . import aliases
 from .calls import Call, Callee, Operand, name_of
 from .context import CORE_DTYPES, Context
-from .inputs import Extra, Inputs, home_device, is_library_state, is_plain, of_unknown_size
+from .inputs import Extra, Inputs, home_device, is_library_state, is_plain, of_unknown_size, uploaded_literals
 from .private import is_known, is_written_as_strided
 from .randomness import SEED, draw_seed
 from .registry import TRANSLATIONS, Declined
@@ -91,6 +91,7 @@ class _Translator:
             node.args[0]: node for node in self._graph.nodes if aliases.overwrites_input(node)
         }
         self._unsized = of_unknown_size(self._graph)
+        self._uploads: dict[_Node, _Node] = uploaded_literals(self._graph, self._device)
         self._values: dict[_Node, Any] = {}
         self._in_memory: dict[_Node, Any] = {}
         self._callees: list[Callee] = []
@@ -100,7 +101,7 @@ class _Translator:
     def run(self) -> Translation:
         self._declare_inputs()
         for node in self._graph.nodes:
-            if node.op == "call_function":
+            if node.op == "call_function" and not self._is_uploaded(node):
                 self._fusion.set_label(node.name)
                 self._visit(node)
         self._fusion.set_label("")
@@ -129,6 +130,13 @@ class _Translator:
         for node in self._graph.find_nodes(op="get_attr"):
             constant = operator.attrgetter(node.target)(self._module)
             self._values[node] = self._in_memory[node] = self._inputs.constant(node, constant)
+        for node, source in self._uploads.items():
+            self._values[node] = self._inputs.uploaded(node, operator.attrgetter(source.target)(self._module))
+
+    def _is_uploaded(self, node: _Node) -> bool:
+        if node.target is aten.lift_fresh_copy.default and node.users:
+            return all(user in self._uploads for user in node.users)
+        return node in self._uploads
 
     def _visit(self, node: _Node) -> None:
         if aliases.overwrites_input(node):  # left to `_finish`

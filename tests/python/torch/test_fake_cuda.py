@@ -15,6 +15,7 @@ import small_models
 from backend_support import beyond_libraries
 from torch._functorch.aot_autograd import make_boxed_func
 from torch._subclasses import FakeTensorMode
+from torch._subclasses.fake_tensor import fake_tensor_tls
 
 from fusewright._torch.backend import Options, trace
 from fusewright._torch.compiled import CompiledGraph
@@ -109,6 +110,17 @@ def test_host_scalars_are_copied_by_kernels(fake):
         return x * moved, moved, (step + 1).to(x.device, x.dtype)
 
     assert not fallbacks_of(function, [half(64), torch.empty(())])
+
+
+def test_literals_need_no_fallback(fake, monkeypatch):
+    # Planning copies the literals, and here it runs in the fake mode of tracing.
+    monkeypatch.setattr(fake_tensor_tls, "allow_non_fake_inputs_override", True)
+
+    def function(x):
+        weights = torch.tensor([0.5, 2.0], device=x.device)
+        return x[:, [0, 2]] * weights, weights, x.new_tensor([[1, 2], [3, 4]]).t()
+
+    assert not fallbacks_of(function, [half(6, 64)])
 
 
 def test_arithmetic_on_sizes_needs_no_fallback(fake):

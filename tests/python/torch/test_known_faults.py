@@ -7,7 +7,7 @@ import pytest
 torch = pytest.importorskip("torch")
 
 import known_faults
-from backend_support import check, check_calls
+from backend_support import check, check_calls, compiled, counting
 
 F = torch.nn.functional
 CASES = [name.removeprefix("case_") for name in vars(known_faults) if name.startswith("case_")]
@@ -70,6 +70,20 @@ def test_strides_that_tracing_misjudges(evaluator):
         return [(torch.randn(2, 3, 4, 5).permute(order).requires_grad_(),) for order in orders]
 
     check_calls(function, calls, evaluator, dynamic=False)
+
+
+def test_literals_are_fresh_in_each_call(executor):
+    def function(x):
+        weights = torch.tensor([0.5, 2.0], device=x.device)
+        return x[:, [0, 2]] * weights, weights
+
+    function, x = compiled(function), torch.arange(6.0, device=executor).view(2, 3)
+    with counting() as growth:
+        for _ in range(2):
+            product, weights = function(x)
+            assert product.tolist() == [[0, 4], [1.5, 10]] and weights.tolist() == [0.5, 2]
+            weights.zero_()
+    assert not growth["fallbacks"]
 
 
 def test_entry_point_is_found_by_name(evaluator):
