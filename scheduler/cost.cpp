@@ -7,45 +7,48 @@ namespace fusewright {
 namespace {
 
 // Times are in microseconds. Fitted to the times that benchmarks/tiles.py measures on an H100.
-constexpr double kLaunch = 0.78;
+constexpr double kLaunch = 0.79;
 constexpr double kSecondStep = 1.2;
-constexpr double kPerInstructionOfCode = 0.001;
+constexpr double kPerInstructionOfCode = 0.00094;
 
 // The limits of throughput.
-constexpr double kReadSpeed = 1.06;        // against a copy's
-constexpr double kBytesPerShortRun = 6.4;  // lost where a block leaves a row
-constexpr double kBurstWaste = 0.25;       // for each byte of surplus
-constexpr double kL2BytesPerShortRun = 38;
-constexpr double kSplitSectorWaste = 0.5;  // for each byte so written
-constexpr double kPartialWeight = 1;       // against a byte of a copy
-constexpr double kL2Speed = 1.6;           // against a copy's
-constexpr double kBytesPerCycle = 54;      // between L2 and one multiprocessor
+constexpr double kReadSpeed = 1.07;        // against a copy's
+constexpr double kBytesPerShortRun = 5.5;  // lost where a block leaves a row
+constexpr double kBurstWaste = 0.21;       // for each byte of surplus
+constexpr double kL2BytesPerShortRun = 34;
+constexpr double kSplitSectorWaste = 0.59;  // for each byte so written
+constexpr double kPartialWeight = 0.96;       // against a byte of a copy
+constexpr double kL2Speed = 1.5;           // against a copy's
+constexpr double kBytesPerCycle = 64;      // between L2 and one multiprocessor
 constexpr double kInstructionsPerCycle = 4;
-constexpr double kCyclesPerLine = 1;
-constexpr double kCyclesPerExchange = 2.3;
-constexpr double kBlockDispatch = 0.00062;
+constexpr double kCyclesPerLine = 0.75;
+constexpr double kCyclesPerExchange = 2.7;
+constexpr double kBlockDispatch = 0.00072;
 
 // What makes up the life of one block.
-constexpr double kBlockStart = 0.15;
-constexpr double kStartPerClusterBlock = 0.06;
+constexpr double kBlockStart = 0.14;
+constexpr double kStartPerClusterBlock = 0.07;
 constexpr double kDramTrip = 0.56;
-constexpr double kPrefetchedTrip = 0.34;
-constexpr double kCacheTrip = 0.32;
-constexpr double kShuffleStep = 0.0079;
+constexpr double kPrefetchedTrip = 0.3;
+constexpr double kCacheTrip = 0.28;
+constexpr double kShuffleStep = 0.0098;
 constexpr double kBlockRound = 0.021;
-constexpr double kBlockRoundPerWarp = 0.0056;
-constexpr double kClusterRound = 0.12;
-constexpr double kClusterRoundPerBlock = 0.061;
+constexpr double kBlockRoundPerWarp = 0.0057;
+constexpr double kClusterRound = 0.13;
+constexpr double kClusterRoundPerBlock = 0.057;
 constexpr double kCyclesPerInstruction = 1.6;  // of a warp that nothing holds up
-constexpr double kCyclesPerRequest = 15;
-constexpr double kOwnIssueShare = 0.37;     // of the time that the block's instructions take alone
-constexpr double kOwnTransferShare = 0.27;  // likewise of its bytes
-constexpr double kPrefetchOverlap = 0.84;   // of that, hidden by early loads
+constexpr double kCyclesPerRequest = 13;
+constexpr double kOwnIssueShare = 0.36;     // of the time that the block's instructions take alone
+constexpr double kOwnTransferShare = 0.34;  // likewise of its bytes
+constexpr double kPrefetchOverlap = 0.63;   // of that, hidden by early loads
 
 // The device drains while its last blocks finish.
-constexpr double kDrainShare = 0.68;
-constexpr double kExposedShare = 0.13;  // of the life of a block that no other overlaps
-constexpr double kSingleWaveTail = 0.14;
+constexpr double kDrainShare = 0.72;
+constexpr double kExposedShare = 0.14;  // of the life of a block that no other overlaps
+constexpr double kSingleWaveTail = 0.13;
+
+// Where the times are equal, a block that needs no others is the safer choice on a GPU that is shared.
+constexpr int kClusterPercent = 1;
 
 double block_lifetime(const Demands& d, const Device& device) {
   const double waits = kBlockStart + kStartPerClusterBlock * (d.cluster - 1) + kDramTrip * d.dram_trips +
@@ -82,7 +85,7 @@ double microseconds(const Demands& d, const Device& device) {
       d.blocks * kBlockDispatch * device.latency_scale};
   double norm = 0;
   for (const double limit : limits) norm += limit * limit * limit * limit * limit * limit;
-  const double busy = std::sqrt(std::cbrt(norm));
+  const double busy = std::sqrt(std::cbrt(norm)) * (d.cluster > 1 ? 1 + kClusterPercent / 100.0 : 1);
   const double drain = waves > 1 ? kDrainShare * lifetime : kSingleWaveTail * busy;
   const double exposed = kExposedShare * waves * lifetime / (d.resident * (d.prefetched_trips > 0 ? 2 : 1));
   return busy + drain + exposed + (kLaunch + d.code_size * kPerInstructionOfCode) * device.latency_scale;
