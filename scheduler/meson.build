@@ -16,6 +16,7 @@ scheduler_library = static_library(
     'piece.cpp',
     'plan.cpp',
     'plan_text.cpp',
+    'rotations.cpp',
     'schedules.cpp',
     'segmenter.cpp',
     'stages.cpp',

@@ -7,6 +7,7 @@
 #include "ir/address.h"
 #include "ir/error.h"
 #include "ir/printer.h"
+#include "scheduler/rotations.h"
 #include "scheduler/value_list.h"
 
 namespace fusewright {
@@ -81,14 +82,18 @@ class Walk {
     if (node.is<Random>()) return random(node, at);
     if (node.is<Result>()) return root_result(node.operands[0], node.as<Result>().position, at);
     if (node.is<Reduce>() || node.is<Scan>()) return root_result(id, 0, at);
-    if (node.is<Cast>() && node.as<Cast>().reinterpret) {
-      const ValueId bits = list_.exactly(operand(0), graph_[node.operands[0]].dtype);
-      return list_.add({.kind = ValueKind::Reinterpret, .dtype = node.dtype, .operands = {bits}});
-    }
-    if (node.is<Cast>()) return list_.cast(operand(0), node.dtype);
-    ensure(node.is<Map>(), "a kernel cannot compute ", operation_name(node));
     std::vector<ValueId> operands(node.operands.size());
     for (int k = 0; k < length(operands); ++k) operands[k] = operand(k);
+    return elementwise(node, operands);
+  }
+
+  ValueId elementwise(const Node& node, const std::vector<ValueId>& operands) {
+    if (node.is<Cast>() && node.as<Cast>().reinterpret) {
+      const ValueId bits = list_.exactly(operands[0], graph_[node.operands[0]].dtype);
+      return list_.add({.kind = ValueKind::Reinterpret, .dtype = node.dtype, .operands = {bits}});
+    }
+    if (node.is<Cast>()) return list_.cast(operands[0], node.dtype);
+    ensure(node.is<Map>(), "a kernel cannot compute ", operation_name(node));
     return node.as<Map>().op == Op::Copy ? operands[0] : list_.map(node.as<Map>().op, operands);
   }
 
@@ -118,6 +123,15 @@ class Walk {
 
   ValueId select_piece(const Node& node, const Indices& at, const Guard& guard) {
     const int axis = node.as<Concat>().axis;
+    if (const std::optional<Rotation> rotation = find_rotation(graph_, node)) {
+      const ValueId source = value_at(rotation->source, substitute(rotation->at, at), guard);
+      std::vector<ValueId> operands = {is_negative(at[axis] - node.shape[axis] / 2)};
+      for (const std::vector<NodeId>& steps : rotation->steps) {
+        ValueId& value = operands.emplace_back(source);
+        for (const NodeId step : steps) value = elementwise(graph_[step], {value});
+      }
+      return list_.map(Op::Where, operands);
+    }
     ValueId selected = kNoValue;
     int64_t start = 0;
     for (const NodeId piece : node.operands) {

@@ -238,7 +238,7 @@ class RandomGraph:
         return _core.Executor(
             self.fusion,
             dynamic=self.random.random() < 0.3,
-            target=self.random.choice(["tiny", "tiny", None]),
+            target=self.random.choice(["tiny", "tiny", "tiny", None, None, "sm_80"]),
             tile_filter=self.random.sample(FILTERS, self.random.choice([0, 1, 1, 2])),
             skip_schedules=self.random.choice([0, self.random.randrange(60)]),
         )
