@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from backend_support import check_calls, compiled, counting
+from backend_support import check_calls, compiled, counting, observe
 from torch._subclasses import FakeTensorMode
 
 from fusewright._torch import backend
@@ -193,8 +193,15 @@ def test_gradient_of_a_fill_value_counts_each_index_once(evaluator):
     def calls():
         return [(whole(5, 3), torch.tensor([0, 3, 3, 1]), whole(1)[0].detach().requires_grad_())]
 
-    fallbacks = ["aten._unique.default", "aten.index_select.default", "aten.sum.default"]
-    check_calls(lambda x, index, fill: x.index_fill(0, index, fill), calls, evaluator, fallbacks)
+    def function(x, index, fill):
+        return x.index_fill(0, index, fill)
+
+    (args,) = calls()
+    with counting() as growth:
+        torch.testing.assert_close(observe(compiled(function), args, 0), observe(function, args, 0))
+    # PyTorch 2.11 traces this gradient with _unique, and 2.16 without.
+    with_unique = ["aten._unique.default", "aten.index_select.default", "aten.sum.default"]
+    assert sorted(growth["fallbacks"]) in (with_unique, [])
 
 
 def test_deterministic_mode_leaves_float_atomics_to_pytorch(evaluator):
