@@ -182,6 +182,12 @@ def test_batch_and_group_norm_far_from_zero(executor):
     torch.testing.assert_close(compiled(function)(noise + 8192), function(noise), rtol=0, atol=2**-9)
 
 
+def test_layer_norm_of_one_element_has_no_gradient(executor):
+    x, weight = (torch.randn(shape, device=executor, requires_grad=True) for shape in ((64, 1), (1,)))
+    y = compiled(lambda x, weight: F.layer_norm(x, (1,), weight))(x, weight)
+    assert not torch.autograd.grad(y, x, torch.randn_like(y))[0].any()
+
+
 def test_repeated_indices_accumulate(executor):
     def function(table, index):
         return F.embedding(index, table, padding_idx=2), table[index - 3], table.gather(1, index[:, :1])

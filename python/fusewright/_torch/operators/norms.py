@@ -103,8 +103,9 @@ def _layer_norm_backward(
     kept = [*x.shape[: len(outer)], *[1] * len(inner)]
     g, rstd = wide(grad), wide(rstd).reshape(kept)
     unit, scaled = (wide(x) - wide(mean).reshape(kept)) * rstd, fma(g, weight, None)
-    share = rstd / -math.prod(normalized)
-    grad_x = fma(scaled, rstd, fma(unit, total(scaled * unit, inner) * share, total(scaled, inner) * share))
+    slope, shift = (total(term, inner) / -math.prod(normalized) for term in (scaled * unit, scaled))
+    # The terms cancel before rstd, which is large for a constant row, can magnify their rounding.
+    grad_x = fma(unit, slope, scaled + shift) * rstd
     return (
         grad_x.to(x.dtype).contiguous() if wanted[0] else None,
         _parameter_gradient(g * unit, outer, weight) if wanted[1] and weight is not None else None,
