@@ -21,6 +21,10 @@ DTYPES = ("float32", "bfloat16", "int64", "bool")
 BATCH = 8
 # Their results have no defined values.
 UNINITIALISED = ("empty", "new_empty", "resize_")
+# Past the first two, their results are a generator's state, which is left unset without dropout.
+WITH_UNSET_STATE = ("_flash_attention_forward", "_efficient_attention_forward")
+# On a GPU, eager mode gives any value for an integer divisor of 0; on the CPU it raises.
+INTEGER_DIVISIONS = {"div", "floor_divide", "fmod", "remainder"}
 
 
 @functools.cache
@@ -42,12 +46,18 @@ class Outcome:
     failures: list[str] = field(default_factory=list)
 
 
-class DrawsNumbers(TorchDispatchMode):
+class NoticesChance(TorchDispatchMode):
+    """Sees whether eager mode's result is random or undefined."""
+
     seen = False
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         self.seen |= torch.Tag.nondeterministic_seeded in operator.tags and "attention" not in str(operator)
-        return operator(*args, **(kwargs or {}))
+        result = operator(*args, **(kwargs or {}))
+        if operator.overloadpacket.__name__ in INTEGER_DIVISIONS and isinstance(result, torch.Tensor):
+            is_integer = not (result.is_floating_point() or result.is_complex())
+            self.seen |= is_integer and bool(torch.as_tensor(args[1] == 0).any())
+        return result
 
 
 class Case:
@@ -164,6 +174,12 @@ def difference(actual, expected, exact):
     return f"has {wrong.sum()} of {wrong.numel()} wrong, as {example}"
 
 
+def is_undefined(op, name):
+    if op.name.endswith(WITH_UNSET_STATE):
+        return name in ("output 2", "output 3")
+    return op.name.startswith(UNINITIALISED) and name.startswith("output")
+
+
 def first_difference(case, actual, expected):
     @functools.cache
     def exact():
@@ -175,7 +191,7 @@ def first_difference(case, actual, expected):
     if actual.keys() != expected.keys():
         return f"gives {list(actual)}, not {list(expected)}"
     for name, tensor in expected.items():
-        if case.op.name.startswith(UNINITIALISED) and name.startswith("output"):
+        if is_undefined(case.op, name):
             if (actual[name].shape, actual[name].dtype) != (tensor.shape, tensor.dtype):
                 return f"{name} has the wrong shape or dtype"
         elif found := difference(actual[name], tensor, lambda name=name: exact().get(name)):
@@ -204,7 +220,7 @@ def check_batch(batch, outcome, dynamic):
                 check_batch([single], outcome, dynamic)
             if outcome.untraced + len(outcome.failures) == known:
                 outcome.failures.append(f"only in one graph with other samples: {error!r:.400}")
-        elif "CUDA" in str(error) or is_traceable(case, dynamic):
+        elif "CUDA error" in str(error) or is_traceable(case, dynamic):
             outcome.failures.append(f"{error!r:.400}; {case.summary}")
         else:
             outcome.untraced += 1
@@ -235,12 +251,12 @@ def usable_cases(op, dtype, device, limit, seed):
             continue
         try:
             inputs = case.inputs()
-            with DrawsNumbers() as draws:
+            with NoticesChance() as chance:
                 case(*inputs)
             expected = case.eager()
         except Exception:  # eager mode refuses the sample
             continue
-        if not draws.seen and "output 0" in expected:
+        if not chance.seen and "output 0" in expected:
             found.append((case, expected))
     return found
 
