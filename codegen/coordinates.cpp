@@ -216,8 +216,9 @@ std::string Coordinates::print(const Index& tiled, const DataNames& data) {
   const auto add = [&](int64_t sign, const std::string& part) {
     out += out.empty() ? text(sign < 0 ? "-" : "", part) : text(sign < 0 ? " - " : " + ", part);
   };
-  for (auto term = tiled.terms().rbegin(); term != tiled.terms().rend(); ++term)
-    add(term->coefficient, print_term(*term, data));
+  for (int k = length(tiled.terms()) - 1; k >= 0; --k) {
+    add(tiled.terms()[k].coefficient, print_term(tiled.terms()[k], data));
+  }
   if (tiled.constant() != 0) add(tiled.constant(), parameters_.size("offset", std::abs(tiled.constant())));
   return out.empty() ? "0" : out;
 }

@@ -17,9 +17,9 @@ constexpr double kBytesPerShortRun = 5.5;  // lost where a block leaves a row
 constexpr double kBurstWaste = 0.21;       // for each byte of surplus
 constexpr double kL2BytesPerShortRun = 34;
 constexpr double kSplitSectorWaste = 0.59;  // for each byte so written
-constexpr double kPartialWeight = 0.96;       // against a byte of a copy
-constexpr double kL2Speed = 1.5;           // against a copy's
-constexpr double kBytesPerCycle = 64;      // between L2 and one multiprocessor
+constexpr double kPartialWeight = 0.96;     // against a byte of a copy
+constexpr double kL2Speed = 1.5;            // against a copy's
+constexpr double kBytesPerCycle = 64;       // between L2 and one multiprocessor
 constexpr double kInstructionsPerCycle = 4;
 constexpr double kCyclesPerLine = 0.75;
 constexpr double kCyclesPerExchange = 2.7;
@@ -47,8 +47,10 @@ constexpr double kDrainShare = 0.72;
 constexpr double kExposedShare = 0.14;  // of the life of a block that no other overlaps
 constexpr double kSingleWaveTail = 0.13;
 
-// Where the times are equal, a block that needs no others is the safer choice on a GPU that is shared.
-constexpr int kClusterPercent = 1;
+// These settle near ties. A block that needs no others is safer on a GPU that is shared, and of two tiles
+// that the fit ranked alike, the one with narrow vectors measured up to 15% slower.
+constexpr double kClusterBias = 1.01;
+constexpr double kNarrowWaste = 0.03;
 
 double block_lifetime(const Demands& d, const Device& device) {
   const double waits = kBlockStart + kStartPerClusterBlock * (d.cluster - 1) + kDramTrip * d.dram_trips +
@@ -73,8 +75,8 @@ double microseconds(const Demands& d, const Device& device) {
   const double waves = d.blocks / d.capacity;
   const double lifetime = block_lifetime(d, device);
   const double dram_bytes = d.bytes_read / kReadSpeed + d.bytes_written + kBytesPerShortRun * d.short_runs +
-                            kBurstWaste * d.burst_surplus + kSplitSectorWaste * d.split_sector_bytes +
-                            kPartialWeight * d.partial_bytes;
+                            kBurstWaste * d.burst_surplus + kNarrowWaste * d.narrow_bytes +
+                            kSplitSectorWaste * d.split_sector_bytes + kPartialWeight * d.partial_bytes;
   const std::array limits = {
       dram_bytes / device.bytes_per_microsecond,
       (d.l2_bytes + kL2BytesPerShortRun * d.short_runs) / (device.bytes_per_microsecond * kL2Speed),
@@ -85,7 +87,7 @@ double microseconds(const Demands& d, const Device& device) {
       d.blocks * kBlockDispatch * device.latency_scale};
   double norm = 0;
   for (const double limit : limits) norm += limit * limit * limit * limit * limit * limit;
-  const double busy = std::sqrt(std::cbrt(norm)) * (d.cluster > 1 ? 1 + kClusterPercent / 100.0 : 1);
+  const double busy = std::sqrt(std::cbrt(norm)) * (d.cluster > 1 ? kClusterBias : 1);
   const double drain = waves > 1 ? kDrainShare * lifetime : kSingleWaveTail * busy;
   const double exposed = kExposedShare * waves * lifetime / (d.resident * (d.prefetched_trips > 0 ? 2 : 1));
   return busy + drain + exposed + (kLaunch + d.code_size * kPerInstructionOfCode) * device.latency_scale;

@@ -217,6 +217,7 @@ class Counter {
       traffic_[value.tensor].read += bytes;
     }
     (value.writes() ? demands_.bytes_written : demands_.bytes_read) += bytes;
+    if (shape.per_request * size_of(value.dtype) < kMaxAlignment) demands_.narrow_bytes += bytes;
     const int d = shape.fast_dim;
     if (d < 0) return;
     const Split& split = tile_.splits[d];

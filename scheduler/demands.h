@@ -23,6 +23,7 @@ struct Demands {
   double short_runs = 0;          // stretches of memory that a block leaves before their row ends
   double burst_surplus = 0;       // bytes that DRAM moves beyond runs shorter than a burst
   double split_sector_bytes = 0;  // written by stores that fill no whole sector
+  double narrow_bytes = 0;        // moved by requests of less than 16 bytes a thread
   double partial_bytes = 0;       // for the second step
   double l2_bytes = 0;
 
