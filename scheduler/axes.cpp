@@ -54,7 +54,7 @@ class Factors {
     for (int stray = 0; stray < length(factors_); ++stray) {
       if (!is_leaf(stray) || (factors_[stray].roots & root_bit(root)) != 0) continue;
       const int partner = best_partner(stray, root, (factors_[stray].roots & peers) != 0);
-      if (partner < 0) throw Refused{"they loop over different axes, and neither loop holds the other"};
+      if (partner < 0) throw Refused("they loop over different axes, and neither loop holds the other");
       const int64_t common = std::gcd(factors_[stray].extent, factors_[partner].extent);
       const int inner = inner_part(stray, common);
       unite(inner, inner_part(partner, common));
@@ -180,7 +180,7 @@ std::vector<Root> list_roots(const Graph& graph, bool store_pieces) {
       roots.push_back({id, node.operands[0]});
     }
   }
-  if (length(roots) > kMaxRoots) throw Refused{"one kernel would have too many results"};
+  if (length(roots) > kMaxRoots) throw Refused("one kernel would have too many results");
   return roots;
 }
 

@@ -128,7 +128,7 @@ class Arrangement {
           std::ranges::find_if(dims_, [&](auto& dim) { return roles_[dim[0]] == roles_[axis]; });
       (same == dims_.end() ? dims_.emplace_back() : *same).push_back(axis);
     }
-    if (length(dims_) > kMaxDimensions) throw Refused{"their reductions divide the axes in too many ways"};
+    if (length(dims_) > kMaxDimensions) throw Refused("their reductions divide the axes in too many ways");
     for (const Root& root : axes_.roots) {
       if (graph_[root.node].is<Scan>()) order_for_scan(root.at[graph_[root.node].as<Scan>().axis]);
     }
@@ -141,7 +141,7 @@ class Arrangement {
     const auto logical = [&](int axis) { return position.coefficient(axis); };
     const bool was_ordered = std::ranges::count(scan_ordered_, dim[0]) > 0;
     if (dim.size() != position.terms().size() || (was_ordered && !std::ranges::is_sorted(dim, {}, logical))) {
-      throw Refused{"another node treats the parts of a scan's axis differently"};
+      throw Refused("another node treats the parts of a scan's axis differently");
     }
     std::ranges::sort(dim, {}, logical);
     scan_ordered_.push_back(dim[0]);

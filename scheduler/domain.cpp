@@ -79,7 +79,7 @@ void check_reads_of(Domain& domain, const Value& store) {
     const DimSet idle = domain.all_dims() & ~store.cover;
     if (!is_same || other.writes() || store.kind == ValueKind::Scatter || other.index != store.index ||
         (idle != 0 && !only_feeds_stores(domain, id, store.cover))) {
-      throw Refused{"other threads would read an input while it is being overwritten"};
+      throw Refused("other threads would read an input while it is being overwritten");
     }
     other.first_along = domain.all_dims() & ~other.dims;
   }

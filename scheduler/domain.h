@@ -1,7 +1,7 @@
 // What one kernel computes: a few loop dimensions, and a list of values at indices over them.
 #pragma once
 
-#include <string>
+#include <stdexcept>
 #include <vector>
 
 #include "ir/graph.h"
@@ -103,8 +103,9 @@ struct Domain {
 };
 
 // Thrown where nodes cannot share a kernel. Users see the reason.
-struct Refused {
-  std::string reason;
+class Refused : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
 };
 
 // Every write of `graph` is a Store or a Scatter, and its outputs are the Stores that name no input.

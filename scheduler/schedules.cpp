@@ -35,7 +35,7 @@ class Ranking {
         result_.refusal = "no tile holds all that their reductions need at once";
       }
     } catch (const Refused& refused) {
-      result_.refusal = refused.reason;
+      result_.refusal = refused.what();
     }
     return std::move(result_);
   }
@@ -101,7 +101,7 @@ class Ranking {
         }
       }
     } catch (const Refused& refused) {
-      result_.refusal = refused.reason;
+      result_.refusal = refused.what();
     }
   }
 

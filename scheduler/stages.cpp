@@ -1,6 +1,7 @@
 #include "scheduler/stages.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 namespace fusewright {
@@ -167,19 +168,19 @@ class Staging {
   }
 
   void sweep(Stage& stage, ValueSet& live) const {
-    for (auto pass = stage.passes.rbegin(); pass != stage.passes.rend(); ++pass) {
-      pass->kept = pass->computed;
-      std::erase_if(pass->kept, [&](ValueId id) { return !live[id]; });
-      for (const auto* list : {&pass->computed, &pass->sinks}) {
+    for (Pass& pass : std::views::reverse(stage.passes)) {
+      pass.kept = pass.computed;
+      std::erase_if(pass.kept, [&](ValueId id) { return !live[id]; });
+      for (const auto* list : {&pass.computed, &pass.sinks}) {
         for (const ValueId id : *list) {
           for (const ValueId input : inputs(id, stage.loops))
             live[input] = !is_immediate(values_[input], tile_.serial);
         }
       }
-      for (const auto* list : {&pass->computed, &pass->sinks}) {
+      for (const auto* list : {&pass.computed, &pass.sinks}) {
         for (const ValueId id : *list) live[id] = false;
       }
-      pass->held = members(live);
+      pass.held = members(live);
     }
     for (const ValueId id : stage.prefetched) live[id] = false;
   }

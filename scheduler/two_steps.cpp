@@ -52,7 +52,7 @@ void TwoSteps::classify(const std::vector<NodeId>& reductions) {
     const Node& node = whole_[id];
     in_second_[id] = in_second_[id] || late_[id];
     if (late_[id] && node.elements() > largest_result) {
-      throw Refused{"the reduction is spread over the whole GPU, and its result is needed by every element"};
+      throw Refused("the reduction is spread over the whole GPU, and its result is needed by every element");
     }
     if (in_second_[id] && node.is<Input>()) read_late[node.as<Input>().position] = true;
     const bool is_handed_over = !late_[id] && (node.is<Reduce>() || node.is<Scan>() || node.is<Result>());
@@ -65,7 +65,7 @@ void TwoSteps::classify(const std::vector<NodeId>& reductions) {
     const Node& input =
         whole_[node.is<Scatter>() ? node.operands[0] : whole_.inputs[node.as<Store>().into.value_or(0)]];
     if (read_late[input.as<Input>().position] || input.as<Input>().overlap_class >= 0) {
-      throw Refused{"the second step of the reduction would read an input after it is overwritten"};
+      throw Refused("the second step of the reduction would read an input after it is overwritten");
     }
   }
 }

@@ -60,7 +60,7 @@ class Walk {
       if (reading.guard == guard.value && reading.at == at) return reading.value;
     }
     if (list_.size() > kMaxValues || (length(readings_[id]) > kMaxReadings && !graph_[id].operands.empty())) {
-      throw Refused{"one kernel would compute the same values at too many indices"};
+      throw Refused("one kernel would compute the same values at too many indices");
     }
     const ValueId value = compute(id, at, guard);
     readings_[id].push_back({std::move(at), guard.value, value});
@@ -187,8 +187,8 @@ class Walk {
 
   ValueId root_result(NodeId id, int position, const Indices& at) const {
     if (results_[id].at != at) {
-      throw Refused{text("the result of ", operation_name(graph_[id]),
-                         " is wanted at other positions than those of the threads that compute it")};
+      throw Refused(text("the result of ", operation_name(graph_[id]),
+                         " is wanted at other positions than those of the threads that compute it"));
     }
     return results_[id].values.at(position);
   }
