@@ -11,7 +11,7 @@ class DataType(enum.Enum):
     """An element type, by nvFuser's name. The value is the name in PyTorch and NumPy.
 
     `Int` is int64, and `Index`, the type of sizes, is another name for it. `Null` means "not given".
-    The complex types, `UInt64` and `Float8_e8m0fnu` are named, but no fusion takes them.
+    The complex and 4-bit types, `UInt64` and `Float8_e8m0fnu` are named, but no fusion takes them.
     """
 
     Bool = "bool"
@@ -25,6 +25,8 @@ class DataType(enum.Enum):
     Float8_e4m3fn = "float8_e4m3fn"
     Float8_e5m2 = "float8_e5m2"
     Float8_e8m0fnu = "float8_e8m0fnu"
+    Float4_e2m1fn = "float4_e2m1fn"
+    Float4_e2m1fn_x2 = "float4_e2m1fn_x2"
     Half = "float16"
     BFloat16 = "bfloat16"
     Float = "float32"
@@ -42,6 +44,16 @@ CORE_TYPES = {
     for datatype in DataType
     if datatype.value in _core.DType.__members__
 }
+
+
+def is_floating(dtype: _core.DType) -> bool:
+    """Tells whether the type is a float of any width."""
+    return "float" in dtype.name
+
+
+def wide_float(dtype: _core.DType) -> _core.DType:
+    """Gives the type in which floats of this type are computed."""
+    return dtype if dtype == _core.DType.float64 else _core.DType.float32
 
 
 def dtype_name(dtype: object) -> str:

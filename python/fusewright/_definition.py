@@ -11,6 +11,7 @@ from . import _core
 from ._datatype import CORE_TYPES, DataType, dtype_name
 from ._handles import Value
 from ._operations import Operations
+from ._random import with_generator_state
 from ._recording import Call, Recording
 
 _LITERAL_TYPES = {bool: DataType.Bool, int: DataType.Int, float: DataType.Double}
@@ -106,10 +107,10 @@ class FusionDefinition:
             hints.reject("stride_order", f"an order of the {len(sizes)} axes", stride_order, ValueError)
         element = call.dtype("dtype", dtype)
         if not call.flag("is_cpu", is_cpu):
-            return call.result(call.fusion.tensor_input(element, sizes))
+            return call.input(call.fusion.tensor_input(element, sizes))
         if sizes:
             call.reject("shape", "empty with is_cpu", shape, ValueError)
-        return call.result(call.fusion.host_tensor_input(element))
+        return call.input(call.fusion.host_tensor_input(element))
 
     def _tensor_like(
         self,
@@ -157,7 +158,7 @@ class FusionDefinition:
             dtype = None
         if value is None:
             element = call.dtype("dtype", DataType.Double if dtype is None else dtype)
-            return call.result(call.fusion.number_input(element))
+            return call.input(call.fusion.number_input(element))
         if not isinstance(value, numbers.Real):
             call.reject("value", "a bool, an int or a float", value)
         number = call.operand("value", value)
@@ -192,7 +193,9 @@ class FusionDefinition:
 
         The option `device` says where to run a fusion that has no tensor input.
         """
-        return self._complete().execute(inputs, **options)
+        executor = self._complete()
+        inputs = with_generator_state(self._recording, inputs, options.get("device"))
+        return executor.execute(inputs, **options)
 
     def validate(
         self, inputs: Sequence[Any], reference_outputs: Sequence[Any] | None = None, **options: Any
@@ -203,24 +206,30 @@ class FusionDefinition:
         """
         from ._validation import validate  # needs NumPy, which running a fusion does not
 
-        return validate(self._recording.fusion, self._complete(), inputs, reference_outputs, options)
+        executor = self._complete()
+        inputs = with_generator_state(self._recording, inputs, options.get("device"))
+        return validate(self._recording, executor, inputs, reference_outputs, options)
 
     def plan(self, inputs: Sequence[Any], target: str | None = None) -> _core.Plan:
         """Gives the kernels that these inputs would run on `target`, such as "sm_90". It needs no GPU."""
-        return self._complete().plan(inputs, target)
+        return self._complete().plan(with_generator_state(self._recording, inputs, draw=False), target)
 
     def _call(self, name: str) -> Call:
         return Call(self._recording, name, owner="fd")
+
+    def _make_executor(self) -> _core.Executor:
+        recording = self._recording
+        return _core.Executor(recording.fusion, autotune=self._autotune, callees=recording.callees)
 
     def _complete(self) -> _core.Executor:
         if self._executor is None:
             fusion = self._recording.fusion
             if fusion.output_count == 0 and not fusion.written_inputs:
                 raise NotImplementedError("the fusion has no output; add one with add_output")
-            self._executor = _core.Executor(fusion, autotune=self._autotune)
+            self._executor = self._make_executor()
             self._recording.is_open = False
-            # Later calls go straight to C++, unless a subclass has an `execute` of its own.
-            if type(self).execute is FusionDefinition.execute:
+            # Later calls go straight to C++, unless a subclass has its own `execute` or draws need seeds.
+            if type(self).execute is FusionDefinition.execute and not self._recording.draw_count:
                 vars(self).setdefault("execute", self._executor.execute)
         return self._executor
 

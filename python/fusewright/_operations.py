@@ -6,15 +6,18 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from . import _core
+from ._batch_norm import batch_norm
 from ._datatype import DataType
-from ._elementwise import Elementwise
 from ._handles import Operand, Size, Value
+from ._indexing import Indexing
+from ._library_calls import LibraryCalls
+from ._random import Random
 from ._recording import Call
 
 Dims: TypeAlias = int | Sequence[int]
 
 
-class Operations(Elementwise):
+class Operations(Indexing, LibraryCalls, Random):
     """The operations that a fusion is made of. Negative dims count from the end.
 
     A reduction takes `dims` or `dim`, each an int or a list; with neither it reduces every axis.
@@ -194,6 +197,36 @@ class Operations(Elementwise):
         sizes = _normalized_sizes(call, normalized_shape, scale)
         epsilon = call.optional(call.operand, "eps", eps)
         return call.result(_core.op_rms_norm(call.fusion, x, sizes, scale, epsilon))
+
+    def batch_norm(
+        self,
+        arg: Value,
+        weight: Value | None,
+        bias: Value | None,
+        running_mean: Value | None,
+        running_var: Value | None,
+        momentum: Operand,
+        eps: Operand,
+        training: bool,
+        channels_last: bool = False,
+    ) -> tuple[Value, Value, Value]:
+        """Gives the result, and each channel's mean and inverse deviation. Narrow floats give Float.
+
+        In training, the running statistics must be inputs, and are updated in place.
+        """
+        result, mean, inverse_deviation = batch_norm(
+            self._recording,
+            arg,
+            weight,
+            bias,
+            running_mean,
+            running_var,
+            momentum,
+            eps,
+            training,
+            channels_last,
+        )
+        return result, mean, inverse_deviation
 
     def shape(self, arg: Value) -> list[Value]:
         """Gives a tensor's sizes, as scalars."""

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import numbers
-from collections.abc import Callable, Sequence
-from typing import NoReturn, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn, TypeVar
 
 from . import _core
 from ._datatype import CORE_TYPES, DataType
@@ -46,10 +47,18 @@ def _source(argument: object) -> str:
 class Recording:
     """A fusion under definition, with the script that rebuilds it."""
 
+    tensor_type: type[Value] = Tensor
+    scalar_type: type[Value] = Scalar
+
     def __init__(self) -> None:
         self.fusion = _core.Fusion()
         self.is_open = True
         self.lines: list[str] = []
+        self.inputs: list[_core.Value] = []
+        self.callees: list[Callable[..., Sequence[Any]]] = []
+        # Where the seed and the offset of unseeded draws stand among the inputs; callers do not pass them.
+        self.seed_position: int | None = None
+        self.draw_count = 0
         self._handle_count = 0
 
     def script(self) -> str:
@@ -58,7 +67,7 @@ class Recording:
 
     def handle(self, value: _core.Value) -> Value:
         """Names a value that has just been made."""
-        kind = Scalar if value.is_scalar else Tensor
+        kind = self.scalar_type if value.is_scalar else self.tensor_type
         self._handle_count += 1
         return kind(self, value, f"{kind.__name__[0]}{self._handle_count - 1}")
 
@@ -144,6 +153,13 @@ class Call:
         self.keep(name, given)
         return self._axis(name, given)
 
+    def axis_of(self, name: str, given: object, rank: int) -> int:
+        """Takes one axis of a tensor, and counts it from 0 up."""
+        axis = self.axis(name, given)
+        if not -rank <= axis < rank:
+            self.reject(name, f"an axis of a tensor of rank {rank}", given, IndexError)
+        return axis % rank
+
     def axes(self, name: str, given: object) -> list[int]:
         """Takes a list of axes, or one alone."""
         return self._each(name, [given] if isinstance(given, numbers.Integral) else given, self._axis)
@@ -169,6 +185,20 @@ class Call:
     def optional(self, take: Callable[[str, object], _T], name: str, given: object) -> _T | None:
         """Takes what `take` does, or nothing."""
         return None if given is None or given is DataType.Null else take(name, given)
+
+    @contextlib.contextmanager
+    def composite(self) -> Iterator[_core.Fusion]:
+        """Makes the errors of the primitives recorded meanwhile name this call."""
+        self.fusion.set_label(self._name)
+        try:
+            yield self.fusion
+        finally:
+            self.fusion.set_label("")
+
+    def input(self, value: _core.Value) -> Value:
+        """Ends a call that adds an input."""
+        self._recording.inputs.append(value)
+        return self.result(value)
 
     def result(self, value: _core.Value) -> Value:
         """Ends a call that gives one value."""

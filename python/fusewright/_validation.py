@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from . import _core
 from ._datatype import dtype_name
+from ._recording import Recording
 
 # The distance from 1 to the next float, and from 0.
 _SPACINGS = {
@@ -28,18 +29,20 @@ _NARROW_ERROR = 2
 
 
 def validate(
-    fusion: _core.Fusion,
+    recording: Recording,
     executor: _core.Executor,
     inputs: Sequence[Any],
     references: Sequence[Any] | None,
     options: dict[str, Any],
 ) -> list[Any]:
     """Runs the fusion and gives its outputs, or raises AssertionError."""
+    fusion = recording.fusion
     written = fusion.written_inputs if references is None else []
     if references is None:
         if written:
             fusion = fusion.returning_writes()
-        references = (_core.Executor(fusion) if written else executor).reference(inputs)
+        evaluator = _core.Executor(fusion, callees=recording.callees) if written else executor
+        references = evaluator.reference(inputs)
     elif not isinstance(references, list | tuple):
         raise TypeError(f"validate: reference_outputs must be a list, but is a {type(references).__name__}")
     elif len(references) != fusion.output_count:
