@@ -3,10 +3,10 @@
 import argparse
 from collections.abc import Sequence
 
-from . import _demo
+from . import _demo, _run
 
 # Each has a one-line docstring, add_arguments(parser), and run(options), which gives the exit status.
-_COMMANDS = {"demo": _demo}
+_COMMANDS = {"demo": _demo, "run": _run}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

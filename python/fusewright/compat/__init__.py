@@ -1,0 +1,20 @@
+"""Lets programs that import `nvfuser` or `nvfuser_direct` run on Fusewright."""
+
+import sys
+
+__all__ = ["install"]
+
+
+def install() -> None:
+    """Makes both names import Fusewright in this process, even where nvFuser is installed.
+
+    A second call does nothing. It raises RuntimeError if another module has been imported by either name.
+    """
+    from ._modules import MODULES
+
+    for name, module in MODULES.items():
+        if sys.modules.get(name) not in (None, module):
+            raise RuntimeError(
+                f"install must come before the import of {name}, but that is {sys.modules[name]}"
+            )
+    sys.modules.update(MODULES)

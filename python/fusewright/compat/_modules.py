@@ -1,0 +1,50 @@
+"""The modules `nvfuser` and `nvfuser_direct`. Each has the names of all three dialects."""
+
+from __future__ import annotations
+
+import importlib.machinery
+import importlib.util
+from types import ModuleType
+
+from .. import _handles
+from .._datatype import DataType
+from . import _utilities
+from ._caches import FusionCache, LRUCache, LruFusionCache
+from ._definition import FusionDefinition, NumberedFusionDefinition
+from ._spellings import Scalar, Tensor, Vector, missing
+
+_PYTORCH_UTILS = {
+    "DataType": DataType,
+    "python_scalar_to_nvfuser_dtype": _utilities.python_scalar_to_nvfuser_dtype,
+    "torch_dtype_to_nvfuser_dtype": _utilities.torch_dtype_to_nvfuser_dtype,
+}
+_NAMES = {
+    "DataType": DataType,
+    "FusionCache": FusionCache,
+    "LRUCache": LRUCache,
+    "LruFusionCache": LruFusionCache,
+    "PythonProfiler": missing("PythonProfiler"),
+    "Scalar": Scalar,
+    "Tensor": Tensor,
+    "TensorView": Tensor,
+    "Val": _handles.Value,
+    "Vector": Vector,
+    "compute_contiguity": _utilities.compute_contiguity,
+    "compute_tensor_descriptor": _utilities.compute_tensor_descriptor,
+    "version": _utilities.version,
+}
+
+
+def _module(name: str, **names: object) -> ModuleType:
+    module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, None, is_package=True))
+    vars(module).update(names, __all__=list(names), __version__=_utilities.version())
+    return module
+
+
+def _package(name: str, definition: type[FusionDefinition]) -> dict[str, ModuleType]:
+    utilities = _module(f"{name}.pytorch_utils", **_PYTORCH_UTILS)
+    package = _module(name, FusionDefinition=definition, pytorch_utils=utilities, **_NAMES)
+    return {name: package, utilities.__name__: utilities}
+
+
+MODULES = _package("nvfuser", NumberedFusionDefinition) | _package("nvfuser_direct", FusionDefinition)
