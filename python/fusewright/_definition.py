@@ -208,7 +208,8 @@ class FusionDefinition:
 
         executor = self._complete()
         inputs = with_generator_state(self._recording, inputs, options.get("device"))
-        return validate(self._recording, executor, inputs, reference_outputs, options)
+        recording = self._recording
+        return validate(recording.fusion, executor, inputs, reference_outputs, options, recording.callees)
 
     def plan(self, inputs: Sequence[Any], target: str | None = None) -> _core.Plan:
         """Gives the kernels that these inputs would run on `target`, such as "sm_90". It needs no GPU."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from . import _core
 from ._datatype import dtype_name
-from ._recording import Recording
 
 # The distance from 1 to the next float, and from 0.
 _SPACINGS = {
@@ -29,19 +28,19 @@ _NARROW_ERROR = 2
 
 
 def validate(
-    recording: Recording,
+    fusion: _core.Fusion,
     executor: _core.Executor,
     inputs: Sequence[Any],
     references: Sequence[Any] | None,
     options: dict[str, Any],
+    callees: Sequence[Callable[..., Sequence[Any]]] = (),
 ) -> list[Any]:
     """Runs the fusion and gives its outputs, or raises AssertionError."""
-    fusion = recording.fusion
     written = fusion.written_inputs if references is None else []
     if references is None:
         if written:
             fusion = fusion.returning_writes()
-        evaluator = _core.Executor(fusion, callees=recording.callees) if written else executor
+        evaluator = _core.Executor(fusion, callees=callees) if written else executor
         references = evaluator.reference(inputs)
     elif not isinstance(references, list | tuple):
         raise TypeError(f"validate: reference_outputs must be a list, but is a {type(references).__name__}")
