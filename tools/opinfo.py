@@ -52,7 +52,11 @@ class NoticesChance(TorchDispatchMode):
     seen = False
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        self.seen |= torch.Tag.nondeterministic_seeded in operator.tags and "attention" not in str(operator)
+        if torch.Tag.nondeterministic_seeded in operator.tags:
+            given = dict(zip((a.name for a in operator._schema.arguments), args, strict=False)) | (
+                kwargs or {}
+            )
+            self.seen |= "attention" not in str(operator) or given.get("dropout_p", 0) > 0
         result = operator(*args, **(kwargs or {}))
         if operator.overloadpacket.__name__ in INTEGER_DIVISIONS and isinstance(result, torch.Tensor):
             is_integer = not (result.is_floating_point() or result.is_complex())
