@@ -35,7 +35,7 @@ std::shared_ptr<Fusion> picker() {
 Plan picker_plan(int64_t size = kSize) {
   const std::vector<InputFacts> inputs = {{DType::Float32, {1000}, {-1}, 4}, {DType::Int64, {size}, {1}}};
   return make_plan(simplify(fusewright::bind(*picker(), inputs)), cuda_backend(0).device(),
-                   {.schedules_kept = 3});
+                   {.schedules_kept = kSchedulesTimed});
 }
 
 Kernel kernel_of(const Plan& plan, int rank, int step = 0) {
@@ -43,12 +43,21 @@ Kernel kernel_of(const Plan& plan, int rank, int step = 0) {
   return generate_kernel(schedule.launches.at(0), plan.device, Form::Literal);
 }
 
+// The mock driver tells kernels apart only by their grids, and the cost model decides which rank has which.
+Kernel kernel_with_another_grid(const Plan& plan) {
+  const Kernel cheapest = kernel_of(plan, 0);
+  for (int rank = 1;; ++rank) {
+    Kernel other = kernel_of(plan, rank);
+    if (other.blocks != cheapest.blocks || other.threads != cheapest.threads) return other;
+  }
+}
+
 class Autotune : public testing::Test {
  protected:
   void SetUp() override {
     ::setenv("FUSEWRIGHT_CACHE_DIR", cache.path().c_str(), 1);
     state() = {.parameters_recorded = length(cheapest.arguments)};
-    ASSERT_TRUE(favoured.blocks != cheapest.blocks || favoured.threads != cheapest.threads);
+
     favour_by(2);
   }
 
@@ -77,7 +86,7 @@ class Autotune : public testing::Test {
 
   ScratchFolder cache;
   Kernel cheapest = kernel_of(picker_plan(), 0);
-  Kernel favoured = kernel_of(picker_plan(), 2);
+  Kernel favoured = kernel_with_another_grid(picker_plan());
 };
 
 TEST_F(Autotune, TheFastestWinsAndIsRemembered) {
