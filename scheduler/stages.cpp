@@ -157,13 +157,13 @@ class Staging {
 
   void mark_lifetimes() {
     ValueSet live(values_.size());
-    for (auto stage = stages_.rbegin(); stage != stages_.rend(); ++stage) {
+    for (Stage& stage : std::views::reverse(stages_)) {
       const ValueSet after = live;
-      sweep(*stage, live);
-      if (!stage->loops) continue;
+      sweep(stage, live);
+      if (!stage.loops) continue;
       // What the loop takes from outside stays live through all its passes.
       for (ValueId id = 0; id < length(live); ++id) live[id] = live[id] || after[id];
-      sweep(*stage, live);
+      sweep(stage, live);
     }
   }
 
