@@ -30,6 +30,7 @@ Fusion::Scope::Scope(Fusion& fusion, std::string_view name)
     : fusion_(fusion),
       steps_(fusion.steps_.size()),
       needed_(fusion.needed_.size()),
+      trailing_(fusion.trailing_count_),
       exceptions_(std::uncaught_exceptions()) {
   if (fusion.depth_ == 0) fusion.operations_.emplace_back(fusion.label_.empty() ? name : fusion.label_);
   ++fusion.depth_;
@@ -42,8 +43,10 @@ Fusion::Scope::~Scope() {
     fusion_.set_needed(fusion_.needed_.back(), false);
   }
   for (; fusion_.steps_.size() > steps_; fusion_.steps_.pop_back()) {
-    if (fusion_.steps_.back().input >= 0) fusion_.inputs_.pop_back();
+    const int input = fusion_.steps_.back().input;
+    if (input >= 0) fusion_.inputs_.erase(fusion_.inputs_.begin() + input);
   }
+  for (; fusion_.trailing_count_ > trailing_; --fusion_.trailing_count_) fusion_.inputs_.pop_back();
   if (fusion_.depth_ == 0) fusion_.operations_.pop_back();
 }
 
@@ -157,8 +160,8 @@ void Fusion::need_bounds(const std::optional<Value>& start, const std::optional<
 }
 
 Value Fusion::add_input(Value result, InputDeclaration declaration) {
-  result.input = length(inputs_);
-  inputs_.push_back(std::move(declaration));
+  result.input = length(inputs_) - trailing_count_;
+  inputs_.insert(inputs_.begin() + result.input, std::move(declaration));
   return record(result, [position = result.input](Replay& replay) { return replay.input(position); });
 }
 
@@ -190,6 +193,23 @@ Value Fusion::number_input(DType type) {
 Value Fusion::object_input() {
   const Scope scope(*this, "object_input");
   return add_input(Value::object(), {InputDeclaration::Kind::Object, DType::Object});
+}
+
+Value Fusion::trailing_input(DType type) {
+  const Scope scope(*this, "define_scalar");
+  check_element_type(type);
+  inputs_.push_back({InputDeclaration::Kind::Number, compute_type(type)});
+  const auto action = [place = trailing_count_++](Replay& replay) { return replay.trailing_input(place); };
+  return cast(record({Value::Kind::Scalar, compute_type(type), 0}, action), type);
+}
+
+std::unique_ptr<Fusion> Fusion::reading_from_memory(int position) const {
+  if (position < length(inputs_) - trailing_count_ || position >= length(inputs_)) {
+    fail(ErrorKind::Index, "the position must be that of a trailing input, but is ", position);
+  }
+  std::unique_ptr<Fusion> copy(new Fusion(*this));
+  copy->inputs_[position].kind = InputDeclaration::Kind::Tensor;
+  return copy;
 }
 
 }  // namespace fusewright

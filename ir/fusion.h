@@ -36,6 +36,8 @@ class Fusion {
   Value host_tensor_input(DType type);
   Value number_input(DType type);
   Value object_input();
+  // A number that comes after all those inputs, even the ones defined later. It cannot be a size.
+  Value trailing_input(DType type);
 
   Value constant(const Value& number, DType type);
   Value size(const Value& tensor, int axis);
@@ -99,11 +101,15 @@ class Fusion {
   Value with_strides(const Value& tensor, const Values& strides);
   void store_into(const Value& input, const Value& tensor);
   void output(const Value& value, const std::optional<Values>& strides = std::nullopt);
+  // As `store`, and no kernel both writes and reads the result.
+  Value kernel_boundary(const Value& tensor);
   // As `output`, but a copy if any input is written, so that it shows the values from before the call.
   void output_view(const Value& tensor);
 
   // A copy whose outputs go on with the new value of each overwritten input, by position.
   std::unique_ptr<Fusion> returning_writes() const;
+  // A copy that takes a tensor of rank 0, on the call's device, in place of a trailing input.
+  std::unique_ptr<Fusion> reading_from_memory(int position) const;
   int step_count() const { return length(steps_); }
   int output_count() const { return output_count_; }
   // Until it is changed, errors in new steps name this instead of their operation. Empty for none.
@@ -122,6 +128,7 @@ class Fusion {
     Fusion& fusion_;
     size_t steps_;
     size_t needed_;
+    int trailing_;
     int exceptions_;
   };
 
@@ -175,6 +182,7 @@ class Fusion {
   std::vector<std::string> operations_;
   std::vector<int> needed_;  // in the order of marking, so that it can be undone
   std::string label_;
+  int trailing_count_ = 0;  // the last of inputs_
   int output_count_ = 0;
   int depth_ = 0;
 };

@@ -138,6 +138,7 @@ struct Store {
   // The position of the input that is overwritten. Every other node sees the input's old value, and
   // no node uses this one.
   std::optional<int> into;
+  bool ends_kernel = false;  // whatever reads it runs in a later kernel
   bool operator==(const Store&) const = default;
 };
 

@@ -78,6 +78,7 @@ Description describe(const Store& store) {
   Description result{"store", {"strides=" + shape_text(store.strides)}};
   if (!store.fresh) result.attributes.emplace_back("shareable");
   if (store.into) result.attributes.push_back(text("into input ", *store.into));
+  if (store.ends_kernel) result.attributes.emplace_back("ends the kernel");
   return result;
 }
 

@@ -66,7 +66,8 @@ class StoreSharing {
       if (graph[id].is<Store>() && graph[id].as<Store>().into) scatter_in_place(id);
     }
     for (NodeId id = 0; id < graph.size(); ++id) {
-      if (graph[id].is<Store>() && !graph[id].as<Store>().into && !taken_[id]) share(id);
+      const auto* store = std::get_if<Store>(&graph[id].operation);
+      if (store != nullptr && !store->into && !store->ends_kernel && !taken_[id]) share(id);
     }
   }
 

@@ -79,6 +79,17 @@ std::vector<Rounding> rounding(const Fusion& fusion, const py::list& inputs) {
   return result_rounding(fusewright::bind(fusion, facts));
 }
 
+py::object constant_of(const Value& value) {
+  if (!value.constant) return py::none();
+  if (value.constant->is_real()) return py::float_(value.constant->as_real());
+  return py::int_(value.constant->as_integer());
+}
+
+py::object as_one_operation(Fusion& fusion, std::string_view name, const py::function& record) {
+  const Fusion::Scope scope(fusion, name);
+  return record();
+}
+
 void bind_values(py::module_& module) {
   py::enum_<DType> types(module, "DType");
   for (int row = 0; row <= static_cast<int>(DType::Object); ++row) {
@@ -88,6 +99,7 @@ void bind_values(py::module_& module) {
   py::class_<Value>(module, "Value")
       .def_property_readonly("dtype", [](const Value& value) { return value.dtype; })
       .def_readonly("rank", &Value::rank)
+      .def_property_readonly("constant", &constant_of)
       .def_property_readonly("is_scalar", &Value::is_scalar);
   py::class_<Rounding>(module, "Rounding")
       .def_readonly("coarsest", &Rounding::coarsest)
@@ -100,6 +112,7 @@ void bind_arithmetic(FusionClass& fusion) {
       .def("host_tensor_input", &Fusion::host_tensor_input, "dtype"_a)
       .def("number_input", &Fusion::number_input, "dtype"_a)
       .def("object_input", &Fusion::object_input)
+      .def("trailing_input", &Fusion::trailing_input, "dtype"_a)
       .def("constant", &Fusion::constant, "number"_a, "dtype"_a)
       .def("size", &Fusion::size, "x"_a, "axis"_a)
       .def("sizes", &Fusion::sizes, "x"_a)
@@ -197,6 +210,7 @@ void bind_composites(FusionClass& fusion) {
 
 void bind_public_operations(py::module_& module) {
   module.def("op_apply", &ops::apply)
+      .def("op_common_type", &ops::common_type)
       .def("op_elementwise_names", &ops::elementwise_names)
       .def("op_clamp", &ops::clamp)
       .def("op_reduce", &ops::reduce)
@@ -226,6 +240,11 @@ void bind_definition(py::module_& module) {
       .def_property_readonly("output_count", &Fusion::output_count)
       .def_property_readonly("written_inputs", &written_inputs)
       .def("returning_writes", [](const Fusion& self) { return std::shared_ptr(self.returning_writes()); })
+      .def("reading_from_memory",
+           [](const Fusion& self, int position) {
+             return std::shared_ptr(self.reading_from_memory(position));
+           })
+      .def("as_one_operation", &as_one_operation, "name"_a, "record"_a)
       .def("rounding", &rounding, "inputs"_a);
   bind_arithmetic(fusion);
   bind_movement(fusion);

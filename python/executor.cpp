@@ -75,6 +75,15 @@ class PythonExecutor {
     return run(*program, inputs, arena);
   }
 
+  // Whether a call would find its program made.
+  bool is_prepared(py::handle given, py::handle device) {
+    Arena arena;
+    const auto declarations = executor_.declarations();
+    CallInputs inputs(gather_inputs(given, declarations, true, arena), declarations, Reading::InPlace, arena);
+    const Place place = place_for(Mode::Execute, inputs, device);
+    return executor_.find(Signature(declarations, inputs.operands, place, &arena)) != nullptr;
+  }
+
   PlanReport plan(py::handle given, const std::optional<std::string>& target) const {
     const Device device = !target && target_ ? *target_ : device_for_target(target.value_or("sm_90"));
     Arena arena;
@@ -222,6 +231,7 @@ void bind_executor(py::module_& module) {
            "autotune"_a = false, "target"_a = py::none(), "tile_filter"_a = py::tuple(),
            "skip_schedules"_a = 0, "callees"_a = py::tuple());
   type.def("plan", &PythonExecutor::plan, "inputs"_a, "target"_a = py::none());
+  type.def("is_prepared", &PythonExecutor::is_prepared, "inputs"_a, "device"_a = py::none());
   add_entry<Mode::Execute>(type, "execute", "Runs the fusion on a list of inputs, and returns its outputs.");
   add_entry<Mode::Boxed>(type, "execute_boxed", "As execute, but empties the list to free inputs early.");
   add_entry<Mode::Reference>(type, "reference", "Evaluates the fusion in float64, on copies on the host.");

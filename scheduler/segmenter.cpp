@@ -165,10 +165,21 @@ class Segmenter {
     return false;
   }
 
+  bool meets_at_boundary(GroupId first, GroupId second) const {
+    for (const NodeId id : order_.members(second)) {
+      for (const NodeId source : anchors_.sources[id]) {
+        const auto* store = std::get_if<Store>(&graph_[source].operation);
+        if (store != nullptr && store->ends_kernel && order_.group_of(source) == first) return true;
+      }
+    }
+    return false;
+  }
+
   // Returns why the two stay apart, or nothing after merging them.
   std::string merge(GroupId first, GroupId second) {
     if (meets_at_scatter(first, second))
       return "a scatter needs all of its tensor in memory before and after it";
+    if (meets_at_boundary(first, second)) return "segment_set asks for a boundary";
     if (order_.has_group_between(first, second)) return "another step must run between them";
     std::vector<NodeId> members;
     std::ranges::merge(order_.members(first), order_.members(second), std::back_inserter(members));

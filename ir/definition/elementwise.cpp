@@ -63,7 +63,9 @@ Value sign(Fusion& fusion, const Values& x) {
   return fusion.map(Op::Sub, {holds(Op::Gt), holds(Op::Lt)});
 }
 
-Value segment_set(Fusion& fusion, const Values& x) { return x[0].is_scalar() ? x[0] : fusion.store(x[0]); }
+Value segment_set(Fusion& fusion, const Values& x) {
+  return x[0].is_scalar() ? x[0] : fusion.kernel_boundary(x[0]);
+}
 
 Value isnan(Fusion& fusion, const Values& x) { return fusion.map(Op::Ne, {x[0], x[0]}); }
 Value isposinf(Fusion& fusion, const Values& x) { return fusion.map(Op::Eq, {x[0], kInfinity}); }

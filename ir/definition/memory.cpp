@@ -77,6 +77,18 @@ Value Fusion::store(const Value& tensor, const std::optional<Values>& strides) {
   });
 }
 
+Value Fusion::kernel_boundary(const Value& tensor) {
+  const Scope scope(*this, "segment_set");
+  check_tensor(tensor, "arg");
+  Value result = Value::tensor(tensor.dtype, tensor.rank);
+  result.storage = Value::Storage::Own;
+  return record(result, [=](Replay& replay) {
+    const Shape sizes = replay.shape(tensor);
+    const Store store{.strides = row_major_strides(sizes), .ends_kernel = true};
+    return replay.builder.add({store, tensor.dtype, sizes, {replay.node(tensor)}});
+  });
+}
+
 Value Fusion::with_strides(const Value& tensor, const Values& strides) {
   const Scope scope(*this, "with_strides");
   check_numeric(tensor, "arg");

@@ -24,12 +24,20 @@ Shape broadcast_shapes(Shape a, Shape b) {
 
 }  // namespace
 
-Replay::Replay(std::span<const InputDeclaration> declarations, std::span<const InputFacts> inputs)
+Replay::Replay(std::span<const InputDeclaration> declarations, std::span<const InputFacts> inputs,
+               int trailing_count)
     : declarations_(declarations),
       inputs_(inputs),
+      first_trailing_(length(declarations) - trailing_count),
       writes_inputs_(std::ranges::any_of(declarations, &InputDeclaration::written)) {}
 
+// The builder numbers inputs as they come, so all the earlier ones go first.
 Bound Replay::input(int position) {
+  while (length(added_inputs_) <= position) added_inputs_.push_back(add_input(length(added_inputs_)));
+  return added_inputs_[position];
+}
+
+Bound Replay::add_input(int position) {
   using Kind = InputDeclaration::Kind;
   const InputDeclaration& declared = declarations_[position];
   const InputFacts& facts = inputs_[position];

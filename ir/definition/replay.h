@@ -29,10 +29,12 @@ struct SliceRange {
 
 class Replay {
  public:
-  Replay(std::span<const InputDeclaration> declarations, std::span<const InputFacts> inputs);
+  Replay(std::span<const InputDeclaration> declarations, std::span<const InputFacts> inputs,
+         int trailing_count);
 
   void push(const Bound& bound) { steps_.push_back(bound); }
   Bound input(int position);
+  Bound trailing_input(int place) { return input(first_trailing_ + place); }
   bool writes_inputs() const { return writes_inputs_; }
 
   Bound bound(const Value& value) const;
@@ -56,9 +58,13 @@ class Replay {
   Builder builder;
 
  private:
+  Bound add_input(int position);
+
   std::span<const InputDeclaration> declarations_;
   std::span<const InputFacts> inputs_;
   std::vector<Bound> steps_;
+  std::vector<Bound> added_inputs_;
+  int first_trailing_;
   bool writes_inputs_;
 };
 
