@@ -48,7 +48,8 @@ class BodyLowering {
 
   // Loops alternate in direction, so that each starts with what the one before left in the cache.
   std::string step_at(const Serial& loop, const std::string& count) const {
-    const bool is_backwards = tile_.backwards == (loops_ % 2 == 0) && domain_.scanned_dims() == 0;
+    const bool is_free = domain_.scanned_dims() == 0 && domain_.order == Order::Free;
+    const bool is_backwards = is_free && tile_.backwards == (loops_ % 2 == 0);
     return is_backwards ? text('(', loop.end, " - 1 - ", count, ')') : count;
   }
 

@@ -6,6 +6,7 @@
 #include <exception>
 
 #include "ir/definition/replay.h"
+#include "ir/size_limits.h"
 
 namespace fusewright {
 namespace {
@@ -51,6 +52,11 @@ Fusion::Scope::~Scope() {
 }
 
 Value Fusion::record(Value result, Action action, const Values& scalars) {
+  if (result.rank > kMaxRank)
+    reject(ErrorKind::Value, "a tensor may have at most ", kMaxRank, " axes, but this would have ",
+           result.rank);
+  if (length(steps_) >= kMaxSteps)
+    reject(ErrorKind::Value, "a fusion may have at most ", kMaxSteps, " primitives; split it into several");
   Step step{.action = std::move(action), .operation = length(operations_) - 1, .input = result.input};
   for (const Value& scalar : scalars) {
     if (result.foldable && !scalar.is_literal()) step.scalars.push_back(scalar.id);
@@ -161,8 +167,9 @@ void Fusion::need_bounds(const std::optional<Value>& start, const std::optional<
 
 Value Fusion::add_input(Value result, InputDeclaration declaration) {
   result.input = length(inputs_) - trailing_count_;
+  result = record(result, [position = result.input](Replay& replay) { return replay.input(position); });
   inputs_.insert(inputs_.begin() + result.input, std::move(declaration));
-  return record(result, [position = result.input](Replay& replay) { return replay.input(position); });
+  return result;
 }
 
 Value Fusion::tensor_input(DType type, const Shape& sizes) {

@@ -112,6 +112,7 @@ class Fusion {
   std::unique_ptr<Fusion> reading_from_memory(int position) const;
   int step_count() const { return length(steps_); }
   int output_count() const { return output_count_; }
+  bool scatters() const { return scatters_; }
   // Until it is changed, errors in new steps name this instead of their operation. Empty for none.
   void set_label(std::string label) { label_ = std::move(label); }
 
@@ -185,6 +186,7 @@ class Fusion {
   int trailing_count_ = 0;  // the last of inputs_
   int output_count_ = 0;
   int depth_ = 0;
+  bool scatters_ = false;
 };
 
 }  // namespace fusewright

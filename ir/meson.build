@@ -21,6 +21,7 @@ ir_library = static_library(
     'ops.cpp',
     'pairing.cpp',
     'printer.cpp',
+    'repeatable_scatters.cpp',
     'rewrite.cpp',
     'rounding.cpp',
     'shape.cpp',

@@ -238,6 +238,7 @@ void bind_definition(py::module_& module) {
       .def("set_label", &Fusion::set_label, "label"_a)
       .def_property_readonly("step_count", &Fusion::step_count)
       .def_property_readonly("output_count", &Fusion::output_count)
+      .def_property_readonly("scatters", &Fusion::scatters)
       .def_property_readonly("written_inputs", &written_inputs)
       .def("returning_writes", [](const Fusion& self) { return std::shared_ptr(self.returning_writes()); })
       .def("reading_from_memory",

@@ -209,15 +209,18 @@ void let_collector_see_callees(PyHeapTypeObject* heap_type) {
 }
 
 std::unique_ptr<PythonExecutor> make_executor(const std::shared_ptr<Fusion>& fusion, bool dynamic,
-                                              bool autotune, const std::optional<std::string>& target,
+                                              bool autotune, bool deterministic, bool batch_invariant,
+                                              const std::optional<std::string>& target,
                                               std::vector<std::string> tile_filter, int skip_schedules,
                                               const py::iterable& callees) {
   if (skip_schedules < 0)
     fail(ErrorKind::Value, "skip_schedules must not be negative, but is ", skip_schedules);
-  ExecutorOptions options{
-      .dynamic = dynamic,
-      .autotune = autotune,
-      .planning = {.tile_filter = std::move(tile_filter), .skip_schedules = skip_schedules}};
+  ExecutorOptions options{.dynamic = dynamic,
+                          .autotune = autotune,
+                          .deterministic = deterministic,
+                          .planning = {.tile_filter = std::move(tile_filter),
+                                       .skip_schedules = skip_schedules,
+                                       .order = batch_invariant ? Order::Fixed : Order::Free}};
   if (target) options.target = device_for_target(*target);
   return std::make_unique<PythonExecutor>(fusion, std::move(options), py::tuple(callees));
 }
@@ -228,8 +231,9 @@ void bind_executor(py::module_& module) {
   py::class_<PythonExecutor> type(module, "Executor", py::is_final(),
                                   py::custom_type_setup(let_collector_see_callees));
   type.def(py::init(&make_executor), "fusion"_a.none(false), py::kw_only(), "dynamic"_a = false,
-           "autotune"_a = false, "target"_a = py::none(), "tile_filter"_a = py::tuple(),
-           "skip_schedules"_a = 0, "callees"_a = py::tuple());
+           "autotune"_a = false, "deterministic"_a = false, "batch_invariant"_a = false,
+           "target"_a = py::none(), "tile_filter"_a = py::tuple(), "skip_schedules"_a = 0,
+           "callees"_a = py::tuple());
   type.def("plan", &PythonExecutor::plan, "inputs"_a, "target"_a = py::none());
   type.def("is_prepared", &PythonExecutor::is_prepared, "inputs"_a, "device"_a = py::none());
   add_entry<Mode::Execute>(type, "execute", "Runs the fusion on a list of inputs, and returns its outputs.");

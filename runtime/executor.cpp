@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/repeatable_scatters.h"
 #include "ir/simplifier.h"
 #include "ir/verifier.h"
 #include "runtime/arena.h"
@@ -48,7 +49,7 @@ std::shared_ptr<const Program> Executor::build(std::span<const InputFacts> input
     if (place.kind == Place::Kind::Reference) return evaluator_program(graph, Precision::Wide);
     Backend& backend = place.kind == Place::Kind::Cuda ? cuda_backend(place.ordinal) : simulator_backend();
     const Device device = options_.target ? *options_.target : backend.device();
-    Graph simplified = simplify(graph);
+    Graph simplified = for_kernels(graph);
     verify(simplified);
     const bool tunes = options_.autotune && place.kind == Place::Kind::Cuda;
     PlanOptions planning = options_.planning;
@@ -64,6 +65,11 @@ std::shared_ptr<const Program> Executor::build(std::span<const InputFacts> input
   }
 }
 
+Graph Executor::for_kernels(const Graph& graph) const {
+  const bool is_repeatable = options_.deterministic || options_.planning.order == Order::Fixed;
+  return is_repeatable ? simplify(with_repeatable_scatters(graph)) : simplify(graph);
+}
+
 FormRule Executor::form_rule(Place place) const {
   if (std::ranges::count(built_on_, place) > 0) return FormRule::LiteralIfCompiled;
   return options_.dynamic ? FormRule::General : FormRule::Literal;
@@ -73,7 +79,7 @@ PlannedKernels Executor::plan(std::span<const InputFacts> inputs, const Device& 
   const Graph graph = bind(*fusion_, inputs);
   try {
     verify(graph);
-    PlannedKernels kernels = generate_kernels(make_plan(simplify(graph), device, options_.planning),
+    PlannedKernels kernels = generate_kernels(make_plan(for_kernels(graph), device, options_.planning),
                                               options_.dynamic ? Form::General : Form::Literal);
     if (const char* folder = dump_folder()) dump_plan(folder, kernels, device.architecture);
     return kernels;

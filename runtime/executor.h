@@ -18,6 +18,7 @@ namespace fusewright {
 struct ExecutorOptions {
   bool dynamic = false;          // sizes are expected to change, so even the first kernels are general
   bool autotune = false;         // on a GPU, each segment's cheapest schedules are timed
+  bool deterministic = false;    // scatters do not depend on the order of threads; a fixed order implies it
   std::optional<Device> target;  // plans for this device, whichever runs them
   PlanOptions planning;
   size_t programs_kept = 512;
@@ -46,6 +47,7 @@ class Executor {
 
  private:
   std::shared_ptr<const Program> build(std::span<const InputFacts> inputs, Place place, void* stream) const;
+  Graph for_kernels(const Graph& graph) const;
   FormRule form_rule(Place place) const;
 
   std::shared_ptr<const Fusion> fusion_;

@@ -52,11 +52,11 @@ std::vector<NodeId> reduce_in_two(Builder& b, const Node& node, int inner) {
   return merge_shares(b, reducer, {centre, second, each}, {inner}, count);
 }
 
-bool starves_device(const Node& node, const Shape& strides, const Device& device) {
+bool starves_device(const Node& node, const Shape& strides, const Device& device, Order order) {
   const auto [combine, axis] = node.as<Scan>();
   const int64_t rows = ceil_div(node.elements() / node.shape[axis], strides[axis] == 1 ? 1 : kVectorElements);
-  return combine != Op::LogAddExp && 2 * rows * device.max_cluster < device.multiprocessors &&
-         node.shape[axis] >= kMinScanPerBlock * device.max_cluster;
+  const bool are_few = order == Order::Fixed || 2 * rows * device.max_cluster < device.multiprocessors;
+  return combine != Op::LogAddExp && are_few && node.shape[axis] >= kMinScanPerBlock * device.max_cluster;
 }
 
 NodeId scan_in_chunks(Builder& b, const Node& node) {
@@ -83,14 +83,14 @@ NodeId scan_in_chunks(Builder& b, const Node& node) {
 
 }  // namespace
 
-Graph decompose(Graph graph, const Device& device) {
+Graph decompose(Graph graph, const Device& device, Order order) {
   const std::vector<Shape> strides = natural_strides(graph);
   std::map<NodeId, int> short_runs;
   std::vector<NodeId> long_scans;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    if (node.is<Scan>() && starves_device(node, strides[id], device)) long_scans.push_back(id);
-    if (!node.is<Reduce>()) continue;
+    if (node.is<Scan>() && starves_device(node, strides[id], device, order)) long_scans.push_back(id);
+    if (!node.is<Reduce>() || order == Order::Fixed) continue;
     const NodeId value = node.operands[0];
     if (const auto axis = short_run(graph[value], node.as<Reduce>(), strides[value])) short_runs[id] = *axis;
   }

@@ -115,6 +115,9 @@ class Counter {
     // With one element a thread, the compiler can always make room by loading later.
     if (elements_.at(domain_.all_dims()) == 1)
       needed = std::min<double>(needed, device_.max_registers_per_thread);
+    if (costing_.may_spill)
+      needed = std::min<double>({needed, static_cast<double>(device_.max_registers_per_thread),
+                                 static_cast<double>(kRegisterFile) / tile_.threads()});
     if (needed > device_.max_registers_per_thread) return false;
     tile_.resident_blocks = blocks_that_fit(std::max(needed, kLeastRegisterLimit));
     const int cluster = tile_.cluster();
@@ -130,7 +133,7 @@ class Counter {
     Split& split = tile_.splits[tile_.serial];
     const int64_t steps =
         ceil_div(domain_.extents[tile_.serial] / split.vector * split.vector, split.per_step());
-    if (split.grid > 1) {
+    if (split.grid > 1 && !(costing_.is_fixed && tile_.serial == 0)) {
       const int64_t wanted = std::exchange(split.grid, 1);
       const int64_t room = std::min(static_cast<int64_t>(demands_.capacity), wanted) / tile_.blocks();
       split.grid = ceil_div(steps, ceil_div(steps, std::max<int64_t>(room, 1)));

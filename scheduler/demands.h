@@ -48,6 +48,8 @@ struct Costing {
   const Device& device;
   const std::vector<PassWork>& passes;
   const std::vector<AccessShape>& shapes;
+  bool is_fixed = false;  // dimension 0 has the only split that it may have
+  bool may_spill = false;
 };
 
 // Nothing if the tile does not fit the device. Completes the tile with what follows from its registers:

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "scheduler/fixed_order.h"
+
 namespace fusewright {
 namespace {
 
@@ -77,13 +79,15 @@ class Arrangement {
         roles_(roles_by_axis(graph_, axes)) {
     order_axes();
     group_by_role();
+    if (domain.order == Order::Fixed) fix_order();
     for (const Access& access : accesses_) {
       if (access.bytes * kMinorAccessRatio < accesses_[0].bytes) break;
       cut_before(static_cast<int>(std::ranges::find(access.strides, 1) - access.strides.begin()));
     }
     cut_after_row();
-    std::ranges::sort(dims_, {},
-                      [&](const std::vector<int>& dim) { return std::ranges::find(order_, dim[0]); });
+    std::ranges::sort(dims_, {}, [&](const std::vector<int>& dim) {
+      return std::pair(dim != fixed_, std::ranges::find(order_, dim[0]));
+    });
   }
 
   Dimensions result() const {
@@ -147,11 +151,30 @@ class Arrangement {
     scan_ordered_.push_back(dim[0]);
   }
 
+  // All that depends on the order of its terms runs along one dimension, in logical order.
+  void fix_order() {
+    for (int number = 0; number < length(axes_.roots); ++number) {
+      const Root& root = axes_.roots[number];
+      if (!depends_on_order(graph_[root.node])) continue;
+      std::vector<int> crossed = order_;
+      std::erase_if(crossed, [&](int axis) { return roles_[axis][number] <= Role::Kept; });
+      const Index logical = linear_offset(root.at, row_major_strides(graph_[root.body].shape));
+      std::ranges::sort(crossed, {}, [&](int axis) { return logical.coefficient(axis); });
+      const auto dim =
+          std::ranges::find_if(dims_, [&](auto& axes) { return std::ranges::is_permutation(axes, crossed); });
+      if (dim == dims_.end() || (is_scanned(crossed[0]) && *dim != crossed) ||
+          (!fixed_.empty() && fixed_ != crossed)) {
+        throw Refused("batch invariance lets a kernel sum along one dimension only");
+      }
+      fixed_ = *dim = crossed;
+    }
+  }
+
   void cut_before(int axis) {
     if (length(dims_) == kMaxDimensions) return;
     for (std::vector<int>& dim : dims_) {
       const auto place = std::ranges::find(dim, axis);
-      if (place == dim.end() || place == dim.begin() || is_scanned(axis)) continue;
+      if (place == dim.end() || place == dim.begin() || is_scanned(axis) || dim == fixed_) continue;
       std::vector<int> outer(place, dim.end());
       dim.erase(place, dim.end());
       dims_.push_back(std::move(outer));
@@ -210,6 +233,7 @@ class Arrangement {
   std::vector<int> order_;              // fastest first
   std::vector<std::vector<int>> dims_;  // each lists its axes, fastest first
   std::vector<int> scan_ordered_;
+  std::vector<int> fixed_;  // the dimension whose order is fixed, if any
 };
 
 }  // namespace

@@ -88,7 +88,7 @@ void check_reads_of(Domain& domain, const Value& store) {
 Domain build(Domain domain, const std::vector<NodeId>& partial, bool store_pieces) {
   const LoopAxes axes = find_loop_axes(domain.graph, store_pieces);
   for (const Root& root : axes.roots) domain.roots.push_back(root.node);
-  domain.values = list_values(domain.graph, axes, partial);
+  domain.values = list_values(domain.graph, axes, partial, domain.order);
   domain.tensors = list_tensors(domain.graph, domain.values);
   move_to_dimensions(domain, arrange_dimensions(domain, axes));
   for (const Value& value : domain.values) {
@@ -144,7 +144,7 @@ DimSet Domain::scanned_dims() const {
   return dims;
 }
 
-Domain build_domain(Graph graph, const std::vector<NodeId>& partial) {
+Domain build_domain(Graph graph, const std::vector<NodeId>& partial, Order order) {
   if (suits_piecewise_stores(graph)) {
     try {
       return build({.graph = graph}, partial, true);
@@ -152,7 +152,7 @@ Domain build_domain(Graph graph, const std::vector<NodeId>& partial) {
       return build({.graph = std::move(graph)}, partial, false);
     }
   }
-  return build({.graph = std::move(graph)}, partial, false);
+  return build({.graph = std::move(graph), .order = order}, partial, false);
 }
 
 }  // namespace fusewright

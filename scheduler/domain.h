@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "scheduler/tile.h"
 
 namespace fusewright {
 
@@ -88,7 +89,8 @@ struct KernelTensor {
 
 struct Domain {
   Graph graph;
-  Shape extents;  // dimension 0 is the one along which most bytes are contiguous
+  Order order = Order::Free;
+  Shape extents;  // dimension 0 is the one along which most bytes are contiguous, or whose order is fixed
   std::vector<KernelTensor> tensors;
   std::vector<NodeId> roots;
   std::vector<Value> values;  // each after its operands
@@ -110,6 +112,6 @@ class Refused : public std::runtime_error {
 
 // Every write of `graph` is a Store or a Scatter, and its outputs are the Stores that name no input.
 // `partial` lists the reductions whose results are stored share by share; Result 2 of those is their count.
-Domain build_domain(Graph graph, const std::vector<NodeId>& partial = {});
+Domain build_domain(Graph graph, const std::vector<NodeId>& partial = {}, Order order = Order::Free);
 
 }  // namespace fusewright

@@ -11,6 +11,7 @@ scheduler_library = static_library(
     'dimensions.cpp',
     'domain.cpp',
     'exchange.cpp',
+    'fixed_order.cpp',
     'group_order.cpp',
     'layouts.cpp',
     'piece.cpp',

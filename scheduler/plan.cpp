@@ -23,14 +23,14 @@ class Planner {
         cutter_(graph_, anchors_),
         options_(options),
         schedules_(plan.device, options),
-        shared_schedules_(plan.device, {.schedules_kept = 1}, true) {}
+        shared_schedules_(plan.device, {.schedules_kept = 1, .order = options.order}, true) {}
 
   void run() {
     for (const NodeId id : graph_.inputs) add_buffer(id, graph_[id].as<Input>().strides);
     for (const Output& output : graph_.outputs) note_returned_form(output);
     GroupOrder order(graph_, anchors_);
     // Forced tiles must not change where the graph is cut.
-    ScheduleCache unforced(plan_.device, {.schedules_kept = 1});
+    ScheduleCache unforced(plan_.device, {.schedules_kept = 1, .order = options_.order});
     const bool is_forced = !options_.tile_filter.empty() || options_.skip_schedules > 0;
     ScheduleCache& costs = is_forced ? unforced : schedules_;
     const std::vector<RefusedMerge> refusals = merge_groups(order, cutter_, costs);
@@ -186,7 +186,7 @@ class Planner {
 }  // namespace
 
 Plan make_plan(Graph graph, const Device& device, const PlanOptions& options) {
-  Plan plan{.graph = decompose(std::move(graph), device), .device = device};
+  Plan plan{.graph = decompose(std::move(graph), device, options.order), .device = device};
   Planner(plan, options).run();
   return plan;
 }

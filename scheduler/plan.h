@@ -100,6 +100,7 @@ struct PlanOptions {
   std::vector<std::string> tile_filter;
   // Likewise: drops this many of each segment's cheapest schedules, wrapping around.
   int skip_schedules = 0;
+  Order order = Order::Free;
 };
 
 // Takes a simplified graph. Every valid graph has a plan.

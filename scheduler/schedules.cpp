@@ -20,13 +20,18 @@ Launch launch_of(Body body) { return {{std::move(body)}}; }
 
 class Ranking {
  public:
-  Ranking(const Graph& graph, const Device& device, int count, bool shares_launch,
+  Ranking(const Graph& graph, const Device& device, int count, bool shares_launch, Order order,
           const std::vector<std::string>& filter)
-      : graph_(graph), device_(device), count_(count), shares_launch_(shares_launch), filter_(filter) {}
+      : graph_(graph),
+        device_(device),
+        count_(count),
+        shares_launch_(shares_launch),
+        order_(order),
+        filter_(filter) {}
 
   Schedules run() && {
     try {
-      const auto whole = std::make_shared<const Domain>(build_domain(graph_));
+      const auto whole = std::make_shared<const Domain>(build_domain(graph_, {}, order_));
       add_single_kernels(whole);
       for (const std::vector<NodeId>& reductions : shareable_reductions(*whole)) {
         if (!is_near_floor(*whole)) add_two_steps(reductions);
@@ -87,12 +92,12 @@ class Ranking {
   void add_two_steps(const std::vector<NodeId>& reductions) {
     try {
       const TwoSteps steps(graph_, reductions);
-      const auto first = std::make_shared<const Domain>(steps.first_domain());
+      const auto first = std::make_shared<const Domain>(steps.first_domain(order_));
       for (const auto& [tile, time, rough] : tiles_of(first)) {
         if (length(result_.ranked) == count_ && time > result_.ranked.back().microseconds * kSecondStepMargin)
           break;
         SecondStep step = steps.second_step(*first, tile);
-        const auto second = std::make_shared<const Domain>(build_domain(std::move(step.graph)));
+        const auto second = std::make_shared<const Domain>(build_domain(std::move(step.graph), {}, order_));
         for (const RankedTile& merge : rank_tiles(*second, device_, {1, shares_launch_})) {
           add({{launch_of({first, tile, step.first_tensors}),
                 launch_of({second, merge.tile, step.second_tensors})},
@@ -116,6 +121,7 @@ class Ranking {
   const Device& device_;
   int count_;
   bool shares_launch_;
+  Order order_;
   const std::vector<std::string>& filter_;
   Schedules result_;
 };
@@ -125,9 +131,10 @@ class Ranking {
 const Schedules& ScheduleCache::operator[](const Graph& graph) {
   if (const auto known = known_.find(graph); known != known_.end()) return known->second;
   const int count = options_.schedules_kept + options_.skip_schedules;
-  Schedules schedules = Ranking(graph, device_, count, shares_launch_, options_.tile_filter).run();
+  Schedules schedules =
+      Ranking(graph, device_, count, shares_launch_, options_.order, options_.tile_filter).run();
   if (schedules.ranked.empty() && !options_.tile_filter.empty()) {
-    schedules = Ranking(graph, device_, count, shares_launch_, {}).run();
+    schedules = Ranking(graph, device_, count, shares_launch_, options_.order, {}).run();
   }
   std::vector<Schedule>& ranked = schedules.ranked;
   if (!ranked.empty())

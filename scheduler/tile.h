@@ -28,6 +28,9 @@ enum class Hold : uint8_t {
   Results,  // whatever a later pass uses
 };
 
+// The order in which a reduction or a scan takes its terms: whichever is quickest, or see fixed_order.h.
+enum class Order : uint8_t { Free, Fixed };
+
 struct Tile {
   std::vector<Split> splits;  // by dimension; dimension 0 lies on neighbouring threads
   int serial = -1;            // the dimension that a loop walks, if any

@@ -7,6 +7,7 @@
 #include "scheduler/cost.h"
 #include "scheduler/dimensions.h"
 #include "scheduler/exchange.h"
+#include "scheduler/fixed_order.h"
 #include "scheduler/vectors.h"
 
 namespace fusewright {
@@ -19,6 +20,8 @@ constexpr int kSmallestBlock = 128;
 constexpr int kSharedLaunchBlock = 256;
 // Early loads and kept results are not tried on a tile that is this much dearer than those in hand.
 constexpr double kMaxGainOfAnOrder = 1.6;
+// A fixed split that needs more registers than there are still runs, but is worth cutting the graph for.
+constexpr double kSpillPenalty = 8;
 constexpr int kLeastRun = 16;  // elements of a long row that neighbouring threads take together
 constexpr int kMaxPerThread = 128;
 constexpr int kScanRun = 8;  // neighbours that a thread scans alone, where they are no vector
@@ -34,7 +37,8 @@ class Search {
         device_(device),
         query_(query),
         closed_(domain.closed_dims()),
-        crossed_(domain.crossed_dims()) {
+        crossed_(domain.crossed_dims()),
+        fixed_(fixed_split(domain, device)) {
     tile_.splits.resize(domain.rank());
     for (const Value& value : domain.values) {
       is_first_step_ |= value.partial;
@@ -45,9 +49,14 @@ class Search {
   }
 
   std::vector<RankedTile> run() && {
+    if (fixed_ && !fixed_->is_possible) return {};
     choose_vector(0);
     if (best_.empty()) {
       prunes_ = false;
+      choose_vector(0);
+    }
+    if (best_.empty() && fixed_ && !query_.shares_launch) {
+      spills_ = true;
       choose_vector(0);
     }
     return std::move(best_);
@@ -114,6 +123,10 @@ class Search {
       }
       return;
     }
+    if (d == 0 && fixed_) {
+      tile_.splits[0] = fixed_->split;
+      return choose_vector(1);
+    }
     std::vector<std::pair<int, bool>> options;
     int widest = 1;
     for (int width : tile_.ragged_ends&& d > 0 ? std::vector<int>{} : full_widths(d)) {
@@ -138,17 +151,14 @@ class Search {
 
   // Only the smallest block may have threads to spare.
   void choose_threads(int d, int threads, bool may_idle) {
+    if (d == 0 && fixed_) return use_fixed_threads(threads, may_idle);
     const bool is_last = d == domain_.rank() - 1;
     const int least = d == 0 && tile_.ragged_ends ? 2 * tile_.splits[0].vector : 1;
     const int64_t most = std::max<int64_t>(power_of_two_above(vectors_along(d)), least);
     if (is_last) {
       if (threads < least || (threads > most && !may_idle)) return;
       tile_.splits[d].threads = threads;
-      for (tile_.serial = -1; tile_.serial < domain_.rank(); ++tile_.serial) {
-        const bool is_legal = contains(crossed_, tile_.serial) && (tile_.serial == 0 || !tile_.ragged_ends);
-        if (tile_.serial < 0 || is_legal) choose_split(0, 1, 1);
-      }
-      return;
+      return choose_serial();
     }
     for (int own = least; own <= threads && own <= most; own *= 2) {
       const bool splits_sectors =
@@ -159,10 +169,28 @@ class Search {
     }
   }
 
+  // A lone row still gets a whole warp. Its further lanes hold the identity, which changes no bit.
+  void use_fixed_threads(int threads, bool may_idle) {
+    const int own = fixed_->split.threads;
+    if (own > threads) return;
+    if (domain_.rank() > 1) return choose_threads(1, threads / own, may_idle);
+    tile_.splits[0].threads = std::max(own, kWarpSize);
+    if (!query_.shares_launch || own == threads) choose_serial();
+  }
+
+  void choose_serial() {
+    for (tile_.serial = -1; tile_.serial < domain_.rank(); ++tile_.serial) {
+      if (fixed_ && fixed_->streams != (tile_.serial == 0)) continue;
+      const bool is_legal = contains(crossed_, tile_.serial) && (tile_.serial == 0 || !tile_.ragged_ends);
+      if (tile_.serial < 0 || is_legal) choose_split(0, 1, 1);
+    }
+  }
+
   void choose_split(int d, int elements, int cluster) {
     if (elements > kMaxPerThread) return;
     if (d == domain_.rank()) return consider();
     Split& split = tile_.splits[d];
+    if (d == 0 && fixed_) return choose_split(1, split.per_thread(), 1);
     const int max_cluster =
         contains(closed_, d) && cluster == 1 && !query_.shares_launch ? device_.max_cluster : 1;
     const int max_unroll = d > 0 && tile_.ragged_ends ? 1 : kHeldUnrolls.back();
@@ -211,12 +239,13 @@ class Search {
       trial_ = tile_;
       trial_.hold = order.hold;
       trial_.prefetch = order.prefetch;
-      const std::optional<Demands> demands = count_demands({domain_, device_, order.passes, shapes_}, trial_);
+      const std::optional<Demands> demands =
+          count_demands({domain_, device_, order.passes, shapes_, fixed_.has_value(), spills_}, trial_);
       // No later order needs fewer registers than the first.
       if (!demands && !order.prefetch && order.hold == Hold::Loads) return;
       if (!demands || (is_first_step_ && !shares_a_result())) continue;
       const double second = is_first_step_ ? second_step_microseconds(device_, demands->partial_bytes) : 0;
-      const double time = microseconds(*demands, device_) + second;
+      const double time = microseconds(*demands, device_) * (spills_ ? kSpillPenalty : 1) + second;
       if (length(best_) == query_.count && time > best_.back().microseconds * kMaxGainOfAnOrder) return;
       keep(time, second);
     }
@@ -243,6 +272,8 @@ class Search {
   const TileQuery& query_;
   DimSet closed_;
   DimSet crossed_;
+  std::optional<FixedSplit> fixed_;
+  bool spills_ = false;
 
   bool is_first_step_ = false;
   bool is_small_ = domain_.points(domain_.all_dims()) <

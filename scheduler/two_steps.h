@@ -24,7 +24,7 @@ class TwoSteps {
   // larger than their results, since that is a kernel of its own.
   TwoSteps(const Graph& whole, const std::vector<NodeId>& reductions);
 
-  Domain first_domain() const { return build_domain(first_, first_partial_); }
+  Domain first_domain(Order order) const { return build_domain(first_, first_partial_, order); }
   SecondStep second_step(const Domain& first, const Tile& tile) const;
 
  private:

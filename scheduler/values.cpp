@@ -19,8 +19,13 @@ constexpr int kMaxReadings = 160;
 
 class Walk {
  public:
-  Walk(const Graph& graph, const LoopAxes& axes, const std::vector<NodeId>& partial)
-      : graph_(graph), axes_(axes), partial_(partial), readings_(graph.size()), results_(graph.size()) {}
+  Walk(const Graph& graph, const LoopAxes& axes, const std::vector<NodeId>& partial, Order order)
+      : graph_(graph),
+        axes_(axes),
+        partial_(partial),
+        order_(order),
+        readings_(graph.size()),
+        results_(graph.size()) {}
 
   std::vector<Value> run() && {
     for (int number = 0; number < length(axes_.roots); ++number) {
@@ -260,9 +265,10 @@ class Walk {
                  .op = centre_op(how.reducer),
                  .partial = is_partial(root.node),
                  .root = number};
-    if (const Value& term = list_[centre.operands[0]]; how.reducer == Reducer::Sum &&
-                                                       is_floating(node.dtype) && term.op == Op::Mul &&
-                                                       term.kind == ValueKind::Map) {
+    // Whether a product lies in its sum's kernel can change with the sizes.
+    const bool may_fuse = order_ == Order::Free && how.reducer == Reducer::Sum && is_floating(node.dtype);
+    if (const Value& term = list_[centre.operands[0]];
+        may_fuse && term.op == Op::Mul && term.kind == ValueKind::Map) {
       centre.operands = term.operands;
       centre.sums_products = true;
     }
@@ -334,6 +340,7 @@ class Walk {
   const Graph& graph_;
   const LoopAxes& axes_;
   const std::vector<NodeId>& partial_;
+  Order order_;
   ValueList list_;
   std::vector<std::vector<Reading>> readings_;
   std::vector<RootResults> results_;
@@ -341,8 +348,9 @@ class Walk {
 
 }  // namespace
 
-std::vector<Value> list_values(const Graph& graph, const LoopAxes& axes, const std::vector<NodeId>& partial) {
-  return Walk(graph, axes, partial).run();
+std::vector<Value> list_values(const Graph& graph, const LoopAxes& axes, const std::vector<NodeId>& partial,
+                               Order order) {
+  return Walk(graph, axes, partial, order).run();
 }
 
 }  // namespace fusewright

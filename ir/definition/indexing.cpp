@@ -199,6 +199,7 @@ Value Fusion::scatter(const Value& base, const Value& updates, const std::vector
       combine != Op::Max) {
     reject(ErrorKind::Value, "combine must be copy, add, mul, min or max, but is ", info(combine).name);
   }
+  scatters_ = true;
   const DType type = combine == Op::Copy ? base.dtype : compute_type(base.dtype);
   return record(Value::tensor(base.dtype, base.rank), [=](Replay& replay) {
     const Addressing how =

@@ -61,6 +61,8 @@ class Fusion:
     @property
     def output_count(self) -> int: ...
     @property
+    def scatters(self) -> bool: ...
+    @property
     def written_inputs(self) -> list[int]: ...
     def returning_writes(self) -> Fusion: ...
     def reading_from_memory(self, position: int, /) -> Fusion: ...
@@ -236,6 +238,8 @@ class Executor:
         *,
         dynamic: bool = False,
         autotune: bool = False,
+        deterministic: bool = False,
+        batch_invariant: bool = False,
         target: str | None = None,
         tile_filter: Sequence[str] = (),
         skip_schedules: int = 0,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import sys
 from collections.abc import Sequence
 from types import TracebackType
 from typing import Any, overload
@@ -29,14 +30,18 @@ class FusionDefinition:
     `repr` gives a script that rebuilds the fusion.
 
     With `autotune`, the first call on a GPU with each layout times the few best tiles of each kernel.
+    With `batch_invariant`, a row's result has the same bits whatever other rows come with it.
     """
 
-    def __init__(self, *, autotune: bool = False) -> None:
-        if not isinstance(autotune, bool):
-            raise TypeError(f"autotune must be a bool, but is {autotune!r}")
+    def __init__(self, *, autotune: bool = False, batch_invariant: bool = False) -> None:
+        for name, value in {"autotune": autotune, "batch_invariant": batch_invariant}.items():
+            if not isinstance(value, bool):
+                raise TypeError(f"{name} must be a bool, but is {value!r}")
         self._autotune = autotune
+        self._batch_invariant = batch_invariant
         self._recording = Recording()
         self._executor: _core.Executor | None = None
+        self._deterministic_executor: _core.Executor | None = None
         self.ops = Operations(self._recording)
 
     def __enter__(self) -> FusionDefinition:
@@ -219,20 +224,38 @@ class FusionDefinition:
         return Call(self._recording, name, owner="fd")
 
     def _make_executor(self) -> _core.Executor:
-        recording = self._recording
-        return _core.Executor(recording.fusion, autotune=self._autotune, callees=recording.callees)
+        return self._new_executor(deterministic=False)
+
+    def _new_executor(self, *, deterministic: bool) -> _core.Executor:
+        return _core.Executor(
+            self._recording.fusion,
+            autotune=self._autotune,
+            deterministic=deterministic,
+            batch_invariant=self._batch_invariant,
+            callees=self._recording.callees,
+        )
 
     def _complete(self) -> _core.Executor:
+        fusion = self._recording.fusion
         if self._executor is None:
-            fusion = self._recording.fusion
             if fusion.output_count == 0 and not fusion.written_inputs:
                 raise NotImplementedError("the fusion has no output; add one with add_output")
             self._executor = self._make_executor()
             self._recording.is_open = False
-            # Later calls go straight to C++, unless a subclass has its own `execute` or draws need seeds.
-            if type(self).execute is FusionDefinition.execute and not self._recording.draw_count:
+            # Later calls go straight to C++, unless `execute` is a subclass's or reads PyTorch's state.
+            reads_state = self._recording.draw_count or fusion.scatters
+            if type(self).execute is FusionDefinition.execute and not reads_state:
                 vars(self).setdefault("execute", self._executor.execute)
-        return self._executor
+        if not (fusion.scatters and _wants_determinism()):
+            return self._executor
+        if self._deterministic_executor is None:
+            self._deterministic_executor = self._new_executor(deterministic=True)
+        return self._deterministic_executor
+
+
+def _wants_determinism() -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and bool(torch.are_deterministic_algorithms_enabled())
 
 
 def _declared_shape(call: Call, sizes: list[int], static_sizes: bool) -> list[int]:

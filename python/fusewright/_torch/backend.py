@@ -25,6 +25,7 @@ class Options:
 
     fuse_random: bool = True
     autotune: bool = False
+    batch_invariant: bool = False
 
 
 def compile_graph(
@@ -39,7 +40,9 @@ def compile_graph(
     settings = _parse({**_MODES[mode or "default"], **(options or {})})
 
     def compiler(graph: GraphModule) -> Callable[..., Any]:
-        return CompiledGraph(graph, autotune=settings.autotune).boxed()
+        return CompiledGraph(
+            graph, autotune=settings.autotune, batch_invariant=settings.batch_invariant
+        ).boxed()
 
     def build() -> Callable[..., Any]:
         return overlap.guarded(module, example_inputs, trace(module, example_inputs, compiler, settings))

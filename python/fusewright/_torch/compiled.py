@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from torch.fx import GraphModule
 
 from .._core import Executor, InternalError, Plan
@@ -14,7 +15,7 @@ from .translator import translate
 class CompiledGraph:
     """Translates a graph at once. Kernels are planned and compiled at the first call with each layout."""
 
-    def __init__(self, module: GraphModule, *, autotune: bool = False) -> None:
+    def __init__(self, module: GraphModule, *, autotune: bool = False, batch_invariant: bool = False) -> None:
         self._module = module
         try:
             self._translation = translation = translate(module)
@@ -22,7 +23,12 @@ class CompiledGraph:
             raise fault(error, module, []) from error
         self.fallbacks = translation.fallbacks
         self._executor = Executor(
-            translation.fusion, dynamic=translation.dynamic, autotune=autotune, callees=translation.callees
+            translation.fusion,
+            dynamic=translation.dynamic,
+            autotune=autotune,
+            deterministic=torch.are_deterministic_algorithms_enabled(),
+            batch_invariant=batch_invariant,
+            callees=translation.callees,
         )
 
     def plan(self, inputs: Sequence[object], target: str | None = None) -> Plan:

@@ -210,16 +210,19 @@ def test_gradient_of_a_fill_value_counts_each_index_once(evaluator):
     assert sorted(growth["fallbacks"]) in (with_unique, [])
 
 
-def test_deterministic_mode_leaves_float_atomics_to_pytorch(evaluator):
+def test_deterministic_mode_leaves_only_scattered_products_to_pytorch(evaluator):
     x, index = torch.ones(9), torch.arange(9) % 2
     torch.use_deterministic_algorithms(True)
     try:
         with counting() as growth:
-            total = compiled(lambda x, index: x.index_add(0, index, x))(x, index)
+            total, product = compiled(
+                lambda x, index: (x.index_add(0, index, x), x.scatter_reduce(0, index, x + 1, "prod"))
+            )(x, index)
     finally:
         torch.use_deterministic_algorithms(False)
     assert total[:3].tolist() == [6, 5, 1]
-    assert growth["fallbacks"] == {"aten.index_add.default": 1}
+    assert product[:3].tolist() == [32, 16, 1]
+    assert growth["fallbacks"] == {"aten.scatter_reduce.two": 1}
 
 
 def test_rms_norm_as_cuda_spells_it():

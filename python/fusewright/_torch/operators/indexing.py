@@ -35,9 +35,8 @@ def _along(rank: int, axis: int, index: Value) -> list[int | Value]:
 
 
 def _check_repeatable(context: Context, combine: str) -> None:
-    """Which of two writes lasts depends on the order of threads, and so do sums and products of floats."""
-    depends_on_order = combine == "copy" or (combine in ("add", "mul") and is_floating(context.dtype))
-    if depends_on_order and torch.are_deterministic_algorithms_enabled():
+    """A product of floats is the one scatter that always depends on the order of threads."""
+    if combine == "mul" and is_floating(context.dtype) and torch.are_deterministic_algorithms_enabled():
         raise Declined
 
 
@@ -67,7 +66,6 @@ def _embedding(context: Context, table: Value, index: Value, *_: Any) -> Value:
 def _embedding_backward(
     context: Context, grad: Value, index: Value, rows: Size, padding: Size, by_frequency: bool
 ) -> Value:
-    _check_repeatable(context, "add")
     fusion, updates = context.fusion, widened(context, grad)
     row = integer(context, fusion.unsqueeze(index, [-1]))
     if by_frequency:
@@ -133,7 +131,6 @@ def _index_put(
 ) -> Value:
     if any(map(_is_mask, indices)):
         return _put_under_mask(context, x, indices, values, add)
-    _check_repeatable(context, "add" if add else "copy")
     fusion = context.fusion
     sizes, subscripts = _advanced(context, x, indices)
     values = fusion.squeeze(context.cast(values, x.dtype), range(values.rank - len(sizes)))
@@ -282,7 +279,6 @@ def _put(context: Context, x: Value, index: Value, source: Value, add: bool = Fa
 
 
 def _max_unpool(count: int, context: Context, x: Value, index: Value, *_: Any) -> Value:
-    _check_repeatable(context, "copy")
     fusion, kept = context.fusion, x.rank - count
     plane = context.scalar(math.prod(context.result.shape[kept:]))
     zeros = fusion.full([*context.shape[:kept], plane], 0, x.dtype)

@@ -1,0 +1,67 @@
+#include "scheduler/fixed_order.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "scheduler/exchange.h"
+
+namespace fusewright {
+namespace {
+
+constexpr int64_t kLanes = 8;
+constexpr int kMaxThreads = 512;
+constexpr int kHeldElements = 32;  // of each thread
+constexpr int kMaxUnroll = 8;
+constexpr int kStreamedElements = 16;
+// Longer rows are shared out over blocks.
+constexpr int64_t kLongestRowOfABlock = int64_t{1} << 18;
+constexpr int64_t kLeastStepsOfAShare = 4;
+constexpr int64_t kMaxShares = 1024;
+
+int power_of_two_within(int64_t count, int most) {
+  return static_cast<int>(std::min<uint64_t>(std::bit_ceil(static_cast<uint64_t>(count)), most));
+}
+
+FixedSplit split_for(int64_t extent, const Device& device) {
+  Split split{.vector = static_cast<int>(std::gcd(extent, kLanes))};
+  const int64_t vectors = extent / split.vector;
+  const int held_unroll = std::min(kHeldElements / split.vector, kMaxUnroll);
+  split.threads = std::max(power_of_two_within(vectors, kWarpSize),
+                           power_of_two_within(ceil_div(vectors, held_unroll),
+                                               std::min(kMaxThreads, device.max_threads_per_block)));
+  const int64_t slots = ceil_div(vectors, split.threads);
+  const bool streams = slots > held_unroll;
+  split.unroll = streams ? std::min(kStreamedElements / split.vector, kMaxUnroll) : static_cast<int>(slots);
+  return {split, streams};
+}
+
+}  // namespace
+
+bool depends_on_order(const Node& node) {
+  if (!is_floating(node.dtype)) return false;
+  if (node.is<Scan>()) return node.as<Scan>().combine != Op::Min && node.as<Scan>().combine != Op::Max;
+  if (!node.is<Reduce>()) return false;
+  const Reducer reducer = node.as<Reduce>().reducer;
+  return reducer != Reducer::Min && reducer != Reducer::Max && reducer != Reducer::ArgMin &&
+         reducer != Reducer::ArgMax;
+}
+
+std::optional<FixedSplit> fixed_split(const Domain& domain, const Device& device) {
+  if (domain.order == Order::Free) return std::nullopt;
+  std::optional<FixedSplit> fixed;
+  for (const Value& value : domain.values) {
+    if (value.root < 0 || !depends_on_order(domain.graph[domain.roots[value.root]])) continue;
+    const int64_t extent = domain.extents[0];
+    const bool is_shared = extent > kLongestRowOfABlock && value.kind != ValueKind::Scan;
+    if (value.partial != is_shared || (is_shared && contains(domain.closed_dims(), 0)))
+      return FixedSplit{.is_possible = false};
+    fixed = split_for(extent, device);
+    if (is_shared)
+      fixed->split.grid =
+          std::min(ceil_div(extent, fixed->split.per_step() * kLeastStepsOfAShare), kMaxShares);
+  }
+  return fixed;
+}
+
+}  // namespace fusewright
