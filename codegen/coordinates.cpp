@@ -52,6 +52,15 @@ bool Coordinates::has_blocks(int dim) const {
 
 int64_t Coordinates::vector_count(int dim) const { return domain_.extents[dim] / tile_.splits[dim].vector; }
 
+// Where the tile relays, each block of a cluster takes one stretch, and not every few threads' worth.
+int Coordinates::slot_stride(int dim) const {
+  return tile_.relays ? tile_.splits[dim].threads : tile_.splits[dim].team();
+}
+
+std::string Coordinates::extent(int dim) {
+  return parameters_.size(text("length", dim, '_'), domain_.extents[dim], is_open(dim));
+}
+
 void Coordinates::declare(Block& block, const std::string& block_number) {
   const std::string type = parameters_.index_type();
   std::string rest = text(type, '(', block_number, ')');
@@ -87,7 +96,9 @@ void Coordinates::declare_thread(Block& block, int dim) {
   int inner = 1;
   for (int d = 0; d < dim; ++d) inner *= tile_.splits[d].threads;
   std::vector<std::string> parts;
-  if (split.cluster > 1) parts.push_back(times(text("blockIdx.x % ", split.cluster), split.threads));
+  if (split.cluster > 1) {
+    parts.push_back(times(text("blockIdx.x % ", split.cluster), split.threads * (tile_.relays ? split.unroll : 1)));
+  }
   if (split.threads > 1) {
     parts.push_back(text("threadIdx.x", inner > 1 ? text(" / ", inner) : "",
                          inner * split.threads < tile_.threads() ? text(" % ", split.threads) : ""));
@@ -103,6 +114,12 @@ void Coordinates::declare_coordinate(Block& block, int dim, const std::string& t
   if (split.team() > 1) parts.push_back(text("thread", dim));
   block.push_back(
       {Declare{Storage::Constant, type, text('i', dim), parts.empty() ? "0" : join(parts, " + ")}});
+  if (tile_.relays) {
+    parts.clear();
+    if (!tile_number.empty()) parts.push_back(times(tile_number, split.per_step()));
+    if (split.cluster > 1) parts.push_back(times(text("int(blockIdx.x % ", split.cluster, ')'), split.per_block()));
+    block.push_back({Declare{Storage::Constant, type, text("origin", dim), parts.empty() ? "0" : join(parts, " + ")}});
+  }
   if (dim == 0 && tile_.ragged_ends) {
     block.push_back(
         {Declare{Storage::Constant, type, "end", text("i0 < head ? i0 : i0 + vectors * ", split.vector)}});
@@ -179,7 +196,7 @@ std::string Coordinates::lane(int dim) { return loop_variable(lane_variable(dim)
 
 std::string Coordinates::slot(int dim, Part part) const {
   if (loop_count(slot_variable(dim), part) == 1) return text('i', dim);
-  return text("(i", dim, " + ", times(loop_variable(slot_variable(dim)), tile_.splits[dim].team()), ')');
+  return text("(i", dim, " + ", times(loop_variable(slot_variable(dim)), slot_stride(dim)), ')');
 }
 
 std::string Coordinates::print_term(const Term& term, const DataNames& data) {

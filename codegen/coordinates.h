@@ -54,6 +54,7 @@ class Coordinates {
 
   using DataNames = std::function<std::string(ValueId)>;
   std::string print(const Index& tiled, const DataNames& data = {});
+  std::string extent(int dim);
   // Conditions; empty where they always hold.
   std::string in_range(const Nest& nest);
   std::string is_first(DimSet threads_along, DimSet blocks_along) const;
@@ -65,6 +66,7 @@ class Coordinates {
   bool has_blocks(int dim) const;
   int loop_count(int variable, Part part) const;
   int64_t vector_count(int dim) const;
+  int slot_stride(int dim) const;
   std::string slot(int dim, Part part) const;
   std::string print_term(const Term& term, const DataNames& data);
   void declare_thread(Block& block, int dim);

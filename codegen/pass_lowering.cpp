@@ -11,6 +11,20 @@ namespace {
 
 int vector_width(const Tile& tile, int dim) { return dim < 0 ? 1 : tile.splits[dim].vector; }
 
+std::string address_of(const Lowering& lowering, ValueId id, const AccessForm& form, Part part) {
+  if (lowering.relaying.relays(id)) return lowering.relaying.address(id, form);
+  const Value& access = lowering.domain.values[id];
+  return text(lowering.parameters.tensor(access.tensor), " + (", lowering.registers.print(form.offset, part),
+              access.writes() ? lowering.coordinates.share_offset(access) : "", ')');
+}
+
+std::string load_helper(const Lowering& lowering, ValueId load, const AccessForm& form) {
+  const int width = vector_width(lowering.tile, form.dim);
+  if (!lowering.relaying.relays(load)) return text("load<", width, ", ", form.alignment, '>');
+  const bool shifts = reads_shifted(form.alignment, width * size_of(lowering.domain.values[load].dtype));
+  return shifts ? text("load_shifted<", width, '>') : text("load<", width, ", ", form.alignment, ", Shared>");
+}
+
 class PassLowering : Lowering {
  public:
   PassLowering(const Lowering& lowering, Block& block, const Pass& pass, bool in_loop)
@@ -141,13 +155,9 @@ class PassLowering : Lowering {
   void lower_group(const Place& place, const Group& group) {
     const Nest& nest = place.nest;
     lowered_.insert(group.values.begin(), group.values.end());
-    if (place.wave % 2 == 1) {
-      for (const ValueId id : group.values) {
-        declare_loaded(*this, block_, id, nest.part, registers.at(id, nest.part).name);
-        lower_load(*this, block_, id, nest.part, registers.at(id, nest.part).name);
-      }
-      return;
-    }
+    if (place.wave % 2 == 1) return lower_load_group(group.values, nest.part);
+    const std::vector<ValueId> relayed = relaying.relayed_among(group.sinks);
+    relaying.reserve(block_, relayed);
     const std::string condition = group.sinks.empty() ? "" : coordinates.in_range(nest);
     const bool has_scope = !condition.empty() || coordinates.elements(nest) > 1;
     Block each_lane;
@@ -166,6 +176,17 @@ class PassLowering : Lowering {
     Block guarded;
     append_guarded(guarded, condition, std::move(each_slot));
     coordinates.append_loops(block_, nest.only(kAllSlots), std::move(guarded));
+    relaying.flush(block_, relayed);
+  }
+
+  void lower_load_group(std::vector<ValueId> loads, Part part) {
+    const std::vector<ValueId> relayed = relaying.relayed_among(loads);
+    std::erase_if(loads, [&](ValueId id) { return relaying.relays(id); });
+    relaying.reserve(block_, relayed);
+    relaying.start_fetching(block_, relayed);
+    lower_loads(*this, block_, loads, part);
+    if (!relayed.empty()) relaying.await_fetched(block_);
+    lower_loads(*this, block_, relayed, part);
   }
 
   void lower_value(Block& each_lane, ValueId id, const Nest& nest, bool has_scope) {
@@ -186,9 +207,7 @@ class PassLowering : Lowering {
   void lower_write(ValueId id, const Nest& nest, Block& before_lanes, Block& each_lane, Block& after_lanes) {
     const Value& write = domain.values[id];
     const AccessForm form = registers.form_of(id, nest.part);
-    const std::string address =
-        text(parameters.tensor(write.tensor), " + (", registers.print(form.offset, nest.part),
-             coordinates.share_offset(write), ')');
+    const std::string address = address_of(*this, id, form, nest.part);
     const std::string value = registers.read(write.operands[0], nest.part);
     const DimSet idle = domain.all_dims() & ~write.cover;
     const std::string is_first = coordinates.is_first(idle, idle & ~write.across);
@@ -212,7 +231,7 @@ class PassLowering : Lowering {
     coordinates.append_loops(
         stores, vectors,
         {{Invoke{"store",
-                 {text(form.alignment)},
+                 {text(form.alignment, relaying.relays(id) ? ", Shared" : "")},
                  {address, text("pack<", memory_type(write.dtype), ">(", lanes, ')')}}}});
     append_guarded(after_lanes, is_first, std::move(stores));
   }
@@ -231,6 +250,14 @@ class PassLowering : Lowering {
 
 void lower_pass(const Lowering& lowering, Block& block, const Pass& pass, bool in_loop) {
   PassLowering(lowering, block, pass, in_loop).run();
+}
+
+void lower_loads(const Lowering& lowering, Block& block, const std::vector<ValueId>& loads, Part part) {
+  for (const ValueId id : loads) {
+    const std::string& name = lowering.registers.at(id, part).name;
+    declare_loaded(lowering, block, id, part, name);
+    lower_load(lowering, block, id, part, name);
+  }
 }
 
 void declare_loaded(const Lowering& lowering, Block& block, ValueId load, Part part,
@@ -252,8 +279,7 @@ void lower_load(const Lowering& lowering, Block& block, ValueId load, Part part,
       all_of({coordinates.in_range(nest), coordinates.is_first(value.first_along, value.first_along),
               value.guard == kNoValue ? "" : registers.read(value.guard, part)});
   const std::string loaded =
-      text("load<", vector_width(lowering.tile, form.dim), ", ", form.alignment, ">(",
-           lowering.parameters.tensor(value.tensor), " + (", registers.print(form.offset, part), "))");
+      text(load_helper(lowering, load, form), '(', address_of(lowering, load, form, part), ')');
   Block body;
   append_guarded(body, condition, {{Assign{text(name, '[', coordinates.element(nest), ']'), loaded}}});
   coordinates.append_loops(block, nest, std::move(body));

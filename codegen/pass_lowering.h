@@ -2,6 +2,7 @@
 #pragma once
 
 #include "codegen/combining.h"
+#include "codegen/relaying.h"
 #include "scheduler/stages.h"
 
 namespace fusewright {
@@ -13,10 +14,13 @@ struct Lowering {
   Coordinates& coordinates;
   Registers& registers;
   Combining& combining;
+  Relaying& relaying;
 };
 
 void lower_pass(const Lowering& lowering, Block& block, const Pass& pass, bool in_loop);
 
+// Declares the registers of these loads and fills them. A relayed one must have been fetched.
+void lower_loads(const Lowering& lowering, Block& block, const std::vector<ValueId>& loads, Part part);
 // Declares an array that fits the load's register, and loads into it.
 void declare_loaded(const Lowering& lowering, Block& block, ValueId load, Part part, const std::string& name);
 void lower_load(const Lowering& lowering, Block& block, ValueId load, Part part, const std::string& name);

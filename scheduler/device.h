@@ -16,6 +16,7 @@ struct Device {
   int max_threads_per_block = 0;
   int max_cluster = 1;
   int max_registers_per_thread = 0;
+  int64_t shared_bytes_per_multiprocessor = 0;
   int64_t l2_bytes = 0;
   double bytes_per_microsecond = 0;  // of a large copy, reads and writes together
   double cycles_per_microsecond = 0;

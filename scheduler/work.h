@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "scheduler/domain.h"
+#include "scheduler/relay.h"
 #include "scheduler/tile.h"
 
 namespace fusewright {
@@ -37,6 +38,8 @@ struct AccessShape {
   int fast_dim = -1;  // the dimension of the smallest step through memory, and that step in bytes
   int64_t step = 0;
   int next_dim = -1;  // along which rows of that dimension follow one another without a gap
+
+  std::vector<Link> chain;  // empty unless it lacks full vectors and could be relayed
 };
 
 // By value. Reads the tile's vector widths and `ragged_ends` alone.

@@ -58,44 +58,56 @@ DEVICE Chunk* target_at(void* p, int offset) {
 }
 #endif
 
+// @helper Global
+struct Global {
+  template <class Word>
+  static DEVICE Word read(const void* p, int offset) {
+    return *source_at<Word>(p, offset);
+  }
+  template <class Word>
+  static DEVICE void write(void* p, int offset, Word word) {
+    *target_at<Word>(p, offset) = word;
+  }
+};
+
 // @helper load
-template <int N, int AlignBytes, class T>
+template <int N, int AlignBytes, class Space = Global, class T>
 DEVICE Vec<T, N> load(const T* p) {
   static_assert(AlignBytes >= sizeof(T) && AlignBytes <= 16 && N * sizeof(T) % AlignBytes == 0);
   Vec<T, N> vec = {};
   UNROLL for (int at = 0; at < Vec<T, N>::kBytes; at += AlignBytes) {
     u32* words = vec.words + at / 4;
     if constexpr (AlignBytes == 16) {
-      const uint4 chunk = *source_at<uint4>(p, at);
+      const uint4 chunk = Space::template read<uint4>(p, at);
       words[0] = chunk.x, words[1] = chunk.y, words[2] = chunk.z, words[3] = chunk.w;
     } else if constexpr (AlignBytes == 8) {
-      const uint2 chunk = *source_at<uint2>(p, at);
+      const uint2 chunk = Space::template read<uint2>(p, at);
       words[0] = chunk.x, words[1] = chunk.y;
     } else if constexpr (AlignBytes == 4) {
-      words[0] = *source_at<u32>(p, at);
+      words[0] = Space::template read<u32>(p, at);
     } else {
-      words[0] |= u32(AlignBytes == 2 ? *source_at<u16>(p, at) : *source_at<u8>(p, at)) << at % 4 * 8;
+      words[0] |= u32(AlignBytes == 2 ? Space::template read<u16>(p, at) : Space::template read<u8>(p, at)) << at % 4 * 8;
     }
   }
   return vec;
 }
 
 // @helper store
-template <int AlignBytes, class T, int N>
+template <int AlignBytes, class Space = Global, class T, int N>
 DEVICE void store(T* p, const Vec<T, N>& vec) {
   static_assert(AlignBytes >= sizeof(T) && AlignBytes <= 16 && N * sizeof(T) % AlignBytes == 0);
   UNROLL for (int at = 0; at < Vec<T, N>::kBytes; at += AlignBytes) {
     const u32* words = vec.words + at / 4;
     if constexpr (AlignBytes == 16) {
-      *target_at<uint4>(p, at) = uint4{words[0], words[1], words[2], words[3]};
+      Space::write(p, at, uint4{words[0], words[1], words[2], words[3]});
     } else if constexpr (AlignBytes == 8) {
-      *target_at<uint2>(p, at) = uint2{words[0], words[1]};
+      Space::write(p, at, uint2{words[0], words[1]});
     } else if constexpr (AlignBytes == 4) {
-      *target_at<u32>(p, at) = words[0];
+      Space::write(p, at, words[0]);
     } else if constexpr (AlignBytes == 2) {
-      *target_at<u16>(p, at) = u16(words[0] >> at % 4 * 8);
+      Space::write(p, at, u16(words[0] >> at % 4 * 8));
     } else {
-      *target_at<u8>(p, at) = u8(words[0] >> at % 4 * 8);
+      Space::write(p, at, u8(words[0] >> at % 4 * 8));
     }
   }
 }

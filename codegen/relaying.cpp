@@ -1,0 +1,149 @@
+#include "codegen/relaying.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "ir/text.h"
+#include "scheduler/work.h"
+
+namespace fusewright {
+namespace {
+
+// Indices name the block's origin, and the coordinates of the run in hand, by these variables.
+constexpr int kOrigin = kDataVariable;
+constexpr int kRunCoordinate = kOrigin + kMaxDimensions;
+
+std::string flag(bool value) { return value ? "true" : "false"; }
+
+}  // namespace
+
+Relaying::Relaying(const Body& body, Parameters& parameters, Coordinates& coordinates)
+    : domain_(*body.domain), tile_(body.tile), parameters_(parameters), coordinates_(coordinates) {
+  if (!tile_.relays) return;
+  const std::vector<AccessShape> shapes = shape_accesses(domain_, tile_);
+  for (ValueId id = 0; id < length(shapes); ++id) {
+    if (const auto relay = plan_relay(domain_, tile_, domain_.values[id], shapes[id].chain))
+      relays_.emplace(id, *relay);
+  }
+}
+
+std::vector<ValueId> Relaying::relayed_among(std::vector<ValueId> accesses) const {
+  std::erase_if(accesses, [&](ValueId id) { return !relays(id); });
+  return accesses;
+}
+
+void Relaying::reserve(Block& block, const std::vector<ValueId>& accesses) {
+  if (accesses.empty()) return;
+  if (is_in_use_) meet(block);
+  is_in_use_ = true;
+  reserved_ = kept_;
+  for (const ValueId id : accesses) offsets_[id] = std::exchange(reserved_, reserved_ + relays_.at(id).chunks());
+  size_ = std::max(size_, reserved_);
+}
+
+void Relaying::keep_reserved() { kept_ = reserved_; }
+
+void Relaying::pass_loop_edge() {
+  kept_ = 0;
+  is_in_use_ = true;
+}
+
+void Relaying::meet(Block& block) {
+  block.push_back({Invoke{"block_barrier"}});
+  is_in_use_ = false;
+}
+
+void Relaying::start_fetching(Block& block, const std::vector<ValueId>& loads) {
+  for (const ValueId id : loads) append_copies(block, id, "fetch_chunk", relays_.at(id).pitch);
+  for (const ValueId id : loads) append_copies(block, id, "fetch_end", 2);
+}
+
+void Relaying::await_fetched(Block& block) {
+  block.push_back({Invoke{"await_chunks"}});
+  block.push_back({Invoke{"block_barrier"}});
+}
+
+void Relaying::flush(Block& block, const std::vector<ValueId>& stores) {
+  if (!stores.empty()) block.push_back({Invoke{"block_barrier"}});
+  for (const ValueId id : stores) {
+    append_copies(block, id, "flush_chunk", relays_.at(id).pitch);
+    append_copies(block, id, "flush_end", 2);
+  }
+}
+
+void Relaying::declare_buffer(Block& block) const {
+  if (size_ > 0) block.push_back({Declare{Storage::Shared, "uint4", "relay", "", size_}});
+}
+
+std::string Relaying::print(const Index& index) {
+  return coordinates_.print(
+      index, [](int k) { return text(k < kMaxDimensions ? "origin" : "at", k % kMaxDimensions); });
+}
+
+Index Relaying::run_start(ValueId access, const Indices& coordinates) const {
+  const Relay& relay = relays_.at(access);
+  Indices start = coordinates;
+  for (int d = 0; d < domain_.rank(); ++d) {
+    if (contains(relay.whole, d)) start[d] = 0;
+    if (d == relay.last.dim) start[d] = Index::variable(kOrigin + d, domain_.extents[d]);
+  }
+  return domain_.values[access].index.substitute(start);
+}
+
+std::string Relaying::address(ValueId access, const AccessForm& form) {
+  const Relay& relay = relays_.at(access);
+  const Vectors& vectors = coordinates_.vectors();
+  const Indices own = axis_variables(domain_.extents);
+  std::string slots = text("relay + ", offsets_.at(access));
+  int64_t step = relay.pitch;
+  for (int d = 0; d < domain_.rank(); ++d) {
+    if (!contains(relay.apart, d)) continue;
+    const Index within = vectors.tiled(own[d]) - Index::variable(kOrigin + d, domain_.extents[d]);
+    slots += text(" + (", print(within), ") * ", step);
+    step *= tile_.splits[d].per_block();
+  }
+  const Index start = vectors.tiled(run_start(access, own));
+  return text("relayed<", flag(relay.aligned), ">(", slots, ", ",
+              parameters_.tensor(domain_.values[access].tensor), " + (", print(start), ")) + (",
+              print(form.offset - start), ')');
+}
+
+// The block's threads share out `per_run` calls of the helper for each run.
+void Relaying::append_copies(Block& block, ValueId access, const std::string& helper, int per_run) {
+  const Relay& relay = relays_.at(access);
+  const Value& value = domain_.values[access];
+  const std::string type = parameters_.index_type();
+  const int calls = relay.runs * per_run;
+  const int rounds = static_cast<int>(ceil_div(calls, tile_.threads()));
+  Block body;
+  body.push_back({Declare{Storage::Constant, "u32", "call", text("threadIdx.x + round * ", tile_.threads())}});
+  std::string condition = calls % tile_.threads() == 0 ? "" : text("call < ", calls);
+  int64_t step = per_run;
+  for (int d = 0; d < domain_.rank(); ++d) {
+    if (!contains(relay.apart, d)) continue;
+    const int64_t count = tile_.splits[d].per_block();
+    const std::string within = count == 1 ? "" : text(" + int(call / ", step, " % ", count, ')');
+    body.push_back({Declare{Storage::Constant, type, text("at", d), text("origin", d, within)}});
+    condition = all_of({condition, text("at", d, " < ", coordinates_.extent(d))});
+    step *= count;
+  }
+  body.push_back({Declare{Storage::Constant, type, "start",
+                          print(run_start(access, axis_variables(domain_.extents, kRunCoordinate)))}});
+  const int d = relay.last.dim;
+  std::string count = text("op_min(", coordinates_.extent(d), " - origin", d, ", ", type, '(',
+                           tile_.splits[d].per_block(), "))");
+  if (relay.whole != 0) count += " * " + parameters_.size("stride", relay.last.stride);
+  const bool is_one_run = relay.runs == 1;
+  std::vector<std::string> arguments = {
+      text("relay + ", offsets_.at(access), is_one_run ? "" : text(" + call / ", per_run, " * ", relay.pitch)),
+      text("run_of<", flag(relay.aligned), ">(", parameters_.tensor(value.tensor), " + start, ", count, ')'),
+      is_one_run ? "call" : text("call % ", per_run)};
+  if (!value.writes()) {
+    arguments.emplace_back("start");
+    arguments.push_back(parameters_.size("span", domain_.tensors[value.tensor].span, true) + " - start");
+  }
+  append_guarded(body, condition, {{Invoke{helper, {}, arguments}}});
+  block.push_back({Unrolled{"round", rounds, std::move(body)}});
+}
+
+}  // namespace fusewright

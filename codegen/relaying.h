@@ -1,0 +1,54 @@
+// Moves the runs of relayed accesses between global memory and one buffer in shared memory.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "codegen/coordinates.h"
+#include "scheduler/relay.h"
+
+namespace fusewright {
+
+class Relaying {
+ public:
+  Relaying(const Body& body, Parameters& parameters, Coordinates& coordinates);
+
+  bool relays(ValueId access) const { return relays_.contains(access); }
+  std::vector<ValueId> relayed_among(std::vector<ValueId> accesses) const;
+
+  // Gives each access a part of the buffer, once no thread uses those parts for others.
+  void reserve(Block& block, const std::vector<ValueId>& accesses);
+  // Later reservations leave the latest ones alone, until the loop that is being lowered ends.
+  void keep_reserved();
+  // Marks a loop's start and its end, where the buffer may be in any use.
+  void pass_loop_edge();
+  // Waits until every thread has done with the buffer.
+  void meet(Block& block);
+
+  void start_fetching(Block& block, const std::vector<ValueId>& loads);
+  void await_fetched(Block& block);
+  void flush(Block& block, const std::vector<ValueId>& stores);
+  // Where the thread's own vector lies in the buffer.
+  std::string address(ValueId access, const AccessForm& form);
+  // Called last, for the kernel's start.
+  void declare_buffer(Block& block) const;
+
+ private:
+  std::string print(const Index& index);
+  Index run_start(ValueId access, const Indices& coordinates) const;
+  void append_copies(Block& block, ValueId access, const std::string& helper, int per_run);
+
+  const Domain& domain_;
+  const Tile& tile_;
+  Parameters& parameters_;
+  Coordinates& coordinates_;
+  std::map<ValueId, Relay> relays_;
+  std::map<ValueId, int> offsets_;  // these three are in chunks
+  int kept_ = 0;
+  int reserved_ = 0;
+  int size_ = 0;
+  bool is_in_use_ = false;
+};
+
+}  // namespace fusewright

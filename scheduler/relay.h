@@ -1,0 +1,47 @@
+// Accesses that go through shared memory, so that a block moves whole vectors whatever its threads take.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "scheduler/domain.h"
+#include "scheduler/tile.h"
+
+namespace fusewright {
+
+// One of the dimensions along which an access is contiguous.
+struct Link {
+  int dim = 0;
+  int64_t stride = 1;
+  int64_t factor = 0;  // divides the offset where this dimension and the faster ones are 0
+};
+
+// Fastest first, each going on where the one before ends. Empty if the access is not worth relaying, or
+// if a block may not read around what it needs.
+std::vector<Link> find_chain(const Domain& domain, const Value& access);
+
+// A block's part of a tensor is a number of runs, each contiguous. A run lies in shared memory as it does
+// in global memory, modulo a chunk of 16 bytes.
+struct Relay {
+  DimSet whole = 0;  // the dimensions that each run holds whole
+  Link last;         // and the one of which it holds the block's part
+  DimSet apart = 0;  // the others, from the fastest, number the runs
+  int runs = 1;
+  int64_t run_bytes = 0;
+  int pitch = 0;         // in chunks
+  bool aligned = false;  // every run starts a chunk
+
+  int chunks() const { return runs * pitch; }
+};
+
+// Nothing unless the tile relays, and its runs are long enough.
+std::optional<Relay> plan_relay(const Domain& domain, const Tile& tile, const Value& access,
+                                const std::vector<Link>& chain);
+
+// Whether a thread takes a vector of this alignment out of the words around it, and not piece by piece.
+constexpr bool reads_shifted(int alignment, int64_t vector_bytes) { return alignment < 4 && vector_bytes >= 8; }
+
+// How many turns shared memory takes to serve one request of a warp.
+int bank_conflicts(const Tile& tile, const Value& access, const std::vector<Link>& chain, const Relay& relay);
+
+}  // namespace fusewright
