@@ -17,7 +17,8 @@ class BodyLowering {
         coordinates_(body, parameters_),
         registers_(body, parameters_, coordinates_),
         combining_(body, coordinates_, registers_),
-        lowering_{domain_, tile_, parameters_, coordinates_, registers_, combining_} {}
+        relaying_(body, parameters_, coordinates_),
+        lowering_{domain_, tile_, parameters_, coordinates_, registers_, combining_, relaying_} {}
 
   const Parameters& parameters() const { return parameters_; }
 
@@ -35,6 +36,7 @@ class BodyLowering {
     }
     combining_.await_cluster(body);
     Block whole;
+    relaying_.declare_buffer(whole);
     combining_.open_cluster(whole);
     append_guarded(whole, "", std::move(body));
     return whole;
@@ -85,9 +87,11 @@ class BodyLowering {
     }
     Serial loop = coordinates_.serial_loop();
     coordinates_.declare_step(loop.body, step_at(loop, loop.variable));
+    relaying_.pass_loop_edge();
     if (!stage.prefetched.empty()) prefetch(block, loop, stage.prefetched);
     combining_.await_cluster(block);
     lower_passes(loop.body, stage);
+    relaying_.pass_loop_edge();
     combining_.end_loop(block, loop.body);
     block.push_back({std::move(loop)});
     combining_.combine(block, spanning, false);
@@ -101,7 +105,9 @@ class BodyLowering {
     Guarded next{text(next_step, " < ", loop.end)};
     coordinates_.declare_step(first.body, step_at(loop, loop.first));
     coordinates_.declare_step(next.body, step_at(loop, text('(', next_step, ')')));
+    prefetch_relayed(block, first.body, loop.body, next.body, relaying_.relayed_among(loads));
     for (const ValueId id : loads) {
+      if (relaying_.relays(id)) continue;
       for (const Part part : registers_.parts(domain_.values[id].dims)) {
         const Register& held = registers_.define(id, part);
         const std::string ahead = "next_" + held.name;
@@ -118,6 +124,19 @@ class BodyLowering {
     loop.body.push_back({Invoke{"pin_loads"}});
   }
 
+  // These wait for their step in shared memory.
+  void prefetch_relayed(Block& before, Block& first, Block& step, Block& next, const std::vector<ValueId>& loads) {
+    if (loads.empty()) return;
+    relaying_.reserve(before, loads);
+    relaying_.keep_reserved();
+    relaying_.start_fetching(first, loads);
+    relaying_.await_fetched(step);
+    for (const ValueId id : loads) registers_.define(id, Part::Body);
+    lower_loads(lowering_, step, loads, Part::Body);
+    relaying_.meet(step);
+    relaying_.start_fetching(next, loads);
+  }
+
   const Domain& domain_;
   const Tile& tile_;
   BodyOptions options_;
@@ -125,6 +144,7 @@ class BodyLowering {
   Coordinates coordinates_;
   Registers registers_;
   Combining combining_;
+  Relaying relaying_;
   Lowering lowering_;
 
   int passes_ = 0;

@@ -8,6 +8,7 @@ device_helpers = files(
   'device/atomics.cuh',
   'device/threads.cuh',
   'device/indices.cuh',
+  'device/relays.cuh',
   'device/collectives.cuh',
 )
 fs = import('fs')
@@ -34,6 +35,7 @@ codegen_library = static_library(
     'pass_lowering.cpp',
     'prelude.cpp',
     'registers.cpp',
+    'relaying.cpp',
   ),
   dependencies: scheduler_dependency,
   gnu_symbol_visibility: 'hidden',

@@ -32,6 +32,16 @@ constexpr double kLeastRegisterLimit = 40;
 // Instructions, from the SASS.
 constexpr double kPassInstructions = 12;
 constexpr double kRoundInstructions = 10;
+constexpr double kChunkInstructions = 7;
+constexpr double kRunInstructions = 8;  // to find a chunk's run, where there are several
+constexpr double kEndInstructions = 50;
+
+// A warp's chunks lie in four lines of the L1 cache, and as many of shared memory.
+constexpr double kLinesPerChunk = 8;
+// Of the delay of a request to global memory.
+constexpr double kSharedRequest = 0.25;
+// The driver keeps this much shared memory for each block.
+constexpr int64_t kReservedSharedBytes = 1024;
 
 class Counter {
  public:
@@ -50,6 +60,7 @@ class Counter {
   }
 
   std::optional<Demands> run() {
+    if (tile_.relays && !make_room_for_relays()) return std::nullopt;
     if (!settle_residency()) return std::nullopt;
     share_serial_loop();
     if (tile_.blocks() > INT32_MAX) return std::nullopt;
@@ -85,17 +96,42 @@ class Counter {
     return count;
   }
 
+  std::optional<Relay> relay_of(ValueId access) const {
+    if (!tile_.relays) return std::nullopt;
+    return plan_relay(domain_, tile_, domain_.values[access], costing_.shapes[access].chain);
+  }
+
+  // Loads and stores take turns with one buffer, beside the loads that wait for a loop's next step.
+  bool make_room_for_relays() {
+    int64_t waiting = 0;
+    int loop = -1;
+    for (const PassWork& pass : costing_.passes) {
+      int64_t loaded = 0;
+      int64_t stored = 0;
+      for (const ValueId id : pass.accesses) {
+        if (const std::optional<Relay> relay = relay_of(id))
+          (domain_.values[id].writes() ? stored : loaded) += int64_t{relay->chunks()} * kMaxAlignment;
+      }
+      if (std::exchange(loop, pass.loop) != pass.loop)
+        waiting = pass.loop >= 0 && tile_.prefetch ? std::exchange(loaded, 0) : 0;
+      shared_bytes_ = std::max(shared_bytes_, waiting + std::max(loaded, stored));
+    }
+    return shared_bytes_ > 0 && shared_bytes_ <= kMaxSharedBytes;
+  }
+
+  double load_registers(ValueId id) const {
+    const AccessShape& shape = costing_.shapes[id];
+    const double words = std::max(1.0, shape.per_address * size_of(domain_.values[id].dtype) / 4.0);
+    return elements_of(id) / shape.per_address * words * (shape.per_request == 1 ? kScalarLoadRegisters : 1) +
+           (tile_.ragged_ends ? 1 : 0);
+  }
+
   double registers() const {
     double most = 0;
     for (const PassWork& pass : costing_.passes) {
       double live = sum(pass.registers);
-      for (const ValueId id : pass.live_loads) {
-        const AccessShape& shape = costing_.shapes[id];
-        const double words = std::max(1.0, shape.per_address * size_of(domain_.values[id].dtype) / 4.0);
-        live +=
-            elements_of(id) / shape.per_address * words * (shape.per_request == 1 ? kScalarLoadRegisters : 1);
-        if (tile_.ragged_ends) live += 1;
-      }
+      for (const ValueId id : pass.live_loads) live += load_registers(id);
+      for (const ValueId id : pass.prefetched) live += relay_of(id) ? 0 : load_registers(id);
       most = std::max(most, live);
     }
     return kBaseRegisters + most + std::min(elements_.at(domain_.all_dims()), kWorkingRegisters) +
@@ -105,8 +141,10 @@ class Counter {
   int blocks_that_fit(double registers) const {
     const int threads = tile_.threads();
     const int by_registers = kRegisterFile / (threads * 8 * static_cast<int>(std::ceil(registers / 8)));
+    const auto by_shared_memory =
+        static_cast<int>(device_.shared_bytes_per_multiprocessor / (shared_bytes_ + kReservedSharedBytes));
     return std::min(
-        {by_registers, device_.threads_per_multiprocessor / threads, device_.blocks_per_multiprocessor});
+        {by_registers, by_shared_memory, device_.threads_per_multiprocessor / threads, device_.blocks_per_multiprocessor});
   }
 
   // The compiler gets room beyond the estimate, since a spill costs more than a resident block gains.
@@ -146,6 +184,7 @@ class Counter {
     if (pass.loop > loop_) start_loop(pass.loop);
     add_instructions(sum(pass.instructions) * ends_factor() + kPassInstructions);
     bool reaches_dram = false;
+    relays_loads_ = relays_stores_ = false;
     for (const ValueId id : pass.accesses) {
       const Value& access = domain_.values[id];
       const bool is_large =
@@ -155,6 +194,7 @@ class Counter {
     }
     (reaches_dram ? demands_.dram_trips : demands_.cache_trips) += repeats_ * pass.round_trips;
     if (tile_.prefetch && pass.loop >= 0 && reaches_dram) demands_.prefetched_trips += repeats_;
+    demands_.block_rounds += repeats_ * ((relays_loads_ ? (pass.loop >= 0 ? 2 : 1) : 0) + (relays_stores_ ? 2 : 0));
     add_exchanges(pass);
   }
 
@@ -178,18 +218,40 @@ class Counter {
 
   void add_access(ValueId id) {
     const Value& value = domain_.values[id];
+    const std::optional<Relay> relay = relay_of(id);
+    if (relay) {
+      add_relayed_requests(id, *relay);
+    } else {
+      add_requests(id);
+    }
+    const double size = size_of(value.dtype);
+    double moved = elements_of(id) * size * repeats_ * demands_.blocks;
+    for (int d = 0; d < domain_.rank(); ++d) moved *= contains(value.dims, d) ? tile_.splits[d].threads : 1;
+    const double whole = static_cast<double>(domain_.tensors[value.tensor].span) * size;
+    // What a block reads again at another index, in the same loop, it finds in L1.
+    const bool is_repeated = std::exchange(traffic_[value.tensor].last_loop, loop_) == loop_;
+    if (value.writes() || (!is_repeated && whole > kL1Bytes * device_.latency_scale))
+      demands_.l2_bytes += moved;
+    if (value.partial) {
+      demands_.partial_bytes += static_cast<double>(share_count(value, tile_)) * whole;
+    } else if (const double bytes = add_dram_bytes(value, whole); relay) {
+      add_runs(value, bytes, static_cast<double>(relay->run_bytes));
+    } else {
+      add_waste(value, costing_.shapes[id], bytes);
+    }
+  }
+
+  void add_requests(ValueId id) {
+    const Value& value = domain_.values[id];
     const AccessShape& shape = costing_.shapes[id];
     const double elements = elements_of(id);
     const double requests = elements / shape.per_request;
-    const double size = size_of(value.dtype);
     double lines = 1;
-    double moved = elements * size * repeats_ * demands_.blocks;
     for (int d = 0; d < domain_.rank(); ++d) {
       if (!contains(value.dims, d)) continue;
       const double lanes = warp_lanes_.at(d);
       const auto vector_bytes = static_cast<double>(tile_.splits[d].vector * shape.step);
       lines *= d == shape.fast_dim ? std::clamp(lanes * vector_bytes / kLineBytes, 1.0, lanes) : lanes;
-      moved *= tile_.splits[d].threads;
     }
     // Short rows that follow one another share their lines.
     if (const int d = shape.next_dim; d >= 0) {
@@ -199,27 +261,51 @@ class Counter {
     }
     demands_.requests += repeats_ * requests;
     demands_.lines += repeats_ * requests * lines;
-    const double repacking = shape.per_request < shape.per_address && size < 4 ? 0.5 : 0;
+    const double repacking = shape.per_request < shape.per_address && size_of(value.dtype) < 4 ? 0.5 : 0;
     add_instructions(requests * (1 + repacking) + elements / shape.per_address * shape.address_instructions);
-    const double whole = static_cast<double>(domain_.tensors[value.tensor].span) * size;
-    // What a block reads again at another index, in the same loop, it finds in L1.
-    const bool is_repeated = std::exchange(traffic_[value.tensor].last_loop, loop_) == loop_;
-    if (value.writes() || (!is_repeated && whole > kL1Bytes * device_.latency_scale))
-      demands_.l2_bytes += moved;
-    if (value.partial) {
-      demands_.partial_bytes += static_cast<double>(share_count(value, tile_)) * whole;
-    } else {
-      add_dram_traffic(value, shape, whole);
-    }
   }
 
-  void add_dram_traffic(const Value& value, const AccessShape& shape, double whole) {
+  void add_relayed_requests(ValueId id, const Relay& relay) {
+    const Value& value = domain_.values[id];
+    const AccessShape& shape = costing_.shapes[id];
+    const int size = size_of(value.dtype);
+    const int vector_bytes = shape.per_address * size;
+    const bool shifts = !value.writes() && reads_shifted(shape.per_request * size, vector_bytes);
+    const double vectors = elements_of(id) / shape.per_address;
+    const double requests = vectors * (shifts ? vector_bytes / 4 + 1 : shape.per_address / shape.per_request);
+    const auto chunks = static_cast<double>(ceil_div(relay.chunks(), tile_.threads()));
+    const double finding = relay.runs > 1 ? kRunInstructions : 0;
+    const double ends = std::ceil(2.0 * relay.runs / kWarpSize) / demands_.warps;
+    double own_runs = 1;
+    for (int d = 0; d < domain_.rank(); ++d) own_runs *= contains(relay.apart, d) ? tile_.splits[d].per_thread() : 1;
+    demands_.requests += repeats_ * (chunks + kSharedRequest * requests);
+    demands_.lines +=
+        repeats_ * (chunks * kLinesPerChunk + requests * bank_conflicts(tile_, value, shape.chain, relay));
+    add_instructions(requests * (shifts ? 2 : 1) + own_runs * (relay.aligned ? 1 : kRunInstructions) +
+                     (chunks + ends) * (kChunkInstructions + finding) +
+                     (value.writes() && !relay.aligned ? ends * kEndInstructions : 0));
+    (value.writes() ? relays_stores_ : relays_loads_) = true;
+  }
+
+  double add_dram_bytes(const Value& value, double whole) {
     double bytes = std::min(static_cast<double>(domain_.points(value.dims) * size_of(value.dtype)), whole);
     if (!value.writes()) {
       bytes = std::min(bytes, whole - traffic_[value.tensor].read);
       traffic_[value.tensor].read += bytes;
     }
     (value.writes() ? demands_.bytes_written : demands_.bytes_read) += bytes;
+    return bytes;
+  }
+
+  void add_runs(const Value& value, double bytes, double run) {
+    // Blocks that start together take neighbouring stretches of a flat tensor.
+    if (std::has_single_bit(value.dims)) return;
+    demands_.short_runs += bytes / run;
+    demands_.burst_surplus += bytes * std::max(kBurstBytes / run - 1, 0.0);
+  }
+
+  // What it costs that threads reach memory as the tile lies, and not as memory does.
+  void add_waste(const Value& value, const AccessShape& shape, double bytes) {
     if (shape.per_request * size_of(value.dtype) < kMaxAlignment) demands_.narrow_bytes += bytes;
     const int d = shape.fast_dim;
     if (d < 0) return;
@@ -228,11 +314,7 @@ class Counter {
     auto run = step * static_cast<double>(std::min(split.per_step(), domain_.extents[d]));
     if (split.per_step() >= domain_.extents[d] && shape.next_dim >= 0)
       run *= static_cast<double>(tile_.splits[shape.next_dim].per_step());
-    // Blocks that start together take neighbouring stretches of a flat tensor.
-    if (value.dims != dim_bit(d)) {
-      demands_.short_runs += bytes / run;
-      demands_.burst_surplus += bytes * std::max(kBurstBytes / run - 1, 0.0);
-    }
+    add_runs(value, bytes, run);
     if (value.writes() &&
         (warp_lanes_.at(d) * split.vector * step < kSectorBytes || shape.per_request < shape.per_address)) {
       demands_.split_sector_bytes += bytes;
@@ -274,6 +356,8 @@ class Counter {
   std::array<int, kMaxDimensions> warp_lanes_{};
   int loop_ = 0;
   double repeats_ = 1;
+  bool relays_loads_ = false;  // in the pass in hand
+  bool relays_stores_ = false;
   std::vector<Traffic> traffic_;  // by tensor
   int64_t shared_bytes_ = 0;
   Demands demands_;

@@ -44,6 +44,8 @@ enum class ValueKind : uint8_t {
   Scatter,  // likewise, combining by `op`
 };
 
+// Apart from the definition API's Value, whose symbols would otherwise be the same.
+inline namespace in_kernel {
 struct Value {
   ValueKind kind = ValueKind::Constant;
   DType dtype = DType::Float32;   // a narrow float is held in a float32
@@ -76,6 +78,7 @@ struct Value {
   bool accesses_memory() const { return kind == ValueKind::Load || writes(); }
   bool operator==(const Value&) const = default;
 };
+}  // namespace in_kernel
 
 // The graph's inputs, then its outputs.
 struct KernelTensor {

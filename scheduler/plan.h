@@ -109,7 +109,7 @@ Plan make_plan(Graph graph, const Device& device, const PlanOptions& options = {
 // What a graph computes, in a line.
 std::string operations_text(const Graph& graph);
 // One line. It names the kinds of the tile: pointwise, transposed, held, streamed, split, cluster,
-// persistent, scan, ragged ends.
+// persistent, scan, ragged ends, relayed.
 std::string tile_text(const Body& body);
 // The same, or for several bodies "shared by" and their number.
 std::string launch_text(const Launch& launch);

@@ -41,6 +41,7 @@ std::vector<std::string> kinds_of(const Domain& domain, const Tile& tile) {
   if (transposes(domain)) kinds.emplace_back("transposed");
   if (tile.cluster() > 1) kinds.emplace_back("cluster");
   if (tile.ragged_ends) kinds.emplace_back("ragged ends");
+  if (tile.relays) kinds.emplace_back("relayed");
   if (tile.prefetch) kinds.emplace_back("early loads");
   if (tile.hold == Hold::Results) kinds.emplace_back("keeps results");
   return kinds;

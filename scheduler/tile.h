@@ -18,6 +18,7 @@ struct Split {
 
   int team() const { return cluster * threads; }
   int per_thread() const { return unroll * vector; }
+  int64_t per_block() const { return int64_t{threads} * per_thread(); }
   int64_t per_step() const { return int64_t{team()} * per_thread(); }
   bool operator==(const Split&) const = default;
 };
@@ -36,6 +37,8 @@ struct Tile {
   int serial = -1;            // the dimension that a loop walks, if any
   // Dimension 0 does not start or end on a vector's boundary, and its ends go element by element.
   bool ragged_ends = false;
+  // Accesses that lack full vectors go through shared memory; see relay.h. The rank then lies outside the slot.
+  bool relays = false;
   bool prefetch = false;  // the loop loads for its next step before it works on this one
   Hold hold = Hold::Loads;
   // Blocks and steps run from the end, which the kernel before has just left in the cache.

@@ -5,10 +5,9 @@
 #include <bit>
 
 #include "scheduler/cost.h"
-#include "scheduler/dimensions.h"
 #include "scheduler/exchange.h"
 #include "scheduler/fixed_order.h"
-#include "scheduler/vectors.h"
+#include "scheduler/vector_choices.h"
 
 namespace fusewright {
 namespace {
@@ -24,7 +23,6 @@ constexpr double kMaxGainOfAnOrder = 1.6;
 constexpr double kSpillPenalty = 8;
 constexpr int kLeastRun = 16;  // elements of a long row that neighbouring threads take together
 constexpr int kMaxPerThread = 128;
-constexpr int kScanRun = 8;  // neighbours that a thread scans alone, where they are no vector
 
 int64_t power_of_two_above(int64_t count) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count)));
@@ -39,7 +37,6 @@ class Search {
         closed_(domain.closed_dims()),
         crossed_(domain.crossed_dims()),
         fixed_(fixed_split(domain, device)) {
-    tile_.splits.resize(domain.rank());
     for (const Value& value : domain.values) {
       is_first_step_ |= value.partial;
     }
@@ -50,14 +47,14 @@ class Search {
 
   std::vector<RankedTile> run() && {
     if (fixed_ && !fixed_->is_possible) return {};
-    choose_vector(0);
+    choose_vectors();
     if (best_.empty()) {
       prunes_ = false;
-      choose_vector(0);
+      choose_vectors();
     }
     if (best_.empty() && fixed_ && !query_.shares_launch) {
       spills_ = true;
-      choose_vector(0);
+      choose_vectors();
     }
     return std::move(best_);
   }
@@ -84,66 +81,16 @@ class Search {
     }
   }
 
-  // The widths that make 16 bytes of a large access that is contiguous along the dimension.
-  std::vector<int> full_widths(int d) const {
-    std::vector<int> widths;
-    int64_t largest = 0;
-    for (const Value& value : domain_.values) {
-      if (value.accesses_memory())
-        largest = std::max(largest, domain_.points(value.dims) * size_of(value.dtype));
-    }
-    for (const Value& value : domain_.values) {
-      if (!value.accesses_memory() || first_step(value.index, d) != 1) continue;
-      if (domain_.points(value.dims) * size_of(value.dtype) * kMinorAccessRatio < largest) continue;
-      widths.push_back(kMaxAlignment / size_of(value.dtype));
-    }
-    if (widths.empty() && contains(domain_.scanned_dims(), d)) widths = {kScanRun, 2 * kScanRun};
-    return widths;
-  }
-
-  // A row's ends move with the row, so nothing that outlasts a row may lie along them.
-  bool allows_ragged_ends(int width) const {
-    const auto keeps_row = [](const Value& v) {
-      return v.kind == ValueKind::Scan || (v.kind == ValueKind::Reduce && contains(v.dims, 0));
-    };
-    if (width == 1 || domain_.extents[0] < 4 * width || std::ranges::any_of(domain_.values, keeps_row))
-      return false;
-    const std::optional<Index> start = find_row_start(domain_);
-    return start && (domain_.extents[0] % width != 0 || start->known_factor() % width != 0);
-  }
-
-  void choose_vector(int d) {
-    if (d == domain_.rank()) {
-      shapes_ = shape_accesses(domain_, tile_);
+  void choose_vectors() {
+    for (VectorChoice& choice : vector_choices(domain_, {prunes_ && !is_small_, fixed_, may_relay_})) {
+      tile_ = std::move(choice.tile);
+      shapes_ = std::move(choice.shapes);
       for (int threads = std::min(kSmallestBlock, device_.max_threads_per_block / 2);
            threads <= device_.max_threads_per_block; threads *= 2) {
         const bool suits_sharing = threads == std::min(kSharedLaunchBlock, device_.max_threads_per_block);
         if (suits_sharing || !query_.shares_launch)
           choose_threads(0, threads, threads <= kSmallestBlock || query_.shares_launch);
       }
-      return;
-    }
-    if (d == 0 && fixed_) {
-      tile_.splits[0] = fixed_->split;
-      return choose_vector(1);
-    }
-    std::vector<std::pair<int, bool>> options;
-    int widest = 1;
-    for (int width : tile_.ragged_ends&& d > 0 ? std::vector<int>{} : full_widths(d)) {
-      if (d == 0 && allows_ragged_ends(width)) options.emplace_back(width, true);
-      while (domain_.extents[d] % width != 0) width /= 2;
-      options.emplace_back(width, false);
-      widest = std::max(widest, width);
-    }
-    // Narrow vectors take fewer registers, and spread a small loop over more threads.
-    if (widest > 1) options.emplace_back(widest / 2, false);
-    if (widest == 1 || d > 0 || !prunes_ || is_small_) options.emplace_back(1, false);
-    std::ranges::sort(options);
-    options.erase(std::ranges::unique(options).begin(), options.end());
-    for (const auto& [width, ragged] : options) {
-      tile_.splits[d].vector = width;
-      if (d == 0) tile_.ragged_ends = ragged;
-      choose_vector(d + 1);
     }
   }
 
@@ -163,7 +110,7 @@ class Search {
     for (int own = least; own <= threads && own <= most; own *= 2) {
       const bool splits_sectors =
           d == 0 && own * tile_.splits[0].vector < kLeastRun && 4 * own < most && !is_small_;
-      if (prunes_ && splits_sectors) continue;
+      if (prunes_ && splits_sectors && !tile_.relays) continue;
       tile_.splits[d].threads = own;
       choose_threads(d + 1, threads / own, may_idle);
     }
@@ -191,8 +138,10 @@ class Search {
     if (d == domain_.rank()) return consider();
     Split& split = tile_.splits[d];
     if (d == 0 && fixed_) return choose_split(1, split.per_thread(), 1);
-    const int max_cluster =
-        contains(closed_, d) && cluster == 1 && !query_.shares_launch ? device_.max_cluster : 1;
+    // Relaying changes the order of a cluster's elements, which a scan would see.
+    const bool may_cluster = contains(closed_, d) && cluster == 1 && !query_.shares_launch &&
+                             !(tile_.relays && contains(domain_.scanned_dims(), d));
+    const int max_cluster = may_cluster ? device_.max_cluster : 1;
     const int max_unroll = d > 0 && tile_.ragged_ends ? 1 : kHeldUnrolls.back();
     const auto next = [&](int unroll, int64_t grid) {
       split.unroll = unroll;
@@ -278,6 +227,7 @@ class Search {
   bool is_first_step_ = false;
   bool is_small_ = domain_.points(domain_.all_dims()) <
                    int64_t{device_.multiprocessors} * device_.threads_per_multiprocessor;
+  bool may_relay_ = !is_small_ && !query_.shares_launch && !fixed_;
   bool prunes_ = true;  // skips tiles of kinds that never measured well, while others fit
   std::vector<Order> orders_;
   std::vector<AccessShape> shapes_;

@@ -62,7 +62,7 @@ class PassSummary {
     for (const ValueId id : pass.computed) {
       if (domain.values[id].kind == ValueKind::Load || std::ranges::count(pass.kept, id) > 0) keep(id);
     }
-    for (const ValueId id : stage.prefetched) keep(id);
+    work_.prefetched = stage.prefetched;
   }
 
   PassWork take() && { return std::move(work_); }
