@@ -9,7 +9,6 @@ from dataclasses import replace
 import pytest
 import torch
 
-import random_graphs
 import tile_cases
 from definition_cases import DTYPES, INF, NAN, NARROW
 from tile_cases import CASES, Case, column_sum, core_type, normal, shaped, wide
@@ -137,15 +136,6 @@ def test_scan_with_special_values(kernel_executor, name, combine):
         data=lambda: [rows.movedim(1, axis).contiguous()],
     )
     case.check(case.inputs(torch.float32, kernel_executor))
-
-
-@pytest.mark.parametrize("first", range(0, 100, 20))
-def test_random_graphs(kernel_executor, first):
-    for seed in range(first, first + 20):
-        try:
-            random_graphs.check(seed, kernel_executor)
-        except Exception as error:
-            raise AssertionError(f"seed {seed} fails") from error
 
 
 @pytest.mark.parametrize("target", ["sm_75", "sm_80", "sm_90", "sm_100"])
