@@ -25,7 +25,9 @@ enum class TypeRule : uint8_t {
 // remainder the divisor's; all four give 0 for a divisor of 0, and wrap for INT_MIN / -1. An integer
 // power with a negative exponent is 0 unless the base is 1 or -1. A shift by a negative count or by
 // the width or more shifts every bit out. min and max pass NaN on and order -0 below +0. round goes
-// to the even neighbour. The last column is about how many float32 instructions the GPU issues.
+// to the even neighbour. ldexp takes a whole number as its second operand. The rows from BesselJ0 to
+// Hermite are defined in codegen/device/{bessel,gamma,polynomials}.cuh. The last column is about how
+// many float32 instructions the GPU issues.
 // clang-format off
 #define FUSEWRIGHT_OPS(ROW)                            \
   ROW(Copy,       copy,        1, Any,       0)        \
@@ -63,6 +65,7 @@ enum class TypeRule : uint8_t {
   ROW(Erfinv,     erfinv,      1, Floating,  28)       \
   ROW(Erfcinv,    erfcinv,     1, Floating,  36)       \
   ROW(Lgamma,     lgamma,      1, Floating,  90)       \
+  ROW(Logb,       logb,        1, Floating,  8)        \
   ROW(Signbit,    signbit,     1, Predicate, 1)        \
   ROW(BitNot,     bit_not,     1, Bits,      1)        \
   ROW(Add,        add,         2, Any,       1)        \
@@ -80,6 +83,7 @@ enum class TypeRule : uint8_t {
   ROW(Copysign,   copysign,    2, Floating,  1)        \
   ROW(Nextafter,  nextafter,   2, Floating,  14)       \
   ROW(LogAddExp,  logaddexp,   2, Floating,  40)       \
+  ROW(Ldexp,      ldexp,       2, Floating,  12)       \
   ROW(BitAnd,     bit_and,     2, Bits,      1)        \
   ROW(BitOr,      bit_or,      2, Bits,      1)        \
   ROW(BitXor,     bit_xor,     2, Bits,      1)        \
@@ -94,6 +98,25 @@ enum class TypeRule : uint8_t {
   ROW(Gt,         gt,          2, Predicate, 1)        \
   ROW(Ge,         ge,          2, Predicate, 1)        \
   ROW(Fma,        fma,         3, Floating,  1)        \
+  ROW(BesselJ0,   bessel_j0,   1, Floating,  70)       \
+  ROW(BesselJ1,   bessel_j1,   1, Floating,  70)       \
+  ROW(BesselY0,   bessel_y0,   1, Floating,  100)      \
+  ROW(BesselY1,   bessel_y1,   1, Floating,  100)      \
+  ROW(BesselI0e,  bessel_i0e,  1, Floating,  200)      \
+  ROW(BesselI1e,  bessel_i1e,  1, Floating,  200)      \
+  ROW(BesselK0e,  bessel_k0e,  1, Floating,  1500)     \
+  ROW(BesselK1e,  bessel_k1e,  1, Floating,  1500)     \
+  ROW(AiryAi,     airy_ai,     1, Floating,  1500)     \
+  ROW(Erfcx,      erfcx,       1, Floating,  70)       \
+  ROW(Digamma,    digamma,     1, Floating,  120)      \
+  ROW(Trigamma,   trigamma,    1, Floating,  120)      \
+  ROW(Zeta,       zeta,        2, Floating,  2500)     \
+  ROW(Igamma,     igamma,      2, Floating,  1500)     \
+  ROW(Igammac,    igammac,     2, Floating,  1500)     \
+  ROW(Legendre,   legendre,    2, Floating,  300)      \
+  ROW(Laguerre,   laguerre,    2, Floating,  300)      \
+  ROW(Chebyshev,  chebyshev,   3, Floating,  100)      \
+  ROW(Hermite,    hermite,     3, Floating,  100)      \
   ROW(Where,      where,       3, Select,    1)
 // clang-format on
 

@@ -120,6 +120,26 @@ DEVICE double op_erfcinv(double x) { return erfcinv(x); }
 DEVICE float op_lgamma(float x) { return lgammaf(x); }
 DEVICE double op_lgamma(double x) { return lgamma(x); }
 
+// @helper op_logb
+DEVICE float op_logb(float x) { return logbf(x); }
+DEVICE double op_logb(double x) { return logb(x); }
+
+// @helper op_bessel_j0
+DEVICE float op_bessel_j0(float x) { return j0f(x); }
+DEVICE double op_bessel_j0(double x) { return j0(x); }
+
+// @helper op_bessel_j1
+DEVICE float op_bessel_j1(float x) { return j1f(x); }
+DEVICE double op_bessel_j1(double x) { return j1(x); }
+
+// @helper op_bessel_y0
+DEVICE float op_bessel_y0(float x) { return y0f(x); }
+DEVICE double op_bessel_y0(double x) { return y0(x); }
+
+// @helper op_bessel_y1
+DEVICE float op_bessel_y1(float x) { return y1f(x); }
+DEVICE double op_bessel_y1(double x) { return y1(x); }
+
 // @helper op_atan2
 DEVICE float op_atan2(float a, float b) { return atan2f(a, b); }
 DEVICE double op_atan2(double a, double b) { return atan2(a, b); }
@@ -135,6 +155,10 @@ DEVICE double op_copysign(double a, double b) { return copysign(a, b); }
 // @helper op_nextafter
 DEVICE float op_nextafter(float a, float b) { return nextafterf(a, b); }
 DEVICE double op_nextafter(double a, double b) { return nextafter(a, b); }
+
+// @helper op_ldexp
+DEVICE float op_ldexp(float x, float n) { return ldexpf(x, n < -4096 ? -4096 : n < 4096 ? int(n) : 4096); }
+DEVICE double op_ldexp(double x, double n) { return ldexp(x, n < -4096 ? -4096 : n < 4096 ? int(n) : 4096); }
 
 // @helper op_fma
 DEVICE float op_fma(float a, float b, float c) { return fmaf(a, b, c); }
@@ -167,3 +191,11 @@ DEVICE float exp_of_nonpositive(float x) {
 #endif
 }
 DEVICE double exp_of_nonpositive(double x) { return exp(x); }
+
+// @helper OUTLINED
+// For a long function: a copy for each element of a thread would take seconds to compile.
+#ifdef __CUDA_ARCH__
+#define OUTLINED static __device__ __noinline__
+#else
+#define OUTLINED static
+#endif

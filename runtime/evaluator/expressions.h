@@ -60,6 +60,7 @@ struct RealExpressions : OrderedExpressions<double> {
   static double erfinv(double x);
   static double erfcinv(double x);
   static double lgamma(double x);
+  static double logb(double x) { return std::logb(x); }
   static bool signbit(double x) { return std::signbit(x); }
   static double add(double a, double b) { return a + b; }
   static double sub(double a, double b) { return a - b; }
@@ -80,7 +81,31 @@ struct RealExpressions : OrderedExpressions<double> {
   static double copysign(double a, double b) { return std::copysign(a, b); }
   double nextafter(double a, double b) const;
   static double logaddexp(double a, double b);
+  static double ldexp(double x, double n) {
+    return std::ldexp(x, static_cast<int>(std::fmax(std::fmin(n, 4096), -4096)));
+  }
   double fma(double a, double b, double c) const;
+
+  // In special.cpp.
+  static double bessel_j0(double x);
+  static double bessel_j1(double x);
+  static double bessel_y0(double x);
+  static double bessel_y1(double x);
+  static double bessel_i0e(double x);
+  static double bessel_i1e(double x);
+  static double bessel_k0e(double x);
+  static double bessel_k1e(double x);
+  static double airy_ai(double x);
+  static double erfcx(double x);
+  static double digamma(double x);
+  static double trigamma(double x);
+  static double zeta(double s, double q);
+  static double igamma(double a, double x);
+  static double igammac(double a, double x);
+  static double legendre(double x, double degree);
+  static double laguerre(double x, double degree);
+  static double chebyshev(double x, double degree, double first);
+  static double hermite(double x, double degree, double scale);
 };
 
 // Unsigned arithmetic wraps where signed arithmetic would be undefined.

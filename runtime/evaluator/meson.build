@@ -6,6 +6,7 @@ evaluator_library = static_library(
     'expressions.cpp',
     'maps.cpp',
     'movement.cpp',
+    'special.cpp',
     'words.cpp',
   ),
   # A fused multiply-add would round differently from the kernels.

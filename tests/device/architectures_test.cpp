@@ -67,7 +67,8 @@ class Architecture : public testing::TestWithParam<int> {
 
 TEST_P(Architecture, CompilesEveryOperation) {
   for (const DeviceType& type : kComputeTypes) {
-    EXPECT_EQ(count(ptx_of(operations_kernel(type, 32)), ".entry fw_test"), 1) << type.name;
+    EXPECT_EQ(count(ptx_of(operations_kernel(type, 32, operations_on(type.dtype))), ".entry fw_test"), 1)
+        << type.name;
   }
 }
 

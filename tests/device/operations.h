@@ -33,15 +33,15 @@ inline std::vector<Op> operations_on(DType type) {
 }
 
 // Each result has a row of `count` words in `out`, and lies in their low ends: first those of
-// operations_on(type), then the conversions of `a` to each compute type. The third operand is `a` again.
-inline Kernel operations_kernel(const DeviceType& type, int count) {
+// `ops`, then the conversions of `a` to each compute type. The third operand is `a` again.
+inline Kernel operations_kernel(const DeviceType& type, int count, const std::vector<Op>& ops) {
   std::string body = text("using T = ", type.name, ";\nconst int count = ", count, ";", R"(
     const T a = get(load<1, sizeof(T)>(first + at), 0), b = get(load<1, sizeof(T)>(second + at), 0);
     #define PUT(row, value) scatter_store((decltype(value)*)(out + row * count + at), value)
   )");
   constexpr std::array<std::string_view, 3> kOperands = {"a", "a, b", "a, b, a"};
   int row = 0;
-  for (const Op op : operations_on(type.dtype)) {
+  for (const Op op : ops) {
     const std::string_view operands = op == Op::Where ? "a < b, a, b" : kOperands.at(info(op).arity - 1);
     body += text("PUT(", row++, ", op_", info(op).name, "(", operands, "));\n");
   }

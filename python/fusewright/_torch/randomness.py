@@ -189,6 +189,21 @@ def _masked(x: Tensor, kept: Tensor, scale: float) -> Tensor:
     return x * kept * scale
 
 
+@_decomposes(aten.rrelu_with_noise_functional.default)
+def _rrelu(
+    x: Tensor,
+    _: Tensor,
+    low: float = 1 / 8,
+    high: float = 1 / 3,
+    training: bool = False,
+    generator: Any = None,
+) -> Any:
+    if not training or generator is not None or not low <= high:
+        return NotImplemented
+    slopes = torch.where(x <= 0, _unit(x) * (high - low) + low, 1).to(x.dtype)
+    return x * slopes, slopes
+
+
 @_decomposes(aten.random.to, getattr(aten.random, "from"), floats_only=False)
 def _integers(model: Tensor, *bounds: Any) -> Any:
     low, high = bounds if len(bounds) == 2 else (0, *bounds)

@@ -328,6 +328,8 @@ class _Translator:
     def _is_fallback(self, node: _Node) -> bool:
         # Dynamo returns a Python float as a host tensor.
         wraps_number = node.target is aten.scalar_tensor.default and self._is_host_scalar(_meta(node))
+        if node.target is aten.view.dtype and is_plain(_meta(node)):  # no kernel runs: see operators/bits.py
+            return False
         return not (wraps_number or node.target in (SEED, operator.getitem) or _is_plain_arithmetic(node))
 
     # Outputs.

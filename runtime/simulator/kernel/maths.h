@@ -11,7 +11,7 @@ UNARY(fabs) UNARY(ceil) UNARY(floor) UNARY(trunc) UNARY(rint) UNARY(sqrt)
 UNARY(exp) UNARY(exp2) UNARY(expm1) UNARY(log) UNARY(log2) UNARY(log10) UNARY(log1p)
 UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan)
 UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh)
-UNARY(erf) UNARY(erfc) UNARY(lgamma)
+UNARY(erf) UNARY(erfc) UNARY(lgamma) UNARY(logb) UNARY(j0) UNARY(j1) UNARY(y0) UNARY(y1)
 BINARY(fmod) BINARY(pow) BINARY(atan2) BINARY(hypot) BINARY(copysign) BINARY(nextafter)
 #undef UNARY
 #undef BINARY
@@ -19,6 +19,8 @@ BINARY(fmod) BINARY(pow) BINARY(atan2) BINARY(hypot) BINARY(copysign) BINARY(nex
 
     extern "C" float fmaf(float, float, float);
 extern "C" double fma(double, double, double);
+extern "C" float ldexpf(float, int);
+extern "C" double ldexp(double, int);
 
 DEVICE double rsqrt(double x) { return 1 / sqrt(x); }
 DEVICE float rsqrtf(float x) { return rsqrt(x); }

@@ -1,6 +1,20 @@
 """The translations of ATen's operators. Importing a module registers its own."""
 
-from . import activations, creation, elementwise, foreach, indexing, internal, pooling, reductions, views  # noqa: F401
+from . import (  # noqa: F401
+    activations,
+    bits,
+    creation,
+    elementwise,
+    foreach,
+    indexing,
+    internal,
+    ordering,
+    pooling,
+    reductions,
+    signal,
+    special,
+    views,
+)
 from .decomposed import decompositions
 
 __all__ = ["decompositions"]

@@ -1,15 +1,16 @@
 """Activation functions and their gradients."""
 
 import math
+from typing import Any
 
 import torch
 
-from ..._core import Value
+from ..._core import DType, Value
 from ..context import Context, Operand
-from ..registry import translates
+from ..registry import Declined, translates
 from .elementwise import clamp
 from .promotion import pointwise, precise
-from .terms import Like, Term, widened
+from .terms import Like, Term, term, widened
 
 aten = torch.ops.aten
 
@@ -34,6 +35,45 @@ pointwise(aten.softshrink, promote=widened)(lambda x, limit=0.5: x - x.clamp(-li
 pointwise(aten.leaky_relu)(lambda x, slope=0.01: (x > 0).where(x, x * slope))
 pointwise(aten.leaky_relu_backward)(lambda grad, x, slope, _: (x > 0).where(grad, grad * slope))
 pointwise(aten._prelu_kernel)(lambda x, slope: (x > 0).where(x, x * slope))
+pointwise(aten._add_relu)(lambda x, y, alpha=1: y.fma(alpha, x).map("max", 0))
+pointwise(aten.native_dropout_backward, aten._masked_scale)(lambda x, kept, scale: x * kept * scale)
+
+
+def _mean_slope(context: Context, x: Term, low: Operand, high: Operand) -> Term:
+    return ((term(context, low, DType.float64) + term(context, high, DType.float64)) / 2).to(x.dtype)
+
+
+@translates(aten.rrelu_with_noise_functional.default)
+def _rrelu(
+    context: Context,
+    x: Value,
+    noise: Value,
+    low: Operand = 1 / 8,
+    high: Operand = 1 / 3,
+    training: bool = False,
+    *_: Any,
+) -> tuple[Value, Value]:
+    if training:
+        raise Declined  # randomness.py has taken it apart, unless PyTorch's generator must draw
+    v = widened(context, x)
+    return (v > 0).where(v, v * _mean_slope(context, v, low, high)).value, noise
+
+
+@translates(aten.rrelu_with_noise_backward.default)
+def _rrelu_backward(
+    context: Context,
+    grad: Value,
+    x: Value,
+    noise: Value,
+    low: Operand,
+    high: Operand,
+    training: bool,
+    _: bool,
+) -> Value:
+    g = widened(context, grad)
+    if training:
+        return (g * widened(context, noise)).value
+    return (widened(context, x) > 0).where(g, g * _mean_slope(context, g, low, high)).value
 
 
 @pointwise(aten.hardshrink_backward, aten.softshrink_backward, promote=widened)

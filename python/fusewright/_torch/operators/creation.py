@@ -83,10 +83,12 @@ def _iota(context: Context, count: Size, start: Size, step: Size, **_: Any) -> V
 
 
 def _evenly_spaced(context: Context, start: Operand, stop: Operand, count: Size, **options: Any) -> Term:
-    if options.get("pin_memory") or not is_floating(context.dtype):
-        raise Declined  # integers would show how each device's kernel rounds
-    dtype = compute_type(context.dtype)
-    first, last = term(context, start, dtype), term(context, stop, dtype)
+    if options.get("pin_memory") or context.dtype == DType.bool:
+        raise Declined
+    ends = dtype = compute_type(context.dtype)
+    if not is_floating(dtype):  # truncation shows the type in which each device's kernel computes
+        dtype = DType.float64 if context.result.device.type == "cpu" else DType.float32
+    first, last = term(context, start, ends).to(dtype), term(context, stop, ends).to(dtype)
     at, gaps = positions(context, count), integer(context, count) - 1
     step = (last - first) / gaps.map("max", 1).to(dtype)
     # Measured from the nearer end, so that both ends are exact.
@@ -106,6 +108,44 @@ def _logspace(
 ) -> Value:
     exponents = _evenly_spaced(context, start, stop, count, **options)
     return term(context, base, exponents.dtype).map("pow", exponents).value
+
+
+def _lower_triangle(at: Term, columns: Term, offset: Term) -> tuple[Term, Term]:
+    """Gives the row and column of the at-th element: rows grow by one until they are full."""
+    top = (-offset).map("max", 0)
+    shortest = (offset + top + 1).map("min", columns)
+
+    def before(row: Term) -> Term:
+        return row * (shortest * 2 + row - 1) // 2
+
+    odd = (shortest * 2 - 1).to(DType.float64)
+    row = (((odd * odd + at.to(DType.float64) * 8).map("sqrt") - odd) / 2).to(DType.int64)
+    row += (before(row + 1) <= at).to(DType.int64) - (before(row) > at).to(
+        DType.int64
+    )  # the root was rounded
+    row = row.map("min", columns - shortest)
+    rest, width = at - before(row), columns.map("max", 1)
+    return top + row + rest // width, rest % width
+
+
+def _triangle_indices(*, upper: bool) -> Callable[..., Value]:
+    def translation(context: Context, rows: Size, columns: Size, offset: Size = 0, **options: Any) -> Value:
+        if options.get("pin_memory"):
+            raise Declined
+        height, width, shift, count = (integer(context, n) for n in (rows, columns, offset, context.shape[1]))
+        at = positions(context, context.shape[1])
+        if upper:  # the lower triangle, turned by half a circle
+            row, column = _lower_triangle(count - 1 - at, width, width - height - shift)
+            row, column = height - 1 - row, width - 1 - column
+        else:
+            row, column = _lower_triangle(at, width, shift)
+        return positions(context, 2, 0, 2).eq(0).where(row, column).value
+
+    return translation
+
+
+translates(aten.tril_indices.default)(_triangle_indices(upper=False))
+translates(aten.triu_indices.default)(_triangle_indices(upper=True))
 
 
 @translates(aten.eye.default, aten.eye.m)

@@ -193,19 +193,16 @@ def _masked_fill(context: Context, x: Value, mask: Value, fill: Operand) -> Valu
     return _where(context, mask, fill, x)
 
 
-@translates(aten.nextafter.default)
-def _nextafter(context: Context, x: Value, y: Value) -> Value:
-    if compute_type(context.dtype) != context.dtype:
-        raise Declined  # a step in float32 is no step in a narrow float
-    return widened(context, x).map("nextafter", widened(context, y)).value
-
-
 @translates(aten.round.decimals)
 def _round_decimals(context: Context, x: Value, decimals: int) -> Value:
-    if compute_type(context.dtype) != context.dtype or not is_floating(context.dtype):
-        raise Declined  # CPU and CUDA kernels round narrow floats at different steps
-    a, scale = widened(context, x), 10.0 ** abs(decimals)
-    return ((a / scale).map("round") * scale if decimals < 0 else (a * scale).map("round") / scale).value
+    if not is_floating(context.dtype):
+        raise Declined
+    # PyTorch's CUDA kernel holds the scale and the scaled value in a narrow float's own type.
+    held = compute_type(context.dtype) if context.result.device.type == "cpu" else context.dtype
+    a = widened(context, x)
+    scale = widened(context, 10.0 ** abs(decimals) if abs(decimals) <= 308 else math.inf, held)
+    whole = widened(context, (a / scale if decimals < 0 else a * scale).value, held).map("round")
+    return (whole * scale if decimals < 0 else whole / scale).value
 
 
 @translates(aten.nan_to_num.default)
@@ -284,13 +281,6 @@ pointwise(aten.frac)(lambda x: x - x.map("trunc"))
 pointwise(aten.deg2rad)(lambda x: x * (math.pi / 180))
 pointwise(aten.rad2deg)(lambda x: x * (180 / math.pi))
 pointwise(aten.angle)(lambda x: x.is_nan().where(x, (x < 0).to(x.dtype) * math.pi))
-
-
-@translates(aten.ldexp.Tensor)
-def _ldexp(context: Context, x: Value, exponent: Value) -> Value:
-    if not is_floating(context.dtype) or not is_floating(exponent.dtype):
-        raise Declined  # PyTorch scales by an integer exactly, even where the power alone overflows
-    return (widened(context, x) * widened(context, exponent).map("exp2")).value
 
 
 @pointwise(aten.sinc)

@@ -51,15 +51,15 @@ translates(aten.sum.default, aten.sum.dim_IntList)(_plain("sum"))
 translates(aten.prod.default, aten.prod.dim_int)(_plain("prod"))
 translates(aten.amax.default, aten.max.default)(_plain("amax"))
 translates(aten.amin.default, aten.min.default)(_plain("amin"))
-translates(aten.any.default, aten.any.dim, aten.any.dims)(_logical("amax"))
-translates(aten.all.default, aten.all.dim, aten.all.dims)(_logical("amin"))
+translates(aten.any.default, aten.any.dim, aten.any.dims, aten._is_any_true.default)(_logical("amax"))
+translates(aten.all.default, aten.all.dim, aten.all.dims, aten._is_all_true.default)(_logical("amin"))
 _max = translates(aten.max.dim)(_extreme("argmax"))
 _min = translates(aten.min.dim)(_extreme("argmin"))
 translates(aten.argmax.default)(lambda *args: _max(*args)[1])
 translates(aten.argmin.default)(lambda *args: _min(*args)[1])
 
 
-@translates(aten.aminmax.default)
+@translates(aten.aminmax.default, aten._aminmax)
 def _aminmax(
     context: Context, x: Value, dim: int | None = None, keepdim: bool = False
 ) -> tuple[Value, Value]:
@@ -163,6 +163,6 @@ def _running_extreme(combine: str) -> Callable[..., tuple[Value, Value]]:
 
 translates(aten.cumsum.default)(_scan("add"))
 translates(aten.cumprod.default)(_scan("mul"))
-translates(aten.logcumsumexp.default)(_scan("logaddexp"))
+translates(aten.logcumsumexp.default, aten._logcumsumexp.default)(_scan("logaddexp"))
 translates(aten.cummax.default)(_running_extreme("max"))
 translates(aten.cummin.default)(_running_extreme("min"))

@@ -5,18 +5,25 @@ from typing import Any
 
 import torch
 
-from ..._core import DType, Value
+from ..._core import Value
 from ..context import Context, Operand, Size
 from ..registry import Declined, translates
 from .terms import Term, integer, positions
+from .tracing import decomposes
 
 aten = torch.ops.aten
 prims = torch.ops.prims
 
-_SAME_WIDTH = ({DType.int32, DType.float32}, {DType.int64, DType.float64})
 
-
-@translates(aten.clone, aten.alias, aten.alias_copy, aten.detach, aten.lift_fresh, aten.lift_fresh_copy)
+@translates(
+    aten.clone,
+    aten.alias,
+    aten.alias_copy,
+    aten.detach,
+    aten.detach_copy,
+    aten.lift_fresh,
+    aten.lift_fresh_copy,
+)
 def _same(context: Context, x: Value, **_: Any) -> Value:
     return x
 
@@ -25,6 +32,7 @@ def _same(context: Context, x: Value, **_: Any) -> Value:
     aten.view.default,
     aten.view_copy.default,
     aten._unsafe_view,
+    aten._reshape_copy,
     aten.squeeze,
     aten.squeeze_copy,
     aten.unsqueeze,
@@ -34,15 +42,9 @@ def _reshape(context: Context, x: Value, *_: Any) -> Value:
     return context.fusion.reshape(x, context.shape)
 
 
-@translates(aten.view.dtype, aten.view_copy.dtype)
-def _reinterpret(context: Context, x: Value, _: torch.dtype) -> Value:
-    if x.dtype == context.dtype or {x.dtype, context.dtype} == {DType.int8, DType.uint8}:
-        return x
-    if x.dtype == DType.bool and context.dtype in (DType.int8, DType.uint8):
-        return x
-    if {x.dtype, context.dtype} not in _SAME_WIDTH:
-        raise Declined
-    return context.fusion.reinterpret(x, context.dtype)
+@decomposes(aten.as_strided_copy.default)
+def _as_strided_copy(x: torch.Tensor, *window: Any) -> torch.Tensor:
+    return x.as_strided(*window).clone(memory_format=torch.contiguous_format)
 
 
 @translates(aten.expand, aten.expand_copy)
@@ -151,7 +153,7 @@ def _cat(context: Context, pieces: list[Value], axis: int = 0) -> Value:
     return context.fusion.cat(kept, axis if context.result.dim() > 1 else 0)
 
 
-@translates(aten.stack.default)
+@translates(aten.stack.default, aten._stack.default)
 def _stack(context: Context, pieces: list[Value], axis: int = 0) -> Value:
     fusion = context.fusion
     return fusion.cat(
