@@ -149,6 +149,25 @@ class FastTorch final : public Library {
     return Library::read(array, label, memory);
   }
 
+  std::optional<Glance> glance(py::handle object) const override {
+    DLTensor tensor;
+    if (!is_plain(object) || call_fast(is_neg_, object).ptr() != Py_False || !look_at(object, tensor)) {
+      return std::nullopt;
+    }
+    const std::optional<int> device = device_of(tensor);
+    // A complex tensor may be lazily conjugated.
+    if (!device || tensor.dtype.code == kDLComplex || (tensor.strides == nullptr && tensor.ndim > 0)) {
+      return std::nullopt;
+    }
+    const auto rank = static_cast<size_t>(tensor.ndim);
+    return Glance{.data = data_of(tensor),
+                  .type_code = tensor.dtype.code,
+                  .element_bytes = tensor.dtype.bits * tensor.dtype.lanes / 8,
+                  .sizes = {tensor.shape, rank},
+                  .strides = {tensor.strides, rank},
+                  .device = *device};
+  }
+
   Allocation allocate(DType type, const Shape& sizes, const Shape& strides, int device) override {
     // This allocates on the current GPU, which follows the context that the backend has made current.
     py::object fresh = call_fast(device == kHostDevice ? empty_on_host_ : empty_on_gpu_, tuple_of(sizes),

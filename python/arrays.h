@@ -5,6 +5,7 @@
 #include <pybind11/pybind11.h>
 
 #include <memory_resource>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -36,6 +37,16 @@ struct Array {
   bool writable = true;
 };
 
+// Where an array of any element type lies. The spans last until the array changes.
+struct Glance {
+  void* data = nullptr;
+  int type_code = 0;  // DLPack's
+  int element_bytes = 0;
+  std::span<const int64_t> sizes;
+  std::span<const int64_t> strides;
+  int device = kHostDevice;
+};
+
 struct Allocation {
   pybind11::object object;
   void* data = nullptr;
@@ -53,6 +64,8 @@ class Library {
 
   // The sizes and strides are kept in `memory`.
   virtual Array read(pybind11::handle array, Label label, std::pmr::memory_resource& memory);
+  // Gives nothing for what only Python could tell, and for what is no array.
+  virtual std::optional<Glance> glance(pybind11::handle /*object*/) const { return std::nullopt; }
   virtual Allocation allocate(DType type, const Shape& sizes, const Shape& strides, int device);
   virtual pybind11::object view(pybind11::handle base, const Shape& sizes, const Shape& strides,
                                 int64_t offset);

@@ -34,6 +34,15 @@ py::tuple numbers_of(const Opaque& callee) {
   return numbers;
 }
 
+py::object call_function(const py::object& function, const Opaque& callee,
+                         std::pmr::vector<PyObject*>& operands) {
+  const py::tuple numbers = numbers_of(callee);
+  operands.insert(operands.begin(), numbers.ptr());
+  PyObject* const results = PyObject_Vectorcall(function.ptr(), operands.data(), operands.size(), nullptr);
+  if (results == nullptr) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(results);
+}
+
 void check_result(const Array& array, const Node& declared, int device, Label label) {
   if (array.dtype != declared.dtype) {
     fail(ErrorKind::Type, label.str(), " must have dtype ", name_of(declared.dtype), ", but has ",
@@ -60,7 +69,13 @@ bool lies_as_declared(const Array& array, const Node& declared) {
 
 }  // namespace
 
-CallHost::CallHost(CallInputs& inputs, const Program& program, py::handle callees, bool takes_gil,
+Callees::Callees(py::tuple given) : objects(std::move(given)) {
+  for (const py::handle callee : objects) {
+    prepared.push_back(py::isinstance<PreparedCall>(callee) ? callee.cast<const PreparedCall*>() : nullptr);
+  }
+}
+
+CallHost::CallHost(CallInputs& inputs, const Program& program, const Callees& callees, bool takes_gil,
                    std::pmr::memory_resource& memory)
     : library_(*inputs.library),
       device_(inputs.device),
@@ -102,32 +117,37 @@ void CallHost::release(const Handle& handle) {
   slots_.at(handle.id).object = py::object();
 }
 
-py::object CallHost::invoke(const Opaque& callee, std::span<const Handle> arguments) const {
-  const Py_ssize_t count = PyTuple_GET_SIZE(callees_.ptr());
+Objects CallHost::invoke(const Opaque& callee, std::span<const Handle> arguments,
+                         std::pmr::memory_resource& memory) const {
+  const int count = length(callees_.prepared);
   if (callee.callee < 0 || callee.callee >= count) {
     fail(ErrorKind::Index, callee.name, " is callee ", callee.callee, ", but the number of callees is ",
          count);
   }
-  const py::tuple numbers = numbers_of(callee);
-  Arena arena;
-  std::pmr::vector<PyObject*> pointers(&arena);
-  pointers.reserve(1 + arguments.size());
-  pointers.push_back(numbers.ptr());
-  for (const Handle& argument : arguments) pointers.push_back(object(argument).ptr());
-  auto results = py::reinterpret_steal<py::object>(PyObject_Vectorcall(
-      PyTuple_GET_ITEM(callees_.ptr(), callee.callee), pointers.data(), pointers.size(), nullptr));
-  if (!results) throw py::error_already_set();
-  if (!PyList_Check(results.ptr()) && !PyTuple_Check(results.ptr())) {
+  std::pmr::vector<PyObject*> operands(&memory);
+  operands.reserve(1 + arguments.size());
+  for (const Handle& argument : arguments) operands.push_back(object(argument).ptr());
+  const PreparedCall* const prepared = callees_.prepared[callee.callee];
+  py::object returned = prepared != nullptr
+                            ? (*prepared)(library_, operands, callee.numbers)
+                            : call_function(callees_.objects[callee.callee], callee, operands);
+  Objects results(&memory);
+  if (prepared != nullptr && !prepared->returns_many()) {
+    results.push_back(std::move(returned));
+  } else if (PyList_Check(returned.ptr()) || PyTuple_Check(returned.ptr())) {
+    for (const py::handle result : returned) results.push_back(py::reinterpret_borrow<py::object>(result));
+  } else {
     fail(ErrorKind::Type, callee.name, " must return a list or a tuple of results, but returned a ",
-         Py_TYPE(results.ptr())->tp_name);
+         Py_TYPE(returned.ptr())->tp_name);
   }
   return results;
 }
 
 std::vector<Handle> CallHost::call(const Opaque& callee, std::span<const Handle> arguments) {
   const GilScope gil(takes_gil_);
-  const py::tuple results = invoke(callee, arguments);
-  std::vector<const Node*> declared(results.size());
+  Arena arena;
+  const Objects results = invoke(callee, arguments, arena);
+  std::pmr::vector<const Node*> declared(results.size(), &arena);
   for (const Node& node : program_.results_of_call(calls_made_++)) {
     const int position = node.as<Result>().position;
     if (position >= length(declared)) {

@@ -2,15 +2,24 @@
 #pragma once
 
 #include "python/call_inputs.h"
+#include "python/prepared_call.h"
 #include "runtime/program.h"
 
 namespace fusewright::python {
+
+// What an executor calls: PreparedCalls, and functions from (numbers, *operands) to a sequence of results.
+struct Callees {
+  explicit Callees(pybind11::tuple given);
+
+  pybind11::tuple objects;
+  std::vector<const PreparedCall*> prepared;  // null for a function
+};
 
 // It is made and destroyed with the GIL. Between the two, it takes the GIL itself if `takes_gil`.
 class CallHost final : public Host {
  public:
   // Takes the inputs' objects over.
-  CallHost(CallInputs& inputs, const Program& program, pybind11::handle callees, bool takes_gil,
+  CallHost(CallInputs& inputs, const Program& program, const Callees& callees, bool takes_gil,
            std::pmr::memory_resource& memory);
 
   Handle allocate(DType type, const Shape& sizes, const Shape& strides) override;
@@ -28,13 +37,14 @@ class CallHost final : public Host {
 
   const Slot& slot(const Handle& handle) const;
   Handle hold(pybind11::object object, DType type, void* data);
-  pybind11::object invoke(const Opaque& callee, std::span<const Handle> arguments) const;
+  Objects invoke(const Opaque& callee, std::span<const Handle> arguments,
+                 std::pmr::memory_resource& memory) const;
   Handle as_declared(pybind11::handle result, const Node& declared, Label label);
 
   Library& library_;
   int device_;
   const Program& program_;
-  pybind11::handle callees_;
+  const Callees& callees_;
   bool takes_gil_;
   int calls_made_ = 0;
   std::pmr::vector<Slot> slots_;

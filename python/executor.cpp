@@ -105,7 +105,7 @@ class PythonExecutor {
   }
 
   // For the collector, since a callee may refer to its executor.
-  PyObject* callees() const { return callees_.ptr(); }
+  PyObject* callees() const { return callees_.objects.ptr(); }
 
  private:
   // Also settles the inputs' library and device where they have no tensor.
@@ -165,7 +165,7 @@ class PythonExecutor {
 
   std::optional<Device> target_;
   Executor executor_;
-  py::tuple callees_;
+  Callees callees_;
   py::object checked_name_;  // the last `device` argument, which agreed with this device
   int checked_device_ = kHostDevice;
 };

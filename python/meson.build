@@ -7,6 +7,8 @@ python.extension_module(
     'definition.cpp',
     'executor.cpp',
     'module.cpp',
+    'prepared_call.cpp',
+    'replay_key.cpp',
     'services.cpp',
   ),
   dependencies: [runtime_dependency, dlpack_headers, dependency('pybind11')],

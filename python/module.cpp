@@ -69,5 +69,7 @@ PYBIND11_MODULE(_core, module) {
   bind_errors(module);
   bind_definition(module);
   bind_services(module);
+  bind_prepared_call(module);
   bind_executor(module);
+  bind_replay_key(module);
 }

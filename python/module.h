@@ -8,6 +8,8 @@ namespace fusewright::python {
 // Plans and their kernels, NVRTC, the driver, the disk cache and the counts.
 void bind_services(pybind11::module_& module);
 void bind_executor(pybind11::module_& module);
+void bind_prepared_call(pybind11::module_& module);
+void bind_replay_key(pybind11::module_& module);
 
 // Sets the Python exception that stands for the C++ exception being handled.
 void raise_current_exception();

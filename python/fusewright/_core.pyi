@@ -229,6 +229,25 @@ class Plan:
     @property
     def kernels(self) -> list[Kernel]: ...
 
+class PreparedCall:
+    """A callee that C++ calls with no Python frame between.
+
+    An argument is (kind, content): a "constant" and its value; an "operand", or a number to be passed as an
+    "int", "float" or "bool", and its position; a "list", "tuple" or "dict" and the arguments in it. The last
+    ones go with `keywords`. `realign` gets each operand that may be off its alignment.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        arguments: list[tuple[str, Any]],
+        keywords: tuple[str, ...] = (),
+        *,
+        many: bool = False,
+        counted_as: str | None = None,
+        realign: Callable[[Any], Any] | None = None,
+    ) -> None: ...
+
 class Executor:
     """Runs a fusion, which must not change afterwards. A callee takes (numbers, *arguments)."""
 
@@ -243,7 +262,7 @@ class Executor:
         target: str | None = None,
         tile_filter: Sequence[str] = (),
         skip_schedules: int = 0,
-        callees: Iterable[Callable[..., Sequence[object]]] = (),
+        callees: Iterable[PreparedCall | Callable[..., Sequence[object]]] = (),
     ) -> None: ...
     def execute(self, inputs: Sequence[object], *, device: object = None, **ignored: object) -> list[Any]: ...
     def execute_boxed(self, inputs: list[Any], *, device: object = None) -> list[Any]: ...
@@ -258,5 +277,10 @@ def driver_version() -> int: ...  # 13000 for CUDA 13.0
 def gpu_count() -> int: ...
 def gpu_info(ordinal: int) -> tuple[str, int]: ...  # name, architecture
 def counts() -> tuple[int, int, int]: ...  # compiled, disk hits, launches
+def call_counts() -> dict[str, int]: ...  # by `counted_as`
+def replay_key(library: object, inputs: list[Any], device: int) -> tuple[bytes, tuple[int, ...]] | None:
+    """Gives the stream with the inputs' layouts and numbers, and their addresses. None for other objects."""
+
+def raise_earlier_fault(ordinal: int) -> None: ...
 def cache_info() -> tuple[str, int, int]: ...  # folder, entries, bytes
 def clear_cache() -> None: ...

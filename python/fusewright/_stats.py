@@ -7,6 +7,7 @@ from typing import TypedDict
 from . import _core
 
 _fallbacks: Counter[str] = Counter()
+_replays = 0
 _lock = threading.Lock()
 
 
@@ -16,6 +17,7 @@ class Stats(TypedDict):
     compiled: int
     disk_hits: int
     launches: int
+    replays: int
     fallbacks: dict[str, int]
 
 
@@ -24,14 +26,25 @@ def stats() -> Stats:
 
     `compiled` counts the kernels that were compiled, `disk_hits` those that the disk cache had, and
     `launches` the runs of generated kernels, simulated ones too. `fallbacks` maps the name of each
-    operator that was left to PyTorch to its number of calls.
+    operator that was left to PyTorch to its number of calls. `replays` counts the replays of CUDA
+    graphs, whose kernels and operators count only when they are recorded.
     """
     compiled, disk_hits, launches = _core.counts()
     with _lock:
-        return Stats(compiled=compiled, disk_hits=disk_hits, launches=launches, fallbacks=dict(_fallbacks))
+        fallbacks = dict(_fallbacks + Counter(_core.call_counts()))
+        return Stats(
+            compiled=compiled, disk_hits=disk_hits, launches=launches, replays=_replays, fallbacks=fallbacks
+        )
 
 
 def count_fallback(operator: str) -> None:
     """Records one call of an operator that PyTorch ran."""
     with _lock:
         _fallbacks[operator] += 1
+
+
+def count_replay() -> None:
+    """Records one replay of a CUDA graph."""
+    global _replays
+    with _lock:
+        _replays += 1

@@ -9,6 +9,8 @@ import pytest
 def _private_cache(tmp_path_factory):
     """Keeps the tests out of the user's disk cache, unless a variable names one."""
     os.environ.setdefault("FUSEWRIGHT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+    # PyTorch sets this one itself, and a trace that an earlier run has kept would hide a test's mocks.
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(tmp_path_factory.mktemp("traces"))
 
 
 @pytest.fixture

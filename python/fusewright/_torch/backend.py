@@ -1,31 +1,18 @@
 """The entry point that `torch.compile(backend="fusewright")` finds."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
 from typing import Any
 
+import torch
 from torch.fx import GraphModule
 
-from . import operators, overlap, private, randomness, strided, windows
+from . import operators, overlap, passes, private, private_autograd, randomness, strided, windows
 from .aliases import drop_needless_copies
-from .compiled import CompiledGraph
 from .inputs import home_device, recompute_host_scalars
+from .options import Options, parse
+from .warm_start import cache_tag
 
-# The options that each mode stands for.
-_MODES: dict[str, dict[str, Any]] = {
-    "default": {},
-    "max-autotune": {"autotune": True},
-    "max-autotune-no-cudagraphs": {"autotune": True},
-}
-
-
-@dataclass(frozen=True)
-class Options:
-    """What `torch.compile(options=...)` may set."""
-
-    fuse_random: bool = True
-    autotune: bool = False
-    batch_invariant: bool = False
+_PLAIN_INPUTS = (torch.Tensor, torch.nn.Parameter, torch.SymInt, int)
 
 
 def compile_graph(
@@ -35,19 +22,22 @@ def compile_graph(
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
     """Compiles one of Dynamo's graphs, and its backward pass when that first runs."""
-    if mode is not None and mode not in _MODES:
-        raise ValueError(f"mode must be one of {', '.join(map(repr, _MODES))}, but is {mode!r}")
-    settings = _parse({**_MODES[mode or "default"], **(options or {})})
-
-    def compiler(graph: GraphModule) -> Callable[..., Any]:
-        return CompiledGraph(
-            graph, autotune=settings.autotune, batch_invariant=settings.batch_invariant
-        ).boxed()
+    settings = parse(mode, options)
 
     def build() -> Callable[..., Any]:
-        return overlap.guarded(module, example_inputs, trace(module, example_inputs, compiler, settings))
+        return overlap.guarded(module, example_inputs, _load_or_trace(module, example_inputs, settings))
 
     return windows.guarded(module, build)
+
+
+def _load_or_trace(module: GraphModule, inputs: Sequence[Any], options: Options) -> Callable[..., Any]:
+    tag = cache_tag(module, inputs, options)
+    with private_autograd.caching(tag), passes.collecting() as made:
+        wrapped = trace(module, inputs, lambda graph: passes.Pass(graph, options), options)
+    # The wrappers also take subclasses apart, and check what a custom operator returns.
+    if tag is None or set(made) != {"inference"} or not all(type(x) in _PLAIN_INPUTS for x in inputs):
+        return wrapped
+    return made["inference"].unwrapped(len(inputs)) or wrapped
 
 
 def trace(
@@ -73,13 +63,3 @@ def trace(
             randomness.use_philox(whole.graph, home_device(whole.graph))
 
     return private.compile_with_autograd(module, example_inputs, table, rewrite, compiler)
-
-
-def _parse(options: Mapping[str, Any]) -> Options:
-    known = {field.name: type(field.default) for field in fields(Options)}
-    for name, value in options.items():
-        if name not in known:
-            raise ValueError(f"an option must be one of {', '.join(map(repr, known))}, but is {name!r}")
-        if type(value) is not known[name]:
-            raise TypeError(f"option {name!r} must be a {known[name].__name__}, but is {value!r}")
-    return Options(**options)

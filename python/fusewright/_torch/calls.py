@@ -1,4 +1,4 @@
-"""The functions through which an executor has PyTorch run a node."""
+"""The calls through which an executor has PyTorch run a node, with no Python frame between."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,12 +7,11 @@ from typing import Any
 import torch
 from torch.fx import Node, map_arg
 
-from .._core import Value
-from .._stats import count_fallback
+from .._core import PreparedCall, Value
 from .private import direct_call, is_mutating
 
 aten = torch.ops.aten
-Callee = Callable[..., Sequence[object]]
+Callee = PreparedCall
 
 _ALIGNMENT = 16
 _NUMBER_KINDS = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
@@ -52,8 +51,7 @@ class Call:
         self.name = name_of(target)
         self.operands: list[Value] = []
         self.numbers: list[Value] = []
-        function = _BINDINGS.get(target) or direct_call(target)
-        self._function = _aligning(function) if _needs_alignment(target) else function
+        self._target = target
         self._args: Sequence[Any] = ()
         self._kwargs: dict[str, Any] = {}
 
@@ -72,39 +70,28 @@ class Call:
         return Number(len(self.numbers) - 1, _NUMBER_KINDS[type(traced)])
 
     def callee(self, *, counted: bool, many: bool) -> Callee:
-        """Gives a function from (numbers, *operands) to results. With `many`, the target returns several."""
-        function, name, kwargs = self._function, self.name, self._kwargs
-        leading = next((k for k, arg in enumerate(self._args) if arg != Operand(k)), len(self._args))
-        rest = tuple(self._args[leading:])
-
-        def call_directly(_: object, *operands: object) -> Any:
-            if counted:
-                count_fallback(name)
-            result = function(*operands[:leading], *rest, **kwargs)
-            return result if many else (result,)
-
-        def call_by_template(numbers: Sequence[float], *operands: object) -> Any:
-            def fill(item: Any) -> Any:
-                if type(item) is Operand:
-                    return operands[item.position]
-                return item.kind(numbers[item.position]) if type(item) is Number else item
-
-            if counted:
-                count_fallback(name)
-            result = function(*operands[:leading], *_filled(rest, fill), **_filled(kwargs, fill))
-            return result if many else (result,)
-
-        return call_directly if leading == len(self.operands) and not self.numbers else call_by_template
+        """Gives what the executor calls. With `many`, the target returns several results."""
+        return PreparedCall(
+            _BINDINGS.get(self._target) or direct_call(self._target),
+            [_described(argument) for argument in (*self._args, *self._kwargs.values())],
+            tuple(self._kwargs),
+            many=many,
+            counted_as=self.name if counted else None,
+            realign=_aligned if _needs_alignment(self._target) else None,
+        )
 
 
-def _filled(template: Any, fill: Callable[[Any], Any]) -> Any:
-    if isinstance(template, list):
-        return [_filled(item, fill) for item in template]
-    if isinstance(template, tuple):
-        return tuple([_filled(item, fill) for item in template])
-    if isinstance(template, dict):
-        return {key: _filled(item, fill) for key, item in template.items()}
-    return fill(template)
+def _described(argument: Any) -> tuple[str, Any]:
+    if type(argument) is Operand:
+        return "operand", argument.position
+    if type(argument) is Number:
+        return argument.kind.__name__, argument.position
+    if isinstance(argument, (list, tuple, dict)):
+        kind = next(kind for kind in (list, tuple, dict) if isinstance(argument, kind))
+        items = [_described(item) for item in (argument.items() if isinstance(argument, dict) else argument)]
+        if any(item_kind != "constant" for item_kind, _ in items):
+            return kind.__name__, items
+    return "constant", argument
 
 
 def _needs_alignment(target: Any) -> bool:
@@ -116,14 +103,9 @@ def _needs_alignment(target: Any) -> bool:
     return target.namespace not in ("prims", "fusewright") and "c10d" not in target.namespace
 
 
-def _aligning(function: Callable[..., Any]) -> Callable[..., Any]:
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return function(*[_aligned(arg) if isinstance(arg, torch.Tensor) else arg for arg in args], **kwargs)
-
-    return call
-
-
-def _aligned(tensor: torch.Tensor) -> torch.Tensor:
+def _aligned(tensor: Any) -> Any:
+    if not isinstance(tensor, torch.Tensor):
+        return tensor
     if tensor.layout != torch.strided or tensor.data_ptr() % _ALIGNMENT == 0 or tensor.numel() == 0:
         return tensor
     span = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)) + 1

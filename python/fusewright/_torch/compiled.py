@@ -1,15 +1,19 @@
 """One ATen graph, ready to call."""
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.fx import GraphModule
 
 from .._core import Executor, InternalError, Plan
-from . import calls, operators  # noqa: F401  (importing the operators registers them)
+from . import aliases, calls, operators  # noqa: F401  (importing the operators registers them)
+from .private_gpu import Boxed
 from .reproducer import fault
 from .translator import translate
+
+_COMPLAINTS = (InternalError, TypeError, ValueError)
 
 
 class CompiledGraph:
@@ -36,30 +40,76 @@ class CompiledGraph:
         given = list(inputs)
         return self._executor.plan(given + [extra(given) for extra in self._translation.extras], target)
 
-    def boxed(self) -> Callable[[list[Any]], list[Any]]:
-        """Gives the function for AOTAutograd. It empties its list, to free inputs at their last use."""
-        module, execute = self._module, self._executor.execute_boxed
-        extras, device, outputs = (
-            self._translation.extras,
-            self._translation.device,
-            self._translation.outputs,
-        )
-        picks = [output.position if isinstance(output, calls.Operand) else None for output in outputs]
-        in_order = picks == list(range(len(picks)))
+    @property
+    def calls_pytorch(self) -> bool:
+        """Whether a run makes any call besides launches and allocations."""
+        return bool(self._translation.callees or self._translation.extras)
+
+    @property
+    def written_inputs(self) -> set[int]:
+        """The positions of the inputs that a kernel or a call overwrites."""
+        graph = self._module.graph
+        root_of = aliases.roots(graph)
+        written = {root_of[target] for node in graph.nodes for target in aliases.written_nodes(node)}
+        by_calls = (k for k, node in enumerate(graph.find_nodes(op="placeholder")) if node in written)
+        return {*by_calls, *self._translation.fusion.written_inputs}
+
+    def boxed(self, wrap: Callable[[Boxed], Boxed] | None = None) -> Boxed:
+        """Gives the function for AOTAutograd. It empties its list, to free inputs at their last use.
+
+        What `wrap` makes stands around the run, and gets the graph's constants as further inputs.
+        """
+        execute, picks = self._execute(), self._picks()
+        outputs, extras = self._translation.outputs, self._translation.extras
 
         def run(inputs: list[Any]) -> list[Any]:
-            if extras:
-                inputs.extend([extra(inputs) for extra in extras])
             try:
-                results = execute(inputs) if device is None else execute(inputs, device=device)
-            except (InternalError, TypeError, ValueError) as error:
-                # PyTorch has checked the program, so a complaint of the executor's own is our fault.
-                if error.__traceback__ is not None and error.__traceback__.tb_next is not None:
-                    raise
-                raise fault(error, module, inputs) from error
-            if in_order:
+                results = execute(inputs)
+            except _COMPLAINTS as error:
+                self._raise_if_fault(error, inputs)
+                raise
+            if picks is None:
                 return results
             return [output if k is None else results[k] for k, output in zip(picks, outputs, strict=True)]
 
-        run._boxed_call = True  # type: ignore[attr-defined]
+        wrapped = run if wrap is None else wrap(run)
+
+        def run_with_extras(inputs: list[Any]) -> list[Any]:
+            inputs.extend([extra(inputs) for extra in extras])
+            return wrapped(inputs)
+
+        result: Any = run_with_extras if extras else wrapped
+        result._boxed_call = True
+        return cast(Boxed, result)
+
+    def unboxed(self) -> Callable[..., list[Any]]:
+        """Gives a function of the inputs themselves, with as few frames as can be."""
+        if self._translation.extras or self._picks() is not None:
+            boxed = self.boxed()
+            return lambda *inputs: boxed(list(inputs))
+        execute = self._execute()
+
+        def run(*inputs: Any) -> list[Any]:
+            try:
+                return execute([*inputs])
+            except _COMPLAINTS as error:
+                self._raise_if_fault(error, inputs)
+                raise
+
         return run
+
+    def _execute(self) -> Boxed:
+        device, execute = self._translation.device, self._executor.execute_boxed
+        return execute if device is None else functools.partial(execute, device=device)
+
+    def _picks(self) -> list[int | None] | None:
+        """For each output, the executor's that it is. None if they are the same list."""
+        outputs = self._translation.outputs
+        picks = [output.position if isinstance(output, calls.Operand) else None for output in outputs]
+        return None if picks == list(range(len(picks))) else picks
+
+    def _raise_if_fault(self, error: Exception, inputs: Sequence[Any]) -> None:
+        # PyTorch has checked the program, so a complaint of the executor's own is our fault.
+        has_frames = error.__traceback__ is not None and error.__traceback__.tb_next is not None
+        if not has_frames and not hasattr(error, "_raised_by_callee"):
+            raise fault(error, self._module, inputs) from error

@@ -1,5 +1,6 @@
-"""Every use of PyTorch's private modules, so that a new release can break only this file."""
+"""Uses of PyTorch's private modules. All lie in `private*.py`, so that a new release can break only those."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,6 +17,8 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statica
 from torch.fx.node import map_aggregate
 
 FUSED_MULTIPLY_ADD = inductor_prims.fma
+# In the `meta` of a module to compile: "inference", "forward" or "backward".
+STAGE = "fusewright_stage"
 
 
 def get_decompositions(operators: Sequence[Any]) -> dict[Any, Callable[..., Any]]:
@@ -37,13 +40,16 @@ def compile_with_autograd(
         _mark_negative_zeros(joint)
         return min_cut_rematerialization_partition(joint, inputs, **options)
 
-    def compile_inference(graph: GraphModule, _: Any) -> Callable[..., Any]:
-        rewrite(graph)
+    def compile_stage(stage: str, graph: GraphModule, _: Any) -> Callable[..., Any]:
+        if stage == "inference":
+            rewrite(graph)
+        graph.meta[STAGE] = stage
         return compiler(graph)
 
     backend = aot_autograd(
-        fw_compiler=lambda graph, _: compiler(graph),
-        inference_compiler=compile_inference,
+        fw_compiler=functools.partial(compile_stage, "forward"),
+        bw_compiler=functools.partial(compile_stage, "backward"),
+        inference_compiler=functools.partial(compile_stage, "inference"),
         partition_fn=partition,
         decompositions=decompositions,
         keep_inference_input_mutations=True,
@@ -116,6 +122,15 @@ def written_arguments(node: Node) -> list[Any]:
         for position, argument in enumerate(arguments)
         if argument.alias_info is not None and argument.alias_info.is_write
     ]
+
+
+def wrapped_operator(node: Node) -> Any:
+    """Gives a node's target, or the mutating operator that it stands for."""
+    return (
+        node.args[0]
+        if getattr(node.target, "__name__", "").startswith("auto_functionalized")
+        else node.target
+    )
 
 
 def is_written_as_strided(node: Node) -> bool:

@@ -151,7 +151,7 @@ def test_collectives(evaluator, tmp_path):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"mode": "fastest"}, "mode must be one of 'default'.*but is 'fastest'"),
+        ({"mode": "fastest"}, "mode must be one of 'default', 'reduce-overhead'.*but is 'fastest'"),
         ({"options": {"speed": 11}}, "an option must be one of 'fuse_random'.*but is 'speed'"),
         ({"options": {"fuse_random": 1}}, "option 'fuse_random' must be a bool, but is 1"),
     ],

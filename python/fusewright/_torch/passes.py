@@ -1,0 +1,112 @@
+"""One pass of one of Dynamo's graphs, as AOTAutograd calls it and as its cache stores it."""
+
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+
+from . import private_gpu
+from .compiled import CompiledGraph
+from .inputs import home_device
+from .obstacles import obstacle_in
+from .options import Options
+from .private_autograd import Cacheable, Stage, stage_of, without_autocast
+from .private_gpu import Boxed
+from .private_pickling import freeze, thaw
+from .replays import Ends, Replayer
+
+_collected: contextvars.ContextVar[dict[str, "Pass"]] = contextvars.ContextVar("passes")
+
+
+@contextlib.contextmanager
+def collecting() -> Iterator[dict[str, "Pass"]]:
+    """Gives, by the name of its stage, each pass that is compiled or loaded meanwhile."""
+    passes: dict[str, Pass] = {}
+    token = _collected.set(passes)
+    try:
+        yield passes
+    finally:
+        _collected.reset(token)
+
+
+class Pass(Cacheable):
+    """A backward pass is translated when it first runs, and any other at once."""
+
+    def __init__(self, module: GraphModule, options: Options) -> None:
+        super().__init__()
+        self._stage: Stage = stage_of(module)
+        self._options = options
+        self._start(module)
+
+    def __call__(self, inputs: Any) -> Any:
+        """Runs the graph, and empties the list."""
+        return (self._run or self._translate())(inputs)
+
+    def saved(self) -> Any:
+        """Gives what the cache keeps."""
+        return self._stage, self._options, freeze(self._module)
+
+    def restore(self, saved: Any) -> None:
+        """Takes it back, perhaps in another process."""
+        self._stage, self._options, frozen = saved
+        self._start(thaw(frozen))
+
+    def unwrapped(self, input_count: int) -> Callable[..., Any] | None:
+        """Gives a function of Dynamo's inputs that skips AOTAutograd's wrappers, if they would do little."""
+        versioned, run = self._stage.versioned, self._run
+        if versioned is None or run is None or input_count != len(self._placeholders()):
+            return None
+        if versioned or self._graph.calls_pytorch or self._replayer is not None:
+            return _outside_autograd(run, versioned)
+        return self._graph.unboxed()
+
+    def _start(self, module: GraphModule) -> None:
+        self._module = module
+        self._run: Boxed | None = None
+        self._replayer: Replayer | None = None
+        passes = _collected.get({})
+        passes[self._stage.name] = self
+        self._forward = passes.get("forward") if self._stage.name == "backward" else None
+        if self._stage.name != "backward":
+            self._translate()
+
+    def _translate(self) -> Boxed:
+        self._graph = CompiledGraph(self._module, **self._options.for_executor())
+        self._run = self._graph.boxed(self._replaying if self._options.cuda_graphs else None)
+        return self._run
+
+    def _replaying(self, execute: Boxed) -> Boxed:
+        graph, device = self._module.graph, home_device(self._module.graph)
+        gpu = private_gpu.gpu_for(device)
+        if gpu is None:
+            return execute
+        returned: Any = graph.output_node().args[0]
+        ends = Ends(
+            input_names=[node.name for node in self._placeholders()],
+            output_names=[node.name if isinstance(node, Node) else None for node in returned],
+            resident=frozenset((*self._stage.static_inputs, *self._graph.written_inputs)),
+            first_saved=self._stage.first_saved,
+        )
+        obstacle = obstacle_in(graph, device, self._graph.fallbacks)
+        self._replayer = Replayer(execute, gpu, ends, obstacle, self._forward and self._forward._replayer)
+        return self._replayer
+
+    def _placeholders(self) -> list[Node]:
+        return list(self._module.graph.find_nodes(op="placeholder"))
+
+
+def _outside_autograd(run: Boxed, versioned: Sequence[int]) -> Callable[..., Any]:
+    run = without_autocast(run)
+
+    def call(*inputs: Any) -> Any:
+        if versioned:
+            torch.autograd.graph.increment_version([inputs[k] for k in versioned])
+        if not torch.is_grad_enabled():
+            return run(list(inputs))
+        with torch.no_grad():
+            return run(list(inputs))
+
+    return call

@@ -1,0 +1,139 @@
+"""What AOTAutograd knows of a pass, and its cache on disk. All of that is private to PyTorch."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch._functorch.config
+from torch._functorch._aot_autograd.schemas import PlainTensorMeta
+from torch._guards import TracingContext
+from torch._inductor.output_code import OutputCode
+from torch._ops import OpOverload, OpOverloadPacket
+from torch.fx import GraphModule
+
+from .private import STAGE
+from .private_gpu import Boxed
+
+_OWN_NAMESPACES = ("aten", "prims", "_c10d_functional", "c10d_functional", "_c10d_functional_autograd")
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A graph's place in AOTAutograd's scheme."""
+
+    name: str  # "inference", "forward" or "backward"
+    # Parameters, buffers, and tensors marked with `mark_static_address`.
+    static_inputs: tuple[int, ...] = ()
+    # In a forward pass, where the outputs for the backward pass begin.
+    first_saved: int | None = None
+    # The inputs whose version a call raises, where that is all that the runtime wrappers have to do.
+    versioned: tuple[int, ...] | None = None
+
+
+def stage_of(module: GraphModule) -> Stage:
+    """Call it while AOTAutograd has the module compiled."""
+    name, context = module.meta[STAGE], TracingContext.try_get()
+    meta: Any = context and context.fw_metadata
+    if meta is None:
+        return Stage(name)
+    if name == "backward":
+        # Nothing here overwrites a saved tensor that is still wanted, so `retain_graph` need not be refused.
+        (meta.bw_donated_idxs or []).clear()
+        return Stage(name)
+    static = tuple(meta.static_input_indices)
+    if name == "forward":
+        return Stage(name, static, first_saved=meta.num_forward)
+    has_epilogue = (
+        meta.num_mutated_inp_runtime_indices
+        or meta.num_outputs_aliased
+        or meta.num_intermediate_bases
+        or meta.dynamic_outputs
+        or meta.grad_enabled_mutation is not None
+        or meta.tokens
+        or meta.is_rng_op_functionalized
+        or not all(type(output) is PlainTensorMeta for output in meta.subclass_fw_graph_out_meta)
+    )
+    versioned = tuple(meta.mutated_graph_handled_indices_seen_by_autograd)
+    return Stage(name, static, versioned=None if has_epilogue else versioned)
+
+
+def without_autocast(run: Boxed) -> Boxed:
+    """A traced graph has its casts. Dynamo guards on autocast, so its state now is that of each call."""
+    if not torch._C._is_any_autocast_enabled():
+        return run
+
+    def call(inputs: list[Any]) -> list[Any]:
+        with torch._C._DisableAutocast():
+            return run(inputs)
+
+    return call
+
+
+def has_foreign_operator(module: GraphModule) -> bool:
+    """Tells whether one of Dynamo's graphs calls an operator that is not PyTorch's own."""
+    graphs = (part.graph for part in module.modules() if isinstance(part, GraphModule))
+    targets = {node.target for graph in graphs for node in graph.nodes if node.op == "call_function"}
+    names = (
+        _qualified_name(target) for target in targets if isinstance(target, (OpOverload, OpOverloadPacket))
+    )
+    return any(name.partition("::")[0] not in _OWN_NAMESPACES for name in names)
+
+
+def _qualified_name(operator: Any) -> str:
+    return str(getattr(operator, "overloadpacket", operator)._qualified_op_name)
+
+
+def tracing_state() -> tuple[object, ...]:
+    """Gives the switches that change what tracing makes of a graph, and that the cache's key leaves out."""
+    cuda, bindings = torch.backends.cuda, torch._C
+    return (
+        [(torch.is_autocast_enabled(kind), torch.get_autocast_dtype(kind)) for kind in ("cpu", "cuda")],
+        torch.get_default_dtype(),
+        torch.is_inference_mode_enabled(),
+        (cuda.flash_sdp_enabled(), cuda.mem_efficient_sdp_enabled(), cuda.cudnn_sdp_enabled()),  # type: ignore[no-untyped-call]
+        (cuda.math_sdp_enabled(), cuda.fp16_bf16_reduction_math_sdp_allowed()),  # type: ignore[no-untyped-call]
+        bindings._get_sdp_priority_order(),
+        (bindings._get_cudnn_enabled(), bindings._get_mkldnn_enabled(), bindings._get_cudnn_deterministic()),
+    )
+
+
+@contextlib.contextmanager
+def caching(tag: str | None) -> Iterator[None]:
+    """Has AOTAutograd hand over both passes at once and, given a tag for its keys, use its cache."""
+    config: Any = torch._functorch.config
+    keys: Any = torch.compiler.config
+    cached = {} if tag is None else {"force_autograd_cache": True, "bundled_autograd_cache": True}
+    tagged = keys.patch(cache_key_tag=f"{keys.cache_key_tag}{tag or ''}")
+    with config.patch(force_non_lazy_backward_lowering=True, **cached), tagged:
+        yield
+
+
+class Cacheable(OutputCode):
+    """A boxed function that AOTAutograd's cache can keep."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._boxed_call = True
+
+    def saved(self) -> Any:
+        """Gives what to keep, which must pickle."""
+        raise NotImplementedError
+
+    def restore(self, saved: Any) -> None:
+        """Takes it back. `__init__` has not run."""
+        raise NotImplementedError
+
+    def prepare_for_serialization(self) -> None:
+        """AOTAutograd calls this on a copy."""
+        self.__dict__ = {"_saved": self.saved()}
+
+    def post_compile(self, *_: Any, **__: Any) -> None:
+        """AOTAutograd calls this on what it has loaded."""
+        saved = self._saved  # type: ignore[attr-defined]
+        Cacheable.__init__(self)
+        self.restore(saved)
+
+    def set_triton_bundle(self, triton_bundle: Any) -> None:
+        """There is none."""

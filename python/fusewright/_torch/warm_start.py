@@ -1,0 +1,53 @@
+"""The part of a key in AOTAutograd's cache that PyTorch knows nothing of."""
+
+import functools
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+
+from .. import _core
+from .options import Options
+from .private import hint, is_model_state, storage_key
+from .private_autograd import has_foreign_operator, tracing_state
+
+
+def cache_tag(module: GraphModule, example_inputs: Sequence[Any], options: Options) -> str | None:
+    """Gives None for a graph whose trace depends on code or data that no key covers."""
+    if has_foreign_operator(module) or _holds_tensors(module) or not all(map(_is_covered, example_inputs)):
+        return None
+    statics = [is_model_state(node) for node in module.graph.find_nodes(op="placeholder")]
+    facts = (_build(), options, tracing_state(), statics, _sharing(example_inputs))
+    return f"fusewright {hashlib.sha256(repr(facts).encode()).hexdigest()}"
+
+
+@functools.cache
+def _build() -> str:
+    """Differs between any two versions of Fusewright, released or not."""
+    package, digest = Path(__file__).parents[1], hashlib.sha256()
+    for path in sorted(package.rglob("*.py")):
+        digest.update(f"{path.relative_to(package)} {path.stat().st_size}\n".encode() + path.read_bytes())
+    extension = Path(_core.__file__).stat()
+    return f"{digest.hexdigest()} {extension.st_size} {extension.st_mtime_ns}"
+
+
+def _holds_tensors(module: GraphModule) -> bool:
+    members = (member for part in module.modules() for member in vars(part).values())
+    return any(map(torch.is_tensor, (*module.parameters(), *module.buffers(), *members)))
+
+
+def _is_covered(value: Any) -> bool:
+    # Tracing runs the code of a tensor subclass.
+    return not torch.is_tensor(value) or type(value).__module__.partition(".")[0] == "torch"
+
+
+def _sharing(example_inputs: Sequence[Any]) -> list[list[tuple[int, int]]]:
+    """Tracing builds in how the inputs overlap."""
+    sharers: dict[int | None, list[int]] = {}
+    for k, value in enumerate(example_inputs):
+        sharers.setdefault(storage_key(value), []).append(k)
+    groups = (group for key, group in sharers.items() if key is not None and len(group) > 1)
+    return [[(k, hint(example_inputs[k].storage_offset())) for k in group] for group in groups]

@@ -1,0 +1,92 @@
+"""One rank of test_ranks.py: `ranks.py RANK COUNT DEVICE STORE`. It prints its counts."""
+
+import copy
+import json
+import sys
+from unittest import mock
+
+import torch
+import torch.distributed as dist
+import torch.distributed._functional_collectives as collectives
+from backend_support import compiled
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+
+import fusewright
+
+
+def network(device):
+    torch.manual_seed(0)
+    layers = [torch.nn.Sequential(torch.nn.Linear(16, 16), torch.nn.Tanh()) for _ in range(2)]
+    return torch.nn.Sequential(*layers).to(device)
+
+
+def check_training(wrap, device, **settings):
+    """Each rank's gradients must be those of one model that sees all ranks' batches."""
+    whole = network(device)
+    spread = wrap(copy.deepcopy(whole))
+    twin = compiled(spread, **settings)
+    optimizers = [torch.optim.SGD(model.parameters(), lr=0.1) for model in (whole, spread)]
+    before = fusewright.stats()["launches"]
+    for _ in range(4):
+        batches = torch.randn(dist.get_world_size(), 4, 16, device=device)
+        whole(batches).square().mean().backward()
+        twin(batches[dist.get_rank()].clone()).square().mean().backward()
+        gradients = [getattr(p.grad, "full_tensor", p.grad.clone)() for p in spread.parameters()]
+        torch.testing.assert_close(gradients, [p.grad for p in whole.parameters()])
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+    assert fusewright.stats()["launches"] > before
+
+
+def replicated(model):
+    # Buckets this small make Dynamo cut the graph between the layers.
+    return torch.nn.parallel.DistributedDataParallel(model, bucket_cap_mb=0.001)
+
+
+def sharded(model):
+    mesh = init_device_mesh(next(model.parameters()).device.type, (dist.get_world_size(),))
+    for part in (*model, model):
+        fully_shard(part, mesh=mesh)
+    return model
+
+
+def exchange(small, large):
+    """The ranks use the results in opposite orders, and either order of the calls would run without error."""
+    group = dist.group.WORLD
+    first = collectives.all_reduce(small * 2, "sum", group)
+    second = collectives.all_reduce(large * 2, "sum", group)
+    third = collectives.all_gather_tensor(small * 2, 0, group)
+    return (first * 2, second * 2, third * 2) if dist.get_rank() == 0 else (third * 2, second * 2, first * 2)
+
+
+def check_collectives(device, **settings):
+    twin = compiled(exchange, fullgraph=True, **settings)
+    for step in range(3):
+        small = torch.arange(4.0, device=device) + dist.get_rank() + step
+        torch.testing.assert_close(twin(small, small * 100), exchange(small, small * 100))
+
+
+def main(rank, count, device, store):
+    dist.init_process_group(
+        "nccl" if device == "cuda" else "gloo", f"file://{store}", rank=rank, world_size=count
+    )
+    for settings in ({}, {"mode": "reduce-overhead"}) if device == "cuda" else ({},):
+        with mock.patch.object(dist, "_DEFAULT_FIRST_BUCKET_BYTES", 1024):
+            check_training(replicated, device, **settings)
+        check_training(sharded, device, **settings)
+        check_collectives(device, **settings)
+    # The last rank finds on disk what only the first has compiled.
+    for turn in range(count):
+        before = fusewright.stats()
+        if turn == rank:
+            compiled(lambda x: x.cos() - 7)(torch.ones(5, device=device))
+            alone = {key: fusewright.stats()[key] - before[key] for key in ("compiled", "disk_hits")}
+        dist.barrier()
+    dist.destroy_process_group()
+    print(json.dumps({"alone": alone, "replays": fusewright.stats()["replays"]}))
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), int(sys.argv[2]), *sys.argv[3:])

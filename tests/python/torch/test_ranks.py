@@ -1,0 +1,58 @@
+"""Several ranks, and several GPUs."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from backend_support import compiled
+
+
+def run_ranks(count, device, folder):
+    loopback = dict.fromkeys(["GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"], "lo")
+    environment = os.environ | loopback | {"FUSEWRIGHT_CACHE_DIR": str(folder / "kernels")}
+    script, rest = Path(__file__).with_name("ranks.py"), [str(count), device, folder / "store"]
+    ranks = [
+        subprocess.Popen([sys.executable, script, str(rank), *rest], env=environment, stdout=subprocess.PIPE)
+        for rank in range(count)
+    ]
+    try:
+        outputs = [rank.communicate(timeout=400)[0] for rank in ranks]
+    finally:
+        for rank in ranks:
+            rank.kill()
+    assert [rank.returncode for rank in ranks] == [0] * count
+    return [json.loads(output.splitlines()[-1]) for output in outputs]
+
+
+def test_two_gloo_ranks(simulator, tmp_path):
+    first, second = run_ranks(2, simulator, tmp_path)
+    assert first["alone"] == {"compiled": 1, "disk_hits": 0}
+    assert second["alone"] == {"compiled": 0, "disk_hits": 1}
+
+
+def test_one_nccl_rank_on_cuda(cuda, tmp_path):
+    (only,) = run_ranks(1, cuda, tmp_path)
+    assert only["alone"]["compiled"] == 1
+    assert only["replays"] > 0
+
+
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
+def test_cuda_tensors_on_another_device_than_the_current(cuda, mode):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+
+    def function(x):
+        return (x.sin() @ x).softmax(-1)
+
+    twin = compiled(function, mode=mode)
+    for device in ["cuda:1", "cuda:0"] * 3:
+        x = torch.randn(8, 8, device=device, requires_grad=True)
+        results = [(y, torch.autograd.grad(y[0, 0], x)) for y in (twin(x), function(x))]
+        torch.testing.assert_close(*results)
+        assert torch.cuda.current_device() == 0
