@@ -13,7 +13,17 @@ DType coarser(DType a, DType b) {
   return *std::max(std::ranges::find(kFinestFirst, a), std::ranges::find(kFinestFirst, b));
 }
 
+// A call to the host, such as a matrix product, may sum along any axis.
+int64_t longest_axis(const Graph& graph, const Node& call) {
+  int64_t longest = 1;
+  for (const NodeId operand : call.operands) {
+    for (const int64_t size : graph[operand].shape) longest = std::max(longest, size);
+  }
+  return longest;
+}
+
 int64_t combined_elements(const Graph& graph, const Node& node) {
+  if (node.is<Opaque>()) return longest_axis(graph, node);
   if (node.is<Scan>()) return node.shape[node.as<Scan>().axis];
   if (node.is<Scatter>()) return graph[node.operands[1]].elements();
   return node.is<Reduce>() ? graph[node.operands[0]].elements() / node.elements() : 1;
@@ -42,7 +52,8 @@ std::vector<Rounding> result_rounding(const Graph& graph) {
       own.longest_product = std::max(own.longest_product, roundings[operand].longest_product);
       rounded_to[id] = coarser(rounded_to[id], rounded_to[operand]);
     }
-    const bool computes = node.is<Map>() || node.is<Reduce>() || node.is<Scan>() || node.is<Scatter>();
+    const bool computes =
+        node.is<Map>() || node.is<Reduce>() || node.is<Scan>() || node.is<Scatter>() || node.is<Result>();
     if (computes || node.is<Cast>()) rounded_to[id] = coarser(rounded_to[id], node.dtype);
     const bool widens = node.is<Cast>() && size_of(node.dtype) > size_of(graph[node.operands[0]].dtype);
     if (computes || widens) own.coarsest = rounded_to[id];

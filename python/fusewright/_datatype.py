@@ -11,7 +11,7 @@ class DataType(enum.Enum):
     """An element type, by nvFuser's name. The value is the name in PyTorch and NumPy.
 
     `Int` is int64, and `Index`, the type of sizes, is another name for it. `Null` means "not given".
-    The complex and 4-bit types, `UInt64` and `Float8_e8m0fnu` are named, but no fusion takes them.
+    The 4-bit types are named, but no fusion takes them.
     """
 
     Bool = "bool"

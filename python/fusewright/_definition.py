@@ -9,13 +9,14 @@ from types import TracebackType
 from typing import Any, overload
 
 from . import _core
+from ._boundary import unsigned_bits
 from ._datatype import CORE_TYPES, DataType, dtype_name
+from ._encoded import memory
+from ._encoded.operations import Operations
+from ._encoded.values import Encoded, Result, cast, dtype_of, parts_of, plain
 from ._handles import Value
-from ._operations import Operations
-from ._random import with_generator_state
-from ._recording import Call, Recording
-
-_LITERAL_TYPES = {bool: DataType.Bool, int: DataType.Int, float: DataType.Double}
+from ._random import generator_state
+from ._recording import SUPPORTED_TYPES, Call, Recording
 
 
 class FusionDefinition:
@@ -41,7 +42,7 @@ class FusionDefinition:
         self._batch_invariant = batch_invariant
         self._recording = Recording()
         self._executor: _core.Executor | None = None
-        self._deterministic_executor: _core.Executor | None = None
+        self._variants: dict[tuple[bool, bool], _core.Executor] = {}
         self.ops = Operations(self._recording)
 
     def __enter__(self) -> FusionDefinition:
@@ -110,12 +111,16 @@ class FusionDefinition:
         order = hints.optional(hints.axes, "stride_order", stride_order)
         if order and sorted(axis + len(sizes) * (axis < 0) for axis in order) != list(range(len(sizes))):
             hints.reject("stride_order", f"an order of the {len(sizes)} axes", stride_order, ValueError)
-        element = call.dtype("dtype", dtype)
-        if not call.flag("is_cpu", is_cpu):
-            return call.input(call.fusion.tensor_input(element, sizes))
-        if sizes:
+        dtype = call.datatype("dtype", dtype)
+        if call.flag("is_cpu", is_cpu) and sizes:
             call.reject("shape", "empty with is_cpu", shape, ValueError)
-        return call.input(call.fusion.host_tensor_input(element))
+        if dtype in CORE_TYPES:
+            f, element = call.fusion, CORE_TYPES[dtype]
+            return call.input(f.host_tensor_input(element) if is_cpu else f.tensor_input(element, sizes))
+        boundary, position = self._recording.boundary, len(self._recording.inputs)
+        if is_cpu:
+            return call.input(boundary.value_input(position, dtype, is_tensor=True))
+        return call.input(boundary.tensor_input(position, dtype, sizes))
 
     def _tensor_like(
         self,
@@ -141,7 +146,7 @@ class FusionDefinition:
         call = self._call("from_pytorch")
         if isinstance(tensor, Value) or not (hasattr(tensor, "shape") and hasattr(tensor, "dtype")):
             call.reject("tensor", "a PyTorch tensor or a NumPy array", tensor)
-        supported = {datatype.value: datatype for datatype in CORE_TYPES}
+        supported = {datatype.value: datatype for datatype in SUPPORTED_TYPES}
         name = dtype_name(tensor.dtype)
         if name not in supported:
             call.reject("the tensor's dtype", f"one of {', '.join(supported)}", name)
@@ -151,10 +156,10 @@ class FusionDefinition:
             _declared_shape(call, sizes, static_sizes), False, supported[name], is_cpu
         )
 
-    def define_scalar(self, value: float | DataType | None = None, dtype: DataType | None = None) -> Value:
+    def define_scalar(self, value: complex | DataType | None = None, dtype: DataType | None = None) -> Value:
         """Adds a constant or, without a value, an input that takes a Python number.
 
-        The default type is Double for an input, and Bool, Int or Double for a constant.
+        The default type is Double for an input, and Bool, Int, Double or ComplexDouble for a constant.
         """
         call = self._call("define_scalar")
         if isinstance(value, DataType) and dtype is None:
@@ -162,13 +167,18 @@ class FusionDefinition:
         if dtype is DataType.Null:
             dtype = None
         if value is None:
-            element = call.dtype("dtype", DataType.Double if dtype is None else dtype)
-            return call.input(call.fusion.number_input(element))
-        if not isinstance(value, numbers.Real):
-            call.reject("value", "a bool, an int or a float", value)
-        number = call.operand("value", value)
-        element = call.dtype("dtype", _LITERAL_TYPES[type(number)] if dtype is None else dtype)
-        return call.result(call.fusion.constant(number, element))
+            dtype = call.datatype("dtype", DataType.Double if dtype is None else dtype)
+            if dtype in CORE_TYPES:
+                return call.input(call.fusion.number_input(CORE_TYPES[dtype]))
+            position = len(self._recording.inputs)
+            return call.input(self._recording.boundary.value_input(position, dtype, is_tensor=False))
+        if not isinstance(value, numbers.Complex):
+            call.reject("value", "a bool, an int, a float or a complex", value)
+        is_unsigned = dtype is DataType.UInt64 and isinstance(value, numbers.Integral)
+        number = call.any_operand("value", unsigned_bits(int(value), "value") if is_unsigned else value)
+        call.keep("value", value)
+        dtype = call.datatype("dtype", dtype_of(number) if dtype is None else dtype)
+        return call.result(cast(call.fusion, number, dtype))
 
     def add_output(
         self,
@@ -184,23 +194,36 @@ class FusionDefinition:
         call = self._call("add_output")
         if isinstance(alias_input, Sequence) and stride_order is None:
             alias_input, stride_order = None, alias_input
-        x = call.tensor("output", output)
+        x = call.any_tensor("output", output)
         if alias_input is None:
-            _core.op_add_output(call.fusion, x, call.optional(call.axes, "stride_order", stride_order))
+            self._return(x, call.optional(call.axes, "stride_order", stride_order))
         elif stride_order is None:
-            _core.op_alias_output(call.fusion, x, call.tensor("alias_input", alias_input))
+            target = call.any_tensor("alias_input", alias_input)
+            if isinstance(target, Encoded) and target.memory is None:
+                call.reject("alias_input", "an input in device memory", alias_input, ValueError)
+            call.fusion.as_one_operation("add_output", lambda: _overwrite(call.fusion, target, x))
         else:
             call.reject("stride_order", "left out with alias_input", stride_order)
         call.finish()
+
+    def _return(self, x: Result, order: Sequence[int] | None) -> None:
+        f = self._recording.fusion
+        if not isinstance(x, Encoded):
+            _core.op_add_output(f, x, order)
+            return
+        order = x.order if order is None else order
+        if order is not None:  # checked on a part, which has the rank that the caller knows
+            f.as_one_operation("add_output", lambda: _core.op_stride_order(f, x.parts[0], order))
+        _core.op_add_output(f, memory.packed(f, x), None if order is None else memory.packed_order(x, order))
+        self._recording.boundary.output_types[f.output_count - 1] = x.dtype
 
     def execute(self, inputs: Sequence[Any], **options: Any) -> list[Any]:
         """Runs the fusion, and gives a list of outputs of the inputs' own array type.
 
         The option `device` says where to run a fusion that has no tensor input.
         """
-        executor = self._complete()
-        inputs = with_generator_state(self._recording, inputs, options.get("device"))
-        return executor.execute(inputs, **options)
+        executor, inputs = self._prepare_call(inputs, options.get("device"))
+        return self._recording.boundary.outputs(executor.execute(inputs, **options))
 
     def validate(
         self, inputs: Sequence[Any], reference_outputs: Sequence[Any] | None = None, **options: Any
@@ -211,14 +234,28 @@ class FusionDefinition:
         """
         from ._validation import validate  # needs NumPy, which running a fusion does not
 
-        executor = self._complete()
-        inputs = with_generator_state(self._recording, inputs, options.get("device"))
-        recording = self._recording
-        return validate(recording.fusion, executor, inputs, reference_outputs, options, recording.callees)
+        executor, inputs = self._prepare_call(inputs, options.get("device"))
+        r = self._recording
+        return validate(r.fusion, executor, inputs, reference_outputs, options, r.callees, r.boundary)
 
     def plan(self, inputs: Sequence[Any], target: str | None = None) -> _core.Plan:
         """Gives the kernels that these inputs would run on `target`, such as "sm_90". It needs no GPU."""
-        return self._complete().plan(with_generator_state(self._recording, inputs, draw=False), target)
+        return self._complete().plan(self._fusion_inputs(inputs), target)
+
+    def _fusion_inputs(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        boundary = self._recording.boundary
+        return inputs if boundary.is_plain else boundary.inputs(inputs, len(self._recording.inputs))
+
+    def _prepare_call(self, given: Sequence[Any], device: object) -> tuple[_core.Executor, Sequence[Any]]:
+        executor, inputs = self._complete(), self._fusion_inputs(given)
+        recording = self._recording
+        if not recording.boundary.draw_count:
+            return executor, inputs
+        seed, offset = generator_state(inputs, device, recording.boundary.draw_count)
+        position = recording.boundary.seed_position(len(recording.inputs))
+        if not isinstance(seed, int):
+            executor = self._complete(captured=True)
+        return executor, [*inputs[:position], seed, offset, *inputs[position + 2 :]]
 
     def _call(self, name: str) -> Call:
         return Call(self._recording, name, owner="fd")
@@ -226,36 +263,51 @@ class FusionDefinition:
     def _make_executor(self) -> _core.Executor:
         return self._new_executor(deterministic=False)
 
-    def _new_executor(self, *, deterministic: bool) -> _core.Executor:
+    def _new_executor(self, *, deterministic: bool, captured: bool = False) -> _core.Executor:
+        fusion = self._recording.fusion
+        if captured:  # a CUDA graph would keep a seed that came by value
+            fusion = fusion.reading_from_memory(
+                self._recording.boundary.seed_position(len(self._recording.inputs))
+            )
         return _core.Executor(
-            self._recording.fusion,
+            fusion,
             autotune=self._autotune,
             deterministic=deterministic,
             batch_invariant=self._batch_invariant,
             callees=self._recording.callees,
         )
 
-    def _complete(self) -> _core.Executor:
+    def _complete(self, *, captured: bool = False) -> _core.Executor:
         fusion = self._recording.fusion
         if self._executor is None:
             if fusion.output_count == 0 and not fusion.written_inputs:
                 raise NotImplementedError("the fusion has no output; add one with add_output")
             self._executor = self._make_executor()
             self._recording.is_open = False
-            # Later calls go straight to C++, unless `execute` is a subclass's or reads PyTorch's state.
-            reads_state = self._recording.draw_count or fusion.scatters
-            if type(self).execute is FusionDefinition.execute and not reads_state:
+            # Later calls go straight to C++, unless `execute` is a subclass's or has work of its own.
+            has_work = fusion.scatters or not self._recording.boundary.is_plain
+            if type(self).execute is FusionDefinition.execute and not has_work:
                 vars(self).setdefault("execute", self._executor.execute)
-        if not (fusion.scatters and _wants_determinism()):
+        variant = (fusion.scatters and _wants_determinism(), captured)
+        if not any(variant):
             return self._executor
-        if self._deterministic_executor is None:
-            self._deterministic_executor = self._new_executor(deterministic=True)
-        return self._deterministic_executor
+        if variant not in self._variants:
+            self._variants[variant] = self._new_executor(deterministic=variant[0], captured=captured)
+        return self._variants[variant]
 
 
 def _wants_determinism() -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and bool(torch.are_deterministic_algorithms_enabled())
+
+
+def _overwrite(f: _core.Fusion, target: Result, x: Result) -> None:
+    if not isinstance(target, Encoded):
+        _core.op_alias_output(f, plain(f, x, dtype_of(target)), target)
+    elif target.memory is not None:
+        value = Encoded(target.dtype, parts_of(cast(f, x, target.dtype)))
+        f.expect_sizes(value.parts[0], f.sizes(target.parts[0]), "the new value")
+        _core.op_alias_output(f, memory.packed(f, value), target.memory)
 
 
 def _declared_shape(call: Call, sizes: list[int], static_sizes: bool) -> list[int]:

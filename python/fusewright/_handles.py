@@ -6,8 +6,8 @@ import numbers
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn, TypeAlias
 
-from . import _core
 from ._datatype import DataType
+from ._encoded.values import Encoded, Result, parts_of
 
 if TYPE_CHECKING:
     from ._recording import Recording
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[[Value, Operand], Value]:
     def apply(self: Value, other: Operand) -> Value:
-        if not isinstance(other, Value | numbers.Real):
+        if not isinstance(other, Value | numbers.Complex):
             return NotImplemented  # type: ignore[no-any-return]
         return self._recording.apply(name, *((other, self) if reflected else (self, other)))
 
@@ -28,13 +28,14 @@ class Value:
     Its operators are the operations of `fd.ops`; `/` is `div` and `%` is `mod`, so both truncate integers.
     """
 
-    __slots__ = ("_name", "_recording", "_value")
+    __slots__ = ("_encoded", "_name", "_recording", "_value")
     # Makes NumPy's scalars leave their operators to ours.
     __array_ufunc__ = None
 
-    def __init__(self, recording: Recording, value: _core.Value, name: str) -> None:
+    def __init__(self, recording: Recording, value: Result, name: str) -> None:
         self._recording = recording
-        self._value = value
+        self._value = parts_of(value)[0]
+        self._encoded = value if isinstance(value, Encoded) else None
         self._name = name
 
     @property
@@ -44,7 +45,7 @@ class Value:
 
     def dtype(self) -> DataType:
         """Gives the element type."""
-        return DataType(self._value.dtype.name)
+        return self._encoded.dtype if self._encoded else DataType(self._value.dtype.name)
 
     def shape(self) -> list[Value]:
         """Gives a tensor's sizes, as scalars."""
@@ -112,5 +113,5 @@ class Scalar(Value):
     __slots__ = ()
 
 
-Operand: TypeAlias = Value | float
+Operand: TypeAlias = Value | complex
 Size: TypeAlias = Value | int

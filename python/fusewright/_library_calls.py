@@ -27,7 +27,9 @@ class LibraryCalls(Elementwise):
             for k in range(-len(short), 0):
                 batch[k] = broadcast_size(f, batch[k], short[k])
             sizes = batch + left[-2:-1] + (right[-1:] if b.rank > 1 else [])
-            (product,) = self._call_torch("matmul", lambda torch, *x: [torch.matmul(*x)], [a, b], sizes)
+            (product,) = self._call_torch(
+                "matmul", lambda torch, *x: [torch.matmul(*x)], [a, b], [(a.dtype, sizes)]
+            )
             return call.result(product)
 
     def linear(self, arg1: Value, arg2: Value, bias: Value | None = None) -> Value:
@@ -39,7 +41,10 @@ class LibraryCalls(Elementwise):
         with call.composite() as f:
             sizes = f.sizes(operands[0])[:-1] + f.sizes(operands[1])[:-1]
             (product,) = self._call_torch(
-                "linear", lambda torch, *x: [torch.nn.functional.linear(*x)], operands, sizes
+                "linear",
+                lambda torch, *x: [torch.nn.functional.linear(*x)],
+                operands,
+                [(operands[0].dtype, sizes)],
             )
             return call.result(product)
 
@@ -62,8 +67,7 @@ class LibraryCalls(Elementwise):
                 "topk",
                 lambda torch, x, k: torch.topk(x, k, *options),
                 [x],
-                sizes,
-                [x.dtype, DType.int64],
+                [(x.dtype, sizes), (DType.int64, sizes)],
                 [count],
             )
             values, indices = call.results(found)
@@ -80,7 +84,7 @@ class LibraryCalls(Elementwise):
         }
         with call.composite() as f:
             (order,) = self._call_torch(
-                "argsort", lambda torch, x: [torch.argsort(x, **options)], [x], f.sizes(x), [DType.int64]
+                "argsort", lambda torch, x: [torch.argsort(x, **options)], [x], [(DType.int64, f.sizes(x))]
             )
             return call.result(order)
 
@@ -89,11 +93,10 @@ class LibraryCalls(Elementwise):
         name: str,
         function: Callable[..., Sequence[Any]],
         operands: Sequence[_core.Value],
-        sizes: Sequence[_core.Value],
-        dtypes: Sequence[DType] = (),
-        numbers: Sequence[_core.Value | int] = (),
+        results: Sequence[tuple[DType, Sequence[_core.Value | int]]],
+        numbers: Sequence[_core.Value | float] = (),
     ) -> list[_core.Value]:
-        """Records function(torch, *operands, *numbers). Results have the first operand's type by default."""
+        """Records function(torch, *operands, *numbers), whose results have these types and sizes."""
 
         def callee(known: Sequence[int], *tensors: Any) -> Sequence[Any]:
             torch = sys.modules.get("torch")
@@ -105,11 +108,12 @@ class LibraryCalls(Elementwise):
 
         f, callees = self._recording.fusion, self._recording.callees
         call = f.opaque(len(callees), name, operands, numbers)
-        strides = _row_major_strides(f, sizes)
-        dtypes = dtypes or [operands[0].dtype]
-        results = [f.opaque_result(call, k, dtype, sizes, strides) for k, dtype in enumerate(dtypes)]
+        values = [
+            f.opaque_result(call, k, dtype, sizes, _row_major_strides(f, sizes))
+            for k, (dtype, sizes) in enumerate(results)
+        ]
         callees.append(callee)
-        return results
+        return values
 
 
 def _factors(call: Call, **given: Value) -> list[_core.Value]:
@@ -122,7 +126,7 @@ def _factors(call: Call, **given: Value) -> list[_core.Value]:
     return values
 
 
-def _row_major_strides(f: _core.Fusion, sizes: Sequence[_core.Value]) -> list[_core.Value]:
+def _row_major_strides(f: _core.Fusion, sizes: Sequence[_core.Value | int]) -> list[_core.Value]:
     strides = [f.constant(1, DType.int64)]
     for size in reversed(sizes):
         strides.insert(0, f.map("mul", [strides[0], f.map("max", [size, 1])]))

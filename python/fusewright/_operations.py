@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from . import _core
+from ._attention import Attention
 from ._batch_norm import batch_norm
 from ._datatype import DataType
 from ._handles import Operand, Size, Value
 from ._indexing import Indexing
-from ._library_calls import LibraryCalls
 from ._random import Random
 from ._recording import Call
 
 Dims: TypeAlias = int | Sequence[int]
 
 
-class Operations(Indexing, LibraryCalls, Random):
+class Operations(Attention, Indexing, Random):
     """The operations that a fusion is made of. Negative dims count from the end.
 
     A reduction takes `dims` or `dim`, each an int or a list; with neither it reduces every axis.

@@ -11,11 +11,12 @@ from typing import Any
 from . import _core
 from ._array_library import HOST
 from ._arrays import choose_place
+from ._boundary import unsigned_bits
 from ._core import DType
 from ._datatype import DataType, is_floating, wide_float
 from ._elementwise import Elementwise
 from ._handles import Operand, Size, Tensor, Value
-from ._recording import Call, Recording
+from ._recording import Call
 
 _WORDS_PER_OFFSET = 4  # PyTorch's offset counts Philox's words, and ours its rounds
 _HIGH_WORDS = 2**62  # marks the stream of a Double's upper bits
@@ -90,7 +91,7 @@ class Random(Elementwise):
         with call.composite() as f:
             if seed is None:
                 f.full(sizes, 0, dtype)  # checks the sizes while nothing needs taking back
-                key, stream = _next_stream(self._recording)
+                key, stream = self._recording.boundary.next_stream()
             else:
                 key = f.cast(call.size("rng_seed", seed), DType.int64)
                 stream = f.cast(call.size("rng_offset", offset), DType.int64)
@@ -113,16 +114,6 @@ def _scalars(call: Call, **given: Operand) -> list[_core.Value | float]:
     return [call.operand(name, value) for name, value in given.items()]
 
 
-def _next_stream(recording: Recording) -> tuple[_core.Value, _core.Value]:
-    f = recording.fusion
-    if recording.seed_position is None:
-        recording.seed_position = len(recording.inputs)
-        recording.inputs += [f.number_input(DType.int64), f.number_input(DType.int64)]
-    seed, offset = recording.inputs[recording.seed_position : recording.seed_position + 2]
-    recording.draw_count += 1
-    return seed, f.map("add", [offset, recording.draw_count - 1])
-
-
 def _unit(
     f: _core.Fusion,
     seed: _core.Value,
@@ -142,18 +133,24 @@ def _unit(
     return f.map("mul", [f.cast(whole, dtype), 2.0**-digits])
 
 
-def with_generator_state(
-    recording: Recording, inputs: Sequence[Any], device: object = None, *, draw: bool = True
-) -> Sequence[Any]:
-    """Gives the inputs, with a seed and an offset among them if the fusion has unseeded draws."""
-    position = recording.seed_position
-    if position is None or not isinstance(inputs, list | tuple):
-        return inputs
-    flat = [x for item in inputs for x in (item if isinstance(item, list | tuple) else [item])]
-    if len(flat) != len(recording.inputs) - 2:
-        raise ValueError(f"expected {len(recording.inputs) - 2} inputs, but got {len(flat)}")
-    flat[position:position] = _advance(_ordinal(flat, device), recording.draw_count) if draw else (0, 0)
-    return flat
+def generator_state(inputs: Sequence[Any], device: object, draw_count: int) -> tuple[Any, int]:
+    """Gives a seed and an offset for one call's draws, and advances PyTorch's generator past them.
+
+    While a CUDA graph is captured the seed is a tensor, which each replay draws anew.
+    """
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return random.getrandbits(63), 0
+    ordinal = _ordinal(inputs, device)
+    if ordinal == HOST:  # the CPU's generator has no offset
+        return int(torch.randint(2**63 - 1, (), device="cpu")), 0
+    with torch.cuda.device(ordinal):
+        if torch.cuda.is_current_stream_capturing():
+            return torch.randint(2**63 - 1, (), device=f"cuda:{ordinal}"), 0
+    generator = torch.cuda.default_generators[ordinal]
+    seed, offset = generator.initial_seed(), generator.get_offset()
+    generator.set_offset(offset + _WORDS_PER_OFFSET * draw_count)
+    return unsigned_bits(seed, "the seed"), offset // _WORDS_PER_OFFSET
 
 
 def _ordinal(inputs: Sequence[Any], device: object) -> int:
@@ -161,15 +158,3 @@ def _ordinal(inputs: Sequence[Any], device: object) -> int:
         if getattr(x, "is_cuda", False):
             return int(x.device.index)
     return HOST if any(getattr(x, "ndim", 0) for x in inputs) else choose_place(device, None)[1]
-
-
-def _advance(ordinal: int, draw_count: int) -> tuple[int, int]:
-    torch = sys.modules.get("torch")
-    if torch is None:
-        return random.getrandbits(63), 0
-    if ordinal == HOST:  # the CPU's generator has no offset
-        return int(torch.randint(2**63 - 1, (), device="cpu")), 0
-    generator = torch.cuda.default_generators[ordinal]
-    seed, offset = generator.initial_seed(), generator.get_offset()
-    generator.set_offset(offset + _WORDS_PER_OFFSET * draw_count)
-    return seed - 2**64 * (seed >= 2**63), offset // _WORDS_PER_OFFSET

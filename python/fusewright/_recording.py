@@ -9,12 +9,16 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeVar
 
 from . import _core
+from ._boundary import Boundary
 from ._datatype import CORE_TYPES, DataType
+from ._encoded import elementwise
+from ._encoded.values import PART_TYPES, Encoded, Item, Result, complex_of, parts_of
 from ._handles import Scalar, Tensor, Value
 
 _T = TypeVar("_T")
 _AXIS_LIMIT = 2**31
 _INTEGER_LIMIT = 2**63
+SUPPORTED_TYPES = (*CORE_TYPES, *PART_TYPES)
 
 _SCRIPT = """\
 from fusewright import DataType, FusionDefinition
@@ -34,6 +38,8 @@ def _source(argument: object) -> str:
         return argument._name
     if isinstance(argument, Sequence) and not isinstance(argument, str):
         return f"[{', '.join(map(_source, argument))}]"
+    if isinstance(argument, numbers.Complex) and not isinstance(argument, numbers.Real):
+        return f"complex({_source(argument.real)}, {_source(argument.imag)})"
     if not isinstance(argument, numbers.Real) or isinstance(argument, bool):
         return repr(argument)
     if isinstance(argument, numbers.Integral):
@@ -56,36 +62,47 @@ class Recording:
         self.lines: list[str] = []
         self.inputs: list[_core.Value] = []
         self.callees: list[Callable[..., Sequence[Any]]] = []
-        # Where the seed and the offset of unseeded draws stand among the inputs; callers do not pass them.
-        self.seed_position: int | None = None
-        self.draw_count = 0
+        self.boundary = Boundary(self.fusion)
         self._handle_count = 0
 
     def script(self) -> str:
         """Gives a program that defines an equal fusion."""
         return _SCRIPT.format(body="\n    ".join(self.lines) or "pass")
 
-    def handle(self, value: _core.Value) -> Value:
+    @contextlib.contextmanager
+    def unscripted(self) -> Iterator[None]:
+        """Keeps the calls made meanwhile out of the script, for an operation that is made of others."""
+        line_count, handle_count = len(self.lines), self._handle_count
+        try:
+            yield
+        finally:
+            del self.lines[line_count:]
+            self._handle_count = handle_count
+
+    def handle(self, value: Result) -> Value:
         """Names a value that has just been made."""
-        kind = self.scalar_type if value.is_scalar else self.tensor_type
+        kind = self.scalar_type if parts_of(value)[0].is_scalar else self.tensor_type
         self._handle_count += 1
         return kind(self, value, f"{kind.__name__[0]}{self._handle_count - 1}")
 
     def apply(self, name: str, *operands: object) -> Value:
         """Records an elementwise operation."""
         call = Call(self, name, positional=True)
-        values = [call.operand(f"argument {k}", operand) for k, operand in enumerate(operands)]
-        return call.result(_core.op_apply(self.fusion, name, values))
+        items = [call.any_operand(f"argument {k}", operand) for k, operand in enumerate(operands)]
+        return call.result(
+            self.fusion.as_one_operation(name, lambda: elementwise.apply(self.fusion, name, items))
+        )
 
     def shape(self, arg: Value) -> list[Value]:
         """Records the reading of every size."""
         call = Call(self, "shape")
-        return call.results(self.fusion.sizes(call.tensor("arg", arg)))
+        return call.results(self.fusion.sizes(parts_of(call.any_tensor("arg", arg))[0]))
 
     def size(self, arg: Value, dim: int) -> Value:
         """Records the reading of one size."""
         call = Call(self, "size")
-        return call.result(self.fusion.size(call.tensor("arg", arg), call.axis("dim", dim)))
+        x = parts_of(call.any_tensor("arg", arg))[0]
+        return call.result(self.fusion.size(x, call.axis("dim", dim)))
 
 
 class Call:
@@ -135,6 +152,28 @@ class Call:
             self.reject(name, "a tensor or scalar of the fusion, or a real number", given)
         return float(given)
 
+    def any_tensor(self, name: str, given: object) -> Result:
+        """Takes a tensor, which may be of an encoded type."""
+        self.keep(name, given)
+        return self._any_tensor(name, given)
+
+    def any_tensors(self, name: str, given: object) -> list[Result]:
+        """Takes a list of such tensors."""
+        return self._each(name, given, self._any_tensor)
+
+    def any_operand(self, name: str, given: object) -> Item:
+        """Takes what `operand` does, a value of an encoded type, or a complex number."""
+        self.keep(name, given)
+        if isinstance(given, Value):
+            return self._any_own(name, given)
+        if isinstance(given, numbers.Real):
+            return self.operand(name, given)
+        if not isinstance(given, numbers.Complex):
+            self.reject(name, "a tensor or scalar of the fusion, or a number", given)
+        return complex_of(
+            *(self.fusion.constant(float(x), _core.DType.float64) for x in (given.real, given.imag))
+        )
+
     def size(self, name: str, given: object) -> _core.Value | int:
         """Takes an int or a scalar."""
         self.keep(name, given)
@@ -174,13 +213,17 @@ class Call:
         return self._each(name, given, self._flag)
 
     def dtype(self, name: str, given: object) -> _core.DType:
+        """Takes a DataType that is not encoded."""
+        return CORE_TYPES[self.datatype(name, given, tuple(CORE_TYPES))]
+
+    def datatype(self, name: str, given: object, allowed: Sequence[DataType] = SUPPORTED_TYPES) -> DataType:
         """Takes a DataType."""
         if not isinstance(given, DataType):
             self.reject(name, "a DataType", given)
-        if given not in CORE_TYPES:
-            self.reject(name, f"one of {', '.join(known.name for known in CORE_TYPES)}", given)
+        if given not in allowed:
+            self.reject(name, f"one of {', '.join(known.name for known in allowed)}", given)
         self.keep(name, given)
-        return CORE_TYPES[given]
+        return given
 
     def optional(self, take: Callable[[str, object], _T], name: str, given: object) -> _T | None:
         """Takes what `take` does, or nothing."""
@@ -195,18 +238,18 @@ class Call:
         finally:
             self.fusion.set_label("")
 
-    def input(self, value: _core.Value) -> Value:
+    def input(self, value: Result) -> Value:
         """Ends a call that adds an input."""
-        self._recording.inputs.append(value)
+        self._recording.inputs.append(parts_of(value)[0])
         return self.result(value)
 
-    def result(self, value: _core.Value) -> Value:
+    def result(self, value: Result) -> Value:
         """Ends a call that gives one value."""
         handle = self._recording.handle(value)
         self.finish(f"{handle._name} = ")
         return handle
 
-    def results(self, values: Sequence[_core.Value]) -> list[Value]:
+    def results(self, values: Sequence[Result]) -> list[Value]:
         """Ends a call that gives several."""
         handles = [self._recording.handle(value) for value in values]
         self.finish(f"{_source(handles)} = ")
@@ -226,12 +269,23 @@ class Call:
         self.keep(name, given)
         return [take(f"{name}[{k}]", item) for k, item in enumerate(given)]
 
-    def _own(self, name: str, given: Value) -> _core.Value:
+    def _any_own(self, name: str, given: Value) -> Result:
         if given._recording is not self._recording:
             raise ValueError(
                 f"{self._name}: {name} must belong to this fusion, but is {given._name} of another fusion"
             )
-        return given._value
+        return given._encoded or given._value
+
+    def _own(self, name: str, given: Value) -> _core.Value:
+        value = self._any_own(name, given)
+        if isinstance(value, Encoded):
+            self.reject(name, f"of another dtype than {value.dtype.value}", given)
+        return value
+
+    def _any_tensor(self, name: str, given: object) -> Result:
+        if not isinstance(given, Tensor):
+            self.reject(name, "a tensor of the fusion", given)
+        return self._any_own(name, given)
 
     def _tensor(self, name: str, given: object) -> _core.Value:
         if not isinstance(given, Tensor):

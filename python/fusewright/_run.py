@@ -10,6 +10,7 @@ from . import compat
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declares the script and its arguments."""
+    parser.add_argument("--strict", action="store_true", help="raise also where only nvFuser would")
     # One list, since argparse would drop a `--` that follows a positional argument.
     parser.add_argument(
         "command_line", nargs=argparse.REMAINDER, metavar="script [args]", help="as for `python`"
@@ -23,7 +24,7 @@ def run(options: argparse.Namespace) -> int:
         print(f"fusewright run: expected the path of a script, but got {found}", file=sys.stderr)
         return 2
     script = options.command_line[0]
-    compat.install()
+    compat.install(strict=options.strict)
     sys.argv = list(options.command_line)
     sys.path.insert(0, str(Path(script).resolve().parent))
     runpy.run_path(script, run_name="__main__")

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _core
+from ._boundary import Boundary, flattened
 from ._datatype import dtype_name
 
 # The distance from 1 to the next float, and from 0.
@@ -20,7 +21,9 @@ _SPACINGS = {
     "float16": (2.0**-10, 2.0**-24),
     "float8_e4m3fn": (2.0**-3, 2.0**-9),
     "float8_e5m2": (2.0**-2, 2.0**-16),
+    "float8_e8m0fnu": (1.0, 2.0**-127),
 }
+_SPACINGS |= {"complex128": _SPACINGS["float64"], "complex64": _SPACINGS["float32"]}
 # In units of the last place: the errors of a chain of elementwise operations, and of a narrow value
 # that rounded the other way.
 _CHAIN_ERROR = 32
@@ -34,22 +37,26 @@ def validate(
     references: Sequence[Any] | None,
     options: dict[str, Any],
     callees: Sequence[Callable[..., Sequence[Any]]] = (),
+    boundary: Boundary | None = None,
 ) -> list[Any]:
     """Runs the fusion and gives its outputs, or raises AssertionError."""
+    boundary = boundary or Boundary(fusion)
     written = fusion.written_inputs if references is None else []
     if references is None:
         if written:
             fusion = fusion.returning_writes()
         evaluator = _core.Executor(fusion, callees=callees) if written else executor
-        references = evaluator.reference(inputs)
+        references = boundary.outputs(evaluator.reference(inputs))
+        for k, position in enumerate(written, len(references) - len(written)):
+            references[k] = boundary.overwritten(position, references[k])
     elif not isinstance(references, list | tuple):
         raise TypeError(f"validate: reference_outputs must be a list, but is a {type(references).__name__}")
     elif len(references) != fusion.output_count:
         raise ValueError(f"validate: expected {fusion.output_count} references, but got {len(references)}")
-    outputs = executor.execute(inputs, **options)
-    inputs = [x for item in inputs for x in (item if isinstance(item, list | tuple) else [item])]
+    outputs = boundary.outputs(executor.execute(inputs, **options))
+    inputs = flattened(inputs)
     results = {f"output {k}": output for k, output in enumerate(outputs)}
-    results |= {f"input {position}": inputs[position] for position in written}
+    results |= {f"input {position}": boundary.overwritten(position, inputs[position]) for position in written}
     roundings = fusion.rounding([list(x.shape) if getattr(x, "ndim", 0) else _number(x) for x in inputs])
     for (name, result), reference, rounding in zip(results.items(), references, roundings, strict=True):
         _compare(name, result, reference, rounding)
@@ -63,9 +70,11 @@ def _number(value: Any) -> float:
 
 def _as_numpy(array: Any) -> NDArray[Any]:
     if hasattr(array, "detach"):
-        array = array.detach().cpu()
-        return np.asarray(array.double() if array.is_floating_point() else array)
+        array = array.detach().cpu().resolve_conj().resolve_neg()
+        array = array.double() if array.is_floating_point() else array
     array = np.asarray(array)
+    if array.dtype.kind == "c":
+        return np.asarray(array, np.complex128)
     return np.asarray(array, np.float64 if dtype_name(array.dtype) in _SPACINGS else None)
 
 

@@ -8,13 +8,15 @@ import weakref
 import pytest
 import torch
 
-from definition_cases import assert_same, sample
+from definition_cases import assert_same, datatype, sample
 from fusewright import DataType, _cli, compat
+from fusewright.compat import _checks
 from fusewright.compat._modules import MODULES
 
 
 @pytest.fixture(autouse=True)
-def _installed():
+def _installed(monkeypatch):
+    monkeypatch.setattr(_checks, "is_strict", False)
     compat.install()
     yield
     for name in MODULES:
@@ -46,6 +48,20 @@ def test_run_passes_arguments_and_status(evaluator, tmp_path):
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (3, "__main__ ['--', '-h', 'a'] [0, 1, 2]\n"), done.stderr
     assert _cli.main(["run", str(tmp_path / "absent.py")]) == _cli.main(["run"]) == 2
+
+
+def test_run_uses_the_gpu_without_an_import_of_torch(cuda, tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "from nvfuser_direct import DataType, FusionDefinition\n"
+        "with FusionDefinition() as fd:\n"
+        "    fd.add_output(fd.ops.sum(fd.ops.iota(fd.define_scalar(DataType.Int)) * 1j))\n"
+        "(total,) = fd.execute([100])\n"
+        "print(total.device, total.item())\n"
+    )
+    command = [sys.executable, "-m", "fusewright", "run", "--strict", script]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "cuda:0 4950j\n"), done.stderr
 
 
 def test_only_install_takes_the_names(monkeypatch):
@@ -134,6 +150,83 @@ def test_debugging(executor, nv):
     assert alive() is None
 
 
+def test_profiles_and_what_is_compiled(kernel_executor):
+    nv = importlib.import_module("nvfuser")
+    nv.FusionCache.reset()
+    with nv.FusionDefinition() as fd:
+        fd.add_output(-fd.ops.segment_set(-fd.define_tensor([-1])))
+    a = sample(64).to(kernel_executor)
+    with pytest.raises(ValueError, match="profile=True"):
+        fd.profile()
+    assert_same(*fd.execute([a], profile=True), a.cpu())
+    assert fd.fec.is_compiled([a.clone()]) and not fd.fec.is_compiled([a[:5]])
+    assert "segment_set asks for a boundary" in fd.last_scheduled_fusion_ir()
+    with nv.PythonProfiler() as profiler:
+        fd.execute([a])
+        fd.execute([a], profile=True)
+    assert (fd.profile().launches, profiler.profile.launches, profiler.profile.compiled) == (2, 4, 0)
+    assert profiler.profile.host_microseconds > 0 and fd.profile().kernels is None
+    if kernel_executor == "cuda":
+        assert [k.name.startswith("fw_") and k.microseconds > 0 for k in profiler.profile.kernels] == [
+            True
+        ] * 4
+
+
+def test_what_only_nvfuser_defines(evaluator, nv):
+    a, flags, whole = sample(2, 3), torch.tensor([True, False]), torch.tensor([-3, 4])
+    with nv.FusionDefinition() as fd:
+        x, y, z = (fd.define_tensor(t.shape, dtype=datatype(t.dtype)) for t in (a, flags, whole))
+        pieces = [fd.ops.pad(x, [0, 0, 0, x.size(0)]), fd.ops.pad(-x, [0, 0, 2, 0])]
+        cases = [
+            (fd.ops.cat(pieces, 0, manual_padding=True), torch.cat([a, -a])),
+            (fd.ops.sub(True, y), ~flags),
+            (fd.ops.silu(z), torch.tensor([0, 3])),
+            (fd.ops.max(fd.ops.sum(x), [1, 2]), a.sum()),
+            (fd.ops.var(x, [1], False), a.var(1, correction=0)),
+        ]
+        for output, _ in cases:
+            fd.add_output(output if output else None)
+    for output, (_, expected) in zip(fd.execute([a, flags, whole]), cases, strict=True):
+        assert_same(output, expected)
+    with pytest.raises(RuntimeError, match="input 0 must have shape"):
+        fd.execute([a.T, flags, whole])
+    with nv.FusionDefinition() as fd:
+        fd.add_output(fd.ops.cat([fd.ops.pad(fd.define_tensor([-1]), [1, 0])], 0, True))
+    with pytest.raises(RuntimeError, match="cat: tensor 0 must have shape"):
+        fd.execute([a[0]])
+
+
+@pytest.mark.parametrize(
+    ("define", "message"),
+    [
+        (lambda fd, x: fd.ops.slice(x, [0], [4], [2]), "strides must be 1 each"),
+        (lambda fd, x: fd.ops.var_mean(x.cast(DataType.Half), [0]), "cast to Float first"),
+        (lambda fd, x: fd.ops.pad(x, [1, 1], 0), "category, floating"),
+        (lambda fd, x: fd.define_tensor([2], [-1]), "strides must be 0 or more"),
+        (lambda fd, x: fd.define_tensor([1, -1], [None, True], stride_order=[0, 1]), "None for each axis"),
+        (lambda fd, x: fd.add_output(-fd.define_tensor([], is_cpu=True)), "more than CPU scalars"),
+    ],
+)
+def test_strict_refuses_what_only_fusewright_runs(nv, define, message):
+    fd = nv.FusionDefinition()
+    x = fd.define_tensor([-1])
+    define(fd, x)
+    compat.install(strict=True)
+    fd.add_output(x * fd.define_tensor([], is_cpu=True) * fd.define_tensor([1, -1], [None, True]))
+    with pytest.raises(RuntimeError, match=message):
+        define(fd, x)
+
+
+def test_names_for_several_devices_import_and_refuse(nv):
+    from nvfuser import DeviceMesh, ParallelType
+    from nvfuser_direct.multidevice import Communicator
+
+    for use in (DeviceMesh, lambda: ParallelType.mesh_x, Communicator, lambda: nv.schedule.anything()):
+        with pytest.raises(NotImplementedError, match="is out of scope"):
+            use()
+    assert not hasattr(nv, "unheard_of")
+
+
 def test_caches(nv):
     nv.FusionCache.reset()
     first, other, again = negation(nv), negation(nv, 1), negation(nv)
@@ -167,9 +260,19 @@ def test_module_functions(nv):
         (lambda fd, x: fd.ops.scaled_mm(x, x), NotImplementedError, "out of scope"),
         (lambda fd, x: fd.sched.split, NotImplementedError, "out of scope"),
         (lambda fd, x: x.cast(DataType.Float4_e2m1fn), NotImplementedError, "out of scope"),
-        (lambda fd, x: x.cast(DataType.ComplexFloat), NotImplementedError, "not implemented"),
-        (lambda fd, x: fd.define_scalar(1j), NotImplementedError, "complex"),
-        (lambda fd, x: fd.from_pytorch(torch.tensor(1j)), NotImplementedError, "Complex"),
+        (lambda fd, x: x.set_device_mesh(None), NotImplementedError, "out of scope"),
+        (lambda fd, x: fd.manual_execute([]), NotImplementedError, "out of scope"),
+        (lambda fd, x: x.unheard_of, AttributeError, "no attribute 'unheard_of'"),
+        (lambda fd, x: x.shape()[1], RuntimeError, "one of a vector's 1 sizes"),
+        (lambda fd, x: x.size(1), RuntimeError, "out of range"),
+        (lambda fd, x: x & x, RuntimeError, "must be integers or bools"),
+        (lambda fd, x: fd.define_tensor([-2]), RuntimeError, "each size must be"),
+        (lambda fd, x: fd.add_output(x.size(0)), TypeError, "must be a tensor"),
+        (lambda fd, x: fd.ops.max(x, DataType.Float), RuntimeError, "dtype must not be given"),
+        (lambda fd, x: fd.ops.pad(x, [1, 1], fd.define_scalar(1)), RuntimeError, "category, floating"),
+        (lambda fd, x: fd.ops.iota(3, x.size(0), None, DataType.Half), RuntimeError, "start must be of"),
+        (lambda fd, x: fd.ops.cat([x, x], 0, True), RuntimeError, "results of pad"),
+        (lambda fd, x: fd.ops.var(x), TypeError, "var: missing a required argument: 'dims'"),
     ],
 )
 def test_refusals(nv, define, error, message):

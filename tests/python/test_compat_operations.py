@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from definition_cases import Cases, assert_same, rebuilt, sample
-from fusewright import DataType, FusionDefinition
+from fusewright import DataType, FusionDefinition, _core
 
 
 def check(c):
@@ -114,6 +114,65 @@ def test_call_k_on_a_gpu_draws_at_offset_k(cuda):
     torch.manual_seed(9)
     for k in range(3):
         assert torch.equal(*fd.execute([k]))
+
+
+def test_each_replay_of_a_cuda_graph_draws_anew(cuda):
+    with FusionDefinition() as fd:
+        fd.add_output(fd.ops.uniform(0, 1, [4096]))
+        fd.add_output(fd.ops.rand_like(fd.define_tensor([-1])))
+    inputs, graph = [torch.zeros(4096, device=cuda)], torch.cuda.CUDAGraph()
+    fd.execute(inputs)
+    with torch.cuda.graph(graph):
+        outputs = fd.execute(inputs)
+
+    def replayed():
+        graph.replay()
+        return torch.stack(outputs)
+
+    torch.manual_seed(3)
+    first, second = replayed(), replayed()
+    torch.manual_seed(3)
+    assert torch.equal(first, replayed())
+    assert torch.cat([first, second]).corrcoef().triu(1).abs().max() < 5 / 64
+    assert first.mean().item() == pytest.approx(0.5, abs=0.02)
+
+
+def test_a_seed_in_memory_gives_the_same_draws_and_moves_no_input(executor):
+    with FusionDefinition() as fd:
+        drawn = fd.ops.uniform(0, 1, [8])
+        fd.add_output(drawn + fd.define_tensor([-1]))
+    x = torch.zeros(8, device=executor)
+    with pytest.raises(TypeError, match="input 0 must have dtype float32"):
+        fd.execute([x.double()])
+    captured = _core.Executor(fd._recording.fusion.reading_from_memory(1))
+    seed = torch.tensor(7, device=executor)
+    assert torch.equal(*captured.execute([x, seed, 2]), *fd._complete().execute([x, 7, 2]))
+
+
+def test_cpu_scalars_join_tensors_on_any_device(executor):
+    inputs = [
+        torch.tensor(2.5, dtype=torch.float64),
+        torch.tensor(3),
+        sample(4, dtype=torch.half).to(executor),
+    ]
+    with FusionDefinition() as fd:
+        scale, shift, x = map(fd.from_pytorch, inputs)
+        fd.add_output(x * scale + shift)
+        fd.add_output(scale * shift)
+    scaled, alone = fd.validate(inputs)
+    assert scaled.device == alone.device == inputs[2].device
+    assert_same(scaled, inputs[2].cpu().float() * 2.5 + 3)
+    assert alone.item() == 7.5
+
+
+def test_validate_allows_for_the_sums_of_a_matrix_product(executor):
+    with FusionDefinition() as fd:
+        fd.add_output(fd.ops.matmul(fd.define_tensor([-1, -1]), fd.define_tensor([-1, -1])))
+    a, b = sample(32, 512), sample(512, 16)
+    inputs = [a.to(executor), b.to(executor)]
+    fd.validate(inputs, [a.double() @ b.double()])
+    with pytest.raises(AssertionError):
+        fd.validate(inputs, [a @ b + 1e-2])
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,13 @@ import sys
 __all__ = ["install"]
 
 
-def install() -> None:
+def install(*, strict: bool = False) -> None:
     """Makes both names import Fusewright in this process, even where nvFuser is installed.
 
-    A second call does nothing. It raises RuntimeError if another module has been imported by either name.
+    With `strict`, definitions that Fusewright can run and nvFuser cannot raise from then on.
+    It raises RuntimeError if another module has been imported by either name.
     """
+    from . import _checks
     from ._modules import MODULES
 
     for name, module in MODULES.items():
@@ -18,3 +20,4 @@ def install() -> None:
                 f"install must come before the import of {name}, but that is {sys.modules[name]}"
             )
     sys.modules.update(MODULES)
+    _checks.is_strict |= strict

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from .. import _core
 from .._array_library import element_range
 from .._recording import _source
 
@@ -28,8 +29,9 @@ class _Layout(NamedTuple):
 
     def source(self) -> str:
         # Zero is the one index that is always in range.
-        maker = "randn" if self.dtype.is_floating_point else "zeros"
-        memory = f'torch.{maker}({self.span()}, device="{self.device}").to({self.dtype})'
+        maker = "randn" if self.dtype.is_floating_point or self.dtype.is_complex else "zeros"
+        wide = ", dtype=torch.complex64" if self.dtype.is_complex else ""
+        memory = f'torch.{maker}({self.span()}{wide}, device="{self.device}").to({self.dtype})'
         return f"{memory}.as_strided({tuple(self.sizes)}, {self.strides}, {self.offset})"
 
 
@@ -44,6 +46,15 @@ def layouts(inputs: Sequence[Any]) -> list[Any]:
 def stand_ins(described: Sequence[Any]) -> list[Any]:
     """Gives inputs that plan as those described did."""
     return [x.on_meta() if isinstance(x, _Layout) else x for x in described]
+
+
+def target(inputs: Sequence[Any]) -> str | None:
+    """Gives the architecture of the GPU that the inputs, or those described, are on."""
+    for x in inputs:
+        device = getattr(x, "device", None)
+        if getattr(device, "type", None) == "cuda" and _core.gpu_count():
+            return f"sm_{_core.gpu_info(getattr(device, 'index', 0))[1]}"
+    return None
 
 
 def call_source(described: Sequence[Any]) -> str:

@@ -2,27 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import importlib
 import numbers
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Any, NoReturn
 
 from .. import _core, _definition
 from .._datatype import DataType, dtype_name
 from .._handles import Value
-from . import _debugging
+from . import _checks, _debugging, _profiling
 from ._caches import FusionCache
-from ._spellings import (
-    Operations,
-    Recording,
-    Scalar,
-    Vector,
-    check_supported,
-    missing,
-    out_of_scope,
-    respelled,
-)
+from ._errors import FusionValueError, OutOfScope, raises_runtime_errors, refuse
+from ._spellings import Operations, Recording, Scalar, Vector, check_in_scope, respelled
 
 _Base = _definition.FusionDefinition
 _DATATYPES = {datatype.value: datatype for datatype in DataType}
@@ -41,6 +36,7 @@ class FusionDefinition(_Base):
         self._last_inputs: list[Any] | None = None
         self._saved_inputs: list[Any] | None = None
         self._debug_output: str | None = None
+        self._profile: _profiling.Profile | None = None
         if id is not None:
             exec("\n".join(FusionCache.get()._lines(id)), {"fd": self, "DataType": DataType})
 
@@ -60,14 +56,16 @@ class FusionDefinition(_Base):
 
     define_tensor = respelled(_Base.define_tensor)
     define_scalar = respelled(_Base.define_scalar)
+    plan = raises_runtime_errors(_Base.plan)
 
     @respelled
-    def define_constant(self, value: float, dtype: DataType | None = None) -> Any:
+    def define_constant(self, value: complex, dtype: DataType | None = None) -> Any:
         """Adds a constant."""
         if value is None or isinstance(value, DataType):
-            self._call("define_constant").reject("value", "a bool, an int or a float", value)
+            self._call("define_constant").reject("value", "a number", value)
         return self.define_scalar(value, dtype)
 
+    @raises_runtime_errors
     def define_vector(
         self,
         values: int | Sequence[Value | int] | None = None,
@@ -90,32 +88,31 @@ class FusionDefinition(_Base):
             call.reject("values", "-1 or more each", given, ValueError)
         return Vector(x if isinstance(x, Scalar) else self.define_scalar(x, dtype) for x in given)
 
+    @raises_runtime_errors
     def from_pytorch(self, tensor: Any, static_sizes: bool = False) -> Value:
         """Adds an input like this tensor. Where there is a GPU, a host tensor must have rank 0."""
-        check_supported("from_pytorch", _DATATYPES.get(dtype_name(getattr(tensor, "dtype", None))))
+        _refuse_distributed([tensor])
+        check_in_scope("from_pytorch", _DATATYPES.get(dtype_name(getattr(tensor, "dtype", None))))
         if getattr(tensor, "is_cpu", False) and tensor.ndim and sys.modules["torch"].cuda.is_available():
             raise ValueError(f"from_pytorch: a CPU tensor must have rank 0, but has rank {tensor.ndim}")
         return super().from_pytorch(tensor, static_sizes)
 
+    @raises_runtime_errors
+    def add_output(self, output: Value, *args: Any, **kwargs: Any) -> None:
+        """Makes a tensor the next result, with a `stride_order`, or writes it over an `alias_input`."""
+        _checks.check_output(self._call("add_output"), output, self._recording.lines)
+        super().add_output(output, *args, **kwargs)
+
     def execute(self, inputs: Sequence[Any], **options: Any) -> list[Any]:
         """Runs the fusion, and gives a list of outputs."""
-        # These come first, since it is a call that fails that needs repeating.
-        if options.get("save_repro_inputs"):
-            self._saved_inputs = _debugging.layouts(inputs)
-        if options.get("print_repro"):
-            print(self.repro_script_for(inputs))
-        outputs = super().execute(inputs, **options)
-        self._last_inputs = _debugging.layouts(inputs)
-        self._debug_output = str(self.plan(inputs)) if options.get("capture_debug_output") else None
-        return outputs
+        return self._run(super().execute, inputs, options)
 
     def validate(
         self, inputs: Sequence[Any], reference_outputs: Sequence[Any] | None = None, **options: Any
     ) -> list[Any]:
         """Runs the fusion, and raises AssertionError if an output is wrong."""
-        outputs = super().validate(inputs, reference_outputs, **options)
-        self._last_inputs = _debugging.layouts(inputs)
-        return outputs
+        validate = functools.partial(super().validate, reference_outputs=reference_outputs)
+        return self._run(validate, inputs, options)
 
     def id(self) -> int | None:
         """Gives the number that equal definitions share, or None while nothing is defined."""
@@ -138,19 +135,25 @@ class FusionDefinition(_Base):
 
     def cuda_code_for(self, inputs: Sequence[Any], intrinsic_code: bool = False, **_options: object) -> str:
         """Gives the source of the kernels for these inputs."""
-        return "\n".join(kernel.source for kernel in self.plan(inputs).kernels)
+        return _code(self._plan_like(inputs))
 
     def last_cuda_code(self, intrinsic_code: bool = False, **_options: object) -> str:
         """Gives the source of the kernels for the last call's inputs."""
-        return self.cuda_code_for(self._like_last_inputs())
+        return _code(self._last_plan())
 
-    def scheduled_fusion_ir_for(self, inputs: Sequence[Any], **_options: object) -> str:
+    def scheduled_fusion_ir_for(self, inputs: Sequence[Any], *_flags: bool, **_options: object) -> str:
         """Gives the plan for these inputs."""
-        return str(self.plan(inputs))
+        return str(self._plan_like(inputs))
 
-    def last_scheduled_fusion_ir(self, **_options: object) -> str:
+    def last_scheduled_fusion_ir(self, *_flags: bool, **_options: object) -> str:
         """Gives the plan for the last call's inputs."""
-        return self.scheduled_fusion_ir_for(self._like_last_inputs())
+        return str(self._last_plan())
+
+    def profile(self) -> _profiling.Profile:
+        """Gives the measurements of the last call with `profile=True`."""
+        if self._profile is None:
+            raise FusionValueError("profile needs an earlier execute with profile=True")
+        return self._profile
 
     def debug_output(self) -> str | None:
         """Gives the plan of the last call, if that had `capture_debug_output`."""
@@ -171,14 +174,49 @@ class FusionDefinition(_Base):
     @property
     def sched(self) -> NoReturn:
         """Raises, as kernels cannot be scheduled by hand."""
-        out_of_scope("sched")()
+        refuse("sched")
 
-    profile = missing("profile")
-    schedule = out_of_scope("schedule")
-    multidevice_schedule = out_of_scope("multidevice_schedule")
-    segment = out_of_scope("segment")
-    manual_execute = out_of_scope("manual_execute")
-    manual_validate = out_of_scope("manual_validate")
+    schedule = OutOfScope("schedule")
+    multidevice_schedule = OutOfScope("multidevice_schedule")
+    segment = OutOfScope("segment")
+    manual_execute = OutOfScope("manual_execute")
+    manual_validate = OutOfScope("manual_validate")
+
+    @raises_runtime_errors
+    def _run(
+        self, run: Callable[..., list[Any]], inputs: Sequence[Any], options: dict[str, Any]
+    ) -> list[Any]:
+        if not isinstance(inputs, list | tuple):
+            return run(inputs, **options)  # which has the error for that
+        _refuse_distributed(inputs)
+        described = _debugging.layouts(inputs)
+        # These come first, since it is a call that fails that needs repeating.
+        if options.get("save_repro_inputs"):
+            self._saved_inputs = described
+        if options.get("print_repro"):
+            print(self.repro_script_for(inputs))
+        if "torch" not in sys.modules and not any(getattr(x, "ndim", 0) for x in inputs):
+            _import_torch_for_gpu()
+        with _profiling.measured() if options.get("profile") else contextlib.nullcontext() as profile:
+            outputs = run(inputs, **options)
+        self._last_inputs, self._profile = described, profile or self._profile
+        self._debug_output = str(self._last_plan()) if options.get("capture_debug_output") else None
+        return outputs
+
+    def _tensor_of_shape(
+        self,
+        shape: Sequence[int],
+        contiguity: object = False,
+        dtype: DataType = DataType.Float,
+        is_cpu: bool = False,
+        stride_order: Sequence[int] | None = (),
+    ) -> Value:
+        _checks.check_contiguity(self._call("define_tensor"), shape, contiguity, stride_order)
+        return super()._tensor_of_shape(shape, contiguity, dtype, is_cpu, stride_order)
+
+    def _tensor_like(self, sizes: Sequence[int], strides: Sequence[int], *args: Any, **kwargs: Any) -> Value:
+        _checks.check_strides(self._call("define_tensor"), strides)
+        return super()._tensor_like(sizes, strides, *args, **kwargs)
 
     def _function_name(self) -> str:
         return "nvfuser_fusion"
@@ -190,10 +228,16 @@ class FusionDefinition(_Base):
             f"with FusionDefinition() as fd:\n    {self._function_name()}(fd)\n"
         )
 
-    def _like_last_inputs(self) -> list[Any]:
+    def _plan_like(self, described: Sequence[Any]) -> _core.Plan:
+        inputs = _debugging.stand_ins(described)
+        with contextlib.suppress(ValueError):  # a GPU that has no description falls back on the default
+            return self.plan(inputs, _debugging.target(described))
+        return self.plan(inputs)
+
+    def _last_plan(self) -> _core.Plan:
         if self._last_inputs is None:
             raise RuntimeError("the fusion has not been executed, so it has no last call")
-        return _debugging.stand_ins(self._last_inputs)
+        return self._plan_like(self._last_inputs)
 
     def _define(self) -> None:
         if self._recording.lines:
@@ -207,13 +251,13 @@ class FusionDefinition(_Base):
             self.ops = Operations(self._recording)
             raise
 
-    def _complete(self) -> _core.Executor:
+    def _complete(self, *, captured: bool = False) -> _core.Executor:
         if self._executor is None:
             for hook in _SCHEDULING_HOOKS:
                 if getattr(type(self), hook) is not getattr(FusionDefinition, hook):
-                    out_of_scope(f"a subclass's {hook}")()
+                    refuse(f"a subclass's {hook}")
             self._define()
-        return super()._complete()
+        return super()._complete(captured=captured)
 
     def _make_executor(self) -> _core.Executor:
         entry = FusionCache.get()._entry(self)
@@ -243,4 +287,26 @@ class _ExecutorCache:
     def __init__(self, fd: FusionDefinition) -> None:
         self.get_cuda_kernel = fd.cuda_code_for
         self.get_scheduled_ir = fd.scheduled_fusion_ir_for
-        self.is_compiled = missing("fec.is_compiled")
+        self._fd = fd
+
+    @raises_runtime_errors
+    def is_compiled(self, inputs: Sequence[Any], device: object = None) -> bool:
+        """Tells whether a call on these inputs would find its plan and kernels ready."""
+        return self._fd._complete().is_prepared(self._fd._fusion_inputs(inputs), device)
+
+
+def _code(plan: _core.Plan) -> str:
+    return "\n".join(kernel.source for kernel in plan.kernels)
+
+
+def _refuse_distributed(inputs: Sequence[object]) -> None:
+    module = sys.modules.get("torch.distributed.tensor")
+    if hasattr(module, "DTensor") and any(isinstance(x, vars(module)["DTensor"]) for x in inputs):
+        refuse("a DTensor")
+
+
+def _import_torch_for_gpu() -> None:
+    """nvFuser imports PyTorch itself, so a script need not, and memory on a GPU comes from there."""
+    with contextlib.suppress(ImportError, RuntimeError):
+        if _core.gpu_count():
+            importlib.import_module("torch")

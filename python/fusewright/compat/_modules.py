@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.machinery
 import importlib.util
 from types import ModuleType
@@ -11,7 +12,9 @@ from .._datatype import DataType
 from . import _utilities
 from ._caches import FusionCache, LRUCache, LruFusionCache
 from ._definition import FusionDefinition, NumberedFusionDefinition
-from ._spellings import Scalar, Tensor, Vector, missing
+from ._errors import unknown_name
+from ._profiling import PythonProfiler
+from ._spellings import Scalar, Tensor, Vector
 
 _PYTORCH_UTILS = {
     "DataType": DataType,
@@ -23,7 +26,7 @@ _NAMES = {
     "FusionCache": FusionCache,
     "LRUCache": LRUCache,
     "LruFusionCache": LruFusionCache,
-    "PythonProfiler": missing("PythonProfiler"),
+    "PythonProfiler": PythonProfiler,
     "Scalar": Scalar,
     "Tensor": Tensor,
     "TensorView": Tensor,
@@ -38,13 +41,16 @@ _NAMES = {
 def _module(name: str, **names: object) -> ModuleType:
     module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, None, is_package=True))
     vars(module).update(names, __all__=list(names), __version__=_utilities.version())
+    vars(module).update(__getattr__=functools.partial(unknown_name, name))
     return module
 
 
 def _package(name: str, definition: type[FusionDefinition]) -> dict[str, ModuleType]:
     utilities = _module(f"{name}.pytorch_utils", **_PYTORCH_UTILS)
     package = _module(name, FusionDefinition=definition, pytorch_utils=utilities, **_NAMES)
-    return {name: package, utilities.__name__: utilities}
+    refusing = {child: _module(f"{name}.{child}") for child in ("multidevice", "schedule")}
+    vars(package).update(refusing)
+    return {module.__name__: module for module in (package, utilities, *refusing.values())}
 
 
 MODULES = _package("nvfuser", NumberedFusionDefinition) | _package("nvfuser_direct", FusionDefinition)

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
-from .. import _handles, _operations, _recording
-from .._datatype import CORE_TYPES, DataType
-from .._handles import Value
+from .. import _handles, _recording
+from .._datatype import DataType
+from .._encoded import operations
+from .._handles import Operand, Size, Value
+from .._recording import Call
+from . import _checks
+from ._errors import OutOfScope, raises_runtime_errors, refuse, unknown_name
 
-_REDUCTIONS = ("sum", "prod", "max", "min", "var", "var_mean", "welford")
+_PLAIN_REDUCTIONS = ("sum", "prod", "max", "min")
+_REDUCTIONS = (*_PLAIN_REDUCTIONS, "var", "var_mean", "welford")
 _KEYWORDS = {
     **{name: {"axis": "dims", "axes": "dims", "dim": "dims"} for name in _REDUCTIONS},
     **{name: {"arg1": "arg"} for name in ("gather", "take_along_axis", "scatter")},
@@ -23,62 +29,57 @@ _KEYWORDS = {
 }
 _OUT_OF_SCOPE = """grouped_mm scaled_mm cutlass_nvfp4_grouped_mm preprocess_grouped_matmul_input_sf
     nv_block_quantize nv_grouped_block_quantize _matmul_nn _matmul_nt _matmul_tn _matmul_tt""".split()
-_MISSING = ("complex", "sdpfa_fwd", "sdpfa_bwd")
+# The definition API refuses these on bools, as PyTorch does. Here they are done on integers, as in C.
+_INTEGER_ARITHMETIC = ("neg", "sub", "sub_alpha", "div", "mod", "fmod", "remainder", "pow", "frac", "lerp")
 
 
-def out_of_scope(name: str) -> Callable[..., NoReturn]:
-    """Gives a function that refuses what Fusewright will not do."""
-    return _refusal(
-        f"{name} is out of scope for Fusewright, which fuses elementwise operations and reductions"
-    )
-
-
-def missing(name: str) -> Callable[..., NoReturn]:
-    """Gives a function that refuses what Fusewright does not do yet."""
-    return _refusal(f"{name} is not implemented in Fusewright")
-
-
-def _refusal(message: str) -> Callable[..., NoReturn]:
-    def refuse(*_args: object, **_kwargs: object) -> NoReturn:
-        raise NotImplementedError(message)
-
-    return refuse
-
-
-def check_supported(name: str, argument: object) -> None:
-    """Refuses a complex number, or a type that nvFuser has and Fusewright lacks."""
-    if isinstance(argument, complex):
-        missing(f"{name}: the complex number {argument}")()
-    if isinstance(argument, DataType) and argument not in CORE_TYPES and argument is not DataType.Null:
-        refusal = out_of_scope if argument.name.startswith("Float4") else missing
-        refusal(f"{name}: {argument!r}")()
+def check_in_scope(name: str, argument: object) -> None:
+    """Refuses a 4-bit type."""
+    if isinstance(argument, DataType) and argument.name.startswith("Float4"):
+        refuse(f"{name}: {argument!r}")
 
 
 def respelled(method: Callable[..., Any]) -> Callable[..., Any]:
-    """Makes a method take its older keywords too."""
+    """Makes a method take its older keywords too, and raise as nvFuser's does."""
     name = method.__name__
 
+    @raises_runtime_errors
     @functools.wraps(method)
-    def translated(self: object, /, *args: Any, **kwargs: Any) -> Any:
+    def translated(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         for old, new in _KEYWORDS.get(name, {}).items():
             if old in kwargs:
                 if new in kwargs:
                     raise TypeError(f"{name}: {old} is another name for {new}, but both are given")
                 kwargs[new] = kwargs.pop(old)
         for argument in (*args, *kwargs.values()):
-            check_supported(name, argument)
+            check_in_scope(name, argument)
+        if name not in _REDUCTIONS and name not in _checks.OPERATIONS:
+            return method(self, *args, **kwargs)
+        try:
+            _, *bound = inspect.signature(method).bind(self, *args, **kwargs).arguments.items()
+        except TypeError as error:
+            raise TypeError(f"{name}: {error}") from None
+        arguments = dict(bound)
         if name in _REDUCTIONS:
-            _check_dims(name, args[1] if len(args) > 1 else kwargs.get("dims", 0))
-        return method(self, *args, **kwargs)
+            _respell_reduction(name, arguments)
+        if name in _checks.OPERATIONS:
+            _checks.OPERATIONS[name](Call(self._recording, name), **arguments)
+        return method(self, **arguments)
 
     return translated
 
 
-def _check_dims(name: str, dims: object) -> None:
+def _respell_reduction(name: str, arguments: dict[str, Any]) -> None:
+    dims = arguments.get("dims", DataType.Null)
     if dims is None:
         raise TypeError(f"{name}: dims must be an int or a list, or be left out, but is None")
-    if isinstance(dims, list | tuple) and not dims:
-        raise RuntimeError(f"{name}: dims must name an axis, but is empty")
+    if name in _PLAIN_REDUCTIONS and isinstance(dims, list | tuple | int):
+        if not isinstance(dims, int) and not dims:
+            raise RuntimeError(f"{name}: dims must name an axis, but is empty")
+        if getattr(arguments["arg"], "ndim", None) == 0:
+            arguments["dims"] = [0]
+    if isinstance(arguments.get("correction"), bool):
+        arguments["correction"] = int(arguments["correction"])
 
 
 class Vector(list[Value]):
@@ -89,9 +90,13 @@ class Vector(list[Value]):
         """The length."""
         return len(self)
 
-    def at(self, index: int) -> Value:
-        """Gives one scalar."""
-        return self[index]
+    @raises_runtime_errors
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, int) and not -len(self) <= index < len(self):
+            raise IndexError(f"index must be that of one of a vector's {len(self)} sizes, but is {index}")
+        return super().__getitem__(index)
+
+    at = __getitem__
 
     def __call__(self) -> Vector:
         """Gives itself, so that both `tensor.shape` and `tensor.shape()` work."""
@@ -108,9 +113,12 @@ class _Methods(Value):
         """The number in the value's name."""
         return int(self._name[1:])
 
+    def __bool__(self) -> bool:  # type: ignore[override]
+        return True  # so that `if bias:` asks whether there is one
+
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name.startswith("_") or not hasattr(Operations, name):
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+            return unknown_name(type(self).__name__, name)
         return functools.partial(getattr(Operations(self._recording), name), self)
 
 
@@ -136,10 +144,32 @@ class Recording(_recording.Recording):
 
     tensor_type = Tensor
     scalar_type = Scalar
+    size = raises_runtime_errors(_recording.Recording.size)
+
+    def __init__(self) -> None:
+        super().__init__()
+        # By the name of each result of `pad`, its arguments.
+        self.pads: dict[str, tuple[Value, Sequence[Size], Operand | None]] = {}
+
+    @raises_runtime_errors
+    def apply(self, name: str, *operands: Any) -> Value:
+        """Records an elementwise operation, also on the types for which PyTorch has none."""
+        dtypes = {x.dtype() if isinstance(x, Value) else type(x) for x in operands}
+        if name in _INTEGER_ARITHMETIC and dtypes <= {DataType.Bool, bool}:
+            return self._apply_as(DataType.Int, name, operands, DataType.Bool)
+        if name == "silu" and isinstance(operands[0], Value) and _checks.is_whole(operands[0]):
+            return self._apply_as(DataType.Float, name, operands, operands[0].dtype())
+        return super().apply(name, *operands)
+
+    def _apply_as(self, wide: DataType, name: str, operands: Sequence[Operand], result: DataType) -> Value:
+        ops = operations.Operations(self)
+        return ops.cast(super().apply(name, *(ops.cast(x, wide) for x in operands)), result)
 
 
-class Operations(_operations.Operations):
+class Operations(operations.Operations):
     """`fd.ops`, in every dialect."""
+
+    _recording: Recording
 
     def shape(self, arg: Value) -> Vector:
         """Gives a tensor's sizes."""
@@ -149,7 +179,8 @@ class Operations(_operations.Operations):
 
     def at(self, arg: Sequence[Value], index: int) -> Value:
         """Gives one scalar of a shape."""
-        return arg[index]
+        found: Value = Vector(arg)[index]
+        return found
 
     def reshape(self, arg: Value, *args: Any, **kwargs: Any) -> Value:
         """Takes (arg, new_shape) or (arg, original_shape, new_shape)."""
@@ -164,17 +195,37 @@ class Operations(_operations.Operations):
             args = args[1:]
         return super().squeeze(arg, *args, **kwargs)
 
+    def pad(self, arg: Value, pad_widths: Sequence[Size], value: Operand | None = None) -> Value:
+        """Pads with `value`, or 0. Widths come as (before, after), last axis first; negative ones crop."""
+        padded = super().pad(arg, pad_widths, value)
+        self._recording.pads[padded._name] = arg, list(pad_widths), value
+        return padded
+
     def cat(self, tensors: Sequence[Value], dim: int = 0, manual_padding: bool = False) -> Value:
-        """Joins tensors of one type and rank along an axis."""
-        if manual_padding:
-            missing("cat: manual_padding")()
-        return super().cat(tensors, dim)
+        """Joins tensors along an axis. With `manual_padding`, `pad` has put each in its place already."""
+        call = Call(self._recording, "cat")
+        if not call.flag("manual_padding", manual_padding) or not call.any_tensors("tensors", tensors):
+            return super().cat(tensors, dim)
+        if any(x._name not in self._recording.pads for x in tensors):
+            call.reject("tensors", "results of pad with manual_padding", tensors, ValueError)
+        first = 2 * (tensors[0].ndim - 1 - call.axis_of("dim", dim, tensors[0].ndim))
+        pieces = []
+        for x in tensors:
+            arg, widths, value = self._recording.pads[x._name]
+            # Along the axis, only the cropping is left to do.
+            kept = [
+                self.minimum(width, 0) if k - first in (0, 1) else width for k, width in enumerate(widths)
+            ]
+            pieces.append(super().pad(arg, kept, value))
+        joined = super().cat(pieces, dim)
+        with call.composite() as f:
+            for k, x in enumerate(tensors):
+                f.expect_sizes(x._value, f.sizes(joined._value), f"tensor {k}")
+        return joined
 
 
 for _name in dir(Operations):
     if not _name.startswith("_"):
         setattr(Operations, _name, respelled(getattr(Operations, _name)))
 for _name in _OUT_OF_SCOPE:
-    setattr(Operations, _name, out_of_scope(_name))
-for _name in _MISSING:
-    setattr(Operations, _name, missing(_name))
+    setattr(Operations, _name, OutOfScope(_name))

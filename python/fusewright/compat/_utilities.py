@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._datatype import DataType, dtype_name
+from ._errors import raises_runtime_errors
 
 _SCALAR_TYPES = {
     bool: DataType.Bool,
@@ -81,6 +82,7 @@ def compute_tensor_descriptor(
     return contiguity, [len(sizes) - 1 - order.index(k) for k in axes]
 
 
+@raises_runtime_errors
 def _check_lengths(sizes: Sequence[int], strides: Sequence[int]) -> None:
     if len(sizes) != len(strides):
         raise ValueError(f"strides must be as many as the {len(sizes)} sizes, but are {list(strides)}")
