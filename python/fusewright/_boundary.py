@@ -76,7 +76,8 @@ class Boundary:
             raise ValueError(f"expected {input_count} inputs, but got {len(flat)}")
         flat += [0] * self._trailing_count
         for position, declared in self._inputs.items():
-            label, x = f"input {position}", flat[position]
+            label = f"input {position}"
+            x: Any = flat[position]
             x = _number(x, declared.dtype, label) if declared.sizes is None else _array(x, declared, label)
             if declared.imaginary is not None:
                 # The executor checks where a host tensor is, and only then may it be read.

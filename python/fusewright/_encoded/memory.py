@@ -43,7 +43,7 @@ def packed(f: _core.Fusion, x: Encoded) -> _core.Value:
         return f.map("where", [f.map("eq", [f.iota(2), 0]), *(f.unsqueeze(part, [-1]) for part in x.parts)])
     if x.dtype is DataType.ComplexFloat:
         low, high = (Term(f, f.reinterpret(part, DType.int32)).to(DType.int64) for part in x.parts)
-        return (low & (2**_WORD_BITS - 1) | high.map("shift_left", _WORD_BITS)).value
+        return (high.map("shift_left", _WORD_BITS) | low.map("bit_and", 2**_WORD_BITS - 1)).value
     return x.parts[0]
 
 
