@@ -165,3 +165,33 @@ def test_rrelu(executor):
     drawn = slopes[x < 0]
     assert (slopes[x > 0] == 1).all() and 0.25 <= drawn.min() < 0.26 and 0.74 < drawn.max() <= 0.75
     assert abs(drawn.mean() - 0.5) < 0.02
+
+
+def test_fake_quantization(executor):
+    def function(x, scales, zeros):
+        return (
+            torch.fake_quantize_per_tensor_affine(x, 0.03, 10, 0, 63),
+            torch.fake_quantize_per_channel_affine(x, scales, zeros, 1, -8, 7),
+        )
+
+    def calls():
+        return [
+            (torch.randn(5, 3, 9, requires_grad=True), torch.rand(3) + 0.1, torch.tensor([-2, 0, 3]).int())
+        ]
+
+    check_calls(function, calls, executor)
+
+
+def test_rare_spellings(evaluator):
+    def function(x, y):
+        shrunk = x.clone().resize_as_(y[:2, :2])
+        aten = torch.ops.aten
+        return (
+            shrunk,
+            aten._add_relu(x, y),
+            aten._stack([x, y], 1),
+            aten._foreach_powsum([x, y], 3),
+            aten.range(1, 4, 0.5),
+        )
+
+    check_calls(function, lambda: [(torch.randn(3, 4), torch.randn(3, 4))], evaluator)

@@ -182,6 +182,23 @@ def test_batch_and_group_norm_far_from_zero(executor):
     torch.testing.assert_close(compiled(function)(noise + 8192), function(noise), rtol=0, atol=2**-9)
 
 
+def test_distances(executor):
+    def function(x, y):
+        return [(torch.cdist(x, y, p), torch.pdist(y, p)) for p in (0.5, 1, 2, math.inf)]
+
+    def calls():
+        return [(leaf(2, 3, 6, dtype=torch.float64), leaf(5, 6, dtype=torch.float64))]
+
+    check_calls(function, calls, executor)
+
+
+def test_norm_over_a_last_axis_of_one_element(evaluator):
+    def function(x):
+        return x.detach().norm(dim=-1), (x.norm(dim=-1) * torch.arange(5)).sum()
+
+    check_calls(function, lambda: [(leaf(5, 1),)], evaluator)
+
+
 def test_layer_norm_of_one_element_has_no_gradient(executor):
     x, weight = (torch.randn(shape, device=executor, requires_grad=True) for shape in ((64, 1), (1,)))
     y = compiled(lambda x, weight: F.layer_norm(x, (1,), weight))(x, weight)

@@ -58,7 +58,7 @@ def _full(context: Context, *args: Any, **options: Any) -> Value:
     return _filled(context, args[-1], **options)
 
 
-@translates(aten.arange.start_step)
+@translates(aten.arange.start_step, aten.range.step, aten.range.default)
 def _arange(context: Context, start: Operand, _: Operand, step: Operand = 1, **options: Any) -> Value:
     if options.get("pin_memory"):
         raise Declined

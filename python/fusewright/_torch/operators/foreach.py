@@ -55,5 +55,6 @@ def _each(plain: Callable[..., Value]) -> Callable[..., list[Value]]:
 for _name, _operator in _PLAIN.items():
     translates(getattr(aten, f"_foreach_{_name}"))(_each(TRANSLATIONS[_operator]))
 translates(aten._foreach_zero)(_each(lambda item, _: item.fusion.full(item.shape, 0, item.dtype)))
+translates(aten._foreach_powsum)(_each(reductions.sum_of_powers))
 _norm = TRANSLATIONS[aten.linalg_vector_norm.default]
 translates(aten._foreach_norm)(_each(lambda item, x, order=2, *_, **__: _norm(item, x, order)))

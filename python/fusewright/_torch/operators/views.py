@@ -47,6 +47,16 @@ def _as_strided_copy(x: torch.Tensor, *window: Any) -> torch.Tensor:
     return x.as_strided(*window).clone(memory_format=torch.contiguous_format)
 
 
+@translates(aten.resize.default, aten.resize_as.default)
+def _resize(context: Context, x: Value, *_: Any, **__: Any) -> Value:
+    source, result = context.meta(x), context.result
+    if not (source.is_contiguous() and result.is_contiguous()):
+        raise Declined  # the elements are taken in the order of memory
+    row = context.fusion.reshape(x, [context.scalar(source.numel())])
+    resized = context.fusion.pad(row, [0, context.scalar(result.numel() - source.numel())])
+    return context.fusion.reshape(resized, context.shape)
+
+
 @translates(aten.expand, aten.expand_copy)
 def _expand(context: Context, x: Value, *_: Any, **__: Any) -> Value:
     return context.fusion.expand(x, context.shape)
