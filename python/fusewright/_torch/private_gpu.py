@@ -112,6 +112,7 @@ class Gpu:
         _failed_graphs.append(graph)
         with contextlib.suppress(RuntimeError):
             _C._cuda_endAllocateToPool(self.ordinal, pool.handle)
+        pool.handle = pool.anchor = None
         # Only a capture that ends well lets the generator draw again.
         empty = torch.cuda.CUDAGraph()
         _begin(empty, None)

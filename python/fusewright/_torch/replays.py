@@ -161,10 +161,10 @@ class Replayer:
         given = dict(zip(names, addresses, strict=False))
         outputs = forward._ends.output_names
         return any(
-            all(given.get(outputs[k] or "") in (None, 0, at) for k, at in recording.lent_addresses.items())
+            all(given.get(outputs[k] or "", at) == at for k, at in recording.lent_addresses.items())
             for kind in forward._kinds.values()
             for recording in kind.recordings
-        ) and all(given.get(name or "") != 0 for name in forward._lent & (forward._on_host or set()))
+        )
 
     def _record(self, kind: _Kind, inputs: list[Any], addresses: tuple[int, ...]) -> Recording | None:
         lane = self._free_lane()

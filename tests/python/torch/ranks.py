@@ -15,10 +15,25 @@ from torch.distributed.fsdp import fully_shard
 import fusewright
 
 
+class Block(torch.nn.Linear):
+    def forward(self, x):
+        return super().forward(x).tanh()
+
+
+class Network(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.blocks = torch.nn.ModuleList([Block(16, 16), Block(16, 16)])
+
+    def forward(self, x):
+        for block in self.blocks:
+            x = block(x)
+        return x
+
+
 def network(device):
     torch.manual_seed(0)
-    layers = [torch.nn.Sequential(torch.nn.Linear(16, 16), torch.nn.Tanh()) for _ in range(2)]
-    return torch.nn.Sequential(*layers).to(device)
+    return Network().to(device)
 
 
 def check_training(wrap, device, **settings):
@@ -47,7 +62,7 @@ def replicated(model):
 
 def sharded(model):
     mesh = init_device_mesh(next(model.parameters()).device.type, (dist.get_world_size(),))
-    for part in (*model, model):
+    for part in (*model.blocks, model):
         fully_shard(part, mesh=mesh)
     return model
 
