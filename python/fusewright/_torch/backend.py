@@ -6,7 +6,20 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from . import operators, overlap, passes, private, private_autograd, randomness, strided, windows
+from . import (
+    operators,
+    overlap,
+    partition,
+    passes,
+    private,
+    private_autograd,
+    private_joint,
+    randomness,
+    rewrites,
+    strided,
+    tangents,
+    windows,
+)
 from .aliases import drop_needless_copies
 from .inputs import home_device, recompute_host_scalars
 from .options import Options, parse
@@ -34,6 +47,8 @@ def _load_or_trace(module: GraphModule, inputs: Sequence[Any], options: Options)
     tag = cache_tag(module, inputs, options)
     with private_autograd.caching(tag), passes.collecting() as made:
         wrapped = trace(module, inputs, lambda graph: passes.Pass(graph, options), options)
+    if "backward" in made and made["backward"].zeros is not None:
+        return tangents.without_zeros(wrapped)
     # The wrappers also take subclasses apart, and check what a custom operator returns.
     if tag is None or set(made) != {"inference"} or not all(type(x) in _PLAIN_INPUTS for x in inputs):
         return wrapped
@@ -61,5 +76,7 @@ def trace(
         recompute_host_scalars(whole.graph)
         if options.fuse_random:
             randomness.use_philox(whole.graph, home_device(whole.graph))
+        rewrites.apply(whole.graph)
 
-    return private.compile_with_autograd(module, example_inputs, table, rewrite, compiler)
+    with private_joint.choosing_saved_values(partition.saved_values):
+        return private.compile_with_autograd(module, example_inputs, table, rewrite, compiler)

@@ -17,6 +17,7 @@ from .private_autograd import Cacheable, Stage, stage_of, without_autocast
 from .private_gpu import Boxed
 from .private_pickling import freeze, thaw
 from .replays import Ends, Replayer
+from .tangents import Zeros
 
 _collected: contextvars.ContextVar[dict[str, "Pass"]] = contextvars.ContextVar("passes")
 
@@ -70,12 +71,17 @@ class Pass(Cacheable):
         passes = _collected.get({})
         passes[self._stage.name] = self
         self._forward = passes.get("forward") if self._stage.name == "backward" else None
+        # A replay needs each gradient at one address, in one layout.
+        is_open = self._stage.name == "backward" and not self._options.cuda_graphs
+        self.zeros = Zeros.for_graph(module.graph) if is_open else None
         if self._stage.name != "backward":
             self._translate()
 
     def _translate(self) -> Boxed:
         self._graph = CompiledGraph(self._module, **self._options.for_executor())
         self._run = self._graph.boxed(self._replaying if self._options.cuda_graphs else None)
+        if self.zeros is not None:
+            self._run = self.zeros.filling(self._run)
         return self._run
 
     def _replaying(self, execute: Boxed) -> Boxed:

@@ -11,14 +11,23 @@ import torch
 
 from ..._core import DType, Value
 from ..context import TORCH_DTYPES, Context, Size
+from ..private import suggest_memory_format
 from ..registry import Declined, translates
-from .terms import Term, integer, is_floating, positions, widened
+from .terms import Term, integer, is_floating, positions, term, widened
 from .views import select
 
 aten = torch.ops.aten
 
 # Up to this many terms are added one by one: without a reduction, the sum fuses with any user.
 _MAX_UNROLLED = 9
+
+# Max pooling and its gradient with, for an index, the winner's position within its window.
+_library = torch.library.Library("fusewright", "FRAGMENT")
+_SETTINGS = "int[] plane, int[] size, int[] step, int[] padding, int[] dilation"
+_library.define(f"max_pool(Tensor x, {_SETTINGS}) -> (Tensor, Tensor)")
+_library.define(f"max_pool_backward(Tensor grad, Tensor taps, {_SETTINGS}) -> Tensor")
+MAX_POOL = torch.ops.fusewright.max_pool.default
+MAX_POOL_BACKWARD = torch.ops.fusewright.max_pool_backward.default
 
 
 @dataclass(frozen=True)
@@ -158,6 +167,48 @@ def _max_pool_backward(
     winners = _covering(context, integer(context, index), windows, -1)
     shares = _covering(context, widened(context, grad), windows, 0)
     won = winners.eq(_flat_positions(context, context.shape, count)).where(shares, 0)
+    return _sum_last(context, won, [w.overlap for w in windows]).value
+
+
+def _with_plane(x: torch.Tensor, plane: list[int], dtype: torch.dtype) -> torch.Tensor:
+    layout = suggest_memory_format(x) if x.ndim == len(plane) + 2 else torch.contiguous_format
+    return torch.empty((*x.shape[: -len(plane)], *plane), dtype=dtype, device=x.device, memory_format=layout)
+
+
+_library.impl(
+    "max_pool", lambda x, plane, *_: tuple(_with_plane(x, plane, t) for t in (x.dtype, torch.uint8)), "Meta"
+)
+_library.impl("max_pool_backward", lambda grad, _, plane, *__: _with_plane(grad, plane, grad.dtype), "Meta")
+
+
+@translates(MAX_POOL)
+def _max_pool_by_taps(context: Context, x: Value, plane: list[int], *settings: Any) -> tuple[Value, Value]:
+    windows = _windows(len(plane), context.shape_of(x), context.shape, *settings)
+    best, tap = _largest(_taps(context, Term(context.fusion, x), windows, -math.inf), len(plane))
+    # Padding ties with a window of -inf, whose first real element must win.
+    first_real = term(context, 0, DType.int32)
+    for w in windows:
+        skipped = (w.dilation - 1 - _starts(context, w, x.rank)).map("max", 0) // w.dilation
+        first_real = first_real * w.size + skipped.to(DType.int32)
+    return best, tap.map("max", first_real).value
+
+
+@translates(MAX_POOL_BACKWARD)
+def _max_pool_backward_by_taps(
+    context: Context, grad: Value, taps: Value, plane: list[int], *settings: Any
+) -> Value:
+    count, rank = len(plane), grad.rank + len(plane)
+    windows = _windows(count, context.shape, context.shape_of(grad), *settings)
+    # For each window that may cover an element, the element's position in it, or one that never wins.
+    own = term(context, 0, DType.int32)
+    for k, w in enumerate(windows):
+        phase = (positions(context, w.length, w.axis, rank) + w.padding) % w.step
+        steps_back = w.overlap - 1 - positions(context, w.overlap, grad.rank + k, rank)
+        offset = (steps_back * w.step + phase).to(DType.int32)
+        is_tap = (offset < w.reach) & (offset % w.dilation).eq(0)
+        own = is_tap.where(own * w.size + offset // w.dilation, 256)
+    winners = _covering(context, Term(context.fusion, taps), windows, 0).to(DType.int32)
+    won = winners.eq(own).where(_covering(context, widened(context, grad), windows, 0), 0)
     return _sum_last(context, won, [w.overlap for w in windows]).value
 
 

@@ -1,0 +1,69 @@
+"""PyTorch's private parts that rewriting and partitioning the joint graph need."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import torch._dynamo.config
+import torch._functorch.config
+from torch._dispatch.python import enable_python_dispatcher
+from torch._functorch import partitioners
+from torch.fx import Graph, Node
+
+# From the graph, its forward nodes and those that the backward pass must have, to what to save, or None.
+Chooser = Callable[[Graph, set[Node], set[Node]], list[Node] | None]
+
+_PYTORCHS_CHOICE = partitioners.choose_saved_values_set
+
+
+@contextlib.contextmanager
+def choosing_saved_values(choose: Chooser) -> Iterator[None]:
+    """Has PyTorch's partitioner ask `choose`, unless the user trades time for memory through its settings."""
+
+    def hook(graph: Graph, facts: Any, memory_budget: float = 1, **options: Any) -> list[Node]:
+        config: Any = torch._functorch.config
+        if memory_budget == 1 and not config.aggressive_recomputation:
+            saved = choose(graph, set(facts.required_fw_nodes), set(facts.required_bw_nodes))
+            if saved is not None:
+                return saved
+        return _PYTORCHS_CHOICE(graph, facts, memory_budget=memory_budget, **options)
+
+    module: Any = partitioners
+    previous, module.choose_saved_values_set = module.choose_saved_values_set, hook
+    try:
+        yield
+    finally:
+        module.choose_saved_values_set = previous
+
+
+@contextlib.contextmanager
+def inferring_like(traced: Any) -> Iterator[None]:
+    """Lets operators work out their results' layouts as they did when this fake tensor was traced."""
+    with traced.fake_mode, enable_python_dispatcher(), torch._C._DisableAutocast(), torch.no_grad():
+        yield
+
+
+def next_autograd_number() -> int:
+    """Gives the number of the next node that autograd makes on this thread."""
+    return int(torch._C._autograd._get_sequence_nr())
+
+
+def skip_zero_gradients(outputs: Any, first_number: int) -> None:
+    """Has the compiled backward pass that was just attached to these outputs get None in place of zeros."""
+    for output in outputs:
+        node = getattr(output, "grad_fn", None)
+        maker = getattr(node, "_forward_cls", None)
+        if node is None or not hasattr(maker, "_aot_id") or node._sequence_nr() < first_number:
+            continue
+        # Compiled autograd runs the backward graph itself.
+        if getattr(maker, "maybe_subclass_metadata", True) is None and not _uses_compiled_autograd():
+            node.set_materialize_grads(False)
+        return
+
+
+def _uses_compiled_autograd() -> bool:
+    engine = sys.modules.get("torch._dynamo.compiled_autograd")
+    config: Any = torch._dynamo.config
+    return bool(config.compiled_autograd or getattr(engine, "compiled_autograd_enabled", False))

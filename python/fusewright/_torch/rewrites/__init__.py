@@ -1,0 +1,37 @@
+"""Rewrites of the ATen graph around the kernels. In training, they see both passes as one graph."""
+
+import torch
+from torch.fx import Graph
+
+from . import convolutions, indexing, pooling, products
+
+aten = torch.ops.aten
+
+_IN_ORDER = (
+    indexing.sum_one_hot_rows,
+    indexing.thin_embedding_gradients,
+    pooling.narrow_pooling_indices,
+    convolutions.unfuse_biases,
+    convolutions.fold_strides,
+    products.unfuse_addends,
+    products.pad_products,
+    products.widen_results,
+)
+
+
+def apply(graph: Graph) -> None:
+    """Applies every rewrite."""
+    _drop_detaches(graph)
+    for rewrite in _IN_ORDER:
+        before = len(graph.nodes)
+        rewrite(graph)
+        if len(graph.nodes) != before:
+            graph.eliminate_dead_code()
+
+
+def _drop_detaches(graph: Graph) -> None:
+    """Below autograd they mean nothing, but would hide a value's producer from the rewrites."""
+    for node in graph.find_nodes(op="call_function", target=aten.detach.default):
+        node.replace_all_uses_with(node.args[0], lambda user: user.op != "output")
+        if not node.users:
+            graph.erase_node(node)

@@ -1,0 +1,113 @@
+"""What the rewrites share: making nodes, with the layouts that tracing would have given them."""
+
+import operator
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import torch
+from torch.fx import Graph, map_arg
+
+from ..inputs import home_device, is_plain
+from ..private import is_known
+from ..private_joint import inferring_like
+
+aten = torch.ops.aten
+# An fx node. Its arguments' types depend on its operator, which a type checker cannot follow.
+Node: TypeAlias = Any
+
+# What a node hands down to those that replace it: its pass, its checkpoint and its source.
+_INHERITED = ("partitioner_tag", "recompute", "ac_graph_id", "stack_trace", "custom", "memory_budget")
+
+
+def traced(node: Node) -> Any:
+    """Gives a node's fake tensor."""
+    return node.meta.get("val")
+
+
+def is_static(*sizes: Any) -> bool:
+    """Tells whether no call can change these sizes."""
+    return all(type(size) is int for size in sizes)
+
+
+def are_equal(first: Any, second: Any) -> bool:
+    """Compares two lists of sizes or strides, and adds no guard."""
+    return len(first) == len(second) and all(is_known(a == b) for a, b in zip(first, second, strict=True))
+
+
+def nodes_of(graph: Graph, *targets: Any) -> Iterator[Node]:
+    """Gives these operators' used nodes, in order, where kernels can reach all their tensors."""
+    found = sorted(
+        node for x in targets for node in graph.find_nodes(op="call_function", target=x, sort=False)
+    )
+    device = home_device(graph) if found else None
+    for node in found:
+        metas = [traced(x) for x in (node, *node.all_input_nodes)]
+        tensors = [meta for meta in metas if isinstance(meta, torch.Tensor)]
+        if node.users and tensors and all(is_plain(x) and x.device == device for x in tensors):
+            yield node
+
+
+def item_of(node: Node, position: int) -> Node | None:
+    """Gives the node that picks one of a node's results, if that is used."""
+    return next((user for user in node.users if user.args[1] == position and user.users), None)
+
+
+class Editor:
+    """Makes nodes just ahead of one that they are to replace."""
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        metas = map(traced, (node, *node.all_input_nodes))
+        self._model = next(meta for meta in metas if isinstance(meta, torch.Tensor))
+
+    def __call__(self, target: Any, *args: Any, **kwargs: Any) -> Node:
+        """Makes a node."""
+        with self._node.graph.inserting_before(self._node):
+            node = self._node.graph.call_function(target, args, kwargs)
+        node.meta.update({key: self._node.meta[key] for key in _INHERITED if key in self._node.meta})
+        values, options = map_arg((args, kwargs), traced)
+        with inferring_like(self._model):
+            node.meta["val"] = target(*values, **options)
+        return node
+
+    def item(self, node: Node, position: int) -> Node:
+        """Picks one of a node's results."""
+        return self(operator.getitem, node, position)
+
+    def cast(self, node: Node, dtype: torch.dtype) -> Node:
+        """Gives a node in this type."""
+        return node if traced(node).dtype == dtype else self(aten._to_copy.default, node, dtype=dtype)
+
+    def reshape(self, node: Node, sizes: list[int]) -> Node:
+        """Reshapes a node of any layout."""
+        return self(aten.view.default, self.contiguous(node), sizes)
+
+    def contiguous(self, node: Node, layout: torch.memory_format = torch.contiguous_format) -> Node:
+        """Gives a node in this layout."""
+        if is_known_contiguous(traced(node), layout):
+            return node
+        return self(aten.clone.default, node, memory_format=layout)
+
+    def replace(self, old: Node, new: Node) -> None:
+        """Hands the old node's users the new one, or a copy of it where its layout would surprise them.
+
+        A copy is only a value, which is stored if a call or an output needs it.
+        """
+        want, got = traced(old), traced(new)
+        if not are_equal((*want.stride(), want.storage_offset()), (*got.stride(), got.storage_offset())):
+            new = self(aten.clone.default, new)
+            new.meta["val"] = want
+        old.replace_all_uses_with(new)
+
+
+def is_known_contiguous(tensor: torch.Tensor, layout: torch.memory_format) -> bool:
+    """Tells whether a tensor has this layout at all sizes."""
+    order = list(range(tensor.ndim))
+    if layout != torch.contiguous_format:
+        order = [0, *order[2:], 1]
+    step: Any = 1
+    for axis in reversed(order):
+        if not (is_known(tensor.shape[axis] == 1) or is_known(tensor.stride(axis) == step)):
+            return False
+        step = step * tensor.shape[axis]
+    return True

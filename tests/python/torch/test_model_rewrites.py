@@ -1,0 +1,278 @@
+"""The rewrites around the kernels, and what the forward pass saves. Each is compared with eager mode."""
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from backend_support import compiled, layout, observe
+from torch.utils.checkpoint import checkpoint
+
+from fusewright._torch import passes, tangents
+from fusewright._torch.rewrites import convolutions, products
+
+aten = torch.ops.aten
+F = torch.nn.functional
+
+
+@pytest.fixture(params=["evaluator", "cuda"])
+def device(request):
+    torch.manual_seed(0)
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def graphs(monkeypatch):
+    """The graphs that reach the translator. Small tensors count as large ones."""
+    monkeypatch.setattr(products, "_MIN_FLOPS_PER_COPIED_BYTE", 0)
+    monkeypatch.setattr(convolutions, "_MIN_FOLDED_PIXELS", 0)
+    monkeypatch.setattr(tangents, "_MIN_BYTES", 0)
+    monkeypatch.setattr("fusewright._torch.backend.cache_tag", lambda *_: None)
+    seen, start = [], passes.Pass._start
+
+    def spy(self, module):
+        seen.append(module.graph)
+        start(self, module)
+
+    monkeypatch.setattr(passes.Pass, "_start", spy)
+    return seen
+
+
+def whole(device, *shape, dtype=torch.bfloat16, grad=True):
+    """Small whole numbers, whose products and short sums are exact in 16 bits."""
+    return torch.randint(-2, 3, shape).to(device, dtype).requires_grad_(grad)
+
+
+def normal(device, *shape, dtype=torch.float32):
+    return torch.randn(shape).to(device, dtype).requires_grad_()
+
+
+def agree(function, *args, **options):
+    got, expected = observe(compiled(function, **options), args, 0), observe(function, args, 0)
+    torch.testing.assert_close(got, expected, equal_nan=True)
+    assert layout(got) == layout(expected)
+
+
+def calls(graphs, *targets):
+    return [node for graph in graphs for node in graph.nodes if node.target in targets]
+
+
+def shapes(node):
+    return [tuple(x.meta["val"].shape) for x in node.all_input_nodes]
+
+
+def saved(graphs):
+    """The type and shape of each tensor that the backward pass gets from the forward pass's own work."""
+    inputs = graphs[1].find_nodes(op="placeholder")
+    metas = [node.meta["val"] for node in inputs if not node.name.startswith(("primals", "tangents"))]
+    return sorted(((x.dtype, tuple(x.shape)) for x in metas if torch.is_tensor(x)), key=str)
+
+
+PRODUCTS = (aten.mm.default, aten.mm.dtype, aten.addmm.default, aten.bmm.default)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_linear_layer_is_padded_once_for_both_passes(graphs, device, dynamic):
+    x = whole(device, 2, 5, 16)
+    if dynamic:
+        torch._dynamo.mark_dynamic(x, 1)
+    agree(F.linear, x, whole(device, 13, 16), whole(device, 13))
+    assert len(calls(graphs, *PRODUCTS)) == 3
+    assert all(13 not in shape for node in calls(graphs, *PRODUCTS) for shape in shapes(node))
+    assert len(calls(graphs, aten.constant_pad_nd.default)) == 3  # weight, bias and gradient
+
+
+@pytest.mark.parametrize("turned", [(False, False), (True, False), (False, True), (True, True)])
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_padded_products_have_aligned_rows(graphs, device, turned, batch):
+    left, right = (
+        whole(device, *batch, *shape[::-1], grad=False).mT
+        if turn
+        else whole(device, *batch, *shape, grad=False)
+        for shape, turn in zip([(5, 7), (7, 11)], turned, strict=True)
+    )
+    right[..., 0, 0] = torch.inf  # zeros times this must stay out of the result
+    agree(torch.matmul, left, right)
+    (node,) = calls(graphs, *PRODUCTS)
+    for matrix in (x.meta["val"] for x in (node, *node.args)):
+        assert max(matrix.stride()[-2:]) % 8 == 0
+
+
+@pytest.mark.parametrize("addend", [(), (1,), (11,), (5, 1), (5, 11)])
+def test_addends_are_padded_with_the_product(graphs, device, addend):
+    operands = whole(device, *addend), whole(device, 7, 5), whole(device, 7, 11)
+    agree(lambda c, a, b: torch.addmm(c, a.t(), b, beta=2, alpha=-1), *operands)
+    assert shapes(calls(graphs, aten.addmm.default)[0])[1:] == [(8, 7), (7, 16)]
+
+
+def test_small_and_float32_products_are_not_padded(graphs, device, monkeypatch):
+    agree(torch.mm, *(whole(device, 7, 7, dtype=torch.float32) for _ in range(2)))
+    monkeypatch.setattr(products, "_MIN_FLOPS_PER_COPIED_BYTE", 60)
+    agree(torch.mm, whole(device, 7, 7), whole(device, 7, 7))
+    assert not calls(graphs, aten.constant_pad_nd.default)
+
+
+def test_a_matrix_addend_moves_into_the_next_kernel(graphs, device):
+    def function(c, a, b):
+        return torch.addmm(c, a, b).relu(), torch.addmm(c[0], a, b).relu(), torch.addmm(c, b, a)
+
+    agree(function, *(whole(device, 4, 4, dtype=torch.float32, grad=False) for _ in range(3)))
+    assert [len(calls(graphs, target)) for target in (aten.mm.default, aten.addmm.default)] == [1, 2]
+
+
+def test_cuda_gradients_of_autocast_weights_are_written_as_float32(graphs, cuda):
+    def function(x, weight):
+        with torch.autocast("cuda", torch.bfloat16):
+            return F.linear(x, weight)
+
+    agree(function, whole("cuda", 8, 16), whole("cuda", 24, 16, dtype=torch.float32))
+    assert len(calls(graphs, aten.mm.dtype)) == 1
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"reduction": "none"}, {"ignore_index": 3}, {"label_smoothing": 0.1}],
+    ids=lambda options: next(iter(options), "plain"),
+)
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_cross_entropy_saves_only_the_narrow_logits(graphs, device, options, dynamic):
+    def function(x, weight, target):
+        return F.cross_entropy((x @ weight).float(), target, **options)
+
+    target = torch.tensor([3, 0, 39, 7, 3, 1], device=device)
+    agree(function, whole(device, 6, 8), whole(device, 8, 40), target, dynamic=dynamic)
+    if not dynamic:
+        assert [entry for entry in saved(graphs) if entry[1] == (6, 40)] == [(torch.bfloat16, (6, 40))]
+    if "label_smoothing" not in options:
+        assert not calls(graphs[1:], aten.sum.dim_IntList)
+
+
+def test_a_comparison_that_hits_no_position_sums_to_zero(graphs, device):
+    def function(index, value):
+        return torch.where(torch.arange(5, device=device) == index, value, 0).sum(1, keepdim=True)
+
+    index = torch.tensor([[-1], [0], [4], [5]], device=device)
+    agree(function, index, torch.tensor([[1.0], [-0.0], [3.0], [torch.nan]], device=device))
+    assert not calls(graphs, aten.sum.dim_IntList)
+
+
+@pytest.mark.parametrize("padding", [None, 1])
+def test_gradients_of_embeddings(graphs, device, padding):
+    def function(few, shared, tied, index):
+        x = F.embedding(index % 3, few, padding) + F.embedding(index[:1].expand(4, -1), shared, padding)
+        return (x + F.embedding(index, tied, padding)) @ tied.t()
+
+    tables = (whole(device, rows, 8, dtype=torch.float32) for rows in (3, 9, 9))
+    agree(function, *tables, torch.randint(9, (4, 6), device=device))
+    (scatter,) = calls(graphs, aten.embedding_dense_backward.default)
+    assert shapes(scatter) == [(1, 6, 8), (1, 6)]
+    assert len(calls(graphs, aten.index_put.default)) == 1
+
+
+@pytest.mark.parametrize(
+    ("shape", "settings"),
+    [
+        ((2, 3, 9, 8), (3, 2, 1)),
+        ((3, 7, 8), (2,)),
+        ((1, 2, 9, 10), ((3, 2), (2, 3), (1, 1), (2, 3), True)),
+        ((1, 2, 5, 6, 7), (3, (1, 2, 4), 1, 1, True)),
+    ],
+)
+@pytest.mark.parametrize("last", [False, True])
+def test_max_pooling_saves_a_byte_for_each_window(graphs, device, shape, settings, last):
+    x = whole(device, *shape, dtype=torch.float32, grad=False)
+    # PyTorch's channels-last kernels misplace the winner of a window of -inf.
+    x[..., :4, :5], x[..., -1, -1] = -9 if last else -torch.inf, torch.nan
+    x = x.movedim(1, -1).contiguous().movedim(-1, 1) if last and len(shape) > 3 else x
+    pool = F.max_pool3d if len(shape) == 5 else F.max_pool2d
+    agree(lambda x: pool(x * 2, *settings), x.requires_grad_())
+    assert [dtype for dtype, _ in saved(graphs)] == [torch.uint8]
+
+
+@pytest.mark.parametrize(
+    ("size", "stride", "padding"), [(7, 2, 3), (4, 4, 0), ((3, 5), (2, 3), (0, 2)), (3, (1, 2), 1)]
+)
+@pytest.mark.parametrize("last", [False, True])
+def test_strides_fold_into_few_channels(graphs, device, size, stride, padding, last):
+    size = size if isinstance(size, tuple) else (size, size)
+    x = whole(device, 2, 3, 13, 10, grad=False).clamp(-1, 1)
+    x = x.contiguous(memory_format=torch.channels_last) if last else x
+    agree(
+        lambda *operands: F.conv2d(*operands, stride, padding),
+        x,
+        whole(device, 4, 3, *size),
+        whole(device, 4),
+    )
+    forward, backward = calls(graphs, aten.convolution.default, aten.convolution_backward.default)
+    assert forward.args[2:4] == (None, [1, 1])
+    assert shapes(forward)[0][1] % 8 == 0
+    assert shapes(backward)[1:] == shapes(forward)
+
+
+@pytest.mark.parametrize("convolve", [F.conv1d, F.conv_transpose1d])
+def test_a_convolutions_bias_moves_into_kernels(graphs, device, convolve):
+    operands = (whole(device, *shape, dtype=torch.float32) for shape in [(2, 4, 9), (4, 4, 3), (4,)])
+    agree(lambda *operands: convolve(*operands).relu(), *operands)
+    assert calls(graphs, aten.convolution.default)[0].args[2] is None
+    assert not calls(graphs, aten.convolution_backward.default)[0].args[-1][2]
+
+
+def test_a_residual_stream_is_saved_once_for_each_norm(graphs, device):
+    def function(x, weight):
+        for _ in range(3):
+            x = x + F.layer_norm(x, [8]).bfloat16() @ weight
+        return x.sum()
+
+    agree(function, whole(device, 6, 8, dtype=torch.float32), whole(device, 8, 8) * 0)
+    large = [dtype for dtype, shape in saved(graphs) if shape == (6, 8)]
+    # Each product's operand; the first product, which gives the second norm's input; and the third's input.
+    assert large == [torch.bfloat16] * 4 + [torch.float32]
+
+
+def test_kernels_compute_again_what_only_a_library_needs_saved(graphs, device):
+    def function(x, first, second):
+        return F.batch_norm(x @ first, None, None, training=True).relu() @ second
+
+    agree(function, *(normal(device, *shape, dtype=torch.float64) for shape in [(64, 8), (8, 8), (8, 8)]))
+    assert [shape for _, shape in saved(graphs)].count((64, 8)) == 2
+    (mask,) = calls(graphs, aten.threshold_backward.default)
+    assert mask.args[1].target is aten.relu.default
+
+
+def test_a_changed_input_is_not_read_again(graphs, device):
+    def function(x, count):
+        y = x * (count + 1)
+        count.add_(5)
+        return y
+
+    x, count = normal(device, 4), torch.ones(4, device=device)
+    (grad,) = torch.autograd.grad(compiled(function)(x, count).sum(), x)
+    assert grad.tolist() == [2] * 4
+    assert count.tolist() == [6] * 4
+
+
+def test_checkpoints_are_computed_again(graphs, device):
+    def function(x, weight):
+        return checkpoint(
+            lambda x: ((x @ weight).sin() @ weight).sin(), x.cos() @ weight, use_reentrant=False
+        )
+
+    agree(function, normal(device, 6, 8, dtype=torch.float64), normal(device, 8, 8, dtype=torch.float64))
+    assert len(saved(graphs)) == 2  # the operand and the result of the product outside
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_an_unused_output_gets_no_tensor_of_zeros(graphs, device, dynamic):
+    def function(x, weight):
+        logits = x @ weight
+        return logits.sin().sum(), logits, (x * 2) @ weight
+
+    operands = normal(device, 6, 8), normal(device, 8, 7)
+    twin = compiled(function, dynamic=dynamic)
+    for used in ([0], [1], [0, 2], [0, 1, 2]):
+        losses = [sum(outputs[k].sum() for k in used) for outputs in (twin(*operands), function(*operands))]
+        with torch.profiler.profile(
+            activities=[torch.profiler.ProfilerActivity.CPU], record_shapes=True
+        ) as run:
+            got = torch.autograd.grad(losses[0], operands)
+        assert not [e for e in run.events() if e.name == "aten::zero_" and e.input_shapes[0]]
+        torch.testing.assert_close(got, torch.autograd.grad(losses[1], operands))
