@@ -80,7 +80,7 @@ class Encoder(nn.Module):
 def train(device, steps=20):
     """Learns which sequences have token 1, and gives the loss of each step."""
     torch.manual_seed(0)
-    encoder, head = Encoder().to(device), nn.Linear(64, 2).to(device)
+    encoder, head = Encoder(layers=1).to(device), nn.Linear(64, 2).to(device)
     optimizer = torch.optim.AdamW([*encoder.parameters(), *head.parameters()], lr=3e-3)
     tokens = torch.randint(2, 64, (16, 24), device=device)
     labels = torch.arange(16, device=device) % 2

@@ -46,3 +46,9 @@ def executor(request):
 def kernel_executor(request):
     """As `executor`, for the two that run generated kernels."""
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["evaluator", "cuda"])
+def quick_executor(request):
+    """As `executor`, without the simulator, for programs that take it long to compile."""
+    return request.getfixturevalue(request.param)

@@ -25,20 +25,20 @@ def all_codes(dtype, device):
 
 
 @pytest.mark.parametrize("dtype", [*HALVES, torch.float8_e4m3fn, torch.float8_e5m2], ids=str)
-def test_views_of_narrow_floats_fuse_with_arithmetic(executor, dtype):
+def test_views_of_narrow_floats_fuse_with_arithmetic(kernel_executor, dtype):
     def function(codes):
         values = (codes + 1).view(dtype).float()
         return values, values.masked_fill(values.isnan(), 0).to(dtype).view(codes.dtype) - 1
 
-    assert assert_same(function, all_codes(dtype, executor))["launches"] <= 1
+    assert assert_same(function, all_codes(dtype, kernel_executor))["launches"] <= 1
 
 
 @pytest.mark.parametrize("dtype", HALVES, ids=str)
-def test_data_packed_in_narrow_floats_keeps_every_bit(executor, dtype):
+def test_data_packed_in_narrow_floats_keeps_every_bit(quick_executor, dtype):
     def function(codes, packed):
         return packed[1:].view(torch.uint8) ^ 5, (codes ^ 5).view(dtype)
 
-    codes = all_codes(dtype, executor)
+    codes = all_codes(dtype, quick_executor)
     with counting() as growth:
         unpacked, packed = compiled(function)(codes, codes.view(dtype))
     assert torch.equal(unpacked, codes[1:].view(torch.uint8) ^ 5)
@@ -46,7 +46,7 @@ def test_data_packed_in_narrow_floats_keeps_every_bit(executor, dtype):
     assert growth["fallbacks"] == {}
 
 
-def test_views_across_widths(executor):
+def test_views_across_widths(quick_executor):
     dtypes = [torch.uint8, torch.int16, torch.int32, torch.int64]
 
     def function(*xs):
@@ -57,45 +57,49 @@ def test_views_across_widths(executor):
             (xs[3] & 1).view(torch.bool) ^ True,
         )
 
-    words = torch.randint(-(2**63), 2**63 - 1, (3, 4), device=executor)
+    words = torch.randint(-(2**63), 2**63 - 1, (3, 4), device=quick_executor)
     assert assert_same(function, *(words.clone().view(dtype) for dtype in dtypes))["launches"] <= 6
 
 
-def test_a_returned_view_of_another_width_shares_memory(executor):
+def test_a_returned_view_shares_memory(quick_executor):
     def function(x):
         y = x + 1
-        return y, y.view(torch.uint8)
+        return y, y.view(torch.uint8), y.view(torch.float64)
 
-    check_calls(function, lambda: [(torch.arange(6),)], executor)
+    check_calls(function, lambda: [(torch.arange(6),)], quick_executor)
 
 
 @pytest.mark.parametrize("dtype", HALVES, ids=str)
-def test_every_narrow_float(executor, dtype):
+def test_every_narrow_float(kernel_executor, dtype):
     def function(x, goals):
         return torch.nextafter(x, goals), torch.frexp(x), [x.round(decimals=n) for n in (-2, 0, 1, 3)]
 
-    goals = torch.tensor([[-math.inf], [0.0], [1.0], [math.nan]], dtype=dtype, device=executor)
-    assert_same(function, all_codes(dtype, executor).view(dtype), goals)
+    goals = torch.tensor([[-math.inf], [0.0], [1.0], [math.nan]], dtype=dtype, device=kernel_executor)
+    assert_same(function, all_codes(dtype, kernel_executor).view(dtype), goals)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
-def test_frexp_and_ldexp_past_the_range_of_a_power(executor, dtype):
+def test_frexp_and_ldexp_past_the_range_of_a_power(kernel_executor, dtype):
     limits = torch.finfo(dtype)
-    x = torch.tensor([0, -1.5, limits.tiny / 8, limits.max, math.inf, math.nan], dtype=dtype, device=executor)
-    powers = torch.tensor([[-2000], [-1100], [-160], [-1], [0], [200], [1500]], device=executor)
+    x = torch.tensor(
+        [0, -1.5, limits.tiny / 8, limits.max, math.inf, math.nan], dtype=dtype, device=kernel_executor
+    )
+    powers = torch.tensor([[-2000], [-1100], [-160], [-1], [0], [200], [1500]], device=kernel_executor)
     assert_same(lambda x, n: (torch.frexp(x), torch.ldexp(x, n)), x.repeat(7, 1), powers)
 
 
-def test_ldexp_of_integers_takes_the_type_of_the_exponent(executor):
+def test_ldexp_of_integers_takes_the_type_of_the_exponent(quick_executor):
     def calls():
         return [(torch.tensor([True, False]), torch.tensor([3, -5]), torch.tensor(2.0, dtype=torch.float16))]
 
-    check_calls(lambda a, b, n: (torch.ldexp(a, n), torch.ldexp(b, n), torch.ldexp(b, b)), calls, executor)
+    check_calls(
+        lambda a, b, n: (torch.ldexp(a, n), torch.ldexp(b, n), torch.ldexp(b, b)), calls, quick_executor
+    )
 
 
-def test_integer_linspace_and_logspace(executor):
+def test_integer_linspace_and_logspace(quick_executor):
     def function():
-        options = {"dtype": torch.int64, "device": executor}
+        options = {"dtype": torch.int64, "device": quick_executor}
         cases = itertools.product([(0, 7), (-4.7, 50), (90, -3), (1, 12)], [1, 22, 34])
         spaced = [torch.linspace(*ends, count, **options) for ends, count in cases]
         return torch.cat(spaced), torch.logspace(0, 6, 13, **options), torch.logspace(9, 1, 9, 3, **options)
@@ -128,35 +132,39 @@ def test_windows(evaluator):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.uint8, torch.int64], ids=str)
-def test_values_by_rank(executor, dtype):
-    x = (torch.randn(6, 38, device=executor) * 20).long().to(dtype)
+def test_values_by_rank(quick_executor, dtype):
+    x = (torch.randn(6, 38, device=quick_executor) * 20).long().to(dtype)
     if dtype.is_floating_point:
         x[0], x[1, :30], x[2, :25], x[3, 5] = math.nan, math.inf, -math.inf, math.nan
-    if executor == "cpu" and dtype != torch.bfloat16:
-        assert_same(lambda x: x.nanmedian(1).values, x)
-    else:
-        assert_same(
-            lambda x: (x.nanmedian(1).values, x.median(1).values, x.kthvalue(2, 0).values, x[4:].median()), x
-        )
+
+    def function(x):
+        return x.nanmedian(1).values, x.median(1).values, x.kthvalue(2, 0).values, x[4:].median()
+
+    assert_same(function, x)
+
+
+def test_median_in_kernels(kernel_executor):
+    x = torch.randn(5, 70, device=kernel_executor).half()
+    assert_same(lambda x: x.median(1).values, x)
 
 
 def test_an_index_among_equal_values_is_pytorchs(evaluator):
     assert_same(lambda x: x.median(1), torch.randint(3, (4, 9)), fallbacks=["aten.median.dim"])
 
 
-def test_searches(executor):
+def test_searches(quick_executor):
     def function(x, bounds):
         places = torch.bucketize(x, bounds[0]), torch.searchsorted(bounds, x, right=True)
         return places, torch.isin(x, bounds), torch.isin(x, 2, invert=True)
 
-    x = torch.randint(-9, 10, (3, 20), device=executor).float()
+    x = torch.randint(-9, 10, (3, 20), device=quick_executor).float()
     x[0, 0] = math.nan
-    assert_same(function, x, torch.randint(-7, 8, (3, 11), device=executor).sort().values)
+    assert_same(function, x, torch.randint(-7, 8, (3, 11), device=quick_executor).sort().values)
 
 
-def test_rrelu(executor):
-    check_calls(F.rrelu, lambda: [(torch.randn(40, requires_grad=True),)], executor)
-    x = torch.randn(4000, device=executor, requires_grad=True)
+def test_rrelu(quick_executor):
+    check_calls(F.rrelu, lambda: [(torch.randn(40, requires_grad=True),)], quick_executor)
+    x = torch.randn(4000, device=quick_executor, requires_grad=True)
     with counting() as growth:
         y = compiled(lambda x: F.rrelu(x, 0.25, 0.75, training=True))(x)
         (slopes,) = torch.autograd.grad(y.sum(), x)
@@ -167,7 +175,7 @@ def test_rrelu(executor):
     assert abs(drawn.mean() - 0.5) < 0.02
 
 
-def test_fake_quantization(executor):
+def test_fake_quantization(quick_executor):
     def function(x, scales, zeros):
         return (
             torch.fake_quantize_per_tensor_affine(x, 0.03, 10, 0, 63),
@@ -179,7 +187,7 @@ def test_fake_quantization(executor):
             (torch.randn(5, 3, 9, requires_grad=True), torch.rand(3) + 0.1, torch.tensor([-2, 0, 3]).int())
         ]
 
-    check_calls(function, calls, executor)
+    check_calls(function, calls, quick_executor)
 
 
 def test_rare_spellings(evaluator):

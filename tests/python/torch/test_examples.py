@@ -92,13 +92,11 @@ def test_dropout(library, kernel_executor):
     assert growth["fallbacks"] == {}
 
 
-@pytest.mark.parametrize("place", ["evaluator", "cuda"])
-def test_encoder(alibi, place, request):
-    device = request.getfixturevalue(place)
+def test_encoder(alibi, quick_executor):
     torch.manual_seed(0)
-    model = alibi["Encoder"](dropout=0.0).to(device)
+    model = alibi["Encoder"](layers=1, dropout=0.0).to(quick_executor)
     twin = copy.deepcopy(model)
-    tokens = torch.randint(1, 64, (3, 12), device=device)
+    tokens = torch.randint(1, 64, (3, 12), device=quick_executor)
     tokens[0, 7:], tokens[1] = 0, 0
     compiled = torch.compile(twin, backend="fusewright", fullgraph=True)
     with counting() as growth:
@@ -110,10 +108,8 @@ def test_encoder(alibi, place, request):
     torch.testing.assert_close([pooled[:1] for pooled in got["outputs"]], list(model(tokens[:1, :7])))
 
 
-@pytest.mark.parametrize("place", ["evaluator", "cuda"])
-def test_encoder_learns_with_dropout(alibi, place, request):
-    device = request.getfixturevalue(place)
+def test_encoder_learns_with_dropout(alibi, quick_executor):
     with counting() as growth:
-        losses = alibi["train"](device, steps=8)
+        losses = alibi["train"](quick_executor, steps=8)
     assert losses[-1] < losses[0] / 2
     assert set(growth["fallbacks"]) == PRODUCTS

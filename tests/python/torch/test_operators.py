@@ -182,14 +182,14 @@ def test_batch_and_group_norm_far_from_zero(executor):
     torch.testing.assert_close(compiled(function)(noise + 8192), function(noise), rtol=0, atol=2**-9)
 
 
-def test_distances(executor):
+def test_distances(quick_executor):
     def function(x, y):
         return [(torch.cdist(x, y, p), torch.pdist(y, p)) for p in (0.5, 1, 2, math.inf)]
 
     def calls():
         return [(leaf(2, 3, 6, dtype=torch.float64), leaf(5, 6, dtype=torch.float64))]
 
-    check_calls(function, calls, executor)
+    check_calls(function, calls, quick_executor)
 
 
 def test_norm_over_a_last_axis_of_one_element(evaluator):

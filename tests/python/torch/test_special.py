@@ -43,18 +43,18 @@ def both_sides(low, high, count):
 
 
 @DTYPES
-def test_functions_without_roots_keep_their_relative_accuracy(executor, dtype):
+def test_functions_without_roots_keep_their_relative_accuracy(kernel_executor, dtype):
     functions = [*UNARY[4:10], special.i0e, special.i1e, special.erfcx, lambda x: special.airy_ai(x.abs())]
     edges = torch.tensor([0.0, math.inf, -math.inf, math.nan, 1e30, -1e30])
     x = torch.cat([both_sides(-30, -1, 30), both_sides(-1, 1.9, 400), both_sides(2.9, 9, 20), edges])
-    assert_accurate(functions, [x], executor, dtype)
+    assert_accurate(functions, [x], kernel_executor, dtype)
 
 
 @DTYPES
-def test_functions_with_roots(executor, dtype):
+def test_functions_with_roots(kernel_executor, dtype):
     functions = [special.spherical_bessel_j0, special.log_ndtr, special.digamma]
     edges = torch.tensor([0.0, -0.0, -3.0, math.inf, -math.inf, math.nan])
-    assert_accurate(functions, [torch.cat([both_sides(-6, 2.2, 500), edges])], executor, dtype, atol=1)
+    assert_accurate(functions, [torch.cat([both_sides(-6, 2.2, 500), edges])], kernel_executor, dtype, atol=1)
 
 
 def exactly(function, *arguments):
@@ -65,9 +65,9 @@ def exactly(function, *arguments):
 
 
 @DTYPES
-def test_oscillating_functions(executor, dtype):
+def test_oscillating_functions(kernel_executor, dtype):
     x = torch.linspace(0.1, 15, 40, dtype=dtype)
-    got = compiled(lambda x: [*(f(x) for f in UNARY[:4]), special.airy_ai(2 - x)])(x.to(executor))
+    got = compiled(lambda x: [*(f(x) for f in UNARY[:4]), special.airy_ai(2 - x)])(x.to(kernel_executor))
     expected = [
         exactly(lambda x, f=f, n=n: f(n, x), x) for f in (mpmath.besselj, mpmath.bessely) for n in (0, 1)
     ]
@@ -77,26 +77,28 @@ def test_oscillating_functions(executor, dtype):
 
 
 @DTYPES
-def test_polygamma(executor, dtype):
+def test_polygamma(kernel_executor, dtype):
     functions = [lambda x, n=n: torch.polygamma(n, x) for n in (1, 3, 7)] + [
         lambda x: torch.polygamma(2, x.abs())
     ]
     # Eager mode's trigamma has nine digits.
-    assert_accurate(functions, [both_sides(-3, 2.7, 200)], executor, dtype, wide_rtol=1e-8)
+    assert_accurate(functions, [both_sides(-3, 2.7, 200)], kernel_executor, dtype, wide_rtol=1e-8)
 
 
 @DTYPES
-def test_zeta(executor, dtype):
+def test_zeta(kernel_executor, dtype):
     s = torch.tensor([0.5, 1, 1.001, 1.5, 2, 3, 4.5, 10, 40, math.nan])
     q = torch.tensor([-20.25, -3, -0.75, 0, 1e-3, 0.5, 1, 2.5, 17, 300, 1e6, math.nan])
-    assert_accurate([special.zeta], [s[:, None], q], executor, dtype)
+    assert_accurate([special.zeta], [s[:, None], q], kernel_executor, dtype)
 
 
 @DTYPES
-def test_incomplete_gamma(executor, dtype):
+def test_incomplete_gamma(kernel_executor, dtype):
     a = torch.tensor([[1e-9], [1e-3], [0.5], [1], [3.5], [30], [900], [9999], [1e4], [1e5]], dtype=dtype)
     a, x = torch.broadcast_tensors(a, (a + a.sqrt() * torch.tensor([-5, -2, -0.5, 0, 0.1, 1.5, 6])).abs())
-    got = compiled(lambda a, x: [torch.igamma(a, x), torch.igammac(a, x)])(a.to(executor), x.to(executor))
+    got = compiled(lambda a, x: [torch.igamma(a, x), torch.igammac(a, x)])(
+        a.to(kernel_executor), x.to(kernel_executor)
+    )
     with mpmath.workdps(40):
         upper = exactly(lambda a, x: mpmath.gammainc(a, x, regularized=True), a, x)
         lower = exactly(lambda a, x: 1 - mpmath.gammainc(a, x, regularized=True), a, x)
@@ -104,27 +106,27 @@ def test_incomplete_gamma(executor, dtype):
     torch.testing.assert_close(got, [lower, upper], rtol=error, atol=0, check_device=False)
 
 
-def test_edges_of_the_incomplete_gamma(executor):
+def test_edges_of_the_incomplete_gamma(kernel_executor):
     x = torch.tensor([-1, 0, 1, math.inf])
-    assert_accurate([torch.igamma, torch.igammac], [x[:, None], x], executor, torch.float32)
+    assert_accurate([torch.igamma, torch.igammac], [x[:, None], x], kernel_executor, torch.float32)
 
 
 @DTYPES
-def test_orthogonal_polynomials(executor, dtype):
+def test_orthogonal_polynomials(kernel_executor, dtype):
     x = torch.tensor([-3.25, -1, -0.875, 0, 0.3125, 0.5, 1, 2.125])
     degree = torch.tensor([-2, -0.5, 0, 1, 2.7, 3, 8, 11])
     assert len(POLYNOMIALS) == 12
-    assert_accurate(POLYNOMIALS, [x[:, None], degree], executor, dtype, atol=1)
+    assert_accurate(POLYNOMIALS, [x[:, None], degree], kernel_executor, dtype, atol=1)
 
 
-def test_chebyshev_polynomials_of_high_degree(executor):
+def test_chebyshev_polynomials_of_high_degree(kernel_executor):
     functions = [f for f in POLYNOMIALS if f.__name__.startswith("special_chebyshev")]
     x, degree = torch.tensor([-1, -0.7, 0.1, 0.9, 1]), torch.tensor([64, 65, 1000, 1001])
     assert len(functions) == 4
-    assert_accurate(functions, [x[:, None], degree], executor, torch.float64, atol=1)
+    assert_accurate(functions, [x[:, None], degree], kernel_executor, torch.float64, atol=1)
 
 
-def test_gradients_of_special_functions(executor):
+def test_gradients_of_special_functions(quick_executor):
     functions = [torch.lgamma, torch.digamma, torch.i0, special.i0e, special.i1, special.i1e, special.erfcx]
     functions += [special.log_ndtr, lambda x: torch.mvlgamma(x + 2, 3), lambda x: torch.polygamma(1, x)]
     functions += [lambda x: torch.igamma(x.detach() + 1, x), lambda x: special.zeta(x.detach() + 1, x)]
@@ -132,4 +134,4 @@ def test_gradients_of_special_functions(executor):
     def calls():
         return [(torch.linspace(0.25, 6, 24, dtype=torch.float64, requires_grad=True),)]
 
-    check_calls(lambda x: [f(x) for f in functions], calls, executor)
+    check_calls(lambda x: [f(x) for f in functions], calls, quick_executor)

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.fx import Node
 
 from ..._core import DType, Value
-from ..aliases import base_of
+from ..aliases import base_of, overwrites_input
 from ..context import TORCH_DTYPES, Context
 from ..registry import TRANSLATIONS, Declined, translates
 from .terms import Term, is_floating, positions, term, widened
@@ -110,7 +110,7 @@ def _readers(node: Node) -> Iterator[Node]:
                 yield user
 
 
-def _keeps_all_bits(node: Node, source: DType, target: DType) -> bool:
+def _can_fuse(node: Node, source: DType, target: DType) -> bool:
     """Narrow floats and bool have codes that a kernel would not hand on, and packed data uses them all."""
     maker = node.all_input_nodes[0]
     while _keeps_type(maker):
@@ -119,14 +119,15 @@ def _keeps_all_bits(node: Node, source: DType, target: DType) -> bool:
         return False
     if target in _NARROW or target == DType.bool:
         return all(map(_computes, _readers(node)))
-    return width_of(source) == width_of(target) or all(r.target in TRANSLATIONS for r in _readers(node))
+    # A view that is returned, or handed to PyTorch, must share its base's memory.
+    return all(reader.target in TRANSLATIONS or overwrites_input(reader) for reader in _readers(node))
 
 
 @translates(aten.view.dtype)
 def _view_as_type(context: Context, x: Value, _: torch.dtype) -> Value:
     if x.dtype == context.dtype:
         return x
-    if not _keeps_all_bits(context.node, x.dtype, context.dtype):
+    if not _can_fuse(context.node, x.dtype, context.dtype):
         raise Declined  # to PyTorch's view of the stored tensor, which runs no kernel
     bits = bits_of(Term(context.fusion, x))
     if width_of(x.dtype) != width_of(context.dtype):
