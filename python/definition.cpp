@@ -73,7 +73,9 @@ std::vector<Rounding> rounding(const Fusion& fusion, const py::list& inputs) {
   std::vector<InputFacts> facts;
   for (size_t k = 0; k < std::min(inputs.size(), declarations.size()); ++k) {
     const Shape sizes = declarations[k].sizes.empty() ? Shape{} : inputs[k].cast<Shape>();
-    facts.push_back({declarations[k].dtype, sizes, row_major_strides(sizes)});
+    // Strides do not change the rounding, and zeros satisfy an operation that wants an axis expanded.
+    const Shape strides = declarations[k].written ? row_major_strides(sizes) : Shape(sizes.size());
+    facts.push_back({declarations[k].dtype, sizes, strides});
     if (declarations[k].sets_shape) facts.back().value = inputs[k].cast<Value>().constant;
   }
   return result_rounding(fusewright::bind(fusion, facts));

@@ -1,6 +1,7 @@
 #include "ir/definition/folding.h"
 
 #include <cmath>
+#include <numeric>
 #include <optional>
 
 namespace fusewright {
@@ -56,11 +57,13 @@ std::optional<uint64_t> fold_integers(Op op, int64_t a, int64_t b) {
     case Op::Pow: return integer_power(a, b);
     case Op::Min: return a < b ? x : y;
     case Op::Max: return a > b ? x : y;
+    case Op::Gcd: return std::gcd(a < 0 ? 0 - x : x, b < 0 ? 0 - y : y);
     case Op::BitNot: return ~x;
     case Op::BitAnd: return x & y;
     case Op::BitOr: return x | y;
     case Op::BitXor: return x ^ y;
     case Op::ShiftLeft: return y < 64 ? x << y : 0;
+    case Op::ShiftRightLogical: return y < 64 ? x >> y : 0;
     case Op::ShiftRight: return a < 0 ? ~(y < 64 ? ~x >> y : 0) : (y < 64 ? x >> y : 0);
     default: return std::nullopt;
   }
@@ -113,20 +116,25 @@ std::optional<double> fold_reals(Op op, double a, double b) {
 }  // namespace
 
 bool can_fold(Op op) {
-  return op == Op::Where || compare(op, 0, 0).has_value() || fold_integers(op, 1, 1) || fold_reals(op, 1, 1);
+  return op == Op::Where || op == Op::Signbit || compare(op, 0, 0).has_value() || fold_integers(op, 1, 1) ||
+         fold_reals(op, 1, 1);
 }
 
 Scalar fold(Op op, DType type, std::span<const Scalar> operands) {
   const Scalar a = operands.front();
   const Scalar b = operands.back();
   if (op == Op::Where) return a.as_integer() != 0 ? operands[1] : b;
+  if (op == Op::Signbit) return Scalar::integer(std::signbit(a.as_real()) ? 1 : 0);
   if (op == Op::BitNot && type == DType::Bool) return Scalar::integer(1 - a.as_integer());
   const std::optional<bool> truth =
       is_floating(type) ? compare(op, a.as_real(), b.as_real()) : compare(op, a.as_integer(), b.as_integer());
   if (truth) return Scalar::integer(*truth ? 1 : 0);
   if (is_floating(type))
     return Scalar::real(fold_reals(op, a.as_real(), b.as_real()).value_or(0)).converted(type);
-  const uint64_t bits = fold_integers(op, a.as_integer(), b.as_integer()).value_or(0);
+  // A logical shift must not bring down the bits that only extend a narrow integer's sign.
+  const uint64_t own = op == Op::ShiftRightLogical ? UINT64_MAX >> (64 - 8 * size_of(type)) : UINT64_MAX;
+  const auto first = static_cast<int64_t>(static_cast<uint64_t>(a.as_integer()) & own);
+  const uint64_t bits = fold_integers(op, first, b.as_integer()).value_or(0);
   return Scalar::integer(static_cast<int64_t>(bits)).converted(type);
 }
 

@@ -85,6 +85,10 @@ class Recording:
         self._handle_count += 1
         return kind(self, value, f"{kind.__name__[0]}{self._handle_count - 1}")
 
+    def as_flag(self, given: object) -> object:
+        """Lets a dialect take more than bools for a flag."""
+        return given
+
     def apply(self, name: str, *operands: object) -> Value:
         """Records an elementwise operation."""
         call = Call(self, name, positional=True)
@@ -311,6 +315,7 @@ class Call:
         return axis
 
     def _flag(self, name: str, given: object) -> bool:
-        if not isinstance(given, bool):
+        flag = self._recording.as_flag(given)
+        if not isinstance(flag, bool):
             self.reject(name, "a bool", given)
-        return given
+        return flag

@@ -109,6 +109,13 @@ def test_dialects_mix(executor, nv):
             assert_same(output, expected)
 
 
+def test_validate_keeps_an_input_expanded(executor, nv):
+    a = sample(1, 3).to(executor).expand(2, 3)
+    with nv.FusionDefinition() as fd:
+        fd.add_output(-fd.ops.squeeze(fd.from_pytorch(a), [0], True))
+    assert_same(*fd.validate([a]), -a[0].cpu())
+
+
 def test_subclass_is_defined_at_its_first_call(executor, nv):
     class Negation(nv.FusionDefinition):
         fails = True
@@ -182,6 +189,8 @@ def test_what_only_nvfuser_defines(evaluator, nv):
             (fd.ops.sub(True, y), ~flags),
             (fd.ops.silu(z), torch.tensor([0, 3])),
             (fd.ops.max(fd.ops.sum(x), [1, 2]), a.sum()),
+            (fd.ops.sum(x, [0], 1), a.sum(0, True)),
+            (fd.ops.iota(fd.ops.gcd(x.size(0) * 2, fd.ops.logical_right_shift(12, 1))), torch.arange(2)),
             (fd.ops.var(x, [1], False), a.var(1, correction=0)),
         ]
         for output, _ in cases:

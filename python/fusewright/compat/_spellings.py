@@ -151,6 +151,10 @@ class Recording(_recording.Recording):
         # By the name of each result of `pad`, its arguments.
         self.pads: dict[str, tuple[Value, Sequence[Size], Operand | None]] = {}
 
+    def as_flag(self, given: object) -> object:
+        """Takes 0 and 1 too."""
+        return bool(given) if isinstance(given, int) and given in (0, 1) else given
+
     @raises_runtime_errors
     def apply(self, name: str, *operands: Any) -> Value:
         """Records an elementwise operation, also on the types for which PyTorch has none."""
