@@ -62,8 +62,9 @@ DEVICE void fetch_chunk(uint4* slots, Run<const T> run, int chunk, Offset before
 
 template <class T, class Offset>
 DEVICE void fetch_end(uint4* slots, Run<const T> run, int side, Offset before, Offset after) {
-  const int at = run.start_of(run.end_chunk(side));
-  if (at >= -before && at <= after - run.kLanes) return;
+  const int chunk = run.end_chunk(side), at = run.start_of(chunk);
+  if (at >= run.count || (at >= -before && at <= after - run.kLanes)) return;
+  shared_store(slots + chunk, uint4{});  // threads read whole words
   NO_UNROLL for (int k = op_max(at, 0); k < op_min(at + run.kLanes, run.count); ++k) {
     shared_store((T*)slots + run.skew + k, *source_at<T>(run.first + k, 0));
   }
@@ -73,7 +74,8 @@ DEVICE void fetch_end(uint4* slots, Run<const T> run, int side, Offset before, O
 template <class T>
 DEVICE void flush_chunk(const uint4* slots, Run<T> run, int chunk) {
   const int at = run.start_of(chunk);
-  if (at >= 0 && at <= run.count - run.kLanes) *target_at<uint4>(run.first + at, 0) = shared_load(slots + chunk);
+  if (at >= 0 && at <= run.count - run.kLanes)
+    *target_at<uint4>(run.first + at, 0) = shared_load(slots + chunk);
 }
 
 template <class T>
@@ -93,7 +95,8 @@ DEVICE Vec<T, N> load_shifted(const T* slot) {
   Vec<T, N> vec;
   u32 low = Shared::read<u32>(slot, -int(skew));
   UNROLL for (int k = 0; k < Vec<T, N>::kWords; ++k) {
-    const u32 high = Shared::read<u32>(slot, 4 * k + 4 - int(skew));
+    const bool is_past = k == Vec<T, N>::kWords - 1 && skew == 0;
+    const u32 high = is_past ? 0 : Shared::read<u32>(slot, 4 * k + 4 - int(skew));
     vec.words[k] = u32((u64(high) << 32 | low) >> 8 * skew);
     low = high;
   }

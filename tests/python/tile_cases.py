@@ -88,8 +88,16 @@ def plus_transposed(f, x, y):
     return [f.map("add", [wide(f, x), f.permute(wide(f, y), [1, 0])])]
 
 
+def plus_next(f, x):
+    return [f.map("add", [wide(f, f.slice(x, 0, 1, 4009, 1)), wide(f, f.slice(x, 0, 0, 4008, 1))])]
+
+
 def softmax(f, x):
     return [f.softmax(wide(f, x), 1)]
+
+
+def biased_softmax(f, x, bias):
+    return softmax(f, f.map("add", [wide(f, x), wide(f, bias)]))
 
 
 def layer_norm(f, x):
@@ -170,6 +178,17 @@ CASES = {
     "scan along memory, streamed": Case(("scan", "streamed"), cumulative_sum(1), shaped((5, 3001))),
     "scan across memory": Case(("scan", "streamed"), cumulative_sum(0), shaped((301, 40))),
     "scan in a cluster": Case(("scan", "cluster"), cumulative_sum(1), shaped((3, 2056))),
+    "relayed short rows": Case(("held", "relayed"), layer_norm, shaped((301, 13))),
+    "relayed odd rows": Case(("held", "relayed"), softmax, shaped((41, 97))),
+    "relayed, transposed": Case(("transposed", "relayed"), plus_transposed, shaped((71, 139), (139, 71))),
+    "relayed in a cluster": Case(("held", "cluster", "relayed"), biased_softmax, shaped((5, 1003), (1003,))),
+    "relayed, streamed": Case(
+        ("streamed", "relayed"), biased_softmax, shaped((9, 3001), (3001,)), avoids="early"
+    ),
+    "relayed, persistent": Case(
+        ("persistent", "relayed", "early loads"), norm_and_column_sum, shaped((203, 97))
+    ),
+    "relayed offset": Case(("pointwise", "relayed"), plus_next, shaped((4009,)), "fetch_chunk"),
     "gather": Case(("held",), embedding_softmax, with_rows(29, 11, (11, 136))),
     "scatter": Case(("pointwise",), add_to_rows, with_rows(29, 11, (11, 72), (29, 72)), "scatter"),
     "shared launch": Case(
