@@ -253,7 +253,8 @@ std::pair<NodeId, NodeId> Builder::reduce_pair(Reducer reducer, NodeId value, st
 }
 
 NodeId Builder::scan(Op combine, NodeId value, int axis) {
-  if (graph_[value].elements() == 0 || graph_[value].shape[axis] == 1) return value;
+  if (graph_[value].elements() == 0) return value;
+  if (graph_[value].shape[axis] == 1) return combine == Op::Add ? reduce(Reducer::Sum, value, {}) : value;
   return add({Scan{combine, axis}, dtype(value), shape(value), {value}});
 }
 

@@ -26,6 +26,7 @@ ir_library = static_library(
     'rounding.cpp',
     'shape.cpp',
     'simplifier.cpp',
+    'size_limits.cpp',
     'text.cpp',
     'verifier.cpp',
   ),

@@ -4,6 +4,7 @@
 
 #include "ir/repeatable_scatters.h"
 #include "ir/simplifier.h"
+#include "ir/size_limits.h"
 #include "ir/verifier.h"
 #include "runtime/arena.h"
 #include "runtime/autotune.h"
@@ -67,7 +68,9 @@ std::shared_ptr<const Program> Executor::build(std::span<const InputFacts> input
 
 Graph Executor::for_kernels(const Graph& graph) const {
   const bool is_repeatable = options_.deterministic || options_.planning.order == Order::Fixed;
-  return is_repeatable ? simplify(with_repeatable_scatters(graph)) : simplify(graph);
+  Graph simplified = is_repeatable ? simplify(with_repeatable_scatters(graph)) : simplify(graph);
+  check_loop_sizes(simplified);
+  return simplified;
 }
 
 FormRule Executor::form_rule(Place place) const {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ir/address.h"
+#include "scheduler/index_growth.h"
 
 namespace fusewright {
 namespace {
@@ -48,6 +49,7 @@ class Finder {
         node_limits_(graph.size(), kMaxConeNodes),
         cones_(graph.size()) {
     for (NodeId id = graph.size() - 1; id >= 0; --id) note_uses(id);
+    for (const NodeId id : overgrown_views(graph)) pinned_[id] = true;
   }
 
   Anchors run() && {

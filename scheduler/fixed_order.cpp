@@ -17,13 +17,15 @@ constexpr int kStreamedElements = 16;
 // Longer rows are shared out over blocks.
 constexpr int64_t kLongestRowOfABlock = int64_t{1} << 18;
 constexpr int64_t kLeastStepsOfAShare = 4;
-constexpr int64_t kMaxShares = 1024;
+constexpr int64_t kMaxRowShares = 1024;
+// A thread walks this much of a column alone.
+constexpr int64_t kColumnShare = 128;
 
 int power_of_two_within(int64_t count, int most) {
   return static_cast<int>(std::min<uint64_t>(std::bit_ceil(static_cast<uint64_t>(count)), most));
 }
 
-FixedSplit split_for(int64_t extent, const Device& device) {
+FixedSplit row_split(int64_t extent, const Device& device, bool may_share) {
   Split split{.vector = static_cast<int>(std::gcd(extent, kLanes))};
   const int64_t vectors = extent / split.vector;
   const int held_unroll = std::min(kHeldElements / split.vector, kMaxUnroll);
@@ -33,7 +35,21 @@ FixedSplit split_for(int64_t extent, const Device& device) {
   const int64_t slots = ceil_div(vectors, split.threads);
   const bool streams = slots > held_unroll;
   split.unroll = streams ? std::min(kStreamedElements / split.vector, kMaxUnroll) : static_cast<int>(slots);
+  if (may_share && extent > kLongestRowOfABlock)
+    split.grid = std::min(ceil_div(extent, split.per_step() * kLeastStepsOfAShare), kMaxRowShares);
   return {split, streams};
+}
+
+// With one thread along it, a column leaves neighbouring threads to neighbouring columns.
+FixedSplit column_split(int64_t extent) {
+  return {{.grid = std::min(ceil_div(extent, kColumnShare), kLongestRowOfABlock),
+           .unroll = static_cast<int>(std::min<int64_t>(extent, kMaxUnroll))},
+          extent > kMaxUnroll};
+}
+
+FixedSplit split_for(const Node& node, int64_t extent, const Device& device) {
+  const bool is_column = node.is<Reduce>() && node.as<Reduce>().axes.back() != node.rank() - 1;
+  return is_column ? column_split(extent) : row_split(extent, device, node.is<Reduce>());
 }
 
 }  // namespace
@@ -52,14 +68,12 @@ std::optional<FixedSplit> fixed_split(const Domain& domain, const Device& device
   std::optional<FixedSplit> fixed;
   for (const Value& value : domain.values) {
     if (value.root < 0 || !depends_on_order(domain.graph[domain.roots[value.root]])) continue;
-    const int64_t extent = domain.extents[0];
-    const bool is_shared = extent > kLongestRowOfABlock && value.kind != ValueKind::Scan;
-    if (value.partial != is_shared || (is_shared && contains(domain.closed_dims(), 0)))
+    const FixedSplit own = split_for(domain.graph[domain.roots[value.root]], domain.extents[0], device);
+    const bool is_shared = own.split.grid > 1;
+    if (value.partial != is_shared || (is_shared && contains(domain.closed_dims(), 0)) ||
+        (fixed && fixed->split != own.split))
       return FixedSplit{.is_possible = false};
-    fixed = split_for(extent, device);
-    if (is_shared)
-      fixed->split.grid =
-          std::min(ceil_div(extent, fixed->split.per_step() * kLeastStepsOfAShare), kMaxShares);
+    fixed = own;
   }
   return fixed;
 }

@@ -1,4 +1,5 @@
-// Batch invariance: the order in which floats are summed follows from the number of terms alone.
+// Batch invariance: the order in which floats are summed follows from the number of terms, and from whether
+// they lie along the last axis.
 #pragma once
 
 #include <optional>

@@ -13,6 +13,7 @@ scheduler_library = static_library(
     'exchange.cpp',
     'fixed_order.cpp',
     'group_order.cpp',
+    'index_growth.cpp',
     'layouts.cpp',
     'piece.cpp',
     'plan.cpp',

@@ -9,6 +9,7 @@
 #include "ir/error.h"
 #include "scheduler/cost.h"
 #include "scheduler/group_order.h"
+#include "scheduler/index_growth.h"
 
 namespace fusewright {
 namespace {
@@ -45,7 +46,8 @@ bool is_too_large(const Piece& piece) {
   const auto reductions =
       std::ranges::count_if(piece.graph.nodes, [](const Node& n) { return n.is<Reduce>() || n.is<Scan>(); });
   return reductions > kMaxPieceReductions || piece.graph.size() > kMaxPieceNodes ||
-         length(piece.tensors) > kMaxPieceTensors || instructions > kMaxPieceInstructions;
+         length(piece.tensors) > kMaxPieceTensors || instructions > kMaxPieceInstructions ||
+         !overgrown_views(piece.graph).empty();
 }
 
 class Segmenter {

@@ -116,12 +116,12 @@ class Search {
     }
   }
 
-  // A lone row still gets a whole warp. Its further lanes hold the identity, which changes no bit.
+  // A lone short row gets a whole warp. Its further lanes hold the identity, which changes no bit.
   void use_fixed_threads(int threads, bool may_idle) {
     const int own = fixed_->split.threads;
     if (own > threads) return;
     if (domain_.rank() > 1) return choose_threads(1, threads / own, may_idle);
-    tile_.splits[0].threads = std::max(own, kWarpSize);
+    if (fixed_->split.unroll == 1) tile_.splits[0].threads = std::max(own, kWarpSize);
     if (!query_.shares_launch || own == threads) choose_serial();
   }
 

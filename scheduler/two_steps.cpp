@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 
 #include "ir/builder.h"
 #include "scheduler/decompositions.h"
@@ -28,6 +29,13 @@ Node with_operands(Node node, const std::vector<NodeId>& renamed) {
 Shape prepend(int64_t first, Shape rest) {
   rest.insert(rest.begin(), first);
   return rest;
+}
+
+NodeId with_first_axis_at(Builder& builder, NodeId value, int axis) {
+  std::vector<int> order(builder[value].rank());
+  std::iota(order.begin(), order.end(), 0);
+  std::rotate(order.begin(), order.begin() + 1, order.begin() + axis + 1);
+  return builder.permute(value, order);
 }
 
 }  // namespace
@@ -136,7 +144,10 @@ SecondStep TwoSteps::second_step(const Domain& first, const Tile& tile) const {
   }
   for (auto& [id, values] : results) {
     const Node& node = whole_[id];
-    values = merge_shares(builder, node.as<Reduce>().reducer, values, {0},
+    // In a fixed order only a sum along the last axis is sure to need no further step.
+    const int axis = first.order == Order::Fixed ? node.rank() : 0;
+    for (NodeId& value : values) value = with_first_axis_at(builder, value, axis);
+    values = merge_shares(builder, node.as<Reduce>().reducer, values, {axis},
                           whole_[node.operands[0]].elements() / node.elements());
     for (NodeId& value : values) value = builder.reshape(value, node.shape);
     renamed[id] = values[0];

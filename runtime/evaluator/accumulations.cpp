@@ -84,6 +84,9 @@ std::pair<Words, Words> reduce(const Reduce& how, DType type, const Shape& sizes
 
 Words scan(const Scan& how, DType type, const Shape& sizes, const Words& values) {
   Words result = values;
+  // A sum starts from +0.
+  if (how.combine == Op::Add && is_floating(type))
+    result = values.unaryExpr([](Word word) { return to_word(to_real(word) + 0.0); });
   const int64_t step = row_major_strides(sizes)[how.axis];
   const int64_t slab = step * sizes[how.axis];
   for (int64_t start = 0; start < result.size(); start += slab) {

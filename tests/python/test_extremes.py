@@ -150,6 +150,22 @@ def test_a_longer_chain_has_more_kernels_and_none_larger():
     assert max(long) <= 1.1 * max(short) and sum(long) <= 4.4 * sum(short)
 
 
+def test_hundreds_of_reshapes_that_share_no_factor_keep_their_indices_short(executor):
+    f, x = _core.Fusion(), torch.arange(420, device=executor)
+    y, expected = f.tensor_input(DType.int64, [-1]), x
+    for rows in [6, 35, 10, 21, 14, 15] * 20:
+        y, expected = f.permute(f.reshape(y, [rows, -1]), [1, 0]), expected.reshape(rows, -1).T
+    f.output(y)
+    assert max(len(kernel.source) for kernel in _core.Executor(f).plan([x]).kernels) < 20000
+    assert torch.equal(_core.Executor(f).execute([x])[0], expected)
+
+
+def test_a_running_sum_starts_from_positive_zero(executor):
+    inputs = [torch.full(shape, -0.0, device=executor) for shape in [(2, 1), (2, 3)]]
+    results = defined(lambda ops, *xs: [ops.cumsum(x, 1) for x in xs], *inputs).execute(inputs)
+    assert not any(y.signbit().any() for y in results)
+
+
 def test_the_highest_rank_runs_and_the_next_is_refused(executor):
     x = sample(2, 3).reshape(2, *[1] * 62, 3).to(executor)
     with FusionDefinition() as fd:
@@ -173,10 +189,11 @@ def test_too_many_primitives_are_refused_as_they_are_defined():
     assert 2_000_000 - 64 <= f.step_count <= 2_000_000
 
 
-def test_too_many_elements_are_refused(executor):
-    x = torch.ones(1, 1, device=executor)
-    fd = defined(lambda ops, x: [ops.sum(ops.broadcast_in_dim(x, [2**32, 2**32], [0, 1]))], x)
-    with pytest.raises(ValueError, match=r"more than 2\^63 elements"):
+@pytest.mark.parametrize(("rows", "message"), [(2**32, r"more than 2\^63"), (2**8 + 1, r"at most 2\^40")])
+def test_too_many_elements_are_refused(kernel_executor, rows, message):
+    x = torch.ones(1, 1, device=kernel_executor)
+    fd = defined(lambda ops, x: [ops.sin(ops.broadcast_in_dim(x, [rows, 2**32], [0, 1]))], x)
+    with pytest.raises(ValueError, match=message):
         fd.execute([x])
 
 

@@ -148,6 +148,15 @@ def test_a_row_has_the_same_bits_at_any_batch_size(kernel_executor, row):
     assert_batch_invariant(row_results, sample(19, *row).to(kernel_executor), [1, 4], target="tiny")
 
 
+@pytest.mark.parametrize("length", [5, 100, 1031])
+def test_a_column_has_the_same_bits_among_any_number_of_columns(kernel_executor, length):
+    def body(f, x):
+        columns = f.permute(x, [1, 0])
+        return [f.logsumexp(columns, [0], False), *f.var_mean(columns, [0], 0, False)]
+
+    assert_batch_invariant(body, sample(40, length).to(kernel_executor), [1, 3])
+
+
 def test_a_row_that_blocks_share_has_the_same_bits_at_any_batch_size(kernel_executor):
     x = sample(3, 270000).to(kernel_executor)
     assert_batch_invariant(lambda f, x: [f.logsumexp(x, [1], False), *f.var_mean(x, [1], 0, False)], x, [1])

@@ -193,6 +193,11 @@ def check(
         call = _Call(inputs, number, device)
         names = [f"output {k}" for k in range(len(tolerances))] + [f"input {k}" for k in call.memory]
         allowed = [*tolerances, *(0 for _ in call.memory)]
-        expected = call.run(evaluator, as_kernels=False)
-        for *pair, name in zip(call.run(kernels, as_kernels=True), expected, allowed, names, strict=True):
+        expected, results = call.run(evaluator, as_kernels=False), call.run(kernels, as_kernels=True)
+        for *pair, name in zip(results, expected, allowed, names, strict=True):
             compare(*pair, f"in call {number}, {name}")
+        if options.get("batch_invariant") and any(tolerances):
+            others = options | {"tile_filter": [], "skip_schedules": options.get("skip_schedules", 0) + 1}
+            again = call.run(_core.Executor(fusion, callees=[copied], **others), as_kernels=True)
+            for *pair, name in zip(again, results, names, strict=True):
+                compare(*pair, 0, f"in call {number} with other tiles, {name}")
