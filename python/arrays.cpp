@@ -10,6 +10,7 @@
 #include <unordered_map>
 
 #include "ir/error.h"
+#include "python/dlpack.h"
 
 namespace py = pybind11;
 
@@ -76,30 +77,6 @@ Array array_from(const py::tuple& layout, std::pmr::memory_resource& memory) {
           .strides = kept(layout[4], memory),
           .device = layout[5].cast<int>(),
           .writable = layout[6].cast<bool>()};
-}
-
-std::optional<DType> dtype_from(DLDataType type) {
-  struct Row {
-    int code;
-    int bits;
-    DType dtype;
-  };
-  static constexpr std::array<Row, 12> kRows = {{{kDLFloat, 32, DType::Float32},
-                                                 {kDLBfloat, 16, DType::BFloat16},
-                                                 {kDLFloat, 16, DType::Float16},
-                                                 {kDLInt, 64, DType::Int64},
-                                                 {kDLBool, 8, DType::Bool},
-                                                 {kDLFloat, 64, DType::Float64},
-                                                 {kDLInt, 32, DType::Int32},
-                                                 {kDLInt, 16, DType::Int16},
-                                                 {kDLInt, 8, DType::Int8},
-                                                 {kDLUInt, 8, DType::UInt8},
-                                                 {kDLFloat8_e4m3fn, 8, DType::Float8E4M3},
-                                                 {kDLFloat8_e5m2, 8, DType::Float8E5M2}}};
-  for (const Row& row : kRows) {
-    if (row.code == type.code && row.bits == type.bits && type.lanes == 1) return row.dtype;
-  }
-  return std::nullopt;
 }
 
 // Null unless the capsule holds a table that this build understands.
@@ -251,7 +228,8 @@ Library& Library::from_python(py::handle library) {
   return *all.at(library.ptr());
 }
 
-Library::Library(py::handle library) : library_(py::reinterpret_borrow<py::object>(library)) {}
+Library::Library(py::handle library)
+    : library_(py::reinterpret_borrow<py::object>(library)), finish_(library.attr("finisher")()) {}
 
 std::string Library::name() const { return library_.attr("name").cast<std::string>(); }
 

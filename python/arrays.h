@@ -72,6 +72,10 @@ class Library {
   // The CUstream on which the library queues this thread's work.
   virtual void* stream(int device);
 
+  // The outputs of a call whose work is queued, as the user gets them.
+  pybind11::object finish(pybind11::object outputs, int device) const {
+    return finish_.is_none() ? std::move(outputs) : finish_(outputs, device);
+  }
   // As `read`, but the array need have no memory, and then gets an address in `spaces` that is made up.
   Array read_layout(pybind11::handle array, Label label, const pybind11::dict& spaces,
                     std::pmr::memory_resource& memory) const;
@@ -80,6 +84,7 @@ class Library {
 
  private:
   pybind11::object library_;
+  pybind11::object finish_;
 };
 
 // A function of fusewright/_arrays.py.

@@ -10,6 +10,7 @@
 #include "python/call_host.h"
 #include "python/module.h"
 #include "python/plan.h"
+#include "python/preparation.h"
 #include "runtime/arena.h"
 
 namespace py = pybind11;
@@ -92,16 +93,7 @@ class PythonExecutor {
                             Reading::LayoutsOnly, arena);
     const std::vector<InputFacts> facts = Signature(declarations, inputs.operands, {}, &arena).facts();
     const py::gil_scoped_release unlocked;
-    const PlannedKernels planned = executor_.plan(facts, device);
-    PlanReport report{.text = planned.str()};
-    for (int step = 0; step < length(planned.choices); ++step) {
-      const std::vector<Kernel>& kernels = planned.choices[step].kernels;
-      for (size_t k = 0; k < kernels.size(); ++k) {
-        report.kernels.push_back(
-            {kernels[k], launch_text(planned.schedule(step).launches[k]), device.architecture});
-      }
-    }
-    return report;
+    return report_of(executor_.plan(facts, device));
   }
 
   // For the collector, since a callee may refer to its executor.
@@ -128,8 +120,7 @@ class PythonExecutor {
   std::shared_ptr<const Program> program_for(const Signature& signature, const CallInputs& inputs) {
     if (auto program = executor_.find(signature)) return program;
     void* const stream = inputs.device == kHostDevice ? nullptr : inputs.library->stream(inputs.device);
-    const py::gil_scoped_release unlocked;
-    return executor_.prepare(signature, stream);
+    return prepare_watched(executor_, signature, stream);
   }
 
   void mark_written(const CallInputs& inputs) const {
@@ -160,7 +151,7 @@ class PythonExecutor {
     for (int k = 0; k < length(outputs); ++k) {
       PyList_SET_ITEM(results.ptr(), k, host.object(outputs[k]).inc_ref().ptr());
     }
-    return results;
+    return inputs.library->finish(std::move(results), inputs.device);
   }
 
   std::optional<Device> target_;

@@ -68,6 +68,8 @@ PYBIND11_MODULE(_core, module) {
   using namespace fusewright::python;
   bind_errors(module);
   bind_definition(module);
+  bind_plans(module);
+  bind_dlpack(module);
   bind_services(module);
   bind_prepared_call(module);
   bind_executor(module);

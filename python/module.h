@@ -5,7 +5,9 @@
 
 namespace fusewright::python {
 
-// Plans and their kernels, NVRTC, the driver, the disk cache and the counts.
+void bind_plans(pybind11::module_& module);
+void bind_dlpack(pybind11::module_& module);
+// NVRTC, the driver, the disk cache and the counts.
 void bind_services(pybind11::module_& module);
 void bind_executor(pybind11::module_& module);
 void bind_prepared_call(pybind11::module_& module);

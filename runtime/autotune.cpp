@@ -6,10 +6,10 @@
 
 #include "ir/error.h"
 #include "runtime/backend.h"
-#include "runtime/byte_range.h"
 #include "runtime/disk_cache.h"
 #include "runtime/nvrtc.h"
 #include "runtime/parallel.h"
+#include "runtime/scratch_layout.h"
 #include "runtime/stopwatch.h"
 
 namespace fusewright {
@@ -18,67 +18,10 @@ namespace {
 constexpr int kSamples = 5;
 // A smaller gain may be noise, so the cost model's order stands.
 constexpr double kLeastGain = 1.01;
-constexpr int64_t kBufferAlignment = 512;  // as PyTorch allocates
-// Short kernels run several times in a sample, each time on a set of buffers of its own.
-constexpr int64_t kMaxSets = 8;
-constexpr int64_t kBytesOfAllSets = int64_t{256} << 20;
-
-int64_t aligned(int64_t bytes) {
-  return (bytes + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
-}
-
-// Gives each buffer of a segment a place in one block of scratch memory, whose first word is a fault flag.
-class Layout {
- public:
-  Layout(const Plan& plan, const Segment& segment) : plan_(plan) {
-    int64_t workspace = 0;
-    for (const Schedule& schedule : segment.schedules)
-      workspace = std::max(workspace, schedule.workspace_bytes);
-    place(kWorkspace, {.end = workspace}, 0);
-  }
-
-  // The result is a constant, or a pointer whose offset is from the start of the block. Thus it names no
-  // buffer of the plan, and an index that is out of range does not set the device's own flag.
-  Argument translate(const Argument& argument) {
-    switch (argument.kind) {
-      case Argument::Kind::Pointer: {
-        const auto [buffer, byte_offset] = argument.location;
-        return {.kind = Argument::Kind::Pointer, .location = {.byte_offset = origin(buffer) + byte_offset}};
-      }
-      case Argument::Kind::FaultFlag: return {.kind = Argument::Kind::Pointer};
-      case Argument::Kind::Value: return {};
-      default: return {.bits = argument.bits};
-    }
-  }
-
-  int64_t bytes() const { return bytes_; }
-
- private:
-  int64_t origin(BufferId id) {
-    if (!origins_.contains(id)) {
-      const Buffer& buffer = plan_.buffers[id];
-      const Graph& graph = plan_.graph;
-      const int alignment =
-          id < length(graph.inputs) ? graph.nodes[graph.inputs[id]].as<Input>().alignment : kMaxAlignment;
-      place(id, byte_range(buffer.dtype, buffer.sizes, buffer.strides), alignment % kMaxAlignment);
-    }
-    return origins_.at(id);
-  }
-
-  void place(BufferId id, ByteRange range, int misalignment) {
-    const int64_t origin = bytes_ + aligned(-range.begin) + misalignment;
-    origins_[id] = origin;
-    bytes_ = aligned(origin + range.end);
-  }
-
-  const Plan& plan_;
-  std::map<BufferId, int64_t> origins_;  // of element 0
-  int64_t bytes_ = kBufferAlignment;
-};
 
 struct Candidate {
   int rank = 0;
-  std::vector<Kernel> kernels;  // with the arguments of a Layout
+  std::vector<Kernel> kernels;  // with the arguments of a ScratchLayout
   std::vector<std::unique_ptr<LoadedKernel>> loaded;
   std::vector<float> milliseconds;
 };
@@ -103,7 +46,7 @@ std::string describe(const Kernel& kernel) {
 
 Contest contest_for(Segment& segment, const Plan& plan, Form form, const std::string& heading) {
   Contest contest{.segment = &segment, .key = heading};
-  Layout layout(plan, segment);
+  ScratchLayout layout(plan, segment);
   for (int rank = 0; rank < std::min(length(segment.schedules), kSchedulesTimed); ++rank) {
     Candidate& candidate = contest.candidates.emplace_back(Candidate{.rank = rank});
     contest.key += "schedule\n";
@@ -158,14 +101,8 @@ void compile_and_drop_spills(const std::vector<Contest*>& contests, Backend& bac
 }
 
 void launch(const Candidate& candidate, uint64_t set_address, void* stream) {
-  std::vector<uint64_t> parameters;
   for (size_t k = 0; k < candidate.kernels.size(); ++k) {
-    parameters.clear();
-    for (const Argument& argument : candidate.kernels[k].arguments) {
-      const bool is_pointer = argument.kind == Argument::Kind::Pointer;
-      parameters.push_back(is_pointer ? set_address + argument.location.byte_offset : argument.bits);
-    }
-    candidate.loaded[k]->launch(parameters, stream);
+    launch_on_scratch(candidate.kernels[k], *candidate.loaded[k], set_address, stream);
   }
 }
 
@@ -184,7 +121,7 @@ std::optional<int> timed_winner(Contest& contest, const Plan& plan, Backend& bac
       candidate.loaded.push_back(backend.load(kernel, contest.segment->schedules[candidate.rank], plan));
     }
   }
-  const int64_t sets = std::clamp<int64_t>(kBytesOfAllSets / contest.set_bytes, 1, kMaxSets);
+  const int64_t sets = scratch_sets(contest.set_bytes);
   const std::optional<uint64_t> scratch = stopwatch.zeroed_scratch(sets * contest.set_bytes);
   if (!scratch) return std::nullopt;
   // They take turns, so that a drifting clock favours none.

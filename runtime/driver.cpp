@@ -56,6 +56,8 @@ Driver start_driver() {
   library.find("cuEventCreate", api.create_event);
   library.find("cuEventDestroy_v2", api.destroy_event);
   library.find("cuEventRecord", api.record_event);
+  library.find("cuEventSynchronize", api.wait_for_event);
+  library.find("cuStreamWaitEvent", api.make_stream_wait);
   library.find("cuEventElapsedTime", api.elapsed_time);  // older drivers lack its _v2
   library.find("cuMemAlloc_v2", api.allocate_memory);
   library.find("cuMemFree_v2", api.free_memory);
@@ -81,6 +83,14 @@ void Driver::raise(CUresult result, std::string_view action, std::string_view su
 const Driver& driver() {
   static const Driver api = start_driver();  // a static whose initializer throws is tried again
   return api;
+}
+
+CUcontext primary_context(const Driver& api, int ordinal) {
+  CUdevice device = 0;
+  api.check(api.device(&device, ordinal), "find the GPU");
+  CUcontext context = nullptr;
+  api.check(api.retain_primary_context(&context, device), "open the GPU's context");
+  return context;
 }
 
 std::optional<int> installed_driver_version() {

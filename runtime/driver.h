@@ -34,6 +34,8 @@ struct Driver {
   decltype(&cuEventCreate) create_event = nullptr;
   decltype(&cuEventDestroy_v2) destroy_event = nullptr;
   decltype(&cuEventRecord) record_event = nullptr;
+  decltype(&cuEventSynchronize) wait_for_event = nullptr;
+  decltype(&cuStreamWaitEvent) make_stream_wait = nullptr;
   decltype(&cuEventElapsedTime) elapsed_time = nullptr;
   decltype(&cuMemAlloc_v2) allocate_memory = nullptr;
   decltype(&cuMemFree_v2) free_memory = nullptr;
@@ -69,6 +71,8 @@ class ContextScope {
 // Opens and starts the driver if need be. Without one, the error says what to install, and a later call
 // looks again.
 const Driver& driver();
+// The context that every array library uses.
+CUcontext primary_context(const Driver& api, int ordinal);
 // Does not start the driver, so the process may still fork. Empty where there is none.
 std::optional<int> installed_driver_version();
 

@@ -7,6 +7,7 @@
 #include "runtime/dump.h"
 #include "runtime/nvrtc.h"
 #include "runtime/parallel.h"
+#include "runtime/stats.h"
 
 namespace fusewright {
 namespace {
@@ -94,8 +95,12 @@ PlannedKernels generate_kernels(Plan plan, Form form) {
 }
 
 PlannedKernels compile_kernels(Plan plan, FormRule rule, Backend& backend) {
+  stats().segments_wanted += std::ranges::count_if(
+      plan.steps, [](const Step& step) { return std::holds_alternative<Segment>(step.work); });
   return choose_all(std::move(plan), [&](const Segment& segment, const Device& device) {
-    return compile_segment(segment, device, rule, backend);
+    Choice choice = compile_segment(segment, device, rule, backend);
+    ++stats().segments_ready;
+    return choice;
   });
 }
 

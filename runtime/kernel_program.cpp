@@ -106,6 +106,8 @@ class KernelProgram final : public Program {
     for (int step = 0; step < length(planned_.choices); ++step) loaded_.push_back(load(step));
   }
 
+  const PlannedKernels* planned() const override { return &planned_; }
+
  private:
   LoadedStep load(int step) const {
     LoadedStep loaded;

@@ -27,6 +27,9 @@ class Program {
   // `earlier_calls` others.
   const std::vector<Node>& results_of_call(int earlier_calls) const { return results_.at(earlier_calls); }
 
+  // Null for the evaluator.
+  virtual const PlannedKernels* planned() const { return nullptr; }
+
  protected:
   explicit Program(const Graph& graph);
 

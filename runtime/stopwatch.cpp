@@ -7,14 +7,6 @@ namespace {
 // kernels, so that the host's time is not measured.
 constexpr int64_t kFlushesOfL2 = 4;
 
-CUcontext primary_context(const Driver& api, int ordinal) {
-  CUdevice device = 0;
-  api.check(api.device(&device, ordinal), "find the GPU");
-  CUcontext context = nullptr;
-  api.check(api.retain_primary_context(&context, device), "open the GPU's context");
-  return context;
-}
-
 }  // namespace
 
 bool is_being_captured(int ordinal, void* stream) {

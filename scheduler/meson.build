@@ -25,6 +25,7 @@ scheduler_library = static_library(
     'stages.cpp',
     'tile.cpp',
     'tile_search.cpp',
+    'traffic.cpp',
     'two_steps.cpp',
     'value_list.cpp',
     'values.cpp',

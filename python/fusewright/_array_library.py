@@ -1,7 +1,7 @@
 """What the executor needs of an array library."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ._core import DType
@@ -61,6 +61,10 @@ class ArrayLibrary(ABC):
     def mark_written(self, arrays: Sequence[Any]) -> None:
         """Tells the library that these arrays are about to change."""
         return
+
+    def finisher(self) -> Callable[[list[Any], int], list[Any]] | None:
+        """What a call's outputs and device go through once its work is queued, if anything."""
+        return None
 
     def shortcuts(self) -> object:
         """What lets python/arrays.cpp skip this class, or None."""

@@ -1,7 +1,11 @@
 """The extension module. All of it is private; ir/fusion.h explains Fusion's methods."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
+from os import PathLike
+from pathlib import Path
+from typing import Any, ClassVar, Literal, TypeAlias
+
+from ._outline import Outline, TypeVar
 
 _T = TypeVar("_T")
 
@@ -201,33 +205,89 @@ def op_alias_output(fusion: Fusion, x: Value, input: Value, /) -> None: ...
 
 # The runtime. docs/runtime.md explains it.
 class Binary:
+    """A kernel as NVRTC compiled it."""
+
     @property
-    def registers(self) -> int: ...
+    def registers(self) -> int:
+        """The registers of one thread."""
+
     @property
-    def spills(self) -> int: ...
+    def spills(self) -> int:
+        """The bytes that one thread spills."""
+
     @property
-    def ptx(self) -> str: ...
+    def ptx(self) -> str:
+        """The PTX text."""
+
     @property
-    def cubin(self) -> bytes: ...
+    def cubin(self) -> bytes:
+        """The machine code."""
 
 class Kernel:
+    """One generated kernel."""
+
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The name that a profiler shows."""
+
     @property
-    def source(self) -> str: ...
+    def source(self) -> str:
+        """CUDA C that includes no header."""
+
     @property
-    def tile(self) -> str: ...
+    def tile(self) -> str:
+        """How the work is spread over the GPU, in one line."""
+
     @property
-    def blocks(self) -> int: ...
+    def blocks(self) -> int:
+        """The blocks of the grid."""
+
     @property
-    def threads(self) -> int: ...
+    def threads(self) -> int:
+        """The threads of a block."""
+
     @property
-    def cluster(self) -> int: ...
-    def compile(self, target: str | None = None) -> Binary: ...
+    def cluster(self) -> int:
+        """The blocks of a cluster."""
+
+    @property
+    def bytes_read(self) -> int:
+        """The bytes that it must read; an element counts once."""
+
+    @property
+    def bytes_written(self) -> int:
+        """The bytes that it writes."""
+
+    def compile(self, target: str | None = None) -> Binary:
+        """Compiles with NVRTC, by default for the plan's target."""
 
 class Plan:
+    """The kernels of one call. str() explains them, and a notebook draws them."""
+
     @property
-    def kernels(self) -> list[Kernel]: ...
+    def kernels(self) -> list[Kernel]:
+        """The kernels, in the order in which they run."""
+
+    def html(self) -> str:
+        """Gives the report of `fusewright explain` as one self-contained page."""
+
+    def export(self, dir: str | PathLike[str], name: str = "fusion") -> list[Path]:
+        """Writes CUDA files, with a launcher called `name`, that build with nvcc alone. Gives their paths."""
+
+    def _repr_html_(self) -> str: ...
+
+def outline(plan: Plan) -> Outline: ...
+def time_kernels(plan: Plan, ordinal: int) -> list[float | None]: ...  # microseconds
+def check_target(target: str) -> None: ...
+
+# Address, type, sizes, strides and device.
+def read_dlpack(capsule: object, label: str) -> tuple[int, DType, tuple[int, ...], tuple[int, ...], int]: ...
+def make_dlpack(owner: object, address: int, dtype: DType, sizes: Sequence[int], device: int) -> object: ...
+
+class StreamMark:
+    def __init__(self, ordinal: int, stream: int, /) -> None: ...
+    def precede(self, stream: int, /) -> None: ...
+    def wait(self) -> None: ...
 
 class PreparedCall:
     """A callee that C++ calls with no Python frame between.
@@ -282,5 +342,6 @@ def replay_key(library: object, inputs: list[Any], device: int) -> tuple[bytes, 
     """Gives the stream with the inputs' layouts and numbers, and their addresses. None for other objects."""
 
 def raise_earlier_fault(ordinal: int) -> None: ...
+def segment_counts() -> tuple[int, int]: ...  # ready, wanted
 def cache_info() -> tuple[str, int, int]: ...  # folder, entries, bytes
 def clear_cache() -> None: ...

@@ -193,6 +193,10 @@ CUresult cuStreamCreate(CUstream* stream, unsigned /*flags*/) { return create(st
 CUresult cuStreamDestroy(CUstream stream) { return destroy(stream); }
 CUresult cuEventCreate(CUevent* event, unsigned /*flags*/) { return create(event); }
 CUresult cuEventDestroy(CUevent event) { return destroy(event); }
+CUresult cuEventSynchronize(CUevent /*event*/) { return CUDA_SUCCESS; }
+CUresult cuStreamWaitEvent(CUstream /*stream*/, CUevent /*event*/, unsigned /*flags*/) {
+  return CUDA_SUCCESS;
+}
 CUresult cuEventRecord(CUevent event, CUstream /*stream*/) { return answer(&event->time, state().clock); }
 
 CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent stop) {

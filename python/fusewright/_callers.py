@@ -1,0 +1,45 @@
+"""Finds the user's own line beneath the frames of libraries."""
+
+import linecache
+import os
+import sys
+import threading
+from types import FrameType
+from typing import NamedTuple
+
+_LIBRARIES = frozenset(
+    "fusewright nvfuser torch functorch numpy contextlib functools threading runpy concurrent".split()
+)
+
+
+class Line(NamedTuple):
+    """A line of a program. It prints as `file.py:12`."""
+
+    path: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{os.path.basename(self.path)}:{self.number}"
+
+    @property
+    def code(self) -> str:
+        """The text of the line, or nothing if its file cannot be read."""
+        return linecache.getline(self.path, self.number).strip()
+
+
+def caller() -> Line:
+    """Gives the innermost line that is the user's."""
+    # Autograd runs a GPU's backward pass on a thread of its own, while the main one waits in `backward`.
+    line = _innermost(sys._getframe()) or _innermost(
+        sys._current_frames().get(threading.main_thread().ident or 0)
+    )
+    return line or Line("<unknown>", 0)
+
+
+def _innermost(frame: FrameType | None) -> Line | None:
+    while frame is not None:
+        package = str(frame.f_globals.get("__name__") or "torch").partition(".")[0]  # generated code has none
+        if package not in _LIBRARIES:
+            return Line(frame.f_code.co_filename, frame.f_lineno)
+        frame = frame.f_back
+    return None
