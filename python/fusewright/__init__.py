@@ -1,20 +1,33 @@
 """Fuses elementwise operations and reductions into CUDA kernels."""
 
-from . import _wheels
-from ._core import InternalError
-from ._datatype import DataType
-from ._definition import FusionDefinition
-from ._handles import Scalar, Tensor, Value
-from ._stats import stats
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "DataType",
-    "FusionDefinition",
-    "InternalError",
-    "Scalar",
-    "Tensor",
-    "Value",
-    "stats",
-]
+from . import _wheels
+from ._core import InternalError as InternalError, Kernel as Kernel, Plan as Plan
+from ._datatype import DataType as DataType
+from ._definition import FusionDefinition as FusionDefinition
+from ._fuse.function import FusedFunction as FusedFunction, fuse as fuse
+from ._fuse.namespace import *  # noqa: F403
+from ._fuse.traced import Traced as Traced
+from ._handles import Scalar as Scalar, Tensor as Tensor, Value as Value
+from ._stats import stats as stats
+
+# A star import must not bring `sum` or `bool`, which would hide Python's own. A type checker would take what
+# this list leaves out for private, so it does not see the list.
+if not TYPE_CHECKING:
+    __all__ = [
+        "DataType",
+        "FusedFunction",
+        "FusionDefinition",
+        "InternalError",
+        "Kernel",
+        "Plan",
+        "Scalar",
+        "Tensor",
+        "Traced",
+        "Value",
+        "fuse",
+        "stats",
+    ]
 
 _wheels.announce_nvrtc_folders()
