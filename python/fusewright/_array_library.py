@@ -1,7 +1,9 @@
 """What the executor needs of an array library."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ._core import DType
@@ -23,6 +25,18 @@ class Layout(NamedTuple):
     strides: Shape
     device: int
     writable: bool
+
+
+@dataclass(frozen=True)
+class Window:
+    """Stands for an array during a call, where its library has no views of any strides."""
+
+    owner: object  # keeps the memory alive
+    address: int
+    dtype: DType
+    sizes: Shape
+    strides: Shape
+    device: int
 
 
 class ArrayLibrary(ABC):
@@ -76,6 +90,12 @@ def dtype_named(name: str, label: str) -> DType:
     if name not in DTYPES:
         raise TypeError(f"{label} must have one of the dtypes {', '.join(DTYPES)}, but has {name}")
     return DTYPES[name]
+
+
+def width_of(dtype: DType) -> int:
+    """The bytes of one element."""
+    bits = re.search(r"\d+", dtype.name)
+    return int(bits[0]) // 8 if bits else 1
 
 
 def element_range(sizes: Sequence[int], strides: Sequence[int]) -> range:

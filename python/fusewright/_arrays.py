@@ -9,7 +9,7 @@ import operator
 import sys
 from typing import Any, cast
 
-from ._array_library import HOST, ArrayLibrary
+from ._array_library import HOST, ArrayLibrary, Window
 
 
 def _load(module: str) -> ArrayLibrary:
@@ -23,7 +23,15 @@ def library_of(array: object, label: str) -> ArrayLibrary:
         return _load("._arrays_torch")
     if numpy is not None and isinstance(array, numpy.ndarray | numpy.generic):
         return _load("._arrays_numpy")
-    raise TypeError(f"{label} must be a PyTorch tensor or a NumPy array, but is of type {_type_name(array)}")
+    cupy, jax = sys.modules.get("cupy"), sys.modules.get("jax")
+    if cupy is not None and isinstance(array, cupy.ndarray):
+        return _load("._arrays_cupy")
+    if jax is not None and isinstance(array, jax.Array | jax.core.Tracer | Window):
+        return _load("._arrays_jax")
+    raise TypeError(
+        f"{label} must be a PyTorch tensor or a NumPy array, or an array of CuPy or JAX, "
+        f"but is of type {_type_name(array)}"
+    )
 
 
 def plain_number(number: Any, label: str, real: bool) -> float:

@@ -12,7 +12,8 @@ from ._core import DType
 
 
 @functools.cache
-def _numpy_dtype(dtype: DType) -> Any:
+def numpy_dtype(dtype: DType) -> Any:
+    """NumPy's type for ours, which CuPy and JAX use too."""
     if not dtype.name.startswith(("bfloat", "float8")):
         return np.dtype(dtype.name)
     try:
@@ -65,7 +66,7 @@ class _NumPy(ArrayLibrary):
         return Layout(array, address, dtype, array.shape, strides, HOST, array.flags.writeable)
 
     def allocate(self, dtype: DType, sizes: Shape, strides: Shape, device: int) -> tuple[Any, int]:
-        element = _numpy_dtype(dtype)
+        element = numpy_dtype(dtype)
         elements = element_range(sizes, strides)
         memory = np.empty(len(elements) * element.itemsize + ALIGNMENT, np.uint8)
         before = -elements.start * element.itemsize

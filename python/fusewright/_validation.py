@@ -72,7 +72,7 @@ def _as_numpy(array: Any) -> NDArray[Any]:
     if hasattr(array, "detach"):
         array = array.detach().cpu().resolve_conj().resolve_neg()
         array = array.double() if array.is_floating_point() else array
-    array = np.asarray(array)
+    array = np.asarray(array.get() if type(array).__module__ == "cupy" else array)
     if array.dtype.kind == "c":
         return np.asarray(array, np.complex128)
     return np.asarray(array, np.float64 if dtype_name(array.dtype) in _SPACINGS else None)

@@ -1,0 +1,128 @@
+"""Times chains of array operations under `fusewright.fuse`, beside cupy.fuse, jax.jit and plain CuPy.
+
+A figure is the wall time of one call in a long run of them, so it is the GPU's time or the host's, whichever
+is longer. The chain at 1,024 elements shows the host's.
+"""
+
+import argparse
+import json
+import os
+import re
+import statistics
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+import fusewright
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+CALLS, ROUNDS, SETS = 40, 3, 2
+
+
+def bias_gelu(xp, x, bias):
+    v = x + bias
+    return 0.5 * v * (1 + xp.tanh(0.7978845608 * (v + 0.044715 * v * v * v)))
+
+
+def squared_distance(xp, x, y):
+    return xp.sum((x - y) * (x - y), axis=1)
+
+
+def softmax(xp, x):
+    e = xp.exp(x - xp.max(x, axis=1, keepdims=True))
+    return e / xp.sum(e, axis=1, keepdims=True)
+
+
+def standardize_columns(xp, x):
+    centred = x - xp.sum(x, axis=0) * (1 / 16384)
+    return centred / xp.sqrt(xp.sum(centred * centred, axis=0) * (1 / 16384))
+
+
+def stencil(xp, x):
+    return x[1:-1, 2:] + x[1:-1, :-2] + x[2:, 1:-1] + x[:-2, 1:-1] - 4 * x[1:-1, 1:-1]
+
+
+LARGE = (16384, 4096)
+CHAINS = {
+    "bias + GELU": (bias_gelu, [LARGE, LARGE[1:]]),
+    "squared distance of rows": (squared_distance, [LARGE, LARGE]),
+    "softmax": (softmax, [LARGE]),
+    "standardize columns": (standardize_columns, [LARGE]),
+    "5-point stencil": (stencil, [LARGE]),
+    "bias + GELU, 1,024 elements": (bias_gelu, [(1, 1024), (1024,)]),
+}
+
+
+def microseconds(function: Callable, sets: list[list], finish: Callable) -> float:
+    times = []
+    for _ in range(ROUNDS):
+        start = time.perf_counter()
+        for call in range(CALLS):
+            result = function(*sets[call % SETS])
+        finish(result)
+        times.append((time.perf_counter() - start) / CALLS * 1e6)
+    return statistics.median(times)
+
+
+def runners(chain: Callable, inputs: list) -> dict[str, tuple]:
+    """For each: the function, its sets of inputs, and what waits for a result."""
+    import cupy
+    import jax
+
+    def on(xp):
+        return lambda *arrays: chain(xp, *arrays)
+
+    of_cupy = [[x.copy() for x in inputs] for _ in range(SETS)], lambda _: cupy.cuda.Device().synchronize()
+    cupy.cuda.Device().synchronize()
+    of_jax = [[jax.numpy.from_dlpack(x).copy() for x in inputs] for _ in range(SETS)], jax.block_until_ready
+    return {
+        "CuPy": (on(cupy), *of_cupy),
+        "cupy.fuse": (cupy.fuse(on(cupy)), *of_cupy),
+        "fuse on CuPy": (fusewright.fuse(on(fusewright)), *of_cupy),
+        "jax.jit": (jax.jit(on(jax.numpy)), *of_jax),
+        "fuse on JAX": (fusewright.fuse(on(fusewright)), *of_jax),
+    }
+
+
+def measure(chain: Callable, shapes: list[tuple[int, ...]]) -> dict[str, float | None]:
+    import cupy
+
+    inputs = [cupy.random.standard_normal(shape, dtype=np.float32) for shape in shapes]
+    expected, row = chain(cupy, *inputs), {}
+    for name, (function, sets, finish) in runners(chain, inputs).items():
+        try:
+            result = function(*sets[0])
+        except Exception as error:
+            if name.startswith("fuse"):
+                raise
+            print(f"  {name} cannot run the next row: {type(error).__name__}: {error}")
+            row[name] = None
+            continue
+        finish(result)
+        error = float(cupy.abs(cupy.from_dlpack(result) - expected).max() / cupy.abs(expected).max())
+        assert error < 1e-4, f"{name} is wrong, by {error:.1e}"
+        row[name] = microseconds(function, sets, finish)
+    return row
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", default="", metavar="REGEX", help="the chains to run")
+    parser.add_argument("--json", metavar="FILE", help="where to write the figures")
+    options = parser.parse_args()
+    rows = {}
+    for title, (chain, shapes) in CHAINS.items():
+        if re.search(options.only, title):
+            rows[title] = measure(chain, shapes)
+            cells = (
+                f"{name} {'-' if time is None else f'{time:.0f} us'}" for name, time in rows[title].items()
+            )
+            print(f"{title}: {', '.join(cells)}", flush=True)
+    if options.json:
+        with open(options.json, "w") as file:
+            json.dump(rows, file, indent=1)
+
+
+if __name__ == "__main__":
+    main()
