@@ -1,0 +1,125 @@
+"""The parts of the exported files that depend on the plan. The templates beside this file hold the rest."""
+
+import re
+from collections.abc import Sequence
+
+from .._core import Kernel
+from .._outline import Argument
+from .interface import Interface, Parameter
+
+_HEADERS = {"float16": "cuda_fp16.h", "bfloat16": "cuda_bf16.h", "float8": "cuda_fp8.h"}
+
+
+def kernel_file(kernel: Kernel, number: int, name: str) -> str:
+    """Gives a kernel under a name of its own, since several may share one."""
+    own_name = f"{name}_{number}_{kernel.name}"
+    source = re.sub(rf"\b{kernel.name}(?=\()", own_name, kernel.source)
+    return (
+        f"namespace {name}_{number} {{\n\n{source.strip()}\n\n}}  // namespace {name}_{number}\n\n"
+        f"const void* {name}_kernel_{number}() {{ return (const void*){name}_{number}::{own_name}; }}\n"
+    )
+
+
+def _layout_text(dtype: str, sizes: list[int], strides: list[int]) -> str:
+    return f"{dtype}{sizes}, strides {strides}" if sizes else f"one {dtype}"
+
+
+def _parameter_text(parameter: Parameter) -> str:
+    buffer = parameter.buffer
+    if parameter.by_value:
+        return _layout_text(buffer.dtype, [], [])
+    overwritten = "; is overwritten" if parameter.is_input and parameter.written else ""
+    layout = _layout_text(buffer.dtype, buffer.sizes, buffer.strides)
+    return f"{layout}, aligned to {parameter.alignment}{overwritten}"
+
+
+def header_fields(interface: Interface) -> dict[str, str]:
+    """Gives the launcher's declaration, and its description."""
+    parameters = interface.parameters.values()
+    described = {parameter.name: _parameter_text(parameter) for parameter in parameters}
+    declared = [f"{parameter.type} {parameter.name}" for parameter in parameters] + ["void* workspace"]
+    described["workspace"] = f"{interface.name}_workspace_bytes of scratch memory, aligned to 16"
+    if interface.can_fault:
+        declared.append("int* fault")
+        described["fault"] = "is set to 1 if an index is out of range"
+    for k, output in enumerate(interface.outline.outputs):
+        owner = interface.parameters[output.buffer]
+        if not output.whole or owner.name != f"output{k}":
+            layout = _layout_text(owner.buffer.dtype, output.sizes, output.strides)
+            described[f"Result {k}"] = f"is a view at {owner.name} + {output.offset}: {layout}"
+    dtypes = {parameter.buffer.dtype.partition("_")[0] for parameter in parameters}
+    return {
+        "includes": "".join(
+            f"#include <{header}>\n" for dtype, header in _HEADERS.items() if dtype in dtypes
+        ),
+        "description": "\n".join(f"//   {name:<10} {text}" for name, text in described.items()),
+        "parameters": ",\n    ".join(declared),
+        "workspace_bytes": str(interface.workspace_bytes),
+    }
+
+
+def _word(argument: Argument, interface: Interface, step: int) -> str:
+    if argument.kind == "bits":
+        return f"{argument.bits}ULL"
+    if argument.kind == "fault":
+        return "word(fault)"
+    if argument.buffer not in interface.parameters:
+        return f"word(workspace) + {interface.offsets[step][argument.buffer] + argument.byte_offset}"
+    offset = argument.byte_offset
+    shift = f" {'-' if offset < 0 else '+'} {abs(offset)}" if offset else ""
+    return f"word({interface.parameters[argument.buffer].name}){shift}"
+
+
+def body_fields(interface: Interface, kernels: Sequence[Kernel]) -> dict[str, str]:
+    """Gives the launcher's statements."""
+    name = interface.name
+    pointers = {p.name: p.alignment for p in interface.parameters.values() if not p.by_value and p.elements}
+    pointers |= {"workspace": 16} if interface.workspace_bytes else {}
+    pointers |= {"fault": 4} if interface.can_fault else {}
+    lines = [
+        f"  if (!fits({pointer}, {alignment})) return cudaErrorInvalidValue;"
+        for pointer, alignment in pointers.items()
+    ]
+    launches = [(k, launch) for k, step in enumerate(interface.outline.steps) for launch in step.launches]
+    for number, ((step, launch), kernel) in enumerate(zip(launches, kernels, strict=True)):
+        words = [_word(argument, interface, step) for argument in launch.arguments]
+        shape = f"{kernel.blocks}, {kernel.threads}, {kernel.cluster}, {str(launch.early).lower()}"
+        lines += [
+            f"  {{  // {kernel.tile}",
+            "    uint64_t words[] = {",
+            *(f"        {', '.join(words[k : k + 4])}," for k in range(0, len(words), 4)),
+            "    };",
+            f"    const cudaError_t error = launch({name}_kernel_{number}(), {{{shape}}}, words, stream);",
+            "    if (error != cudaSuccess) return error;",
+            "  }",
+        ]
+    return {
+        "kernels": "".join(f"const void* {name}_kernel_{number}();\n" for number in range(len(kernels))),
+        "statements": "\n".join(lines),
+    }
+
+
+def example_fields(interface: Interface) -> dict[str, str]:
+    """Gives the statements of a program that calls the launcher."""
+    loads, saves = [], []
+    for parameter in interface.parameters.values():
+        name, element, elements = parameter.name, parameter.element, parameter.elements
+        source = f'folder, "{name}"' if parameter.is_input else "nullptr, nullptr"
+        if parameter.by_value:
+            value = f"*reinterpret_cast<{element}*>(read({source}, sizeof({element})).data())"
+            loads.append(f"  const {element} {name} = {value};")
+            continue
+        # Element 0 must be aligned, though with negative strides it is not the first in memory.
+        size, before = len(elements) * parameter.buffer.width, -elements.start * parameter.buffer.width
+        loads.append(
+            f"  auto* const {name} = static_cast<{element}*>(upload(read({source}, {size}), {before}));"
+        )
+        if parameter.written:
+            saved = f"{name}_after" if parameter.is_input else name
+            saves.append(f'  save(folder, "{saved}", {name}, {size}, {before});')
+    names = [parameter.name for parameter in interface.parameters.values()]
+    return {
+        "loads": "\n".join(loads),
+        "saves": "\n".join(saves),
+        "arguments": ", ".join([*names, "workspace", *["fault"] * interface.can_fault]),
+    }
