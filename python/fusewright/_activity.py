@@ -53,11 +53,16 @@ def place_name(place: Place) -> str:
 
 
 def is_terminal(stream: TextIO | None) -> bool:
-    """Tells whether the stream shows colours and can redraw a line."""
+    """Tells whether the stream can redraw a line."""
     try:
         return stream is not None and stream.isatty() and os.environ.get("TERM") != "dumb"
     except (AttributeError, ValueError):  # replaced by something plainer, or closed
         return False
+
+
+def has_colour(stream: TextIO | None) -> bool:
+    """Tells whether the stream is a terminal whose user has not turned colours off."""
+    return is_terminal(stream) and not os.environ.get("NO_COLOR")
 
 
 @contextlib.contextmanager

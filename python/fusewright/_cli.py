@@ -3,10 +3,11 @@
 import argparse
 from collections.abc import Sequence
 
-from . import _demo, _run
+from . import _cache, _demo, _doctor, _explain, _run
+from ._version import version
 
 # Each has a one-line docstring, add_arguments(parser), and run(options), which gives the exit status.
-_COMMANDS = {"demo": _demo, "run": _run}
+_COMMANDS = {"demo": _demo, "doctor": _doctor, "explain": _explain, "cache": _cache, "run": _run}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -14,6 +15,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="fusewright", description="Fuses elementwise operations and reductions into CUDA kernels."
     )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {version()}")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in _COMMANDS.items():
         module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))

@@ -1,0 +1,1 @@
+"""What `fusewright explain` and a notebook show of a plan."""

@@ -1,0 +1,214 @@
+"""Gathers what a report says of a plan: compiles its kernels and, on a GPU, times them."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .. import _core
+from .._activity import progress
+from .._fuse.function import fuse
+from .._outline import Outline, Split
+from .._words import counted, size_text
+
+_LIBRARY_WORK = re.compile(r"mm\b|mv\b|matmul|linear|convolution|attention|dot\b")
+_BOOKKEEPING = re.compile(r"_|draw_seed$|getitem$")
+_TYPES_SHOWN = 6
+
+
+@dataclass
+class KernelFacts:
+    """One kernel. What could not be found out is None."""
+
+    kernel: _core.Kernel
+    binary: _core.Binary | None = None
+    microseconds: float | None = None
+    copy_microseconds: float | None = None
+
+    @property
+    def moved(self) -> int:
+        """The bytes read and written."""
+        return self.kernel.bytes_read + self.kernel.bytes_written
+
+    @property
+    def share_of_copy(self) -> float | None:
+        """Its speed, over that of a copy which moves as many bytes."""
+        return (
+            self.copy_microseconds / self.microseconds
+            if self.microseconds and self.copy_microseconds
+            else None
+        )
+
+    def figures(self) -> dict[str, str]:
+        """Gives its numbers in words, by heading."""
+        kernel = self.kernel
+        clusters = f", in clusters of {kernel.cluster}" if kernel.cluster > 1 else ""
+        found = {
+            "grid": f"{counted(kernel.blocks, 'block')} of {counted(kernel.threads, 'thread')}{clusters}"
+        }
+        if self.binary is not None:
+            spills = f", and {self.binary.spills} bytes spilled" if self.binary.spills else ""
+            found["registers"] = f"{self.binary.registers}{spills}"
+        found["bytes"] = f"{size_text(kernel.bytes_read)} read, {size_text(kernel.bytes_written)} written"
+        if self.microseconds:
+            found["time"] = f"{self.microseconds:.1f} us, {self.moved / self.microseconds / 1e3:,.0f} GB/s"
+        if self.share_of_copy is not None:
+            found["time"] += f", {self.share_of_copy:.0%} of copy speed"
+        return found
+
+
+@dataclass
+class StepFacts:
+    """Kernels, or one call that is left to the array library."""
+
+    number: int
+    call: str | None
+    kernels: list[KernelFacts]
+    splits: list[Split]
+
+    @property
+    def title(self) -> str:
+        """What it runs."""
+        return self.call or " + ".join(facts.kernel.name for facts in self.kernels) or "an empty array"
+
+
+@dataclass
+class Report:
+    """One fusion, for one layout of its inputs."""
+
+    plan: _core.Plan
+    title: str = "Plan"
+    code: str = ""
+    ran_on: str = ""
+    gpu: int | None = None  # on which to time it
+    repeats: int = 1
+    notes: list[str] = field(default_factory=list)
+
+    @functools.cached_property
+    def outline(self) -> Outline:
+        """The plan's records."""
+        return _core.outline(self.plan)
+
+    @functools.cached_property
+    def kernels(self) -> list[KernelFacts]:
+        """In the order in which they run."""
+        return [KernelFacts(kernel) for kernel in self.plan.kernels]
+
+    @functools.cached_property
+    def steps(self) -> list[StepFacts]:
+        """In the order in which they run."""
+        kernels = iter(self.kernels)
+        steps = [
+            StepFacts(number, step.call, [next(kernels) for _ in step.launches], [])
+            for number, step in enumerate(self.outline.steps)
+        ]
+        for split in self.outline.splits:
+            if split not in steps[split.second_step].splits:
+                steps[split.second_step].splits.append(split)
+        return steps
+
+    @property
+    def signature(self) -> str:
+        """The types of its inputs and outputs."""
+        outline = self.outline
+        sides = [[each.node for each in outline.inputs], [each.node for each in outline.outputs]]
+        inputs, outputs = (
+            [type_text(outline.nodes[k].dtype, outline.nodes[k].shape) for k in side] for side in sides
+        )
+        return f"{_listed(inputs)} -> {_listed(outputs)}"
+
+    @property
+    def place(self) -> str:
+        """What it was planned for, and where it ran."""
+        again = f"; {self.repeats} fusions have this plan" if self.repeats > 1 else ""
+        return (
+            f"planned for {self.outline.device}" + (f", ran on {self.ran_on}" if self.ran_on else "") + again
+        )
+
+
+def type_text(dtype: str, shape: Sequence[int]) -> str:
+    """Gives such as "float32[64, 1024]"."""
+    return f"{dtype}{list(shape) or ''}"
+
+
+def _listed(types: list[str]) -> str:
+    rest = [f"and {len(types) - _TYPES_SHOWN} more"] if len(types) > _TYPES_SHOWN else []
+    return ", ".join(types[:_TYPES_SHOWN] + rest) or "nothing"
+
+
+def why_called(name: str) -> str:
+    """Tells why an operator is in no kernel."""
+    if _BOOKKEEPING.match(name):
+        return "bookkeeping on the host"
+    if _LIBRARY_WORK.search(name):
+        return "left to PyTorch, whose libraries do matrix products, convolutions and attention"
+    return "left to PyTorch, since no kernel is generated for this operator with these arguments"
+
+
+def totals(reports: Iterable[Report]) -> str:
+    """Sums up in a line."""
+    steps = [step for report in reports for step in report.steps]
+    kernels = [facts for step in steps for facts in step.kernels]
+    calls = sum(step.call is not None and not _BOOKKEEPING.match(step.call) for step in steps)
+    parts = [counted(len(kernels), "kernel"), f"{size_text(sum(facts.moved for facts in kernels))} moved"]
+    if kernels and all(facts.microseconds for facts in kernels):
+        parts.append(f"{sum(facts.microseconds or 0 for facts in kernels):,.1f} us")
+    return ", ".join([*parts, f"{counted(calls, 'call')} left to PyTorch" if calls else "nothing fell back"])
+
+
+def split_source(source: str) -> tuple[str, str]:
+    """Gives a kernel's helpers, and the rest."""
+    helpers, _, own = source.rpartition("\n\n\n")
+    return helpers, own
+
+
+def gpu_for(architecture: int) -> int | None:
+    """Gives the first GPU of this architecture, if there is one."""
+    try:
+        return next((k for k in range(_core.gpu_count()) if _core.gpu_info(k)[1] == architecture), None)
+    except RuntimeError:  # no driver
+        return None
+
+
+def measure(reports: Sequence[Report]) -> None:
+    """Fills in the kernels' registers and times. What cannot be had becomes a note."""
+    total, done = sum(len(report.kernels) for report in reports), 0
+    with (
+        progress(lambda: f"measuring kernels, {done} of {total} done"),
+        ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool,
+    ):
+        for report in reports:
+            binaries = pool.map(_core.Kernel.compile, [facts.kernel for facts in report.kernels])
+            try:
+                for facts, binary in zip(report.kernels, binaries, strict=True):
+                    facts.binary = binary
+                    done += 1
+                if report.gpu is not None:
+                    _time(report, report.gpu)
+            except _core.InternalError:
+                raise
+            except RuntimeError as error:
+                report.notes.append(f"Not measured: {str(error).splitlines()[0]}")
+
+
+def _time(report: Report, gpu: int) -> None:
+    for facts, microseconds in zip(report.kernels, _core.time_kernels(report.plan, gpu), strict=True):
+        facts.microseconds = microseconds
+        facts.copy_microseconds = _copy_microseconds(facts.moved, report.outline.architecture, gpu)
+
+
+@functools.cache
+def _copy_microseconds(moved: int, architecture: int, gpu: int) -> float | None:
+    # Planning reads only an array's layout, so one element can stand for many.
+    source = np.lib.stride_tricks.as_strided(np.empty(4, np.float32), (max(moved // 8, 1),), (4,))
+    target = "sm_90" if architecture >= 90 else "sm_75"  # a copy differs only in its early launch
+    return _core.time_kernels(_copy.plan(source, target=target), gpu)[0]
+
+
+_copy = fuse(lambda x: x.copy())
