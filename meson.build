@@ -16,7 +16,12 @@ subdir('ir')
 subdir('scheduler')
 subdir('codegen')
 subdir('runtime')
-subdir('python')
+if get_option('python')
+  subdir('python')
+endif
+if get_option('library') or get_option('tests')
+  subdir('library')
+endif
 if get_option('tests')
   subdir('tests')
 endif

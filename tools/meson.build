@@ -29,10 +29,13 @@ wheels = {
     'cuda.h': ['nvidia-cuda-runtime', 'nvidia/cu13/include'],
     'nvrtc.h': ['nvidia-cuda-nvrtc', 'nvidia/cu13/include'],
   },
-  'dlpack': {'dlpack/dlpack.h': ['apache-tvm-ffi', 'tvm_ffi/include']},
 }
+if get_option('python')
+  wheels += {'dlpack': {'dlpack/dlpack.h': ['apache-tvm-ffi', 'tvm_ffi/include']}}
+endif
 
 headers = from_system
+eigen_wheel_arguments = []  # for the test that builds outside Meson
 foreach name, sources : wheels
   summary(name, name in from_system ? 'system' : 'wheel', section: 'Headers')
   if name in from_system
@@ -48,8 +51,11 @@ foreach name, sources : wheels
     arguments += '-isystem' + found.stdout().strip()
   endforeach
   headers += {name: declare_dependency(compile_args: arguments)}
+  if name == 'eigen'
+    eigen_wheel_arguments = arguments
+  endif
 endforeach
 
 eigen = headers['eigen']
 cuda_headers = headers['cuda']
-dlpack_headers = headers['dlpack']
+dlpack_headers = headers.get('dlpack', [])

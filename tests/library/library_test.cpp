@@ -1,0 +1,94 @@
+#include <gtest/gtest.h>
+
+#include "library/include/fusewright/eigen.h"
+
+namespace fusewright {
+namespace {
+
+template <class Body>
+Runner of_matrix(const Body& body) {
+  Definition definition;
+  definition.output(body(definition.input(ElementType::Float32, 2)));
+  return Runner(definition);
+}
+
+const Eigen::Array<float, 2, 3> kMatrix{{1, 2, 3}, {4, 5, 6}};
+
+std::vector<float> elements(const Array& array) {
+  const auto map = to_eigen<float>(array);
+  std::vector<float> values;
+  for (int k = 0; k < map.size(); ++k) values.push_back(map(k / map.cols(), k % map.cols()));
+  return values;
+}
+
+template <class Body>
+std::vector<float> result_of(const Body& body) {
+  return elements(of_matrix(body).run({from_eigen(kMatrix)})[0]);
+}
+
+TEST(Library, OperationsGiveTheirValues) {
+  using Floats = std::vector<float>;
+  EXPECT_EQ(result_of([](auto x) { return -(2 * x - 1) / 2 + 0.5; }), (Floats{0, -1, -2, -3, -4, -5}));
+  EXPECT_EQ(result_of([](auto x) { return reduce("sum", x, {0}); }), (Floats{5, 7, 9}));
+  EXPECT_EQ(result_of([](auto x) { return reshape(permute(x, {1, 0}), {-1}); }), (Floats{1, 4, 2, 5, 3, 6}));
+  EXPECT_EQ(result_of([](auto x) { return concat({slice(x, 1, 2), slice(x, 1, 0, 1)}, 1); }),
+            (Floats{3, 1, 6, 4}));
+  EXPECT_EQ(result_of([](auto x) { return softmax(x * 0, 0); }), Floats(6, 0.5));
+  EXPECT_EQ(result_of([](auto x) { return cast(elementwise("gt", {x, 4}), ElementType::Float32); }),
+            (Floats{0, 0, 0, 0, 1, 1}));
+}
+
+TEST(Library, BlocksAreReadInPlaceAndViewsShareThem) {
+  const auto block = kMatrix.rightCols(2);
+  const Array view = of_matrix([](auto x) { return permute(x, {1, 0}); }).run({from_eigen(block)})[0];
+  EXPECT_EQ(view.data, &kMatrix(0, 1));
+  EXPECT_EQ(elements(view), (std::vector<float>{2, 5, 3, 6}));
+}
+
+TEST(Library, ResultsOwnTheCallersMemory) {
+  std::weak_ptr<void> given;
+  const auto allocate = [&](size_t bytes) {
+    const auto memory = std::make_shared<std::vector<std::max_align_t>>(bytes);
+    given = memory;
+    return std::shared_ptr<void>(memory, memory->data());
+  };
+  auto outputs = of_matrix([](auto x) { return x + 1; }).run({from_eigen(kMatrix)}, {.allocate = allocate});
+  EXPECT_FALSE(given.expired());
+  outputs.clear();
+  EXPECT_TRUE(given.expired());
+}
+
+TEST(Library, ARunnerKeepsTheDefinitionAsItWas) {
+  Definition definition;
+  const Expression x = definition.input(ElementType::Float32, 2);
+  EXPECT_THROW(Runner{definition}, std::invalid_argument);
+  definition.output(x * definition.number_input());
+  const Runner runner(definition);
+  definition.output(x + 1);
+  const std::vector<Array> outputs = runner.run({from_eigen(kMatrix), number(2)});
+  ASSERT_EQ(outputs.size(), 1);
+  EXPECT_EQ(elements(outputs[0]).back(), 12);
+  EXPECT_THROW(runner.run({from_eigen(kMatrix), from_eigen(kMatrix)}), std::invalid_argument);
+}
+
+TEST(Library, MistakesThrowStandardExceptions) {
+  EXPECT_THROW(of_matrix([](auto x) { return softmax(x, 2); }), std::out_of_range);
+  EXPECT_THROW(of_matrix([](auto x) { return elementwise("expo", {x}); }), std::invalid_argument);
+  EXPECT_THROW(of_matrix([](auto x) { return x + Definition().number_input(); }), std::invalid_argument);
+  EXPECT_THROW(elementwise("add", {1, 2}), std::invalid_argument);
+  const Runner runner = of_matrix([](auto x) { return x + 1; });
+  const Array good = from_eigen(kMatrix);
+  const std::vector<Array> bad = {{.sizes = {2, 3}},
+                                  {.data = good.data, .sizes = {6}},
+                                  {.data = good.data, .sizes = {2, -3}},
+                                  {.data = good.data, .sizes = {2, 3}, .strides = {1}},
+                                  {.data = good.data, .type = ElementType::Int32, .sizes = {2, 3}},
+                                  {.data = good.data, .sizes = {2, 3}, .device = 0}};
+  for (const Array& array : bad) EXPECT_THROW(runner.run({array}), std::invalid_argument);
+  EXPECT_THROW(runner.run({}), std::invalid_argument);
+  EXPECT_THROW(runner.explain({good}, "sm_1"), std::invalid_argument);
+  EXPECT_THROW(to_eigen<double>(good), std::invalid_argument);
+}
+
+}  // namespace
+}  // namespace fusewright

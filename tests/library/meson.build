@@ -1,0 +1,17 @@
+test(
+  'library',
+  executable(
+    'library_tests',
+    'library_test.cpp',
+    link_with: fusewright_library,
+    include_directories: root,
+    dependencies: [gtest, eigen],
+  ),
+)
+test(
+  'installed library',
+  find_program('install_test.sh'),
+  args: [meson.project_build_root(), meson.project_source_root() / 'examples/cpp', eigen_wheel_arguments],
+  depends: fusewright_library,
+  timeout: 600,
+)
