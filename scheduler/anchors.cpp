@@ -46,6 +46,7 @@ class Finder {
         uses_(graph.size()),
         repeated_(graph.size()),
         pinned_(graph.size()),
+        stored_(graph.size()),
         node_limits_(graph.size(), kMaxConeNodes),
         cones_(graph.size()) {
     for (NodeId id = graph.size() - 1; id >= 0; --id) note_uses(id);
@@ -86,6 +87,7 @@ class Finder {
     }
     // Every reader of an input runs before it is overwritten, so the store itself must read none.
     if (node.is<Store>() && node.as<Store>().into) pinned_[node.operands[0]] = true;
+    if (node.is<Store>() && std::ranges::count(changed_, id) == 0) stored_[node.operands[0]] = true;
     if (node.is<Scatter>()) changed_.push_back(node.operands[0]);
   }
 
@@ -123,6 +125,11 @@ class Finder {
     int64_t bytes = 0;
     for (const NodeId source : cone.sources) bytes += graph_[source].bytes();
     const bool shrinks = static_cast<double>(bytes) > kMaxRepeatedBytes * static_cast<double>(node.bytes());
+    // Other kernels read what is stored anyway, and its sources need not be stored for them as well.
+    const auto is_at_hand = [&](NodeId source) { return is_memory(graph_, source) || stored_[source]; };
+    if (stored_[id] && uses_[id] > 1 && bytes >= node.bytes() &&
+        !std::ranges::all_of(cone.sources, is_at_hand))
+      return true;
     if (uses_[id] > 1) return shrinks || cone.instructions > kMaxRepeatedInstructions;
     return shrinks && node.is<Cast>();  // the cheapest place for a cut
   }
@@ -139,6 +146,7 @@ class Finder {
   std::vector<int> uses_;
   std::vector<bool> repeated_;  // some use reads each element several times
   std::vector<bool> pinned_;
+  std::vector<bool> stored_;
   std::vector<int> node_limits_;
   std::vector<NodeId> changed_;  // by a scatter
   std::vector<Cone> cones_;

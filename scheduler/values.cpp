@@ -16,6 +16,9 @@ namespace {
 // No single node of the segmenter reaches these, so only merges are refused by them.
 constexpr int kMaxValues = 2400;
 constexpr int kMaxReadings = 160;
+// Where the other pieces are at most one part in so many, loads that stay within their tensor go unguarded,
+// and so can be vectors.
+constexpr int64_t kThinPadding = 16;
 
 class Walk {
  public:
@@ -110,7 +113,8 @@ class Walk {
     value.index = linear_offset(at, input.strides);
     bool needs_guard = std::ranges::any_of(guard.variables, [&](int id) { return value.index.uses(id); });
     for (size_t axis = 0; axis < at.size(); ++axis) {
-      needs_guard = needs_guard || at[axis].min() < 0 || at[axis].max() >= node.shape[axis];
+      const bool is_outside = at[axis].min() < 0 || at[axis].max() >= node.shape[axis];
+      needs_guard = needs_guard || (is_outside && (input.strides[axis] != 0 || node.elements() == 0));
     }
     if (needs_guard) value.guard = guard.value;
     return list_.add(value);
@@ -148,6 +152,7 @@ class Walk {
       Guard chosen = guard;
       if (offset.min() < 0) chosen = also(chosen, list_.map(Op::BitNot, {is_negative(offset)}), offset);
       if (offset.max() >= size) chosen = also(chosen, is_negative(offset - size), offset);
+      if (size * kThinPadding >= node.shape[axis] * (kThinPadding - 1)) chosen.variables = guard.variables;
       const ValueId value = value_at(piece, inside, chosen);
       selected = selected == kNoValue ? value : list_.map(Op::Where, {is_negative(offset), selected, value});
     }
