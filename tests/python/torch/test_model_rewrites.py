@@ -5,19 +5,22 @@ import pytest
 torch = pytest.importorskip("torch")
 
 from backend_support import compiled, layout, observe
+from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
 from fusewright._torch import passes, tangents
-from fusewright._torch.rewrites import convolutions, products
+from fusewright._torch.rewrites import convolutions, editing, layouts, products
 
 aten = torch.ops.aten
 F = torch.nn.functional
 
 
 @pytest.fixture(params=["evaluator", "cuda"])
-def device(request):
+def device(request, monkeypatch):
     torch.manual_seed(0)
-    return request.getfixturevalue(request.param)
+    name = request.getfixturevalue(request.param)
+    monkeypatch.setattr(editing, "_TENSOR_CORE_DEVICE", name)
+    return name
 
 
 @pytest.fixture
@@ -25,6 +28,7 @@ def graphs(monkeypatch):
     """The graphs that reach the translator. Small tensors count as large ones."""
     monkeypatch.setattr(products, "_MIN_FLOPS_PER_COPIED_BYTE", 0)
     monkeypatch.setattr(convolutions, "_MIN_FOLDED_PIXELS", 0)
+    monkeypatch.setattr(layouts, "_MIN_ELEMENTS", 0)
     monkeypatch.setattr(tangents, "_MIN_BYTES", 0)
     monkeypatch.setattr("fusewright._torch.backend.cache_tag", lambda *_: None)
     seen, start = [], passes.Pass._start
@@ -214,6 +218,42 @@ def test_a_convolutions_bias_moves_into_kernels(graphs, device, convolve):
     agree(lambda *operands: convolve(*operands).relu(), *operands)
     assert calls(graphs, aten.convolution.default)[0].args[2] is None
     assert not calls(graphs, aten.convolution_backward.default)[0].args[-1][2]
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_convolutions_run_channels_last(graphs, device, dynamic):
+    def function(x, first, second):
+        hidden = F.conv2d(x, first, padding=(0, 1)).relu()
+        return F.conv_transpose2d(hidden, second, padding=(1, 0)) + hidden
+
+    x, first, second = (
+        whole(device, *shape, dtype=torch.float32) for shape in [(2, 8, 3, 4), (8, 8, 1, 3), (8, 8, 3, 1)]
+    )
+    if dynamic:
+        torch._dynamo.mark_dynamic(x, (0, 3))
+    agree(function, x, first, second)
+    for node in calls(graphs, aten.convolution.default, aten.convolution_backward.default):
+        assert all(operand.meta["val"].stride(1) == 1 for operand in node.args[:2])
+    assert [shape[-1] for _, shape in saved(graphs)] == [8] * 4  # each operand, and in that layout only
+
+
+@pytest.mark.parametrize("backend", ["CUDNN_ATTENTION", "FLASH_ATTENTION"])
+@pytest.mark.parametrize("copied", [False, True])
+def test_cuda_attention_needs_no_copies_around_it(graphs, cuda, backend, copied):
+    def function(x, weight):
+        q, k, v = (part.transpose(1, 2).contiguous() for part in (x @ weight).view(2, 64, 3, 2, 64).unbind(2))
+        heads = F.scaled_dot_product_attention(q if copied else q * 0.5, k, v)
+        return heads.transpose(1, 2).reshape(2, 64, 128) @ weight
+
+    operands = whole(cuda, 2, 64, 128), (whole(cuda, 128, 384) / 16).detach().requires_grad_()
+    with torch.nn.attention.sdpa_kernel(getattr(torch.nn.attention.SDPBackend, backend)):
+        got, expected = observe(compiled(function), operands, 0), observe(function, operands, 0)
+    for ours, theirs in zip(tree_leaves(got), tree_leaves(expected), strict=True):
+        assert (ours - theirs).float().norm() <= 2**-7 * theirs.float().norm()
+    forward, _ = (
+        node for graph in graphs for node in graph.nodes if "attention" in str(node.target) and node.args
+    )
+    assert all(x.meta["val"].stride(1) == 64 for x in forward.args[:3])
 
 
 def test_a_residual_stream_is_saved_once_for_each_norm(graphs, device):

@@ -3,7 +3,7 @@
 import torch
 from torch.fx import Graph
 
-from . import convolutions, indexing, pooling, products
+from . import convolutions, indexing, layouts, pooling, products
 
 aten = torch.ops.aten
 
@@ -13,6 +13,8 @@ _IN_ORDER = (
     pooling.narrow_pooling_indices,
     convolutions.unfuse_biases,
     convolutions.fold_strides,
+    layouts.convolve_channels_last,
+    layouts.attend_in_place,
     products.unfuse_addends,
     products.pad_products,
     products.widen_results,

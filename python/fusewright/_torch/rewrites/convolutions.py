@@ -8,12 +8,11 @@ import torch
 from torch.fx import Graph
 
 from ..private import hint
-from .editing import Editor, Node, is_static, item_of, nodes_of, traced
+from .editing import HALVES, Editor, Node, has_tensor_cores, is_static, item_of, nodes_of, traced
 
 aten = torch.ops.aten
 
 _FORWARD, _BACKWARD = aten.convolution.default, aten.convolution_backward.default
-_HALVES = (torch.float16, torch.bfloat16)
 _VECTOR = 8
 # Smaller images leave the GPU waiting for the host anyway.
 _MIN_FOLDED_PIXELS = 1 << 18
@@ -99,7 +98,9 @@ def _pair(numbers: Any) -> tuple[int, int]:
 
 def _folding_of(x: torch.Tensor, weight: torch.Tensor, settings: Any) -> _Folding | None:
     stride, padding, dilation, transposed, _, groups = settings
-    if x.ndim != 4 or x.dtype not in _HALVES or not is_static(*x.shape[1:], *weight.shape, *stride, *padding):
+    if x.ndim != 4 or x.dtype not in HALVES or not has_tensor_cores(x):
+        return None
+    if not is_static(*x.shape[1:], *weight.shape, *stride, *padding):
         return None
     if transposed or groups != 1 or set(dilation) != {1} or x.shape[1] >= _VECTOR or math.prod(stride) == 1:
         return None
@@ -134,6 +135,5 @@ def fold_strides(graph: Graph) -> None:
         folding, old = _folding_of(traced(x), traced(weight), settings), item_of(node, 1)
         if folding and old is not None and list(wanted) == [False, True, False]:
             make = Editor(node)
-            grad = make.contiguous(grad, torch.channels_last)
             result = make(_BACKWARD, grad, *operands(make, folding, x, weight), bias_sizes, *plain, wanted)
             make.replace(old, folding.unfold_kernel(make, make.item(result, 1)))

@@ -1,7 +1,7 @@
 """What the rewrites share: making nodes, with the layouts that tracing would have given them."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import torch
@@ -15,6 +15,8 @@ aten = torch.ops.aten
 # An fx node. Its arguments' types depend on its operator, which a type checker cannot follow.
 Node: TypeAlias = Any
 
+_TENSOR_CORE_DEVICE = "cuda"
+HALVES = (torch.float16, torch.bfloat16)
 # What a node hands down to those that replace it: its pass, its checkpoint and its source.
 _INHERITED = ("partitioner_tag", "recompute", "ac_graph_id", "stack_trace", "custom", "memory_budget")
 
@@ -27,6 +29,11 @@ def traced(node: Node) -> Any:
 def is_static(*sizes: Any) -> bool:
     """Tells whether no call can change these sizes."""
     return all(type(size) is int for size in sizes)
+
+
+def has_tensor_cores(tensor: torch.Tensor) -> bool:
+    """Tells whether a tensor goes to the libraries that prefer some sizes and layouts."""
+    return tensor.device.type == _TENSOR_CORE_DEVICE
 
 
 def are_equal(first: Any, second: Any) -> bool:
@@ -82,11 +89,11 @@ class Editor:
         """Reshapes a node of any layout."""
         return self(aten.view.default, self.contiguous(node), sizes)
 
-    def contiguous(self, node: Node, layout: torch.memory_format = torch.contiguous_format) -> Node:
-        """Gives a node in this layout."""
-        if is_known_contiguous(traced(node), layout):
+    def contiguous(self, node: Node) -> Node:
+        """Gives a node in row-major order."""
+        if lies_in_order(traced(node), range(traced(node).ndim)):
             return node
-        return self(aten.clone.default, node, memory_format=layout)
+        return self(aten.clone.default, node, memory_format=torch.contiguous_format)
 
     def replace(self, old: Node, new: Node) -> None:
         """Hands the old node's users the new one, or a copy of it where its layout would surprise them.
@@ -100,11 +107,8 @@ class Editor:
         old.replace_all_uses_with(new)
 
 
-def is_known_contiguous(tensor: torch.Tensor, layout: torch.memory_format) -> bool:
-    """Tells whether a tensor has this layout at all sizes."""
-    order = list(range(tensor.ndim))
-    if layout != torch.contiguous_format:
-        order = [0, *order[2:], 1]
+def lies_in_order(tensor: torch.Tensor, order: Sequence[int]) -> bool:
+    """Tells whether a tensor is dense at all sizes, with these axes from the outermost to the innermost."""
     step: Any = 1
     for axis in reversed(order):
         if not (is_known(tensor.shape[axis] == 1) or is_known(tensor.stride(axis) == step)):

@@ -9,12 +9,11 @@ from torch.fx import Graph
 from .. import aliases
 from ..private import hint, is_known
 from ..registry import TRANSLATIONS
-from .editing import Editor, Node, is_static, nodes_of, traced
+from .editing import HALVES, Editor, Node, has_tensor_cores, is_static, nodes_of, traced
 
 aten = torch.ops.aten
 
 _PRODUCTS = (aten.mm.default, aten.addmm.default, aten.bmm.default)
-_HALVES = (torch.float16, torch.bfloat16)
 # The fast kernels of tensor cores need rows of whole vectors. Long rows may as well fill cache lines.
 _VECTOR_BYTES, _LINE_BYTES, _LONG_ROW = 16, 128, 2048
 # On an H200, unaligned products took 3 to 7 times as long. Twice their time pays for copies of this size.
@@ -34,9 +33,7 @@ def pad_products(graph: Graph) -> None:
 
 
 def _uses_tensor_cores(dtype: torch.dtype) -> bool:
-    return dtype in _HALVES or (
-        dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
-    )
+    return dtype in HALVES or (dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32")
 
 
 def _is_column_major(matrix: torch.Tensor) -> bool:
@@ -46,7 +43,7 @@ def _is_column_major(matrix: torch.Tensor) -> bool:
 def _padding_of(node: Node) -> tuple[int, int, int]:
     """Gives what to add to the rows, the summed axis and the columns."""
     left, right = map(traced, node.args[-2:])
-    if not _uses_tensor_cores(left.dtype):
+    if not (has_tensor_cores(left) and _uses_tensor_cores(left.dtype)):
         return 0, 0, 0
 
     def extra(size: Any, matters: bool) -> int:
@@ -138,7 +135,7 @@ def unfuse_addends(graph: Graph) -> None:
         addend, left, right = node.args
         is_vector = traced(addend).ndim == 1 and not is_known(traced(addend).shape[0] == 1)
         # Rounding the product to 16 bits before the addend cancels it would lose digits.
-        if is_vector or node.kwargs or traced(node).dtype in _HALVES or not _feeds_only_kernels(node):
+        if is_vector or node.kwargs or traced(node).dtype in HALVES or not _feeds_only_kernels(node):
             continue
         make = Editor(node)
         make.replace(node, make(aten.add.Tensor, make(aten.mm.default, left, right), addend))
@@ -159,7 +156,7 @@ def widen_results(graph: Graph) -> None:
     """Has cuBLAS write float32 where a 16-bit product is only cast and returned, as gradients are."""
     for node in nodes_of(graph, aten.mm.default):
         chain = _chain_to_returned_cast(node)
-        if traced(node).is_cuda and traced(node).dtype in _HALVES and chain:
+        if traced(node).is_cuda and traced(node).dtype in HALVES and chain:
             result = Editor(node)(aten.mm.dtype, *node.args, torch.float32)
             make = Editor(chain[-1])
             for step in chain[:-1]:
