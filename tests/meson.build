@@ -16,6 +16,18 @@ endif
 # Tests take longer to optimise than to run.
 gtest = declare_dependency(dependencies: gtest, compile_args: get_option('optimization') in ['2', '3'] ? '-O1' : [])
 
+# For `meson test --setup=sanitized`. NVRTC is not instrumented, and keeps memory until the process ends.
+add_test_setup(
+  'sanitized',
+  timeout_multiplier: 10,
+  env: {
+    'ASAN_OPTIONS': 'protect_shadow_gap=0',  # a real driver maps memory there
+    'LSAN_OPTIONS': 'suppressions="@0@"'.format(meson.current_source_dir() / 'support/nvidia_leaks.txt'),
+    'TSAN_OPTIONS': 'halt_on_error=1:ignore_noninstrumented_modules=1',
+    'UBSAN_OPTIONS': 'halt_on_error=1:print_stacktrace=1',
+  },
+)
+
 subdir('support')
 
 subdir('definition')

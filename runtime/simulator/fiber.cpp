@@ -5,10 +5,14 @@
 #include "ir/error.h"
 
 #ifdef FUSEWRIGHT_UCONTEXT
-// Null unless AddressSanitizer is in the process.
+// Each is null unless its sanitizer is in the process.
 extern "C" {
 [[gnu::weak]] void __sanitizer_start_switch_fiber(void** frames, const void* bottom, size_t bytes);
 [[gnu::weak]] void __sanitizer_finish_switch_fiber(void* frames, const void** old_bottom, size_t* old_bytes);
+[[gnu::weak]] void* __tsan_get_current_fiber();
+[[gnu::weak]] void* __tsan_create_fiber(unsigned flags);
+[[gnu::weak]] void __tsan_destroy_fiber(void* fiber);
+[[gnu::weak]] void __tsan_switch_to_fiber(void* fiber, unsigned flags);
 }
 #endif
 
@@ -37,11 +41,20 @@ size_t next_stagger() {
 
 Fiber::Fiber() : mapping_(map_stack()), top_(mapping_ + kMappingBytes - next_stagger()) {}
 
-Fiber::~Fiber() { ::munmap(mapping_, kMappingBytes); }
-
 #ifdef FUSEWRIGHT_UCONTEXT
 
+Fiber::~Fiber() {
+  if (own_thread_ != nullptr) __tsan_destroy_fiber(own_thread_);
+  ::munmap(mapping_, kMappingBytes);
+}
+
 void Fiber::restart(void (*entry)()) {
+  // Abandoned frames pile up in ThreadSanitizer's copy of the call stack, but a fresh copy is dear.
+  constexpr int kRestartsPerCopy = 1024;
+  if (__tsan_create_fiber != nullptr && restarts_++ % kRestartsPerCopy == 0) {
+    if (own_thread_ != nullptr) __tsan_destroy_fiber(own_thread_);
+    own_thread_ = __tsan_create_fiber(0);
+  }
   ::getcontext(&own_);
   own_.uc_stack.ss_sp = mapping_ + kGuardBytes;
   own_.uc_stack.ss_size = top_ - mapping_ - kGuardBytes;
@@ -59,6 +72,10 @@ void Fiber::resume() {
     __sanitizer_start_switch_fiber(&frames, own_.uc_stack.ss_sp, own_.uc_stack.ss_size);
     __sanitizer_finish_switch_fiber(frames, &bottom, &bytes);
   }
+  if (own_thread_ != nullptr) {
+    calling_thread_ = __tsan_get_current_fiber();
+    __tsan_switch_to_fiber(own_thread_, 0);
+  }
   ::swapcontext(&caller_, &own_);
   if (sanitized) {
     __sanitizer_start_switch_fiber(&frames, bottom, bytes);
@@ -66,9 +83,14 @@ void Fiber::resume() {
   }
 }
 
-void Fiber::pause() { ::swapcontext(&own_, &caller_); }
+void Fiber::pause() {
+  if (own_thread_ != nullptr) __tsan_switch_to_fiber(calling_thread_, 0);
+  ::swapcontext(&own_, &caller_);
+}
 
 #else
+
+Fiber::~Fiber() { ::munmap(mapping_, kMappingBytes); }
 
 // Pushes the registers that a callee must keep, saves the stack pointer, and pops them from the other stack.
 extern "C" void fusewright_switch_stack(void** save, void* other);

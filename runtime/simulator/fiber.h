@@ -39,6 +39,9 @@ class Fiber {
 #ifdef FUSEWRIGHT_UCONTEXT
   ucontext_t own_{};
   ucontext_t caller_{};
+  void* own_thread_ = nullptr;  // as ThreadSanitizer knows them
+  void* calling_thread_ = nullptr;
+  int restarts_ = 0;
 #else
   void* own_ = nullptr;  // stack pointers
   void* caller_ = nullptr;
