@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <map>
 #include <mutex>
 #include <vector>
@@ -8,13 +7,12 @@
 #include "ir/error.h"
 #include "runtime/arena.h"
 #include "runtime/backend.h"
-#include "runtime/driver.h"
-#include "runtime/nvrtc.h"
+#include "runtime/context.h"
+#include "runtime/device_errors.h"
 
 namespace fusewright {
 namespace {
 
-constexpr int kPortableCluster = 8;
 // Earlier drivers cannot capture a programmatic dependent launch in a graph.
 constexpr int kDriverForEarlyLaunch = 12030;
 // A large copy on an H100 moves 2,950 of the 3,350 GB/s that its clock and bus width give.
@@ -58,50 +56,55 @@ Device describe(const Driver& api, CUdevice handle, int architecture) {
 
 class CudaKernel final : public LoadedKernel {
  public:
-  CudaKernel(const Driver& api, const Kernel& kernel, CUfunction function, CUdeviceptr fault_flag)
+  // Loads it into the current context.
+  CudaKernel(const Driver& api, const Kernel& kernel, std::shared_ptr<const Binary> binary)
       : api_(api),
-        name_(kernel.name),
-        function_(function),
+        image_{kernel.name, std::move(binary), kernel.threads, kernel.cluster},
         blocks_(static_cast<unsigned>(kernel.blocks)),
-        threads_(static_cast<unsigned>(kernel.threads)),
-        launches_early_(kernel.launches_early && api.version >= kDriverForEarlyLaunch),
-        fault_flag_(fault_flag) {
-    ensure(kernel.blocks >= 1 && kernel.blocks <= INT32_MAX, name_, " has ", kernel.blocks, " blocks");
+        launches_early_(kernel.launches_early && api.version >= kDriverForEarlyLaunch) {
+    ensure(kernel.blocks >= 1 && kernel.blocks <= INT32_MAX, kernel.name, " has ", kernel.blocks, " blocks");
     for (int k = 0; k < length(kernel.arguments); ++k) {
       if (kernel.arguments[k].kind == Argument::Kind::FaultFlag) fault_positions_.push_back(k);
     }
+    home_ = place_in(Context::current(api));
   }
 
   void launch(std::span<uint64_t> parameters, void* stream) const override {
-    for (const int position : fault_positions_) parameters[position] = fault_flag_;
+    Context& context = Context::current(api_);
+    const Placed placed = &context == home_.context ? home_ : place_in(context);
+    for (const int position : fault_positions_) parameters[position] = placed.fault_flag;
     Arena arena;
     std::pmr::vector<void*> addresses(parameters.size(), &arena);
     for (size_t k = 0; k < parameters.size(); ++k) addresses[k] = &parameters[k];
+    CUlaunchConfig config = linear_launch(blocks_, static_cast<unsigned>(image_.threads));
+    config.hStream = static_cast<CUstream>(stream);
     CUlaunchAttribute early = {};
-    early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-    early.value.programmaticStreamSerializationAllowed = 1;
-    const CUlaunchConfig config = {.gridDimX = blocks_,
-                                   .gridDimY = 1,
-                                   .gridDimZ = 1,
-                                   .blockDimX = threads_,
-                                   .blockDimY = 1,
-                                   .blockDimZ = 1,
-                                   .sharedMemBytes = 0,
-                                   .hStream = static_cast<CUstream>(stream),
-                                   .attrs = launches_early_ ? &early : nullptr,
-                                   .numAttrs = launches_early_ ? 1U : 0U};
-    api_.check(api_.launch(&config, function_, addresses.data(), nullptr), "launch ", name_);
+    if (launches_early_) {
+      early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+      early.value.programmaticStreamSerializationAllowed = 1;
+      config.attrs = &early;
+      config.numAttrs = 1;
+    }
+    api_.check(api_.launch(&config, placed.function, addresses.data(), nullptr), "launch ", image_.name);
   }
 
  private:
+  struct Placed {
+    const Context* context = nullptr;
+    CUfunction function = nullptr;
+    CUdeviceptr fault_flag = 0;
+  };
+
+  Placed place_in(Context& context) const {
+    return {&context, context.function(image_), fault_positions_.empty() ? 0 : context.fault_flag()};
+  }
+
   const Driver& api_;
-  std::string name_;
-  CUfunction function_;
+  Image image_;
   unsigned blocks_;
-  unsigned threads_;
   bool launches_early_;
-  CUdeviceptr fault_flag_;
   std::vector<int> fault_positions_;
+  Placed home_;
 };
 
 class CudaBackend final : public Backend {
@@ -134,66 +137,33 @@ class CudaBackend final : public Backend {
 
   std::unique_ptr<LoadedKernel> load(const Kernel& kernel, const Schedule& /*schedule*/,
                                      const Plan& /*plan*/) override {
-    const std::shared_ptr<const Binary> binary = compile_cuda(kernel.source, architecture_);
-    const std::scoped_lock lock(mutex_);
+    std::shared_ptr<const Binary> binary = compile_cuda(kernel.source, architecture_);
     const ContextScope scope(api_, context_);
-    CUfunction& function = functions_[binary];
-    if (function == nullptr) function = load_function(kernel, *binary);
-    const bool can_fault =
-        std::ranges::count(kernel.arguments, Argument::Kind::FaultFlag, &Argument::kind) > 0;
-    if (can_fault && fault_flag_on_device_ == 0) allocate_fault_flag();
-    return std::make_unique<CudaKernel>(api_, kernel, function, fault_flag_on_device_);
+    try {
+      return std::make_unique<CudaKernel>(api_, kernel, std::move(binary));
+    } catch (const ClusterTooLarge&) {
+      const int largest = std::min(device().max_cluster, kernel.cluster / 2);
+      const std::scoped_lock lock(mutex_);
+      device_.max_cluster = std::min(device_.max_cluster, largest);
+      throw;
+    }
   }
 
   bool enter() override {
-    raise_earlier_fault();
-    CUcontext current = nullptr;
-    api_.check(api_.current_context(&current), "find the thread's context");
-    if (current == context_) return false;
-    api_.check(api_.push_context(context_), "use the GPU's context");
-    return true;
+    const bool must_leave = api_.enter(context_);
+    try {
+      if (Context::current(api_).take_fault()) raise_earlier_fault();
+    } catch (...) {
+      if (must_leave) api_.leave();
+      throw;
+    }
+    return must_leave;
   }
 
-  void leave() noexcept override {
-    CUcontext popped = nullptr;
-    api_.pop_context(&popped);
-  }
+  void leave() noexcept override { api_.leave(); }
 
  private:
-  // Modules are never unloaded: a captured graph may launch their kernels at any time.
-  CUfunction load_function(const Kernel& kernel, const Binary& binary) const {
-    CUmodule module = nullptr;
-    const CUresult result = api_.load_module(&module, binary.cubin.data());
-    if (const int major = api_.version / 1000; result != CUDA_SUCCESS && nvrtc_info().major > major) {
-      fail(ErrorKind::Environment, "the driver, which is for CUDA ", major, ", cannot run what NVRTC ",
-           nvrtc_info().major, " compiles. Run `pip install 'fusewright[cu", major,
-           "]'`, or update the driver.");
-    }
-    api_.check(result, "load ", kernel.name);
-    CUfunction function = nullptr;
-    api_.check(api_.module_function(&function, module, kernel.name.c_str()), "find ", kernel.name);
-    if (kernel.cluster > kPortableCluster) {
-      api_.check(
-          api_.set_function_attribute(function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1),
-          "allow the large cluster of ", kernel.name);
-    }
-    return function;
-  }
-
-  // The flag lies in the host's memory, so that reading it waits for nothing.
-  void allocate_fault_flag() {
-    void* memory = nullptr;
-    api_.check(api_.allocate_pinned(&memory, sizeof(int32_t), CU_MEMHOSTALLOC_DEVICEMAP), "pin memory");
-    *static_cast<int32_t*>(memory) = 0;
-    api_.check(api_.pinned_device_pointer(&fault_flag_on_device_, memory, 0), "map pinned memory");
-    fault_flag_ = static_cast<int32_t*>(memory);
-  }
-
-  void raise_earlier_fault() {
-    int32_t* const memory = fault_flag_;
-    if (memory == nullptr) return;
-    const std::atomic_ref flag(*memory);
-    if (flag.load() == 0 || flag.exchange(0) == 0) return;
+  [[noreturn]] void raise_earlier_fault() const {
     fail(ErrorKind::Index, "an index was out of range in an earlier call on cuda:", ordinal_,
          ", whose results are therefore wrong. This call did not run. To find the index, run the earlier "
          "call on CPU tensors.");
@@ -203,12 +173,9 @@ class CudaBackend final : public Backend {
   int ordinal_;
   int architecture_ = 0;
   CUdevice handle_ = 0;
-  CUcontext context_ = nullptr;
+  CUcontext context_ = nullptr;  // the primary one
   mutable std::mutex mutex_;
   mutable Device device_;
-  std::map<std::shared_ptr<const Binary>, CUfunction> functions_;
-  CUdeviceptr fault_flag_on_device_ = 0;
-  std::atomic<int32_t*> fault_flag_ = nullptr;
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <filesystem>
 #include <vector>
 
@@ -22,6 +23,8 @@ constexpr std::string_view kSuffix = ".fwc";
 constexpr size_t kChecksumDigits = 16;
 // Listing the folder is slow, so a process looks at its size only after writing this share of the cap.
 constexpr int64_t kChecksPerCap = 64;
+// A temporary file of this age has no writer any more.
+constexpr std::chrono::hours kAbandonedAfter{1};
 
 std::string default_folder() {
   if (std::string folder = environment("FUSEWRIGHT_CACHE_DIR"); !folder.empty()) return folder;
@@ -32,7 +35,8 @@ std::string default_folder() {
   return home.empty() ? "" : home + "/.cache/fusewright";
 }
 
-// Entries are run as code, so nobody else may be able to plant one.
+// Entries are run as code, so nobody else may be able to plant one. A folder made under a umask of 002
+// is open to its group, so each entry is checked too.
 bool is_private(const std::string& folder) {
   struct stat status = {};
   if (::stat(folder.c_str(), &status) != 0 || !S_ISDIR(status.st_mode)) return false;
@@ -77,11 +81,13 @@ std::vector<File> own_files(const std::string& folder) {
 void shrink(const std::string& folder, int64_t max_bytes) {
   std::vector<File> files = own_files(folder);
   std::sort(files.begin(), files.end(), [](const File& a, const File& b) { return a.used > b.used; });
+  const fs::file_time_type long_ago = fs::file_time_type::clock::now() - kAbandonedAfter;
   int64_t total = 0;
   for (const File& file : files) {
-    total += file.bytes;
+    const bool is_abandoned = file.path.extension() != kSuffix && file.used < long_ago;
+    if (!is_abandoned) total += file.bytes;
     std::error_code ignored;
-    if (total > max_bytes) fs::remove(file.path, ignored);
+    if (is_abandoned || total > max_bytes) fs::remove(file.path, ignored);
   }
 }
 
@@ -103,7 +109,7 @@ DiskCache::DiskCache(std::string folder, int64_t max_bytes)
 std::optional<std::string> DiskCache::read(std::string_view key) const {
   if (!is_private(folder_)) return std::nullopt;
   const std::string path = entry_path(folder_, key);
-  const std::optional<std::string> entry = read_file(path);
+  const std::optional<std::string> entry = read_private_file(path);
   const size_t header_size = kFormat.size() + kChecksumDigits;
   if (!entry || entry->size() < header_size) return std::nullopt;
   const std::string_view body = std::string_view(*entry).substr(header_size);

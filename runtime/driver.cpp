@@ -1,5 +1,7 @@
 #include "runtime/driver.h"
 
+#include "runtime/busy.h"
+#include "runtime/device_errors.h"
 #include "runtime/shared_library.h"
 
 namespace fusewright {
@@ -28,9 +30,13 @@ int version_of(const SharedLibrary& library) {
 Driver start_driver() {
   const SharedLibrary library = open_library();
   Driver api{.version = version_of(library)};
+  if (api.version == 0) {
+    fail(ErrorKind::Environment, library.path_of("cuDriverGetVersion"),
+         " is a toolkit's stub, or a driver that does not work: take it off LD_LIBRARY_PATH. ", kAdvice);
+  }
   if (api.version < kOldestDriver) {
-    fail(ErrorKind::Environment, "the CUDA driver is for CUDA ", api.version / 1000, '.',
-         api.version % 1000 / 10, ", but 12.0 or later is needed. ", kAdvice);
+    fail(ErrorKind::Environment, "the CUDA driver is for CUDA ", cuda_release(api.version),
+         ", but 12.0 or later is needed. ", kAdvice);
   }
   library.find("cuGetErrorName", api.error_name);
   library.find("cuGetErrorString", api.error_string);
@@ -40,14 +46,18 @@ Driver start_driver() {
   library.find("cuDeviceGetAttribute", api.device_attribute);
   library.find("cuDevicePrimaryCtxRetain", api.retain_primary_context);
   library.find("cuCtxGetCurrent", api.current_context);
+  library.find("cuCtxGetDevice", api.context_device);
+  library.find("cuCtxGetId", api.context_id);
   library.find("cuCtxPushCurrent_v2", api.push_context);
   library.find("cuCtxPopCurrent_v2", api.pop_context);
   library.find("cuThreadExchangeStreamCaptureMode", api.exchange_capture_mode);
   library.find("cuMemHostAlloc", api.allocate_pinned);
   library.find("cuMemHostGetDevicePointer_v2", api.pinned_device_pointer);
   library.find("cuModuleLoadData", api.load_module);
+  library.find("cuModuleUnload", api.unload_module);
   library.find("cuModuleGetFunction", api.module_function);
   library.find("cuFuncSetAttribute", api.set_function_attribute);
+  library.find("cuOccupancyMaxActiveClusters", api.resident_clusters);
   library.find("cuLaunchKernelEx", api.launch);
   library.find("cuStreamIsCapturing", api.capture_status);
   library.find("cuStreamCreate", api.create_stream);
@@ -68,19 +78,68 @@ Driver start_driver() {
   return api;
 }
 
+std::string_view advice_on(CUresult result) {
+  switch (result) {
+    case CUDA_ERROR_NO_DEVICE:
+      return ". Check `nvidia-smi` and CUDA_VISIBLE_DEVICES; in a container, pass the GPU in.";
+    case CUDA_ERROR_NOT_INITIALIZED:
+      return ". A process that was forked after its parent had used CUDA cannot use it: start it with "
+             "multiprocessing's 'spawn' method.";
+    case CUDA_ERROR_SYSTEM_DRIVER_MISMATCH:
+    case CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE:
+      return ". libcuda does not match the kernel's module: reboot after updating the driver, or take a "
+             "cuda-compat folder off LD_LIBRARY_PATH.";
+    case CUDA_ERROR_ASSERT:
+    case CUDA_ERROR_HARDWARE_STACK_ERROR:
+    case CUDA_ERROR_ILLEGAL_ADDRESS:
+    case CUDA_ERROR_ILLEGAL_INSTRUCTION:
+    case CUDA_ERROR_INVALID_ADDRESS_SPACE:
+    case CUDA_ERROR_INVALID_PC:
+    case CUDA_ERROR_LAUNCH_FAILED:
+    case CUDA_ERROR_LAUNCH_TIMEOUT:
+    case CUDA_ERROR_MISALIGNED_ADDRESS:
+      return ". An earlier kernel, from any library, may be the cause, and the process cannot use CUDA "
+             "again. To find that kernel, run it with CUDA_LAUNCH_BLOCKING=1.";
+    default: return "";
+  }
+}
+
 }  // namespace
+
+std::string cuda_release(int version) { return text(version / 1000, '.', version % 1000 / 10); }
 
 void Driver::raise(CUresult result, std::string_view action, std::string_view subject) const {
   const char* name = nullptr;
   const char* meaning = nullptr;
   error_name(result, &name);
   error_string(result, &meaning);
-  fail(ErrorKind::Environment, "the CUDA driver failed to ", action, subject, ": ",
-       meaning != nullptr ? meaning : "unknown error", " (",
-       name != nullptr ? name : text(static_cast<int>(result)), ')');
+  const std::string message = text(
+      "the CUDA driver failed to ", action, subject, ": ", meaning != nullptr ? meaning : "unknown error",
+      " (", name != nullptr ? name : text(static_cast<int>(result)), ')', advice_on(result));
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) throw OutOfDeviceMemory(message);
+  fail(ErrorKind::Environment, message);
+}
+
+bool Driver::enter(CUcontext primary) const {
+  CUcontext current = nullptr;
+  check(current_context(&current), "find the thread's context");
+  if (current == primary) return false;
+  CUdevice own = 0;
+  const bool has_own = current != nullptr && context_device(&own) == CUDA_SUCCESS;
+  check(push_context(primary), "use the GPU's context");
+  CUdevice wanted = 0;
+  if (!has_own || context_device(&wanted) != CUDA_SUCCESS || wanted != own) return true;
+  leave();
+  return false;
+}
+
+void Driver::leave() const noexcept {
+  CUcontext popped = nullptr;
+  pop_context(&popped);
 }
 
 const Driver& driver() {
+  const Busy busy;
   static const Driver api = start_driver();  // a static whose initializer throws is tried again
   return api;
 }

@@ -4,6 +4,7 @@
 #include <cuda.h>
 
 #include <optional>
+#include <string>
 #include <string_view>
 
 namespace fusewright {
@@ -18,14 +19,18 @@ struct Driver {
   decltype(&cuDeviceGetAttribute) device_attribute = nullptr;
   decltype(&cuDevicePrimaryCtxRetain) retain_primary_context = nullptr;
   decltype(&cuCtxGetCurrent) current_context = nullptr;
+  decltype(&cuCtxGetDevice) context_device = nullptr;
+  decltype(&cuCtxGetId) context_id = nullptr;
   decltype(&cuCtxPushCurrent_v2) push_context = nullptr;
   decltype(&cuCtxPopCurrent_v2) pop_context = nullptr;
   decltype(&cuThreadExchangeStreamCaptureMode) exchange_capture_mode = nullptr;
   decltype(&cuMemHostAlloc) allocate_pinned = nullptr;
   decltype(&cuMemHostGetDevicePointer_v2) pinned_device_pointer = nullptr;
   decltype(&cuModuleLoadData) load_module = nullptr;
+  decltype(&cuModuleUnload) unload_module = nullptr;
   decltype(&cuModuleGetFunction) module_function = nullptr;
   decltype(&cuFuncSetAttribute) set_function_attribute = nullptr;
+  decltype(&cuOccupancyMaxActiveClusters) resident_clusters = nullptr;
   decltype(&cuLaunchKernelEx) launch = nullptr;
   decltype(&cuStreamIsCapturing) capture_status = nullptr;
   decltype(&cuStreamCreate) create_stream = nullptr;
@@ -46,27 +51,50 @@ struct Driver {
     if (result != CUDA_SUCCESS) raise(result, action, subject);
   }
   [[noreturn]] void raise(CUresult result, std::string_view action, std::string_view subject) const;
+
+  // Makes a GPU's primary context current, unless the thread has a context on that GPU already: its streams
+  // belong to that one, the null stream too. Returns whether `leave` must undo it.
+  bool enter(CUcontext primary) const;
+  void leave() const noexcept;
 };
 
-// Makes a context current, and lets the thread load and allocate even while a stream is being captured.
-class ContextScope {
+// Lets the thread load and allocate even while a stream is being captured.
+class RelaxedCapture {
  public:
-  ContextScope(const Driver& api, CUcontext context) : api_(api) {
-    api.check(api.push_context(context), "use the GPU's context");
-    api.exchange_capture_mode(&mode_);
-  }
-  ContextScope(const ContextScope&) = delete;
-  ContextScope& operator=(const ContextScope&) = delete;
-  ~ContextScope() {
-    api_.exchange_capture_mode(&mode_);
-    CUcontext popped = nullptr;
-    api_.pop_context(&popped);
-  }
+  explicit RelaxedCapture(const Driver& api) : api_(api) { api.exchange_capture_mode(&mode_); }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+  ~RelaxedCapture() { api_.exchange_capture_mode(&mode_); }
 
  private:
   const Driver& api_;
   CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
+
+// Enters a GPU, and relaxes capture.
+class ContextScope {
+ public:
+  ContextScope(const Driver& api, CUcontext primary)
+      : api_(api), must_leave_(api.enter(primary)), relaxed_(api) {}
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+  ~ContextScope() {
+    if (must_leave_) api_.leave();
+  }
+
+ private:
+  const Driver& api_;
+  bool must_leave_;
+  RelaxedCapture relaxed_;
+};
+
+inline CUlaunchConfig linear_launch(unsigned blocks, unsigned threads) {
+  return {
+      .gridDimX = blocks, .gridDimY = 1, .gridDimZ = 1, .blockDimX = threads, .blockDimY = 1, .blockDimZ = 1};
+}
+
+// "12.4" for 12040.
+std::string cuda_release(int version);
 
 // Opens and starts the driver if need be. Without one, the error says what to install, and a later call
 // looks again.

@@ -8,9 +8,17 @@
 #include "ir/verifier.h"
 #include "runtime/arena.h"
 #include "runtime/autotune.h"
+#include "runtime/busy.h"
+#include "runtime/device_errors.h"
 #include "runtime/dump.h"
 
 namespace fusewright {
+namespace {
+
+// Each plan whose cluster the GPU refuses halves those of the next, from 16 blocks down to one.
+constexpr int kMaxPlans = 5;
+
+}  // namespace
 
 Executor::Executor(std::shared_ptr<const Fusion> fusion, ExecutorOptions options)
     : fusion_(std::move(fusion)),
@@ -32,9 +40,17 @@ std::vector<Handle> Executor::execute(std::span<const Operand> operands, Place p
 }
 
 std::shared_ptr<const Program> Executor::prepare(const Signature& signature, void* stream) {
+  const Busy busy;
   const std::scoped_lock lock(building_);
   if (auto program = find(signature)) return program;
-  auto program = build(signature.facts(), signature.place(), stream);
+  std::shared_ptr<const Program> program;
+  for (int tries = 1; !program; ++tries) {
+    try {
+      program = build(signature.facts(), signature.place(), stream);
+    } catch (const ClusterTooLarge&) {
+      if (options_.target || tries == kMaxPlans) throw;
+    }
+  }
   programs_.insert(signature.words(), program);
   if (std::ranges::count(built_on_, signature.place()) == 0) built_on_.push_back(signature.place());
   return program;
@@ -79,6 +95,7 @@ FormRule Executor::form_rule(Place place) const {
 }
 
 PlannedKernels Executor::plan(std::span<const InputFacts> inputs, const Device& device) const {
+  const Busy busy;
   const Graph graph = bind(*fusion_, inputs);
   try {
     verify(graph);

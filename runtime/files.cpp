@@ -1,6 +1,7 @@
 #include "runtime/files.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -21,16 +22,7 @@ bool write_all(int file, std::string_view bytes) {
   return true;
 }
 
-}  // namespace
-
-std::string environment(const char* variable) {
-  const char* value = std::getenv(variable);
-  return value == nullptr ? "" : value;
-}
-
-std::optional<std::string> read_file(const std::string& path) {
-  const int file = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (file < 0) return std::nullopt;
+std::optional<std::string> read_and_close(int file) {
   std::string bytes;
   std::array<char, 16384> piece{};
   ssize_t count = 0;
@@ -41,6 +33,30 @@ std::optional<std::string> read_file(const std::string& path) {
   ::close(file);
   if (count < 0) return std::nullopt;
   return bytes;
+}
+
+}  // namespace
+
+std::string environment(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value == nullptr ? "" : value;
+}
+
+std::optional<std::string> read_file(const std::string& path) {
+  const int file = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  return file < 0 ? std::nullopt : read_and_close(file);
+}
+
+std::optional<std::string> read_private_file(const std::string& path) {
+  const int file = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);  // opening a pipe would wait
+  if (file < 0) return std::nullopt;
+  struct stat status = {};
+  if (::fstat(file, &status) == 0 && S_ISREG(status.st_mode) &&
+      (status.st_uid == ::geteuid() || status.st_uid == 0) && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0) {
+    return read_and_close(file);
+  }
+  ::close(file);
+  return std::nullopt;
 }
 
 bool write_file_atomically(const std::string& path, std::string_view bytes) {

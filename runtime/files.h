@@ -12,6 +12,8 @@ namespace fusewright {
 std::string environment(const char* variable);
 
 std::optional<std::string> read_file(const std::string& path);
+// As read_file, but only a plain file that none but this user or root can have written.
+std::optional<std::string> read_private_file(const std::string& path);
 // Readers see the old file or the new one, never a part. Returns whether it was written.
 bool write_file_atomically(const std::string& path, std::string_view bytes);
 

@@ -15,6 +15,8 @@ runtime_library = static_library(
     'autotune.cpp',
     'backend_cuda.cpp',
     'backend_simulator.cpp',
+    'busy.cpp',
+    'context.cpp',
     'disk_cache.cpp',
     'driver.cpp',
     'dump.cpp',

@@ -2,7 +2,6 @@
 
 #include <array>
 #include <charconv>
-#include <clocale>
 #include <cstring>
 #include <future>
 #include <mutex>
@@ -10,24 +9,15 @@
 #include <unordered_map>
 
 #include "ir/error.h"
+#include "runtime/busy.h"
 #include "runtime/disk_cache.h"
 #include "runtime/nvrtc_library.h"
+#include "runtime/nvrtc_side_effects.h"
+#include "runtime/parallel.h"
 #include "runtime/stats.h"
 
 namespace fusewright {
 namespace {
-
-// NVRTC before 12.6.2 leaves the calling thread in the C locale, even when it fails.
-class KeepThreadLocale {
- public:
-  KeepThreadLocale() = default;
-  KeepThreadLocale(const KeepThreadLocale&) = delete;
-  KeepThreadLocale& operator=(const KeepThreadLocale&) = delete;
-  ~KeepThreadLocale() { ::uselocale(saved_); }
-
- private:
-  locale_t saved_ = ::uselocale(nullptr);
-};
 
 class Compilation {
  public:
@@ -71,10 +61,13 @@ class Compilation {
   }
 
   [[noreturn]] void raise(nvrtcResult result, std::string_view log) const {
-    fail(ErrorKind::Environment, api_.info.path, " failed with ", api_.error_string(result), '\n', log);
+    if (result == NVRTC_ERROR_OUT_OF_MEMORY) throw std::bad_alloc();
+    const bool lacks_builtins = result == NVRTC_ERROR_BUILTIN_OPERATION_FAILURE;
+    fail(ErrorKind::Environment, api_.info.path, " failed with ", api_.error_string(result),
+         lacks_builtins ? ": the libnvrtc-builtins of its release must lie beside it\n" : "\n", log);
   }
 
-  KeepThreadLocale locale_;
+  UndoSideEffects undo_;
   const NvrtcLibrary& api_;
   nvrtcProgram program_ = nullptr;
 };
@@ -88,7 +81,7 @@ int supported_architecture(const NvrtcLibrary& api, int architecture) {
   if (best == 0) {
     fail(ErrorKind::Environment, "NVRTC ", api.info.major, '.', api.info.minor, " (", api.info.path,
          ") cannot compile for sm_", architecture, "; it knows sm_", join(api.architectures, ", sm_"),
-         ". For a newer GPU, run `pip install --upgrade 'fusewright[cu13]'`.");
+         ". For a newer GPU, ", advice_on_newer_nvrtc());
   }
   return best;
 }
@@ -97,6 +90,8 @@ std::vector<std::string> options_for(const NvrtcLibrary& api, int architecture) 
   std::vector<std::string> options = {
       text("--gpu-architecture=sm_", supported_architecture(api, architecture)), "--std=c++20",
       "--fmad=false", "--ptxas-options=-v"};
+  // It would lift the limit of the whole process while it runs, which helps only the main thread.
+  options.emplace_back("--modify-stack-limit=false");
   if (api.at_least(12, 4)) options.emplace_back("--minimal");  // skips declarations that no kernel uses
   // Its own cache would load the driver, and keeps no report from ptxas.
   if (api.at_least(12, 9)) options.emplace_back("--no-cache");
@@ -137,6 +132,16 @@ std::optional<Binary> unpacked(std::string_view bytes) {
                 .spilled_bytes = static_cast<int>(spilled_bytes)};
 }
 
+Binary compile(const NvrtcLibrary& api, const std::string& source, const std::vector<std::string>& options) {
+  Compilation compilation(api, source);
+  compilation.run(options);
+  const std::string log = compilation.log();
+  return {.cubin = compilation.cubin(),
+          .ptx = compilation.ptx(),
+          .registers = reported(log, " registers"),
+          .spilled_bytes = reported(log, " bytes spill stores")};
+}
+
 Binary read_or_compile(const std::string& source, int architecture) {
   const NvrtcLibrary& api = nvrtc_library();
   const std::vector<std::string> options = options_for(api, architecture);
@@ -147,13 +152,8 @@ Binary read_or_compile(const std::string& source, int architecture) {
     ++stats().disk_hits;
     return *std::move(stored);
   }
-  Compilation compilation(api, source);
-  compilation.run(options);
-  const std::string log = compilation.log();
-  Binary binary{.cubin = compilation.cubin(),
-                .ptx = compilation.ptx(),
-                .registers = reported(log, " registers"),
-                .spilled_bytes = reported(log, " bytes spill stores")};
+  Binary binary;
+  run_on_large_stack([&] { binary = compile(api, source, options); });  // NVRTC recurses over the text
   ++stats().compiled;
   disk.write(key, packed(binary));
   return binary;
@@ -176,6 +176,7 @@ std::string memory_key(const std::string& source, int architecture) {
 }  // namespace
 
 std::shared_ptr<const Binary> compile_cuda(const std::string& source, int architecture) {
+  const Busy busy;
   const std::string key = memory_key(source, architecture);
   std::promise<std::shared_ptr<const Binary>> promise;
   std::unique_lock lock(binaries().mutex);

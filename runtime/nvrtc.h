@@ -1,4 +1,5 @@
-// NVRTC, opened at run time. Everything here is thread-safe, and leaves the locale as it was.
+// NVRTC, opened at run time. Everything here is thread-safe, and leaves the locale, the signal handlers
+// and the limit on the stack as they were.
 #pragma once
 
 #include <memory>
@@ -28,6 +29,8 @@ struct NvrtcInfo {
 };
 // Opens NVRTC if need be. Without one, the error says what to install, and a later call looks again.
 NvrtcInfo nvrtc_info();
+// What to install so that a driver of this version, such as 12040, loads the kernels.
+std::string advice_on_nvrtc_for_driver(int driver_version);
 
 // Compiles for sm_<architecture>, unless this process or the disk cache has the result. Threads that ask
 // for one source at once share one compile. A source that NVRTC rejects is an internal error with its log.

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <mutex>
 
+#include "runtime/busy.h"
 #include "runtime/driver.h"
 #include "runtime/files.h"
 #include "runtime/shared_library.h"
@@ -12,14 +13,16 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr int kOldestNvrtc = 12020;
+
 std::mutex folders_mutex;
 std::vector<std::string> given_folders;
 
 // The wheels have no RUNPATH, so NVRTC finds its built-ins only if they are open already.
 void preload_builtins(const NvrtcInfo& info) {
-  const fs::path builtins =
-      fs::path(info.path).replace_filename(text("libnvrtc-builtins.so.", info.major, '.', info.minor));
   std::error_code ignored;
+  const fs::path builtins = fs::canonical(info.path, ignored)
+                                .replace_filename(text("libnvrtc-builtins.so.", info.major, '.', info.minor));
   if (fs::exists(builtins, ignored)) const SharedLibrary library(builtins);
 }
 
@@ -42,9 +45,9 @@ NvrtcLibrary open_nvrtc(const std::string& name) {
   NvrtcLibrary api{.info = {.path = library.path_of("nvrtcVersion")}};
   get_version(&api.info.major, &api.info.minor);
   // Earlier releases change the locale of the whole process, which no thread can undo safely.
-  if (!api.at_least(12, 2)) {
-    fail(ErrorKind::Environment, api.info.path, " is version ", api.info.major, '.', api.info.minor,
-         ", but 12.2 or later is needed");
+  if (1000 * api.info.major + 10 * api.info.minor < kOldestNvrtc) {
+    fail(ErrorKind::Environment, api.info.path, " is version ", api.info.major, '.', api.info.minor, ", but ",
+         cuda_release(kOldestNvrtc), " or later is needed");
   }
   preload_builtins(api.info);
   std::error_code ignored;
@@ -83,6 +86,13 @@ std::vector<std::string> search_prefixes() {
   return prefixes;
 }
 
+// Upgrading `fusewright[cu12]` would keep an NVRTC that is installed already, so this names the wheel.
+std::string install_command(int major, std::string_view versions) {
+  const bool is_overridden = !environment("FUSEWRIGHT_NVRTC").empty();
+  return text("run `pip install --upgrade 'nvidia-cuda-nvrtc", major == 12 ? "-cu12" : "", versions, "'`",
+              is_overridden ? " and unset FUSEWRIGHT_NVRTC" : "");
+}
+
 NvrtcLibrary find_nvrtc() {
   const std::vector<int> majors = majors_by_preference();
   const std::string advice = text("Install it with `pip install 'fusewright[cu", majors.front(),
@@ -109,7 +119,7 @@ NvrtcLibrary find_nvrtc() {
     }
   }
   fail(ErrorKind::Environment,
-       "NVRTC, which compiles the kernels, was not found in NVIDIA's wheels, on the "
+       "NVRTC 12.2 or later, which compiles the kernels, was not found in NVIDIA's wheels, on the "
        "loader's path or in a CUDA toolkit. ",
        advice, attempts);
 }
@@ -121,7 +131,19 @@ void set_nvrtc_folders(std::vector<std::string> folders) {
   given_folders = std::move(folders);
 }
 
+std::string advice_on_newer_nvrtc() {
+  const int major = majors_by_preference().front();
+  return text(install_command(major, text('<', major + 1)), '.');
+}
+
+std::string advice_on_nvrtc_for_driver(int driver_version) {
+  if (driver_version < kOldestNvrtc) return "Update the driver to release 535 or later.";
+  return text("Update the driver, or ",
+              install_command(driver_version / 1000, text("==", cuda_release(driver_version), ".*")), '.');
+}
+
 const NvrtcLibrary& nvrtc_library() {
+  const Busy busy;
   // A static whose initializer throws is tried again. It is never destroyed, since threads may outlive main.
   static const auto* const library = new NvrtcLibrary(find_nvrtc());
   return *library;

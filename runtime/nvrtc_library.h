@@ -31,5 +31,7 @@ struct NvrtcLibrary {
 };
 
 const NvrtcLibrary& nvrtc_library();
+// How to get the newest NVRTC that the installed driver runs, as the end of a sentence.
+std::string advice_on_newer_nvrtc();
 
 }  // namespace fusewright

@@ -1,5 +1,6 @@
 #include "runtime/parallel.h"
 
+#include <pthread.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -14,6 +15,7 @@ namespace {
 
 // Each compile holds a hundred megabytes or more.
 constexpr int kMaxThreads = 32;
+constexpr size_t kLargeStackBytes = size_t{256} << 20;  // only the pages that are touched take memory
 
 int usable_cores() {
   cpu_set_t cores;
@@ -48,6 +50,34 @@ void run_in_parallel(int count, const std::function<void(int)>& task) {
   for (const std::exception_ptr& error : errors) {
     if (error) std::rethrow_exception(error);
   }
+}
+
+void run_on_large_stack(const std::function<void()>& task) {
+  struct Job {
+    const std::function<void()>& task;
+    std::exception_ptr error;
+  } job{task};
+  const auto run = [](void* given) -> void* {
+    Job& own = *static_cast<Job*>(given);
+    try {
+      own.task();
+    } catch (...) {
+      own.error = std::current_exception();
+    }
+    return nullptr;
+  };
+  pthread_attr_t attributes;
+  ::pthread_attr_init(&attributes);
+  ::pthread_attr_setstacksize(&attributes, kLargeStackBytes);
+  pthread_t thread = {};
+  const bool started = ::pthread_create(&thread, &attributes, run, &job) == 0;
+  ::pthread_attr_destroy(&attributes);
+  if (started) {
+    ::pthread_join(thread, nullptr);
+  } else {
+    run(&job);  // the process is at a limit, and this stack may well do
+  }
+  if (job.error) std::rethrow_exception(job.error);
 }
 
 }  // namespace fusewright

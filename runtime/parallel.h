@@ -8,4 +8,8 @@ namespace fusewright {
 // process may fork between calls. After a failure no further task starts, and the error is thrown here.
 void run_in_parallel(int count, const std::function<void(int)>& task);
 
+// Runs the task on a thread of its own with a far larger stack than usual, and waits. Its error is thrown
+// here.
+void run_on_large_stack(const std::function<void()>& task);
+
 }  // namespace fusewright

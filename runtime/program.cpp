@@ -5,6 +5,7 @@
 
 #include "ir/error.h"
 #include "ir/printer.h"
+#include "runtime/busy.h"
 #include "runtime/dump.h"
 
 namespace fusewright {
@@ -52,6 +53,7 @@ void Program::run(std::span<const Handle> inputs, Host& host, void* stream, Hand
 }
 
 void Program::dump_once(const char* folder) const {
+  const Busy busy;
   const std::scoped_lock lock(dump_mutex_);
   if (dumped_to_ == folder) return;
   dump(folder);

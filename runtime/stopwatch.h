@@ -12,7 +12,7 @@ namespace fusewright {
 
 bool is_being_captured(int ordinal, void* stream);
 
-// The GPU's context is current on the thread that makes one, for as long as it lasts.
+// A context of the GPU is current on the thread that makes one, for as long as it lasts.
 class Stopwatch {
  public:
   // Waits for the work on the caller's stream, which would slow what is timed.

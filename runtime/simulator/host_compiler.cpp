@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <filesystem>
 #include <system_error>
@@ -41,9 +42,14 @@ std::vector<std::string> words_of(std::string_view line) {
   return words;
 }
 
-std::string compiler() {
-  const std::string named = join(words_of(environment("CXX")), " ");
-  return named.empty() ? "c++" : named;
+// A program with any options, or just a path, which may then have spaces.
+std::vector<std::string> compiler() {
+  const std::string named = environment("CXX");
+  std::error_code ignored;
+  if (std::filesystem::is_regular_file(named, ignored)) return {named};
+  std::vector<std::string> words = words_of(named);
+  if (words.empty()) words.emplace_back("c++");
+  return words;
 }
 
 std::string processor() {
@@ -52,8 +58,8 @@ std::string processor() {
   return system.machine;
 }
 
-// Returns when the program ends. Whether it succeeded shows in what it wrote.
-void run_program(std::vector<std::string> command, const std::string& log) {
+// Returns false if it failed. Where the process ignores its children, that shows only in what it wrote.
+bool run_program(std::vector<std::string> command, const std::string& log) {
   std::vector<char*> arguments;
   arguments.reserve(command.size() + 1);
   for (std::string& word : command) arguments.push_back(word.data());
@@ -74,6 +80,7 @@ void run_program(std::vector<std::string> command, const std::string& log) {
   }
   if (WIFSIGNALED(status))
     fail(ErrorKind::Environment, "'", command[0], "' ended on signal ", WTERMSIG(status));
+  return WEXITSTATUS(status) == 0;
 }
 
 struct Outcome {
@@ -81,12 +88,12 @@ struct Outcome {
   std::string log;
 };
 
-Outcome compile(std::string_view command_line, std::string_view source) {
+Outcome compile(std::vector<std::string> command, std::string_view source) {
   const WorkFolder folder;
-  std::vector<std::string> command = words_of(command_line);
   command.insert(command.end(), {folder.write("kernel.cpp", source), "-o", folder.path_of("kernel.so")});
-  run_program(std::move(command), folder.path_of("log"));
-  return {read_file(folder.path_of("kernel.so")), read_file(folder.path_of("log")).value_or("")};
+  const bool succeeded = run_program(std::move(command), folder.path_of("log"));
+  return {succeeded ? read_file(folder.path_of("kernel.so")) : std::nullopt,
+          read_file(folder.path_of("log")).value_or("")};
 }
 
 }  // namespace
@@ -116,10 +123,11 @@ std::string WorkFolder::write(std::string_view name, std::string_view bytes) con
 }
 
 SharedObject shared_object_for(const Kernel& kernel) {
-  const std::string command = text(compiler(), " ", kFlags);
+  std::vector<std::string> command = compiler();
+  std::ranges::move(words_of(kFlags), std::back_inserter(command));
   const std::string source = text(kKernelSideText, "#line 1 \"", kernel.name, ".cu\"\n", kernel.source,
                                   "\nSIMULATE(", kernel.name, ")\n");
-  const std::string key = text("simulator ", processor(), " ", command, "\n", source);
+  const std::string key = text("simulator ", processor(), " ", join(command, " "), "\n", source);
   const DiskCache cache;
   if (std::optional<std::string> cached = cache.read(key)) {
     ++stats().disk_hits;
@@ -130,7 +138,7 @@ SharedObject shared_object_for(const Kernel& kernel) {
     // The kernel is at fault only if the compiler can build the text that every kernel shares.
     ensure(!compile(command, kKernelSideText).object, "kernel ", kernel.name,
            " does not compile for the simulator:\n", outcome.log);
-    fail(ErrorKind::Environment, "'", compiler(), "' does not work; ", kAdvice, "\n", outcome.log);
+    fail(ErrorKind::Environment, "'", join(compiler(), " "), "' does not work; ", kAdvice, "\n", outcome.log);
   }
   cache.write(key, *outcome.object);
   return {std::move(*outcome.object), true};

@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "ir/error.h"
+#include "runtime/busy.h"
 #include "runtime/simulator/grid.h"
 #include "runtime/simulator/host_compiler.h"
 
@@ -21,8 +22,10 @@ struct Slot {
 };
 
 std::shared_ptr<Slot> slot_for(const std::string& source) {
+  const Busy busy;
   static std::mutex mutex;
-  static std::unordered_map<std::string, std::shared_ptr<Slot>> slots;
+  static auto& slots =
+      *new std::unordered_map<std::string, std::shared_ptr<Slot>>;  // threads may outlive main
   const std::scoped_lock lock(mutex);
   if (const auto found = slots.find(source); found != slots.end()) return found->second;
   if (slots.size() >= kMaxLoadedPrograms) slots.clear();
@@ -31,6 +34,7 @@ std::shared_ptr<Slot> slot_for(const std::string& source) {
 
 // Returns whether it compiled.
 bool load_into(Slot& slot, const Kernel& kernel) {
+  const Busy busy;
   const std::scoped_lock lock(slot.loading);
   if (slot.program) return false;
   const simulator::SharedObject object = simulator::shared_object_for(kernel);

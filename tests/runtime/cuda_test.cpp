@@ -1,26 +1,26 @@
 // The CUDA backend, against the mock driver.
 #include <gtest/gtest.h>
+#include <malloc.h>
 
 #include <array>
 #include <atomic>
 #include <cstdlib>
 #include <thread>
 
-#include "ir/fusion.h"
-#include "runtime/arena.h"
-#include "runtime/executor.h"
 #include "runtime/stats.h"
-#include "tests/runtime/mock_driver.h"
-#include "tests/runtime/scratch.h"
-#include "tests/runtime/written_plan.h"
+#include "tests/runtime/at_once.h"
+#include "tests/runtime/cuda_fixture.h"
 
 namespace {
 std::atomic<int64_t> heap_allocations = 0;
 }  // namespace
 
-[[gnu::noinline]] void* operator new(size_t bytes) {
+[[gnu::noinline]] void* operator new(size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
   ++heap_allocations;
-  if (void* memory = std::malloc(bytes)) return memory;
+  return std::malloc(bytes);
+}
+[[gnu::noinline]] void* operator new(size_t bytes) {
+  if (void* memory = operator new(bytes, std::nothrow)) return memory;
   throw std::bad_alloc();
 }
 [[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
@@ -28,54 +28,6 @@ std::atomic<int64_t> heap_allocations = 0;
 
 namespace fusewright {
 namespace {
-
-using mock_driver::state;
-
-void* address(uint64_t value) { return reinterpret_cast<void*>(value); }
-
-// Hands out addresses 0x1000, 0x2000 and so on, which nothing reads.
-class AddressHost final : public Host {
- public:
-  Handle allocate(DType /*type*/, const Shape& /*sizes*/, const Shape& /*strides*/) override {
-    device_at_allocation = mock_driver::current_device();
-    ++allocated;
-    return {allocated, address(0x1000 * allocated)};
-  }
-  Handle view(const Handle& base, const Shape& /*sizes*/, const Shape& /*strides*/,
-              int64_t /*offset*/) override {
-    return base;
-  }
-  std::vector<Handle> call(const Opaque& /*callee*/, std::span<const Handle> /*arguments*/) override {
-    return {};
-  }
-  void release(const Handle& /*handle*/) override { ++released; }
-
-  size_t allocated = 0;
-  size_t released = 0;
-  int device_at_allocation = -1;
-};
-
-class Cuda : public testing::Test {
- protected:
-  void SetUp() override {
-    static const ScratchFolder cache;
-    ::setenv("FUSEWRIGHT_CACHE_DIR", cache.path().c_str(), 1);
-    state() = {.parameters_recorded = 6};
-  }
-
-  static std::shared_ptr<const Program> program_on(int device, std::string_view body = "write(out, 1);") {
-    return kernel_program(written_plan(body, {5, 64}), cuda_backend(device));
-  }
-
-  void run(const Program& program, void* stream = nullptr) {
-    int32_t number = -2;
-    Arena arena;
-    Handles outputs(&arena);
-    program.run(std::array{Handle{100, address(0x100000)}, Handle{101, &number}}, host, stream, outputs);
-  }
-
-  AddressHost host;
-};
 
 TEST_F(Cuda, LaunchesOnTheCallersStreamWithEveryKindOfArgument) {
   const int64_t launches = stats().launches;
@@ -137,6 +89,53 @@ TEST_F(Cuda, AnIndexFaultIsRaisedOnceByTheNextCallOnThatDevice) {
   EXPECT_EQ(state().launches.size(), 3U);
 }
 
+TEST_F(Cuda, ACallersOwnContextOnThatDeviceIsKeptForItsStreamsSake) {
+  const auto program = program_on(0, "write(out, 4);");
+  CUcontext own = mock_driver::new_context(0);
+  cuCtxPushCurrent(own);
+  run(*program);
+  run(*program);
+  run(*program_on(1, "write(out, 4);"));
+  cuCtxPopCurrent(&own);
+  run(*program);
+  const std::vector<mock_driver::Launch>& launches = state().launches;
+  EXPECT_EQ(launches.at(1).context, own);
+  EXPECT_EQ(launches.at(2).device, 1);
+  EXPECT_NE(launches.at(3).context, own);
+  EXPECT_EQ(state().modules, 3);
+}
+
+TEST_F(Cuda, AProgramOutlivesAResetOfItsDevice) {
+  const auto program = program_on(0);
+  run(*program);
+  mock_driver::reset(0);
+  run(*program);
+  EXPECT_NE(state().launches.at(0).parameters.back(), state().launches.at(1).parameters.back());  // the flag
+}
+
+TEST_F(Cuda, EightThreadsCompileAndRunTheSameAndTheirOwnFusionsOnTwoDevices) {
+  constexpr int kThreads = 8;
+  constexpr int kCalls = 20;
+  state().parameters_recorded = 0;
+  Executor shared(softmax());
+  at_once(kThreads, [&](int thread) {
+    const auto fusion = std::make_shared<Fusion>();
+    const Op op = thread < kThreads / 2 ? Op::Sin : Op::Cos;
+    fusion->output(fusion->map(op, {fusion->tensor_input(DType::Float32, {-1, -1})}));
+    Executor own(fusion);
+    for (int k = 0; k < kCalls; ++k) {
+      call(k % 2 == 0 ? shared : own, 64 + k % 3, 256, thread % 2, address(1 + thread));
+    }
+    EXPECT_EQ(mock_driver::current_device(), -1);
+  });
+  ASSERT_EQ(state().launches.size(), size_t{kThreads} * kCalls);
+  for (const mock_driver::Launch& launch : state().launches) {
+    const auto thread = static_cast<int>(reinterpret_cast<uintptr_t>(launch.stream)) - 1;
+    EXPECT_EQ(launch.device, thread % 2);
+    EXPECT_EQ(launch.name.find(thread < kThreads / 2 ? "cos" : "sin"), std::string::npos);
+  }
+}
+
 TEST_F(Cuda, ADeviceThatDoesNotExistIsAnError) {
   expect_error([] { cuda_backend(2); }, ErrorKind::Value, "cuda:2 does not exist");
 }
@@ -154,6 +153,28 @@ TEST_F(Cuda, AWarmRunTakesNothingFromTheHeap) {
   run(*cache.find(Signature(declarations, operands, {}, &arena).words()));
   EXPECT_EQ(heap_allocations, before);
 }
+
+class ManyShapes : public Cuda {
+ protected:
+  static void expect_bounded_over(int64_t shapes) {
+    constexpr int64_t kWarmShapes = 1000;  // more than the plans that are kept
+    state().recording = false;
+    const auto fusion = std::make_shared<Fusion>();
+    fusion->output(fusion->map(Op::Neg, {fusion->tensor_input(DType::Float32, {-1, -1})}));
+    Executor executor(fusion);
+    size_t warm_bytes = 0;
+    for (int64_t shape = 0; shape < shapes; ++shape) {
+      call(executor, 2 + shape % 997, 2 + shape % 1009);
+      if (shape == kWarmShapes) warm_bytes = ::mallinfo2().uordblks;
+    }
+    EXPECT_LT(::mallinfo2().uordblks, warm_bytes + (size_t{2} << 20));
+    EXPECT_LE(state().modules, 32);
+  }
+};
+
+TEST_F(ManyShapes, TakeBoundedMemoryAndFewKernels) { expect_bounded_over(4000); }
+// Slow; --gtest_also_run_disabled_tests runs it.
+TEST_F(ManyShapes, DISABLED_TakeNoMoreAt100000) { expect_bounded_over(100'000); }
 
 TEST_F(Cuda, DescribesTheDeviceThatIsThere) {
   const Device typical = device_for_target("sm_90");

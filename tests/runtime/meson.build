@@ -5,6 +5,7 @@ test(
     files(
       'disk_cache_test.cpp',
       'program_test.cpp',
+      'threads_test.cpp',
     ),
     dependencies: [runtime_dependency, test_support],
   ),
@@ -26,6 +27,7 @@ test(
     files(
       'autotune_test.cpp',
       'cuda_test.cpp',
+      'driver_faults_test.cpp',
     ),
     link_with: mock_driver,
     dependencies: [runtime_dependency, gtest],

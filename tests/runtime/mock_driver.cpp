@@ -1,20 +1,20 @@
 #include "tests/runtime/mock_driver.h"
 
-#include <cuda.h>
-
 #include <array>
 #include <cstdio>
 #include <deque>
+#include <mutex>
 #include <string_view>
 #include <utility>
 
 struct CUctx_st {
   int device;
+  unsigned long long id;
 };
 
 struct CUfunc_st {
   std::string name;
-  int device = 0;
+  unsigned long long context = 0;
   bool large_clusters = false;
 };
 
@@ -31,7 +31,9 @@ extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUeve
 namespace mock_driver {
 namespace {
 
-std::array<CUctx_st, 2> contexts = {{{0}, {1}}};
+std::mutex mutex;
+std::deque<CUctx_st> contexts = {{0, 0}, {1, 1}};
+unsigned long long next_context_id = 2;
 std::deque<CUfunc_st> functions;
 std::deque<int32_t> pinned;
 thread_local std::vector<CUcontext> stack;
@@ -51,6 +53,7 @@ CUresult answer(T* place, Value value) {
 
 template <class Resource>
 CUresult create(Resource** resource) {
+  const std::scoped_lock lock(mutex);
   ++state().resources;
   *resource = new Resource;
   return may_allocate();
@@ -58,6 +61,7 @@ CUresult create(Resource** resource) {
 
 template <class Resource>
 CUresult destroy(Resource* resource) {
+  const std::scoped_lock lock(mutex);
   if (!stack.empty()) --state().resources;
   delete resource;
   return CUDA_SUCCESS;
@@ -72,14 +76,21 @@ State& state() {
 
 int current_device() { return stack.empty() ? -1 : stack.back()->device; }
 bool capture_mode_is_relaxed() { return capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED; }
+CUcontext new_context(int device) { return &contexts.emplace_back(CUctx_st{device, next_context_id++}); }
+void reset(int device) { contexts.at(device).id = next_context_id++; }
 
 }  // namespace mock_driver
 
 using namespace mock_driver;
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the declarations are NVIDIA's
-CUresult cuInit(unsigned /*flags*/) { return CUDA_SUCCESS; }
-CUresult cuDriverGetVersion(int* version) { return answer(version, 13000); }
+CUresult cuInit(unsigned /*flags*/) { return state().start_result; }
+
+CUresult cuDriverGetVersion(int* version) {
+  return state().start_result == CUDA_ERROR_STUB_LIBRARY ? state().start_result
+                                                         : answer(version, state().version);
+}
+
 CUresult cuGetErrorName(CUresult /*error*/, const char** name) { return answer(name, "CUDA_ERROR_MOCK"); }
 CUresult cuGetErrorString(CUresult /*error*/, const char** text) { return answer(text, "the mock refuses"); }
 CUresult cuDeviceGetCount(int* count) { return answer(count, 2); }
@@ -93,8 +104,8 @@ CUresult cuDeviceGetName(char* name, int size, CUdevice /*device*/) {
 // The second device is a seventh of a GPU.
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
   switch (attribute) {
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return answer(value, 9);
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return answer(value, 0);
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return answer(value, state().architecture / 10);
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return answer(value, state().architecture % 10);
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return answer(value, device == 0 ? 132 : 16);
     case CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH: return answer(value, 1);
     case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: return answer(value, 2048);
@@ -116,6 +127,15 @@ CUresult cuCtxGetCurrent(CUcontext* context) {
   return answer(context, stack.empty() ? nullptr : stack.back());
 }
 
+CUresult cuCtxGetDevice(CUdevice* device) {
+  return stack.empty() ? CUDA_ERROR_INVALID_CONTEXT : answer(device, current_device());
+}
+
+CUresult cuCtxGetId(CUcontext context, unsigned long long* id) {
+  if (context == nullptr && stack.empty()) return CUDA_ERROR_INVALID_CONTEXT;
+  return answer(id, (context == nullptr ? stack.back() : context)->id);
+}
+
 CUresult cuCtxPushCurrent(CUcontext context) {
   stack.push_back(context);
   return CUDA_SUCCESS;
@@ -134,6 +154,7 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
 
 CUresult cuMemHostAlloc(void** memory, size_t bytes, unsigned flags) {
   if (bytes > sizeof(int32_t) || (flags & CU_MEMHOSTALLOC_DEVICEMAP) == 0) return CUDA_ERROR_INVALID_VALUE;
+  const std::scoped_lock lock(mutex);
   *memory = &pinned.emplace_back(-1);
   return may_allocate();
 }
@@ -144,13 +165,24 @@ CUresult cuMemHostGetDevicePointer(CUdeviceptr* pointer, void* memory, unsigned 
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   if (std::string_view(static_cast<const char*>(image), 4) != "\177ELF") return CUDA_ERROR_INVALID_IMAGE;
+  const std::scoped_lock lock(mutex);
+  if (state().module_result != CUDA_SUCCESS) return state().module_result;
   ++state().modules;
   *module = nullptr;
   return may_allocate();
 }
 
+CUresult cuModuleUnload(CUmodule /*module*/) {
+  const std::scoped_lock lock(mutex);
+  --state().modules;
+  return may_allocate();
+}
+
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule /*module*/, const char* name) {
-  *function = &functions.emplace_back(CUfunc_st{name, current_device()});
+  if (stack.empty()) return CUDA_ERROR_INVALID_CONTEXT;
+  if (state().function_result != CUDA_SUCCESS) return state().function_result;
+  const std::scoped_lock lock(mutex);
+  *function = &functions.emplace_back(CUfunc_st{name, stack.back()->id});
   return may_allocate();
 }
 
@@ -159,14 +191,23 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
   return answer(&function->large_clusters, value != 0);
 }
 
+CUresult cuOccupancyMaxActiveClusters(int* clusters, CUfunction function, const CUlaunchConfig* config) {
+  const auto size = static_cast<int>(config->attrs->value.clusterDim.x);
+  if (size > 8 && !function->large_clusters) return CUDA_ERROR_INVALID_CLUSTER_SIZE;
+  return answer(clusters, state().largest_cluster / size);
+}
+
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** parameters,
                           void** /*extra*/) {
-  if (function->device != current_device()) return CUDA_ERROR_INVALID_CONTEXT;
+  if (stack.empty()) return CUDA_ERROR_INVALID_CONTEXT;
+  if (function->context != stack.back()->id) return CUDA_ERROR_INVALID_HANDLE;
   if (state().launches_fail) return CUDA_ERROR_LAUNCH_FAILED;
   if (!state().recording) return CUDA_SUCCESS;
+  const std::scoped_lock lock(mutex);
   Launch& launch = state().launches.emplace_back(Launch{
       .name = function->name,
-      .device = function->device,
+      .device = current_device(),
+      .context = stack.back(),
       .blocks = config->gridDimX * config->gridDimY * config->gridDimZ,
       .threads = config->blockDimX * config->blockDimY * config->blockDimZ,
       .stream = config->hStream,

@@ -2,6 +2,8 @@
 // and records what it is asked.
 #pragma once
 
+#include <cuda.h>
+
 #include <cstdint>
 #include <functional>
 #include <string>
@@ -14,6 +16,7 @@ inline constexpr uint64_t kMemory = uint64_t{1} << 40;  // the address of every 
 struct Launch {
   std::string name;
   int device = 0;
+  CUcontext context = nullptr;
   unsigned blocks = 0;
   unsigned threads = 0;
   void* stream = nullptr;
@@ -22,14 +25,20 @@ struct Launch {
   std::vector<uint64_t> parameters;
 };
 
-// Tests use it from one thread at a time.
+// Any thread may call the driver. Tests look at this, or change it, only while none does.
 struct State {
   bool capturing = false;  // loading and allocating then need the relaxed mode
   bool recording = true;
+  int version = 13000;
+  int architecture = 90;
+  int largest_cluster = 16;
+  CUresult start_result = CUDA_SUCCESS;
+  CUresult module_result = CUDA_SUCCESS;
+  CUresult function_result = CUDA_SUCCESS;
   bool launches_fail = false;
   bool out_of_memory = false;
   int parameters_recorded = 0;
-  int modules = 0;
+  int modules = 0;               // that are loaded
   int resources = 0;             // streams, events and allocations that are alive
   uint64_t allocated_bytes = 0;  // by the last allocation
   std::vector<Launch> launches;
@@ -41,5 +50,9 @@ State& state();
 // Of this thread's current context; -1 for none.
 int current_device();
 bool capture_mode_is_relaxed();
+// One that is not the primary, as from cuCtxCreate.
+CUcontext new_context(int device);
+// As cudaDeviceReset: the primary context keeps its handle, and loses all that was in it.
+void reset(int device);
 
 }  // namespace mock_driver
