@@ -15,6 +15,8 @@
 
 namespace fusewright {
 
+class Precedents;
+
 struct ExecutorOptions {
   bool dynamic = false;          // sizes are expected to change, so even the first kernels are general
   bool autotune = false;         // on a GPU, each segment's cheapest schedules are timed
@@ -54,6 +56,7 @@ class Executor {
   std::vector<InputDeclaration> declarations_;
   ExecutorOptions options_;
   ProgramCache programs_;
+  std::shared_ptr<Precedents> precedents_;  // only where sizes are expected to change
   std::mutex building_;          // so that threads with one new signature agree on the form, and plan once
   std::vector<Place> built_on_;  // guarded by it
 };
