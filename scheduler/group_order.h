@@ -26,6 +26,7 @@ class GroupOrder {
   bool is_source(GroupId group) const { return groups_[group].before.empty(); }
   bool is_sink(GroupId group) const { return groups_[group].after.empty(); }
   bool feeds(GroupId first, GroupId second) const { return groups_[first].after.contains(second); }
+  const std::set<GroupId>& followers(GroupId group) const { return groups_[group].after; }
   // `first` is the earlier, and takes in `second`.
   void merge(GroupId first, GroupId second);
 

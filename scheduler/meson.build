@@ -23,6 +23,7 @@ scheduler_library = static_library(
     'schedules.cpp',
     'segmenter.cpp',
     'stages.cpp',
+    'step_order.cpp',
     'tile.cpp',
     'tile_search.cpp',
     'traffic.cpp',

@@ -8,6 +8,7 @@
 #include "scheduler/bundles.h"
 #include "scheduler/decompositions.h"
 #include "scheduler/segmenter.h"
+#include "scheduler/step_order.h"
 namespace fusewright {
 namespace {
 
@@ -35,7 +36,8 @@ class Planner {
     ScheduleCache& costs = is_forced ? unforced : schedules_;
     const std::vector<RefusedMerge> refusals = merge_groups(order, cutter_, costs);
     std::unordered_map<GroupId, int> step_of;
-    for (const Bundle& bundle : bundle_groups(order, cutter_, costs, shared_schedules_)) {
+    std::vector<Bundle> bundles = bundle_groups(order, cutter_, costs, shared_schedules_);
+    for (const Bundle& bundle : order_for_memory(std::move(bundles), graph_, anchors_, order)) {
       step_of[order.group_of(bundle[0][0])] = length(plan_.steps);
       add_step(bundle);
     }

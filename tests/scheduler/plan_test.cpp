@@ -97,6 +97,36 @@ TEST_F(Segmenter, ACallStaysBetweenItsArgumentAndItsResult) {
   expect_steps(3, "step 1: call f");
 }
 
+TEST_F(Segmenter, AKernelThatFreesMemoryRunsBeforeTheNextCall) {
+  std::vector<NodeId> results;
+  for (int k = 0; k < 3; ++k) {
+    results.push_back(
+        b.opaque_result(b.opaque({.callee = k, .name = "f"}, {}), 0, kFloat, {8192, 8192}, {8192, 1}));
+  }
+  for (const NodeId result : results) b.output(b.reduce(Reducer::Sum, result, {1}));
+  const Plan plan = planned();
+  ASSERT_EQ(plan.steps.size(), 6U) << plan_text(plan);
+  for (size_t k = 0; k < 6; ++k) EXPECT_EQ(std::holds_alternative<Call>(plan.steps[k].work), k % 2 == 0);
+}
+
+TEST_F(Segmenter, AKernelThatTakesMemoryWaitsForItsCall) {
+  std::vector<NodeId> operands;
+  for (int k = 0; k < 3; ++k)
+    operands.push_back(b.store(b.cast(b.input(kFloat, {8192, 8192}), DType::Float64), {8192, 1}));
+  for (int k = 0; k < 3; ++k) b.opaque({.callee = k, .name = "f"}, {operands[k]});
+  const Plan plan = planned();
+  ASSERT_EQ(plan.steps.size(), 6U) << plan_text(plan);
+  for (size_t k = 0; k < 6; ++k) EXPECT_EQ(std::holds_alternative<Call>(plan.steps[k].work), k % 2 == 1);
+}
+
+TEST_F(Segmenter, AValueThatIsStoredAnywayIsNotStoredAgainForALaterKernel) {
+  const NodeId sum = b.map(Op::Add, {b.cast(x, DType::Float64), b.input(DType::Float64, b.shape(x))});
+  const NodeId stored = b.map(Op::Abs, {b.cast(sum, kFloat)});
+  const NodeId result = b.opaque_result(b.opaque({.name = "f"}, {stored}), 0, kFloat, b.shape(x), {4096, 1});
+  b.output(b.map(Op::Add, {stored, result}));
+  EXPECT_EQ(planned().steps.at(0).allocate.size(), 1U);
+}
+
 TEST_F(Segmenter, AnInputIsNotOverwrittenWhileOtherThreadsReadIt) {
   b.store_into(x, b.map(Op::Add, {x, b.permute(x, {1, 0})}));
   expect_steps(2, "other threads would read an input while it is being overwritten");
