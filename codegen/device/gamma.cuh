@@ -39,7 +39,10 @@ OUTLINED T op_digamma(T x) {
     sum = -T(kPi) / op_tan(T(kPi) * fraction);
     x = 1 - x;
   }
-  NO_UNROLL for (; x < (sizeof(T) == 4 ? 4 : 10); x += 1) sum -= 1 / x;
+  NO_UNROLL while (x < (sizeof(T) == 4 ? 4 : 10)) {
+    sum -= 1 / x;
+    x += 1;
+  }
   const T inverse = 1 / x;
   return sum +
          (op_log(x) - inverse / 2 - bernoulli_series(inverse * inverse, [](int k) { return T(0.5 / k); }));
@@ -52,7 +55,10 @@ OUTLINED T op_trigamma(T x) {
   const T pole = reflects ? T(kPi) / op_sin(T(kPi) * (x - op_round(x))) : 0;
   if (reflects) x = 1 - x;
   T sum = 0;
-  NO_UNROLL for (; x < (sizeof(T) == 4 ? 4 : 12); x += 1) sum += 1 / (x * x);
+  NO_UNROLL while (x < (sizeof(T) == 4 ? 4 : 12)) {
+    sum += 1 / (x * x);
+    x += 1;
+  }
   const T inverse = 1 / x;
   sum += inverse * (1 + (inverse / 2 + bernoulli_series(inverse * inverse, [](int) { return T(1); })));
   return reflects ? pole * pole - sum : sum;
