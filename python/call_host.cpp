@@ -3,27 +3,13 @@
 #include <algorithm>
 
 #include "ir/error.h"
+#include "python/gil.h"
 #include "runtime/arena.h"
 
 namespace py = pybind11;
 
 namespace fusewright::python {
 namespace {
-
-class GilScope {
- public:
-  explicit GilScope(bool takes) {
-    if (takes) state_ = PyGILState_Ensure();
-  }
-  GilScope(const GilScope&) = delete;
-  GilScope& operator=(const GilScope&) = delete;
-  ~GilScope() {
-    if (state_) PyGILState_Release(*state_);
-  }
-
- private:
-  std::optional<PyGILState_STATE> state_;
-};
 
 py::tuple numbers_of(const Opaque& callee) {
   py::tuple numbers(callee.numbers.size());
@@ -100,20 +86,20 @@ Handle CallHost::hold(py::object object, DType type, void* data) {
 }
 
 Handle CallHost::allocate(DType type, const Shape& sizes, const Shape& strides) {
-  const GilScope gil(takes_gil_);
+  const WithGil gil(takes_gil_);
   Allocation fresh = library_.allocate(type, sizes, strides, device_);
   return hold(std::move(fresh.object), type, fresh.data);
 }
 
 Handle CallHost::view(const Handle& base, const Shape& sizes, const Shape& strides, int64_t offset) {
-  const GilScope gil(takes_gil_);
+  const WithGil gil(takes_gil_);
   const DType type = slot(base).dtype;
   return hold(library_.view(object(base), sizes, strides, offset), type,
               static_cast<char*>(base.data) + offset * size_of(type));
 }
 
 void CallHost::release(const Handle& handle) {
-  const GilScope gil(takes_gil_);
+  const WithGil gil(takes_gil_);
   slots_.at(handle.id).object = py::object();
 }
 
@@ -144,7 +130,7 @@ Objects CallHost::invoke(const Opaque& callee, std::span<const Handle> arguments
 }
 
 std::vector<Handle> CallHost::call(const Opaque& callee, std::span<const Handle> arguments) {
-  const GilScope gil(takes_gil_);
+  const WithGil gil(takes_gil_);
   Arena arena;
   const Objects results = invoke(callee, arguments, arena);
   std::pmr::vector<const Node*> declared(results.size(), &arena);

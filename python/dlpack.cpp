@@ -9,6 +9,7 @@
 #include "ir/error.h"
 #include "ir/shape.h"
 #include "python/arrays.h"
+#include "python/gil.h"
 #include "python/module.h"
 #include "runtime/stream_mark.h"
 
@@ -117,7 +118,7 @@ void bind_dlpack(py::module_& module) {
         return std::make_unique<StreamMark>(ordinal, stream_from(stream));
       }))
       .def("precede", [](const StreamMark& mark, uintptr_t stream) { mark.precede(stream_from(stream)); })
-      .def("wait", &StreamMark::wait, py::call_guard<py::gil_scoped_release>());
+      .def("wait", &StreamMark::wait, py::call_guard<WithoutGil>());
 }
 
 }  // namespace fusewright::python

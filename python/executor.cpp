@@ -8,6 +8,7 @@
 
 #include "ir/fusion.h"
 #include "python/call_host.h"
+#include "python/gil.h"
 #include "python/module.h"
 #include "python/plan.h"
 #include "python/preparation.h"
@@ -92,7 +93,7 @@ class PythonExecutor {
     const CallInputs inputs(gather_inputs(given, declarations, true, arena), declarations,
                             Reading::LayoutsOnly, arena);
     const std::vector<InputFacts> facts = Signature(declarations, inputs.operands, {}, &arena).facts();
-    const py::gil_scoped_release unlocked;
+    const WithoutGil unlocked;
     return report_of(executor_.plan(facts, device));
   }
 
@@ -120,7 +121,7 @@ class PythonExecutor {
   std::shared_ptr<const Program> program_for(const Signature& signature, const CallInputs& inputs) {
     if (auto program = executor_.find(signature)) return program;
     void* const stream = inputs.device == kHostDevice ? nullptr : inputs.library->stream(inputs.device);
-    return prepare_watched(executor_, signature, stream);
+    return prepare_watched(executor_, signature, stream, *inputs.library);
   }
 
   void mark_written(const CallInputs& inputs) const {
@@ -142,10 +143,14 @@ class PythonExecutor {
     CallHost host(inputs, program, callees_, on_host, arena);
     Handles outputs(&arena);
     if (on_host) {
-      const py::gil_scoped_release unlocked;
+      const WithoutGil unlocked;
       program.run(handles, host, nullptr, outputs);
     } else {
-      program.run(handles, host, inputs.library->stream(inputs.device), outputs);
+      try {
+        program.run(handles, host, inputs.library->stream(inputs.device), outputs);
+      } catch (const OutOfDeviceMemory& error) {
+        raise_as_own(error, *inputs.library);
+      }
     }
     py::list results(outputs.size());
     for (int k = 0; k < length(outputs); ++k) {

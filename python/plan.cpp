@@ -7,6 +7,7 @@
 #include <charconv>
 
 #include "ir/printer.h"
+#include "python/gil.h"
 #include "python/module.h"
 #include "runtime/kernel_times.h"
 #include "runtime/nvrtc.h"
@@ -17,7 +18,7 @@ using namespace pybind11::literals;
 namespace fusewright::python {
 namespace {
 
-using Unlocked = py::call_guard<py::gil_scoped_release>;
+using Unlocked = py::call_guard<WithoutGil>;
 
 py::object imported(const char* module, const char* name) { return py::module_::import(module).attr(name); }
 

@@ -2,22 +2,37 @@
 
 #include <pybind11/stl.h>
 
+#include "python/gil.h"
 #include "python/plan.h"
 
 namespace py = pybind11;
 
 namespace fusewright::python {
 
-std::shared_ptr<const Program> prepare_watched(Executor& executor, const Signature& signature, void* stream) {
+void raise_as_own(const OutOfDeviceMemory& error, const Library& library) {
+  py::set_error(library.python().attr("out_of_memory"), error.what());
+  throw py::error_already_set();
+}
+
+std::shared_ptr<const Program> prepare_watched(Executor& executor, const Signature& signature, void* stream,
+                                               const Library& library) {
   const Place place = signature.place();
   std::shared_ptr<const Program> program;
+  // A library's pool may hold all the memory that the driver needs for a kernel.
   const auto prepare = [&] {
-    const py::gil_scoped_release unlocked;
-    program = executor.prepare(signature, stream);
+    for (bool has_released = false; !program; has_released = true) {
+      try {
+        const WithoutGil unlocked;
+        program = executor.prepare(signature, stream);
+      } catch (const OutOfDeviceMemory& error) {
+        if (has_released) raise_as_own(error, library);
+        library.python().attr("release_cached_memory")(place.ordinal);
+      }
+    }
   };
   // Without a target: what runs or, for the evaluator, what an H100 would.
   const auto plan = [&](const std::optional<std::string>& target) {
-    const py::gil_scoped_release unlocked;
+    const WithoutGil unlocked;
     if (!target && program->planned() != nullptr) return report_of(*program->planned());
     return report_of(executor.plan(signature.facts(), device_for_target(target.value_or("sm_90"))));
   };

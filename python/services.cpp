@@ -1,8 +1,10 @@
 #include <pybind11/stl.h>
 
+#include "python/gil.h"
 #include "python/module.h"
 #include "python/plan.h"
 #include "runtime/backend.h"
+#include "runtime/busy.h"
 #include "runtime/disk_cache.h"
 #include "runtime/driver.h"
 #include "runtime/nvrtc.h"
@@ -14,7 +16,7 @@ using namespace pybind11::literals;
 namespace fusewright::python {
 namespace {
 
-using Unlocked = py::call_guard<py::gil_scoped_release>;
+using Unlocked = py::call_guard<WithoutGil>;
 
 Binary compile_for(const std::string& source, std::string_view target) {
   return *compile_cuda(source, architecture_of(target));
@@ -59,6 +61,7 @@ void bind_caches(py::module_& module) {
 }  // namespace
 
 void bind_services(py::module_& module) {
+  Py_AtExit(stop_other_threads_work);
   bind_toolchain(module);
   bind_caches(module);
 }

@@ -19,6 +19,7 @@ gtest = declare_dependency(dependencies: gtest, compile_args: get_option('optimi
 # For `meson test --setup=sanitized`. NVRTC is not instrumented, and keeps memory until the process ends.
 add_test_setup(
   'sanitized',
+  exclude_suites: ['install'],  # it links a plain program to the library
   timeout_multiplier: 10,
   env: {
     'ASAN_OPTIONS': 'protect_shadow_gap=0',  # a real driver maps memory there

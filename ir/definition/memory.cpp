@@ -37,6 +37,8 @@ Value Fusion::opaque(int callee, const std::string& name, const Values& operands
   for (const Value& number : numbers) need_number(number, "a number");
   return record(Value::object(), [=](Replay& replay) {
     Opaque call{callee, name};
+    // Plans and reports show it, on a line of their own.
+    std::ranges::replace_if(call.name, [](char c) { return c < ' ' || c > '~'; }, '?');
     for (const Value& number : numbers) call.numbers.push_back(replay.number(number));
     std::vector<NodeId> nodes;
     nodes.reserve(operands.size());

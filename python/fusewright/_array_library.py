@@ -43,6 +43,7 @@ class ArrayLibrary(ABC):
     """One library. `label` is what an error calls the array."""
 
     name: str
+    out_of_memory: type[Exception] = RuntimeError  # for when the driver has no room for a kernel
 
     @abstractmethod
     def read(self, array: Any, label: str) -> Layout:
@@ -71,6 +72,10 @@ class ArrayLibrary(ABC):
     def stream(self, device: int) -> int:
         """The CUstream on which the library queues this thread's work."""
         return 0
+
+    def release_cached_memory(self, device: int) -> None:
+        """Gives the driver what the library's pool holds and does not use."""
+        return
 
     def mark_written(self, arrays: Sequence[Any]) -> None:
         """Tells the library that these arrays are about to change."""

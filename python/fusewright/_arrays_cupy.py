@@ -20,6 +20,7 @@ class _CuPy(ArrayLibrary):
     """The copies on the host, which `validate` computes with, are NumPy's."""
 
     name = "CuPy array"
+    out_of_memory = MemoryError  # the base of CuPy's own, which needs the size of a request
 
     def read(self, array: Any, label: str) -> Layout:
         if not isinstance(array, cupy.ndarray):
@@ -62,6 +63,11 @@ class _CuPy(ArrayLibrary):
 
     def stream(self, device: int) -> int:
         return int(cupy.cuda.get_current_stream(device).ptr)
+
+    def release_cached_memory(self, device: int) -> None:
+        with cupy.cuda.Device(device):
+            if not cupy.cuda.get_current_stream().is_capturing():
+                cupy.get_default_memory_pool().free_all_blocks()
 
 
 LIBRARY = _CuPy()

@@ -50,6 +50,7 @@ def _address(tensor: torch.Tensor, label: str) -> int:
 
 class _Torch(ArrayLibrary):
     name = "PyTorch tensor"
+    out_of_memory = torch.cuda.OutOfMemoryError
 
     def read(self, array: Any, label: str) -> Layout:
         _check_strided(array, label)
@@ -86,6 +87,11 @@ class _Torch(ArrayLibrary):
 
     def stream(self, device: int) -> int:
         return int(torch.cuda.current_stream(device).cuda_stream)
+
+    def release_cached_memory(self, device: int) -> None:
+        with torch.cuda.device(device):
+            if not torch.cuda.is_current_stream_capturing():
+                torch.cuda.empty_cache()
 
     def mark_written(self, arrays: Sequence[Any]) -> None:
         torch.autograd.graph.increment_version(arrays)

@@ -13,5 +13,6 @@ test(
   find_program('install_test.sh'),
   args: [meson.project_build_root(), meson.project_source_root() / 'examples/cpp', eigen_wheel_arguments],
   depends: fusewright_library,
+  suite: 'install',
   timeout: 600,
 )

@@ -83,6 +83,9 @@ void reset(int device) { contexts.at(device).id = next_context_id++; }
 
 using namespace mock_driver;
 
+// For tests in Python.
+extern "C" void mock_set_module_result(CUresult result) { state().module_result = result; }
+
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the declarations are NVIDIA's
 CUresult cuInit(unsigned /*flags*/) { return state().start_result; }
 
