@@ -4,11 +4,14 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import torch
 import torch._functorch.config
+from torch._functorch._aot_autograd import autograd_cache
 from torch._functorch._aot_autograd.schemas import PlainTensorMeta
 from torch._guards import TracingContext
+from torch._inductor import codecache
 from torch._inductor.output_code import OutputCode
 from torch._ops import OpOverload, OpOverloadPacket
 from torch.fx import GraphModule
@@ -107,8 +110,30 @@ def caching(tag: str | None) -> Iterator[None]:
     keys: Any = torch.compiler.config
     cached = {} if tag is None else {"force_autograd_cache": True, "bundled_autograd_cache": True}
     tagged = keys.patch(cache_key_tag=f"{keys.cache_key_tag}{tag or ''}")
-    with config.patch(force_non_lazy_backward_lowering=True, **cached), tagged:
+    with config.patch(force_non_lazy_backward_lowering=True, **cached), tagged, _quick_keys():
         yield
+
+
+@contextlib.contextmanager
+def _quick_keys() -> Iterator[None]:
+    """Leaves Inductor's code generators and Triton out of the key. Loading them takes seconds."""
+    make_key = autograd_cache.autograd_cache_key
+
+    def quick_key(*args: Any, **kwargs: Any) -> Any:
+        gpu = torch.cuda.get_device_name() if torch.cuda.is_initialized() else None  # type: ignore[no-untyped-call]
+        with (
+            _replacing(codecache, "init_backend_registration", lambda: None),
+            _replacing(codecache.CacheBase, "get_system", staticmethod(lambda: {"hash": str(gpu)})),
+            _replacing(autograd_cache, "has_triton_package", lambda: False),
+        ):
+            return make_key(*args, **kwargs)
+
+    with _replacing(autograd_cache, "autograd_cache_key", quick_key):
+        yield
+
+
+def _replacing(owner: object, name: str, value: object) -> contextlib.AbstractContextManager[Any]:
+    return mock.patch.object(owner, name, value) if hasattr(owner, name) else contextlib.nullcontext()
 
 
 class Cacheable(OutputCode):

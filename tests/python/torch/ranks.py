@@ -1,6 +1,8 @@
-"""One rank of test_ranks.py: `ranks.py RANK COUNT DEVICE STORE`. It prints its counts."""
+"""The ranks of test_ranks.py: `ranks.py COUNT DEVICE STORE`. Each prints its counts."""
 
 import copy
+import datetime
+import importlib
 import json
 import sys
 from unittest import mock
@@ -85,7 +87,11 @@ def check_collectives(device, **settings):
 
 def main(rank, count, device, store):
     dist.init_process_group(
-        "nccl" if device == "cuda" else "gloo", f"file://{store}", rank=rank, world_size=count
+        "nccl" if device == "cuda" else "gloo",
+        f"file://{store}",
+        rank=rank,
+        world_size=count,
+        timeout=datetime.timedelta(minutes=5),
     )
     for settings in ({}, {"mode": "reduce-overhead"}) if device == "cuda" else ({},):
         with mock.patch.object(dist, "_DEFAULT_FIRST_BUCKET_BYTES", 1024):
@@ -100,8 +106,15 @@ def main(rank, count, device, store):
             alone = {key: fusewright.stats()[key] - before[key] for key in ("compiled", "disk_hits")}
         dist.barrier()
     dist.destroy_process_group()
-    print(json.dumps({"alone": alone, "replays": fusewright.stats()["replays"]}))
+    sys.stdout.write(
+        json.dumps({"rank": rank, "alone": alone, "replays": fusewright.stats()["replays"]}) + "\n"
+    )
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), int(sys.argv[2]), *sys.argv[3:])
+    count, device, store = int(sys.argv[1]), *sys.argv[2:]
+    if count == 1:
+        main(0, 1, device, store)
+    else:  # forked, so that they share the imports, which take most of the time
+        importlib.import_module("torch._inductor.pattern_matcher")
+        torch.multiprocessing.start_processes(main, (count, device, store), count, start_method="fork")

@@ -12,15 +12,14 @@ from backend_support import compiled, counting
 from fusewright import _core
 
 F = torch.nn.functional
+PACKAGE = Path(_core.__file__).parent
 
 
 def python_frames(call):
     """The files of the Python functions that a warm call enters."""
     files = []
     call()
-    sys.setprofile(
-        lambda frame, event, _: event == "call" and files.append(Path(frame.f_code.co_filename).name)
-    )
+    sys.setprofile(lambda frame, event, _: event == "call" and files.append(Path(frame.f_code.co_filename)))
     try:
         call()
     finally:
@@ -37,17 +36,17 @@ def layers(x, weights):
 
 
 @pytest.mark.parametrize("gradient", [False, True])
-def test_no_python_frame_for_a_node(executor, gradient):
+@pytest.mark.parametrize("place", ["evaluator", "cuda"])
+def test_no_python_frame_for_a_node(request, place, gradient):
+    device = request.getfixturevalue(place)
+
     def frames(count):
-        twin, x = compiled(layers), torch.randn(8, 16, device=executor, requires_grad=gradient)
-        weights = [torch.randn(16, 16, device=executor) for _ in range(count)]
-        files = python_frames(lambda: twin(x, weights))
+        twin, x = compiled(layers), torch.randn(8, 16, device=device, requires_grad=gradient)
+        weights = [torch.randn(16, 16, device=device) for _ in range(count)]
         return [
-            name
-            for name in files
-            if (Path(_core.__file__).parent / "_torch" / name).exists()
-            or "_arrays" in name
-            or name == "_ops.py"
+            path
+            for path in python_frames(lambda: twin(x, weights))
+            if PACKAGE in path.parents or path.name == "_ops.py"
         ]
 
     assert frames(1) == frames(2)
@@ -55,7 +54,7 @@ def test_no_python_frame_for_a_node(executor, gradient):
 
 def test_small_function_skips_the_wrappers_of_autograd(executor):
     twin, x = compiled(lambda x: x * 2), torch.ones(4, device=executor)
-    assert "runtime_wrappers.py" not in python_frames(lambda: twin(x))
+    assert "runtime_wrappers.py" not in [path.name for path in python_frames(lambda: twin(x))]
 
 
 def test_call_without_wrappers_stays_outside_autograd_and_autocast(evaluator):

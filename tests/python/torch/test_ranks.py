@@ -16,18 +16,9 @@ from backend_support import compiled
 def run_ranks(count, device, folder):
     loopback = dict.fromkeys(["GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"], "lo")
     environment = os.environ | loopback | {"FUSEWRIGHT_CACHE_DIR": str(folder / "kernels")}
-    script, rest = Path(__file__).with_name("ranks.py"), [str(count), device, folder / "store"]
-    ranks = [
-        subprocess.Popen([sys.executable, script, str(rank), *rest], env=environment, stdout=subprocess.PIPE)
-        for rank in range(count)
-    ]
-    try:
-        outputs = [rank.communicate(timeout=400)[0] for rank in ranks]
-    finally:
-        for rank in ranks:
-            rank.kill()
-    assert [rank.returncode for rank in ranks] == [0] * count
-    return [json.loads(output.splitlines()[-1]) for output in outputs]
+    command = [sys.executable, Path(__file__).with_name("ranks.py"), str(count), device, folder / "store"]
+    lines = subprocess.check_output(command, env=environment, text=True).splitlines()
+    return sorted((json.loads(line) for line in lines if line.startswith("{")), key=lambda row: row["rank"])
 
 
 def test_two_gloo_ranks(simulator, tmp_path):

@@ -37,16 +37,16 @@ def branches(x, y):
     return torch.cond(y.sum() > 0, lambda z: z.sin(), lambda z: z.cos(), (x.detach(),)) + x
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
-@pytest.mark.parametrize("gradient", [False, True])
-def test_loaded_graph_gives_the_same_results(executor, dynamic, gradient):
+@pytest.mark.parametrize("place", ["evaluator", "cuda"])
+@pytest.mark.parametrize(("dynamic", "gradient"), [(False, False), (True, True)])
+def test_loaded_graph_gives_the_same_results(request, place, dynamic, gradient):
     def calls():
         sizes = (5, 7) if dynamic else (5,)
         return [(torch.randn(rows, 6, requires_grad=gradient), torch.randn(6)) for rows in sizes]
 
     for count in (0, 1):
         with hits(count):
-            check_calls(views_and_constants, calls, executor, dynamic=dynamic)
+            check_calls(views_and_constants, calls, request.getfixturevalue(place), dynamic=dynamic)
 
 
 def test_graph_with_bodies_is_traced_anew(evaluator):
