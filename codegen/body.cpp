@@ -51,7 +51,7 @@ class BodyLowering {
   // Loops alternate in direction, so that each starts with what the one before left in the cache.
   std::string step_at(const Serial& loop, const std::string& count) const {
     const bool is_free = domain_.scanned_dims() == 0 && domain_.order == Order::Free;
-    const bool is_backwards = is_free && tile_.backwards == (loops_ % 2 == 0);
+    const bool is_backwards = is_free ? tile_.backwards == (loops_ % 2 == 0) : domain_.runs_in_reverse();
     return is_backwards ? text('(', loop.end, " - 1 - ", count, ')') : count;
   }
 
@@ -125,7 +125,8 @@ class BodyLowering {
   }
 
   // These wait for their step in shared memory.
-  void prefetch_relayed(Block& before, Block& first, Block& step, Block& next, const std::vector<ValueId>& loads) {
+  void prefetch_relayed(Block& before, Block& first, Block& step, Block& next,
+                        const std::vector<ValueId>& loads) {
     if (loads.empty()) return;
     relaying_.reserve(before, loads);
     relaying_.keep_reserved();

@@ -65,7 +65,7 @@ std::string Combining::declare_array(Block& block, std::string name, DType type,
 
 void Combining::declare_carried(Block& block, ValueId id) {
   const Value& value = domain_.values[id];
-  const Scalar start = identity_of(value.op, value.dtype);
+  const Scalar start = is_recurrence(value) ? Scalar() : identity_of(value.op, value.dtype);
   State& state = states_[id];
   if (value.kind == ValueKind::Scan) {
     state.carry = declare_array(block, registers_.new_name("carry"), value.dtype, kept_nest(value), start);
@@ -88,6 +88,7 @@ void Combining::declare(Block& block, ValueId id) {
   if (value.kind != ValueKind::Scan) return;
   const Register& held = registers_.define_array(id, stem_of(value));
   declare_array(block, held.name, value.dtype, held.nest, {});
+  if (is_recurrence(value)) return declare_recurrence(block, id);
   const Scalar start = identity_of(value.op, value.dtype);
   states_[id].totals =
       declare_array(block, registers_.new_name("totals"), value.dtype, run_nest(value), start);
@@ -117,7 +118,10 @@ void Combining::accumulate(Block& block, ValueId id, Part part) {
   const std::string own = registers_.place(registers_.at(id, part));
   const std::string term = value.kind == ValueKind::Count ? literal(Scalar::integer(1), value.dtype)
                                                           : registers_.read(value.operands[0], part);
-  if (value.kind == ValueKind::Scan) {
+  if (is_recurrence(value)) {
+    block.push_back({Assign{own_factor(id), term}});
+    block.push_back({Assign{own, registers_.read(value.operands[1], part)}});
+  } else if (value.kind == ValueKind::Scan) {
     const std::string total = text(states_.at(id).totals, '[', coordinates_.element(run_nest(value)), ']');
     block.push_back({Assign{total, apply(value.op, total, term)}});
     block.push_back({Assign{own, total}});
@@ -157,10 +161,14 @@ void Combining::combine(Block& block, const std::vector<ValueId>& ids, bool in_l
     const Value& value = domain_.values[id];
     const Exchange exchange = plan_exchange(value, tile_);
     rounds = std::max(rounds, exchange.rounds);
+    if (is_recurrence(value)) join_runs(block, id);
     if (exchange.lanes == 0) continue;
-    const std::vector<std::string> how = {functor(value.op), mask_text(exchange.lanes)};
+    const std::vector<std::string> how = {is_recurrence(value) ? direction() : functor(value.op),
+                                          mask_text(exchange.lanes)};
     if (value.kind == ValueKind::Scan) {
-      block.push_back({Invoke{"scan_lanes", how, {states_.at(id).totals, states_.at(id).before}}});
+      block.push_back({Invoke{is_recurrence(value) ? "join_lanes" : "scan_lanes",
+                              how,
+                              {states_.at(id).totals, states_.at(id).before}}});
     } else {
       block.push_back({Invoke{"combine_lanes", how, {registers_.at(id, Part::Body).name}}});
     }
@@ -202,7 +210,10 @@ void Combining::add_round(Block& block, const std::vector<ValueId>& ids, int num
       block.push_back({Invoke{"publish", {alias}, {slots, values}}});
       meets_block = true;
     }
-    if (is_scan) {
+    if (is_recurrence(value)) {
+      collecting.push_back(
+          {Invoke{"collect_stretches", {direction(), alias}, {values, states_.at(id).before, slots}}});
+    } else if (is_scan) {
       collecting.push_back({Invoke{
           "collect_scan", {functor(value.op), alias}, {values, states_.at(id).before, slots, identity(id)}}});
     } else {
@@ -221,6 +232,7 @@ void Combining::add_round(Block& block, const std::vector<ValueId>& ids, int num
 // Each run gets what precedes it: the earlier steps and slots, and the earlier threads in its own slot.
 void Combining::finish_scan(Block& block, ValueId id) {
   const Value& value = domain_.values[id];
+  if (is_recurrence(value)) return finish_recurrence(block, id);
   const State& state = states_.at(id);
   const Register& held = registers_.at(id, Part::Body);
   const std::string run = text('[', coordinates_.element(run_nest(value)), ']');

@@ -34,13 +34,15 @@ class Combining {
 
  private:
   // The arrays beside a value's own. For a pair's second reduction: the pivot and the count at its last
-  // move. For a scan: each run's total, what precedes the run, and what precedes the step.
+  // move. For a scan: each run's total, what precedes the run, and what precedes the step. A recurrence also
+  // has its factors.
   struct State {
     std::string last_pivot;
     std::string last_count;
     std::string totals;
     std::string before;
     std::string carry;
+    std::string factors;
   };
 
   std::string declare_array(Block& block, std::string name, DType type, const Nest& nest,
@@ -51,6 +53,17 @@ class Combining {
   Nest kept_nest(const Value& value) const;
   void add_round(Block& block, const std::vector<ValueId>& ids, int number, bool in_loop);
   void finish_scan(Block& block, ValueId id);
+
+  // These are in recurrence.cpp. A recurrence's own array holds its terms until it is finished.
+  bool is_shared_out(const Value& recurrence) const;
+  std::string direction() const { return domain_.runs_in_reverse() ? "true" : "false"; }
+  void append_in_time(Block& block, const Value& recurrence, const Nest& nest, Block body) const;
+  // The factor and the term of the current run.
+  std::pair<std::string, std::string> stretch(const std::string& array, const Value& recurrence) const;
+  std::string own_factor(ValueId id) const;
+  void declare_recurrence(Block& block, ValueId id);
+  void join_runs(Block& block, ValueId id);
+  void finish_recurrence(Block& block, ValueId id);
 
   const Domain& domain_;
   const Tile& tile_;

@@ -41,6 +41,8 @@ class Coordinates {
   void declare(Block& block, const std::string& block_number);
   // The serial dimension's coordinate at one step.
   void declare_step(Block& block, const std::string& step);
+  // Whether `block<dim>` is declared.
+  bool has_blocks(int dim) const;
   // Without a body.
   Serial serial_loop();
 
@@ -63,7 +65,7 @@ class Coordinates {
 
  private:
   bool is_open(int dim) const;
-  bool has_blocks(int dim) const;
+
   int loop_count(int variable, Part part) const;
   int64_t vector_count(int dim) const;
   int slot_stride(int dim) const;

@@ -48,7 +48,9 @@ class Printer {
 
   void operator()(const Unrolled& loop) {
     const std::string& name = loop.variable;
-    block(text("UNROLL for (int ", name, " = 0; ", name, " < ", loop.count, "; ++", name, ") "), loop.body);
+    const std::string range = loop.descends ? text(loop.count - 1, "; ", name, " >= 0; --")
+                                            : text("0; ", name, " < ", loop.count, "; ++");
+    block(text("UNROLL for (int ", name, " = ", range, name, ") "), loop.body);
   }
 
   void operator()(const Serial& loop) {

@@ -38,6 +38,7 @@ struct Unrolled {
   std::string variable;
   int count = 1;
   Block body;
+  bool descends = false;
 };
 
 struct Serial {

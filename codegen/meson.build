@@ -13,6 +13,8 @@ device_helpers = files(
   'device/indices.cuh',
   'device/relays.cuh',
   'device/collectives.cuh',
+  'device/recurrences.cuh',
+  'device/ragged.cuh',
 )
 fs = import('fs')
 device_text = ''
@@ -37,8 +39,10 @@ codegen_library = static_library(
     'parameters.cpp',
     'pass_lowering.cpp',
     'prelude.cpp',
+    'recurrence.cpp',
     'registers.cpp',
     'relaying.cpp',
+    'segments.cpp',
   ),
   dependencies: scheduler_dependency,
   gnu_symbol_visibility: 'hidden',

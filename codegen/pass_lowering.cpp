@@ -4,6 +4,7 @@
 #include <bit>
 #include <set>
 
+#include "codegen/segments.h"
 #include "ir/text.h"
 
 namespace fusewright {
@@ -51,6 +52,9 @@ class PassLowering : Lowering {
     }
     repivot_ready();
     combining.combine(block_, combined, in_loop_);
+    for (const ValueId id : sinks_) {
+      if (is_segments(domain.values[id])) close_segments(*this, block_, id);
+    }
   }
 
  private:
@@ -165,7 +169,10 @@ class PassLowering : Lowering {
     Block each_slot;
     Block stores;
     for (const ValueId id : group.sinks) {
-      if (domain.values[id].writes()) {
+      if (is_segments(domain.values[id])) {
+        open_segments(*this, block_, id);
+        stage_segments(*this, each_lane, id);
+      } else if (domain.values[id].writes()) {
         lower_write(id, nest, each_slot, each_lane, stores);
       } else {
         combining.accumulate(each_lane, id, nest.part);

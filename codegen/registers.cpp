@@ -1,5 +1,6 @@
 #include "codegen/registers.h"
 
+#include "codegen/combining.h"
 #include "ir/error.h"
 #include "scheduler/stages.h"
 
@@ -95,13 +96,40 @@ std::string Registers::random_bits(const Value& value, Part part) {
               print(position % kWordsPerRandomBlock, part), ')');
 }
 
+std::string Registers::is_real(ValueId id, Part part) {
+  const ValueId guard = value(id).guard;
+  return all_of({coordinates_.in_range(at(id, part).nest), guard == kNoValue ? "" : read(guard, part)});
+}
+
 std::string Registers::checked(ValueId id, Part part) {
   const Value& own = value(id);
-  const std::string is_real =
-      all_of({coordinates_.in_range(at(id, part).nest), own.guard == kNoValue ? "" : read(own.guard, part)});
+  const std::string condition = is_real(id, part);
   return text("checked_index<", parameters_.index_type(), ">(", read(own.operands[0], part), ", ",
-              parameters_.size("limit", own.limit), ", ", is_real.empty() ? "true" : is_real, ", ",
+              parameters_.size("limit", own.limit), ", ", condition.empty() ? "true" : condition, ", ",
               parameters_.fault_flag(), ')');
+}
+
+std::string Registers::table_stride(ValueId table) {
+  const Node& input = domain_.graph[domain_.graph.inputs[value(table).tensor]];
+  const int64_t stride = input.shape[0] == 1 ? 1 : input.as<Input>().strides[0];
+  return stride == 1 ? parameters_.index_type() + "(1)" : parameters_.size("stride", stride);
+}
+
+std::string Registers::searched(const Value& value, Part part) {
+  return text("count_splits(", read(value.operands[0], part), ", ", table_stride(value.operands[0]), ", ",
+              print(tiled_index(value, part), part), ", ", read(value.operands[1], part), ", ",
+              read(value.operands[2], part), ')');
+}
+
+std::string Registers::folded(ValueId id, Part part) {
+  const Value& own = value(id);
+  const std::string condition = is_real(id, part);
+  const std::string end = read(own.operands[2], part);
+  return text("fold<", functor(own.op), ", ", parameters_.index_type(), ">(", read(own.operands[0], part),
+              " + (", print(tiled_index(own, part), part), "), ", table_stride(own.operands[0]), ", ",
+              read(own.operands[1], part), ", ",
+              condition.empty() ? end : text(condition, " ? ", end, " : 0"), ", ",
+              literal(identity_of(own.op, own.dtype), own.dtype), ')');
 }
 
 std::string Registers::compute(ValueId id, Part part) {
@@ -115,6 +143,8 @@ std::string Registers::compute(ValueId id, Part part) {
     case ValueKind::Position: return print(tiled_index(own, part), part);
     case ValueKind::Test: return print(tiled_index(own, part), part) + " < 0";
     case ValueKind::Checked: return checked(id, part);
+    case ValueKind::Search: return searched(own, part);
+    case ValueKind::Fold: return folded(id, part);
     case ValueKind::Random: return random_bits(own, part);
     case ValueKind::Map: return call(text("op_", info(own.op).name), info(own.op).arity);
     case ValueKind::Cast:

@@ -42,11 +42,18 @@ class Registers {
   std::string compute(ValueId id, Part part);
   std::string print(const Index& tiled, Part part);
 
+  // From one row of a table to the next.
+  std::string table_stride(ValueId table);
+
  private:
   Index tiled_index(const Value& value, Part part) const;
   Levels operand_levels(const Value& value, Part part);
   std::string random_bits(const Value& value, Part part);
+  // Whether the thread's current element of the value exists, and is selected. May be empty.
+  std::string is_real(ValueId id, Part part);
   std::string checked(ValueId id, Part part);
+  std::string searched(const Value& value, Part part);
+  std::string folded(ValueId id, Part part);
 
   const Domain& domain_;
   const Tile& tile_;

@@ -258,6 +258,34 @@ NodeId Builder::scan(Op combine, NodeId value, int axis) {
   return add({Scan{combine, axis}, dtype(value), shape(value), {value}});
 }
 
+NodeId Builder::recurrence(NodeId factors, NodeId terms, int axis, bool reverse,
+                           std::optional<NodeId> initial) {
+  const Shape sizes = shape(terms);
+  if (element_count(sizes) == 0) return terms;
+  const NodeId zero = constant_like(terms, 0);
+  if (sizes[axis] == 1) return map(Op::Fma, {factors, initial.value_or(zero), terms});
+  if (initial) {
+    const NodeId steps = view(iota(sizes[axis]), sizes, {Index::variable(axis, sizes[axis])});
+    const NodeId first =
+        constant(Scalar::integer(reverse ? sizes[axis] - 1 : 0), DType::Int64, sizes, reverse);
+    const NodeId is_first = map(Op::Eq, {steps, first});
+    terms = map(Op::Where, {is_first, map(Op::Fma, {factors, broadcast(*initial, sizes), terms}), terms});
+    factors = map(Op::Where, {is_first, zero, factors});
+  }
+  return add({Scan{Op::Fma, axis, reverse}, dtype(terms), sizes, {factors, terms}});
+}
+
+NodeId Builder::segments(Op combine, NodeId values, NodeId splits) {
+  const Shape sizes = {graph_[splits].elements() - 1, graph_[values].shape.at(1)};
+  if (element_count(sizes) == 0) return empty(dtype(values), sizes);
+  return add({Segments{combine}, dtype(values), sizes, {values, splits}});
+}
+
+NodeId Builder::search(NodeId splits, int64_t count) {
+  const DType type = graph_[splits].elements() < INT32_MAX ? DType::Int32 : DType::Int64;
+  return count == 0 ? empty(type, {0}) : add({RowSearch{}, type, {count}, {splits}});
+}
+
 NodeId Builder::addressable(NodeId value) {
   return address_of(graph_, value) ? value : with_strides(value, row_major_strides(shape(value)));
 }

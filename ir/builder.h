@@ -45,6 +45,11 @@ class Builder {
   // For the reducers that give two results.
   std::pair<NodeId, NodeId> reduce_pair(Reducer reducer, NodeId value, std::vector<int> axes);
   NodeId scan(Op combine, NodeId value, int axis);
+  // `initial` has size 1 along the axis, and is the state before the first step.
+  NodeId recurrence(NodeId factors, NodeId terms, int axis, bool reverse, std::optional<NodeId> initial = {});
+  NodeId segments(Op combine, NodeId values, NodeId splits);
+  // For each of `count` positions, the number of splits that are no greater.
+  NodeId search(NodeId splits, int64_t count);
 
   // Operands that are not addressable are stored in row-major order.
   NodeId opaque(Opaque call, const std::vector<NodeId>& operands);

@@ -58,6 +58,13 @@ class Fusion {
   // The other reducers.
   std::pair<Value, Value> reduce_pair(Reducer reducer, const Value& tensor, const Axes& axes, bool keep_axes);
   Value scan(Op combine, const Value& tensor, int axis);
+  // h[t] = a[t] * h[t - 1] + b[t], on floats that are not narrow. `initial` lacks the axis.
+  Value recurrence(const Value& a, const Value& b, int axis, const std::optional<Value>& initial,
+                   bool reverse);
+  // Reduces the ragged rows of axis 0 by sum, mean, min, max, logsumexp or argmax.
+  Value segment_reduce(std::string_view name, const Value& values, const Value& splits, bool last_tie);
+  // Each of `count` elements gets the value of the ragged row that it lies in, or else 0.
+  Value segment_broadcast(const Value& rows, const Value& splits, const Value& count);
 
   // May add leading axes. A size of -1 keeps the tensor's own.
   Value expand(const Value& tensor, const Values& sizes);

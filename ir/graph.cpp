@@ -69,6 +69,12 @@ Reducer plain_reducer(Op combine) {
   }
 }
 
+std::optional<NodeId> table_of(const Node& node) {
+  if (node.is<Segments>()) return node.operands[1];
+  if (node.is<RowSearch>() || node.is<Fold>()) return node.operands[0];
+  return std::nullopt;
+}
+
 bool has_effect(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
   if (node.is<Store>()) return node.as<Store>().into.has_value();

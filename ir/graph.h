@@ -103,11 +103,38 @@ struct Reduce {
   bool operator==(const Reduce&) const = default;
 };
 
-// Inclusive, from index 0 up; flips give the other direction.
+// Inclusive, from index 0 up. Fma makes it the recurrence h[t] = a[t] * h[t - 1] + b[t] over the operands
+// a and b, where h starts as 0.
 struct Scan {
-  Op combine = Op::Add;  // Add, Mul, Min, Max or LogAddExp
+  Op combine = Op::Add;  // Add, Mul, Min, Max, LogAddExp or Fma
   int axis = 0;
+  bool reverse = false;  // a recurrence that runs from the last index down
   bool operator==(const Scan&) const = default;
+};
+
+// Operands: values of rank 2, then splits, which are int32 or int64 of rank 1. Row r combines the values
+// from splits[r] up to splits[r + 1] along axis 0. Splits that decrease or leave the values are an error.
+struct Segments {
+  Op combine = Op::Add;  // Add, Min or Max
+  // Only plans cut the values into chunks, and check the splits elsewhere. Row r then ends with the chunk
+  // in which it starts, and is undefined if empty. One more row for each chunk holds what that chunk has
+  // of an earlier row, if anything.
+  int64_t chunk = 0;
+  bool operator==(const Segments&) const = default;
+};
+
+// Of rank 1, int32 or int64: element i counts the splits that are at most i * step. Operands: splits as
+// in Segments, then in plans perhaps a lower and an upper bound on each count.
+struct RowSearch {
+  int64_t step = 1;
+  bool operator==(const RowSearch&) const = default;
+};
+
+// Only in plans. Operands: a table of rank 2, then `first` and `end`, int64 of the node's shape. Element
+// (i, j) combines column j of the table from row first[i, j] up to end[i, j].
+struct Fold {
+  Op combine = Op::Add;
+  bool operator==(const Fold&) const = default;
 };
 
 // int32 bits. Operands: a seed and a stream, int64 of rank 0. The element at row-major position p is
@@ -143,7 +170,7 @@ struct Store {
 };
 
 using Operation = std::variant<Input, Constant, Iota, Map, Cast, View, Concat, Gather, Scatter, Reduce, Scan,
-                               Random, Opaque, Result, Store>;
+                               Segments, RowSearch, Fold, Random, Opaque, Result, Store>;
 
 struct Node {
   Operation operation;
@@ -190,6 +217,8 @@ Op centre_op(Reducer reducer);
 Op second_op(Reducer reducer);
 // The reducer with one result that combines by Add, Mul, Min or Max.
 Reducer plain_reducer(Op combine);
+// The operand that the node reads at places of its own choosing, and that must therefore lie in memory.
+std::optional<NodeId> table_of(const Node& node);
 // Whether the node must run even if no output depends on it.
 bool has_effect(const Graph& graph, NodeId id);
 

@@ -56,8 +56,20 @@ Description describe(const Reduce& reduce) {
 }
 
 Description describe(const Scan& scan) {
-  return {text("scan_", info(scan.combine).name), {text("axis=", scan.axis)}};
+  Description result{scan.combine == Op::Fma ? "recurrence" : text("scan_", info(scan.combine).name),
+                     {text("axis=", scan.axis)}};
+  if (scan.reverse) result.attributes.emplace_back("reverse");
+  return result;
 }
+
+Description describe(const Segments& segments) {
+  Description result{text("segment_", info(segments.combine).name), {}};
+  if (segments.chunk > 0) result.attributes.push_back(text("chunk=", segments.chunk));
+  return result;
+}
+
+Description describe(const RowSearch& search) { return {"search", {text("step=", search.step)}}; }
+Description describe(const Fold& fold) { return {text("fold_", info(fold.combine).name), {}}; }
 
 Description describe(const Opaque& opaque) {
   // The name comes from a user, and the text may end up in a comment of a kernel.

@@ -25,6 +25,7 @@ int64_t longest_axis(const Graph& graph, const Node& call) {
 int64_t combined_elements(const Graph& graph, const Node& node) {
   if (node.is<Opaque>()) return longest_axis(graph, node);
   if (node.is<Scan>()) return node.shape[node.as<Scan>().axis];
+  if (node.is<Segments>()) return std::max<int64_t>(graph[node.operands[0]].shape[0], 1);
   if (node.is<Scatter>()) return graph[node.operands[1]].elements();
   return node.is<Reduce>() ? graph[node.operands[0]].elements() / node.elements() : 1;
 }
@@ -52,8 +53,8 @@ std::vector<Rounding> result_rounding(const Graph& graph) {
       own.longest_product = std::max(own.longest_product, roundings[operand].longest_product);
       rounded_to[id] = coarser(rounded_to[id], rounded_to[operand]);
     }
-    const bool computes =
-        node.is<Map>() || node.is<Reduce>() || node.is<Scan>() || node.is<Scatter>() || node.is<Result>();
+    const bool computes = node.is<Map>() || node.is<Reduce>() || node.is<Scan>() || node.is<Segments>() ||
+                          node.is<Scatter>() || node.is<Result>();
     if (computes || node.is<Cast>()) rounded_to[id] = coarser(rounded_to[id], node.dtype);
     const bool widens = node.is<Cast>() && size_of(node.dtype) > size_of(graph[node.operands[0]].dtype);
     if (computes || widens) own.coarsest = rounded_to[id];

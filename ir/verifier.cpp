@@ -197,13 +197,61 @@ class NodeCheck {
   }
 
   void check(const Scan& scan) const {
-    require_operands(1);
-    require_type_of(operand(0));
-    require_shape_of(operand(0));
+    const bool is_recurrence = scan.combine == Op::Fma;
+    require_operands(is_recurrence ? 2 : 1);
+    for (const NodeId id : node_.operands) {
+      require_type_of(graph_[id]);
+      require_shape_of(graph_[id]);
+    }
     require_axis(scan.axis);
-    require(is_one_of(scan.combine, {Op::Add, Op::Mul, Op::Min, Op::Max, Op::LogAddExp}) &&
+    require(is_one_of(scan.combine, {Op::Add, Op::Mul, Op::Min, Op::Max, Op::LogAddExp, Op::Fma}) &&
                 accepts(scan.combine, node_.dtype),
             "it cannot combine this way");
+    require(is_recurrence || !scan.reverse, "only a recurrence runs in reverse");
+  }
+
+  static bool counts(const Node& node) {
+    return node.rank() == 1 && (node.dtype == DType::Int32 || node.dtype == DType::Int64);
+  }
+
+  void require_splits(const Node& splits) const {
+    require(counts(splits) && splits.elements() > 0, "splits are int32 or int64, of rank 1 and not empty");
+  }
+
+  // The node's rows combine rows of its first operand.
+  void require_rows_combine(Op combine) const {
+    require_type_of(operand(0));
+    require(node_.rank() == 2 && operand(0).rank() == 2 && node_.shape[1] == operand(0).shape[1],
+            "it and its operand need rank 2 and the same columns");
+    require(is_one_of(combine, {Op::Add, Op::Min, Op::Max}) && size_of(node_.dtype) >= 4,
+            "it cannot combine this way");
+  }
+
+  void check(const Segments& segments) const {
+    require_operands(2);
+    require_rows_combine(segments.combine);
+    require_splits(operand(1));
+    const int64_t chunks = segments.chunk > 0 ? ceil_div(operand(0).shape[0], segments.chunk) : 0;
+    require(node_.shape[0] == operand(1).elements() - 1 + chunks, "its rows do not match its splits");
+  }
+
+  void check(const RowSearch& search) const {
+    require_operands(node_.operands.size() == 1 ? 1 : 3);
+    require_splits(operand(0));
+    require(counts(node_) && search.step > 0, "a search is int32 or int64, of rank 1, and steps up");
+    for (size_t k = 1; k < node_.operands.size(); ++k) {
+      require_type_of(operand(k));
+      require_shape_of(operand(k));
+    }
+  }
+
+  void check(const Fold& fold) const {
+    require_operands(3);
+    require_rows_combine(fold.combine);
+    for (const size_t k : {1, 2}) {
+      require(operand(k).dtype == DType::Int64, "a bound is int64");
+      require_shape_of(operand(k));
+    }
   }
 
   void check(const Random& /*random*/) const {

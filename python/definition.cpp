@@ -148,6 +148,9 @@ void bind_arithmetic(FusionClass& fusion) {
         return self.scan(op_named(combine), x, axis);
       },
       "combine"_a, "x"_a, "axis"_a);
+  fusion.def("recurrence", &Fusion::recurrence, "a"_a, "b"_a, "axis"_a, "initial"_a, "reverse"_a)
+      .def("segment_reduce", &Fusion::segment_reduce, "name"_a, "values"_a, "splits"_a, "last_tie"_a)
+      .def("segment_broadcast", &Fusion::segment_broadcast, "rows"_a, "splits"_a, "count"_a);
 }
 
 void bind_movement(FusionClass& fusion) {

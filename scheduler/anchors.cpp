@@ -29,13 +29,16 @@ struct Cone {
 };
 
 bool loops_or_lies_in_memory(const Node& node) {
-  return node.is<Input>() || node.is<Reduce>() || node.is<Scan>() || node.is<Scatter>() ||
-         node.is<Opaque>() || node.is<Result>() || node.is<Store>();
+  return node.is<Input>() || node.is<Reduce>() || node.is<Scan>() || node.is<Segments>() ||
+         node.is<Scatter>() || node.is<Opaque>() || node.is<Result>() || node.is<Store>();
 }
 
 int instructions(const Node& node) {
   // Users of random bits may share no other input, and would never meet if each drew them again.
   if (node.is<Random>()) return kMaxRepeatedInstructions;
+  // A search between bounds takes a step or two. Any other walk through a table is not worth repeating.
+  if (node.is<RowSearch>() && node.operands.size() > 1) return info(Op::Div).instructions;
+  if (table_of(node)) return kMaxRepeatedInstructions + 1;
   return node.is<Map>() ? info(node.as<Map>().op).instructions : 0;
 }
 
@@ -88,6 +91,7 @@ class Finder {
     // Every reader of an input runs before it is overwritten, so the store itself must read none.
     if (node.is<Store>() && node.as<Store>().into) pinned_[node.operands[0]] = true;
     if (node.is<Store>() && std::ranges::count(changed_, id) == 0) stored_[node.operands[0]] = true;
+    if (const std::optional<NodeId> table = table_of(node)) pinned_[*table] = true;
     if (node.is<Scatter>()) changed_.push_back(node.operands[0]);
   }
 

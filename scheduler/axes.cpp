@@ -176,7 +176,9 @@ std::vector<Root> list_roots(const Graph& graph, bool store_pieces) {
         roots.push_back({id, piece, start});
         start += graph[piece].shape[whole.as<Concat>().axis];
       }
-    } else if (node.is<Store>() || node.is<Reduce>() || node.is<Scan>()) {
+    } else if (node.is<Store>() && graph[node.operands[0]].is<Segments>()) {
+      continue;  // segments write their own results
+    } else if (node.is<Store>() || node.is<Reduce>() || node.is<Scan>() || node.is<Segments>()) {
       roots.push_back({id, node.operands[0]});
     }
   }
@@ -196,6 +198,7 @@ class Discovery {
     if (node.is<Scatter>()) {
       for (size_t k = 2; k < node.operands.size(); ++k) visit(node.operands[k], root.at);
     } else if (!node.is<Store>()) {
+      if (node.is<Scan>()) visit(node.operands.back(), root.at);
       seen_[root.node] = {number, {position(root.node, root.at)}};
     }
   }
@@ -261,7 +264,7 @@ class Discovery {
       visit(node.operands[0], through(node.as<Gather>().source, at));
     } else {
       for (const NodeId operand : node.operands) {
-        visit(operand, at);
+        if (operand != table_of(node)) visit(operand, at);
         if (!node.is<Concat>()) continue;
         const int axis = node.as<Concat>().axis;
         at[axis] = at[axis] - graph_[operand].shape[axis];

@@ -1,10 +1,12 @@
 #include "scheduler/decompositions.h"
 
 #include <algorithm>
+#include <limits>
 #include <map>
 
 #include "ir/rewrite.h"
 #include "scheduler/layouts.h"
+#include "scheduler/ragged.h"
 
 namespace fusewright {
 namespace {
@@ -53,37 +55,94 @@ std::vector<NodeId> reduce_in_two(Builder& b, const Node& node, int inner) {
 }
 
 bool starves_device(const Node& node, const Shape& strides, const Device& device, Order order) {
-  const auto [combine, axis] = node.as<Scan>();
+  const auto [combine, axis, reverse] = node.as<Scan>();
   const int64_t rows = ceil_div(node.elements() / node.shape[axis], strides[axis] == 1 ? 1 : kVectorElements);
   const bool are_few = order == Order::Fixed || 2 * rows * device.max_cluster < device.multiprocessors;
   return combine != Op::LogAddExp && are_few && node.shape[axis] >= kMinScanPerBlock * device.max_cluster;
 }
 
+// A scan's axis, padded and cut into chunks. The new axis after it runs along each chunk.
+class Chunks {
+ public:
+  Chunks(Builder& b, const Node& scan) : b_(b), scan_(scan), axis_(scan.as<Scan>().axis), sizes_(scan.shape) {
+    const int64_t size = scan.shape[axis_];
+    int64_t chunk = kScanChunk;
+    while (size % chunk != 0 && chunk > kScanChunk / 8) chunk -= kVectorElements;
+    sizes_[axis_] = chunk;
+    sizes_.insert(sizes_.begin() + axis_, ceil_div(size, chunk));
+  }
+
+  NodeId cut(NodeId value, Scalar fill) {
+    const NodeId padding = filled(scan_.shape, padded_size() - scan_.shape[axis_], fill);
+    return b_.reshape(b_.concat({value, padding}, axis_), sizes_);
+  }
+
+  NodeId joined(NodeId value) {
+    Shape padded = scan_.shape;
+    padded[axis_] = padded_size();
+    return b_.slice(b_.reshape(value, padded), axis_, 0, scan_.shape[axis_]);
+  }
+
+  // Gives each chunk the value of the one that is scanned before it.
+  NodeId delayed(NodeId value, Scalar first) {
+    const bool reverse = scan_.as<Scan>().reverse;
+    const NodeId edge = filled(b_.shape(value), 1, first);
+    const NodeId rest = b_.slice(value, axis_, reverse ? 1 : 0, sizes_[axis_] - 1);
+    return b_.concat({reverse ? rest : edge, reverse ? edge : rest}, axis_);
+  }
+
+ private:
+  int64_t padded_size() const { return sizes_[axis_] * sizes_[axis_ + 1]; }
+
+  NodeId filled(Shape sizes, int64_t count, Scalar fill) {
+    sizes[axis_] = count;
+    return b_.constant(fill, scan_.dtype, sizes);
+  }
+
+  Builder& b_;
+  const Node& scan_;
+  int axis_;
+  Shape sizes_;
+};
+
+NodeId recurrence_in_chunks(Builder& b, const Node& node) {
+  const auto [combine, axis, reverse] = node.as<Scan>();
+  Chunks chunks(b, node);
+  const NodeId factors = chunks.cut(node.operands[0], Scalar::real(1));
+  const NodeId terms = chunks.cut(node.operands[1], Scalar::real(0));
+  const Shape sizes = b.shape(terms);
+  const int64_t chunk = sizes[axis + 1];
+  const NodeId steps = b.view(b.iota(chunk), sizes, {Index::variable(axis + 1, chunk)});
+  const NodeId is_last =
+      b.map(Op::Eq, {steps, b.constant(Scalar::integer(reverse ? 0 : chunk - 1), DType::Int64, sizes)});
+  const NodeId alone = b.recurrence(factors, terms, axis + 1, reverse);
+  const NodeId gain =
+      b.reduce(Reducer::Sum, b.map(Op::Where, {is_last, alone, b.constant_like(alone, 0)}), {axis + 1});
+  // A product that overflows must still leave a state of zero as it is.
+  const double most =
+      node.dtype == DType::Float32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
+  NodeId product = b.reduce(Reducer::Prod, factors, {axis + 1});
+  product = b.map(
+      Op::Max, {b.map(Op::Min, {product, b.constant_like(product, most)}), b.constant_like(product, -most)});
+  const NodeId before = chunks.delayed(b.recurrence(product, gain, axis, reverse), Scalar::real(0));
+  return chunks.joined(b.recurrence(factors, terms, axis + 1, reverse, before));
+}
+
 NodeId scan_in_chunks(Builder& b, const Node& node) {
-  const auto [combine, axis] = node.as<Scan>();
-  const auto identities = [&, combine = combine, axis = axis](Shape sizes, int64_t count) {
-    sizes[axis] = count;
-    return b.constant(identity_of(combine, node.dtype), node.dtype, sizes);
-  };
-  const int64_t size = node.shape[axis];
-  int64_t chunk = kScanChunk;
-  while (size % chunk != 0 && chunk > kScanChunk / 8) chunk -= kVectorElements;
-  const int64_t chunks = ceil_div(size, chunk);
-  const NodeId padded = b.concat({node.operands[0], identities(node.shape, chunks * chunk - size)}, axis);
-  Shape sizes = node.shape;
-  sizes[axis] = chunk;
-  sizes.insert(sizes.begin() + axis, chunks);
-  const NodeId cut = b.reshape(padded, sizes);
+  const auto [combine, axis, reverse] = node.as<Scan>();
+  if (combine == Op::Fma) return recurrence_in_chunks(b, node);
+  Chunks chunks(b, node);
+  const Scalar identity = identity_of(combine, node.dtype);
+  const NodeId cut = chunks.cut(node.operands[0], identity);
   const NodeId totals = b.scan(combine, b.reduce(plain_reducer(combine), cut, {axis + 1}), axis);
-  const NodeId before =
-      b.concat({identities(b.shape(totals), 1), b.slice(totals, axis, 0, chunks - 1)}, axis);
-  const NodeId whole = b.map(combine, {b.broadcast(before, sizes), b.scan(combine, cut, axis + 1)});
-  return b.slice(b.reshape(whole, b.shape(padded)), axis, 0, size);
+  const NodeId before = b.broadcast(chunks.delayed(totals, identity), b.shape(cut));
+  return chunks.joined(b.map(combine, {before, b.scan(combine, cut, axis + 1)}));
 }
 
 }  // namespace
 
 Graph decompose(Graph graph, const Device& device, Order order) {
+  graph = decompose_ragged(std::move(graph), device);
   const std::vector<Shape> strides = natural_strides(graph);
   std::map<NodeId, int> short_runs;
   std::vector<NodeId> long_scans;

@@ -25,6 +25,12 @@ struct Access {
 // What one root does with one axis.
 enum class Role : uint8_t { Absent, Kept, Reduced, Scanned };
 
+// The axis along which a node needs its elements in their logical order.
+std::optional<int> ordered_axis(const Node& node) {
+  if (node.is<Segments>()) return 0;
+  return node.is<Scan>() ? std::optional(node.as<Scan>().axis) : std::nullopt;
+}
+
 int64_t value_where(const Index& index, int variable) {
   int64_t sum = index.constant();
   for (const auto& [atom, coefficient] : index.terms()) {
@@ -63,7 +69,7 @@ std::vector<std::vector<Role>> roles_by_axis(const Graph& graph, const LoopAxes&
     for (int axis = 0; axis < length(root.at); ++axis) {
       Role role = Role::Kept;
       if (node.is<Reduce>() && std::ranges::count(node.as<Reduce>().axes, axis) > 0) role = Role::Reduced;
-      if (node.is<Scan>() && node.as<Scan>().axis == axis) role = Role::Scanned;
+      if (ordered_axis(node) == axis) role = Role::Scanned;
       root.at[axis].for_each_variable([&](const Atom& atom) { roles[atom.variable][number] = role; });
     }
   }
@@ -134,7 +140,7 @@ class Arrangement {
     }
     if (length(dims_) > kMaxDimensions) throw Refused("their reductions divide the axes in too many ways");
     for (const Root& root : axes_.roots) {
-      if (graph_[root.node].is<Scan>()) order_for_scan(root.at[graph_[root.node].as<Scan>().axis]);
+      if (const std::optional<int> axis = ordered_axis(graph_[root.node])) order_for_scan(root.at[*axis]);
     }
   }
 

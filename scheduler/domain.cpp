@@ -102,7 +102,7 @@ bool suits_piecewise_stores(const Graph& graph) {
   int64_t piece_size = 0;
   int64_t largest = 0;
   for (const Node& node : graph.nodes) {
-    if (node.is<Reduce>() || node.is<Scan>() || node.is<Scatter>()) return false;
+    if (node.is<Reduce>() || node.is<Scan>() || node.is<Segments>() || node.is<Scatter>()) return false;
     if (!node.is<Store>()) continue;
     const Node& stored = graph[node.operands[0]];
     if (!stored.is<Concat>()) {
@@ -128,7 +128,8 @@ int64_t Domain::points(DimSet dims) const {
 
 DimSet Domain::closed_dims() const {
   DimSet dims = 0;
-  for (const Value& value : values) dims |= value.partial ? 0 : value.across;
+  for (const Value& value : values)
+    dims |= value.partial || value.kind == ValueKind::Segments ? 0 : value.across;
   return dims;
 }
 
@@ -142,6 +143,10 @@ DimSet Domain::scanned_dims() const {
   DimSet dims = 0;
   for (const Value& value : values) dims |= value.kind == ValueKind::Scan ? value.across : 0;
   return dims;
+}
+
+bool Domain::runs_in_reverse() const {
+  return std::ranges::any_of(graph.nodes, [](const Node& n) { return n.is<Scan>() && n.as<Scan>().reverse; });
 }
 
 Domain build_domain(Graph graph, const std::vector<NodeId>& partial, Order order) {

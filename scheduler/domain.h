@@ -27,7 +27,7 @@ inline constexpr int kDataVariable = 1 << 20;
 
 enum class ValueKind : uint8_t {
   Constant,
-  Parameter,  // a by-value `tensor`
+  Parameter,  // a by-value `tensor`; or a pointer to a table, which spans `limit` elements
   Load,       // of `tensor` at `index`, where `guard` holds
   Position,   // `index` itself
   Test,       // index < 0
@@ -37,11 +37,14 @@ enum class ValueKind : uint8_t {
   Cast,
   Reinterpret,
   Exponential,  // of a term of a sum whose largest term is 1
+  Search,       // counts the entries of a table up to `index`; operands: the table and two bounds
+  Fold,         // combines by `op` the column at `index` of a table; operands: it and two bounds
   Count,        // of the elements reduced so far; in the end, `constant`
   Reduce,
   Scan,
-  Store,    // of the first operand to `tensor` at `index`
-  Scatter,  // likewise, combining by `op`
+  Store,     // of the first operand to `tensor` at `index`
+  Scatter,   // likewise, combining by `op`
+  Segments,  // combines by `op` over ragged rows into the column at `index`; operands: terms and splits
 };
 
 // Apart from the definition API's Value, whose symbols would otherwise be the same.
@@ -74,7 +77,9 @@ struct Value {
   // A Load of memory that the kernel overwrites: only the first thread along these dimensions makes it.
   DimSet first_along = 0;
 
-  bool writes() const { return kind == ValueKind::Store || kind == ValueKind::Scatter; }
+  bool writes() const {
+    return kind == ValueKind::Store || kind == ValueKind::Scatter || kind == ValueKind::Segments;
+  }
   bool accesses_memory() const { return kind == ValueKind::Load || writes(); }
   bool operator==(const Value&) const = default;
 };
@@ -105,6 +110,8 @@ struct Domain {
   DimSet closed_dims() const;
   DimSet crossed_dims() const;
   DimSet scanned_dims() const;
+  // Whether its scans, which all go one way, start from the last index.
+  bool runs_in_reverse() const;
 };
 
 // Thrown where nodes cannot share a kernel. Users see the reason.

@@ -41,6 +41,7 @@ int64_t share_count(const Value& partial_store, const Tile& tile) {
 
 Exchange plan_exchange(const Value& collective, const Tile& tile) {
   Exchange exchange{.values = per_thread(tile, collective.cover & ~collective.across)};
+  if (is_recurrence(collective)) exchange.values *= 2;
   unsigned mask = 0;
   int threads = 1;
   int cluster = 1;

@@ -32,6 +32,9 @@ struct Exchange {
 // Peers send one another no less than 4 bytes.
 constexpr DType slot_type(DType type) { return type < DType::Int32 ? DType::Int32 : type; }
 
+// It exchanges a factor and a term where other collectives exchange one value.
+inline bool is_recurrence(const Value& value) { return value.kind == ValueKind::Scan && value.op == Op::Fma; }
+
 Exchange plan_exchange(const Value& collective, const Tile& tile);
 // How many blocks each leave a share of a partial result.
 int64_t share_count(const Value& partial_store, const Tile& tile);

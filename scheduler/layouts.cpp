@@ -20,7 +20,7 @@ Shape inherited_order(const Graph& graph, NodeId id, const std::vector<Shape>& o
   if (node.is<View>()) {
     const Index offset = linear_offset(node.as<View>().source, orders[node.operands[0]]);
     for (int axis = 0; axis < node.rank(); ++axis) order[axis] = std::abs(first_step(offset, axis));
-  } else if (!node.is<Gather>() && !node.is<Random>() && !node.is<Opaque>()) {
+  } else if (!node.is<Gather>() && !node.is<Random>() && !node.is<Opaque>() && !table_of(node)) {
     for (const NodeId operand : node.operands) {
       if (reach(node.shape, orders[operand]) > reach(node.shape, order)) order = orders[operand];
     }

@@ -18,6 +18,7 @@ scheduler_library = static_library(
     'piece.cpp',
     'plan.cpp',
     'plan_text.cpp',
+    'ragged.cpp',
     'relay.cpp',
     'rotations.cpp',
     'schedules.cpp',

@@ -36,6 +36,7 @@ std::vector<std::string> kinds_of(const Domain& domain, const Tile& tile) {
   } else {
     kinds.emplace_back(any(is_local) && tile.splits[tile.serial].grid > 1 ? "persistent" : "streamed");
   }
+  if (any([](const Value& v) { return v.kind == ValueKind::Segments; })) kinds.emplace_back("segments");
   if (domain.scanned_dims() != 0) kinds.emplace_back("scan");
   if (any([](const Value& v) { return v.partial; })) kinds.emplace_back("split");
   if (transposes(domain)) kinds.emplace_back("transposed");

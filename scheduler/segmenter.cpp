@@ -83,6 +83,7 @@ class Segmenter {
     for (const NodeId id : order_.members(group)) {
       const Node& node = graph_[id];
       const bool loops_over_operand = node.is<Reduce>() || node.is<Scatter>();
+      if (node.is<Segments>()) size = std::max(size, graph_[node.operands[0]].elements());
       size = std::max(size, graph_[loops_over_operand ? node.operands.back() : id].elements());
     }
     return size;

@@ -7,6 +7,7 @@
 #include "scheduler/cost.h"
 #include "scheduler/exchange.h"
 #include "scheduler/fixed_order.h"
+#include "scheduler/ragged.h"
 #include "scheduler/vector_choices.h"
 
 namespace fusewright {
@@ -239,6 +240,7 @@ class Search {
 }  // namespace
 
 std::vector<RankedTile> rank_tiles(const Domain& domain, const Device& device, const TileQuery& query) {
+  if (has_segments(domain)) return rank_ragged_tiles(domain, device, query);
   return Search(domain, device, query).run();
 }
 

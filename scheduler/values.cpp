@@ -38,6 +38,7 @@ class Walk {
       if (node.is<Store>()) add_store(number, body);
       if (node.is<Scatter>()) add_scatter(number, body);
       if (node.is<Scan>()) add_scan(number, body);
+      if (node.is<Segments>()) add_segments(number, body);
       if (node.is<Reduce>()) add_reduction(number, body);
     }
     return std::move(list_).take();
@@ -88,6 +89,9 @@ class Walk {
     if (node.is<Concat>()) return select_piece(node, at, guard);
     if (node.is<Gather>()) return gather(node, at, guard);
     if (node.is<Random>()) return random(node, at);
+    if (node.is<RowSearch>()) return search(node, at, guard);
+    if (node.is<Fold>()) return fold(node, at, guard);
+    if (node.is<Segments>()) throw Refused("ragged rows are finished only when all their chunks are");
     if (node.is<Result>()) return root_result(node.operands[0], node.as<Result>().position, at);
     if (node.is<Reduce>() || node.is<Scan>()) return root_result(id, 0, at);
     std::vector<ValueId> operands(node.operands.size());
@@ -195,6 +199,48 @@ class Walk {
                       .index = linear_offset(at, row_major_strides(node.shape))});
   }
 
+  ValueId table(NodeId id) {
+    const Node& node = graph_[id];
+    if (!node.is<Input>()) throw Refused("a table must be in memory before it is searched");
+    const auto& input = node.as<Input>();
+    const auto overwrites = [&](const Node& other) {
+      return other.is<Store>() && other.as<Store>().into &&
+             (other.as<Store>().into == input.position || input.overlap_class >= 0);
+    };
+    if (std::ranges::any_of(graph_.nodes, overwrites))
+      throw Refused("other threads would read an input while it is being overwritten");
+    return list_.add({.kind = ValueKind::Parameter,
+                      .dtype = node.dtype,
+                      .tensor = input.position,
+                      .from_sizes = true,  // its stride may be a parameter
+                      .limit = element_span(node.shape, input.strides)});
+  }
+
+  ValueId search(const Node& node, const Indices& at, const Guard& guard) {
+    const auto bound = [&](int k, int64_t otherwise) {
+      return list_.exactly(node.operands.size() > 1
+                               ? value_at(node.operands[k], at, guard)
+                               : list_.constant(Scalar::integer(otherwise), node.dtype, otherwise > 0),
+                           node.dtype);
+    };
+    return list_.add(
+        {.kind = ValueKind::Search,
+         .dtype = node.dtype,
+         .operands = {table(node.operands[0]), bound(1, 0), bound(2, graph_[node.operands[0]].elements())},
+         .index = at[0] * node.as<RowSearch>().step});
+  }
+
+  ValueId fold(const Node& node, const Indices& at, const Guard& guard) {
+    const ValueId rows = table(node.operands[0]);
+    return list_.add(
+        {.kind = ValueKind::Fold,
+         .dtype = node.dtype,
+         .operands = {rows, value_at(node.operands[1], at, guard), value_at(node.operands[2], at, guard)},
+         .op = node.as<Fold>().combine,
+         .index = at[1] * graph_[node.operands[0]].as<Input>().strides[1],
+         .guard = guard.value});
+  }
+
   ValueId root_result(NodeId id, int position, const Indices& at) const {
     if (results_[id].at != at) {
       throw Refused(text("the result of ", operation_name(graph_[id]),
@@ -249,12 +295,33 @@ class Walk {
   void add_scan(int number, ValueId body) {
     const Root& root = axes_.roots[number];
     const Node& node = graph_[root.node];
-    results_[root.node] = {root.at,
-                           {list_.add({.kind = ValueKind::Scan,
-                                       .dtype = node.dtype,
-                                       .operands = {list_.exactly(body, node.dtype)},
-                                       .op = node.as<Scan>().combine,
-                                       .root = number})}};
+    const auto& how = node.as<Scan>();
+    const auto is_opposed = [&](const Node& other) {
+      return other.is<Scan>() && other.as<Scan>().reverse != how.reverse;
+    };
+    if (std::ranges::any_of(graph_.nodes, is_opposed)) throw Refused("they scan in opposite directions");
+    Value scan{.kind = ValueKind::Scan,
+               .dtype = node.dtype,
+               .operands = {list_.exactly(body, node.dtype)},
+               .op = how.combine,
+               .root = number};
+    if (how.combine == Op::Fma) scan.operands.push_back(value_at(node.operands[1], root.at, {}));
+    results_[root.node] = {root.at, {list_.add(scan)}};
+  }
+
+  void add_segments(int number, ValueId body) {
+    const Root& root = axes_.roots[number];
+    const Node& node = graph_[root.node];
+    const auto stored = [&](const Output& output) { return graph_[output.node].operands[0]; };
+    const auto output = std::ranges::find(graph_.outputs, root.node, stored) - graph_.outputs.begin();
+    list_.add({.kind = ValueKind::Segments,
+               .dtype = node.dtype,
+               .operands = {list_.exactly(body, node.dtype), table(node.operands[1])},
+               .op = node.as<Segments>().combine,
+               .index = root.at[1],
+               .tensor = length(graph_.inputs) + static_cast<int>(output),
+               .limit = node.elements(),
+               .root = number});
   }
 
   void add_reduction(int number, ValueId body) {

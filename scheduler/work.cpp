@@ -1,6 +1,7 @@
 #include "scheduler/work.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "scheduler/dimensions.h"
 #include "scheduler/stages.h"
@@ -14,6 +15,10 @@ constexpr double kWideFactor = 3;  // 64-bit arithmetic against 32-bit
 constexpr double kIntegerDivision = 24;
 constexpr double kPhiloxWord = 16;  // a quarter of ten rounds
 constexpr double kDigit = 3;        // a division and a remainder by constants
+
+// These two wait for each load of theirs, which counts here as instructions.
+constexpr double kSearchStep = 20;
+constexpr double kFold = 100;
 
 double index_instructions(const Index& index) {
   double count = 0;
@@ -37,6 +42,11 @@ double instructions(const Domain& domain, const Value& value) {
     case ValueKind::Test: return 1 + index_instructions(value.index);
     case ValueKind::Count: return 0;
     case ValueKind::Cast: return is_narrow_float(value.dtype) ? 1 : 2;
+    case ValueKind::Search:
+      return kSearchStep * (domain.values[value.operands[1]].kind == ValueKind::Constant
+                                ? std::log2(static_cast<double>(domain.values[value.operands[0]].limit) + 1)
+                                : 1);
+    case ValueKind::Fold: return kFold;
     case ValueKind::Scan: return 2 * info(value.op).instructions * width;
     default: break;
   }

@@ -5,9 +5,9 @@ from __future__ import annotations
 from . import _core
 from ._core import DType
 from ._datatype import is_floating, wide_float
-from ._elementwise import Elementwise
 from ._handles import Operand, Size, Tensor, Value
 from ._recording import Call
+from ._sequences import Sequences
 
 _RENORM_EPSILON = 1e-7  # PyTorch's
 
@@ -17,7 +17,7 @@ def broadcast_size(fusion: _core.Fusion, a: _core.Value, b: _core.Value) -> _cor
     return fusion.map("where", [fusion.map("eq", [a, 1]), b, a])
 
 
-class Indexing(Elementwise):
+class Indexing(Sequences):
     """Operations by index. An index out of range raises IndexError when the fusion runs."""
 
     def index_select(self, arg: Value, index: Value, dim: int) -> Value:

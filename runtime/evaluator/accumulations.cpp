@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "ir/error.h"
 #include "runtime/evaluator/expressions.h"
 #include "runtime/evaluator/primitives.h"
 
@@ -59,15 +60,31 @@ Word second_result(Reducer reducer, DType type, const Row& row, Word centre) {
   return to_word(row.unaryExpr([&](Word word) { return to_real(word) - mean; }).square().sum());
 }
 
+Word identity_word(Op op, DType type) {
+  const Scalar identity = identity_of(op, type);
+  return is_floating(type) ? to_word(identity.as_real()) : identity.as_integer();
+}
+
+void check_splits(const Words& splits, int64_t count) {
+  for (Eigen::Index k = 0; k < splits.size(); ++k) {
+    if (splits[k] < 0 || splits[k] > count) {
+      fail(ErrorKind::Index, "row_splits must lie between 0 and the number of values, ", count,
+           ", but entry ", k, " is ", splits[k]);
+    }
+    if (k > 0 && splits[k] < splits[k - 1]) {
+      fail(ErrorKind::Index, "row_splits must not decrease, but entry ", k, " is ", splits[k], " after ",
+           splits[k - 1]);
+    }
+  }
+}
+
 }  // namespace
 
 std::pair<Words, Words> reduce(const Reduce& how, DType type, const Shape& sizes, const Words& values) {
   Shape kept = sizes;
   for (const int axis : how.axes) kept[axis] = 1;
   const Op op = centre_op(how.reducer);
-  const Scalar identity = identity_of(op, type);
-  Words first = Words::Constant(element_count(kept),
-                                is_floating(type) ? to_word(identity.as_real()) : identity.as_integer());
+  Words first = Words::Constant(element_count(kept), identity_word(op, type));
   Words second = Words::Zero(has_two_results(how.reducer) ? first.size() : 0);
   if (values.size() == 0) return {first, second};
   const Words rows = take(values, positions_by_row(sizes, how.axes));
@@ -93,6 +110,44 @@ Words scan(const Scan& how, DType type, const Shape& sizes, const Words& values)
     for (int64_t i = start + step; i < start + slab; ++i) {
       result[i] = combine_words(how.combine, type, result[i - step], result[i]);
     }
+  }
+  return result;
+}
+
+Words recurrence(const Scan& how, const Shape& sizes, const Words& factors, const Words& terms) {
+  Words result(terms.size());
+  const int64_t step = row_major_strides(sizes)[how.axis];
+  const int64_t slab = step * sizes[how.axis];
+  for (int64_t start = 0; start < result.size(); start += slab) {
+    for (int64_t done = 0; done < slab; ++done) {
+      const int64_t i = start + (how.reverse ? slab - 1 - done : done);
+      const double state = done < step ? 0 : to_real(result[how.reverse ? i + step : i - step]);
+      result[i] = to_word(std::fma(to_real(factors[i]), state, to_real(terms[i])));
+    }
+  }
+  return result;
+}
+
+Words reduce_segments(Op combine, DType type, const Shape& sizes, const Words& values, const Words& splits) {
+  check_splits(splits, sizes[0]);
+  const int64_t columns = sizes[1];
+  Words result = Words::Constant((splits.size() - 1) * columns, identity_word(combine, type));
+  for (Eigen::Index row = 0; row + 1 < splits.size(); ++row) {
+    for (int64_t i = splits[row] * columns; i < splits[row + 1] * columns; ++i) {
+      Word& total = result[row * columns + i % columns];
+      total = combine_words(combine, type, total, values[i]);
+    }
+  }
+  return result;
+}
+
+Words search(const Words& splits, int64_t count) {
+  check_splits(splits, count);
+  Words result(count);
+  Word passed = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    while (passed < splits.size() && splits[passed] <= i) ++passed;
+    result[i] = passed;
   }
   return result;
 }

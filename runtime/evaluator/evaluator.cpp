@@ -224,8 +224,26 @@ class Interpreter {
 
   void execute(const Scan& how, NodeId id) {
     const Node& node = graph_[id];
-    define(id, rounded(scan(how, node.dtype, node.shape, *operand_words(id)), node.dtype, precision_));
+    Words result = how.combine == Op::Fma
+                       ? recurrence(how, node.shape, *operand_words(id), *operand_words(id, 1))
+                       : scan(how, node.dtype, node.shape, *operand_words(id));
+    define(id, rounded(std::move(result), node.dtype, precision_));
   }
+
+  void execute(const Segments& how, NodeId id) {
+    ensure(how.chunk == 0, "only kernels reduce segments by chunks");
+    const DType type = graph_[id].dtype;
+    Words rows =
+        reduce_segments(how.combine, type, operand(id).shape, *operand_words(id), *operand_words(id, 1));
+    define(id, rounded(std::move(rows), type, precision_));
+  }
+
+  void execute(const RowSearch& how, NodeId id) {
+    ensure(how.step == 1, "only kernels search in steps");
+    define(id, search(*operand_words(id), graph_[id].elements()));
+  }
+
+  static void execute(const Fold& /*fold*/, NodeId /*id*/) { ensure(false, "only kernels fold tables"); }
 
   void execute(const Random& /*random*/, NodeId id) {
     define(id, philox((*operand_words(id, 0))[0], (*operand_words(id, 1))[0], graph_[id].elements()));

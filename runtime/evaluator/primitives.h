@@ -27,4 +27,10 @@ std::pair<Words, Words> reduce(const Reduce& how, DType type, const Shape& sizes
 Words scan(const Scan& how, DType type, const Shape& sizes, const Words& values);
 Words scatter(Op combine, DType type, Words base, const Words& offsets, const Words& updates);
 
+// These two likewise.
+Words recurrence(const Scan& how, const Shape& sizes, const Words& factors, const Words& terms);
+Words reduce_segments(Op combine, DType type, const Shape& sizes, const Words& values, const Words& splits);
+// For each of `count` positions, the number of splits that are no greater.
+Words search(const Words& splits, int64_t count);
+
 }  // namespace fusewright::evaluator

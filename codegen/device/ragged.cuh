@@ -1,0 +1,131 @@
+// Ragged rows. Splits come from the user: whatever they hold, no access leaves its tensor.
+
+// @helper entry
+template <class T>
+DEVICE T entry(const T* p) {
+  return get(load<1, sizeof(T)>(p), 0);
+}
+
+// @helper count_splits
+// How many splits are at most `position`, given that `low` to `high` of them are.
+template <class Count, class Split, class Index>
+DEVICE Count count_splits(const Split* splits, Index stride, i64 position, Count low, Count high) {
+  NO_UNROLL while (low < high) {
+    const Count middle = low + ((high - low) >> 1);
+    if (entry(splits + middle * stride) <= position) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  return low;
+}
+
+// @helper fold
+template <class Op, class Index, class T>
+DEVICE T fold(const T* column, Index stride, Index first, Index end, T total) {
+  constexpr int kBatch = 64 / sizeof(T);
+  NO_UNROLL for (; first + kBatch <= end; first += kBatch) {
+    T batch[kBatch];
+    UNROLL for (int k = 0; k < kBatch; ++k) batch[k] = entry(column + (first + k) * stride);
+    UNROLL for (int k = 1; k < kBatch; ++k) batch[0] = Op::apply(batch[0], batch[k]);
+    total = Op::apply(total, batch[0]);
+  }
+  NO_UNROLL for (; first < end; ++first) total = Op::apply(total, entry(column + first * stride));
+  return total;
+}
+
+// @helper count_lanes
+DEVICE int count_lanes(bool holds) {
+#ifdef __CUDA_ARCH__
+  return __popc(__ballot_sync(~0u, holds));
+#else
+  int count[1] = {holds};
+  combine_lanes<Add, 31>(count);
+  return count[0];
+#endif
+}
+
+// @helper find_open_row
+// The last row that starts before `position`, or -1. The first warp tries 32 places at a time.
+template <class Index, class Split>
+DEVICE void find_open_row(Index* slot, const Split* splits, Index stride, Index rows, Index position) {
+  if (threadIdx.x >= 32) return;
+  Index low = 0, high = rows + 1;
+  NO_UNROLL while (low < high) {
+    const Index gap = (high - low + 31) >> 5, place = low + Index(threadIdx.x + 1) * gap - 1;
+    low += gap * count_lanes(place < high && entry(splits + place * stride) < position);
+    high = op_min(high, low + gap - 1);
+  }
+  if (threadIdx.x == 0) shared_store(slot, low - 1);
+}
+
+// @helper RowTree
+// A chunk's values in shared memory, under levels in which each node combines 16. A row of any length is
+// then at most 76 nodes. Each column has its own tree, `Slots` after the one before.
+template <class Op, int Chunk, int Columns, int Slots>
+struct RowTree {
+  // The gaps keep threads that read 16 nodes each in different banks.
+  static DEVICE int place(int node) { return node + (node >> 5) * 4; }
+
+  template <int Threads, int Base = 0, int Nodes = Chunk, class T>
+  static DEVICE void grow(T* trees) {
+    block_barrier();
+    if constexpr (Nodes > 16) {
+      UNROLL for (int first = 0; first < Nodes / 16 * Columns; first += Threads) {
+        const u32 job = first + threadIdx.x;
+        if (job >= Nodes / 16 * Columns) break;
+        T* tree = trees + job % Columns * Slots;
+        const T* children = tree + place(Base + job / Columns * 16);
+        T total = shared_load(children);
+        UNROLL for (int k = 1; k < 16; ++k) total = Op::apply(total, shared_load(children + k));
+        shared_store(tree + place(Base + Nodes + job / Columns), total);
+      }
+      grow<Threads, Base + Nodes, Nodes / 16>(trees);
+    }
+  }
+
+  template <class T>
+  static DEVICE T sweep(const T* nodes, int count, T total) {
+    UNROLL for (int k = 0; k < 16; ++k) {
+      if (k < count) total = Op::apply(total, shared_load(nodes + k));
+    }
+    return total;
+  }
+
+  // The ends of the range come from this level, and what lies between them from the one above.
+  template <int Base = 0, int Nodes = Chunk, class T>
+  static DEVICE T combine(const T* tree, int low, int high, T total) {
+    if constexpr (Nodes <= 16) {
+      return sweep(tree + place(Base + low), high - low, total);
+    } else {
+      const int stop = op_min((low + 15) & ~15, high), resume = op_max(high & ~15, stop);
+      total = sweep(tree + place(Base + low), stop - low, total);
+      total = sweep(tree + place(Base + resume), high - resume, total);
+      return stop < resume ? combine<Base + Nodes, Nodes / 16>(tree, stop >> 4, resume >> 4, total) : total;
+    }
+  }
+
+  // A team shares out the rows that meet chunk number `chunk`. What the open row has here goes after all
+  // rows.
+  template <int Team, class T, class Split, class Index>
+  static DEVICE void write_rows(T* out, Index out_stride, const T* tree, T identity, const Split* splits,
+                                Index stride, Index rows, Index open_row, Index chunk, Index values,
+                                int member) {
+    const Index begin = chunk * Chunk, end = op_min(begin + Chunk, values);
+    const auto inside = [&](Index k) {
+      const Split split = entry(splits + op_min(k, rows) * stride);
+      return split < begin ? -1 : int((split < end ? Index(split) : end) - begin);
+    };
+    Index row = op_max(open_row, Index(0)) + member;
+    int start = inside(row), stop = inside(row + 1);
+    NO_UNROLL while (row < rows && start < end - begin && (start >= 0 || row == open_row)) {
+      const int next_start = inside(row + Team), next_stop = inside(row + Team + 1), low = op_max(start, 0);
+      if (low < stop) {
+        const T total[1] = {combine(tree, low, stop, identity)};
+        store<sizeof(T)>(out + (start < 0 ? rows + chunk : row) * out_stride, pack<T>(total));
+      }
+      row += Team, start = next_start, stop = next_stop;
+    }
+  }
+};

@@ -1,0 +1,17 @@
+#include "ir/row_extents.h"
+
+namespace fusewright {
+
+RowExtents row_extents(Builder& b, NodeId splits, int64_t count) {
+  // Looking a number up among the allowed ones gives it back, after the check that every index gets.
+  const auto checked = [&](NodeId numbers) {
+    return b.gather(b.iota(count + 1), {numbers}, {{Index::variable(1, count + 1)}, {count + 1}});
+  };
+  const NodeId wide = b.cast(splits, DType::Int64);
+  const int64_t rows = b[splits].elements() - 1;
+  const NodeId starts = checked(b.slice(wide, 0, 0, rows));
+  const NodeId ends = checked(b.slice(wide, 0, 1, rows));
+  return {starts, ends, checked(b.map(Op::Sub, {ends, starts}))};
+}
+
+}  // namespace fusewright

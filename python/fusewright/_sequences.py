@@ -1,0 +1,71 @@
+"""The part of `fd.ops` for linear recurrences and ragged rows."""
+
+from __future__ import annotations
+
+from . import _core
+from ._core import DType
+from ._datatype import is_floating
+from ._elementwise import Elementwise
+from ._handles import Operand, Size, Tensor, Value
+from ._recording import Call
+
+_REDUCTIONS = ("sum", "mean", "min", "max", "logsumexp", "argmax")
+_TIES = ("first", "last")
+
+
+class Sequences(Elementwise):
+    """Operations along sequences.
+
+    Ragged row r is `values[row_splits[r] : row_splits[r + 1]]`. Splits that decrease or leave the values raise
+    IndexError when the fusion runs.
+    """
+
+    def linear_recurrence(
+        self, a: Operand, b: Operand, dim: int, init: Operand | None = None, reverse: bool = False
+    ) -> Value:
+        """Gives h[t] = a[t] * h[t - 1] + b[t] along an axis, or with `reverse`, a[t] * h[t + 1] + b[t].
+
+        a and b broadcast. `init` is the state before the first step, and broadcasts to their shape without
+        the axis. The default is 0.
+        """
+        call = Call(self._recording, "linear_recurrence")
+        operands = [call.operand("a", a), call.operand("b", b)]
+        if not isinstance(a, Tensor) and not isinstance(b, Tensor):
+            call.reject("b", "a tensor where a is none", b)
+        axis = call.axis_of("dim", dim, max(x.ndim for x in (a, b) if isinstance(x, Tensor)))
+        state = call.optional(call.operand, "init", init)
+        backwards = call.flag("reverse", reverse)
+        with call.composite() as f:
+            dtype = _core.op_apply(f, "add", operands).dtype
+            factors, terms = (f.cast(x, dtype if is_floating(dtype) else DType.float32) for x in operands)
+            return call.result(f.recurrence(factors, terms, axis, state, backwards))
+
+    def segment_reduce(self, values: Value, row_splits: Value, op: str, ties: str = "first") -> Value:
+        """Reduces each ragged row of axis 0 by "sum", "mean", "min", "max", "logsumexp" or "argmax".
+
+        Argmax gives an index into `values`: the "first" or the "last" of `ties`, and -1 for an empty row.
+        """
+        call = Call(self._recording, "segment_reduce")
+        x, splits = call.tensor("values", values), call.tensor("row_splits", row_splits)
+        name, last = _choice(call, "op", op, _REDUCTIONS), _choice(call, "ties", ties, _TIES) == "last"
+        with call.composite() as f:
+            return call.result(f.segment_reduce(name, x, splits, last))
+
+    def segment_broadcast(self, rows: Value, row_splits: Value, size: Size) -> Value:
+        """Spreads each row's value over the row's elements, of which axis 0 gets `size` in all.
+
+        An element that lies in no row gets 0.
+        """
+        call = Call(self._recording, "segment_broadcast")
+        x, splits = call.tensor("rows", rows), call.tensor("row_splits", row_splits)
+        count = call.size("size", size)
+        with call.composite() as f:
+            return call.result(f.segment_broadcast(x, splits, count))
+
+
+def _choice(call: Call, name: str, given: str, known: tuple[str, ...]) -> str:
+    if not isinstance(given, str) or given not in known:
+        error = ValueError if isinstance(given, str) else TypeError
+        call.reject(name, f"one of {', '.join(map(repr, known))}", given, error)
+    call.keep(name, given)
+    return given
