@@ -1,12 +1,10 @@
 """PyTorch's private parts that rewriting and partitioning the joint graph need."""
 
 import contextlib
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-import torch._dynamo.config
 import torch._functorch.config
 from torch._dispatch.python import enable_python_dispatcher
 from torch._functorch import partitioners
@@ -62,13 +60,20 @@ def skip_zero_gradients(outputs: Any, first_number: int) -> None:
         maker = getattr(node, "_forward_cls", None)
         if node is None or not hasattr(maker, "_aot_id") or node._sequence_nr() < first_number:
             continue
-        # Compiled autograd runs the backward graph itself.
-        if getattr(maker, "maybe_subclass_metadata", True) is None and not _uses_compiled_autograd():
+        if getattr(maker, "maybe_subclass_metadata", True) is None:
+            _keep_zeros_for_compiled_autograd(maker)
             node.set_materialize_grads(False)
         return
 
 
-def _uses_compiled_autograd() -> bool:
-    engine = sys.modules.get("torch._dynamo.compiled_autograd")
-    config: Any = torch._dynamo.config
-    return bool(config.compiled_autograd or getattr(engine, "compiled_autograd_enabled", False))
+def _keep_zeros_for_compiled_autograd(maker: Any) -> None:
+    """That runs the backward graph itself, and first asks each node for its key."""
+    if "_fusewright_key" in vars(maker):
+        return
+
+    def key(node: Any) -> Any:
+        node.set_materialize_grads(True)
+        return node._forward_cls._fusewright_key(node)
+
+    maker._fusewright_key = staticmethod(maker._compiled_autograd_key)
+    maker._compiled_autograd_key = staticmethod(key)

@@ -290,6 +290,17 @@ def test_a_changed_input_is_not_read_again(graphs, device):
     assert count.tolist() == [6] * 4
 
 
+def test_compiled_autograd_can_run_the_backward_graph(graphs, device):
+    def function(x):
+        return F.max_pool2d(x * 2, (3, 2), 2, 1, (1, 2)).sum(), x * 3
+
+    x = normal(device, 2, 3, 8, 9)
+    loss, _ = compiled(function)(x)
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
+        loss.backward()
+    torch.testing.assert_close(x.grad, torch.autograd.grad(function(x)[0], x)[0])
+
+
 def test_checkpoints_are_computed_again(graphs, device):
     def function(x, weight):
         return checkpoint(

@@ -181,6 +181,25 @@ _library.impl(
 _library.impl("max_pool_backward", lambda grad, _, plane, *__: _with_plane(grad, plane, grad.dtype), "Meta")
 
 
+def _max_pool_backward_in_pytorch(
+    grad: torch.Tensor, taps: torch.Tensor, plane: list[int], *settings: Any
+) -> Any:
+    """Compiled autograd may hand a backward graph to another backend."""
+    index, rest, stride = torch.zeros_like(taps, dtype=torch.int64), taps.long(), 1
+    for k, (length, size, step, padding, dilation) in enumerate(
+        reversed(list(zip(plane, *settings, strict=True)))
+    ):
+        starts = torch.arange(taps.shape[-1 - k], device=taps.device).view(-1, *[1] * k) * step - padding
+        index += (starts + rest % size * dilation) * stride
+        rest, stride = rest // size, stride * length
+    spread = grad.new_zeros(*grad.shape[: -len(plane)], stride)
+    spread.scatter_add_(-1, index.flatten(-len(plane)), grad.flatten(-len(plane)))
+    return _with_plane(grad, plane, grad.dtype).copy_(spread.unflatten(-1, plane))
+
+
+_library.impl("max_pool_backward", _max_pool_backward_in_pytorch, "CompositeExplicitAutograd")
+
+
 @translates(MAX_POOL)
 def _max_pool_by_taps(context: Context, x: Value, plane: list[int], *settings: Any) -> tuple[Value, Value]:
     windows = _windows(len(plane), context.shape_of(x), context.shape, *settings)

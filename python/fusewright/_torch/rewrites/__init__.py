@@ -15,6 +15,7 @@ _IN_ORDER = (
     convolutions.fold_strides,
     layouts.convolve_channels_last,
     layouts.attend_in_place,
+    layouts.merge_copies,
     products.unfuse_addends,
     products.pad_products,
     products.widen_results,
@@ -23,17 +24,18 @@ _IN_ORDER = (
 
 def apply(graph: Graph) -> None:
     """Applies every rewrite."""
-    _drop_detaches(graph)
+    _drop_aliases(graph)
     for rewrite in _IN_ORDER:
-        before = len(graph.nodes)
+        before = set(graph.nodes)
         rewrite(graph)
-        if len(graph.nodes) != before:
+        if before != set(graph.nodes):
             graph.eliminate_dead_code()
 
 
-def _drop_detaches(graph: Graph) -> None:
+def _drop_aliases(graph: Graph) -> None:
     """Below autograd they mean nothing, but would hide a value's producer from the rewrites."""
-    for node in graph.find_nodes(op="call_function", target=aten.detach.default):
+    targets = (aten.detach.default, aten.alias.default)
+    for node in (node for x in targets for node in graph.find_nodes(op="call_function", target=x)):
         node.replace_all_uses_with(node.args[0], lambda user: user.op != "output")
         if not node.users:
             graph.erase_node(node)

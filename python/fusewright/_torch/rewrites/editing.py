@@ -50,7 +50,9 @@ def nodes_of(graph: Graph, *targets: Any) -> Iterator[Node]:
     for node in found:
         metas = [traced(x) for x in (node, *node.all_input_nodes)]
         tensors = [meta for meta in metas if isinstance(meta, torch.Tensor)]
-        if node.users and tensors and all(is_plain(x) and x.device == device for x in tensors):
+        # The state of a library's generator may lie anywhere.
+        data = [x for x in tensors if x.is_floating_point() or x.is_complex() or x.ndim > 1]
+        if node.users and data and all(is_plain(x) and x.device == device for x in data):
             yield node
 
 

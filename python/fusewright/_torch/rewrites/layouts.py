@@ -23,6 +23,7 @@ aten = torch.ops.aten
 _CHANNELS_LAST = (0, 2, 3, 1)
 _HEADS_INSIDE = (0, 2, 1, 3)
 _VECTOR = 8
+_TRANSPOSES = (aten.permute.default, aten.transpose.int, aten.t.default)
 _MIN_ELEMENTS = 1 << 16
 _ATTENTION = (
     aten._scaled_dot_product_cudnn_attention.default,
@@ -68,6 +69,24 @@ def attend_in_place(graph: Graph) -> None:
         ):
             grad = copies.ordered(node, node.args[0], aliases.axes_by_stride(traced(result)))
             _call_with(node, [grad, query, *others, result])
+
+
+def merge_copies(graph: Graph) -> None:
+    """A copy of a transposed copy reads the first one's source, and goes if that lies as it should."""
+    merged = False
+    for node in nodes_of(graph, aten.clone.default):
+        turns, source = [], node.args[0]
+        while source.target in _TRANSPOSES:
+            turns.append(source)
+            source = source.args[0]
+        # A copy that names no layout is one of ours, which only keeps the traced one.
+        if node.kwargs and _copied(source) is not source:
+            make, source, merged = Editor(node), _copied(source), True
+            for turn in reversed(turns):
+                source = make(turn.target, source, *turn.args[1:])
+            node.update_arg(0, source)
+    if merged:
+        aliases.drop_needless_copies(graph)
 
 
 def _root_of(node: Node) -> Node:
