@@ -35,6 +35,7 @@ codegen_library = static_library(
     'combining.cpp',
     'coordinates.cpp',
     'kernel.cpp',
+    'kernel_memo.cpp',
     'loops.cpp',
     'parameters.cpp',
     'pass_lowering.cpp',

@@ -11,6 +11,7 @@
 #include "runtime/busy.h"
 #include "runtime/device_errors.h"
 #include "runtime/dump.h"
+#include "scheduler/precedents.h"
 
 namespace fusewright {
 namespace {
@@ -24,7 +25,8 @@ Executor::Executor(std::shared_ptr<const Fusion> fusion, ExecutorOptions options
     : fusion_(std::move(fusion)),
       declarations_(input_declarations(*fusion_)),
       options_(std::move(options)),
-      programs_(options_.programs_kept) {}
+      programs_(options_.programs_kept),
+      precedents_(options_.dynamic ? std::make_shared<Precedents>() : nullptr) {}
 
 std::vector<Handle> Executor::execute(std::span<const Operand> operands, Place place, Host& host,
                                       void* stream) {
@@ -71,7 +73,7 @@ std::shared_ptr<const Program> Executor::build(std::span<const InputFacts> input
     const bool tunes = options_.autotune && place.kind == Place::Kind::Cuda;
     PlanOptions planning = options_.planning;
     if (tunes) planning.schedules_kept = kSchedulesTimed;
-    Plan plan = make_plan(std::move(simplified), device, planning);
+    Plan plan = make_plan(std::move(simplified), device, planning, precedents_.get());
     const FormRule rule = form_rule(place);
     if (tunes)
       autotune(plan, rule == FormRule::Literal ? Form::Literal : Form::General, place.ordinal, stream);
@@ -99,8 +101,9 @@ PlannedKernels Executor::plan(std::span<const InputFacts> inputs, const Device& 
   const Graph graph = bind(*fusion_, inputs);
   try {
     verify(graph);
-    PlannedKernels kernels = generate_kernels(make_plan(for_kernels(graph), device, options_.planning),
-                                              options_.dynamic ? Form::General : Form::Literal);
+    PlannedKernels kernels =
+        generate_kernels(make_plan(for_kernels(graph), device, options_.planning, precedents_.get()),
+                         options_.dynamic ? Form::General : Form::Literal);
     if (const char* folder = dump_folder()) dump_plan(folder, kernels, device.architecture);
     return kernels;
   } catch (const std::exception&) {

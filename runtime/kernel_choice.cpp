@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <climits>
 
+#include "codegen/kernel_memo.h"
 #include "ir/error.h"
 #include "runtime/dump.h"
 #include "runtime/nvrtc.h"
@@ -14,12 +15,12 @@ namespace {
 
 constexpr int kMaxTries = 4;
 
-Kernel kernel_by_rule(const Launch& launch, const Device& device, FormRule rule, const Backend& backend) {
+Kernel kernel_by_rule(const Launch& launch, KernelMemo& memo, FormRule rule, const Backend& backend) {
   if (rule != FormRule::General) {
-    Kernel literal = generate_kernel(launch, device, Form::Literal);
+    Kernel literal = memo.generate(launch, Form::Literal);
     if (rule == FormRule::Literal || backend.has_compiled(literal)) return literal;
   }
-  return generate_kernel(launch, device, Form::General);
+  return memo.generate(launch, Form::General);
 }
 
 int compile_or_dump(const Kernel& kernel, Backend& backend) {
@@ -31,12 +32,12 @@ int compile_or_dump(const Kernel& kernel, Backend& backend) {
   }
 }
 
-Choice compile_segment(const Segment& segment, const Device& device, FormRule rule, Backend& backend) {
+Choice compile_segment(const Segment& segment, KernelMemo& memo, FormRule rule, Backend& backend) {
   std::vector<std::vector<Kernel>> tried(segment.schedules.size());
   const int rank = choose_rank(length(segment.schedules), [&](int candidate) {
     std::vector<Kernel>& kernels = tried[candidate];
     for (const Launch& launch : segment.schedules[candidate].launches) {
-      kernels.push_back(kernel_by_rule(launch, device, rule, backend));
+      kernels.push_back(kernel_by_rule(launch, memo, rule, backend));
     }
     std::vector<int> spills(kernels.size());
     run_in_parallel(length(kernels), [&](int k) { spills[k] = compile_or_dump(kernels[k], backend); });
@@ -45,16 +46,17 @@ Choice compile_segment(const Segment& segment, const Device& device, FormRule ru
   return {rank, std::move(tried[rank])};
 }
 
-PlannedKernels choose_all(Plan plan, const std::function<Choice(const Segment&, const Device&)>& choose) {
+PlannedKernels choose_all(Plan plan, const std::function<Choice(const Segment&, KernelMemo&)>& choose) {
   std::vector<int> segment_steps;
   for (int step = 0; step < length(plan.steps); ++step) {
     if (std::holds_alternative<Segment>(plan.steps[step].work)) segment_steps.push_back(step);
   }
   std::vector<Choice> choices(plan.steps.size());
+  KernelMemo memo(plan.device);
   run_in_parallel(length(segment_steps), [&](int k) {
     const auto& segment = std::get<Segment>(plan.steps[segment_steps[k]].work);
     ensure(!segment.schedules.empty(), "step ", segment_steps[k], " has no schedule");
-    choices[segment_steps[k]] = choose(segment, plan.device);
+    choices[segment_steps[k]] = choose(segment, memo);
   });
   return {std::move(plan), std::move(choices)};
 }
@@ -85,10 +87,10 @@ int choose_rank(int schedules, const std::function<int(int)>& spilled_bytes) {
 }
 
 PlannedKernels generate_kernels(Plan plan, Form form) {
-  return choose_all(std::move(plan), [&](const Segment& segment, const Device& device) {
+  return choose_all(std::move(plan), [&](const Segment& segment, KernelMemo& memo) {
     Choice choice;
     for (const Launch& launch : segment.schedules.front().launches) {
-      choice.kernels.push_back(generate_kernel(launch, device, form));
+      choice.kernels.push_back(memo.generate(launch, form));
     }
     return choice;
   });
@@ -97,8 +99,8 @@ PlannedKernels generate_kernels(Plan plan, Form form) {
 PlannedKernels compile_kernels(Plan plan, FormRule rule, Backend& backend) {
   stats().segments_wanted += std::ranges::count_if(
       plan.steps, [](const Step& step) { return std::holds_alternative<Segment>(step.work); });
-  return choose_all(std::move(plan), [&](const Segment& segment, const Device& device) {
-    Choice choice = compile_segment(segment, device, rule, backend);
+  return choose_all(std::move(plan), [&](const Segment& segment, KernelMemo& memo) {
+    Choice choice = compile_segment(segment, memo, rule, backend);
     ++stats().segments_ready;
     return choice;
   });

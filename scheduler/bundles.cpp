@@ -23,22 +23,10 @@ constexpr int kBundlesTried = 6;
 // Across a call, or further than this, only groups that need nothing or feed nothing may meet.
 constexpr int kMaxDistance = 512;
 
-// No fewer than the body's parameters in the general form.
-int table_words(const Index& index) {
+int index_words(const Index& index) {
   int words = index.constant() != 0 ? 1 : 0;
   for (const auto& [atom, coefficient] : index.terms()) {
-    words += (atom.is_variable() ? 2 : 5 + table_words(*atom.base)) - (std::abs(coefficient) == 1 ? 1 : 0);
-  }
-  return words;
-}
-
-int table_words(const Body& body) {
-  const Domain& domain = *body.domain;
-  int words = 4 + 3 * domain.rank() + length(domain.tensors);
-  Indices seen;
-  for (const Value& value : domain.values) {
-    words += (value.from_sizes ? 1 : 0) + (value.kind == ValueKind::Checked || value.partial ? 2 : 0);
-    if (std::ranges::count(seen, value.index) == 0) words += table_words(seen.emplace_back(value.index));
+    words += (atom.is_variable() ? 2 : 5 + index_words(*atom.base)) - (std::abs(coefficient) == 1 ? 1 : 0);
   }
   return words;
 }
@@ -157,6 +145,17 @@ class Bundler {
 };
 
 }  // namespace
+
+int table_words(const Body& body) {
+  const Domain& domain = *body.domain;
+  int words = 4 + 3 * domain.rank() + length(domain.tensors);
+  Indices seen;
+  for (const Value& value : domain.values) {
+    words += (value.from_sizes ? 1 : 0) + (value.kind == ValueKind::Checked || value.partial ? 2 : 0);
+    if (std::ranges::count(seen, value.index) == 0) words += index_words(seen.emplace_back(value.index));
+  }
+  return words;
+}
 
 std::vector<Bundle> bundle_groups(GroupOrder& order, const PieceCutter& cutter, ScheduleCache& alone,
                                   ScheduleCache& shared) {

@@ -16,6 +16,9 @@ using Bundle = std::vector<std::vector<NodeId>>;
 std::vector<Bundle> bundle_groups(GroupOrder& order, const PieceCutter& cutter, ScheduleCache& alone,
                                   ScheduleCache& shared);
 
+// No fewer than the body's parameters in the general form.
+int table_words(const Body& body);
+
 // A member's first kernel joins the bundle's first, and its second the second.
 void add_to_bundle(Schedule& bundle, Schedule member, const Device& device);
 

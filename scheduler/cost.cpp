@@ -93,8 +93,10 @@ double microseconds(const Demands& d, const Device& device) {
   return busy + drain + exposed + (kLaunch + d.code_size * kPerInstructionOfCode) * device.latency_scale;
 }
 
+double copy_microseconds(const Device& device, double bytes) { return bytes / device.bytes_per_microsecond; }
+
 double second_step_microseconds(const Device& device, double bytes) {
-  return kSecondStep * device.latency_scale + bytes / device.bytes_per_microsecond;
+  return kSecondStep * device.latency_scale + copy_microseconds(device, bytes);
 }
 
 double launch_bytes(const Device& device) {

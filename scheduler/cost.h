@@ -7,6 +7,7 @@
 namespace fusewright {
 
 double microseconds(const Demands& demands, const Device& device);
+double copy_microseconds(const Device& device, double bytes);
 // What the kernel that merges this many bytes of partial results adds, roughly.
 double second_step_microseconds(const Device& device, double bytes);
 // The bytes that could be moved in the time that one more launch costs.

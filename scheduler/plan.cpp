@@ -7,8 +7,8 @@
 #include "ir/error.h"
 #include "scheduler/bundles.h"
 #include "scheduler/decompositions.h"
-#include "scheduler/segmenter.h"
-#include "scheduler/step_order.h"
+#include "scheduler/precedents.h"
+
 namespace fusewright {
 namespace {
 
@@ -17,35 +17,14 @@ constexpr int64_t kLargeShareOfL2 = 4;
 // Turns groups into steps, and gives each value in memory a buffer that lives no longer than it must.
 class Planner {
  public:
-  Planner(Plan& plan, const PlanOptions& options)
-      : plan_(plan),
-        graph_(plan.graph),
-        anchors_(find_anchors(graph_)),
-        cutter_(graph_, anchors_),
-        options_(options),
-        schedules_(plan.device, options),
-        shared_schedules_(plan.device, {.schedules_kept = 1, .order = options.order}, true) {}
+  Planner(Plan& plan, const PieceCutter& cutter, const Decisions& decisions)
+      : plan_(plan), graph_(plan.graph), cutter_(cutter), decisions_(decisions) {}
 
   void run() {
     for (const NodeId id : graph_.inputs) add_buffer(id, graph_[id].as<Input>().strides);
     for (const Output& output : graph_.outputs) note_returned_form(output);
-    GroupOrder order(graph_, anchors_);
-    // Forced tiles must not change where the graph is cut.
-    ScheduleCache unforced(plan_.device, {.schedules_kept = 1, .order = options_.order});
-    const bool is_forced = !options_.tile_filter.empty() || options_.skip_schedules > 0;
-    ScheduleCache& costs = is_forced ? unforced : schedules_;
-    const std::vector<RefusedMerge> refusals = merge_groups(order, cutter_, costs);
-    std::unordered_map<GroupId, int> step_of;
-    std::vector<Bundle> bundles = bundle_groups(order, cutter_, costs, shared_schedules_);
-    for (const Bundle& bundle : order_for_memory(std::move(bundles), graph_, anchors_, order)) {
-      step_of[order.group_of(bundle[0][0])] = length(plan_.steps);
-      add_step(bundle);
-    }
-    for (const RefusedMerge& refusal : refusals) {
-      const auto [first, second] =
-          std::minmax(step_of[order.group_of(refusal.first)], step_of[order.group_of(refusal.second)]);
-      if (first != second) plan_.refusals.push_back({first, second, refusal.reason});
-    }
+    for (const std::vector<Group>& groups : decisions_.steps) add_step(groups);
+    plan_.refusals = decisions_.refusals;
     for (const Output& output : graph_.outputs) {
       plan_.outputs.push_back(reference(output.node, &output.strides));
       last_use_[plan_.outputs.back().buffer] = -1;
@@ -113,38 +92,35 @@ class Planner {
     last_large_.clear();
   }
 
-  void add_step(const Bundle& bundle) {
+  void add_step(const std::vector<Group>& groups) {
     Step& step = plan_.steps.emplace_back();
-    const NodeId first = bundle[0][0];
-    if (graph_[first].is<Opaque>()) return add_call(bundle[0]);
-    if (!needs_kernel(graph_, first))
-      return step.allocate.push_back(add_buffer(first, cutter_.strides(first)));
-    if (bundle.size() == 1) {
-      Segment segment = segment_of(bundle[0], schedules_);
+    const NodeId first = groups[0].members[0];
+    if (graph_[first].is<Opaque>()) return add_call(groups[0].members);
+    if (groups[0].schedules < 0) return step.allocate.push_back(add_buffer(first, cutter_.strides(first)));
+    if (groups.size() == 1) {
+      Segment segment = segment_of(groups[0]);
       choose_direction(segment);
       step.work = std::move(segment);
       return;
     }
     Segment shared{.schedules = {{}}};
-    for (const std::vector<NodeId>& members : bundle) {
-      Segment segment = segment_of(members, shared_schedules_);
+    for (const Group& group : groups) {
+      Segment segment = segment_of(group);
       shared.nodes.insert(shared.nodes.end(), segment.nodes.begin(), segment.nodes.end());
       add_to_bundle(shared.schedules[0], std::move(segment.schedules[0]), plan_.device);
     }
     step.work = std::move(shared);
   }
 
-  Segment segment_of(const std::vector<NodeId>& members, ScheduleCache& cache) {
-    const Piece piece = cutter_.cut(members);
+  Segment segment_of(const Group& group) {
+    const Piece& piece = group.piece;
     std::vector<BufferId> buffers;
     for (const NodeId id : piece.tensors) {
       const bool is_input = buffers.size() < piece.graph.inputs.size();
       buffers.push_back(
           is_input ? use(id) : plan_.steps.back().allocate.emplace_back(add_buffer(id, cutter_.strides(id))));
     }
-    const Schedules& schedules = cache[piece.graph];
-    ensure(!schedules.ranked.empty(), "node ", members[0], " cannot be scheduled: ", schedules.refusal);
-    Segment segment{piece.nodes, schedules.ranked};
+    Segment segment{piece.nodes, decisions_.schedules[group.schedules].ranked};
     for (Schedule& schedule : segment.schedules) {
       for (Launch& launch : schedule.launches) {
         for (Location& location : launch.bodies[0].tensors) {
@@ -173,11 +149,8 @@ class Planner {
 
   Plan& plan_;
   const Graph& graph_;
-  Anchors anchors_;
-  PieceCutter cutter_;
-  const PlanOptions& options_;
-  ScheduleCache schedules_;
-  ScheduleCache shared_schedules_;
+  const PieceCutter& cutter_;
+  const Decisions& decisions_;
   std::unordered_map<NodeId, BufferId> buffers_;
   std::unordered_map<NodeId, Buffer> returned_forms_;
   std::vector<BufferId> last_large_;
@@ -188,8 +161,16 @@ class Planner {
 }  // namespace
 
 Plan make_plan(Graph graph, const Device& device, const PlanOptions& options) {
+  return make_plan(std::move(graph), device, options, nullptr);
+}
+
+Plan make_plan(Graph graph, const Device& device, const PlanOptions& options, Precedents* precedents) {
   Plan plan{.graph = decompose(std::move(graph), device, options.order), .device = device};
-  Planner(plan, options).run();
+  const Anchors anchors = find_anchors(plan.graph);
+  const PieceCutter cutter(plan.graph, anchors);
+  const Decisions decisions =
+      precedents != nullptr ? precedents->decide(cutter, device, options) : decide(cutter, device, options);
+  Planner(plan, cutter, decisions).run();
   return plan;
 }
 

@@ -1,10 +1,13 @@
 #include "scheduler/schedules.h"
 
 #include <algorithm>
+#include <functional>
+#include <map>
 #include <set>
 
 #include "scheduler/cost.h"
 #include "scheduler/domain.h"
+#include "scheduler/refit.h"
 #include "scheduler/tile_search.h"
 #include "scheduler/two_steps.h"
 
@@ -17,6 +20,26 @@ constexpr double kSecondStepMargin = 1.25;
 constexpr double kFloorMargin = 1.06;
 
 Launch launch_of(Body body) { return {{std::move(body)}}; }
+
+Schedule single_kernel(const std::shared_ptr<const Domain>& domain, const RankedTile& ranked) {
+  std::vector<Location> tensors(domain->tensors.size());
+  for (int tensor = 0; tensor < length(tensors); ++tensor) tensors[tensor].buffer = tensor;
+  return {{launch_of({domain, ranked.tile, tensors})}, 0, ranked.microseconds};
+}
+
+using TileChooser = std::function<std::optional<RankedTile>(const Domain&)>;
+
+std::optional<Schedule> two_kernels(const TwoSteps& steps, const std::shared_ptr<const Domain>& first,
+                                    const RankedTile& ranked, const TileChooser& choose_second) {
+  SecondStep step = steps.second_step(*first, ranked.tile);
+  const auto second = std::make_shared<const Domain>(build_domain(std::move(step.graph), {}, first->order));
+  const std::optional<RankedTile> merge = choose_second(*second);
+  if (!merge) return std::nullopt;
+  return Schedule{{launch_of({first, ranked.tile, step.first_tensors}),
+                   launch_of({second, merge->tile, step.second_tensors})},
+                  step.workspace_bytes,
+                  ranked.microseconds - ranked.second_step + merge->microseconds};
+}
 
 class Ranking {
  public:
@@ -32,7 +55,7 @@ class Ranking {
   Schedules run() && {
     try {
       const auto whole = std::make_shared<const Domain>(build_domain(graph_, {}, order_));
-      add_single_kernels(whole);
+      for (const RankedTile& ranked : tiles_of(whole)) add(single_kernel(whole, ranked), {});
       for (const std::vector<NodeId>& reductions : shareable_reductions(*whole)) {
         if (!is_near_floor(*whole)) add_two_steps(reductions);
       }
@@ -57,13 +80,6 @@ class Ranking {
     return rank_tiles(*domain, device_, query);
   }
 
-  void add_single_kernels(const std::shared_ptr<const Domain>& domain) {
-    std::vector<Location> tensors(domain->tensors.size());
-    for (int tensor = 0; tensor < length(tensors); ++tensor) tensors[tensor].buffer = tensor;
-    for (const auto& [tile, time, rough] : tiles_of(domain))
-      add({{launch_of({domain, tile, tensors})}, 0, time});
-  }
-
   // Whether every schedule in hand is as quick as one with a second step could be.
   bool is_near_floor(const Domain& domain) const {
     double bytes = 0;
@@ -72,7 +88,8 @@ class Ranking {
                                    size_of(tensor.dtype));
     }
     return length(result_.ranked) == count_ &&
-           result_.ranked.back().microseconds < second_step_microseconds(device_, bytes * kFloorMargin);
+           result_.ranked.back().microseconds <
+               second_step_microseconds(device_, 0) + copy_microseconds(device_, bytes * kFloorMargin);
   }
 
   // For each dimension, the reductions that cross it.
@@ -93,28 +110,28 @@ class Ranking {
     try {
       const TwoSteps steps(graph_, reductions);
       const auto first = std::make_shared<const Domain>(steps.first_domain(order_));
-      for (const auto& [tile, time, rough] : tiles_of(first)) {
-        if (length(result_.ranked) == count_ && time > result_.ranked.back().microseconds * kSecondStepMargin)
-          break;
-        SecondStep step = steps.second_step(*first, tile);
-        const auto second = std::make_shared<const Domain>(build_domain(std::move(step.graph), {}, order_));
-        for (const RankedTile& merge : rank_tiles(*second, device_, {1, shares_launch_})) {
-          add({{launch_of({first, tile, step.first_tensors}),
-                launch_of({second, merge.tile, step.second_tensors})},
-               step.workspace_bytes,
-               time - rough + merge.microseconds});
-        }
+      const auto cheapest = [&](const Domain& second) -> std::optional<RankedTile> {
+        const std::vector<RankedTile> merges = rank_tiles(second, device_, {1, shares_launch_});
+        return merges.empty() ? std::nullopt : std::optional(merges[0]);
+      };
+      for (const RankedTile& ranked : tiles_of(first)) {
+        const bool is_full = length(result_.ranked) == count_;
+        if (is_full && ranked.microseconds > result_.ranked.back().microseconds * kSecondStepMargin) break;
+        if (auto schedule = two_kernels(steps, first, ranked, cheapest))
+          add(std::move(*schedule), reductions);
       }
     } catch (const Refused& refused) {
       result_.refusal = refused.what();
     }
   }
 
-  void add(Schedule schedule) {
+  void add(Schedule schedule, const std::vector<NodeId>& shared_out) {
     std::vector<Schedule>& ranked = result_.ranked;
     const auto place = std::ranges::upper_bound(ranked, schedule.microseconds, {}, &Schedule::microseconds);
+    result_.shared_out.insert(result_.shared_out.begin() + (place - ranked.begin()), shared_out);
     ranked.insert(place, std::move(schedule));
-    if (length(ranked) > count_) ranked.pop_back();
+    ranked.resize(std::min(length(ranked), count_));
+    result_.shared_out.resize(ranked.size());
   }
 
   const Graph& graph_;
@@ -126,7 +143,52 @@ class Ranking {
   Schedules result_;
 };
 
+// Builds each domain once, however many schedules have it.
+class Refitting {
+ public:
+  Refitting(const Graph& graph, const Device& device) : graph_(graph), device_(device) {}
+
+  std::optional<Schedule> operator()(const Schedule& old, const std::vector<NodeId>& shared_out) {
+    const auto is_reduction = [&](NodeId id) { return id < graph_.size() && graph_[id].is<Reduce>(); };
+    if (!std::ranges::all_of(shared_out, is_reduction)) return std::nullopt;
+    auto& [steps, first] = known_[shared_out];
+    if (!first) {
+      first = std::make_shared<const Domain>(
+          shared_out.empty() ? build_domain(graph_)
+                             : steps.emplace(graph_, shared_out).first_domain(Order::Free));
+    }
+    const std::optional<RankedTile> ranked = refit_tile(old.launches[0].bodies[0], *first, device_, false);
+    if (!ranked) return std::nullopt;
+    if (!steps) return single_kernel(first, *ranked);
+    return two_kernels(*steps, first, *ranked, [&](const Domain& second) {
+      return refit_tile(old.launches[1].bodies[0], second, device_, true);
+    });
+  }
+
+ private:
+  const Graph& graph_;
+  const Device& device_;
+  std::map<std::vector<NodeId>, std::pair<std::optional<TwoSteps>, std::shared_ptr<const Domain>>> known_;
+};
+
 }  // namespace
+
+std::optional<Schedules> refit(const Schedules& schedules, const Graph& graph, const Device& device) {
+  Schedules next;
+  Refitting refitted(graph, device);
+  try {
+    for (size_t rank = 0; rank < schedules.ranked.size(); ++rank) {
+      std::optional<Schedule> schedule = refitted(schedules.ranked[rank], schedules.shared_out[rank]);
+      if (!schedule && rank == 0) return std::nullopt;
+      if (!schedule) continue;
+      next.ranked.push_back(std::move(*schedule));
+      next.shared_out.push_back(schedules.shared_out[rank]);
+    }
+  } catch (const Refused&) {
+    return std::nullopt;
+  }
+  return next;
+}
 
 const Schedules& ScheduleCache::operator[](const Graph& graph) {
   if (const auto known = known_.find(graph); known != known_.end()) return known->second;
@@ -136,9 +198,9 @@ const Schedules& ScheduleCache::operator[](const Graph& graph) {
   if (schedules.ranked.empty() && !options_.tile_filter.empty()) {
     schedules = Ranking(graph, device_, count, shares_launch_, options_.order, {}).run();
   }
-  std::vector<Schedule>& ranked = schedules.ranked;
-  if (!ranked.empty())
-    ranked.erase(ranked.begin(), ranked.begin() + options_.skip_schedules % length(ranked));
+  const int skipped = options_.skip_schedules % std::max(length(schedules.ranked), 1);
+  schedules.ranked.erase(schedules.ranked.begin(), schedules.ranked.begin() + skipped);
+  schedules.shared_out.erase(schedules.shared_out.begin(), schedules.shared_out.begin() + skipped);
   return known_.emplace(graph, std::move(schedules)).first->second;
 }
 

@@ -1,6 +1,7 @@
 // The ways to run one group of nodes, cheapest first.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -12,8 +13,12 @@ namespace fusewright {
 struct Schedules {
   // A location's buffer is a tensor of the graph, as a Domain numbers them, or the workspace.
   std::vector<Schedule> ranked;
-  std::string refusal;  // why there are none, or why the cheapest is so dear
+  std::vector<std::vector<NodeId>> shared_out;  // by rank: the reductions that a second launch finishes
+  std::string refusal;                          // why there are none, or why the cheapest is so dear
 };
+
+// The same tiles for a graph that differs only in its sizes, unless they do not suit those.
+std::optional<Schedules> refit(const Schedules& schedules, const Graph& graph, const Device& device);
 
 // Ranks each structure once, however many layers of a model have it.
 class ScheduleCache {

@@ -160,8 +160,7 @@ class Search {
           for (const int64_t grid : serial_grids(d)) next(unroll, grid);
         }
       } else if (contains(closed_, d)) {
-        const auto* unroll = std::ranges::lower_bound(kHeldUnrolls, slots);
-        if (unroll != kHeldUnrolls.end()) next(*unroll, 1);
+        if (const int unroll = held_unroll(slots); unroll > 0) next(unroll, 1);
       } else {
         for (int unroll = 1; unroll <= std::min<int64_t>(slots, kMaxFreeUnroll); ++unroll) {
           if (std::has_single_bit(static_cast<unsigned>(unroll)) || unroll == slots)
@@ -238,6 +237,11 @@ class Search {
 };
 
 }  // namespace
+
+int held_unroll(int64_t slots) {
+  const auto* unroll = std::ranges::lower_bound(kHeldUnrolls, slots);
+  return unroll == kHeldUnrolls.end() ? 0 : *unroll;
+}
 
 std::vector<RankedTile> rank_tiles(const Domain& domain, const Device& device, const TileQuery& query) {
   if (has_segments(domain)) return rank_ragged_tiles(domain, device, query);

@@ -22,6 +22,9 @@ struct TileQuery {
   std::function<bool(const Tile&)> filter;
 };
 
+// The least of a short ladder that is no less than `slots`, or 0.
+int held_unroll(int64_t slots);
+
 // The cheapest that pass the filter, if there is one. None if no tile fits the device.
 std::vector<RankedTile> rank_tiles(const Domain& domain, const Device& device, const TileQuery& query);
 
