@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 
-from ._outline import Outline, TypeVar
+from ._outline import Outline
 
 _T = TypeVar("_T")
 
