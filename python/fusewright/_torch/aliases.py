@@ -1,7 +1,7 @@
 """Which nodes share memory in eager mode.
 
-This follows the operators' schemas. The storages of fake tensors would mislead, since the partitioner merges
-equal nodes and leaves their views' metadata as it was.
+This follows the operators' schemas. The storages of fake tensors would mislead, since merging equal
+nodes leaves their views' metadata as it was.
 """
 
 import operator

@@ -1,12 +1,12 @@
 """Uses of PyTorch's private modules. All lie in `private*.py`, so that a new release can break only those."""
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 import torch._decomp
+import torch._functorch.config
 import torch._prims_common
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
@@ -14,7 +14,6 @@ from torch._inductor import inductor_prims
 from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
-from torch.fx.node import map_aggregate
 
 FUSED_MULTIPLY_ADD = inductor_prims.fma
 # In the `meta` of a module to compile: "inference", "forward" or "backward".
@@ -37,8 +36,8 @@ def compile_with_autograd(
 
     def partition(joint: GraphModule, inputs: Any, **options: Any) -> Any:
         rewrite(joint)
-        _mark_negative_zeros(joint)
-        return min_cut_rematerialization_partition(joint, inputs, **options)
+        with torch._functorch.config.patch(cse=False):  # type: ignore[attr-defined]  # `rewrite` has done that
+            return min_cut_rematerialization_partition(joint, inputs, **options)
 
     def compile_stage(stage: str, graph: GraphModule, _: Any) -> Callable[..., Any]:
         if stage == "inference":
@@ -55,19 +54,6 @@ def compile_with_autograd(
         keep_inference_input_mutations=True,
     )
     return backend(module, example_inputs)
-
-
-class _NegativeZero(float):
-    """The partitioner merges nodes whose arguments are equal and of one type, as 0.0 and -0.0 are."""
-
-
-def _mark_negative_zeros(module: GraphModule) -> None:
-    def mark(argument: Any) -> Any:
-        is_zero = type(argument) is float and argument == 0
-        return _NegativeZero(argument) if is_zero and math.copysign(1, argument) < 0 else argument
-
-    for node in module.graph.nodes:
-        node.args, node.kwargs = map_aggregate(node.args, mark), map_aggregate(node.kwargs, mark)
 
 
 def suggest_memory_format(tensor: torch.Tensor) -> torch.memory_format:

@@ -278,6 +278,15 @@ def test_kernels_compute_again_what_only_a_library_needs_saved(graphs, device):
     assert mask.args[1].target is aten.relu.default
 
 
+def test_equal_casts_are_saved_once(graphs, device):
+    def function(x, first, second):
+        return x.bfloat16() @ first, x.bfloat16() @ second
+
+    operands = whole(device, 6, 8, dtype=torch.float32), whole(device, 8, 8), whole(device, 8, 8)
+    agree(function, *operands)
+    assert saved(graphs) == [(torch.bfloat16, (6, 8))]
+
+
 def test_a_changed_input_is_not_read_again(graphs, device):
     def function(x, count):
         y = x * (count + 1)

@@ -3,11 +3,12 @@
 import torch
 from torch.fx import Graph
 
-from . import convolutions, indexing, layouts, pooling, products
+from . import convolutions, duplicates, indexing, layouts, pooling, products
 
 aten = torch.ops.aten
 
 _IN_ORDER = (
+    duplicates.merge_duplicates,
     indexing.sum_one_hot_rows,
     indexing.thin_embedding_gradients,
     pooling.narrow_pooling_indices,
