@@ -36,7 +36,7 @@ def compile_with_autograd(
 
     def partition(joint: GraphModule, inputs: Any, **options: Any) -> Any:
         rewrite(joint)
-        with torch._functorch.config.patch(cse=False):  # type: ignore[attr-defined]  # `rewrite` has done that
+        with torch._functorch.config.patch(cse=False):  # `rewrite` has done that
             return min_cut_rematerialization_partition(joint, inputs, **options)
 
     def compile_stage(stage: str, graph: GraphModule, _: Any) -> Callable[..., Any]:

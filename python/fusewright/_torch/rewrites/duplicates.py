@@ -4,7 +4,6 @@ PyTorch's partitioner has such a pass, but that one takes -0.0 for 0.0 and impor
 """
 
 import operator
-from collections.abc import Hashable
 from typing import Any
 
 import torch
@@ -22,7 +21,7 @@ def merge_duplicates(graph: Graph) -> None:
         return
     root_of = aliases.roots(graph)
     returned = aliases.returned_roots(graph, root_of)
-    seen: dict[Hashable, Node] = {}
+    seen: dict[object, Node] = {}
     for node in list(graph.nodes):
         if is_mutating(node.target):
             seen.clear()
@@ -43,7 +42,7 @@ def _is_pure(node: Node) -> bool:
     return torch.Tag.nondeterministic_seeded not in node.target.tags
 
 
-def _key(argument: Any) -> Hashable:
+def _key(argument: Any) -> object:
     if isinstance(argument, (list, tuple)):
         return tuple(map(_key, argument))
     if isinstance(argument, torch.fx.Node):
