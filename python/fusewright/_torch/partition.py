@@ -6,6 +6,7 @@ operands are saved as they are, and that does not make those free for a kernel t
 
 import math
 import operator
+import re
 from typing import Any
 
 import torch
@@ -23,22 +24,13 @@ aten = torch.ops.aten
 
 # The price of a saved byte: the backward pass reads it, and the forward pass may have to write and hold it.
 _READ, _WRITE, _HOLD = 2, 2, 1
+_LAST_RESORT = 2**80
 # A tensor with this many times fewer elements than another costs next to nothing beside it.
 _NEGLIGIBLE = 4
 _ALIGNMENT = 16
 _RECOMPUTED = (CheckpointPolicy.MUST_RECOMPUTE, CheckpointPolicy.PREFER_RECOMPUTE)
 # Operators that do not shrink their operands, and still are too dear to repeat, or not repeatable.
-_DEAR = (
-    "cum",
-    "sort",
-    "pool",
-    "scatter",
-    "put",
-    "index_add",
-    "index_copy",
-    "index_reduce",
-    "embedding_dense",
-)
+_DEAR = re.compile("cum|sort|pool|scatter|put|index_(add|copy|reduce)|embedding_dense")
 
 
 def saved_values(graph: Graph, forward: set[Node], backward: set[Node]) -> list[Node] | None:
@@ -131,8 +123,7 @@ class _Partition:
         if is_number(_meta(node)):
             return False
         shrinks = any(_elements(x) > _elements(node) for x in node.all_input_nodes)
-        name = str(node.target)
-        return shrinks or isinstance(_meta(node), (list, tuple)) or any(word in name for word in _DEAR)
+        return shrinks or isinstance(_meta(node), (list, tuple)) or bool(_DEAR.search(str(node.target)))
 
     def _note_memory(self) -> None:
         """Finds what lives across a call, as a residual stream does. Repeating its users would chain."""
@@ -215,9 +206,9 @@ class _Partition:
             return 0 if node.op == "placeholder" else math.inf
         if self._is_view(node):
             return math.inf
-        size = max(_bytes(node), 1)
         if node in self._changed:  # the backward pass would see the new value
-            return size * 2**20
+            return _LAST_RESORT
+        size = max(_bytes(node), 1)
         read = _READ * (2 if _has_unaligned_rows(meta) else 1)
         return size * (read + _WRITE * (node not in self._written) + _HOLD * (node not in self._held))
 

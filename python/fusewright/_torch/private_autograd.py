@@ -98,6 +98,7 @@ def tracing_state() -> tuple[object, ...]:
         (cuda.flash_sdp_enabled(), cuda.mem_efficient_sdp_enabled(), cuda.cudnn_sdp_enabled()),  # type: ignore[no-untyped-call]
         (cuda.math_sdp_enabled(), cuda.fp16_bf16_reduction_math_sdp_allowed()),  # type: ignore[no-untyped-call]
         bindings._get_sdp_priority_order(),
+        cuda.matmul.allow_fp16_accumulation,
         (cuda.matmul.fp32_precision, bindings._get_fp32_precision_getter("cuda", "conv")),
         (bindings._get_cudnn_enabled(), bindings._get_mkldnn_enabled(), bindings._get_cudnn_deterministic()),
     )

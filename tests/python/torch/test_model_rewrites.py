@@ -289,14 +289,14 @@ def test_equal_casts_are_saved_once(graphs, device):
 
 def test_a_changed_input_is_not_read_again(graphs, device):
     def function(x, count):
-        y = x * (count + 1)
+        y = (x + count).square()
         count.add_(5)
         return y
 
-    x, count = normal(device, 4), torch.ones(4, device=device)
+    x, count = torch.zeros(1 << 21, device=device, requires_grad=True), torch.ones((), device=device).byte()
     (grad,) = torch.autograd.grad(compiled(function)(x, count).sum(), x)
-    assert grad.tolist() == [2] * 4
-    assert count.tolist() == [6] * 4
+    assert grad.unique().tolist() == [2]
+    assert count.item() == 6
 
 
 def test_compiled_autograd_can_run_the_backward_graph(graphs, device):

@@ -156,12 +156,20 @@ def widen_results(graph: Graph) -> None:
     """Has cuBLAS write float32 where a 16-bit product is only cast and returned, as gradients are."""
     for node in nodes_of(graph, aten.mm.default):
         chain = _chain_to_returned_cast(node)
-        if traced(node).is_cuda and traced(node).dtype in HALVES and chain:
+        if chain and _can_write_float32(traced(node)):
             result = Editor(node)(aten.mm.dtype, *node.args, torch.float32)
             make = Editor(chain[-1])
             for step in chain[:-1]:
                 result = make(step.target, result, *step.args[1:], **step.kwargs)
             make.replace(chain[-1], result)
+
+
+def _can_write_float32(product: torch.Tensor) -> bool:
+    if not product.is_cuda or product.dtype not in HALVES:
+        return False
+    if product.dtype == torch.float16:
+        return not torch.backends.cuda.matmul.allow_fp16_accumulation
+    return not torch.cuda.is_available() or torch.cuda.get_device_capability(product.device) >= (8, 0)
 
 
 def _chain_to_returned_cast(node: Node) -> list[Node]:
