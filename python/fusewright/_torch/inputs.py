@@ -56,11 +56,15 @@ def is_plain(meta: Any) -> bool:
 
 
 def is_library_state(node: Node) -> bool:
-    """Tells small integer tensors that only libraries read.
+    """Tells tensors that only libraries read: small integer ones, and those that a collective is filling.
 
-    Tracing misjudges the device and size of some, such as attention's seed, so they travel unchecked.
+    Tracing misjudges the device and size of some, such as attention's seed, so they travel unchecked. A copy
+    of a collective's result into its traced layout must wait until the result is there.
     """
     meta = node.meta["val"]
+    maker: Any = node.args[0].target if node.target is operator.getitem else node.target  # type: ignore[union-attr]
+    if "c10d" in getattr(maker, "namespace", "") and "wait_tensor" not in maker.name():
+        return True
     if meta.ndim > 1 or meta.dtype.is_floating_point or is_symbolic(meta):
         return False
     return not any(user.target in TRANSLATIONS or user.target in _READ_AS_MEMORY for user in node.users)

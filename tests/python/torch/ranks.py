@@ -70,18 +70,21 @@ def sharded(model):
 
 
 def exchange(small, large):
-    """The ranks use the results in opposite orders, and either order of the calls would run without error."""
+    """The ranks use the results in opposite orders or not at all, and any order of the calls would run."""
     group = dist.group.WORLD
     first = collectives.all_reduce(small * 2, "sum", group)
     second = collectives.all_reduce(large * 2, "sum", group)
-    third = collectives.all_gather_tensor(small * 2, 0, group)
-    return (first * 2, second * 2, third * 2) if dist.get_rank() == 0 else (third * 2, second * 2, first * 2)
+    third = collectives.broadcast((small * 2).t(), 0, group)
+    fourth = collectives.all_gather_tensor(small * 2, 0, group)
+    if dist.get_rank() == 0:
+        return first * 2, second * 2, fourth * 2
+    return fourth * 2, third * 2, second * 2, first * 2
 
 
 def check_collectives(device, **settings):
     twin = compiled(exchange, fullgraph=True, **settings)
     for step in range(3):
-        small = torch.arange(4.0, device=device) + dist.get_rank() + step
+        small = torch.arange(4.0, device=device).view(2, 2) + dist.get_rank() + step
         torch.testing.assert_close(twin(small, small * 100), exchange(small, small * 100))
 
 
