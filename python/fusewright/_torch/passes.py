@@ -97,7 +97,8 @@ class Pass(Cacheable):
             first_saved=self._stage.first_saved,
         )
         obstacle = obstacle_in(graph, device, self._graph.fallbacks)
-        self._replayer = Replayer(execute, gpu, ends, obstacle, self._forward and self._forward._replayer)
+        forward = None if self._forward is None else self._forward._replayer
+        self._replayer = Replayer(execute, gpu, ends, obstacle, forward)
         return self._replayer
 
     def _placeholders(self) -> list[Node]:

@@ -95,8 +95,8 @@ def tracing_state() -> tuple[object, ...]:
         [(torch.is_autocast_enabled(kind), torch.get_autocast_dtype(kind)) for kind in ("cpu", "cuda")],
         torch.get_default_dtype(),
         torch.is_inference_mode_enabled(),
-        (cuda.flash_sdp_enabled(), cuda.mem_efficient_sdp_enabled(), cuda.cudnn_sdp_enabled()),  # type: ignore[no-untyped-call]
-        (cuda.math_sdp_enabled(), cuda.fp16_bf16_reduction_math_sdp_allowed()),  # type: ignore[no-untyped-call]
+        (cuda.flash_sdp_enabled(), cuda.mem_efficient_sdp_enabled(), cuda.cudnn_sdp_enabled()),
+        (cuda.math_sdp_enabled(), cuda.fp16_bf16_reduction_math_sdp_allowed()),
         bindings._get_sdp_priority_order(),
         cuda.matmul.allow_fp16_accumulation,
         (cuda.matmul.fp32_precision, bindings._get_fp32_precision_getter("cuda", "conv")),
@@ -121,7 +121,7 @@ def _quick_keys() -> Iterator[None]:
     make_key = autograd_cache.autograd_cache_key
 
     def quick_key(*args: Any, **kwargs: Any) -> Any:
-        gpu = torch.cuda.get_device_name() if torch.cuda.is_initialized() else None  # type: ignore[no-untyped-call]
+        gpu = torch.cuda.get_device_name() if torch.cuda.is_initialized() else None
         with (
             _replacing(codecache, "init_backend_registration", lambda: None),
             _replacing(codecache.CacheBase, "get_system", staticmethod(lambda: {"hash": str(gpu)})),

@@ -90,7 +90,7 @@ class Gpu:
     def _on_capture_stream(self) -> Iterator[None]:
         # A pool reuses memory only within a stream. Starting a capture writes the generator's state there.
         if self.ordinal not in _capture_streams:
-            _capture_streams[self.ordinal] = torch.cuda.Stream(self.ordinal)  # type: ignore[no-untyped-call]
+            _capture_streams[self.ordinal] = torch.cuda.Stream(self.ordinal)
         aside, current = _capture_streams[self.ordinal], torch.cuda.current_stream(self.ordinal)
         aside.wait_stream(current)
         try:

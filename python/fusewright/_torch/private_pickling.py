@@ -86,8 +86,9 @@ def _is_kept(key: str, value: Any) -> bool:
 
 
 def _parts(module: GraphModule) -> tuple[Any, ...]:
-    references: dict[Node, _Reference] = {}
-    nodes, attributes = [], {}
+    references: dict[Node, Any] = {}
+    nodes: list[Any] = []
+    attributes = {}
     for node in module.graph.nodes:
         references[node] = _Reference(len(nodes))
         arguments = torch.fx.map_arg((node.args, node.kwargs), references.__getitem__)

@@ -188,7 +188,7 @@ def _stand_in(tensor: torch.Tensor) -> torch.Tensor:
     """Gives a tensor of the same layout and alignment. `torch.empty` might record a kernel that fills it."""
     lead = tensor.data_ptr() % _ALIGNMENT // tensor.element_size()
     size = (lead + _span(tensor)) * tensor.element_size()
-    storage = torch.UntypedStorage(size, device=tensor.device)  # type: ignore[no-untyped-call]
+    storage = torch.UntypedStorage(size, device=tensor.device)
     return _on_storage(tensor, storage, tensor.shape, tensor.stride(), lead)
 
 
