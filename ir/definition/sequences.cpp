@@ -52,10 +52,11 @@ class RaggedRows {
     const Shape sizes = with_first(b_.shape(results), count_);
     const NodeId passed = b_.broadcast(column(b_.search(splits_, count_)), sizes);
     const NodeId zero = b_.constant({}, b_.dtype(results), with_first(sizes, 1));
-    // No element reads an empty row, so the choice changes nothing; but it has the splits checked.
+    // No element reads an empty row, so the choice changes nothing. Stored, it has every split checked.
     const NodeId used = map(Op::Where, {is_filled(), results, zero});
     const Indices source = {Index::variable(2, rows_ + 2), Index::variable(1, sizes[1])};
-    return b_.gather(b_.concat({zero, used, zero}, 0), {passed}, {source, {rows_ + 2}});
+    const NodeId table = b_.with_strides(b_.concat({zero, used, zero}, 0), {sizes[1], 1});
+    return b_.gather(table, {passed}, {source, {rows_ + 2}});
   }
 
  private:

@@ -16,8 +16,8 @@ _TIES = ("first", "last")
 class Sequences(Elementwise):
     """Operations along sequences.
 
-    Ragged row r is `values[row_splits[r] : row_splits[r + 1]]`. Splits that decrease or leave the values raise
-    IndexError when the fusion runs.
+    Ragged row r is `values[row_splits[r] : row_splits[r + 1]]`. Splits that decrease or leave the values
+    raise IndexError when the fusion runs.
     """
 
     def linear_recurrence(
@@ -36,9 +36,18 @@ class Sequences(Elementwise):
         state = call.optional(call.operand, "init", init)
         backwards = call.flag("reverse", reverse)
         with call.composite() as f:
-            dtype = _core.op_apply(f, "add", operands).dtype
-            factors, terms = (f.cast(x, dtype if is_floating(dtype) else DType.float32) for x in operands)
-            return call.result(f.recurrence(factors, terms, axis, state, backwards))
+            promoted = _core.op_apply(f, "add", operands).dtype
+            wide = promoted if is_floating(promoted) else DType.float32
+            states = f.recurrence(
+                f.cast(operands[0], wide), f.cast(operands[1], wide), axis, state, backwards
+            )
+            # Where `add` only widens a narrow float, the result goes back to it.
+            given = {
+                x.dtype
+                for x in operands
+                if isinstance(x, _core.Value) and x.rank > 0 and is_floating(x.dtype)
+            }
+            return call.result(f.cast(states, given.pop() if len(given) == 1 else wide))
 
     def segment_reduce(self, values: Value, row_splits: Value, op: str, ties: str = "first") -> Value:
         """Reduces each ragged row of axis 0 by "sum", "mean", "min", "max", "logsumexp" or "argmax".

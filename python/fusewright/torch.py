@@ -26,7 +26,9 @@ def linear_recurrence(
         dtype = torch.float32
     if dtype not in DATA_TYPES:
         raise TypeError(f"linear_recurrence: a and b must be real, of 16 to 64 bits, but have dtype {dtype}")
-    factors, terms = torch.broadcast_tensors(_like("a", a, b, dtype), b.to(dtype))
+    # A number such as 0.999 must not be rounded to a narrow float.
+    wide = dtype if isinstance(a, Tensor) else torch.promote_types(dtype, torch.float32)
+    factors, terms = torch.broadcast_tensors(_like("a", a, b, wide), b.to(wide))
     if not -terms.ndim <= dim < terms.ndim:
         raise IndexError(
             f"linear_recurrence: dim must be an axis of a tensor of rank {terms.ndim}, but is {dim}"
@@ -35,7 +37,7 @@ def linear_recurrence(
     state = None
     if init is not None:
         sizes = terms.shape[:dim] + terms.shape[dim + 1 :]
-        state = _like("init", init, b, dtype)
+        state = _like("init", init, b, wide)
         pairs = zip(reversed(state.shape), reversed(sizes), strict=False)
         if state.ndim > len(sizes) or any(own != 1 and own != size for own, size in pairs):
             raise ValueError(
@@ -43,7 +45,7 @@ def linear_recurrence(
             )
         state = state.expand(sizes)
     states: Tensor = LINEAR_RECURRENCE(factors, terms, dim, state, reverse)
-    return states
+    return states.to(dtype)
 
 
 def _expect(name: str, given: object, kinds: tuple[type, ...], expected: str) -> None:

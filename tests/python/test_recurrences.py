@@ -75,7 +75,7 @@ def test_one_long_row_is_cut_into_chunks_and_a_zero_state_survives_growth(kernel
     a, b = slow_factors(140_001), normal(140_001)
     a[:20_000], b[:20_000] = 2, 0  # the product of these factors overflows
     a, b = (a.flip(0), b.flip(0)) if reverse else (a, b)
-    case = Case((), lambda f, a, b: [f.recurrence(a, b, 0, None, reverse)], lambda: [a, b])
+    case = Case((), lambda f, a, b: [f.recurrence(a, b, 0, None, reverse)], lambda: [a, b], target="sm_80")
     inputs = case.inputs(torch.float32, kernel_executor)
     executor = case.executor(inputs)
     assert len(executor.plan(inputs).kernels) > 1

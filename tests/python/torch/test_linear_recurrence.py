@@ -38,6 +38,10 @@ def test_second_gradients_with_broadcasts(evaluator, steps):
 
 def test_numbers_and_no_steps(evaluator):
     assert linear_recurrence(0.5, torch.tensor([4, 0, 1]), 0, init=8).tolist() == [8, 4, 3]
+    ones = torch.ones(1000, dtype=torch.bfloat16)
+    decayed = linear_recurrence(0.999, ones, 0)
+    assert (decayed.dtype, decayed[-1].item()) == (torch.bfloat16, 632)
+    assert linear_recurrence(ones, ones, 0)[-1].item() == 1000
     a, init = leaves(evaluator, (0, 2), (2,))
     linear_recurrence(a, a, 0, init).sum().backward()
     assert init.grad.tolist() == [0, 0]
