@@ -34,7 +34,8 @@ def test_the_fuzzer_reaches_every_primitive_operation_and_type():
     assert set(re.findall(r"DType\.(\w+)", text)) == set(TYPES) == set(_core.DType.__members__) - {"object"}
     primitives = """tensor_input host_tensor_input number_input constant iota random map cast reinterpret
         reduce reduce_pair scan expand reshape permute squeeze unsqueeze slice flip windows as_strided cat pad
-        slice_scatter gather scatter opaque store with_strides store_into"""
+        slice_scatter gather scatter opaque store with_strides store_into
+        recurrence segment_reduce segment_broadcast"""
     assert set(primitives.split()) <= set(re.findall(r"f\.(\w+)\(", text))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from .harness import Array, Layout
 from .primitives import FLOATS, OPS, WIDE_FLOATS, Op
 from .writer import SMALL, UNBOUNDED, Shape, Tensor, Writer, most_elements, type_code, with_dim
 
@@ -193,6 +194,58 @@ def scan(w: Writer, x: Tensor) -> Tensor:
         return w.derive(x, "scan", combine, x, axis, error=RELATIVE_ERROR[x.dtype] * SMALL**2)
     terms = _combinable(w, x, combine, max(x.shape[axis]))
     return w.derive(terms, "scan", combine, terms, axis)
+
+
+def _finite(w: Writer, x: Tensor, mask: int, least: int) -> Tensor:
+    low_bits = w.map("bit_and", w.cast(x, "int32"), mask)
+    return replace(w.cast(w.map("add", low_bits, least), x.dtype), bound=SMALL)
+
+
+@step(1.5)
+def recurrence(w: Writer, x: Tensor) -> Tensor:
+    """Factors of 1 and -1, or of 0 and 1, keep every state whole. The order decides the sign of a zero."""
+    x, axis = _as_one_of(w, x, FLOATS), _axis(w, x)
+    other = w.partner(x)
+    factors = _signs(w, other) if w.chance(0.7) else _finite(w, other, 1, 0)
+    rest = x.shape[:axis] + x.shape[axis + 1 :]
+    initial = w.random.choice([None, None, 2.0, "input"])
+    initial = _finite(w, w.new_input(rest, x.dtype), 7, -3) if initial == "input" else initial
+    bound = 1.25 * SMALL * (max(x.shape[axis]) + 1)
+    states = w.derive(
+        x, "recurrence", factors, _finite(w, x, 7, -3), axis, initial, w.chance(0.4), bound=bound
+    )
+    return w.map("add", states, 0)
+
+
+@step(1.5)
+def ragged(w: Writer, x: Tensor) -> Tensor:
+    rows = tuple(w.random.choice([0, 1, 3, 40, 300]) for _ in range(w.calls))
+    if most_elements((rows, *x.shape[1:])) > 4 * max(most_elements(x.shape), 1000):
+        rows = (3,) * w.calls
+    layouts = [Layout((count + 1,), (1,)) for count in rows]
+    splits = w.add_input(
+        Array(w.random.choice(["int32", "int64"]), "splits", layouts, x.shape[0]), (rows,), 0
+    )
+    name = w.random.choice(["sum", "sum", "sum", "mean", "min", "max", "logsumexp", "argmax"])
+    values = _wide_and_small(w, x) if name in ("mean", "logsumexp") else x
+    result = replace(
+        values, shape=with_dim(x.shape, 0, rows), bound=values.bound if x.is_float else UNBOUNDED
+    )
+    if name == "sum":
+        values = _combinable(w, x, "add", max(x.shape[0]))
+        result = replace(
+            result, dtype=x.dtype if x.is_float else "int64", bound=values.bound if x.is_float else UNBOUNDED
+        )
+    elif name == "argmax":
+        result = replace(result, dtype="int64", bound=UNBOUNDED)
+    elif name in ("mean", "logsumexp"):
+        result = replace(result, error=RELATIVE_ERROR[values.dtype] * SMALL**2)
+    result = w.derive(result, "segment_reduce", name, values, splits, w.chance(0.3))
+    if w.chance(0.5):
+        return result
+    w.pool.append(result)
+    spread = w.derive(result, "segment_broadcast", result, splits, w.call("size", x, 0), shape=x.shape)
+    return _combined(w, x, spread)
 
 
 @step(2, least_rank=2, takes_inexact=True)
