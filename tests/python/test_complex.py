@@ -237,7 +237,7 @@ def test_unsigned_integers(executor):
 
 def test_powers_of_two(executor):
     every = torch.arange(256, dtype=torch.uint8).view(torch.float8_e8m0fnu)
-    steps = torch.tensor([1, 1.25, 1.4999999, 1.5, 1.75, -1.6])[:, None]
+    steps = torch.tensor([1, 1.25, 1.4999995, 1.5, 1.75, -1.6])[:, None]
     floats = torch.cat([(every.float() * steps).flatten(), torch.tensor([0, INF, 1e-45])])
     wide, rounded, largest = run(
         lambda ops, x, y: [x * 1.0, ops.cast(y, DataType.Float8_e8m0fnu), ops.max(ops.slice(x, [0], [200]))],
@@ -245,5 +245,7 @@ def test_powers_of_two(executor):
         floats.to(executor),
     )
     torch.testing.assert_close(wide.cpu(), every.float(), rtol=0, atol=0, equal_nan=True)
-    assert torch.equal(rounded.cpu().view(torch.uint8), floats.to(every.dtype).view(torch.uint8))
+    # PyTorch 2.11 rounds up from just above 2^-127; later releases round to the nearest, as here.
+    expected = floats.to(every.dtype).view(torch.uint8).masked_fill(floats.abs() < 1.5 * 2.0**-127, 0)
+    assert torch.equal(rounded.cpu().view(torch.uint8), expected)
     assert largest.dtype == every.dtype and largest.view(torch.uint8).item() == 199

@@ -159,8 +159,9 @@ def _from_exponent(exponent: Term) -> Term:
 
 
 def _to_exponent(x: Term) -> Term:
-    """Rounds the magnitude to a power of two as PyTorch does, with ties going up."""
+    """Rounds the magnitude to the nearest power of two, with ties going up."""
     bits = Term(x.fusion, x.fusion.reinterpret(x.to(DType.float32).value, DType.int32)) & (2**31 - 1)
     finite = bits.map("min", _NAN_EXPONENT << _MANTISSA_BITS)
     rounded = (finite + _HALFWAY).map("shift_right", _MANTISSA_BITS)
-    return bits.eq(_HALFWAY).where(0, rounded).to(DType.uint8)
+    # The lowest power is subnormal, so its tie lies a bit further down.
+    return (bits < _HALFWAY + _HALFWAY // 2).where(0, rounded).to(DType.uint8)
