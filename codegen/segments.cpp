@@ -36,7 +36,7 @@ class SegmentsLowering : Lowering {
                                       trees_.columns, ", ", trees_.slots, '>')}});
     block.push_back({Declare{Storage::Shared, register_type(value_.dtype), name("trees"), "",
                              trees_.columns * trees_.slots}});
-    const std::string slot = text(own_tree(), " + ", tree, "::place(", leaf(), ')');
+    const std::string slot = text(own_tree(), " + ", leaf());
     coordinates.append_loops(block, all_, {{Invoke{"shared_store", {}, {slot, term()}}}});
     block.push_back({Invoke{tree + "::grow", {text(tile.threads())}, {name("trees")}}});
     const Node& rows = domain.graph[domain.roots[value_.root]];
@@ -71,11 +71,14 @@ class SegmentsLowering : Lowering {
                 parameters.size("rows", table.elements() - 1, true));
   }
 
-  // The current element's place in the chunk.
+  // The current element's place in its tree. The thread's part and the rest have no bit in common, so their
+  // places add up, and the compiler sees one address with constant offsets.
   std::string leaf() const {
     const std::string slot = coordinates.element({slot_level(trees_.dim)});
     const std::string lane = coordinates.element({lane_level(trees_.dim)});
-    return text("((", slot, ") * ", along_.threads, " + ", member(), ") * ", along_.vector, " + ", lane);
+    const std::string place = name("Tree") + "::place(";
+    return text(place, member(), " * ", along_.vector, ") + ", place, slot, " * ",
+                along_.threads * along_.vector, " + ", lane, ')');
   }
 
   // Threads lie along the values and along at most one other dimension.
