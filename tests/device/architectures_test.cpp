@@ -67,8 +67,10 @@ class Architecture : public testing::TestWithParam<int> {
 
 TEST_P(Architecture, CompilesEveryOperation) {
   for (const DeviceType& type : kComputeTypes) {
-    EXPECT_EQ(count(ptx_of(operations_kernel(type, 32, operations_on(type.dtype))), ".entry fw_test"), 1)
-        << type.name;
+    std::vector<Op> ops = operations_on(type.dtype);
+    // The special functions are slow to compile, and are the same text for every architecture.
+    if (GetParam() != 90) std::erase_if(ops, [](Op op) { return op >= Op::BesselJ0 && op <= Op::Hermite; });
+    EXPECT_EQ(count(ptx_of(operations_kernel(type, 32, ops)), ".entry fw_test"), 1) << type.name;
   }
 }
 
