@@ -20,6 +20,7 @@ constexpr int kSmallestBlock = 128;
 constexpr int64_t kMaxPerThread = 32;
 // Threads take a chunk's rows in turns, so very short rows get smaller chunks.
 constexpr int64_t kMaxRowsInChunk = 1024;
+constexpr double kSpillPenalty = 8;
 // A coarse search every so many elements leaves each a few steps at most.
 constexpr int64_t kMinSearchStep = 32;
 constexpr int64_t kMaxSearchStep = 1024;
@@ -41,7 +42,8 @@ int64_t choose_chunk(const Node& values, int64_t rows, const Device& device) {
   const int64_t columns = std::min(power_of_two_above(values.shape[1]), kMaxColumns);
   const int64_t least = std::max<int64_t>(smallest_block(device) / columns, kRadix);
   int64_t chunk = block_elements(values.dtype, device) / columns;
-  while (chunk > least && chunk * rows > kMaxRowsInChunk * values.shape[0]) chunk /= 2;
+  const int64_t count = values.shape[0];
+  while (chunk > least && (chunk >= 2 * count || chunk * rows > kMaxRowsInChunk * count)) chunk /= 2;
   return chunk;
 }
 
@@ -209,11 +211,17 @@ std::vector<RankedTile> rank_ragged_tiles(const Domain& domain, const Device& de
   std::vector<RankedTile> ranked;
   if (query.shares_launch || std::ranges::any_of(domain.values, needs_other_tile)) return ranked;
   const std::vector<PassWork> passes = summarize_work(domain, {});
-  for (Tile& tile : RaggedTiles(domain, device, first).list()) {
-    const std::vector<AccessShape> shapes = shape_accesses(domain, tile);
-    std::optional<Demands> demands = count_demands({domain, device, passes, shapes}, tile);
-    if (demands && add_trees(domain, tile, *demands) && (!query.filter || query.filter(tile)))
-      ranked.push_back({tile, microseconds(*demands, device)});
+  // The chunk is settled, so a tile that spills is the last resort.
+  for (const bool spills : {false, true}) {
+    if (!ranked.empty()) break;
+    for (Tile& tile : RaggedTiles(domain, device, first).list()) {
+      const std::vector<AccessShape> shapes = shape_accesses(domain, tile);
+      std::optional<Demands> demands = count_demands(
+          {.domain = domain, .device = device, .passes = passes, .shapes = shapes, .may_spill = spills},
+          tile);
+      if (demands && add_trees(domain, tile, *demands) && (!query.filter || query.filter(tile)))
+        ranked.push_back({tile, microseconds(*demands, device) * (spills ? kSpillPenalty : 1)});
+    }
   }
   std::ranges::stable_sort(ranked, {}, &RankedTile::microseconds);
   ranked.resize(std::min(length(ranked), query.count));

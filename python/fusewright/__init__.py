@@ -1,5 +1,6 @@
 """Fuses elementwise operations and reductions into CUDA kernels."""
 
+from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
 from . import _wheels
@@ -29,5 +30,12 @@ if not TYPE_CHECKING:
         "fuse",
         "stats",
     ]
+
+    def __getattr__(name: str) -> object:
+        """Imports `fusewright.torch`, and with it PyTorch, when it is first used."""
+        if name != "torch":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return _import_module(".torch", __name__)
+
 
 _wheels.announce_nvrtc_folders()

@@ -223,3 +223,11 @@ def test_bad_arguments_are_named():
         fd.execute([torch.ones(2), torch.tensor([0, 4])])
     with pytest.raises(ValueError, match="row_splits must have one entry more"):
         fd.execute([torch.ones(0), torch.zeros(0, dtype=torch.int64)])
+
+
+def test_a_chunk_that_outgrows_the_registers_still_has_a_tile():
+    f = _core.Fusion()
+    x, y = (f.tensor_input(_core.DType.float64, [-1]) for _ in range(2))
+    f.output(f.segment_reduce("sum", f.map("mul", [x, y]), f.tensor_input(_core.DType.int32, [-1]), False))
+    inputs = [normal(9000).double(), normal(9000).double(), splits_of([9000])]
+    assert "segments" in _core.Executor(f, target="tiny").plan(inputs).kernels[0].tile

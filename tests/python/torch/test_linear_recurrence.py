@@ -5,6 +5,7 @@ import torch
 from backend_support import compiled, counting
 
 from fusewright.torch import linear_recurrence
+from runtime_support import run_script
 
 
 def pooling(gates, inputs, init, reverse=False):
@@ -77,3 +78,12 @@ def test_bad_arguments_are_named():
         linear_recurrence(x, x, 2)
     with pytest.raises(ValueError, match=r"init must broadcast to shape \[3\], but has \[2\]"):
         linear_recurrence(x, x, 0, torch.ones(2))
+
+
+def test_the_module_is_imported_on_first_use():
+    script = """
+        import sys, fusewright
+        assert "torch" not in sys.modules
+        print(fusewright.torch.linear_recurrence.__name__)
+    """
+    assert run_script(script).strip() == "linear_recurrence"
