@@ -12,6 +12,11 @@ _LIBRARIES = frozenset(
 )
 
 
+def printable(text: str) -> str:
+    """Spells out control characters, and bytes of a path that are no text, as escapes."""
+    return "".join(c if c.isprintable() or c == "\t" else ascii(c)[1:-1] for c in text)
+
+
 class Line(NamedTuple):
     """A line of a program. It prints as `file.py:12`."""
 
@@ -19,12 +24,12 @@ class Line(NamedTuple):
     number: int
 
     def __str__(self) -> str:
-        return f"{os.path.basename(self.path)}:{self.number}"
+        return f"{printable(os.path.basename(self.path))}:{self.number}"
 
     @property
     def code(self) -> str:
         """The text of the line, or nothing if its file cannot be read."""
-        return linecache.getline(self.path, self.number).strip()
+        return printable(linecache.getline(self.path, self.number).strip())
 
 
 def caller() -> Line:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from . import _activity, _core, _run
-from ._callers import caller
+from ._callers import caller, printable
 from ._stats import stats
 
 if TYPE_CHECKING:
@@ -102,6 +102,12 @@ def _run_script(options: argparse.Namespace) -> int:
     return 1
 
 
+def _show(text: str) -> None:
+    """The script has run by now, so a letter that the output's encoding lacks must not cost the report."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
+
+
 def run(options: argparse.Namespace) -> int:
     """Gives the script's exit status."""
     from ._report import facts, page, terminal  # which take a while to import
@@ -124,11 +130,11 @@ def run(options: argparse.Namespace) -> int:
     facts.measure(reports)
     if reports:
         colour = _activity.has_colour(sys.stdout)
-        print(terminal.TextReport(colour=colour, source=options.source).text(reports, fallbacks))
+        _show(terminal.TextReport(colour=colour, source=options.source).text(reports, fallbacks))
     else:
         print(_NOTHING_RAN, file=sys.stderr)
     if page_path is not None:
-        title = Path(options.command_line[0]).name
+        title = printable(Path(options.command_line[0]).name)
         page_path.write_text(page.page(title, reports, fallbacks), encoding="utf-8", errors="replace")
-        print(f"Wrote {page_path}")
+        _show(f"Wrote {printable(str(page_path))}")
     return status

@@ -129,7 +129,7 @@ def test_running_out_of_memory_is_pytorchs_error_leaks_nothing_and_the_next_call
     before = torch.cuda.memory_allocated()
     for _ in range(3):
         with pytest.raises(torch.OutOfMemoryError):
-            run.execute([x, y.expand(1 << 34, 64)])  # 4 TiB
+            run.execute([x, y.expand(1 << 32, 64)])  # 1 TiB
         assert torch.cuda.memory_allocated() == before
     assert run.execute([x, y.expand(3, 64)])[0].tolist() == [[1 << 16] * 64] * 3
 
@@ -138,5 +138,5 @@ def test_a_compiled_function_runs_out_of_memory_as_an_eager_one_does():
     torch.compiler.reset()
     outer = torch.compile(lambda x: x[:, None] * x, backend=compile_graph, dynamic=False)
     with pytest.raises(torch.OutOfMemoryError):
-        outer(torch.ones(1 << 20, device="cuda"))
+        outer(torch.ones(1 << 19, device="cuda"))
     assert outer(torch.full((3,), 2.0, device="cuda")).tolist() == [[4] * 3] * 3

@@ -74,20 +74,21 @@ def every_tile(tmp_path_factory):
     sources = []
     for number, case in enumerate(CASES.values()):
         inputs = case.inputs([torch.bfloat16, torch.float32, torch.float16][number % 3], "meta")
-        plan = case.executor(inputs, "sm_90", dynamic=number % 2 == 1).plan(inputs)
+        plan = case.executor(inputs, dynamic=number % 2 == 1).plan(inputs)
         sources += [kernel.source for kernel in plan.kernels]
     path = tmp_path_factory.mktemp("sources") / "sources.json"
     path.write_text(json.dumps(sources))
     return path
 
 
-@pytest.mark.parametrize("release", ["12.2", "12.4", "12.9", "13.5"])
-def test_every_tile_compiles_with_nothing_but_a_wheel(release, every_tile, tmp_path):
+# A sample spares time. test_tiles.py gives every kind to the NVRTC 13 that is installed.
+@pytest.mark.parametrize(("release", "step"), [("12.2", 5), ("12.4", 1), ("12.9", 1), ("13.5", 5)])
+def test_tiles_compile_with_nothing_but_a_wheel(release, step, every_tile, tmp_path):
     wheel = nvrtc_wheel(release)
     script = f"""
         import json, pathlib
         from fusewright import _core
-        for source in json.loads(pathlib.Path({str(every_tile)!r}).read_text()):
+        for source in json.loads(pathlib.Path({str(every_tile)!r}).read_text())[::{step}]:
             binary = _core.compile_cuda(source, "sm_90")
             assert binary.cubin.startswith(b"\\x7fELF") and binary.registers > 0
         print(pathlib.Path("/proc/self/maps").read_text())

@@ -1,12 +1,15 @@
 #include "runtime/program.h"
 
 #include <gtest/gtest.h>
+#include <malloc.h>
 
 #include <array>
 #include <atomic>
 #include <numeric>
 
+#include "ir/fusion.h"
 #include "runtime/arena.h"
+#include "runtime/executor.h"
 #include "runtime/parallel.h"
 #include "runtime/program_cache.h"
 #include "runtime/signature.h"
@@ -81,6 +84,21 @@ TEST(ProgramCache, DropsWhatWasUsedLongestAgo) {
   EXPECT_EQ(cache.find(Shape{1, 0}), nullptr);
   EXPECT_EQ(cache.find(Shape{1}), program);
   EXPECT_EQ(cache.find(Shape{3}), program);
+}
+
+TEST(ProgramCache, BoundsAnExecutorsMemoryOver100000Shapes) {
+  const auto fusion = std::make_shared<Fusion>();
+  fusion->output(fusion->map(Op::Neg, {fusion->tensor_input(DType::Float32, {-1})}));
+  Executor executor(fusion);
+  const int64_t stride = 1;
+  size_t warm_bytes = 0;
+  for (int64_t size = 1; size <= 100'000; ++size) {
+    const std::array operands = {Operand{{}, DType::Float32, {&size, 1}, {&stride, 1}}};
+    Arena arena;
+    executor.prepare(Signature(executor.declarations(), operands, {}, &arena));
+    if (size == 1000) warm_bytes = ::mallinfo2().uordblks;
+  }
+  EXPECT_LT(::mallinfo2().uordblks, warm_bytes + (size_t{64} << 10));
 }
 
 TEST(RunInParallel, RunsEachTaskOnceAndPassesAnErrorOn) {
