@@ -52,14 +52,16 @@ py::list outline_inputs(const Graph& graph) {
   return inputs;
 }
 
-py::object outline_launch(const Kernel& kernel) {
+py::object outline_launch(const Kernel& kernel, const Launch& launch) {
   static constexpr std::array kKinds = {"pointer", "value", "bits", "fault"};
   const py::object make = record("Argument");
   py::list arguments;
   for (const auto& [kind, location, bits] : kernel.arguments) {
     arguments.append(make(kKinds.at(static_cast<size_t>(kind)), location.buffer, location.byte_offset, bits));
   }
-  return record("Launch")(kernel.launches_early, arguments);
+  py::list tiles;
+  for (const Body& body : launch.bodies) tiles.append(tile_text(body));
+  return record("Launch")(kernel.launches_early, arguments, tiles);
 }
 
 py::object outline_step(const PlannedKernels& planned, int number) {
@@ -68,7 +70,9 @@ py::object outline_step(const PlannedKernels& planned, int number) {
   if (const auto* call = std::get_if<Call>(&step.work)) fields["call"] = call->callee.name;
   if (const auto* segment = std::get_if<Segment>(&step.work)) {
     py::list launches;
-    for (const Kernel& kernel : planned.choices[number].kernels) launches.append(outline_launch(kernel));
+    for (const Kernel& kernel : planned.choices[number].kernels) {
+      launches.append(outline_launch(kernel, planned.schedule(number).launches[launches.size()]));
+    }
     fields["launches"] = launches;
     fields["nodes"] = segment->nodes;
     fields["workspace_bytes"] = planned.schedule(number).workspace_bytes;

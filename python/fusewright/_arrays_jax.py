@@ -42,8 +42,9 @@ def _stream(ordinal: int) -> int:
 @functools.cache
 def _allocator(size: int, ordinal: int) -> Callable[[], Any]:
     unfilled = getattr(jax.lax, "empty", jax.numpy.zeros)
-    place = jax.sharding.SingleDeviceSharding(_device(ordinal))
-    return jax.jit(lambda: unfilled((size,), np.uint8), out_shardings=place).lower().compile()  # type: ignore[no-any-return]
+    with jax.default_device(_device(ordinal)):
+        compiled: Callable[[], Any] = jax.jit(lambda: unfilled((size,), np.uint8)).lower().compile()
+    return compiled
 
 
 def _rounded(size: int) -> int:

@@ -59,6 +59,7 @@ class Launch(NamedTuple):
 
     early: bool
     arguments: list[Argument]
+    tiles: Sequence[str] = ()
 
 
 class Step(NamedTuple):

@@ -84,6 +84,7 @@ for _ in range(2):
     status, out, _ = explain(source, "script.py", "--html")
     assert status == 0 and "script.py:" in out
     assert "aten.mm.default, left to PyTorch, whose libraries" in out and "aten.mm.default: 2 calls" in out
+    assert "from step 0: it needs the result of aten.mm.default" in out
     assert "2 calls left to PyTorch" in out and "What fell back" in Path("script.html").read_text()
 
 
@@ -132,7 +133,7 @@ def test_a_notebook_shows_a_plan():
 
 
 def deep(x, w):
-    for k in range(84):
+    for k in range(92):
         y = fw.tanh(x * w + k)
         x = x + y * fw.rsqrt((y * y).mean(axis=int(k % 28 > 13), keepdims=True))
     return x

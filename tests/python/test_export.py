@@ -19,7 +19,7 @@ needs_nvcc = pytest.mark.skipif(
 
 @fw.fuse
 def mixed(x, table, rows, seen, scale):
-    """Has a number, a gather, temporaries, a write in place, and results that are views."""
+    """Has a number, a gather, temporaries, a write in place, and results of two types."""
     y = fw.softmax(x * scale + table[rows], axis=-1)
     seen += y.sum(axis=0)
     return y - y.mean(axis=0), x[1:, ::2], y.astype(fw.bfloat16)
@@ -65,10 +65,13 @@ def test_header_describes_the_call(tmp_path):
     header = " ".join((tmp_path / "fusion.h").read_text().split())
     assert (
         "cudaError_t fusion( const float* input0, const float* input1, const int64_t* input2, float* input3, "
-        "double input4, float* output0, __nv_bfloat16* output2, void* workspace, int* fault, cudaStream_t"
+        "double input4, float* output0, float* output1, __nv_bfloat16* output2, void* workspace, int* fault,"
     ) in header
-    assert "Result 1 is a view at input0 + 512: float32[4095, 256], strides [512, 2]" in header
+
     assert "input3 float32[512], strides [1], aligned to 16; is overwritten" in header
+    fw.fuse(lambda x: (x[1:, ::2], -x)).plan(np.empty((3, 8), np.int8)).export(tmp_path)
+    header = (tmp_path / "fusion.h").read_text()
+    assert "is a view at input0 + 8: int8[2, 4], strides [8, 2]" in header and "int8_t* output0" not in header
 
 
 def test_temporaries_share_the_workspace_only_once_they_are_dead():
@@ -138,6 +141,6 @@ def test_exported_program_gives_the_same_bits_on_the_gpu(function, make_inputs, 
     expected = {f"output{k}": result for k, result in enumerate(pytree.tree_leaves(function(*on_gpu)))}
     expected |= {f"input{k}_after": value for k, value in enumerate(pytree.tree_leaves(on_gpu))}
     written = [*tmp_path.glob("output*.bin"), *tmp_path.glob("*_after.bin")]
-    assert len(written) == {mixed: 3, optimizer_step: 5, long_rows: 1}[function]
+    assert len(written) == {mixed: 4, optimizer_step: 5, long_rows: 1}[function]
     for path in written:
         assert path.read_bytes() == expected[path.stem].view(torch.uint8).cpu().numpy().tobytes(), path.name

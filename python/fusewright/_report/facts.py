@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -19,7 +20,7 @@ from .._words import counted, size_text
 
 _LIBRARY_WORK = re.compile(r"mm\b|mv\b|matmul|linear|convolution|attention|dot\b")
 _BOOKKEEPING = re.compile(r"_|draw_seed$|getitem$")
-_TYPES_SHOWN = 6
+_TYPES_SHOWN = 4
 
 
 @dataclass
@@ -27,6 +28,7 @@ class KernelFacts:
     """One kernel. What could not be found out is None."""
 
     kernel: _core.Kernel
+    tiles: Sequence[str]  # one for each group that shares it
     binary: _core.Binary | None = None
     microseconds: float | None = None
     copy_microseconds: float | None = None
@@ -46,12 +48,13 @@ class KernelFacts:
         )
 
     def figures(self) -> dict[str, str]:
-        """Gives its numbers in words, by heading."""
+        """Gives its tile and numbers in words, by heading."""
         kernel = self.kernel
         clusters = f", in clusters of {kernel.cluster}" if kernel.cluster > 1 else ""
-        found = {
-            "grid": f"{counted(kernel.blocks, 'block')} of {counted(kernel.threads, 'thread')}{clusters}"
-        }
+        found = {"tile": kernel.tile}
+        if len(self.tiles) > 1:
+            found["tile"] += "".join(f"\n{count} x {tile}" for tile, count in Counter(self.tiles).items())
+        found["grid"] = f"{counted(kernel.blocks, 'block')} of {counted(kernel.threads, 'thread')}{clusters}"
         if self.binary is not None:
             spills = f", and {self.binary.spills} bytes spilled" if self.binary.spills else ""
             found["registers"] = f"{self.binary.registers}{spills}"
@@ -98,7 +101,11 @@ class Report:
     @functools.cached_property
     def kernels(self) -> list[KernelFacts]:
         """In the order in which they run."""
-        return [KernelFacts(kernel) for kernel in self.plan.kernels]
+        launches = [launch for step in self.outline.steps for launch in step.launches]
+        return [
+            KernelFacts(kernel, launch.tiles)
+            for kernel, launch in zip(self.plan.kernels, launches, strict=True)
+        ]
 
     @functools.cached_property
     def steps(self) -> list[StepFacts]:
@@ -111,6 +118,9 @@ class Report:
         for split in self.outline.splits:
             if split not in steps[split.second_step].splits:
                 steps[split.second_step].splits.append(split)
+        for step, call in _calls_awaited(self.outline).items():
+            if not steps[step].splits:
+                steps[step].splits.append(Split(call, step, f"it needs the result of {steps[call].call}"))
         return steps
 
     @property
@@ -130,6 +140,24 @@ class Report:
         return (
             f"planned for {self.outline.device}" + (f", ran on {self.ran_on}" if self.ran_on else "") + again
         )
+
+
+def _calls_awaited(outline: Outline) -> dict[int, int]:
+    """Gives, for each step of kernels that reads what a call makes, the last such call's step."""
+    calls = (number for number, step in enumerate(outline.steps) if step.call is not None)
+    made_by: dict[int, int] = {}  # by node
+    for number, node in enumerate(outline.nodes):
+        if node.operation == "call":
+            made_by[number] = next(calls)
+        elif node.operation == "result" and node.operands[0] in made_by:
+            made_by[number] = made_by[node.operands[0]]
+    awaited = {
+        number: max(
+            (made_by.get(k, -1) for node in step.nodes for k in outline.nodes[node].operands), default=-1
+        )
+        for number, step in enumerate(outline.steps)
+    }
+    return {step: call for step, call in awaited.items() if call >= 0}
 
 
 def type_text(dtype: str, shape: Sequence[int]) -> str:

@@ -34,13 +34,13 @@ _OPEN_SOURCES = 2  # a report with more kernels starts with their sources folded
 
 def page(title: str, reports: Sequence[Report], fallbacks: Mapping[str, int]) -> str:
     """Gives a whole page. `fallbacks` counts each operator's calls."""
-    summary = f"{counted(len(reports), 'fusion')}: {totals(reports)}"
+    summary = "" if len(reports) == 1 else f"{counted(len(reports), 'fusion')}: {totals(reports)}"
     is_short = sum(len(report.kernels) for report in reports) <= _OPEN_SOURCES
     sections = [_fusion(report, f"fusion-{k}", is_short) for k, report in enumerate(reports, 1)]
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1"><link rel="icon" href="data:,">'
-        f"<title>{escape(title)} &middot; Fusewright</title><style>{_asset('report.css')}</style></head>\n"
+        f"<title>{escape(title)}</title><style>{_asset('report.css')}</style></head>\n"
         f'<body class="fusewright page"><main><h1>{escape(title)}</h1><p class="faint">{summary}</p>\n'
         f"{_contents(reports)}{_fallbacks(fallbacks)}{''.join(sections)}</main>"
         f"<script>{_asset('report.js')}</script></body></html>\n"
@@ -49,7 +49,7 @@ def page(title: str, reports: Sequence[Report], fallbacks: Mapping[str, int]) ->
 
 def page_of_plan(plan: Plan) -> str:
     """Is `Plan.html`."""
-    return page("Plan", [_measured(plan)], {})
+    return page("Fusewright", [_measured(plan)], {})
 
 
 def cell_of_plan(plan: Plan) -> str:
@@ -136,9 +136,7 @@ def _step(step: StepFacts, styles: list[str], anchor: str | None, is_short: bool
 
 
 def _kernel(facts: KernelFacts, chip: str, is_open: bool) -> str:
-    figures = {
-        heading: escape(text) for heading, text in {"tile": facts.kernel.tile, **facts.figures()}.items()
-    }
+    figures = {heading: escape(text).replace("\n", "<br>") for heading, text in facts.figures().items()}
     if facts.share_of_copy is not None:
         figures["time"] += (
             f' <span class="meter"><span style="width:{min(facts.share_of_copy, 1):.0%}"></span></span>'

@@ -12,6 +12,7 @@ from .facts import Report, StepFacts, split_source, totals, why_called
 _BOLD, _FAINT = "1", "2"
 _STEP_COLOURS = ("34", "33", "32", "35", "36", "31")
 _INDENT = " " * 4
+_HEADING_WIDTH = 10
 
 
 class TextReport:
@@ -52,7 +53,7 @@ class TextReport:
             yield f"  step {step.number}: {step.title}{reason}"
         for facts in step.kernels:
             yield f"  step {step.number}: {self._styled(facts.kernel.name, colour)}"
-            for heading, text in {"tile": facts.kernel.tile, **facts.figures()}.items():
+            for heading, text in facts.figures().items():
                 yield self._field(heading, text)
             if self._source:
                 source = split_source(facts.kernel.source)[1]
@@ -62,4 +63,5 @@ class TextReport:
             yield self._field("split", f"from step {split.first_step}: {split.reason}")
 
     def _field(self, heading: str, text: str) -> str:
-        return f"{_INDENT}{self._styled(heading.ljust(10), _FAINT)} {text}"
+        lines = text.replace("\n", "\n" + _INDENT + " " * (_HEADING_WIDTH + 1))
+        return f"{_INDENT}{self._styled(heading.ljust(_HEADING_WIDTH), _FAINT)} {lines}"
