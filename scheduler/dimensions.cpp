@@ -112,6 +112,11 @@ class Arrangement {
         if (role > Role::Kept) result.across[root] |= dim_bit(d);
       }
     }
+    // A lone row is a batch of one, along which the rest of a block's threads idle.
+    if (!fixed_.empty() && dims_.size() == 1) {
+      result.extents.push_back(1);
+      for (DimSet& cover : result.cover) cover |= dim_bit(1);
+    }
     return result;
   }
 

@@ -20,7 +20,6 @@ constexpr int kSmallestBlock = 128;
 constexpr int64_t kMaxPerThread = 32;
 // Threads take a chunk's rows in turns, so very short rows get smaller chunks.
 constexpr int64_t kMaxRowsInChunk = 1024;
-constexpr double kSpillPenalty = 8;
 // A coarse search every so many elements leaves each a few steps at most.
 constexpr int64_t kMinSearchStep = 32;
 constexpr int64_t kMaxSearchStep = 1024;

@@ -20,8 +20,6 @@ constexpr int kSmallestBlock = 128;
 constexpr int kSharedLaunchBlock = 256;
 // Early loads and kept results are not tried on a tile that is this much dearer than those in hand.
 constexpr double kMaxGainOfAnOrder = 1.6;
-// A fixed split that needs more registers than there are still runs, but is worth cutting the graph for.
-constexpr double kSpillPenalty = 8;
 constexpr int kLeastRun = 16;  // elements of a long row that neighbouring threads take together
 constexpr int kMaxPerThread = 128;
 
@@ -99,7 +97,10 @@ class Search {
 
   // Only the smallest block may have threads to spare.
   void choose_threads(int d, int threads, bool may_idle) {
-    if (d == 0 && fixed_) return use_fixed_threads(threads, may_idle);
+    if (d == 0 && fixed_) {
+      if (threads >= fixed_->split.threads) choose_threads(1, threads / fixed_->split.threads, may_idle);
+      return;
+    }
     const bool is_last = d == domain_.rank() - 1;
     const int least = d == 0 && tile_.ragged_ends ? 2 * tile_.splits[0].vector : 1;
     const int64_t most = std::max<int64_t>(power_of_two_above(vectors_along(d)), least);
@@ -115,15 +116,6 @@ class Search {
       tile_.splits[d].threads = own;
       choose_threads(d + 1, threads / own, may_idle);
     }
-  }
-
-  // A lone short row gets a whole warp. Its further lanes hold the identity, which changes no bit.
-  void use_fixed_threads(int threads, bool may_idle) {
-    const int own = fixed_->split.threads;
-    if (own > threads) return;
-    if (domain_.rank() > 1) return choose_threads(1, threads / own, may_idle);
-    if (fixed_->split.unroll == 1) tile_.splits[0].threads = std::max(own, kWarpSize);
-    if (!query_.shares_launch || own == threads) choose_serial();
   }
 
   void choose_serial() {

@@ -10,6 +10,10 @@
 
 namespace fusewright {
 
+// Where no other tile will do, one that needs more registers than there are still runs. It is priced so that
+// the graph is cut instead, if it can be.
+inline constexpr double kSpillPenalty = 8;
+
 struct RankedTile {
   Tile tile;
   double microseconds = 0;

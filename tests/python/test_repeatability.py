@@ -1,5 +1,6 @@
 """The same bits on every run, from scatters in deterministic mode, and at every batch size."""
 
+import functools
 import math
 
 import numpy as np
@@ -26,6 +27,10 @@ def executor_of(body, inputs, **options):
     for y in body(f, *(f.tensor_input(core_type(x.dtype), [-1] * x.ndim) for x in inputs)):
         f.output(y)
     return _core.Executor(f, **options)
+
+
+def add(f, values):
+    return functools.reduce(lambda a, b: f.map("add", [a, b]), values)
 
 
 @pytest.fixture
@@ -185,13 +190,16 @@ def test_the_option_reaches_both_front_ends(kernel_executor):
         FusionDefinition(batch_invariant=1)
 
 
-def test_a_fixed_order_has_a_plan_even_where_registers_run_out():
+def test_a_tile_that_is_fixed_is_taken_even_where_registers_run_out():
     def body(f, *xs):
-        total = xs[0]
-        for x in xs[1:]:
-            total = f.map("add", [total, x])
-        return [f.reduce("sum", total, [1], False)]
+        return [f.reduce("sum", add(f, xs), [1], False)]
 
     inputs = [torch.empty(64, 16384, dtype=torch.float64, device="meta") for _ in range(24)]
     kernels = executor_of(body, inputs, batch_invariant=True).plan(inputs).kernels
     assert "d0 = 4 unrolled x 512 threads x 8 lanes" in kernels[-1].tile
+
+    def ragged(f, splits, *xs):
+        return [f.segment_reduce("sum", add(f, xs), splits, False)]
+
+    inputs.insert(0, torch.empty(9, dtype=torch.int64, device="meta"))
+    assert executor_of(ragged, inputs).plan(inputs).kernels

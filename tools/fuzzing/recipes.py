@@ -65,6 +65,14 @@ def _random_shape(choice: random.Random, calls: int, limit: int) -> Shape:
     return tuple(choice.sample(shape, rank))
 
 
+def _nearby(shape: Shape) -> Shape:
+    """Sizes so close together that a plan is made from the one before."""
+    return tuple(
+        tuple(dim[0] + dim[0] // 32 * 8 * min(k, 2) * (dim[k] != dim[0]) for k in range(len(dim)))
+        for dim in shape
+    )
+
+
 def _random_options(choice: random.Random, on_gpu: bool) -> dict[str, Any]:
     """Any legal tile may be forced, on a device where small inputs reach all kinds or on a real one."""
     options = {
@@ -84,13 +92,16 @@ def recipe_for(seed: int, device: str) -> Recipe:
     calls = choice.choice([1] * 8 + [2, 3])
     limit = ELEMENTS * (32 if on_gpu and choice.random() < 0.15 else 1)
     names = choice.choices(list(STEPS), [step.weight for step in STEPS.values()], k=choice.randint(1, 7))
+    shape, options = _random_shape(choice, calls, limit), _random_options(choice, on_gpu)
+    if calls > 1 and choice.random() < 0.3:
+        shape, options = _nearby(shape), {"target": options.get("target"), "dynamic": True}
     return Recipe(
-        shape=_random_shape(choice, calls, limit),
+        shape=shape,
         calls=calls,
         first=choice.getrandbits(32),
         steps=tuple((name, choice.getrandbits(32)) for name in names),
         outputs=tuple(choice.getrandbits(32) for _ in range(choice.choice([1, 1, 2, 2, 3]))),
-        options=_random_options(choice, on_gpu),
+        options=options,
         limit=4 * limit,
     )
 
