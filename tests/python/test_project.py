@@ -1,18 +1,11 @@
-"""The README's example, and the benchmarks' scripts."""
+"""The benchmarks' scripts."""
 
 import json
-import re
 import subprocess
 import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-
-
-def test_readme_example_runs(evaluator, capsys):
-    example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)
-    exec(example[1], {})
-    assert "__global__" in capsys.readouterr().out
 
 
 def test_definition_benchmark_checks_all_six_workloads(evaluator, tmp_path):

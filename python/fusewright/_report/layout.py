@@ -17,7 +17,7 @@ BOX_HEIGHT = 34
 _ROW_HEIGHT = 50
 _TITLE_HEIGHT = 28
 _GAP = 14
-_LETTER_WIDTH = 7.3
+LETTER_WIDTH = 7.3
 _ROW_CAPACITY = 4
 _LONGEST_ARROW = 7  # in rows
 _ROWS_UNFOLDED = 14
@@ -39,7 +39,7 @@ class Band:
 
 def box_width(box: Box) -> float:
     """Gives the room that its two lines of text need."""
-    return 0 if box.kind == "bend" else max(len(box.label), 0.84 * len(box.detail), 4) * _LETTER_WIDTH + 18
+    return 0 if box.kind == "bend" else max(len(box.label), 0.84 * len(box.detail), 4) * LETTER_WIDTH + 18
 
 
 def lay_out(steps: list[list[Box]]) -> list[Band]:
@@ -119,7 +119,8 @@ def _shorten_arrows(column: list[Band]) -> None:
     drawn_in = {box: box.row for box in boxes}
     for box in boxes:
         for k, source in enumerate(box.sources):
-            if source not in lowest or box.row - drawn_in[source] > _LONGEST_ARROW:
+            is_near = source in lowest and box.row - drawn_in[source] <= _LONGEST_ARROW
+            if not is_near or (source.kind == "input" and band_of[drawn_in[source]] is not band_of[box.row]):
                 lowest[source] = _stand_in(source, box.row - 1)
                 drawn_in[source] = box.row - 1
                 band_of[box.row - 1].rows[box.row - 1].append(lowest[source])
@@ -197,7 +198,7 @@ def _place(column: list[Band], left: float) -> float:
             only_bends = all(box.kind == "bend" for box in band.rows[number])
             for box in band.rows[number]:
                 box.y = y
-            y += 0 if only_bends else _ROW_HEIGHT
+            y += _GAP if only_bends else _ROW_HEIGHT
         band.left, band.top, band.width, band.height = left, top, width, y - top - 4
         top = y + 6
     return width

@@ -29,6 +29,7 @@ _TOKEN_STYLES = (
     (Token.Name.Builtin, "name"),
     (Token.Name.Function, "name"),
 )
+_SCROLL_BAR = 16
 _OPEN_SOURCES = 2  # a report with more kernels starts with their sources folded
 
 
@@ -108,8 +109,15 @@ def _fusion(report: Report, anchor: str | None, is_short: bool) -> str:
         f"<section{_identified(anchor)}><h2>{escape(report.title)}{code}</h2>"
         f"<p><code>{escape(report.signature)}</code></p>"
         f'<p class="faint">{totals([report])}; {escape(report.place)}</p>{notes}'
-        f'<figure>{_ZOOM_BUTTONS if anchor else ""}<div class="picture">{draw(report, anchor)}</div>'
-        f'<figcaption class="faint">{_LEGEND}</figcaption></figure>{steps}</section>\n'
+        f'<div class="columns">{_figure(report, anchor)}<div class="steps">{steps}</div></div></section>\n'
+    )
+
+
+def _figure(report: Report, anchor: str | None) -> str:
+    picture, width = draw(report, anchor)
+    return (
+        f'<figure style="width:{width + _SCROLL_BAR:.0f}px">{_ZOOM_BUTTONS if anchor else ""}'
+        f'<div class="picture">{picture}</div><figcaption class="faint">{_LEGEND}</figcaption></figure>'
     )
 
 
