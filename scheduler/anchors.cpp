@@ -127,7 +127,10 @@ class Finder {
     const auto is_input = [&](NodeId source) { return graph_[source].is<Input>(); };
     if (repeated_[id] && (cone.instructions > 2 || !std::ranges::all_of(cone.sources, is_input))) return true;
     int64_t bytes = 0;
-    for (const NodeId source : cone.sources) bytes += graph_[source].bytes();
+    for (const NodeId source : cone.sources) {
+      const bool is_parameter = is_input(source) && graph_[source].as<Input>().by_value;
+      bytes += is_parameter ? 0 : graph_[source].bytes();
+    }
     const bool shrinks = static_cast<double>(bytes) > kMaxRepeatedBytes * static_cast<double>(node.bytes());
     // Other kernels read what is stored anyway, and its sources need not be stored for them as well.
     const auto is_at_hand = [&](NodeId source) { return is_memory(graph_, source) || stored_[source]; };

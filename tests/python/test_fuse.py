@@ -281,3 +281,12 @@ def test_a_long_chain_traces_without_recursion():
         return x + 1
 
     np.testing.assert_array_equal(fw.fuse(chain)(X), X + 1)
+
+
+def test_a_float_argument_costs_no_kernel_of_its_own():
+    def step(parameters, rate):
+        return [parameter * rate for parameter in parameters]
+
+    parameters = [np.empty(size, np.float32) for size in range(2000, 3000, 100)]
+    (kernel,) = fw.fuse(step).plan(parameters, 0.1).kernels
+    assert kernel.bytes_written == sum(parameter.nbytes for parameter in parameters)
