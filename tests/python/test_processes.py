@@ -1,11 +1,15 @@
-"""Forks, exits and memory."""
+"""Threads, forks, exits and memory."""
 
 import os
 import resource
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
+import fusewright
 from runtime_support import adder, run_script
 
 # Another thread is compiling one new kernel after another.
@@ -31,6 +35,31 @@ WHILE_COMPILING = """
     while fusewright.stats()["compiled"] < 2:
         time.sleep(0.001)
 """
+
+
+def defined_scaling(factor):
+    with fusewright.FusionDefinition() as fd:
+        fd.add_output(fd.ops.mul(fd.define_tensor([-1]), factor))
+    return lambda x: fd.execute([x])[0]
+
+
+@pytest.mark.parametrize(
+    "scaling", [defined_scaling, lambda factor: fusewright.fuse(lambda x: x * factor)], ids=["define", "fuse"]
+)
+def test_eight_threads_make_the_first_calls_of_the_same_and_their_own_fusions(simulator, scaling, request):
+    interval = sys.getswitchinterval()
+    request.addfinalizer(lambda: sys.setswitchinterval(interval))
+    sys.setswitchinterval(1e-5)
+    shared, together = scaling(-3.0), threading.Barrier(8)
+
+    def work(thread):
+        x = np.full(64, thread, "f4")
+        together.wait()
+        return [run(x).tolist() for run in (shared, scaling(2.0 + thread % 4), shared)]
+
+    with ThreadPoolExecutor(8) as pool:
+        for thread, results in enumerate(pool.map(work, range(8))):
+            assert results == [[factor * thread] * 64 for factor in (-3, 2 + thread % 4, -3)]
 
 
 def test_a_child_forked_after_the_import_compiles_and_runs(simulator, tmp_path):
