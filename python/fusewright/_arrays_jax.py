@@ -2,7 +2,7 @@
 
 JAX shows neither its allocator nor the stream on which it computes. So memory is had as arrays of bytes, and
 kernels run on a stream that JAX keeps for exchanges: it waits for each array that JAX exports to it, and
-JAX waits for it when it imports the results.
+JAX waits for it when it uses an array that it has imported.
 """
 
 import collections
@@ -88,11 +88,18 @@ class _Export:
         return _core.make_dlpack(window.owner, window.address, window.dtype, window.sizes, window.device)
 
 
+@functools.cache
+def _fence(ordinal: int) -> Callable[[_core.StreamMark], object]:
+    """Makes all that JAX computes later wait for a mark. It may be about to overwrite a donated input."""
+    byte, use = LIBRARY.allocate(DType.uint8, (1,), (1,), ordinal)[0], jax.jit(lambda x: x + 1)
+    return lambda written: use(jax.dlpack.from_dlpack(_Export(byte, written)))
+
+
 class _Borrowed(threading.local):
-    """The capsules of this thread's call. JAX would reuse their memory without waiting for our stream."""
+    """The arrays of this thread's call, which must not be freed while our stream uses them."""
 
     def __init__(self) -> None:
-        self.capsules: list[object] = []
+        self.arrays: list[object] = []
 
 
 class _Jax(ArrayLibrary):
@@ -116,7 +123,7 @@ class _Jax(ArrayLibrary):
         stream = None if device.platform == "cpu" else _stream(device.local_hardware_id)
         capsule = array.__dlpack__(stream=stream)
         if stream is not None:
-            self._borrowed.capsules.append(capsule)
+            self._borrowed.arrays.append(array)
         return Window(capsule, *_core.read_dlpack(capsule, label))
 
     def read(self, array: Any, label: str) -> Layout:
@@ -154,6 +161,7 @@ class _Jax(ArrayLibrary):
     def _finish(self, outputs: list[Any], device: int) -> list[Any]:
         written = None if device == HOST else _core.StreamMark(device, _stream(device))
         if written is not None:
+            _fence(device)(written)
             self._return_borrowed(written)
         return [self._imported(output, written) for output in outputs]
 
@@ -165,11 +173,11 @@ class _Jax(ArrayLibrary):
         return jax.dlpack.from_dlpack(_Export(output, written))
 
     def _return_borrowed(self, written: _core.StreamMark) -> None:
-        capsules, self._borrowed.capsules = self._borrowed.capsules, []
+        arrays, self._borrowed.arrays = self._borrowed.arrays, []
 
         def give_back() -> None:
             written.wait()
-            capsules.clear()
+            arrays.clear()
 
         with self._lock:
             self._in_flight.append(self._returner.submit(give_back))

@@ -2,7 +2,6 @@
 
 import gc
 import os
-import weakref
 from types import SimpleNamespace
 
 import numpy as np
@@ -132,16 +131,25 @@ def test_jax_is_ordered_on_the_gpu():
     assert (float(x.min()), float(x.max())) == (12 * 52, 12 * 52)
 
 
-def test_jax_gets_its_gpu_memory_back_and_may_donate_it():
-    library, jax = jax_on("cuda"), pytest.importorskip("jax")
-    x, double = library.put(np.ones(1 << 24, np.float32)), fw.fuse(lambda x: x + x)
-    donating = jax.jit(lambda x: x / 2, donate_argnums=0)
+def test_jax_gets_its_gpu_memory_back():
+    x, negated = jax_on("cuda").put(np.ones(1 << 24, np.float32)), fw.fuse(lambda x: -x)
     before = x.device.memory_stats()["bytes_in_use"]
     for _ in range(100):
-        y = double(x)
-        x = (donating(x) + donating(y) / 2).block_until_ready()
-    assert float(x.max()) == float(x.min()) == 1
+        x = negated(x)
     assert x.device.memory_stats()["bytes_in_use"] - before < 16 * x.nbytes
+    assert float(x.max()) == float(x.min()) == 1
+
+
+@pytest.mark.parametrize("side", ["argument", "result"])
+def test_jax_may_donate_at_once_on_the_gpu(side):
+    library, jax = jax_on("cuda"), pytest.importorskip("jax")
+    slow = fw.fuse(lambda x: sum(fw.roll(x, k << 20).max() for k in range(8)) * x)
+    cleared = jax.jit(lambda x: x * 0, donate_argnums=0)
+    for _ in range(5):
+        x = jax.numpy.ones(1 << 26, np.float32)
+        y = slow(x)
+        kept, gone = (y, cleared(x)) if side == "argument" else (y + 0, cleared(y))
+        assert library.owns(kept) and (float(kept.min()), float(kept.max()), float(gone.max())) == (8, 8, 0)
 
 
 def test_cupy_layouts_memory_and_writes_on_the_gpu(cupy):
@@ -152,17 +160,16 @@ def test_cupy_layouts_memory_and_writes_on_the_gpu(cupy):
     x, pool = cupy.asarray(X), cupy.get_default_memory_pool()
     for pick in (lambda x: x.T, lambda x: x[::-1, 1::2], lambda x: x[1, 1, ...], lambda x: x[:0]):
         np.testing.assert_array_equal(fw.fuse(lambda x: x * 2)(pick(x)).get(), pick(X) * 2)
-    view = fw.fuse(lambda x: x[::-1, 2:])(x)
+    view = fw.fuse(lambda x: x[1::2, 2:])(x)
     assert view.data.mem is x.data.mem
-    np.testing.assert_array_equal(view.get(), X[::-1, 2:])
+    np.testing.assert_array_equal(view.get(), X[1::2, 2:])
     used = pool.used_bytes()
     result = fw.fuse(update)(x[:3], x[3:])
     assert pool.used_bytes() > used
     np.testing.assert_array_equal(x[:3].get(), X[:3] + X[3:])
     np.testing.assert_array_equal(result.get(), (X[:3] + X[3:])[::-1])
-    kept = weakref.ref(x)
-    del x, view
-    assert kept() is None
+    del result
+    assert pool.used_bytes() == used
 
 
 def test_cupy_is_ordered_on_its_gpu_stream(cupy):
