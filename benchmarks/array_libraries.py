@@ -30,8 +30,8 @@ def squared_distance(xp, x, y):
 
 
 def softmax(xp, x):
-    e = xp.exp(x - xp.max(x, axis=1, keepdims=True))
-    return e / xp.sum(e, axis=1, keepdims=True)
+    e = xp.exp(x - xp.max(x, axis=1)[:, None])  # cupy.fuse has no keepdims
+    return e / xp.sum(e, axis=1)[:, None]
 
 
 def standardize_columns(xp, x):
@@ -71,7 +71,10 @@ def runners(chain: Callable, inputs: list) -> dict[str, tuple]:
     import jax
 
     def on(xp):
-        return lambda *arrays: chain(xp, *arrays)
+        def chained(*arrays):  # cupy.fuse needs a name that C allows
+            return chain(xp, *arrays)
+
+        return chained
 
     of_cupy = [[x.copy() for x in inputs] for _ in range(SETS)], lambda _: cupy.cuda.Device().synchronize()
     cupy.cuda.Device().synchronize()
@@ -96,7 +99,7 @@ def measure(chain: Callable, shapes: list[tuple[int, ...]]) -> dict[str, float |
         except Exception as error:
             if name.startswith("fuse"):
                 raise
-            print(f"  {name} cannot run the next row: {type(error).__name__}: {error}")
+            print(f"  {name} cannot run the next row: {type(error).__name__}: {str(error)[:200]}")
             row[name] = None
             continue
         finish(result)
