@@ -23,6 +23,7 @@ MEASURED = [op for op in OPS.values() if "float32" in op.types and op.rule not i
 # Each operand's interval, where not every number is tried. Integer bounds give whole numbers.
 _POLYNOMIAL = [(-1.5, 1.5), (0, 20)]
 DOMAINS: dict[str, list[tuple[float, float]]] = {
+    "copysign": [(-1e38, 1e38)] * 2,
     "floor_div": [(-1000.0, 1000.0), (0.01, 100.0)],
     "ldexp": [(-1000.0, 1000.0), (-150, 150)],
     "lgamma": [(0.0, 1e30)],

@@ -1,7 +1,10 @@
 """From a seed to a recipe, from a recipe to a script, and from a failing recipe to a smaller one."""
 
+import collections
+import itertools
 import math
 import random
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,6 +17,13 @@ SIZES = [1, 1, 2, 3, 4, 5, 7, 8, 9, 12, 16, 24, 31, 32, 33, 48, 63, 64, 65, 96, 
 SIZES += [509, 512, 515, 1023, 1024, 1025, 2048, 2053, 4096, 4097]
 TILE_WORDS = "held streamed split cluster persistent ragged early keeps lanes unrolled transposed".split()
 ELEMENTS = 12000
+# Chance alone seldom brings a collective and a rare tile together, so every other seed takes the next pair.
+PAIRS = [
+    *itertools.product(
+        ["reduce", "position", "variance", "exponentials"], ["streamed", "split", "cluster", "ragged"]
+    ),
+    *itertools.product(["scan", "recurrence"], ["streamed", "cluster"]),
+]
 
 SCRIPT = """\
 import sys
@@ -51,9 +61,9 @@ class Recipe:
     plain_values: bool = False
 
 
-def _random_shape(choice: random.Random, calls: int, limit: int) -> Shape:
+def _random_shape(choice: random.Random, calls: int, limit: int, rank: int) -> Shape:
     """The last axis to be drawn mostly takes what room the others have left."""
-    rank, shape = choice.choice([0, 5, 6] + [1, 4] * 4 + [2, 2, 3] * 8), []
+    shape = []
     for axis in range(rank):
         room = limit // math.prod(max(1, *dim) for dim in shape)
         is_last = axis == rank - 1
@@ -92,15 +102,25 @@ def recipe_for(seed: int, device: str) -> Recipe:
     calls = choice.choice([1] * 8 + [2, 3])
     limit = ELEMENTS * (32 if on_gpu and choice.random() < 0.15 else 1)
     names = choice.choices(list(STEPS), [step.weight for step in STEPS.values()], k=choice.randint(1, 7))
-    shape, options = _random_shape(choice, calls, limit), _random_options(choice, on_gpu)
-    if calls > 1 and choice.random() < 0.3:
+    rank = choice.choice([1, 2, 2, 3] if seed % 2 else [0, 5, 6] + [1, 4] * 4 + [2, 2, 3] * 8)
+    shape, options = _random_shape(choice, calls, limit, rank), _random_options(choice, on_gpu)
+    if seed % 2:
+        name, word = PAIRS[seed // 2 % len(PAIRS)]
+        names = [
+            choice.choice([names[0], "arithmetic" if word == "split" else "reduce"]),
+            name,
+            *names[1 : choice.randint(1, 2)],
+        ]
+        options = options | {"target": "tiny", "tile_filter": [word]}
+        options.pop("batch_invariant", None)
+    elif calls > 1 and choice.random() < 0.3:
         shape, options = _nearby(shape), {"target": options.get("target"), "dynamic": True}
     return Recipe(
         shape=shape,
         calls=calls,
         first=choice.getrandbits(32),
         steps=tuple((name, choice.getrandbits(32)) for name in names),
-        outputs=tuple(choice.getrandbits(32) for _ in range(choice.choice([1, 1, 2, 2, 3]))),
+        outputs=tuple(choice.getrandbits(32) for _ in range(choice.choice([1, 1, 1, 2, 3]))),
         options=options,
         limit=4 * limit,
     )
@@ -131,9 +151,14 @@ def _overwrite(w: Writer, x: Tensor, written: set[int]) -> bool:
 
 def _add_outputs(w: Writer, seeds: tuple[int, ...]) -> list[float]:
     tolerances, written = [], set[int]()
-    for number, seed in enumerate(seeds):
-        w.random.seed(seed)
-        x = w.random.choice(w.pool) if number else w.pool[-1]
+    uses = collections.Counter(
+        re.findall(r"v\d+(?:\[\d\])?", "\n".join(line.partition("=")[2] for line in w.lines))
+    )
+    # A step that reaches no output would be tested in vain.
+    unused = [x for x in w.pool[:-1] if not uses[x.name]] + w.pool[-1:]
+    for number in range(max(len(seeds), len(unused))):
+        w.random.seed(seeds[number % len(seeds)] + number // len(seeds))
+        x = unused[-1 - number] if number < len(unused) else w.random.choice(w.pool)
         if w.chance(0.25) and not x.error and _overwrite(w, x, written):
             continue
         if w.chance(0.25) and not x.error:
@@ -145,6 +170,7 @@ def _add_outputs(w: Writer, seeds: tuple[int, ...]) -> list[float]:
 
 def script_for(recipe: Recipe) -> str:
     w = Writer(recipe.calls, plain_layouts=recipe.plain_layouts, plain_values=recipe.plain_values)
+    w.wants_split = "split" in recipe.options.get("tile_filter", ())
     w.random.seed(recipe.first)
     w.pool.append(w.new_input(recipe.shape))
     for name, seed in recipe.steps:

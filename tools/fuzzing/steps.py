@@ -34,7 +34,13 @@ def step(weight: float = 1, *, least_rank: int = 1, takes_inexact: bool = False)
 
 
 def _axis(w: Writer, x: Tensor) -> int:
-    return w.random.choice([w.random.randrange(x.rank), w.random.randrange(x.rank), x.rank - 1])
+    """Steps along one axis can share a kernel, so the last to be chosen is the likeliest."""
+    if w.chance(0.5) or w.last_axis is None or w.last_axis >= x.rank:
+        longest = max(range(x.rank), key=lambda axis: max(x.shape[axis]))
+        w.last_axis = w.random.choice(
+            [longest if w.wants_split else w.random.randrange(x.rank), longest, x.rank - 1]
+        )
+    return w.last_axis
 
 
 def _axes(w: Writer, x: Tensor) -> list[int]:
@@ -136,7 +142,7 @@ def _reduced(w: Writer, x: Tensor, axes: list[int]) -> Shape:
 
 def _used_again(w: Writer, x: Tensor, result: Tensor, axes: list[int]) -> Tensor:
     """Gives a reduction's result, or what a norm would make of it."""
-    if w.chance(0.4):
+    if w.chance(0.4) or w.wants_split:
         shape = tuple(dim for axis, dim in enumerate(x.shape) if axis not in axes)
         return w.derive(result, "squeeze", result, axes, shape=shape) if w.chance(0.5) else result
     w.pool.append(result)
@@ -168,13 +174,12 @@ def position(w: Writer, x: Tensor) -> Tensor | None:
     return _used_again(w, x, Tensor(f"{pair}[1]", "int64", shape, most_elements(x.shape)), axes)
 
 
-@step(2.5)
-def statistic(w: Writer, x: Tensor) -> Tensor | None:
+def _statistic(w: Writer, x: Tensor, kinds: list[str]) -> Tensor | None:
     if x.may_be_empty:
         return None
+    kind = kinds[0] if w.wants_split else w.random.choice(kinds)
     x, axes = _wide_and_small(w, x), _axes(w, x)
     rounded = replace(x, shape=_reduced(w, x, axes), error=RELATIVE_ERROR[x.dtype] * SMALL**2)
-    kind = w.random.choice(["var_mean", "var_mean", "logsumexp", "softmax", "log_softmax", "layer_norm"])
     if kind == "var_mean":
         return _used_again(w, x, w.derive(rounded, "map", "add", w.call(kind, x, axes, 0, True)), axes)
     if kind == "logsumexp":
@@ -184,6 +189,16 @@ def statistic(w: Writer, x: Tensor) -> Tensor | None:
         return replace(rounded, name=f"{normalized}[0]", shape=x.shape)
     error = RELATIVE_ERROR[x.dtype] / 10 if kind == "softmax" else rounded.error
     return w.derive(x, kind, x, axes[0], error=error)
+
+
+@step(1.3)
+def variance(w: Writer, x: Tensor) -> Tensor | None:
+    return _statistic(w, x, ["var_mean", "layer_norm"])
+
+
+@step(1.3)
+def exponentials(w: Writer, x: Tensor) -> Tensor | None:
+    return _statistic(w, x, ["logsumexp", "softmax", "log_softmax"])
 
 
 @step(2.5)
@@ -360,14 +375,17 @@ def as_strided(w: Writer, x: Tensor) -> Tensor | None:
     )
 
 
-@step(0.7)
+@step(1.2)
 def iota(w: Writer, x: Tensor) -> Tensor:
     """Arithmetic on positions, which kernels narrow to 32 bits where they can prove that it fits."""
-    positions = Tensor(w.named(w.call("iota", w.call("size", x, -1))), "int64", x.shape[-1:], UNBOUNDED)
-    for _ in range(w.random.randint(0, 3)):
-        op = w.random.choice(["add", "sub", "mul", "mul", "remainder", "floor_div", "fmod", "min"])
+    axis = _axis(w, x)
+    counted = w.call("unsqueeze", w.call("iota", w.call("size", x, axis)), list(range(1, x.rank - axis)))
+    positions = Tensor(w.named(counted), "int64", (x.shape[axis], *[w.one] * (x.rank - 1 - axis)), UNBOUNDED)
+    positions = w.map("mul", positions, w.random.choice([-3, 46341, 3**15, 3**17, -(3**19)]))
+    for _ in range(w.random.choice([0, 0, 1, 2])):
+        op = w.random.choice(["add", "sub", "mul", "remainder", "floor_div", "fmod", "min"])
         positions = w.map(op, positions, w.random.choice([3, -7, 0, 46341, 2**31 - 2, -(2**31), positions]))
-    return _combined(w, x, positions)
+    return _combined(w, x, w.tamed(positions))
 
 
 @step(0.5)

@@ -72,6 +72,8 @@ class Writer:
         self.inputs: list[Input] = []
         self.arrays: dict[int, Tensor] = {}  # the inputs that hold data, by position
         self.pool: list[Tensor] = []
+        self.last_axis: int | None = None
+        self.wants_split = False  # which needs a long reduction whose result is not broadcast back
         self.needs_determinism = False
 
     def chance(self, probability: float) -> bool:
