@@ -17,12 +17,13 @@ SIZES = [1, 1, 2, 3, 4, 5, 7, 8, 9, 12, 16, 24, 31, 32, 33, 48, 63, 64, 65, 96, 
 SIZES += [509, 512, 515, 1023, 1024, 1025, 2048, 2053, 4096, 4097]
 TILE_WORDS = "held streamed split cluster persistent ragged early keeps lanes unrolled transposed".split()
 ELEMENTS = 12000
-# Chance alone seldom brings a collective and a rare tile together, so every other seed takes the next pair.
+# Chance alone seldom brings a step and a rare tile together, so every other seed takes the next pair.
 PAIRS = [
     *itertools.product(
         ["reduce", "position", "variance", "exponentials"], ["streamed", "split", "cluster", "ragged"]
     ),
     *itertools.product(["scan", "recurrence"], ["streamed", "cluster"]),
+    *itertools.product(["iota", "gather", "scatter", "ragged"], ["lanes"]),
 ]
 
 SCRIPT = """\

@@ -385,7 +385,7 @@ def iota(w: Writer, x: Tensor) -> Tensor:
     for _ in range(w.random.choice([0, 0, 1, 2])):
         op = w.random.choice(["add", "sub", "mul", "remainder", "floor_div", "fmod", "min"])
         positions = w.map(op, positions, w.random.choice([3, -7, 0, 46341, 2**31 - 2, -(2**31), positions]))
-    return _combined(w, x, w.tamed(positions))
+    return w.map("add", w.cast(x, "int64"), positions, bound=UNBOUNDED)
 
 
 @step(0.5)
