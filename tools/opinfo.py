@@ -238,6 +238,12 @@ def check_batch(batch, outcome, dynamic):
             outcome.with_gradient += any(name.startswith("gradient") for name in expected)
 
 
+def leaves_device(case, device):
+    """Some samples move a tensor between the CPU and a GPU, but only on a machine that has one."""
+    named = [str(leaf) for leaf in case.leaves if isinstance(leaf, str | torch.device)]
+    return any(name.startswith(("cpu", "cuda")) and not name.startswith(device) for name in named)
+
+
 def usable_cases(op, dtype, device, limit, seed):
     """Gives up to `limit` samples, with eager mode's results. Random and sparse ones are left out."""
     torch.manual_seed(seed)
@@ -251,7 +257,7 @@ def usable_cases(op, dtype, device, limit, seed):
         if len(found) == limit:
             break
         case = Case(op, sample)
-        if any(tensor.layout != torch.strided for tensor in case.tensors):
+        if any(tensor.layout != torch.strided for tensor in case.tensors) or leaves_device(case, device):
             continue
         try:
             inputs = case.inputs()
