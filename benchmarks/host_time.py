@@ -4,6 +4,7 @@
 
 "call" is the wall-clock time of one call among many that the device keeps up with. The runners take turns,
 and each gets the median of its rounds. The floor is a backend whose graph only returns its input.
+With PyTorch 2.11 it includes Dynamo's marker for the profiler, which Fusewright leaves out.
 
 "start" runs one step of a model of models.py in two processes, which share caches that start empty.
 """

@@ -36,6 +36,7 @@ def compile_graph(
 ) -> Callable[..., Any]:
     """Compiles one of Dynamo's graphs, and its backward pass when that first runs."""
     settings = parse(mode, options)
+    private_autograd.drop_profiler_marker()
 
     def build() -> Callable[..., Any]:
         return overlap.guarded(module, example_inputs, _load_or_trace(module, example_inputs, settings))

@@ -8,6 +8,7 @@ from unittest import mock
 
 import torch
 import torch._functorch.config
+from torch._dynamo import codegen, symbolic_convert
 from torch._functorch._aot_autograd import autograd_cache
 from torch._functorch._aot_autograd.schemas import PlainTensorMeta
 from torch._guards import TracingContext
@@ -72,6 +73,20 @@ def without_autocast(run: Boxed) -> Boxed:
             return run(inputs)
 
     return call
+
+
+def drop_profiler_marker() -> None:
+    """Keeps the event "Pregraph bytecode" out of the frame being compiled, unless a profiler is on.
+
+    Older releases of Dynamo mark it on every call, which costs about as much as a launch.
+    """
+    config: Any = torch._dynamo.config
+    is_free = hasattr(codegen, "_pregraph_marker_exit_template")
+    if is_free or not config.record_runtime_overhead or torch.autograd.profiler._is_profiler_enabled:
+        return
+    if tracer := getattr(symbolic_convert.tls, "current_tx", None):
+        tracer.output.add_cleanup_hook(lambda: setattr(config, "record_runtime_overhead", True))
+        config.record_runtime_overhead = False
 
 
 def has_foreign_operator(module: GraphModule) -> bool:

@@ -54,7 +54,8 @@ def test_no_python_frame_for_a_node(request, place, gradient):
 
 def test_small_function_skips_the_wrappers_of_autograd(executor):
     twin, x = compiled(lambda x: x * 2), torch.ones(4, device=executor)
-    assert "runtime_wrappers.py" not in [path.name for path in python_frames(lambda: twin(x))]
+    assert not {"runtime_wrappers.py", "_compile.py"} & {path.name for path in python_frames(lambda: twin(x))}
+    assert torch._dynamo.config.record_runtime_overhead
 
 
 def test_call_without_wrappers_stays_outside_autograd_and_autocast(evaluator):

@@ -12,6 +12,7 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
+import small_models
 from backend_support import compiled
 from imitation_gpu import ImitationGpu
 
@@ -319,6 +320,25 @@ def test_convolutions_under_autocast_on_cuda(cuda):
                     run(x).float().square().mean().backward()
             close(gradients(twin), gradients(model), rtol=2e-2, atol=1e-3)
     close(twin.state_dict(), model.state_dict())
+
+
+@pytest.mark.parametrize("build", [small_models.gpt2, small_models.llama])
+def test_language_model_trains_as_without_cuda_graphs(cuda, build):
+    with torch.device(cuda):
+        model, loss_of = build()
+
+    def train(mode):
+        twin = copy.deepcopy(model)
+        fast, optimizer = compiled(twin, mode=mode), torch.optim.SGD(twin.parameters(), lr=0.1)
+        for _ in range(6):
+            optimizer.zero_grad()
+            loss = loss_of(fast)
+            loss.backward()
+            optimizer.step()
+            yield loss
+
+    with replays(9):
+        close(list(train("reduce-overhead")), list(train("default")), rtol=1e-4, atol=1e-4)
 
 
 def test_cuda_memory_stays_level(cuda):
