@@ -1,5 +1,6 @@
 """What the executor needs of an array library."""
 
+import functools
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -97,6 +98,7 @@ def dtype_named(name: str, label: str) -> DType:
     return DTYPES[name]
 
 
+@functools.cache
 def width_of(dtype: DType) -> int:
     """The bytes of one element."""
     bits = re.search(r"\d+", dtype.name)

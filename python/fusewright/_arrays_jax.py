@@ -106,6 +106,7 @@ class _Jax(ArrayLibrary):
     name = "JAX array"
 
     def __init__(self) -> None:
+        self._known_dtypes: set[object] = set()
         self._borrowed = _Borrowed()
         self._returner = ThreadPoolExecutor(1, "fusewright-jax")
         self._in_flight: collections.deque[Future[None]] = collections.deque()
@@ -116,11 +117,16 @@ class _Jax(ArrayLibrary):
             return array
         if isinstance(array, jax.core.Tracer):
             raise TypeError(f"{label} must hold values, but is a JAX tracer: call outside jit, grad and vmap")
-        dtype_named(array.dtype.name, label)
-        if len(array.devices()) > 1:
-            raise ValueError(f"{label} must be on one device, but is sharded over {len(array.devices())}")
-        (device,) = array.devices()
-        stream = None if device.platform == "cpu" else _stream(device.local_hardware_id)
+        if array.dtype not in self._known_dtypes:  # a dtype's name is slow to get
+            dtype_named(array.dtype.name, label)
+            self._known_dtypes.add(array.dtype)
+        device, *others = array.devices()
+        if others:
+            raise ValueError(f"{label} must be on one device, but is sharded over {1 + len(others)}")
+        return self._exported(array, HOST if device.platform == "cpu" else device.local_hardware_id, label)
+
+    def _exported(self, array: Any, device: int, label: str) -> Window:
+        stream = None if device == HOST else _stream(device)
         capsule = array.__dlpack__(stream=stream)
         if stream is not None:
             self._borrowed.arrays.append(array)
@@ -137,7 +143,7 @@ class _Jax(ArrayLibrary):
 
     def allocate(self, dtype: DType, sizes: Shape, strides: Shape, device: int) -> tuple[Any, int]:
         size = _rounded(len(element_range(sizes, strides)) * width_of(dtype))
-        memory = self._window(_allocator(size, device)(), "fresh memory")
+        memory = self._exported(_allocator(size, device)(), device, "fresh memory")
         return Window(memory.owner, memory.address, dtype, sizes, strides, device), memory.address
 
     def view(self, base: Any, sizes: Shape, strides: Shape, offset: int) -> Any:

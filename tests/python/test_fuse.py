@@ -229,6 +229,8 @@ class Holder:
         (lambda x: np.asarray(x), TypeError, "cannot make a real array"),
         (lambda x: torch.var(x), TypeError, "Use fusewright.var"),
         (lambda x: x.sum(dim=0), TypeError, "dim"),
+        (lambda x: x.float(), AttributeError, r"'float': use x.astype\(dtype\)"),
+        (lambda x: x.softmax(0), AttributeError, "use fusewright.softmax"),
         (lambda x: x[x > 0], TypeError, "cannot pick by a mask"),
         (lambda x: x[x], TypeError, "indices must be integers"),
         (lambda x: x[[0, 1]], TypeError, "an index must be"),

@@ -1,13 +1,14 @@
-"""Lets `numpy.exp(x)` and `torch.exp(x)` trace, where they mean what our function does."""
+"""Lets `numpy.exp(x)`, `torch.exp(x)` and `x.exp()` trace, where they mean what our function does."""
 
 from __future__ import annotations
 
+import functools
 import inspect
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from . import operands
+from . import elementwise, operands
 from .trace import refuse
 
 _SHARED_NAMES = {
@@ -55,11 +56,44 @@ _TORCH_KEYWORDS = {"dim": "axis", "keepdim": "keepdims"}
 _TORCH_DIFFERS = frozenset("equal layer_norm max min repeat rms_norm squeeze std var".split())
 # What PyTorch's Python wrappers pass when the user has said nothing.
 _TORCH_DEFAULTS = {"inplace": False, "dtype": None, "_stacklevel": 3}
+# How to write the methods that the standard lacks.
+_INSTEAD = {
+    "x.astype(dtype)": "to type type_as float double half bfloat16 int long bool",
+    "x.reshape(shape)": "view flatten ravel",
+    "x.mT, or fusewright.permute_dims(x, axes)": "t transpose permute swapaxes",
+    "x[None], or fusewright.expand_dims(x, axis)": "unsqueeze",
+    "x.clip(min, max)": "clamp",
+    "x.copy()": "clone contiguous",
+    "x.ndim": "dim",
+    "x.size": "numel",
+}
+
+
+def method(x: object, name: str) -> Callable[..., Any]:
+    """Gives an elementwise function as a method, as PyTorch has them, or says what to write instead."""
+    function = None if name.startswith("_") else _our_function(name)
+    if (
+        function is not None
+        and function.__module__ == elementwise.__name__
+        and name not in ("equal", "where")
+    ):
+        return functools.partial(function, x)
+    instead = next((text for text, names in _INSTEAD.items() if name in names.split()), None)
+    if instead is None and function is not None:
+        instead = f"fusewright.{name}"
+    raise AttributeError(
+        f"a traced array has no attribute {name!r}" + (f": use {instead}" if instead else "")
+    )
+
+
+def _our_function(name: str) -> Callable[..., Any] | None:
+    function = getattr(sys.modules["fusewright"], name, None)
+    return function if inspect.isfunction(function) and function.__module__.startswith(__package__) else None
 
 
 def _call(spelling: str, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    function = getattr(sys.modules["fusewright"], name, None)
-    if not inspect.isfunction(function) or not function.__module__.startswith(__package__):
+    function = _our_function(name)
+    if function is None:
         for value in args:
             if hasattr(value, "dtype"):
                 operands.operand(spelling, value)  # an array from outside is the likelier mistake

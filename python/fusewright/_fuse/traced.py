@@ -191,6 +191,9 @@ class Traced:
     def __repr__(self) -> str:
         return "Traced(number)" if self._is_number else f"Traced({self.dtype.name}{list(self._shape)})"
 
+    def __getattr__(self, name: str) -> Callable[..., Traced]:
+        return foreign.method(self, name)
+
     def __getitem__(self, index: Any) -> Traced:
         return indexing.get_item(self, index)
 
@@ -226,8 +229,6 @@ class Traced:
             "Use fusewright's function of the same name, or make this call outside the fused function.",
         )
 
-    __jax_array__ = __array__
-
     def __matmul__(self, other: object) -> NoReturn:
         refuse("a matrix product is not fused", "Compute it outside the fused function, and pass it in.")
 
@@ -255,6 +256,9 @@ class Traced:
 
     def __abs__(self) -> Traced:
         return elementwise.abs(self)
+
+    def __round__(self) -> Traced:
+        return elementwise.round(self)
 
     def __invert__(self) -> Traced:
         return elementwise.bitwise_invert(self)
