@@ -29,8 +29,7 @@ def library_of(array: object, label: str) -> ArrayLibrary:
     if jax is not None and isinstance(array, jax.Array | jax.core.Tracer | Window):
         return _load("._arrays_jax")
     raise TypeError(
-        f"{label} must be a PyTorch tensor or a NumPy array, or an array of CuPy or JAX, "
-        f"but is of type {_type_name(array)}"
+        f"{label} must be an array of PyTorch, CuPy, JAX or NumPy, but is of type {_type_name(array)}"
     )
 
 

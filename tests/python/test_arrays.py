@@ -102,7 +102,7 @@ def fake():
 @pytest.mark.parametrize(
     ("make_bad", "error", "message"),
     [
-        (lambda: 3.0, TypeError, "a PyTorch tensor or a NumPy array, but is of type float"),
+        (lambda: 3.0, TypeError, "an array of PyTorch, CuPy, JAX or NumPy, but is of type float"),
         (lambda: torch.zeros(4).double(), TypeError, "dtype float32, but has float64"),
         (lambda: torch.zeros(4).cfloat(), TypeError, "but has complex64"),
         (lambda: torch.zeros(4, 1), ValueError, "rank 1, but has rank 2"),

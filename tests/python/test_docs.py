@@ -15,6 +15,8 @@ from unittest import mock
 
 import pytest
 
+from fusewright import _cli
+
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^(?: *<!-- ([^\n]*) -->\n+)?( *)```(\w*)\n(.*?)^\2```$", re.MULTILINE | re.DOTALL)
@@ -48,9 +50,16 @@ def run_commands(block):
     for line in block.text.splitlines():
         words = shlex.split(line, comments=True)
         settings = dict(word.split("=", 1) for word in words if re.match(r"[A-Z_]+=", word))
-        if words[len(settings) :][:1] == ["fusewright"]:
-            command = [sys.executable, "-m", *words[len(settings) :]]
-            done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
+        command = words[len(settings) :]
+        if command[:2] in (
+            ["fusewright", "doctor"],
+            ["fusewright", "cache"],
+        ):  # these leave the process as it was
+            assert _cli.main(command[1:]) == 0
+        elif command[:1] == ["fusewright"]:
+            done = subprocess.run(
+                [sys.executable, "-m", *command], env=os.environ | settings, capture_output=True, text=True
+            )
             assert done.returncode == 0, f"{line}\n{done.stdout}{done.stderr}"
             print(done.stdout, end="")
 
