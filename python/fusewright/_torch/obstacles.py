@@ -10,18 +10,20 @@ from .calls import name_of
 from .private import depends_on_data, wrapped_operator
 
 _TAGS = (torch.Tag.cudagraph_unsafe, torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape)
+# These wait only to count a mask.
+_INDEXING = ("aten::index.Tensor", "aten::index_put", "aten::_unsafe_index_put", "aten::_index_put_impl")
 # Parts of the names of operators that wait for the device, or read more of an input than its elements.
 _NAMES = (
     "linalg",
     "cholesky",
-    "lu_",
+    "::lu_",
     "_fused_moving_avg",
     "_assert_scalar",
     "ctc_loss",
     "histc",
     "as_strided",
     "resize",
-    "set_",
+    "::set_",
     "rng_state",
 )
 
@@ -51,7 +53,7 @@ def _obstacle_of_call(node: Node, device: torch.device) -> str | None:
     # NCCL wants all ranks to capture a collective or none, and each rank decides for itself.
     if "c10d" in target.namespace or target.namespace in ("_dtensor", "symm_mem"):
         return "is a collective"
-    if any(tag in target.tags for tag in _TAGS) and not _indexes_without_masks(node):
+    if _has_mask(node) if target.name().startswith(_INDEXING) else any(tag in target.tags for tag in _TAGS):
         return "waits for the device"
     if target.namespace in ("aten", "prims") and any(part in target.name() for part in _NAMES):
         return "cannot be captured"
@@ -64,7 +66,6 @@ def _obstacle_of_call(node: Node, device: torch.device) -> str | None:
     return next((f"has a tensor on {x.device}" for x in tensors if x.device != device), None)
 
 
-def _indexes_without_masks(node: Node) -> bool:
-    tensors = (tensor for source in node.all_input_nodes[1:] for tensor in _tensors(source))
-    is_index = node.target is torch.ops.aten.index.Tensor
-    return is_index and not any(tensor.dtype in (torch.bool, torch.uint8) for tensor in tensors)
+def _has_mask(node: Node) -> bool:
+    indices: Any = node.args[1]
+    return any(x.dtype in (torch.bool, torch.uint8) for index in indices if index for x in _tensors(index))

@@ -102,10 +102,7 @@ class Recording:
         count_replay()
         if self._loans.rows:
             self.lane.lender = self._loans
-        copies = [torch.empty_like(outlet) for outlet in self._outlets]
-        if copies:
-            copy_each(copies, self._outlets)
-        sources = inputs + self._loans.rows + copies
+        sources = inputs + self._loans.rows + _copies(self._outlets)
         results = self._constants.copy()
         for position, source, layout in self._outputs:
             results[position] = reinterpret(sources[source], *layout) if layout else sources[source]
@@ -150,6 +147,14 @@ class Recording:
                 bases.append(_window(first, (count,), (1,), 0))
                 self._outputs += [_Output(k, source, _layout(results[k])) for k in group]
         return bases
+
+
+def _copies(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    if len(tensors) < 3:
+        return [tensor.clone() for tensor in tensors]
+    copies = [torch.empty_like(tensor) for tensor in tensors]
+    copy_each(copies, tensors)
+    return copies
 
 
 def _is_plain(result: Any) -> bool:

@@ -23,6 +23,8 @@ _MOST_LANES = 128
 # After inputs that seemed to stay in place have moved this often, all but the resident ones are copied.
 _MOST_MOVES = 4
 
+_NOT_REPLAYED = "a graph is not replayed, because %s"
+
 log = logging.getLogger("fusewright")
 # Recordings share memory, so nothing may come between a replay and the copies around it.
 _lock = threading.RLock()
@@ -97,7 +99,7 @@ class Replayer:
         self._lent: set[str | None] = set()
         self._passed_on: set[str | None] = set()
         if obstacle is not None:
-            log.info("a graph is not replayed, because %s", obstacle)
+            log.info(_NOT_REPLAYED, obstacle)
 
     def __call__(self, inputs: list[Any]) -> list[Any]:
         """Runs the graph, and empties the list."""
@@ -174,7 +176,11 @@ class Replayer:
         copied = [k for k, address in enumerate(addresses) if address and k not in pinned]
         try:
             recording = Recording(self._gpu, lane, self._execute, inputs, copied, self._ends.first_saved)
-        except (RuntimeError, Unrecordable) as error:
+        except Unrecordable as error:
+            self._records = False
+            log.info(_NOT_REPLAYED, error)
+            return None
+        except RuntimeError as error:
             self._records = False
             reason = str(error).partition("\n")[0]
             warnings.warn(

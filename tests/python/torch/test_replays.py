@@ -222,13 +222,15 @@ def test_graph_breaks_and_threads(device):
     twin, results = replayed(function), []
     twin(torch.ones(64, device=device))
 
-    def work():
-        for _ in range(5):
-            x = torch.randn(64, device=device)
+    def work(rows):
+        for x in rows:
             results.append((twin(x), function(x)))
 
     with replays(16):
-        threads = [threading.Thread(target=work) for _ in range(2)]
+        threads = [
+            threading.Thread(target=work, args=[[torch.randn(64, device=device) for _ in range(5)]])
+            for _ in range(2)
+        ]
         [thread.start() for thread in threads]
         [thread.join() for thread in threads]
     assert len(results) == 10
@@ -237,13 +239,29 @@ def test_graph_breaks_and_threads(device):
 
 
 def test_graph_that_waits_for_the_device_is_not_recorded(device, caplog):
-    logging.getLogger("fusewright").setLevel(logging.INFO)
+    caplog.set_level(logging.INFO, "fusewright")
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True), replays(0, 0):
         twin = replayed(lambda x: x[x > 0] * 2, fullgraph=True)
         for _ in range(3):
             x = torch.randn(9, device=device)
             close(twin(x), x[x > 0] * 2)
     assert "a graph is not replayed, because the size of" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda x: torch.linalg.inv(x), "cannot be captured"),
+        (lambda x: x.index_put([x > 0], x.flatten()[:2]), "waits for the device"),
+        (lambda x: torch.cond(x.sum() > 0, lambda y: y.sin(), lambda y: y.cos(), (x,)), "cond runs Python"),
+    ],
+)
+def test_calls_that_cannot_be_captured(device, caplog, function, reason):
+    twin, x = replayed(function), torch.eye(2, device=device)
+    with caplog.at_level(logging.INFO, "fusewright"), replays(0, 0):
+        results = [twin(x) for _ in range(3)]
+    close(results, [function(x)] * 3)
+    assert reason in caplog.text
 
 
 def test_cpu_tensors_run_as_without_the_mode(evaluator):
