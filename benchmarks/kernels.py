@@ -7,11 +7,8 @@ Each time is the median over replays of one CUDA graph that calls the function o
 in turn. A result that differs from the float32 eager reference gets no time.
 """
 
-import argparse
-import importlib
 import json
 import math
-import re
 import statistics
 from pathlib import Path
 
@@ -19,7 +16,8 @@ import torch
 
 from fusewright._timing import copy_microseconds
 from measuring import compiled, empty_caches, least_bytes, measure
-from registry import WORKLOADS, Workload
+from options import add_workload_options, chosen_workloads, make_parser, parse_for_gpu, save
+from registry import Workload
 
 PEERS = ("eager", "inductor", "inductor-tuned")
 
@@ -52,16 +50,11 @@ def summarize(rows: dict[str, dict], runner: str) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = make_parser(__doc__)
     parser.add_argument("--run", default="fusewright", help="torch.compile backends, or " + ", ".join(PEERS))
-    parser.add_argument("--only", default="", help="a regular expression over 'family name'")
     parser.add_argument("--peers", type=Path, help="an earlier --json file from the same kind of GPU")
-    parser.add_argument("--json", type=Path, help="where to write every figure")
-    parser.add_argument("--workloads", default="workloads", help="the module that lists them")
-    options = parser.parse_args()
-    if not torch.cuda.is_available():
-        parser.error("this needs a GPU, and PyTorch finds none")
-    importlib.import_module(options.workloads)
+    add_workload_options(parser)
+    options = parse_for_gpu(parser)
     runners, gpu = options.run.split(","), torch.cuda.get_device_name()
     recorded = json.loads(options.peers.read_text()) if options.peers else {"gpu": gpu, "rows": {}}
     if recorded["gpu"] != gpu:
@@ -70,16 +63,13 @@ def main() -> None:
     columns = ["copy", *dict.fromkeys([*(PEERS if options.peers else ()), *runners])]
     print(f"{gpu + ', microseconds':44}" + "".join(f"{column:>15}" for column in columns))
     rows = {}
-    for workload in WORKLOADS:
-        if re.search(options.only, f"{workload.family} {workload.name}"):
-            old = recorded["rows"].get(workload.name, {})
-            row = {peer: old[peer] for peer in PEERS if peer in old} | measure_workload(workload, runners)
-            rows[workload.name] = row
-            times = "".join(f"{row.get(column, math.nan):15.1f}" for column in columns)
-            print(f"{workload.name:44}{times}", flush=True)
-            if options.json:
-                report = {"gpu": gpu, "torch": torch.__version__, "rows": rows}
-                options.json.write_text(json.dumps(report, indent=1))
+    for workload in chosen_workloads(options):
+        old = recorded["rows"].get(workload.name, {})
+        row = {peer: old[peer] for peer in PEERS if peer in old} | measure_workload(workload, runners)
+        rows[workload.name] = row
+        times = "".join(f"{row.get(column, math.nan):15.1f}" for column in columns)
+        print(f"{workload.name:44}{times}", flush=True)
+        save(options, {"gpu": gpu, "torch": torch.__version__, "rows": rows})
     for runner in runners:
         summarize(rows, runner)
 

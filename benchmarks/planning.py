@@ -6,11 +6,8 @@ Planning is all from binding the sizes to printing the kernels for an H100, in C
 of a graph is timed alone; then come new sequence lengths, of which those count that need no new kernel.
 """
 
-import argparse
-import json
 import statistics
 import time
-from pathlib import Path
 
 import torch
 import torch.nn.functional as F
@@ -21,6 +18,7 @@ from torch._subclasses import FakeTensorMode
 
 from fusewright._torch.backend import Options, trace
 from fusewright._torch.compiled import CompiledGraph
+from options import make_parser, save
 
 BATCH, WIDTH, HEADS, VOCABULARY = 8, 1024, 16, 32768
 FIRST_LENGTH = 1000
@@ -111,17 +109,15 @@ def measure(layers: int) -> dict[str, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = make_parser(__doc__)
     parser.add_argument("--layers", default="5,48", help="the depths to plan, with commas between")
-    parser.add_argument("--json", type=Path, help="where to write every figure")
     options = parser.parse_args()
     torch.set_default_dtype(torch.bfloat16)
     rows = {}
     for layers in map(int, options.layers.split(",")):
         row = rows[layers] = measure(layers)
         print(f"{layers:3} layers   " + "   ".join(f"{key} {value:.4g}" for key, value in row.items()))
-    if options.json:
-        options.json.write_text(json.dumps(rows, indent=1))
+    save(options, rows)
 
 
 if __name__ == "__main__":

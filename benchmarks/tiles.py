@@ -5,32 +5,28 @@
 The tiles are the model's cheapest, a sample of dearer ones, and the cheapest of each kind.
 """
 
-import argparse
 import functools
-import importlib
 import itertools
-import json
-import math
-import re
 import statistics
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from unittest import mock
 
 import torch
 
 from fusewright import _core
-from fusewright._timing import clone
+from fusewright._timing import replay_microseconds, rotated_inputs
 from fusewright._torch import compiled as backend
 from measuring import compiled, least_bytes
-from registry import WORKLOADS, Workload
+from options import add_workload_options, chosen_workloads, make_parser, parse_for_gpu, save
+from registry import Workload
 
 RANKS = [0, 1, 2, 3, 4, 6, 9, 13, 18, 25, 35, 50, 70, 100, 140]
-KINDS = ["held", "held;", "streamed", "streamed;", "split", "cluster", "early", "keeps"]
+KINDS = ["held", "held;", "streamed", "streamed;", "split", "cluster", "early", "keeps", "relayed", "ragged"]
 CLUSTERS = [f"{size} blocks x" for size in (2, 4, 8, 16)]
 BLOCKS = [f"blocks of {threads}" for threads in (128, 256, 512)]
 RANKS_OF_A_KIND = [0, 5]
+REPLAYS = 3
 MAX_SPILLED_BYTES = 32  # past this, the executor would run another tile
 
 
@@ -39,9 +35,11 @@ def translated(fn, args) -> tuple[Callable, list]:
     seen = []
 
     def record(fusion, **options):
+        executor = _core.Executor(fusion, **options)
+
         def execute_boxed(inputs):
             seen.extend([functools.partial(_core.Executor, fusion, **options), list(inputs)])
-            return _core.Executor(fusion, **options).execute_boxed(inputs)
+            return executor.execute_boxed(inputs)
 
         return mock.Mock(execute_boxed=execute_boxed)
 
@@ -77,19 +75,13 @@ def candidates(
 
 
 def microseconds(executor: _core.Executor, input_sets: list) -> float:
-    """As fusewright._timing does it, but with fewer replays and on inputs that every tile shares."""
+    """Captures by hand, since torch.cuda.graph collects garbage each time."""
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.stream(torch.cuda.Stream()):
         graph.capture_begin()
         outputs = [executor.execute(inputs) for inputs in input_sets]
         graph.capture_end()
-    events = [torch.cuda.Event(enable_timing=True) for _ in range(6)]
-    graph.replay()
-    for event in events:
-        graph.replay()
-        event.record()
-    events[-1].synchronize()
-    return statistics.median(map(torch.cuda.Event.elapsed_time, events, events[1:])) * 1e3 / len(outputs)
+    return replay_microseconds(graph, REPLAYS) / len(outputs)
 
 
 def sweep(workload: Workload, pool: ThreadPoolExecutor) -> list[dict]:
@@ -97,7 +89,7 @@ def sweep(workload: Workload, pool: ThreadPoolExecutor) -> list[dict]:
     moved = least_bytes(fn, args)
     make_executor, inputs = translated(fn, args)
     found = candidates(make_executor, inputs, pool)
-    input_sets = [clone(inputs) for _ in range(max(3, min(32, math.ceil(400e6 / moved))))]
+    input_sets = rotated_inputs(inputs, moved)
     torch.cuda.synchronize()
     rows = []
     for executor, kernels in found:
@@ -111,19 +103,12 @@ def sweep(workload: Workload, pool: ThreadPoolExecutor) -> list[dict]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--only", default="", help="a regular expression over 'family name'")
-    parser.add_argument("--json", type=Path, help="where to write every figure")
-    parser.add_argument("--workloads", default="workloads", help="the module that lists them")
-    options = parser.parse_args()
-    if not torch.cuda.is_available():
-        parser.error("this needs a GPU, and PyTorch finds none")
-    importlib.import_module(options.workloads)
+    parser = make_parser(__doc__)
+    add_workload_options(parser)
+    options = parse_for_gpu(parser)
     report, losses = {}, []
     with ThreadPoolExecutor() as pool:
-        for workload in WORKLOADS:
-            if not re.search(options.only, f"{workload.family} {workload.name}"):
-                continue
+        for workload in chosen_workloads(options):
             rows = report[workload.name] = sweep(workload, pool)
             times = [row["us"] for row in rows if "us" in row]
             losses.append(times[0] / min(times))
@@ -131,8 +116,7 @@ def main() -> None:
                 f"{workload.name:44}{len(times):3} tiles, chosen {times[0]:7.1f}, best {min(times):7.1f} us",
                 flush=True,
             )
-            if options.json:
-                options.json.write_text(json.dumps(report))
+            save(options, report)
     print(f"Chosen against best: geomean {statistics.geometric_mean(losses):.3f}, worst {max(losses):.3f}")
 
 

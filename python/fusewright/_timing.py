@@ -17,27 +17,37 @@ def clone(args: tuple[Any, ...]) -> Any:
     return tree_map_only(torch.Tensor, torch.clone, args)
 
 
-def device_microseconds(fn: Callable[..., object], args: tuple[Any, ...], moved: int) -> float:
-    """The time of a call that moves `moved` bytes.
+def rotated_inputs(args: tuple[Any, ...], moved: int) -> list[Any]:
+    """Enough copies of the inputs of a call that moves `moved` bytes that none stays in L2."""
+    return [clone(args) for _ in range(max(3, min(32, math.ceil(_ROTATED_BYTES / moved))))]
 
-    It is the median over replays of one CUDA graph that calls `fn` on several sets of inputs in turn, so
-    that it holds no host time and large inputs come from DRAM, not L2.
-    """
-    sets = [clone(args) for _ in range(max(3, min(32, math.ceil(_ROTATED_BYTES / moved))))]
-    fn(*sets[0])
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        outputs = [fn(*inputs) for inputs in sets]  # kept alive, so that outputs rotate too
+
+def replay_microseconds(graph: torch.cuda.CUDAGraph, replays: int = _REPLAYS) -> float:
+    """The median time of a replay."""
     times = []
-    for _ in range(_REPLAYS):
+    for _ in range(replays):
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         graph.replay()  # keeps the device busy while the host queues the timed replay
         start.record()
         graph.replay()
         end.record()
         end.synchronize()
-        times.append(start.elapsed_time(end) * 1e3 / len(outputs))
+        times.append(start.elapsed_time(end) * 1e3)
     return float(statistics.median(times))
+
+
+def device_microseconds(fn: Callable[..., object], args: tuple[Any, ...], moved: int) -> float:
+    """The time of a call that moves `moved` bytes.
+
+    It is the median over replays of one CUDA graph that calls `fn` on several sets of inputs in turn, so
+    that it holds no host time and large inputs come from DRAM, not L2.
+    """
+    sets = rotated_inputs(args, moved)
+    fn(*sets[0])
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        outputs = [fn(*inputs) for inputs in sets]  # kept alive, so that outputs rotate too
+    return replay_microseconds(graph) / len(outputs)
 
 
 def copy_microseconds(moved: int) -> float:
