@@ -13,7 +13,7 @@ namespace {
 int vector_width(const Tile& tile, int dim) { return dim < 0 ? 1 : tile.splits[dim].vector; }
 
 std::string address_of(const Lowering& lowering, ValueId id, const AccessForm& form, Part part) {
-  if (lowering.relaying.relays(id)) return lowering.relaying.address(id, form);
+  if (lowering.relaying.relays(id)) return lowering.relaying.address(id);
   const Value& access = lowering.domain.values[id];
   return text(lowering.parameters.tensor(access.tensor), " + (", lowering.registers.print(form.offset, part),
               access.writes() ? lowering.coordinates.share_offset(access) : "", ')');

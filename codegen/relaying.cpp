@@ -1,6 +1,7 @@
 #include "codegen/relaying.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "ir/text.h"
@@ -9,9 +10,11 @@
 namespace fusewright {
 namespace {
 
-// Indices name the block's origin, and the coordinates of the run in hand, by these variables.
+// By these variables, indices name the block's origin, the run in hand and the thread's first slot.
 constexpr int kOrigin = kDataVariable;
 constexpr int kRunCoordinate = kOrigin + kMaxDimensions;
+constexpr int kFirstSlot = kRunCoordinate + kMaxDimensions;
+constexpr std::array kVariableNames = {"origin", "at", "i"};
 
 std::string flag(bool value) { return value ? "true" : "false"; }
 
@@ -22,8 +25,10 @@ Relaying::Relaying(const Body& body, Parameters& parameters, Coordinates& coordi
   if (!tile_.relays) return;
   const std::vector<AccessShape> shapes = shape_accesses(domain_, tile_);
   for (ValueId id = 0; id < length(shapes); ++id) {
-    if (const auto relay = plan_relay(domain_, tile_, domain_.values[id], shapes[id].chain))
+    if (const auto relay = plan_relay(domain_, tile_, domain_.values[id], shapes[id].chain)) {
       relays_.emplace(id, *relay);
+      fastest_dims_.emplace(id, shapes[id].chain[0].dim);
+    }
   }
 }
 
@@ -37,8 +42,12 @@ void Relaying::reserve(Block& block, const std::vector<ValueId>& accesses) {
   if (is_in_use_) meet(block);
   is_in_use_ = true;
   reserved_ = kept_;
-  for (const ValueId id : accesses) offsets_[id] = std::exchange(reserved_, reserved_ + relays_.at(id).chunks());
+  for (const ValueId id : accesses)
+    offsets_[id] = std::exchange(reserved_, reserved_ + relays_.at(id).chunks());
   size_ = std::max(size_, reserved_);
+  for (const ValueId id : accesses) {
+    if (domain_.values[id].writes()) locate_rows(block, id);
+  }
 }
 
 void Relaying::keep_reserved() { kept_ = reserved_; }
@@ -56,9 +65,11 @@ void Relaying::meet(Block& block) {
 void Relaying::start_fetching(Block& block, const std::vector<ValueId>& loads) {
   for (const ValueId id : loads) append_copies(block, id, "fetch_chunk", relays_.at(id).pitch);
   for (const ValueId id : loads) append_copies(block, id, "fetch_end", 2);
+  fetching_ = loads;
 }
 
 void Relaying::await_fetched(Block& block) {
+  for (const ValueId id : fetching_) locate_rows(block, id);
   block.push_back({Invoke{"await_chunks"}});
   block.push_back({Invoke{"block_barrier"}});
 }
@@ -77,7 +88,7 @@ void Relaying::declare_buffer(Block& block) const {
 
 std::string Relaying::print(const Index& index) {
   return coordinates_.print(
-      index, [](int k) { return text(k < kMaxDimensions ? "origin" : "at", k % kMaxDimensions); });
+      index, [](int k) { return text(kVariableNames.at(k / kMaxDimensions), k % kMaxDimensions); });
 }
 
 Index Relaying::run_start(ValueId access, const Indices& coordinates) const {
@@ -90,7 +101,15 @@ Index Relaying::run_start(ValueId access, const Indices& coordinates) const {
   return domain_.values[access].index.substitute(start);
 }
 
-std::string Relaying::address(ValueId access, const AccessForm& form) {
+Nest Relaying::row_nest(ValueId access) const {
+  const int d = fastest_dims_.at(access);
+  return coordinates_.nest_over(domain_.values[access].dims, Part::Body)
+      .only(~(slot_level(d) | lane_level(d)));
+}
+
+// Found inside the elements' conditions, a row's address would be worked out again for each of them.
+void Relaying::locate_rows(Block& block, ValueId access) {
+  const Value& value = domain_.values[access];
   const Relay& relay = relays_.at(access);
   const Vectors& vectors = coordinates_.vectors();
   const Indices own = axis_variables(domain_.extents);
@@ -103,9 +122,28 @@ std::string Relaying::address(ValueId access, const AccessForm& form) {
     step *= tile_.splits[d].per_block();
   }
   const Index start = vectors.tiled(run_start(access, own));
-  return text("relayed<", flag(relay.aligned), ">(", slots, ", ",
-              parameters_.tensor(domain_.values[access].tensor), " + (", print(start), ")) + (",
-              print(form.offset - start), ')');
+  const int fastest = fastest_dims_.at(access);
+  const Index first = vectors.tiled(value.index).substitute([&](const Atom& atom) -> Index {
+    if (atom.variable == lane_variable(fastest)) return 0;
+    return atom.variable == slot_variable(fastest) ? Index::variable(kFirstSlot + fastest, atom.extent)
+                                                   : Index::of(atom);
+  });
+  const Nest nest = row_nest(access);
+  const std::string& name = rows_[access] = text("rows", names_++);
+  block.push_back(
+      {Declare{Storage::Register, memory_type(value.dtype) + '*', name, "", coordinates_.elements(nest)}});
+  const std::string row =
+      text("relayed<", flag(relay.aligned), ">(", slots, ", ", parameters_.tensor(value.tensor), " + (",
+           print(start), ")) + (", print(first - start), ')');
+  coordinates_.append_loops(block, nest, {{Assign{text(name, '[', coordinates_.element(nest), ']'), row}}});
+}
+
+std::string Relaying::address(ValueId access) const {
+  const int d = fastest_dims_.at(access);
+  const Split& split = tile_.splits[d];
+  const std::string row = text(rows_.at(access), '[', coordinates_.element(row_nest(access)), ']');
+  if (split.unroll == 1) return row;
+  return text(row, " + ", coordinates_.element({slot_level(d)}), " * ", split.threads * split.vector);
 }
 
 // The block's threads share out `per_run` calls of the helper for each run.
@@ -116,7 +154,8 @@ void Relaying::append_copies(Block& block, ValueId access, const std::string& he
   const int calls = relay.runs * per_run;
   const int rounds = static_cast<int>(ceil_div(calls, tile_.threads()));
   Block body;
-  body.push_back({Declare{Storage::Constant, "u32", "call", text("threadIdx.x + round * ", tile_.threads())}});
+  body.push_back(
+      {Declare{Storage::Constant, "u32", "call", text("threadIdx.x + round * ", tile_.threads())}});
   std::string condition = calls % tile_.threads() == 0 ? "" : text("call < ", calls);
   int64_t step = per_run;
   for (int d = 0; d < domain_.rank(); ++d) {
@@ -135,7 +174,8 @@ void Relaying::append_copies(Block& block, ValueId access, const std::string& he
   if (relay.whole != 0) count += " * " + parameters_.size("stride", relay.last.stride);
   const bool is_one_run = relay.runs == 1;
   std::vector<std::string> arguments = {
-      text("relay + ", offsets_.at(access), is_one_run ? "" : text(" + call / ", per_run, " * ", relay.pitch)),
+      text("relay + ", offsets_.at(access),
+           is_one_run ? "" : text(" + call / ", per_run, " * ", relay.pitch)),
       text("run_of<", flag(relay.aligned), ">(", parameters_.tensor(value.tensor), " + start, ", count, ')'),
       is_one_run ? "call" : text("call % ", per_run)};
   if (!value.writes()) {

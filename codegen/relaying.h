@@ -30,13 +30,15 @@ class Relaying {
   void await_fetched(Block& block);
   void flush(Block& block, const std::vector<ValueId>& stores);
   // Where the thread's own vector lies in the buffer.
-  std::string address(ValueId access, const AccessForm& form);
+  std::string address(ValueId access) const;
   // Called last, for the kernel's start.
   void declare_buffer(Block& block) const;
 
  private:
   std::string print(const Index& index);
   Index run_start(ValueId access, const Indices& coordinates) const;
+  Nest row_nest(ValueId access) const;
+  void locate_rows(Block& block, ValueId access);
   void append_copies(Block& block, ValueId access, const std::string& helper, int per_run);
 
   const Domain& domain_;
@@ -44,6 +46,10 @@ class Relaying {
   Parameters& parameters_;
   Coordinates& coordinates_;
   std::map<ValueId, Relay> relays_;
+  std::map<ValueId, int> fastest_dims_;
+  std::map<ValueId, std::string> rows_;  // the array of each access's latest row addresses
+  std::vector<ValueId> fetching_;
+  int names_ = 0;
   std::map<ValueId, int> offsets_;  // these three are in chunks
   int kept_ = 0;
   int reserved_ = 0;

@@ -32,8 +32,9 @@ constexpr double kLeastRegisterLimit = 40;
 // Instructions, from the SASS.
 constexpr double kPassInstructions = 12;
 constexpr double kRoundInstructions = 10;
-constexpr double kChunkInstructions = 7;
-constexpr double kRunInstructions = 8;  // to find a chunk's run, where there are several
+constexpr double kChunkInstructions = 10;
+constexpr double kRowInstructions = 8;
+constexpr double kRunInstructions = 20;  // to find a chunk's run, where there are several
 constexpr double kEndInstructions = 50;
 
 // A warp's chunks lie in four lines of the L1 cache, and as many of shared memory.
@@ -143,8 +144,8 @@ class Counter {
     const int by_registers = kRegisterFile / (threads * 8 * static_cast<int>(std::ceil(registers / 8)));
     const auto by_shared_memory =
         static_cast<int>(device_.shared_bytes_per_multiprocessor / (shared_bytes_ + kReservedSharedBytes));
-    return std::min(
-        {by_registers, by_shared_memory, device_.threads_per_multiprocessor / threads, device_.blocks_per_multiprocessor});
+    return std::min({by_registers, by_shared_memory, device_.threads_per_multiprocessor / threads,
+                     device_.blocks_per_multiprocessor});
   }
 
   // The compiler gets room beyond the estimate, since a spill costs more than a resident block gains.
@@ -194,7 +195,8 @@ class Counter {
     }
     (reaches_dram ? demands_.dram_trips : demands_.cache_trips) += repeats_ * pass.round_trips;
     if (tile_.prefetch && pass.loop >= 0 && reaches_dram) demands_.prefetched_trips += repeats_;
-    demands_.block_rounds += repeats_ * ((relays_loads_ ? (pass.loop >= 0 ? 2 : 1) : 0) + (relays_stores_ ? 2 : 0));
+    demands_.block_rounds +=
+        repeats_ * ((relays_loads_ ? (pass.loop >= 0 ? 2 : 1) : 0) + (relays_stores_ ? 2 : 0));
     add_exchanges(pass);
   }
 
@@ -236,6 +238,8 @@ class Counter {
       demands_.partial_bytes += static_cast<double>(share_count(value, tile_)) * whole;
     } else if (const double bytes = add_dram_bytes(value, whole); relay) {
       add_runs(value, bytes, static_cast<double>(relay->run_bytes));
+      if (value.writes() && !relay->aligned)
+        add_stored_ends(bytes / static_cast<double>(relay->run_bytes), size);
     } else {
       add_waste(value, costing_.shapes[id], bytes);
     }
@@ -277,11 +281,12 @@ class Counter {
     const double finding = relay.runs > 1 ? kRunInstructions : 0;
     const double ends = std::ceil(2.0 * relay.runs / kWarpSize) / demands_.warps;
     double own_runs = 1;
-    for (int d = 0; d < domain_.rank(); ++d) own_runs *= contains(relay.apart, d) ? tile_.splits[d].per_thread() : 1;
+    for (int d = 0; d < domain_.rank(); ++d)
+      own_runs *= contains(relay.apart, d) ? tile_.splits[d].per_thread() : 1;
     demands_.requests += repeats_ * (chunks + kSharedRequest * requests);
     demands_.lines +=
         repeats_ * (chunks * kLinesPerChunk + requests * bank_conflicts(tile_, value, shape.chain, relay));
-    add_instructions(requests * (shifts ? 2 : 1) + own_runs * (relay.aligned ? 1 : kRunInstructions) +
+    add_instructions(requests * (shifts ? 2 : 1.5) + own_runs * (relay.aligned ? 1 : kRowInstructions) +
                      (chunks + ends) * (kChunkInstructions + finding) +
                      (value.writes() && !relay.aligned ? ends * kEndInstructions : 0));
     (value.writes() ? relays_stores_ : relays_loads_) = true;
@@ -302,6 +307,12 @@ class Counter {
     if (std::has_single_bit(value.dims)) return;
     demands_.short_runs += bytes / run;
     demands_.burst_surplus += bytes * std::max(kBurstBytes / run - 1, 0.0);
+  }
+
+  // The two ends of a run hold a chunk's worth of elements, and each is a request for a sector.
+  void add_stored_ends(double runs, double element_bytes) {
+    demands_.split_sector_bytes += runs * 2 * kSectorBytes;
+    demands_.l2_bytes += runs * kMaxAlignment / element_bytes * kSectorBytes;
   }
 
   // What it costs that threads reach memory as the tile lies, and not as memory does.

@@ -219,7 +219,7 @@ class Search {
   bool is_first_step_ = false;
   bool is_small_ = domain_.points(domain_.all_dims()) <
                    int64_t{device_.multiprocessors} * device_.threads_per_multiprocessor;
-  bool may_relay_ = !is_small_ && !query_.shares_launch && !fixed_;
+  bool may_relay_ = (!is_small_ || query_.filter) && !query_.shares_launch && !fixed_;
   bool prunes_ = true;  // skips tiles of kinds that never measured well, while others fit
   std::vector<Order> orders_;
   std::vector<AccessShape> shapes_;

@@ -149,6 +149,8 @@ std::vector<AccessShape> shape_accesses(const Domain& domain, const Tile& tile) 
     shape.per_address = form.dim >= 0 ? tile.splits[form.dim].vector : 1;
     shape.address_instructions = 1 + index_instructions(form.offset);
     if (form.alignment < kMaxAlignment) shape.chain = find_chain(domain, value);
+    // Windows that overlap are contiguous along two dimensions, and a vector must lie within a run.
+    if (!shape.chain.empty() && form.dim >= 0 && form.dim != shape.chain[0].dim) shape.chain.clear();
     for (int d = 0; d < domain.rank(); ++d) {
       const bool is_indirect = contains(value.dims, d) && !value.index.uses(d);
       if (d == form.dim || is_indirect || form.offset.uses(lane_variable(d))) shape.lanes |= dim_bit(d);
