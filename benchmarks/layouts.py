@@ -32,4 +32,6 @@ def relu_to_nhwc(*shape):
     return lambda x: x.relu().contiguous(memory_format=torch.channels_last), (randn(*shape),)
 
 
-registry.workload("layouts", (32, 640, 32, 32))(workloads.group_norm_nhwc)
+registry.workload("layouts", (16, 256, 64, 64), (32, 512, 32, 32), (32, 640, 32, 32))(
+    workloads.group_norm_nhwc
+)

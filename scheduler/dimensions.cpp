@@ -1,6 +1,7 @@
 #include "scheduler/dimensions.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "scheduler/fixed_order.h"
@@ -11,6 +12,7 @@ namespace {
 // Rows from this length on keep their vectors by taking their ends element by element.
 constexpr int64_t kMinRaggedRow = 256;
 
+constexpr int64_t kLineBytes = 128;
 constexpr int64_t kMinSharedRow = 8;
 // An element that is loaded alone costs as much as this many bytes of a vector.
 constexpr int kSingleLoadBytes = 8;
@@ -90,6 +92,7 @@ class Arrangement {
       if (access.bytes * kMinorAccessRatio < accesses_[0].bytes) break;
       cut_before(static_cast<int>(std::ranges::find(access.strides, 1) - access.strides.begin()));
     }
+    cut_after_short_run();
     cut_after_row();
     std::ranges::sort(dims_, {}, [&](const std::vector<int>& dim) {
       return std::pair(dim != fixed_, std::ranges::find(order_, dim[0]));
@@ -191,6 +194,15 @@ class Arrangement {
       dims_.push_back(std::move(outer));
       return;
     }
+  }
+
+  // Memory may go on from a vector or two of one role into another, as from a group's channels to the next
+  // group's. Neighbouring threads must then be free to follow it.
+  void cut_after_short_run() {
+    if (length(dims_) < 2 || dims_[0].size() == 1 || dims_[1][0] != order_[1]) return;
+    const int64_t run = axes_.extents[order_[0]];
+    if (run * accesses_[0].element_size < kLineBytes && std::has_single_bit(static_cast<uint64_t>(run)))
+      cut_before(dims_[0][1]);
   }
 
   // How many of a dimension's axes the access crosses as if they were one, and the elements in those.

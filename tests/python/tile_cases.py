@@ -104,6 +104,11 @@ def layer_norm(f, x):
     return f.layer_norm(wide(f, x), [1], None, None, 1e-5)
 
 
+def group_norm(f, x):
+    """Of images whose channels, in groups, come last."""
+    return f.layer_norm(wide(f, x), [1, 3], None, None, 1e-5)
+
+
 def column_sum(f, x):
     return [f.reduce("sum", wide(f, x), [0], False)]
 
@@ -188,6 +193,7 @@ CASES = {
     "relayed, persistent": Case(
         ("persistent", "relayed", "early loads"), norm_and_column_sum, shaped((203, 97))
     ),
+    "held channel groups": Case(("held", "d2 ="), group_norm, shaped((3, 50, 4, 8))),
     "relayed offset": Case(("pointwise", "relayed"), plus_next, shaped((4009,)), "fetch_chunk"),
     "gather": Case(("held",), embedding_softmax, with_rows(29, 11, (11, 136))),
     "scatter": Case(("pointwise",), add_to_rows, with_rows(29, 11, (11, 72), (29, 72)), "scatter"),
