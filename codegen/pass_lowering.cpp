@@ -94,6 +94,9 @@ class PassLowering : Lowering {
     }
   }
 
+  // A fold needs its whole warp, so it comes before the last wave, which threads out of range skip.
+  int lead(ValueId id) const { return domain.values[id].kind == ValueKind::Fold ? 2 : 0; }
+
   // Loads go as early as they can, and everything else as late.
   std::map<ValueId, int> assign_waves(int& last) const {
     std::map<ValueId, int> waves;
@@ -103,9 +106,9 @@ class PassLowering : Lowering {
         if (waves.contains(operand)) wave = std::max(wave, waves[operand] + waves[operand] % 2);
       }
       waves[id] = is_load(id) ? wave + 1 : wave;
-      last = std::max(last, waves[id] + waves[id] % 2);
+      last = std::max(last, waves[id] + waves[id] % 2 + lead(id));
     }
-    for (auto& [id, wave] : waves) wave = is_load(id) ? wave : last;
+    for (auto& [id, wave] : waves) wave = is_load(id) ? wave : last - lead(id);
     for (auto entry = waves.rbegin(); entry != waves.rend(); ++entry) {
       for (const ValueId operand : domain.values[entry->first].operands) {
         if (!waves.contains(operand) || is_load(operand)) continue;

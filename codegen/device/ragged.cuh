@@ -21,29 +21,57 @@ DEVICE Count count_splits(const Split* splits, Index stride, i64 position, Count
   return low;
 }
 
-// @helper fold
+// @helper lanes_where count_lanes
+#ifdef __CUDA_ARCH__
+DEVICE u32 lanes_where(bool holds) { return __ballot_sync(~0u, holds); }
+DEVICE int count_lanes(u32 lanes) { return __popc(lanes); }
+#else
+DEVICE u32 lanes_where(bool holds) {
+  i64 lanes[1] = {i64(holds) << threadIdx.x % 32};
+  combine_lanes<Add, 31>(lanes);
+  return u32(lanes[0]);
+}
+DEVICE int count_lanes(u32 lanes) {
+  int count = 0;
+  for (; lanes != 0; lanes &= lanes - 1) ++count;
+  return count;
+}
+#endif
+
+// @helper fold_alone
 template <class Op, class Index, class T>
-DEVICE T fold(const T* column, Index stride, Index first, Index end, T total) {
+DEVICE T fold_alone(const T* column, Index stride, Index first, Index end, int step, T identity) {
   constexpr int kBatch = 64 / sizeof(T);
-  NO_UNROLL for (; first + kBatch <= end; first += kBatch) {
+  T total = identity;
+  NO_UNROLL for (; first < end; first += kBatch * step) {
     T batch[kBatch];
-    UNROLL for (int k = 0; k < kBatch; ++k) batch[k] = entry(column + (first + k) * stride);
+    UNROLL for (int k = 0; k < kBatch; ++k) {
+      batch[k] = first + k * step < end ? entry(column + (first + k * step) * stride) : identity;
+    }
     UNROLL for (int k = 1; k < kBatch; ++k) batch[0] = Op::apply(batch[0], batch[k]);
     total = Op::apply(total, batch[0]);
   }
-  NO_UNROLL for (; first < end; ++first) total = Op::apply(total, entry(column + first * stride));
   return total;
 }
 
-// @helper count_lanes
-DEVICE int count_lanes(bool holds) {
-#ifdef __CUDA_ARCH__
-  return __popc(__ballot_sync(~0u, holds));
-#else
-  int count[1] = {holds};
-  combine_lanes<Add, 31>(count);
-  return count[0];
-#endif
+// @helper fold
+// Every lane of a warp must call this. Where a few have long ranges, all work on each of those in turn.
+template <class Op, class Index, class T>
+DEVICE T fold(const T* column, Index stride, Index first, Index end, T identity) {
+  constexpr int kLong = 128, kFew = 8;
+  const int lane = threadIdx.x % 32;
+  u32 helped = lanes_where(end - first > kLong);
+  if (count_lanes(helped) > kFew) helped = 0;
+  T total = fold_alone<Op>(column, stride, first, helped >> lane & 1 ? first : end, 1, identity);
+  NO_UNROLL for (; helped != 0; helped &= helped - 1) {
+    const int owner = count_lanes(~helped & (helped - 1));
+    const T* theirs = (const T*)shuffle(u64(column), owner);
+    const Index from = shuffle(first, owner), to = shuffle(end, owner);
+    T part[1] = {fold_alone<Op>(theirs, stride, from + lane, to, 32, identity)};
+    combine_lanes<Op, 31>(part);
+    if (lane == owner) total = part[0];
+  }
+  return total;
 }
 
 // @helper find_open_row
@@ -54,7 +82,7 @@ DEVICE void find_open_row(Index* slot, const Split* splits, Index stride, Index 
   Index low = 0, high = rows + 1;
   NO_UNROLL while (low < high) {
     const Index gap = (high - low + 31) >> 5, place = low + Index(threadIdx.x + 1) * gap - 1;
-    low += gap * count_lanes(place < high && entry(splits + place * stride) < position);
+    low += gap * count_lanes(lanes_where(place < high && entry(splits + place * stride) < position));
     high = op_min(high, low + gap - 1);
   }
   if (threadIdx.x == 0) shared_store(slot, low - 1);

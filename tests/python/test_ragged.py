@@ -231,3 +231,13 @@ def test_a_chunk_that_outgrows_the_registers_still_has_a_tile():
     f.output(f.segment_reduce("sum", f.map("mul", [x, y]), f.tensor_input(_core.DType.int32, [-1]), False))
     inputs = [normal(9000).double(), normal(9000).double(), splits_of([9000])]
     assert "segments" in _core.Executor(f, target="tiny").plan(inputs).kernels[0].tile
+
+
+@pytest.mark.parametrize("columns", [3, 32])
+def test_rows_of_very_many_chunks(kernel_executor, columns):
+    """A warp shares the work of a few such rows or columns, and leaves each of many to its own lane."""
+    splits = splits_of([5, 150_000 // columns, 0, 140_000 // columns])
+    values = normal(int(splits[-1]), columns).mul_(8).round_()
+    executor = reducer("sum", values, splits, target="tiny")
+    (sums,) = executor.execute([values.to(kernel_executor), splits.to(kernel_executor)])
+    assert torch.equal(sums.cpu(), by_rows(values, splits, "sum"))
