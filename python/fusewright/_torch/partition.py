@@ -27,6 +27,8 @@ _READ, _WRITE, _HOLD = 2, 2, 1
 _LAST_RESORT = 2**80
 # A tensor with this many times fewer elements than another costs next to nothing beside it.
 _NEGLIGIBLE = 4
+# A value this many times larger than what it comes from is not stored, even across a call.
+_WIDENED = 1.5
 _ALIGNMENT = 16
 _RECOMPUTED = (CheckpointPolicy.MUST_RECOMPUTE, CheckpointPolicy.PREFER_RECOMPUTE)
 # Operators that do not shrink their operands, and still are too dear to repeat, or not repeatable.
@@ -72,7 +74,8 @@ class _Partition:
         self._held = {node for node in forward if node.op == "placeholder"}
         self._written = set(self._held)
         self._banned = {node for node in forward if self._cannot_repeat(node)}
-        self._note_memory()
+        self._note_stores()
+        self._ban_streams()
 
     def choose(self, backward: set[Node]) -> list[Node] | None:
         early = self._computable_early(backward)
@@ -125,33 +128,48 @@ class _Partition:
         shrinks = any(_elements(x) > _elements(node) for x in node.all_input_nodes)
         return shrinks or isinstance(_meta(node), (list, tuple)) or bool(_DEAR.search(str(node.target)))
 
-    def _note_memory(self) -> None:
+    def _note_stores(self) -> None:
+        returned = self._graph.output_node().all_input_nodes
+        for node in self._forward:
+            is_result = node in self._calls or (
+                node.target is operator.getitem and node.args[0] in self._calls
+            )
+            if is_result or any(x in self._calls and x in self._forward for x in node.users):
+                self._written.add(self._root_of[node])
+        self._written.update(self._root_of[node] for node in returned if node in self._forward)
+
+    def _ban_streams(self) -> None:
         """Finds what lives across a call, as a residual stream does. Repeating its users would chain."""
         nodes = [node for node in self._graph.nodes if node in self._forward]
-        place = {node: k for k, node in enumerate(nodes)}
-        after: dict[Node, int] = {}  # the last call that a node waits for
+        after, before = self._calls_around(nodes)
+        origin: dict[Node, int] = {}  # the bytes that computing a node again would read
         for node in nodes:
-            sources = [after.get(x, -1) for x in node.all_input_nodes]
-            after[node] = place[node] if node in self._calls else max(sources, default=-1)
-        before: dict[Node, float] = {}  # the first call that waits for it
-        for node in reversed(nodes):
-            users = [place[x] if x in self._calls else before[x] for x in node.users if x in place]
-            before[node] = min(users, default=math.inf)
-        for node in nodes:
-            root = self._root_of[node]
-            is_result = node.target is operator.getitem and node.args[0] in self._calls
-            if node in self._calls or is_result or any(x in self._calls and x in place for x in node.users):
-                self._written.add(root)
-            if node in self._calls or self._is_view(node) or self._is_redone(node):
+            if self._is_view(node) or not isinstance(_meta(node), torch.Tensor):
                 continue
-            for source in node.all_input_nodes:
-                owner = self._root_of[source]
-                is_large = _elements(owner) * _NEGLIGIBLE > _elements(node) > 0
-                if is_large and before.get(owner, math.inf) <= after[node] and self._is_computed(owner):
-                    self._banned.add(node)
-                    self._written.add(node)
-        returned = self._graph.output_node().all_input_nodes
-        self._written.update(self._root_of[node] for node in returned if node in self._forward)
+            sources = [
+                root for root in map(self._root_of.__getitem__, node.all_input_nodes) if root in origin
+            ]
+            streams = (
+                x
+                for x in sources
+                if self._is_computed(x) and before[x] <= after[node] and origin[x] > _bytes(x) / _WIDENED
+            )
+            is_large = (_elements(x) * _NEGLIGIBLE > _elements(node) > 0 for x in streams)
+            if self._is_computed(node) and not self._is_redone(node) and any(is_large):
+                self._banned.add(node)
+                self._written.add(node)
+            origin[node] = _bytes(node) if node in self._banned else sum(origin[x] for x in sources)
+
+    def _calls_around(self, nodes: list[Node]) -> tuple[dict[Node, float], dict[Node, float]]:
+        """Gives the place of the last call that each node waits for, and of the first that waits for it."""
+        places = {node: k for k, node in enumerate(nodes) if node in self._calls}
+        after: dict[Node, float] = {}
+        for node in nodes:
+            after[node] = places.get(node, max((after.get(x, -1) for x in node.all_input_nodes), default=-1))
+        before: dict[Node, float] = {}
+        for node in reversed(nodes):
+            before[node] = min((places.get(x, before.get(x, math.inf)) for x in node.users), default=math.inf)
+        return after, before
 
     def _is_computed(self, node: Node) -> bool:
         return node.op == "call_function" and node not in self._calls and node.target is not operator.getitem

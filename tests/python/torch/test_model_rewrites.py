@@ -209,6 +209,7 @@ def test_strides_fold_into_few_channels(graphs, device, size, stride, padding, l
     forward, backward = calls(graphs, aten.convolution.default, aten.convolution_backward.default)
     assert forward.args[2:4] == (None, [1, 1])
     assert shapes(forward)[0][1] % 8 == 0
+    assert (forward.args[5] == [1, 2]) == (size in [(7, 7), (3, 3)])
     assert shapes(backward)[1:] == shapes(forward)
 
 
@@ -266,6 +267,17 @@ def test_a_residual_stream_is_saved_once_for_each_norm(graphs, device):
     large = [dtype for dtype, shape in saved(graphs) if shape == (6, 8)]
     # Each product's operand; the first product, which gives the second norm's input; and the third's input.
     assert large == [torch.bfloat16] * 4 + [torch.float32]
+
+
+def test_a_stream_that_starts_narrow_is_saved_narrow(graphs, device):
+    def function(x, weight):
+        x = (x @ weight).float()
+        for _ in range(2):
+            x = x + F.layer_norm(x, [8]).bfloat16() @ weight
+        return x.sum()
+
+    agree(function, whole(device, 6, 8), whole(device, 8, 8) * 0)
+    assert {dtype for dtype, shape in saved(graphs) if shape == (6, 8)} == {torch.bfloat16}
 
 
 def test_kernels_compute_again_what_only_a_library_needs_saved(graphs, device):

@@ -14,6 +14,8 @@ aten = torch.ops.aten
 
 _FORWARD, _BACKWARD = aten.convolution.default, aten.convolution_backward.default
 _VECTOR = 8
+# On an H100, a 7 x 7 first layer took 922 us, 366 with 16 channels and 149 with 32.
+_THIN = 16
 # Smaller images leave the GPU waiting for the host anyway.
 _MIN_FOLDED_PIXELS = 1 << 18
 
@@ -63,8 +65,25 @@ class _Folding:
         """The folded channels, without the zeros that align them."""
         return self.channels * math.prod(self.stride)
 
-    def fold(self, make: Editor, x: Node, cells: list[int], margins: tuple[int, int]) -> Node:
-        """Folds an image or a kernel."""
+    @property
+    def span(self) -> int:
+        """How many neighbouring cells share the channels. A pair fills cuDNN's tiles where one is thin."""
+        return 2 if self.depth <= _THIN and self.taps[1] % 2 == 0 else 1
+
+    @property
+    def settings(self) -> tuple[Any, ...]:
+        """The folded convolution's arguments, from the stride on."""
+        return [1, 1], [0, 0], [1, self.span], False, [0, 0], 1
+
+    def fold_image(self, make: Editor, x: Node) -> Node:
+        """Each cell starts a span."""
+        return self._fold(make, x, self.cells, self.padding, 1)
+
+    def fold_kernel(self, make: Editor, weight: Node) -> Node:
+        """Each cell is in one span."""
+        return self._fold(make, weight, self.taps, (0, 0), self.span)
+
+    def _fold(self, make: Editor, x: Node, cells: list[int], margins: tuple[int, int], step: int) -> Node:
         (rows, columns), (down, across) = cells, self.stride
         pixels = make(aten.permute.default, x, [0, 2, 3, 1])
         height, width = traced(x).shape[2:]
@@ -78,12 +97,17 @@ class _Folding:
         )
         if self.depth % _VECTOR:
             folded = make(aten.constant_pad_nd.default, folded, [0, -self.depth % _VECTOR])
+        if self.span > 1:
+            spans = make(aten.transpose.int, make(aten.unfold.default, folded, 2, self.span, step), 3, 4)
+            folded = make.reshape(spans, [-1, *traced(spans).shape[1:3], math.prod(traced(spans).shape[3:])])
         return make(aten.permute.default, folded, [0, 3, 1, 2])
 
     def unfold_kernel(self, make: Editor, folded: Node) -> Node:
-        """Undoes `fold` for a kernel's gradient."""
+        """Undoes `fold_kernel`, for a gradient."""
         (rows, columns), (down, across) = self.taps, self.stride
-        cells = make(aten.slice.Tensor, make(aten.permute.default, folded, [0, 2, 3, 1]), 3, 0, self.depth)
+        spans = make(aten.permute.default, folded, [0, 2, 3, 1])
+        aligned = make.reshape(spans, [-1, rows, columns, traced(spans).shape[3] // self.span])
+        cells = make(aten.slice.Tensor, aligned, 3, 0, self.depth)
         cut = make.reshape(cells, [-1, rows, columns, down, across * self.channels])
         sizes = [-1, rows * down, columns * across, self.channels]
         pixels = make.reshape(make(aten.permute.default, cut, [0, 1, 3, 2, 4]), sizes)
@@ -116,24 +140,25 @@ def _folding_of(x: torch.Tensor, weight: torch.Tensor, settings: Any) -> _Foldin
 
 def fold_strides(graph: Graph) -> None:
     """Gives tensor cores whole vectors of channels in a strided convolution of few, such as a first layer."""
-    plain = ([1, 1], [0, 0], [1, 1], False, [0, 0], 1)
     done: dict[tuple[Node, _Folding], Node] = {}
 
     def operands(make: Editor, folding: _Folding, x: Node, weight: Node) -> tuple[Node, Node]:
-        for node, cells, margins in ((x, folding.cells, folding.padding), (weight, folding.taps, (0, 0))):
+        for node, fold in ((x, folding.fold_image), (weight, folding.fold_kernel)):
             if (node, folding) not in done:
-                done[node, folding] = folding.fold(make, node, cells, margins)
+                done[node, folding] = fold(make, node)
         return done[x, folding], done[weight, folding]
 
     for node in nodes_of(graph, _FORWARD):
         x, weight, bias, *settings = node.args
         if folding := _folding_of(traced(x), traced(weight), settings):
             make = Editor(node)
-            make.replace(node, make(_FORWARD, *operands(make, folding, x, weight), bias, *plain))
+            make.replace(node, make(_FORWARD, *operands(make, folding, x, weight), bias, *folding.settings))
     for node in nodes_of(graph, _BACKWARD):
         grad, x, weight, bias_sizes, *settings, wanted = node.args
         folding, old = _folding_of(traced(x), traced(weight), settings), item_of(node, 1)
         if folding and old is not None and list(wanted) == [False, True, False]:
             make = Editor(node)
-            result = make(_BACKWARD, grad, *operands(make, folding, x, weight), bias_sizes, *plain, wanted)
+            result = make(
+                _BACKWARD, grad, *operands(make, folding, x, weight), bias_sizes, *folding.settings, wanted
+            )
             make.replace(old, folding.unfold_kernel(make, make.item(result, 1)))
