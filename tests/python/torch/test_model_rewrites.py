@@ -348,3 +348,14 @@ def test_an_unused_output_gets_no_tensor_of_zeros(graphs, device, dynamic):
             got = torch.autograd.grad(losses[0], operands)
         assert not [e for e in run.events() if e.name == "aten::zero_" and e.input_shapes[0]]
         torch.testing.assert_close(got, torch.autograd.grad(losses[1], operands))
+
+
+def test_kernels_of_thinly_padded_rows_and_of_pooling(graphs, kernel_executor):
+    def function(wide, exact, column, image):
+        rows = F.pad(wide[:, :61] + exact + column, (0, 3), value=7)
+        return rows, rows.sum(0), F.max_pool2d(image, 3, 2, 1)
+
+    wide, exact, column = (whole(kernel_executor, 5, width, grad=False) for width in (64, 61, 1))
+    wide[:, 61:] = torch.nan  # read, and never selected
+    image = whole(kernel_executor, 2, 6, 7, 8, grad=False).permute(0, 3, 1, 2)
+    agree(function, wide, exact, column.expand(5, 61), image.requires_grad_())
