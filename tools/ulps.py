@@ -17,6 +17,7 @@ from fusewright import _core
 from fuzzing.harness import numpy_type, to_gpu, to_numpy
 from fuzzing.primitives import OPS, Op
 
+SAMPLES = 1 << 18
 TYPES = ["float32", "float16", "bfloat16"]
 MEASURED = [op for op in OPS.values() if "float32" in op.types and op.rule not in ("Predicate", "Select")]
 
@@ -102,7 +103,7 @@ def _domain_text(op: Op) -> str:
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--samples", type=int, default=1 << 20, help="for each operation and type")
+    parser.add_argument("--samples", type=int, default=SAMPLES, help="for each operation and type")
     parser.add_argument("--only", nargs="+", choices=[op.name for op in MEASURED], metavar="OPERATION")
     options = parser.parse_args()
     print(
