@@ -63,7 +63,7 @@ py::tuple read_dlpack(const py::capsule& capsule, const std::string& label) {
 }
 
 struct Exported {
-  DLManagedTensor managed = {};
+  std::optional<DLManagedTensor> managed;
   Shape sizes;
   Shape strides;
   py::object owner;
@@ -87,16 +87,16 @@ py::capsule make_dlpack(const py::object& owner, uintptr_t address, DType dtype,
   const auto* const row = std::ranges::find(kTypes, dtype, &TypeRow::dtype);
   ensure(row != kTypes.end(), "an object has no DLPack type");
   auto* const exported = new Exported{.sizes = sizes, .strides = row_major_strides(sizes), .owner = owner};
-  exported->managed = {
-      .dl_tensor = {.data = reinterpret_cast<void*>(address),
-                    .device = {device == kHostDevice ? kDLCPU : kDLCUDA, std::max(device, 0)},
-                    .ndim = length(sizes),
-                    .dtype = {row->code, row->bits, 1},
-                    .shape = exported->sizes.data(),
-                    .strides = exported->strides.data()},
-      .manager_ctx = exported,
-      .deleter = release_exported};
-  return py::capsule(&exported->managed, kCapsuleName, release_unconsumed);
+  exported->managed =
+      DLManagedTensor{.dl_tensor = {.data = reinterpret_cast<void*>(address),
+                                    .device = {device == kHostDevice ? kDLCPU : kDLCUDA, std::max(device, 0)},
+                                    .ndim = length(sizes),
+                                    .dtype = {row->code, row->bits, 1},
+                                    .shape = exported->sizes.data(),
+                                    .strides = exported->strides.data()},
+                      .manager_ctx = exported,
+                      .deleter = release_exported};
+  return py::capsule(&*exported->managed, kCapsuleName, release_unconsumed);
 }
 
 void* stream_from(uintptr_t handle) { return reinterpret_cast<void*>(handle); }

@@ -28,19 +28,20 @@ std::vector<float> result_of(const Body& body) {
 
 TEST(Library, OperationsGiveTheirValues) {
   using Floats = std::vector<float>;
-  EXPECT_EQ(result_of([](auto x) { return -(2 * x - 1) / 2 + 0.5; }), (Floats{0, -1, -2, -3, -4, -5}));
-  EXPECT_EQ(result_of([](auto x) { return reduce("sum", x, {0}); }), (Floats{5, 7, 9}));
-  EXPECT_EQ(result_of([](auto x) { return reshape(permute(x, {1, 0}), {-1}); }), (Floats{1, 4, 2, 5, 3, 6}));
-  EXPECT_EQ(result_of([](auto x) { return concat({slice(x, 1, 2), slice(x, 1, 0, 1)}, 1); }),
+  EXPECT_EQ(result_of([](const auto& x) { return -(2 * x - 1) / 2 + 0.5; }), (Floats{0, -1, -2, -3, -4, -5}));
+  EXPECT_EQ(result_of([](const auto& x) { return reduce("sum", x, {0}); }), (Floats{5, 7, 9}));
+  EXPECT_EQ(result_of([](const auto& x) { return reshape(permute(x, {1, 0}), {-1}); }),
+            (Floats{1, 4, 2, 5, 3, 6}));
+  EXPECT_EQ(result_of([](const auto& x) { return concat({slice(x, 1, 2), slice(x, 1, 0, 1)}, 1); }),
             (Floats{3, 1, 6, 4}));
-  EXPECT_EQ(result_of([](auto x) { return softmax(x * 0, 0); }), Floats(6, 0.5));
-  EXPECT_EQ(result_of([](auto x) { return cast(elementwise("gt", {x, 4}), ElementType::Float32); }),
+  EXPECT_EQ(result_of([](const auto& x) { return softmax(x * 0, 0); }), Floats(6, 0.5));
+  EXPECT_EQ(result_of([](const auto& x) { return cast(elementwise("gt", {x, 4}), ElementType::Float32); }),
             (Floats{0, 0, 0, 0, 1, 1}));
 }
 
 TEST(Library, BlocksAreReadInPlaceAndViewsShareThem) {
   const auto block = kMatrix.rightCols(2);
-  const Array view = of_matrix([](auto x) { return permute(x, {1, 0}); }).run({from_eigen(block)})[0];
+  const Array view = of_matrix([](const auto& x) { return permute(x, {1, 0}); }).run({from_eigen(block)})[0];
   EXPECT_EQ(view.data, &kMatrix(0, 1));
   EXPECT_EQ(elements(view), (std::vector<float>{2, 5, 3, 6}));
 }
@@ -52,7 +53,8 @@ TEST(Library, ResultsOwnTheCallersMemory) {
     given = memory;
     return std::shared_ptr<void>(memory, memory->data());
   };
-  auto outputs = of_matrix([](auto x) { return x + 1; }).run({from_eigen(kMatrix)}, {.allocate = allocate});
+  auto outputs =
+      of_matrix([](const auto& x) { return x + 1; }).run({from_eigen(kMatrix)}, {.allocate = allocate});
   EXPECT_FALSE(given.expired());
   outputs.clear();
   EXPECT_TRUE(given.expired());
@@ -72,11 +74,12 @@ TEST(Library, ARunnerKeepsTheDefinitionAsItWas) {
 }
 
 TEST(Library, MistakesThrowStandardExceptions) {
-  EXPECT_THROW(of_matrix([](auto x) { return softmax(x, 2); }), std::out_of_range);
-  EXPECT_THROW(of_matrix([](auto x) { return elementwise("expo", {x}); }), std::invalid_argument);
-  EXPECT_THROW(of_matrix([](auto x) { return x + Definition().number_input(); }), std::invalid_argument);
+  EXPECT_THROW(of_matrix([](const auto& x) { return softmax(x, 2); }), std::out_of_range);
+  EXPECT_THROW(of_matrix([](const auto& x) { return elementwise("expo", {x}); }), std::invalid_argument);
+  EXPECT_THROW(of_matrix([](const auto& x) { return x + Definition().number_input(); }),
+               std::invalid_argument);
   EXPECT_THROW(elementwise("add", {1, 2}), std::invalid_argument);
-  const Runner runner = of_matrix([](auto x) { return x + 1; });
+  const Runner runner = of_matrix([](const auto& x) { return x + 1; });
   const Array good = from_eigen(kMatrix);
   const std::vector<Array> bad = {{.sizes = {2, 3}},
                                   {.data = good.data, .sizes = {6}},
