@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ._torch.recurrence import DATA_TYPES, LINEAR_RECURRENCE
+from ._torch.recurrence import DATA_TYPES, recur
 
 __all__ = ["linear_recurrence"]
 
@@ -44,8 +44,7 @@ def linear_recurrence(
                 f"linear_recurrence: init must broadcast to shape {list(sizes)}, but has {list(state.shape)}"
             )
         state = state.expand(sizes)
-    states: Tensor = LINEAR_RECURRENCE(factors, terms, dim, state, reverse)
-    return states.to(dtype)
+    return recur(factors, terms, dim, state, reverse).to(dtype)
 
 
 def _expect(name: str, given: object, kinds: tuple[type, ...], expected: str) -> None:

@@ -32,7 +32,7 @@ _WIDENED = 1.5
 _ALIGNMENT = 16
 _RECOMPUTED = (CheckpointPolicy.MUST_RECOMPUTE, CheckpointPolicy.PREFER_RECOMPUTE)
 # Operators that do not shrink their operands, and still are too dear to repeat, or not repeatable.
-_DEAR = re.compile("cum|sort|pool|scatter|put|index_(add|copy|reduce)|embedding_dense")
+_DEAR = re.compile("cum|recurrence|sort|pool|scatter|put|index_(add|copy|reduce)|embedding_dense")
 
 
 def saved_values(graph: Graph, forward: set[Node], backward: set[Node]) -> list[Node] | None:

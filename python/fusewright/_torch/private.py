@@ -144,3 +144,8 @@ def was_written(node: Node) -> bool:
 def is_model_state(placeholder: Node) -> bool:
     """Tells an input of one of Dynamo's graphs that belongs to a module or an optimizer."""
     return "_dynamo_static_input_type" in placeholder.meta.get("tensor_dict", ())
+
+
+def in_forward_mode() -> bool:
+    """Whether tensors may carry tangents, as under `torch.func.jvp`. Dynamo can trace this."""
+    return torch.autograd.forward_ad._current_level >= 0

@@ -37,6 +37,26 @@ def test_second_gradients_with_broadcasts(evaluator, steps):
     assert torch.autograd.gradgradcheck(lambda a, b, init: linear_recurrence(a, b, -1, init), args)
 
 
+@pytest.mark.parametrize("compiles", [False, True])
+def test_forward_derivatives(evaluator, compiles):
+    args = tuple(x.detach() for x in leaves(evaluator, (5, 2), (5, 2), (2,)))
+
+    def tangents(*xs):
+        return torch.func.jvp(pooling, xs, xs)[1]
+
+    expected = torch.func.jvp(pooling_by_steps, args, args)[1]
+    torch.testing.assert_close((compiled(tangents) if compiles else tangents)(*args), expected)
+
+
+def test_gradients_of_each_sample(evaluator):
+    args = leaves(evaluator, (5, 3, 2), (5, 2), (3, 2))
+    got, expected = (
+        torch.vmap(torch.func.grad(lambda *xs, f=f: f(*xs).sum(), (0, 1, 2)), (1, None, 0))(*args)
+        for f in (pooling, pooling_by_steps)
+    )
+    torch.testing.assert_close(got, expected)
+
+
 def test_numbers_and_no_steps(evaluator):
     assert linear_recurrence(0.5, torch.tensor([4, 0, 1]), 0, init=8).tolist() == [8, 4, 3]
     ones = torch.ones(1000, dtype=torch.bfloat16)
@@ -59,6 +79,7 @@ def test_compiled_pooling_is_one_kernel_with_no_fallback(kernel_executor, dynami
     expected = pooling_by_steps(*args)
     torch.testing.assert_close((states, gradients), (expected, torch.autograd.grad(expected, args, weights)))
     assert forward["launches"] == 1
+    assert backward["launches"] <= 2  # the gradient of the initial state may have a kernel of its own
     assert forward["fallbacks"] == backward["fallbacks"] == {}
 
 
