@@ -47,8 +47,10 @@ void expect_outcomes(Dimensions size, const std::vector<Case>& cases) {
   }
   const Kernel kernel = written_kernel(size, "const int* in, int* out, u64 which", body);
   for (size_t which = 0; which < cases.size(); ++which) {
-    const std::vector<int> in(256);
-    std::vector<int> out(256);
+    // With a gap between them, which not every allocator would leave.
+    std::vector<std::byte> memory(3072);
+    const Region in = {memory.data(), 1024, false};
+    const Region out = {memory.data() + 2048, 1024, true};
     const std::string message = error_of([&] { run_simulated(kernel, in, out, which); });
     EXPECT_NE(message.find(cases[which].expected), std::string::npos) << cases[which].body << "\n" << message;
   }

@@ -1,5 +1,6 @@
 // Real threads, which also give ThreadSanitizer something to watch.
 #include <gtest/gtest.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -77,7 +78,8 @@ TEST_F(Threads, ShareOneCompileAndItsFailure) {
 template <class Check>
 bool holds_in_child(const Check& check) {
   const pid_t child = ::fork();
-  if (child == 0) ::_exit(check() ? 0 : 1);
+  // Not _exit, in which ThreadSanitizer reports the parent's threads as leaked.
+  if (child == 0) ::syscall(SYS_exit_group, check() ? 0 : 1);
   int status = -1;
   return ::waitpid(child, &status, 0) == child && status == 0;
 }
