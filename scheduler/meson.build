@@ -25,6 +25,7 @@ scheduler_library = static_library(
     'relay.cpp',
     'rotations.cpp',
     'schedules.cpp',
+    'second_results.cpp',
     'segmenter.cpp',
     'stages.cpp',
     'step_order.cpp',

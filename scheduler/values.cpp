@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <limits>
+#include <tuple>
 
 #include "ir/address.h"
 #include "ir/error.h"
 #include "ir/printer.h"
 #include "scheduler/rotations.h"
+#include "scheduler/second_results.h"
 #include "scheduler/value_list.h"
 
 namespace fusewright {
@@ -351,62 +352,15 @@ class Walk {
     second.op = second_op(how.reducer);
     second.pivot = results.values[0];
     if (how.reducer == Reducer::MaxSumExp) {
-      results.values[1] = sum_of_exponentials(second);
+      results.values[1] = sum_of_exponentials(list_, second);
     } else if (how.reducer == Reducer::SumSquares) {
-      add_sum_of_squares(second, graph_[root.body].elements() / node.elements(), results);
+      std::tie(results.values[1], results.values[2]) =
+          sum_of_squares(list_, second, graph_[root.body].elements() / node.elements());
     } else {
-      results.values[1] = first_position(second, root);
+      Index position;
+      for (const int axis : how.axes) position = position * graph_[root.body].shape[axis] + root.at[axis];
+      results.values[1] = first_position(list_, second, position);
     }
-  }
-
-  ValueId sum_of_exponentials(Value sum) {
-    const ValueId max = sum.pivot;
-    const DType type = sum.dtype;
-    const auto real = [&](double number) { return list_.constant(Scalar::real(number), type); };
-    // While the max is -inf, a finite pivot keeps a masked prefix from turning the sum into NaN.
-    const double least =
-        type == DType::Float32 ? std::numeric_limits<float>::lowest() : std::numeric_limits<double>::lowest();
-    sum.pivot = list_.map(Op::Max, {max, real(least)});
-    const ValueId deviation = list_.map(Op::Sub, {sum.operands[0], sum.pivot});
-    sum.operands = {list_.add({.kind = ValueKind::Exponential, .dtype = type, .operands = {deviation}})};
-    const ValueId total = list_.add(sum);
-    if (sum.partial) return total;
-    const ValueId is_masked = list_.map(Op::Eq, {max, list_.constant(lowest(type), type)});
-    return list_.map(Op::Where, {is_masked, real(std::numeric_limits<double>::quiet_NaN()), total});
-  }
-
-  void add_sum_of_squares(Value sum, int64_t elements, RootResults& results) {
-    sum.count = list_.add({.kind = ValueKind::Count,
-                           .dtype = elements < INT32_MAX ? DType::Int32 : DType::Int64,
-                           .op = Op::Add,
-                           .constant = Scalar::integer(elements),
-                           .from_sizes = true,
-                           .partial = sum.partial,
-                           .root = sum.root});
-    const ValueId count = list_.cast(sum.count, sum.dtype);
-    const ValueId divisor = list_.map(Op::Max, {count, list_.constant(Scalar::integer(1), sum.dtype)});
-    sum.pivot = list_.map(Op::Div, {sum.pivot, divisor});
-    const ValueId deviation = list_.map(Op::Sub, {sum.operands[0], sum.pivot});
-    sum.operands = {deviation, deviation};
-    sum.sums_products = true;
-    results.values[1] = list_.add(sum);
-    results.values[2] = count;
-  }
-
-  ValueId first_position(Value first, const Root& root) {
-    Index position;
-    for (const int axis : graph_[root.node].as<Reduce>().axes) {
-      position = position * graph_[root.body].shape[axis] + root.at[axis];
-    }
-    const ValueId value = first.operands[0];
-    ValueId hit = list_.map(Op::Eq, {value, first.pivot});
-    if (is_floating(first.dtype)) hit = list_.map(Op::BitOr, {hit, list_.map(Op::Ne, {value, value})});
-    const ValueId here = list_.position(position);
-    first.dtype = list_[here].dtype;
-    const ValueId nowhere = list_.add({.dtype = first.dtype, .constant = highest(first.dtype)});
-    first.operands = {list_.add(
-        {.kind = ValueKind::Map, .dtype = first.dtype, .operands = {hit, here, nowhere}, .op = Op::Where})};
-    return list_.exactly(list_.add(first), DType::Int64);
   }
 
   const Graph& graph_;
