@@ -31,8 +31,12 @@ std::optional<RankedTile> refit_tile(const Body& old, const Domain& domain, cons
   if (has_segments(domain) || !has_same_form(*old.domain, domain)) return std::nullopt;
   Tile tile = old.tile;
   for (int d = 0; d < domain.rank(); ++d) {
-    if (d == tile.serial) continue;
     Split& split = tile.splits[d];
+    if (d == tile.serial) {
+      // count_demands takes a shared loop's grid for the number of blocks that the whole launch may have.
+      if (split.grid > 1) split.grid = old.tile.blocks();
+      continue;
+    }
     const int64_t slots = ceil_div(domain.extents[d] / split.vector, split.team());
     split.grid = ceil_div(slots, split.unroll);
     const bool is_held = contains(domain.closed_dims(), d);

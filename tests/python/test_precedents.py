@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from fusewright import _core
-from tile_cases import CASES, normal
+from tile_cases import CASES, Case, normal, shaped, wide
 
 
 def planned(executor, inputs):
@@ -38,6 +38,17 @@ def test_a_size_keeps_its_plan():
     counts = [900, 1300, 1900, 1000, 640, 2800]
     first = [planned(executor, rows(count)) for count in counts]
     assert [planned(executor, rows(count)) for count in counts] == first
+
+
+@pytest.mark.parametrize("width", [512, 1024, 4096])
+def test_a_loop_that_blocks_share_keeps_its_blocks(width):
+    case = Case((), lambda f, x: f.var_mean(wide(f, x), [0], 1, False), shaped())
+    count = 2**26 // width
+    executor = executor_for(case, rows(count, width))
+    first, later = (executor.plan(rows(n, width)).kernels for n in (count, count * 3 // 4))
+    assert "loop x grid" in first[0].tile
+    assert [kernel.source for kernel in later] == [kernel.source for kernel in first]
+    assert later[0].blocks >= first[0].blocks * 3 // 4
 
 
 def test_other_executors_plan_every_size_afresh():
