@@ -19,6 +19,7 @@ DEVICE double by_recurrence(double degree, double first, Next next) {
 // @helper op_legendre
 template <class T>
 OUTLINED T op_legendre(T x, T degree) {
+  if (op_abs(x) == 1 && degree >= 2 && degree < 0x1p63) degree = T((long long)degree % 2);  // a power of x
   return T(by_recurrence(degree, x, [x](double k, double value, double before) {
     return ((2 * k + 1) * x * value - k * before) / (k + 1);
   }));
@@ -27,6 +28,7 @@ OUTLINED T op_legendre(T x, T degree) {
 // @helper op_laguerre
 template <class T>
 OUTLINED T op_laguerre(T x, T degree) {
+  if (x == 0 && degree >= 1 && degree < 0x1p63) return 1;
   return T(by_recurrence(degree, 1.0 - x, [x](double k, double value, double before) {
     return ((2 * k + 1 - x) * value - k * before) / (k + 1);
   }));

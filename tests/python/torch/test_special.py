@@ -126,6 +126,13 @@ def test_chebyshev_polynomials_of_high_degree(kernel_executor):
     assert_accurate(functions, [x[:, None], degree], kernel_executor, torch.float64, atol=1)
 
 
+def test_a_huge_degree_takes_no_steps_where_the_value_is_known(executor):
+    degree = torch.tensor([2.0**50, 2.0**50 + 1], dtype=torch.float64)
+    ends = torch.tensor([[-1.0], [1.0]])
+    assert_accurate([special.legendre_polynomial_p], [ends, degree], executor, torch.float64)
+    assert_accurate([special.laguerre_polynomial_l], [torch.zeros(1), degree], executor, torch.float64)
+
+
 def test_gradients_of_special_functions(quick_executor):
     functions = [torch.lgamma, torch.digamma, torch.i0, special.i0e, special.i1, special.i1e, special.erfcx]
     functions += [special.log_ndtr, lambda x: torch.mvlgamma(x + 2, 3), lambda x: torch.polygamma(1, x)]
