@@ -23,6 +23,7 @@ class Parameters {
   bool is_general() const { return form_ == Form::General; }
   // `int`, or `i64` where an offset may not fit.
   std::string index_type() const { return is_wide_ ? "i64" : "int"; }
+  int64_t largest_index() const { return is_wide_ ? INT64_MAX : INT32_MAX; }
   const std::string& tensor(int number) const { return tensor_names_[number]; }
 
   // A size or a stride. It is a parameter in the general form, and wherever it is `open`. Equal numbers

@@ -180,7 +180,9 @@ void Relaying::append_copies(Block& block, ValueId access, const std::string& he
       is_one_run ? "call" : text("call % ", per_run)};
   if (!value.writes()) {
     arguments.emplace_back("start");
-    arguments.push_back(parameters_.size("span", domain_.tensors[value.tensor].span, true) + " - start");
+    // A kernel that reads only the start of a huge tensor has narrow indices.
+    const int64_t span = std::min(domain_.tensors[value.tensor].span, parameters_.largest_index());
+    arguments.push_back(parameters_.size("span", span, true) + " - start");
   }
   append_guarded(body, condition, {{Invoke{helper, {}, arguments}}});
   block.push_back({Unrolled{"round", rounds, std::move(body)}});

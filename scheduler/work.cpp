@@ -56,6 +56,18 @@ double instructions(const Domain& domain, const Value& value) {
 
 double words(const Value& value) { return size_of(value.dtype) == 8 ? 2 : 1; }
 
+// Whether the lanes or the slots of a dimension all reach the same element, and so share one access.
+bool repeats_elements(const Domain& domain, const Vectors& vectors, const Value& access) {
+  const Index offset = vectors.tiled(access.index);
+  bool repeats = false;
+  for (const Index& coordinate : axis_variables(domain.extents)) {
+    vectors.tiled(coordinate).for_each_variable([&](const Atom& atom) {
+      repeats |= !offset.uses(atom.variable);
+    });
+  }
+  return repeats;
+}
+
 class PassSummary {
  public:
   PassSummary(const Domain& domain, const Tile& tile, const Stage& stage, const Pass& pass)
@@ -148,7 +160,8 @@ std::vector<AccessShape> shape_accesses(const Domain& domain, const Tile& tile) 
     shape.per_request = form.alignment / size_of(value.dtype);
     shape.per_address = form.dim >= 0 ? tile.splits[form.dim].vector : 1;
     shape.address_instructions = 1 + index_instructions(form.offset);
-    if (form.alignment < kMaxAlignment) shape.chain = find_chain(domain, value);
+    if (form.alignment < kMaxAlignment && !repeats_elements(domain, vectors, value))
+      shape.chain = find_chain(domain, value);
     // Windows that overlap are contiguous along two dimensions, and a vector must lie within a run.
     if (!shape.chain.empty() && form.dim >= 0 && form.dim != shape.chain[0].dim) shape.chain.clear();
     for (int d = 0; d < domain.rank(); ++d) {
