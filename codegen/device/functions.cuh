@@ -194,7 +194,7 @@ DEVICE double exp_of_nonpositive(double x) { return exp(x); }
 
 // @helper OUTLINED
 // For a long function: a copy for each element of a thread would take seconds to compile.
-#ifdef __CUDA_ARCH__
+#ifdef __CUDACC__
 #define OUTLINED static __device__ __noinline__
 #else
 #define OUTLINED static

@@ -4,6 +4,7 @@ import itertools
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -58,6 +59,19 @@ def test_files_build_with_nvcc_alone(tmp_path):
     assert included == {"attend.h"}
     build(paths[0].parent)
     assert (paths[0].parent / "example").exists()
+
+
+@needs_nvcc
+def test_every_helper_suits_nvcc(tmp_path):
+    """Unlike NVRTC, nvcc also reads a file as the host's code."""
+    folder = Path(__file__).parents[2] / "codegen"
+    names = re.findall(r"device/\w+\.cuh", (folder / "meson.build").read_text())
+    helpers = "".join((folder / name).read_text() for name in names)
+    (tmp_path / "all.cu").write_text(f"namespace exported {{\n{helpers}}}\n")
+    done = subprocess.run(
+        ["nvcc", "-std=c++20", "-arch=sm_90", "-c", "all.cu"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0 and len(names) > 5, done.stderr
 
 
 def test_header_describes_the_call(tmp_path):
