@@ -141,7 +141,7 @@ void Relaying::locate_rows(Block& block, ValueId access) {
 std::string Relaying::address(ValueId access) const {
   const int d = fastest_dims_.at(access);
   const Split& split = tile_.splits[d];
-  const std::string row = text(rows_.at(access), '[', coordinates_.element(row_nest(access)), ']');
+  std::string row = text(rows_.at(access), '[', coordinates_.element(row_nest(access)), ']');
   if (split.unroll == 1) return row;
   return text(row, " + ", coordinates_.element({slot_level(d)}), " * ", split.threads * split.vector);
 }
