@@ -16,6 +16,7 @@ from unittest import mock
 import pytest
 
 from fusewright import _cli
+from fusewright._fuse import namespace as array_functions
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -146,3 +147,8 @@ def test_links_lead_somewhere(page):
 def test_readme_lists_every_page():
     readme = PAGES[0].read_text(encoding="utf-8")
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_page_on_fuse_names_every_function():
+    named = set(re.findall(r"\w+", (ROOT / "docs/fuse.md").read_text(encoding="utf-8")))
+    assert {name for name in vars(array_functions) if not name.startswith("_")} - named == set()
