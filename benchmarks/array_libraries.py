@@ -18,6 +18,7 @@ import fusewright
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 CALLS, ROUNDS, SETS = 40, 3, 2
+SLOW_MICROSECONDS = 20e3  # such a call is timed once
 
 
 def bias_gelu(xp, x, bias):
@@ -46,23 +47,24 @@ def stencil(xp, x):
 LARGE = (16384, 4096)
 CHAINS = {
     "bias + GELU": (bias_gelu, [LARGE, LARGE[1:]]),
+    "bias + GELU, 1,024 elements": (bias_gelu, [(1, 1024), (1024,)]),
     "squared distance of rows": (squared_distance, [LARGE, LARGE]),
     "softmax": (softmax, [LARGE]),
     "standardize columns": (standardize_columns, [LARGE]),
     "5-point stencil": (stencil, [LARGE]),
-    "bias + GELU, 1,024 elements": (bias_gelu, [(1, 1024), (1024,)]),
 }
 
 
 def microseconds(function: Callable, sets: list[list], finish: Callable) -> float:
-    times = []
-    for _ in range(ROUNDS):
+    def mean(calls: int) -> float:
         start = time.perf_counter()
-        for call in range(CALLS):
+        for call in range(calls):
             result = function(*sets[call % SETS])
         finish(result)
-        times.append((time.perf_counter() - start) / CALLS * 1e6)
-    return statistics.median(times)
+        return (time.perf_counter() - start) / calls * 1e6
+
+    single = mean(1)
+    return single if single > SLOW_MICROSECONDS else statistics.median(mean(CALLS) for _ in range(ROUNDS))
 
 
 def runners(chain: Callable, inputs: list) -> dict[str, tuple]:
