@@ -51,7 +51,10 @@ def _load_or_trace(module: GraphModule, inputs: Sequence[Any], options: Options)
     if "backward" in made and made["backward"].zeros is not None:
         return tangents.without_zeros(wrapped)
     # The wrappers also take subclasses apart, and check what a custom operator returns.
-    if tag is None or set(made) != {"inference"} or not all(type(x) in _PLAIN_INPUTS for x in inputs):
+    is_plain = all(type(x) in _PLAIN_INPUTS for x in inputs) and not private_autograd.has_foreign_operator(
+        module
+    )
+    if set(made) != {"inference"} or not is_plain:
         return wrapped
     return made["inference"].unwrapped(len(inputs)) or wrapped
 

@@ -16,6 +16,7 @@ from torch._inductor import codecache
 from torch._inductor.output_code import OutputCode
 from torch._ops import OpOverload, OpOverloadPacket
 from torch.fx import GraphModule
+from torch.utils._python_dispatch import _disable_current_modes
 
 from .private import STAGE
 from .private_gpu import Boxed
@@ -126,7 +127,7 @@ def caching(tag: str | None) -> Iterator[None]:
     keys: Any = torch.compiler.config
     cached = {} if tag is None else {"force_autograd_cache": True, "bundled_autograd_cache": True}
     tagged = keys.patch(cache_key_tag=f"{keys.cache_key_tag}{tag or ''}")
-    with config.patch(force_non_lazy_backward_lowering=True, **cached), tagged, _quick_keys():
+    with config.patch(force_non_lazy_backward_lowering=True, **cached), tagged, _quick_keys(), _real_saves():
         yield
 
 
@@ -146,6 +147,17 @@ def _quick_keys() -> Iterator[None]:
 
     with _replacing(autograd_cache, "autograd_cache_key", quick_key):
         yield
+
+
+def _real_saves() -> contextlib.AbstractContextManager[Any]:
+    """An entry is saved while tensors are still fake, and then a constant on a GPU would not pickle."""
+    save = autograd_cache.AOTAutogradCache.save
+
+    def real_save(*args: Any, **kwargs: Any) -> Any:
+        with _disable_current_modes():
+            return save(*args, **kwargs)
+
+    return _replacing(autograd_cache.AOTAutogradCache, "save", staticmethod(real_save))
 
 
 def _replacing(owner: object, name: str, value: object) -> contextlib.AbstractContextManager[Any]:

@@ -40,8 +40,12 @@ def _holds_tensors(module: GraphModule) -> bool:
 
 
 def _is_covered(value: Any) -> bool:
+    if not torch.is_tensor(value):
+        return not isinstance(value, torch.SymFloat)
+    # A Python float arrives like this. Tracing may build its value in, and the cache keeps no guard on that.
+    may_be_float = value.ndim == 0 and value.dtype == torch.float64 and value.device.type == "cpu"
     # Tracing runs the code of a tensor subclass.
-    return not torch.is_tensor(value) or type(value).__module__.partition(".")[0] == "torch"
+    return not may_be_float and type(value).__module__.partition(".")[0] == "torch"
 
 
 def _sharing(example_inputs: Sequence[Any]) -> list[list[tuple[int, int]]]:

@@ -80,6 +80,13 @@ def test_guards_on_sizes_come_back(evaluator):
             check_calls(lambda x: x[:5] * 2 if x.shape[0] > 4 else x + 1, calls, evaluator, dynamic=True)
 
 
+def test_float_that_tracing_builds_in_is_never_stale(evaluator):
+    def calls():
+        return [(torch.arange(4.0), bound) for bound in (0.5, 1.75, 3.0, 0.125)]
+
+    check_calls(lambda x, bound: (x * bound).clamp(max=bound), calls, evaluator)
+
+
 def test_options_are_part_of_the_key(evaluator):
     def draw(**options):
         torch.manual_seed(0)
