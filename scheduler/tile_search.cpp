@@ -20,6 +20,8 @@ constexpr int kSmallestBlock = 128;
 constexpr int kSharedLaunchBlock = 256;
 // Early loads and kept results are not tried on a tile that is this much dearer than those in hand.
 constexpr double kMaxGainOfAnOrder = 1.6;
+// Of two persistent tiles that the model ranked alike, the one that relays measured 10% slower, or more.
+constexpr double kRelayedLoopBias = 1.08;
 constexpr int kLeastRun = 16;  // elements of a long row that neighbouring threads take together
 constexpr int kMaxPerThread = 128;
 
@@ -186,7 +188,8 @@ class Search {
       if (!demands && !order.prefetch && order.hold == Hold::Loads) return;
       if (!demands || (is_first_step_ && !shares_a_result())) continue;
       const double second = is_first_step_ ? second_step_microseconds(device_, demands->partial_bytes) : 0;
-      const double time = microseconds(*demands, device_) * (spills_ ? kSpillPenalty : 1) + second;
+      const double bias = tile_.relays && tile_.serial > 0 && contains(closed_, 0) ? kRelayedLoopBias : 1;
+      const double time = microseconds(*demands, device_) * (spills_ ? kSpillPenalty : bias) + second;
       if (length(best_) == query_.count && time > best_.back().microseconds * kMaxGainOfAnOrder) return;
       keep(time, second);
     }

@@ -15,11 +15,14 @@ constexpr int64_t kMinEasyRaggedRow = 512;
 // The widths that make 16 bytes of a large access that is contiguous along the dimension.
 std::vector<int> full_widths(const Domain& domain, int d) {
   std::vector<int> widths;
-  const auto bytes = [&](const Value& v) { return v.accesses_memory() ? domain.points(v.dims) * size_of(v.dtype) : 0; };
+  const auto bytes = [&](const Value& v) {
+    return v.accesses_memory() ? domain.points(v.dims) * size_of(v.dtype) : 0;
+  };
   int64_t largest = 0;
   for (const Value& value : domain.values) largest = std::max(largest, bytes(value));
   for (const Value& value : domain.values) {
-    if (value.accesses_memory() && bytes(value) * kMinorAccessRatio >= largest && first_step(value.index, d) == 1)
+    if (value.accesses_memory() && bytes(value) * kMinorAccessRatio >= largest &&
+        first_step(value.index, d) == 1)
       widths.push_back(kMaxAlignment / size_of(value.dtype));
   }
   if (widths.empty() && contains(domain.scanned_dims(), d)) widths = {kScanRun, 2 * kScanRun};
@@ -62,9 +65,13 @@ bool can_relay(const VectorChoice& choice) {
 
 // Whether a relay has nothing to add.
 bool has_full_vectors(const Domain& domain, const VectorChoice& choice) {
+  // No power of two of threads shares three vectors evenly, and one thread alone would store half sectors.
+  if (contains(domain.closed_dims(), 0) && domain.extents[0] == 3 * choice.tile.splits[0].vector)
+    return false;
   if (!choice.tile.ragged_ends) return !can_relay(choice);
   const auto is_split = [](const AccessShape& shape) { return shape.per_request < shape.per_address; };
-  return domain.extents[0] >= kMinEasyRaggedRow && !can_relay(choice) && std::ranges::none_of(choice.shapes, is_split);
+  return domain.extents[0] >= kMinEasyRaggedRow && !can_relay(choice) &&
+         std::ranges::none_of(choice.shapes, is_split);
 }
 
 }  // namespace
@@ -88,7 +95,8 @@ WidthOptions width_options(const Domain& domain, int dim, bool prefers_vectors) 
 
 std::vector<VectorChoice> vector_choices(const Domain& domain, const VectorRules& rules) {
   std::vector<VectorChoice> choices;
-  for (const Tile& tile : every_combination(domain, rules)) choices.push_back({tile, shape_accesses(domain, tile)});
+  for (const Tile& tile : every_combination(domain, rules))
+    choices.push_back({tile, shape_accesses(domain, tile)});
   const auto is_full = [&](const VectorChoice& choice) { return has_full_vectors(domain, choice); };
   if (!rules.may_relay || std::ranges::any_of(choices, is_full)) return choices;
   for (size_t k = 0, direct = choices.size(); k < direct; ++k) {
