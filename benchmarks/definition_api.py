@@ -8,13 +8,11 @@ with empty caches. The exit status is 1 if a result is wrong.
 """
 
 import argparse
-import json
 import math
 import re
 import statistics
 import sys
 from collections.abc import Callable
-from pathlib import Path
 
 import torch
 
@@ -23,6 +21,7 @@ from fusewright import DataType, FusionDefinition
 from fusewright._demo import add_rms_norm, bias_gelu, define
 from fusewright._timing import copy_microseconds
 from measuring import compiled, empty_caches, least_bytes, measure, wall_seconds
+from options import make_parser, parse_for_gpu, save
 from registry import Workload
 
 
@@ -97,15 +96,11 @@ def row_text(name: str, row: dict, runners: list[str]) -> str:
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = make_parser(__doc__)
     parser.add_argument("--inductor", action="store_true", help="time Inductor too; it needs Triton")
     parser.add_argument("--only", default="", help="a regular expression over workload names")
-    parser.add_argument("--json", type=Path, help="where to write every figure")
     parser.add_argument("--dry-run", action="store_true", help="run on the CPU, with no device times")
-    options = parser.parse_args()
-    if not options.dry_run and not torch.cuda.is_available():
-        parser.error("PyTorch finds no GPU; --dry-run checks the script without one")
-    return options
+    return parse_for_gpu(parser)
 
 
 def main() -> int:
@@ -115,10 +110,6 @@ def main() -> int:
     rows = {}
     gpu = None if options.dry_run else torch.cuda.get_device_name()
     report = {"gpu": gpu, "torch": torch.__version__, "rows": rows}
-
-    def save() -> None:
-        if options.json:
-            options.json.write_text(json.dumps(report, indent=1))
 
     print(gpu or "Dry run on the CPU")
     print(
@@ -130,7 +121,7 @@ def main() -> int:
         if re.search(options.only, workload.name):
             rows[workload.name] = measure_case(definition, workload, device, options.inductor)
             print(row_text(workload.name, rows[workload.name], runners), flush=True)
-            save()
+            save(options, report)
     for runner in runners:
         key = f"{runner} first call s"
         if firsts := [row[key] for row in rows.values() if key in row]:
@@ -138,7 +129,7 @@ def main() -> int:
             print(f"Median first call of {runner}: {statistics.median(firsts) * 1e3:.0f} ms")
     report["host us"] = host_microseconds(device, calls=3 if options.dry_run else 2000)
     print("Warm call on the host: " + ", ".join(f"{k} {us:.2f} us" for k, us in report["host us"].items()))
-    save()
+    save(options, report)
     return 0 if all("fusewright first call s" in row for row in rows.values()) else 1
 
 

@@ -16,13 +16,13 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import torch
 
 import fusewright
 import models
 from measuring import empty_caches, synchronize, wall_seconds
+from options import make_parser, parse_for_gpu, save
 
 
 def small_kernel() -> Callable:
@@ -82,18 +82,15 @@ def two_processes(name: str, runner: str) -> dict[str, dict]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = make_parser(__doc__)
     parser.add_argument(
         "--run", default="fusewright,inductor", help="BACKEND or BACKEND:MODE, with commas between"
     )
     parser.add_argument("--only", choices=["call", "start"], help="one of the two measurements")
     parser.add_argument("--model", choices=models.MODELS, default="bert-infer-batch1", help="for the start")
-    parser.add_argument("--json", type=Path, help="where to write every figure")
     parser.add_argument("--dry-run", action="store_true", help="checks the call's script on the CPU")
     parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if not options.dry_run and not torch.cuda.is_available():
-        parser.error("this needs a GPU, and PyTorch finds none")
+    options = parse_for_gpu(parser)
     if options.child:
         print(json.dumps(first_step(options.model, options.run)))
         return
@@ -110,8 +107,7 @@ def main() -> None:
         for process, figures in processes.items():
             row = "   ".join(f"{key} {value:.3g}" for key, value in figures.items())
             print(f"start  {runner:28}{process:16}{row}", flush=True)
-    if options.json:
-        options.json.write_text(json.dumps(report, indent=1))
+    save(options, report)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,6 @@ need nvcc. Every result is checked first. The exit status is 1 if a speed target
 
 import argparse
 import ctypes
-import json
 import re
 import subprocess
 import sys
@@ -21,6 +20,7 @@ import torch
 
 from fusewright import DataType, FusionDefinition
 from fusewright._timing import copy_microseconds, device_microseconds
+from options import make_parser, parse_for_gpu, save
 
 # Each case names the peer that its target is set against, and the least speed as a multiple of that peer's.
 POOLINGS = {(512, 64, 1024): ("copy", 0.85), (65536, 1, 256): ("thread per channel", 10)}
@@ -163,15 +163,11 @@ def cases(peers: Peers | None) -> Iterator[tuple[str, Callable, tuple[str, float
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = make_parser(__doc__)
     parser.add_argument("--only", default="", help="a regular expression over the cases' names")
-    parser.add_argument("--json", type=Path, help="where to write every figure")
     parser.add_argument("--peers", type=Path, help="where to keep the peers' library between runs")
     parser.add_argument("--dry-run", action="store_true", help="run on the CPU, with no peers and no times")
-    options = parser.parse_args()
-    if not options.dry_run and not torch.cuda.is_available():
-        parser.error("PyTorch finds no GPU; --dry-run checks the script without one")
-    return options
+    return parse_for_gpu(parser)
 
 
 def main(folder: Path) -> int:
@@ -189,8 +185,7 @@ def main(folder: Path) -> int:
             misses += speed < least
             line += f"; {speed:.2f} times the speed of {peer}, target {least:.2f}"
         print(line, flush=True)
-        if options.json:
-            options.json.write_text(json.dumps(rows, indent=1))
+        save(options, rows)
     return 1 if misses else 0
 
 
