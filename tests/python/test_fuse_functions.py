@@ -159,3 +159,46 @@ def test_a_type_equals_every_library_s():
     assert fw.float32 == torch.float32 and fw.float32 == np.float32 and fw.float32 == np.dtype("float32")
     assert fw.float32 == fw.DataType.Float and fw.bool == np.bool_ and fw.int64 == "int64"
     assert fw.float32 != torch.float16
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: fw.maximum(x, -1),
+        lambda x: x % 256,
+        lambda x: x // 300,
+        lambda x: x >> 256,
+        lambda x: fw.where(x > 0, x, 300),
+        lambda x: fw.full_like(x, 300),
+        lambda x: x.clip(300, 400),
+        lambda x: x.copy().__setitem__(0, -1),
+    ],
+)
+def test_an_int_is_refused_where_wrapping_it_would_change_the_result(function):
+    with pytest.raises(OverflowError, match="must fit uint8"):
+        fw.fuse(function)(np.arange(3, dtype=np.uint8))
+
+
+def test_an_int_beyond_an_array_s_type_is_taken_where_that_is_harmless(evaluator):
+    fused = fw.fuse(lambda x: (x + -1, x & ~1, x.clip(300.5, 400), x.clip(np.int64(-1), np.int64(300))))
+    results = [result.tolist() for result in fused(np.arange(3, dtype=np.uint8))]
+    assert results == [[255, 0, 1], [0, 0, 2], [300.5] * 3, [0, 1, 2]]
+
+
+def test_only_an_index_that_numpy_and_pytorch_read_differently_is_refused(evaluator):
+    x, picks = np.arange(24.0).reshape(2, 3, 4), np.array([1, 0])
+    with pytest.raises(TypeError, match="order the axes differently"):
+        fw.fuse(lambda x, i: x[0, :, i])(x, picks)
+    for function in (lambda x, i: x[i, :, 0], lambda x, i: x[:, 0, i], lambda x, i: x[0, :, i[0]]):
+        np.testing.assert_array_equal(fw.fuse(function)(x, picks), function(x, picks), strict=True)
+
+
+def test_pytorch_s_functions_keep_their_meaning_where_the_standard_has_another(evaluator):
+    def function(x):
+        y = x * 2
+        flipped = torch.flip(y, [0])
+        y += 1
+        return flipped, torch.sum(x[:2], dim=()), torch.amax(x[:2], []), torch.sign(x)
+
+    x = torch.tensor([1.0, -3.0, fw.nan])
+    torch.testing.assert_close(fw.fuse(function)(x), function(x), equal_nan=True)

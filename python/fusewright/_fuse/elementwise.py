@@ -17,6 +17,8 @@ from .traced import Operand, Traced
 _Unary: TypeAlias = Callable[[Operand], Traced]
 _Binary: TypeAlias = Callable[[Operand, Operand], Traced]
 _Body: TypeAlias = Callable[[Fusion, Sequence[Value]], Value]
+# These give the same result whether an operand wraps before or the result after.
+_MODULAR = frozenset(("add", "subtract", "multiply", "bitwise_and", "bitwise_or", "bitwise_xor"))
 
 
 class _Rule(enum.Enum):
@@ -44,6 +46,8 @@ def _apply(name: str, rule: _Rule, body: _Body, given: Sequence[object]) -> Trac
     values = [operands.operand(name, value) for value in given]
     shape = broadcast_shapes(name, [operands.shape_of(value) for value in values])
     dtype = _working_type(rule, values)
+    if name not in _MODULAR:
+        operands.check_fits(name, values, dtype)
     wide = dtypes.computed_in(dtype)
 
     def widened(value: Operand) -> Value:
@@ -186,12 +190,12 @@ def gelu(x: Operand, /, *, approximate: str = "none") -> Traced:
 def clip(x: Operand, /, min: Operand | None = None, max: Operand | None = None) -> Traced:
     """Limits the values to a range. NaN stays NaN."""
     x = operands.operand("clip", x)
-    if operands.type_of(x)._category == dtypes.INTEGER:  # a bound must not wrap into a small type
-        limits = dtypes.iinfo(operands.type_of(x))
-        min, max = (
-            builtins.max(limits.min, builtins.min(bound, limits.max)) if type(bound) is int else bound
-            for bound in (min, max)
-        )
+    min, max = (None if bound is None else operands.operand("clip", bound) for bound in (min, max))
+    dtype = operands.result_type([value for value in (x, min, max) if value is not None])
+    if dtype._category == dtypes.INTEGER:  # a bound that the type cannot reach limits nothing
+        limits = dtypes.iinfo(dtype)
+        min = builtins.max(min, limits.min) if isinstance(min, int) else min
+        max = builtins.min(max, limits.max) if isinstance(max, int) else max
     steps = [(op, bound) for op, bound in (("max", min), ("min", max)) if bound is not None]
 
     def body(fusion: Fusion, values: Sequence[Value]) -> Value:
@@ -211,6 +215,7 @@ def where(condition: Operand, x1: Operand, x2: Operand, /) -> Traced:
     dtype = operands.result_type(values[1:])
     if all(map(operands.is_number, values[1:])) and not operands.is_number(values[0]):
         dtype = operands.default_type(dtype)
+    operands.check_fits("where", values[1:], dtype)
     types = (dtypes.bool, dtype, dtype)
     chosen = [operands.converted(trace, *pair) for pair in zip(values, types, strict=True)]
     return Traced(trace, trace.fusion.map("where", chosen), shape)

@@ -54,6 +54,8 @@ _TORCH_NAMES = _SHARED_NAMES | {
 _TORCH_KEYWORDS = {"dim": "axis", "keepdim": "keepdims"}
 # PyTorch has these names too, with other arguments, defaults or results.
 _TORCH_DIFFERS = frozenset("equal layer_norm max min repeat rms_norm squeeze std var".split())
+# With `dim=()` these reduce all axes in PyTorch, and none in the standard.
+_TORCH_REDUCES_ALL = frozenset("amax amin count_nonzero mean sum".split())
 # What PyTorch's Python wrappers pass when the user has said nothing.
 _TORCH_DEFAULTS = {"inplace": False, "dtype": None, "_stacklevel": 3}
 # How to write the methods that the standard lacks.
@@ -131,4 +133,14 @@ def from_torch(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any
         for key, value in kwargs.items()
         if key not in _TORCH_DEFAULTS or value is not _TORCH_DEFAULTS[key]
     }
-    return _call(f"torch.{name}", _TORCH_NAMES.get(name, name), args, renamed)
+    if name in _TORCH_REDUCES_ALL:
+        args = [None if _names_no_axis(value) else value for value in args]
+        renamed = {key: None if _names_no_axis(value) else value for key, value in renamed.items()}
+    result = _call(f"torch.{name}", _TORCH_NAMES.get(name, name), args, renamed)
+    if name == "sign":  # PyTorch's is 0 for NaN
+        return elementwise.where(elementwise.isnan(result), False, result)
+    return result.copy() if name == "flip" else result  # PyTorch's is no view
+
+
+def _names_no_axis(value: object) -> bool:
+    return isinstance(value, tuple | list) and not value

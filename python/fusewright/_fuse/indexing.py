@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any, TypeAlias
 
 from .._core import Value
@@ -103,11 +104,15 @@ def _common_sizes(indices: list[Traced]) -> list[Value]:
     return total._trace.fusion.sizes(total._value)
 
 
-def _gathered(x: Traced, picks: dict[int, Traced]) -> Traced:
+def _place_of_picks(axes: Collection[int]) -> int:
     """The indices' axes take the place of those that they pick along or, if these lie apart, come first."""
+    return min(axes) if max(axes) - min(axes) + 1 == len(axes) else 0
+
+
+def _gathered(x: Traced, picks: dict[int, Traced]) -> Traced:
     trace, fusion = x._trace, x._trace.fusion
     common = broadcast_shapes("index", [indices._shape for indices in picks.values()])
-    first = min(picks) if max(picks) - min(picks) + 1 == len(picks) else 0
+    first = _place_of_picks(picks)
     kept = [axis for axis in range(x.ndim) if axis not in picks]
     places = {axis: k if k < first else k + len(common) for k, axis in enumerate(kept)}
     sizes, shape = [fusion.size(x._value, axis) for axis in kept], [x._shape[axis] for axis in kept]
@@ -124,11 +129,19 @@ def _gathered(x: Traced, picks: dict[int, Traced]) -> Traced:
 
 
 def get_item(x: Traced, index: Any) -> Traced:
-    """Gives `x[index]`. As in PyTorch, integers apply before arrays."""
+    """Gives `x[index]`."""
     x = operands.array("index", x)
     items = _items(x, index)
     left = [item for item in items if not isinstance(item, int)]
     picks = {axis: item for axis, item in enumerate(left) if isinstance(item, Traced)}
+    # PyTorch applies integers first, and NumPy counts them among the arrays.
+    as_in_numpy = [k for k, item in enumerate(items) if isinstance(item, int | Traced)]
+    has_axes = any(indices.ndim for indices in picks.values())
+    if has_axes and _place_of_picks(picks) != _place_of_picks(as_in_numpy):
+        refuse(
+            "NumPy and PyTorch order the axes differently when a slice lies between an integer and an array",
+            "Index in two steps, as in x[0][:, indices].",
+        )
     return _gathered(_sliced(x, items), picks) if picks else _sliced(x, items)
 
 

@@ -44,6 +44,7 @@ def filled(
     trace: Trace, sizes: Sequence[Value | int], shape: Shape, fill: Operand, dtype: ElementType
 ) -> Traced:
     """Gives an array of open `sizes`, whose example's are `shape`."""
+    check_fits("fill value", [fill], dtype)
     value = converted(trace, fill, dtype)
     if value.is_scalar:
         return Traced(trace, trace.fusion.full(sizes, value, dtype._core), shape)
@@ -82,6 +83,18 @@ def result_type(values: Sequence[Operand]) -> ElementType:
         if lower._category > result._category:
             result = lower
     return result
+
+
+def check_fits(name: str, values: Sequence[Operand], dtype: ElementType) -> None:
+    """Checks that no Python int among the values would wrap in this type."""
+    if dtype._category != dtypes.INTEGER:
+        return
+    limits = dtypes.iinfo(dtype)
+    for value in values:
+        if isinstance(value, int) and not limits.min <= value <= limits.max:
+            raise OverflowError(
+                f"{name}: an integer must fit {dtype.name}, but is {value}: use a wider type, by astype"
+            )
 
 
 def cast(trace: Trace, value: Value, dtype: ElementType) -> Value:
