@@ -108,6 +108,15 @@ def test_addends_are_padded_with_the_product(graphs, device, addend):
     assert shapes(calls(graphs, aten.addmm.default)[0])[1:] == [(8, 7), (7, 16)]
 
 
+@pytest.mark.parametrize("turned", [False, True])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_sum_beside_a_padded_product_keeps_its_axis(graphs, device, turned, axis):
+    matrix = whole(device, 8, 13, grad=False)
+    matrix = matrix.t() if turned else matrix
+    agree(lambda a, b: (a @ b, a.sum(axis)), matrix, whole(device, matrix.shape[1], 8, grad=False))
+    assert calls(graphs, aten.constant_pad_nd.default)
+
+
 def test_small_and_float32_products_are_not_padded(graphs, device, monkeypatch):
     agree(torch.mm, *(whole(device, 7, 7, dtype=torch.float32) for _ in range(2)))
     monkeypatch.setattr(products, "_MIN_FLOPS_PER_COPIED_BYTE", 60)
@@ -297,6 +306,10 @@ def test_equal_casts_are_saved_once(graphs, device):
     operands = whole(device, 6, 8, dtype=torch.float32), whole(device, 8, 8), whole(device, 8, 8)
     agree(function, *operands)
     assert saved(graphs) == [(torch.bfloat16, (6, 8))]
+
+
+def test_equal_results_of_equal_calls_share_no_memory(graphs, device):
+    agree(lambda x: (x.sort().values, x.sort().values), normal(device, 5))
 
 
 def test_a_changed_input_is_not_read_again(graphs, device):

@@ -21,6 +21,7 @@ def merge_duplicates(graph: Graph) -> None:
         return
     root_of = aliases.roots(graph)
     returned = aliases.returned_roots(graph, root_of)
+    returned |= {root.all_input_nodes[0] for root in returned if root.target is operator.getitem}
     seen: dict[object, Node] = {}
     for node in list(graph.nodes):
         if is_mutating(node.target):

@@ -91,6 +91,8 @@ class _Padder:
     def share_with_sums(self) -> None:
         """A bias's gradient sums the padded matrix too, so that the kernel which writes that can do it."""
         for (matrix, rows, columns), padded in self._padded.items():
+            if _is_column_major(traced(matrix)):  # its transpose was padded
+                continue
             for user in list(matrix.users):
                 is_sum = user.target is aten.sum.dim_IntList and traced(matrix).ndim == 2
                 if is_sum and not rows and columns and list(user.args[1] or ()) == [0] and padded < user:
