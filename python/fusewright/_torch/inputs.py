@@ -55,6 +55,11 @@ def is_plain(meta: Any) -> bool:
     return isinstance(meta, torch.Tensor) and meta.layout == torch.strided and meta.dtype in CORE_DTYPES
 
 
+def starts_collective(target: Any) -> bool:
+    """Tells an operator that goes on reading and writing until its `wait_tensor`."""
+    return "c10d" in getattr(target, "namespace", "") and "wait_tensor" not in target.name()
+
+
 def is_library_state(node: Node) -> bool:
     """Tells tensors that only libraries read: small integer ones, and those that a collective is filling.
 
@@ -63,7 +68,7 @@ def is_library_state(node: Node) -> bool:
     """
     meta = node.meta["val"]
     maker: Any = node.args[0].target if node.target is operator.getitem else node.target  # type: ignore[union-attr]
-    if "c10d" in getattr(maker, "namespace", "") and "wait_tensor" not in maker.name():
+    if starts_collective(maker):
         return True
     if meta.ndim > 1 or meta.dtype.is_floating_point or is_symbolic(meta):
         return False

@@ -17,7 +17,16 @@ from .._core import DType, Fusion, Value
 from . import aliases
 from .calls import Call, Callee, Operand, name_of
 from .context import CORE_DTYPES, Context
-from .inputs import Extra, Inputs, home_device, is_library_state, is_plain, of_unknown_size, uploaded_literals
+from .inputs import (
+    Extra,
+    Inputs,
+    home_device,
+    is_library_state,
+    is_plain,
+    of_unknown_size,
+    starts_collective,
+    uploaded_literals,
+)
 from .private import is_known, is_written_as_strided
 from .randomness import SEED, draw_seed
 from .registry import TRANSLATIONS, Declined
@@ -286,10 +295,11 @@ class _Translator:
     # Calls.
 
     def _call(self, node: _Node, after: Sequence[Value] = ()) -> Any:
-        # Nothing would order the readers of PyTorch's view against a store into its base.
-        copies = aliases.base_of(node) is not None and self._root_of[node] in self._writes
+        # A view is read after its call returns, as is a collective's operand. No store would wait for that.
+        lingers = aliases.base_of(node) is not None or starts_collective(node.target)
+        copied = {x for x in node.all_input_nodes if lingers and self._root_of[x] in self._writes}
         call = Call(draw_seed if node.target is SEED else node.target)
-        call.bind(node.args, node.kwargs, lambda source: self._argument(call, source, copies=copies))
+        call.bind(node.args, node.kwargs, lambda x: self._argument(call, x, copies=x in copied))
         counted = self._is_fallback(node)
         if counted:
             self._fallbacks.append(name_of(node.target))

@@ -27,6 +27,32 @@ def test_two_gloo_ranks(simulator, tmp_path):
     assert second["alone"] == {"compiled": 0, "disk_hits": 1}
 
 
+def test_an_argument_is_not_overwritten_under_a_collective(kernel_executor):
+    pending = []
+
+    @torch.library.custom_op("late_c10d::gather", mutates_args=())
+    def gather(x: torch.Tensor) -> torch.Tensor:
+        pending.append(x)
+        return torch.empty_like(x)
+
+    @torch.library.custom_op("late_c10d::wait_tensor", mutates_args=())
+    def wait(x: torch.Tensor) -> torch.Tensor:
+        return pending.pop().clone()  # reads as late as a collective may
+
+    for operator in (gather, wait):
+        operator.register_fake(torch.empty_like)
+
+    def function(x, weight):
+        update = weight @ weight
+        gathered = wait(gather(x))
+        x.copy_(update)
+        return gathered @ weight
+
+    x, weight = torch.ones(8, 8, device=kernel_executor), 2 * torch.eye(8, device=kernel_executor)
+    assert compiled(function)(x, weight).unique().tolist() == [2]
+    assert torch.equal(x, 2 * weight)
+
+
 def test_one_nccl_rank_on_cuda(cuda, tmp_path):
     (only,) = run_ranks(1, cuda, tmp_path)
     assert only["alone"]["compiled"] == 1
