@@ -41,6 +41,11 @@ def is_given(node: Node) -> bool:
     return node.op in ("placeholder", "get_attr")
 
 
+def is_joint(graph: Graph) -> bool:
+    """Tells a graph that has both passes."""
+    return any(node.name.startswith("tangents") for node in graph.find_nodes(op="placeholder"))
+
+
 def overwrites_input(node: Node) -> bool:
     """Tells the copies by which AOTAutograd hands an input its new value."""
     return node.target is aten.copy_.default and node.all_input_nodes[0].op == "placeholder"
@@ -79,6 +84,7 @@ def drop_needless_copies(graph: Graph) -> None:
     root_of = roots(graph)
     returned = returned_roots(graph, root_of)
     merged: dict[Node, Node] = {}
+    trains = is_joint(graph)
     for node in list(graph.nodes):
         if node.target not in _PLAIN_COPIES or node.kwargs.get("pin_memory"):
             continue
@@ -90,10 +96,22 @@ def drop_needless_copies(graph: Graph) -> None:
         if not _is_whole_of(node.meta["val"], root.meta.get("val")):
             continue
         if node in returned:
+            if trains and _shields_source(node):
+                continue
             returned.add(root)
         merged[node] = root
         node.replace_all_uses_with(node.args[0])
         graph.erase_node(node)
+
+
+def _shields_source(copy: Node) -> bool:
+    """The caller may change a forward pass's output, while what has other readers may be saved."""
+    if copy.meta.get("partitioner_tag") == "is_backward":
+        return False
+    source: Node | None = copy.all_input_nodes[0]
+    while source is not None and len(source.users) == 1:
+        source = base_of(source)
+    return source is not None
 
 
 def _lie_alike(a: torch.Tensor, b: torch.Tensor) -> bool:

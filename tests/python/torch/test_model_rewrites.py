@@ -168,6 +168,13 @@ def test_a_comparison_that_hits_no_position_sums_to_zero(graphs, device):
     assert not calls(graphs, aten.sum.dim_IntList)
 
 
+def test_a_comparison_of_rank_0_is_summed_as_it_is(graphs, device):
+    def function(index, value):
+        return torch.where(torch.arange(1, device=device).view(()) == index, value, 0).sum(0, keepdim=True)
+
+    agree(function, torch.tensor(0, device=device), torch.tensor(2.0, device=device))
+
+
 @pytest.mark.parametrize("padding", [None, 1])
 def test_gradients_of_embeddings(graphs, device, padding):
     def function(few, shared, tied, index):
@@ -310,6 +317,20 @@ def test_equal_casts_are_saved_once(graphs, device):
 
 def test_equal_results_of_equal_calls_share_no_memory(graphs, device):
     agree(lambda x: (x.sort().values, x.sort().values), normal(device, 5))
+
+
+@pytest.mark.parametrize("shape", [(4, 4), (16,)])
+def test_a_returned_copy_may_change_between_the_passes(graphs, device, shape):
+    def function(x, weight):
+        hidden = x @ weight
+        return hidden.sin(), hidden.clone().view(shape)
+
+    operands, gradients = (normal(device, 4, 4), normal(device, 4, 4)), []
+    for run in (compiled(function), function):
+        result, copy = run(*operands)
+        copy.detach().add_(1)
+        gradients.append(torch.autograd.grad(result.sum(), operands))
+    torch.testing.assert_close(*gradients)
 
 
 def test_a_changed_input_is_not_read_again(graphs, device):

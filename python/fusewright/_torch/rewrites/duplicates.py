@@ -17,7 +17,7 @@ from .editing import Node, traced
 
 def merge_duplicates(graph: Graph) -> None:
     """Leaves alone what a caller can get hold of, and never merges across a write."""
-    if not any(node.name.startswith("tangents") for node in graph.find_nodes(op="placeholder")):
+    if not aliases.is_joint(graph):
         return
     root_of = aliases.roots(graph)
     returned = aliases.returned_roots(graph, root_of)

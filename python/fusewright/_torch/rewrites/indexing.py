@@ -24,8 +24,10 @@ def sum_one_hot_rows(graph: Graph) -> None:
             source = source.args[0]
         if source.target is not aten.where.self or len(axes or ()) != 1 or keep != [True] or node.kwargs:
             continue
+        if traced(source).ndim == 0:
+            continue
         hit, value, otherwise = source.args
-        axis = axes[0] % max(traced(source).ndim, 1) - traced(source).ndim
+        axis = axes[0] % traced(source).ndim - traced(source).ndim
         index = _compared_index(hit, traced(source), axis)
         is_zero = otherwise.target is aten.scalar_tensor.default and otherwise.args[0] == 0
         if index is None or not is_zero or not are_equal(traced(value).shape, traced(node).shape):
