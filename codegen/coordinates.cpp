@@ -97,7 +97,8 @@ void Coordinates::declare_thread(Block& block, int dim) {
   for (int d = 0; d < dim; ++d) inner *= tile_.splits[d].threads;
   std::vector<std::string> parts;
   if (split.cluster > 1) {
-    parts.push_back(times(text("blockIdx.x % ", split.cluster), split.threads * (tile_.relays ? split.unroll : 1)));
+    parts.push_back(
+        times(text("blockIdx.x % ", split.cluster), split.threads * (tile_.relays ? split.unroll : 1)));
   }
   if (split.threads > 1) {
     parts.push_back(text("threadIdx.x", inner > 1 ? text(" / ", inner) : "",
@@ -117,8 +118,10 @@ void Coordinates::declare_coordinate(Block& block, int dim, const std::string& t
   if (tile_.relays) {
     parts.clear();
     if (!tile_number.empty()) parts.push_back(times(tile_number, split.per_step()));
-    if (split.cluster > 1) parts.push_back(times(text("int(blockIdx.x % ", split.cluster, ')'), split.per_block()));
-    block.push_back({Declare{Storage::Constant, type, text("origin", dim), parts.empty() ? "0" : join(parts, " + ")}});
+    if (split.cluster > 1)
+      parts.push_back(times(text("int(blockIdx.x % ", split.cluster, ')'), split.per_block()));
+    block.push_back(
+        {Declare{Storage::Constant, type, text("origin", dim), parts.empty() ? "0" : join(parts, " + ")}});
   }
   if (dim == 0 && tile_.ragged_ends) {
     block.push_back(

@@ -13,7 +13,7 @@ constexpr int64_t kMiB = 1 << 20;
 // The H100's bandwidth is measured; the others' is nine tenths of the data sheet's.
 const std::vector<Device>& known_devices() {
   static const std::vector<Device> kDevices = {
-      {"sm_75", 75, 40, 1024, 16, 1024, 1, 255, 64 * kKiB, 4 * kMiB, 0.28e6, 1590},      // T4
+      {"sm_75", 75, 40, 1024, 16, 1024, 1, 255, 64 * kKiB, 4 * kMiB, 0.28e6, 1590},       // T4
       {"sm_80", 80, 108, 2048, 32, 1024, 1, 255, 164 * kKiB, 40 * kMiB, 1.8e6, 1410},     // A100
       {"sm_86", 86, 84, 1536, 16, 1024, 1, 255, 100 * kKiB, 6 * kMiB, 0.65e6, 1740},      // A40
       {"sm_89", 89, 142, 1536, 24, 1024, 1, 255, 100 * kKiB, 96 * kMiB, 0.78e6, 2520},    // L40S

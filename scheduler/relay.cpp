@@ -81,12 +81,14 @@ std::optional<Relay> plan_relay(const Domain& domain, const Tile& tile, const Va
   return relay;
 }
 
-int bank_conflicts(const Tile& tile, const Value& access, const std::vector<Link>& chain, const Relay& relay) {
+int bank_conflicts(const Tile& tile, const Value& access, const std::vector<Link>& chain,
+                   const Relay& relay) {
   std::array<int64_t, kMaxDimensions> steps{};  // in bytes, from one thread to the next
   for (const Link& link : chain) steps.at(link.dim) = link.stride * size_of(access.dtype);
   int64_t run_step = int64_t{relay.pitch} * kMaxAlignment;
   for (int d = 0; d < length(tile.splits); ++d) {
-    if (contains(relay.apart, d)) steps.at(d) = std::exchange(run_step, run_step * tile.splits[d].per_block());
+    if (contains(relay.apart, d))
+      steps.at(d) = std::exchange(run_step, run_step * tile.splits[d].per_block());
     steps.at(d) *= tile.splits[d].vector;
   }
   std::array<int64_t, kBanks> last_word{};

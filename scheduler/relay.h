@@ -39,7 +39,9 @@ std::optional<Relay> plan_relay(const Domain& domain, const Tile& tile, const Va
                                 const std::vector<Link>& chain);
 
 // Whether a thread takes a vector of this alignment out of the words around it, and not piece by piece.
-constexpr bool reads_shifted(int alignment, int64_t vector_bytes) { return alignment < 4 && vector_bytes >= 8; }
+constexpr bool reads_shifted(int alignment, int64_t vector_bytes) {
+  return alignment < 4 && vector_bytes >= 8;
+}
 
 // How many turns shared memory takes to serve one request of a warp.
 int bank_conflicts(const Tile& tile, const Value& access, const std::vector<Link>& chain, const Relay& relay);

@@ -37,7 +37,8 @@ struct Tile {
   int serial = -1;            // the dimension that a loop walks, if any
   // Dimension 0 does not start or end on a vector's boundary, and its ends go element by element.
   bool ragged_ends = false;
-  // Accesses that lack full vectors go through shared memory; see relay.h. The rank then lies outside the slot.
+  // Accesses that lack full vectors go through shared memory; see relay.h. The rank then lies outside the
+  // slot.
   bool relays = false;
   bool prefetch = false;  // the loop loads for its next step before it works on this one
   Hold hold = Hold::Loads;

@@ -16,9 +16,9 @@ using PerElement = std::array<double, dim_bit(kMaxDimensions)>;
 struct PassWork {
   int loop = -1;  // which of the kernel's serial loops it lies in, if any
   PerElement instructions{};
-  PerElement registers{};            // all that is live but loads
+  PerElement registers{};  // all that is live but loads
   std::vector<ValueId> live_loads;
-  std::vector<ValueId> prefetched;  // for the next step
+  std::vector<ValueId> prefetched;   // for the next step
   std::vector<ValueId> accesses;     // made in this pass
   std::vector<ValueId> collectives;  // combined at its end
   int round_trips = 0;               // to memory, one after another

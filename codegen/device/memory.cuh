@@ -86,7 +86,8 @@ DEVICE Vec<T, N> load(const T* p) {
     } else if constexpr (AlignBytes == 4) {
       words[0] = Space::template read<u32>(p, at);
     } else {
-      words[0] |= u32(AlignBytes == 2 ? Space::template read<u16>(p, at) : Space::template read<u8>(p, at)) << at % 4 * 8;
+      words[0] |= u32(AlignBytes == 2 ? Space::template read<u16>(p, at) : Space::template read<u8>(p, at))
+                  << at % 4 * 8;
     }
   }
   return vec;

@@ -52,7 +52,7 @@ def test_a_callee_gets_numbers_and_objects_and_may_return_any_layout(executor):
         (lambda n, t, o: [t], ValueError, "library must return at least 2 results, but returned 1"),
         (lambda n, t, o: [t[:1], o], ValueError, r"result 0 of library must have shape \[2, 3\]"),
         (lambda n, t, o: [t.int(), o], TypeError, "result 0 of library must have dtype float32"),
-        (lambda n, t, o: [None, o], TypeError, "result 0 of library must be a PyTorch tensor"),
+        (lambda n, t, o: [None, o], TypeError, "result 0 of library must be an array of PyTorch"),
     ],
 )
 def test_a_callee_that_fails_or_breaks_its_word_is_an_error(evaluator, callee, error, message):

@@ -1,12 +1,14 @@
 """One ATen graph, ready to call."""
 
 import functools
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import torch
 from torch.fx import GraphModule
 
+from .._activity import watch
 from .._core import Executor, InternalError, Plan
 from . import aliases, calls, operators  # noqa: F401  (importing the operators registers them)
 from .private_gpu import Boxed
@@ -110,6 +112,7 @@ class CompiledGraph:
 
     def _raise_if_fault(self, error: Exception, inputs: Sequence[Any]) -> None:
         # PyTorch has checked the program, so a complaint of the executor's own is our fault.
-        has_frames = error.__traceback__ is not None and error.__traceback__.tb_next is not None
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)][1:]
+        has_frames = any(frame.f_code is not watch.__code__ for frame in frames)
         if not has_frames and not hasattr(error, "_raised_by_callee"):
             raise fault(error, self._module, inputs) from error

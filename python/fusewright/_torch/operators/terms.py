@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from ..._core import DType
 from ..._datatype import is_floating as is_floating
-from ..._terms import Like as Like
-from ..._terms import Term as Term
-from ..._terms import plain as plain
+from ..._terms import Like as Like, Term as Term, plain as plain
 from ..context import Context, Operand, Size, compute_type
 
 
