@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import inspect
+import itertools
 import logging
 import math
 import pickle
@@ -201,6 +202,73 @@ def test_sizes_that_do_not_fit_raise_at_the_line_even_after_a_good_call():
     assert "rms_norm" in [entry.name for entry in caught.traceback]
 
 
+def add_in_place(x, y):
+    z = x * 2
+    z += y
+    return z
+
+
+def add_to_rows(x, y):
+    z = x * 2
+    z[:1] *= y[:1]
+    return z
+
+
+def fill_by_mask(x, y):
+    z = x * 2
+    z[y > 5] = 0
+    return z
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        add_in_place,
+        add_to_rows,
+        fill_by_mask,
+        write_whole,
+        lambda x, y: fw.layer_norm(x, y),
+        lambda x, y: fw.layer_norm(x, bias=y),
+        lambda x, y: fw.rms_norm(x, y),
+        lambda x, y: fw.rms_norm(x, eps=y),
+        lambda x, y: fw.full_like(x, y),
+        lambda x, y: fw.concat([x, y]),
+        lambda x, y: fw.stack([x, y]),
+        lambda x, y: fw.broadcast_to(x, (3, 4)) + y,
+        lambda x, y: fw.take_along_axis(x, (y * 0).astype(int), axis=1),
+        lambda x, y: x[2] + y[-3],
+        lambda x, y: x[1:2].squeeze(0) + y.reshape(-1, 2).sum(),
+    ],
+)
+def test_a_trace_gives_at_other_sizes_what_a_fresh_one_would(function):
+    def outcome(fused, shapes):
+        try:
+            return fused(*(X[:rows, :columns].copy() for rows, columns in shapes))
+        except (ValueError, IndexError) as error:
+            return str(error)
+
+    warm = fw.fuse(function)
+    warm(X.copy(), X.copy())
+    for shapes in itertools.product([(3, 4), (1, 4), (3, 1), (2, 3), (0, 4)], repeat=2):
+        np.testing.assert_equal(outcome(warm, shapes), outcome(fw.fuse(function), shapes), str(shapes))
+
+
+@pytest.mark.parametrize("name", ["sqrt", "log", "log2", "log10", "arccos", "arcsin", "arctanh"])
+def test_a_namesake_of_a_numpy_function_is_refused(name):
+    with pytest.raises(TypeError, match=rf"math\S*\.{name} cannot be traced"):
+        fw.fuse(lambda x: getattr(np.emath, name)(x))(-X)
+
+
+def test_a_namesake_of_a_pytorch_function_is_refused():
+    def relu(x):
+        if torch.overrides.has_torch_function_unary(x):
+            return torch.overrides.handle_torch_function(relu, (x,), x)
+        return x.clamp(0, 6)
+
+    with pytest.raises(TypeError, match=rf"{__name__}\.relu cannot be traced"):
+        fw.fuse(relu)(X)
+
+
 def assign_to_transpose(x):
     x.T[0] = 1
 
@@ -225,6 +293,7 @@ class Holder:
         (lambda x: x + "1", TypeError, "expected an array or a number, but got a str"),
         (lambda x: x @ x.T, TypeError, "matrix product is not fused"),
         (lambda x: np.sort(x), TypeError, "numpy.sort cannot be traced"),
+        (lambda x: np.add.reduce(x), TypeError, "numpy.add.reduce cannot be traced"),
         (lambda x: np.exp(x, where=True), TypeError, r"Use fusewright.exp\(x\)"),
         (lambda x: np.asarray(x), TypeError, "cannot make a real array"),
         (lambda x: torch.var(x), TypeError, "Use fusewright.var"),

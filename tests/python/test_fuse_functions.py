@@ -136,6 +136,7 @@ BEYOND_THE_STANDARD = [
     (lambda x, w: x.var(axis=0, correction=1), lambda x, w: x.var(0)),
     (lambda x, w: x.sqrt().pow(2).add(w).sigmoid(),) * 2,
     (lambda x, w: F.silu(x) * torch.sum(torch.exp(-x), dim=0, keepdim=True),) * 2,
+    (lambda x, w: torch.ops.aten.mul(x, w),) * 2,
     (lambda x, w: F.softmax(torch.cat([x, torch.clamp(x, max=3)], dim=1), dim=0),) * 2,
 ]
 

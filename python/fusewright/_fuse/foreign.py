@@ -6,11 +6,13 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from . import elementwise, operands
 from .trace import refuse
 
+_NUMPY_MODULES = ("numpy", "numpy.linalg", "scipy.special")
+_TORCH_MODULES = ("torch", "torch.nn.functional", "torch.ops.aten")
 _SHARED_NAMES = {
     "absolute": "abs",
     "amax": "max",
@@ -93,13 +95,32 @@ def _our_function(name: str) -> Callable[..., Any] | None:
     return function if inspect.isfunction(function) and function.__module__.startswith(__package__) else None
 
 
+def refuse_call(spelling: str, args: Sequence[Any]) -> NoReturn:
+    """Raises the error for a function that has no counterpart."""
+    for value in args:
+        if hasattr(value, "dtype"):
+            operands.operand(spelling, value)  # an array from outside is the likelier mistake
+    refuse(f"{spelling} cannot be traced", "Use one of fusewright's functions, or call it outside.")
+
+
+def _look_up(dotted: str) -> object:
+    package, *path = dotted.split(".")
+    return functools.reduce(lambda owner, name: getattr(owner, name, None), path, sys.modules.get(package))
+
+
+def _name_in(modules: Sequence[str], function: Any, args: Sequence[Any]) -> str:
+    """Gives the function's name, if it is one of these modules'. A namesake elsewhere may mean anything."""
+    name: str = function.__name__
+    if not any(_look_up(f"{module}.{name}") is function for module in modules):
+        home = getattr(function, "__module__", None)
+        refuse_call(f"{home}.{name}" if home else name, args)
+    return name
+
+
 def _call(spelling: str, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     function = _our_function(name)
     if function is None:
-        for value in args:
-            if hasattr(value, "dtype"):
-                operands.operand(spelling, value)  # an array from outside is the likelier mistake
-        refuse(f"{spelling} cannot be traced", "Use one of fusewright's functions, or call it outside.")
+        refuse_call(spelling, args)
     signature = inspect.signature(function)
     try:
         signature.bind(*args, **kwargs)
@@ -111,19 +132,21 @@ def _call(spelling: str, name: str, args: Sequence[Any], kwargs: Mapping[str, An
     return function(*args, **kwargs)
 
 
-def from_numpy(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """Traces a call of the NumPy function of this name."""
+def from_numpy(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Traces a call that NumPy hands over."""
     # NumPy hands over its scalars as arrays of rank 0.
     plain = [
         arg.item() if type(arg).__module__ == "numpy" and getattr(arg, "shape", None) == () else arg
         for arg in args
     ]
+    name = _name_in(_NUMPY_MODULES, function, plain)
     renamed = {_NUMPY_KEYWORDS.get(key, key): value for key, value in kwargs.items()}
     return _call(f"numpy.{name}", _NUMPY_NAMES.get(name, name), plain, renamed)
 
 
-def from_torch(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """Traces a call of the PyTorch function of this name."""
+def from_torch(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Traces a call that PyTorch hands over."""
+    name = _name_in(_TORCH_MODULES, function, args)
     if name in _TORCH_DIFFERS:
         refuse(
             f"torch.{name} cannot be traced", f"Use fusewright.{name}, which follows the array API standard."

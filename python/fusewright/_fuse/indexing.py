@@ -151,6 +151,8 @@ def set_item(x: Traced, index: Any, given: Operand) -> None:
     if isinstance(index, Traced) and index.dtype is dtypes.bool and not operands.shape_of(value):
         if index._shape != x._shape[: index.ndim]:
             raise IndexError(f"a mask of shape {index._shape} does not fit an array of shape {x._shape}")
+        fusion = x._trace.fusion
+        fusion.expect_sizes(index._value, fusion.sizes(x._value)[: index.ndim], "the mask")
         mask = shapes.expand_dims(index, range(index.ndim, x.ndim))
         return set_item(x, ..., elementwise.where(mask, elementwise.astype(value, x.dtype), x))
     items = _items(x, index)

@@ -8,7 +8,7 @@ from .._array_library import Shape
 from .._core import Value
 from . import dtypes
 from .dtypes import ElementType
-from .trace import Trace, active_trace, plain_number, refuse
+from .trace import Trace, active_trace, check_broadcasts_to, plain_number, refuse
 from .traced import Operand, Traced
 
 _NUMBER_TYPES = {bool: dtypes.bool, int: dtypes.int64, float: dtypes.float64}
@@ -95,6 +95,14 @@ def check_fits(name: str, values: Sequence[Operand], dtype: ElementType) -> None
             raise OverflowError(
                 f"{name}: an integer must fit {dtype.name}, but is {value}: use a wider type, by astype"
             )
+
+
+def check_keeps_shape(name: str, value: Traced, target: Traced) -> None:
+    """Checks that the value broadcasts to the target, also at the sizes of later calls."""
+    check_broadcasts_to(name, value._shape, target._shape)
+    if not value._is_number:
+        fusion = target._trace.fusion
+        fusion.expand(value._value, fusion.sizes(target._value))  # unused, so only its check remains
 
 
 def cast(trace: Trace, value: Value, dtype: ElementType) -> Value:

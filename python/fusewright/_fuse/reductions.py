@@ -7,7 +7,7 @@ from collections.abc import Callable
 from .. import _core
 from .._core import Value
 from . import dtypes, elementwise, operands, shapes
-from .trace import Axis, check_broadcasts_to, integer, many_axes, one_axis
+from .trace import Axis, integer, many_axes, one_axis
 from .traced import Operand, Traced
 
 
@@ -159,7 +159,8 @@ def _parameter(name: str, x: Traced, parameter: Operand | None) -> Value | None:
     if parameter is None:
         return None
     checked = operands.operand(name, parameter)
-    check_broadcasts_to(name, operands.shape_of(checked), x._shape)
+    if isinstance(checked, Traced):
+        operands.check_keeps_shape(name, checked, x)
     return operands.converted(x._trace, checked, operands.type_of(checked))
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 from .._array_library import Shape
 from .._core import Value
 from . import dtypes
-from .trace import Axis, Trace, check_broadcasts_to, refuse
+from .trace import Axis, Trace, refuse
 
 _STATIC_ADVICE = "If it is a float argument that seldom changes, fix it with @fusewright.fuse(static=NAME)."
 
@@ -39,7 +39,7 @@ def _in_place(name: str) -> Callable[[Traced, Operand], Traced]:
             return result
         if result.dtype._category > self.dtype._category:
             raise TypeError(f"{name}: a {result.dtype.name} result cannot be written to {self.dtype.name}")
-        check_broadcasts_to(name, result._shape, self._shape)
+        operands.check_keeps_shape(name, result, self)
         self._assign(operands.cast(self._trace, result._value, self.dtype))
         return self
 
@@ -238,15 +238,16 @@ class Traced:
         return sys.modules["fusewright"]
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
-        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
-        return foreign.from_numpy(name, args, kwargs)
+        if method != "__call__":
+            foreign.refuse_call(f"numpy.{ufunc.__name__}.{method}", args)
+        return foreign.from_numpy(ufunc, args, kwargs)
 
     def __array_function__(self, function: Any, types: object, args: Any, kwargs: Any) -> Any:
-        return foreign.from_numpy(function.__name__, args, kwargs)
+        return foreign.from_numpy(function, args, kwargs)
 
     @classmethod
     def __torch_function__(cls, function: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
-        return foreign.from_torch(function.__name__, args, kwargs or {})
+        return foreign.from_torch(function, args, kwargs or {})
 
     def __neg__(self) -> Traced:
         return elementwise.negative(self)
