@@ -1,11 +1,42 @@
-"""The benchmarks' scripts."""
+"""The tree's layers, and the benchmarks' scripts."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
+LAYERS = ["ir", "scheduler", "codegen", "runtime", "library", "python"]
+# What reaches the driver, NVRTC, files or the environment.
+OUTSIDE_WORLD = re.compile(r"#\s*include <(cuda|nvrtc|dlfcn|fcntl|fstream|filesystem|sys/)|\bgetenv\b")
+
+
+def sources_of(layer):
+    paths = [path for path in (ROOT / layer).rglob("*") if path.suffix in (".h", ".cpp", ".cuh")]
+    assert paths
+    return {path: path.read_text(encoding="utf-8") for path in paths}
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_folder_includes_only_those_before_it(layer):
+    allowed = [ROOT / folder for folder in LAYERS[: LAYERS.index(layer) + 1]]
+    for path, text in sources_of(layer).items():
+        for name in re.findall(r'^\s*#\s*include\s*["<]([^">]+)', text, re.MULTILINE):
+            ours = [each.resolve() for each in (path.parent / name, ROOT / name) if each.is_file()]
+            assert not ours or any(map(ours[0].is_relative_to, allowed)), f"{path} includes {name}"
+
+
+@pytest.mark.parametrize("layer", [layer for layer in LAYERS if layer != "runtime"])
+def test_only_the_runtime_reaches_outside_the_process(layer):
+    assert [str(path) for path, text in sources_of(layer).items() if OUTSIDE_WORLD.search(text)] == []
+
+
+def test_the_architecture_page_lists_the_layers_in_order():
+    page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    assert re.findall(r"^\| `(\w+)/` \|", page, re.MULTILINE) == LAYERS
 
 
 def test_definition_benchmark_checks_all_six_workloads(evaluator, tmp_path):
