@@ -9,8 +9,8 @@ namespace fusewright {
 namespace {
 
 constexpr int kScanRun = 8;  // neighbours that a thread scans alone, where they are no vector
-// In a shorter row, the ragged ends are much of the work.
-constexpr int64_t kMinEasyRaggedRow = 512;
+// In a shorter row, ragged ends or idle threads are much of the work.
+constexpr int64_t kMinLongRow = 512;
 
 // The widths that make 16 bytes of a large access that is contiguous along the dimension.
 std::vector<int> full_widths(const Domain& domain, int d) {
@@ -63,15 +63,20 @@ bool can_relay(const VectorChoice& choice) {
   return std::ranges::any_of(choice.shapes, [](const AccessShape& shape) { return !shape.chain.empty(); });
 }
 
+// No power of two of threads shares an odd number of vectors evenly, and one thread alone would store half
+// sectors.
+bool leaves_threads_idle(const Domain& domain, const Tile& tile) {
+  const int64_t vectors = domain.extents[0] / tile.splits[0].vector;
+  return contains(domain.closed_dims(), 0) && vectors > 1 && vectors % 2 == 1;
+}
+
 // Whether a relay has nothing to add.
 bool has_full_vectors(const Domain& domain, const VectorChoice& choice) {
-  // No power of two of threads shares three vectors evenly, and one thread alone would store half sectors.
-  if (contains(domain.closed_dims(), 0) && domain.extents[0] == 3 * choice.tile.splits[0].vector)
-    return false;
-  if (!choice.tile.ragged_ends) return !can_relay(choice);
+  if (can_relay(choice)) return false;
+  const bool is_long = domain.extents[0] >= kMinLongRow;
+  if (!choice.tile.ragged_ends) return is_long || !leaves_threads_idle(domain, choice.tile);
   const auto is_split = [](const AccessShape& shape) { return shape.per_request < shape.per_address; };
-  return domain.extents[0] >= kMinEasyRaggedRow && !can_relay(choice) &&
-         std::ranges::none_of(choice.shapes, is_split);
+  return is_long && std::ranges::none_of(choice.shapes, is_split);
 }
 
 }  // namespace

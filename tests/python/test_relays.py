@@ -53,3 +53,9 @@ def test_a_store_in_place_leaves_its_neighbours_alone(kernel_executor):
 def test_windows_that_overlap(kernel_executor):
     windows = normal(900).to(kernel_executor).unfold(0, 97, 3)
     relayed(lambda f, x: [f.softmax(x, 1)]).check([windows])
+
+
+@pytest.mark.parametrize("vectors", [3, 5, 25])
+def test_short_rows_of_an_odd_number_of_vectors(kernel_executor, vectors):
+    x = normal(67, 4 * vectors).to(kernel_executor)
+    relayed(lambda f, x: [f.softmax(x, 1)]).check([x])
