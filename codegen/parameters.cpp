@@ -97,15 +97,14 @@ std::string Parameters::size(const std::string& name, int64_t value, bool open) 
   return add(index_type(), name, {.bits = static_cast<uint64_t>(value)});
 }
 
-std::string Parameters::quotient(const std::string& index, int64_t divisor, bool open) {
-  if (is_wide_ || !(open || is_general()))
-    return text("quotient(", index, ", ", size("divisor", divisor, open), ')');
+std::string Parameters::quotient(const std::string& index, int64_t divisor) {
+  if (is_wide_ || !is_general()) return text("quotient(", index, ", ", size("divisor", divisor), ')');
   return text("int(divide(", index, ", ", add("u64", "magic", {.bits = division_magic(divisor)}), "))");
 }
 
-std::string Parameters::modulo(const std::string& index, int64_t divisor, bool open) {
-  const std::string number = size("divisor", divisor, open);
-  if (is_wide_ || !(open || is_general())) return text("modulo(", index, ", ", number, ')');
+std::string Parameters::modulo(const std::string& index, int64_t divisor) {
+  const std::string number = size("divisor", divisor);
+  if (is_wide_ || !is_general()) return text("modulo(", index, ", ", number, ')');
   return text("modulo_by_magic(", index, ", ", number, ", ",
               add("u64", "magic", {.bits = division_magic(divisor)}), ')');
 }

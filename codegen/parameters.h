@@ -29,8 +29,8 @@ class Parameters {
   // A size or a stride. It is a parameter in the general form, and wherever it is `open`. Equal numbers
   // with one name share their parameter.
   std::string size(const std::string& name, int64_t value, bool open = false);
-  std::string quotient(const std::string& index, int64_t divisor, bool open = false);
-  std::string modulo(const std::string& index, int64_t divisor, bool open = false);
+  std::string quotient(const std::string& index, int64_t divisor);
+  std::string modulo(const std::string& index, int64_t divisor);
   std::string constant(const Value& value);
   std::string fault_flag();
 

@@ -25,10 +25,8 @@ Relaying::Relaying(const Body& body, Parameters& parameters, Coordinates& coordi
   if (!tile_.relays) return;
   const std::vector<AccessShape> shapes = shape_accesses(domain_, tile_);
   for (ValueId id = 0; id < length(shapes); ++id) {
-    if (const auto relay = plan_relay(domain_, tile_, domain_.values[id], shapes[id].chain)) {
+    if (const auto relay = plan_relay(domain_, tile_, domain_.values[id], shapes[id].chain))
       relays_.emplace(id, *relay);
-      fastest_dims_.emplace(id, shapes[id].chain[0].dim);
-    }
   }
 }
 
@@ -102,7 +100,7 @@ Index Relaying::run_start(ValueId access, const Indices& coordinates) const {
 }
 
 Nest Relaying::row_nest(ValueId access) const {
-  const int d = fastest_dims_.at(access);
+  const int d = relays_.at(access).fastest;
   return coordinates_.nest_over(domain_.values[access].dims, Part::Body)
       .only(~(slot_level(d) | lane_level(d)));
 }
@@ -122,7 +120,7 @@ void Relaying::locate_rows(Block& block, ValueId access) {
     step *= tile_.splits[d].per_block();
   }
   const Index start = vectors.tiled(run_start(access, own));
-  const int fastest = fastest_dims_.at(access);
+  const int fastest = relay.fastest;
   const Index first = vectors.tiled(value.index).substitute([&](const Atom& atom) -> Index {
     if (atom.variable == lane_variable(fastest)) return 0;
     return atom.variable == slot_variable(fastest) ? Index::variable(kFirstSlot + fastest, atom.extent)
@@ -139,7 +137,7 @@ void Relaying::locate_rows(Block& block, ValueId access) {
 }
 
 std::string Relaying::address(ValueId access) const {
-  const int d = fastest_dims_.at(access);
+  const int d = relays_.at(access).fastest;
   const Split& split = tile_.splits[d];
   std::string row = text(rows_.at(access), '[', coordinates_.element(row_nest(access)), ']');
   if (split.unroll == 1) return row;

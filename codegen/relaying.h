@@ -46,7 +46,6 @@ class Relaying {
   Parameters& parameters_;
   Coordinates& coordinates_;
   std::map<ValueId, Relay> relays_;
-  std::map<ValueId, int> fastest_dims_;
   std::map<ValueId, std::string> rows_;  // the array of each access's latest row addresses
   std::vector<ValueId> fetching_;
   int names_ = 0;

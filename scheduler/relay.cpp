@@ -57,7 +57,7 @@ std::optional<Relay> plan_relay(const Domain& domain, const Tile& tile, const Va
   const auto is_whole = [&](int d) {
     return tile.splits[d].cluster == 1 && tile.splits[d].per_block() >= domain.extents[d];
   };
-  Relay relay{.last = chain[0]};
+  Relay relay{.fastest = chain[0].dim, .last = chain[0]};
   // Room goes by the tile and not by the extents, so that other sizes get the same kernel.
   int64_t room = tile.splits[relay.last.dim].per_block();
   for (size_t k = 1; k < chain.size() && is_whole(relay.last.dim); ++k) {

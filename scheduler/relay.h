@@ -23,6 +23,7 @@ std::vector<Link> find_chain(const Domain& domain, const Value& access);
 // A block's part of a tensor is a number of runs, each contiguous. A run lies in shared memory as it does
 // in global memory, modulo a chunk of 16 bytes.
 struct Relay {
+  int fastest = 0;   // the dimension along which elements are neighbours
   DimSet whole = 0;  // the dimensions that each run holds whole
   Link last;         // and the one of which it holds the block's part
   DimSet apart = 0;  // the others, from the fastest, number the runs
