@@ -28,7 +28,7 @@ class Layout(NamedTuple):
     writable: bool
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Window:
     """Stands for an array during a call, where its library has no views of any strides."""
 

@@ -5,8 +5,8 @@ from typing import Any
 import cupy
 
 from . import _core
-from ._array_library import HOST, ArrayLibrary, Layout, Shape, dtype_named, element_range
-from ._arrays_numpy import LIBRARY as NUMPY, numpy_dtype
+from ._array_library import HOST, ArrayLibrary, Layout, Shape, element_range
+from ._arrays_numpy import EXTENDED_TYPES, LIBRARY as NUMPY, dtype_from_numpy, numpy_dtype
 from ._core import DType
 
 _NO_ORDERING = -1  # for DLPack: the kernels run on CuPy's own stream
@@ -25,13 +25,13 @@ class _CuPy(ArrayLibrary):
     def read(self, array: Any, label: str) -> Layout:
         if not isinstance(array, cupy.ndarray):
             return NUMPY.read(array, label)
-        dtype, width, steps = dtype_named(array.dtype.name, label), array.itemsize, array.strides
+        dtype, width, steps = dtype_from_numpy(array.dtype, label), array.itemsize, array.strides
         if any(step % width for step in steps):
             raise ValueError(
                 f"{label} must be aligned to its {width}-byte elements, but has strides of {steps} bytes: "
                 "pass array.copy()"
             )
-        if min(steps, default=0) < 0 or dtype.name.startswith(("bfloat", "float8")):
+        if min(steps, default=0) < 0 or dtype in EXTENDED_TYPES:
             # Not every release of CuPy exports these by DLPack.
             strides = tuple(step // width for step in steps)
             return Layout(array, array.data.ptr, dtype, array.shape, strides, array.device.id, True)
@@ -49,7 +49,7 @@ class _CuPy(ArrayLibrary):
         if not isinstance(base, cupy.ndarray):
             return NUMPY.view(base, sizes, strides, offset)
         if 0 in sizes:
-            return self.allocate(dtype_named(base.dtype.name, "a view"), sizes, strides, base.device.id)[0]
+            return self.allocate(dtype_from_numpy(base.dtype, "a view"), sizes, strides, base.device.id)[0]
         return _array_at(base.data + offset * base.itemsize, base.dtype, sizes, strides)
 
     def copy(self, target: Any, source: Any) -> None:

@@ -1,12 +1,13 @@
 """JAX arrays. This module is imported only after the user has imported jax.
 
-JAX shows neither its allocator nor the stream on which it computes. So memory is had as arrays of bytes, and
-kernels run on a stream that JAX keeps for exchanges: it waits for each array that JAX exports to it, and
-JAX waits for it when it uses an array that it has imported.
+JAX does not show its allocator, so memory is had as arrays of bytes. Kernels run on a stream that JAX keeps
+for exchanges: it waits for each array that JAX exports to it, and JAX waits for it when it uses an array that
+it has imported.
 """
 
 import collections
 import functools
+import importlib
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,8 +18,9 @@ import jax.dlpack
 import numpy as np
 
 from . import _core
-from ._array_library import HOST, ArrayLibrary, Layout, Shape, Window, dtype_named, element_range, width_of
-from ._arrays_numpy import LIBRARY as NUMPY
+from ._activity import LOG
+from ._array_library import HOST, ArrayLibrary, Layout, Shape, Window, element_range, width_of
+from ._arrays_numpy import LIBRARY as NUMPY, dtype_from_numpy
 from ._core import DType
 
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
@@ -39,12 +41,17 @@ def _stream(ordinal: int) -> int:
     return int(_device(ordinal).get_stream_for_external_ready_events())
 
 
+def _compiled(function: Callable[[], Any], ordinal: int) -> Callable[[], Any]:
+    """Gives what runs on that device at once, even while JAX traces the caller."""
+    with jax.default_device(_device(ordinal)):
+        compiled: Callable[[], Any] = jax.jit(function).lower().compile()
+    return compiled
+
+
 @functools.cache
 def _allocator(size: int, ordinal: int) -> Callable[[], Any]:
     unfilled = getattr(jax.lax, "empty", jax.numpy.zeros)
-    with jax.default_device(_device(ordinal)):
-        compiled: Callable[[], Any] = jax.jit(lambda: unfilled((size,), np.uint8)).lower().compile()
-    return compiled
+    return _compiled(lambda: unfilled((size,), np.uint8), ordinal)
 
 
 def _rounded(size: int) -> int:
@@ -82,15 +89,30 @@ class _Export:
     def __dlpack__(self, *, stream: int | None = None, **ignored: object) -> object:
         if self._written is not None and stream is None:
             self._written.wait()
-        elif self._written is not None and stream is not None:
+        elif self._written is not None and stream is not None and stream != _stream(self._window.device):
             self._written.precede(stream)
         window = self._window
         return _core.make_dlpack(window.owner, window.address, window.dtype, window.sizes, window.device)
 
 
+def _compute_stream(ordinal: int) -> int | None:
+    """Gives the stream on which JAX computes. Only an experimental callback is told it."""
+    seen: list[int] = []
+    try:
+        wrap = importlib.import_module("jax.experimental.buffer_callback").buffer_callback
+        probe = wrap(lambda context, _: seen.append(context.stream), jax.ShapeDtypeStruct((1,), np.uint8))
+        _compiled(probe, ordinal)().block_until_ready()
+    except Exception as error:
+        LOG.debug("JAX does not tell its stream, so each call makes it wait by a computation: %s", error)
+    return seen[0] if seen else None
+
+
 @functools.cache
 def _fence(ordinal: int) -> Callable[[_core.StreamMark], object]:
     """Makes all that JAX computes later wait for a mark. It may be about to overwrite a donated input."""
+    stream = _compute_stream(ordinal)
+    if stream is not None:
+        return lambda written: written.precede(stream)
     byte, use = LIBRARY.allocate(DType.uint8, (1,), (1,), ordinal)[0], jax.jit(lambda x: x + 1)
     return lambda written: use(jax.dlpack.from_dlpack(_Export(byte, written)))
 
@@ -106,7 +128,6 @@ class _Jax(ArrayLibrary):
     name = "JAX array"
 
     def __init__(self) -> None:
-        self._known_dtypes: set[object] = set()
         self._borrowed = _Borrowed()
         self._returner = ThreadPoolExecutor(1, "fusewright-jax")
         self._in_flight: collections.deque[Future[None]] = collections.deque()
@@ -117,9 +138,7 @@ class _Jax(ArrayLibrary):
             return array
         if isinstance(array, jax.core.Tracer):
             raise TypeError(f"{label} must hold values, but is a JAX tracer: call outside jit, grad and vmap")
-        if array.dtype not in self._known_dtypes:  # a dtype's name is slow to get
-            dtype_named(array.dtype.name, label)
-            self._known_dtypes.add(array.dtype)
+        dtype_from_numpy(array.dtype, label)
         device, *others = array.devices()
         if others:
             raise ValueError(f"{label} must be on one device, but is sharded over {1 + len(others)}")
@@ -139,7 +158,7 @@ class _Jax(ArrayLibrary):
     def read_layout(self, array: Any, label: str, spaces: dict[int, int]) -> Layout:
         strides = tuple(int(np.prod(array.shape[axis + 1 :])) for axis in range(array.ndim))
         address = spaces.setdefault(id(array), (len(spaces) + 4) << 46)
-        return Layout(array, address, dtype_named(array.dtype.name, label), array.shape, strides, HOST, False)
+        return Layout(array, address, dtype_from_numpy(array.dtype, label), array.shape, strides, HOST, False)
 
     def allocate(self, dtype: DType, sizes: Shape, strides: Shape, device: int) -> tuple[Any, int]:
         size = _rounded(len(element_range(sizes, strides)) * width_of(dtype))

@@ -10,16 +10,29 @@ import numpy as np
 from ._array_library import ALIGNMENT, HOST, ArrayLibrary, Layout, Shape, dtype_named, element_range
 from ._core import DType
 
+EXTENDED_TYPES = frozenset((DType.bfloat16, DType.float8_e4m3fn, DType.float8_e5m2))
+_OUR_TYPES: dict[object, DType] = {}  # a dtype's name is slow to get
+
+
+def extended_dtype(name: str) -> Any:
+    """A type that NumPy has only through ml_dtypes."""
+    try:
+        return np.dtype(getattr(importlib.import_module("ml_dtypes"), name))
+    except ImportError as error:
+        raise RuntimeError(f"NumPy has no {name} of its own: run `pip install ml_dtypes`") from error
+
 
 @functools.cache
 def numpy_dtype(dtype: DType) -> Any:
     """NumPy's type for ours, which CuPy and JAX use too."""
-    if not dtype.name.startswith(("bfloat", "float8")):
-        return np.dtype(dtype.name)
-    try:
-        return np.dtype(getattr(importlib.import_module("ml_dtypes"), dtype.name))
-    except ImportError as error:
-        raise RuntimeError(f"NumPy has no {dtype.name} of its own: run `pip install ml_dtypes`") from error
+    return extended_dtype(dtype.name) if dtype in EXTENDED_TYPES else np.dtype(dtype.name)
+
+
+def dtype_from_numpy(dtype: Any, label: str) -> DType:
+    """Undoes `numpy_dtype`."""
+    if dtype not in _OUR_TYPES:
+        _OUR_TYPES[dtype] = dtype_named(dtype.name, label)
+    return _OUR_TYPES[dtype]
 
 
 def _address(array: Any) -> int:
@@ -49,7 +62,7 @@ class _NumPy(ArrayLibrary):
             raise TypeError(f"{label} must be a plain array, but is a masked one: pass array.filled(value)")
         if isinstance(array, np.generic):
             array = np.asarray(array)
-        dtype = dtype_named(array.dtype.name, label)
+        dtype = dtype_from_numpy(array.dtype, label)
         if not array.dtype.isnative:
             raise ValueError(
                 f"{label} must be in this machine's byte order, but has dtype {array.dtype.str}: "

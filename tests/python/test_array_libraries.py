@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -140,8 +141,24 @@ def test_jax_gets_its_gpu_memory_back():
     assert float(x.max()) == float(x.min()) == 1
 
 
+@pytest.fixture(params=["told", "untold"])
+def jax_stream(request, monkeypatch):
+    """Runs a test with JAX's stream known, and as on a release that does not tell it."""
+    jax_on("cuda")
+    from fusewright import _arrays_jax
+
+    if request.param == "told":
+        assert _arrays_jax._compute_stream(0) == _arrays_jax._compute_stream(0) is not None
+    else:
+        monkeypatch.setitem(sys.modules, "jax.experimental.buffer_callback", None)
+        assert _arrays_jax._compute_stream(0) is None
+    _arrays_jax._fence.cache_clear()
+    yield
+    _arrays_jax._fence.cache_clear()
+
+
 @pytest.mark.parametrize("side", ["argument", "result"])
-def test_jax_may_donate_at_once_on_the_gpu(side):
+def test_jax_may_donate_at_once_on_the_gpu(side, jax_stream):
     library, jax = jax_on("cuda"), pytest.importorskip("jax")
     slow = fw.fuse(lambda x: sum(fw.roll(x, k << 20).max() for k in range(8)) * x)
     cleared = jax.jit(lambda x: x * 0, donate_argnums=0)

@@ -6,7 +6,6 @@ is a last axis of two floats. Either way the fusion gets a view of the caller's 
 
 from __future__ import annotations
 
-import importlib
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -77,10 +76,7 @@ def unpacked_array(array: Any, dtype: DataType) -> Any:
         is_pair = dtype is DataType.ComplexDouble
         return torch.view_as_complex(array) if is_pair else array.view(getattr(torch, dtype.value))
     if dtype is DataType.Float8_e8m0fnu:
-        try:
-            return array.view(importlib.import_module("ml_dtypes").float8_e8m0fnu)
-        except ImportError as error:
-            raise RuntimeError(
-                f"NumPy has no {dtype.value} of its own: run `pip install ml_dtypes`"
-            ) from error
+        from .._arrays_numpy import extended_dtype  # which imports NumPy
+
+        return array.view(extended_dtype(dtype.value))
     return array.view(dtype.value)[..., 0] if dtype is DataType.ComplexDouble else array.view(dtype.value)
