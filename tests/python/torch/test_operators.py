@@ -192,11 +192,16 @@ def test_distances(quick_executor):
     check_calls(function, calls, quick_executor)
 
 
-def test_norm_over_a_last_axis_of_one_element(evaluator):
-    def function(x):
-        return x.detach().norm(dim=-1), (x.norm(dim=-1) * torch.arange(5)).sum()
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_norm_over_a_last_axis_of_one_element(evaluator, dynamic):
+    """PyTorch 2.11 traces these with the axis kept, which would show in shapes, broadcasts and gradients."""
 
-    check_calls(function, lambda: [(leaf(5, 1),)], evaluator)
+    def function(x):
+        y = x.norm(dim=-1)
+        others = torch.linalg.vector_norm(x[..., None], 3, (-2, -1)), aten.norm(x, 1, [-1], False)
+        return y, y * torch.arange(5) / y.shape[-1], *others
+
+    check_calls(function, lambda: [(leaf(5, 1),)], evaluator, dynamic=dynamic)
 
 
 def test_layer_norm_of_one_element_has_no_gradient(executor):

@@ -9,7 +9,7 @@ import torch
 from ..._core import DType, Value
 from ..context import TORCH_DTYPES, Context, Operand, compute_type
 from ..registry import Declined, translates
-from .promotion import common_type, is_number, pointwise, precise
+from .promotion import common_type, is_number, pointwise, precise, row
 from .terms import Like, Term, is_floating, term, widened
 
 aten = torch.ops.aten
@@ -41,10 +41,6 @@ _LOGICAL = {
 }
 
 
-def _row(op: str) -> Callable[..., Term]:
-    return lambda x, *others: x.map(op, *others)
-
-
 def _rounding(op: str) -> Callable[[Term], Term]:
     return lambda x: x.map(op) if is_floating(x.dtype) else x
 
@@ -67,15 +63,15 @@ def _own_type(context: Context, x: Operand) -> Term:
 
 
 for _name, _op in _ROWS.items():
-    pointwise(getattr(aten, _name), promote=widened)(_row(_op))
+    pointwise(getattr(aten, _name), promote=widened)(row(_op))
 for _name, _op in _LOGICAL.items():
-    pointwise(getattr(aten, _name), promote=_truth)(_row(_op))
+    pointwise(getattr(aten, _name), promote=_truth)(row(_op))
 for _name in ("ceil", "floor", "trunc", "round"):
     pointwise(getattr(aten, _name).default)(_rounding(_name))
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
     translates(getattr(aten, _name))(_comparison(_name))
-pointwise(aten.mul)(_row("mul"))
-pointwise(aten.signbit, promote=_own_type)(_row("signbit"))
+pointwise(aten.mul)(row("mul"))
+pointwise(aten.signbit, promote=_own_type)(row("signbit"))
 pointwise(aten.isnan, promote=_own_type)(Term.is_nan)
 
 

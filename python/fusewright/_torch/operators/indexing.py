@@ -271,7 +271,6 @@ def _take(context: Context, x: Value, index: Value) -> Value:
 @translates(aten.put.default)
 def _put(context: Context, x: Value, index: Value, source: Value, add: bool = False) -> Value:
     combine = "add" if add else "copy"
-    _check_repeatable(context, combine)
     flat = context.fusion.scatter(
         _flat(context, x), _flat(context, source), [_flat(context, index)], combine, True
     )

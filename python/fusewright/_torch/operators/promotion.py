@@ -43,6 +43,11 @@ def common_type(context: Context, x: Operand, y: Operand) -> DType:
     return dtype
 
 
+def row(op: str) -> Callable[..., Term]:
+    """Gives the formula that is just this row of ir/ops.h."""
+    return lambda x, *others: x.map(op, *others)
+
+
 def pointwise(
     *operators: Any, promote: Callable[[Context, Operand], Term] = precise
 ) -> Callable[[_Formula], _Formula]:

@@ -8,11 +8,14 @@ import torch
 
 from ..._core import DType, Value
 from ..context import Context, Operand
+from ..private_shapes import mend_norm_shapes
 from ..registry import Declined, translates
 from .terms import Term, positions, widened
-from .tracing import decomposes
 
 aten = torch.ops.aten
+
+# On import, which `torch.compile` brings about before Dynamo traces anything.
+mend_norm_shapes()
 
 _Axes: TypeAlias = Sequence[int] | int | None
 _Reducer: TypeAlias = Literal["sum", "prod", "amin", "amax"]
@@ -133,16 +136,6 @@ def _norm(
         return v.ne(0).to(v.dtype).sum(named, keep).value
     powers = Term(context.fusion, context.fusion.power(abs(v).value, order))
     return context.fusion.power(powers.sum(named, keep).value, 1 / order)
-
-
-# Tracing keeps an axis of size 1 if it is counted from the end.
-@decomposes(aten.linalg_vector_norm.default)
-def _norm_by_leading_axes(
-    x: torch.Tensor, order: Any = 2, axes: Any = None, *args: Any, **kwargs: Any
-) -> Any:
-    if not axes or min(axes) >= 0 or x.ndim == 0:
-        return NotImplemented
-    return aten.linalg_vector_norm(x, order, [axis % x.ndim for axis in axes], *args, **kwargs)
 
 
 def sum_of_powers(context: Context, x: Value, order: Operand = 2, *_: Any, **__: Any) -> Value:

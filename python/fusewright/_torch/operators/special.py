@@ -8,7 +8,7 @@ import torch
 from ..._core import DType, Value
 from ..context import Context, Size
 from ..registry import Declined, translates
-from .promotion import pointwise
+from .promotion import pointwise, row
 from .terms import Term, widened
 
 aten = torch.ops.aten
@@ -31,10 +31,6 @@ _ROWS = {
 _CHEBYSHEV_KINDS = {"t": (1, 0), "u": (2, 0), "v": (2, -1), "w": (2, 1)}
 
 
-def _row(op: str) -> Callable[..., Term]:
-    return lambda x, *others: x.map(op, *others)
-
-
 def _bessel(op: str) -> Callable[[Term], Term]:
     return lambda x: abs(x).eq(math.inf).where(math.nan, x.map(op))
 
@@ -48,7 +44,7 @@ def _chebyshev(slope: int, intercept: int, *, shifted: bool) -> Callable[[Term, 
 
 
 for _name, _op in _ROWS.items():
-    pointwise(getattr(aten, _name), promote=widened)(_row(_op))
+    pointwise(getattr(aten, _name), promote=widened)(row(_op))
 for _name in ("bessel_j0", "bessel_j1", "bessel_y0", "bessel_y1"):
     pointwise(getattr(aten, f"special_{_name}"))(_bessel(_name))
 for _kind, _line in _CHEBYSHEV_KINDS.items():
