@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "ir/error.h"
+#include "runtime/evaluator/compensated.h"
 #include "runtime/evaluator/expressions.h"
 #include "runtime/evaluator/primitives.h"
 
@@ -25,6 +26,23 @@ Word combine_words(Op op, DType type, Word a, Word b) {
   if (is_floating(type)) return to_word(combine_numbers<RealExpressions>(op, to_real(a), to_real(b)));
   return combine_numbers<IntegerExpressions>(op, a, b);
 }
+
+// Takes terms into running totals. A double has bits to spare for every type but float64, whose error would
+// grow with the number of terms; so each of those totals has a `lost` beside it, for what rounding took.
+struct Accumulation {
+  Op op;
+  DType type;
+
+  bool compensates() const { return type == DType::Float64 && (op == Op::Add || op == Op::LogAddExp); }
+
+  Word operator()(Word total, double& lost, Word term) const {
+    if (!compensates()) return combine_words(op, type, total, term);
+    Compensated sum{to_real(total), lost};
+    sum = op == Op::Add ? sum.plus(to_real(term)) : sum.log_plus_exp(to_real(term));
+    lost = sum.lost;
+    return to_word(sum.value);
+  }
+};
 
 // The row-major positions of the elements, ordered so that `axes` vary fastest.
 Words positions_by_row(const Shape& sizes, const std::vector<int>& axes) {
@@ -51,13 +69,21 @@ Word first_position(const Row& row, Word extreme, DType type) {
   return std::find_if(row.begin(), row.end(), matches) - row.begin();
 }
 
+template <class Term>
+Word sum_of(const Row& row, DType type, const Term& term) {
+  const Accumulation add{Op::Add, type};
+  Word total = to_word(0.0);
+  double lost = 0;
+  for (const Word word : row) total = add(total, lost, to_word(term(to_real(word))));
+  return total;
+}
+
 Word second_result(Reducer reducer, DType type, const Row& row, Word centre) {
   if (reducer == Reducer::ArgMin || reducer == Reducer::ArgMax) return first_position(row, centre, type);
-  if (reducer == Reducer::MaxSumExp) {
-    return to_word(row.unaryExpr([&](Word word) { return std::exp(to_real(word) - to_real(centre)); }).sum());
-  }
+  if (reducer == Reducer::MaxSumExp)
+    return sum_of(row, type, [&](double x) { return std::exp(x - to_real(centre)); });
   const double mean = to_real(centre) / static_cast<double>(row.size());
-  return to_word(row.unaryExpr([&](Word word) { return to_real(word) - mean; }).square().sum());
+  return sum_of(row, type, [&](double x) { return (x - mean) * (x - mean); });
 }
 
 Word identity_word(Op op, DType type) {
@@ -83,8 +109,8 @@ void check_splits(const Words& splits, int64_t count) {
 std::pair<Words, Words> reduce(const Reduce& how, DType type, const Shape& sizes, const Words& values) {
   Shape kept = sizes;
   for (const int axis : how.axes) kept[axis] = 1;
-  const Op op = centre_op(how.reducer);
-  Words first = Words::Constant(element_count(kept), identity_word(op, type));
+  const Accumulation accumulate{centre_op(how.reducer), type};
+  Words first = Words::Constant(element_count(kept), identity_word(accumulate.op, type));
   Words second = Words::Zero(has_two_results(how.reducer) ? first.size() : 0);
   if (values.size() == 0) return {first, second};
   const Words rows = take(values, positions_by_row(sizes, how.axes));
@@ -92,7 +118,8 @@ std::pair<Words, Words> reduce(const Reduce& how, DType type, const Shape& sizes
   for (int64_t i = 0; i < first.size(); ++i) {
     const Row row(rows.data() + i * width, width);
     Word centre = first[i];
-    for (const Word word : row) centre = combine_words(op, type, centre, word);
+    double lost = 0;
+    for (const Word word : row) centre = accumulate(centre, lost, word);
     first[i] = centre;
     if (has_two_results(how.reducer)) second[i] = second_result(how.reducer, type, row, centre);
   }
@@ -106,10 +133,12 @@ Words scan(const Scan& how, DType type, const Shape& sizes, const Words& values)
     result = values.unaryExpr([](Word word) { return to_word(to_real(word) + 0.0); });
   const int64_t step = row_major_strides(sizes)[how.axis];
   const int64_t slab = step * sizes[how.axis];
+  const Accumulation accumulate{how.combine, type};
+  std::vector<double> lost;
   for (int64_t start = 0; start < result.size(); start += slab) {
-    for (int64_t i = start + step; i < start + slab; ++i) {
-      result[i] = combine_words(how.combine, type, result[i - step], result[i]);
-    }
+    lost.assign(step, 0);
+    for (int64_t i = start + step; i < start + slab; ++i)
+      result[i] = accumulate(result[i - step], lost[i % step], result[i]);
   }
   return result;
 }
@@ -118,11 +147,14 @@ Words recurrence(const Scan& how, const Shape& sizes, const Words& factors, cons
   Words result(terms.size());
   const int64_t step = row_major_strides(sizes)[how.axis];
   const int64_t slab = step * sizes[how.axis];
+  std::vector<Compensated> states;
   for (int64_t start = 0; start < result.size(); start += slab) {
+    states.assign(step, {});
     for (int64_t done = 0; done < slab; ++done) {
       const int64_t i = start + (how.reverse ? slab - 1 - done : done);
-      const double state = done < step ? 0 : to_real(result[how.reverse ? i + step : i - step]);
-      result[i] = to_word(std::fma(to_real(factors[i]), state, to_real(terms[i])));
+      Compensated& state = states[i % step];
+      state = state.times_plus(to_real(factors[i]), to_real(terms[i]));
+      result[i] = to_word(state.value);
     }
   }
   return result;
@@ -131,11 +163,14 @@ Words recurrence(const Scan& how, const Shape& sizes, const Words& factors, cons
 Words reduce_segments(Op combine, DType type, const Shape& sizes, const Words& values, const Words& splits) {
   check_splits(splits, sizes[0]);
   const int64_t columns = sizes[1];
+  const Accumulation accumulate{combine, type};
   Words result = Words::Constant((splits.size() - 1) * columns, identity_word(combine, type));
+  std::vector<double> lost;
   for (Eigen::Index row = 0; row + 1 < splits.size(); ++row) {
+    lost.assign(columns, 0);
     for (int64_t i = splits[row] * columns; i < splits[row + 1] * columns; ++i) {
       Word& total = result[row * columns + i % columns];
-      total = combine_words(combine, type, total, values[i]);
+      total = accumulate(total, lost[i % columns], values[i]);
     }
   }
   return result;
@@ -153,9 +188,11 @@ Words search(const Words& splits, int64_t count) {
 }
 
 Words scatter(Op combine, DType type, Words base, const Words& offsets, const Words& updates) {
-  for (Eigen::Index i = 0; i < updates.size(); ++i) {
-    base[offsets[i]] = combine_words(combine, type, base[offsets[i]], updates[i]);
-  }
+  const Accumulation accumulate{combine, type};
+  const bool compensates = accumulate.compensates();
+  std::vector<double> lost(compensates ? base.size() : 1);
+  for (Eigen::Index i = 0; i < updates.size(); ++i)
+    base[offsets[i]] = accumulate(base[offsets[i]], lost[compensates ? offsets[i] : 0], updates[i]);
   return base;
 }
 
