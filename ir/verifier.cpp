@@ -173,10 +173,10 @@ class NodeCheck {
     require_shape_of(base);
     require_type_of(base);
     require_type_of(operand(1));
-    require(
-        scatter.combine == Op::Copy || (is_one_of(scatter.combine, {Op::Add, Op::Mul, Op::Min, Op::Max}) &&
-                                        accepts(scatter.combine, node_.dtype)),
-        "it cannot combine this way");
+    require(scatter.combine == Op::Copy ||
+                (is_one_of(scatter.combine, {Op::Add, Op::Mul, Op::Min, Op::Max}) &&
+                 accepts(scatter.combine, node_.dtype) && size_of(node_.dtype) >= size_of(DType::Int32)),
+            "it cannot combine this way");
     check_lookup(scatter.target, scatter.limits, 2, operand(1).shape);
   }
 

@@ -1,25 +1,22 @@
 // Accumulation into global memory from many threads.
 
 // @helper atomic_combine
-// Swaps the aligned word that holds the element until no other thread has come between.
+// Swaps the element until no other thread has come between.
+template <class Op, class Word, class T>
+DEVICE void swap_until_combined(Word* word, T value) {
+  for (Word seen = *(volatile Word*)word;;) {
+    const Word old = seen;
+    seen = atomicCAS(word, old, reinterpret<Word>(Op::apply(reinterpret<T>(old), value)));
+    if (seen == old) return;
+  }
+}
 template <class Op, class T>
 DEVICE void combine_in_place(Op, T* p, T value) {
+  static_assert(sizeof(T) >= 4, "the word around a smaller element may reach outside its tensor");
   if constexpr (sizeof(T) == 8) {
-    for (u64 seen = *(volatile u64*)p;;) {
-      const u64 old = seen;
-      seen = atomicCAS((u64*)p, old, reinterpret<u64>(Op::apply(reinterpret<T>(old), value)));
-      if (seen == old) return;
-    }
+    swap_until_combined<Op>((u64*)p, value);
   } else {
-    const int offset = u64(p) % 4, shift = 8 * offset;
-    const u32 others = ~(~0u >> (32 - 8 * sizeof(T)) << shift);
-    u32* word = (u32*)((char*)p - offset);
-    for (u32 seen = *(volatile u32*)word;;) {
-      const u32 old = seen;
-      const T combined[1] = {Op::apply(get(Vec<T, 1>{{old >> shift}}, 0), value)};
-      seen = atomicCAS(word, old, (old & others) | pack<T>(combined).words[0] << shift);
-      if (seen == old) return;
-    }
+    swap_until_combined<Op>((u32*)p, value);
   }
 }
 #ifndef FUSEWRIGHT_SIMULATOR

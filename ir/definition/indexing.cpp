@@ -103,6 +103,12 @@ Addressing bind_subscripts(Replay& replay, const std::vector<Subscript>& subscri
   return result;
 }
 
+// A GPU accumulates atomically only in whole words, and the word around a smaller element may reach outside
+// its tensor. Sums and products of integers wrap to the same bits in any wider type.
+DType accumulation_type(DType type) {
+  return size_of(type) >= size_of(DType::Int32) ? type : is_floating(type) ? DType::Float32 : DType::Int32;
+}
+
 }  // namespace
 
 Value Fusion::cat(const Values& pieces, int axis) {
@@ -200,7 +206,9 @@ Value Fusion::scatter(const Value& base, const Value& updates, const std::vector
     reject(ErrorKind::Value, "combine must be copy, add, mul, min or max, but is ", info(combine).name);
   }
   scatters_ = true;
-  const DType type = combine == Op::Copy ? base.dtype : compute_type(base.dtype);
+  const DType type = combine == Op::Copy ? base.dtype : accumulation_type(base.dtype);
+  // A sum of bools is their "or", which a count that wraps is not.
+  if (base.dtype == DType::Bool && combine == Op::Add) combine = Op::Max;
   return record(Value::tensor(base.dtype, base.rank), [=](Replay& replay) {
     const Addressing how =
         bind_subscripts(replay, subscripts, replay.shape(base), replay.shape(updates), wrap);

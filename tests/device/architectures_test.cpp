@@ -28,7 +28,12 @@ constexpr std::string_view kComputeHelpers = R"({
   cluster_wait();
   cluster_store(slots + 32 + threadIdx.x, 0, *p);
   cluster_barrier();
-  const T value = shared_load(slots + at % 64);
+  *p = shared_load(slots + at % 64);
+})";
+
+constexpr std::string_view kAtomicHelpers = R"({
+  T* p = (T*)memory + at;
+  const T value = p[64];
   atomic_combine<Add>(p, value);
   atomic_combine<Mul>(p, value);
   atomic_combine<Min>(p, value);
@@ -77,7 +82,8 @@ TEST_P(Architecture, CompilesEveryOperation) {
 TEST_P(Architecture, CompilesEveryOtherHelper) {
   std::string body(kOtherHelpers);
   for (const DeviceType& type : kComputeTypes) {
-    body += text("{ using T = ", type.name, ";", kStorageHelpers, kComputeHelpers, "}\n");
+    body += text("{ using T = ", type.name, ";", kStorageHelpers, kComputeHelpers,
+                 size_of(type.dtype) >= 4 ? kAtomicHelpers : "", "}\n");
   }
   for (const char* narrow : {"f16", "bf16", "e4m3", "e5m2"}) {
     body += text("{ using T = ", narrow, ";", kStorageHelpers, "}\n");

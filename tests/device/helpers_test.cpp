@@ -194,9 +194,9 @@ TEST_P(EachType, MovesWithinACluster) {
   expect_exchange(exchange, [](int at) { return at ^ 33; });
 }
 
-TEST_P(EachType, CombinesAtomicallyAndSparesItsNeighbours) {
-  const bool is_bool = GetParam().dtype == DType::Bool;
-  const bool is_signed = !is_bool && GetParam().dtype != DType::UInt8;
+using EachWideType = EachType;
+
+TEST_P(EachWideType, CombinesAtomicallyAndSparesItsNeighbours) {
   std::vector<uint8_t> data = bytes_of({9, 0, 1, 9, 50, 0, 9, 9});
   run(kernel({3}, R"(
     atomic_combine<Add>(data + 1, T(at % 4));
@@ -204,10 +204,13 @@ TEST_P(EachType, CombinesAtomicallyAndSparesItsNeighbours) {
     atomic_combine<Min>(data + 4, T(at - 20));
     atomic_combine<Max>(data + 5, T(at - 20));)"),
       data);
-  EXPECT_EQ(data, bytes_of({9, 144, -27, 9, is_signed ? -20 : 0, is_signed ? 75 : -1, 9, 9}));
+  EXPECT_EQ(data, bytes_of({9, 144, -27, 9, -20, 75, 9, 9}));
 }
 
 INSTANTIATE_TEST_SUITE_P(Device, EachType, testing::ValuesIn(kComputeTypes),
+                         [](const auto& type) { return std::string(type.param.name); });
+INSTANTIATE_TEST_SUITE_P(Device, EachWideType,
+                         testing::ValuesIn(kComputeTypes.end() - 4, kComputeTypes.end()),
                          [](const auto& type) { return std::string(type.param.name); });
 
 }  // namespace

@@ -78,6 +78,17 @@ TEST(Simulator, ChecksTheBoundsAndAlignmentOfEveryAccess) {
         "nothing wrote"}});
 }
 
+TEST(Simulator, ChecksTheWholeWordOfAnAtomicSwap) {
+  const Kernel kernel = written_kernel({1, 32}, "u32* words, u64 which", "atomicCAS(words + which, 0u, 1u);");
+  std::vector<std::byte> memory(12);
+  const Region tensor = {memory.data() + 2, 8, true};
+  for (const uint64_t which : {0, 1, 2}) {
+    const std::vector<uint64_t> parameters = {reinterpret_cast<uint64_t>(memory.data()), which};
+    const std::string message = error_of([&] { simulate(kernel, parameters, {&tensor, 1}); });
+    EXPECT_NE(message.find(which == 1 ? "no error" : "out of bounds"), std::string::npos) << message;
+  }
+}
+
 TEST(Simulator, FindsRacesInSharedMemory) {
   expect_outcomes(
       {2, 64},

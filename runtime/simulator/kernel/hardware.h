@@ -34,6 +34,7 @@ DEVICE unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a 
 
 template <class Word>
 DEVICE Word atomicCAS(Word* word, Word expected, Word desired) {
+  fusewright_hooks->check_global(word, sizeof(Word), simulator::Use::Atomic);
   return __sync_val_compare_and_swap(word, expected, desired);
 }
 
