@@ -1,5 +1,6 @@
 """The entry point that `torch.compile(backend="fusewright")` finds."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ import torch
 from torch.fx import GraphModule
 
 from . import (
+    masks,
     operators,
     overlap,
     partition,
@@ -82,5 +84,9 @@ def trace(
             randomness.use_philox(whole.graph, home_device(whole.graph))
         rewrites.apply(whole.graph)
 
-    with private_joint.choosing_saved_values(partition.saved_values):
+    attend = functools.partial(masks.attend_with_dense_mask, not options.fuse_random)
+    with (
+        private_joint.choosing_saved_values(partition.saved_values),
+        private_joint.overriding(torch.ops.aten.scaled_dot_product_attention.default, attend),
+    ):
         return private.compile_with_autograd(module, example_inputs, table, rewrite, compiler)

@@ -8,7 +8,7 @@ import torch
 from torch.fx import Node, map_arg
 
 from .._core import PreparedCall, Value
-from .private import direct_call, is_mutating
+from .private import ATTENTION_BINDINGS, direct_call, is_mutating
 
 aten = torch.ops.aten
 Callee = PreparedCall
@@ -18,9 +18,11 @@ _NUMBER_KINDS = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 # These parse their arguments in about half the time that torch.ops takes.
 _BINDINGS: dict[object, Callable[..., Any]] = {
     aten.mm.default: torch.mm,
+    aten.mm.dtype: torch.mm,
     aten.bmm.default: torch.bmm,
     aten.addmm.default: torch.addmm,
     aten.convolution.default: torch.convolution,
+    **ATTENTION_BINDINGS,
 }
 
 

@@ -16,6 +16,10 @@ from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 
 FUSED_MULTIPLY_ADD = inductor_prims.fma
+ATTENTION_BINDINGS = {
+    getattr(torch.ops.aten, name).default: getattr(torch, name)
+    for name in (f"_scaled_dot_product_{kind}_attention" for kind in ("cudnn", "efficient", "flash"))
+}
 # In the `meta` of a module to compile: "inference", "forward" or "backward".
 STAGE = "fusewright_stage"
 

@@ -8,10 +8,16 @@ import torch
 import torch._functorch.config
 from torch._dispatch.python import enable_python_dispatcher
 from torch._functorch import partitioners
+from torch._subclasses import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx import Graph, Node
+
+from .private import in_forward_mode
 
 # From the graph, its forward nodes and those that the backward pass must have, to what to save, or None.
 Chooser = Callable[[Graph, set[Node], set[Node]], list[Node] | None]
+
+EFFICIENT_ATTENTION = torch.ops.aten._scaled_dot_product_efficient_attention.default
 
 _PYTORCHS_CHOICE = partitioners.choose_saved_values_set
 
@@ -34,6 +40,37 @@ def choosing_saved_values(choose: Chooser) -> Iterator[None]:
         yield
     finally:
         module.choose_saved_values_set = previous
+
+
+@contextlib.contextmanager
+def overriding(composite: Any, override: Callable[..., Any]) -> Iterator[None]:
+    """Has tracing first ask `override` what to make of an operator that PyTorch takes apart above autograd.
+
+    That is too early for the table of decompositions. NotImplemented leaves the operator to PyTorch.
+    """
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+    previous = composite.py_kernels.get(key)
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        result = override(*args, **kwargs)
+        if result is not NotImplemented:
+            return result
+        return previous(*args, **kwargs) if previous else composite._op_dk(key, *args, **kwargs)
+
+    composite.py_kernels[key] = kernel
+    composite._dispatch_cache.clear()
+    try:
+        yield
+    finally:
+        del composite.py_kernels[key]
+        composite.py_kernels.update({key: previous} if previous else {})
+        composite._dispatch_cache.clear()
+
+
+def is_traced_plainly(tensor: torch.Tensor) -> bool:
+    """Tells a traced tensor that is neither of a subclass nor under a `torch.func` transform."""
+    is_transformed = torch._C._are_functorch_transforms_active() or in_forward_mode()
+    return type(tensor) in (FunctionalTensor, FakeTensor) and not is_transformed
 
 
 @contextlib.contextmanager

@@ -17,6 +17,7 @@ from torch._functorch.aot_autograd import make_boxed_func
 from torch._subclasses import FakeTensorMode
 from torch._subclasses.fake_tensor import fake_tensor_tls
 
+from fusewright._torch import masks
 from fusewright._torch.backend import Options, trace
 from fusewright._torch.compiled import CompiledGraph
 
@@ -95,6 +96,20 @@ def test_attention(kind, fake):
         return out + 1, torch.stack(backward(gradient.sin(), *qkv, *tail)[:3])
 
     assert len(fallbacks_of(function, [half(2, 16, 3, 4, 64), half(2, 4, 16, 64)])) == 2
+
+
+def test_an_encoders_layer_makes_few_calls(fake, monkeypatch):
+    def function(x, mask, weights, biases):
+        *projections, last = zip(weights, biases, strict=True)
+        heads = (F.linear(x, *pair).view(1, 16, 2, 64).transpose(1, 2) for pair in projections)
+        result = F.scaled_dot_product_attention(*heads, mask.expand(16, 16))
+        return F.layer_norm(x + F.linear(result.transpose(1, 2).reshape(x.shape), *last), [128])
+
+    monkeypatch.setattr(masks, "_kernel_takes", lambda *_: True)  # it asks the device
+    parameters = [[half(*shape) for _ in range(4)] for shape in [(128, 128), (128,)]]
+    found = fallbacks_of(function, [half(1, 16, 128), half(16, 1).bool(), *parameters])
+    names = ["addmm.default", "_scaled_dot_product_efficient_attention.default", "mm.dtype"]
+    assert found == [f"aten.{name}" for name in names]
 
 
 def test_host_scalars_move_into_kernels(fake):

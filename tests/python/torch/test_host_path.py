@@ -1,5 +1,6 @@
 """What a warm call does on the host, and how many kernels a first call compiles."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -91,6 +92,34 @@ def test_equal_layers_compile_once(kernel_executor):
     few, many = run(3), run(6)
     assert many["launches"] > few["launches"]
     assert many["kernels"] == 0 < few["kernels"]
+
+
+# Each compile waits until another has begun. The limit only ends a test that has failed.
+MEETING_COMPILER = """#!/bin/sh
+case "$*" in *kernel.cpp*)
+  touch "{folder}/$$"
+  tries=0
+  while [ "$(ls "{folder}" | wc -l)" -lt 2 ]; do
+    [ $((tries += 1)) -gt 1200 ] && echo "no other kernel is being compiled" && exit 1
+    sleep 0.05
+  done
+esac
+exec {compiler} "$@"
+"""
+
+
+def test_kernels_compile_in_parallel(simulator, monkeypatch, tmp_path):
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("needs two cores")
+    script, folder = tmp_path / "compiler", tmp_path / "begun"
+    folder.mkdir()
+    script.write_text(MEETING_COMPILER.format(folder=folder, compiler=os.environ.get("CXX", "c++")))
+    script.chmod(0o755)
+    monkeypatch.setenv("CXX", str(script))
+    monkeypatch.setenv("FUSEWRIGHT_CACHE_DIR", str(tmp_path / "kernels"))
+    x = torch.randn(5, 5)
+    torch.testing.assert_close(compiled(lambda x: (x.sinh() @ x).atan())(x), (x.sinh() @ x).atan())
+    assert len(list(folder.iterdir())) == 2
 
 
 def call_once(callee, numbers=()):

@@ -4,141 +4,15 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
-from backend_support import compiled, layout, observe
+import rewrite_support
+from backend_support import compiled, observe
+from rewrite_support import agree, calls, normal, saved, shapes, whole
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
-from fusewright._torch import passes, tangents
-from fusewright._torch.rewrites import convolutions, editing, layouts, products
-
 aten = torch.ops.aten
 F = torch.nn.functional
-
-
-@pytest.fixture(params=["evaluator", "cuda"])
-def device(request, monkeypatch):
-    torch.manual_seed(0)
-    name = request.getfixturevalue(request.param)
-    monkeypatch.setattr(editing, "_TENSOR_CORE_DEVICE", name)
-    return name
-
-
-@pytest.fixture
-def graphs(monkeypatch):
-    """The graphs that reach the translator. Small tensors count as large ones."""
-    monkeypatch.setattr(products, "_MIN_FLOPS_PER_COPIED_BYTE", 0)
-    monkeypatch.setattr(convolutions, "_MIN_FOLDED_PIXELS", 0)
-    monkeypatch.setattr(layouts, "_MIN_ELEMENTS", 0)
-    monkeypatch.setattr(tangents, "_MIN_BYTES", 0)
-    monkeypatch.setattr("fusewright._torch.backend.cache_tag", lambda *_: None)
-    seen, start = [], passes.Pass._start
-
-    def spy(self, module):
-        seen.append(module.graph)
-        start(self, module)
-
-    monkeypatch.setattr(passes.Pass, "_start", spy)
-    return seen
-
-
-def whole(device, *shape, dtype=torch.bfloat16, grad=True):
-    """Small whole numbers, whose products and short sums are exact in 16 bits."""
-    return torch.randint(-2, 3, shape).to(device, dtype).requires_grad_(grad)
-
-
-def normal(device, *shape, dtype=torch.float32):
-    return torch.randn(shape).to(device, dtype).requires_grad_()
-
-
-def agree(function, *args, **options):
-    got, expected = observe(compiled(function, **options), args, 0), observe(function, args, 0)
-    torch.testing.assert_close(got, expected, equal_nan=True)
-    assert layout(got) == layout(expected)
-
-
-def calls(graphs, *targets):
-    return [node for graph in graphs for node in graph.nodes if node.target in targets]
-
-
-def shapes(node):
-    return [tuple(x.meta["val"].shape) for x in node.all_input_nodes]
-
-
-def saved(graphs):
-    """The type and shape of each tensor that the backward pass gets from the forward pass's own work."""
-    inputs = graphs[1].find_nodes(op="placeholder")
-    metas = [node.meta["val"] for node in inputs if not node.name.startswith(("primals", "tangents"))]
-    return sorted(((x.dtype, tuple(x.shape)) for x in metas if torch.is_tensor(x)), key=str)
-
-
-PRODUCTS = (aten.mm.default, aten.mm.dtype, aten.addmm.default, aten.bmm.default)
-
-
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_a_linear_layer_is_padded_once_for_both_passes(graphs, device, dynamic):
-    x = whole(device, 2, 5, 16)
-    if dynamic:
-        torch._dynamo.mark_dynamic(x, 1)
-    agree(F.linear, x, whole(device, 13, 16), whole(device, 13))
-    assert len(calls(graphs, *PRODUCTS)) == 3
-    assert all(13 not in shape for node in calls(graphs, *PRODUCTS) for shape in shapes(node))
-    assert len(calls(graphs, aten.constant_pad_nd.default)) == 3  # weight, bias and gradient
-
-
-@pytest.mark.parametrize("turned", [(False, False), (True, False), (False, True), (True, True)])
-@pytest.mark.parametrize("batch", [(), (2,)])
-def test_padded_products_have_aligned_rows(graphs, device, turned, batch):
-    left, right = (
-        whole(device, *batch, *shape[::-1], grad=False).mT
-        if turn
-        else whole(device, *batch, *shape, grad=False)
-        for shape, turn in zip([(5, 7), (7, 11)], turned, strict=True)
-    )
-    right[..., 0, 0] = torch.inf  # zeros times this must stay out of the result
-    agree(torch.matmul, left, right)
-    (node,) = calls(graphs, *PRODUCTS)
-    for matrix in (x.meta["val"] for x in (node, *node.args)):
-        assert max(matrix.stride()[-2:]) % 8 == 0
-
-
-@pytest.mark.parametrize("addend", [(), (1,), (11,), (5, 1), (5, 11)])
-def test_addends_are_padded_with_the_product(graphs, device, addend):
-    operands = whole(device, *addend), whole(device, 7, 5), whole(device, 7, 11)
-    agree(lambda c, a, b: torch.addmm(c, a.t(), b, beta=2, alpha=-1), *operands)
-    assert shapes(calls(graphs, aten.addmm.default)[0])[1:] == [(8, 7), (7, 16)]
-
-
-@pytest.mark.parametrize("turned", [False, True])
-@pytest.mark.parametrize("axis", [0, 1])
-def test_a_sum_beside_a_padded_product_keeps_its_axis(graphs, device, turned, axis):
-    matrix = whole(device, 8, 13, grad=False)
-    matrix = matrix.t() if turned else matrix
-    agree(lambda a, b: (a @ b, a.sum(axis)), matrix, whole(device, matrix.shape[1], 8, grad=False))
-    assert calls(graphs, aten.constant_pad_nd.default)
-
-
-def test_small_and_float32_products_are_not_padded(graphs, device, monkeypatch):
-    agree(torch.mm, *(whole(device, 7, 7, dtype=torch.float32) for _ in range(2)))
-    monkeypatch.setattr(products, "_MIN_FLOPS_PER_COPIED_BYTE", 60)
-    agree(torch.mm, whole(device, 7, 7), whole(device, 7, 7))
-    assert not calls(graphs, aten.constant_pad_nd.default)
-
-
-def test_a_matrix_addend_moves_into_the_next_kernel(graphs, device):
-    def function(c, a, b):
-        return torch.addmm(c, a, b).relu(), torch.addmm(c[0], a, b).relu(), torch.addmm(c, b, a)
-
-    agree(function, *(whole(device, 4, 4, dtype=torch.float32, grad=False) for _ in range(3)))
-    assert [len(calls(graphs, target)) for target in (aten.mm.default, aten.addmm.default)] == [1, 2]
-
-
-def test_cuda_gradients_of_autocast_weights_are_written_as_float32(graphs, cuda):
-    def function(x, weight):
-        with torch.autocast("cuda", torch.bfloat16):
-            return F.linear(x, weight)
-
-    agree(function, whole("cuda", 8, 16), whole("cuda", 24, 16, dtype=torch.float32))
-    assert len(calls(graphs, aten.mm.dtype)) == 1
+device, graphs = rewrite_support.device, rewrite_support.graphs
 
 
 @pytest.mark.parametrize(

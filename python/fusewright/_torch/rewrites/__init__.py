@@ -3,7 +3,7 @@
 import torch
 from torch.fx import Graph
 
-from . import convolutions, duplicates, indexing, layouts, pooling, products
+from . import convolutions, duplicates, indexing, layouts, pooling, products, small_products
 
 aten = torch.ops.aten
 
@@ -14,8 +14,10 @@ _IN_ORDER = (
     pooling.narrow_pooling_indices,
     convolutions.unfuse_biases,
     convolutions.fold_strides,
+    small_products.merge_products,
     layouts.convolve_channels_last,
     layouts.attend_in_place,
+    layouts.attend_to_columns,
     layouts.merge_copies,
     products.unfuse_addends,
     products.pad_products,

@@ -17,6 +17,8 @@ Node: TypeAlias = Any
 
 _TENSOR_CORE_DEVICE = "cuda"
 HALVES = (torch.float16, torch.bfloat16)
+RESHAPES = (aten.view.default, aten._unsafe_view.default)
+TRANSPOSES = (aten.permute.default, aten.transpose.int, aten.t.default)
 # What a node hands down to those that replace it: its pass, its checkpoint and its source.
 _INHERITED = ("partitioner_tag", "recompute", "ac_graph_id", "stack_trace", "custom", "memory_budget")
 
@@ -34,6 +36,11 @@ def is_static(*sizes: Any) -> bool:
 def has_tensor_cores(tensor: torch.Tensor) -> bool:
     """Tells whether a tensor goes to the libraries that prefer some sizes and layouts."""
     return tensor.device.type == _TENSOR_CORE_DEVICE
+
+
+def is_column_major(matrix: torch.Tensor) -> bool:
+    """Tells whether the columns of a matrix, or of a batch of them, are what is contiguous."""
+    return is_known(matrix.stride(-2) == 1) and not is_known(matrix.stride(-1) == 1)
 
 
 def are_equal(first: Any, second: Any) -> bool:
@@ -82,6 +89,12 @@ class Editor:
     def item(self, node: Node, position: int) -> Node:
         """Picks one of a node's results."""
         return self(operator.getitem, node, position)
+
+    def repeat(self, steps: Sequence[Node], node: Node) -> Node:
+        """Does to a node what these nodes, one after another, did to their first operands."""
+        for step in steps:
+            node = self(step.target, node, *step.args[1:], **step.kwargs)
+        return node
 
     def cast(self, node: Node, dtype: torch.dtype) -> Node:
         """Gives a node in this type."""

@@ -13,9 +13,20 @@ from torch.fx import Graph
 
 from .. import aliases
 from ..private import hint, is_known
-from ..private_joint import convolves_in_tf32
+from ..private_joint import EFFICIENT_ATTENTION, convolves_in_tf32
 from ..registry import TRANSLATIONS
-from .editing import HALVES, Editor, Node, are_equal, has_tensor_cores, lies_in_order, nodes_of, traced
+from .editing import (
+    HALVES,
+    RESHAPES,
+    TRANSPOSES,
+    Editor,
+    Node,
+    are_equal,
+    has_tensor_cores,
+    lies_in_order,
+    nodes_of,
+    traced,
+)
 
 aten = torch.ops.aten
 
@@ -23,7 +34,6 @@ aten = torch.ops.aten
 _CHANNELS_LAST = (0, 2, 3, 1)
 _HEADS_INSIDE = (0, 2, 1, 3)
 _VECTOR = 8
-_TRANSPOSES = (aten.permute.default, aten.transpose.int, aten.t.default)
 _MIN_ELEMENTS = 1 << 16
 _ATTENTION = (
     aten._scaled_dot_product_cudnn_attention.default,
@@ -71,20 +81,45 @@ def attend_in_place(graph: Graph) -> None:
             _call_with(node, [grad, query, *others, result])
 
 
+def attend_to_columns(graph: Graph) -> None:
+    """Attention reads its heads straight from some columns of a wider matrix, as a merged product is."""
+    if aliases.is_joint(graph):  # the backward pass would still read the copies
+        return
+    for node in nodes_of(graph, *_ATTENTION, EFFICIENT_ATTENTION):
+        _call_with(node, [_in_columns(node, operand) for operand in node.args[:3]])
+
+
+def _in_columns(user: Node, heads: Node) -> Node:
+    split, turns = _unturned(heads)
+    source = split
+    while source.target in RESHAPES:
+        source = source.args[0]
+    if split is source or traced(source).ndim != 2 or (matrix := _uncopied(source)) is source:
+        return heads
+    if not is_known(math.prod(traced(split).shape[-2:]) == traced(matrix).shape[1]):
+        return heads
+    make = Editor(user)
+    return make.repeat(turns, make(aten.view.default, matrix, split.args[1]))
+
+
+def _unturned(node: Node) -> tuple[Node, list[Node]]:
+    """Gives what a node is a transpose of, and the transposes in their order."""
+    turns: list[Node] = []
+    while node.target in TRANSPOSES:
+        turns.insert(0, node)
+        node = node.args[0]
+    return node, turns
+
+
 def merge_copies(graph: Graph) -> None:
     """A copy of a transposed copy reads the first one's source, and goes if that lies as it should."""
     merged = False
     for node in nodes_of(graph, aten.clone.default):
-        turns, source = [], node.args[0]
-        while source.target in _TRANSPOSES:
-            turns.append(source)
-            source = source.args[0]
+        source, turns = _unturned(node.args[0])
         # A copy that names no layout is one of ours, which only keeps the traced one.
         if node.kwargs and _copied(source) is not source:
-            make, source, merged = Editor(node), _copied(source), True
-            for turn in reversed(turns):
-                source = make(turn.target, source, *turn.args[1:])
-            node.update_arg(0, source)
+            node.update_arg(0, Editor(node).repeat(turns, _copied(source)))
+            merged = True
     if merged:
         aliases.drop_needless_copies(graph)
 

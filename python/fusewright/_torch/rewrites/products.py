@@ -9,7 +9,7 @@ from torch.fx import Graph
 from .. import aliases
 from ..private import hint, is_known
 from ..registry import TRANSLATIONS
-from .editing import HALVES, Editor, Node, has_tensor_cores, is_static, nodes_of, traced
+from .editing import HALVES, Editor, Node, has_tensor_cores, is_column_major, is_static, nodes_of, traced
 
 aten = torch.ops.aten
 
@@ -20,6 +20,10 @@ _VECTOR_BYTES, _LINE_BYTES, _LONG_ROW = 16, 128, 2048
 _MIN_FLOPS_PER_COPIED_BYTE = 60
 # What a launch takes, as bytes.
 _LAUNCH_BYTES = 8 << 20
+# A result of up to this size stays in L2, so writing it in float32 costs next to nothing.
+_MAX_UNBIASED_ELEMENTS = 1 << 19
+# Beyond this, the device takes about as long as the host's call.
+_MAX_UNBIASED_FLOPS = 1 << 33
 
 
 def pad_products(graph: Graph) -> None:
@@ -36,10 +40,6 @@ def _uses_tensor_cores(dtype: torch.dtype) -> bool:
     return dtype in HALVES or (dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32")
 
 
-def _is_column_major(matrix: torch.Tensor) -> bool:
-    return is_known(matrix.stride(-2) == 1) and not is_known(matrix.stride(-1) == 1)
-
-
 def _padding_of(node: Node) -> tuple[int, int, int]:
     """Gives what to add to the rows, the summed axis and the columns."""
     left, right = map(traced, node.args[-2:])
@@ -52,7 +52,7 @@ def _padding_of(node: Node) -> tuple[int, int, int]:
         return int(-size % ((_LINE_BYTES if size >= _LONG_ROW else _VECTOR_BYTES) // left.itemsize))
 
     sizes = (*left.shape[-2:], right.shape[-1])
-    matters = (_is_column_major(left), not _is_column_major(left) or _is_column_major(right), True)
+    matters = (is_column_major(left), not is_column_major(left) or is_column_major(right), True)
     rows, depth, columns = map(extra, sizes, matters)
     m, k, n = map(hint, sizes)
     copied = m * k * bool(rows or depth) + k * n * bool(depth or columns) + m * n * bool(rows or columns)
@@ -91,7 +91,7 @@ class _Padder:
     def share_with_sums(self) -> None:
         """A bias's gradient sums the padded matrix too, so that the kernel which writes that can do it."""
         for (matrix, rows, columns), padded in self._padded.items():
-            if _is_column_major(traced(matrix)):  # its transpose was padded
+            if is_column_major(traced(matrix)):  # its transpose was padded
                 continue
             for user in list(matrix.users):
                 is_sum = user.target is aten.sum.dim_IntList and traced(matrix).ndim == 2
@@ -116,7 +116,7 @@ class _Padder:
         while (source := _transposed_source(base)) is not None:
             base, turned = source, not turned
         # The copy keeps the contiguous axis.
-        is_turned_in_memory = _is_column_major(traced(base))
+        is_turned_in_memory = is_column_major(traced(base))
         if turned != is_turned_in_memory:
             rows, columns = columns, rows
         key = (base, rows, columns)
@@ -129,18 +129,33 @@ class _Padder:
 
 
 def unfuse_addends(graph: Graph) -> None:
-    """Leaves a matrix addend to the kernel that reads the product. cuBLAS would copy it first.
+    """Leaves an addend to the kernel that reads the product, where that is cheaper.
 
-    A vector stays, since cuBLAS adds that for nothing.
+    cuBLAS would copy a matrix first. It adds a vector for nothing, but such a call takes the host longer.
     """
     for node in nodes_of(graph, aten.addmm.default):
-        addend, left, right = node.args
+        (addend, left, right), result = node.args, traced(node)
         is_vector = traced(addend).ndim == 1 and not is_known(traced(addend).shape[0] == 1)
-        # Rounding the product to 16 bits before the addend cancels it would lose digits.
-        if is_vector or node.kwargs or traced(node).dtype in HALVES or not _feeds_only_kernels(node):
+        is_half = result.dtype in HALVES
+        if (is_vector or is_half) and not _is_bound_by_host(node):
+            continue
+        if node.kwargs or (is_half and not _can_write_float32(result)) or not _feeds_only_kernels(node):
             continue
         make = Editor(node)
-        make.replace(node, make(aten.add.Tensor, make(aten.mm.default, left, right), addend))
+        # Rounding the product to 16 bits before the addend cancels it would lose digits.
+        product = (
+            make(aten.mm.dtype, left, right, torch.float32) if is_half else make(aten.mm.default, left, right)
+        )
+        make.replace(node, make.cast(make(aten.add.Tensor, product, addend), result.dtype))
+
+
+def _is_bound_by_host(node: Node) -> bool:
+    result, depth = traced(node), traced(node.args[-1]).shape[0]
+    if not (has_tensor_cores(result) and is_static(*result.shape, depth)) or any(_padding_of(node)):
+        return False
+    return bool(
+        result.numel() <= _MAX_UNBIASED_ELEMENTS and 2 * result.numel() * depth <= _MAX_UNBIASED_FLOPS
+    )
 
 
 def _feeds_only_kernels(node: Node) -> bool:
@@ -161,9 +176,7 @@ def widen_results(graph: Graph) -> None:
         if chain and _can_write_float32(traced(node)):
             result = Editor(node)(aten.mm.dtype, *node.args, torch.float32)
             make = Editor(chain[-1])
-            for step in chain[:-1]:
-                result = make(step.target, result, *step.args[1:], **step.kwargs)
-            make.replace(chain[-1], result)
+            make.replace(chain[-1], make.repeat(chain[:-1], result))
 
 
 def _can_write_float32(product: torch.Tensor) -> bool:
