@@ -39,7 +39,7 @@ TEST_F(Evaluator, PairedReductionsGiveBothResults) {
   expect(largest, {4, kNaN, 2, -kInf});
   expect(position, {1, 1, 1, 0});
   expect(b.reduce_pair(Reducer::ArgMin, x, {0, 1}).second, {4});
-  expect(b.reduce_pair(Reducer::MaxSumExp, x, {1}).second, {std::exp(-3.0) + 1 + 1, kNaN, 2, kNaN});
+  expect(b.reduce_pair(Reducer::MaxSumExp, x, {1}).second, {std::exp(-3.0) + 2, kNaN, 2, kNaN});
   expect(b.reduce_pair(Reducer::SumSquares, input(Float64, {1e9 + 1, 1e9 + 2, 1e9 + 3}), {0}).second, {2});
 }
 

@@ -44,7 +44,7 @@ def _for_fixed_sizes(
 
 
 def _from_the_start(axes: Any, rank: int) -> Any:
-    """Gives `axes` itself if none counts from the end. One that is out of range stays, for the rule to refuse."""
+    """Gives `axes` itself if none counts from the end. One out of range stays, to be refused."""
     listed = [axes] if isinstance(axes, int) else list(axes or ())
     counted = [axis + rank if -rank <= axis < 0 else axis for axis in listed]
     return axes if counted == listed else counted
