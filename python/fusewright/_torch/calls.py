@@ -9,6 +9,7 @@ from torch.fx import Node, map_arg
 
 from .._core import PreparedCall, Value
 from .private import ATTENTION_BINDINGS, direct_call, is_mutating
+from .symbols import last_offset
 
 aten = torch.ops.aten
 Callee = PreparedCall
@@ -110,5 +111,5 @@ def _aligned(tensor: Any) -> Any:
         return tensor
     if tensor.layout != torch.strided or tensor.data_ptr() % _ALIGNMENT == 0 or tensor.numel() == 0:
         return tensor
-    span = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)) + 1
+    span = last_offset(tensor.shape, tensor.stride()) + 1
     return tensor.as_strided((span,), (1,)).clone().as_strided(tensor.shape, tensor.stride())

@@ -11,6 +11,7 @@ from torch.fx import GraphModule
 
 from .._stats import count_fallback
 from .private import is_model_state, was_written
+from .symbols import last_offset
 
 OVERLAP_FALLBACK = "graph whose arguments overlap in a new way"
 
@@ -67,7 +68,5 @@ def _overlaps(inputs: Sequence[Any], watched: list[int], written: set[int]) -> l
 
 def _byte_range(tensor: Any) -> tuple[int, int]:
     start = tensor.storage_offset()
-    last = start + sum(
-        (size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)
-    )
+    last = start + last_offset(tensor.shape, tensor.stride())
     return start * tensor.element_size(), (last + 1) * tensor.element_size()

@@ -15,7 +15,7 @@ from torch.fx.experimental.sym_node import SymNode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, free_unbacked_symbols
 from torch.utils._python_dispatch import _disable_current_modes
 
-from .symbols import SYMBOLIC
+from .symbols import SYMBOLIC, last_offset
 
 # What a ShapeEnv knows of its symbols. Each release has most of these.
 _KNOWLEDGE = (
@@ -138,7 +138,7 @@ def _fake_tensor(
     with symbols.suppress_guards(), torch.no_grad():
         meta = torch.empty_strided(sizes, strides, dtype=dtype, device="meta")
         if type(offset) is not int or offset != 0:
-            span = sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True)) + 1
+            span = last_offset(sizes, strides) + 1
             meta = torch.empty(offset + torch.sym_max(span, 0), dtype=dtype, device="meta").as_strided(
                 sizes, strides, offset
             )

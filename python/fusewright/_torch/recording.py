@@ -60,7 +60,7 @@ class _Output(NamedTuple):
 
 
 class Recording:
-    """Reads the inputs in `pinned` where they lie. The outputs from `first_lent` on are lent."""
+    """Reads inputs where they lie, but for those in `copied`. The outputs from `first_lent` on are lent."""
 
     def __init__(
         self,

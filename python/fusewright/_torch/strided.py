@@ -9,7 +9,7 @@ from .._core import DType, Fusion, Value
 from .aliases import axes_by_stride, is_dense
 from .private import hint, is_known
 from .registry import Declined
-from .symbols import Symbols
+from .symbols import Symbols, last_offset
 
 aten = torch.ops.aten
 
@@ -43,7 +43,7 @@ class Strided:
         """Gives the memory that eager mode would hold a tensor in, from its first element on."""
         if is_dense(meta.shape, meta.stride()):
             return self._flatten(value, meta)
-        span = sum((size - 1) * stride for size, stride in zip(meta.shape, meta.stride(), strict=True)) + 1
+        span = last_offset(meta.shape, meta.stride()) + 1
         row = self._fusion.full([self._symbols.scalar(span if hint(meta.numel()) else 0)], 0, value.dtype)
         return self._scatter(row, value, meta.shape, meta.stride(), 0)
 
@@ -57,8 +57,8 @@ class Strided:
     def update(self, base: Value, meta: torch.Tensor, update: Value, window: tuple[Any, Any, Any]) -> Value:
         """Gives the base with the update written over a window: sizes, strides and a relative offset."""
         sizes, strides, offset = window
-        last = offset + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
-        span = sum((size - 1) * stride for size, stride in zip(meta.shape, meta.stride(), strict=True))
+        last = offset + last_offset(sizes, strides)
+        span = last_offset(meta.shape, meta.stride())
         if hint(offset) < 0 or hint(last) > hint(span):
             raise Declined
         update = self._fusion.cast(update, base.dtype)

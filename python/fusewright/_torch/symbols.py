@@ -65,6 +65,11 @@ def is_symbolic(tensor: torch.Tensor) -> bool:
     return not all(type(number) is int for number in (*tensor.shape, *tensor.stride()))
 
 
+def last_offset(sizes: Iterable[Any], strides: Iterable[Any]) -> Any:
+    """Gives how far a tensor's last element lies from its first. It adds no guard on symbolic numbers."""
+    return sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
+
+
 class Symbols:
     """The expressions that a graph's inputs give, and those that follow from them."""
 

@@ -12,6 +12,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from .._stats import count_fallback
 from .private import is_known, storage_key, was_written
+from .symbols import last_offset
 
 WINDOW_FALLBACK = "graph with as_strided on an updated tensor"
 
@@ -69,7 +70,7 @@ def _stays_inside(window: Node, owner: torch.Tensor) -> bool:
     if any(offset is not None for offset in written):
         return False
     view = _traced(window)
-    reach = sum((size - 1) * stride for size, stride in zip(view.shape, view.stride(), strict=True))
+    reach = last_offset(view.shape, view.stride())
     return is_known(view.storage_offset() - owner.storage_offset() + reach < owner.numel())
 
 

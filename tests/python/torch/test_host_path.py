@@ -94,6 +94,19 @@ def test_equal_layers_compile_once(kernel_executor):
     assert many["kernels"] == 0 < few["kernels"]
 
 
+def test_casts_of_weights_share_their_launches(kernel_executor):
+    def stack(x, weights):
+        with torch.autocast(kernel_executor, torch.bfloat16):
+            for weight in weights:
+                x = x @ weight
+        return x
+
+    x, *weights = (torch.eye(8, device=kernel_executor, requires_grad=True) for _ in range(13))
+    with counting() as growth:
+        assert torch.equal(compiled(stack)(x, weights), x)
+    assert growth["launches"] == 1
+
+
 # Each compile waits until another has begun. The limit only ends a test that has failed.
 MEETING_COMPILER = """#!/bin/sh
 case "$*" in *kernel.cpp*)
