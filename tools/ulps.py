@@ -7,14 +7,12 @@ C library's.
 """
 
 import argparse
-import os
-from unittest import mock
 
 import ml_dtypes
 import numpy as np
 
 from fusewright import _core
-from fuzzing.harness import numpy_type, to_gpu, to_numpy
+from fuzzing.harness import numpy_type, simulating, to_gpu, to_numpy
 from fuzzing.primitives import OPS, Op
 
 SAMPLES = 1 << 18
@@ -76,7 +74,7 @@ def _results(op: Op, operands: list[list[np.ndarray]], device: str) -> list[np.n
         dtype = _core.DType.__members__[arrays[0].dtype.name]
         fusion.output(fusion.store(fusion.map(op.name, [fusion.tensor_input(dtype, [-1]) for _ in arrays])))
     inputs = [to_gpu(array) if device == "cuda" else array for arrays in operands for array in arrays]
-    with mock.patch.dict(os.environ, FUSEWRIGHT_SIMULATE=str(int(device == "cpu"))):
+    with simulating(device == "cpu"):
         return [to_numpy(result) for result in _core.Executor(fusion).execute(inputs)]
 
 

@@ -1,10 +1,10 @@
 """Runs a fusion as kernels and on the evaluator, and compares all that either returns or writes."""
 
+import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
-from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -12,6 +12,8 @@ import numpy as np
 from fusewright import _core
 
 from .primitives import FLOATS
+
+_SIMULATE = "FUSEWRIGHT_SIMULATE"
 
 
 class Layout(NamedTuple):
@@ -48,6 +50,19 @@ class Array:
 
 # A number has a value for each call.
 Input = Array | Sequence[float]
+
+
+@contextlib.contextmanager
+def simulating(is_on: bool) -> Iterator[None]:
+    """Sends host arrays to the simulator, or else to the evaluator."""
+    before = os.environ.get(_SIMULATE)
+    os.environ[_SIMULATE] = str(int(is_on))
+    try:
+        yield
+    finally:
+        del os.environ[_SIMULATE]
+        if before is not None:
+            os.environ[_SIMULATE] = before
 
 
 def numpy_type(name: str) -> np.dtype:
@@ -153,7 +168,7 @@ class _Call:
             # PyTorch has no negative strides.
             view = _view(own, given.layouts[self.number], may_reverse=self.device == "cpu")
             arguments.append(view.cpu() if on_gpu and given.on_host else view)
-        with mock.patch.dict(os.environ, FUSEWRIGHT_SIMULATE=str(int(as_kernels))):
+        with simulating(as_kernels):
             outputs = executor.execute(arguments)
         return [to_numpy(array) for array in (*outputs, *memory.values())]
 
