@@ -140,6 +140,20 @@ def add_to_rows(f, base, updates, rows):
     return [f.scatter(wide(f, base), wide(f, updates), [rows, 1], "add")]
 
 
+def decaying_sum(f, x):
+    return [f.recurrence(f.map("sigmoid", [wide(f, x)]), wide(f, x), 1, None, False)]
+
+
+def centred_rows(f, x, splits):
+    largest = f.segment_reduce("max", wide(f, x), splits, False)
+    return [largest, f.map("sub", [wide(f, x), f.segment_broadcast(largest, splits, f.size(x, 0))])]
+
+
+def with_noise(f, x):
+    bits = f.random(f.constant(7, DType.int64), 0, f.sizes(x))
+    return [f.map("where", [f.map("lt", [bits, 0]), wide(f, x), 0.0])]
+
+
 def softmax_in_place(f, x):
     f.store_into(x, f.cast(softmax(f, x)[0], x.dtype))
     return []
@@ -159,6 +173,11 @@ def shaped(*shapes):
 
 def with_rows(count, limit, *shapes):
     return lambda: [*shaped(*shapes)(), (torch.arange(count) * 7 % limit)[:, None]]
+
+
+def with_splits(*shape):
+    """One row is empty, and one crosses many chunks."""
+    return lambda: [normal(*shape), torch.tensor([0, 3, 3, 40, shape[0] - 17, shape[0]], dtype=torch.int32)]
 
 
 CASES = {
@@ -197,6 +216,9 @@ CASES = {
     "relayed offset": Case(("pointwise", "relayed"), plus_next, shaped((4009,)), "fetch_chunk"),
     "gather": Case(("held",), embedding_softmax, with_rows(29, 11, (11, 136))),
     "scatter": Case(("pointwise",), add_to_rows, with_rows(29, 11, (11, 72), (29, 72)), "scatter"),
+    "recurrence": Case(("scan", "streamed"), decaying_sum, shaped((5, 3001))),
+    "segments": Case(("segments",), centred_rows, with_splits(9000, 3), "write_rows"),
+    "random": Case(("pointwise",), with_noise, shaped((37, 264)), "random_word"),
     "shared launch": Case(
         ("shared by",), each_alone, shaped((9, 520), (3001, 40), (7, 72), (5, 72)), target="sm_90"
     ),
