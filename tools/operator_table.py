@@ -9,7 +9,9 @@ import json
 import logging
 import multiprocessing
 import queue
+import re
 import sys
+import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -21,6 +23,9 @@ import opinfo
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "operators.md"
 PATIENCE_SECONDS = 120
+SAVING_SECONDS = 2
+# One dtype of an operator with more samples than this takes long enough to keep a run from ending.
+MANY_SAMPLES = 250
 MARKER = "<!-- tools/operator_table.py writes the rest of this page. -->"
 
 
@@ -34,9 +39,13 @@ def parse_arguments():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--dynamic", action="store_true", help="trace with symbolic sizes")
     parser.add_argument("--seconds", type=float, help="start no operator after this long")
-    parser.add_argument("--json", type=Path, help="write the results here, and leave the page alone")
+    parser.add_argument("--json", type=Path, help="keep the results so far here, and leave the page alone")
+    parser.add_argument("--resume", action="store_true", help="run only what the --json file lacks")
     parser.add_argument("--from-json", type=Path, help="run nothing, and write the page from these results")
-    return parser.parse_args()
+    options = parser.parse_args()
+    if options.resume and not (options.json and options.json.is_file()):
+        parser.error("--resume needs --json, with the file of an earlier run")
+    return options
 
 
 def start_worker():
@@ -64,60 +73,100 @@ class Worker:
     """A process that is replaced when it dies or its GPU context is lost."""
 
     def __init__(self):
-        self.pool = None
+        self.start()
 
-    def call(self, function, *args):
-        context = multiprocessing.get_context("spawn")
-        self.pool = self.pool or ProcessPoolExecutor(1, context, start_worker)
-        return self.pool.submit(function, *args).result()
+    def start(self):
+        self.pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), start_worker)
+        self.pool.submit(int)  # so that it imports PyTorch now
 
     def stop(self):
-        if self.pool:
-            self.pool.shutdown()
-        self.pool = None
+        self.pool.shutdown()
 
     def check(self, name, dtype, options):
         try:
-            outcome = self.call(check_watched, name, dtype, options)
+            outcome = self.pool.submit(check_watched, name, dtype, options).result()
         except Exception as error:
             outcome = opinfo.Outcome(failures=[f"{error!r:.400}"])
         if outcome and any(
             word in text for text in outcome.failures for word in ("CUDA", BrokenProcessPool.__name__)
         ):
             self.stop()
+            self.start()
         return outcome
 
 
-def run(options):
-    started, pending, results = time.monotonic(), queue.SimpleQueue(), {}
-    for name in opinfo.operators():
-        if any(fnmatch.fnmatchcase(name, pattern) for pattern in options.only or ["*"]):
-            pending.put(name)
-    total = pending.qsize()
+class Results:
+    """What the workers have found. An operator counts once all its dtypes are done."""
 
-    def work(_):
-        worker = Worker()
+    def __init__(self, options, names):
+        self.options, self.names = options, names
+        self.done = json.loads(options.json.read_text())["operators"] if options.resume else {}
+        self.begun, self.lock, self.saved_at = {}, threading.Lock(), time.monotonic()
+
+    def add(self, name, dtype, outcome):
+        if outcome and outcome.failures:
+            print(f"{name} {dtype}: {len(outcome.failures)} failed: {outcome.failures[0]}", flush=True)
+        with self.lock:
+            found = self.begun.setdefault(name, {})
+            found[dtype] = outcome
+            if found.keys() == set(self.options.dtypes):
+                self.done[name] = {d: dataclasses.asdict(found[d]) for d in self.options.dtypes if found[d]}
+            if time.monotonic() - self.saved_at > SAVING_SECONDS:
+                self.save()
+
+    def save(self):
+        """By a rename, so that a run that is killed leaves a whole file."""
+        if path := self.options.json:
+            draft = path.with_name(f"{path.name}.part")
+            draft.write_text(json.dumps(self.report()))
+            draft.replace(path)
+        self.saved_at = time.monotonic()
+
+    def report(self):
+        return {
+            "torch": torch.__version__,
+            "device": torch.cuda.get_device_name() if self.options.device == "cuda" else "the CPU",
+            "limit": self.options.samples,
+            "unstarted": len(set(self.names) - set(self.done)),
+            "operators": dict(sorted(self.done.items())),
+        }
+
+
+def in_running_order(names):
+    """The longest come first, so that no process is left alone at the end, and then the quickest."""
+    rows = re.findall(r"^\| `([\w.]+)` \|(.*)", PAGE.read_text(), re.MULTILINE)
+    samples = {name: max(map(int, re.findall(r" (\d+)", cells)), default=0) for name, cells in rows}
+
+    def key(name):
+        count = samples.get(name, 0)
+        return -count if count > MANY_SAMPLES else count
+
+    return sorted(names, key=key)
+
+
+def run(options):
+    started, workers = time.monotonic(), [Worker() for _ in range(options.jobs)]
+    patterns = options.only or ["*"]
+    names = [name for name in opinfo.operators() if any(fnmatch.fnmatchcase(name, p) for p in patterns)]
+    results, pending = Results(options, names), queue.SimpleQueue()
+    results.save()
+    for name in in_running_order(name for name in names if name not in results.done):
+        for dtype in options.dtypes:
+            pending.put((name, dtype))
+
+    def work(worker):
         while options.seconds is None or time.monotonic() - started < options.seconds:
             try:
-                name = pending.get_nowait()
+                name, dtype = pending.get_nowait()
             except queue.Empty:
                 break
-            outcomes = {dtype: worker.check(name, dtype, options) for dtype in options.dtypes}
-            results[name] = {dtype: dataclasses.asdict(found) for dtype, found in outcomes.items() if found}
-            for dtype, found in results[name].items():
-                if failures := found["failures"]:
-                    print(f"{name} {dtype}: {len(failures)} failed: {failures[0]}", flush=True)
+            results.add(name, dtype, worker.check(name, dtype, options))
         worker.stop()
 
     with ThreadPoolExecutor(options.jobs) as threads:
-        list(threads.map(work, range(options.jobs)))
-    return {
-        "torch": torch.__version__,
-        "device": torch.cuda.get_device_name() if options.device == "cuda" else "the CPU",
-        "limit": options.samples,
-        "unstarted": total - len(results),
-        "operators": dict(sorted(results.items())),
-    }
+        list(threads.map(work, workers))
+    results.save()
+    return results.report()
 
 
 def gathered(outcomes, key):
@@ -149,7 +198,7 @@ def summary(report):
         "Operators with a fallback in some sample": kinds.count("fallback"),
         "Operators with a wrong result or an error": kinds.count("failed"),
         "Operators not tested: random, sparse, complex only, or never one graph": kinds.count("untested"),
-        "Operators not started in time": report["unstarted"],
+        "Operators not run in time": report["unstarted"],
         "Samples right": sum(outcome["right"] for outcome in outcomes),
         "Samples right, with their gradients": sum(outcome["with_gradient"] for outcome in outcomes),
         "Samples failed": sum(len(outcome["failures"]) for outcome in outcomes),
@@ -179,9 +228,9 @@ def main():
     options = parse_arguments()
     report = json.loads(options.from_json.read_text()) if options.from_json else run(options)
     print("\n".join(summary(report)))
-    if options.json:
+    if options.json and options.from_json:
         options.json.write_text(json.dumps(report))
-    elif not options.only and options.dtypes == list(opinfo.DTYPES):
+    elif not options.json and not options.only and options.dtypes == list(opinfo.DTYPES):
         kept = PAGE.read_text().partition(MARKER)[0]
         PAGE.write_text("\n".join([kept + MARKER, "", *summary(report), "", *table(report), ""]))
     return int(any(kind_of(outcomes) == "failed" for outcomes in report["operators"].values()))

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import torch
 from torch._dynamo.backends.debugging import aot_eager
+from torch.fx._lazy_graph_module import _use_lazy_graph_module
 from torch.testing._comparison import default_tolerances
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
@@ -147,7 +148,8 @@ def run_compiled(cases, backend, dynamic):
         torch.compiler.allow_in_graph(program)
         compiled = torch.compile(lambda *xs: program(*xs), backend=backend, dynamic=True, fullgraph=True)
     else:
-        compiled = backend(module, flat)
+        with _use_lazy_graph_module(True):  # as under Dynamo; or each pass would write and compile Python
+            compiled = backend(module, flat)
     outputs = iter(compiled(*flat))
     return observed(inputs, [[next(outputs) for _ in range(count)] for count in counts])
 
