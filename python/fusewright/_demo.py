@@ -15,6 +15,7 @@ import numpy as np
 from . import DataType, FusionDefinition, InternalError
 from ._core import Plan
 from ._handles import Value
+from ._report.facts import split_source
 
 _WIDTH = 4096
 _TARGET_WITHOUT_GPU = "sm_90"
@@ -156,7 +157,7 @@ def _present(example: _Example, machine: _Machine, with_source: bool) -> bool:
     plan = fd.plan(inputs, target=None if machine.has_gpu else _TARGET_WITHOUT_GPU)
     _show("Plan", str(plan))
     if with_source:
-        helpers, _, kernel = plan.kernels[0].source.rpartition("\n\n\n")
+        helpers, kernel = split_source(plan.kernels[0].source)
         _show(f"Kernel, after {len(helpers.splitlines())} lines of helpers", kernel)
     _compile(plan)
     outputs = fd.execute(inputs)

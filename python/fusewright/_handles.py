@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NoReturn, TypeAlias
 
 from ._datatype import DataType
@@ -115,3 +115,4 @@ class Scalar(Value):
 
 Operand: TypeAlias = Value | complex
 Size: TypeAlias = Value | int
+Dims: TypeAlias = int | Sequence[int]

@@ -1,13 +1,13 @@
-"""The part of `fd.ops` that picks and places elements by index, and the scans."""
+"""The part of `fd.ops` that picks and places elements by index."""
 
 from __future__ import annotations
 
 from . import _core
 from ._core import DType
 from ._datatype import is_floating, wide_float
+from ._elementwise import Elementwise
 from ._handles import Operand, Size, Tensor, Value
 from ._recording import Call
-from ._sequences import Sequences
 
 _RENORM_EPSILON = 1e-7  # PyTorch's
 
@@ -17,7 +17,7 @@ def broadcast_size(fusion: _core.Fusion, a: _core.Value, b: _core.Value) -> _cor
     return fusion.map("where", [fusion.map("eq", [a, 1]), b, a])
 
 
-class Indexing(Sequences):
+class Indexing(Elementwise):
     """Operations by index. An index out of range raises IndexError when the fusion runs."""
 
     def index_select(self, arg: Value, index: Value, dim: int) -> Value:
@@ -122,37 +122,6 @@ class Indexing(Sequences):
             distance = f.map("sub", [f.iota(f.size(x, -1)), f.unsqueeze(f.iota(f.size(x, -2)), [1])])
             kept = _core.op_apply(f, "ge", [distance, offset])
             return call.result(f.map("where", [kept, x, f.constant(0, x.dtype)]))
-
-    def cumsum(self, arg: Value, dim: int, init: Operand | None = None) -> Value:
-        """Gives the running sums, starting from `init`. Bools and integers give Int."""
-        return self._scan("cumsum", "add", arg, dim, init)
-
-    def cumprod(self, arg: Value, dim: int, init: Operand | None = None) -> Value:
-        """Gives the running products, starting from `init`. Bools and integers give Int."""
-        return self._scan("cumprod", "mul", arg, dim, init)
-
-    def cummin(self, arg: Value, dim: int, init: Operand | None = None) -> Value:
-        """Gives the smallest value so far, starting from `init`. NaN wins."""
-        return self._scan("cummin", "min", arg, dim, init)
-
-    def cummax(self, arg: Value, dim: int, init: Operand | None = None) -> Value:
-        """Gives the largest value so far, starting from `init`. NaN wins."""
-        return self._scan("cummax", "max", arg, dim, init)
-
-    def _scan(self, name: str, combine: str, arg: Value, dim: int, init: Operand | None) -> Value:
-        call = Call(self._recording, name)
-        x = call.tensor("arg", arg)
-        axis = call.axis_of("dim", dim, max(x.rank, 1))
-        first = call.optional(call.operand, "init", init)
-        if isinstance(init, Tensor):
-            call.reject("init", "a scalar", init)
-        dtype = DType.int64 if combine in ("add", "mul") and not is_floating(x.dtype) else x.dtype
-        wide = wide_float(dtype) if is_floating(dtype) else dtype
-        with call.composite() as f:
-            scanned = f.scan(combine, f.cast(x, wide), axis)
-            if first is not None:
-                scanned = f.map(combine, [f.cast(first, wide), scanned])
-            return call.result(f.cast(scanned, dtype))
 
 
 def _aligned_arguments(

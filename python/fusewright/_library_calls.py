@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from . import _core
+from ._arrays import library_of
 from ._core import DType
 from ._elementwise import Elementwise
 from ._handles import Size, Value
@@ -101,7 +102,8 @@ class LibraryCalls(Elementwise):
         def callee(known: Sequence[int], *tensors: Any) -> Sequence[Any]:
             torch = sys.modules.get("torch")
             if torch is None or not isinstance(tensors[0], torch.Tensor):
-                raise TypeError(f"{name}: the inputs must be PyTorch tensors, but are NumPy arrays")
+                found = library_of(tensors[0], name).name
+                raise TypeError(f"{name}: the inputs must be PyTorch tensors, but are {found}s")
             # The types are declared already, so autocast must not change them.
             with torch.no_grad(), torch.autocast(tensors[0].device.type, enabled=False):
                 return tuple(function(torch, *tensors, *known))

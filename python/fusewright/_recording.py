@@ -33,13 +33,14 @@ with FusionDefinition() as fd:
 """
 
 
-def _source(argument: object) -> str:
+def source_of(argument: object) -> str:
+    """Gives the Python text of a call's argument."""
     if isinstance(argument, Value):
         return argument._name
     if isinstance(argument, Sequence) and not isinstance(argument, str):
-        return f"[{', '.join(map(_source, argument))}]"
+        return f"[{', '.join(map(source_of, argument))}]"
     if isinstance(argument, numbers.Complex) and not isinstance(argument, numbers.Real):
-        return f"complex({_source(argument.real)}, {_source(argument.imag)})"
+        return f"complex({source_of(argument.real)}, {source_of(argument.imag)})"
     if not isinstance(argument, numbers.Real) or isinstance(argument, bool):
         return repr(argument)
     if isinstance(argument, numbers.Integral):
@@ -256,13 +257,13 @@ class Call:
     def results(self, values: Sequence[Result]) -> list[Value]:
         """Ends a call that gives several."""
         handles = [self._recording.handle(value) for value in values]
-        self.finish(f"{_source(handles)} = ")
+        self.finish(f"{source_of(handles)} = ")
         return handles
 
     def finish(self, target: str = "") -> None:
         """Ends the call, and adds it to the script."""
         arguments = (
-            _source(given) if self._positional else f"{name}={_source(given)}"
+            source_of(given) if self._positional else f"{name}={source_of(given)}"
             for name, given in self._arguments.items()
         )
         self._recording.lines.append(f"{target}{self._owner}.{self._name}({', '.join(arguments)})")

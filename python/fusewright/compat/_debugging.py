@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from .. import _core
 from .._array_library import element_range
-from .._recording import _source
+from .._recording import source_of
 
 
 class _Layout(NamedTuple):
@@ -64,5 +64,5 @@ def call_source(described: Sequence[Any]) -> str:
             raise TypeError(
                 f"a script's inputs must be PyTorch tensors or numbers, but one is a {type(x).__name__}"
             )
-    lines = "".join(f"    {x.source() if isinstance(x, _Layout) else _source(x)},\n" for x in described)
+    lines = "".join(f"    {x.source() if isinstance(x, _Layout) else source_of(x)},\n" for x in described)
     return f"\ninputs = [\n{lines}]\noutputs = fd.execute(inputs)\n"
