@@ -3,7 +3,7 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
-from . import _wheels
+from . import _version, _wheels
 from ._core import InternalError as InternalError, Kernel as Kernel, Plan as Plan
 from ._datatype import DataType as DataType
 from ._definition import FusionDefinition as FusionDefinition
@@ -12,6 +12,8 @@ from ._fuse.namespace import *  # noqa: F403
 from ._fuse.traced import Traced as Traced
 from ._handles import Scalar as Scalar, Tensor as Tensor, Value as Value
 from ._stats import stats as stats
+
+__version__: str
 
 # A star import must not bring `sum` or `bool`, which would hide Python's own. A type checker would take what
 # this list leaves out for private, so it does not see the list.
@@ -32,10 +34,12 @@ if not TYPE_CHECKING:
     ]
 
     def __getattr__(name: str) -> object:
-        """Imports `fusewright.torch`, and with it PyTorch, when it is first used."""
-        if name != "torch":
+        """Puts off what is slow until its first use. `fusewright.torch` imports PyTorch."""
+        if name == "__version__":
+            return _version.version()
+        if name not in ("compat", "torch"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return _import_module(".torch", __name__)
+        return _import_module(f".{name}", __name__)
 
 
 _wheels.announce_nvrtc_folders()

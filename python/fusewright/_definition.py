@@ -240,6 +240,8 @@ class FusionDefinition:
 
     def plan(self, inputs: Sequence[Any], target: str | None = None) -> _core.Plan:
         """Gives the kernels that these inputs would run on `target`, such as "sm_90". It needs no GPU."""
+        if not isinstance(target, str | None):
+            raise TypeError(f"plan: target must name a GPU, as 'sm_90' does, but is {target!r}")
         return self._complete().plan(self._fusion_inputs(inputs), target)
 
     def _fusion_inputs(self, inputs: Sequence[Any]) -> Sequence[Any]:

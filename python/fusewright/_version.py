@@ -1,10 +1,10 @@
 """The release that is installed."""
 
-import importlib.metadata
-
 
 def version() -> str:
     """Gives such as "0.1.0"."""
+    import importlib.metadata  # which takes a while
+
     try:
         return importlib.metadata.version("fusewright")
     except importlib.metadata.PackageNotFoundError:

@@ -293,6 +293,8 @@ class Holder:
         (lambda x: x + "1", TypeError, "expected an array or a number, but got a str"),
         (lambda x: x @ x.T, TypeError, "matrix product is not fused"),
         (lambda x: np.sort(x), TypeError, "numpy.sort cannot be traced"),
+        (lambda x: np.linalg.norm(x), TypeError, "numpy.linalg.norm cannot be traced"),
+        (lambda x: x.cumsum(0), AttributeError, "use fusewright.cumulative_sum"),
         (lambda x: np.add.reduce(x), TypeError, "numpy.add.reduce cannot be traced"),
         (lambda x: np.exp(x, where=True), TypeError, r"Use fusewright.exp\(x\)"),
         (lambda x: np.asarray(x), TypeError, "cannot make a real array"),
@@ -334,6 +336,8 @@ def test_a_mistake_in_the_call_is_explained():
         fw.fuse(write_whole)(np.broadcast_to(X, X.shape), X)
     with pytest.raises(ValueError, match="static must name parameters among x, y, but has 'z'"):
         fw.fuse(static="z")(write_whole)
+    with pytest.raises(TypeError, match=r"target must name a GPU.*of type ndarray; pass the function's own"):
+        fw.fuse(lambda x, target: x - target).plan(X, target=X)
     with pytest.raises(TypeError, match=r"exp works only inside .*@fusewright\.fuse"):
         fw.exp(X)
 

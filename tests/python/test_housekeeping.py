@@ -120,6 +120,16 @@ def test_every_public_name_has_a_docstring():
     assert (Path(fw.__file__).parent / "py.typed").exists()
 
 
+def test_the_version_is_that_of_the_command(capsys):
+    with pytest.raises(SystemExit):
+        _cli.main(["--version"])
+    assert capsys.readouterr().out == f"fusewright {fw.__version__}\n"
+
+
+def test_compat_needs_no_import_of_its_own():
+    subprocess.run([sys.executable, "-c", "import fusewright; fusewright.compat.install()"], check=True)
+
+
 def test_a_star_import_hides_no_builtin():
     namespace = {}
     exec("from fusewright import *", namespace)

@@ -68,6 +68,8 @@ _INSTEAD = {
     "x[None], or fusewright.expand_dims(x, axis)": "unsqueeze",
     "x.clip(min, max)": "clamp",
     "x.copy()": "clone contiguous",
+    "fusewright.cumulative_sum(x, axis)": "cumsum",
+    "fusewright.cumulative_prod(x, axis)": "cumprod",
     "x.ndim": "dim",
     "x.size": "numel",
 }
@@ -108,13 +110,13 @@ def _look_up(dotted: str) -> object:
     return functools.reduce(lambda owner, name: getattr(owner, name, None), path, sys.modules.get(package))
 
 
-def _name_in(modules: Sequence[str], function: Any, args: Sequence[Any]) -> str:
-    """Gives the function's name, if it is one of these modules'. A namesake elsewhere may mean anything."""
-    name: str = function.__name__
-    if not any(_look_up(f"{module}.{name}") is function for module in modules):
-        home = getattr(function, "__module__", None)
-        refuse_call(f"{home}.{name}" if home else name, args)
-    return name
+def _spelling_in(modules: Sequence[str], function: Any, args: Sequence[Any]) -> str:
+    """Gives the function's full name in one of these modules. A namesake elsewhere may mean anything."""
+    for module in modules:
+        if _look_up(spelling := f"{module}.{function.__name__}") is function:
+            return spelling
+    home = getattr(function, "__module__", None)
+    refuse_call(f"{home}.{function.__name__}" if home else function.__name__, args)
 
 
 def _call(spelling: str, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -139,17 +141,17 @@ def from_numpy(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
         arg.item() if type(arg).__module__ == "numpy" and getattr(arg, "shape", None) == () else arg
         for arg in args
     ]
-    name = _name_in(_NUMPY_MODULES, function, plain)
+    name, spelling = function.__name__, _spelling_in(_NUMPY_MODULES, function, plain)
     renamed = {_NUMPY_KEYWORDS.get(key, key): value for key, value in kwargs.items()}
-    return _call(f"numpy.{name}", _NUMPY_NAMES.get(name, name), plain, renamed)
+    return _call(spelling, _NUMPY_NAMES.get(name, name), plain, renamed)
 
 
 def from_torch(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Traces a call that PyTorch hands over."""
-    name = _name_in(_TORCH_MODULES, function, args)
+    name, spelling = function.__name__, _spelling_in(_TORCH_MODULES, function, args)
     if name in _TORCH_DIFFERS:
         refuse(
-            f"torch.{name} cannot be traced", f"Use fusewright.{name}, which follows the array API standard."
+            f"{spelling} cannot be traced", f"Use fusewright.{name}, which follows the array API standard."
         )
     renamed = {
         _TORCH_KEYWORDS.get(key, key): value
@@ -159,7 +161,7 @@ def from_torch(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
     if name in _TORCH_REDUCES_ALL:
         args = [None if _names_no_axis(value) else value for value in args]
         renamed = {key: None if _names_no_axis(value) else value for key, value in renamed.items()}
-    result = _call(f"torch.{name}", _TORCH_NAMES.get(name, name), args, renamed)
+    result = _call(spelling, _TORCH_NAMES.get(name, name), args, renamed)
     if name == "sign":  # PyTorch's is 0 for NaN
         return elementwise.where(elementwise.isnan(result), False, result)
     return result.copy() if name == "flip" else result  # PyTorch's is no view

@@ -57,6 +57,11 @@ class FusedFunction:
 
         If the function has its own parameter `target`, pass that by position.
         """
+        if not isinstance(target, str | None):
+            raise TypeError(
+                f"plan: target must name a GPU, as 'sm_90' does, but is of type {type(target).__name__}; "
+                "pass the function's own target by position"
+            )
         recorded, inputs = self._find(args, kwargs)
         try:
             return recorded.plan(inputs, target)
