@@ -92,6 +92,43 @@ const DLPackExchangeAPI* exchange_api(py::handle capsule) {
   return complete ? api : nullptr;
 }
 
+// Counts those who hold a PyTorch tensor, or its storage, from Python and from C++.
+class Holders {
+ public:
+  // Releases differ in the references that they keep for themselves, which a fresh tensor shows.
+  Holders(py::handle shortcuts, py::handle fresh)
+      : tensor_uses_(shortcuts.attr("tensor_uses")),
+        storage_of_(shortcuts.attr("storage_of")),
+        storage_uses_(shortcuts.attr("storage_uses")),
+        storage_bytes_(shortcuts.attr("storage_bytes")),
+        is_resizable_(shortcuts.attr("is_resizable")),
+        of_fresh_(counts(fresh, call_fast(storage_of_, fresh))) {}
+
+  // The memory of a storage that cannot be resized is someone else's.
+  bool are_one(py::handle tensor, int64_t bytes) const {
+    const py::object storage = call_fast(storage_of_, tensor);
+    return counts(tensor, storage) == of_fresh_ &&
+           call_fast(storage_bytes_, storage).cast<int64_t>() == bytes &&
+           call_fast(is_resizable_, storage).ptr() == Py_True;
+  }
+
+ private:
+  using Counts = std::array<int64_t, 4>;
+
+  Counts counts(py::handle tensor, py::handle storage) const {
+    return {tensor.ref_count(), call_fast(tensor_uses_, tensor).cast<int64_t>(), storage.ref_count(),
+            call_fast(storage_uses_, py::object(storage.attr(address_name_))).cast<int64_t>()};
+  }
+
+  py::object tensor_uses_;
+  py::object storage_of_;
+  py::object storage_uses_;
+  py::object storage_bytes_;
+  py::object is_resizable_;
+  py::object address_name_ = py::reinterpret_steal<py::object>(PyUnicode_InternFromString("_cdata"));
+  Counts of_fresh_;
+};
+
 // Whatever is unusual takes the base's way, which either copes or gives the error.
 class FastTorch final : public Library {
  public:
@@ -103,7 +140,9 @@ class FastTorch final : public Library {
         is_neg_(shortcuts.attr("is_neg")),
         empty_on_host_(shortcuts.attr("empty_on_host")),
         empty_on_gpu_(shortcuts.attr("empty_on_gpu")),
-        reinterpret_(shortcuts.attr("reinterpret")) {
+        reinterpret_(shortcuts.attr("reinterpret")),
+        holders_(shortcuts, empty_on_host_(tuple_of({1}), tuple_of({1}),
+                                           shortcuts.attr("dtypes")[py::cast(DType::UInt8)])) {
     const py::object dtypes = shortcuts.attr("dtypes");
     for (size_t k = 0; k < dtypes_.size(); ++k) dtypes_[k] = dtypes[py::cast(static_cast<DType>(k))];
   }
@@ -159,6 +198,11 @@ class FastTorch final : public Library {
     return call_fast(reinterpret_, base, tuple_of(sizes), tuple_of(strides), py::int_(offset));
   }
 
+  bool is_sole_holder(py::handle array, int64_t bytes) const override {
+    return array.ref_count() == 1 && py::type::handle_of(array).is(tensor_type_) &&
+           holders_.are_one(array, bytes);
+  }
+
   void* stream(int device) override {
     void* stream = nullptr;
     if (api_.current_work_stream(kDLCUDA, device, &stream) != 0) throw py::error_already_set();
@@ -193,6 +237,7 @@ class FastTorch final : public Library {
   py::object empty_on_host_;
   py::object empty_on_gpu_;
   py::object reinterpret_;
+  Holders holders_;
   std::array<py::object, static_cast<size_t>(DType::Object)> dtypes_;
 };
 

@@ -69,6 +69,9 @@ class Library {
   virtual Allocation allocate(DType type, const Shape& sizes, const Shape& strides, int device);
   virtual pybind11::object view(pybind11::handle base, const Shape& sizes, const Shape& strides,
                                 int64_t offset);
+  // Whether the caller's one reference is all that keeps the array and its memory alive, and that memory is
+  // just so many bytes from the library's own allocator. False where that cannot be told.
+  virtual bool is_sole_holder(pybind11::handle /*array*/, int64_t /*bytes*/) const { return false; }
   // The CUstream on which the library queues this thread's work.
   virtual void* stream(int device);
 

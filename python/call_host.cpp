@@ -61,18 +61,20 @@ Callees::Callees(py::tuple given) : objects(std::move(given)) {
   }
 }
 
-CallHost::CallHost(CallInputs& inputs, const Program& program, const Callees& callees, bool takes_gil,
-                   std::pmr::memory_resource& memory)
+CallHost::CallHost(CallInputs& inputs, const Donation& donation, const Program& program,
+                   const Callees& callees, bool takes_gil, std::pmr::memory_resource& memory)
     : library_(*inputs.library),
       device_(inputs.device),
+      min_donated_bytes_(device_ == kHostDevice ? 0 : donation.min_bytes),
       program_(program),
       callees_(callees),
       takes_gil_(takes_gil),
       slots_(&memory) {
   slots_.reserve(2 * inputs.objects.size());
   for (size_t k = 0; k < inputs.objects.size(); ++k) {
-    slots_.push_back({std::move(inputs.objects[k]), inputs.operands[k].dtype});
+    slots_.push_back({std::move(inputs.objects[k]), inputs.operands[k].dtype, true, k});
   }
+  for (const int position : donation.inputs) slots_[position].is_exposed = false;
 }
 
 const CallHost::Slot& CallHost::slot(const Handle& handle) const {
@@ -81,7 +83,7 @@ const CallHost::Slot& CallHost::slot(const Handle& handle) const {
 }
 
 Handle CallHost::hold(py::object object, DType type, void* data) {
-  slots_.push_back({std::move(object), type});
+  slots_.push_back({std::move(object), type, false, slots_.size()});
   return {slots_.size() - 1, data};
 }
 
@@ -94,13 +96,28 @@ Handle CallHost::allocate(DType type, const Shape& sizes, const Shape& strides) 
 Handle CallHost::view(const Handle& base, const Shape& sizes, const Shape& strides, int64_t offset) {
   const WithGil gil(takes_gil_);
   const DType type = slot(base).dtype;
-  return hold(library_.view(object(base), sizes, strides, offset), type,
-              static_cast<char*>(base.data) + offset * size_of(type));
+  const Handle view = hold(library_.view(object(base), sizes, strides, offset), type,
+                           static_cast<char*>(base.data) + offset * size_of(type));
+  slots_[view.id].base = base.id;
+  return view;
 }
 
 void CallHost::release(const Handle& handle) {
   const WithGil gil(takes_gil_);
   slots_.at(handle.id).object = py::object();
+}
+
+bool CallHost::gives_up(const Handle& handle, int64_t bytes) {
+  if (bytes < min_donated_bytes_ || slot(handle).is_exposed) return false;
+  const WithGil gil(takes_gil_);
+  return library_.is_sole_holder(object(handle), bytes);
+}
+
+void CallHost::expose(std::span<const Handle> handles) {
+  for (const Handle& handle : handles) {
+    slots_[handle.id].is_exposed = true;
+    slots_[slots_[handle.id].base].is_exposed = true;
+  }
 }
 
 Objects CallHost::invoke(const Opaque& callee, std::span<const Handle> arguments,
@@ -147,6 +164,11 @@ std::vector<Handle> CallHost::call(const Opaque& callee, std::span<const Handle>
   for (int k = 0; k < length(declared); ++k) {
     handles.push_back(declared[k] == nullptr ? hold(results[k], DType::Object, nullptr)
                                              : as_declared(results[k], *declared[k], {k, &callee.name}));
+  }
+  if (const PreparedCall* const prepared = callees_.prepared[callee.callee];
+      prepared == nullptr || !prepared->is_self_contained()) {
+    expose(arguments);
+    expose(handles);
   }
   return handles;
 }

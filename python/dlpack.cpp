@@ -87,6 +87,7 @@ py::capsule make_dlpack(const py::object& owner, uintptr_t address, DType dtype,
   const auto* const row = std::ranges::find(kTypes, dtype, &TypeRow::dtype);
   ensure(row != kTypes.end(), "an object has no DLPack type");
   auto* const exported = new Exported{.sizes = sizes, .strides = row_major_strides(sizes), .owner = owner};
+  if (element_count(sizes) == 0) address = 0;  // as DLPack asks
   exported->managed =
       DLManagedTensor{.dl_tensor = {.data = reinterpret_cast<void*>(address),
                                     .device = {device == kHostDevice ? kDLCPU : kDLCUDA, std::max(device, 0)},

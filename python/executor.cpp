@@ -54,10 +54,18 @@ Arguments parse_arguments(PyObject* const* values, Py_ssize_t positional, PyObje
 
 class PythonExecutor {
  public:
-  PythonExecutor(std::shared_ptr<const Fusion> fusion, ExecutorOptions options, py::tuple callees)
+  PythonExecutor(std::shared_ptr<const Fusion> fusion, ExecutorOptions options, py::tuple callees,
+                 Donation donation)
       : target_(options.target),
         executor_(std::move(fusion), std::move(options)),
-        callees_(std::move(callees)) {}
+        callees_(std::move(callees)),
+        donation_(std::move(donation)) {
+    const int count = length(executor_.declarations());
+    for (const int position : donation_.inputs) {
+      if (position < 0 || position >= count)
+        fail(ErrorKind::Index, "donated must hold positions of the ", count, " inputs, but has ", position);
+    }
+  }
 
   py::object run(Mode mode, const Arguments& arguments) {
     if (mode == Mode::Boxed && !PyList_Check(arguments.inputs.ptr())) {
@@ -140,7 +148,7 @@ class PythonExecutor {
     for (const Operand& operand : inputs.operands) handles.push_back(operand.handle);
     // Work on the host is long, so other threads run meanwhile. Launches are not worth the handover.
     const bool on_host = inputs.device == kHostDevice;
-    CallHost host(inputs, program, callees_, on_host, arena);
+    CallHost host(inputs, donation_, program, callees_, on_host, arena);
     Handles outputs(&arena);
     if (on_host) {
       const WithoutGil unlocked;
@@ -162,6 +170,7 @@ class PythonExecutor {
   std::optional<Device> target_;
   Executor executor_;
   Callees callees_;
+  Donation donation_;
   py::object checked_name_;  // the last `device` argument, which agreed with this device
   int checked_device_ = kHostDevice;
 };
@@ -208,7 +217,8 @@ std::unique_ptr<PythonExecutor> make_executor(const std::shared_ptr<Fusion>& fus
                                               bool autotune, bool deterministic, bool batch_invariant,
                                               const std::optional<std::string>& target,
                                               std::vector<std::string> tile_filter, int skip_schedules,
-                                              const py::iterable& callees) {
+                                              const py::iterable& callees, std::vector<int> donated,
+                                              int64_t min_donated_bytes) {
   if (skip_schedules < 0)
     fail(ErrorKind::Value, "skip_schedules must not be negative, but is ", skip_schedules);
   ExecutorOptions options{.dynamic = dynamic,
@@ -218,7 +228,8 @@ std::unique_ptr<PythonExecutor> make_executor(const std::shared_ptr<Fusion>& fus
                                        .skip_schedules = skip_schedules,
                                        .order = batch_invariant ? Order::Fixed : Order::Free}};
   if (target) options.target = device_for_target(*target);
-  return std::make_unique<PythonExecutor>(fusion, std::move(options), py::tuple(callees));
+  return std::make_unique<PythonExecutor>(fusion, std::move(options), py::tuple(callees),
+                                          Donation{std::move(donated), min_donated_bytes});
 }
 
 }  // namespace
@@ -229,7 +240,8 @@ void bind_executor(py::module_& module) {
   type.def(py::init(&make_executor), "fusion"_a.none(false), py::kw_only(), "dynamic"_a = false,
            "autotune"_a = false, "deterministic"_a = false, "batch_invariant"_a = false,
            "target"_a = py::none(), "tile_filter"_a = py::tuple(), "skip_schedules"_a = 0,
-           "callees"_a = py::tuple());
+           "callees"_a = py::tuple(), "donated"_a = py::tuple(),
+           "min_donated_bytes"_a = Donation{}.min_bytes);
   type.def("plan", &PythonExecutor::plan, "inputs"_a, "target"_a = py::none());
   type.def("is_prepared", &PythonExecutor::is_prepared, "inputs"_a, "device"_a = py::none());
   add_entry<Mode::Execute>(type, "execute", "Runs the fusion on a list of inputs, and returns its outputs.");

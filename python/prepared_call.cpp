@@ -79,10 +79,11 @@ py::object PreparedCall::Argument::filled(std::span<PyObject* const> operands,
 }
 
 PreparedCall::PreparedCall(py::object function, const py::list& arguments, py::tuple keywords, bool many,
-                           py::handle counted_as, py::object realign)
+                           py::handle counted_as, py::object realign, bool self_contained)
     : function_(std::move(function)),
       keywords_(std::move(keywords)),
       many_(many),
+      self_contained_(self_contained),
       count_(counted_as.is_none() ? nullptr : &call_counts()[counted_as.cast<std::string>()]),
       realign_(std::move(realign)) {
   for (const py::handle argument : arguments) arguments_.emplace_back(argument);
@@ -117,9 +118,9 @@ py::object PreparedCall::operator()(const Library& library, std::span<PyObject* 
 
 void bind_prepared_call(py::module_& module) {
   py::class_<PreparedCall>(module, "PreparedCall", py::is_final())
-      .def(py::init<py::object, const py::list&, py::tuple, bool, py::handle, py::object>(), "function"_a,
-           "arguments"_a, "keywords"_a = py::tuple(), py::kw_only(), "many"_a = false,
-           "counted_as"_a = py::none(), "realign"_a = py::none());
+      .def(py::init<py::object, const py::list&, py::tuple, bool, py::handle, py::object, bool>(),
+           "function"_a, "arguments"_a, "keywords"_a = py::tuple(), py::kw_only(), "many"_a = false,
+           "counted_as"_a = py::none(), "realign"_a = py::none(), "self_contained"_a = false);
   module.def("call_counts", [] { return call_counts(); });
 }
 

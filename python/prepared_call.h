@@ -14,12 +14,13 @@ class PreparedCall {
  public:
   // fusewright/_core.pyi describes the arguments.
   PreparedCall(pybind11::object function, const pybind11::list& arguments, pybind11::tuple keywords,
-               bool many, pybind11::handle counted_as, pybind11::object realign);
+               bool many, pybind11::handle counted_as, pybind11::object realign, bool self_contained);
 
   // Gives what the function returns: a sequence of results if `returns_many`, and else the one result.
   pybind11::object operator()(const Library& library, std::span<PyObject* const> operands,
                               std::span<const Scalar> numbers) const;
   bool returns_many() const { return many_; }
+  bool is_self_contained() const { return self_contained_; }
 
  private:
   struct Argument {
@@ -38,6 +39,7 @@ class PreparedCall {
   std::vector<Argument> arguments_;  // those of the keywords come last
   pybind11::tuple keywords_;
   bool many_;
+  bool self_contained_;
   int64_t* count_;  // null if the call is no fallback
   pybind11::object realign_;
 };

@@ -31,6 +31,9 @@ class Host {
   virtual std::vector<Handle> call(const Opaque& callee, std::span<const Handle> arguments) = 0;
   // The executor has no further use for it. Work already queued on the call's stream may still read it.
   virtual void release(const Handle& handle) = 0;
+  // Whether a kernel may overwrite the handle's memory: it has just so many bytes, releasing the handle would
+  // free it, and no other stream uses it.
+  virtual bool gives_up(const Handle& /*handle*/, int64_t /*bytes*/) { return false; }
 };
 
 }  // namespace fusewright

@@ -6,11 +6,13 @@
 #include "runtime/dump.h"
 #include "runtime/program.h"
 #include "runtime/stats.h"
+#include "runtime/step_memory.h"
 
 namespace fusewright {
 namespace {
 
 struct LoadedStep {
+  StepMemory memory;
   std::vector<std::unique_ptr<LoadedKernel>> kernels;
   std::optional<Buffer> workspace;
 };
@@ -31,12 +33,13 @@ class Run {
   }
 
   void take(const Step& step, const Choice& choice, const LoadedStep& loaded) {
-    for (const BufferId id : step.allocate) buffers_[id] = allocate(plan_.buffers[id]);
+    for (const Provision& provision : loaded.memory.provisions)
+      buffers_[provision.buffer] = provide(provision);
     if (const auto* call = std::get_if<Call>(&step.work)) make(*call);
     if (loaded.workspace) workspace_ = allocate(*loaded.workspace);
     for (size_t k = 0; k < loaded.kernels.size(); ++k) launch(choice.kernels[k], *loaded.kernels[k]);
     if (loaded.workspace) host_.release(workspace_);
-    for (const BufferId id : step.release) host_.release(buffers_[id]);
+    for (const BufferId id : loaded.memory.release) host_.release(buffers_[id]);
   }
 
   Handle tensor(const TensorRef& ref) {
@@ -45,6 +48,16 @@ class Run {
   }
 
  private:
+  Handle provide(const Provision& provision) {
+    if (provision.inherited) return buffers_[*provision.inherited];
+    const Buffer& buffer = plan_.buffers[provision.buffer];
+    for (const BufferId donor : provision.donors) {
+      if (host_.gives_up(buffers_[donor], provision.bytes))
+        return host_.view(buffers_[donor], buffer.sizes, buffer.strides, 0);
+    }
+    return allocate(buffer);
+  }
+
   Handle allocate(const Buffer& buffer) {
     const Handle handle = host_.allocate(buffer.dtype, buffer.sizes, buffer.strides);
     backend_.on_allocation(handle, buffer);
@@ -103,14 +116,15 @@ class KernelProgram final : public Program {
  public:
   KernelProgram(PlannedKernels planned, Backend& backend)
       : Program(planned.plan.graph), planned_(std::move(planned)), backend_(backend) {
-    for (int step = 0; step < length(planned_.choices); ++step) loaded_.push_back(load(step));
+    for (StepMemory& memory : arrange_memory(planned_))
+      loaded_.push_back(load(length(loaded_), std::move(memory)));
   }
 
   const PlannedKernels* planned() const override { return &planned_; }
 
  private:
-  LoadedStep load(int step) const {
-    LoadedStep loaded;
+  LoadedStep load(int step, StepMemory memory) const {
+    LoadedStep loaded{std::move(memory)};
     if (planned_.choices[step].kernels.empty()) return loaded;
     const Schedule& schedule = planned_.schedule(step);
     for (const Kernel& kernel : planned_.choices[step].kernels) {

@@ -33,6 +33,7 @@ runtime_library = static_library(
     'scratch_layout.cpp',
     'signature.cpp',
     'stats.cpp',
+    'step_memory.cpp',
     'stopwatch.cpp',
     'stream_mark.cpp',
   ),

@@ -23,6 +23,7 @@ scheduler_library = static_library(
     'ragged.cpp',
     'refit.cpp',
     'relay.cpp',
+    'reuse.cpp',
     'rotations.cpp',
     'schedules.cpp',
     'second_results.cpp',

@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 
 from fusewright import _core
-from fuzzing.harness import numpy_type, simulating, to_gpu, to_numpy
+from fuzzing.harness import numpy_type, simulating, to_numpy, to_torch
 from fuzzing.primitives import OPS, Op
 
 SAMPLES = 1 << 18
@@ -73,7 +73,9 @@ def _results(op: Op, operands: list[list[np.ndarray]], device: str) -> list[np.n
     for arrays in operands:
         dtype = _core.DType.__members__[arrays[0].dtype.name]
         fusion.output(fusion.store(fusion.map(op.name, [fusion.tensor_input(dtype, [-1]) for _ in arrays])))
-    inputs = [to_gpu(array) if device == "cuda" else array for arrays in operands for array in arrays]
+    inputs = [
+        to_torch(array, device) if device == "cuda" else array for arrays in operands for array in arrays
+    ]
     with simulating(device == "cpu"):
         return [to_numpy(result) for result in _core.Executor(fusion).execute(inputs)]
 

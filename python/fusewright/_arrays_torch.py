@@ -21,6 +21,11 @@ class _Shortcuts(NamedTuple):
     empty_on_host: Callable[..., torch.Tensor]
     empty_on_gpu: Callable[..., torch.Tensor]
     reinterpret: Callable[..., torch.Tensor]
+    tensor_uses: Callable[..., int]
+    storage_of: Callable[..., torch.UntypedStorage]
+    storage_uses: Callable[..., int]
+    storage_bytes: Callable[..., int]
+    is_resizable: Callable[..., bool]
 
 
 def _layout(tensor: torch.Tensor, label: str, address: int, device: int) -> Layout:
@@ -108,6 +113,11 @@ class _Torch(ArrayLibrary):
                 empty_on_host=guards._empty_strided_cpu,
                 empty_on_gpu=guards._empty_strided_cuda,
                 reinterpret=guards._reinterpret_tensor,
+                tensor_uses=torch.Tensor._use_count,
+                storage_of=torch.Tensor.untyped_storage,
+                storage_uses=torch._C._storage_Use_Count,
+                storage_bytes=torch.UntypedStorage.nbytes,
+                is_resizable=torch.UntypedStorage.resizable,
             )
         except AttributeError:  # these are recent or private, so a release may lack them
             return None

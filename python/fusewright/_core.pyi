@@ -297,7 +297,8 @@ class PreparedCall:
 
     An argument is (kind, content): a "constant" and its value; an "operand", or a number to be passed as an
     "int", "float" or "bool", and its position; a "list", "tuple" or "dict" and the arguments in it. The last
-    ones go with `keywords`. `realign` gets each operand that may be off its alignment.
+    ones go with `keywords`. `realign` gets each operand that may be off its alignment. A `self_contained`
+    function leaves no work on another stream, so kernels may overwrite its operands and results afterwards.
     """
 
     def __init__(
@@ -309,10 +310,15 @@ class PreparedCall:
         many: bool = False,
         counted_as: str | None = None,
         realign: Callable[[Any], Any] | None = None,
+        self_contained: bool = False,
     ) -> None: ...
 
 class Executor:
-    """Runs a fusion, which must not change afterwards. A callee takes (numbers, *arguments)."""
+    """Runs a fusion, which must not change afterwards. A callee takes (numbers, *arguments).
+
+    `execute_boxed` may overwrite a PyTorch tensor at a position in `donated`, if only its list held it.
+    On a GPU, neither those nor a call's tensors are overwritten if they have under `min_donated_bytes`.
+    """
 
     def __init__(
         self,
@@ -326,6 +332,8 @@ class Executor:
         tile_filter: Sequence[str] = (),
         skip_schedules: int = 0,
         callees: Iterable[PreparedCall | Callable[..., Sequence[object]]] = (),
+        donated: Sequence[int] = (),
+        min_donated_bytes: int = ...,
     ) -> None: ...
     def execute(self, inputs: Sequence[object], *, device: object = None, **ignored: object) -> list[Any]: ...
     def execute_boxed(self, inputs: list[Any], *, device: object = None) -> list[Any]: ...

@@ -69,10 +69,10 @@ def numpy_type(name: str) -> np.dtype:
     return np.dtype(getattr(ml_dtypes, name, name))
 
 
-def to_gpu(memory: np.ndarray) -> Any:
+def to_torch(memory: np.ndarray, device: str) -> Any:
     import torch
 
-    raw = torch.from_numpy(memory.reshape(-1).view(np.uint8)).cuda()
+    raw = torch.from_numpy(memory.reshape(-1).view(np.uint8)).to(device, copy=True)
     return raw.view(getattr(torch, memory.dtype.name)).reshape(memory.shape)
 
 
@@ -136,7 +136,7 @@ def _aligned_copy(memory: np.ndarray) -> np.ndarray:
 def _view(memory: Any, layout: Layout, may_reverse: bool) -> Any:
     strides = [abs(step) for step in layout.strides]
     if not isinstance(memory, np.ndarray):
-        return memory.as_strided(layout.shape, strides, layout.offset)
+        return memory.as_strided(layout.shape, strides, layout.offset).detach()  # so it keeps no base
     width = memory.itemsize
     view = np.ndarray(layout.shape, memory.dtype, memory, layout.offset * width, [s * width for s in strides])
     return view[(*(slice(None, None, -1 if may_reverse and step < 0 else 1) for step in layout.strides), ...)]
@@ -158,7 +158,25 @@ class _Call:
     def run(self, executor: _core.Executor, *, as_kernels: bool) -> list[np.ndarray]:
         """Gives the outputs, and then all memory of the inputs, gaps included."""
         on_gpu = as_kernels and self.device != "cpu"
-        memory = {k: (to_gpu if on_gpu else _aligned_copy)(values) for k, values in self.memory.items()}
+        memory = {k: to_torch(x, self.device) if on_gpu else _aligned_copy(x) for k, x in self.memory.items()}
+        with simulating(as_kernels):
+            outputs = executor.execute(self._arguments(memory))
+        return [to_numpy(array) for array in (*outputs, *memory.values())]
+
+    def run_donating(self, executor: _core.Executor) -> list[np.ndarray]:
+        """Gives the outputs of kernels that may overwrite any input that shares no memory."""
+        arguments = self._arguments({k: to_torch(x, self.device) for k, x in self.memory.items()})
+        with simulating(True):
+            return [to_numpy(array) for array in executor.execute_boxed(arguments)]
+
+    def may_donate_to(self, outputs: Sequence[np.ndarray]) -> bool:
+        """Only PyTorch's tensors can be donated, and they cannot be reversed."""
+        layouts = [given.layouts[self.number] for given in self.inputs if isinstance(given, Array)]
+        if self.device == "cpu" and any(step < 0 for layout in layouts for step in layout.strides):
+            return False
+        return any((x.dtype, x.size) == (y.dtype, y.size) for x in self.memory.values() for y in outputs)
+
+    def _arguments(self, memory: dict[int, Any]) -> list[Any]:
         arguments = []
         for k, given in enumerate(self.inputs):
             if not isinstance(given, Array):
@@ -167,10 +185,8 @@ class _Call:
             own = memory[k if given.shares is None else given.shares]
             # PyTorch has no negative strides.
             view = _view(own, given.layouts[self.number], may_reverse=self.device == "cpu")
-            arguments.append(view.cpu() if on_gpu and given.on_host else view)
-        with simulating(as_kernels):
-            outputs = executor.execute(arguments)
-        return [to_numpy(array) for array in (*outputs, *memory.values())]
+            arguments.append(view.cpu() if given.on_host and not isinstance(view, np.ndarray) else view)
+        return arguments
 
 
 def _differences(got: np.ndarray, expected: np.ndarray, tolerance: float) -> np.ndarray:
@@ -201,7 +217,10 @@ def check(
     **options: Any,
 ) -> None:
     """Makes each call through one executor. A tolerance of 0 asks for the same bits, but for a NaN's."""
-    kernels = _core.Executor(fusion, callees=[copied], **options)
+    callee = _core.PreparedCall(copied, [("constant", ()), ("operand", 0)], many=True, self_contained=True)
+    kernels = _core.Executor(
+        fusion, callees=[callee], donated=range(len(inputs)), min_donated_bytes=0, **options
+    )
     evaluator = _core.Executor(fusion, callees=[copied])
     first = inputs[0]
     for number in range(len(first.layouts if isinstance(first, Array) else first)):
@@ -211,6 +230,9 @@ def check(
         expected, results = call.run(evaluator, as_kernels=False), call.run(kernels, as_kernels=True)
         for *pair, name in zip(results, expected, allowed, names, strict=True):
             compare(*pair, f"in call {number}, {name}")
+        if call.may_donate_to(expected[: len(tolerances)]):
+            for *pair, name in zip(call.run_donating(kernels), expected, tolerances, names, strict=False):
+                compare(*pair, f"in call {number} with donated inputs, {name}")
         if options.get("batch_invariant") and any(tolerances):
             others = options | {"tile_filter": [], "skip_schedules": options.get("skip_schedules", 0) + 1}
             again = call.run(_core.Executor(fusion, callees=[copied], **others), as_kernels=True)

@@ -25,6 +25,15 @@ _BINDINGS: dict[object, Callable[..., Any]] = {
     aten.convolution.default: torch.convolution,
     **ATTENTION_BINDINGS,
 }
+# These are known to keep nothing, and to leave no work on another stream.
+_SELF_CONTAINED = (
+    "aten.mm.",
+    "aten.bmm.",
+    "aten.addmm.",
+    "aten.baddbmm.",
+    "aten.convolution",
+    "aten._scaled_dot_product",
+)
 
 
 @dataclass(frozen=True)
@@ -81,6 +90,7 @@ class Call:
             many=many,
             counted_as=self.name if counted else None,
             realign=_aligned if _needs_alignment(self._target) else None,
+            self_contained=self.name.startswith(_SELF_CONTAINED),
         )
 
 

@@ -21,7 +21,14 @@ _COMPLAINTS = (InternalError, TypeError, ValueError)
 class CompiledGraph:
     """Translates a graph at once. Kernels are planned and compiled at the first call with each layout."""
 
-    def __init__(self, module: GraphModule, *, autotune: bool = False, batch_invariant: bool = False) -> None:
+    def __init__(
+        self,
+        module: GraphModule,
+        *,
+        autotune: bool = False,
+        batch_invariant: bool = False,
+        donated: Sequence[int] = (),
+    ) -> None:
         self._module = module
         try:
             self._translation = translation = translate(module)
@@ -35,6 +42,7 @@ class CompiledGraph:
             deterministic=torch.are_deterministic_algorithms_enabled(),
             batch_invariant=batch_invariant,
             callees=translation.callees,
+            donated=donated,
         )
 
     def plan(self, inputs: Sequence[object], target: str | None = None) -> Plan:

@@ -78,7 +78,7 @@ class Pass(Cacheable):
             self._translate()
 
     def _translate(self) -> Boxed:
-        self._graph = CompiledGraph(self._module, **self._options.for_executor())
+        self._graph = CompiledGraph(self._module, donated=self._stage.donated, **self._options.for_executor())
         self._run = self._graph.boxed(self._replaying if self._options.cuda_graphs else None)
         if self.zeros is not None:
             self._run = self.zeros.filling(self._run)

@@ -35,6 +35,8 @@ class Stage:
     first_saved: int | None = None
     # The inputs whose version a call raises, where that is all that the runtime wrappers have to do.
     versioned: tuple[int, ...] | None = None
+    # In a backward pass, the saved tensors that are neither inputs nor outputs of the user's function.
+    donated: tuple[int, ...] = ()
 
 
 def stage_of(module: GraphModule) -> Stage:
@@ -44,9 +46,11 @@ def stage_of(module: GraphModule) -> Stage:
     if meta is None:
         return Stage(name)
     if name == "backward":
-        # Nothing here overwrites a saved tensor that is still wanted, so `retain_graph` need not be refused.
+        count = len(module.graph.find_nodes(op="placeholder"))
+        donated = tuple(k for k in meta.bw_donated_idxs or () if k < count)
+        # The executor overwrites no tensor that is still held, so `retain_graph` need not be refused.
         (meta.bw_donated_idxs or []).clear()
-        return Stage(name)
+        return Stage(name, donated=donated)
     static = tuple(meta.static_input_indices)
     if name == "forward":
         return Stage(name, static, first_saved=meta.num_forward)

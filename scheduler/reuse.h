@@ -1,0 +1,21 @@
+// Finds the outputs of a kernel that may lie in the memory of an input that it is the last to read.
+#pragma once
+
+#include <vector>
+
+#include "scheduler/plan.h"
+
+namespace fusewright {
+
+// Both have one type and span the same bytes. Each element of `from` is read only by the thread that stores
+// that element of `to`, and before it does, so the kernel needs no change.
+struct Reuse {
+  BufferId from = 0;  // the step releases it
+  BufferId to = 0;    // the step allocates it
+};
+
+// All such pairs under one of the step's schedules. A buffer may be in several, of which only one can be
+// used.
+std::vector<Reuse> find_reuses(const Plan& plan, const Step& step, const Schedule& schedule);
+
+}  // namespace fusewright
