@@ -1,4 +1,4 @@
-"""The extension module. All of it is private; ir/fusion.h explains Fusion's methods."""
+"""The extension module. Only what `fusewright` re-exports is public. ir/fusion.h explains Fusion."""
 
 from collections.abc import Callable, Iterable, Sequence
 from os import PathLike
