@@ -44,7 +44,7 @@ const std::vector<InputDeclaration>& input_declarations(const Fusion& fusion) { 
 
 Graph bind(const Fusion& fusion, std::span<const InputFacts> inputs) {
   check_inputs(fusion.inputs_, inputs);
-  Replay replay(fusion.inputs_, inputs, fusion.trailing_count_);
+  Replay replay(fusion.inputs_, inputs, fusion.trailing_count_, fusion.step_count());
   for (const Fusion::Step& step : fusion.steps_) {
     try {
       replay.push(step.action(replay));

@@ -30,8 +30,9 @@ std::optional<Shape> strides_through(const Node& view, const Shape& operand_size
   if (view.elements() != element_count(operand_sizes)) return std::nullopt;
   Shape guess = row_major_strides(operand_sizes);
   for (size_t axis = 0; axis < source.size(); ++axis) {
-    const auto unit = std::ranges::find(source[axis].terms(), 1, &Term::coefficient);
-    if (unit == source[axis].terms().end()) continue;
+    const std::span<const Term> terms = source[axis].terms();
+    const auto unit = std::ranges::find(terms, 1, &Term::coefficient);
+    if (unit == terms.end()) continue;
     // One step along the operand's axis is `divisor` steps of the digit's base.
     const Index base = unit->atom.is_variable() ? Index::of(unit->atom) : *unit->atom.base;
     int64_t nearest = 0;
@@ -51,11 +52,9 @@ std::optional<Shape> strides_through(const Node& view, const Shape& operand_size
 NodeId Builder::add(Node node) {
   const NodeId id = graph_.size();
   if (is_shareable(node)) {
-    const size_t hash = node.hash();
-    for (auto [match, end] = by_hash_.equal_range(hash); match != end; ++match) {
-      if (graph_[match->second] == node) return match->second;
-    }
-    by_hash_.emplace(hash, id);
+    const NodeId known =
+        shared_.find_or_add(node.hash(), id, [&](NodeId other) { return graph_[other] == node; });
+    if (known != id) return known;
   }
   if (auto* input = std::get_if<Input>(&node.operation)) {
     input->position = length(graph_.inputs);
@@ -92,10 +91,10 @@ NodeId Builder::random(NodeId seed, NodeId stream, const Shape& sizes) {
   return add({Random{}, DType::Int32, sizes, {seed, stream}});
 }
 
-NodeId Builder::map(Op op, const std::vector<NodeId>& operands) {
+NodeId Builder::map(Op op, std::vector<NodeId> operands) {
   ensure(length(operands) == info(op).arity, info(op).name, " got ", operands.size(), " operands");
   const DType operand_type = dtype(operands.back());
-  const Shape sizes = shape(operands.back());
+  Shape sizes = shape(operands.back());
   ensure(accepts(op, operand_type), info(op).name, " does not take ", name_of(operand_type));
   for (size_t k = 0; k < operands.size(); ++k) {
     const DType expected = op == Op::Where && k == 0 ? DType::Bool : operand_type;
@@ -103,13 +102,14 @@ NodeId Builder::map(Op op, const std::vector<NodeId>& operands) {
            info(op).name, " differ in type or shape");
   }
   const DType type = result_type(op, operand_type);
-  return element_count(sizes) == 0 ? empty(type, sizes) : add({Map{op}, type, sizes, operands});
+  return element_count(sizes) == 0 ? empty(type, sizes)
+                                   : add({Map{op}, type, std::move(sizes), std::move(operands)});
 }
 
 NodeId Builder::cast(NodeId value, DType type) {
-  const Node node = graph_[value];
+  const Node& node = graph_[value];
   if (node.dtype == type) return value;
-  if (node.elements() == 0) return empty(type, node.shape);
+  if (node.elements() == 0) return empty(type, shape(value));
   const bool widened = node.is<Cast>() && is_narrow_float(dtype(node.operands[0]));
   if (widened && dtype(node.operands[0]) == type) return node.operands[0];
   const bool is_narrow = is_narrow_float(node.dtype) || is_narrow_float(type);
@@ -117,7 +117,7 @@ NodeId Builder::cast(NodeId value, DType type) {
     return cast(cast(value, DType::Float32), type);
   }
   if (node.is<Constant>()) {
-    return constant(node.as<Constant>().value, type, node.shape, node.as<Constant>().from_sizes);
+    return constant(node.as<Constant>().value, type, shape(value), node.as<Constant>().from_sizes);
   }
   return add({Cast{}, type, node.shape, {value}});
 }
@@ -128,22 +128,23 @@ NodeId Builder::reinterpret(NodeId value, DType type) {
   return add({Cast{.reinterpret = true}, type, shape(value), {value}});
 }
 
-NodeId Builder::view(NodeId value, const Shape& sizes, const Indices& source) {
-  const Node node = graph_[value];
-  if (sizes == node.shape && source == axis_variables(sizes)) return value;
+NodeId Builder::view(NodeId value, const Shape& sizes, Indices source) {
+  const Node& node = graph_[value];
+  if (sizes == node.shape && is_identity(source, sizes)) return value;
   if (element_count(sizes) == 0) return empty(node.dtype, sizes);
   if (node.is<Constant>()) return add({node.operation, node.dtype, sizes, {}});
   if (node.is<View>()) {
-    const Indices composed = substitute(node.as<View>().source, source);
-    if (complexity(composed) <= kMaxComposedComplexity) return view(node.operands[0], sizes, composed);
+    Indices composed = substitute(node.as<View>().source, source);
+    if (complexity(composed) <= kMaxComposedComplexity)
+      return view(node.operands[0], sizes, std::move(composed));
   }
-  return add({View{source}, node.dtype, sizes, {value}});
+  return add({View{std::move(source)}, node.dtype, sizes, {value}});
 }
 
 NodeId Builder::broadcast(NodeId value, const Shape& sizes) {
-  const Shape own = shape(value);
+  const Shape& own = graph_[value].shape;
   const int added = length(sizes) - length(own);
-  ensure(added >= 0, "cannot broadcast ", shape_text(own), " to a lower rank");
+  ensure(added >= 0, "a broadcast lowers the rank");
   for (int axis = 0; axis < length(own); ++axis) {
     ensure(own[axis] == 1 || own[axis] == sizes[added + axis], "a broadcast changes a size that is not 1");
   }
@@ -151,22 +152,25 @@ NodeId Builder::broadcast(NodeId value, const Shape& sizes) {
 }
 
 NodeId Builder::reshape(NodeId value, const Shape& sizes) {
-  const Shape own = shape(value);
+  const Shape& own = graph_[value].shape;
   ensure(element_count(own) == element_count(sizes), "a reshape changes the number of elements");
   if (own == sizes) return value;
   if (element_count(sizes) == 0) return empty(dtype(value), sizes);
-  return view(value, sizes, unflatten(linear_offset(axis_variables(sizes), row_major_strides(sizes)), own));
+  const auto [known, is_new] = reshapes_.try_emplace({own, sizes});
+  if (is_new) known->second = unflatten(linear_offset(axis_variables(sizes), row_major_strides(sizes)), own);
+  return view(value, sizes, known->second);
 }
 
 NodeId Builder::permute(NodeId value, const std::vector<int>& order) {
-  const Shape own = shape(value);
+  const Shape& own = graph_[value].shape;
   Shape sizes;
+  sizes.reserve(own.size());
   Indices source(own.size());
   for (const int axis : order) {
     source[axis] = Index::variable(length(sizes), own[axis]);
     sizes.push_back(own[axis]);
   }
-  return view(value, sizes, source);
+  return view(value, sizes, std::move(source));
 }
 
 NodeId Builder::slice(NodeId value, int axis, int64_t start, int64_t count, int64_t step) {
@@ -177,7 +181,7 @@ NodeId Builder::slice(NodeId value, int axis, int64_t start, int64_t count, int6
   sizes[axis] = count;
   Indices source = axis_variables(sizes);
   source[axis] = source[axis] * step + start;
-  return view(value, sizes, source);
+  return view(value, sizes, std::move(source));
 }
 
 NodeId Builder::concat(const std::vector<NodeId>& pieces, int axis) {
@@ -294,7 +298,7 @@ NodeId Builder::opaque(Opaque call, const std::vector<NodeId>& operands) {
   std::vector<NodeId> arguments;
   arguments.reserve(operands.size());
   for (const NodeId operand : operands) arguments.push_back(addressable(operand));
-  return add({std::move(call), DType::Object, {}, arguments});
+  return add({std::move(call), DType::Object, {}, std::move(arguments)});
 }
 
 NodeId Builder::opaque_result(NodeId call, int position, DType type, const Shape& sizes,
@@ -307,9 +311,9 @@ NodeId Builder::store(NodeId value, const Shape& strides) {
 }
 
 NodeId Builder::with_strides(NodeId value, const Shape& strides) {
-  const Node node = graph_[value];
   const auto address = address_of(graph_, value);
-  if (address && same_layout(node.shape, address->strides, strides)) return value;
+  if (address && same_layout(graph_[value].shape, address->strides, strides)) return value;
+  const Node node = graph_[value];
   for (int axis = 0; axis < node.rank(); ++axis) {
     if (strides[axis] != 0 || node.shape[axis] <= 1 || node.elements() == 0) continue;
     return broadcast(with_strides(slice(value, axis, 0, 1), strides), node.shape);

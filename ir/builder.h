@@ -3,15 +3,21 @@
 // for users belong to the definition API.
 #pragma once
 
-#include <unordered_map>
+#include <map>
+#include <utility>
 #include <vector>
 
 #include "ir/graph.h"
+#include "ir/hash_index.h"
 
 namespace fusewright {
 
 class Builder {
  public:
+  // Has room for about so many nodes from the start.
+  explicit Builder(int expected_nodes) { graph_.nodes.reserve(expected_nodes); }
+  Builder() = default;
+
   // The reference lasts until the next node is added.
   const Node& operator[](NodeId id) const { return graph_[id]; }
   const Graph& graph() const { return graph_; }
@@ -26,11 +32,11 @@ class Builder {
   NodeId iota(int64_t count);
   NodeId random(NodeId seed, NodeId stream, const Shape& sizes);
 
-  NodeId map(Op op, const std::vector<NodeId>& operands);
+  NodeId map(Op op, std::vector<NodeId> operands);
   NodeId cast(NodeId value, DType type);
   NodeId reinterpret(NodeId value, DType type);
 
-  NodeId view(NodeId value, const Shape& sizes, const Indices& source);
+  NodeId view(NodeId value, const Shape& sizes, Indices source);
   // Adds leading axes, and stretches those of size 1.
   NodeId broadcast(NodeId value, const Shape& sizes);
   NodeId reshape(NodeId value, const Shape& sizes);
@@ -76,7 +82,8 @@ class Builder {
   NodeId empty(DType type, const Shape& sizes) { return constant({}, type, sizes); }
 
   Graph graph_;
-  std::unordered_multimap<size_t, NodeId> by_hash_;
+  HashIndex shared_;
+  std::map<std::pair<Shape, Shape>, Indices> reshapes_;  // by the old and the new sizes; layers repeat them
 };
 
 }  // namespace fusewright

@@ -11,31 +11,15 @@
 namespace fusewright {
 namespace {
 
-struct TypeRow {
-  std::string_view name;
-  int size;
-};
-
-constexpr std::array<TypeRow, 13> kTypes = {{{"bool", 1},
-                                             {"uint8", 1},
-                                             {"int8", 1},
-                                             {"int16", 2},
-                                             {"int32", 4},
-                                             {"int64", 8},
-                                             {"float8_e4m3fn", 1},
-                                             {"float8_e5m2", 1},
-                                             {"float16", 2},
-                                             {"bfloat16", 2},
-                                             {"float32", 4},
-                                             {"float64", 8},
-                                             {"object", 0}}};
+constexpr std::array<std::string_view, 13> kNames = {
+    "bool",        "uint8",   "int8",     "int16",   "int32",   "int64", "float8_e4m3fn",
+    "float8_e5m2", "float16", "bfloat16", "float32", "float64", "object"};
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 }  // namespace
 
-std::string_view name_of(DType type) { return kTypes.at(static_cast<size_t>(type)).name; }
-int size_of(DType type) { return kTypes.at(static_cast<size_t>(type)).size; }
+std::string_view name_of(DType type) { return kNames.at(static_cast<size_t>(type)); }
 
 Scalar Scalar::integer(int64_t value) {
   Scalar scalar;

@@ -1,6 +1,7 @@
 // Element types, and single values of them.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -24,7 +25,12 @@ enum class DType : uint8_t {
 };
 
 std::string_view name_of(DType type);
-int size_of(DType type);
+
+constexpr int size_of(DType type) {
+  constexpr std::array kSizes = {1, 1, 1, 2, 4, 8, 1, 1, 2, 2, 4, 8, 0};
+  static_assert(kSizes.size() == static_cast<size_t>(DType::Object) + 1);
+  return kSizes.at(static_cast<size_t>(type));
+}
 
 constexpr bool is_integer(DType type) { return type >= DType::UInt8 && type <= DType::Int64; }
 constexpr bool is_floating(DType type) { return type >= DType::Float8E4M3 && type <= DType::Float64; }

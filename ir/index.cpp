@@ -1,6 +1,7 @@
 #include "ir/index.h"
 
 #include <algorithm>
+#include <iterator>
 #include <numeric>
 #include <optional>
 
@@ -13,12 +14,6 @@ int64_t floor_divide(int64_t value, int64_t divisor) {
   return value / divisor - (value % divisor < 0 ? 1 : 0);
 }
 
-Index sum_of(const std::vector<Term>& terms, int64_t constant) {
-  Index sum = constant;
-  for (const Term& term : terms) sum = sum + Index::of(term.atom) * term.coefficient;
-  return sum;
-}
-
 // index = factor * high + low, where the least value of low lies in [0, factor).
 struct Parts {
   Index high;
@@ -26,18 +21,16 @@ struct Parts {
 };
 
 Parts take_multiples(const Index& index, int64_t factor) {
-  std::vector<Term> high;
-  std::vector<Term> low;
-  for (const Term& term : index.terms()) {
-    if (term.coefficient % factor == 0) {
-      high.push_back({term.atom, term.coefficient / factor});
-    } else {
-      low.push_back(term);
-    }
+  Parts parts{.low = index.constant()};
+  for (const auto& [atom, coefficient] : index.terms()) {
+    const bool is_high = coefficient % factor == 0;
+    Index& part = is_high ? parts.high : parts.low;
+    part = part.plus_times(Index::of(atom), is_high ? coefficient / factor : coefficient);
   }
-  const Index rest = sum_of(low, index.constant());
-  const int64_t carried = floor_divide(rest.min(), factor);
-  return {sum_of(high, carried), rest - carried * factor};
+  if (const int64_t carried = floor_divide(parts.low.min(), factor); carried != 0) {
+    parts = {parts.high + carried, parts.low - carried * factor};
+  }
+  return parts;
 }
 
 // The largest factor of `divisor` below which the index has a digit of its own, if there is one.
@@ -73,61 +66,77 @@ Index digit(const Index& base, int64_t divisor, int64_t modulus) {
 }  // namespace
 
 std::strong_ordering Atom::operator<=>(const Atom& other) const {
-  const auto key = [](const Atom& atom) {
-    return std::tuple(!atom.is_variable(), atom.variable, atom.divisor, atom.modulus, atom.extent);
-  };
-  if (const auto order = key(*this) <=> key(other); order != 0 || base == other.base) return order;
+  if (is_variable() != other.is_variable()) return other.is_variable() <=> is_variable();
+  if (variable != other.variable) return variable <=> other.variable;
+  if (divisor != other.divisor) return divisor <=> other.divisor;
+  if (modulus != other.modulus) return modulus <=> other.modulus;
+  if (extent != other.extent || base == other.base) return extent <=> other.extent;
   return *base <=> *other.base;
+}
+
+void Terms::push_back(const Atom& atom, int64_t coefficient) {
+  if (many_.empty() && count_ < few_.size()) {
+    Term& term = few_.at(count_++);
+    term.atom = atom;
+    term.coefficient = coefficient;
+    return;
+  }
+  if (many_.empty()) {
+    many_.reserve(2 * few_.size());
+    std::ranges::move(few_, std::back_inserter(many_));
+    count_ = 0;
+  }
+  many_.push_back({atom, coefficient});
 }
 
 std::strong_ordering Index::operator<=>(const Index& other) const {
   if (const auto order = constant_ <=> other.constant_; order != 0) return order;
-  return terms_ <=> other.terms_;
+  const std::span<const Term> mine = terms();
+  const std::span<const Term> theirs = other.terms();
+  return std::lexicographical_compare_three_way(mine.begin(), mine.end(), theirs.begin(), theirs.end());
 }
 
 Index Index::variable(int id, int64_t extent) { return of({.variable = id, .extent = extent}); }
 
 Index Index::of(const Atom& atom) {
   Index index;
-  if (atom.extent > 1) index.terms_.push_back({atom, 1});
+  if (atom.extent > 1) index.terms_.push_back(atom, 1);
   return index;
 }
 
-bool Index::is_affine() const { return terms_.empty() || terms_.back().atom.is_variable(); }
-
 int64_t Index::min() const {
   int64_t least = constant_;
-  for (const Term& term : terms_) least += std::min<int64_t>(term.coefficient, 0) * (term.atom.extent - 1);
+  for (const Term& term : terms()) least += std::min<int64_t>(term.coefficient, 0) * (term.atom.extent - 1);
   return least;
 }
 
 int64_t Index::max() const {
   int64_t most = constant_;
-  for (const Term& term : terms_) most += std::max<int64_t>(term.coefficient, 0) * (term.atom.extent - 1);
+  for (const Term& term : terms()) most += std::max<int64_t>(term.coefficient, 0) * (term.atom.extent - 1);
   return most;
 }
 
 int Index::complexity() const {
   int atoms = 0;
-  for (const Term& term : terms_) atoms += 1 + (term.atom.is_variable() ? 0 : term.atom.base->complexity());
+  for (const Term& term : terms()) atoms += 1 + (term.atom.is_variable() ? 0 : term.atom.base->complexity());
   return atoms;
 }
 
 int64_t Index::coefficient(int variable) const {
-  for (const Term& term : terms_) {
+  for (const Term& term : terms()) {
     if (term.atom.variable == variable) return term.coefficient;
   }
   return 0;
 }
 
 bool Index::uses(int variable) const {
-  return std::ranges::any_of(terms_, [&](const Term& term) {
+  return std::ranges::any_of(terms(), [&](const Term& term) {
     return term.atom.is_variable() ? term.atom.variable == variable : term.atom.base->uses(variable);
   });
 }
 
 void Index::for_each_variable(const std::function<void(const Atom&)>& visit) const {
-  for (const Term& term : terms_) {
+  for (const Term& term : terms()) {
     if (term.atom.is_variable()) {
       visit(term.atom);
     } else {
@@ -138,55 +147,55 @@ void Index::for_each_variable(const std::function<void(const Atom&)>& visit) con
 
 int64_t Index::known_factor() const {
   int64_t factor = std::abs(constant_);
-  for (const Term& term : terms_) factor = std::gcd(factor, term.coefficient);
+  for (const Term& term : terms()) factor = std::gcd(factor, term.coefficient);
   return factor;
 }
 
-Index Index::plus(const Index& other) const {
-  Index sum = constant_ + other.constant_;
-  sum.terms_.reserve(terms_.size() + other.terms_.size());
-  auto next = other.terms_.begin();
-  for (Term term : terms_) {
-    while (next != other.terms_.end() && next->atom < term.atom) sum.terms_.push_back(*next++);
-    if (next != other.terms_.end() && next->atom == term.atom) term.coefficient += (next++)->coefficient;
-    if (term.coefficient != 0) sum.terms_.push_back(std::move(term));
+// As plus_times, but it joins no digits.
+Index Index::merged(const Index& other, int64_t factor) const {
+  if (factor == 0) return *this;
+  Index sum = constant_ + other.constant_ * factor;
+  const std::span<const Term> added = other.terms();
+  auto next = added.begin();
+  for (const auto& [atom, own] : terms()) {
+    for (; next != added.end() && next->atom < atom; ++next)
+      sum.terms_.push_back(next->atom, next->coefficient * factor);
+    const int64_t coefficient =
+        own + (next != added.end() && next->atom == atom ? (next++)->coefficient * factor : 0);
+    if (coefficient != 0) sum.terms_.push_back(atom, coefficient);
   }
-  sum.terms_.insert(sum.terms_.end(), next, other.terms_.end());
+  for (; next != added.end(); ++next) sum.terms_.push_back(next->atom, next->coefficient * factor);
   return sum;
 }
 
 // Joins neighbouring digits of one base: x % 4 + 4 * (x / 4 % 5) is x % 20.
-Index Index::recombined() const {
-  for (const Term& low : terms_) {
+void Index::recombine() {
+  for (const Term& low : terms()) {
     if (low.atom.modulus == 0) continue;
-    for (const Term& high : terms_) {
+    for (const Term& high : terms()) {
       if (high.atom.is_variable() || high.coefficient != low.coefficient * low.atom.modulus) continue;
       const Index whole = *low.atom.base / low.atom.divisor;
       const Index above = whole / low.atom.modulus;
       const int64_t modulus = high.atom.modulus;
       if ((modulus == 0 ? above : above % modulus) != of(high.atom)) continue;
       const Index joined = modulus == 0 ? whole : whole % (low.atom.modulus * modulus);
-      const Index result = plus(of(low.atom) * -low.coefficient)
-                               .plus(of(high.atom) * -high.coefficient)
-                               .plus(joined * low.coefficient);
-      if (result.complexity() < complexity()) return result.recombined();
+      Index result = merged(of(low.atom), -low.coefficient)
+                         .merged(of(high.atom), -high.coefficient)
+                         .merged(joined, low.coefficient);
+      if (result.complexity() >= complexity()) continue;
+      *this = std::move(result);
+      return recombine();
     }
   }
-  return *this;
 }
 
-Index Index::operator+(const Index& other) const {
-  const Index sum = plus(other);
-  return is_affine() || other.is_affine() ? sum : sum.recombined();
+Index Index::plus_times(const Index& other, int64_t factor) const {
+  Index sum = merged(other, factor);
+  if (factor != 0 && !is_affine() && !other.is_affine()) sum.recombine();
+  return sum;
 }
 
-Index Index::operator*(int64_t factor) const {
-  if (factor == 0) return 0;
-  Index product = *this;
-  product.constant_ *= factor;
-  for (Term& term : product.terms_) term.coefficient *= factor;
-  return product;
-}
+Index Index::operator*(int64_t factor) const { return Index().merged(*this, factor); }
 
 Index Index::operator/(int64_t divisor) const {
   ensure(divisor > 0, "an index is divided by ", divisor);
@@ -198,8 +207,8 @@ Index Index::operator/(int64_t divisor) const {
   }
   const Atom* inner = lone_digit(rest);
   if (inner == nullptr || inner->modulus % divisor != 0) return quotient + digit(rest, divisor, 0);
-  const Index merged = *inner->base / (inner->divisor * divisor);
-  return quotient + (inner->modulus == 0 ? merged : merged % (inner->modulus / divisor));
+  const Index whole = *inner->base / (inner->divisor * divisor);
+  return quotient + (inner->modulus == 0 ? whole : whole % (inner->modulus / divisor));
 }
 
 Index Index::operator%(int64_t modulus) const {
@@ -208,30 +217,39 @@ Index Index::operator%(int64_t modulus) const {
   if (rest.max() < modulus) return rest;
   if (const auto factor = separable_factor(rest, modulus)) {
     const auto [high, low] = take_multiples(rest, *factor);
-    return (high % (modulus / *factor) * *factor).plus(low);
+    return (high % (modulus / *factor) * *factor).merged(low, 1);
   }
   const Atom* inner = lone_digit(rest);
   if (inner == nullptr || inner->modulus % modulus != 0) return digit(rest, 1, modulus);
   return inner->divisor == 1 ? *inner->base % modulus : digit(*inner->base, inner->divisor, modulus);
 }
 
-Index Index::substitute(const std::function<Index(const Atom&)>& replacement) const {
+template <class Replacement>
+Index Index::substituted(const Replacement& replacement) const {
   Index sum = constant_;
-  for (const auto& [atom, coefficient] : terms_) {
-    Index value = atom.is_variable() ? replacement(atom) : atom.base->substitute(replacement) / atom.divisor;
-    if (atom.modulus != 0) value = value % atom.modulus;
-    sum = sum.plus(value * coefficient);
+  for (const auto& [atom, coefficient] : terms()) {
+    if (atom.is_variable()) {
+      sum = sum.merged(replacement(atom), coefficient);
+      continue;
+    }
+    const Index quotient = atom.base->substituted(replacement) / atom.divisor;
+    sum = sum.merged(atom.modulus == 0 ? quotient : quotient % atom.modulus, coefficient);
   }
-  return sum.is_affine() ? sum : sum.recombined();
+  if (!sum.is_affine()) sum.recombine();
+  return sum;
+}
+
+Index Index::substitute(const std::function<Index(const Atom&)>& replacement) const {
+  return substituted(replacement);
 }
 
 Index Index::substitute(std::span<const Index> replacements) const {
-  return substitute([&](const Atom& atom) { return replacements[atom.variable]; });
+  return substituted([&](const Atom& atom) -> const Index& { return replacements[atom.variable]; });
 }
 
 int64_t Index::evaluate(std::span<const int64_t> values) const {
   int64_t sum = constant_;
-  for (const auto& [atom, coefficient] : terms_) {
+  for (const auto& [atom, coefficient] : terms()) {
     const int64_t value =
         atom.is_variable() ? values[atom.variable] : atom.base->evaluate(values) / atom.divisor;
     sum += coefficient * (atom.modulus == 0 ? value : value % atom.modulus);
@@ -241,7 +259,7 @@ int64_t Index::evaluate(std::span<const int64_t> values) const {
 
 size_t Index::hash() const {
   auto seed = static_cast<size_t>(constant_);
-  for (const auto& [atom, coefficient] : terms_) {
+  for (const auto& [atom, coefficient] : terms()) {
     const size_t own = atom.is_variable() ? atom.variable : mix_hash(atom.base->hash(), atom.divisor);
     seed = mix_hash(mix_hash(seed, own + 1), coefficient);
   }
@@ -250,7 +268,7 @@ size_t Index::hash() const {
 
 std::string Index::str() const {
   std::vector<std::string> parts;
-  for (const auto& [atom, coefficient] : terms_) {
+  for (const auto& [atom, coefficient] : terms()) {
     std::string part = atom.is_variable() ? text('i', atom.variable) : text('(', atom.base->str(), ')');
     if (atom.divisor != 1) part += text(" / ", atom.divisor);
     if (atom.modulus != 0) part += text(" % ", atom.modulus);
@@ -262,8 +280,17 @@ std::string Index::str() const {
 
 Indices axis_variables(const Shape& sizes, int first) {
   Indices indices;
+  indices.reserve(sizes.size());
   for (const int64_t size : sizes) indices.push_back(Index::variable(first++, size));
   return indices;
+}
+
+bool is_identity(const Indices& indices, const Shape& sizes) {
+  if (indices.size() != sizes.size()) return false;
+  for (int axis = 0; axis < length(sizes); ++axis) {
+    if (indices[axis] != Index::variable(axis, sizes[axis])) return false;
+  }
+  return true;
 }
 
 Indices substitute(const Indices& indices, std::span<const Index> replacements) {
@@ -275,7 +302,8 @@ Indices substitute(const Indices& indices, std::span<const Index> replacements) 
 
 Index linear_offset(const Indices& indices, const Shape& strides) {
   Index offset;
-  for (size_t axis = 0; axis < indices.size(); ++axis) offset = offset + indices[axis] * strides[axis];
+  for (size_t axis = 0; axis < indices.size(); ++axis)
+    offset = offset.plus_times(indices[axis], strides[axis]);
   return offset;
 }
 

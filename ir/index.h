@@ -1,6 +1,7 @@
 // Index expressions: sums of variables and of digits of other index expressions.
 #pragma once
 
+#include <array>
 #include <compare>
 #include <cstdint>
 #include <functional>
@@ -35,6 +36,21 @@ struct Term {
   auto operator<=>(const Term&) const = default;
 };
 
+// A list that allocates nothing for a term or two, which is all that most indices have.
+class Terms {
+ public:
+  std::span<Term> all() { return many_.empty() ? std::span(few_.data(), count_) : std::span(many_); }
+  std::span<const Term> all() const {
+    return many_.empty() ? std::span(few_.data(), count_) : std::span(many_);
+  }
+  void push_back(const Atom& atom, int64_t coefficient);
+
+ private:
+  std::array<Term, 2> few_;
+  size_t count_ = 0;        // of `few_`
+  std::vector<Term> many_;  // all of them, once they outgrow `few_`
+};
+
 // Always in a normal form, so equal expressions usually compare equal, and unequal ones never do.
 class Index {
  public:
@@ -43,9 +59,9 @@ class Index {
   static Index of(const Atom& atom);
 
   int64_t constant() const { return constant_; }
-  const std::vector<Term>& terms() const { return terms_; }
-  bool is_constant() const { return terms_.empty(); }
-  bool is_affine() const;
+  std::span<const Term> terms() const { return terms_.all(); }
+  bool is_constant() const { return terms().empty(); }
+  bool is_affine() const { return is_constant() || terms().back().atom.is_variable(); }
   int64_t min() const;
   int64_t max() const;
   // The number of atoms, nested ones included.
@@ -57,8 +73,10 @@ class Index {
   // The largest number that is known to divide every value; 0 for the constant 0.
   int64_t known_factor() const;
 
-  Index operator+(const Index& other) const;
-  Index operator-(const Index& other) const { return *this + other * -1; }
+  // The same as `*this + other * factor`.
+  Index plus_times(const Index& other, int64_t factor) const;
+  Index operator+(const Index& other) const { return plus_times(other, 1); }
+  Index operator-(const Index& other) const { return plus_times(other, -1); }
   Index operator*(int64_t factor) const;
   // Both round towards minus infinity.
   Index operator/(int64_t divisor) const;
@@ -75,10 +93,12 @@ class Index {
   bool operator==(const Index& other) const { return (*this <=> other) == 0; }
 
  private:
-  Index plus(const Index& other) const;
-  Index recombined() const;
+  Index merged(const Index& other, int64_t factor) const;
+  void recombine();
+  template <class Replacement>
+  Index substituted(const Replacement& replacement) const;
 
-  std::vector<Term> terms_;  // sorted by atom
+  Terms terms_;  // sorted by atom
   int64_t constant_ = 0;
 };
 
@@ -87,6 +107,8 @@ using Indices = std::vector<Index>;
 
 // Variables first, first + 1, ... with these extents.
 Indices axis_variables(const Shape& sizes, int first = 0);
+// Whether the indices are `axis_variables(sizes)`.
+bool is_identity(const Indices& indices, const Shape& sizes);
 Indices substitute(const Indices& indices, std::span<const Index> replacements);
 Index linear_offset(const Indices& indices, const Shape& strides);
 // The indices of the element at a row-major position.

@@ -28,7 +28,7 @@ Reading behind_views(const Graph& graph, Reading reading, std::optional<DType> e
 bool reads_own_row(const Graph& graph, const Reading& reading, NodeId value, const Reduce& expected) {
   const Node& node = graph[reading.node];
   return node.is<Reduce>() && node.as<Reduce>() == expected && node.operands[0] == value &&
-         reading.at == axis_variables(node.shape);
+         is_identity(reading.at, node.shape);
 }
 
 bool is_max(const Graph& graph, const Reading& reading, NodeId value, const std::vector<int>& axes) {

@@ -3,6 +3,24 @@
 namespace fusewright {
 namespace {
 
+template <class TakeNode>
+Graph rebuild(const Graph& graph, const Replacement& replace, TakeNode take_node) {
+  const std::vector<bool> live = live_nodes(graph);
+  Builder builder(graph.size());
+  std::vector<NodeId> renamed(graph.size(), -1);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (!live[id]) continue;
+    Node node = take_node(id);
+    for (NodeId& operand : node.operands) operand = renamed[operand];
+    renamed[id] = replace(builder, id, std::move(node), renamed);
+  }
+  Graph result = std::move(builder).finish();
+  for (const Output& output : graph.outputs) result.outputs.push_back({renamed[output.node], output.strides});
+  return result;
+}
+
+}  // namespace
+
 std::vector<bool> live_nodes(const Graph& graph) {
   std::vector<bool> live(graph.size());
   for (const Output& output : graph.outputs) live[output.node] = true;
@@ -14,26 +32,30 @@ std::vector<bool> live_nodes(const Graph& graph) {
   return live;
 }
 
-}  // namespace
-
 Graph rewrite(const Graph& graph, const Replacement& replace) {
-  const std::vector<bool> live = live_nodes(graph);
-  Builder builder;
-  std::vector<NodeId> renamed(graph.size(), -1);
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    if (!live[id]) continue;
-    Node node = graph[id];
-    for (NodeId& operand : node.operands) operand = renamed[operand];
-    renamed[id] = replace(builder, id, std::move(node), renamed);
-  }
-  Graph result = std::move(builder).finish();
-  for (const Output& output : graph.outputs) result.outputs.push_back({renamed[output.node], output.strides});
-  return result;
+  return rebuild(graph, replace, [&](NodeId id) { return graph[id]; });
 }
 
-Graph without_dead_nodes(const Graph& graph) {
-  return rewrite(graph,
-                 [](Builder& builder, NodeId, Node node, auto&) { return builder.add(std::move(node)); });
+Graph rewrite(Graph&& graph, const Replacement& replace) {
+  Graph own = std::move(graph);
+  return rebuild(own, replace, [&](NodeId id) { return std::move(own.nodes[id]); });
+}
+
+// Nodes that differed still do, so none need be looked up.
+Graph without_dead_nodes(Graph graph) {
+  const std::vector<bool> live = live_nodes(graph);
+  std::vector<NodeId> renamed(graph.size(), -1);
+  int count = 0;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (!live[id]) continue;
+    for (NodeId& operand : graph.nodes[id].operands) operand = renamed[operand];
+    if (count != id) graph.nodes[count] = std::move(graph.nodes[id]);
+    renamed[id] = count++;
+  }
+  graph.nodes.resize(count);
+  for (NodeId& input : graph.inputs) input = renamed[input];
+  for (Output& output : graph.outputs) output.node = renamed[output.node];
+  return graph;
 }
 
 }  // namespace fusewright

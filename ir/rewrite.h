@@ -10,8 +10,12 @@ namespace fusewright {
 // Gets a node's old id, the node with its operands renumbered, and the new ids so far. Gives its new id.
 using Replacement = std::function<NodeId(Builder&, NodeId, Node, const std::vector<NodeId>&)>;
 
-// Copies the nodes that an output or an effect depends on, and every input.
+// By node: whether it is an input, or an output or an effect depends on it.
+std::vector<bool> live_nodes(const Graph& graph);
+// Copies the live nodes.
 Graph rewrite(const Graph& graph, const Replacement& replace);
-Graph without_dead_nodes(const Graph& graph);
+// Moves them instead, so `replace` must not look at the graph.
+Graph rewrite(Graph&& graph, const Replacement& replace);
+Graph without_dead_nodes(Graph graph);
 
 }  // namespace fusewright

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "ir/error.h"
 
@@ -10,33 +11,46 @@ namespace {
 
 std::vector<int> fastest_first(const Shape& strides) {
   std::vector<int> axes(strides.size());
-  std::iota(axes.rbegin(), axes.rend(), 0);
-  std::ranges::stable_sort(axes, {}, [&](int axis) { return std::abs(strides[axis]); });
+  std::iota(axes.begin(), axes.end(), 0);
+  std::ranges::sort(axes, {}, [&](int axis) { return std::pair(std::abs(strides[axis]), -axis); });
   return axes;
+}
+
+[[noreturn]] void reject_as_too_large(const Shape& sizes) {
+  fail(ErrorKind::Value, "a tensor of shape ", shape_text(sizes), " has more than 2^63 elements");
+}
+
+// Gives the axis this stride, and returns that of the next.
+int64_t lay_out(Shape& strides, const Shape& sizes, int axis, int64_t stride) {
+  strides[axis] = stride;
+  if (__builtin_mul_overflow(stride, std::max<int64_t>(sizes[axis], 1), &stride)) reject_as_too_large(sizes);
+  return stride;
 }
 
 }  // namespace
 
 int64_t element_count(const Shape& sizes) {
-  if (std::ranges::count(sizes, 0) > 0) return 0;
   int64_t count = 1;
+  bool overflows = false;
   for (const int64_t size : sizes) {
-    if (__builtin_mul_overflow(count, size, &count)) {
-      fail(ErrorKind::Value, "a tensor of shape ", shape_text(sizes), " has more than 2^63 elements");
-    }
+    if (size == 0) return 0;
+    overflows |= __builtin_mul_overflow(count, size, &count);
   }
+  if (overflows) reject_as_too_large(sizes);
   return count;
 }
 
-Shape row_major_strides(const Shape& sizes) { return dense_strides_like(sizes, Shape(sizes.size())); }
+Shape row_major_strides(const Shape& sizes) {
+  Shape strides(sizes.size());
+  int64_t stride = 1;
+  for (int axis = length(sizes) - 1; axis >= 0; --axis) stride = lay_out(strides, sizes, axis, stride);
+  return strides;
+}
 
 Shape dense_strides_like(const Shape& sizes, const Shape& order) {
   Shape strides(sizes.size());
   int64_t stride = 1;
-  for (const int axis : fastest_first(order)) {
-    strides[axis] = stride;
-    stride = element_count({stride, std::max<int64_t>(sizes[axis], 1)});
-  }
+  for (const int axis : fastest_first(order)) stride = lay_out(strides, sizes, axis, stride);
   return strides;
 }
 

@@ -26,9 +26,13 @@ Graph pair_reductions(const Graph& graph) {
     return Centre{value, how.axes, centre_op(how.reducer)};
   };
   std::map<Centre, Reducer> pairs;
+  std::map<NodeId, Pairing> pairings;
+  const std::vector<bool> live = live_nodes(graph);
   for (NodeId id = 0; id < graph.size(); ++id) {
+    if (!live[id]) continue;
     const Node& node = graph[id];
     if (const auto pairing = find_pairing(graph, id)) {
+      pairings.emplace(id, *pairing);
       pairs.emplace(centre(pairing->value, {pairing->reducer, node.as<Reduce>().axes}), pairing->reducer);
     } else if (node.is<Result>() && node.as<Result>().position == 1 && graph[node.operands[0]].is<Reduce>()) {
       const Node& pair = graph[node.operands[0]];
@@ -36,8 +40,9 @@ Graph pair_reductions(const Graph& graph) {
     }
   }
   return rewrite(graph, [&](Builder& builder, NodeId id, Node node, const std::vector<NodeId>& renamed) {
-    if (const auto pairing = find_pairing(graph, id)) {
-      return builder.reduce_pair(pairing->reducer, renamed[pairing->value], node.as<Reduce>().axes).second;
+    if (node.is<Reduce>() && pairings.contains(id)) {
+      const Pairing& pairing = pairings[id];
+      return builder.reduce_pair(pairing.reducer, renamed[pairing.value], node.as<Reduce>().axes).second;
     }
     const bool is_first = node.is<Result>() && node.as<Result>().position == 0;
     const Node& reduction = graph[is_first ? graph[id].operands[0] : id];
@@ -71,12 +76,8 @@ class StoreSharing {
     }
   }
 
-  Graph apply() const {
-    return rewrite(graph_, [&](Builder& builder, NodeId id, Node node, const std::vector<NodeId>& renamed) {
-      const auto stand_in = stand_ins_.find(id);
-      return stand_in == stand_ins_.end() ? builder.add(std::move(node)) : renamed[stand_in->second];
-    });
-  }
+  // For each store that needs none, the node whose memory serves.
+  std::map<NodeId, NodeId> stand_ins() && { return std::move(stand_ins_); }
 
  private:
   // input[i] = updates: nothing else reads the old input, so the scatter may write it directly.
@@ -123,8 +124,13 @@ class StoreSharing {
 }  // namespace
 
 Graph simplify(const Graph& graph) {
-  const Graph paired = without_dead_nodes(pair_reductions(without_dead_nodes(graph)));
-  return StoreSharing(paired).apply();
+  Graph paired = without_dead_nodes(pair_reductions(graph));
+  const std::map<NodeId, NodeId> stand_ins = StoreSharing(paired).stand_ins();
+  if (stand_ins.empty()) return paired;
+  return rewrite(std::move(paired), [&](Builder& builder, NodeId id, Node node, const auto& renamed) {
+    const auto stand_in = stand_ins.find(id);
+    return stand_in == stand_ins.end() ? builder.add(std::move(node)) : renamed[stand_in->second];
+  });
 }
 
 }  // namespace fusewright

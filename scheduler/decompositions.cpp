@@ -139,11 +139,20 @@ NodeId scan_in_chunks(Builder& b, const Node& node) {
   return chunks.joined(b.map(combine, {before, b.scan(combine, cut, axis + 1)}));
 }
 
+std::vector<bool> reduced_or_scanned(const Graph& graph) {
+  std::vector<bool> marked(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].is<Scan>()) marked[id] = true;
+    if (graph[id].is<Reduce>()) marked[graph[id].operands[0]] = true;
+  }
+  return marked;
+}
+
 }  // namespace
 
 Graph decompose(Graph graph, const Device& device, Order order) {
   graph = decompose_ragged(std::move(graph), device);
-  const std::vector<Shape> strides = natural_strides(graph);
+  const std::vector<Shape> strides = natural_strides(graph, reduced_or_scanned(graph));
   std::map<NodeId, int> short_runs;
   std::vector<NodeId> long_scans;
   for (NodeId id = 0; id < graph.size(); ++id) {

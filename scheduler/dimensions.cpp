@@ -49,8 +49,7 @@ std::vector<Access> accesses_by_size(const Domain& domain, const Shape& extents)
     if (!value.accesses_memory()) continue;
     Access access{.element_size = size_of(value.dtype), .writes = value.writes()};
     int64_t points = 1;
-    bool is_indirect = false;
-    value.index.for_each_variable([&](const Atom& atom) { is_indirect |= atom.variable >= kDataVariable; });
+    const bool is_indirect = value.is_indirect();
     for (int axis = 0; axis < length(extents); ++axis) {
       access.strides.push_back(std::abs(first_step(value.index, axis)));
       if (is_indirect || value.index.uses(axis)) points *= extents[axis];

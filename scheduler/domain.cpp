@@ -120,6 +120,12 @@ bool suits_piecewise_stores(const Graph& graph) {
 
 }  // namespace
 
+bool Value::is_indirect() const {
+  bool uses_data = false;
+  index.for_each_variable([&](const Atom& atom) { uses_data |= atom.variable >= kDataVariable; });
+  return uses_data;
+}
+
 int64_t Domain::points(DimSet dims) const {
   int64_t count = 1;
   for (int d = 0; d < rank(); ++d) count *= contains(dims, d) ? extents[d] : 1;

@@ -81,6 +81,8 @@ struct Value {
     return kind == ValueKind::Store || kind == ValueKind::Scatter || kind == ValueKind::Segments;
   }
   bool accesses_memory() const { return kind == ValueKind::Load || writes(); }
+  // Whether its index depends on data.
+  bool is_indirect() const;
   bool operator==(const Value&) const = default;
 };
 }  // namespace in_kernel

@@ -14,11 +14,11 @@ struct Reading {
   int atoms = 0;
 };
 
-Reading reading_at(Indices at) {
+Reading reading_at(const Indices& at) {
   if (std::ranges::all_of(at, &Index::is_affine)) return {};
   int atoms = 0;
   for (const Index& index : at) atoms += index.complexity();
-  return {std::make_shared<const Indices>(std::move(at)), atoms};
+  return {std::make_shared<const Indices>(at), atoms};
 }
 
 }  // namespace
@@ -31,7 +31,7 @@ std::vector<NodeId> overgrown_views(const Graph& graph) {
     Reading reading = std::move(longest[id]);
     if (node.is<View>()) {
       const Indices& source = node.as<View>().source;
-      reading = reading_at(reading.at ? substitute(source, *reading.at) : source);
+      reading = reading.at ? reading_at(substitute(source, *reading.at)) : reading_at(source);
       if (reading.atoms > kMaxAtoms) {
         views.push_back(id);
         reading = reading_at(source);

@@ -1,8 +1,7 @@
 #include "scheduler/piece.h"
 
 #include <algorithm>
-#include <map>
-#include <set>
+#include <queue>
 
 #include "ir/address.h"
 #include "ir/builder.h"
@@ -11,25 +10,36 @@
 namespace fusewright {
 namespace {
 
-// The members, and the nodes between them and the anchors that they read.
-std::set<NodeId> computed_nodes(const Graph& graph, const Anchors& anchors,
-                                const std::vector<NodeId>& members) {
-  std::set<NodeId> nodes(members.begin(), members.end());
-  std::vector<NodeId> pending = members;
-  while (!pending.empty()) {
-    const NodeId id = pending.back();
-    pending.pop_back();
-    for (const NodeId operand : graph[id].operands) {
-      if (!anchors.is_anchor[operand] && nodes.insert(operand).second) pending.push_back(operand);
-    }
+// The members, all that lies between them and the anchors that they read, and those anchors; in order.
+std::vector<NodeId> nodes_reached(const Graph& graph, const Anchors& anchors,
+                                  const std::vector<NodeId>& members) {
+  std::vector<NodeId> nodes;
+  for (std::priority_queue<NodeId> pending(members.begin(), members.end()); !pending.empty();) {
+    const NodeId id = pending.top();
+    pending.pop();
+    if (!nodes.empty() && nodes.back() == id) continue;
+    nodes.push_back(id);
+    if (anchors.is_anchor[id] && !std::ranges::binary_search(members, id)) continue;
+    for (const NodeId operand : graph[id].operands) pending.push(operand);
+    const auto* store = std::get_if<Store>(&graph[id].operation);
+    if (store != nullptr && store->into) pending.push(graph.inputs[*store->into]);
   }
+  std::ranges::reverse(nodes);
   return nodes;
+}
+
+std::vector<bool> anchors_without_memory(const Graph& graph, const Anchors& anchors) {
+  std::vector<bool> marked(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) marked[id] = anchors.is_anchor[id] && !is_memory(graph, id);
+  return marked;
 }
 
 }  // namespace
 
 PieceCutter::PieceCutter(const Graph& graph, const Anchors& anchors)
-    : graph_(graph), anchors_(anchors), natural_(natural_strides(graph)) {}
+    : graph_(graph),
+      anchors_(anchors),
+      natural_(natural_strides(graph, anchors_without_memory(graph, anchors))) {}
 
 const Shape& PieceCutter::strides(NodeId anchor) const {
   const NodeId home = anchors_.home[anchor];
@@ -37,21 +47,26 @@ const Shape& PieceCutter::strides(NodeId anchor) const {
 }
 
 Piece PieceCutter::cut(const std::vector<NodeId>& members) const {
+  const std::vector<NodeId> reached = nodes_reached(graph_, anchors_, members);
   Piece piece;
-  Builder builder;
-  std::map<NodeId, NodeId> renamed;
+  Builder builder(length(reached) + length(members));
+  std::vector<NodeId> copies(reached.size(), -1);
+  const auto copy_of = [&](NodeId id) -> NodeId& {
+    return copies[std::ranges::lower_bound(reached, id) - reached.begin()];
+  };
   const auto local = [&](NodeId id) {
-    const auto [entry, is_new] = renamed.try_emplace(id);
-    if (!is_new) return entry->second;
+    NodeId& copy = copy_of(id);
+    if (copy >= 0) return copy;
     const Node& node = graph_[id];
     piece.tensors.push_back(anchors_.home[id]);
     const Node& owner = graph_[node.is<Scatter>() ? node.operands[0] : id];
     Input facts = owner.is<Input>() ? owner.as<Input>() : Input{.strides = strides(id)};
-    return entry->second = builder.input(node.dtype, node.shape, std::move(facts));
+    return copy = builder.input(node.dtype, node.shape, std::move(facts));
   };
   const auto is_member = [&](NodeId id) { return std::ranges::binary_search(members, id); };
   std::vector<NodeId> outputs;
-  for (const NodeId id : computed_nodes(graph_, anchors_, members)) {
+  for (const NodeId id : reached) {
+    if (anchors_.is_anchor[id] && !is_member(id)) continue;
     Node node = graph_[id];
     for (NodeId& operand : node.operands) operand = local(operand);
     auto* store = std::get_if<Store>(&node.operation);
@@ -60,7 +75,7 @@ Piece PieceCutter::cut(const std::vector<NodeId>& members) const {
       store->into = builder[local(graph_.inputs[*store->into])].as<Input>().position;
     }
     if (store != nullptr) store->fresh = true;
-    const NodeId copy = renamed[id] = builder.add(std::move(node));
+    const NodeId copy = copy_of(id) = builder.add(std::move(node));
     piece.nodes.push_back(id);
     const bool is_wanted = anchors_.is_anchor[id] && anchors_.home[id] == id && !is_memory(graph_, id) &&
                            !std::ranges::all_of(anchors_.readers[id], is_member);

@@ -22,9 +22,7 @@ bool may_read_around(const Domain& domain, int tensor) {
 }
 
 bool suits_relay(const Domain& domain, const Value& access) {
-  bool is_indirect = false;
-  access.index.for_each_variable([&](const Atom& atom) { is_indirect |= atom.variable >= kDataVariable; });
-  if (is_indirect || access.dims != domain.all_dims() || access.partial) return false;
+  if (access.is_indirect() || access.dims != domain.all_dims() || access.partial) return false;
   if (access.kind == ValueKind::Store) return true;
   return access.kind == ValueKind::Load && access.operands.empty() && may_read_around(domain, access.tensor);
 }

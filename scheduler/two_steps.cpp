@@ -79,8 +79,8 @@ void TwoSteps::classify(const std::vector<NodeId>& reductions) {
 }
 
 void TwoSteps::build_first() {
-  const std::vector<Shape> strides = natural_strides(whole_);
-  Builder builder;
+  const std::vector<Shape> strides = natural_strides(whole_, std::vector<bool>(whole_.size(), true));
+  Builder builder(whole_.size());
   std::vector<NodeId> renamed(whole_.size());
   const auto hand_over = [&](NodeId value, NodeId id, int position) {
     builder.output(builder.store(value, strides[id]));

@@ -14,12 +14,10 @@ ValueId ValueList::add(Value value) {
   });
   size_t hash = mix_hash(mix_hash(static_cast<size_t>(value.op), value.index.hash()), value.tensor);
   for (const ValueId operand : value.operands) hash = mix_hash(hash, operand);
-  for (auto [match, end] = by_hash_.equal_range(hash); match != end; ++match) {
-    if (values_[match->second] == value) return match->second;
-  }
-  by_hash_.emplace(hash, size());
-  values_.push_back(std::move(value));
-  return size() - 1;
+  const ValueId id =
+      shared_.find_or_add(hash, size(), [&](ValueId other) { return values_[other] == value; });
+  if (id == size()) values_.push_back(std::move(value));
+  return id;
 }
 
 ValueId ValueList::narrowed(Value value, std::optional<Range> range) {

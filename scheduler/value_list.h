@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "ir/hash_index.h"
 #include "scheduler/domain.h"
 
 namespace fusewright {
@@ -36,7 +37,7 @@ class ValueList {
   std::optional<Range> range_of(Op op, const std::vector<ValueId>& operands) const;
 
   std::vector<Value> values_;
-  std::unordered_multimap<size_t, ValueId> by_hash_;
+  HashIndex shared_;
   std::unordered_map<ValueId, Range> ranges_;  // of the narrowed values
 };
 

@@ -21,10 +21,9 @@ std::optional<Index> find_row_start(const Domain& domain) {
     if (value.kind != ValueKind::Load && value.kind != ValueKind::Store) continue;
     if (domain.tensors[value.tensor].alignment < kMaxAlignment) continue;
     const int64_t bytes = domain.points(value.dims) * size_of(value.dtype) + (value.writes() ? 1 : 0);
-    bool is_indirect = false;
-    value.index.for_each_variable([&](const Atom& atom) { is_indirect |= atom.variable >= kDataVariable; });
+    if (bytes <= best_bytes || value.is_indirect()) continue;
     const std::optional<Index> start = without_unit_step(value.index, 0, domain.extents[0]);
-    if (start && !is_indirect && bytes > best_bytes) std::tie(best, best_bytes) = std::pair(start, bytes);
+    if (start) std::tie(best, best_bytes) = std::pair(start, bytes);
   }
   return best;
 }

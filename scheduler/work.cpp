@@ -165,8 +165,8 @@ std::vector<AccessShape> shape_accesses(const Domain& domain, const Tile& tile) 
     // Windows that overlap are contiguous along two dimensions, and a vector must lie within a run.
     if (!shape.chain.empty() && form.dim >= 0 && form.dim != shape.chain[0].dim) shape.chain.clear();
     for (int d = 0; d < domain.rank(); ++d) {
-      const bool is_indirect = contains(value.dims, d) && !value.index.uses(d);
-      if (d == form.dim || is_indirect || form.offset.uses(lane_variable(d))) shape.lanes |= dim_bit(d);
+      const bool varies_by_data = contains(value.dims, d) && !value.index.uses(d);
+      if (d == form.dim || varies_by_data || form.offset.uses(lane_variable(d))) shape.lanes |= dim_bit(d);
       const int64_t step = std::abs(first_step(value.index, d)) * size_of(value.dtype);
       if (step > 0 && (shape.step == 0 || step < shape.step))
         std::tie(shape.fast_dim, shape.step) = std::pair(d, step);

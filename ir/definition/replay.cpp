@@ -7,8 +7,7 @@
 namespace fusewright {
 namespace {
 
-Shape broadcast_shapes(Shape a, Shape b) {
-  if (a == b) return a;
+Shape broadcast_shapes(const Shape& a, const Shape& b) {
   Shape result = a.size() >= b.size() ? a : b;
   for (size_t back = 1; back <= std::min(a.size(), b.size()); ++back) {
     const int64_t left = a[a.size() - back];
@@ -25,11 +24,14 @@ Shape broadcast_shapes(Shape a, Shape b) {
 }  // namespace
 
 Replay::Replay(std::span<const InputDeclaration> declarations, std::span<const InputFacts> inputs,
-               int trailing_count)
-    : declarations_(declarations),
+               int trailing_count, int step_count)
+    : builder(step_count),
+      declarations_(declarations),
       inputs_(inputs),
       first_trailing_(length(declarations) - trailing_count),
-      writes_inputs_(std::ranges::any_of(declarations, &InputDeclaration::written)) {}
+      writes_inputs_(std::ranges::any_of(declarations, &InputDeclaration::written)) {
+  steps_.reserve(step_count);
+}
 
 // The builder numbers inputs as they come, so all the earlier ones go first.
 Bound Replay::input(int position) {
@@ -121,11 +123,13 @@ NodeId Replay::broadcast(NodeId node, const Shape& sizes, std::string_view argum
 NodeId Replay::map(Op op, std::vector<NodeId> operands) {
   const DType type = result_type(op, builder.dtype(operands.back()));
   Shape sizes;
-  for (const NodeId operand : operands) sizes = broadcast_shapes(std::move(sizes), builder.shape(operand));
+  for (const NodeId operand : operands) {
+    if (builder[operand].shape != sizes) sizes = broadcast_shapes(sizes, builder[operand].shape);
+  }
   for (NodeId& operand : operands) {
     operand = broadcast(builder.cast(operand, compute_type(builder.dtype(operand))), sizes, "an operand");
   }
-  return builder.cast(builder.map(op, operands), type);
+  return builder.cast(builder.map(op, std::move(operands)), type);
 }
 
 int64_t checked_sum(int64_t a, int64_t b) {

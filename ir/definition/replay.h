@@ -30,7 +30,7 @@ struct SliceRange {
 class Replay {
  public:
   Replay(std::span<const InputDeclaration> declarations, std::span<const InputFacts> inputs,
-         int trailing_count);
+         int trailing_count, int step_count);
 
   void push(const Bound& bound) { steps_.push_back(bound); }
   Bound input(int position);
