@@ -113,7 +113,7 @@ class _Torch(ArrayLibrary):
                 empty_on_host=guards._empty_strided_cpu,
                 empty_on_gpu=guards._empty_strided_cuda,
                 reinterpret=guards._reinterpret_tensor,
-                tensor_uses=torch.Tensor._use_count,
+                tensor_uses=torch.Tensor._use_count,  # type: ignore[attr-defined, unused-ignore]
                 storage_of=torch.Tensor.untyped_storage,
                 storage_uses=torch._C._storage_Use_Count,
                 storage_bytes=torch.UntypedStorage.nbytes,

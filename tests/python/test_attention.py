@@ -7,11 +7,6 @@ from definition_cases import datatype, rebuilt, sample
 from fusewright import DataType, FusionDefinition
 
 
-@pytest.fixture(params=["evaluator", "cuda"])
-def device(request):
-    return request.getfixturevalue(request.param)
-
-
 def definitions(dtype, rank=4):
     """A forward and a backward pass. Both take dropout_p and is_causal last."""
     passes = []
@@ -47,7 +42,7 @@ def close(actual, expected):
         ((3, 6, 8), (3, 4, 8), False),
     ],
 )
-def test_results_and_gradients(device, dtype, query, key, is_causal):
+def test_results_and_gradients(quick_executor, dtype, query, key, is_causal):
     q, k, grad = (
         sample(*query, dtype=dtype),
         sample(*key, dtype=dtype).flip(0),
@@ -57,18 +52,21 @@ def test_results_and_gradients(device, dtype, query, key, is_causal):
     mask = torch.ones(query[-2], key[-2], dtype=torch.bool).tril(key[-2] - query[-2]) if is_causal else None
     expected = torch.nn.functional.scaled_dot_product_attention(*exact, mask, enable_gqa=True)
     forward, backward = definitions(dtype, len(query))
-    operands = [x.detach().to(device, dtype) for x in exact]
+    operands = [x.detach().to(quick_executor, dtype) for x in exact]
     output, *saved = forward.validate([*operands, 0.0, is_causal])
     assert [x.dtype for x in (output, *saved)] == [dtype, torch.float32, torch.uint64, torch.uint64]
     close(output, expected)
-    grads = backward.execute([grad.to(device), *operands, output, *saved, 0.0, is_causal])
+    grads = backward.execute([grad.to(quick_executor), *operands, output, *saved, 0.0, is_causal])
     for actual, wanted in zip(grads, torch.autograd.grad(expected, exact, grad.double()), strict=True):
         close(actual, wanted)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
-def test_the_backward_pass_repeats_the_dropout(device, dtype):
-    q, identity = sample(1, 2, 16, 16, dtype=dtype).to(device), torch.eye(16, dtype=dtype, device=device)
+def test_the_backward_pass_repeats_the_dropout(quick_executor, dtype):
+    q, identity = (
+        sample(1, 2, 16, 16, dtype=dtype).to(quick_executor),
+        torch.eye(16, dtype=dtype, device=quick_executor),
+    )
     operands = [q / 4, q.flip(2), identity.expand_as(q)]
     forward, backward = definitions(dtype)
     torch.manual_seed(0)

@@ -17,12 +17,6 @@ FUNCTIONS = """acos acosh asin asinh atan atanh cos cosh sin sinh tan tanh exp e
     reciprocal rsqrt sqrt sigmoid neg abs real imag isfinite isinf isnan isreal logical_not""".split()
 
 
-@pytest.fixture(params=["evaluator", "cuda"])
-def device(request):
-    """As `executor`, for fusions that would take the simulator long to compile."""
-    return request.getfixturevalue(request.param)
-
-
 def complex_sample(*shape, dtype=torch.complex64):
     return torch.view_as_complex(sample(*shape, 2, dtype=torch.float64)).to(dtype)
 
@@ -39,11 +33,11 @@ def run(build, *inputs):
 
 
 @pytest.mark.parametrize("dtype", COMPLEX)
-def test_functions_are_accurate_and_keep_their_cuts(device, dtype):
+def test_functions_are_accurate_and_keep_their_cuts(quick_executor, dtype):
     magnitudes = [0.0, 1e-12, 1e-3, 0.4, 0.9, 1.1, 2.5, 9, 30, 80]
     z = grid([*magnitudes, *(-x for x in magnitudes)], dtype)
     z = z[z != 0]
-    outputs = run(lambda ops, x: [getattr(ops, name)(x) for name in FUNCTIONS], z.to(device))
+    outputs = run(lambda ops, x: [getattr(ops, name)(x) for name in FUNCTIONS], z.to(quick_executor))
     wide, eps = z.numpy().astype(np.clongdouble), torch.finfo(dtype).eps
     for name, output in zip(FUNCTIONS, outputs, strict=True):
         assert output.dtype == getattr(torch, name)(z).dtype, name
@@ -62,12 +56,12 @@ def test_functions_are_accurate_and_keep_their_cuts(device, dtype):
 
 
 @pytest.mark.parametrize("dtype", COMPLEX)
-def test_special_values(device, dtype):
+def test_special_values(quick_executor, dtype):
     z = grid([0.0, -0.0, 1.0, -1.0, INF, -INF, NAN], dtype)
     names = "sqrt exp log abs isfinite isinf isnan isreal sinh cosh tanh atanh acos asin acosh".split()
     with np.errstate(all="ignore"):
         for name, output in zip(
-            names, run(lambda o, x: [getattr(o, n)(x) for n in names], z.to(device)), strict=True
+            names, run(lambda o, x: [getattr(o, n)(x) for n in names], z.to(quick_executor)), strict=True
         ):
             expected = getattr(np, re.sub("^a(?=cos|sin|tan)", "arc", name))(z.numpy())
             found = output.cpu().numpy()
@@ -110,8 +104,8 @@ def test_reductions_and_scans(executor, dtype):
 
 
 @pytest.mark.parametrize("dtype", COMPLEX)
-def test_movement(device, dtype):
-    c = Cases(device)
+def test_movement(quick_executor, dtype):
+    c = Cases(quick_executor)
     a, rows = complex_sample(6, 4, dtype=dtype).T[:, 1::2], torch.tensor([[2, 0, 1]])
     x, i, ops, kind = c.tensor(a), c.tensor(rows), c.ops, datatype(dtype)
     c.expect(ops.reshape(ops.permute(x, [1, 0]), [x.size(0), -1]), a.T.reshape(4, -1))
