@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from fusewright import _core
-from tile_cases import core_type
+from tile_cases import executor_of
 
 COUNT = 1 << 17
 # Adding these one after another is off by thousands of units in the last place.
@@ -16,10 +15,7 @@ TENTHS = torch.full((COUNT,), 0.1, dtype=torch.float64)
 
 
 def run(body, *inputs):
-    f = _core.Fusion()
-    for result in body(f, *(f.tensor_input(core_type(x.dtype), [-1] * x.ndim) for x in inputs)):
-        f.output(result)
-    return [y.cpu() for y in _core.Executor(f).execute(list(inputs))]
+    return [y.cpu() for y in executor_of(body, inputs).execute(list(inputs))]
 
 
 def test_a_long_variance_is_right_to_its_last_places(executor):

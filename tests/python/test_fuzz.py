@@ -16,11 +16,14 @@ from fuzzing.primitives import OPS, TYPES
 
 SEEDS = 160
 SEEDS_A_TEST = 10
+SLICE = {str(first): range(first, first + SEEDS_A_TEST) for first in range(0, SEEDS, SEEDS_A_TEST)}
+# None of those has warps that meet in each step of a loop.
+SLICE["barriers inside a loop"] = [262, 332, 350]
 
 
-@pytest.mark.parametrize("first", range(0, SEEDS, SEEDS_A_TEST))
-def test_random_fusions(kernel_executor, first):
-    for seed in range(first, first + SEEDS_A_TEST):
+@pytest.mark.parametrize("seeds", SLICE.values(), ids=SLICE)
+def test_random_fusions(kernel_executor, seeds):
+    for seed in seeds:
         try:
             recipes.run(recipes.recipe_for(seed, kernel_executor), kernel_executor)
         except Exception as error:

@@ -7,7 +7,7 @@ import torch
 
 from definition_cases import INF, NAN, Cases, assert_same, sample
 from fusewright import DataType, FusionDefinition, _core
-from tile_cases import core_type, normal
+from tile_cases import executor_of, normal
 
 OPS = ["sum", "mean", "min", "max", "logsumexp", "argmax"]
 
@@ -40,10 +40,7 @@ def by_rows(values, splits, op, ties="first"):
 
 
 def reducer(op, values, splits, **options):
-    f = _core.Fusion()
-    x, ends = (f.tensor_input(core_type(t.dtype), [-1] * t.ndim) for t in (values, splits))
-    f.output(f.segment_reduce(op, x, ends, False))
-    return _core.Executor(f, **options)
+    return executor_of(lambda f, x, ends: [f.segment_reduce(op, x, ends, False)], [values, splits], **options)
 
 
 def softmax():

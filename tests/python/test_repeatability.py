@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from definition_cases import INF, NAN, sample
-from fusewright import DataType, FusionDefinition, _core
-from tile_cases import core_type
+from fusewright import DataType, FusionDefinition
+from tile_cases import executor_of
 
 
 def bits(x):
@@ -20,13 +20,6 @@ def assert_same_bits(actual, expected, note=""):
     assert len(actual) == len(expected)
     for number, (a, b) in enumerate(zip(actual, expected, strict=True)):
         assert a.shape == b.shape and torch.equal(bits(a), bits(b)), f"output {number} {note}"
-
-
-def executor_of(body, inputs, **options):
-    f = _core.Fusion()
-    for y in body(f, *(f.tensor_input(core_type(x.dtype), [-1] * x.ndim) for x in inputs)):
-        f.output(y)
-    return _core.Executor(f, **options)
 
 
 def add(f, values):

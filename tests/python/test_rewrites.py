@@ -5,16 +5,8 @@ import math
 import pytest
 import torch
 
-from fusewright import _core
 from fusewright._core import DType
-from tile_cases import body_of, core_type, normal
-
-
-def executor_of(body, inputs, **options):
-    f = _core.Fusion()
-    for y in body(f, *[f.tensor_input(core_type(x.dtype), [-1] * x.ndim) for x in inputs]):
-        f.output(y)
-    return _core.Executor(f, **options)
+from tile_cases import body_of, executor_of, normal
 
 
 def on(device, *tensors):

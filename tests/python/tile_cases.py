@@ -21,6 +21,14 @@ def core_type(dtype):
     return DType.__members__[str(dtype).removeprefix("torch.")]
 
 
+def executor_of(body, inputs, **options):
+    """`body` takes the fusion and a tensor like each input, and gives the outputs."""
+    f = _core.Fusion()
+    for y in body(f, *(f.tensor_input(core_type(x.dtype), [-1] * x.ndim) for x in inputs)):
+        f.output(y)
+    return _core.Executor(f, **options)
+
+
 def body_of(kernel):
     """The kernel's own text, without the helpers before it."""
     return kernel.source[kernel.source.index("// Computes:") :]
