@@ -116,7 +116,7 @@ class CudaBackend final : public Backend {
     api_.check(api_.device(&handle_, ordinal), "find the GPU");
     architecture_ = 10 * attribute_of(api_, handle_, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
                     attribute_of(api_, handle_, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
-    api_.check(api_.retain_primary_context(&context_, handle_), "open the GPU's context");
+    context_ = primary_context(api_, ordinal);
   }
 
   Device device() const override {

@@ -11,13 +11,11 @@
 namespace fusewright {
 namespace {
 
-// The first GPU, with the calls for memory that the product has no use for.
+// The first GPU, with the calls for copies that the product has no use for.
 class Gpu {
  public:
   Gpu() {
     const SharedLibrary library("libcuda.so.1");
-    library.find("cuMemAlloc_v2", allocate_);
-    library.find("cuMemFree_v2", free_);
     library.find("cuMemcpyHtoD_v2", upload_);
     library.find("cuMemcpyDtoH_v2", download_);
     CUdevice device = 0;
@@ -28,9 +26,7 @@ class Gpu {
       api_.check(api_.device_attribute(&digit, part, device), "describe the GPU");
       architecture_ = 10 * architecture_ + digit;
     }
-    CUcontext context = nullptr;
-    api_.check(api_.retain_primary_context(&context, device), "open the GPU's context");
-    api_.check(api_.push_context(context), "use the GPU's context");
+    api_.check(api_.push_context(primary_context(api_, 0)), "use the GPU's context");
   }
 
   bool can_run(const Kernel& kernel) const { return kernel.cluster == 1 || architecture_ >= 90; }
@@ -40,7 +36,7 @@ class Gpu {
     std::vector<CUdeviceptr> copies;
     for (const Region& region : arguments.regions) {
       CUdeviceptr& copy = copies.emplace_back();
-      api_.check(allocate_(&copy, region.bytes), "allocate");
+      api_.check(api_.allocate_memory(&copy, region.bytes), "allocate");
       api_.check(upload_(copy, region.begin, region.bytes), "upload");
       std::ranges::replace(words, reinterpret_cast<uint64_t>(region.begin), uint64_t{copy});
     }
@@ -48,7 +44,7 @@ class Gpu {
     for (size_t at = 0; at < copies.size(); ++at) {
       const Region& region = arguments.regions[at];
       if (region.writable) api_.check(download_(region.begin, copies[at], region.bytes), "download");
-      api_.check(free_(copies[at]), "free");
+      api_.check(api_.free_memory(copies[at]), "free");
     }
   }
 
@@ -60,15 +56,13 @@ class Gpu {
     api_.check(api_.module_function(&function, module, kernel.name.c_str()), "find the kernel");
     std::vector<void*> addresses;
     for (uint64_t& word : words) addresses.push_back(&word);
-    const CUlaunchConfig config = {static_cast<unsigned>(kernel.blocks),  1, 1,
-                                   static_cast<unsigned>(kernel.threads), 1, 1};
+    const CUlaunchConfig config =
+        linear_launch(static_cast<unsigned>(kernel.blocks), static_cast<unsigned>(kernel.threads));
     api_.check(api_.launch(&config, function, addresses.data(), nullptr), "launch");
   }
 
   const Driver& api_ = driver();
   int architecture_ = 0;
-  decltype(&cuMemAlloc_v2) allocate_ = nullptr;
-  decltype(&cuMemFree_v2) free_ = nullptr;
   decltype(&cuMemcpyHtoD_v2) upload_ = nullptr;
   decltype(&cuMemcpyDtoH_v2) download_ = nullptr;
 };

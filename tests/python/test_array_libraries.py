@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import fusewright as fw
+from fusewright import _core
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes most of a shared GPU
 X = np.random.default_rng(0).standard_normal((6, 40), dtype=np.float32)
@@ -204,3 +205,10 @@ def test_cupy_is_ordered_on_its_gpu_stream(cupy):
         x.fill(5)
         graph.launch(stream)
         assert float(y.min()) == float(y.max()) == 6
+
+
+@pytest.mark.parametrize("sizes", [(2, 3), (2, 0)])
+def test_only_an_empty_export_has_a_null_pointer(sizes):
+    capsule = _core.make_dlpack(X, X.ctypes.data, _core.DType.float32, sizes, -1)
+    address, _, read_sizes, *_ = _core.read_dlpack(capsule, "the export")
+    assert (address, read_sizes) == (0 if 0 in sizes else X.ctypes.data, sizes)
