@@ -228,9 +228,7 @@ def main():
     options = parse_arguments()
     report = json.loads(options.from_json.read_text()) if options.from_json else run(options)
     print("\n".join(summary(report)))
-    if options.json and options.from_json:
-        options.json.write_text(json.dumps(report))
-    elif not options.json and not options.only and options.dtypes == list(opinfo.DTYPES):
+    if not options.json and not options.only and options.dtypes == list(opinfo.DTYPES):
         kept = PAGE.read_text().partition(MARKER)[0]
         PAGE.write_text("\n".join([kept + MARKER, "", *summary(report), "", *table(report), ""]))
     return int(any(kind_of(outcomes) == "failed" for outcomes in report["operators"].values()))
