@@ -60,7 +60,7 @@ class Counter {
     }
   }
 
-  std::optional<Demands> run() {
+  std::optional<Demands> run(const IsHopeless& is_hopeless) {
     if (tile_.relays && !make_room_for_relays()) return std::nullopt;
     if (!settle_residency()) return std::nullopt;
     share_serial_loop();
@@ -69,6 +69,7 @@ class Counter {
     demands_.warps = static_cast<double>(tile_.threads()) / kWarpSize;
     demands_.cluster = tile_.cluster();
     demands_.resident = tile_.resident_blocks;
+    if (is_hopeless && is_hopeless(least_demands())) return std::nullopt;
     traffic_.resize(domain_.tensors.size());
     for (const PassWork& pass : costing_.passes) add_pass(pass);
     if (shared_bytes_ > kMaxSharedBytes) return std::nullopt;
@@ -89,12 +90,7 @@ class Counter {
   }
 
   double elements_of(ValueId access) const {
-    const DimSet dims = domain_.values[access].dims;
-    double count = elements_.at(dims);
-    for (int d = 0; d < domain_.rank(); ++d) {
-      if (contains(dims & ~costing_.shapes[access].lanes, d)) count /= tile_.splits[d].vector;
-    }
-    return count;
+    return elements_.at(domain_.values[access].dims) / costing_.shapes[access].per_element;
   }
 
   std::optional<Relay> relay_of(ValueId access) const {
@@ -180,21 +176,36 @@ class Counter {
     demands_.steps = static_cast<double>(ceil_div(steps, split.grid));
   }
 
+  double repeats_of(const PassWork& pass) const { return pass.loop >= 0 ? demands_.steps : 1; }
+
+  void add_trips(Demands& demands, const PassWork& pass) const {
+    (pass.reaches_dram ? demands.dram_trips : demands.cache_trips) += repeats_of(pass) * pass.round_trips;
+    if (tile_.prefetch && pass.loop >= 0 && pass.reaches_dram) demands.prefetched_trips += repeats_of(pass);
+  }
+
+  // What takes little time to count.
+  Demands least_demands() const {
+    Demands least = demands_;
+    for (const PassWork& pass : costing_.passes) {
+      double requests = 0;
+      for (const ValueId id : pass.accesses) requests += elements_of(id) / costing_.shapes[id].per_request;
+      if (tile_.relays) requests = 0;
+      const double instructions = sum(pass.instructions) + kPassInstructions + requests;
+      least.instructions += repeats_of(pass) * instructions;
+      least.code_size += instructions;
+      least.requests += repeats_of(pass) * requests;
+      add_trips(least, pass);
+    }
+    return least;
+  }
+
   void add_pass(const PassWork& pass) {
-    repeats_ = pass.loop >= 0 ? demands_.steps : 1;
+    repeats_ = repeats_of(pass);
     if (pass.loop > loop_) start_loop(pass.loop);
     add_instructions(sum(pass.instructions) * ends_factor() + kPassInstructions);
-    bool reaches_dram = false;
     relays_loads_ = relays_stores_ = false;
-    for (const ValueId id : pass.accesses) {
-      const Value& access = domain_.values[id];
-      const bool is_large =
-          domain_.points(access.dims) * kMinorAccessRatio >= domain_.points(domain_.all_dims());
-      reaches_dram |= access.kind == ValueKind::Load && is_large;
-      add_access(id);
-    }
-    (reaches_dram ? demands_.dram_trips : demands_.cache_trips) += repeats_ * pass.round_trips;
-    if (tile_.prefetch && pass.loop >= 0 && reaches_dram) demands_.prefetched_trips += repeats_;
+    for (const ValueId id : pass.accesses) add_access(id);
+    add_trips(demands_, pass);
     demands_.block_rounds +=
         repeats_ * ((relays_loads_ ? (pass.loop >= 0 ? 2 : 1) : 0) + (relays_stores_ ? 2 : 0));
     add_exchanges(pass);
@@ -236,7 +247,7 @@ class Counter {
       demands_.l2_bytes += moved;
     if (value.partial) {
       demands_.partial_bytes += static_cast<double>(share_count(value, tile_)) * whole;
-    } else if (const double bytes = add_dram_bytes(value, whole); relay) {
+    } else if (const double bytes = add_dram_bytes(id, whole); relay) {
       add_runs(value, bytes, static_cast<double>(relay->run_bytes));
       if (value.writes() && !relay->aligned)
         add_stored_ends(bytes / static_cast<double>(relay->run_bytes), size);
@@ -292,8 +303,9 @@ class Counter {
     (value.writes() ? relays_stores_ : relays_loads_) = true;
   }
 
-  double add_dram_bytes(const Value& value, double whole) {
-    double bytes = std::min(static_cast<double>(domain_.points(value.dims) * size_of(value.dtype)), whole);
+  double add_dram_bytes(ValueId id, double whole) {
+    const Value& value = domain_.values[id];
+    double bytes = costing_.shapes[id].bytes;
     if (!value.writes()) {
       bytes = std::min(bytes, whole - traffic_[value.tensor].read);
       traffic_[value.tensor].read += bytes;
@@ -376,8 +388,8 @@ class Counter {
 
 }  // namespace
 
-std::optional<Demands> count_demands(const Costing& costing, Tile& tile) {
-  return Counter(costing, tile).run();
+std::optional<Demands> count_demands(const Costing& costing, Tile& tile, const IsHopeless& is_hopeless) {
+  return Counter(costing, tile).run(is_hopeless);
 }
 
 }  // namespace fusewright

@@ -1,6 +1,7 @@
 // What one kernel under one tile asks of the hardware, counted but not yet priced.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -52,8 +53,12 @@ struct Costing {
   bool may_spill = false;
 };
 
+// Gets demands of which none is above the tile's own, and of which the grid and residency are exact.
+using IsHopeless = std::function<bool(const Demands& least)>;
+
 // Nothing if the tile does not fit the device. Completes the tile with what follows from its registers:
-// the resident blocks, and the grid of a serial loop that blocks share.
-std::optional<Demands> count_demands(const Costing& costing, Tile& tile);
+// the resident blocks, and the grid of a serial loop that blocks share. With `is_hopeless`, it may give up
+// early.
+std::optional<Demands> count_demands(const Costing& costing, Tile& tile, const IsHopeless& is_hopeless = {});
 
 }  // namespace fusewright

@@ -31,6 +31,7 @@ scheduler_library = static_library(
     'stages.cpp',
     'step_order.cpp',
     'tile.cpp',
+    'tile_memo.cpp',
     'tile_search.cpp',
     'traffic.cpp',
     'two_steps.cpp',

@@ -8,7 +8,7 @@
 #include "scheduler/cost.h"
 #include "scheduler/domain.h"
 #include "scheduler/refit.h"
-#include "scheduler/tile_search.h"
+#include "scheduler/tile_memo.h"
 #include "scheduler/two_steps.h"
 
 namespace fusewright {
@@ -27,13 +27,13 @@ Schedule single_kernel(const std::shared_ptr<const Domain>& domain, const Ranked
   return {{launch_of({domain, ranked.tile, tensors})}, 0, ranked.microseconds};
 }
 
-using TileChooser = std::function<std::optional<RankedTile>(const Domain&)>;
+using TileChooser = std::function<std::optional<RankedTile>(const std::shared_ptr<const Domain>&)>;
 
 std::optional<Schedule> two_kernels(const TwoSteps& steps, const std::shared_ptr<const Domain>& first,
                                     const RankedTile& ranked, const TileChooser& choose_second) {
   SecondStep step = steps.second_step(*first, ranked.tile);
   const auto second = std::make_shared<const Domain>(build_domain(std::move(step.graph), {}, first->order));
-  const std::optional<RankedTile> merge = choose_second(*second);
+  const std::optional<RankedTile> merge = choose_second(second);
   if (!merge) return std::nullopt;
   return Schedule{{launch_of({first, ranked.tile, step.first_tensors}),
                    launch_of({second, merge->tile, step.second_tensors})},
@@ -43,10 +43,11 @@ std::optional<Schedule> two_kernels(const TwoSteps& steps, const std::shared_ptr
 
 class Ranking {
  public:
-  Ranking(const Graph& graph, const Device& device, int count, bool shares_launch, Order order,
-          const std::vector<std::string>& filter)
+  Ranking(const Graph& graph, const Device& device, TileMemo& memo, int count, bool shares_launch,
+          Order order, const std::vector<std::string>& filter)
       : graph_(graph),
         device_(device),
+        memo_(memo),
         count_(count),
         shares_launch_(shares_launch),
         order_(order),
@@ -70,14 +71,13 @@ class Ranking {
 
  private:
   std::vector<RankedTile> tiles_of(const std::shared_ptr<const Domain>& domain) const {
+    if (filter_.empty()) return memo_.rank(domain, count_);
     const auto passes = [&](const Tile& tile) {
       const std::string description = tile_text({domain, tile});
       return std::ranges::all_of(filter_,
                                  [&](auto& word) { return description.find(word) != std::string::npos; });
     };
-    TileQuery query{count_, shares_launch_};
-    if (!filter_.empty()) query.filter = passes;
-    return rank_tiles(*domain, device_, query);
+    return rank_tiles(*domain, device_, {count_, shares_launch_, passes});
   }
 
   // Whether every schedule in hand is as quick as one with a second step could be.
@@ -110,8 +110,8 @@ class Ranking {
     try {
       const TwoSteps steps(graph_, reductions);
       const auto first = std::make_shared<const Domain>(steps.first_domain(order_));
-      const auto cheapest = [&](const Domain& second) -> std::optional<RankedTile> {
-        const std::vector<RankedTile> merges = rank_tiles(second, device_, {1, shares_launch_});
+      const auto cheapest = [&](const std::shared_ptr<const Domain>& second) -> std::optional<RankedTile> {
+        const std::vector<RankedTile>& merges = memo_.rank(second, 1);
         return merges.empty() ? std::nullopt : std::optional(merges[0]);
       };
       for (const RankedTile& ranked : tiles_of(first)) {
@@ -136,6 +136,7 @@ class Ranking {
 
   const Graph& graph_;
   const Device& device_;
+  TileMemo& memo_;
   int count_;
   bool shares_launch_;
   Order order_;
@@ -160,8 +161,8 @@ class Refitting {
     const std::optional<RankedTile> ranked = refit_tile(old.launches[0].bodies[0], *first, device_, false);
     if (!ranked) return std::nullopt;
     if (!steps) return single_kernel(first, *ranked);
-    return two_kernels(*steps, first, *ranked, [&](const Domain& second) {
-      return refit_tile(old.launches[1].bodies[0], second, device_, true);
+    return two_kernels(*steps, first, *ranked, [&](const std::shared_ptr<const Domain>& second) {
+      return refit_tile(old.launches[1].bodies[0], *second, device_, true);
     });
   }
 
@@ -190,13 +191,21 @@ std::optional<Schedules> refit(const Schedules& schedules, const Graph& graph, c
   return next;
 }
 
+ScheduleCache::ScheduleCache(const Device& device, PlanOptions options, bool shares_launch)
+    : device_(device),
+      options_(std::move(options)),
+      shares_launch_(shares_launch),
+      tiles_(std::make_unique<TileMemo>(device, shares_launch)) {}
+
+ScheduleCache::~ScheduleCache() = default;
+
 const Schedules& ScheduleCache::operator[](const Graph& graph) {
   if (const auto known = known_.find(graph); known != known_.end()) return known->second;
   const int count = options_.schedules_kept + options_.skip_schedules;
   Schedules schedules =
-      Ranking(graph, device_, count, shares_launch_, options_.order, options_.tile_filter).run();
+      Ranking(graph, device_, *tiles_, count, shares_launch_, options_.order, options_.tile_filter).run();
   if (schedules.ranked.empty() && !options_.tile_filter.empty()) {
-    schedules = Ranking(graph, device_, count, shares_launch_, options_.order, {}).run();
+    schedules = Ranking(graph, device_, *tiles_, count, shares_launch_, options_.order, {}).run();
   }
   const int skipped = options_.skip_schedules % std::max(length(schedules.ranked), 1);
   schedules.ranked.erase(schedules.ranked.begin(), schedules.ranked.begin() + skipped);

@@ -1,6 +1,7 @@
 // The ways to run one group of nodes, cheapest first.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <unordered_map>
@@ -9,6 +10,8 @@
 #include "scheduler/plan.h"
 
 namespace fusewright {
+
+class TileMemo;
 
 struct Schedules {
   // A location's buffer is a tensor of the graph, as a Domain numbers them, or the workspace.
@@ -24,8 +27,8 @@ std::optional<Schedules> refit(const Schedules& schedules, const Graph& graph, c
 class ScheduleCache {
  public:
   // With `shares_launch`, only tiles that can share a launch with others.
-  ScheduleCache(const Device& device, PlanOptions options, bool shares_launch = false)
-      : device_(device), options_(std::move(options)), shares_launch_(shares_launch) {}
+  ScheduleCache(const Device& device, PlanOptions options, bool shares_launch = false);
+  ~ScheduleCache();
 
   const Device& device() const { return device_; }
   // `graph` is as build_domain takes it.
@@ -39,6 +42,7 @@ class ScheduleCache {
   const Device& device_;
   PlanOptions options_;
   bool shares_launch_;
+  std::unique_ptr<TileMemo> tiles_;
   std::unordered_map<Graph, Schedules, Hash> known_;
 };
 

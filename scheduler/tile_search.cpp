@@ -38,9 +38,6 @@ class Search {
         closed_(domain.closed_dims()),
         crossed_(domain.crossed_dims()),
         fixed_(fixed_split(domain, device)) {
-    for (const Value& value : domain.values) {
-      is_first_step_ |= value.partial;
-    }
     for (int serial = -1; serial < domain.rank(); ++serial) {
       if (serial < 0 || contains(crossed_, serial)) add_orders(serial);
     }
@@ -182,17 +179,31 @@ class Search {
       trial_ = tile_;
       trial_.hold = order.hold;
       trial_.prefetch = order.prefetch;
+      // No later order needs fewer registers than the first, and none is tried if that is too dear.
+      const bool is_first = !order.prefetch && order.hold == Hold::Loads;
       const std::optional<Demands> demands =
-          count_demands({domain_, device_, order.passes, shapes_, fixed_.has_value(), spills_}, trial_);
-      // No later order needs fewer registers than the first.
-      if (!demands && !order.prefetch && order.hold == Hold::Loads) return;
+          count_demands({domain_, device_, order.passes, shapes_, fixed_.has_value(), spills_}, trial_,
+                        is_first && is_full() ? is_hopeless_ : IsHopeless());
+      if (!demands && is_first) return;
       if (!demands || (is_first_step_ && !shares_a_result())) continue;
-      const double second = is_first_step_ ? second_step_microseconds(device_, demands->partial_bytes) : 0;
-      const double bias = tile_.relays && tile_.serial > 0 && contains(closed_, 0) ? kRelayedLoopBias : 1;
-      const double time = microseconds(*demands, device_) * (spills_ ? kSpillPenalty : bias) + second;
-      if (length(best_) == query_.count && time > best_.back().microseconds * kMaxGainOfAnOrder) return;
-      keep(time, second);
+      const double time = price(*demands);
+      if (is_too_dear(time)) return;
+      keep(time, second_step(*demands));
     }
+  }
+
+  double second_step(const Demands& demands) const {
+    return is_first_step_ ? second_step_microseconds(device_, demands.partial_bytes) : 0;
+  }
+
+  double price(const Demands& demands) const {
+    const double bias = tile_.relays && tile_.serial > 0 && contains(closed_, 0) ? kRelayedLoopBias : 1;
+    return microseconds(demands, device_) * (spills_ ? kSpillPenalty : bias) + second_step(demands);
+  }
+
+  bool is_full() const { return length(best_) == query_.count; }
+  bool is_too_dear(double time) const {
+    return is_full() && time > best_.back().microseconds * kMaxGainOfAnOrder;
   }
 
   bool shares_a_result() const {
@@ -203,7 +214,7 @@ class Search {
   }
 
   void keep(double time, double second_step) {
-    if (length(best_) == query_.count && time >= best_.back().microseconds) return;
+    if (is_full() && time >= best_.back().microseconds) return;
     if (std::ranges::count(best_, trial_, &RankedTile::tile) > 0 || (query_.filter && !query_.filter(trial_)))
       return;
     best_.insert(std::ranges::upper_bound(best_, time, {}, &RankedTile::microseconds),
@@ -219,11 +230,14 @@ class Search {
   std::optional<FixedSplit> fixed_;
   bool spills_ = false;
 
-  bool is_first_step_ = false;
+  bool is_first_step_ = std::ranges::any_of(domain_.values, &Value::partial);
   bool is_small_ = domain_.points(domain_.all_dims()) <
                    int64_t{device_.multiprocessors} * device_.threads_per_multiprocessor;
   bool may_relay_ = (!is_small_ || query_.filter) && !query_.shares_launch && !fixed_;
   bool prunes_ = true;  // skips tiles of kinds that never measured well, while others fit
+  IsHopeless is_hopeless_ = [this](const Demands& least) {
+    return (!is_first_step_ || shares_a_result()) && is_too_dear(price(least));
+  };
   std::vector<Order> orders_;
   std::vector<AccessShape> shapes_;
   Tile tile_;

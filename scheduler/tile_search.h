@@ -29,7 +29,8 @@ struct TileQuery {
 // The least of a short ladder that is no less than `slots`, or 0.
 int held_unroll(int64_t slots);
 
-// The cheapest that pass the filter, if there is one. None if no tile fits the device.
+// The cheapest that pass the filter, if there is one. None if no tile fits the device. The values of
+// constants play no part, which tile_memo.h counts on.
 std::vector<RankedTile> rank_tiles(const Domain& domain, const Device& device, const TileQuery& query);
 
 }  // namespace fusewright

@@ -68,6 +68,11 @@ bool repeats_elements(const Domain& domain, const Vectors& vectors, const Value&
   return repeats;
 }
 
+bool is_large_load(const Domain& domain, const Value& access) {
+  return access.kind == ValueKind::Load &&
+         domain.points(access.dims) * kMinorAccessRatio >= domain.points(domain.all_dims());
+}
+
 class PassSummary {
  public:
   PassSummary(const Domain& domain, const Tile& tile, const Stage& stage, const Pass& pass)
@@ -146,6 +151,10 @@ std::vector<PassWork> summarize_work(const Domain& domain, const Tile& tile) {
     if (stage.loops) ++loops;
     if (!after_loop.collectives.empty()) passes.push_back(std::move(after_loop));
   }
+  for (PassWork& pass : passes) {
+    pass.reaches_dram = std::ranges::any_of(
+        pass.accesses, [&](ValueId id) { return is_large_load(domain, domain.values[id]); });
+  }
   return passes;
 }
 
@@ -159,14 +168,17 @@ std::vector<AccessShape> shape_accesses(const Domain& domain, const Tile& tile) 
     AccessShape& shape = shapes[id];
     shape.per_request = form.alignment / size_of(value.dtype);
     shape.per_address = form.dim >= 0 ? tile.splits[form.dim].vector : 1;
+    shape.bytes = static_cast<double>(std::min(domain.points(value.dims), domain.tensors[value.tensor].span) *
+                                      size_of(value.dtype));
     shape.address_instructions = 1 + index_instructions(form.offset);
     if (form.alignment < kMaxAlignment && !repeats_elements(domain, vectors, value))
       shape.chain = find_chain(domain, value);
     // Windows that overlap are contiguous along two dimensions, and a vector must lie within a run.
     if (!shape.chain.empty() && form.dim >= 0 && form.dim != shape.chain[0].dim) shape.chain.clear();
     for (int d = 0; d < domain.rank(); ++d) {
-      const bool varies_by_data = contains(value.dims, d) && !value.index.uses(d);
-      if (d == form.dim || varies_by_data || form.offset.uses(lane_variable(d))) shape.lanes |= dim_bit(d);
+      // Along a dimension that its index does not name, it varies by way of data.
+      const bool lanes_agree = d != form.dim && value.index.uses(d) && !form.offset.uses(lane_variable(d));
+      if (contains(value.dims, d) && lanes_agree) shape.per_element *= tile.splits[d].vector;
       const int64_t step = std::abs(first_step(value.index, d)) * size_of(value.dtype);
       if (step > 0 && (shape.step == 0 || step < shape.step))
         std::tie(shape.fast_dim, shape.step) = std::pair(d, step);

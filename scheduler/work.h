@@ -22,6 +22,7 @@ struct PassWork {
   std::vector<ValueId> accesses;     // made in this pass
   std::vector<ValueId> collectives;  // combined at its end
   int round_trips = 0;               // to memory, one after another
+  bool reaches_dram = false;         // with a load that is too large to come from the cache
 
   bool operator==(const PassWork&) const = default;
 };
@@ -31,10 +32,11 @@ std::vector<PassWork> summarize_work(const Domain& domain, const Tile& tile);
 
 // How one access meets memory.
 struct AccessShape {
-  DimSet lanes = 0;     // the dimensions along whose vector lanes it varies
   int per_request = 1;  // elements that one instruction moves
   int per_address = 1;  // elements that share one computed address
+  int per_element = 1;  // lanes that share one element
   double address_instructions = 0;
+  double bytes = 0;  // that the whole grid reaches
 
   int fast_dim = -1;  // the dimension of the smallest step through memory, and that step in bytes
   int64_t step = 0;
