@@ -302,8 +302,9 @@ Indices substitute(const Indices& indices, std::span<const Index> replacements) 
 
 Index linear_offset(const Indices& indices, const Shape& strides) {
   Index offset;
-  for (size_t axis = 0; axis < indices.size(); ++axis)
-    offset = offset.plus_times(indices[axis], strides[axis]);
+  for (size_t axis = 0; axis < indices.size(); ++axis) {
+    if (strides[axis] != 0) offset = offset.plus_times(indices[axis], strides[axis]);
+  }
   return offset;
 }
 

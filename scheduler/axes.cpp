@@ -25,7 +25,14 @@ class Factors {
     return Index::variable(length(factors_) - 1, extent);
   }
 
+  bool is_resolved(const Index& index) const {
+    return std::ranges::all_of(index.terms(), [&](const Term& term) {
+      return term.atom.is_variable() && (!is_loop_term(term) || is_leaf(term.atom.variable));
+    });
+  }
+
   Index resolve(const Index& index) const {
+    if (is_resolved(index)) return index;
     return index.substitute([&](const Atom& atom) {
       if (atom.variable >= kDataVariable) return Index::of(atom);
       const std::optional<Index>& definition = factors_[atom.variable].definition;
@@ -238,10 +245,17 @@ class Discovery {
   }
 
   // The segmenter caps a kernel's nodes, and with them the depth of this recursion.
-  void visit(NodeId id, Indices at) {
+  void visit(NodeId id, const Indices& at) {
     const Node& node = graph_[id];
     if (node.is<Constant>() || node.is<Iota>() || node.is<Random>() || node.elements() == 1) return;
-    for (Index& index : at) index = factors_.resolve(index);
+    const auto is_resolved = [&](const Index& index) { return factors_.is_resolved(index); };
+    if (std::ranges::all_of(at, is_resolved)) return meet(id, at);
+    Indices resolved = at;
+    for (Index& index : resolved) index = factors_.resolve(index);
+    meet(id, resolved);
+  }
+
+  void meet(NodeId id, const Indices& at) {
     Seen& seen = seen_[id];
     const Index here = position(id, at);
     if (seen.root >= 0 && seen.root != root_) {
@@ -252,22 +266,28 @@ class Discovery {
       return;
     seen.root = root_;
     seen.positions.push_back(here);
-    visit_operands(node, at);
+    visit_operands(graph_[id], at);
   }
 
-  void visit_operands(const Node& node, Indices at) {
+  void visit_operands(const Node& node, const Indices& at) {
     if (node.is<View>()) {
       visit(node.operands[0], through(node.as<View>().source, at));
     } else if (node.is<Gather>()) {
       for (size_t k = 1; k < node.operands.size(); ++k) visit(node.operands[k], at);
-      for (const Index& data : axis_variables(node.as<Gather>().limits, kDataVariable)) at.push_back(data);
-      visit(node.operands[0], through(node.as<Gather>().source, at));
+      Indices extended = at;
+      for (const Index& data : axis_variables(node.as<Gather>().limits, kDataVariable))
+        extended.push_back(data);
+      visit(node.operands[0], through(node.as<Gather>().source, extended));
+    } else if (node.is<Concat>()) {
+      const int axis = node.as<Concat>().axis;
+      Indices inside = at;
+      for (const NodeId piece : node.operands) {
+        visit(piece, inside);
+        inside[axis] = inside[axis] - graph_[piece].shape[axis];
+      }
     } else {
       for (const NodeId operand : node.operands) {
         if (operand != table_of(node)) visit(operand, at);
-        if (!node.is<Concat>()) continue;
-        const int axis = node.as<Concat>().axis;
-        at[axis] = at[axis] - graph_[operand].shape[axis];
       }
     }
   }

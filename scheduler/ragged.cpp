@@ -25,10 +25,6 @@ constexpr int64_t kMinSearchStep = 32;
 constexpr int64_t kMaxSearchStep = 1024;
 constexpr int64_t kMaxDirectSplits = 4;
 
-int64_t power_of_two_above(int64_t count) {
-  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count)));
-}
-
 int smallest_block(const Device& device) {
   return std::min(kSmallestBlock, device.max_threads_per_block / 2);
 }

@@ -25,28 +25,44 @@ bool has_same_form(const Domain& first, const Domain& second) {
 
 }  // namespace
 
-std::optional<RankedTile> refit_tile(const Body& old, const Domain& domain, const Device& device,
-                                     bool may_idle) {
-  // The tiles of ragged rows follow from the size of their chunks.
-  if (has_segments(domain) || !has_same_form(*old.domain, domain)) return std::nullopt;
-  Tile tile = old.tile;
-  for (int d = 0; d < domain.rank(); ++d) {
+// The tiles of ragged rows follow from the size of their chunks.
+TileRefitter::TileRefitter(const Domain& old, const Domain& domain, const Device& device)
+    : domain_(domain), device_(device), is_alike_(!has_segments(domain) && has_same_form(old, domain)) {}
+
+std::optional<RankedTile> TileRefitter::refit(const Tile& old, bool may_idle) {
+  if (!is_alike_) return std::nullopt;
+  Tile tile = old;
+  for (int d = 0; d < domain_.rank(); ++d) {
     Split& split = tile.splits[d];
     if (d == tile.serial) {
       // count_demands takes a shared loop's grid for the number of blocks that the whole launch may have.
-      if (split.grid > 1) split.grid = old.tile.blocks();
+      if (split.grid > 1) split.grid = old.blocks();
       continue;
     }
-    const int64_t slots = ceil_div(domain.extents[d] / split.vector, split.team());
+    const int64_t slots = ceil_div(domain_.extents[d] / split.vector, split.team());
     split.grid = ceil_div(slots, split.unroll);
-    const bool is_held = contains(domain.closed_dims(), d);
+    const bool is_held = contains(domain_.closed_dims(), d);
     if (is_held && (split.grid > 1 || (!may_idle && held_unroll(slots) < split.unroll))) return std::nullopt;
   }
-  const std::vector<PassWork> passes = summarize_work(domain, tile);
-  const std::vector<AccessShape> shapes = shape_accesses(domain, tile);
-  const std::optional<Demands> demands = count_demands({domain, device, passes, shapes}, tile);
+  const std::optional<Demands> demands =
+      count_demands({domain_, device_, passes_of(tile), shapes_of(tile)}, tile);
   if (!demands) return std::nullopt;
-  return RankedTile{tile, microseconds(*demands, device)};
+  return RankedTile{tile, microseconds(*demands, device_)};
+}
+
+const std::vector<PassWork>& TileRefitter::passes_of(const Tile& tile) {
+  const auto [entry, is_new] = passes_.try_emplace({tile.serial, tile.hold, tile.prefetch});
+  if (is_new) entry->second = summarize_work(domain_, tile);
+  return entry->second;
+}
+
+const std::vector<AccessShape>& TileRefitter::shapes_of(const Tile& tile) {
+  std::vector<int> widths;
+  widths.reserve(tile.splits.size());
+  for (const Split& split : tile.splits) widths.push_back(split.vector);
+  const auto [entry, is_new] = shapes_.try_emplace({std::move(widths), tile.ragged_ends});
+  if (is_new) entry->second = shape_accesses(domain_, tile);
+  return entry->second;
 }
 
 }  // namespace fusewright

@@ -152,24 +152,33 @@ class Refitting {
   std::optional<Schedule> operator()(const Schedule& old, const std::vector<NodeId>& shared_out) {
     const auto is_reduction = [&](NodeId id) { return id < graph_.size() && graph_[id].is<Reduce>(); };
     if (!std::ranges::all_of(shared_out, is_reduction)) return std::nullopt;
-    auto& [steps, first] = known_[shared_out];
+    const Body& body = old.launches[0].bodies[0];
+    auto& [steps, first, refitter] = known_[{shared_out, body.domain.get()}];
     if (!first) {
       first = std::make_shared<const Domain>(
           shared_out.empty() ? build_domain(graph_)
                              : steps.emplace(graph_, shared_out).first_domain(Order::Free));
+      refitter = std::make_unique<TileRefitter>(*body.domain, *first, device_);
     }
-    const std::optional<RankedTile> ranked = refit_tile(old.launches[0].bodies[0], *first, device_, false);
+    const std::optional<RankedTile> ranked = refitter->refit(body.tile, false);
     if (!ranked) return std::nullopt;
     if (!steps) return single_kernel(first, *ranked);
     return two_kernels(*steps, first, *ranked, [&](const std::shared_ptr<const Domain>& second) {
-      return refit_tile(old.launches[1].bodies[0], *second, device_, true);
+      const Body& merge = old.launches[1].bodies[0];
+      return TileRefitter(*merge.domain, *second, device_).refit(merge.tile, true);
     });
   }
 
  private:
+  struct FirstStep {
+    std::optional<TwoSteps> steps;
+    std::shared_ptr<const Domain> domain;
+    std::unique_ptr<TileRefitter> refitter;
+  };
+
   const Graph& graph_;
   const Device& device_;
-  std::map<std::vector<NodeId>, std::pair<std::optional<TwoSteps>, std::shared_ptr<const Domain>>> known_;
+  std::map<std::pair<std::vector<NodeId>, const Domain*>, FirstStep> known_;
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <span>
 #include <utility>
 
 namespace fusewright {
@@ -11,6 +12,7 @@ using ValueSet = std::vector<bool>;
 
 std::vector<ValueId> members(const ValueSet& set) {
   std::vector<ValueId> ids;
+  ids.reserve(set.size());
   for (ValueId id = 0; id < length(set); ++id) {
     if (set[id]) ids.push_back(id);
   }
@@ -42,9 +44,10 @@ class Staging {
   }
 
   // Outside its loop, all that a pair's second reduction still needs is the final pivot.
-  std::vector<ValueId> inputs(ValueId id, bool in_loop) const {
+  std::span<const ValueId> inputs(ValueId id, bool in_loop) const {
     const Value& value = values_[id];
-    return !in_loop && spans_loop(value, tile_.serial) ? std::vector{value.pivot} : value.operands;
+    return !in_loop && spans_loop(value, tile_.serial) ? std::span(&value.pivot, 1)
+                                                       : std::span(value.operands);
   }
 
   // A value that needs a finished spanning reduction belongs to the loop after that reduction's.

@@ -25,10 +25,6 @@ constexpr double kRelayedLoopBias = 1.08;
 constexpr int kLeastRun = 16;  // elements of a long row that neighbouring threads take together
 constexpr int kMaxPerThread = 128;
 
-int64_t power_of_two_above(int64_t count) {
-  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count)));
-}
-
 class Search {
  public:
   Search(const Domain& domain, const Device& device, const TileQuery& query)

@@ -1,6 +1,7 @@
 // Lists the legal tiles of a domain, and ranks them by their estimated time.
 #pragma once
 
+#include <bit>
 #include <functional>
 #include <vector>
 
@@ -25,6 +26,10 @@ struct TileQuery {
   bool shares_launch = false;  // with other bodies, so it has their block size and no cluster
   std::function<bool(const Tile&)> filter;
 };
+
+constexpr int64_t power_of_two_above(int64_t count) {
+  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count)));
+}
 
 // The least of a short ladder that is no less than `slots`, or 0.
 int held_unroll(int64_t slots);
