@@ -4,6 +4,7 @@
 #include <map>
 
 #include "codegen/body.h"
+#include "codegen/parameters.h"
 #include "codegen/prelude.h"
 #include "ir/printer.h"
 #include "ir/text.h"
@@ -114,6 +115,7 @@ Kernel generate_kernel(const Launch& launch, const Device& device, Form form) {
                                             : shared_kernel(launch, {Form::General, launches_early, true});
   kernel.source = prelude_for(kernel.source) + '\n' + kernel.source;
   kernel.launches_early = launches_early;
+  fill_in_fixed_numbers(kernel.arguments);
   return kernel;
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "codegen/parameters.h"
+
 namespace fusewright {
 
 KernelMemo::Entry& KernelMemo::entry_for(const Launch& launch, Form form) {
@@ -39,6 +41,7 @@ Kernel KernelMemo::generate(const Launch& launch, Form form) {
     if (argument.kind == Argument::Kind::Pointer || argument.kind == Argument::Kind::Value)
       argument.location = locations[argument.location.buffer];
   }
+  fill_in_fixed_numbers(kernel.arguments);
   return kernel;
 }
 

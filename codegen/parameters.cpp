@@ -6,6 +6,7 @@
 
 #include "codegen/division.h"
 #include "ir/text.h"
+#include "scheduler/fixed_number.h"
 
 namespace fusewright {
 namespace {
@@ -60,6 +61,13 @@ std::string literal(Scalar value, DType type) {
   }
   if (type == DType::Int32) return text(number);
   return type == DType::Int64 ? text(number, "LL") : text(memory_type(type), '(', number, ')');
+}
+
+void fill_in_fixed_numbers(std::vector<Argument>& arguments) {
+  for (Argument& argument : arguments) {
+    if (argument.location.buffer == kFixedNumber)
+      argument = {.bits = static_cast<uint64_t>(argument.location.byte_offset)};
+  }
 }
 
 Parameters::Parameters(const Body& body, Form form, bool launches_early)

@@ -15,6 +15,8 @@ namespace fusewright {
 std::string register_type(DType type);
 std::string memory_type(DType type);
 std::string literal(Scalar value, DType type);
+// Turns each argument that names a number of the plan into its bits.
+void fill_in_fixed_numbers(std::vector<Argument>& arguments);
 
 class Parameters {
  public:

@@ -11,6 +11,7 @@
 #include "runtime/parallel.h"
 #include "runtime/scratch_layout.h"
 #include "runtime/stopwatch.h"
+#include "scheduler/fixed_number.h"
 
 namespace fusewright {
 namespace {
@@ -44,6 +45,16 @@ std::string describe(const Kernel& kernel) {
   return text(out, '\n', kernel.source, '\n');
 }
 
+// They change no time, and would give each layer a contest of its own.
+Launch without_fixed_numbers(Launch launch) {
+  for (Body& body : launch.bodies) {
+    for (Location& location : body.tensors) {
+      if (location.buffer == kFixedNumber) location.byte_offset = 0;
+    }
+  }
+  return launch;
+}
+
 Contest contest_for(Segment& segment, const Plan& plan, Form form, const std::string& heading) {
   Contest contest{.segment = &segment, .key = heading};
   ScratchLayout layout(plan, segment);
@@ -51,7 +62,8 @@ Contest contest_for(Segment& segment, const Plan& plan, Form form, const std::st
     Candidate& candidate = contest.candidates.emplace_back(Candidate{.rank = rank});
     contest.key += "schedule\n";
     for (const Launch& launch : segment.schedules[rank].launches) {
-      Kernel& kernel = candidate.kernels.emplace_back(generate_kernel(launch, plan.device, form));
+      Kernel& kernel =
+          candidate.kernels.emplace_back(generate_kernel(without_fixed_numbers(launch), plan.device, form));
       for (Argument& argument : kernel.arguments) argument = layout.translate(argument);
       contest.key += describe(kernel);
     }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <queue>
+#include <set>
 
 #include "ir/address.h"
 #include "ir/builder.h"
@@ -28,6 +29,18 @@ std::vector<NodeId> nodes_reached(const Graph& graph, const Anchors& anchors,
   return nodes;
 }
 
+// The constant streams of random bits. A lone one has no kernel to share, and is quicker as a literal.
+std::vector<NodeId> streams_to_pass(const Graph& graph, const Anchors& anchors) {
+  std::set<NodeId> streams;
+  for (const Node& node : graph.nodes) {
+    if (!node.is<Random>()) continue;
+    const NodeId stream = node.operands[1];
+    if (graph[stream].is<Constant>() && !anchors.is_anchor[stream]) streams.insert(stream);
+  }
+  if (streams.size() < 2) return {};
+  return {streams.begin(), streams.end()};
+}
+
 std::vector<bool> anchors_without_memory(const Graph& graph, const Anchors& anchors) {
   std::vector<bool> marked(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) marked[id] = anchors.is_anchor[id] && !is_memory(graph, id);
@@ -39,11 +52,19 @@ std::vector<bool> anchors_without_memory(const Graph& graph, const Anchors& anch
 PieceCutter::PieceCutter(const Graph& graph, const Anchors& anchors)
     : graph_(graph),
       anchors_(anchors),
-      natural_(natural_strides(graph, anchors_without_memory(graph, anchors))) {}
+      natural_(natural_strides(graph, anchors_without_memory(graph, anchors))),
+      passed_streams_(streams_to_pass(graph, anchors)) {}
 
 const Shape& PieceCutter::strides(NodeId anchor) const {
   const NodeId home = anchors_.home[anchor];
   return is_memory(graph_, home) ? memory_strides(graph_, home) : natural_[home];
+}
+
+Input PieceCutter::facts_of(NodeId source) const {
+  if (!anchors_.is_anchor[source]) return {.by_value = true};
+  const Node& node = graph_[source];
+  const Node& owner = node.is<Scatter>() ? graph_[node.operands[0]] : node;
+  return owner.is<Input>() ? owner.as<Input>() : Input{.strides = strides(source)};
 }
 
 Piece PieceCutter::cut(const std::vector<NodeId>& members) const {
@@ -57,16 +78,15 @@ Piece PieceCutter::cut(const std::vector<NodeId>& members) const {
   const auto local = [&](NodeId id) {
     NodeId& copy = copy_of(id);
     if (copy >= 0) return copy;
-    const Node& node = graph_[id];
     piece.tensors.push_back(anchors_.home[id]);
-    const Node& owner = graph_[node.is<Scatter>() ? node.operands[0] : id];
-    Input facts = owner.is<Input>() ? owner.as<Input>() : Input{.strides = strides(id)};
-    return copy = builder.input(node.dtype, node.shape, std::move(facts));
+    return copy = builder.input(graph_[id].dtype, graph_[id].shape, facts_of(id));
   };
   const auto is_member = [&](NodeId id) { return std::ranges::binary_search(members, id); };
   std::vector<NodeId> outputs;
   for (const NodeId id : reached) {
     if (anchors_.is_anchor[id] && !is_member(id)) continue;
+    piece.nodes.push_back(id);
+    if (std::ranges::binary_search(passed_streams_, id)) continue;
     Node node = graph_[id];
     for (NodeId& operand : node.operands) operand = local(operand);
     auto* store = std::get_if<Store>(&node.operation);
@@ -76,7 +96,6 @@ Piece PieceCutter::cut(const std::vector<NodeId>& members) const {
     }
     if (store != nullptr) store->fresh = true;
     const NodeId copy = copy_of(id) = builder.add(std::move(node));
-    piece.nodes.push_back(id);
     const bool is_wanted = anchors_.is_anchor[id] && anchors_.home[id] == id && !is_memory(graph_, id) &&
                            !std::ranges::all_of(anchors_.readers[id], is_member);
     if (!is_output && !is_wanted) continue;

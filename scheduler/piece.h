@@ -8,9 +8,10 @@
 namespace fusewright {
 
 struct Piece {
-  Graph graph;                  // as build_domain takes it
-  std::vector<NodeId> tensors;  // for each input and then each output, the node whose memory it is
-  std::vector<NodeId> nodes;    // all that it computes
+  Graph graph;  // as build_domain takes it
+  // For each input and then each output, the node whose memory it is, or a Constant: see fixed_number.h.
+  std::vector<NodeId> tensors;
+  std::vector<NodeId> nodes;  // all that it computes
 };
 
 class PieceCutter {
@@ -26,9 +27,12 @@ class PieceCutter {
   const Shape& strides(NodeId anchor) const;
 
  private:
+  Input facts_of(NodeId source) const;
+
   const Graph& graph_;
   const Anchors& anchors_;
   std::vector<Shape> natural_;
+  std::vector<NodeId> passed_streams_;  // sorted
 };
 
 }  // namespace fusewright

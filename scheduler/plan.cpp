@@ -7,6 +7,7 @@
 #include "ir/error.h"
 #include "scheduler/bundles.h"
 #include "scheduler/decompositions.h"
+#include "scheduler/fixed_number.h"
 #include "scheduler/precedents.h"
 
 namespace fusewright {
@@ -112,19 +113,26 @@ class Planner {
     step.work = std::move(shared);
   }
 
+  Location source_location(NodeId id) {
+    if (cutter_.anchors().is_anchor[id]) return {use(id)};
+    return {kFixedNumber, graph_[id].as<Constant>().value.as_integer()};
+  }
+
+  Location allocate(NodeId id) {
+    return {plan_.steps.back().allocate.emplace_back(add_buffer(id, cutter_.strides(id)))};
+  }
+
   Segment segment_of(const Group& group) {
     const Piece& piece = group.piece;
-    std::vector<BufferId> buffers;
+    std::vector<Location> locations;
     for (const NodeId id : piece.tensors) {
-      const bool is_input = buffers.size() < piece.graph.inputs.size();
-      buffers.push_back(
-          is_input ? use(id) : plan_.steps.back().allocate.emplace_back(add_buffer(id, cutter_.strides(id))));
+      locations.push_back(locations.size() < piece.graph.inputs.size() ? source_location(id) : allocate(id));
     }
     Segment segment{piece.nodes, decisions_.schedules[group.schedules].ranked};
     for (Schedule& schedule : segment.schedules) {
       for (Launch& launch : schedule.launches) {
         for (Location& location : launch.bodies[0].tensors) {
-          if (location.buffer != kWorkspace) location.buffer = buffers[location.buffer];
+          if (location.buffer != kWorkspace) location = locations[location.buffer];
         }
       }
     }
@@ -135,7 +143,7 @@ class Planner {
   void choose_direction(Segment& segment) {
     std::vector<BufferId> large;
     for (const Location& location : segment.schedules[0].launches[0].bodies[0].tensors) {
-      if (location.buffer == kWorkspace) continue;
+      if (location.buffer == kWorkspace || location.buffer == kFixedNumber) continue;
       const Buffer& buffer = plan_.buffers[location.buffer];
       if (element_count(buffer.sizes) * size_of(buffer.dtype) * kLargeShareOfL2 >= plan_.device.l2_bytes)
         large.push_back(location.buffer);

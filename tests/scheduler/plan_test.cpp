@@ -7,6 +7,7 @@
 
 #include "ir/builder.h"
 #include "ir/simplifier.h"
+#include "scheduler/fixed_number.h"
 
 namespace fusewright {
 namespace {
@@ -29,7 +30,7 @@ std::vector<BufferId> buffers_used(const Step& step) {
 
 // Every buffer exists while it is used, and only inputs and outputs are left at the end.
 void expect_sound_lifetimes(const Plan& plan) {
-  std::set<BufferId> live = {kWorkspace};
+  std::set<BufferId> live = {kWorkspace, kFixedNumber};
   for (BufferId input = 0; input < length(plan.graph.inputs); ++input) live.insert(input);
   for (const Step& step : plan.steps) {
     live.insert(step.allocate.begin(), step.allocate.end());
@@ -125,6 +126,28 @@ TEST_F(Segmenter, AValueThatIsStoredAnywayIsNotStoredAgainForALaterKernel) {
   const NodeId result = b.opaque_result(b.opaque({.name = "f"}, {stored}), 0, kFloat, b.shape(x), {4096, 1});
   b.output(b.map(Op::Add, {stored, result}));
   EXPECT_EQ(planned().steps.at(0).allocate.size(), 1U);
+}
+
+TEST_F(Segmenter, DrawsThatDifferOnlyInTheirStreamsShareADomain) {
+  const NodeId seed = b.input(DType::Int64, {});
+  const Shape streams = {0, 7, INT64_MIN};
+  for (const int64_t stream : streams) {
+    b.opaque({.name = "f"},
+             {b.random(seed, b.constant(Scalar::integer(stream), DType::Int64), {8192, 8192})});
+  }
+  std::set<const Domain*> domains;
+  Shape numbers;
+  const Plan plan = planned();
+  for (const Step& step : plan.steps) {
+    if (!std::holds_alternative<Segment>(step.work)) continue;
+    const Body& body = std::get<Segment>(step.work).schedules.at(0).launches.at(0).bodies.at(0);
+    domains.insert(body.domain.get());
+    for (const auto [buffer, number] : body.tensors) {
+      if (buffer == kFixedNumber) numbers.push_back(number);
+    }
+  }
+  EXPECT_EQ(domains.size(), 1U);
+  EXPECT_EQ(numbers, streams);
 }
 
 TEST_F(Segmenter, AnInputIsNotOverwrittenWhileOtherThreadsReadIt) {

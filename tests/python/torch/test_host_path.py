@@ -75,10 +75,11 @@ def test_call_without_wrappers_stays_outside_autograd_and_autocast(evaluator):
         saved.backward()
 
 
-def test_equal_layers_compile_once(kernel_executor):
+@pytest.mark.parametrize("dropped", [0, 0.25])
+def test_equal_layers_compile_once(kernel_executor, dropped):
     def stack(x, weights):
         for weight in weights:
-            x = F.layer_norm(x + (x @ weight).erf(), [24])
+            x = F.layer_norm(x + F.dropout((x @ weight).erf(), dropped), [24])
         return x
 
     def run(count):

@@ -69,6 +69,16 @@ def test_manual_seed_repeats_and_calls_differ(executor):
     assert not torch.equal(first, second)
 
 
+def test_layers_that_share_a_kernel_draw_their_own_bits(executor):
+    def masks(x, weight):
+        return [F.dropout(x @ (weight * (k + 1)), 0.5) @ weight != 0 for k in range(3)]
+
+    first, second, third = compiled(masks)(torch.ones(8, 32, device=executor), torch.eye(32, device=executor))
+    assert all(
+        0.3 < (a != b).float().mean() < 0.7 for a, b in [(first, second), (second, third), (first, third)]
+    )
+
+
 @pytest.mark.parametrize(("p", "kept"), [(0.0, 1), (1.0, 0), (1e-12, 1)])
 def test_dropout_at_the_ends(p, kept, evaluator):
     assert compiled(lambda x: F.dropout(x + 1, p))(torch.zeros(99)).tolist() == [kept] * 99
