@@ -229,6 +229,22 @@ def test_unsigned_integers(executor):
     assert torch.equal(run(lambda o, v: [o.cast(v, DataType.Double)], a.to(executor))[0].cpu(), a.double())
 
 
+def test_numbers_that_only_uint64_holds(executor):
+    top = 2**64 - 1
+    c = Cases(executor)
+    x, ops = c.tensor(torch.tensor([1, top], dtype=torch.uint64)), c.ops
+    for result, numbers in [
+        (ops.full([2], top, DataType.UInt64), [top, top]),
+        (ops.pad(x, [1, 0], 2**63), [2**63, 1, top]),
+        (ops.clamp(x, 2, top - 1), [2, top - 1]),
+        (ops.iota(2, top - 1, 1, DataType.UInt64), [top - 1, top]),
+    ]:
+        c.expect(result, torch.tensor(numbers, dtype=torch.uint64))
+    with pytest.raises(ValueError, match=f"full: fill_value must fit uint64, but is {top + 1}"):
+        ops.full([2], top + 1, DataType.UInt64)
+    c.check()
+
+
 def test_powers_of_two(executor):
     every = torch.arange(256, dtype=torch.uint8).view(torch.float8_e8m0fnu)
     steps = torch.tensor([1, 1.25, 1.4999995, 1.5, 1.75, -1.6])[:, None]

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 import inspect
+import numbers
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from .. import _core, _operations
+from .._boundary import unsigned_bits
 from .._core import DType
 from .._datatype import DataType
 from .._handles import Operand, Value
@@ -41,6 +43,13 @@ class _Lifting:
     def item(self, name: str) -> Item:
         return self.call.any_operand(name, self.arguments[name])
 
+    def item_for(self, name: str, dtype: DataType) -> Item:
+        """Gives an argument that is about to be cast. For UInt64, an int may lie above int64's range."""
+        given = self.arguments[name]
+        if dtype is DataType.UInt64 and isinstance(given, numbers.Integral) and int(given) >= 2**63:
+            return unsigned_bits(int(given), f"{self.name}: {name}")
+        return self.item(name)
+
     def tensor(self, name: str) -> Result:
         return self.call.any_tensor(name, self.arguments[name])
 
@@ -49,7 +58,7 @@ class _Lifting:
 
     def beside(self, name: str, dtype: DataType) -> Result:
         """Gives an argument in the first one's type, which a tensor must have already."""
-        x = self.item(name)
+        x = self.item_for(name, dtype)
         is_tensor = isinstance(x, Encoded | _core.Value) and not parts_of(x)[0].is_scalar
         loses_part = dtype_of(x) in COMPLEX_TYPES and dtype not in COMPLEX_TYPES
         if loses_part or (is_tensor and dtype_of(x) is not dtype):
@@ -112,7 +121,7 @@ def _cast(lifting: _Lifting) -> list[Result]:
 
 def _full(lifting: _Lifting) -> list[Result]:
     dtype = lifting.call.datatype("dtype", lifting.arguments["dtype"])
-    fills = parts_of(cast(lifting.f, lifting.item("fill_value"), dtype))
+    fills = parts_of(cast(lifting.f, lifting.item_for("fill_value", dtype), dtype))
     return [from_parts(dtype, [lifting.run(fill_value=x, dtype=dtype_of(x))[0] for x in fills])]
 
 
