@@ -4,6 +4,7 @@ test(
     'ir_tests',
     files(
       'builder_test.cpp',
+      'hash_index_test.cpp',
       'index_test.cpp',
       'printer_test.cpp',
       'simplifier_test.cpp',
