@@ -23,14 +23,24 @@ bool has_same_form(const Domain& first, const Domain& second) {
   return true;
 }
 
+// The tiles of ragged rows follow from the size of their chunks, and are few.
+std::optional<RankedTile> ragged_tile_like(const Tile& old, const Domain& domain, const Device& device) {
+  const auto levels = [](const Split& s) { return std::tie(s.unroll, s.cluster, s.threads, s.vector); };
+  const auto is_alike = [&](const Tile& tile) {
+    return std::ranges::equal(tile.splits, old.splits, {}, levels, levels);
+  };
+  const std::vector<RankedTile> tiles = rank_ragged_tiles(domain, device, {.filter = is_alike});
+  return tiles.empty() ? std::nullopt : std::optional(tiles[0]);
+}
+
 }  // namespace
 
-// The tiles of ragged rows follow from the size of their chunks.
 TileRefitter::TileRefitter(const Domain& old, const Domain& domain, const Device& device)
-    : domain_(domain), device_(device), is_alike_(!has_segments(domain) && has_same_form(old, domain)) {}
+    : domain_(domain), device_(device), is_alike_(has_same_form(old, domain)) {}
 
 std::optional<RankedTile> TileRefitter::refit(const Tile& old, bool may_idle) {
   if (!is_alike_) return std::nullopt;
+  if (has_segments(domain_)) return ragged_tile_like(old, domain_, device_);
   Tile tile = old;
   for (int d = 0; d < domain_.rank(); ++d) {
     Split& split = tile.splits[d];

@@ -120,6 +120,17 @@ def test_rows_of_every_length_in_every_layout(kernel_executor, layout, options):
     assert torch.equal(sums.cpu(), by_rows(values, splits, "sum"))
 
 
+def test_one_executor_follows_sizes_near_and_far(kernel_executor):
+    executor = None
+    # The last two have rows so short that their chunks are smaller.
+    for lengths in [[700, 0, 2300], [701, 1, 3003], [2500, 3, 0], [0, 1] * 900, [1, 0] * 1100]:
+        splits = splits_of(lengths)
+        values = normal(sum(lengths), 4).mul_(8).round_()
+        executor = executor or reducer("sum", values, splits, target="sm_90", dynamic=True)
+        (sums,) = executor.execute([values.to(kernel_executor), splits.to(kernel_executor)])
+        assert torch.equal(sums.cpu(), by_rows(values, splits, "sum"))
+
+
 @pytest.mark.parametrize(("count", "lengths"), [(0, [0, 0]), (1, [0, 1, 0]), (5, []), (3, [0] * 700 + [3])])
 def test_hardly_any_values_or_rows(executor, count, lengths):
     values, splits = normal(count), splits_of(lengths)

@@ -5,6 +5,7 @@
 
 #include "ir/builder.h"
 #include "scheduler/cost.h"
+#include "scheduler/schedules.h"
 #include "scheduler/tile_memo.h"
 
 namespace fusewright {
@@ -91,6 +92,26 @@ TEST_F(TileSearch, NoTileIsQuickerThanItsLeastDemands) {
       EXPECT_LE(least, microseconds(demands.value_or(Demands{}), device));
     }
   }
+}
+
+Graph ragged_sums(int64_t count, int64_t chunk) {
+  constexpr int64_t kRows = 100;
+  Builder b;
+  const NodeId values = b.input(DType::Float32, {count, 8});
+  const NodeId splits = b.input(DType::Int32, {kRows + 1});
+  const Shape sizes = {kRows + ceil_div(count, chunk), 8};
+  b.output(b.store(b.add({Segments{Op::Add, chunk}, DType::Float32, sizes, {values, splits}}), {8, 1}));
+  return std::move(b).finish();
+}
+
+TEST_F(TileSearch, RaggedRowsKeepTheirTileWhileTheirChunksStay) {
+  ScheduleCache cache(device, {});
+  const Schedules& old = cache[ragged_sums(51200, 512)];
+  const Schedules next = refit(old, ragged_sums(61440, 512), device).value_or(Schedules{});
+  Tile expected = old.ranked.at(0).launches.at(0).bodies.at(0).tile;
+  expected.splits.at(1).grid = 120;
+  EXPECT_EQ(next.ranked.at(0).launches.at(0).bodies.at(0).tile, expected);
+  EXPECT_FALSE(refit(old, ragged_sums(61440, 256), device));
 }
 
 }  // namespace
