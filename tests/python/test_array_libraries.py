@@ -159,13 +159,17 @@ def jax_stream(request, monkeypatch):
 
 
 @pytest.mark.parametrize("side", ["argument", "result"])
-def test_jax_may_donate_at_once_on_the_gpu(side, jax_stream):
-    library, jax = jax_on("cuda"), pytest.importorskip("jax")
-    slow = fw.fuse(lambda x: sum(fw.roll(x, k << 20).max() for k in range(8)) * x)
+def test_jax_may_donate_at_once_on_the_gpu(side, jax_stream, cuda):
+    from fusewright._arrays_jax import LIBRARY
+
+    library, jax, torch = jax_on("cuda"), pytest.importorskip("jax"), pytest.importorskip("torch")
+    scaled = fw.fuse(lambda x: x * 8)
     cleared = jax.jit(lambda x: x * 0, donate_argnums=0)
-    for _ in range(5):
-        x = jax.numpy.ones(1 << 26, np.float32)
-        y = slow(x)
+    for _ in range(3):
+        x = jax.numpy.ones(1 << 20, np.float32)
+        with torch.cuda.stream(torch.cuda.ExternalStream(LIBRARY.stream(0))):
+            torch.cuda._sleep(10**8)  # cycles, so that the kernel is still queued when JAX gets its turn
+        y = scaled(x)
         kept, gone = (y, cleared(x)) if side == "argument" else (y + 0, cleared(y))
         assert library.owns(kept) and (float(kept.min()), float(kept.max()), float(gone.max())) == (8, 8, 0)
 
