@@ -75,11 +75,15 @@ std::optional<NodeId> table_of(const Node& node) {
   return std::nullopt;
 }
 
-bool has_effect(const Graph& graph, NodeId id) {
+std::optional<int> overwritten_input(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
-  if (node.is<Store>()) return node.as<Store>().into.has_value();
-  if (node.is<Scatter>()) return graph[node.operands[0]].is<Input>();
-  return node.is<Opaque>();
+  if (node.is<Store>()) return node.as<Store>().into;
+  if (!node.is<Scatter>() || !graph[node.operands[0]].is<Input>()) return std::nullopt;
+  return graph[node.operands[0]].as<Input>().position;
+}
+
+bool has_effect(const Graph& graph, NodeId id) {
+  return graph[id].is<Opaque>() || overwritten_input(graph, id);
 }
 
 }  // namespace fusewright

@@ -219,6 +219,8 @@ Op second_op(Reducer reducer);
 Reducer plain_reducer(Op combine);
 // The operand that the node reads at places of its own choosing, and that must therefore lie in memory.
 std::optional<NodeId> table_of(const Node& node);
+// The position of the input that the node writes to, if any.
+std::optional<int> overwritten_input(const Graph& graph, NodeId id);
 // Whether the node must run even if no output depends on it.
 bool has_effect(const Graph& graph, NodeId id);
 

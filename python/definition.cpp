@@ -1,12 +1,11 @@
 // The bindings of ir/fusion.h and ir/definition/. fusewright/_core.pyi describes them.
-#include "python/definition.h"
-
 #include <pybind11/stl.h>
 
 #include <memory>
 
 #include "ir/definition/operations.h"
 #include "ir/rounding.h"
+#include "python/module.h"
 
 namespace py = pybind11;
 using namespace pybind11::literals;

@@ -119,7 +119,7 @@ void bind_dlpack(py::module_& module) {
         return std::make_unique<StreamMark>(ordinal, stream_from(stream));
       }))
       .def("precede", [](const StreamMark& mark, uintptr_t stream) { mark.precede(stream_from(stream)); })
-      .def("wait", &StreamMark::wait, py::call_guard<WithoutGil>());
+      .def("wait", &StreamMark::wait, Unlocked());
 }
 
 }  // namespace fusewright::python

@@ -3,7 +3,6 @@
 #include <cstring>
 
 #include "ir/error.h"
-#include "python/definition.h"
 
 namespace py = pybind11;
 

@@ -3,8 +3,15 @@
 
 #include <pybind11/pybind11.h>
 
+#include "python/gil.h"
+
 namespace fusewright::python {
 
+// For a function that runs without the GIL.
+using Unlocked = pybind11::call_guard<WithoutGil>;
+
+// DType, Value and Fusion, which is held by std::shared_ptr.
+void bind_definition(pybind11::module_& module);
 void bind_plans(pybind11::module_& module);
 void bind_dlpack(pybind11::module_& module);
 // NVRTC, the driver, the disk cache and the counts.

@@ -18,8 +18,6 @@ using namespace pybind11::literals;
 namespace fusewright::python {
 namespace {
 
-using Unlocked = py::call_guard<WithoutGil>;
-
 py::object imported(const char* module, const char* name) { return py::module_::import(module).attr(name); }
 
 py::object record(const char* name) { return imported("fusewright._outline", name); }
@@ -37,12 +35,8 @@ py::list outline_nodes(const Graph& graph) {
 
 py::list outline_inputs(const Graph& graph) {
   std::vector<bool> written(graph.inputs.size());
-  for (const Node& node : graph.nodes) {
-    if (node.is<Store>()) {
-      if (const std::optional<int> into = node.as<Store>().into) written[*into] = true;
-    } else if (node.is<Scatter>() && graph[node.operands[0]].is<Input>()) {
-      written[graph[node.operands[0]].as<Input>().position] = true;
-    }
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (const std::optional<int> position = overwritten_input(graph, id)) written[*position] = true;
   }
   py::list inputs;
   for (const NodeId id : graph.inputs) {

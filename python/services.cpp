@@ -16,8 +16,6 @@ using namespace pybind11::literals;
 namespace fusewright::python {
 namespace {
 
-using Unlocked = py::call_guard<WithoutGil>;
-
 Binary compile_for(const std::string& source, std::string_view target) {
   return *compile_cuda(source, architecture_of(target));
 }

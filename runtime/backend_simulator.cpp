@@ -15,9 +15,8 @@ ByteRange range_of(const Buffer& buffer) { return byte_range(buffer.dtype, buffe
 
 bool is_writable(const Graph& graph, BufferId buffer) {
   if (buffer == kWorkspace || buffer >= length(graph.inputs)) return true;
-  for (const Node& node : graph.nodes) {
-    if (node.is<Store>() && node.as<Store>().into == buffer) return true;
-    if (node.is<Scatter>() && node.operands.front() == graph.inputs[buffer]) return true;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (overwritten_input(graph, id) == buffer) return true;
   }
   return false;
 }

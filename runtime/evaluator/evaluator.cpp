@@ -83,24 +83,17 @@ class Interpreter {
     for (const Output& output : graph_.outputs) {
       Address address = required_address(graph_, output.node);
       address.strides = output.strides;
-      const auto target = overwritten_input(address.memory);
+      const auto target = overwritten_input(graph_, address.memory);
       outputs.push_back(handle_for(output.node, address, target ? inputs_[*target] : memory(address.memory)));
     }
     std::vector<std::tuple<NodeId, Handle, Words>> writes;
     for (NodeId id = 0; id < graph_.size(); ++id) {
-      if (const auto target = overwritten_input(id))
+      if (const auto target = overwritten_input(graph_, id))
         writes.emplace_back(id, inputs_[*target], own_offsets(id));
     }
     for (const auto& [id, input, offsets] : writes)
       store(input.data, graph_[id].dtype, offsets, *slots_[id].words);
     return outputs;
-  }
-
-  std::optional<int> overwritten_input(NodeId id) const {
-    const Node& node = graph_[id];
-    if (node.is<Store>()) return node.as<Store>().into;
-    if (node.is<Scatter>() && has_effect(graph_, id)) return graph_[node.operands[0]].as<Input>().position;
-    return std::nullopt;
   }
 
   void release(NodeId id) {
