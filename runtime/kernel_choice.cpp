@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <optional>
 
 #include "codegen/kernel_memo.h"
 #include "ir/error.h"
@@ -46,25 +47,35 @@ Choice compile_segment(const Segment& segment, KernelMemo& memo, FormRule rule, 
   return {rank, std::move(tried[rank])};
 }
 
-PlannedKernels choose_all(Plan plan, const std::function<Choice(const Segment&, KernelMemo&)>& choose) {
-  std::vector<int> segment_steps;
-  for (int step = 0; step < length(plan.steps); ++step) {
-    if (std::holds_alternative<Segment>(plan.steps[step].work)) segment_steps.push_back(step);
+// The cheapest schedule, if it needs no compiler and does not spill.
+std::optional<Choice> choice_at_hand(const Segment& segment, KernelMemo& memo, FormRule rule,
+                                     Backend& backend) {
+  Choice choice;
+  for (const Launch& launch : segment.schedules.front().launches) {
+    const Kernel& kernel = choice.kernels.emplace_back(kernel_by_rule(launch, memo, rule, backend));
+    if (!backend.has_compiled(kernel) || compile_or_dump(kernel, backend) >= kHarmlessSpillBytes)
+      return std::nullopt;
   }
-  std::vector<Choice> choices(plan.steps.size());
-  KernelMemo memo(plan.device);
-  run_in_parallel(length(segment_steps), [&](int k) {
-    const auto& segment = std::get<Segment>(plan.steps[segment_steps[k]].work);
-    ensure(!segment.schedules.empty(), "step ", segment_steps[k], " has no schedule");
-    choices[segment_steps[k]] = choose(segment, memo);
-  });
-  return {std::move(plan), std::move(choices)};
+  return choice;
 }
+
+std::vector<int> segment_steps(const Plan& plan) {
+  std::vector<int> steps;
+  for (int step = 0; step < length(plan.steps); ++step) {
+    const auto* segment = std::get_if<Segment>(&plan.steps[step].work);
+    if (segment == nullptr) continue;
+    ensure(!segment->schedules.empty(), "step ", step, " has no schedule");
+    steps.push_back(step);
+  }
+  return steps;
+}
+
+const Segment& segment_at(const Plan& plan, int step) { return std::get<Segment>(plan.steps[step].work); }
 
 }  // namespace
 
 const Schedule& PlannedKernels::schedule(int step) const {
-  return std::get<Segment>(plan.steps[step].work).schedules[choices[step].rank];
+  return segment_at(plan, step).schedules[choices[step].rank];
 }
 
 std::string PlannedKernels::str() const {
@@ -87,23 +98,37 @@ int choose_rank(int schedules, const std::function<int(int)>& spilled_bytes) {
 }
 
 PlannedKernels generate_kernels(Plan plan, Form form) {
-  return choose_all(std::move(plan), [&](const Segment& segment, KernelMemo& memo) {
-    Choice choice;
-    for (const Launch& launch : segment.schedules.front().launches) {
-      choice.kernels.push_back(memo.generate(launch, form));
-    }
-    return choice;
-  });
+  std::vector<Choice> choices(plan.steps.size());
+  KernelMemo memo(plan.device);
+  for (const int step : segment_steps(plan)) {
+    for (const Launch& launch : segment_at(plan, step).schedules.front().launches)
+      choices[step].kernels.push_back(memo.generate(launch, form));
+  }
+  return {std::move(plan), std::move(choices)};
 }
 
+// Only the compiler is worth a thread, so a new size that needs no new kernel starts none.
 PlannedKernels compile_kernels(Plan plan, FormRule rule, Backend& backend) {
-  stats().segments_wanted += std::ranges::count_if(
-      plan.steps, [](const Step& step) { return std::holds_alternative<Segment>(step.work); });
-  return choose_all(std::move(plan), [&](const Segment& segment, KernelMemo& memo) {
-    Choice choice = compile_segment(segment, memo, rule, backend);
+  const std::vector<int> steps = segment_steps(plan);
+  stats().segments_wanted += length(steps);
+  std::vector<Choice> choices(plan.steps.size());
+  KernelMemo memo(plan.device);
+  const auto settle = [&](int step, Choice choice) {
+    choices[step] = std::move(choice);
     ++stats().segments_ready;
-    return choice;
+  };
+  std::vector<int> open;
+  for (const int step : steps) {
+    if (std::optional<Choice> choice = choice_at_hand(segment_at(plan, step), memo, rule, backend)) {
+      settle(step, std::move(*choice));
+    } else {
+      open.push_back(step);
+    }
+  }
+  run_in_parallel(length(open), [&](int k) {
+    settle(open[k], compile_segment(segment_at(plan, open[k]), memo, rule, backend));
   });
+  return {std::move(plan), std::move(choices)};
 }
 
 }  // namespace fusewright
