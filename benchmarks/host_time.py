@@ -71,8 +71,9 @@ def first_step(name: str, runner: str) -> dict[str, float]:
     return figures
 
 
-def two_processes(name: str, runner: str) -> dict[str, dict]:
+def two_processes(name: str, runner: str, dry_run: bool) -> dict[str, dict]:
     command = [sys.executable, __file__, "--child", "--model", name, "--run", runner]
+    command += ["--dry-run"] if dry_run else []
     with empty_caches():
         outputs = {
             process: subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
@@ -88,22 +89,26 @@ def main() -> None:
     )
     parser.add_argument("--only", choices=["call", "start"], help="one of the two measurements")
     parser.add_argument("--model", choices=models.MODELS, default="bert-infer-batch1", help="for the start")
-    parser.add_argument("--dry-run", action="store_true", help="checks the call's script on the CPU")
+    parser.add_argument("--dry-run", action="store_true", help="checks the script on the CPU")
     parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     options = parse_for_gpu(parser)
+    if options.dry_run:
+        models.DEVICE = "cpu"
     if options.child:
         print(json.dumps(first_step(options.model, options.run)))
         return
     runners, report = options.run.split(","), {}
     if options.only != "start":
         with empty_caches():
-            extent = ("cpu", 1, 2) if options.dry_run else (models.DEVICE, 25, 400)
-            report["call us"] = times = call_microseconds(runners, *extent)
+            extent = (1, 2) if options.dry_run else (25, 400)
+            report["call us"] = times = call_microseconds(runners, models.DEVICE, *extent)
         for runner, microseconds in times.items():
             share = f"   {microseconds / times['inductor']:.2f} of Inductor's" if "inductor" in times else ""
             print(f"call   {runner:28}{microseconds:6.1f} us{share}", flush=True)
-    for runner in runners if options.only != "call" and not options.dry_run else ():
-        report.setdefault("start", {})[runner] = processes = two_processes(options.model, runner)
+    for runner in runners if options.only != "call" else ():
+        report.setdefault("start", {})[runner] = processes = two_processes(
+            options.model, runner, options.dry_run
+        )
         for process, figures in processes.items():
             row = "   ".join(f"{key} {value:.3g}" for key, value in figures.items())
             print(f"start  {runner:28}{process:16}{row}", flush=True)

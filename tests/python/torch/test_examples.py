@@ -10,8 +10,7 @@ import torch.nn.functional as F
 from backend_support import counting, observe
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
-PRODUCTS = {"aten.bmm.default", "aten.mm.default"}
-BIASED = {"aten.addmm.default"}  # on a GPU, small ones leave their bias to kernels
+PRODUCTS = {"aten.addmm.default", "aten.bmm.default", "aten.mm.default"}
 ROWS, IMAGES, CHANNELS = (6, 40), (3, 4, 6, 10), (4,)
 
 
@@ -104,7 +103,7 @@ def test_encoder(alibi, quick_executor):
         got = observe(lambda *_: compiled(tokens), list(twin.parameters()), 0)
     expected = observe(lambda *_: model(tokens), list(model.parameters()), 0)
     torch.testing.assert_close(got, expected, rtol=1e-4, atol=1e-4)
-    assert set(growth["fallbacks"]) - BIASED == PRODUCTS
+    assert set(growth["fallbacks"]) == PRODUCTS
     # Padding changes nothing.
     torch.testing.assert_close([pooled[:1] for pooled in got["outputs"]], list(model(tokens[:1, :7])))
 
@@ -113,4 +112,4 @@ def test_encoder_learns_with_dropout(alibi, quick_executor):
     with counting() as growth:
         losses = alibi["train"](quick_executor, steps=8)
     assert losses[-1] < losses[0] / 2
-    assert set(growth["fallbacks"]) - BIASED == PRODUCTS
+    assert set(growth["fallbacks"]) == PRODUCTS

@@ -70,21 +70,44 @@ def test_small_and_float32_products_are_not_padded(graphs, device, monkeypatch):
     assert not calls(graphs, aten.constant_pad_nd.default)
 
 
-@pytest.mark.parametrize("is_small", [False, True])
-def test_an_addend_moves_into_the_next_kernel(graphs, device, monkeypatch, is_small):
+def test_a_matrix_addend_moves_into_the_next_kernel(graphs, device):
     def function(c, a, b):
-        return torch.addmm(c, a, b).relu(), torch.addmm(c[0], b, b).relu(), torch.addmm(c, b, a)
+        return torch.addmm(c, a, b).relu(), torch.addmm(c[0], a, b).relu(), torch.addmm(c, b, a)
 
-    monkeypatch.setattr(products, "_MAX_UNBIASED_ELEMENTS", 16 if is_small else 15)
     agree(function, *(whole(device, 4, 4, dtype=torch.float32, grad=False) for _ in range(3)))
-    assert len(calls(graphs, aten.addmm.default)) == (1 if is_small else 2)
+    assert [len(calls(graphs, target)) for target in (aten.mm.default, aten.addmm.default)] == [1, 2]
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_a_bias_moves_out_in_training_unless_sizes_may_grow(graphs, device, dynamic):
-    operands = (whole(device, *shape, dtype=torch.float32) for shape in [(2, 3, 8), (4, 8), (4,)])
-    agree(lambda *operands: F.linear(*operands).relu(), *operands, dynamic=dynamic)
-    assert len(calls(graphs, aten.addmm.default)) == dynamic
+@pytest.fixture
+def wide_products(device, monkeypatch):
+    """Lets the CPU too write a 16-bit product in float32."""
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        if device == "cpu":
+            library.impl("mm.dtype", lambda a, b, dtype: a.to(dtype) @ b.to(dtype), "CPU")
+            monkeypatch.setattr(products, "_can_write_float32", lambda x: x.dtype == torch.bfloat16)
+        yield
+
+
+@pytest.mark.parametrize("case", ["small", "large", "dynamic", "returned"])
+def test_a_small_products_bias_moves_into_the_next_kernel(graphs, device, wide_products, monkeypatch, case):
+    def function(*operands):
+        return F.linear(*operands) if case == "returned" else F.linear(*operands).relu()
+
+    monkeypatch.setattr(products, "_MAX_UNBIASED_ELEMENTS", 127 if case == "large" else 128)
+    agree(
+        function, *(whole(device, *shape) for shape in [(2, 4, 8), (16, 8), (16,)]), dynamic=case == "dynamic"
+    )
+    assert len(calls(graphs, aten.addmm.default)) == (case != "small")
+
+
+def test_biases_wait_for_their_readers(graphs, device, wide_products):
+    def function(x, *parameters):
+        first, second = linears(x, *parameters)
+        return (first * 2).flatten(0, 1) @ (second * 2).flatten(0, 1).t()
+
+    agree(function, whole(device, 2, 4, 8).detach() / 2, *layers(device, [8, 8], grad=True))
+    order = [node.target for node in graphs[0].nodes if node.target in (aten.mm.dtype, aten.add.Tensor)]
+    assert order == [aten.mm.dtype] * 2 + [aten.add.Tensor] * 2
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
@@ -96,18 +119,11 @@ def test_cuda_a_bias_that_cancels_its_product_loses_no_digits(graphs, cuda, dtyp
     assert len(calls(graphs, aten.mm.dtype)) == 1
 
 
-def test_a_product_that_wants_padding_keeps_its_bias(graphs, device, monkeypatch):
-    monkeypatch.setattr(products, "_can_write_float32", lambda _: True)
+def test_a_product_that_wants_padding_keeps_its_bias(graphs, device, wide_products):
     agree(
         lambda *operands: F.linear(*operands).relu(), *(whole(device, *x) for x in [(8, 13), (8, 13), (8,)])
     )
     assert shapes(calls(graphs, aten.addmm.default)[0])[1] == (8, 16)
-
-
-def test_cuda_a_16_bit_bias_moves_out_in_training(graphs, cuda):
-    operands = (whole(cuda, *shape) for shape in [(2, 4, 8), (16, 8), (16,)])
-    agree(lambda *operands: F.linear(*operands).relu(), *operands)
-    assert not calls(graphs, aten.addmm.default)
 
 
 def layers(device, widths, *, grad=False):

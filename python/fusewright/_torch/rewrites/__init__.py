@@ -20,6 +20,7 @@ _IN_ORDER = (
     layouts.attend_to_columns,
     layouts.merge_copies,
     products.unfuse_addends,
+    products.unfuse_small_biases,
     products.pad_products,
     products.widen_results,
 )

@@ -7,8 +7,9 @@ from typing import Any, TypeAlias
 import torch
 from torch.fx import Graph, map_arg
 
+from ..aliases import overwrites_input
 from ..inputs import home_device, is_plain
-from ..private import is_known
+from ..private import is_known, is_mutating
 from ..private_joint import inferring_like
 
 aten = torch.ops.aten
@@ -61,6 +62,11 @@ def nodes_of(graph: Graph, *targets: Any) -> Iterator[Node]:
         data = [x for x in tensors if x.is_floating_point() or x.is_complex() or x.ndim > 1]
         if node.users and data and all(is_plain(x) and x.device == device for x in data):
             yield node
+
+
+def writes_midway(graph: Graph) -> bool:
+    """Tells a graph whose nodes must keep their order, since a call changes a tensor among them."""
+    return any(is_mutating(node.target) and not overwrites_input(node) for node in graph.nodes)
 
 
 def item_of(node: Node, position: int) -> Node | None:

@@ -9,7 +9,17 @@ from torch.fx import Graph
 from .. import aliases
 from ..private import hint, is_known
 from ..registry import TRANSLATIONS
-from .editing import HALVES, Editor, Node, has_tensor_cores, is_column_major, is_static, nodes_of, traced
+from .editing import (
+    HALVES,
+    Editor,
+    Node,
+    has_tensor_cores,
+    is_column_major,
+    is_static,
+    nodes_of,
+    traced,
+    writes_midway,
+)
 
 aten = torch.ops.aten
 
@@ -129,33 +139,51 @@ class _Padder:
 
 
 def unfuse_addends(graph: Graph) -> None:
-    """Leaves an addend to the kernel that reads the product, where that is cheaper.
-
-    cuBLAS would copy a matrix first. It adds a vector for nothing, but such a call takes the host longer.
-    """
+    """Leaves a matrix addend to the kernel that reads the product. cuBLAS would copy it first."""
     for node in nodes_of(graph, aten.addmm.default):
-        (addend, left, right), result = node.args, traced(node)
+        addend, left, right = node.args
         is_vector = traced(addend).ndim == 1 and not is_known(traced(addend).shape[0] == 1)
-        is_half = result.dtype in HALVES
-        if (is_vector or is_half) and not _is_bound_by_host(node):
-            continue
-        if node.kwargs or (is_half and not _can_write_float32(result)) or not _feeds_only_kernels(node):
+        # Rounding the product to 16 bits before the addend cancels it would lose digits.
+        if is_vector or node.kwargs or traced(node).dtype in HALVES or not _feeds_only_kernels(node):
             continue
         make = Editor(node)
-        # Rounding the product to 16 bits before the addend cancels it would lose digits.
-        product = (
-            make(aten.mm.dtype, left, right, torch.float32) if is_half else make(aten.mm.default, left, right)
-        )
-        make.replace(node, make.cast(make(aten.add.Tensor, product, addend), result.dtype))
+        make.replace(node, make(aten.add.Tensor, make(aten.mm.default, left, right), addend))
+
+
+def unfuse_small_biases(graph: Graph) -> None:
+    """cuBLAS adds a bias for nothing on the device, but such a call takes the host longer.
+
+    The product is written in float32, so that the sum is still rounded once.
+    """
+    if writes_midway(graph):
+        return
+    for node in nodes_of(graph, aten.addmm.default):
+        if node.kwargs or not (_can_write_float32(traced(node)) and _is_bound_by_host(node)):
+            continue
+        if _feeds_only_kernels(node):
+            make, (bias, left, right) = Editor(node), node.args
+            total = make(aten.add.Tensor, make(aten.mm.dtype, left, right, torch.float32), bias)
+            result = make.cast(total, traced(node).dtype)
+            make.replace(node, result)
+            _defer([total, result])
 
 
 def _is_bound_by_host(node: Node) -> bool:
     result, depth = traced(node), traced(node.args[-1]).shape[0]
-    if not (has_tensor_cores(result) and is_static(*result.shape, depth)) or any(_padding_of(node)):
+    if not is_static(*result.shape, depth) or any(_padding_of(node)):
         return False
     return bool(
         result.numel() <= _MAX_UNBIASED_ELEMENTS and 2 * result.numel() * depth <= _MAX_UNBIASED_FLOPS
     )
+
+
+def _defer(nodes: list[Node]) -> None:
+    """Moves nodes and their views up to their first readers. Kernels share no launch across a call."""
+    for node in nodes:
+        nodes.extend(user for user in node.users if aliases.base_of(user) is node)
+    for node in sorted(nodes, reverse=True):
+        if node.users:
+            min(node.users).prepend(node)
 
 
 def _feeds_only_kernels(node: Node) -> bool:

@@ -6,7 +6,7 @@ import torch
 from torch.fx import Graph
 
 from .. import aliases
-from ..private import hint, is_known, is_mutating
+from ..private import hint, is_known
 from .editing import (
     RESHAPES,
     TRANSPOSES,
@@ -17,6 +17,7 @@ from .editing import (
     is_static,
     nodes_of,
     traced,
+    writes_midway,
 )
 
 aten = torch.ops.aten
@@ -35,8 +36,7 @@ def merge_products(graph: Graph) -> None:
 
     Each call joins the weights anew, so none goes stale. Training would also have to save the joined ones.
     """
-    writes = (node for node in graph.nodes if is_mutating(node.target))
-    if aliases.is_joint(graph) or not all(map(aliases.overwrites_input, writes)):
+    if aliases.is_joint(graph) or writes_midway(graph):
         return
     groups: dict[object, list[Node]] = {}
     for node in filter(_can_merge, nodes_of(graph, aten.mm.default, aten.addmm.default)):
