@@ -68,13 +68,20 @@ DEVICE To reinterpret(From from) {
 // A float truncates and saturates, to 64 bits unless the target is int; NaN gives 0.
 template <class To, class From>
 DEVICE To convert(From x) {
+  constexpr bool kIsInt = sizeof(To) == 4 && kIsSigned<To>;
   if constexpr (kIsFloat<To> || kIsBool<To> || !kIsFloat<From>) {
     return To(x);
-  } else if constexpr (sizeof(To) == 4 && kIsSigned<To>) {
-    return x != x ? 0 : x >= From(0x1p31) ? 0x7fffffff : x <= From(-0x1p31) ? ~0x7fffffff : int(x);
   } else {
-    constexpr i64 kMost = 0x7fffffffffffffff;
-    return To(x != x ? 0 : x >= From(0x1p63) ? kMost : x <= From(-0x1p63) ? ~kMost : i64(x));
+#ifdef __CUDA_ARCH__
+    // The instructions saturate. For NaN they give 0 or the top bit alone, which a narrow type drops.
+    if (sizeof(To) >= 4 && x != x) return 0;
+    if constexpr (kIsInt) return sizeof(From) == 4 ? __float2int_rz(x) : __double2int_rz(x);
+    return To(sizeof(From) == 4 ? __float2ll_rz(x) : __double2ll_rz(x));
+#else
+    constexpr i64 kMost = kIsInt ? 0x7fffffff : 0x7fffffffffffffff;
+    constexpr From kLimit = kIsInt ? 0x1p31 : 0x1p63;
+    return To(x != x ? 0 : x >= kLimit ? kMost : x <= -kLimit ? ~kMost : i64(x));
+#endif
   }
 }
 

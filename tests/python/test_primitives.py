@@ -1,6 +1,7 @@
 """The private layer of primitives, on which front ends are built, against PyTorch."""
 
 import itertools
+import math
 
 import pytest
 import torch
@@ -168,3 +169,15 @@ def test_bad_primitives(evaluator, define, error, message):
     with pytest.raises(error, match=message):
         p.f.output(define(p.f, p.tensor(sample(4))))
         p.run()
+
+
+@pytest.mark.parametrize("source", [torch.float32, torch.float64], ids=str)
+def test_floats_become_integers_by_saturating(executor, source):
+    p = Program(executor)
+    x = p.tensor(torch.tensor([-1.9, 300.7, 2.0**40, math.inf, -math.inf, math.nan], dtype=source))
+    wide = torch.tensor([-1, 300, 2**40, 2**63 - 1, -(2**63), 0])
+    p.expect(p.f.cast(x, DType.int64), wide)
+    p.expect(p.f.cast(x, DType.int32), wide.clamp(-(2**31), 2**31 - 1).int())
+    p.expect(p.f.cast(x, DType.int16), wide.short())
+    p.expect(p.f.cast(x, DType.uint8), wide.byte())
+    p.check()
