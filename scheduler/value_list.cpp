@@ -1,6 +1,7 @@
 #include "scheduler/value_list.h"
 
 #include <algorithm>
+#include <array>
 
 namespace fusewright {
 
@@ -88,8 +89,23 @@ ValueId ValueList::exactly(ValueId value, DType type) {
   return add({.kind = ValueKind::Cast, .dtype = type, .operands = {value}});
 }
 
+bool ValueList::is_exact_in(ValueId value, DType type) const {
+  constexpr std::array kKeepMagnitudes = {Op::Abs, Op::Neg, Op::Min, Op::Max, Op::Where};
+  constexpr size_t kMostVisited = 16;
+  std::vector<ValueId> sources = {value};
+  for (size_t k = 0; k < sources.size(); ++k) {
+    const Value& own = values_[sources[k]];
+    if (own.dtype == type) continue;
+    if (own.dtype != DType::Float32 || k >= kMostVisited) return false;
+    if (own.kind == ValueKind::Constant && !own.from_sizes && own.constant.as_real() == 0) continue;
+    if (own.kind != ValueKind::Map || std::ranges::count(kKeepMagnitudes, own.op) == 0) return false;
+    sources.insert(sources.end(), own.operands.begin() + (own.op == Op::Where ? 1 : 0), own.operands.end());
+  }
+  return true;
+}
+
 ValueId ValueList::cast(ValueId value, DType type) {
-  const bool rounds = is_narrow_float(type) && values_[value].dtype != type;
+  const bool rounds = is_narrow_float(type) && !is_exact_in(value, type);
   const bool wraps = type == DType::Int32 && ranges_.contains(value);
   if (!rounds && !wraps) return exactly(value, type);
   return add({.kind = ValueKind::Cast, .dtype = type, .operands = {value}});

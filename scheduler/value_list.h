@@ -35,6 +35,8 @@ class ValueList {
 
   ValueId narrowed(Value value, std::optional<Range> range);
   std::optional<Range> range_of(Op op, const std::vector<ValueId>& operands) const;
+  // Whether rounding to this narrow float would change nothing.
+  bool is_exact_in(ValueId value, DType type) const;
 
   std::vector<Value> values_;
   HashIndex shared_;

@@ -181,3 +181,17 @@ def test_floats_become_integers_by_saturating(executor, source):
     p.expect(p.f.cast(x, DType.int16), wide.short())
     p.expect(p.f.cast(x, DType.uint8), wide.byte())
     p.check()
+
+
+@pytest.mark.parametrize(
+    ("op", "other", "rounds"), [("max", 0.0, False), ("max", 0.1, True), ("mul", 0.0, True)]
+)
+def test_only_what_may_be_inexact_is_rounded(kernel_executor, op, other, rounds):
+    p = Program(kernel_executor)
+    x = torch.linspace(-2, 2, 64).bfloat16()
+    wide = p.f.map(op, [p.f.map("neg", [p.f.cast(p.tensor(x), DType.float32)]), other])
+    expected = (-x.float()).clamp(min=other) if op == "max" else -x.float() * other
+    p.expect(p.f.cast(p.f.cast(wide, DType.bfloat16), DType.float32), expected.bfloat16().float())
+    (kernel,) = _core.Executor(p.f).plan(p.inputs, "sm_90").kernels
+    assert ("round_to<" in kernel.source) == rounds
+    assert torch.equal(p.run()[0].cpu(), p.expected[0])
