@@ -295,8 +295,8 @@ class Counter {
     for (int d = 0; d < domain_.rank(); ++d)
       own_runs *= contains(relay.apart, d) ? tile_.splits[d].per_thread() : 1;
     demands_.requests += repeats_ * (chunks + kSharedRequest * requests);
-    demands_.lines +=
-        repeats_ * (chunks * kLinesPerChunk + requests * bank_conflicts(tile_, value, shape.chain, relay));
+    const int turns = bank_conflicts(tile_, value, shape.chain, relay, shifts ? 4 : shape.per_request * size);
+    demands_.lines += repeats_ * (chunks * kLinesPerChunk + requests * turns);
     add_instructions(requests * (shifts ? 2 : 1.5) + own_runs * (relay.aligned ? 1 : kRowInstructions) +
                      (chunks + ends) * (kChunkInstructions + finding) +
                      (value.writes() && !relay.aligned ? ends * kEndInstructions : 0));
@@ -338,10 +338,18 @@ class Counter {
     if (split.per_step() >= domain_.extents[d] && shape.next_dim >= 0)
       run *= static_cast<double>(tile_.splits[shape.next_dim].per_step());
     add_runs(value, bytes, run);
-    if (value.writes() &&
-        (warp_lanes_.at(d) * split.vector * step < kSectorBytes || shape.per_request < shape.per_address)) {
-      demands_.split_sector_bytes += bytes;
-    }
+    if (value.writes()) demands_.split_sector_bytes += bytes * split_sector_share(shape);
+  }
+
+  // Of a store's bytes, those that fill only a part of their sector in one request.
+  double split_sector_share(const AccessShape& shape) const {
+    const int d = shape.fast_dim;
+    const auto piece = static_cast<double>(warp_lanes_.at(d) * tile_.splits[d].vector * shape.step);
+    if (piece < kSectorBytes || shape.per_request < shape.per_address) return 1;
+    // Every other row of an odd number of vectors starts in the middle of a sector, as do all its pieces.
+    const bool straddles =
+        shape.next_dim >= 0 && shape.step * domain_.extents[d] % (2 * kMaxAlignment) == kMaxAlignment;
+    return straddles ? kSectorBytes / 2 / piece : 0;
   }
 
   // The reductions of one pass overlap their shuffles, and share their rounds.

@@ -79,8 +79,8 @@ std::optional<Relay> plan_relay(const Domain& domain, const Tile& tile, const Va
   return relay;
 }
 
-int bank_conflicts(const Tile& tile, const Value& access, const std::vector<Link>& chain,
-                   const Relay& relay) {
+int bank_conflicts(const Tile& tile, const Value& access, const std::vector<Link>& chain, const Relay& relay,
+                   int request_bytes) {
   std::array<int64_t, kMaxDimensions> steps{};  // in bytes, from one thread to the next
   for (const Link& link : chain) steps.at(link.dim) = link.stride * size_of(access.dtype);
   int64_t run_step = int64_t{relay.pitch} * kMaxAlignment;
@@ -92,7 +92,9 @@ int bank_conflicts(const Tile& tile, const Value& access, const std::vector<Link
   std::array<int64_t, kBanks> last_word{};
   last_word.fill(-1);
   std::array<int, kBanks> turns{};
-  for (int lane = 0; lane < kWarpSize; ++lane) {
+  // Wide requests are served by halves or quarters of the warp, each with conflicts of its own.
+  const int together = kWarpSize * kBankBytes / std::max(request_bytes, kBankBytes);
+  for (int lane = 0; lane < together; ++lane) {
     int64_t byte = 0;
     for (int d = 0, rest = lane; rest > 0 && d < length(tile.splits); rest /= tile.splits[d++].threads) {
       byte += rest % tile.splits[d].threads * steps.at(d);
@@ -100,7 +102,7 @@ int bank_conflicts(const Tile& tile, const Value& access, const std::vector<Link
     const int64_t word = byte / kBankBytes;
     if (std::exchange(last_word.at(word % kBanks), word) != word) ++turns.at(word % kBanks);
   }
-  return std::ranges::max(turns);
+  return std::ranges::max(turns) * kWarpSize / together;
 }
 
 }  // namespace fusewright

@@ -44,7 +44,8 @@ constexpr bool reads_shifted(int alignment, int64_t vector_bytes) {
   return alignment < 4 && vector_bytes >= 8;
 }
 
-// How many turns shared memory takes to serve one request of a warp.
-int bank_conflicts(const Tile& tile, const Value& access, const std::vector<Link>& chain, const Relay& relay);
+// How many turns shared memory takes to serve a warp that asks for this many bytes a thread.
+int bank_conflicts(const Tile& tile, const Value& access, const std::vector<Link>& chain, const Relay& relay,
+                   int request_bytes);
 
 }  // namespace fusewright

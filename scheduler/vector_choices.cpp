@@ -9,8 +9,10 @@ namespace fusewright {
 namespace {
 
 constexpr int kScanRun = 8;  // neighbours that a thread scans alone, where they are no vector
-// In a shorter row, ragged ends or idle threads are much of the work.
-constexpr int64_t kMinLongRow = 512;
+// In a shorter row, the ragged ends are much of the work.
+constexpr int64_t kMinEasyRaggedRow = 512;
+// From this many vectors on, a row's best direct tile measured quicker than any relay.
+constexpr int64_t kMinEasyOddVectors = 16;
 
 // The widths that make 16 bytes of a large access that is contiguous along the dimension.
 std::vector<int> full_widths(const Domain& domain, int d) {
@@ -67,16 +69,15 @@ bool can_relay(const VectorChoice& choice) {
 // sectors.
 bool leaves_threads_idle(const Domain& domain, const Tile& tile) {
   const int64_t vectors = domain.extents[0] / tile.splits[0].vector;
-  return contains(domain.closed_dims(), 0) && vectors > 1 && vectors % 2 == 1;
+  return contains(domain.closed_dims(), 0) && vectors % 2 == 1 && vectors > 1 && vectors < kMinEasyOddVectors;
 }
 
 // Whether a relay has nothing to add.
 bool has_full_vectors(const Domain& domain, const VectorChoice& choice) {
   if (can_relay(choice)) return false;
-  const bool is_long = domain.extents[0] >= kMinLongRow;
-  if (!choice.tile.ragged_ends) return is_long || !leaves_threads_idle(domain, choice.tile);
+  if (!choice.tile.ragged_ends) return !leaves_threads_idle(domain, choice.tile);
   const auto is_split = [](const AccessShape& shape) { return shape.per_request < shape.per_address; };
-  return is_long && std::ranges::none_of(choice.shapes, is_split);
+  return domain.extents[0] >= kMinEasyRaggedRow && std::ranges::none_of(choice.shapes, is_split);
 }
 
 }  // namespace

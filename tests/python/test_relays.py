@@ -55,7 +55,7 @@ def test_windows_that_overlap(kernel_executor):
     relayed(lambda f, x: [f.softmax(x, 1)]).check([windows])
 
 
-@pytest.mark.parametrize("vectors", [3, 5, 25])
+@pytest.mark.parametrize("vectors", [3, 5, 15])
 def test_short_rows_of_an_odd_number_of_vectors(kernel_executor, vectors):
     x = normal(67, 4 * vectors).to(kernel_executor)
     relayed(lambda f, x: [f.softmax(x, 1)]).check([x])
