@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeVar
 
 from . import _core
-from ._boundary import Boundary
+from ._boundary import Boundary, unsigned_bits
 from ._datatype import CORE_TYPES, DataType
 from ._encoded import elementwise
 from ._encoded.values import PART_TYPES, Encoded, Item, Result, complex_of, parts_of
@@ -93,7 +93,9 @@ class Recording:
     def apply(self, name: str, *operands: object) -> Value:
         """Records an elementwise operation."""
         call = Call(self, name, positional=True)
-        items = [call.any_operand(f"argument {k}", operand) for k, operand in enumerate(operands)]
+        is_unsigned = any(isinstance(x, Value) and x.dtype() is DataType.UInt64 for x in operands)
+        take = call.unsigned_operand if is_unsigned else call.any_operand
+        items = [take(f"argument {k}", operand) for k, operand in enumerate(operands)]
         return call.result(
             self.fusion.as_one_operation(name, lambda: elementwise.apply(self.fusion, name, items))
         )
@@ -178,6 +180,14 @@ class Call:
         return complex_of(
             *(self.fusion.constant(float(x), _core.DType.float64) for x in (given.real, given.imag))
         )
+
+    def unsigned_operand(self, name: str, given: object) -> Item:
+        """Takes what `any_operand` does, or an int that only UInt64 holds."""
+        if not isinstance(given, numbers.Integral) or int(given) < _INTEGER_LIMIT:
+            return self.any_operand(name, given)
+        self.keep(name, given)
+        bits = unsigned_bits(int(given), f"{self._name}: {name}")
+        return Encoded(DataType.UInt64, (self.fusion.constant(bits, _core.DType.int64),))
 
     def size(self, name: str, given: object) -> _core.Value | int:
         """Takes an int or a scalar."""

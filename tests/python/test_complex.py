@@ -238,8 +238,19 @@ def test_numbers_that_only_uint64_holds(executor):
         (ops.pad(x, [1, 0], 2**63), [2**63, 1, top]),
         (ops.clamp(x, 2, top - 1), [2, top - 1]),
         (ops.iota(2, top - 1, 1, DataType.UInt64), [top - 1, top]),
+        (x + top, [0, top - 1]),
+        (top - x, [top - 1, 0]),
+        (x / 2**63, [0, 1]),
+        (ops.minimum(x, np.uint64(2**63)), [1, 2**63]),
+        (ops.where(x < top, 2**63, x), [2**63, top]),
+        (x & ops.cast(top - 1, DataType.UInt64), [0, top - 1]),
     ]:
         c.expect(result, torch.tensor(numbers, dtype=torch.uint64))
+    c.expect(ops.truediv(x, top), torch.tensor([2.0**-64, 1]))
+    with pytest.raises(ValueError, match=f"add: argument 1 must fit uint64, but is {top + 1}"):
+        x + (top + 1)
+    with pytest.raises(ValueError, match="add: argument 1 must be an int that fits 64 bits"):
+        ops.cast(x, DataType.Int) + top
     with pytest.raises(ValueError, match=f"full: fill_value must fit uint64, but is {top + 1}"):
         ops.full([2], top + 1, DataType.UInt64)
     c.check()

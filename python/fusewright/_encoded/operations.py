@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import functools
 import inspect
-import numbers
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from .. import _core, _operations
-from .._boundary import unsigned_bits
 from .._core import DType
 from .._datatype import DataType
 from .._handles import Operand, Value
@@ -45,9 +43,8 @@ class _Lifting:
 
     def item_for(self, name: str, dtype: DataType) -> Item:
         """Gives an argument that is about to be cast. For UInt64, an int may lie above int64's range."""
-        given = self.arguments[name]
-        if dtype is DataType.UInt64 and isinstance(given, numbers.Integral) and int(given) >= 2**63:
-            return unsigned_bits(int(given), f"{self.name}: {name}")
+        if dtype is DataType.UInt64:
+            return self.call.unsigned_operand(name, self.arguments[name])
         return self.item(name)
 
     def tensor(self, name: str) -> Result:
@@ -116,7 +113,8 @@ def _embedding(lifting: _Lifting) -> list[Result]:
 
 
 def _cast(lifting: _Lifting) -> list[Result]:
-    return [cast(lifting.f, lifting.item("arg"), lifting.call.datatype("dtype", lifting.arguments["dtype"]))]
+    dtype = lifting.call.datatype("dtype", lifting.arguments["dtype"])
+    return [cast(lifting.f, lifting.item_for("arg", dtype), dtype)]
 
 
 def _full(lifting: _Lifting) -> list[Result]:
