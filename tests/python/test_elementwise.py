@@ -23,9 +23,8 @@ def special_values(dtype):
     if dtype == torch.bool:
         return torch.tensor([False, True])
     if dtype.is_floating_point:
-        return torch.tensor([-INF, -20, -2.5, -1, -0.3, -0.0, 0, 1e-3, 0.5, 1, 1.5, 3, 20, INF, NAN]).to(
-            dtype
-        )
+        finite = [-20, -2.5, -1, -0.3, -0.0, 0, 1e-3, 0.5, 1, 1.5, 3, 20]
+        return torch.tensor([-INF, *finite, INF, NAN]).to(dtype)
     info = torch.iinfo(dtype)
     return torch.tensor([info.min + 1, -7, -1, 0, 1, 2, 3, 6, info.max]).to(dtype)
 
@@ -95,17 +94,17 @@ def binary_references(a, b):
 
 
 def longer_references(a, b, c):
-    """Gives the arguments and the result; 0, 1 and 2 stand for the three tensors, in tuples."""
+    """Gives the name, the arguments and the result of each operation on three operands or more."""
     x, y, z = widened(a), widened(b), widened(c)
-    yield "threshold", [(0,), 1, 0], torch.where(x <= 1, torch.zeros_like(x), x).to(a.dtype)
-    yield "clamp", [(0,), 1, 2], x.double().clamp(1, 2).to(a.dtype)
-    yield "clamp", [(0,), None, 1000], a
+    yield "threshold", [a, 1, 0], torch.where(x <= 1, torch.zeros_like(x), x).to(a.dtype)
+    yield "clamp", [a, 1, 2], x.double().clamp(1, 2).to(a.dtype)
+    yield "clamp", [a, None, 1000], a
     if a.dtype == torch.bool:
         return
-    yield "add_alpha", [(0,), (1,), 3], x + y * 3
-    yield "sub_alpha", [(0,), (1,), 3], x - y * 3
-    yield "addcmul", [(0,), (1,), (2,), 2], x + y * z * 2
-    yield "lerp", [(0,), (1,), (2,)], torch.lerp(x, y, z) if a.is_floating_point() else x + z * (y - x)
+    yield "add_alpha", [a, b, 3], x + y * 3
+    yield "sub_alpha", [a, b, 3], x - y * 3
+    yield "addcmul", [a, b, c, 2], x + y * z * 2
+    yield "lerp", [a, b, c], torch.lerp(x, y, z) if a.is_floating_point() else x + z * (y - x)
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
@@ -124,13 +123,12 @@ def test_operations_match_pytorch(executor, dtype):
         cases.expect(result, expected)
     for name, expected in binary_references(a.contiguous(), b.contiguous()).items():
         cases.expect(getattr(cases.ops, name)(x, y), expected)
-    cases.expect(
-        cases.ops.where(x > y, x, y), torch.where(widened(a) > widened(b), widened(a), widened(b)).to(dtype)
-    )
+    larger = torch.where(widened(a) > widened(b), widened(a), widened(b))
+    cases.expect(cases.ops.where(x > y, x, y), larger.to(dtype))
     plain = sample(3, count, count, dtype=dtype).unbind()
-    handles = [cases.tensor(tensor) for tensor in plain]
+    handles = {id(tensor): cases.tensor(tensor) for tensor in plain}
     for name, arguments, expected in longer_references(*plain):
-        operands = [handles[entry[0]] if isinstance(entry, tuple) else entry for entry in arguments]
+        operands = [handles.get(id(entry), entry) for entry in arguments]
         cases.expect(getattr(cases.ops, name)(*operands), expected)
     small = (widened(plain[0]).double().abs() % 100).to(dtype)
     handle = cases.tensor(small)
@@ -141,6 +139,7 @@ def test_operations_match_pytorch(executor, dtype):
 
 def test_every_operation_is_checked_and_the_rest_are_refused():
     checked = {"where"}
+    every_binary = {*binary_references(*torch.ones(2, 1)), *binary_references(*torch.ones(2, 1).int())}
     for dtype in DTYPES:
         a = sample(4, dtype=dtype)
         unary, binary = unary_references(a), binary_references(a, a)
@@ -150,11 +149,7 @@ def test_every_operation_is_checked_and_the_rest_are_refused():
         for name in {"neg", "frac", "silu", "bitwise_not", "imag"} - unary.keys():
             with pytest.raises(TypeError, match=f"{name}: .* dtype"):
                 getattr(fd.ops, name)(x)
-        for name in {
-            *integer_references(torch.tensor([1]), torch.tensor([1])),
-            "nextafter",
-            "bitwise_and",
-        } - binary.keys():
+        for name in every_binary - binary.keys():
             with pytest.raises(TypeError, match=f"{name}: the operands must be"):
                 getattr(fd.ops, name)(x, x)
     assert checked - {"clamp"} | {"imag"} == set(_core.op_elementwise_names())

@@ -88,12 +88,12 @@ def test_special_values(executor):
         [1, INF, 2, INF],
         [INF, -INF, 0, 0],
         [2, 7, 7, 2],
+        [1000, 1000, -1000, 999],
     ]
-    a = torch.tensor([*rows, [1000, 1000, -1000, 999]])
+    a = torch.tensor(rows)
     cases = Cases(executor)
     x = cases.tensor(a)
-    plain = ("sum", "prod", "argmax", "argmin", "any", "all")
-    for name in (*plain, "mean", "var", "logsumexp", "softmax", "log_softmax"):
+    for name in "sum prod argmax argmin any all mean var logsumexp softmax log_softmax".split():
         cases.expect(getattr(cases.ops, name)(x, 1), getattr(a, name)(1))
     cases.expect(cases.ops.max(x, 1), a.amax(1))
     cases.expect(cases.ops.min(x, 1), a.amin(1))
@@ -111,8 +111,10 @@ def test_no_elements_give_the_identity(executor):
         "logsumexp": -INF,
         "mean": NAN,
         "var": NAN,
+        "any": False,
+        "all": True,
     }
-    for name, identity in (identities | {"any": False, "all": True}).items():
+    for name, identity in identities.items():
         cases.expect(getattr(ops, name)(x, 1), torch.full([3], identity))
         cases.expect(getattr(ops, name)(x, 0), torch.full([0], identity))
     cases.expect(ops.argmax(x, 0), torch.empty(0, dtype=torch.int64))
