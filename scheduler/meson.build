@@ -20,6 +20,7 @@ scheduler_library = static_library(
     'plan.cpp',
     'plan_text.cpp',
     'precedents.cpp',
+    'quotients.cpp',
     'ragged.cpp',
     'refit.cpp',
     'relay.cpp',

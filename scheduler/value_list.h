@@ -24,6 +24,8 @@ class ValueList {
   ValueId cast(ValueId value, DType type);
   // Unlike `cast`, this gives an int64 its full width.
   ValueId exactly(ValueId value, DType type);
+  // Whether rounding to this narrow float would change nothing.
+  bool is_exact_in(ValueId value, DType type) const;
 
   std::vector<Value> take() && { return std::move(values_); }
 
@@ -35,8 +37,6 @@ class ValueList {
 
   ValueId narrowed(Value value, std::optional<Range> range);
   std::optional<Range> range_of(Op op, const std::vector<ValueId>& operands) const;
-  // Whether rounding to this narrow float would change nothing.
-  bool is_exact_in(ValueId value, DType type) const;
 
   std::vector<Value> values_;
   HashIndex shared_;

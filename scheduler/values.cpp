@@ -7,6 +7,7 @@
 #include "ir/address.h"
 #include "ir/error.h"
 #include "ir/printer.h"
+#include "scheduler/quotients.h"
 #include "scheduler/rotations.h"
 #include "scheduler/second_results.h"
 #include "scheduler/value_list.h"
@@ -95,6 +96,12 @@ class Walk {
     if (node.is<Segments>()) throw Refused("ragged rows are finished only when all their chunks are");
     if (node.is<Result>()) return root_result(node.operands[0], node.as<Result>().position, at);
     if (node.is<Reduce>() || node.is<Scan>()) return root_result(id, 0, at);
+    if (const Node* division = rounded_shared_division(graph_, node)) {
+      const ValueId dividend = value_at(division->operands[0], at, guard);
+      const ValueId divisor = value_at(division->operands[1], at, guard);
+      if (list_.is_exact_in(dividend, node.dtype) && list_.is_exact_in(divisor, node.dtype))
+        return bfloat16_quotient(list_, dividend, divisor);
+    }
     std::vector<ValueId> operands(node.operands.size());
     for (int k = 0; k < length(operands); ++k) operands[k] = operand(k);
     return elementwise(node, operands);
