@@ -32,6 +32,7 @@ Fusion::Scope::Scope(Fusion& fusion, std::string_view name)
       steps_(fusion.steps_.size()),
       needed_(fusion.needed_.size()),
       trailing_(fusion.trailing_count_),
+      scatters_(fusion.scatters_),
       exceptions_(std::uncaught_exceptions()) {
   if (fusion.depth_ == 0) fusion.operations_.emplace_back(fusion.label_.empty() ? name : fusion.label_);
   ++fusion.depth_;
@@ -48,6 +49,7 @@ Fusion::Scope::~Scope() {
     if (input >= 0) fusion_.inputs_.erase(fusion_.inputs_.begin() + input);
   }
   for (; fusion_.trailing_count_ > trailing_; --fusion_.trailing_count_) fusion_.inputs_.pop_back();
+  fusion_.scatters_ = scatters_;
   if (fusion_.depth_ == 0) fusion_.operations_.pop_back();
 }
 

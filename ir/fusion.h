@@ -137,6 +137,7 @@ class Fusion {
     size_t steps_;
     size_t needed_;
     int trailing_;
+    bool scatters_;
     int exceptions_;
   };
 

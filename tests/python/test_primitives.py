@@ -171,6 +171,17 @@ def test_bad_primitives(evaluator, define, error, message):
         p.run()
 
 
+@pytest.mark.parametrize("scattered_before", [False, True])
+def test_operation_that_fails_takes_its_scatter_back(scattered_before):
+    f = _core.Fusion()
+    x, index = f.tensor_input(DType.float32, [-1]), f.tensor_input(DType.int64, [-1])
+    if scattered_before:
+        f.scatter(x, x, [index])
+    with pytest.raises(ValueError, match="expected 2 operands"):
+        f.as_one_operation("both", lambda: f.map("add", [f.scatter(x, x, [index])]))
+    assert f.scatters == scattered_before
+
+
 @pytest.mark.parametrize("source", [torch.float32, torch.float64], ids=str)
 def test_floats_become_integers_by_saturating(executor, source):
     p = Program(executor)
