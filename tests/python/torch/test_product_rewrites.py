@@ -78,6 +78,19 @@ def test_a_matrix_addend_moves_into_the_next_kernel(graphs, device):
     assert [len(calls(graphs, target)) for target in (aten.mm.default, aten.addmm.default)] == [1, 2]
 
 
+SEVERAL_RESULTS = {
+    "topk": lambda x: x.topk(2).values,
+    "max": lambda x: x.t().max(1).values,
+    "chunk": lambda x: torch.mul(*x.chunk(2, 1)),
+}
+
+
+@pytest.mark.parametrize("reader", SEVERAL_RESULTS)
+def test_a_products_only_reader_may_have_several_results(graphs, device, reader):
+    left, right = (whole(device, 8, 8, dtype=torch.float32, grad=False) for _ in range(2))
+    agree(lambda a, b: SEVERAL_RESULTS[reader](a @ b), left, right)
+
+
 @pytest.fixture
 def wide_products(device, monkeypatch):
     """Lets the CPU too write a 16-bit product in float32."""

@@ -11,6 +11,7 @@ from ..private import hint, is_known
 from ..registry import TRANSLATIONS
 from .editing import (
     HALVES,
+    TRANSPOSES,
     Editor,
     Node,
     has_tensor_cores,
@@ -72,13 +73,15 @@ def _padding_of(node: Node) -> tuple[int, int, int]:
 
 
 def _transposed_source(node: Node) -> Node | None:
+    if node.target not in TRANSPOSES:
+        return None
     rank = traced(node).ndim
     if node.target is aten.transpose.int:
         swaps = {axis % rank for axis in node.args[1:]} == {rank - 2, rank - 1}
     elif node.target is aten.permute.default:
         swaps = [axis % rank for axis in node.args[1]] == [*range(rank - 2), rank - 1, rank - 2]
     else:
-        swaps = node.target is aten.t.default
+        swaps = True
     return node.args[0] if swaps else None
 
 
@@ -225,6 +228,6 @@ def _chain_to_returned_cast(node: Node) -> list[Node]:
             is_plain_cast = cast.dtype == torch.float32 and cast.device == source.device
             is_returned = all(user.op == "output" for user in node.users)
             return chain if is_plain_cast and is_returned else []
-        if _transposed_source(node) is None if node.op == "call_function" else True:
+        if _transposed_source(node) is None:
             break
     return []
