@@ -29,18 +29,24 @@ def attend_with_dense_mask(
     is_causal: bool = False,
     *,
     scale: float | None = None,
-    enable_gqa: bool = False,
+    **_: Any,
 ) -> Any:
     """Stands for `scaled_dot_product_attention`, or gives NotImplemented to leave the choice to PyTorch."""
     # The kernel would overflow on a float mask's lowest number, where eager mode does not.
-    if attn_mask is None or attn_mask.dtype != torch.bool or is_causal or (dropout_p and keeps_random_stream):
+    if attn_mask is None or attn_mask.dtype != torch.bool or is_causal:
+        return NotImplemented
+    # The kernel scales by 1 / (1 - p), so it gives NaN where eager mode drops everything.
+    if dropout_p >= 1 or (dropout_p and keeps_random_stream):
         return NotImplemented
     operands = (query, key, value)
     if not all(is_traced_plainly(x) and has_tensor_cores(x) for x in (*operands, attn_mask)):
         return NotImplemented
     if attn_mask.ndim == 0 or is_known(attn_mask.stride(-1) == 1):
         return NotImplemented
-    if not _kernel_takes(query, key, value, dropout_p, enable_gqa):
+    if not _kernel_takes(query, key, value, dropout_p):
+        return NotImplemented
+    # The kernel checks even the stride of a single row, which no copy would change.
+    if any(is_known(x.shape[2] == 1) and x.stride(2) % _VECTOR != 0 for x in operands):
         return NotImplemented
     bias = _bias_of(attn_mask, [*query.shape[:3], key.shape[2]], query.dtype)
     trains = torch.is_grad_enabled() and any(x.requires_grad for x in operands)
@@ -49,11 +55,12 @@ def attend_with_dense_mask(
     return result.contiguous()
 
 
-def _kernel_takes(query: Tensor, key: Tensor, value: Tensor, dropout_p: float, enable_gqa: bool) -> bool:
+def _kernel_takes(query: Tensor, key: Tensor, value: Tensor, dropout_p: float) -> bool:
     cuda = torch.backends.cuda
     if not (torch.cuda.is_available() and cuda.mem_efficient_sdp_enabled()):
         return False
-    problem = cuda.SDPAParams(query, key, value, None, dropout_p, False, enable_gqa)
+    # Never with grouped queries, since nothing here repeats the heads of the key and the value.
+    problem = cuda.SDPAParams(query, key, value, None, dropout_p, False, False)
     return cuda.can_use_efficient_attention(problem) and all(size <= _MAX_GRID for size in query.shape[:2])
 
 

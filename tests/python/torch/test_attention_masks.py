@@ -22,7 +22,8 @@ def heads_inside(x):
 
 def weights_of(query, key, bias, scale):
     assert bias.shape == (*query.shape[:3], key.shape[2])
-    assert bias.stride(3) == 1 and all(step % 8 == 0 for step in bias.stride()[:3])
+    assert bias.stride(3) == 1 and all(bias.stride(k) % 8 == 0 for k in range(3) if bias.shape[k] > 1)
+    assert query.stride(2) % 4 == key.stride(2) % 4 == 0
     return (query @ key.mT * scale + bias).softmax(-1).nan_to_num()
 
 
@@ -120,6 +121,23 @@ def test_dropout_keeps_eager_modes_draws_if_asked(graphs, device):
         return F.scaled_dot_product_attention(*args, dropout_p=0.5)
 
     agree(function, *operands(device), MASKS["repeated"](device), options={"fuse_random": False})
+
+
+def test_dropping_everything_is_left_to_pytorch(graphs, device):
+    def function(*args):
+        return F.scaled_dot_product_attention(*args, dropout_p=1.0)
+
+    assert not compiled(function)(*operands(device), MASKS["repeated"](device)).any()
+    assert not calls(graphs, EFFICIENT_ATTENTION)
+
+
+@pytest.mark.parametrize("aligned", [False, True])
+def test_a_single_query_needs_an_aligned_stride(graphs, device, aligned):
+    query = normal(device, 2, 3, 1, 16) if aligned else normal(device, 2, 3, 16, 1).mT
+    args = [x.detach() for x in (query, *operands(device)[1:], MASKS["stepped"](device))]
+    got = compiled(lambda *args: F.scaled_dot_product_attention(*args))(*args)
+    torch.testing.assert_close(got, by_arithmetic(*args), rtol=1e-4, atol=1e-4)
+    assert len(calls(graphs, EFFICIENT_ATTENTION)) == aligned
 
 
 def test_a_choice_of_backends_is_honoured(graphs, device):
