@@ -39,7 +39,6 @@ struct Term {
 // A list that allocates nothing for a term or two, which is all that most indices have.
 class Terms {
  public:
-  std::span<Term> all() { return many_.empty() ? std::span(few_.data(), count_) : std::span(many_); }
   std::span<const Term> all() const {
     return many_.empty() ? std::span(few_.data(), count_) : std::span(many_);
   }
