@@ -15,7 +15,7 @@ from unittest import mock
 import torch
 
 from fusewright import _core
-from fusewright._timing import replay_microseconds, rotated_inputs
+from fusewright._timing import replay_microseconds, rotated_inputs, settle
 from fusewright._torch import compiled as backend
 from measuring import compiled, least_bytes
 from options import add_workload_options, chosen_workloads, make_parser, parse_for_gpu, save
@@ -91,6 +91,7 @@ def sweep(workload: Workload, pool: ThreadPoolExecutor) -> list[dict]:
     found = candidates(make_executor, inputs, pool)
     input_sets = rotated_inputs(inputs, moved)
     torch.cuda.synchronize()
+    settle()
     rows = []
     for executor, kernels in found:
         rows.append({"kernels": kernels})
@@ -98,6 +99,7 @@ def sweep(workload: Workload, pool: ThreadPoolExecutor) -> list[dict]:
             rows[-1]["us"] = microseconds(executor, input_sets)
         if torch.cuda.memory_reserved() > torch.cuda.mem_get_info()[1] / 2:
             torch.cuda.empty_cache()  # each graph had a pool of its own
+            settle()
     torch.cuda.empty_cache()
     return rows
 

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch.utils._pytree import tree_map_only
 
 _ROTATED_BYTES = 400e6  # eight times an H100's L2
 _REPLAYS = 12
+_SETTLING_SECONDS = 0.15  # enough for 60 GB
 
 
 def clone(args: tuple[Any, ...]) -> Any:
@@ -20,6 +22,11 @@ def clone(args: tuple[Any, ...]) -> Any:
 def rotated_inputs(args: tuple[Any, ...], moved: int) -> list[Any]:
     """Enough copies of the inputs of a call that moves `moved` bytes that none stays in L2."""
     return [clone(args) for _ in range(max(3, min(32, math.ceil(_ROTATED_BYTES / moved))))]
+
+
+def settle() -> None:
+    """Waits for the driver. Memory given back to it slows an H100's kernels by a sixth, for 2.5 ms a GB."""
+    time.sleep(_SETTLING_SECONDS)
 
 
 def replay_microseconds(graph: torch.cuda.CUDAGraph, replays: int = _REPLAYS) -> float:
@@ -47,6 +54,7 @@ def device_microseconds(fn: Callable[..., object], args: tuple[Any, ...], moved:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         outputs = [fn(*inputs) for inputs in sets]  # kept alive, so that outputs rotate too
+    settle()  # a capture begins by emptying PyTorch's pool
     return replay_microseconds(graph) / len(outputs)
 
 
