@@ -69,7 +69,7 @@ class Case:
     """One sample, as a function from tensors to tensors."""
 
     def __init__(self, op, sample):
-        self.op = op
+        self.op, self.keywords = op, sample.kwargs
         self.summary = " ".join(sample.summary().split())[:240]
         self.leaves, self.structure = tree_flatten(((sample.input, *sample.args), sample.kwargs), is_size)
         self.tensors = [leaf for leaf in self.leaves if isinstance(leaf, torch.Tensor)]
@@ -186,6 +186,12 @@ def is_undefined(op, name):
     return op.name.startswith(UNINITIALISED) and name.startswith("output")
 
 
+def defined_part(case, name, tensor):
+    """PyTorch's attention leaves unset the gradients of keys and values that lie past the last sequence."""
+    ends = case.keywords.get("cu_seqlens_k")
+    return tensor[:, : ends[-1]] if ends is not None and name in ("gradient 1", "gradient 2") else tensor
+
+
 def first_difference(case, actual, expected):
     @functools.cache
     def exact():
@@ -200,7 +206,9 @@ def first_difference(case, actual, expected):
         if is_undefined(case.op, name):
             if (actual[name].shape, actual[name].dtype) != (tensor.shape, tensor.dtype):
                 return f"{name} has the wrong shape or dtype"
-        elif found := difference(actual[name], tensor, lambda name=name: exact().get(name)):
+            continue
+        pair = (defined_part(case, name, each) for each in (actual[name], tensor))
+        if found := difference(*pair, lambda name=name: exact().get(name)):
             return f"{name} {found}"
     return None
 
