@@ -93,7 +93,8 @@ class Recording:
     def apply(self, name: str, *operands: object) -> Value:
         """Records an elementwise operation."""
         call = Call(self, name, positional=True)
-        is_unsigned = any(isinstance(x, Value) and x.dtype() is DataType.UInt64 for x in operands)
+        encoded = (x._encoded for x in operands if isinstance(x, Value) and x._encoded)
+        is_unsigned = any(x.dtype is DataType.UInt64 for x in encoded)
         take = call.unsigned_operand if is_unsigned else call.any_operand
         items = [take(f"argument {k}", operand) for k, operand in enumerate(operands)]
         return call.result(
