@@ -75,6 +75,13 @@ def is_library_state(node: Node) -> bool:
     return not any(user.target in TRANSLATIONS or user.target in _READ_AS_MEMORY for user in node.users)
 
 
+def _may_be_token(node: Node) -> bool:
+    """Operators with effects are ordered by a token, which is traced as an empty tensor and given as None."""
+    meta = node.meta["val"]
+    is_passed_on = not any(hasattr(user.target, "overloadpacket") for user in node.users)
+    return is_passed_on and not is_symbolic(meta) and meta.shape == (0,)
+
+
 def of_unknown_size(graph: Graph) -> set[Node]:
     """Tracing gives `_unique`, which index_fill's gradient calls, one element whatever the data."""
     found = set(graph.find_nodes(op="call_function", target=aten._unique.default))
@@ -120,7 +127,8 @@ class Inputs:
             return number
         if as_object or not is_plain(meta) or (not is_symbolic(meta) and not node.users):
             return self._fusion.object_input()
-        return self._fusion.object_input() if is_library_state(node) else self._tensor(meta)
+        is_object = is_library_state(node) or _may_be_token(node)
+        return self._fusion.object_input() if is_object else self._tensor(meta)
 
     def constant(self, node: Node, constant: object) -> Value:
         """Declares an attribute of the graph."""

@@ -44,6 +44,20 @@ def test_each_call_is_counted(executor):
     assert growth["fallbacks"] == {"aten.sort.default": 3, "aten.mm.default": 3}
 
 
+def test_operators_with_effects_run_in_order(evaluator, capfd):
+    def function(x, nothing):
+        aten._print("first")
+        y = x.sin()
+        aten._print("second")
+        return y * 2, nothing + 1
+
+    x = torch.randn(5, requires_grad=True)
+    y, nothing = compiled(function, fullgraph=True)(x, torch.ones(0))
+    y.sum().backward()
+    assert capfd.readouterr().out.split() == ["first", "second"]
+    torch.testing.assert_close((y, x.grad, nothing), (x.sin() * 2, x.cos() * 2, torch.ones(0)))
+
+
 def test_sort_with_gradient(executor):
     def function(x):
         values, places = (x * 2).sort(-1)
