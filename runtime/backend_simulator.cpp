@@ -1,3 +1,4 @@
+#include <list>
 #include <mutex>
 #include <set>
 #include <unordered_set>
@@ -6,6 +7,7 @@
 #include "runtime/backend.h"
 #include "runtime/byte_range.h"
 #include "runtime/simulator.h"
+#include "runtime/simulator/aligned_copy.h"
 #include "runtime/stats.h"
 
 namespace fusewright {
@@ -26,22 +28,21 @@ class SimulatedKernel final : public LoadedKernel {
   SimulatedKernel(const Kernel& kernel, const Schedule& schedule, const Plan& plan) : kernel_(kernel) {
     std::set<BufferId> seen;
     for (int k = 0; k < length(kernel.arguments); ++k) {
-      const auto [buffer, byte_offset] = kernel.arguments[k].location;
-      if (kernel.arguments[k].kind != Argument::Kind::Pointer || !seen.insert(buffer).second) continue;
-      const ByteRange range =
-          buffer == kWorkspace ? ByteRange{.end = schedule.workspace_bytes} : range_of(plan.buffers[buffer]);
-      if (range.size() == 0) continue;
-      reaches_.push_back({k, range.begin - byte_offset, range.size(), is_writable(plan.graph, buffer)});
+      const BufferId id = kernel.arguments[k].location.buffer;
+      if (kernel.arguments[k].kind != Argument::Kind::Pointer || !seen.insert(id).second) continue;
+      const Buffer buffer =
+          id == kWorkspace ? Buffer{DType::UInt8, {schedule.workspace_bytes}, {1}} : plan.buffers[id];
+      const ByteRange range = range_of(buffer);
+      if (range.size() > 0)
+        reaches_.push_back({k, range, size_of(buffer.dtype), is_writable(plan.graph, id)});
     }
   }
 
   void launch(std::span<uint64_t> parameters, void* /*stream*/) const override {
+    std::list<simulator::AlignedCopy> copies;
     std::vector<Region> regions;
     regions.reserve(reaches_.size() + 1);
-    for (const Reach& reach : reaches_) {
-      auto* const pointer = reinterpret_cast<std::byte*>(parameters[reach.argument]);
-      regions.push_back({pointer + reach.begin, reach.bytes, reach.writable});
-    }
+    for (const Reach& reach : reaches_) regions.push_back(aligned_region(reach, parameters, copies));
     int32_t fault = 0;
     regions.push_back({reinterpret_cast<std::byte*>(&fault), sizeof fault, true});
     for (size_t k = 0; k < parameters.size(); ++k) {
@@ -49,17 +50,35 @@ class SimulatedKernel final : public LoadedKernel {
       parameters[k] = reinterpret_cast<uint64_t>(&fault);
     }
     simulate(kernel_, parameters, regions);
+    for (const simulator::AlignedCopy& copy : copies) copy.write_back();
     if (fault != 0) fail(ErrorKind::Index, "an index is out of range in kernel ", kernel_.name);
   }
 
  private:
-  // The buffer that a pointer argument points into.
+  // A buffer that pointer arguments point into.
   struct Reach {
-    int argument = 0;
-    int64_t begin = 0;  // from the pointer
-    size_t bytes = 0;
+    int argument = 0;  // the first of them
+    ByteRange range;
+    int element_bytes = 0;
     bool writable = false;
   };
+
+  // If the buffer is off its type's alignment, adds a copy, and points the parameters into that.
+  Region aligned_region(const Reach& reach, std::span<uint64_t> parameters,
+                        std::list<simulator::AlignedCopy>& copies) const {
+    const auto [buffer, byte_offset] = kernel_.arguments[reach.argument].location;
+    const uint64_t address = parameters[reach.argument] - byte_offset;
+    auto* const first_element = reinterpret_cast<std::byte*>(address);
+    const Region region = {first_element + reach.range.begin, reach.range.size(), reach.writable};
+    if (address % reach.element_bytes == 0) return region;
+    const simulator::AlignedCopy& copy = copies.emplace_back(region, first_element);
+    for (size_t k = 0; k < parameters.size(); ++k) {
+      const Argument& argument = kernel_.arguments[k];
+      if (argument.kind == Argument::Kind::Pointer && argument.location.buffer == buffer)
+        parameters[k] = copy.moved(parameters[k]);
+    }
+    return copy.region();
+  }
 
   Kernel kernel_;
   std::vector<Reach> reaches_;

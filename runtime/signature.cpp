@@ -22,15 +22,15 @@ struct Header {
   bool has_value;
 };
 
-int alignment_of(const Operand& operand, size_t position) {
+int alignment_of(const Operand& operand, size_t position, Place place) {
   if (std::ranges::find(operand.sizes, 0) != operand.sizes.end()) return kMaxAlignment;
   const auto address = reinterpret_cast<uintptr_t>(operand.handle.data);
   const int alignment = 1 << std::countr_zero(address | kMaxAlignment);
-  if (alignment < size_of(operand.dtype)) {
-    fail(ErrorKind::Value, "input ", position, " should be aligned to the ", size_of(operand.dtype),
-         " bytes of a ", name_of(operand.dtype), ", but is aligned to ", alignment, ": pass a copy");
-  }
-  return alignment;
+  if (alignment >= size_of(operand.dtype)) return alignment;
+  // The evaluator reads at any address, and the simulator runs on a fully aligned copy.
+  if (place.kind != Place::Kind::Cuda) return kMaxAlignment;
+  fail(ErrorKind::Value, "input ", position, " should be aligned to the ", size_of(operand.dtype),
+       " bytes of a ", name_of(operand.dtype), ", but is aligned to ", alignment, ": pass a copy");
 }
 
 struct Extent {
@@ -104,7 +104,8 @@ Signature::Signature(std::span<const InputDeclaration> declarations, std::span<c
       fail(ErrorKind::Value, "input ", k, " has rank ", operand.sizes.size(), ", but the limit is ",
            UINT8_MAX);
     }
-    const int alignment = declarations[k].kind == Kind::Tensor ? alignment_of(operand, k) : kMaxAlignment;
+    const int alignment =
+        declarations[k].kind == Kind::Tensor ? alignment_of(operand, k, place) : kMaxAlignment;
     words_.push_back(std::bit_cast<int64_t>(Header{.overlap_class = classes.empty() ? -1 : classes[k],
                                                    .rank = static_cast<uint8_t>(operand.sizes.size()),
                                                    .dtype = operand.dtype,

@@ -36,7 +36,7 @@ struct Operand {
 
 class Signature {
  public:
-  // A wrong count of operands is an error, and so is one whose address does not suit its type.
+  // A wrong count of operands is an error, and so is one on a GPU whose address does not suit its type.
   Signature(std::span<const InputDeclaration> declarations, std::span<const Operand> operands, Place place,
             std::pmr::memory_resource* memory);
 

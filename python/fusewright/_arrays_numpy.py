@@ -70,10 +70,10 @@ class _NumPy(ArrayLibrary):
             )
         address, width = _address(array), array.itemsize
         steps = [stride for size, stride in zip(array.shape, array.strides, strict=True) if size > 1]
-        if array.size > 0 and any(place % width for place in (address, *steps)):
+        if array.size > 0 and any(step % width for step in steps):
             raise ValueError(
-                f"{label} must be aligned to its {width}-byte elements, but is at {address:#x} with "
-                f"strides of {array.strides} bytes: pass array.copy()"
+                f"{label} must be aligned to its {width}-byte elements, but has strides of "
+                f"{array.strides} bytes: pass array.copy()"
             )
         strides = tuple(stride // width for stride in array.strides)
         return Layout(array, address, dtype, array.shape, strides, HOST, array.flags.writeable)

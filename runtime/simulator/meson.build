@@ -10,6 +10,7 @@ configure_file(
 )
 
 simulator_sources = files(
+  'aligned_copy.cpp',
   'fiber.cpp',
   'grid.cpp',
   'host_compiler.cpp',

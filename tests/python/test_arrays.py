@@ -48,6 +48,31 @@ def test_numpy_arrays_may_be_read_only_reversed_broadcast_or_empty(backend, requ
     assert add.execute([x[:0], y[:0]])[0].shape == (0, 3)
 
 
+@pytest.mark.parametrize("backend", ["evaluator", "simulator"])
+@pytest.mark.parametrize("start", [1, 2, 7])
+def test_host_arrays_may_start_at_any_byte(start, backend, request):
+    request.getfixturevalue(backend)
+    x = np.frombuffer(bytearray(1 << 20), np.float32, count=1 << 17, offset=start)
+    x[:] = np.arange(len(x))
+    np.testing.assert_array_equal(adder().execute([x, x[::-1]])[0], len(x) - 1)
+    copy, view = copy_and_view("float32").execute([x])
+    assert copy.tobytes() == x.tobytes() and view.tobytes() == x[1::2].tobytes() and np.shares_memory(view, x)
+
+
+@pytest.mark.parametrize("backend", ["evaluator", "simulator"])
+def test_interleaved_arrays_at_an_odd_byte_are_both_written(backend, request):
+    def update(f, even, odd):
+        f.store_into(even, f.map("add", [even, 1.0]))
+        f.store_into(odd, f.map("add", [odd, 2.0]))
+        return []
+
+    request.getfixturevalue(backend)
+    memory = bytearray(35)
+    x = np.frombuffer(memory, np.float32, count=8, offset=1)
+    make(update, 1, 1).execute([x[::2], x[1::2]])
+    assert memory == bytes(1) + np.float32([1, 2] * 4).tobytes() + bytes(2)
+
+
 def test_a_view_keeps_its_base_alive_and_read_only():
     x = np.arange(5, dtype=np.float32)
     x.flags.writeable = False
@@ -110,14 +135,8 @@ def fake():
         (lambda: torch.zeros(4).to_sparse(), TypeError, "a dense tensor"),
         (freed, ValueError, "memory of its own"),
         (fake, TypeError, "this FakeTensor has none"),
-        (
-            lambda: torch.frombuffer(bytearray(20), dtype=torch.float32, count=4, offset=1),
-            ValueError,
-            "aligned",
-        ),
         (lambda: np.zeros(4, np.float32), TypeError, "a PyTorch tensor, as input 0 is, but is a NumPy array"),
         (lambda: np.zeros(4, np.dtype("f4").newbyteorder()), ValueError, "byte order"),
-        (lambda: np.zeros(17, np.uint8)[1:].view(np.float32), ValueError, "aligned"),
         (lambda: np.zeros(4, "f4,u1")["f0"], ValueError, r"strides of \(5,\) bytes"),
         (lambda: np.ma.zeros(4, np.float32), TypeError, "masked"),
     ],

@@ -116,7 +116,7 @@ struct Floats {
   bool written = false;
 };
 
-std::vector<InputFacts> facts_of(const std::vector<Floats>& inputs) {
+std::vector<InputFacts> facts_of(const std::vector<Floats>& inputs, Place place = {}) {
   std::vector<InputDeclaration> declarations;
   std::vector<Operand> operands;
   for (const Floats& input : inputs) {
@@ -125,7 +125,7 @@ std::vector<InputFacts> facts_of(const std::vector<Floats>& inputs) {
         {{0, reinterpret_cast<void*>(input.address)}, DType::Float32, {&input.count, 1}, {&input.stride, 1}});
   }
   Arena arena;
-  return Signature(declarations, operands, {}, &arena).facts();
+  return Signature(declarations, operands, place, &arena).facts();
 }
 
 TEST(Signature, StatesAlignment) {
@@ -134,7 +134,12 @@ TEST(Signature, StatesAlignment) {
   EXPECT_EQ(facts[1].alignment, 4);
   EXPECT_EQ(facts[2].alignment, 8);
   EXPECT_EQ(facts[3].alignment, 16);
-  expect_error([] { facts_of({{1024, 1}, {1026, 1}}); }, ErrorKind::Value, "input 1 should be aligned");
+}
+
+TEST(Signature, RefusesAnAddressOffItsTypeOnlyOnAGpu) {
+  const std::vector<Floats> inputs = {{1024, 1}, {1026, 1}};
+  EXPECT_EQ(facts_of(inputs, {Place::Kind::Simulator})[1].alignment, 16);
+  expect_error([&] { facts_of(inputs, {Place::Kind::Cuda}); }, ErrorKind::Value, "input 1 should be aligned");
 }
 
 TEST(Signature, ClassesTheInputsThatOverlapAWrittenOne) {

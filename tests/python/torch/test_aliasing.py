@@ -204,6 +204,25 @@ def test_reinterpreting_view_of_an_updated_input(kernel_executor):
     torch.testing.assert_close((compiled(function)(twin), twin), (function(x), x))
 
 
+def at_odd_byte(x):
+    """As a checkpoint's tensors may lie, which `from_pretrained` maps into memory."""
+    return torch.frombuffer(bytearray(x.nbytes + 1), dtype=x.dtype, offset=1).view(x.shape).copy_(x)
+
+
+@pytest.mark.parametrize("place", ["evaluator", "simulator"])
+def test_host_tensors_at_an_odd_byte(place, request):
+    def function(table, ids, scale, total):
+        hidden = table[ids] * scale
+        total.add_(hidden.detach().sum(0))
+        return hidden @ table.t(), total[1:]
+
+    def calls():
+        table, scale, total = (at_odd_byte(whole(*shape)) for shape in [(5, 8), (), (8,)])
+        return [(table.requires_grad_(), at_odd_byte(torch.tensor([4, 0, 4])), scale, total)]
+
+    check_calls(function, calls, request.getfixturevalue(place), ["aten.mm.default"])
+
+
 def test_saved_activation_is_stored_once(kernel_executor):
     x, w = (torch.randn(8, 8, device=kernel_executor, requires_grad=True) for _ in range(2))
     saved = []
