@@ -45,7 +45,24 @@ def parse_arguments():
     options = parser.parse_args()
     if options.resume and not (options.json and options.json.is_file()):
         parser.error("--resume needs --json, with the file of an earlier run")
+    if options.resume:
+        earlier = json.loads(options.json.read_text())
+        for name, value in conditions(options).items():
+            if earlier.get(name, value) != value:
+                parser.error(f"--resume: {options.json} was made with {name} {earlier[name]}, not {value}")
     return options
+
+
+def conditions(options):
+    """What all the results of one report have in common."""
+    return {
+        "torch": torch.__version__,
+        "device": torch.cuda.get_device_name() if options.device == "cuda" else "the CPU",
+        "limit": options.samples,
+        "dtypes": sorted(options.dtypes),
+        "seed": options.seed,
+        "dynamic": options.dynamic,
+    }
 
 
 def start_worker():
@@ -124,9 +141,7 @@ class Results:
 
     def report(self):
         return {
-            "torch": torch.__version__,
-            "device": torch.cuda.get_device_name() if self.options.device == "cuda" else "the CPU",
-            "limit": self.options.samples,
+            **conditions(self.options),
             "unstarted": len(set(self.names) - set(self.done)),
             "operators": dict(sorted(self.done.items())),
         }

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
+import operator_table
 import opinfo
 from fusewright._torch.registry import TRANSLATIONS
 
@@ -53,3 +54,15 @@ def test_a_wrong_translation_is_found(evaluator, monkeypatch):
     monkeypatch.setitem(TRANSLATIONS, aten.cos.default, TRANSLATIONS[aten.cosh.default])
     assert "output 0" in opinfo.check("cos", "bfloat16").failures[0]
     assert "gradient 0" in opinfo.check("sin", "float32").failures[0]
+
+
+def test_resuming_with_other_samples_is_refused(tmp_path, monkeypatch, capsys):
+    def parse(*flags):
+        monkeypatch.setattr("sys.argv", ["operator_table.py", "--json", str(tmp_path / "found.json"), *flags])
+        return operator_table.parse_arguments()
+
+    operator_table.Results(parse("--samples", "2"), []).save()
+    assert parse("--resume", "--samples", "2").resume
+    with pytest.raises(SystemExit):
+        parse("--resume")
+    assert "made with limit 2, not None" in capsys.readouterr().err
