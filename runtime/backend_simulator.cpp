@@ -30,8 +30,7 @@ class SimulatedKernel final : public LoadedKernel {
     for (int k = 0; k < length(kernel.arguments); ++k) {
       const BufferId id = kernel.arguments[k].location.buffer;
       if (kernel.arguments[k].kind != Argument::Kind::Pointer || !seen.insert(id).second) continue;
-      const Buffer buffer =
-          id == kWorkspace ? Buffer{DType::UInt8, {schedule.workspace_bytes}, {1}} : plan.buffers[id];
+      const Buffer buffer = id == kWorkspace ? schedule.workspace() : plan.buffers[id];
       const ByteRange range = range_of(buffer);
       if (range.size() > 0)
         reaches_.push_back({k, range, size_of(buffer.dtype), is_writable(plan.graph, id)});

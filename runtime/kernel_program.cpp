@@ -130,8 +130,7 @@ class KernelProgram final : public Program {
     for (const Kernel& kernel : planned_.choices[step].kernels) {
       loaded.kernels.push_back(backend_.load(kernel, schedule, planned_.plan));
     }
-    if (schedule.workspace_bytes > 0)
-      loaded.workspace = Buffer{DType::UInt8, {schedule.workspace_bytes}, {1}};
+    if (schedule.workspace_bytes > 0) loaded.workspace = schedule.workspace();
     return loaded;
   }
 

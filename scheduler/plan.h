@@ -58,6 +58,8 @@ struct Schedule {
   std::vector<Launch> launches;
   int64_t workspace_bytes = 0;
   double microseconds = 0;  // estimated
+
+  Buffer workspace() const { return {DType::UInt8, {workspace_bytes}, {1}}; }
 };
 
 struct Segment {
