@@ -18,10 +18,10 @@ enum class Form : uint8_t {
 // Every parameter of a kernel fits 8 bytes, and is read from the low end of them.
 struct Argument {
   enum class Kind : uint8_t {
-    Pointer,    // to `location`
-    Value,      // of the by-value input `location.buffer`, in the bytes of its own type
-    Bits,       // `bits`
-    FaultFlag,  // a pointer to an int32 that the kernel sets to 1 when an index is out of range
+    Pointer,  // to `location`
+    Value,    // of the by-value input `location.buffer`, in the bytes of its own type
+    Bits,     // `bits`
+    Asserts,  // `bits`, which is 1. A launch on made-up data, for timing, passes 0
   };
   Kind kind = Kind::Bits;
   Location location;

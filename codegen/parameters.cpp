@@ -122,6 +122,8 @@ std::string Parameters::constant(const Value& value) {
   return add(register_type(value.dtype), "size", {.bits = value.constant.bits(value.dtype)});
 }
 
-std::string Parameters::fault_flag() { return add("int*", "fault", {.kind = Argument::Kind::FaultFlag}); }
+std::string Parameters::asserts() {
+  return add("bool", "asserts", {.kind = Argument::Kind::Asserts, .bits = 1});
+}
 
 }  // namespace fusewright

@@ -34,7 +34,8 @@ class Parameters {
   std::string quotient(const std::string& index, int64_t divisor);
   std::string modulo(const std::string& index, int64_t divisor);
   std::string constant(const Value& value);
-  std::string fault_flag();
+  // A bool that turns the kernel's assertions on.
+  std::string asserts();
 
   const std::vector<Parameter>& declarations() const { return declarations_; }
   const std::vector<Argument>& arguments() const { return arguments_; }

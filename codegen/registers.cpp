@@ -54,7 +54,7 @@ Register& Registers::define(ValueId id, Part part) {
   const bool is_load = own.kind == ValueKind::Load;
   Register held{new_name(is_load ? "x" : "t"),
                 {operand_levels(own, part) | Coordinates::levels_of(tiled_index(own, part)), part}};
-  // An idle thread must neither report a fault, nor read what another overwrites.
+  // An idle thread must neither fail an assertion, nor read what another overwrites.
   if (own.kind == ValueKind::Checked || (is_load && domain_.tensors[own.tensor].written))
     held.nest.levels |= coordinates_.nest_over(own.dims, part).levels & kAllSlots;
   if (is_load) {
@@ -103,10 +103,9 @@ std::string Registers::is_real(ValueId id, Part part) {
 
 std::string Registers::checked(ValueId id, Part part) {
   const Value& own = value(id);
-  const std::string condition = is_real(id, part);
   return text("checked_index<", parameters_.index_type(), ">(", read(own.operands[0], part), ", ",
-              parameters_.size("limit", own.limit), ", ", condition.empty() ? "true" : condition, ", ",
-              parameters_.fault_flag(), ')');
+              parameters_.size("limit", own.limit), ", ", all_of({parameters_.asserts(), is_real(id, part)}),
+              ", \"", failure_of(domain_.graph[own.checker]), "\")");
 }
 
 std::string Registers::table_stride(ValueId table) {

@@ -1,5 +1,6 @@
 #include "ir/binding.h"
 
+#include "ir/address.h"
 #include "ir/definition/replay.h"
 #include "ir/fusion.h"
 
@@ -38,6 +39,15 @@ void check_inputs(const std::vector<InputDeclaration>& declarations, std::span<c
   }
 }
 
+// The input as the call leaves it. It has no store if it is empty, or if it gets its own value.
+Output overwritten(const Graph& graph, int position) {
+  Output output{graph.inputs[position], graph[graph.inputs[position]].as<Input>().strides};
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (overwritten_input(graph, id) == position) output.node = id;
+  }
+  return output;
+}
+
 }  // namespace
 
 const std::vector<InputDeclaration>& input_declarations(const Fusion& fusion) { return fusion.inputs_; }
@@ -52,7 +62,13 @@ Graph bind(const Fusion& fusion, std::span<const InputFacts> inputs) {
       fail(error.kind(), fusion.operations_[step.operation], ": ", error.what());
     }
   }
-  return std::move(replay.builder).finish();
+  Graph graph = std::move(replay.builder).finish();
+  for (const auto& [output, step] : fusion.output_steps_) {
+    const auto write =
+        std::ranges::find(fusion.writes_, step, [](const auto& entry) { return entry.second.id; });
+    if (write != fusion.writes_.end()) graph.outputs[output] = overwritten(graph, write->first);
+  }
+  return graph;
 }
 
 }  // namespace fusewright

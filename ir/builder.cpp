@@ -213,6 +213,12 @@ NodeId Builder::gather(NodeId source, const std::vector<NodeId>& indices, const 
   return add({how, dtype(source), sizes, operands});
 }
 
+// A gather that moves nothing. Its index is 0 where the condition holds, and out of range elsewhere.
+NodeId Builder::checked(NodeId value, NodeId holds, std::string failure) {
+  const NodeId index = cast(map(Op::BitNot, {holds}), DType::Int64);
+  return gather(value, {index}, {axis_variables(shape(value)), {1}, std::move(failure)});
+}
+
 NodeId Builder::scatter(NodeId base, NodeId updates, const std::vector<NodeId>& indices, const Scatter& how) {
   if (graph_[updates].elements() == 0) return base;
   if (graph_[base].elements() == 0) fail(ErrorKind::Index, "every index is out of range of an empty tensor");

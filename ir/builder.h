@@ -45,6 +45,8 @@ class Builder {
   NodeId slice(NodeId value, int axis, int64_t start, int64_t count, int64_t step = 1);
   NodeId concat(const std::vector<NodeId>& pieces, int axis);
   NodeId gather(NodeId source, const std::vector<NodeId>& indices, const Gather& how);
+  // The value. Computing an element is an error where `holds`, a bool of the same shape, is false.
+  NodeId checked(NodeId value, NodeId holds, std::string failure);
   NodeId scatter(NodeId base, NodeId updates, const std::vector<NodeId>& indices, const Scatter& how);
 
   NodeId reduce(Reducer reducer, NodeId value, std::vector<int> axes);

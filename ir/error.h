@@ -12,6 +12,7 @@ enum class ErrorKind : uint8_t {
   Value,        // an argument has the wrong value, count, rank, shape or device
   Type,         // an argument has the wrong type
   Index,        // an axis or an index is out of range
+  Data,         // an element breaks an operation's rule, as a divisor of zero may
   Environment,  // the driver, NVRTC or the device is missing or has failed
   Internal,     // a fault in Fusewright itself
 };
@@ -28,6 +29,11 @@ class Error : public std::runtime_error {
 template <class... Pieces>
 [[noreturn]] void fail(ErrorKind kind, const Pieces&... pieces) {
   throw Error(kind, text(pieces...));
+}
+
+// The kind of a failed check on data. Like a GPU's assertion, it reports nothing but its message.
+inline ErrorKind kind_of_failure(std::string_view message) {
+  return message.ends_with("out of range") ? ErrorKind::Index : ErrorKind::Data;
 }
 
 // For invariants that no input of a user should be able to break.

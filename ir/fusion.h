@@ -97,6 +97,9 @@ class Fusion {
   Value scatter(const Value& base, const Value& updates, const std::vector<Subscript>& subscripts, Op combine,
                 bool wrap);
 
+  // The tensor. Computing an element is an error with this message where the bool `holds` is false.
+  Value check(const Value& tensor, const Value& holds, std::string_view message);
+
   // A call that the host makes. `numbers` are scalars, which binding works out.
   Value opaque(int callee, const std::string& name, const Values& operands, const Values& numbers);
   // A result of type Object has no sizes.
@@ -112,6 +115,8 @@ class Fusion {
   Value kernel_boundary(const Value& tensor);
   // As `output`, but a copy if any input is written, so that it shows the values from before the call.
   void output_view(const Value& tensor);
+  // Makes the last output the overwritten input itself, if `tensor` is stored into one, earlier or later.
+  void prefer_overwritten_input(const Value& tensor) { output_steps_[output_count_ - 1] = tensor.id; }
 
   // A copy whose outputs go on with the new value of each overwritten input, by position.
   std::unique_ptr<Fusion> returning_writes() const;
@@ -182,12 +187,15 @@ class Fusion {
   void check_element_type(DType type) const;
   void check_same_type(const Value& value, const Value& model, std::string_view argument) const;
   void check_subscripts(const std::vector<Subscript>& subscripts, int indexed_rank, int moved_rank) const;
+  // The message of a check on data, after the name of the operation that is being recorded.
+  std::string failure_text(std::string_view problem) const;
   DType operand_type(Op op, const Values& operands) const;
 
   uint64_t serial_;
   std::vector<Step> steps_;
   std::vector<InputDeclaration> inputs_;
-  std::map<int, Value> writes_;  // by the position of the input
+  std::map<int, Value> writes_;      // by the position of the input
+  std::map<int, int> output_steps_;  // by the position of an output that may be an overwritten input
   std::vector<std::string> operations_;
   std::vector<int> needed_;  // in the order of marking, so that it can be undone
   std::string label_;

@@ -75,6 +75,11 @@ std::optional<NodeId> table_of(const Node& node) {
   return std::nullopt;
 }
 
+std::string_view failure_of(const Node& node) {
+  if (node.is<Gather>()) return node.as<Gather>().failure;
+  return node.is<Scatter>() ? node.as<Scatter>().failure : std::string_view();
+}
+
 std::optional<int> overwritten_input(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
   if (node.is<Store>()) return node.as<Store>().into;

@@ -66,11 +66,14 @@ struct Concat {
   bool operator==(const Concat&) const = default;
 };
 
+inline constexpr std::string_view kIndexOutOfRange = "index out of range";
+
 // A view that also depends on data. Operands: the source, then int64 tensors of the node's shape.
 // Variable rank + j stands for the value of the j-th of those; outside [0, limits[j]) it is an error.
 struct Gather {
   Indices source;
   Shape limits;
+  std::string failure{kIndexOutOfRange};  // the message of that error, in plain ASCII with no quotes
   bool operator==(const Gather&) const = default;
 };
 
@@ -81,6 +84,7 @@ struct Scatter {
   Indices target;
   Shape limits;
   Op combine = Op::Copy;  // Copy replaces, and alone takes narrow floats; else Add, Mul, Min or Max
+  std::string failure{kIndexOutOfRange};
   bool operator==(const Scatter&) const = default;
 };
 
@@ -219,6 +223,8 @@ Op second_op(Reducer reducer);
 Reducer plain_reducer(Op combine);
 // The operand that the node reads at places of its own choosing, and that must therefore lie in memory.
 std::optional<NodeId> table_of(const Node& node);
+// The message with which a Gather or a Scatter refuses an index. Empty for any other node.
+std::string_view failure_of(const Node& node);
 // The position of the input that the node writes to, if any.
 std::optional<int> overwritten_input(const Graph& graph, NodeId id);
 // Whether the node must run even if no output depends on it.

@@ -19,6 +19,7 @@ ir_library = static_library(
     'fusion.cpp',
     'graph.cpp',
     'index.cpp',
+    'index_checks.cpp',
     'ops.cpp',
     'pairing.cpp',
     'printer.cpp',

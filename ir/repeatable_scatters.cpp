@@ -67,13 +67,13 @@ class ScatterRewriter {
   // Integers, scattered into zeros.
   NodeId combined(Op combine, NodeId values) {
     const NodeId zeros = b_.constant({}, b_.dtype(values), scatter_.shape);
-    return b_.scatter(zeros, values, indices_, {how_.target, how_.limits, combine});
+    return b_.scatter(zeros, values, indices_, {how_.target, how_.limits, combine, how_.failure});
   }
 
   // For each update, the element that it goes to.
   NodeId at_targets(NodeId table) {
     return indices_.empty() ? b_.view(table, moved_, how_.target)
-                            : b_.gather(table, indices_, {how_.target, how_.limits});
+                            : b_.gather(table, indices_, {how_.target, how_.limits, how_.failure});
   }
 
   // Each update is replaced by the last that has its target.

@@ -1,11 +1,14 @@
 #include "ir/row_extents.h"
 
+#include "ir/text.h"
+
 namespace fusewright {
 
-RowExtents row_extents(Builder& b, NodeId splits, int64_t count) {
+RowExtents row_extents(Builder& b, NodeId splits, int64_t count, std::string_view operation) {
+  const std::string failure = text(operation, ": row_splits decrease or are out of range");
   // Looking a number up among the allowed ones gives it back, after the check that every index gets.
   const auto checked = [&](NodeId numbers) {
-    return b.gather(b.iota(count + 1), {numbers}, {{Index::variable(1, count + 1)}, {count + 1}});
+    return b.gather(b.iota(count + 1), {numbers}, {{Index::variable(1, count + 1)}, {count + 1}, failure});
   };
   const NodeId wide = b.cast(splits, DType::Int64);
   const int64_t rows = b[splits].elements() - 1;

@@ -12,7 +12,8 @@ struct RowExtents {
   NodeId lengths = 0;
 };
 
-// Every element lies in [0, count]. Computing `lengths` is an error if the splits decrease or overrun.
-RowExtents row_extents(Builder& b, NodeId splits, int64_t count);
+// Every element lies in [0, count]. Computing `lengths` is an error if the splits decrease or overrun;
+// its message names the operation.
+RowExtents row_extents(Builder& b, NodeId splits, int64_t count, std::string_view operation);
 
 }  // namespace fusewright

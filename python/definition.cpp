@@ -166,6 +166,7 @@ void bind_movement(FusionClass& fusion) {
       .def("pad", &Fusion::pad, "x"_a, "widths"_a, "fill"_a = 0)
       .def("slice_scatter", &Fusion::slice_scatter, "base"_a, "update"_a, "axis"_a, "start"_a, "stop"_a,
            "step"_a = 1)
+      .def("check", &Fusion::check, "x"_a, "holds"_a, "message"_a)
       .def("gather", &Fusion::gather, "source"_a, "sizes"_a, "subscripts"_a, "wrap"_a = false);
   fusion.def(
       "scatter",

@@ -8,6 +8,7 @@ python.extension_module(
     'dlpack.cpp',
     'executor.cpp',
     'module.cpp',
+    'overlap.cpp',
     'plan.cpp',
     'preparation.cpp',
     'prepared_call.cpp',

@@ -16,6 +16,7 @@ PyObject* exception_type(ErrorKind kind) {
     case ErrorKind::Value: return PyExc_ValueError;
     case ErrorKind::Type: return PyExc_TypeError;
     case ErrorKind::Index: return PyExc_IndexError;
+    case ErrorKind::Data:
     case ErrorKind::Environment: return PyExc_RuntimeError;
     case ErrorKind::Internal: break;
   }
@@ -73,4 +74,5 @@ PYBIND11_MODULE(_core, module) {
   bind_prepared_call(module);
   bind_executor(module);
   bind_replay_key(module);
+  bind_overlap(module);
 }

@@ -19,6 +19,7 @@ void bind_services(pybind11::module_& module);
 void bind_executor(pybind11::module_& module);
 void bind_prepared_call(pybind11::module_& module);
 void bind_replay_key(pybind11::module_& module);
+void bind_overlap(pybind11::module_& module);
 
 // Sets the Python exception that stands for the C++ exception being handled.
 void raise_current_exception();

@@ -47,7 +47,7 @@ py::list outline_inputs(const Graph& graph) {
 }
 
 py::object outline_launch(const Kernel& kernel, const Launch& launch) {
-  static constexpr std::array kKinds = {"pointer", "value", "bits", "fault"};
+  static constexpr std::array kKinds = {"pointer", "value", "bits", "bits"};
   const py::object make = record("Argument");
   py::list arguments;
   for (const auto& [kind, location, bits] : kernel.arguments) {

@@ -3,10 +3,10 @@
 #include <bit>
 #include <cstring>
 
+#include "ir/graph.h"
 #include "python/arrays.h"
 #include "python/module.h"
 #include "runtime/arena.h"
-#include "runtime/backend.h"
 
 namespace py = pybind11;
 using namespace pybind11::literals;
@@ -68,15 +68,10 @@ py::object replay_key(py::handle python_library, const py::list& inputs, int dev
       py::bytes(reinterpret_cast<const char*>(words.data()), words.size() * sizeof words[0]), addresses);
 }
 
-void raise_earlier_fault(int ordinal) {
-  if (Backend& backend = cuda_backend(ordinal); backend.enter()) backend.leave();
-}
-
 }  // namespace
 
 void bind_replay_key(py::module_& module) {
   module.def("replay_key", &replay_key, "library"_a, "inputs"_a, "device"_a);
-  module.def("raise_earlier_fault", &raise_earlier_fault, "ordinal"_a);
 }
 
 }  // namespace fusewright::python

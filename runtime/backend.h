@@ -13,7 +13,7 @@ namespace fusewright {
 class LoadedKernel {
  public:
   virtual ~LoadedKernel() = default;
-  // `parameters` has a word for each argument; that of a fault flag is filled in here.
+  // `parameters` has a word for each argument.
   virtual void launch(std::span<uint64_t> parameters, void* stream) const = 0;
 };
 

@@ -63,16 +63,14 @@ class CudaKernel final : public LoadedKernel {
         blocks_(static_cast<unsigned>(kernel.blocks)),
         launches_early_(kernel.launches_early && api.version >= kDriverForEarlyLaunch) {
     ensure(kernel.blocks >= 1 && kernel.blocks <= INT32_MAX, kernel.name, " has ", kernel.blocks, " blocks");
-    for (int k = 0; k < length(kernel.arguments); ++k) {
-      if (kernel.arguments[k].kind == Argument::Kind::FaultFlag) fault_positions_.push_back(k);
-    }
-    home_ = place_in(Context::current(api));
+    home_ = &Context::current(api);
+    module_ = home_->module(image_);
   }
 
   void launch(std::span<uint64_t> parameters, void* stream) const override {
     Context& context = Context::current(api_);
-    const Placed placed = &context == home_.context ? home_ : place_in(context);
-    for (const int position : fault_positions_) parameters[position] = placed.fault_flag;
+    const std::shared_ptr<const Module> module = &context == home_ ? module_ : context.module(image_);
+    hold_in_captured_graph(api_, static_cast<CUstream>(stream), module);
     Arena arena;
     std::pmr::vector<void*> addresses(parameters.size(), &arena);
     for (size_t k = 0; k < parameters.size(); ++k) addresses[k] = &parameters[k];
@@ -85,31 +83,21 @@ class CudaKernel final : public LoadedKernel {
       config.attrs = &early;
       config.numAttrs = 1;
     }
-    api_.check(api_.launch(&config, placed.function, addresses.data(), nullptr), "launch ", image_.name);
+    api_.check(api_.launch(&config, module->function, addresses.data(), nullptr), "launch ", image_.name);
   }
 
  private:
-  struct Placed {
-    const Context* context = nullptr;
-    CUfunction function = nullptr;
-    CUdeviceptr fault_flag = 0;
-  };
-
-  Placed place_in(Context& context) const {
-    return {&context, context.function(image_), fault_positions_.empty() ? 0 : context.fault_flag()};
-  }
-
   const Driver& api_;
   Image image_;
   unsigned blocks_;
   bool launches_early_;
-  std::vector<int> fault_positions_;
-  Placed home_;
+  Context* home_ = nullptr;
+  std::shared_ptr<const Module> module_;  // in that context
 };
 
 class CudaBackend final : public Backend {
  public:
-  explicit CudaBackend(int ordinal) : api_(driver()), ordinal_(ordinal) {
+  explicit CudaBackend(int ordinal) : api_(driver()) {
     if (const int count = cuda_device_count(); ordinal < 0 || ordinal >= count) {
       fail(ErrorKind::Value, "device cuda:", ordinal, " does not exist: the number of GPUs is ", count);
     }
@@ -149,28 +137,11 @@ class CudaBackend final : public Backend {
     }
   }
 
-  bool enter() override {
-    const bool must_leave = api_.enter(context_);
-    try {
-      if (Context::current(api_).take_fault()) raise_earlier_fault();
-    } catch (...) {
-      if (must_leave) api_.leave();
-      throw;
-    }
-    return must_leave;
-  }
-
+  bool enter() override { return api_.enter(context_); }
   void leave() noexcept override { api_.leave(); }
 
  private:
-  [[noreturn]] void raise_earlier_fault() const {
-    fail(ErrorKind::Index, "an index was out of range in an earlier call on cuda:", ordinal_,
-         ", whose results are therefore wrong. This call did not run. To find the index, run the earlier "
-         "call on CPU tensors.");
-  }
-
   const Driver& api_;
-  int ordinal_;
   int architecture_ = 0;
   CUdevice handle_ = 0;
   CUcontext context_ = nullptr;  // the primary one

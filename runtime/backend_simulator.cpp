@@ -3,7 +3,6 @@
 #include <set>
 #include <unordered_set>
 
-#include "ir/error.h"
 #include "runtime/backend.h"
 #include "runtime/byte_range.h"
 #include "runtime/simulator.h"
@@ -12,6 +11,8 @@
 
 namespace fusewright {
 namespace {
+
+constexpr size_t kSourcesRemembered = 4096;
 
 ByteRange range_of(const Buffer& buffer) { return byte_range(buffer.dtype, buffer.sizes, buffer.strides); }
 
@@ -40,17 +41,10 @@ class SimulatedKernel final : public LoadedKernel {
   void launch(std::span<uint64_t> parameters, void* /*stream*/) const override {
     std::list<simulator::AlignedCopy> copies;
     std::vector<Region> regions;
-    regions.reserve(reaches_.size() + 1);
+    regions.reserve(reaches_.size());
     for (const Reach& reach : reaches_) regions.push_back(aligned_region(reach, parameters, copies));
-    int32_t fault = 0;
-    regions.push_back({reinterpret_cast<std::byte*>(&fault), sizeof fault, true});
-    for (size_t k = 0; k < parameters.size(); ++k) {
-      if (kernel_.arguments[k].kind != Argument::Kind::FaultFlag) continue;
-      parameters[k] = reinterpret_cast<uint64_t>(&fault);
-    }
     simulate(kernel_, parameters, regions);
     for (const simulator::AlignedCopy& copy : copies) copy.write_back();
-    if (fault != 0) fail(ErrorKind::Index, "an index is out of range in kernel ", kernel_.name);
   }
 
  private:
@@ -95,6 +89,7 @@ class SimulatorBackend final : public Backend {
   int compile(const Kernel& kernel) override {
     if (prepare_simulation(kernel)) ++stats().compiled;
     const std::scoped_lock lock(mutex_);
+    if (sources_.size() >= kSourcesRemembered) sources_.clear();
     sources_.insert(kernel.source);
     return 0;
   }

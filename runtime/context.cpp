@@ -1,5 +1,7 @@
 #include "runtime/context.h"
 
+#include <map>
+
 #include "runtime/device_errors.h"
 
 namespace fusewright {
@@ -39,15 +41,18 @@ Context& Context::current(const Driver& api) {
   return *last.second;
 }
 
-CUfunction Context::function(const Image& image) {
+std::shared_ptr<const Module> Context::module(const Image& image) {
   const std::scoped_lock lock(mutex_);
-  CUfunction& function = functions_[image.binary];
-  if (function == nullptr) function = load(image);
-  return function;
+  if (auto found = modules_.find(image.binary)) return found;
+  const RelaxedCapture relaxed(api_);
+  // The driver lets the kernels that are still queued finish first.
+  for (const auto& unused : modules_.trim(kUnusedModulesKept)) api_.unload_module(unused->handle);
+  auto loaded = std::make_shared<const Module>(load(image));
+  modules_.insert(image.binary, loaded);
+  return loaded;
 }
 
-CUfunction Context::load(const Image& image) const {
-  const RelaxedCapture relaxed(api_);
+Module Context::load(const Image& image) const {
   CUmodule module = nullptr;
   check_loading(api_, api_.load_module(&module, image.binary->cubin.data()), image.name);
   try {
@@ -55,7 +60,7 @@ CUfunction Context::load(const Image& image) const {
     // With lazy loading, this is the call that takes the memory.
     check_loading(api_, api_.module_function(&function, module, image.name.c_str()), image.name);
     if (image.cluster > 1) prepare_clusters(function, image);
-    return function;
+    return {module, function};
   } catch (const Error&) {
     api_.unload_module(module);
     throw;
@@ -84,25 +89,20 @@ void Context::prepare_clusters(CUfunction function, const Image& image) const {
   }
 }
 
-// The flag lies in the host's memory, so that reading it waits for nothing.
-CUdeviceptr Context::fault_flag() {
-  const std::scoped_lock lock(mutex_);
-  if (flag_on_device_ != 0) return flag_on_device_;
-  const RelaxedCapture relaxed(api_);
-  if (flag_ == nullptr) {
-    void* memory = nullptr;
-    api_.check(api_.allocate_pinned(&memory, sizeof(int32_t), CU_MEMHOSTALLOC_DEVICEMAP), "pin memory");
-    flag_ = new (memory) int32_t(0);
-  }
-  api_.check(api_.pinned_device_pointer(&flag_on_device_, flag_, 0), "map pinned memory");
-  return flag_on_device_;
-}
-
-bool Context::take_fault() {
-  int32_t* const memory = flag_;
-  if (memory == nullptr) return false;
-  const std::atomic_ref flag(*memory);
-  return flag.load() != 0 && flag.exchange(0) != 0;
+void hold_in_captured_graph(const Driver& api, CUstream stream, const std::shared_ptr<const Module>& module) {
+  if (stream == nullptr) return;  // the default stream cannot be captured
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  CUgraph graph = nullptr;
+  api.check(api.capture_info(stream, &status, nullptr, &graph, nullptr, nullptr), "look for a capture");
+  if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return;
+  using Holder = std::shared_ptr<const Module>;
+  // It runs on a thread of the driver's, which may not call the driver. The context unloads the module later.
+  const CUhostFn release = [](void* holder) { delete static_cast<Holder*>(holder); };
+  CUuserObject object = nullptr;
+  api.check(
+      api.create_user_object(&object, new Holder(module), release, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC),
+      "tie a kernel to a graph");
+  api.check(api.retain_user_object(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE), "tie a kernel to a graph");
 }
 
 }  // namespace fusewright

@@ -1,14 +1,13 @@
-// What Fusewright keeps in one context of the driver: its kernels, and their fault flag. Thread-safe.
+// What Fusewright keeps in one context of the driver: its kernels. Thread-safe.
 #pragma once
 
-#include <atomic>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
 
 #include "runtime/driver.h"
 #include "runtime/nvrtc.h"
+#include "runtime/shared_cache.h"
 
 namespace fusewright {
 
@@ -20,7 +19,15 @@ struct Image {
   int cluster = 1;
 };
 
+// A kernel in a context. It stays loaded while anyone holds a pointer to this.
+struct Module {
+  CUmodule handle = nullptr;
+  CUfunction function = nullptr;
+};
+
 inline constexpr int kPortableCluster = 8;
+// A context keeps up to this many modules that nobody holds, since an equal fusion may soon be made again.
+inline constexpr size_t kUnusedModulesKept = 128;
 
 // It must be the calling thread's current context.
 class Context {
@@ -29,22 +36,19 @@ class Context {
   static Context& current(const Driver& api);
   explicit Context(const Driver& api) : api_(api) {}
 
-  // Loads it if need be. Modules are never unloaded: a captured graph may launch their kernels at any time.
-  CUfunction function(const Image& image);
-  // Where a kernel reports an index out of range.
-  CUdeviceptr fault_flag();
-  // Whether one has since the last look. Waits for nothing.
-  bool take_fault();
+  // Loads it if need be, and may then unload modules that nobody holds.
+  std::shared_ptr<const Module> module(const Image& image);
 
  private:
-  CUfunction load(const Image& image) const;
+  Module load(const Image& image) const;
   void prepare_clusters(CUfunction function, const Image& image) const;
 
   const Driver& api_;
   std::mutex mutex_;
-  std::map<std::shared_ptr<const Binary>, CUfunction> functions_;
-  CUdeviceptr flag_on_device_ = 0;
-  std::atomic<int32_t*> flag_ = nullptr;
+  SharedCache<std::shared_ptr<const Binary>, Module> modules_;
 };
+
+// If the stream is being captured, makes its CUDA graph hold the module, and every graph made from that one.
+void hold_in_captured_graph(const Driver& api, CUstream stream, const std::shared_ptr<const Module>& module);
 
 }  // namespace fusewright

@@ -51,8 +51,6 @@ Driver start_driver() {
   library.find("cuCtxPushCurrent_v2", api.push_context);
   library.find("cuCtxPopCurrent_v2", api.pop_context);
   library.find("cuThreadExchangeStreamCaptureMode", api.exchange_capture_mode);
-  library.find("cuMemHostAlloc", api.allocate_pinned);
-  library.find("cuMemHostGetDevicePointer_v2", api.pinned_device_pointer);
   library.find("cuModuleLoadData", api.load_module);
   library.find("cuModuleUnload", api.unload_module);
   library.find("cuModuleGetFunction", api.module_function);
@@ -60,6 +58,9 @@ Driver start_driver() {
   library.find("cuOccupancyMaxActiveClusters", api.resident_clusters);
   library.find("cuLaunchKernelEx", api.launch);
   library.find("cuStreamIsCapturing", api.capture_status);
+  library.find("cuStreamGetCaptureInfo_v2", api.capture_info);
+  library.find("cuUserObjectCreate", api.create_user_object);
+  library.find("cuGraphRetainUserObject", api.retain_user_object);
   library.find("cuStreamCreate", api.create_stream);
   library.find("cuStreamDestroy_v2", api.destroy_stream);
   library.find("cuStreamSynchronize", api.wait_for_stream);
@@ -90,6 +91,8 @@ std::string_view advice_on(CUresult result) {
       return ". libcuda does not match the kernel's module: reboot after updating the driver, or take a "
              "cuda-compat folder off LD_LIBRARY_PATH.";
     case CUDA_ERROR_ASSERT:
+      return ". An earlier kernel has failed an assertion, as for an index out of range. Its message is on "
+             "standard error, and the process cannot use CUDA again.";
     case CUDA_ERROR_HARDWARE_STACK_ERROR:
     case CUDA_ERROR_ILLEGAL_ADDRESS:
     case CUDA_ERROR_ILLEGAL_INSTRUCTION:

@@ -24,8 +24,6 @@ struct Driver {
   decltype(&cuCtxPushCurrent_v2) push_context = nullptr;
   decltype(&cuCtxPopCurrent_v2) pop_context = nullptr;
   decltype(&cuThreadExchangeStreamCaptureMode) exchange_capture_mode = nullptr;
-  decltype(&cuMemHostAlloc) allocate_pinned = nullptr;
-  decltype(&cuMemHostGetDevicePointer_v2) pinned_device_pointer = nullptr;
   decltype(&cuModuleLoadData) load_module = nullptr;
   decltype(&cuModuleUnload) unload_module = nullptr;
   decltype(&cuModuleGetFunction) module_function = nullptr;
@@ -33,6 +31,11 @@ struct Driver {
   decltype(&cuOccupancyMaxActiveClusters) resident_clusters = nullptr;
   decltype(&cuLaunchKernelEx) launch = nullptr;
   decltype(&cuStreamIsCapturing) capture_status = nullptr;
+  // cuStreamGetCaptureInfo_v2. Drivers before 12.3 lack its third version, which the header declares.
+  CUresult (*capture_info)(CUstream, CUstreamCaptureStatus*, cuuint64_t* id, CUgraph*,
+                           const CUgraphNode** dependencies, size_t* dependency_count) = nullptr;
+  decltype(&cuUserObjectCreate) create_user_object = nullptr;
+  decltype(&cuGraphRetainUserObject) retain_user_object = nullptr;
   decltype(&cuStreamCreate) create_stream = nullptr;
   decltype(&cuStreamDestroy_v2) destroy_stream = nullptr;
   decltype(&cuStreamSynchronize) wait_for_stream = nullptr;

@@ -11,6 +11,7 @@
 #include "runtime/busy.h"
 #include "runtime/device_errors.h"
 #include "runtime/dump.h"
+#include "runtime/nvrtc.h"
 #include "scheduler/precedents.h"
 
 namespace fusewright {
@@ -45,6 +46,7 @@ std::shared_ptr<const Program> Executor::prepare(const Signature& signature, voi
   const Busy busy;
   const std::scoped_lock lock(building_);
   if (auto program = find(signature)) return program;
+  forget_unused_binaries();
   std::shared_ptr<const Program> program;
   for (int tries = 1; !program; ++tries) {
     try {
@@ -98,6 +100,7 @@ FormRule Executor::form_rule(Place place) const {
 
 PlannedKernels Executor::plan(std::span<const InputFacts> inputs, const Device& device) const {
   const Busy busy;
+  forget_unused_binaries();
   const Graph graph = bind(*fusion_, inputs);
   try {
     verify(graph);

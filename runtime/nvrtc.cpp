@@ -14,6 +14,7 @@
 #include "runtime/nvrtc_library.h"
 #include "runtime/nvrtc_side_effects.h"
 #include "runtime/parallel.h"
+#include "runtime/shared_cache.h"
 #include "runtime/stats.h"
 
 namespace fusewright {
@@ -161,7 +162,8 @@ Binary read_or_compile(const std::string& source, int architecture) {
 
 struct Binaries {
   std::mutex mutex;
-  std::unordered_map<std::string, std::shared_future<std::shared_ptr<const Binary>>> by_key;
+  SharedCache<std::string, Binary> ready;
+  std::unordered_map<std::string, std::shared_future<std::shared_ptr<const Binary>>> pending;
 };
 
 Binaries& binaries() {
@@ -178,26 +180,37 @@ std::string memory_key(const std::string& source, int architecture) {
 std::shared_ptr<const Binary> compile_cuda(const std::string& source, int architecture) {
   const Busy busy;
   const std::string key = memory_key(source, architecture);
+  Binaries& all = binaries();
   std::promise<std::shared_ptr<const Binary>> promise;
-  std::unique_lock lock(binaries().mutex);
-  const auto [entry, is_mine] = binaries().by_key.try_emplace(key, promise.get_future());
+  std::unique_lock lock(all.mutex);
+  if (auto binary = all.ready.find(key)) return binary;
+  const auto [entry, is_mine] = all.pending.try_emplace(key, promise.get_future());
   const auto result = entry->second;
   lock.unlock();
   if (is_mine) {
+    std::shared_ptr<const Binary> binary;
     try {
-      promise.set_value(std::make_shared<const Binary>(read_or_compile(source, architecture)));
+      binary = std::make_shared<const Binary>(read_or_compile(source, architecture));
+      promise.set_value(binary);
     } catch (...) {
       promise.set_exception(std::current_exception());
-      lock.lock();
-      binaries().by_key.erase(key);
     }
+    lock.lock();
+    if (binary) all.ready.insert(key, binary);
+    all.pending.erase(key);
   }
   return result.get();
 }
 
 bool has_compiled_cuda(const std::string& source, int architecture) {
+  const std::string key = memory_key(source, architecture);
   const std::scoped_lock lock(binaries().mutex);
-  return binaries().by_key.contains(memory_key(source, architecture));
+  return binaries().ready.contains(key) || binaries().pending.contains(key);
+}
+
+void forget_unused_binaries() {
+  const std::scoped_lock lock(binaries().mutex);
+  binaries().ready.trim(kUnusedBinariesKept);
 }
 
 }  // namespace fusewright

@@ -38,4 +38,9 @@ std::shared_ptr<const Binary> compile_cuda(const std::string& source, int archit
 // Whether this process has that result, or is making it.
 bool has_compiled_cuda(const std::string& source, int architecture);
 
+inline constexpr size_t kUnusedBinariesKept = 256;
+// Frees the oldest results beyond that many that nobody holds. It is called before a plan is made, since a
+// plan compiles all its kernels before it holds any.
+void forget_unused_binaries();
+
 }  // namespace fusewright

@@ -8,7 +8,7 @@
 
 namespace fusewright {
 
-// Gives each buffer of a segment a place in one block of scratch memory, whose first word is a fault flag.
+// Gives each buffer of a segment a place in one block of scratch memory.
 class ScratchLayout {
  public:
   ScratchLayout(const Plan& plan, const Segment& segment);

@@ -31,7 +31,7 @@ enum class ValueKind : uint8_t {
   Load,       // of `tensor` at `index`, where `guard` holds
   Position,   // `index` itself
   Test,       // index < 0
-  Checked,    // the operand if it lies in [0, limit); else 0, and a fault where `guard` holds
+  Checked,    // the operand if it lies in [0, limit); else an assertion fails where `guard` holds
   Random,     // the bits at position `index`; operands: seed and stream
   Map,        // operands past the arity are only computed
   Cast,
@@ -60,6 +60,7 @@ struct Value {
   Scalar constant;
   bool from_sizes = false;
   int64_t limit = 0;
+  NodeId checker = -1;  // of a Checked: a Gather or Scatter of Domain::graph that has its message
 
   // The second reduction of a pair combines terms that are taken about `pivot`, which follows from the
   // first.

@@ -5,6 +5,7 @@
 
 #include "ir/address.h"
 #include "ir/error.h"
+#include "ir/index_checks.h"
 #include "scheduler/bundles.h"
 #include "scheduler/decompositions.h"
 #include "scheduler/fixed_number.h"
@@ -173,7 +174,8 @@ Plan make_plan(Graph graph, const Device& device, const PlanOptions& options) {
 }
 
 Plan make_plan(Graph graph, const Device& device, const PlanOptions& options, Precedents* precedents) {
-  Plan plan{.graph = decompose(std::move(graph), device, options.order), .device = device};
+  Plan plan{.graph = with_complete_index_checks(decompose(std::move(graph), device, options.order)),
+            .device = device};
   const Anchors anchors = find_anchors(plan.graph);
   const PieceCutter cutter(plan.graph, anchors);
   const Decisions decisions =

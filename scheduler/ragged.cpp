@@ -57,7 +57,7 @@ NodeId segments_in_chunks(Builder& b, const Node& node, const Device& device) {
   const NodeId pieces =
       b.add({Segments{combine, chunk}, node.dtype, {rows + chunks, node.shape[1]}, {values, splits}});
 
-  const auto [starts, ends, lengths] = row_extents(b, splits, count);
+  const auto [starts, ends, lengths] = row_extents(b, splits, count, "segment_reduce");
   const auto with = [&](Op op, NodeId value, int64_t number, bool from_sizes = false) {
     return b.map(op, {value, b.constant(Scalar::integer(number), DType::Int64, {rows}, from_sizes)});
   };

@@ -172,6 +172,11 @@ class Walk {
     return selected == kNoValue ? list_.constant({}, compute_type(node.dtype)) : selected;
   }
 
+  // Equal checks name one node, so that they become one value.
+  NodeId first_with_failure(std::string_view failure) const {
+    return static_cast<NodeId>(std::ranges::find(graph_.nodes, failure, failure_of) - graph_.nodes.begin());
+  }
+
   // Extends `at` by a variable for each index operand, and returns their checked values.
   std::vector<ValueId> add_data_variables(const Node& node, const Shape& limits, Indices& at,
                                           const Guard& guard) {
@@ -183,7 +188,8 @@ class Walk {
                                    .dtype = DType::Int64,
                                    .operands = {raw},
                                    .guard = guard.value,
-                                   .limit = limits[k]}));
+                                   .limit = limits[k],
+                                   .checker = first_with_failure(failure_of(node))}));
       at.push_back(Index::variable(kDataVariable + checked.back(), limits[k]));
     }
     return checked;

@@ -17,13 +17,23 @@ DEVICE int modulo_by_magic(int index, int divisor, u64 magic) {
   return u32(index) - divide(index, magic) * divisor;
 }
 
+// @helper fail_assertion
+// Stops the kernel. The driver prints the message, and every later CUDA call of the process is an error.
+#ifndef FUSEWRIGHT_SIMULATOR
+extern "C" __device__ void __assertfail(const char*, const char*, unsigned, const char*, unsigned long);
+__device__ __noinline__ __attribute__((noreturn)) void fail_assertion(const char* message) {
+  __assertfail(message, "fusewright", 0, "generated kernel", 1);
+  __builtin_unreachable();
+}
+#endif
+
 // @helper checked_index
-// An index out of range reads and writes element 0, and is reported if it is a real one.
+// A thread that is past the tensor's edge does not assert, and takes 0 in place of whatever it has read.
 template <class Index>
-DEVICE Index checked_index(i64 index, Index limit, bool is_real, int* fault) {
-  if (u64(index) < u64(limit)) return Index(index);
-  if (is_real) report_fault(fault);
-  return 0;
+DEVICE Index checked_index(i64 index, Index limit, bool asserts, const char* failure) {
+  const bool is_inside = u64(index) < u64(limit);
+  if (asserts && !is_inside) fail_assertion(failure);
+  return is_inside ? Index(index) : 0;
 }
 
 // @helper TABLE

@@ -126,6 +126,3 @@ DEVICE void scatter_store(T* p, typename Format<T>::Value value) {
     p->bits = Format<T>::encode(value, 0);
   }
 }
-
-// @helper report_fault
-DEVICE void report_fault(int* flag) { *flag = 1; }

@@ -180,17 +180,41 @@ void Fusion::check_subscripts(const std::vector<Subscript>& subscripts, int inde
   }
 }
 
+// It becomes a string literal of a kernel, so only printable characters that need no escape stay.
+std::string Fusion::failure_text(std::string_view problem) const {
+  std::string message = text(operations_.back(), ": ", problem);
+  std::ranges::replace_if(message, [](char c) { return c < ' ' || c > '~' || c == '"' || c == '\\'; }, '_');
+  return message;
+}
+
+Value Fusion::check(const Value& tensor, const Value& holds, std::string_view message) {
+  const Scope scope(*this, "check");
+  check_numeric(tensor, "arg");
+  check_numeric(holds, "the condition");
+  if (holds.dtype != DType::Bool)
+    reject(ErrorKind::Type, "the condition must have dtype bool, but has ", name_of(holds.dtype));
+  const std::string failure = failure_text(message);
+  return record(Value::tensor(tensor.dtype, std::max(tensor.rank, holds.rank)), [=](Replay& replay) {
+    const NodeId value = replay.node(tensor);
+    const NodeId condition = replay.node(holds);
+    const Shape sizes = replay.builder.shape(replay.map(Op::Where, {condition, value, value}));
+    return replay.builder.checked(replay.builder.broadcast(value, sizes),
+                                  replay.builder.broadcast(condition, sizes), failure);
+  });
+}
+
 Value Fusion::gather(const Value& source, const Values& sizes, const std::vector<Subscript>& subscripts,
                      bool wrap) {
   const Scope scope(*this, "gather");
   check_tensor(source, "the source");
   need_integers(sizes, "a size");
   check_subscripts(subscripts, source.rank, length(sizes));
+  const std::string failure = failure_text(kIndexOutOfRange);
   return record(Value::tensor(source.dtype, length(sizes)), [=](Replay& replay) {
     const Shape moved = replay.sizes(sizes);
     const Addressing how = bind_subscripts(replay, subscripts, replay.shape(source), moved, wrap);
     if (how.tensors.empty()) return replay.builder.view(replay.node(source), moved, how.indices);
-    return replay.builder.gather(replay.node(source), how.tensors, {how.indices, how.limits});
+    return replay.builder.gather(replay.node(source), how.tensors, {how.indices, how.limits, failure});
   });
 }
 
@@ -209,12 +233,13 @@ Value Fusion::scatter(const Value& base, const Value& updates, const std::vector
   const DType type = combine == Op::Copy ? base.dtype : accumulation_type(base.dtype);
   // A sum of bools is their "or", which a count that wraps is not.
   if (base.dtype == DType::Bool && combine == Op::Add) combine = Op::Max;
+  const std::string failure = failure_text(kIndexOutOfRange);
   return record(Value::tensor(base.dtype, base.rank), [=](Replay& replay) {
     const Addressing how =
         bind_subscripts(replay, subscripts, replay.shape(base), replay.shape(updates), wrap);
     const NodeId target = replay.node(base, type);
     const NodeId result = replay.builder.scatter(target, replay.node(updates, type), how.tensors,
-                                                 {how.indices, how.limits, combine});
+                                                 {how.indices, how.limits, combine, failure});
     return replay.builder.cast(result, base.dtype);
   });
 }

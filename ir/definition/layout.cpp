@@ -133,6 +133,7 @@ void add_output(Fusion& fusion, const Value& x, const std::optional<Axes>& order
   } else {
     fusion.output(x.storage == Value::Storage::Own ? x : fusion.store(x));
   }
+  if (!order) fusion.prefer_overwritten_input(x);
 }
 
 void alias_output(Fusion& fusion, const Value& x, const Value& input) {

@@ -129,6 +129,7 @@ void Fusion::store_into(const Value& input, const Value& tensor) {
 
 std::unique_ptr<Fusion> Fusion::returning_writes() const {
   std::unique_ptr<Fusion> copy(new Fusion(*this));
+  copy->output_steps_.clear();  // a reference run leaves its inputs as they were
   for (const auto& [position, value] : writes_) copy->output(copy->store(value));
   return copy;
 }

@@ -22,8 +22,9 @@ Shape with_first(Shape sizes, int64_t first) {
 // Operations on tensors of rank 2 whose first axis is cut into rows, or has one element for each.
 class RaggedRows {
  public:
-  RaggedRows(Replay& replay, const Value& splits, int64_t count)
-      : replay_(replay),
+  RaggedRows(Replay& replay, const Value& splits, int64_t count, std::string_view operation)
+      : operation_(operation),
+        replay_(replay),
         b_(replay.builder),
         splits_(replay.node(splits, std::max(splits.dtype, DType::Int32))),
         rows_(b_[splits_].elements() - 1),
@@ -65,7 +66,7 @@ class RaggedRows {
     return b_.constant(Scalar::integer(number), type);
   }
   NodeId column(NodeId node) { return b_.cast(b_.reshape(node, {b_[node].elements(), 1}), DType::Int64); }
-  NodeId lengths() { return column(row_extents(b_, splits_, count_).lengths); }
+  NodeId lengths() { return column(row_extents(b_, splits_, count_, operation_).lengths); }
   NodeId is_filled() { return map(Op::Gt, {lengths(), integer(0)}); }
 
   NodeId logsumexp(NodeId values) {
@@ -112,6 +113,7 @@ class RaggedRows {
     return b_.segments(pick, map(Op::Where, {wins, positions, nowhere}), splits_);
   }
 
+  std::string_view operation_;
   Replay& replay_;
   Builder& b_;
   NodeId splits_;
@@ -178,7 +180,7 @@ Value Fusion::segment_reduce(std::string_view name, const Value& values, const V
   const DType wide = std::max(compute_type(name == "argmax" ? values.dtype : type), DType::Int32);
   return record(Value::tensor(type, values.rank), [=](Replay& replay) {
     const Shape sizes = replay.shape(values);
-    RaggedRows ragged(replay, splits, sizes[0]);
+    RaggedRows ragged(replay, splits, sizes[0], "segment_reduce");
     NodeId rows = ragged.reduce(*known, ragged.as_matrix(replay.node(values, wide)), last_tie);
     if (!is_floating(type) && size_of(type) < 4) {
       // An empty row gets the identity of the result's own type.
@@ -196,7 +198,7 @@ Value Fusion::segment_broadcast(const Value& rows, const Value& splits, const Va
   return record(Value::tensor(rows.dtype, rows.rank), [=](Replay& replay) {
     const Shape sizes = replay.shape(rows);
     const int64_t elements = replay.sizes({count})[0];
-    RaggedRows ragged(replay, splits, elements);
+    RaggedRows ragged(replay, splits, elements, "segment_broadcast");
     if (sizes[0] != ragged.rows()) {
       fail(ErrorKind::Value, "rows must have ", ragged.rows(), " elements along axis 0, one fewer than ",
            "row_splits, but has ", sizes[0]);

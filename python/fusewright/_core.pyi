@@ -131,6 +131,9 @@ class Fusion:
         stop: _Size | None,
         step: _Size = 1,
     ) -> Value: ...
+    def check(self, x: _Operand, holds: _Operand, message: str) -> Value:
+        """Gives x. Computing an element is an error where the bool `holds` is false."""
+
     def gather(self, source: Value, sizes: _Sizes, subscripts: _Subscripts, wrap: bool = False) -> Value: ...
     def scatter(
         self,
@@ -352,7 +355,16 @@ def call_counts() -> dict[str, int]: ...  # by `counted_as`
 def replay_key(library: object, inputs: list[Any], device: int) -> tuple[bytes, tuple[int, ...]] | None:
     """Gives the stream with the inputs' layouts and numbers, and their addresses. None for other objects."""
 
-def raise_earlier_fault(ordinal: int) -> None: ...
+class OverlapFinder:
+    def __init__(
+        self,
+        library: object,
+        watched: Sequence[tuple[int, bool]],  # a position, and whether it is written
+        ranges_of: Callable[[Any], list[tuple[int, int]]],
+    ) -> None: ...
+    def find(self, inputs: tuple[Any, ...]) -> list[tuple[int, int]]:
+        """Gives the pairs of positions whose address ranges meet, and of which one is written."""
+
 def segment_counts() -> tuple[int, int]: ...  # ready, wanted
 def cache_info() -> tuple[str, int, int]: ...  # folder, entries, bytes
 def clear_cache() -> None: ...

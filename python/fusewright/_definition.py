@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Any, overload
 
@@ -189,7 +189,8 @@ class FusionDefinition:
         """Makes a tensor the next result of `execute`, or with `alias_input` writes it over that input.
 
         A result is row-major, unless `stride_order` gives each axis the rank of its stride (0 is the
-        fastest). A result that is only a view of an input shares that input's memory.
+        fastest). A result that is only a view of an input shares that input's memory, and one that also
+        overwrites an input of its type is that input.
         """
         call = self._call("add_output")
         if isinstance(alias_input, Sequence) and stride_order is None:
@@ -201,7 +202,7 @@ class FusionDefinition:
             target = call.any_tensor("alias_input", alias_input)
             if isinstance(target, Encoded) and target.memory is None:
                 call.reject("alias_input", "an input in device memory", alias_input, ValueError)
-            call.fusion.as_one_operation("add_output", lambda: _overwrite(call.fusion, target, x))
+            call.fusion.as_one_operation("add_output", lambda: self._overwrite(target, x))
         else:
             call.reject("stride_order", "left out with alias_input", stride_order)
         call.finish()
@@ -214,8 +215,27 @@ class FusionDefinition:
         order = x.order if order is None else order
         if order is not None:  # checked on a part, which has the rank that the caller knows
             f.as_one_operation("add_output", lambda: _core.op_stride_order(f, x.parts[0], order))
-        _core.op_add_output(f, memory.packed(f, x), None if order is None else memory.packed_order(x, order))
+        order = None if order is None else memory.packed_order(x, order)
+        self._store_packed(x, lambda packed: _core.op_add_output(f, packed, order))
         self._recording.boundary.output_types[f.output_count - 1] = x.dtype
+
+    def _overwrite(self, target: Result, x: Result) -> None:
+        f = self._recording.fusion
+        if not isinstance(target, Encoded):
+            _core.op_alias_output(f, plain(f, x, dtype_of(target)), target)
+        elif target.memory is not None:
+            is_alike = isinstance(x, Encoded) and x.dtype is target.dtype
+            value = Encoded(target.dtype, parts_of(x if is_alike else cast(f, x, target.dtype)))
+            f.expect_sizes(value.parts[0], f.sizes(target.parts[0]), "the new value")
+            destination = target.memory
+            self._store_packed(value, lambda packed: _core.op_alias_output(f, packed, destination))
+
+    def _store_packed(self, x: Encoded, store: Callable[[_core.Value], None]) -> None:
+        """Packs a tensor only once, so that the fusion can tell an output that also overwrites an input."""
+        known, key = self._recording.packed, (x.dtype, x.parts)
+        packed = known[key] if key in known else memory.packed(self._recording.fusion, x)
+        store(packed)
+        known[key] = packed
 
     def execute(self, inputs: Sequence[Any], **options: Any) -> list[Any]:
         """Runs the fusion, and gives a list of outputs of the inputs' own array type.
@@ -301,15 +321,6 @@ class FusionDefinition:
 def _wants_determinism() -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and bool(torch.are_deterministic_algorithms_enabled())
-
-
-def _overwrite(f: _core.Fusion, target: Result, x: Result) -> None:
-    if not isinstance(target, Encoded):
-        _core.op_alias_output(f, plain(f, x, dtype_of(target)), target)
-    elif target.memory is not None:
-        value = Encoded(target.dtype, parts_of(cast(f, x, target.dtype)))
-        f.expect_sizes(value.parts[0], f.sizes(target.parts[0]), "the new value")
-        _core.op_alias_output(f, memory.packed(f, value), target.memory)
 
 
 def _declared_shape(call: Call, sizes: list[int], static_sizes: bool) -> list[int]:

@@ -48,7 +48,7 @@ class Buffer(NamedTuple):
 class Argument(NamedTuple):
     """One 8-byte word that a kernel takes."""
 
-    kind: Literal["pointer", "value", "bits", "fault"]
+    kind: Literal["pointer", "value", "bits"]
     buffer: int
     byte_offset: int
     bits: int

@@ -64,6 +64,7 @@ class Recording:
         self.inputs: list[_core.Value] = []
         self.callees: list[Callable[..., Sequence[Any]]] = []
         self.boundary = Boundary(self.fusion)
+        self.packed: dict[object, _core.Value] = {}  # the outputs of encoded types, as they are stored
         self._handle_count = 0
 
     def script(self) -> str:

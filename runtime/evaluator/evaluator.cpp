@@ -193,14 +193,14 @@ class Interpreter {
 
   void execute(const Gather& gather, NodeId id) {
     const Loaded lookups = load_operands(id, 1);
-    check_in_range(lookups.words, gather.limits);
+    check_in_range(lookups.words, gather.limits, gather.failure);
     define_picked(id, gather.source, lookups.words);
   }
 
   void execute(const Scatter& how, NodeId id) {
     const Node& node = graph_[id];
     const Loaded lookups = load_operands(id, 2);
-    check_in_range(lookups.words, how.limits);
+    check_in_range(lookups.words, how.limits, how.failure);
     const Words offsets = tabulate(linear_offset(how.target, row_major_strides(node.shape)),
                                    graph_[node.operands[1]].shape, lookups.words);
     Words result = scatter(how.combine, node.dtype, *operand_words(id), offsets, *operand_words(id, 1));

@@ -41,12 +41,12 @@ Words take(const Words& values, Words offsets) {
   return offsets;
 }
 
-void check_in_range(Operands lookups, const Shape& limits) {
+void check_in_range(Operands lookups, const Shape& limits, std::string_view failure) {
   for (size_t k = 0; k < lookups.size(); ++k) {
     for (const Word index : *lookups[k]) {
-      if (index < 0 || index >= limits[k]) {
-        fail(ErrorKind::Index, "index ", index, " is out of range for an axis of size ", limits[k]);
-      }
+      if (index >= 0 && index < limits[k]) continue;
+      if (!failure.ends_with(kIndexOutOfRange)) fail(kind_of_failure(failure), failure);
+      fail(ErrorKind::Index, failure, ": got ", index, " for an axis of size ", limits[k]);
     }
   }
 }

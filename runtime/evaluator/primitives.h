@@ -19,7 +19,7 @@ Words philox(Word seed, Word stream, int64_t count);
 Words tabulate(const Index& index, const Shape& sizes, Operands lookups = {});
 Words strided_offsets(const Shape& sizes, const Shape& strides);
 Words take(const Words& values, Words offsets);
-void check_in_range(Operands lookups, const Shape& limits);
+void check_in_range(Operands lookups, const Shape& limits, std::string_view failure);
 Words concatenate(Operands pieces, const Shape& sizes, int axis);
 
 // These three accumulate in double or int64, and leave the rounding to the caller. `sizes` are the operand's.

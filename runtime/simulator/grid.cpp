@@ -125,6 +125,9 @@ class Grid {
     std::terminate();
   }
 
+  // NOLINTNEXTLINE(readability-convert-member-functions-to-static): `hook` takes members
+  void fail_assertion(const char* message) const { fail(kind_of_failure(message), message); }
+
   unsigned thread_index() const { return current_->index; }
   unsigned block_index() const { return current_->block->index; }
   unsigned grid_size() const { return kernel_.blocks; }
@@ -346,6 +349,7 @@ const Hooks& grid_hooks() {
       .block_barrier = Grid::hook<&Grid::block_barrier>,
       .cluster_arrive = Grid::hook<&Grid::cluster_arrive>,
       .cluster_wait = Grid::hook<&Grid::cluster_wait>,
+      .fail_assertion = Grid::hook<&Grid::fail_assertion>,
       .erfinv = inverse_erf,
       .erfcinv = inverse_erfc,
   };

@@ -47,7 +47,7 @@ constexpr std::string_view kOtherHelpers = R"(
   *x = round_to<f16>(round_to<bf16>(round_to<e4m3>(round_to<e5m2>(*x))));
   *x = LogAddExp::apply(exp_of_nonpositive(*x), float(exp_of_nonpositive(double(x[1]))));
   if (*x == kInfinity) *x = kNaN;
-  if (random_word(at, gridDim.x, at, at) == reinterpret<int>(*x)) report_fault((int*)memory);
+  if (random_word(at, gridDim.x, at, at) == reinterpret<int>(*x)) fail_assertion("equal");
 )";
 
 class Architecture : public testing::TestWithParam<int> {

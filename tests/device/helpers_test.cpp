@@ -131,15 +131,6 @@ TEST(Helpers, ExpOfNonpositiveKeepsItsBound) {
   for (size_t at = 3; at < in.size(); ++at) ASSERT_NEAR(out[at], std::exp(double{in[at]}), 0x1p-21) << in[at];
 }
 
-TEST(Helpers, AFaultIsReported) {
-  std::vector<int> flag(1);
-  const Kernel kernel = written_kernel({}, "int* flag, int from", "if (at >= from) report_fault(flag);");
-  run(kernel, flag, 32);
-  EXPECT_EQ(flag[0], 0);
-  run(kernel, flag, 7);
-  EXPECT_EQ(flag[0], 1);
-}
-
 class EachType : public testing::TestWithParam<DeviceType> {
  protected:
   static std::vector<uint8_t> bytes_of(const std::vector<int64_t>& values) {

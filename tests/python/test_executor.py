@@ -11,7 +11,7 @@ from torch._subclasses import FakeTensorMode
 
 import fusewright
 from fusewright._core import DType
-from runtime_support import adder, make, picker
+from runtime_support import adder, make
 
 
 def counted(action):
@@ -140,15 +140,6 @@ def test_threads_share_an_executor_and_one_compile(executor):
     with ThreadPoolExecutor(8) as pool:
         built, _ = counted(lambda: results.extend(pool.map(work, range(8))))
     assert results == [{256 * 7 * value} for value in range(8)] and built <= 1
-
-
-@pytest.mark.parametrize("backend", ["evaluator", "simulator"])
-def test_an_index_out_of_range_raises_at_once_on_the_host(backend, request):
-    request.getfixturevalue(backend)
-    pick, table = picker(), torch.arange(4.0)
-    with pytest.raises(IndexError):
-        pick.execute([table, torch.tensor([1, 4])])
-    assert pick.execute([table, torch.tensor([1, 3])])[0].tolist() == [1, 3]
 
 
 def test_planning_needs_no_memory_and_no_gpu():

@@ -79,7 +79,7 @@ def test_header_describes_the_call(tmp_path):
     header = " ".join((tmp_path / "fusion.h").read_text().split())
     assert (
         "cudaError_t fusion( const float* input0, const float* input1, const int64_t* input2, float* input3, "
-        "double input4, float* output0, float* output1, __nv_bfloat16* output2, void* workspace, int* fault,"
+        "double input4, float* output0, float* output1, __nv_bfloat16* output2, void* workspace,"
     ) in header
 
     assert "input3 float32[512], strides [1], aligned to 16; is overwritten" in header

@@ -197,33 +197,6 @@ def test_too_many_elements_are_refused(kernel_executor, rows, message):
         fd.execute([x])
 
 
-def indexing(combine):
-    f = _core.Fusion()
-    table, index = f.tensor_input(DType.int8, [-1]), f.tensor_input(DType.int64, [-1])
-    if combine == "gather":
-        f.output(f.gather(table, f.sizes(index), [index]))
-    else:
-        f.store_into(table, f.scatter(table, f.full(f.sizes(index), 9, DType.int8), [index], combine))
-    return _core.Executor(f)
-
-
-@pytest.mark.parametrize("combine", ["gather", "copy", "add"])
-def test_an_index_out_of_range_raises_and_touches_no_other_memory(executor, combine):
-    run = indexing(combine).execute
-    for index in (-1, 5, 2**31 + 1, 2**32, 2**63 - 1, -(2**63)):
-        memory = torch.zeros(64, dtype=torch.int8, device=executor)
-        table = memory[29:34]
-        with pytest.raises(IndexError):
-            run([table, torch.tensor([1, index], device=executor)])
-            if executor == "cuda":
-                torch.cuda.synchronize()
-                run([table, torch.tensor([1, 1], device=executor)])
-        assert not memory[:29].any() and not memory[34:].any()
-        table.fill_(1)
-        results = run([table, torch.tensor([4, 2], device=executor)])
-        assert [*results, table][0][-1] == {"gather": 1, "copy": 9, "add": 10}[combine]
-
-
 @pytest.mark.parametrize("dtype", INTEGERS, ids=str)
 def test_integer_division_never_traps(executor, dtype):
     least = torch.iinfo(dtype).min

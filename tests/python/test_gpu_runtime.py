@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from runtime_support import DType, adder, make, picker, run_script
+from runtime_support import DType, adder, make, run_script
 
 pytestmark = pytest.mark.usefixtures("cuda")
 
@@ -69,16 +69,6 @@ def test_a_first_call_may_come_from_a_new_thread():
     with ThreadPoolExecutor(1) as pool:
         (product,) = pool.submit(run.execute, [x]).result()
     assert product.tolist() == [17] * 100
-
-
-def test_an_index_out_of_range_raises_at_the_next_call():
-    pick, table = picker(), torch.arange(4.0, device="cuda")
-    good = torch.tensor([1, 3], device="cuda")
-    pick.execute([table, torch.tensor([1, 1 << 40], device="cuda")])
-    torch.cuda.synchronize()
-    with pytest.raises(IndexError, match="earlier call"):
-        pick.execute([table, good])
-    assert pick.execute([table, good])[0].tolist() == [1, 3]
 
 
 def test_autotune_leaves_the_tensors_alone_and_a_second_process_loads_only_the_winners(tmp_path):

@@ -191,18 +191,6 @@ def test_bad_splits_raise_on_the_host(request, host, splits):
         fd.execute([normal(3), inputs[1]])
 
 
-def test_bad_splits_are_reported_by_the_next_call_on_the_gpu(cuda):
-    values = normal(1 << 20).cuda()
-    wild = torch.randint(-(1 << 20), 1 << 21, (5000,), dtype=torch.int32, device=cuda)
-    good = torch.arange(5000, dtype=torch.int32, device=cuda)
-    executor = reducer("sum", values, good)
-    executor.execute([values, wild])
-    torch.cuda.synchronize()
-    with pytest.raises(IndexError):
-        executor.execute([values, good])
-    assert torch.equal(executor.execute([values, good])[0], values[:4999])
-
-
 @pytest.mark.parametrize("shape", [(3_000_000,), (1_000_001,), (50_000, 72)])
 @pytest.mark.parametrize("rows", [5, 700, 400_000])
 def test_large_rows_are_right_and_repeatable_on_the_gpu(cuda, shape, rows):

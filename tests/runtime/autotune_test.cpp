@@ -22,7 +22,7 @@ using mock_driver::state;
 void* const kCallersStream = reinterpret_cast<void*>(0x77);
 constexpr int64_t kSize = 1 << 20;
 
-// table[indices], which can fault.
+// table[indices], which has an assertion.
 std::shared_ptr<Fusion> picker() {
   auto fusion = std::make_shared<Fusion>();
   const auto table = fusion->tensor_input(DType::Float32, {-1});
@@ -118,13 +118,16 @@ TEST_F(Autotune, AWinnerHoldsForOneSizeOnOneKindOfGpuInOneCache) {
 TEST_F(Autotune, KernelsTouchOnlyScratchMemoryOnAPrivateStream) {
   favoured_wins();
   ASSERT_FALSE(state().launches.empty());
-  ASSERT_EQ(std::ranges::count(cheapest.arguments, Argument::Kind::FaultFlag, &Argument::kind), 1);
+  ASSERT_EQ(std::ranges::count(cheapest.arguments, Argument::Kind::Asserts, &Argument::kind), 1);
   for (const mock_driver::Launch& launch : state().launches) {
     EXPECT_TRUE(launch.stream != kCallersStream && launch.stream != nullptr);
     for (size_t k = 0; k < cheapest.arguments.size(); ++k) {
       const auto& [kind, location, bits] = cheapest.arguments[k];
-      if (kind == Argument::Kind::Bits) continue;
-      const bool is_table = kind == Argument::Kind::Pointer && location.buffer == 0;
+      if (kind == Argument::Kind::Asserts) {
+        EXPECT_EQ(launch.parameters[k], 0U);
+      }
+      if (kind != Argument::Kind::Pointer) continue;
+      const bool is_table = location.buffer == 0;
       const uint64_t origin = launch.parameters[k] - location.byte_offset;
       EXPECT_EQ(origin % kMaxAlignment, is_table ? 4U : 0U);
       EXPECT_GE(origin - (is_table ? 999 * 4 : 0), mock_driver::kMemory);

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <thread>
 
+#include "runtime/context.h"
 #include "runtime/stats.h"
 #include "tests/runtime/at_once.h"
 #include "tests/runtime/cuda_fixture.h"
@@ -39,8 +40,7 @@ TEST_F(Cuda, LaunchesOnTheCallersStreamWithEveryKindOfArgument) {
   EXPECT_EQ(launch.threads, 64U);
   EXPECT_EQ(launch.stream, address(0x77));
   EXPECT_FALSE(launch.early || launch.large_clusters);
-  EXPECT_EQ(std::vector(launch.parameters.begin(), launch.parameters.end() - 1),
-            (std::vector<uint64_t>{0x100010, 0xfffffffe, 0x1000, 0x2000, 1000}));
+  EXPECT_EQ(launch.parameters, (std::vector<uint64_t>{0x100010, 0xfffffffe, 0x1000, 0x2000, 1000, 1}));
   EXPECT_EQ(host.released, 2U);  // the workspace and the input
   EXPECT_EQ(stats().launches, launches + 1);
 }
@@ -79,16 +79,6 @@ TEST_F(Cuda, AFirstCallWorksDuringCaptureAndLoadsEachKernelOnce) {
   EXPECT_FALSE(mock_driver::capture_mode_is_relaxed());
 }
 
-TEST_F(Cuda, AnIndexFaultIsRaisedOnceByTheNextCallOnThatDevice) {
-  const auto program = program_on(0);
-  run(*program);
-  *static_cast<int32_t*>(address(state().launches.at(0).parameters.back())) = 1;
-  run(*program_on(1));
-  expect_error([&] { run(*program); }, ErrorKind::Index, "earlier call on cuda:0");
-  run(*program);
-  EXPECT_EQ(state().launches.size(), 3U);
-}
-
 TEST_F(Cuda, ACallersOwnContextOnThatDeviceIsKeptForItsStreamsSake) {
   const auto program = program_on(0, "write(out, 4);");
   CUcontext own = mock_driver::new_context(0);
@@ -110,7 +100,65 @@ TEST_F(Cuda, AProgramOutlivesAResetOfItsDevice) {
   run(*program);
   mock_driver::reset(0);
   run(*program);
-  EXPECT_NE(state().launches.at(0).parameters.back(), state().launches.at(1).parameters.back());  // the flag
+  EXPECT_EQ(state().launches.size(), 2U);
+  EXPECT_EQ(state().modules, 2);
+}
+
+class Unloading : public Cuda {
+ protected:
+  void SetUp() override {
+    Cuda::SetUp();
+    cuCtxPushCurrent(mock_driver::new_context(0));
+  }
+  void TearDown() override {
+    CUcontext own = nullptr;
+    cuCtxPopCurrent(&own);
+    Cuda::TearDown();
+  }
+
+  // The mock reads only the first bytes of a cubin.
+  static std::shared_ptr<const Module> load_new() {
+    return Context::current(driver()).module({"fw_test", std::make_shared<Binary>(Binary{"\177ELF"})});
+  }
+  static void load_and_drop_many() {
+    for (size_t k = 0; k < 3 * kUnusedModulesKept; ++k) load_new();
+  }
+};
+
+TEST_F(Unloading, SparesLiveProgramsAndBoundsTheRest) {
+  const auto program = program_on(0);
+  load_and_drop_many();
+  EXPECT_LE(state().modules, kUnusedModulesKept + 2);
+  run(*program);  // the mock refuses a kernel that is unloaded
+  EXPECT_EQ(state().launches.size(), 1U);
+}
+
+TEST_F(Unloading, SparesTheKernelsOfACapturedGraphUntilItIsDestroyed) {
+  const auto modules_loaded_by_a_call = [&] {
+    load_and_drop_many();
+    while (state().modules > static_cast<int>(kUnusedModulesKept))
+      load_new();  // so that the call unloads none
+    const int before = state().modules;
+    run(*program_on(0), address(0x77));
+    return state().modules - before;
+  };
+  EXPECT_EQ(modules_loaded_by_a_call(), 1);
+  state().capturing = true;
+  EXPECT_EQ(modules_loaded_by_a_call(), 1);
+  state().capturing = false;
+  EXPECT_EQ(modules_loaded_by_a_call(), 0);
+  mock_driver::destroy_graphs();
+  EXPECT_EQ(modules_loaded_by_a_call(), 1);
+}
+
+TEST(SharedCache, DropsTheOldestUnusedValuesOnceThereAreTooMany) {
+  SharedCache<int, int> cache;
+  for (int k = 0; k < 6; ++k) cache.insert(k, std::make_shared<int>(k));
+  const auto held = cache.find(0);
+  cache.find(1);
+  EXPECT_TRUE(cache.trim(5).empty());
+  EXPECT_EQ(cache.trim(4).size(), 3U);
+  for (int k = 0; k < 6; ++k) EXPECT_EQ(cache.contains(k), k == 0 || k == 1 || k == 5) << k;
 }
 
 TEST_F(Cuda, EightThreadsCompileAndRunTheSameAndTheirOwnFusionsOnTwoDevices) {

@@ -16,6 +16,11 @@ struct CUfunc_st {
   std::string name;
   unsigned long long context = 0;
   bool large_clusters = false;
+  CUmodule module = nullptr;
+};
+
+struct CUmod_st {
+  bool is_loaded = true;
 };
 
 struct CUstream_st {};
@@ -27,6 +32,14 @@ struct CUevent_st {
 // The header stands for its second version.
 #undef cuEventElapsedTime
 extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent stop);
+// The header declares only its third version.
+extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id,
+                                              CUgraph* graph, const CUgraphNode** nodes, size_t* count);
+
+struct CUuserObject_st {
+  void* data;
+  CUhostFn destroy;
+};
 
 namespace mock_driver {
 namespace {
@@ -35,7 +48,8 @@ std::mutex mutex;
 std::deque<CUctx_st> contexts = {{0, 0}, {1, 1}};
 unsigned long long next_context_id = 2;
 std::deque<CUfunc_st> functions;
-std::deque<int32_t> pinned;
+std::deque<CUmod_st> modules;
+std::vector<CUuserObject> held_by_graphs;
 thread_local std::vector<CUcontext> stack;
 thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
@@ -78,6 +92,13 @@ int current_device() { return stack.empty() ? -1 : stack.back()->device; }
 bool capture_mode_is_relaxed() { return capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED; }
 CUcontext new_context(int device) { return &contexts.emplace_back(CUctx_st{device, next_context_id++}); }
 void reset(int device) { contexts.at(device).id = next_context_id++; }
+
+void destroy_graphs() {
+  for (CUuserObject object : std::exchange(held_by_graphs, {})) {
+    object->destroy(object->data);
+    delete object;
+  }
+}
 
 }  // namespace mock_driver
 
@@ -155,37 +176,27 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
   return answer(mode, std::exchange(capture_mode, *mode));
 }
 
-CUresult cuMemHostAlloc(void** memory, size_t bytes, unsigned flags) {
-  if (bytes > sizeof(int32_t) || (flags & CU_MEMHOSTALLOC_DEVICEMAP) == 0) return CUDA_ERROR_INVALID_VALUE;
-  const std::scoped_lock lock(mutex);
-  *memory = &pinned.emplace_back(-1);
-  return may_allocate();
-}
-
-CUresult cuMemHostGetDevicePointer(CUdeviceptr* pointer, void* memory, unsigned /*flags*/) {
-  return answer(pointer, reinterpret_cast<CUdeviceptr>(memory));
-}
-
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   if (std::string_view(static_cast<const char*>(image), 4) != "\177ELF") return CUDA_ERROR_INVALID_IMAGE;
   const std::scoped_lock lock(mutex);
   if (state().module_result != CUDA_SUCCESS) return state().module_result;
   ++state().modules;
-  *module = nullptr;
+  *module = &modules.emplace_back();
   return may_allocate();
 }
 
-CUresult cuModuleUnload(CUmodule /*module*/) {
+CUresult cuModuleUnload(CUmodule module) {
   const std::scoped_lock lock(mutex);
+  module->is_loaded = false;
   --state().modules;
   return may_allocate();
 }
 
-CUresult cuModuleGetFunction(CUfunction* function, CUmodule /*module*/, const char* name) {
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
   if (stack.empty()) return CUDA_ERROR_INVALID_CONTEXT;
   if (state().function_result != CUDA_SUCCESS) return state().function_result;
   const std::scoped_lock lock(mutex);
-  *function = &functions.emplace_back(CUfunc_st{name, stack.back()->id});
+  *function = &functions.emplace_back(CUfunc_st{name, stack.back()->id, false, module});
   return may_allocate();
 }
 
@@ -203,7 +214,7 @@ CUresult cuOccupancyMaxActiveClusters(int* clusters, CUfunction function, const 
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** parameters,
                           void** /*extra*/) {
   if (stack.empty()) return CUDA_ERROR_INVALID_CONTEXT;
-  if (function->context != stack.back()->id) return CUDA_ERROR_INVALID_HANDLE;
+  if (function->context != stack.back()->id || !function->module->is_loaded) return CUDA_ERROR_INVALID_HANDLE;
   if (state().launches_fail) return CUDA_ERROR_LAUNCH_FAILED;
   if (!state().recording) return CUDA_SUCCESS;
   const std::scoped_lock lock(mutex);
@@ -227,6 +238,23 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
 CUresult cuStreamIsCapturing(CUstream /*stream*/, CUstreamCaptureStatus* status) {
   if (stack.empty()) return CUDA_ERROR_INVALID_CONTEXT;
   return answer(status, state().capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE);
+}
+
+CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* /*id*/,
+                                   CUgraph* /*graph*/, const CUgraphNode** /*nodes*/, size_t* /*count*/) {
+  return cuStreamIsCapturing(stream, status);
+}
+
+CUresult cuUserObjectCreate(CUuserObject* object, void* data, CUhostFn destroy, unsigned /*count*/,
+                            unsigned /*flags*/) {
+  return answer(object, new CUuserObject_st{data, destroy});
+}
+
+CUresult cuGraphRetainUserObject(CUgraph /*graph*/, CUuserObject object, unsigned /*count*/,
+                                 unsigned /*flags*/) {
+  const std::scoped_lock lock(mutex);
+  held_by_graphs.push_back(object);
+  return CUDA_SUCCESS;
 }
 
 CUresult cuStreamSynchronize(CUstream /*stream*/) {

@@ -54,5 +54,7 @@ bool capture_mode_is_relaxed();
 CUcontext new_context(int device);
 // As cudaDeviceReset: the primary context keeps its handle, and loses all that was in it.
 void reset(int device);
+// Destroys every graph that has been captured.
+void destroy_graphs();
 
 }  // namespace mock_driver

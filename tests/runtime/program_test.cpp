@@ -28,7 +28,7 @@ std::vector<double> simulated(int number, TestHost& host) {
   static const auto program = kernel_program(written_plan(R"(
     write(scratch + 32 + at, read(in + at));
     if (at < 31) write(out + at, read(scratch + 32 + at) + int(bits) + read(in - 4));
-    if (number == 1 && at == 0) write(fault, 1);
+    if (number == 1 && at == 0) checked_index(5, 5, asserts, "pick: index out of range");
     if (number == 2 && at == 0) write(scratch + 64, 1);
     if (number == 3 && at == 0) write(const_cast<int*>(in), 1);)"),
                                              simulator_backend());
@@ -52,9 +52,9 @@ TEST(SimulatedProgram, RunsAPlanAndReleasesWhatItIsDoneWith) {
   EXPECT_EQ(host.live_handles(), 2);  // the number and the output
 }
 
-TEST(SimulatedProgram, RaisesAnIndexFaultAtOnceAndOwnFaultsWithTheGraph) {
+TEST(SimulatedProgram, RaisesAFailedAssertionAtOnceAndOwnFaultsWithTheGraph) {
   TestHost host;
-  expect_error([&] { simulated(1, host); }, ErrorKind::Index, "out of range");
+  expect_error([&] { simulated(1, host); }, ErrorKind::Index, "pick: index out of range");
   expect_error([&] { simulated(2, host); }, ErrorKind::Internal, "with this graph");
   expect_error([&] { simulated(3, host); }, ErrorKind::Internal, "with this graph");
 }

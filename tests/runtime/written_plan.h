@@ -19,13 +19,13 @@ inline PlannedKernels written_plan(std::string_view body, Dimensions size = {}) 
   builder.input(DType::Int32, {}, {.by_value = true});
   builder.output(builder.store(builder.slice(ints, 0, 4, 32), {1}));
   Kernel kernel = written_kernel(
-      size, "const int* in, int number, int* out, int* scratch, u64 bits, int* fault",
+      size, "const int* in, int number, int* out, int* scratch, u64 bits, bool asserts",
       text("const auto read = [](const int* p) { return get(load<1, 4>(p), 0); };\n"
            "const auto write = [](int* p, int value) { store<4>(p, Vec<int, 1>{{u32(value)}}); };\n",
            body));
   using Kind = Argument::Kind;
   kernel.arguments = {{Kind::Pointer, {0, 16}},         {Kind::Value, {1}},     {Kind::Pointer, {2}},
-                      {Kind::Pointer, {kWorkspace, 0}}, {Kind::Bits, {}, 1000}, {Kind::FaultFlag}};
+                      {Kind::Pointer, {kWorkspace, 0}}, {Kind::Bits, {}, 1000}, {Kind::Asserts, {}, 1}};
   const Segment segment{.schedules = {{.workspace_bytes = kWrittenWorkspaceBytes}}};
   Plan plan{.graph = std::move(builder).finish(),
             .buffers = {{DType::Int32, {36}, {1}}, {DType::Int32}, {DType::Int32, {32}, {1}}},

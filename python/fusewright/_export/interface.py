@@ -56,12 +56,6 @@ class Interface:
         for k, output in enumerate(outline.outputs):
             own = Parameter(f"output{k}", outline.buffers[output.buffer], ALIGNMENT, is_input=False)
             self.parameters.setdefault(output.buffer, own)
-        self.can_fault = any(
-            argument.kind == "fault"
-            for step in outline.steps
-            for launch in step.launches
-            for argument in launch.arguments
-        )
         self.workspace_bytes = 0
         # By step: where each buffer that is alive starts in the workspace.
         self.offsets: list[dict[int, int]] = []

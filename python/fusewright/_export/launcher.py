@@ -39,9 +39,6 @@ def header_fields(interface: Interface) -> dict[str, str]:
     described = {parameter.name: _parameter_text(parameter) for parameter in parameters}
     declared = [f"{parameter.type} {parameter.name}" for parameter in parameters] + ["void* workspace"]
     described["workspace"] = f"{interface.name}_workspace_bytes of scratch memory, aligned to 16"
-    if interface.can_fault:
-        declared.append("int* fault")
-        described["fault"] = "is set to 1 if an index is out of range"
     for k, output in enumerate(interface.outline.outputs):
         owner = interface.parameters[output.buffer]
         if not output.whole or owner.name != f"output{k}":
@@ -61,8 +58,6 @@ def header_fields(interface: Interface) -> dict[str, str]:
 def _word(argument: Argument, interface: Interface, step: int) -> str:
     if argument.kind == "bits":
         return f"{argument.bits}ULL"
-    if argument.kind == "fault":
-        return "word(fault)"
     if argument.buffer not in interface.parameters:
         return f"word(workspace) + {interface.offsets[step][argument.buffer] + argument.byte_offset}"
     offset = argument.byte_offset
@@ -75,7 +70,6 @@ def body_fields(interface: Interface, kernels: Sequence[Kernel]) -> dict[str, st
     name = interface.name
     pointers = {p.name: p.alignment for p in interface.parameters.values() if not p.by_value and p.elements}
     pointers |= {"workspace": 16} if interface.workspace_bytes else {}
-    pointers |= {"fault": 4} if interface.can_fault else {}
     lines = [
         f"  if (!fits({pointer}, {alignment})) return cudaErrorInvalidValue;"
         for pointer, alignment in pointers.items()
@@ -121,5 +115,5 @@ def example_fields(interface: Interface) -> dict[str, str]:
     return {
         "loads": "\n".join(loads),
         "saves": "\n".join(saves),
-        "arguments": ", ".join([*names, "workspace", *["fault"] * interface.can_fault]),
+        "arguments": ", ".join([*names, "workspace"]),
     }

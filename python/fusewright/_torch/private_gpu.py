@@ -8,8 +8,6 @@ from typing import Any, TypeAlias
 
 import torch
 
-from .._core import raise_earlier_fault
-
 # A graph's boxed function: it empties its list of inputs.
 Boxed: TypeAlias = Callable[[list[Any]], list[Any]]
 _C: Any = torch._C
@@ -60,10 +58,6 @@ class Gpu:
     def stream(self) -> int:
         """Gives the current stream's handle."""
         return int(torch.cuda.current_stream(self.ordinal).cuda_stream)
-
-    def check(self) -> None:
-        """Raises the IndexError of an earlier kernel, as a call that is no replay would."""
-        raise_earlier_fault(self.ordinal)
 
     def capture(
         self, pool: Pool, make_inputs: Callable[[], list[Any]], execute: Boxed

@@ -110,7 +110,6 @@ class Replayer:
         if gpu.is_capturing():
             return self._execute(inputs)
         if self._records and (key := replay_key(LIBRARY, inputs, gpu.ordinal)):
-            gpu.check()
             with _lock:
                 if recording := self._recording_for(inputs, *key):
                     return recording.replay(inputs)

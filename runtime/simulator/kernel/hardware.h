@@ -106,6 +106,8 @@ DEVICE void cluster_barrier() {
   fusewright_hooks->cluster_wait();
 }
 
+DEVICE void fail_assertion(const char* message) { fusewright_hooks->fail_assertion(message); }
+
 template <class... Parameters>
 DEVICE void call_with_words(void (*kernel)(Parameters...), const unsigned long long* words) {
   static_assert(((sizeof(Parameters) <= sizeof(*words)) && ...));

@@ -21,6 +21,7 @@ struct Hooks {
   void (*block_barrier)(int line);
   void (*cluster_arrive)(bool orders_memory);
   void (*cluster_wait)();
+  void (*fail_assertion)(const char* message);
   double (*erfinv)(double x);
   double (*erfcinv)(double x);
 };

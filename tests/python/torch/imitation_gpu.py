@@ -65,9 +65,6 @@ class ImitationGpu:
     def stream(self):
         return 0
 
-    def check(self):
-        pass
-
     def capture(self, pool, make_inputs, execute):
         places, stand_in = [], recording._stand_in
 

@@ -385,19 +385,10 @@ with pytest.warns(UserWarning, match="capturing it failed"):
     assert [twin(x)[0].item() for _ in range(4)] == [16] * 4
 assert torch.rand(8, device="cuda").sum() > 0
 
-pick = compiled(lambda x, i: x[i] * 2, mode="reduce-overhead")
-index = torch.zeros(3, dtype=torch.int64, device="cuda")
-assert [pick(x, index)[0].item() for _ in range(3)] == [2] * 3
-assert fusewright.stats()["replays"] == 2
-pick(x, index.fill_(9))
-torch.cuda.synchronize()
-with pytest.raises(IndexError, match="earlier call"):
-    pick(x, index.zero_())
-assert pick(x, index).tolist() == [2] * 3
 torch.cuda.empty_cache()
 """
 
 
-def test_failed_capture_and_bad_index_on_cuda(cuda):
+def test_failed_capture_on_cuda(cuda):
     script = f"import sys; sys.path.insert(0, {str(Path(__file__).parent)!r})\n{FAULTS}"
     subprocess.run([sys.executable, "-c", script], check=True)
