@@ -1,6 +1,5 @@
 #include "ir/binding.h"
 
-#include "ir/address.h"
 #include "ir/definition/replay.h"
 #include "ir/fusion.h"
 
@@ -39,15 +38,6 @@ void check_inputs(const std::vector<InputDeclaration>& declarations, std::span<c
   }
 }
 
-// The input as the call leaves it. It has no store if it is empty, or if it gets its own value.
-Output overwritten(const Graph& graph, int position) {
-  Output output{graph.inputs[position], graph[graph.inputs[position]].as<Input>().strides};
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    if (overwritten_input(graph, id) == position) output.node = id;
-  }
-  return output;
-}
-
 }  // namespace
 
 const std::vector<InputDeclaration>& input_declarations(const Fusion& fusion) { return fusion.inputs_; }
@@ -66,7 +56,9 @@ Graph bind(const Fusion& fusion, std::span<const InputFacts> inputs) {
   for (const auto& [output, step] : fusion.output_steps_) {
     const auto write =
         std::ranges::find(fusion.writes_, step, [](const auto& entry) { return entry.second.id; });
-    if (write != fusion.writes_.end()) graph.outputs[output] = overwritten(graph, write->first);
+    if (write == fusion.writes_.end()) continue;
+    const NodeId input = graph.inputs[write->first];
+    graph.outputs[output] = {input, graph[input].as<Input>().strides};
   }
   return graph;
 }

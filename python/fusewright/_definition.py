@@ -215,8 +215,8 @@ class FusionDefinition:
         order = x.order if order is None else order
         if order is not None:  # checked on a part, which has the rank that the caller knows
             f.as_one_operation("add_output", lambda: _core.op_stride_order(f, x.parts[0], order))
-        order = None if order is None else memory.packed_order(x, order)
-        self._store_packed(x, lambda packed: _core.op_add_output(f, packed, order))
+        packed_order = None if order is None else memory.packed_order(x, order)
+        self._store_packed(x, lambda packed: _core.op_add_output(f, packed, packed_order))
         self._recording.boundary.output_types[f.output_count - 1] = x.dtype
 
     def _overwrite(self, target: Result, x: Result) -> None:

@@ -203,6 +203,11 @@ def test_what_only_nvfuser_defines(evaluator, nv):
         fd.add_output(fd.ops.cat([fd.ops.pad(fd.define_tensor([-1]), [1, 0])], 0, True))
     with pytest.raises(RuntimeError, match="cat: tensor 0 must have shape"):
         fd.execute([a[0]])
+    with nv.FusionDefinition() as fd:
+        x = fd.define_tensor([2])
+        fd.add_output(fd.ops.cat([fd.ops.pad(x, [2, 0]), fd.ops.pad(-x, [0, 2])], 0, True))
+    with pytest.raises(RuntimeError, match="cat: the padding before tensor 0"):
+        fd.execute([a[:, 0]])
 
 
 @pytest.mark.parametrize(

@@ -269,3 +269,28 @@ def test_autotune_is_a_flag_that_changes_nothing_on_the_host():
     with FusionDefinition(autotune=True) as fd:
         fd.add_output(fd.ops.neg(fd.define_tensor([-1])))
     assert fd.execute([np.ones(2, np.float32)])[0].tolist() == [-1, -1]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64", "uint64"])
+@pytest.mark.parametrize("overwrites_first", [False, True])
+def test_a_result_that_overwrites_an_input_is_that_input(executor, dtype, overwrites_first):
+    torch = pytest.importorskip("torch")
+    x = torch.tensor([1, 2, 5], device=executor).to(getattr(torch, dtype))
+    with FusionDefinition() as fd:
+        old = fd.from_pytorch(x)
+        new = fd.ops.add(old, old)
+        for alias in (old, None) if overwrites_first else (None, old):
+            fd.add_output(new, alias_input=alias)
+    (result,) = fd.validate(fd.execute([x]))
+    assert result.data_ptr() == x.data_ptr() and x.tolist() == [4, 8, 20]
+
+
+def test_a_result_of_another_type_than_the_input_that_it_overwrites_keeps_its_value(executor):
+    torch = pytest.importorskip("torch")
+    x = torch.tensor([1, 2], device=executor)
+    with FusionDefinition() as fd:
+        old = fd.from_pytorch(x)
+        new = fd.ops.mul(old, 1.5)
+        fd.add_output(new, alias_input=old)
+        fd.add_output(new)
+    assert fd.execute([x])[0].tolist() == [1.5, 3] and x.tolist() == [1, 3]

@@ -223,8 +223,15 @@ class Operations(operations.Operations):
             pieces.append(super().pad(arg, kept, value))
         joined = super().cat(pieces, dim)
         with call.composite() as f:
-            for k, x in enumerate(tensors):
+            start: Any = 0
+            for k, (x, piece) in enumerate(zip(tensors, pieces, strict=True)):
                 f.expect_sizes(x._value, f.sizes(joined._value), f"tensor {k}")
+                width = self._recording.pads[x._name][1][first : first + 1] or [0]
+                before = f.map("max", [getattr(width[0], "_value", width[0]), 0])
+                f.expect_sizes(
+                    f.full([before], 0, joined._value.dtype), [start], f"the padding before tensor {k}"
+                )
+                start = f.map("add", [start, f.size(piece._value, dim)])
         return joined
 
 
