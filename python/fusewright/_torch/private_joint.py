@@ -11,6 +11,7 @@ from torch._functorch import partitioners
 from torch._subclasses import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx import Graph, Node
+from torch.utils.checkpoint import CheckpointPolicy
 
 from .private import in_forward_mode
 
@@ -32,7 +33,9 @@ def choosing_saved_values(choose: Chooser) -> Iterator[None]:
             saved = choose(graph, set(facts.required_fw_nodes), set(facts.required_bw_nodes))
             if saved is not None:
                 return saved
-        return _PYTORCHS_CHOICE(graph, facts, memory_budget=memory_budget, **options)
+        saved = _PYTORCHS_CHOICE(graph, facts, memory_budget=memory_budget, **options)
+        draws = (x for node in facts.required_fw_nodes if _is_unrepeatable(node) for x in _tensors_of(node))
+        return list(dict.fromkeys([*saved, *draws]))  # what the backward pass does not read is dropped later
 
     module: Any = partitioners
     previous, module.choose_saved_values_set = module.choose_saved_values_set, hook
@@ -40,6 +43,24 @@ def choosing_saved_values(choose: Chooser) -> Iterator[None]:
         yield
     finally:
         module.choose_saved_values_set = previous
+
+
+def _is_unrepeatable(node: Node) -> bool:
+    """Tells a random draw, which a small budget would repeat. A checkpoint restores the generator."""
+    if "recompute" in node.meta:
+        return bool(node.meta["recompute"] in (CheckpointPolicy.MUST_SAVE, CheckpointPolicy.PREFER_SAVE))
+    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+
+
+def _tensors_of(node: Node) -> list[Node]:
+    results = node.users if isinstance(node.meta.get("val"), (list, tuple)) else [node]
+    return [result for result in results if torch.is_tensor(result.meta.get("val"))]
+
+
+def is_backward(node: Node) -> bool:
+    """Tells a node of a joint graph that was traced in the backward pass, or a gradient that comes in."""
+    is_tangent = node.op == "placeholder" and node.name.startswith("tangents")
+    return is_tangent or node.meta.get("partitioner_tag") in ("is_backward", "must_be_in_backward")
 
 
 @contextlib.contextmanager

@@ -97,10 +97,34 @@ def test_strides_fold_into_few_channels(graphs, device, size, stride, padding, l
         whole(device, 4),
     )
     forward, backward = calls(graphs, aten.convolution.default, aten.convolution_backward.default)
-    assert forward.args[2:4] == (None, [1, 1])
+    assert forward.args[2] is None and forward.args[3][1] == 1
     assert shapes(forward)[0][1] % 8 == 0
-    assert (forward.args[5] == [1, 2]) == (size in [(7, 7), (3, 3)])
     assert shapes(backward)[1:] == shapes(forward)
+
+
+@pytest.mark.parametrize(
+    ("size", "stride", "padding"), [(7, 2, 3), (3, 2, 0), (5, 3, 1), (2, 3, 0), (6, 4, 2), (4, 2, 1)]
+)
+def test_a_nan_reaches_only_the_folded_windows_that_hold_it(graphs, device, size, stride, padding):
+    x = torch.ones(24, 3, 12, 12, device=device, dtype=torch.bfloat16)
+    for k in range(12):
+        x[k, 0, k, 5] = x[12 + k, 2, 6, k] = torch.nan
+    weight = torch.ones(8, 3, size, size, device=device, dtype=torch.bfloat16)
+    got = compiled(F.conv2d)(x, weight, None, stride, padding)
+    expected = F.conv2d(x.cpu().double(), weight.cpu().double(), None, stride, padding)
+    assert torch.equal(got.isnan().cpu(), expected.isnan())
+    assert shapes(calls(graphs, aten.convolution.default)[0])[0][1] % 8 == 0
+
+
+def test_an_image_may_be_its_own_kernel(graphs, device):
+    agree(lambda w: F.conv2d(w, w, stride=2, padding=2), whole(device, 4, 3, 4, 4, grad=False).clamp(-1, 1))
+
+
+def test_one_hot_rows_of_the_host_are_summed_on_the_device(graphs, cuda):
+    def function(index, value):
+        return torch.where(torch.arange(5) == index, value, 0.0).to(cuda).sum(-1, keepdim=True)
+
+    agree(function, torch.tensor([[0], [4], [2]]), torch.randn(3, 1))
 
 
 @pytest.mark.parametrize("convolve", [F.conv1d, F.conv_transpose1d])

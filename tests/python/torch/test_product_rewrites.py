@@ -228,3 +228,19 @@ def test_cuda_gradients_of_autocast_weights_are_written_as_float32(graphs, cuda)
 
     agree(function, whole("cuda", 8, 16), whole("cuda", 24, 16, dtype=torch.float32))
     assert len(calls(graphs, aten.mm.dtype)) == 1
+
+
+def test_a_product_of_the_forward_pass_is_rounded_before_its_cast(graphs, device, wide_products):
+    x = torch.tensor([[256.0, 1] + [0] * 6] * 8, dtype=torch.bfloat16, device=device)
+    assert compiled(lambda a, b: (a @ b).float())(x, torch.ones_like(x)).unique().tolist() == [256]
+
+
+def test_cuda_a_float16_gradient_overflows_as_a_gradient_scaler_expects(graphs, cuda):
+    def function(x, weight):
+        with torch.autocast("cuda", torch.float16):
+            return F.linear(x, weight)
+
+    weight = torch.zeros(8, 8, device=cuda, requires_grad=True)
+    result = compiled(function)(torch.full((8, 8), 256.0, device=cuda), weight)
+    result.backward(torch.full_like(result, 256))
+    assert weight.grad.isinf().all()

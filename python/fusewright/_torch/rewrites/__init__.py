@@ -23,6 +23,7 @@ _IN_ORDER = (
     products.unfuse_small_biases,
     products.pad_products,
     products.widen_results,
+    layouts.honour_contiguity_tags,
 )
 
 

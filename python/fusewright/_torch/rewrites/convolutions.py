@@ -14,8 +14,10 @@ aten = torch.ops.aten
 
 _FORWARD, _BACKWARD = aten.convolution.default, aten.convolution_backward.default
 _VECTOR = 8
-# On an H100, a 7 x 7 first layer took 922 us, 366 with 16 channels and 149 with 32.
-_THIN = 16
+# A window of up to this many elements moves whole into the channels.
+_SMALL_WINDOW = 32
+# The folded image may have this many times the elements of the image.
+_MAX_GROWTH = 4
 # Smaller images leave the GPU waiting for the host anyway.
 _MIN_FOLDED_PIXELS = 1 << 18
 
@@ -41,79 +43,60 @@ def unfuse_biases(graph: Graph) -> None:
 
 @dataclass(frozen=True)
 class _Folding:
-    """Moves each cell of stride x stride pixels into the channels, which leaves a convolution of stride 1."""
+    """Moves a patch of the image, as wide as the kernel, into the channels of each column of the output.
+
+    A patch lies wholly inside every window that reads it, so a NaN reaches the same outputs as before.
+    """
 
     channels: int
-    image: tuple[int, int]
     kernel: tuple[int, int]
     stride: tuple[int, int]
     padding: tuple[int, int]
 
     @property
-    def taps(self) -> list[int]:
-        """The folded kernel's sizes."""
-        return [-(-size // step) for size, step in zip(self.kernel, self.stride, strict=True)]
-
-    @property
-    def cells(self) -> list[int]:
-        """The folded image's sizes."""
-        rows = zip(self.image, self.kernel, self.stride, self.padding, self.taps, strict=True)
-        return [(length + 2 * margin - size) // step + taps for length, size, step, margin, taps in rows]
+    def rows(self) -> tuple[int, int]:
+        """A patch's height, and the step from one patch to the next."""
+        is_small = self.channels * math.prod(self.kernel) <= _SMALL_WINDOW
+        if self.stride[0] > 1 and (is_small or self.kernel[0] <= self.stride[0]):
+            return self.kernel[0], self.stride[0]
+        common = math.gcd(self.kernel[0], self.stride[0])
+        return common, common
 
     @property
     def depth(self) -> int:
         """The folded channels, without the zeros that align them."""
-        return self.channels * math.prod(self.stride)
+        return self.rows[0] * self.kernel[1] * self.channels
 
     @property
-    def span(self) -> int:
-        """How many neighbouring cells share the channels. A pair fills cuDNN's tiles where one is thin."""
-        return 2 if self.depth <= _THIN and self.taps[1] % 2 == 0 else 1
+    def growth(self) -> float:
+        """How many patches a pixel is in."""
+        return self.rows[0] / self.rows[1] * self.kernel[1] / self.stride[1]
 
     @property
     def settings(self) -> tuple[Any, ...]:
         """The folded convolution's arguments, from the stride on."""
-        return [1, 1], [0, 0], [1, self.span], False, [0, 0], 1
+        return [self.stride[0] // self.rows[1], 1], [0, 0], [1, 1], False, [0, 0], 1
 
-    def fold_image(self, make: Editor, x: Node) -> Node:
-        """Each cell starts a span."""
-        return self._fold(make, x, self.cells, self.padding, 1)
-
-    def fold_kernel(self, make: Editor, weight: Node) -> Node:
-        """Each cell is in one span."""
-        return self._fold(make, weight, self.taps, (0, 0), self.span)
-
-    def _fold(self, make: Editor, x: Node, cells: list[int], margins: tuple[int, int], step: int) -> Node:
-        (rows, columns), (down, across) = cells, self.stride
+    def fold(self, make: Editor, x: Node, *, is_image: bool) -> Node:
+        """Folds the image or the kernel."""
         pixels = make(aten.permute.default, x, [0, 2, 3, 1])
-        height, width = traced(x).shape[2:]
-        widths = [0, 0, margins[1], columns * across - width - margins[1]]
-        widths += [margins[0], rows * down - height - margins[0]]
-        if any(widths):
-            pixels = make(aten.constant_pad_nd.default, pixels, widths)
-        cut = make.reshape(pixels, [-1, rows, down, columns, across * self.channels])
-        folded = make.reshape(
-            make(aten.permute.default, cut, [0, 1, 3, 2, 4]), [-1, rows, columns, self.depth]
-        )
+        if is_image and any(self.padding):
+            down, across = self.padding
+            pixels = make(aten.constant_pad_nd.default, pixels, [0, 0, across, across, down, down])
+        patches = make(aten.unfold.default, pixels, 1, *self.rows)
+        patches = make(aten.unfold.default, patches, 2, self.kernel[1], self.stride[1])
+        patches = make(aten.permute.default, patches, [0, 1, 2, 4, 5, 3])
+        folded = make.reshape(patches, [-1, *traced(patches).shape[1:3], self.depth])
         if self.depth % _VECTOR:
             folded = make(aten.constant_pad_nd.default, folded, [0, -self.depth % _VECTOR])
-        if self.span > 1:
-            spans = make(aten.transpose.int, make(aten.unfold.default, folded, 2, self.span, step), 3, 4)
-            folded = make.reshape(spans, [-1, *traced(spans).shape[1:3], math.prod(traced(spans).shape[3:])])
         return make(aten.permute.default, folded, [0, 3, 1, 2])
 
     def unfold_kernel(self, make: Editor, folded: Node) -> Node:
-        """Undoes `fold_kernel`, for a gradient."""
-        (rows, columns), (down, across) = self.taps, self.stride
-        spans = make(aten.permute.default, folded, [0, 2, 3, 1])
-        aligned = make.reshape(spans, [-1, rows, columns, traced(spans).shape[3] // self.span])
-        cells = make(aten.slice.Tensor, aligned, 3, 0, self.depth)
-        cut = make.reshape(cells, [-1, rows, columns, down, across * self.channels])
-        sizes = [-1, rows * down, columns * across, self.channels]
-        pixels = make.reshape(make(aten.permute.default, cut, [0, 1, 3, 2, 4]), sizes)
-        for axis, size in enumerate(self.kernel):
-            pixels = make(aten.slice.Tensor, pixels, 1 + axis, 0, size)
-        return make(aten.permute.default, pixels, [0, 3, 1, 2])
+        """Undoes `fold`, for the kernel's gradient."""
+        patches = make(aten.slice.Tensor, make(aten.permute.default, folded, [0, 2, 3, 1]), 3, 0, self.depth)
+        return make(
+            aten.permute.default, make.reshape(patches, [-1, *self.kernel, self.channels]), [0, 3, 1, 2]
+        )
 
 
 def _pair(numbers: Any) -> tuple[int, int]:
@@ -128,25 +111,20 @@ def _folding_of(x: torch.Tensor, weight: torch.Tensor, settings: Any) -> _Foldin
         return None
     if transposed or groups != 1 or set(dilation) != {1} or x.shape[1] >= _VECTOR or math.prod(stride) == 1:
         return None
-    folding = _Folding(x.shape[1], _pair(x.shape[2:]), _pair(weight.shape[2:]), _pair(stride), _pair(padding))
-    # cuDNN would pad the channels to a whole vector.
-    is_less_work = math.prod(folding.taps) * folding.depth <= math.prod(folding.kernel) * _VECTOR
-    return (
-        folding
-        if is_less_work and hint(x.shape[0]) * math.prod(folding.image) >= _MIN_FOLDED_PIXELS
-        else None
-    )
+    folding = _Folding(x.shape[1], _pair(weight.shape[2:]), _pair(stride), _pair(padding))
+    is_large = hint(x.shape[0]) * math.prod(x.shape[2:]) >= _MIN_FOLDED_PIXELS
+    return folding if is_large and folding.depth > x.shape[1] and folding.growth <= _MAX_GROWTH else None
 
 
 def fold_strides(graph: Graph) -> None:
     """Gives tensor cores whole vectors of channels in a strided convolution of few, such as a first layer."""
-    done: dict[tuple[Node, _Folding], Node] = {}
+    done: dict[tuple[Node, _Folding, bool], Node] = {}
 
     def operands(make: Editor, folding: _Folding, x: Node, weight: Node) -> tuple[Node, Node]:
-        for node, fold in ((x, folding.fold_image), (weight, folding.fold_kernel)):
-            if (node, folding) not in done:
-                done[node, folding] = fold(make, node)
-        return done[x, folding], done[weight, folding]
+        for node, is_image in ((x, True), (weight, False)):
+            if (node, folding, is_image) not in done:
+                done[node, folding, is_image] = folding.fold(make, node, is_image=is_image)
+        return done[x, folding, True], done[weight, folding, False]
 
     for node in nodes_of(graph, _FORWARD):
         x, weight, bias, *settings = node.args

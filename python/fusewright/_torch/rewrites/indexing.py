@@ -19,7 +19,7 @@ def sum_one_hot_rows(graph: Graph) -> None:
     for node in nodes_of(graph, aten.sum.dim_IntList):
         source, axes, *keep = node.args
         casts = []
-        while source.target is aten._to_copy.default and traced(source).device == traced(node).device:
+        while source.target is aten._to_copy.default and traced(source.args[0]).device == traced(node).device:
             casts.append(traced(source).dtype)
             source = source.args[0]
         if source.target is not aten.where.self or len(axes or ()) != 1 or keep != [True] or node.kwargs:

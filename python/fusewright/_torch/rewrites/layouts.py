@@ -12,7 +12,7 @@ import torch
 from torch.fx import Graph
 
 from .. import aliases
-from ..private import hint, is_known
+from ..private import hint, is_known, wrapped_operator
 from ..private_joint import EFFICIENT_ATTENTION, convolves_in_tf32
 from ..registry import TRANSLATIONS
 from .editing import (
@@ -200,3 +200,14 @@ def _call_with(node: Node, leading: list[Node]) -> None:
             item.replace_all_uses_with(new)
         node.graph.erase_node(item)
     node.graph.erase_node(node)  # one that draws random numbers would not count as dead
+
+
+def honour_contiguity_tags(graph: Graph) -> None:
+    """Gives row-major operands to each custom operator that asks for them by its tag."""
+    for node in list(graph.nodes):
+        if torch.Tag.needs_contiguous_strides not in getattr(wrapped_operator(node), "tags", ()):
+            continue
+        written = (*node.kwargs.get("_all_bases", ()), *aliases.written_nodes(node))
+        for operand in node.all_input_nodes:
+            if isinstance(traced(operand), torch.Tensor) and operand not in written:
+                node.replace_input_with(operand, Editor(node).contiguous(operand))

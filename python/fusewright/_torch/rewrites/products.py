@@ -8,6 +8,7 @@ from torch.fx import Graph
 
 from .. import aliases
 from ..private import hint, is_known
+from ..private_joint import is_backward
 from ..registry import TRANSLATIONS
 from .editing import (
     HALVES,
@@ -163,7 +164,9 @@ def unfuse_small_biases(graph: Graph) -> None:
     for node in nodes_of(graph, aten.addmm.default):
         if node.kwargs or not (_can_write_float32(traced(node)) and _is_bound_by_host(node)):
             continue
-        if _feeds_only_kernels(node):
+        # Float16 accumulation rules this out, and may be turned on after a backward pass has been traced.
+        is_open_to_change = traced(node).dtype == torch.float16 and aliases.is_joint(graph)
+        if _feeds_only_kernels(node) and not is_open_to_change:
             make, (bias, left, right) = Editor(node), node.args
             total = make(aten.add.Tensor, make(aten.mm.dtype, left, right, torch.float32), bias)
             result = make.cast(total, traced(node).dtype)
@@ -201,10 +204,12 @@ def _feeds_only_kernels(node: Node) -> bool:
 
 
 def widen_results(graph: Graph) -> None:
-    """Has cuBLAS write float32 where a 16-bit product is only cast and returned, as gradients are."""
+    """Has cuBLAS write float32 where a gradient's bfloat16 product is only cast and returned."""
     for node in nodes_of(graph, aten.mm.default):
         chain = _chain_to_returned_cast(node)
-        if chain and _can_write_float32(traced(node)):
+        # In float16, the product's overflow is what tells a gradient scaler to skip the step.
+        is_gradient = is_backward(node) and traced(node).dtype == torch.bfloat16
+        if chain and is_gradient and _can_write_float32(traced(node)):
             result = Editor(node)(aten.mm.dtype, *node.args, torch.float32)
             make = Editor(chain[-1])
             make.replace(chain[-1], make.repeat(chain[:-1], result))
