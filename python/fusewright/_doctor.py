@@ -25,10 +25,9 @@ from . import _cache, _core
 from ._activity import has_colour
 from ._fuse.function import fuse
 from ._fuse.reductions import softmax
-from ._version import version
+from ._version import OLDEST_TORCH, version
 from ._words import counted
 
-_OLDEST_TORCH = (2, 11)
 _PIP = f"{shlex.quote(sys.executable)} -m pip install"
 _TOLERANCE = 1e-5
 
@@ -128,9 +127,11 @@ def _torch() -> _Finding:
     except Exception as error:
         return _Finding(_Status.FAIL, f"cannot be imported: {_first_sentence(error)}", reinstall)
     release = str(torch.__version__)
-    if torch.__version__ < _OLDEST_TORCH:
+    if torch.__version__ < OLDEST_TORCH:
         return _Finding(
-            _Status.NOTE, f"{release} is too old for the backend", f"{_PIP} --upgrade torch{wheels}"
+            _Status.NOTE,
+            f"{release} is too old for the backend, which needs {OLDEST_TORCH}",
+            f"{_PIP} --upgrade torch{wheels}",
         )
     if _has_gpu() and not torch.cuda.is_available():
         return _Finding(_Status.FAIL, f"{release} cannot use the GPU", reinstall)

@@ -1,4 +1,6 @@
-"""The release that is installed."""
+"""The release that is installed, and the oldest PyTorch that its backend takes."""
+
+OLDEST_TORCH = "2.11"
 
 
 def version() -> str:

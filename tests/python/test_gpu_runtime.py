@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
+from fusewright import FusionDefinition
 from runtime_support import DType, adder, make, run_script
 
 pytestmark = pytest.mark.usefixtures("cuda")
@@ -114,3 +115,26 @@ def test_a_call_runs_on_its_tensors_own_device():
     x = torch.ones(4, device="cuda:1")
     (total,) = adder().execute([x, x])
     assert total.device == x.device and total.tolist() == [2] * 4 and torch.cuda.current_device() == 0
+
+
+def new_fusion(number):
+    with FusionDefinition() as fd:
+        fd.add_output(fd.ops.add(fd.define_tensor([-1]), float(number)))
+    return fd
+
+
+def test_unloading_spares_queued_kernels_and_captured_graphs(cuda):
+    x, graph = torch.zeros(256, device=cuda), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        (captured,) = new_fusion(-1).execute([x])
+    results = []
+    for number in range(140):  # more than the unused kernels that stay loaded
+        torch.cuda._sleep(50_000_000 * (number > 120))
+        results += new_fusion(number + 2).execute([x])
+    with torch.cuda.graph(later := torch.cuda.CUDAGraph()):  # these first calls unload during a capture
+        results += [new_fusion(number + 2).execute([x])[0] for number in range(140, 210)]
+    x.fill_(0.5)
+    graph.replay()
+    later.replay()
+    assert captured.unique().tolist() == [-0.5]
+    assert [y[0].item() for y in results] == [number + 2 + 0.5 * (number >= 140) for number in range(210)]

@@ -5,6 +5,7 @@ nodes leaves their views' metadata as it was.
 """
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -27,12 +28,14 @@ def base_of(node: Node) -> Node | None:
     return base if is_view else None
 
 
-def roots(graph: Graph) -> dict[Node, Node]:
-    """Maps each node to the one that owns its memory."""
+def roots(
+    graph: Graph, stops_at: Callable[[Node, Node], bool] = lambda view, root: False
+) -> dict[Node, Node]:
+    """Maps each node to the one that owns its memory. A view that it `stops_at` counts as an owner."""
     found: dict[Node, Node] = {}
     for node in graph.nodes:
         base = base_of(node)
-        found[node] = node if base is None else found[base]
+        found[node] = node if base is None or stops_at(node, found[base]) else found[base]
     return found
 
 
@@ -84,7 +87,6 @@ def drop_needless_copies(graph: Graph) -> None:
     root_of = roots(graph)
     returned = returned_roots(graph, root_of)
     merged: dict[Node, Node] = {}
-    trains = is_joint(graph)
     for node in list(graph.nodes):
         if node.target not in _PLAIN_COPIES or node.kwargs.get("pin_memory"):
             continue
@@ -96,22 +98,10 @@ def drop_needless_copies(graph: Graph) -> None:
         if not _is_whole_of(node.meta["val"], root.meta.get("val")):
             continue
         if node in returned:
-            if trains and _shields_source(node):
-                continue
             returned.add(root)
         merged[node] = root
         node.replace_all_uses_with(node.args[0])
         graph.erase_node(node)
-
-
-def _shields_source(copy: Node) -> bool:
-    """The caller may change a forward pass's output, while what has other readers may be saved."""
-    if copy.meta.get("partitioner_tag") == "is_backward":
-        return False
-    source: Node | None = copy.all_input_nodes[0]
-    while source is not None and len(source.users) == 1:
-        source = base_of(source)
-    return source is not None
 
 
 def _lie_alike(a: torch.Tensor, b: torch.Tensor) -> bool:

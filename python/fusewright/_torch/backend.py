@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
+from .._stats import count_fallback
 from . import (
     masks,
     operators,
@@ -15,9 +16,13 @@ from . import (
     passes,
     private,
     private_autograd,
+    private_guards,
     private_joint,
+    private_streams,
+    private_tracing,
     randomness,
     rewrites,
+    streams,
     strided,
     tangents,
     windows,
@@ -27,6 +32,8 @@ from .inputs import home_device, recompute_host_scalars
 from .options import Options, parse
 from .warm_start import cache_tag
 
+FORWARD_MODE_FALLBACK = "graph under forward-mode differentiation"
+STREAM_FALLBACK = "graph with streams and a torch.func transform"
 _PLAIN_INPUTS = (torch.Tensor, torch.nn.Parameter, torch.SymInt, int)
 
 
@@ -38,18 +45,45 @@ def compile_graph(
 ) -> Callable[..., Any]:
     """Compiles one of Dynamo's graphs, and its backward pass when that first runs."""
     settings = parse(mode, options)
+    backend = functools.partial(_compile, options=settings)
+    if not streams.uses_streams(module):
+        return backend(module, example_inputs)
+    if private_streams.has_transform(module.graph):
+        return _in_pytorch(streams.in_sections(module, lambda section: section), STREAM_FALLBACK)
+    return streams.in_sections(module, lambda section: private_streams.compile_when_called(section, backend))
+
+
+def _in_pytorch(function: Callable[..., Any], reason: str) -> Callable[..., Any]:
+    def run(*inputs: Any) -> Any:
+        count_fallback(reason)
+        return function(*inputs)
+
+    return run
+
+
+def _compile(module: GraphModule, inputs: Sequence[Any], options: Options) -> Callable[..., Any]:
     private_autograd.drop_profiler_marker()
+    private_guards.guard_forward_mode()
+    private_guards.guard_signs_of_zeros()
+    if private.in_forward_mode():  # the tangents would be lost
+        return _in_pytorch(module, FORWARD_MODE_FALLBACK)
 
     def build() -> Callable[..., Any]:
-        return overlap.guarded(module, example_inputs, _load_or_trace(module, example_inputs, settings))
+        tag = cache_tag(module, inputs, options)
+        with private_autograd.caching(tag), passes.collecting() as made:
+            wrapped = trace(module, inputs, lambda graph: passes.Pass(graph, options), options)
+        first = made.get("inference") or made["forward"]
+        if first.calls_pytorch:
+            private_guards.guard_library_switches()
+        return overlap.guarded(module, inputs, first.updates, _streamlined(module, inputs, wrapped, made))
 
-    return windows.guarded(module, build)
+    return windows.guarded(module, build, _in_pytorch(module, windows.WINDOW_FALLBACK))
 
 
-def _load_or_trace(module: GraphModule, inputs: Sequence[Any], options: Options) -> Callable[..., Any]:
-    tag = cache_tag(module, inputs, options)
-    with private_autograd.caching(tag), passes.collecting() as made:
-        wrapped = trace(module, inputs, lambda graph: passes.Pass(graph, options), options)
+def _streamlined(
+    module: GraphModule, inputs: Sequence[Any], wrapped: Callable[..., Any], made: Mapping[str, passes.Pass]
+) -> Callable[..., Any]:
+    """Gives what AOTAutograd made, less the work that this graph does not need."""
     if "backward" in made and made["backward"].zeros is not None:
         return tangents.without_zeros(wrapped)
     # The wrappers also take subclasses apart, and check what a custom operator returns.
@@ -89,4 +123,4 @@ def trace(
         private_joint.choosing_saved_values(partition.saved_values),
         private_joint.overriding(torch.ops.aten.scaled_dot_product_attention.default, attend),
     ):
-        return private.compile_with_autograd(module, example_inputs, table, rewrite, compiler)
+        return private_tracing.compile_with_autograd(module, example_inputs, table, rewrite, compiler)

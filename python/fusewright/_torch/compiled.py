@@ -5,7 +5,6 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
-import torch
 from torch.fx import GraphModule
 
 from .._activity import watch
@@ -27,6 +26,7 @@ class CompiledGraph:
         *,
         autotune: bool = False,
         batch_invariant: bool = False,
+        deterministic: bool = False,
         donated: Sequence[int] = (),
     ) -> None:
         self._module = module
@@ -39,7 +39,7 @@ class CompiledGraph:
             translation.fusion,
             dynamic=translation.dynamic,
             autotune=autotune,
-            deterministic=torch.are_deterministic_algorithms_enabled(),
+            deterministic=deterministic,
             batch_invariant=batch_invariant,
             callees=translation.callees,
             donated=donated,

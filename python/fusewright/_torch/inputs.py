@@ -11,7 +11,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from .._core import DType, Fusion, Value
 from .context import CORE_DTYPES
-from .private import expression_of
+from .private import expression_of, is_ragged_size
 from .registry import TRANSLATIONS
 from .symbols import SYMBOLIC, Symbols, is_number, is_symbolic
 
@@ -82,6 +82,12 @@ def _may_be_token(node: Node) -> bool:
     return is_passed_on and not is_symbolic(meta) and meta.shape == (0,)
 
 
+def _is_updated_lazy_view(node: Node) -> bool:
+    """Kernels get a copy of a lazily negated tensor, so only PyTorch can write it."""
+    is_updated = any(user.target is aten.copy_.default and user.args[0] is node for user in node.users)
+    return is_updated and node.meta["val"].is_neg()
+
+
 def of_unknown_size(graph: Graph) -> set[Node]:
     """Tracing gives `_unique`, which index_fill's gradient calls, one element whatever the data."""
     found = set(graph.find_nodes(op="call_function", target=aten._unique.default))
@@ -121,13 +127,13 @@ class Inputs:
         """Declares the next input. Placeholders come before all extras."""
         self._fetchers[node] = operator.itemgetter(len(self._fetchers))
         meta: Any = node.meta.get("val")
-        if isinstance(meta, SYMBOLIC) and expression_of(meta).free_symbols:
+        if isinstance(meta, SYMBOLIC) and not is_ragged_size(meta) and expression_of(meta).free_symbols:
             number = self._fusion.number_input(_NUMBER_TYPES[type(meta)])
             self._symbols.define(meta, number)
             return number
         if as_object or not is_plain(meta) or (not is_symbolic(meta) and not node.users):
             return self._fusion.object_input()
-        is_object = is_library_state(node) or _may_be_token(node)
+        is_object = is_library_state(node) or _may_be_token(node) or _is_updated_lazy_view(node)
         return self._fusion.object_input() if is_object else self._tensor(meta)
 
     def constant(self, node: Node, constant: object) -> Value:

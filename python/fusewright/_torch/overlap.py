@@ -1,6 +1,7 @@
 """Keeps a graph that writes its arguments right when they come to overlap in a new way.
 
-AOTAutograd builds the traced call's overlaps into the graph, and Dynamo does not guard on them.
+AOTAutograd builds the traced call's overlaps into the graph, and Dynamo does not guard on them. It also
+looks only at storages, so it misses tensors that share memory by other means, as two from NumPy may.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,28 +10,39 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
+from .._arrays_torch import LIBRARY
+from .._core import OverlapFinder
 from .._stats import count_fallback
-from .private import is_model_state, was_written
+from .private import inner_tensors, storage_key, view_base
+from .private_tracing import Updates
 from .symbols import last_offset
 
 OVERLAP_FALLBACK = "graph whose arguments overlap in a new way"
 
 
 def guarded(
-    module: GraphModule, example_inputs: Sequence[Any], compiled: Callable[..., Any]
+    module: GraphModule, example_inputs: Sequence[Any], updates: Updates, compiled: Callable[..., Any]
 ) -> Callable[..., Any]:
-    """Gives a function that leaves such calls to PyTorch. It takes parameters and buffers to stay apart."""
-    placeholders = module.graph.find_nodes(op="placeholder")
-    watched = [
-        k for k, node in enumerate(placeholders) if _is_real(example_inputs[k]) and not is_model_state(node)
-    ]
-    written = {k for k in watched if was_written(placeholders[k])}
-    if not written or len(watched) < 2:
+    """Gives a function that leaves such calls to PyTorch."""
+    watched = [(k, k in updates.positions) for k, x in enumerate(example_inputs) if torch.is_tensor(x)]
+    if not updates.positions or len(watched) < 2:
         return compiled
-    traced = _overlaps(example_inputs, watched, written)
+    find_overlaps = OverlapFinder(LIBRARY, watched, _address_ranges).find
+    groups = _traced_groups(example_inputs, updates, find_overlaps(tuple(example_inputs)))
+    group_of = {k: number for number, group in enumerate(groups) for k in group}
+    traced = [places(example_inputs, group) for group in groups]
+    # For arguments that are views of no tensor, AOTAutograd makes up a base, and traces it at a wrong size.
+    is_traced_right = not updates.merges_arguments or all(
+        any(view_base(example_inputs[k]) is not None for k in group) for group in groups
+    )
+
+    def is_as_traced(inputs: Sequence[Any], pairs: list[tuple[int, int]]) -> bool:
+        is_known = all(a in group_of and group_of[a] == group_of.get(b) for a, b in pairs)
+        return is_traced_right and is_known and [places(inputs, group) for group in groups] == traced
 
     def run(*inputs: Any) -> Any:
-        if _overlaps(inputs, watched, written) == traced:
+        pairs = find_overlaps(inputs)
+        if not (pairs or groups) or is_as_traced(inputs, pairs):
             return compiled(*inputs)
         count_fallback(OVERLAP_FALLBACK)
         return module(*inputs)
@@ -38,35 +50,33 @@ def guarded(
     return run
 
 
-def _is_real(value: Any) -> bool:
-    return (
-        type(value) is torch.Tensor
-        and value.layout == torch.strided
-        and not value.is_nested
-        and not value.is_meta
-    )
+def _traced_groups(inputs: Sequence[Any], updates: Updates, pairs: list[tuple[int, int]]) -> list[list[int]]:
+    """Gives the arguments, by storage, whose places in that storage the trace relies on."""
+    involved = updates.positions if updates.merges_arguments else {k for pair in pairs for k in pair}
+    return [group for group in storage_groups(inputs) if not involved.isdisjoint(group)]
 
 
-def _overlaps(inputs: Sequence[Any], watched: list[int], written: set[int]) -> list[tuple[int, ...]]:
-    storages = [inputs[k].untyped_storage().data_ptr() for k in watched]
-    if len(set(storages)) == len(storages):
-        return []
-    sharers: dict[int, list[tuple[int, int, int]]] = {}
-    for storage, k in zip(storages, watched, strict=True):
-        if inputs[k].numel() > 0:
-            sharers.setdefault(storage, []).append((*_byte_range(inputs[k]), k))
-    found: list[tuple[int, ...]] = []
-    for ranges in map(sorted, sharers.values()):
-        for position, (start, end, k) in enumerate(ranges):
-            for other_start, _, other in ranges[position + 1 :]:
-                if other_start >= end:
-                    break
-                if k in written or other in written:
-                    found.append((k, start, other, other_start))
-    return found
+def storage_groups(inputs: Sequence[Any]) -> list[list[int]]:
+    """Gives the positions of the arguments that share a storage with another, by storage."""
+    sharers: dict[int | None, list[int]] = {}
+    for k, value in enumerate(inputs):
+        sharers.setdefault(storage_key(value), []).append(k)
+    return [group for key, group in sharers.items() if key is not None and len(group) > 1]
 
 
-def _byte_range(tensor: Any) -> tuple[int, int]:
-    start = tensor.storage_offset()
-    last = start + last_offset(tensor.shape, tensor.stride())
-    return start * tensor.element_size(), (last + 1) * tensor.element_size()
+def places(inputs: Sequence[Any], group: list[int]) -> list[object] | None:
+    """Gives each argument's offset and the layout of its base, or None unless they share one storage."""
+    if len({storage_key(inputs[k]) for k in group}) > 1:
+        return None
+    bases = [view_base(inputs[k]) for k in group]
+    layouts = [None if x is None else (x.dtype, x.shape, x.stride(), x.storage_offset()) for x in bases]
+    return [*(inputs[k].storage_offset() for k in group), *layouts]
+
+
+def _address_ranges(tensor: Any) -> list[tuple[int, int]]:
+    """Serves the tensors that the finder cannot read itself: complex and lazy ones, and subclasses."""
+    return [
+        (x.data_ptr(), x.data_ptr() + (last_offset(x.shape, x.stride()) + 1) * x.element_size())
+        for x in inner_tensors(tensor)
+        if x.numel() > 0 and x.data_ptr() != 0
+    ]

@@ -13,7 +13,7 @@ import torch
 from torch.fx import Graph, Node
 from torch.utils.checkpoint import CheckpointPolicy
 
-from . import aliases
+from . import aliases, exposure
 from .inputs import home_device, is_plain
 from .private import hint, is_mutating
 from .randomness import PHILOX
@@ -24,7 +24,6 @@ aten = torch.ops.aten
 
 # The price of a saved byte: the backward pass reads it, and the forward pass may have to write and hold it.
 _READ, _WRITE, _HOLD = 2, 2, 1
-_LAST_RESORT = 2**80
 # A tensor with this many times fewer elements than another costs next to nothing beside it.
 _NEGLIGIBLE = 4
 # A value this many times larger than what it comes from is not stored, even across a call.
@@ -61,15 +60,20 @@ def _has_unaligned_rows(tensor: Any) -> bool:
     return bool(row % _ALIGNMENT)
 
 
+def _needs_its_storage(view: Node, root: Node) -> bool:
+    """Tells a view that could not be taken again from a copy of its base, so is saved itself."""
+    return view.target is aten.as_strided.default and exposure.is_exposed(root)
+
+
 class _Partition:
     def __init__(self, graph: Graph, forward: set[Node]) -> None:
         self._graph = graph
         self._device = home_device(graph)
-        self._root_of = aliases.roots(graph)
+        self._root_of = aliases.roots(graph, stops_at=_needs_its_storage)
         items = graph.find_nodes(op="call_function", target=operator.getitem)
         self._forward = forward = forward | {item for item in items if item.args[0] in forward}
         self._calls = {node for node in graph.nodes if self._is_call(node)}
-        self._changed = {self._root_of[x] for node in graph.nodes for x in aliases.written_nodes(node)}
+        self._owner_of = aliases.roots(graph)
         # What the forward pass has in memory whether or not it is saved, and what it also holds anyway.
         self._held = {node for node in forward if node.op == "placeholder"}
         self._written = set(self._held)
@@ -122,6 +126,8 @@ class _Partition:
         if node.op == "placeholder" or node in self._calls or node.target is PHILOX:
             return True
         if node.target is operator.getitem or node.meta.get("recompute") == CheckpointPolicy.MUST_SAVE:
+            return True
+        if self._owner_of[node] is not self._root_of[node]:
             return True
         if is_number(_meta(node)):
             return False
@@ -224,10 +230,10 @@ class _Partition:
             return 0 if node.op == "placeholder" else math.inf
         if self._is_view(node):
             return math.inf
-        if node in self._changed:  # the backward pass would see the new value
-            return _LAST_RESORT
         size = max(_bytes(node), 1)
         read = _READ * (2 if _has_unaligned_rows(meta) else 1)
+        if exposure.needs_copy(self._owner_of[node]):
+            return size * (read + _WRITE + _HOLD)
         return size * (read + _WRITE * (node not in self._written) + _HOLD * (node not in self._held))
 
     def _cheapest_cut(self, needs: set[Node]) -> tuple[set[Node], set[Node]] | None:

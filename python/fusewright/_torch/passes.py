@@ -13,9 +13,10 @@ from .compiled import CompiledGraph
 from .inputs import home_device
 from .obstacles import obstacle_in
 from .options import Options
-from .private_autograd import Cacheable, Stage, stage_of, without_autocast
+from .private_autograd import Cacheable, Stage, has_foreign_hooks, stage_of, without_autocast
 from .private_gpu import Boxed
 from .private_pickling import freeze, thaw
+from .private_tracing import Updates
 from .replays import Ends, Replayer
 from .tangents import Zeros
 
@@ -36,6 +37,10 @@ def collecting() -> Iterator[dict[str, "Pass"]]:
 class Pass(Cacheable):
     """A backward pass is translated when it first runs, and any other at once."""
 
+    _run: Boxed | None
+    _forward: "Pass | None"
+    _donated: tuple[int, ...]
+
     def __init__(self, module: GraphModule, options: Options) -> None:
         super().__init__()
         self._stage: Stage = stage_of(module)
@@ -44,7 +49,21 @@ class Pass(Cacheable):
 
     def __call__(self, inputs: Any) -> Any:
         """Runs the graph, and empties the list."""
+        if self._stage.name == "forward" and has_foreign_hooks():
+            self._expose_activations()
+        if self._donated and self._forward is not None and self._forward._are_activations_exposed:
+            self._donated, self._run = (), None
         return (self._run or self._translate())(inputs)
+
+    @property
+    def updates(self) -> Updates:
+        """How a forward or inference pass changes its arguments."""
+        return self._stage.updates
+
+    @property
+    def calls_pytorch(self) -> bool:
+        """Whether a forward or inference pass leaves any operator to PyTorch."""
+        return bool(self._graph.fallbacks)
 
     def saved(self) -> Any:
         """Gives what the cache keeps."""
@@ -66,7 +85,11 @@ class Pass(Cacheable):
 
     def _start(self, module: GraphModule) -> None:
         self._module = module
-        self._run: Boxed | None = None
+        self._run = None
+        self._donated = self._stage.donated
+        # Read now, since a backward pass is translated later.
+        self._deterministic = torch.are_deterministic_algorithms_enabled()
+        self._are_activations_exposed = False
         self._replayer: Replayer | None = None
         passes = _collected.get({})
         passes[self._stage.name] = self
@@ -77,8 +100,22 @@ class Pass(Cacheable):
         if self._stage.name != "backward":
             self._translate()
 
+    def _expose_activations(self) -> None:
+        """A hook may hand an activation to another stream, of which only PyTorch's allocator hears.
+
+        From now on the memory of activations goes back to that allocator before anything overwrites it.
+        """
+        self._are_activations_exposed = True
+        if self._replayer is not None:
+            self._replayer.stop("saved-tensor hooks see its activations")
+
     def _translate(self) -> Boxed:
-        self._graph = CompiledGraph(self._module, donated=self._stage.donated, **self._options.for_executor())
+        self._graph = CompiledGraph(
+            self._module,
+            deterministic=self._deterministic,
+            donated=self._donated,
+            **self._options.for_executor(),
+        )
         self._run = self._graph.boxed(self._replaying if self._options.cuda_graphs else None)
         if self.zeros is not None:
             self._run = self.zeros.filling(self._run)
@@ -95,6 +132,7 @@ class Pass(Cacheable):
             output_names=[node.name if isinstance(node, Node) else None for node in returned],
             resident=frozenset((*self._stage.static_inputs, *self._graph.written_inputs)),
             first_saved=self._stage.first_saved,
+            calls_libraries=bool(self._graph.fallbacks),
         )
         obstacle = obstacle_in(graph, device, self._graph.fallbacks)
         forward = None if self._forward is None else self._forward._replayer

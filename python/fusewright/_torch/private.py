@@ -1,19 +1,17 @@
 """Uses of PyTorch's private modules. All lie in `private*.py`, so that a new release can break only those."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 import torch._decomp
-import torch._functorch.config
 import torch._prims_common
-from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._inductor import inductor_prims
 from torch._ops import OpOverload
-from torch.fx import GraphModule, Node
+from torch._subclasses import FakeTensor
+from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 FUSED_MULTIPLY_ADD = inductor_prims.fma
 ATTENTION_BINDINGS = {
@@ -22,42 +20,13 @@ ATTENTION_BINDINGS = {
 }
 # In the `meta` of a module to compile: "inference", "forward" or "backward".
 STAGE = "fusewright_stage"
+# In that of a forward or inference pass: its `Updates`.
+UPDATES = "fusewright_updates"
 
 
 def get_decompositions(operators: Sequence[Any]) -> dict[Any, Callable[..., Any]]:
     """Gives PyTorch's own decompositions of these overloads or packets."""
     return dict(torch._decomp.get_decompositions(operators))
-
-
-def compile_with_autograd(
-    module: GraphModule,
-    example_inputs: Sequence[Any],
-    decompositions: dict[Any, Callable[..., Any]],
-    rewrite: Callable[[GraphModule], None],
-    compiler: Callable[[GraphModule], Callable[..., Any]],
-) -> Callable[..., Any]:
-    """Runs AOTAutograd. `rewrite` sees the forward and backward passes as one graph."""
-
-    def partition(joint: GraphModule, inputs: Any, **options: Any) -> Any:
-        rewrite(joint)
-        with torch._functorch.config.patch(cse=False):  # `rewrite` has done that
-            return min_cut_rematerialization_partition(joint, inputs, **options)
-
-    def compile_stage(stage: str, graph: GraphModule, _: Any) -> Callable[..., Any]:
-        if stage == "inference":
-            rewrite(graph)
-        graph.meta[STAGE] = stage
-        return compiler(graph)
-
-    backend = aot_autograd(
-        fw_compiler=functools.partial(compile_stage, "forward"),
-        bw_compiler=functools.partial(compile_stage, "backward"),
-        inference_compiler=functools.partial(compile_stage, "inference"),
-        partition_fn=partition,
-        decompositions=decompositions,
-        keep_inference_input_mutations=True,
-    )
-    return backend(module, example_inputs)
 
 
 def suggest_memory_format(tensor: torch.Tensor) -> torch.memory_format:
@@ -80,6 +49,11 @@ def hint(number: Any) -> Any:
 def is_known(condition: Any) -> bool:
     """Tells whether a condition holds for all sizes, and adds no guard."""
     return condition if isinstance(condition, bool) else statically_known_true(condition)
+
+
+def is_ragged_size(number: Any) -> bool:
+    """Tells the size of a jagged tensor's ragged axis, or a multiple of it. That is no integer."""
+    return isinstance(number, torch.SymInt) and bool(number.node.is_nested_int())
 
 
 def depends_on_data(tensor: torch.Tensor) -> bool:
@@ -137,6 +111,23 @@ def storage_key(traced: Any) -> int | None:
     """Gives a number that is the same for traced tensors that share memory, and None for anything else."""
     has_storage = isinstance(traced, torch.Tensor) and torch._C._has_storage(traced)
     return int(traced.untyped_storage()._cdata) if has_storage else None
+
+
+def view_base(tensor: torch.Tensor) -> torch.Tensor | None:
+    """Gives the tensor of which autograd knows this one to be a view."""
+    return tensor._base
+
+
+def inner_tensors(tensor: Any) -> list[torch.Tensor]:
+    """Gives the strided tensors whose real memory holds this one's elements."""
+    if not isinstance(tensor, torch.Tensor) or isinstance(tensor, FakeTensor):
+        return []
+    if is_traceable_wrapper_subclass(tensor):
+        return [x for name in tensor.__tensor_flatten__()[0] for x in inner_tensors(getattr(tensor, name))]
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        return inner_tensors(torch._C._functorch.get_unwrapped(tensor))
+    is_strided = tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_meta)
+    return [tensor] if is_strided and torch._C._has_storage(tensor) else []
 
 
 def was_written(node: Node) -> bool:

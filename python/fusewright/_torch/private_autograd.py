@@ -18,8 +18,10 @@ from torch._ops import OpOverload, OpOverloadPacket
 from torch.fx import GraphModule
 from torch.utils._python_dispatch import _disable_current_modes
 
-from .private import STAGE
+from .private import STAGE, UPDATES
 from .private_gpu import Boxed
+from .private_guards import library_switches
+from .private_tracing import Updates
 
 _OWN_NAMESPACES = ("aten", "prims", "_c10d_functional", "c10d_functional", "_c10d_functional_autograd")
 
@@ -29,6 +31,7 @@ class Stage:
     """A graph's place in AOTAutograd's scheme."""
 
     name: str  # "inference", "forward" or "backward"
+    updates: Updates
     # Parameters, buffers, and tensors marked with `mark_static_address`.
     static_inputs: tuple[int, ...] = ()
     # In a forward pass, where the outputs for the backward pass begin.
@@ -42,18 +45,19 @@ class Stage:
 def stage_of(module: GraphModule) -> Stage:
     """Call it while AOTAutograd has the module compiled."""
     name, context = module.meta[STAGE], TracingContext.try_get()
+    updates = module.meta.get(UPDATES, Updates())
     meta: Any = context and context.fw_metadata
     if meta is None:
-        return Stage(name)
+        return Stage(name, updates)
     if name == "backward":
         count = len(module.graph.find_nodes(op="placeholder"))
         donated = tuple(k for k in meta.bw_donated_idxs or () if k < count)
         # The executor overwrites no tensor that is still held, so `retain_graph` need not be refused.
         (meta.bw_donated_idxs or []).clear()
-        return Stage(name, donated=donated)
+        return Stage(name, updates, donated=donated)
     static = tuple(meta.static_input_indices)
     if name == "forward":
-        return Stage(name, static, first_saved=meta.num_forward)
+        return Stage(name, updates, static, first_saved=meta.num_forward)
     has_epilogue = (
         meta.num_mutated_inp_runtime_indices
         or meta.num_outputs_aliased
@@ -65,7 +69,7 @@ def stage_of(module: GraphModule) -> Stage:
         or not all(type(output) is PlainTensorMeta for output in meta.subclass_fw_graph_out_meta)
     )
     versioned = tuple(meta.mutated_graph_handled_indices_seen_by_autograd)
-    return Stage(name, static, versioned=None if has_epilogue else versioned)
+    return Stage(name, updates, static, versioned=None if has_epilogue else versioned)
 
 
 def without_autocast(run: Boxed) -> Boxed:
@@ -110,18 +114,29 @@ def _qualified_name(operator: Any) -> str:
 
 def tracing_state() -> tuple[object, ...]:
     """Gives the switches that change what tracing makes of a graph, and that the cache's key leaves out."""
-    cuda, bindings = torch.backends.cuda, torch._C
     return (
         [(torch.is_autocast_enabled(kind), torch.get_autocast_dtype(kind)) for kind in ("cpu", "cuda")],
         torch.get_default_dtype(),
         torch.is_inference_mode_enabled(),
-        (cuda.flash_sdp_enabled(), cuda.mem_efficient_sdp_enabled(), cuda.cudnn_sdp_enabled()),
-        (cuda.math_sdp_enabled(), cuda.fp16_bf16_reduction_math_sdp_allowed()),
-        bindings._get_sdp_priority_order(),
-        cuda.matmul.allow_fp16_accumulation,
-        (cuda.matmul.fp32_precision, bindings._get_fp32_precision_getter("cuda", "conv")),
-        (bindings._get_cudnn_enabled(), bindings._get_mkldnn_enabled(), bindings._get_cudnn_deterministic()),
+        library_switches(),
     )
+
+
+def has_opaque_function(module: GraphModule) -> bool:
+    """Tells whether a nested graph calls code that no key covers. PyTorch checks only the outermost graph."""
+    try:
+        for part in module.modules():
+            if part is not module and isinstance(part, GraphModule):
+                autograd_cache.check_cacheable(part)
+    except autograd_cache.BypassAOTAutogradCache:
+        return True
+    return False
+
+
+def has_foreign_hooks() -> bool:
+    """Tells whether user code gets to see what autograd saves now. A checkpoint's hooks are PyTorch's."""
+    hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
+    return hooks is not None and getattr(hooks[0], "__module__", None) != "torch.utils.checkpoint"
 
 
 @contextlib.contextmanager

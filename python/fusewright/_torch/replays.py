@@ -15,6 +15,7 @@ import torch
 from .._arrays_torch import LIBRARY
 from .._core import replay_key
 from .private_gpu import Boxed, Gpu
+from .private_guards import library_switches
 from .recording import Lane, Recording, Unrecordable
 
 _KINDS_KEPT = 256
@@ -46,6 +47,8 @@ class Ends:
     resident: frozenset[int]
     # In a forward pass, where the outputs for the backward pass begin.
     first_saved: int | None
+    # If so, a recording holds only for the library switches under which it was made.
+    calls_libraries: bool
 
 
 @dataclass
@@ -88,7 +91,7 @@ class Replayer:
         self._gpu = gpu
         self._ends = ends
         self._forward = forward
-        self._records = obstacle is None
+        self._records = True
         self._kinds: OrderedDict[object, _Kind] = OrderedDict()
         self._lanes: dict[int, list[Lane]] = {}
         self._resident = ends.resident
@@ -99,7 +102,13 @@ class Replayer:
         self._lent: set[str | None] = set()
         self._passed_on: set[str | None] = set()
         if obstacle is not None:
-            log.info(_NOT_REPLAYED, obstacle)
+            self.stop(obstacle)
+
+    def stop(self, reason: object) -> None:
+        """Makes every later call a plain run."""
+        if self._records:
+            log.info(_NOT_REPLAYED, reason)
+        self._records = False
 
     def __call__(self, inputs: list[Any]) -> list[Any]:
         """Runs the graph, and empties the list."""
@@ -131,11 +140,12 @@ class Replayer:
     def _recording_for(
         self, inputs: list[Any], layout: bytes, addresses: tuple[int, ...]
     ) -> Recording | None:
-        kind = self._kinds.get(key := (layout, self._pick_resident(addresses)))
+        switches = library_switches() if self._ends.calls_libraries else None
+        kind = self._kinds.get(key := (layout, switches, self._pick_resident(addresses)))
         if kind is None:
             if not self._follows_a_replay(addresses):
                 return None
-            key = (layout, self._pick_resident(addresses))
+            key = (layout, switches, self._pick_resident(addresses))
             kind = self._kinds.setdefault(key, _Kind(addresses, set(range(len(inputs))) - self._resident))
             if len(self._kinds) > _KINDS_KEPT:
                 self._kinds.popitem(last=False)
@@ -176,8 +186,7 @@ class Replayer:
         try:
             recording = Recording(self._gpu, lane, self._execute, inputs, copied, self._ends.first_saved)
         except Unrecordable as error:
-            self._records = False
-            log.info(_NOT_REPLAYED, error)
+            self.stop(error)
             return None
         except RuntimeError as error:
             self._records = False

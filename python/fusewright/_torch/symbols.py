@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from .._core import DType, Fusion, Value
-from .private import expression_of
+from .private import expression_of, is_ragged_size
 from .registry import Declined
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -57,7 +57,7 @@ _UNARY = {"Abs": "abs", "Not": "bit_not", "Identity": "copy"}
 
 def is_number(meta: Any) -> bool:
     """Tells a traced number, symbolic or not, from a tensor or an object."""
-    return isinstance(meta, (*SYMBOLIC, int, float))
+    return isinstance(meta, (*SYMBOLIC, int, float)) and not is_ragged_size(meta)
 
 
 def is_symbolic(tensor: torch.Tensor) -> bool:

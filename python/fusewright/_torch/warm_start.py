@@ -11,13 +11,16 @@ from torch.fx import GraphModule
 
 from .. import _core
 from .options import Options
-from .private import hint, is_model_state, storage_key
-from .private_autograd import has_foreign_operator, tracing_state
+from .overlap import places, storage_groups
+from .private import is_model_state
+from .private_autograd import has_foreign_operator, has_opaque_function, tracing_state
 
 
 def cache_tag(module: GraphModule, example_inputs: Sequence[Any], options: Options) -> str | None:
     """Gives None for a graph whose trace depends on code or data that no key covers."""
-    if has_foreign_operator(module) or _holds_tensors(module) or not all(map(_is_covered, example_inputs)):
+    if has_foreign_operator(module) or has_opaque_function(module):
+        return None
+    if _holds_tensors(module) or not all(map(_is_covered, example_inputs)):
         return None
     statics = [is_model_state(node) for node in module.graph.find_nodes(op="placeholder")]
     facts = (_build(), options, tracing_state(), statics, _sharing(example_inputs))
@@ -48,10 +51,6 @@ def _is_covered(value: Any) -> bool:
     return not may_be_float and type(value).__module__.partition(".")[0] == "torch"
 
 
-def _sharing(example_inputs: Sequence[Any]) -> list[list[tuple[int, int]]]:
-    """Tracing builds in how the inputs overlap."""
-    sharers: dict[int | None, list[int]] = {}
-    for k, value in enumerate(example_inputs):
-        sharers.setdefault(storage_key(value), []).append(k)
-    groups = (group for key, group in sharers.items() if key is not None and len(group) > 1)
-    return [[(k, hint(example_inputs[k].storage_offset())) for k in group] for group in groups]
+def _sharing(example_inputs: Sequence[Any]) -> list[object]:
+    """Tracing builds in how the inputs overlap, and the tensor of which they are views."""
+    return [(group, str(places(example_inputs, group))) for group in storage_groups(example_inputs)]

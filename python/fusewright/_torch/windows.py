@@ -10,20 +10,16 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-from .._stats import count_fallback
 from .private import is_known, storage_key, was_written
 from .symbols import last_offset
 
 WINDOW_FALLBACK = "graph with as_strided on an updated tensor"
 
 
-def guarded(module: GraphModule, build: Callable[[], Callable[..., Any]]) -> Callable[..., Any]:
+def guarded(
+    module: GraphModule, build: Callable[[], Callable[..., Any]], in_pytorch: Callable[..., Any]
+) -> Callable[..., Any]:
     """Gives a function that leaves a call to PyTorch if the traced graph would misplace a window."""
-
-    def in_pytorch(*inputs: Any) -> Any:
-        count_fallback(WINDOW_FALLBACK)
-        return module(*inputs)
-
     windows = _windows_on_updates(module.graph)
     if not all(_traced(owner).is_contiguous() for _, owner in windows):
         return in_pytorch

@@ -136,6 +136,61 @@ def test_overlap_changes_between_calls(starts, evaluator):
     check_calls(double_first, lambda: [parts(*pair) for pair in starts], evaluator, [OVERLAP_FALLBACK])
 
 
+def test_overlapping_arguments_come_from_a_larger_tensor(evaluator):
+    def calls():
+        return [(base[:20], base[10:30]) for base in (whole(40), whole(90))]
+
+    check_calls(double_first, calls, evaluator, [OVERLAP_FALLBACK])
+
+
+def from_numpy(first, second):
+    base = whole(60).numpy()
+    return torch.from_numpy(base[first : first + 20]), torch.from_numpy(base[second : second + 20])
+
+
+def parameters(first, second):
+    return tuple(torch.nn.Parameter(x, requires_grad=False) for x in parts(first, second))
+
+
+def complex_parts(first, second):
+    base = torch.complex(whole(60), whole(60))
+    return base[first : first + 20], base[second : second + 20]
+
+
+@pytest.mark.parametrize("make", [from_numpy, parameters, complex_parts])
+@pytest.mark.parametrize("starts", [[(0, 30), (0, 10)], [(0, 10), (0, 30)]])
+def test_overlap_is_judged_by_addresses(evaluator, make, starts):
+    def function(x, y):
+        x.mul_(2)
+        return x + y
+
+    twin = compiled(function)
+    for pair in starts:
+        results = []
+        for run in (twin, function):
+            torch.manual_seed(0)
+            arguments = make(*pair)
+            results.append((run(*arguments), *arguments))
+        torch.testing.assert_close(*results)
+
+
+def test_an_argument_that_comes_to_view_running_statistics(quick_executor):
+    def run(wrap):
+        torch.manual_seed(0)
+        norm, x = torch.nn.BatchNorm1d(4).to(quick_executor), torch.randn(3, 4, device=quick_executor)
+        function = wrap(lambda x, shift: norm(x) + shift)
+        function(x, torch.zeros_like(norm.running_mean))
+        return function(x, norm.running_mean[:])
+
+    torch.testing.assert_close(run(compiled), run(lambda function: function))
+
+
+def test_a_lazily_negated_argument_is_updated(executor):
+    z = torch.tensor([1 + 2j, 3 + 4j], device=executor)
+    assert compiled(lambda x: x.add_(1) * 2)(z.conj().imag).tolist() == [-2, -6]
+    assert z.tolist() == [1 + 1j, 3 + 3j]
+
+
 def test_as_strided_follows_each_calls_offset(kernel_executor):
     def function(x):
         return x.as_strided((4,), (2,), 1) * 2, x.as_strided((3,), (5,)) * 2, x.view(3, 3).diagonal(1) * 2

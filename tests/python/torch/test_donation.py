@@ -1,5 +1,7 @@
 """The backward pass overwrites the activations that were saved for it, unless they are still wanted."""
 
+import contextlib
+import functools
 import math
 
 import pytest
@@ -103,3 +105,14 @@ def test_activation_that_is_returned_is_left_alone(device):
     product, y = compiled(lambda x, weight: (product := x @ weight, product.sin()))(x, weight)
     y.mean(0).sum().backward()
     torch.testing.assert_close(product, x @ weight)
+
+
+def test_an_activation_that_a_hook_has_seen_is_not_overwritten(device):
+    twin, (x, weight) = compiled(layer), operands(device)
+    peaks = []
+    for hooks in (contextlib.nullcontext(), saved_tensors_hooks(lambda x: x, lambda x: x)):
+        with hooks:
+            result = twin(x, weight)
+        tangent = torch.ones_like(result)
+        peaks.append(peak_bytes(functools.partial(result.backward, tangent), device))
+    assert peaks[0] < activation_bytes(device) <= peaks[1]

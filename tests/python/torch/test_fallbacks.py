@@ -210,3 +210,35 @@ def test_fault_carries_a_script_that_repeats_it(evaluator, monkeypatch, tmp_path
         runpy.run_path(script)
     monkeypatch.undo()
     runpy.run_path(script)
+
+
+@torch.library.custom_op(
+    "fallback_tests::is_row_major", mutates_args=(), tags=(torch.Tag.needs_contiguous_strides,)
+)
+def is_row_major(x: torch.Tensor) -> torch.Tensor:
+    return x.new_tensor(x.is_contiguous())
+
+
+is_row_major.register_fake(lambda x: x.new_empty(()))
+
+
+def test_an_operator_that_asks_for_contiguous_strides_gets_them(quick_executor):
+    twin = compiled(lambda x: is_row_major(x.t() * 2) + is_row_major(x[:, ::2]))
+    assert twin(torch.ones(3, 4, device=quick_executor)).item() == 2
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_jagged_tensors_as_arguments(quick_executor, trains):
+    def function(x):
+        return (x.sin() * 2).softmax(-1) * x
+
+    twin = compiled(function)
+    for offsets in ([0, 2, 3, 6], [0, 5, 5, 9]):
+        values = torch.randn(offsets[-1], 8, device=quick_executor, requires_grad=trains)
+        x = torch.nested.nested_tensor_from_jagged(values, torch.tensor(offsets, device=quick_executor))
+        results = [f(x).values() for f in (twin, function)]
+        torch.testing.assert_close(*results)
+        if trains:
+            torch.testing.assert_close(
+                *(torch.autograd.grad(y.sum(), values, retain_graph=True) for y in results)
+            )

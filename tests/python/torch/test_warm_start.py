@@ -171,3 +171,25 @@ def test_second_process_traces_and_compiles_nothing(kernel_executor, tmp_path):
     assert (second["compiled"], second["disk_hits"]) == (0, first["compiled"])
     assert second["launches"] == first["launches"] > 0
     assert second["gradient"] == first["gradient"]
+
+
+FACTOR = [2.0]
+
+
+@torch.compiler.allow_in_graph
+def opaque_scale(x):
+    return x * FACTOR[0]
+
+
+def test_an_opaque_function_inside_a_checkpoint_is_traced_again(evaluator):
+    def function(x):
+        return torch.utils.checkpoint.checkpoint(lambda y: opaque_scale(y).sin(), x, use_reentrant=False)
+
+    for FACTOR[0] in (2.0, 5.0):  # as when its source is edited between two runs
+        check_calls(function, lambda: [(torch.randn(7, requires_grad=True),)], evaluator)
+
+
+def test_an_old_pytorch_gets_one_message():
+    script = "import torch; torch.__version__ = type(torch.__version__)('2.9.1'); import fusewright.torch"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "needs PyTorch 2.11 or later, but this is 2.9.1" in done.stderr.splitlines()[-1]

@@ -1,0 +1,99 @@
+"""How Dynamo's graphs speak of streams and events, which is private to PyTorch."""
+
+import contextlib
+import copy
+import functools
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch._dynamo import graph_bytecode_inputs
+from torch._dynamo.variables import streams
+from torch.fx import Graph, GraphModule, Node
+
+_STREAM_CALLS = ("set_stream", "synchronize", "current_stream", "record_stream")
+_CONTEXT_CALLS = re.compile("_(enter|exit|set)_|set_autocast|clear_autocast|autocast_|_saved_tensors_hooks")
+
+
+def _name(node: Node) -> str:
+    return str(getattr(node.target, "__name__", node.target)) if node.op.startswith("call_") else ""
+
+
+def orders_streams(node: Node) -> bool:
+    """Tells a node that makes, switches, records or waits for a stream or an event."""
+    traced = (x.meta.get("example_value") for x in (node, *node.all_input_nodes))
+    has_handle = any(isinstance(x, (torch.Stream, torch.Event, torch.cuda.Event)) for x in traced)
+    is_operator = node.op == "call_function" and str(node.target).startswith("streams.")
+    return is_operator or _name(node) in _STREAM_CALLS or (has_handle and _is_used(node))
+
+
+def _is_used(node: Node) -> bool:
+    # Dynamo may fetch the current stream into a graph that does nothing with it.
+    return node.op.startswith("call_") and bool(node.users or node.all_input_nodes)
+
+
+def sets_context(node: Node) -> bool:
+    """Tells a node that changes a mode for those after it, as entering autocast does."""
+    return bool(_CONTEXT_CALLS.match(_name(node)))
+
+
+def has_transform(graph: Graph) -> bool:
+    """Tells a graph with a `torch.func` transform, inside which nothing can be compiled alone."""
+    return any(_name(node).endswith(("_increment_nesting", "_enter_dual_level")) for node in graph.nodes)
+
+
+def chosen_stream(node: Node) -> int | None:
+    """Gives Dynamo's number for the stream of the `with` block that a node stands in."""
+    number: int | None = node.meta.get("custom", {}).get("stream")
+    return number
+
+
+@contextlib.contextmanager
+def on_stream(number: int) -> Iterator[None]:
+    """Makes that stream the current one."""
+    stream = streams._get_stream_by_index(number)
+    with torch.cuda.stream(torch.cuda.Stream(**_identity(stream))):
+        yield
+
+
+def _identity(stream: torch.Stream) -> dict[str, Any]:
+    return {name: getattr(stream, name) for name in ("stream_id", "device_index", "device_type")}
+
+
+@contextlib.contextmanager
+def _keeping_streams() -> Iterator[None]:
+    """Restores Dynamo's table of the call's streams and events, which compiling another graph empties."""
+    table: Any = graph_bytecode_inputs.index_to_external_object_weakref
+    entries, owners = copy.copy(table), list(graph_bytecode_inputs.keep_alive)
+    try:
+        yield
+    finally:
+        table.clear()
+        (table.update if isinstance(table, dict) else table.extend)(entries)
+        graph_bytecode_inputs.keep_alive[:] = owners
+
+
+def compile_when_called(module: GraphModule, backend: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives `torch.compile` of a module, for use inside a compiled function."""
+
+    @functools.cache
+    def compiled() -> Any:
+        module.recompile()  # Dynamo never traces code that was generated while it was compiling
+        return torch.compile(module, backend=backend)
+
+    def run(*inputs: Any) -> Any:
+        # Under `fullgraph`, Dynamo skips nested frames. Releases differ in how they note that.
+        frames: Any = torch._C._dynamo.eval_frame
+        if hasattr(frames, "set_fullgraph_compiled_frame_count"):
+            exchange, allowing = frames.set_fullgraph_compiled_frame_count, -1
+        else:
+            exchange, allowing = frames.set_eval_frame_override, frames._EvalFrameOverride.NONE
+        previous = exchange(allowing)
+        try:
+            with _keeping_streams():
+                return compiled()(*inputs)
+        finally:
+            exchange(previous)
+
+    return run

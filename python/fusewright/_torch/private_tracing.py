@@ -1,0 +1,110 @@
+"""Runs AOTAutograd, and reads its private notes on which of Dynamo's arguments each input stands for."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+import torch._functorch.config
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch._aot_autograd import descriptors
+from torch._functorch.partitioners import default_partition, min_cut_rematerialization_partition
+from torch.fx import Graph, GraphModule, Node
+from torch.utils._pytree import tree_leaves
+
+from . import aliases, exposure
+from .private import STAGE, UPDATES
+
+
+class Updates(NamedTuple):
+    """How a call changes the arguments of Dynamo's graph."""
+
+    positions: frozenset[int] = frozenset()
+    # Whether arguments that share a storage were traced as views of one tensor, at fixed offsets.
+    merges_arguments: bool = False
+
+
+def compile_with_autograd(
+    module: GraphModule,
+    example_inputs: Sequence[Any],
+    decompositions: dict[Any, Callable[..., Any]],
+    rewrite: Callable[[GraphModule], None],
+    compiler: Callable[[GraphModule], Callable[..., Any]],
+) -> Callable[..., Any]:
+    """Runs AOTAutograd. `rewrite` sees the forward and backward passes as one graph."""
+    floats = _python_floats(module.graph)
+
+    def partition(joint: GraphModule, inputs: Any, **options: Any) -> Any:
+        graph, output_count = joint.graph, options["num_fwd_outputs"]
+        if "desc" not in graph.output_node().meta:  # a nested region, whose body PyTorch runs
+            return default_partition(joint, inputs, **options)
+        updates, updated = _updates(graph), _updated_arguments(graph)
+        placeholders = {node: _argument(node.meta.get("desc")) for node in graph.find_nodes(op="placeholder")}
+        exposed = exposure.Exposure(
+            graph,
+            output_count,
+            updated={node for node, k in placeholders.items() if k in updated},
+            private={node for node, k in placeholders.items() if k in floats},
+        )
+        rewrite(joint)
+        exposed.mark_outputs()
+        with torch._functorch.config.patch(cse=False):  # `rewrite` has done that
+            forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
+        exposure.copy_unstable(forward.graph, backward.graph, output_count)
+        forward.meta[UPDATES] = updates
+        forward.recompile()
+        backward.recompile()
+        return forward, backward
+
+    def compile_stage(stage: str, graph: GraphModule, _: Any) -> Callable[..., Any]:
+        if stage == "inference":
+            graph.meta[UPDATES] = _updates(graph.graph)
+            rewrite(graph)
+        graph.meta[STAGE] = stage
+        return compiler(graph)
+
+    backend = aot_autograd(
+        fw_compiler=functools.partial(compile_stage, "forward"),
+        bw_compiler=functools.partial(compile_stage, "backward"),
+        inference_compiler=functools.partial(compile_stage, "inference"),
+        partition_fn=partition,
+        decompositions=decompositions,
+        keep_inference_input_mutations=True,
+    )
+    return backend(module, example_inputs)
+
+
+def _python_floats(graph: Graph) -> set[int]:
+    """Gives the positions of the floats, for which Dynamo makes a new tensor in each call."""
+    arguments = (node.meta.get("grapharg") for node in graph.find_nodes(op="placeholder"))
+    return {k for k, argument in enumerate(arguments) if getattr(argument, "pass_arg_as_tensor", False)}
+
+
+def _chain(description: Any) -> list[Any]:
+    """Lists a description, then that of which it is a part or a base, and so on."""
+    inner = (getattr(description, field, None) for field in ("base", "base_of", "mutated_input"))
+    parent = next(filter(None, inner), None)
+    return [description, *(_chain(parent) if parent else ())]
+
+
+def _argument(description: Any) -> object:
+    """Gives the argument's position, or the description itself for a parameter that the module holds."""
+    origin = _chain(description)[-1]
+    return origin.idx if isinstance(origin, descriptors.PlainAOTInput) else origin
+
+
+def _updated_arguments(graph: Graph) -> set[object]:
+    """Some updates are in the graph. Others are outputs, which AOTAutograd copies after the call."""
+    root_of = aliases.roots(graph)
+    written: set[Node] = {root_of[target] for node in graph.nodes for target in aliases.written_nodes(node)}
+    inside = [node.meta.get("desc") for node in written if node.op == "placeholder"]
+    outputs = tree_leaves(graph.output_node().meta.get("desc", ()))
+    after = [x for x in outputs if any(isinstance(y, descriptors.InputMutationAOTOutput) for y in _chain(x))]
+    return set(map(_argument, inside + after))
+
+
+def _updates(graph: Graph) -> Updates:
+    inputs = (x for node in graph.find_nodes(op="placeholder") for x in _chain(node.meta.get("desc")))
+    bases = (descriptors.ViewBaseAOTInput, descriptors.SyntheticBaseAOTInput)
+    positions = frozenset(k for k in _updated_arguments(graph) if isinstance(k, int))
+    return Updates(positions, any(isinstance(x, bases) for x in inputs))
