@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+import kernel_diff
+
 ROOT = Path(__file__).parents[2]
 LAYERS = ["ir", "scheduler", "codegen", "runtime", "library", "python"]
 # What reaches the driver, NVRTC, files or the environment.
@@ -46,3 +48,25 @@ def test_definition_benchmark_checks_all_six_workloads(evaluator, tmp_path):
     report = json.loads(path.read_text())
     assert len(report["rows"]) == 6
     assert set(report["host us"]) == {"fd.execute", "torch.add"}
+
+
+KERNEL = "void fw_add(float* out, float* in) { out[0] = op_exp(in[0]) + in[1]; }  // adds"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_equal"),
+    [
+        ("out", "y", True),
+        ("adds", "sums", True),
+        (" + ", "+", True),
+        ("in[1]", "out[1]", False),
+        ("op_exp", "op_log", False),
+        ("[1]", "[2]", False),
+        ("float", "double", False),
+    ],
+)
+def test_the_kernel_diff_ignores_only_names_and_comments(tmp_path, old, new, is_equal):
+    for side, text in (("before", KERNEL), ("after", KERNEL.replace(old, new))):
+        (tmp_path / side).mkdir()
+        (tmp_path / side / "kernel.cu").write_text(text)
+    assert kernel_diff.compare(tmp_path / "before", tmp_path / "after") == is_equal

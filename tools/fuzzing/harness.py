@@ -163,6 +163,9 @@ class _Call:
             outputs = executor.execute(self._arguments(memory))
         return [to_numpy(array) for array in (*outputs, *memory.values())]
 
+    def plan(self, executor: _core.Executor) -> _core.Plan:
+        return executor.plan(self._arguments({k: _aligned_copy(x) for k, x in self.memory.items()}))
+
     def run_donating(self, executor: _core.Executor) -> list[np.ndarray]:
         """Gives the outputs of kernels that may overwrite any input that shares no memory."""
         arguments = self._arguments({k: to_torch(x, self.device) for k, x in self.memory.items()})
@@ -209,6 +212,19 @@ def compare(got: np.ndarray, expected: np.ndarray, tolerance: float, name: str) 
         raise AssertionError(f"{name} differs in {len(wrong)} of {got.size} elements, {first}")
 
 
+def plans(fusion: _core.Fusion, inputs: Sequence[Input], **options: Any) -> list[_core.Plan]:
+    """Plans each call, and runs none."""
+    executor = _core.Executor(
+        fusion, callees=[copied], **(options | {"target": options.get("target") or "sm_90"})
+    )
+    calls = (_Call(inputs, number, "cpu") for number in range(_call_count(inputs)))
+    return [call.plan(executor) for call in calls]
+
+
+def _call_count(inputs: Sequence[Input]) -> int:
+    return len(inputs[0].layouts if isinstance(inputs[0], Array) else inputs[0])
+
+
 def check(
     fusion: _core.Fusion,
     inputs: Sequence[Input],
@@ -222,8 +238,7 @@ def check(
         fusion, callees=[callee], donated=range(len(inputs)), min_donated_bytes=0, **options
     )
     evaluator = _core.Executor(fusion, callees=[copied])
-    first = inputs[0]
-    for number in range(len(first.layouts if isinstance(first, Array) else first)):
+    for number in range(_call_count(inputs)):
         call = _Call(inputs, number, device)
         names = [f"output {k}" for k in range(len(tolerances))] + [f"input {k}" for k in call.memory]
         allowed = [*tolerances, *(0 for _ in call.memory)]

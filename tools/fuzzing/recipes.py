@@ -187,10 +187,11 @@ def script_for(recipe: Recipe) -> str:
     )
 
 
-def run(recipe: Recipe, device: str) -> None:
-    """Runs the very script that a failure leaves behind."""
+def run(recipe: Recipe, device: str, **replacements: Any) -> None:
+    """Runs the very script that a failure leaves behind, with any of its global names replaced."""
     names: dict[str, Any] = {"__name__": "fuzzed"}
     exec(compile(script_for(recipe), "<fuzzed>", "exec"), names)
+    names.update(replacements)
     names["main"](device)
 
 
