@@ -19,7 +19,7 @@ from pathlib import Path
 import torch
 
 from fusewright import DataType, FusionDefinition
-from fusewright._timing import copy_microseconds, device_microseconds
+from fusewright._cli.timing import copy_microseconds, device_microseconds
 from options import make_parser, parse_for_gpu, save
 
 # Each case names the peer that its target is set against, and the least speed as a multiple of that peer's.

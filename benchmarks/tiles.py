@@ -15,14 +15,25 @@ from unittest import mock
 import torch
 
 from fusewright import _core
-from fusewright._timing import replay_microseconds, rotated_inputs, settle
+from fusewright._cli.timing import replay_microseconds, rotated_inputs, settle
 from fusewright._torch import compiled as backend
 from measuring import compiled, least_bytes
 from options import add_workload_options, chosen_workloads, make_parser, parse_for_gpu, save
 from registry import Workload
 
 RANKS = [0, 1, 2, 3, 4, 6, 9, 13, 18, 25, 35, 50, 70, 100, 140]
-KINDS = ["held", "held;", "streamed", "streamed;", "split", "cluster", "early", "keeps", "relayed", "ragged"]
+KINDS = [
+    "held",
+    "held;",
+    "streamed",
+    "streamed;",
+    "split",
+    "cluster",
+    "prefetch",
+    "keeps",
+    "staged",
+    "peeled",
+]
 CLUSTERS = [f"{size} blocks x" for size in (2, 4, 8, 16)]
 BLOCKS = [f"blocks of {threads}" for threads in (128, 256, 512)]
 RANKS_OF_A_KIND = [0, 5]

@@ -11,8 +11,8 @@ namespace fusewright {
 
 // The form never changes the tile or the bits of a result.
 enum class Form : uint8_t {
-  Literal,  // sizes and strides are in the text, but for the outermost extent
-  General,  // they are parameters
+  Static,   // sizes and strides are in the text, but for the outermost extent
+  Dynamic,  // they are parameters
 };
 
 // Every parameter of a kernel fits 8 bytes, and is read from the low end of them.
@@ -35,7 +35,7 @@ struct Kernel {
   int threads = 1;
   int cluster = 1;  // also stated in the text; above 8 it needs the driver's non-portable attribute
   // The kernel waits for its predecessor itself, so it may be launched as a programmatic dependent.
-  bool launches_early = false;
+  bool is_dependent_launch = false;
   std::vector<Argument> arguments;  // several bodies take them all as one table, the only parameter
 };
 

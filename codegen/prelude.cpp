@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "codegen/device_text.h"
-#include "ir/error.h"
 #include "ir/ops.h"
+#include "ir/support/error.h"
 
 namespace fusewright {
 namespace {

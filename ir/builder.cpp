@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ir/address.h"
-#include "ir/error.h"
+#include "ir/support/error.h"
 
 namespace fusewright {
 namespace {

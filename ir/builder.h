@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "ir/graph.h"
-#include "ir/hash_index.h"
+#include "ir/support/hash_index.h"
 
 namespace fusewright {
 

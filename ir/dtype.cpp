@@ -6,7 +6,7 @@
 #include <cmath>
 #include <limits>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 
 namespace fusewright {
 namespace {

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <optional>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 
 namespace fusewright {
 namespace {

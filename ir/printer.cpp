@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/text.h"
+#include "ir/support/text.h"
 
 namespace fusewright {
 namespace {

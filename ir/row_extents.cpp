@@ -1,6 +1,6 @@
 #include "ir/row_extents.h"
 
-#include "ir/text.h"
+#include "ir/support/text.h"
 
 namespace fusewright {
 

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <utility>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 
 namespace fusewright {
 namespace {

@@ -1,7 +1,7 @@
 #include "ir/size_limits.h"
 
-#include "ir/error.h"
 #include "ir/graph.h"
+#include "ir/support/error.h"
 
 namespace fusewright {
 

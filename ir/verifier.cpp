@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "ir/address.h"
-#include "ir/error.h"
 #include "ir/printer.h"
+#include "ir/support/error.h"
 
 namespace fusewright {
 namespace {

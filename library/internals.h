@@ -3,7 +3,7 @@
 
 #include <stdexcept>
 
-#include "ir/fusion.h"
+#include "ir/definition/fusion.h"
 #include "library/include/fusewright/fusewright.h"
 
 namespace fusewright {

@@ -2,8 +2,8 @@
 #include <new>
 
 #include "library/internals.h"
-#include "runtime/byte_range.h"
 #include "runtime/executor.h"
+#include "runtime/support/byte_range.h"
 
 namespace fusewright {
 inline namespace v1 {
@@ -59,7 +59,10 @@ class ArrayHost final : public Host {
 
   // They refer to the inputs' sizes, which stay where they are when `arrays_` grows.
   std::span<const Operand> operands() const { return operands_; }
-  Place place() const { return device_ == kHost ? Place::on_host() : Place{Place::Kind::Cuda, device_}; }
+  ExecutionTarget place() const {
+    return device_ == kHost ? ExecutionTarget::on_host()
+                            : ExecutionTarget{ExecutionTarget::Kind::Cuda, device_};
+  }
   const Array& operator[](const Handle& handle) const { return arrays_.at(handle.id); }
 
   Handle allocate(DType type, const Shape& sizes, const Shape& strides) override {
@@ -119,7 +122,7 @@ Runner::Runner(const Definition& definition) {
 std::vector<Array> Runner::run(const std::vector<Array>& inputs, const RunOptions& options) const {
   return with_standard_errors([&] {
     ArrayHost host(state_->executor.declarations(), inputs, options);
-    if (host.place().kind == Place::Kind::Cuda && !options.allocate) {
+    if (host.place().kind == ExecutionTarget::Kind::Cuda && !options.allocate) {
       fail(ErrorKind::Value, "inputs on a GPU need RunOptions::allocate, but it is empty");
     }
     std::vector<Array> outputs;

@@ -3,11 +3,11 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "ir/error.h"
 #include "ir/printer.h"
-#include "runtime/files.h"
-#include "runtime/nvrtc.h"
-#include "runtime/parallel.h"
+#include "ir/support/error.h"
+#include "runtime/cuda/nvrtc.h"
+#include "runtime/support/files.h"
+#include "runtime/support/parallel.h"
 
 namespace fusewright {
 namespace {

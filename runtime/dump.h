@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "runtime/kernel_choice.h"
+#include "runtime/compile.h"
 
 namespace fusewright {
 

@@ -2,17 +2,18 @@
 
 #include <algorithm>
 
-#include "ir/repeatable_scatters.h"
-#include "ir/simplifier.h"
+#include "ir/passes/deterministic_scatter.h"
+#include "ir/passes/simplifier.h"
 #include "ir/size_limits.h"
 #include "ir/verifier.h"
-#include "runtime/arena.h"
-#include "runtime/autotune.h"
-#include "runtime/busy.h"
-#include "runtime/device_errors.h"
+#include "runtime/cuda/nvrtc.h"
 #include "runtime/dump.h"
-#include "runtime/nvrtc.h"
-#include "scheduler/precedents.h"
+#include "runtime/errors.h"
+#include "runtime/support/arena.h"
+#include "runtime/support/fork_guard.h"
+#include "runtime/tuning/autotune.h"
+#include "scheduler/plan_cache.h"
+#include "scheduler/planner.h"
 
 namespace fusewright {
 namespace {
@@ -27,9 +28,9 @@ Executor::Executor(std::shared_ptr<const Fusion> fusion, ExecutorOptions options
       declarations_(input_declarations(*fusion_)),
       options_(std::move(options)),
       programs_(options_.programs_kept),
-      precedents_(options_.dynamic ? std::make_shared<Precedents>() : nullptr) {}
+      plan_cache_(options_.dynamic ? std::make_shared<PlanCache>() : nullptr) {}
 
-std::vector<Handle> Executor::execute(std::span<const Operand> operands, Place place, Host& host,
+std::vector<Handle> Executor::execute(std::span<const Operand> operands, ExecutionTarget place, Host& host,
                                       void* stream) {
   Arena arena;
   const Signature signature(declarations_, operands, place, &arena);
@@ -43,7 +44,7 @@ std::vector<Handle> Executor::execute(std::span<const Operand> operands, Place p
 }
 
 std::shared_ptr<const Program> Executor::prepare(const Signature& signature, void* stream) {
-  const Busy busy;
+  const ForkGuard guard;
   const std::scoped_lock lock(building_);
   if (auto program = find(signature)) return program;
   forget_unused_binaries();
@@ -61,24 +62,24 @@ std::shared_ptr<const Program> Executor::prepare(const Signature& signature, voi
 }
 
 // The whole pipeline.
-std::shared_ptr<const Program> Executor::build(std::span<const InputFacts> inputs, Place place,
+std::shared_ptr<const Program> Executor::build(std::span<const InputFacts> inputs, ExecutionTarget place,
                                                void* stream) const {
   const Graph graph = bind(*fusion_, inputs);
   try {
     verify(graph);
-    if (place.kind == Place::Kind::Evaluator) return evaluator_program(graph, Precision::Declared);
-    if (place.kind == Place::Kind::Reference) return evaluator_program(graph, Precision::Wide);
-    Backend& backend = place.kind == Place::Kind::Cuda ? cuda_backend(place.ordinal) : simulator_backend();
+    if (place.kind == ExecutionTarget::Kind::Evaluator) return evaluator_program(graph, Precision::Declared);
+    if (place.kind == ExecutionTarget::Kind::Reference) return evaluator_program(graph, Precision::Wide);
+    Backend& backend =
+        place.kind == ExecutionTarget::Kind::Cuda ? cuda_backend(place.ordinal) : simulator_backend();
     const Device device = options_.target ? *options_.target : backend.device();
     Graph simplified = for_kernels(graph);
     verify(simplified);
-    const bool tunes = options_.autotune && place.kind == Place::Kind::Cuda;
+    const bool tunes = options_.autotune && place.kind == ExecutionTarget::Kind::Cuda;
     PlanOptions planning = options_.planning;
     if (tunes) planning.schedules_kept = kSchedulesTimed;
-    Plan plan = make_plan(std::move(simplified), device, planning, precedents_.get());
+    Plan plan = make_plan(std::move(simplified), device, planning, plan_cache_.get());
     const FormRule rule = form_rule(place);
-    if (tunes)
-      autotune(plan, rule == FormRule::Literal ? Form::Literal : Form::General, place.ordinal, stream);
+    if (tunes) autotune(plan, rule == FormRule::Static ? Form::Static : Form::Dynamic, place.ordinal, stream);
     PlannedKernels kernels = compile_kernels(std::move(plan), rule, backend);
     return kernel_program(std::move(kernels), backend);
   } catch (const std::exception&) {
@@ -93,20 +94,20 @@ Graph Executor::for_kernels(const Graph& graph) const {
   return simplified;
 }
 
-FormRule Executor::form_rule(Place place) const {
-  if (std::ranges::count(built_on_, place) > 0) return FormRule::LiteralIfCompiled;
-  return options_.dynamic ? FormRule::General : FormRule::Literal;
+FormRule Executor::form_rule(ExecutionTarget place) const {
+  if (std::ranges::count(built_on_, place) > 0) return FormRule::StaticIfCompiled;
+  return options_.dynamic ? FormRule::Dynamic : FormRule::Static;
 }
 
 PlannedKernels Executor::plan(std::span<const InputFacts> inputs, const Device& device) const {
-  const Busy busy;
+  const ForkGuard guard;
   forget_unused_binaries();
   const Graph graph = bind(*fusion_, inputs);
   try {
     verify(graph);
     PlannedKernels kernels =
-        generate_kernels(make_plan(for_kernels(graph), device, options_.planning, precedents_.get()),
-                         options_.dynamic ? Form::General : Form::Literal);
+        generate_kernels(make_plan(for_kernels(graph), device, options_.planning, plan_cache_.get()),
+                         options_.dynamic ? Form::Dynamic : Form::Static);
     if (const char* folder = dump_folder()) dump_plan(folder, kernels, device.architecture);
     return kernels;
   } catch (const std::exception&) {

@@ -8,14 +8,14 @@
 #include <string_view>
 #include <vector>
 
-#include "ir/binding.h"
+#include "ir/definition/binding.h"
 #include "runtime/program.h"
 #include "runtime/program_cache.h"
 #include "runtime/signature.h"
 
 namespace fusewright {
 
-class Precedents;
+class PlanCache;
 
 struct ExecutorOptions {
   bool dynamic = false;          // sizes are expected to change, so even the first kernels are general
@@ -34,7 +34,7 @@ class Executor {
   std::span<const InputDeclaration> declarations() const { return declarations_; }
 
   // Returns a handle for each output. On a GPU the kernels are queued on `stream`, a CUstream.
-  std::vector<Handle> execute(std::span<const Operand> operands, Place place, Host& host,
+  std::vector<Handle> execute(std::span<const Operand> operands, ExecutionTarget place, Host& host,
                               void* stream = nullptr);
 
   // The parts of `execute`, for a caller that holds a lock of its own. This one never waits for a compile,
@@ -48,17 +48,18 @@ class Executor {
   PlannedKernels plan(std::span<const InputFacts> inputs, const Device& device) const;
 
  private:
-  std::shared_ptr<const Program> build(std::span<const InputFacts> inputs, Place place, void* stream) const;
+  std::shared_ptr<const Program> build(std::span<const InputFacts> inputs, ExecutionTarget place,
+                                       void* stream) const;
   Graph for_kernels(const Graph& graph) const;
-  FormRule form_rule(Place place) const;
+  FormRule form_rule(ExecutionTarget place) const;
 
   std::shared_ptr<const Fusion> fusion_;
   std::vector<InputDeclaration> declarations_;
   ExecutorOptions options_;
   ProgramCache programs_;
-  std::shared_ptr<Precedents> precedents_;  // only where sizes are expected to change
-  std::mutex building_;          // so that threads with one new signature agree on the form, and plan once
-  std::vector<Place> built_on_;  // guarded by it
+  std::shared_ptr<PlanCache> plan_cache_;  // only where sizes are expected to change
+  std::mutex building_;  // so that threads with one new signature agree on the form, and plan once
+  std::vector<ExecutionTarget> built_on_;  // guarded by it
 };
 
 }  // namespace fusewright

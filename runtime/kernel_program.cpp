@@ -1,12 +1,12 @@
 // Runs the steps of a plan. This is the warm path: for a small plan it takes no memory from the heap.
 #include <cstring>
 
-#include "ir/error.h"
-#include "runtime/arena.h"
+#include "ir/support/error.h"
+#include "runtime/buffer_assignment.h"
 #include "runtime/dump.h"
 #include "runtime/program.h"
 #include "runtime/stats.h"
-#include "runtime/step_memory.h"
+#include "runtime/support/arena.h"
 
 namespace fusewright {
 namespace {
@@ -33,8 +33,8 @@ class Run {
   }
 
   void take(const Step& step, const Choice& choice, const LoadedStep& loaded) {
-    for (const Provision& provision : loaded.memory.provisions)
-      buffers_[provision.buffer] = provide(provision);
+    for (const BufferAssignment& assignment : loaded.memory.assignments)
+      buffers_[assignment.buffer] = provide(assignment);
     if (const auto* call = std::get_if<Call>(&step.work)) make(*call);
     if (loaded.workspace) workspace_ = allocate(*loaded.workspace);
     for (size_t k = 0; k < loaded.kernels.size(); ++k) launch(choice.kernels[k], *loaded.kernels[k]);
@@ -48,11 +48,11 @@ class Run {
   }
 
  private:
-  Handle provide(const Provision& provision) {
-    if (provision.inherited) return buffers_[*provision.inherited];
-    const Buffer& buffer = plan_.buffers[provision.buffer];
-    for (const BufferId donor : provision.donors) {
-      if (host_.gives_up(buffers_[donor], provision.bytes))
+  Handle provide(const BufferAssignment& assignment) {
+    if (assignment.inherited) return buffers_[*assignment.inherited];
+    const Buffer& buffer = plan_.buffers[assignment.buffer];
+    for (const BufferId donor : assignment.donors) {
+      if (host_.gives_up(buffers_[donor], assignment.bytes))
         return host_.view(buffers_[donor], buffer.sizes, buffer.strides, 0);
     }
     return allocate(buffer);

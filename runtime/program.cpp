@@ -3,10 +3,10 @@
 #include <stdexcept>
 #include <unordered_map>
 
-#include "ir/error.h"
 #include "ir/printer.h"
-#include "runtime/busy.h"
+#include "ir/support/error.h"
 #include "runtime/dump.h"
+#include "runtime/support/fork_guard.h"
 
 namespace fusewright {
 namespace {
@@ -53,7 +53,7 @@ void Program::run(std::span<const Handle> inputs, Host& host, void* stream, Hand
 }
 
 void Program::dump_once(const char* folder) const {
-  const Busy busy;
+  const ForkGuard guard;
   const std::scoped_lock lock(dump_mutex_);
   if (dumped_to_ == folder) return;
   dump(folder);

@@ -7,9 +7,9 @@
 #include <span>
 #include <vector>
 
-#include "runtime/evaluator.h"
+#include "runtime/compile.h"
+#include "runtime/evaluator/evaluator.h"
 #include "runtime/host.h"
-#include "runtime/kernel_choice.h"
 
 namespace fusewright {
 

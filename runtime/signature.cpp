@@ -5,8 +5,8 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "ir/error.h"
-#include "runtime/byte_range.h"
+#include "ir/support/error.h"
+#include "runtime/support/byte_range.h"
 
 namespace fusewright {
 namespace {
@@ -22,13 +22,13 @@ struct Header {
   bool has_value;
 };
 
-int alignment_of(const Operand& operand, size_t position, Place place) {
+int alignment_of(const Operand& operand, size_t position, ExecutionTarget place) {
   if (std::ranges::find(operand.sizes, 0) != operand.sizes.end()) return kMaxAlignment;
   const auto address = reinterpret_cast<uintptr_t>(operand.handle.data);
   const int alignment = 1 << std::countr_zero(address | kMaxAlignment);
   if (alignment >= size_of(operand.dtype)) return alignment;
   // The evaluator reads at any address, and the simulator runs on a fully aligned copy.
-  if (place.kind != Place::Kind::Cuda) return kMaxAlignment;
+  if (place.kind != ExecutionTarget::Kind::Cuda) return kMaxAlignment;
   fail(ErrorKind::Value, "input ", position, " should be aligned to the ", size_of(operand.dtype),
        " bytes of a ", name_of(operand.dtype), ", but is aligned to ", alignment, ": pass a copy");
 }
@@ -77,7 +77,7 @@ Scalar scalar_from_bits(int64_t bits, DType type) {
 
 }  // namespace
 
-Place Place::on_host() {
+ExecutionTarget ExecutionTarget::on_host() {
   const char* value = std::getenv("FUSEWRIGHT_SIMULATE");
   const bool simulates = value != nullptr && *value != '\0' && std::strcmp(value, "0") != 0;
   return {simulates ? Kind::Simulator : Kind::Evaluator};
@@ -90,7 +90,7 @@ void check_input_count(size_t expected, size_t given) {
 }
 
 Signature::Signature(std::span<const InputDeclaration> declarations, std::span<const Operand> operands,
-                     Place place, std::pmr::memory_resource* memory)
+                     ExecutionTarget place, std::pmr::memory_resource* memory)
     : place_(place), words_(memory) {
   check_input_count(declarations.size(), operands.size());
   const std::pmr::vector<int> classes = overlap_classes(declarations, operands, memory);

@@ -5,13 +5,13 @@
 #include <span>
 #include <vector>
 
-#include "ir/binding.h"
+#include "ir/definition/binding.h"
 #include "runtime/host.h"
 
 namespace fusewright {
 
 // Where a call runs.
-struct Place {
+struct ExecutionTarget {
   enum class Kind : uint8_t {
     Evaluator,
     Reference,  // the evaluator with Precision::Wide
@@ -22,8 +22,8 @@ struct Place {
   int ordinal = 0;  // of the GPU
 
   // For arrays in the host's memory: the simulator while FUSEWRIGHT_SIMULATE is on, else the evaluator.
-  static Place on_host();
-  bool operator==(const Place&) const = default;
+  static ExecutionTarget on_host();
+  bool operator==(const ExecutionTarget&) const = default;
 };
 
 // One input of one call.
@@ -37,16 +37,16 @@ struct Operand {
 class Signature {
  public:
   // A wrong count of operands is an error, and so is one on a GPU whose address does not suit its type.
-  Signature(std::span<const InputDeclaration> declarations, std::span<const Operand> operands, Place place,
-            std::pmr::memory_resource* memory);
+  Signature(std::span<const InputDeclaration> declarations, std::span<const Operand> operands,
+            ExecutionTarget place, std::pmr::memory_resource* memory);
 
-  Place place() const { return place_; }
+  ExecutionTarget place() const { return place_; }
   std::span<const int64_t> words() const { return words_; }
   // Read back from the words, so no plan can depend on anything that they leave out.
   std::vector<InputFacts> facts() const;
 
  private:
-  Place place_;
+  ExecutionTarget place_;
   std::pmr::vector<int64_t> words_;
 };
 

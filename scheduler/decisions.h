@@ -3,14 +3,14 @@
 
 #include <vector>
 
-#include "scheduler/piece.h"
-#include "scheduler/schedules.h"
+#include "scheduler/fusion/subgraph.h"
+#include "scheduler/search/schedules.h"
 
 namespace fusewright {
 
 struct Group {
   std::vector<NodeId> members;
-  Piece piece;
+  Subgraph piece;
   int schedules = -1;  // its place in Decisions::schedules; a call or an empty tensor has none
 };
 
@@ -20,6 +20,6 @@ struct Decisions {
   std::vector<Refusal> refusals;
 };
 
-Decisions decide(const PieceCutter& cutter, const Device& device, const PlanOptions& options);
+Decisions decide(const SubgraphExtractor& extractor, const Device& device, const PlanOptions& options);
 
 }  // namespace fusewright

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 
 namespace fusewright {
 namespace {

@@ -21,6 +21,11 @@ using BufferId = int;
 // The scratch memory of the schedule that is running.
 inline constexpr BufferId kWorkspace = -1;
 
+// A by-value tensor of a kernel may be a number that the plan itself gives. That is how the stream of random
+// bits reaches a kernel, so that layers which differ only in their streams share their code. This stands in
+// place of a location's buffer, whose byte offset is then the number, an int64.
+inline constexpr BufferId kFixedNumber = kWorkspace - 1;
+
 struct Buffer {
   DType dtype = DType::Float32;
   Shape sizes;
@@ -104,19 +109,5 @@ struct PlanOptions {
   int skip_schedules = 0;
   Order order = Order::Free;
 };
-
-// Takes a simplified graph. Every valid graph has a plan.
-Plan make_plan(Graph graph, const Device& device, const PlanOptions& options = {});
-
-// What a graph computes, in a line.
-std::string operations_text(const Graph& graph);
-// One line. It names the kinds of the tile: pointwise, transposed, held, streamed, split, cluster,
-// persistent, scan, ragged ends, relayed.
-std::string tile_text(const Body& body);
-// The same, or for several bodies "shared by" and their number.
-std::string launch_text(const Launch& launch);
-// Every step with its tile, and the reason for every split. `chosen` has the rank of the schedule that
-// runs, by step; where it is empty, the cheapest is shown.
-std::string plan_text(const Plan& plan, const std::vector<int>& chosen = {});
 
 }  // namespace fusewright

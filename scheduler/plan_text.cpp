@@ -1,11 +1,13 @@
 // Plans and tiles in words.
+#include "scheduler/plan_text.h"
+
 #include <algorithm>
 #include <numeric>
 
 #include "ir/printer.h"
-#include "ir/text.h"
-#include "scheduler/dimensions.h"
-#include "scheduler/domain.h"
+#include "ir/support/text.h"
+#include "scheduler/domain/dimensions.h"
+#include "scheduler/domain/domain.h"
 #include "scheduler/plan.h"
 
 namespace fusewright {
@@ -16,7 +18,7 @@ constexpr size_t kMaxOperationsShown = 24;
 // Two accesses as large as the loop are contiguous along different dimensions.
 bool transposes(const Domain& domain) {
   DimSet contiguous = 0;
-  for (const Value& value : domain.values) {
+  for (const Instruction& value : domain.values) {
     if (!value.accesses_memory() || value.dims != domain.all_dims()) continue;
     for (int d = 0; d < domain.rank(); ++d) contiguous |= first_step(value.index, d) == 1 ? dim_bit(d) : 0;
   }
@@ -25,25 +27,26 @@ bool transposes(const Domain& domain) {
 
 std::vector<std::string> kinds_of(const Domain& domain, const Tile& tile) {
   const auto any = [&](auto holds) { return std::ranges::any_of(domain.values, holds); };
-  const auto is_local = [&](const Value& v) {
-    return v.kind == ValueKind::Reduce && !contains(v.across, tile.serial);
+  const auto is_local = [&](const Instruction& v) {
+    return v.kind == InstructionKind::Reduce && !contains(v.across, tile.serial);
   };
   std::vector<std::string> kinds;
-  if (domain.crossed_dims() == 0) {
+  if (domain.reduced_dims() == 0) {
     kinds.emplace_back("pointwise");
   } else if (tile.serial < 0) {
     kinds.emplace_back("held");
   } else {
     kinds.emplace_back(any(is_local) && tile.splits[tile.serial].grid > 1 ? "persistent" : "streamed");
   }
-  if (any([](const Value& v) { return v.kind == ValueKind::Segments; })) kinds.emplace_back("segments");
+  if (any([](const Instruction& v) { return v.kind == InstructionKind::Segments; }))
+    kinds.emplace_back("segments");
   if (domain.scanned_dims() != 0) kinds.emplace_back("scan");
-  if (any([](const Value& v) { return v.partial; })) kinds.emplace_back("split");
+  if (any([](const Instruction& v) { return v.partial; })) kinds.emplace_back("split");
   if (transposes(domain)) kinds.emplace_back("transposed");
   if (tile.cluster() > 1) kinds.emplace_back("cluster");
-  if (tile.ragged_ends) kinds.emplace_back("ragged ends");
-  if (tile.relays) kinds.emplace_back("relayed");
-  if (tile.prefetch) kinds.emplace_back("early loads");
+  if (tile.peels) kinds.emplace_back("peeled");
+  if (tile.uses_staging) kinds.emplace_back("staged");
+  if (tile.prefetch) kinds.emplace_back("prefetch");
   if (tile.hold == Hold::Results) kinds.emplace_back("keeps results");
   return kinds;
 }
@@ -53,11 +56,11 @@ std::string split_text(const Domain& domain, const Tile& tile, int d) {
   const Split& split = tile.splits[d];
   std::vector<std::string> levels;
   if (d == tile.serial) levels.emplace_back("loop");
-  if (!contains(domain.closed_dims(), d)) levels.emplace_back("grid");
+  if (!contains(domain.cluster_local_dims(), d)) levels.emplace_back("grid");
   for (const auto& [count, level] : {std::pair(split.unroll, "unrolled"),
                                      {split.cluster, "blocks"},
                                      {split.threads, "threads"},
-                                     {split.vector, "lanes"}}) {
+                                     {split.vector, "elements"}}) {
     if (count > 1) levels.push_back(text(count, ' ', level));
   }
   return text('d', d, " = ", join(levels, " x "));

@@ -1,6 +1,7 @@
 // The one tile model: how each dimension of a kernel is spread over the levels of the GPU.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -36,10 +37,10 @@ struct Tile {
   std::vector<Split> splits;  // by dimension; dimension 0 lies on neighbouring threads
   int serial = -1;            // the dimension that a loop walks, if any
   // Dimension 0 does not start or end on a vector's boundary, and its ends go element by element.
-  bool ragged_ends = false;
+  bool peels = false;
   // Accesses that lack full vectors go through shared memory; see relay.h. The rank then lies outside the
   // slot.
-  bool relays = false;
+  bool uses_staging = false;
   bool prefetch = false;  // the loop loads for its next step before it works on this one
   Hold hold = Hold::Loads;
   // Blocks and steps run from the end, which the kernel before has just left in the cache.
@@ -52,5 +53,9 @@ struct Tile {
   int64_t blocks() const;
   bool operator==(const Tile&) const = default;
 };
+
+constexpr int64_t power_of_two_above(int64_t count) {
+  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count)));
+}
 
 }  // namespace fusewright

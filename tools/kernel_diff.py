@@ -85,7 +85,7 @@ def fuzzer_kernels() -> Kernels:
 
 def write(folder: Path) -> None:
     """Writes one file for each program, with its kernels in order."""
-    sys.path += [str(ROOT / "benchmarks"), str(next(ROOT.glob("tests/python/**/tile_cases.py")).parent)]
+    sys.path += [str(ROOT / "benchmarks"), str(ROOT / "tests/python/support")]
     folder.mkdir(parents=True, exist_ok=True)
     for source in (workload_kernels, tile_kernels, fuzzer_kernels):
         for name, kernels in source():

@@ -9,16 +9,16 @@ DEVICE T advance(T factor, T term, T state) {
   return state == 0 ? term : op_fma(factor, state, term);
 }
 
-// @helper Stretch
+// @helper AffineMap
 template <class T>
-struct Stretch {
+struct AffineMap {
   T factor, term;
 
-  DEVICE Stretch then(Stretch next) const {
+  DEVICE AffineMap then(AffineMap next) const {
     return {factor * next.factor, advance(next.factor, next.term, term)};
   }
   template <int N>
-  static DEVICE Stretch at(const T (&all)[N], int k) {
+  static DEVICE AffineMap at(const T (&all)[N], int k) {
     return {all[k], all[N / 2 + k]};
   }
   template <int N>
@@ -41,9 +41,9 @@ DEVICE void join_lanes(T (&totals)[N], T (&before)[N]) {
     if (!(Lanes & bit)) continue;
     const bool is_later = bool(threadIdx.x & bit) != Reverse;
     UNROLL for (int k = 0; k < N / 2; ++k) {
-      const auto own = Stretch<T>::at(totals, k);
-      const Stretch<T> other = {shuffle_xor(own.factor, bit), shuffle_xor(own.term, bit)};
-      if (is_later) other.then(Stretch<T>::at(before, k)).put(before, k);
+      const auto own = AffineMap<T>::at(totals, k);
+      const AffineMap<T> other = {shuffle_xor(own.factor, bit), shuffle_xor(own.term, bit)};
+      if (is_later) other.then(AffineMap<T>::at(before, k)).put(before, k);
       (is_later ? other : own).then(is_later ? own : other).put(totals, k);
     }
   }
@@ -60,9 +60,9 @@ DEVICE void collect_stretches(T (&totals)[N], T (&before)[N], const T* slots) {
   UNROLL for (int step = 0; step < kEach; ++step) {
     const int part = thread_bits<R::kReaders>() * kEach + (Reverse ? kEach - 1 - step : step);
     UNROLL for (int k = 0; k < N / 2; ++k) {
-      const Stretch<T> next = {shared_load(slots + R::slot(k, part)),
-                               shared_load(slots + R::slot(N / 2 + k, part))};
-      const Stretch<T> total = step == 0 ? next : Stretch<T>::at(totals, k).then(next);
+      const AffineMap<T> next = {shared_load(slots + R::slot(k, part)),
+                                 shared_load(slots + R::slot(N / 2 + k, part))};
+      const AffineMap<T> total = step == 0 ? next : AffineMap<T>::at(totals, k).then(next);
       total.put(totals, k);
       if (Reverse ? part > R::own_part() : part < R::own_part()) total.put(earlier, k);
     }
@@ -70,6 +70,6 @@ DEVICE void collect_stretches(T (&totals)[N], T (&before)[N], const T* slots) {
   join_lanes<Reverse, R::kReaders>(totals, unused);
   join_lanes<Reverse, R::kReaders>(earlier, unused);
   UNROLL for (int k = 0; k < N / 2; ++k) {
-    Stretch<T>::at(earlier, k).then(Stretch<T>::at(before, k)).put(before, k);
+    AffineMap<T>::at(earlier, k).then(AffineMap<T>::at(before, k)).put(before, k);
   }
 }

@@ -81,11 +81,11 @@ DEVICE void cluster_store(T* slot, int rank, Value given) {
 }
 #endif
 
-// @helper open_mailboxes send await_mail
+// @helper init_mbarriers send await_mail
 // A cluster barrier waits for all of a block's earlier stores, and empties its L1 cache. A mailbox only
 // counts the bytes that peers send. Mailboxes are opened before the block arrives at the cluster.
 #if __CUDA_ARCH__ >= 900
-DEVICE void open_mailboxes(u64* boxes, int count) {
+DEVICE void init_mbarriers(u64* boxes, int count) {
   if (threadIdx.x != 0) return;
   UNROLL for (int k = 0; k < count; ++k) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(u32(__cvta_generic_to_shared(boxes + k)))
@@ -127,7 +127,7 @@ DEVICE void await_mail(u64* box, int bytes, int earlier) {
   }
 }
 #else
-DEVICE void open_mailboxes(u64*, int) {}
+DEVICE void init_mbarriers(u64*, int) {}
 template <class T>
 DEVICE void send(T* slot, int rank, T value, u64*) {
   cluster_store(slot, rank, value);

@@ -1,9 +1,9 @@
 // The primitives that make and compute values.
 #include <algorithm>
 
-#include "ir/definition/folding.h"
-#include "ir/definition/replay.h"
-#include "ir/fusion.h"
+#include "ir/definition/binder.h"
+#include "ir/definition/constant_folding.h"
+#include "ir/definition/fusion.h"
 
 namespace fusewright {
 namespace {
@@ -12,25 +12,25 @@ DType type_of_operand(Op op, size_t position, DType type) {
   return op == Op::Where && position == 0 ? DType::Bool : type;
 }
 
-std::optional<Bound> folded(const Replay& replay, Op op, DType type, const Values& operands) {
+std::optional<BoundValue> folded(const Binder& binder, Op op, DType type, const Values& operands) {
   std::vector<Scalar> numbers;
   bool from_sizes = false;
   for (const Value& operand : operands) {
-    const Bound known = replay.bound(operand);
+    const BoundValue known = binder.bound(operand);
     if (!known.number) return std::nullopt;
     numbers.push_back(known.number->converted(type_of_operand(op, numbers.size(), type)));
     from_sizes = from_sizes || known.from_sizes;
   }
-  return Bound(fold(op, type, numbers), from_sizes);
+  return BoundValue(fold(op, type, numbers), from_sizes);
 }
 
-Bound bind_map(Replay& replay, Op op, DType type, const Values& operands) {
+BoundValue bind_map(Binder& binder, Op op, DType type, const Values& operands) {
   std::vector<NodeId> nodes;
   nodes.reserve(operands.size());
   for (const Value& operand : operands) {
-    nodes.push_back(replay.node(operand, type_of_operand(op, nodes.size(), compute_type(type))));
+    nodes.push_back(binder.node(operand, type_of_operand(op, nodes.size(), compute_type(type))));
   }
-  return replay.builder.cast(replay.map(op, std::move(nodes)), result_type(op, type));
+  return binder.builder.cast(binder.map(op, std::move(nodes)), result_type(op, type));
 }
 
 NodeId finish_reduction(Builder& builder, NodeId reduced, DType type, const Axes& dropped) {
@@ -53,9 +53,9 @@ Value Fusion::constant(const Value& number, DType type) {
   check_element_type(type);
   if (!number.constant) reject(ErrorKind::Type, "value must be a constant, but is computed");
   const Scalar value = number.constant->converted(compute_type(type));
-  if (!is_narrow_float(type)) return record({value, type}, [=](Replay&) { return Bound(value, false); });
+  if (!is_narrow_float(type)) return record({value, type}, [=](Binder&) { return BoundValue(value, false); });
   return record({Value::Kind::Scalar, type, 0},
-                [=](Replay& replay) { return replay.builder.constant(value, type); });
+                [=](Binder& binder) { return binder.builder.constant(value, type); });
 }
 
 Value Fusion::size(const Value& tensor, int axis) {
@@ -64,8 +64,8 @@ Value Fusion::size(const Value& tensor, int axis) {
   axis = checked_axis(axis, tensor.rank);
   Value result(Value::Kind::Scalar, DType::Int64, 0);
   result.foldable = true;
-  return record(result, [=](Replay& replay) {
-    return Bound(Scalar::integer(replay.builder[replay.node(tensor)].shape[axis]), true);
+  return record(result, [=](Binder& binder) {
+    return BoundValue(Scalar::integer(binder.builder[binder.node(tensor)].shape[axis]), true);
   });
 }
 
@@ -85,9 +85,9 @@ void Fusion::expect_sizes(const Value& tensor, const Values& sizes, std::string_
   if (tensor.rank != length(sizes)) {
     reject(ErrorKind::Value, argument, " must have rank ", sizes.size(), ", but has rank ", tensor.rank);
   }
-  record(Value::object(), [=, name = std::string(argument)](Replay& replay) {
-    check_shape(replay.shape(tensor), replay.integers(sizes), name);
-    return Bound();
+  record(Value::object(), [=, name = std::string(argument)](Binder& binder) {
+    check_shape(binder.shape(tensor), binder.integers(sizes), name);
+    return BoundValue();
   });
 }
 
@@ -96,8 +96,8 @@ Value Fusion::full(const Values& sizes, const Value& fill, DType type) {
   need_integers(sizes, "a size");
   check_numeric(fill, "fill_value");
   check_element_type(type);
-  return record(Value::tensor(type, length(sizes)), [=](Replay& replay) {
-    return replay.broadcast(replay.node(fill, type), replay.sizes(sizes), "fill_value");
+  return record(Value::tensor(type, length(sizes)), [=](Binder& binder) {
+    return binder.broadcast(binder.node(fill, type), binder.sizes(sizes), "fill_value");
   });
 }
 
@@ -105,7 +105,7 @@ Value Fusion::iota(const Value& count) {
   const Scope scope(*this, "iota");
   need_integers({count}, "length");
   return record(Value::tensor(DType::Int64, 1),
-                [=](Replay& replay) { return replay.builder.iota(replay.sizes({count})[0]); });
+                [=](Binder& binder) { return binder.builder.iota(binder.sizes({count})[0]); });
 }
 
 Value Fusion::random(const Value& seed, const Value& stream, const Values& sizes) {
@@ -117,9 +117,9 @@ Value Fusion::random(const Value& seed, const Value& stream, const Values& sizes
     reject(ErrorKind::Type, "the seed and stream must be int64 of rank 0, but one is ", name_of(word.dtype),
            " of rank ", word.rank);
   }
-  return record(Value::tensor(DType::Int32, length(sizes)), [=](Replay& replay) {
-    const NodeId key = replay.node(seed);
-    return replay.builder.random(key, replay.node(stream), replay.sizes(sizes));
+  return record(Value::tensor(DType::Int32, length(sizes)), [=](Binder& binder) {
+    const NodeId key = binder.node(seed);
+    return binder.builder.random(key, binder.node(stream), binder.sizes(sizes));
   });
 }
 
@@ -156,9 +156,9 @@ Value Fusion::map(Op op, const Values& operands) {
     result.rank = std::max(result.rank, operand.rank);
     result.foldable = result.foldable && operand.foldable;
   }
-  const auto action = [=, foldable = result.foldable](Replay& replay) {
-    const std::optional<Bound> known = foldable ? folded(replay, op, type, operands) : std::nullopt;
-    return known ? *known : bind_map(replay, op, type, operands);
+  const auto action = [=, foldable = result.foldable](Binder& binder) {
+    const std::optional<BoundValue> known = foldable ? folded(binder, op, type, operands) : std::nullopt;
+    return known ? *known : bind_map(binder, op, type, operands);
   };
   return record(result, action, operands);
 }
@@ -171,10 +171,10 @@ Value Fusion::cast(const Value& value, DType type) {
   if (value.dtype == type) return value;
   Value result(value.kind, type, value.rank);
   result.foldable = value.foldable && !is_narrow_float(type);
-  const auto action = [=, foldable = result.foldable](Replay& replay) -> Bound {
-    const Bound known = replay.bound(value);
+  const auto action = [=, foldable = result.foldable](Binder& binder) -> BoundValue {
+    const BoundValue known = binder.bound(value);
     if (foldable && known.number) return {known.number->converted(type), known.from_sizes};
-    return replay.node(value, type);
+    return binder.node(value, type);
   };
   return record(result, action, {value});
 }
@@ -187,7 +187,7 @@ Value Fusion::reinterpret(const Value& value, DType type) {
            name_of(value.dtype), " with ", name_of(type));
   }
   return record({value.kind, type, value.rank},
-                [=](Replay& replay) { return replay.builder.reinterpret(replay.node(value), type); });
+                [=](Binder& binder) { return binder.builder.reinterpret(binder.node(value), type); });
 }
 
 Value Fusion::reduce(Reducer reducer, const Value& tensor, const Axes& axes, bool keep_axes) {
@@ -196,9 +196,9 @@ Value Fusion::reduce(Reducer reducer, const Value& tensor, const Axes& axes, boo
   if (has_two_results(reducer)) reject(ErrorKind::Value, "this reducer has two results: use reduce_pair");
   const Axes reduced = checked_axes(axes, tensor.rank);
   const Axes dropped = keep_axes ? Axes{} : reduced;
-  return record(Value::tensor(tensor.dtype, tensor.rank - length(dropped)), [=](Replay& replay) {
-    const NodeId wide = replay.node(tensor, compute_type(tensor.dtype));
-    return finish_reduction(replay.builder, replay.builder.reduce(reducer, wide, reduced), tensor.dtype,
+  return record(Value::tensor(tensor.dtype, tensor.rank - length(dropped)), [=](Binder& binder) {
+    const NodeId wide = binder.node(tensor, compute_type(tensor.dtype));
+    return finish_reduction(binder.builder, binder.builder.reduce(reducer, wide, reduced), tensor.dtype,
                             dropped);
   });
 }
@@ -216,11 +216,11 @@ std::pair<Value, Value> Fusion::reduce_pair(Reducer reducer, const Value& tensor
   const Axes dropped = keep_axes ? Axes{} : reduced;
   // The builder shares the reduction between the two steps.
   const auto result = [&](bool is_second, DType type) {
-    return record(Value::tensor(type, tensor.rank - length(dropped)), [=](Replay& replay) {
-      if (finds_position) check_has_elements(replay.shape(tensor), reduced);
-      const NodeId wide = replay.node(tensor, compute_type(tensor.dtype));
-      const auto [first, second] = replay.builder.reduce_pair(reducer, wide, reduced);
-      return finish_reduction(replay.builder, is_second ? second : first, type, dropped);
+    return record(Value::tensor(type, tensor.rank - length(dropped)), [=](Binder& binder) {
+      if (finds_position) check_has_elements(binder.shape(tensor), reduced);
+      const NodeId wide = binder.node(tensor, compute_type(tensor.dtype));
+      const auto [first, second] = binder.builder.reduce_pair(reducer, wide, reduced);
+      return finish_reduction(binder.builder, is_second ? second : first, type, dropped);
     });
   };
   return {result(false, tensor.dtype), result(true, finds_position ? DType::Int64 : tensor.dtype)};
@@ -235,10 +235,10 @@ Value Fusion::scan(Op combine, const Value& tensor, int axis) {
   }
   const DType type = operand_type(combine, {tensor});
   const Axes scanned = checked_axes({axis}, tensor.rank);
-  return record(Value::tensor(type, tensor.rank), [=](Replay& replay) {
-    if (scanned.empty()) return replay.node(tensor);
-    const NodeId wide = replay.node(tensor, compute_type(type));
-    return replay.builder.cast(replay.builder.scan(combine, wide, scanned[0]), type);
+  return record(Value::tensor(type, tensor.rank), [=](Binder& binder) {
+    if (scanned.empty()) return binder.node(tensor);
+    const NodeId wide = binder.node(tensor, compute_type(type));
+    return binder.builder.cast(binder.builder.scan(combine, wide, scanned[0]), type);
   });
 }
 

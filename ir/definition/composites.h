@@ -2,7 +2,7 @@
 // float32, and gives the type that it took.
 #pragma once
 
-#include "ir/fusion.h"
+#include "ir/definition/fusion.h"
 
 namespace fusewright::composites {
 

@@ -1,26 +1,26 @@
 // The primitives that choose each element from one of several sources, or by data.
 #include <algorithm>
 
-#include "ir/definition/replay.h"
-#include "ir/fusion.h"
+#include "ir/definition/binder.h"
+#include "ir/definition/fusion.h"
 
 namespace fusewright {
 namespace {
 
-NodeId bind_cat(Replay& replay, const Values& pieces, int axis) {
-  const Shape first = replay.shape(pieces[0]);
+NodeId bind_cat(Binder& binder, const Values& pieces, int axis) {
+  const Shape first = binder.shape(pieces[0]);
   std::vector<NodeId> nodes;
   int64_t total = 0;
   for (const Value& piece : pieces) {
-    Shape sizes = replay.shape(piece);
+    Shape sizes = binder.shape(piece);
     total = checked_sum(total, std::exchange(sizes[axis], first[axis]));
     if (sizes != first) {
       fail(ErrorKind::Value, "tensor ", nodes.size(), " must have shape ", shape_text(first),
-           " except on axis ", axis, ", but has ", shape_text(replay.shape(piece)));
+           " except on axis ", axis, ", but has ", shape_text(binder.shape(piece)));
     }
-    nodes.push_back(replay.node(piece));
+    nodes.push_back(binder.node(piece));
   }
-  return replay.builder.concat(nodes, axis);
+  return binder.builder.concat(nodes, axis);
 }
 
 NodeId pad_axis(Builder& builder, NodeId node, int axis, int64_t before, int64_t after, NodeId fill) {
@@ -39,21 +39,21 @@ NodeId pad_axis(Builder& builder, NodeId node, int axis, int64_t before, int64_t
 }
 
 // `region`, with every step-th element along the axis taken from `update`.
-NodeId interleave(Replay& replay, NodeId region, NodeId update, int axis, int64_t step) {
-  Builder& builder = replay.builder;
+NodeId interleave(Binder& binder, NodeId region, NodeId update, int axis, int64_t step) {
+  Builder& builder = binder.builder;
   const Shape sizes = builder.shape(region);
   Indices source = axis_variables(sizes);
   const NodeId phase = builder.view(builder.iota(step), sizes, {source[axis] % step});
   source[axis] = source[axis] / step;
   const NodeId is_updated = builder.map(Op::Eq, {phase, builder.constant_like(phase, 0)});
-  return replay.map(Op::Where, {is_updated, builder.view(update, sizes, source), region});
+  return binder.map(Op::Where, {is_updated, builder.view(update, sizes, source), region});
 }
 
-NodeId bind_slice_scatter(Replay& replay, NodeId base, NodeId update, int axis, SliceRange range) {
-  Builder& builder = replay.builder;
+NodeId bind_slice_scatter(Binder& binder, NodeId base, NodeId update, int axis, SliceRange range) {
+  Builder& builder = binder.builder;
   Shape sizes = builder.shape(base);
   const int64_t size = std::exchange(sizes[axis], range.count);
-  update = replay.broadcast(update, sizes, "the update");
+  update = binder.broadcast(update, sizes, "the update");
   if (element_count(sizes) == 0) return base;
   if (range.step < 0) {
     update = builder.slice(update, axis, range.count - 1, range.count, -1);
@@ -61,7 +61,7 @@ NodeId bind_slice_scatter(Replay& replay, NodeId base, NodeId update, int axis, 
   }
   const int64_t reach = (range.count - 1) * range.step + 1;
   if (range.step > 1) {
-    update = interleave(replay, builder.slice(base, axis, range.start, reach), update, axis, range.step);
+    update = interleave(binder, builder.slice(base, axis, range.start, reach), update, axis, range.step);
   }
   const int64_t end = range.start + reach;
   return builder.concat(
@@ -75,14 +75,14 @@ struct Addressing {
   std::vector<NodeId> tensors;
 };
 
-NodeId wrap_negative(Replay& replay, NodeId index, int64_t size) {
-  const NodeId zero = replay.builder.constant({}, DType::Int64);
-  const NodeId extent = replay.builder.constant(Scalar::integer(size), DType::Int64, {}, true);
-  return replay.map(Op::Where,
-                    {replay.map(Op::Lt, {index, zero}), replay.map(Op::Add, {index, extent}), index});
+NodeId wrap_negative(Binder& binder, NodeId index, int64_t size) {
+  const NodeId zero = binder.builder.constant({}, DType::Int64);
+  const NodeId extent = binder.builder.constant(Scalar::integer(size), DType::Int64, {}, true);
+  return binder.map(Op::Where,
+                    {binder.map(Op::Lt, {index, zero}), binder.map(Op::Add, {index, extent}), index});
 }
 
-Addressing bind_subscripts(Replay& replay, const std::vector<Subscript>& subscripts, const Shape& indexed,
+Addressing bind_subscripts(Binder& binder, const std::vector<Subscript>& subscripts, const Shape& indexed,
                            const Shape& moved, bool wrap) {
   Addressing result;
   for (int axis = 0; axis < length(indexed); ++axis) {
@@ -94,11 +94,11 @@ Addressing bind_subscripts(Replay& replay, const std::vector<Subscript>& subscri
       result.indices.push_back(Index::variable(*along, moved[*along]));
       continue;
     }
-    NodeId index = replay.node(std::get<Value>(subscripts[axis]), DType::Int64);
-    if (wrap) index = wrap_negative(replay, index, indexed[axis]);
+    NodeId index = binder.node(std::get<Value>(subscripts[axis]), DType::Int64);
+    if (wrap) index = wrap_negative(binder, index, indexed[axis]);
     result.indices.push_back(Index::variable(length(moved) + length(result.tensors), indexed[axis]));
     result.limits.push_back(indexed[axis]);
-    result.tensors.push_back(replay.broadcast(index, moved, "an index"));
+    result.tensors.push_back(binder.broadcast(index, moved, "an index"));
   }
   return result;
 }
@@ -123,7 +123,7 @@ Value Fusion::cat(const Values& pieces, int axis) {
   }
   axis = checked_axis(axis, pieces[0].rank);
   return record(Value::tensor(pieces[0].dtype, pieces[0].rank),
-                [=](Replay& replay) { return bind_cat(replay, pieces, axis); });
+                [=](Binder& binder) { return bind_cat(binder, pieces, axis); });
 }
 
 Value Fusion::pad(const Value& tensor, const Values& widths, const Value& fill) {
@@ -136,12 +136,12 @@ Value Fusion::pad(const Value& tensor, const Values& widths, const Value& fill) 
     reject(ErrorKind::Value, "expected a pair of widths for each of at most ", tensor.rank, " axes, but got ",
            widths.size(), " widths");
   }
-  return record(Value::tensor(tensor.dtype, tensor.rank), [=](Replay& replay) {
-    const Shape amounts = replay.integers(widths);
-    const NodeId border = replay.node(fill, tensor.dtype);
-    NodeId node = replay.node(tensor);
+  return record(Value::tensor(tensor.dtype, tensor.rank), [=](Binder& binder) {
+    const Shape amounts = binder.integers(widths);
+    const NodeId border = binder.node(fill, tensor.dtype);
+    NodeId node = binder.node(tensor);
     for (int k = 0; k < length(amounts); k += 2) {
-      node = pad_axis(replay.builder, node, tensor.rank - 1 - k / 2, amounts[k], amounts[k + 1], border);
+      node = pad_axis(binder.builder, node, tensor.rank - 1 - k / 2, amounts[k], amounts[k + 1], border);
     }
     return node;
   });
@@ -156,9 +156,9 @@ Value Fusion::slice_scatter(const Value& base, const Value& update, int axis,
   if (!update.is_literal()) check_same_type(update, base, "the update");
   axis = checked_axis(axis, base.rank);
   need_bounds(start, stop, step);
-  return record(Value::tensor(base.dtype, base.rank), [=](Replay& replay) {
-    const SliceRange range = replay.slice_range(replay.shape(base)[axis], start, stop, step);
-    return bind_slice_scatter(replay, replay.node(base), replay.node(update, base.dtype), axis, range);
+  return record(Value::tensor(base.dtype, base.rank), [=](Binder& binder) {
+    const SliceRange range = binder.slice_range(binder.shape(base)[axis], start, stop, step);
+    return bind_slice_scatter(binder, binder.node(base), binder.node(update, base.dtype), axis, range);
   });
 }
 
@@ -194,12 +194,12 @@ Value Fusion::check(const Value& tensor, const Value& holds, std::string_view me
   if (holds.dtype != DType::Bool)
     reject(ErrorKind::Type, "the condition must have dtype bool, but has ", name_of(holds.dtype));
   const std::string failure = failure_text(message);
-  return record(Value::tensor(tensor.dtype, std::max(tensor.rank, holds.rank)), [=](Replay& replay) {
-    const NodeId value = replay.node(tensor);
-    const NodeId condition = replay.node(holds);
-    const Shape sizes = replay.builder.shape(replay.map(Op::Where, {condition, value, value}));
-    return replay.builder.checked(replay.builder.broadcast(value, sizes),
-                                  replay.builder.broadcast(condition, sizes), failure);
+  return record(Value::tensor(tensor.dtype, std::max(tensor.rank, holds.rank)), [=](Binder& binder) {
+    const NodeId value = binder.node(tensor);
+    const NodeId condition = binder.node(holds);
+    const Shape sizes = binder.builder.shape(binder.map(Op::Where, {condition, value, value}));
+    return binder.builder.checked(binder.builder.broadcast(value, sizes),
+                                  binder.builder.broadcast(condition, sizes), failure);
   });
 }
 
@@ -210,11 +210,11 @@ Value Fusion::gather(const Value& source, const Values& sizes, const std::vector
   need_integers(sizes, "a size");
   check_subscripts(subscripts, source.rank, length(sizes));
   const std::string failure = failure_text(kIndexOutOfRange);
-  return record(Value::tensor(source.dtype, length(sizes)), [=](Replay& replay) {
-    const Shape moved = replay.sizes(sizes);
-    const Addressing how = bind_subscripts(replay, subscripts, replay.shape(source), moved, wrap);
-    if (how.tensors.empty()) return replay.builder.view(replay.node(source), moved, how.indices);
-    return replay.builder.gather(replay.node(source), how.tensors, {how.indices, how.limits, failure});
+  return record(Value::tensor(source.dtype, length(sizes)), [=](Binder& binder) {
+    const Shape moved = binder.sizes(sizes);
+    const Addressing how = bind_subscripts(binder, subscripts, binder.shape(source), moved, wrap);
+    if (how.tensors.empty()) return binder.builder.view(binder.node(source), moved, how.indices);
+    return binder.builder.gather(binder.node(source), how.tensors, {how.indices, how.limits, failure});
   });
 }
 
@@ -234,13 +234,13 @@ Value Fusion::scatter(const Value& base, const Value& updates, const std::vector
   // A sum of bools is their "or", which a count that wraps is not.
   if (base.dtype == DType::Bool && combine == Op::Add) combine = Op::Max;
   const std::string failure = failure_text(kIndexOutOfRange);
-  return record(Value::tensor(base.dtype, base.rank), [=](Replay& replay) {
+  return record(Value::tensor(base.dtype, base.rank), [=](Binder& binder) {
     const Addressing how =
-        bind_subscripts(replay, subscripts, replay.shape(base), replay.shape(updates), wrap);
-    const NodeId target = replay.node(base, type);
-    const NodeId result = replay.builder.scatter(target, replay.node(updates, type), how.tensors,
+        bind_subscripts(binder, subscripts, binder.shape(base), binder.shape(updates), wrap);
+    const NodeId target = binder.node(base, type);
+    const NodeId result = binder.builder.scatter(target, binder.node(updates, type), how.tensors,
                                                  {how.indices, how.limits, combine, failure});
-    return replay.builder.cast(result, base.dtype);
+    return binder.builder.cast(result, base.dtype);
   });
 }
 

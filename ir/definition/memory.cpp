@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "ir/address.h"
-#include "ir/definition/replay.h"
-#include "ir/fusion.h"
+#include "ir/definition/binder.h"
+#include "ir/definition/fusion.h"
 
 namespace fusewright {
 namespace {
@@ -35,15 +35,15 @@ Value Fusion::opaque(int callee, const std::string& name, const Values& operands
   const Scope scope(*this, name);
   for (const Value& operand : operands) check_own(operand, "an operand");
   for (const Value& number : numbers) need_number(number, "a number");
-  return record(Value::object(), [=](Replay& replay) {
+  return record(Value::object(), [=](Binder& binder) {
     Opaque call{callee, name};
     // Plans and reports show it, on a line of their own.
     std::ranges::replace_if(call.name, [](char c) { return c < ' ' || c > '~'; }, '?');
-    for (const Value& number : numbers) call.numbers.push_back(replay.number(number));
+    for (const Value& number : numbers) call.numbers.push_back(binder.number(number));
     std::vector<NodeId> nodes;
     nodes.reserve(operands.size());
-    for (const Value& operand : operands) nodes.push_back(replay.node(operand));
-    return replay.builder.opaque(std::move(call), nodes);
+    for (const Value& operand : operands) nodes.push_back(binder.node(operand));
+    return binder.builder.opaque(std::move(call), nodes);
   });
 }
 
@@ -56,12 +56,12 @@ Value Fusion::opaque_result(const Value& call, int position, DType type, const V
   if (position < 0) reject(ErrorKind::Index, "the position must be 0 or more, but is ", position);
   if (type == DType::Object && !sizes.empty()) reject(ErrorKind::Value, "an object must have no sizes");
   return record(type == DType::Object ? Value::object() : Value::tensor(type, length(sizes)),
-                [=](Replay& replay) {
-                  const NodeId node = replay.node(call);
-                  if (!replay.builder[node].is<Opaque>())
+                [=](Binder& binder) {
+                  const NodeId node = binder.node(call);
+                  if (!binder.builder[node].is<Opaque>())
                     fail(ErrorKind::Type, "the call must come from `opaque`");
-                  return replay.builder.opaque_result(node, position, type, replay.sizes(sizes),
-                                                      replay.integers(strides));
+                  return binder.builder.opaque_result(node, position, type, binder.sizes(sizes),
+                                                      binder.integers(strides));
                 });
 }
 
@@ -71,11 +71,11 @@ Value Fusion::store(const Value& tensor, const std::optional<Values>& strides) {
   if (strides) need_strides(*strides, tensor.rank);
   Value result = Value::tensor(tensor.dtype, tensor.rank);
   result.storage = Value::Storage::Own;
-  return record(result, [=](Replay& replay) {
-    const NodeId node = replay.node(tensor);
-    if (!strides) return store_row_major(replay.builder, node);
-    return replay.builder.store(node,
-                                checked_strides(replay.shape(tensor), replay.integers(*strides), false));
+  return record(result, [=](Binder& binder) {
+    const NodeId node = binder.node(tensor);
+    if (!strides) return store_row_major(binder.builder, node);
+    return binder.builder.store(node,
+                                checked_strides(binder.shape(tensor), binder.integers(*strides), false));
   });
 }
 
@@ -84,10 +84,10 @@ Value Fusion::kernel_boundary(const Value& tensor) {
   check_tensor(tensor, "arg");
   Value result = Value::tensor(tensor.dtype, tensor.rank);
   result.storage = Value::Storage::Own;
-  return record(result, [=](Replay& replay) {
-    const Shape sizes = replay.shape(tensor);
+  return record(result, [=](Binder& binder) {
+    const Shape sizes = binder.shape(tensor);
     const Store store{.strides = row_major_strides(sizes), .ends_kernel = true};
-    return replay.builder.add({store, tensor.dtype, sizes, {replay.node(tensor)}});
+    return binder.builder.add({store, tensor.dtype, sizes, {binder.node(tensor)}});
   });
 }
 
@@ -95,14 +95,14 @@ Value Fusion::with_strides(const Value& tensor, const Values& strides) {
   const Scope scope(*this, "with_strides");
   check_numeric(tensor, "arg");
   need_strides(strides, tensor.rank);
-  return record(Value::tensor(tensor.dtype, tensor.rank), [=](Replay& replay) {
-    const NodeId node = replay.node(tensor);
-    const Shape wanted = replay.integers(strides);
-    const Shape sizes = replay.shape(tensor);
+  return record(Value::tensor(tensor.dtype, tensor.rank), [=](Binder& binder) {
+    const NodeId node = binder.node(tensor);
+    const Shape wanted = binder.integers(strides);
+    const Shape sizes = binder.shape(tensor);
     // A view may overlap itself, as sliding windows do; only a store must not.
-    const auto address = address_of(replay.builder.graph(), node);
+    const auto address = address_of(binder.builder.graph(), node);
     if (address && same_layout(sizes, address->strides, wanted)) return node;
-    return replay.builder.with_strides(node, checked_strides(sizes, wanted, true));
+    return binder.builder.with_strides(node, checked_strides(sizes, wanted, true));
   });
 }
 
@@ -118,10 +118,10 @@ void Fusion::store_into(const Value& input, const Value& tensor) {
   if (inputs_[input.input].written) {
     reject(ErrorKind::Value, "input ", input.input, " can be overwritten once, but already is");
   }
-  record(Value::object(), [=](Replay& replay) {
-    check_shape(replay.shape(tensor), replay.shape(input), text("the new value of input ", input.input));
-    replay.builder.store_into(replay.node(input), replay.node(tensor));
-    return Bound();
+  record(Value::object(), [=](Binder& binder) {
+    check_shape(binder.shape(tensor), binder.shape(input), text("the new value of input ", input.input));
+    binder.builder.store_into(binder.node(input), binder.node(tensor));
+    return BoundValue();
   });
   inputs_[input.input].written = true;
   writes_.emplace(input.input, tensor);
@@ -138,13 +138,13 @@ void Fusion::output(const Value& value, const std::optional<Values>& strides) {
   const Scope scope(*this, "add_output");
   check_own(value, "output");
   const Value placed = strides ? with_strides(value, *strides) : value;
-  record(Value::object(), [=](Replay& replay) {
+  record(Value::object(), [=](Binder& binder) {
     if (strides) {
-      replay.builder.output(replay.node(placed), replay.integers(*strides));
+      binder.builder.output(binder.node(placed), binder.integers(*strides));
     } else {
-      replay.builder.output(replay.node(placed));
+      binder.builder.output(binder.node(placed));
     }
-    return Bound();
+    return BoundValue();
   });
   ++output_count_;
 }
@@ -152,9 +152,9 @@ void Fusion::output(const Value& value, const std::optional<Values>& strides) {
 void Fusion::output_view(const Value& tensor) {
   const Scope scope(*this, "add_output");
   check_tensor(tensor, "output");
-  output(record(Value::tensor(tensor.dtype, tensor.rank), [=](Replay& replay) {
-    const NodeId node = replay.node(tensor);
-    return replay.writes_inputs() ? store_row_major(replay.builder, node) : node;
+  output(record(Value::tensor(tensor.dtype, tensor.rank), [=](Binder& binder) {
+    const NodeId node = binder.node(tensor);
+    return binder.writes_inputs() ? store_row_major(binder.builder, node) : node;
   }));
 }
 

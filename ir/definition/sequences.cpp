@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <array>
 
-#include "ir/definition/replay.h"
-#include "ir/fusion.h"
+#include "ir/definition/binder.h"
+#include "ir/definition/fusion.h"
 #include "ir/row_extents.h"
 
 namespace fusewright {
@@ -22,11 +22,11 @@ Shape with_first(Shape sizes, int64_t first) {
 // Operations on tensors of rank 2 whose first axis is cut into rows, or has one element for each.
 class RaggedRows {
  public:
-  RaggedRows(Replay& replay, const Value& splits, int64_t count, std::string_view operation)
+  RaggedRows(Binder& binder, const Value& splits, int64_t count, std::string_view operation)
       : operation_(operation),
-        replay_(replay),
-        b_(replay.builder),
-        splits_(replay.node(splits, std::max(splits.dtype, DType::Int32))),
+        binder_(binder),
+        b_(binder.builder),
+        splits_(binder.node(splits, std::max(splits.dtype, DType::Int32))),
         rows_(b_[splits_].elements() - 1),
         count_(count) {
     if (rows_ < 0)
@@ -61,7 +61,7 @@ class RaggedRows {
   }
 
  private:
-  NodeId map(Op op, std::vector<NodeId> operands) { return replay_.map(op, std::move(operands)); }
+  NodeId map(Op op, std::vector<NodeId> operands) { return binder_.map(op, std::move(operands)); }
   NodeId integer(int64_t number, DType type = DType::Int64) {
     return b_.constant(Scalar::integer(number), type);
   }
@@ -114,7 +114,7 @@ class RaggedRows {
   }
 
   std::string_view operation_;
-  Replay& replay_;
+  Binder& binder_;
   Builder& b_;
   NodeId splits_;
   int64_t rows_;
@@ -150,18 +150,18 @@ Value Fusion::recurrence(const Value& a, const Value& b, int axis, const std::op
   if (initial && initial->rank >= rank) {
     reject(ErrorKind::Value, "init must have a rank below ", rank, ", but has rank ", initial->rank);
   }
-  return record(Value::tensor(type, rank), [=](Replay& replay) {
-    Builder& builder = replay.builder;
+  return record(Value::tensor(type, rank), [=](Binder& binder) {
+    Builder& builder = binder.builder;
     const DType wide = compute_type(type);
-    const NodeId factors = replay.node(a, wide);
-    const NodeId terms = replay.node(b, wide);
-    const Shape sizes = builder.shape(replay.map(Op::Add, {factors, terms}));
+    const NodeId factors = binder.node(a, wide);
+    const NodeId terms = binder.node(b, wide);
+    const Shape sizes = builder.shape(binder.map(Op::Add, {factors, terms}));
     std::optional<NodeId> state;
     if (initial) {
       Shape one_step = sizes;
       one_step[axis] = 1;
       state = builder.reshape(
-          replay.broadcast(replay.node(*initial, wide), without_axes(sizes, {axis}), "init"), one_step);
+          binder.broadcast(binder.node(*initial, wide), without_axes(sizes, {axis}), "init"), one_step);
     }
     const NodeId states = builder.recurrence(builder.broadcast(factors, sizes),
                                              builder.broadcast(terms, sizes), axis, reverse, state);
@@ -178,16 +178,16 @@ Value Fusion::segment_reduce(std::string_view name, const Value& values, const V
   }
   const DType type = segment_type(name, values.dtype);
   const DType wide = std::max(compute_type(name == "argmax" ? values.dtype : type), DType::Int32);
-  return record(Value::tensor(type, values.rank), [=](Replay& replay) {
-    const Shape sizes = replay.shape(values);
-    RaggedRows ragged(replay, splits, sizes[0], "segment_reduce");
-    NodeId rows = ragged.reduce(*known, ragged.as_matrix(replay.node(values, wide)), last_tie);
+  return record(Value::tensor(type, values.rank), [=](Binder& binder) {
+    const Shape sizes = binder.shape(values);
+    RaggedRows ragged(binder, splits, sizes[0], "segment_reduce");
+    NodeId rows = ragged.reduce(*known, ragged.as_matrix(binder.node(values, wide)), last_tie);
     if (!is_floating(type) && size_of(type) < 4) {
       // An empty row gets the identity of the result's own type.
       const Op op = *known == "min" ? Op::Min : Op::Max;
-      rows = replay.map(op, {rows, replay.builder.constant(identity_of(op, type), wide)});
+      rows = binder.map(op, {rows, binder.builder.constant(identity_of(op, type), wide)});
     }
-    return replay.builder.reshape(replay.builder.cast(rows, type), with_first(sizes, ragged.rows()));
+    return binder.builder.reshape(binder.builder.cast(rows, type), with_first(sizes, ragged.rows()));
   });
 }
 
@@ -195,15 +195,15 @@ Value Fusion::segment_broadcast(const Value& rows, const Value& splits, const Va
   const Scope scope(*this, "segment_broadcast");
   check_ragged(*this, rows, "rows", splits);
   need_integers({count}, "size");
-  return record(Value::tensor(rows.dtype, rows.rank), [=](Replay& replay) {
-    const Shape sizes = replay.shape(rows);
-    const int64_t elements = replay.sizes({count})[0];
-    RaggedRows ragged(replay, splits, elements, "segment_broadcast");
+  return record(Value::tensor(rows.dtype, rows.rank), [=](Binder& binder) {
+    const Shape sizes = binder.shape(rows);
+    const int64_t elements = binder.sizes({count})[0];
+    RaggedRows ragged(binder, splits, elements, "segment_broadcast");
     if (sizes[0] != ragged.rows()) {
       fail(ErrorKind::Value, "rows must have ", ragged.rows(), " elements along axis 0, one fewer than ",
            "row_splits, but has ", sizes[0]);
     }
-    return replay.builder.reshape(ragged.spread(ragged.as_matrix(replay.node(rows))),
+    return binder.builder.reshape(ragged.spread(ragged.as_matrix(binder.node(rows))),
                                   with_first(sizes, elements));
   });
 }

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <set>
 
-#include "ir/definition/replay.h"
-#include "ir/fusion.h"
+#include "ir/definition/binder.h"
+#include "ir/definition/fusion.h"
 
 namespace fusewright {
 namespace {
@@ -124,9 +124,9 @@ Value Fusion::expand(const Value& tensor, const Values& sizes) {
   if (length(sizes) < tensor.rank) {
     reject(ErrorKind::Value, "the shape must have at least ", tensor.rank, " sizes, but has ", sizes.size());
   }
-  return record_view(tensor, length(sizes), [=](Replay& replay) {
-    const Shape target = expanded_sizes(replay.shape(tensor), replay.integers(sizes));
-    return replay.broadcast(replay.node(tensor), target, "arg");
+  return record_view(tensor, length(sizes), [=](Binder& binder) {
+    const Shape target = expanded_sizes(binder.shape(tensor), binder.integers(sizes));
+    return binder.broadcast(binder.node(tensor), target, "arg");
   });
 }
 
@@ -134,9 +134,9 @@ Value Fusion::reshape(const Value& tensor, const Values& sizes) {
   const Scope scope(*this, "reshape");
   check_tensor(tensor, "arg");
   need_integers(sizes, "a size");
-  return record_view(tensor, length(sizes), [=](Replay& replay) {
-    const Shape target = reshaped_sizes(replay.shape(tensor), replay.integers(sizes));
-    return replay.builder.reshape(replay.node(tensor), target);
+  return record_view(tensor, length(sizes), [=](Binder& binder) {
+    const Shape target = reshaped_sizes(binder.shape(tensor), binder.integers(sizes));
+    return binder.builder.reshape(binder.node(tensor), target);
   });
 }
 
@@ -146,8 +146,8 @@ Value Fusion::permute(const Value& tensor, const Axes& order) {
   if (length(order) != tensor.rank) {
     reject(ErrorKind::Value, "dims must name all ", tensor.rank, " axes, but is [", join(order), ']');
   }
-  return record_view(tensor, tensor.rank, [tensor, axes = checked_axes(order, tensor.rank)](Replay& replay) {
-    return replay.builder.permute(replay.node(tensor), axes);
+  return record_view(tensor, tensor.rank, [tensor, axes = checked_axes(order, tensor.rank)](Binder& binder) {
+    return binder.builder.permute(binder.node(tensor), axes);
   });
 }
 
@@ -155,8 +155,8 @@ Value Fusion::squeeze(const Value& tensor, const Axes& axes, bool expanded_too) 
   const Scope scope(*this, "squeeze");
   check_tensor(tensor, "arg");
   const Axes dropped = checked_axes(axes, tensor.rank);
-  return record_view(tensor, tensor.rank - length(dropped), [=](Replay& replay) {
-    return bind_squeeze(replay.builder, replay.node(tensor), dropped, expanded_too);
+  return record_view(tensor, tensor.rank - length(dropped), [=](Binder& binder) {
+    return bind_squeeze(binder.builder, binder.node(tensor), dropped, expanded_too);
   });
 }
 
@@ -166,10 +166,10 @@ Value Fusion::unsqueeze(const Value& tensor, const Axes& axes) {
   const int rank = tensor.rank + length(axes);
   Axes added = checked_axes(axes, rank);
   std::ranges::sort(added);
-  return record_view(tensor, rank, [=](Replay& replay) {
-    Shape sizes = replay.shape(tensor);
+  return record_view(tensor, rank, [=](Binder& binder) {
+    Shape sizes = binder.shape(tensor);
     for (const int axis : added) sizes.insert(sizes.begin() + axis, 1);
-    return replay.builder.reshape(replay.node(tensor), sizes);
+    return binder.builder.reshape(binder.node(tensor), sizes);
   });
 }
 
@@ -179,9 +179,9 @@ Value Fusion::slice(const Value& tensor, int axis, const std::optional<Value>& s
   check_tensor(tensor, "arg");
   axis = checked_axis(axis, tensor.rank);
   need_bounds(start, stop, step);
-  return record_view(tensor, tensor.rank, [=](Replay& replay) {
-    const SliceRange range = replay.slice_range(replay.shape(tensor)[axis], start, stop, step);
-    return replay.builder.slice(replay.node(tensor), axis, range.start, range.count, range.step);
+  return record_view(tensor, tensor.rank, [=](Binder& binder) {
+    const SliceRange range = binder.slice_range(binder.shape(tensor)[axis], start, stop, step);
+    return binder.builder.slice(binder.node(tensor), axis, range.start, range.count, range.step);
   });
 }
 
@@ -201,9 +201,9 @@ Value Fusion::windows(const Value& tensor, int axis, const Value& size, const Va
   check_tensor(tensor, "arg");
   axis = checked_axis(axis, tensor.rank);
   need_integers({size, step, dilation}, "the size, step or dilation");
-  return record_view(tensor, tensor.rank + 1, [=](Replay& replay) {
-    return bind_windows(replay.builder, replay.node(tensor), axis, replay.integer(size), replay.integer(step),
-                        replay.integer(dilation));
+  return record_view(tensor, tensor.rank + 1, [=](Binder& binder) {
+    return bind_windows(binder.builder, binder.node(tensor), axis, binder.integer(size), binder.integer(step),
+                        binder.integer(dilation));
   });
 }
 
@@ -214,9 +214,9 @@ Value Fusion::as_strided(const Value& flat, const Values& sizes, const Values& s
   need_integers(sizes, "a size");
   need_strides(strides, length(sizes));
   need_integers({offset}, "the offset");
-  return record_view(flat, length(sizes), [=](Replay& replay) {
-    return bind_as_strided(replay.builder, replay.node(flat), replay.sizes(sizes), replay.integers(strides),
-                           replay.integer(offset));
+  return record_view(flat, length(sizes), [=](Binder& binder) {
+    return bind_as_strided(binder.builder, binder.node(flat), binder.sizes(sizes), binder.integers(strides),
+                           binder.integer(offset));
   });
 }
 

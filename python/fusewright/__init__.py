@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 from . import _version, _wheels
 from ._core import InternalError as InternalError, Kernel as Kernel, Plan as Plan
 from ._datatype import DataType as DataType
-from ._definition import FusionDefinition as FusionDefinition
+from ._definition.definition import FusionDefinition as FusionDefinition
+from ._definition.handles import Scalar as Scalar, Tensor as Tensor, Value as Value
 from ._fuse.function import FusedFunction as FusedFunction, fuse as fuse
 from ._fuse.namespace import *  # noqa: F403
 from ._fuse.traced import Traced as Traced
-from ._handles import Scalar as Scalar, Tensor as Tensor, Value as Value
 from ._stats import stats as stats
 
 __version__: str

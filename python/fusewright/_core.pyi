@@ -1,11 +1,11 @@
-"""The extension module. Only what `fusewright` re-exports is public. ir/fusion.h explains Fusion."""
+"""The extension module. Only what `fusewright` re-exports is public. See ir/definition/fusion.h."""
 
 from collections.abc import Callable, Iterable, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 
-from ._outline import Outline
+from ._report.outline import Outline
 
 _T = TypeVar("_T")
 
@@ -290,7 +290,7 @@ def check_target(target: str) -> None: ...
 def read_dlpack(capsule: object, label: str) -> tuple[int, DType, tuple[int, ...], tuple[int, ...], int]: ...
 def make_dlpack(owner: object, address: int, dtype: DType, sizes: Sequence[int], device: int) -> object: ...
 
-class StreamMark:
+class CudaEvent:
     def __init__(self, ordinal: int, stream: int, /) -> None: ...
     def precede(self, stream: int, /) -> None: ...
     def wait(self) -> None: ...

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "runtime/evaluator/compensated.h"
 #include "runtime/evaluator/expressions.h"
 #include "runtime/evaluator/primitives.h"
@@ -8,7 +8,7 @@
 namespace fusewright::evaluator {
 namespace {
 
-using Row = Eigen::Map<const Words>;
+using Row = Eigen::Map<const HostTensor>;
 
 template <class Expressions, class Number>
 Number combine_numbers(Op op, Number a, Number b) {
@@ -45,7 +45,7 @@ struct Accumulation {
 };
 
 // The row-major positions of the elements, ordered so that `axes` vary fastest.
-Words positions_by_row(const Shape& sizes, const std::vector<int>& axes) {
+HostTensor positions_by_row(const Shape& sizes, const std::vector<int>& axes) {
   std::vector<int> order;
   for (int axis = 0; axis < length(sizes); ++axis) {
     if (!std::ranges::binary_search(axes, axis)) order.push_back(axis);
@@ -91,7 +91,7 @@ Word identity_word(Op op, DType type) {
   return is_floating(type) ? to_word(identity.as_real()) : identity.as_integer();
 }
 
-void check_splits(const Words& splits, int64_t count) {
+void check_splits(const HostTensor& splits, int64_t count) {
   for (Eigen::Index k = 0; k < splits.size(); ++k) {
     if (splits[k] < 0 || splits[k] > count) {
       fail(ErrorKind::Index, "row_splits must lie between 0 and the number of values, ", count,
@@ -106,14 +106,15 @@ void check_splits(const Words& splits, int64_t count) {
 
 }  // namespace
 
-std::pair<Words, Words> reduce(const Reduce& how, DType type, const Shape& sizes, const Words& values) {
+std::pair<HostTensor, HostTensor> reduce(const Reduce& how, DType type, const Shape& sizes,
+                                         const HostTensor& values) {
   Shape kept = sizes;
   for (const int axis : how.axes) kept[axis] = 1;
   const Accumulation accumulate{centre_op(how.reducer), type};
-  Words first = Words::Constant(element_count(kept), identity_word(accumulate.op, type));
-  Words second = Words::Zero(has_two_results(how.reducer) ? first.size() : 0);
+  HostTensor first = HostTensor::Constant(element_count(kept), identity_word(accumulate.op, type));
+  HostTensor second = HostTensor::Zero(has_two_results(how.reducer) ? first.size() : 0);
   if (values.size() == 0) return {first, second};
-  const Words rows = take(values, positions_by_row(sizes, how.axes));
+  const HostTensor rows = take(values, positions_by_row(sizes, how.axes));
   const int64_t width = rows.size() / first.size();
   for (int64_t i = 0; i < first.size(); ++i) {
     const Row row(rows.data() + i * width, width);
@@ -126,8 +127,8 @@ std::pair<Words, Words> reduce(const Reduce& how, DType type, const Shape& sizes
   return {std::move(first), std::move(second)};
 }
 
-Words scan(const Scan& how, DType type, const Shape& sizes, const Words& values) {
-  Words result = values;
+HostTensor scan(const Scan& how, DType type, const Shape& sizes, const HostTensor& values) {
+  HostTensor result = values;
   // A sum starts from +0.
   if (how.combine == Op::Add && is_floating(type))
     result = values.unaryExpr([](Word word) { return to_word(to_real(word) + 0.0); });
@@ -143,8 +144,9 @@ Words scan(const Scan& how, DType type, const Shape& sizes, const Words& values)
   return result;
 }
 
-Words recurrence(const Scan& how, const Shape& sizes, const Words& factors, const Words& terms) {
-  Words result(terms.size());
+HostTensor recurrence(const Scan& how, const Shape& sizes, const HostTensor& factors,
+                      const HostTensor& terms) {
+  HostTensor result(terms.size());
   const int64_t step = row_major_strides(sizes)[how.axis];
   const int64_t slab = step * sizes[how.axis];
   std::vector<Compensated> states;
@@ -160,11 +162,12 @@ Words recurrence(const Scan& how, const Shape& sizes, const Words& factors, cons
   return result;
 }
 
-Words reduce_segments(Op combine, DType type, const Shape& sizes, const Words& values, const Words& splits) {
+HostTensor reduce_segments(Op combine, DType type, const Shape& sizes, const HostTensor& values,
+                           const HostTensor& splits) {
   check_splits(splits, sizes[0]);
   const int64_t columns = sizes[1];
   const Accumulation accumulate{combine, type};
-  Words result = Words::Constant((splits.size() - 1) * columns, identity_word(combine, type));
+  HostTensor result = HostTensor::Constant((splits.size() - 1) * columns, identity_word(combine, type));
   std::vector<double> lost;
   for (Eigen::Index row = 0; row + 1 < splits.size(); ++row) {
     lost.assign(columns, 0);
@@ -176,9 +179,9 @@ Words reduce_segments(Op combine, DType type, const Shape& sizes, const Words& v
   return result;
 }
 
-Words search(const Words& splits, int64_t count) {
+HostTensor search(const HostTensor& splits, int64_t count) {
   check_splits(splits, count);
-  Words result(count);
+  HostTensor result(count);
   Word passed = 0;
   for (int64_t i = 0; i < count; ++i) {
     while (passed < splits.size() && splits[passed] <= i) ++passed;
@@ -187,7 +190,8 @@ Words search(const Words& splits, int64_t count) {
   return result;
 }
 
-Words scatter(Op combine, DType type, Words base, const Words& offsets, const Words& updates) {
+HostTensor scatter(Op combine, DType type, HostTensor base, const HostTensor& offsets,
+                   const HostTensor& updates) {
   const Accumulation accumulate{combine, type};
   const bool compensates = accumulate.compensates();
   std::vector<double> lost(compensates ? base.size() : 1);

@@ -1,18 +1,18 @@
-#include "runtime/evaluator.h"
+#include "runtime/evaluator/evaluator.h"
 
 #include <algorithm>
 #include <memory>
 #include <optional>
 
 #include "ir/address.h"
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "runtime/evaluator/primitives.h"
 
 namespace fusewright {
 namespace evaluator {
 namespace {
 
-using SharedWords = std::shared_ptr<const Words>;
+using SharedWords = std::shared_ptr<const HostTensor>;
 
 constexpr NodeId kUnused = -1;
 
@@ -73,7 +73,7 @@ class Interpreter {
   // Keeps some operands' elements alive while a primitive reads them.
   struct Loaded {
     std::vector<SharedWords> owners;
-    std::vector<const Words*> words;
+    std::vector<const HostTensor*> words;
   };
 
   // Whatever can fail comes before the first input is changed.
@@ -86,7 +86,7 @@ class Interpreter {
       const auto target = overwritten_input(graph_, address.memory);
       outputs.push_back(handle_for(output.node, address, target ? inputs_[*target] : memory(address.memory)));
     }
-    std::vector<std::tuple<NodeId, Handle, Words>> writes;
+    std::vector<std::tuple<NodeId, Handle, HostTensor>> writes;
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (const auto target = overwritten_input(graph_, id))
         writes.emplace_back(id, inputs_[*target], own_offsets(id));
@@ -104,7 +104,9 @@ class Interpreter {
     }
   }
 
-  Words own_offsets(NodeId id) const { return strided_offsets(graph_[id].shape, memory_strides(graph_, id)); }
+  HostTensor own_offsets(NodeId id) const {
+    return strided_offsets(graph_[id].shape, memory_strides(graph_, id));
+  }
 
   // A memory node's handle. It is allocated and filled when it is first asked for.
   Handle memory(NodeId id) {
@@ -126,7 +128,7 @@ class Interpreter {
 
   SharedWords words(NodeId id) {
     if (slots_[id].words) return slots_[id].words;
-    return std::make_shared<const Words>(load(memory(id).data, graph_[id].dtype, own_offsets(id)));
+    return std::make_shared<const HostTensor>(load(memory(id).data, graph_[id].dtype, own_offsets(id)));
   }
 
   Loaded load_operands(NodeId id, size_t first = 0) {
@@ -139,8 +141,8 @@ class Interpreter {
 
   const Node& operand(NodeId id) const { return graph_[graph_[id].operands[0]]; }
   SharedWords operand_words(NodeId id, size_t position = 0) { return words(graph_[id].operands[position]); }
-  void define(NodeId id, Words values) {
-    slots_[id].words = std::make_shared<const Words>(std::move(values));
+  void define(NodeId id, HostTensor values) {
+    slots_[id].words = std::make_shared<const HostTensor>(std::move(values));
   }
 
   // Memory is read where it lies, so that a few rows of a large table cost only those rows.
@@ -155,7 +157,7 @@ class Interpreter {
       slots_[id].words = values;
       return;
     }
-    Words offsets = tabulate(offset, node.shape, lookups);
+    HostTensor offsets = tabulate(offset, node.shape, lookups);
     define(id, values ? take(*values, std::move(offsets))
                       : load(memory(from).data, node.dtype, std::move(offsets)));
   }
@@ -164,8 +166,9 @@ class Interpreter {
 
   void execute(const Constant& constant, NodeId id) {
     const Scalar& value = constant.value;
-    define(id, Words::Constant(graph_[id].elements(), is_floating(graph_[id].dtype) ? to_word(value.as_real())
-                                                                                    : value.as_integer()));
+    define(id, HostTensor::Constant(graph_[id].elements(), is_floating(graph_[id].dtype)
+                                                               ? to_word(value.as_real())
+                                                               : value.as_integer()));
   }
 
   void execute(const Iota& /*iota*/, NodeId id) { define(id, strided_offsets(graph_[id].shape, {1})); }
@@ -201,9 +204,9 @@ class Interpreter {
     const Node& node = graph_[id];
     const Loaded lookups = load_operands(id, 2);
     check_in_range(lookups.words, how.limits, how.failure);
-    const Words offsets = tabulate(linear_offset(how.target, row_major_strides(node.shape)),
-                                   graph_[node.operands[1]].shape, lookups.words);
-    Words result = scatter(how.combine, node.dtype, *operand_words(id), offsets, *operand_words(id, 1));
+    const HostTensor offsets = tabulate(linear_offset(how.target, row_major_strides(node.shape)),
+                                        graph_[node.operands[1]].shape, lookups.words);
+    HostTensor result = scatter(how.combine, node.dtype, *operand_words(id), offsets, *operand_words(id, 1));
     define(id, rounded(std::move(result), node.dtype, Precision::Declared));
   }
 
@@ -212,21 +215,21 @@ class Interpreter {
     auto [first, second] = reduce(how, type, operand(id).shape, *operand_words(id));
     define(id, rounded(std::move(first), type, precision_));
     if (second_op(how.reducer) == Op::Add) second = rounded(std::move(second), type, precision_);
-    slots_[id].second = std::make_shared<const Words>(std::move(second));
+    slots_[id].second = std::make_shared<const HostTensor>(std::move(second));
   }
 
   void execute(const Scan& how, NodeId id) {
     const Node& node = graph_[id];
-    Words result = how.combine == Op::Fma
-                       ? recurrence(how, node.shape, *operand_words(id), *operand_words(id, 1))
-                       : scan(how, node.dtype, node.shape, *operand_words(id));
+    HostTensor result = how.combine == Op::Fma
+                            ? recurrence(how, node.shape, *operand_words(id), *operand_words(id, 1))
+                            : scan(how, node.dtype, node.shape, *operand_words(id));
     define(id, rounded(std::move(result), node.dtype, precision_));
   }
 
   void execute(const Segments& how, NodeId id) {
     ensure(how.chunk == 0, "only kernels reduce segments by chunks");
     const DType type = graph_[id].dtype;
-    Words rows =
+    HostTensor rows =
         reduce_segments(how.combine, type, operand(id).shape, *operand_words(id), *operand_words(id, 1));
     define(id, rounded(std::move(rows), type, precision_));
   }

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "runtime/evaluator/words.h"
+#include "runtime/evaluator/host_tensor.h"
 
 namespace fusewright::evaluator {
 

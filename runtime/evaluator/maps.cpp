@@ -1,6 +1,6 @@
 #include <array>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "runtime/evaluator/expressions.h"
 #include "runtime/evaluator/primitives.h"
 
@@ -8,8 +8,8 @@ namespace fusewright::evaluator {
 namespace {
 
 template <int Arity, class Function>
-Words elementwise(Operands operands, const Function& function) {
-  Words result(operands[0]->size());
+HostTensor elementwise(Operands operands, const Function& function) {
+  HostTensor result(operands[0]->size());
   [&]<size_t... K>(std::index_sequence<K...>) {
     const std::array data = {operands[K]->data()...};
     for (Eigen::Index i = 0; i < result.size(); ++i) result[i] = function(data[K][i]...);
@@ -19,7 +19,7 @@ Words elementwise(Operands operands, const Function& function) {
 
 // Instantiates the expression for each kind of number that the rule admits, so none can be missing.
 template <int Arity, TypeRule Rule, class Expression>
-Words map_row(DType type, Operands operands, Precision precision, const Expression& expression) {
+HostTensor map_row(DType type, Operands operands, Precision precision, const Expression& expression) {
   if constexpr (Rule != TypeRule::Bits && Rule != TypeRule::Integer && Rule != TypeRule::Select) {
     const RealExpressions reals{{}, type, precision};
     const auto on_words = [&](auto... words) -> Word {
@@ -36,7 +36,7 @@ Words map_row(DType type, Operands operands, Precision precision, const Expressi
   fail(ErrorKind::Internal, "internal error: an operation on floats got ", name_of(type));
 }
 
-Words unrounded_map(Op op, DType type, Operands operands, Precision precision) {
+HostTensor unrounded_map(Op op, DType type, Operands operands, Precision precision) {
   switch (op) {
 #define FUSEWRIGHT_ROW(id, name, arity, rule, instructions)          \
   case Op::id:                                                       \
@@ -66,12 +66,12 @@ std::array<uint32_t, 4> philox_block(uint64_t seed, uint64_t stream, uint64_t bl
 
 }  // namespace
 
-Words map(Op op, DType type, Operands operands, Precision precision) {
+HostTensor map(Op op, DType type, Operands operands, Precision precision) {
   return rounded(unrounded_map(op, type, operands, precision), result_type(op, type), precision);
 }
 
-Words philox(Word seed, Word stream, int64_t count) {
-  Words result(count);
+HostTensor philox(Word seed, Word stream, int64_t count) {
+  HostTensor result(count);
   std::array<uint32_t, 4> block{};
   for (int64_t position = 0; position < count; ++position) {
     if (position % 4 == 0) block = philox_block(seed, stream, position / 4);

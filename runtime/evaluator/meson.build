@@ -7,7 +7,7 @@ evaluator_library = static_library(
     'maps.cpp',
     'movement.cpp',
     'special.cpp',
-    'words.cpp',
+    'host_tensor.cpp',
   ),
   # A fused multiply-add would round differently from the kernels.
   cpp_args: ['-ffp-contract=off'],

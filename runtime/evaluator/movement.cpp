@@ -1,12 +1,12 @@
 #include <algorithm>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "runtime/evaluator/primitives.h"
 
 namespace fusewright::evaluator {
 
-Words strided_offsets(const Shape& sizes, const Shape& strides) {
-  Words offsets(element_count(sizes));
+HostTensor strided_offsets(const Shape& sizes, const Shape& strides) {
+  HostTensor offsets(element_count(sizes));
   if (offsets.size() == 0) return offsets;
   offsets[0] = 0;
   // Each axis repeats what the axes inside it have filled.
@@ -18,14 +18,14 @@ Words strided_offsets(const Shape& sizes, const Shape& strides) {
   return offsets;
 }
 
-Words tabulate(const Index& index, const Shape& sizes, Operands lookups) {
+HostTensor tabulate(const Index& index, const Shape& sizes, Operands lookups) {
   Shape strides(sizes.size());
   for (int axis = 0; axis < length(sizes); ++axis) strides[axis] = index.coefficient(axis);
-  Words values = strided_offsets(sizes, strides);
+  HostTensor values = strided_offsets(sizes, strides);
   if (index.constant() != 0) values += index.constant();
   for (const auto& [atom, coefficient] : index.terms()) {
     if (!atom.is_variable()) {
-      Words digits = tabulate(*atom.base, sizes, lookups);
+      HostTensor digits = tabulate(*atom.base, sizes, lookups);
       if (atom.divisor != 1) digits /= atom.divisor;
       if (atom.modulus != 0) digits -= digits / atom.modulus * atom.modulus;
       values += digits * coefficient;
@@ -36,7 +36,7 @@ Words tabulate(const Index& index, const Shape& sizes, Operands lookups) {
   return values;
 }
 
-Words take(const Words& values, Words offsets) {
+HostTensor take(const HostTensor& values, HostTensor offsets) {
   for (Word& word : offsets) word = values[word];
   return offsets;
 }
@@ -51,12 +51,12 @@ void check_in_range(Operands lookups, const Shape& limits, std::string_view fail
   }
 }
 
-Words concatenate(Operands pieces, const Shape& sizes, int axis) {
-  Words result(element_count(sizes));
+HostTensor concatenate(Operands pieces, const Shape& sizes, int axis) {
+  HostTensor result(element_count(sizes));
   const int64_t rows = element_count({sizes.begin(), sizes.begin() + axis});
   Word* next = result.data();
   for (int64_t row = 0; row < rows; ++row) {
-    for (const Words* piece : pieces) {
+    for (const HostTensor* piece : pieces) {
       const int64_t width = piece->size() / rows;
       next = std::copy_n(piece->data() + row * width, width, next);
     }

@@ -5,32 +5,36 @@
 #include <utility>
 
 #include "ir/graph.h"
-#include "runtime/evaluator/words.h"
+#include "runtime/evaluator/host_tensor.h"
 
 namespace fusewright::evaluator {
 
-using Operands = std::span<const Words* const>;
+using Operands = std::span<const HostTensor* const>;
 
 // `type` is that of the last operand.
-Words map(Op op, DType type, Operands operands, Precision precision);
-Words philox(Word seed, Word stream, int64_t count);
+HostTensor map(Op op, DType type, Operands operands, Precision precision);
+HostTensor philox(Word seed, Word stream, int64_t count);
 
 // The index's value at every element of `sizes`. Variable rank + j takes its values from `lookups[j]`.
-Words tabulate(const Index& index, const Shape& sizes, Operands lookups = {});
-Words strided_offsets(const Shape& sizes, const Shape& strides);
-Words take(const Words& values, Words offsets);
+HostTensor tabulate(const Index& index, const Shape& sizes, Operands lookups = {});
+HostTensor strided_offsets(const Shape& sizes, const Shape& strides);
+HostTensor take(const HostTensor& values, HostTensor offsets);
 void check_in_range(Operands lookups, const Shape& limits, std::string_view failure);
-Words concatenate(Operands pieces, const Shape& sizes, int axis);
+HostTensor concatenate(Operands pieces, const Shape& sizes, int axis);
 
 // These three accumulate in double or int64, and leave the rounding to the caller. `sizes` are the operand's.
-std::pair<Words, Words> reduce(const Reduce& how, DType type, const Shape& sizes, const Words& values);
-Words scan(const Scan& how, DType type, const Shape& sizes, const Words& values);
-Words scatter(Op combine, DType type, Words base, const Words& offsets, const Words& updates);
+std::pair<HostTensor, HostTensor> reduce(const Reduce& how, DType type, const Shape& sizes,
+                                         const HostTensor& values);
+HostTensor scan(const Scan& how, DType type, const Shape& sizes, const HostTensor& values);
+HostTensor scatter(Op combine, DType type, HostTensor base, const HostTensor& offsets,
+                   const HostTensor& updates);
 
 // These two likewise.
-Words recurrence(const Scan& how, const Shape& sizes, const Words& factors, const Words& terms);
-Words reduce_segments(Op combine, DType type, const Shape& sizes, const Words& values, const Words& splits);
+HostTensor recurrence(const Scan& how, const Shape& sizes, const HostTensor& factors,
+                      const HostTensor& terms);
+HostTensor reduce_segments(Op combine, DType type, const Shape& sizes, const HostTensor& values,
+                           const HostTensor& splits);
 // For each of `count` positions, the number of splits that are no greater.
-Words search(const Words& splits, int64_t count);
+HostTensor search(const HostTensor& splits, int64_t count);
 
 }  // namespace fusewright::evaluator

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "runtime/simulator.h"
+#include "runtime/simulator/simulator.h"
 
 namespace fusewright::simulator {
 

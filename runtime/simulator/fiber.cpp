@@ -2,7 +2,7 @@
 
 #include <sys/mman.h>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 
 #ifdef FUSEWRIGHT_UCONTEXT
 // Each is null unless its sanitizer is in the process.

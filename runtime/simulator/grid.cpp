@@ -7,7 +7,7 @@
 #include <numeric>
 #include <vector>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "runtime/simulator/fiber.h"
 #include "runtime/simulator/inverse_erf.h"
 

@@ -3,8 +3,8 @@
 
 #include <span>
 
-#include "runtime/simulator.h"
 #include "runtime/simulator/program.h"
+#include "runtime/simulator/simulator.h"
 
 namespace fusewright::simulator {
 

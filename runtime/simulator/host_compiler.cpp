@@ -12,11 +12,11 @@
 #include <system_error>
 #include <vector>
 
-#include "ir/error.h"
-#include "runtime/disk_cache.h"
-#include "runtime/files.h"
+#include "ir/support/error.h"
 #include "runtime/simulator/kernel_text.h"
 #include "runtime/stats.h"
+#include "runtime/support/disk_cache.h"
+#include "runtime/support/files.h"
 
 namespace fusewright::simulator {
 namespace {

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "ir/graph.h"
-#include "ir/text.h"
+#include "ir/support/text.h"
 
 namespace fusewright::simulator {
 

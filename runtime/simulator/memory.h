@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "runtime/simulator.h"
 #include "runtime/simulator/shadow.h"
+#include "runtime/simulator/simulator.h"
 
 namespace fusewright::simulator {
 

@@ -11,6 +11,7 @@ configure_file(
 
 simulator_sources = files(
   'aligned_copy.cpp',
+  'backend.cpp',
   'fiber.cpp',
   'grid.cpp',
   'host_compiler.cpp',

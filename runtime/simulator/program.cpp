@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <cstring>
 
-#include "ir/error.h"
-#include "runtime/files.h"
+#include "ir/support/error.h"
 #include "runtime/simulator/host_compiler.h"
+#include "runtime/support/files.h"
 
 namespace fusewright::simulator {
 namespace {

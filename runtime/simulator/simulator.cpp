@@ -1,14 +1,14 @@
-#include "runtime/simulator.h"
+#include "runtime/simulator/simulator.h"
 
 #include <algorithm>
 #include <memory>
 #include <mutex>
 #include <unordered_map>
 
-#include "ir/error.h"
-#include "runtime/busy.h"
+#include "ir/support/error.h"
 #include "runtime/simulator/grid.h"
 #include "runtime/simulator/host_compiler.h"
+#include "runtime/support/fork_guard.h"
 
 namespace fusewright {
 namespace {
@@ -22,7 +22,7 @@ struct Slot {
 };
 
 std::shared_ptr<Slot> slot_for(const std::string& source) {
-  const Busy busy;
+  const ForkGuard guard;
   static std::mutex mutex;
   static auto& slots =
       *new std::unordered_map<std::string, std::shared_ptr<Slot>>;  // threads may outlive main
@@ -34,7 +34,7 @@ std::shared_ptr<Slot> slot_for(const std::string& source) {
 
 // Returns whether it compiled.
 bool load_into(Slot& slot, const Kernel& kernel) {
-  const Busy busy;
+  const ForkGuard guard;
   const std::scoped_lock lock(slot.loading);
   if (slot.program) return false;
   const simulator::SharedObject object = simulator::shared_object_for(kernel);

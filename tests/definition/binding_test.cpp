@@ -2,7 +2,7 @@
 #include <cmath>
 #include <limits>
 
-#include "ir/definition/folding.h"
+#include "ir/definition/constant_folding.h"
 #include "tests/definition/fixture.h"
 
 namespace fusewright {

@@ -4,7 +4,7 @@
 
 #include "ir/definition/operations.h"
 #include "ir/verifier.h"
-#include "runtime/evaluator.h"
+#include "runtime/evaluator/evaluator.h"
 #include "tests/support/test_host.h"
 
 namespace fusewright {

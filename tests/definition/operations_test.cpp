@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "ir/rounding.h"
+#include "ir/passes/error_bounds.h"
 #include "tests/definition/fixture.h"
 
 namespace fusewright {

@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
-#include "ir/error.h"
-#include "runtime/nvrtc.h"
+#include "ir/support/error.h"
+#include "runtime/cuda/nvrtc.h"
 #include "tests/device/operations.h"
 
 namespace fusewright {

@@ -2,7 +2,8 @@
 #include <gtest/gtest.h>
 
 #include "ir/builder.h"
-#include "ir/error.h"
+#include "ir/support/error.h"
+#include "scheduler/planner.h"
 #include "tests/device/written_kernel.h"
 
 namespace fusewright {
@@ -20,7 +21,7 @@ class GeneratedKernel : public testing::Test {
     b.output(b.map(Op::Div, {x, b.broadcast(b.reduce(Reducer::Sum, x, {1}), b.shape(x))}));
     const Plan plan = make_plan(b.graph(), device_for_target("sm_80"), {.tile_filter = {"held"}});
     const Launch& launch = std::get<Segment>(plan.steps.at(0).work).schedules.at(0).launches.at(0);
-    kernel = generate_kernel(launch, plan.device, Form::Literal);
+    kernel = generate_kernel(launch, plan.device, Form::Static);
   }
 
   // In the kernel's own text, after its helpers.

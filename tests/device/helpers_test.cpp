@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "codegen/device_text.h"
-#include "codegen/division.h"
+#include "codegen/lowering/division.h"
 #include "tests/device/operations.h"
 
 namespace fusewright {
@@ -86,12 +86,12 @@ TEST(Helpers, PhiloxMatchesItsPublishedVectors) {
     run(kernel, out, key, counter_high, counter_low);
     return out;
   };
-  using Words = std::vector<uint32_t>;
-  EXPECT_EQ(words(0, 0, 0), (Words{0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8}));
+  using HostTensor = std::vector<uint32_t>;
+  EXPECT_EQ(words(0, 0, 0), (HostTensor{0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8}));
   EXPECT_EQ(words(UINT64_MAX, UINT64_MAX, UINT64_MAX),
-            (Words{0x408f276d, 0x41c83b0e, 0xa20bc7c6, 0x6d5451fd}));
+            (HostTensor{0x408f276d, 0x41c83b0e, 0xa20bc7c6, 0x6d5451fd}));
   EXPECT_EQ(words(0x299f31d0a4093822, 0x0370734413198a2e, 0x85a308d3243f6a88),
-            (Words{0xd16cfe09, 0x94fdcceb, 0x5001e420, 0x24126ea1}));
+            (HostTensor{0xd16cfe09, 0x94fdcceb, 0x5001e420, 0x24126ea1}));
 }
 
 TEST(Helpers, DivideIsExactAroundTheGreatestMultiple) {

@@ -7,7 +7,7 @@
 #include <limits>
 
 #include "ir/builder.h"
-#include "runtime/evaluator.h"
+#include "runtime/evaluator/evaluator.h"
 #include "tests/support/test_host.h"
 
 namespace fusewright {

@@ -1,4 +1,4 @@
-#include "runtime/simulator.h"
+#include "runtime/simulator/simulator.h"
 
 #include <gtest/gtest.h>
 
@@ -7,10 +7,10 @@
 #include <numeric>
 #include <thread>
 
-#include "ir/error.h"
-#include "runtime/files.h"
+#include "ir/support/error.h"
 #include "runtime/simulator/host_compiler.h"
 #include "runtime/stats.h"
+#include "runtime/support/files.h"
 #include "tests/device/written_kernel.h"
 #include "tests/runtime/scratch.h"
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <optional>
 
-#include "ir/error.h"
-#include "runtime/driver.h"
-#include "runtime/nvrtc.h"
-#include "runtime/shared_library.h"
+#include "ir/support/error.h"
+#include "runtime/cuda/driver.h"
+#include "runtime/cuda/nvrtc.h"
+#include "runtime/support/shared_library.h"
 
 namespace fusewright {
 namespace {

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "codegen/prelude.h"
-#include "ir/text.h"
-#include "runtime/simulator.h"
+#include "ir/support/text.h"
+#include "runtime/simulator/simulator.h"
 
 namespace fusewright {
 

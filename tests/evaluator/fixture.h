@@ -7,9 +7,9 @@
 #include <limits>
 
 #include "ir/builder.h"
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "ir/verifier.h"
-#include "runtime/evaluator.h"
+#include "runtime/evaluator/evaluator.h"
 #include "tests/support/test_host.h"
 
 namespace fusewright {

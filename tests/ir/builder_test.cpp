@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "ir/address.h"
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "ir/verifier.h"
 
 namespace fusewright {

@@ -1,4 +1,4 @@
-#include "ir/hash_index.h"
+#include "ir/support/hash_index.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "ir/simplifier.h"
+#include "ir/passes/simplifier.h"
 
 #include <gtest/gtest.h>
 

@@ -12,6 +12,23 @@ import kernel_diff
 
 ROOT = Path(__file__).parents[2]
 LAYERS = ["ir", "scheduler", "codegen", "runtime", "library", "python"]
+# The folders and files of a layer, in the order of their includes. "*" stands for its other files.
+LEVELS = {
+    "ir": ["support/", "*", "passes/", "definition/"],
+    "scheduler": [
+        *("device tile plan", "domain/", "tiling/", "passes/", "plan_text", "cost/", "search/"),
+        *("fusion/", "memory/", "*"),
+    ],
+    "codegen": ["device/ kernel loop_ir prelude", "lowering/", "*"],
+    "runtime": [
+        "support/",
+        "backend errors host stats",
+        "cuda/ evaluator/ simulator/",
+        "*",
+        "tuning/",
+        "executor",
+    ],
+}
 # What reaches the driver, NVRTC, files or the environment.
 OUTSIDE_WORLD = re.compile(r"#\s*include <(cuda|nvrtc|dlfcn|fcntl|fstream|filesystem|sys/)|\bgetenv\b")
 
@@ -22,13 +39,24 @@ def sources_of(layer):
     return {path: path.read_text(encoding="utf-8") for path in paths}
 
 
+def level_of(path):
+    """A file's place in the order of includes: its layer, and its level within that."""
+    layer, *rest = path.relative_to(ROOT).parts
+    name = f"{rest[0]}/" if len(rest) > 1 else path.stem
+    levels = [level.split() for level in LEVELS.get(layer, ["*"])]
+    (level,) = [k for k, names in enumerate(levels) if name in names] or [levels.index(["*"])]
+    return LAYERS.index(layer), level
+
+
 @pytest.mark.parametrize("layer", LAYERS)
-def test_a_folder_includes_only_those_before_it(layer):
-    allowed = [ROOT / folder for folder in LAYERS[: LAYERS.index(layer) + 1]]
+def test_a_file_includes_only_its_own_level_and_earlier_ones(layer):
+    backwards = []
     for path, text in sources_of(layer).items():
         for name in re.findall(r'^\s*#\s*include\s*["<]([^">]+)', text, re.MULTILINE):
-            ours = [each.resolve() for each in (path.parent / name, ROOT / name) if each.is_file()]
-            assert not ours or any(map(ours[0].is_relative_to, allowed)), f"{path} includes {name}"
+            ours = [each.resolve() for each in (ROOT / name, path.parent / name) if each.is_file()]
+            if ours and level_of(ours[0]) > level_of(path):
+                backwards.append(f"{path.relative_to(ROOT)} includes {name}")
+    assert backwards == []
 
 
 @pytest.mark.parametrize("layer", [layer for layer in LAYERS if layer != "runtime"])

@@ -1,16 +1,17 @@
 // Autotuning, against the mock driver, whose kernels take as long as a test says.
-#include "runtime/autotune.h"
+#include "runtime/tuning/autotune.h"
 
 #include <gtest/gtest.h>
 
 #include <algorithm>
 
-#include "ir/binding.h"
-#include "ir/fusion.h"
-#include "ir/simplifier.h"
-#include "runtime/arena.h"
-#include "runtime/disk_cache.h"
+#include "ir/definition/binding.h"
+#include "ir/definition/fusion.h"
+#include "ir/passes/simplifier.h"
 #include "runtime/executor.h"
+#include "runtime/support/arena.h"
+#include "runtime/support/disk_cache.h"
+#include "scheduler/planner.h"
 #include "tests/runtime/mock_driver.h"
 #include "tests/runtime/scratch.h"
 
@@ -40,7 +41,7 @@ Plan picker_plan(int64_t size = kSize) {
 
 Kernel kernel_of(const Plan& plan, int rank, int step = 0) {
   const Schedule& schedule = std::get<Segment>(plan.steps.at(step).work).schedules.at(rank);
-  return generate_kernel(schedule.launches.at(0), plan.device, Form::Literal);
+  return generate_kernel(schedule.launches.at(0), plan.device, Form::Static);
 }
 
 // The mock driver tells kernels apart only by their grids, and the cost model decides which rank has which.
@@ -79,7 +80,7 @@ class Autotune : public testing::Test {
   bool favoured_wins(int ordinal = 0) const {
     Plan plan = picker_plan();
     state().launches.clear();
-    autotune(plan, Form::Literal, ordinal, kCallersStream);
+    autotune(plan, Form::Static, ordinal, kCallersStream);
     const Kernel first = kernel_of(plan, 0);
     return is_favoured(first.blocks, first.threads);
   }
@@ -108,7 +109,7 @@ TEST_F(Autotune, AWinnerHoldsForOneSizeOnOneKindOfGpuInOneCache) {
   EXPECT_FALSE(state().launches.empty());
   state().launches.clear();
   Plan longer = picker_plan(2 * kSize);
-  autotune(longer, Form::Literal, 0, kCallersStream);
+  autotune(longer, Form::Static, 0, kCallersStream);
   EXPECT_FALSE(state().launches.empty());
   DiskCache().clear();
   favoured_wins();
@@ -149,7 +150,7 @@ TEST_F(Autotune, EqualSegmentsAreTimedOnceEvenWithoutADisk) {
       tensor.buffer += tensor.buffer == 2 ? 1 : 0;
   }
   plan.steps.push_back(twin);
-  autotune(plan, Form::Literal, 0, kCallersStream);
+  autotune(plan, Form::Static, 0, kCallersStream);
   EXPECT_EQ(state().launches.size(), 2 * launches);
   EXPECT_EQ(kernel_of(plan, 0, 1).source, favoured.source);
 }
@@ -176,15 +177,15 @@ TEST_F(Autotune, AnExecutorTunesOnlyIfAskedAndOnlyOnAGpu) {
   const std::vector<Operand> operands = {
       {{0, reinterpret_cast<void*>(0x1000)}, DType::Float32, sizes, strides},
       {{1, reinterpret_cast<void*>(0x2000)}, DType::Int64, sizes, strides}};
-  const auto times = [&](bool asked, Place::Kind kind) {
+  const auto times = [&](bool asked, ExecutionTarget::Kind kind) {
     Executor executor(picker(), {.autotune = asked});
     Arena arena;
     executor.prepare(Signature(executor.declarations(), operands, {kind}, &arena), kCallersStream);
     return !state().launches.empty();
   };
-  EXPECT_FALSE(times(false, Place::Kind::Cuda));
-  EXPECT_FALSE(times(true, Place::Kind::Evaluator));
-  EXPECT_TRUE(times(true, Place::Kind::Cuda));
+  EXPECT_FALSE(times(false, ExecutionTarget::Kind::Cuda));
+  EXPECT_FALSE(times(true, ExecutionTarget::Kind::Evaluator));
+  EXPECT_TRUE(times(true, ExecutionTarget::Kind::Cuda));
 }
 
 }  // namespace

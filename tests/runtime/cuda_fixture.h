@@ -7,9 +7,9 @@
 #include <cstdlib>
 
 #include "ir/definition/composites.h"
-#include "ir/fusion.h"
-#include "runtime/arena.h"
+#include "ir/definition/fusion.h"
 #include "runtime/executor.h"
+#include "runtime/support/arena.h"
 #include "tests/runtime/mock_driver.h"
 #include "tests/runtime/scratch.h"
 #include "tests/runtime/written_plan.h"
@@ -73,7 +73,7 @@ class Cuda : public testing::Test {
     const std::array<int64_t, 2> strides = {columns, 1};
     AddressHost own;
     executor.execute(std::array{Operand{{100, address(0x100000)}, DType::Float32, sizes, strides}},
-                     {Place::Kind::Cuda, device}, own, stream);
+                     {ExecutionTarget::Kind::Cuda, device}, own, stream);
   }
 
   AddressHost host;

@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <thread>
 
-#include "runtime/context.h"
+#include "runtime/cuda/context.h"
 #include "runtime/stats.h"
 #include "tests/runtime/at_once.h"
 #include "tests/runtime/cuda_fixture.h"
@@ -47,7 +47,7 @@ TEST_F(Cuda, LaunchesOnTheCallersStreamWithEveryKindOfArgument) {
 
 TEST_F(Cuda, AsksForLargeClustersAndEarlyLaunches) {
   PlannedKernels planned = written_plan("write(out, 2);", {32, 64, 16});
-  planned.choices[0].kernels[0].launches_early = true;
+  planned.choices[0].kernels[0].is_dependent_launch = true;
   run(*kernel_program(std::move(planned), cuda_backend(0)));
   EXPECT_TRUE(state().launches.at(0).early);
   EXPECT_TRUE(state().launches.at(0).large_clusters);
@@ -245,7 +245,7 @@ TEST_F(Cuda, AnExecutorCompilesOnceAndLaunchesEachCall) {
   const Shape strides = {1};
   const std::array operands = {Operand{{100, address(0x100000)}, DType::Float32, sizes, strides}};
   for (const uint64_t output : {0x1000, 0x2000}) {
-    EXPECT_EQ(executor.execute(operands, {Place::Kind::Cuda, 1}, host).at(0).data, address(output));
+    EXPECT_EQ(executor.execute(operands, {ExecutionTarget::Kind::Cuda, 1}, host).at(0).data, address(output));
   }
   EXPECT_EQ(state().modules, 1);
   EXPECT_EQ(state().launches.size(), 2U);

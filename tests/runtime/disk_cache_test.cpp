@@ -1,4 +1,4 @@
-#include "runtime/disk_cache.h"
+#include "runtime/support/disk_cache.h"
 
 #include <gtest/gtest.h>
 #include <sys/stat.h>
@@ -7,8 +7,8 @@
 #include <chrono>
 #include <filesystem>
 
-#include "ir/text.h"
-#include "runtime/files.h"
+#include "ir/support/text.h"
+#include "runtime/support/files.h"
 #include "tests/runtime/at_once.h"
 #include "tests/runtime/scratch.h"
 

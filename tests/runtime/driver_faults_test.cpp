@@ -4,9 +4,9 @@
 #include <cstdio>
 #include <functional>
 
-#include "runtime/device_errors.h"
-#include "runtime/driver.h"
-#include "runtime/nvrtc.h"
+#include "runtime/cuda/driver.h"
+#include "runtime/cuda/nvrtc.h"
+#include "runtime/errors.h"
 #include "tests/runtime/cuda_fixture.h"
 
 namespace fusewright {
@@ -53,7 +53,7 @@ TEST_F(Cuda, ADriverOlderThanNvrtcRunsWhatItCanAndOtherwiseNamesTheWheel) {
     EXPECT_THROW(program_on(0), OutOfDeviceMemory);
     state().module_result = CUDA_SUCCESS;
     PlannedKernels planned = written_plan("write(out, 1);");
-    planned.choices[0].kernels[0].launches_early = true;
+    planned.choices[0].kernels[0].is_dependent_launch = true;
     run(*kernel_program(std::move(planned), cuda_backend(0)));
     EXPECT_FALSE(state().launches.at(0).early);
   });

@@ -7,13 +7,13 @@
 #include <atomic>
 #include <numeric>
 
-#include "ir/fusion.h"
-#include "runtime/arena.h"
+#include "ir/definition/fusion.h"
 #include "runtime/executor.h"
-#include "runtime/parallel.h"
 #include "runtime/program_cache.h"
 #include "runtime/signature.h"
-#include "runtime/simulator.h"
+#include "runtime/simulator/simulator.h"
+#include "runtime/support/arena.h"
+#include "runtime/support/parallel.h"
 #include "tests/runtime/scratch.h"
 #include "tests/runtime/written_plan.h"
 #include "tests/support/test_host.h"
@@ -116,7 +116,7 @@ struct Floats {
   bool written = false;
 };
 
-std::vector<InputFacts> facts_of(const std::vector<Floats>& inputs, Place place = {}) {
+std::vector<InputFacts> facts_of(const std::vector<Floats>& inputs, ExecutionTarget place = {}) {
   std::vector<InputDeclaration> declarations;
   std::vector<Operand> operands;
   for (const Floats& input : inputs) {
@@ -138,8 +138,9 @@ TEST(Signature, StatesAlignment) {
 
 TEST(Signature, RefusesAnAddressOffItsTypeOnlyOnAGpu) {
   const std::vector<Floats> inputs = {{1024, 1}, {1026, 1}};
-  EXPECT_EQ(facts_of(inputs, {Place::Kind::Simulator})[1].alignment, 16);
-  expect_error([&] { facts_of(inputs, {Place::Kind::Cuda}); }, ErrorKind::Value, "input 1 should be aligned");
+  EXPECT_EQ(facts_of(inputs, {ExecutionTarget::Kind::Simulator})[1].alignment, 16);
+  expect_error([&] { facts_of(inputs, {ExecutionTarget::Kind::Cuda}); }, ErrorKind::Value,
+               "input 1 should be aligned");
 }
 
 TEST(Signature, ClassesTheInputsThatOverlapAWrittenOne) {

@@ -9,12 +9,12 @@
 #include <chrono>
 #include <cstdlib>
 
-#include "ir/fusion.h"
-#include "runtime/busy.h"
+#include "ir/definition/fusion.h"
+#include "runtime/cuda/nvrtc.h"
 #include "runtime/executor.h"
-#include "runtime/nvrtc.h"
-#include "runtime/parallel.h"
 #include "runtime/stats.h"
+#include "runtime/support/fork_guard.h"
+#include "runtime/support/parallel.h"
 #include "tests/runtime/at_once.h"
 #include "tests/runtime/scratch.h"
 #include "tests/runtime/written_plan.h"
@@ -39,7 +39,8 @@ std::shared_ptr<Fusion> row_sums_of(Op op) {
   return fusion;
 }
 
-std::vector<double> on_filled(Executor& executor, Place::Kind kind, const Shape& sizes, double value) {
+std::vector<double> on_filled(Executor& executor, ExecutionTarget::Kind kind, const Shape& sizes,
+                              double value) {
   TestHost host;
   const Handle x = host.tensor(DType::Float32, sizes, std::vector(element_count(sizes), value));
   const Shape strides = row_major_strides(sizes);
@@ -48,7 +49,8 @@ std::vector<double> on_filled(Executor& executor, Place::Kind kind, const Shape&
 }
 
 TEST_F(Threads, RunTheSameAndTheirOwnFusionsWhilePlansAreEvicted) {
-  for (const Place::Kind kind : {Place::Kind::Evaluator, Place::Kind::Simulator}) {
+  for (const ExecutionTarget::Kind kind :
+       {ExecutionTarget::Kind::Evaluator, ExecutionTarget::Kind::Simulator}) {
     Executor shared(row_sums_of(Op::Neg), {.programs_kept = 2});
     at_once(kThreads, [&](int thread) {
       Executor own(row_sums_of(thread % 2 == 0 ? Op::Abs : Op::Neg));
@@ -88,21 +90,21 @@ TEST(Fork, WaitsForOtherThreadsWorkAndForItsHelpers) {
   std::latch has_begun(1);
   std::atomic<bool> has_ended = false;
   const std::jthread worker([&] {
-    const Busy busy;
+    const ForkGuard busy;
     has_begun.count_down();
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
-    run_on_large_stack([] { const Busy nested; });
+    run_on_large_stack([] { const ForkGuard nested; });
     has_ended = true;
   });
   has_begun.wait();
   EXPECT_TRUE(holds_in_child([&] {
-    const Busy busy;
+    const ForkGuard busy;
     return has_ended.load();
   }));
 }
 
 TEST(Fork, DoesNotWaitForItsOwnThreadsWork) {
-  const Busy busy;
+  const ForkGuard busy;
   EXPECT_TRUE(holds_in_child([] { return true; }));
 }
 

@@ -4,8 +4,8 @@
 #include <gtest/gtest.h>
 
 #include "ir/builder.h"
-#include "ir/error.h"
-#include "runtime/kernel_choice.h"
+#include "ir/support/error.h"
+#include "runtime/compile.h"
 #include "tests/device/written_kernel.h"
 
 namespace fusewright {

@@ -6,8 +6,9 @@
 #include <set>
 
 #include "ir/builder.h"
-#include "ir/simplifier.h"
-#include "scheduler/fixed_number.h"
+#include "ir/passes/simplifier.h"
+#include "scheduler/plan_text.h"
+#include "scheduler/planner.h"
 
 namespace fusewright {
 namespace {

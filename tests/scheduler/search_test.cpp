@@ -4,9 +4,9 @@
 #include <algorithm>
 
 #include "ir/builder.h"
-#include "scheduler/cost.h"
-#include "scheduler/schedules.h"
-#include "scheduler/tile_memo.h"
+#include "scheduler/cost/model.h"
+#include "scheduler/search/schedules.h"
+#include "scheduler/search/tile_cache.h"
 
 namespace fusewright {
 namespace {
@@ -55,7 +55,7 @@ bool are_equal(const std::vector<RankedTile>& first, const std::vector<RankedTil
 class TileSearch : public testing::Test {
  protected:
   Device device = device_for_target("sm_90");
-  TileMemo memo{device, false};
+  TileCache memo{device, false};
 };
 
 TEST_F(TileSearch, TheMemoGivesEachDomainItsOwnTiles) {
@@ -80,16 +80,16 @@ TEST_F(TileSearch, NoTileIsQuickerThanItsLeastDemands) {
     std::vector<RankedTile> tiles = rank_tiles(*domain, device, {1000});
     ASSERT_FALSE(tiles.empty());
     for (RankedTile& ranked : tiles) {
-      const std::vector<PassWork> passes = summarize_work(*domain, ranked.tile);
+      const std::vector<PassSummary> passes = summarize_passes(*domain, ranked.tile);
       const std::vector<AccessShape> shapes = shape_accesses(*domain, ranked.tile);
       double least = 0;
-      const std::optional<Demands> demands =
-          count_demands({*domain, device, passes, shapes}, ranked.tile, [&](const Demands& bound) {
+      const std::optional<ResourceUsage> usage =
+          count_usage({*domain, device, passes, shapes}, ranked.tile, [&](const ResourceUsage& bound) {
             least = microseconds(bound, device);
             return false;
           });
       EXPECT_GT(least, 0);
-      EXPECT_LE(least, microseconds(demands.value_or(Demands{}), device));
+      EXPECT_LE(least, microseconds(usage.value_or(ResourceUsage{}), device));
     }
   }
 }
@@ -107,11 +107,11 @@ Graph ragged_sums(int64_t count, int64_t chunk) {
 TEST_F(TileSearch, RaggedRowsKeepTheirTileWhileTheirChunksStay) {
   ScheduleCache cache(device, {});
   const Schedules& old = cache[ragged_sums(51200, 512)];
-  const Schedules next = refit(old, ragged_sums(61440, 512), device).value_or(Schedules{});
+  const Schedules next = retarget(old, ragged_sums(61440, 512), device).value_or(Schedules{});
   Tile expected = old.ranked.at(0).launches.at(0).bodies.at(0).tile;
   expected.splits.at(1).grid = 120;
   EXPECT_EQ(next.ranked.at(0).launches.at(0).bodies.at(0).tile, expected);
-  EXPECT_FALSE(refit(old, ragged_sums(61440, 256), device));
+  EXPECT_FALSE(retarget(old, ragged_sums(61440, 256), device));
 }
 
 }  // namespace

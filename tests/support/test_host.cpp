@@ -2,15 +2,15 @@
 
 #include <algorithm>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "runtime/evaluator/primitives.h"
 
 namespace fusewright {
 namespace {
 
-using evaluator::Words;
+using evaluator::HostTensor;
 
-Words offsets_of(const TestHost::Tensor& tensor) {
+HostTensor offsets_of(const TestHost::Tensor& tensor) {
   return evaluator::strided_offsets(tensor.sizes, tensor.strides);
 }
 
@@ -30,7 +30,7 @@ void TestHost::fill(const Handle& handle, const std::vector<double>& values) {
   const Tensor& tensor = (*this)[handle];
   ensure(length(values) == element_count(tensor.sizes), values.size(), " values for ",
          shape_text(tensor.sizes));
-  Words words(values.size());
+  HostTensor words(values.size());
   std::ranges::transform(values, words.data(), evaluator::to_word);
   evaluator::store(tensor.data, tensor.dtype, offsets_of(tensor),
                    evaluator::converted(words, DType::Float64, tensor.dtype, Precision::Declared));
@@ -47,7 +47,7 @@ std::vector<double> TestHost::read(const Handle& handle) const {
 
 std::vector<int64_t> TestHost::read_integers(const Handle& handle) const {
   const Tensor& tensor = (*this)[handle];
-  const Words words = evaluator::load(tensor.data, tensor.dtype, offsets_of(tensor));
+  const HostTensor words = evaluator::load(tensor.data, tensor.dtype, offsets_of(tensor));
   return {words.begin(), words.end()};
 }
 

@@ -15,15 +15,15 @@ from .writer import Shape, Tensor, Writer, most_elements
 # Powers of two and their neighbours are the edges of vectors, warps, blocks and clusters.
 SIZES = [1, 1, 2, 3, 4, 5, 7, 8, 9, 12, 16, 24, 31, 32, 33, 48, 63, 64, 65, 96, 127, 128, 130, 255, 256, 257]
 SIZES += [509, 512, 515, 1023, 1024, 1025, 2048, 2053, 4096, 4097]
-TILE_WORDS = "held streamed split cluster persistent ragged early keeps relayed unrolled transposed".split()
+TILE_WORDS = "held streamed split cluster persistent peeled prefetch keeps staged unrolled transposed".split()
 ELEMENTS = 12000
 # Chance alone seldom brings a step and a rare tile together, so every other seed takes the next pair.
 PAIRS = [
     *itertools.product(
-        ["reduce", "position", "variance", "exponentials"], ["streamed", "split", "cluster", "ragged"]
+        ["reduce", "position", "variance", "exponentials"], ["streamed", "split", "cluster", "peeled"]
     ),
     *itertools.product(["scan", "recurrence"], ["streamed", "cluster"]),
-    *itertools.product(["iota", "gather", "scatter", "ragged"], ["lanes"]),
+    *itertools.product(["iota", "gather", "scatter", "ragged"], ["elements"]),
 ]
 
 SCRIPT = """\

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from .._array_library import ALIGNMENT, element_range
-from .._outline import WORKSPACE, Buffer, Outline
+from .._arrays.base import ALIGNMENT, element_range
+from .._report.outline import WORKSPACE, Buffer, Outline
 
 _WORKSPACE_ALIGNMENT = 256
 _C_TYPES = {

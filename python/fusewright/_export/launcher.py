@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from .._core import Kernel
-from .._outline import Argument
+from .._report.outline import Argument
 from .interface import Interface, Parameter
 
 _HEADERS = {"float16": "cuda_fp16.h", "bfloat16": "cuda_bf16.h", "float8": "cuda_fp8.h"}

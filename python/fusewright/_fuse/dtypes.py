@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from .. import _core
-from .._array_library import DTYPES
+from .._arrays.base import DTYPES
 from .._datatype import DataType, dtype_name
 
 BOOLEAN, INTEGER, FLOATING = range(3)

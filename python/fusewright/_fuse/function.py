@@ -8,10 +8,10 @@ import types
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, overload
 
-from .._activity import LOG
 from .._core import Plan
+from .._progress import LOG
 from .arguments import describe, fix_floats, map_leaves
-from .recorded import Recorded, positional_names
+from .compiled import Recorded, positional_names
 from .trace import ACTIVE
 
 _TRACES_KEPT = 512

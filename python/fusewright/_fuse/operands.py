@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .._array_library import Shape
+from .._arrays.base import Shape
 from .._core import Value
 from . import dtypes
 from .dtypes import ElementType

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from .._array_library import Shape
+from .._arrays.base import Shape
 from .._core import Value
 from . import dtypes, operands
 from .trace import Axis, broadcast_shapes, check_broadcasts_to, integer, integers, many_axes, one_axis

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from typing import Any, NoReturn, SupportsIndex, TypeAlias
 
 from .. import _core
-from .._array_library import Shape
+from .._arrays.base import Shape
 from .._callers import caller
 
 Axis: TypeAlias = int | Sequence[int] | None

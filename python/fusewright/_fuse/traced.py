@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
-from .._array_library import Shape
+from .._arrays.base import Shape
 from .._core import Value
 from . import dtypes
 from .trace import Axis, Trace, refuse
@@ -192,7 +192,7 @@ class Traced:
         return "Traced(number)" if self._is_number else f"Traced({self.dtype.name}{list(self._shape)})"
 
     def __getattr__(self, name: str) -> Callable[..., Traced]:
-        return foreign.method(self, name)
+        return dispatch.method(self, name)
 
     def __getitem__(self, index: Any) -> Traced:
         return indexing.get_item(self, index)
@@ -239,15 +239,15 @@ class Traced:
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
         if method != "__call__":
-            foreign.refuse_call(f"numpy.{ufunc.__name__}.{method}", args)
-        return foreign.from_numpy(ufunc, args, kwargs)
+            dispatch.refuse_call(f"numpy.{ufunc.__name__}.{method}", args)
+        return dispatch.from_numpy(ufunc, args, kwargs)
 
     def __array_function__(self, function: Any, types: object, args: Any, kwargs: Any) -> Any:
-        return foreign.from_numpy(function, args, kwargs)
+        return dispatch.from_numpy(function, args, kwargs)
 
     @classmethod
     def __torch_function__(cls, function: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
-        return foreign.from_torch(function, args, kwargs or {})
+        return dispatch.from_torch(function, args, kwargs or {})
 
     def __neg__(self) -> Traced:
         return elementwise.negative(self)
@@ -312,4 +312,4 @@ class Traced:
 Operand: TypeAlias = Traced | float
 
 # These need the class, and its methods need them.
-from . import elementwise, foreign, indexing, operands, reductions, shapes  # noqa: E402
+from . import dispatch, elementwise, indexing, operands, reductions, shapes  # noqa: E402

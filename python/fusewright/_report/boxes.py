@@ -6,8 +6,8 @@ import math
 import re
 from dataclasses import dataclass, field
 
-from .._outline import Node, Outline
 from .facts import type_text
+from .outline import Node, Outline
 
 _SHORT_TYPES = {"bfloat": "bf", "float": "f", "uint": "u", "int": "i"}
 _LONGEST_LABEL = 30

@@ -13,10 +13,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from .. import _core
-from .._activity import progress
 from .._fuse.function import fuse
-from .._outline import Outline, Split
-from .._words import counted, size_text
+from .._progress import progress
+from .formatting import counted, size_text
+from .outline import Outline, Split
 
 _LIBRARY_WORK = re.compile(r"mm\b|mv\b|matmul|linear|convolution|attention|dot\b")
 _BOOKKEEPING = re.compile(r"_|draw_seed$|getitem$")

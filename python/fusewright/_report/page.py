@@ -9,8 +9,8 @@ from pygments.lexers import CudaLexer
 from pygments.token import Token
 
 from .._core import Plan
-from .._words import counted
 from .facts import KernelFacts, Report, StepFacts, gpu_for, measure, split_source, totals, why_called
+from .formatting import counted
 from .picture import draw, step_styles
 
 _LEGEND = (

@@ -6,8 +6,8 @@ from pygments import highlight
 from pygments.formatters import TerminalFormatter
 from pygments.lexers import CudaLexer
 
-from .._words import counted
 from .facts import Report, StepFacts, split_source, totals, why_called
+from .formatting import counted
 
 _BOLD, _FAINT = "1", "2"
 _STEP_COLOURS = ("34", "33", "32", "35", "36", "31")

@@ -7,8 +7,8 @@ from typing import Any, cast
 
 from torch.fx import GraphModule
 
-from .._activity import watch
 from .._core import Executor, InternalError, Plan
+from .._progress import watch
 from . import aliases, calls, operators  # noqa: F401  (importing the operators registers them)
 from .private_gpu import Boxed
 from .reproducer import fault

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import torch
 from torch.fx import Node
 
-from .._array_library import DTYPES
+from .._arrays.base import DTYPES
 from .._core import DType, Fusion, Value
 
 # A tensor or a run-time scalar, or a Python number.

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from .._arrays_torch import LIBRARY
+from .._arrays.torch import LIBRARY
 from .._core import OverlapFinder
 from .._stats import count_fallback
 from .private import inner_tensors, storage_key, view_base

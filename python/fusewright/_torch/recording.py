@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .._array_library import element_range
+from .._arrays.base import element_range
 from .._stats import count_replay
 from .private import storage_key
 from .private_gpu import Boxed, Gpu, Pool, copy_each, count_references, reinterpret, storage_at

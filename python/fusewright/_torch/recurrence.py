@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .._datatype import DataType
-from .._definition import FusionDefinition
+from .._definition.definition import FusionDefinition
 from .private import in_forward_mode
 
 DATA_TYPES = {

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from .._arrays_torch import LIBRARY
+from .._arrays.torch import LIBRARY
 from .._core import replay_key
 from .private_gpu import Boxed, Gpu
 from .private_guards import library_switches

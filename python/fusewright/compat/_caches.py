@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from .. import _core
-from .._definition import FusionDefinition
+from .._definition.definition import FusionDefinition
 
 _MAX_FUSIONS = 16384
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._datatype import DataType
-from .._handles import Scalar, Tensor, Value
-from .._recording import Call
+from .._definition.handles import Scalar, Tensor, Value
+from .._definition.recording import Call
 
 is_strict = False
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .. import _core
-from .._array_library import element_range
-from .._recording import source_of
+from .._arrays.base import element_range
+from .._definition.recording import source_of
 
 
 class _Layout(NamedTuple):

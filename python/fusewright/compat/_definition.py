@@ -11,9 +11,10 @@ from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Any, NoReturn
 
-from .. import _core, _definition
+from .. import _core
 from .._datatype import DataType, dtype_name
-from .._handles import Value
+from .._definition import definition as _definition
+from .._definition.handles import Value
 from . import _checks, _debugging, _profiling
 from ._caches import FusionCache
 from ._errors import FusionValueError, OutOfScope, raises_runtime_errors, refuse

@@ -7,8 +7,8 @@ import importlib.machinery
 import importlib.util
 from types import ModuleType
 
-from .. import _handles
 from .._datatype import DataType
+from .._definition import handles
 from . import _utilities
 from ._caches import FusionCache, LRUCache, LruFusionCache
 from ._definition import FusionDefinition, NumberedFusionDefinition
@@ -30,7 +30,7 @@ _NAMES = {
     "Scalar": Scalar,
     "Tensor": Tensor,
     "TensorView": Tensor,
-    "Val": _handles.Value,
+    "Val": handles.Value,
     "Vector": Vector,
     "compute_contiguity": _utilities.compute_contiguity,
     "compute_tensor_descriptor": _utilities.compute_tensor_descriptor,

@@ -7,11 +7,11 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .. import _handles, _recording
 from .._datatype import DataType
-from .._encoded import operations
-from .._handles import Operand, Size, Value
-from .._recording import Call
+from .._definition import handles, recording
+from .._definition.encoded import operations
+from .._definition.handles import Operand, Size, Value
+from .._definition.recording import Call
 from . import _checks
 from ._errors import OutOfScope, raises_runtime_errors, refuse, unknown_name
 
@@ -122,7 +122,7 @@ class _Methods(Value):
         return functools.partial(getattr(Operations(self._recording), name), self)
 
 
-class Tensor(_Methods, _handles.Tensor):
+class Tensor(_Methods, handles.Tensor):
     """A tensor of a fusion."""
 
     __slots__ = ()
@@ -133,18 +133,18 @@ class Tensor(_Methods, _handles.Tensor):
         return Vector(self._recording.shape(self))
 
 
-class Scalar(_Methods, _handles.Scalar):
+class Scalar(_Methods, handles.Scalar):
     """A number of a fusion."""
 
     __slots__ = ()
 
 
-class Recording(_recording.Recording):
+class Recording(recording.Recording):
     """A recording that gives out these handles."""
 
     tensor_type = Tensor
     scalar_type = Scalar
-    size = raises_runtime_errors(_recording.Recording.size)
+    size = raises_runtime_errors(recording.Recording.size)
 
     def __init__(self) -> None:
         super().__init__()

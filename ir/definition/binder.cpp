@@ -1,0 +1,164 @@
+#include "ir/definition/binder.h"
+
+#include <algorithm>
+
+#include "ir/support/error.h"
+
+namespace fusewright {
+namespace {
+
+Shape broadcast_shapes(const Shape& a, const Shape& b) {
+  Shape result = a.size() >= b.size() ? a : b;
+  for (size_t back = 1; back <= std::min(a.size(), b.size()); ++back) {
+    const int64_t left = a[a.size() - back];
+    const int64_t right = b[b.size() - back];
+    if (left != right && left != 1 && right != 1) {
+      fail(ErrorKind::Value, "shapes ", shape_text(a), " and ", shape_text(b), " do not broadcast: at axis -",
+           back, " the sizes must be equal or 1, but are ", left, " and ", right);
+    }
+    result[result.size() - back] = left == 1 ? right : left;
+  }
+  return result;
+}
+
+}  // namespace
+
+Binder::Binder(std::span<const InputDeclaration> declarations, std::span<const InputFacts> inputs,
+               int trailing_count, int step_count)
+    : builder(step_count),
+      declarations_(declarations),
+      inputs_(inputs),
+      first_trailing_(length(declarations) - trailing_count),
+      writes_inputs_(std::ranges::any_of(declarations, &InputDeclaration::written)) {
+  steps_.reserve(step_count);
+}
+
+// The builder numbers inputs as they come, so all the earlier ones go first.
+BoundValue Binder::input(int position) {
+  while (length(added_inputs_) <= position) added_inputs_.push_back(add_input(length(added_inputs_)));
+  return added_inputs_[position];
+}
+
+BoundValue Binder::add_input(int position) {
+  using Kind = InputDeclaration::Kind;
+  const InputDeclaration& declared = declarations_[position];
+  const InputFacts& facts = inputs_[position];
+  if (declared.kind == Kind::Tensor) {
+    return builder.input(
+        declared.dtype, facts.sizes,
+        {.strides = facts.strides, .alignment = facts.alignment, .overlap_class = facts.overlap_class});
+  }
+  BoundValue result = builder.input(declared.dtype, {}, {.by_value = declared.kind != Kind::Object});
+  if (declared.sets_shape && facts.value) {
+    result.number = facts.value->converted(declared.dtype);
+    result.from_sizes = true;
+  }
+  return result;
+}
+
+BoundValue Binder::bound(const Value& value) const {
+  return value.is_literal() ? BoundValue(value.constant.value_or(Scalar()), false) : steps_[value.id];
+}
+
+NodeId Binder::node(const Value& value, DType type) {
+  const BoundValue known = bound(value);
+  if (known.node >= 0) return builder.cast(known.node, type);
+  return builder.constant(number(value), type, {}, known.from_sizes);
+}
+
+Shape Binder::shape(const Value& value) const {
+  return value.rank == 0 ? Shape{} : builder.shape(steps_[value.id].node);
+}
+
+Scalar Binder::number(const Value& value) const {
+  const std::optional<Scalar> known = bound(value).number;
+  if (!known) fail(ErrorKind::Internal, "internal error: binding has not worked out a scalar that it needs");
+  return *known;
+}
+
+Shape Binder::integers(const Values& values) const {
+  Shape result;
+  result.reserve(values.size());
+  for (const Value& value : values) result.push_back(integer(value));
+  return result;
+}
+
+Shape Binder::sizes(const Values& values) const {
+  Shape result = integers(values);
+  if (std::ranges::any_of(result, [](int64_t size) { return size < 0; })) {
+    fail(ErrorKind::Value, "sizes must not be negative, but the shape is ", shape_text(result));
+  }
+  return result;
+}
+
+SliceRange Binder::slice_range(int64_t size, const std::optional<Value>& start,
+                               const std::optional<Value>& stop, const Value& step) const {
+  const int64_t stride = std::max(integer(step), -INT64_MAX);
+  if (stride == 0) fail(ErrorKind::Value, "the step must not be 0");
+  const int64_t low = stride > 0 ? 0 : -1;
+  const int64_t high = size + low;
+  const auto clamped = [&](const std::optional<Value>& given, int64_t absent) {
+    if (!given) return absent;
+    const int64_t index = integer(*given);
+    return std::clamp(index < 0 ? index + size : index, low, high);
+  };
+  const int64_t first = clamped(start, stride > 0 ? low : high);
+  const int64_t last = clamped(stop, stride > 0 ? high : low);
+  const int64_t distance = stride > 0 ? last - first : first - last;
+  const int64_t count = distance <= 0 ? 0 : (distance - 1) / std::abs(stride) + 1;
+  return {count == 0 ? 0 : first, count, count <= 1 ? 1 : stride};
+}
+
+NodeId Binder::broadcast(NodeId node, const Shape& sizes, std::string_view argument) {
+  const Shape& own = builder[node].shape;
+  if (own == sizes) return node;
+  const auto stretches = [](int64_t from, int64_t to) { return from == to || from == 1; };
+  if (own.size() > sizes.size() || !std::equal(own.rbegin(), own.rend(), sizes.rbegin(), stretches)) {
+    fail(ErrorKind::Value, argument, " must broadcast to shape ", shape_text(sizes), ", but has shape ",
+         shape_text(own));
+  }
+  return builder.broadcast(node, sizes);
+}
+
+NodeId Binder::map(Op op, std::vector<NodeId> operands) {
+  const DType type = result_type(op, builder.dtype(operands.back()));
+  Shape sizes;
+  for (const NodeId operand : operands) {
+    if (builder[operand].shape != sizes) sizes = broadcast_shapes(sizes, builder[operand].shape);
+  }
+  for (NodeId& operand : operands) {
+    operand = broadcast(builder.cast(operand, compute_type(builder.dtype(operand))), sizes, "an operand");
+  }
+  return builder.cast(builder.map(op, std::move(operands)), type);
+}
+
+int64_t checked_sum(int64_t a, int64_t b) {
+  int64_t sum = 0;
+  if (__builtin_add_overflow(a, b, &sum)) fail(ErrorKind::Value, a, " + ", b, " does not fit 64 bits");
+  return sum;
+}
+
+int64_t checked_product(int64_t a, int64_t b) {
+  int64_t product = 0;
+  if (__builtin_mul_overflow(a, b, &product)) fail(ErrorKind::Value, a, " * ", b, " does not fit 64 bits");
+  return product;
+}
+
+void check_shape(const Shape& sizes, const Shape& expected, std::string_view argument) {
+  const auto matches = [](int64_t size, int64_t wanted) {
+    return size >= 0 && (wanted == -1 || wanted == size);
+  };
+  if (std::ranges::equal(sizes, expected, matches)) return;
+  fail(ErrorKind::Value, argument, " must have shape ", shape_text(expected),
+       std::ranges::count(expected, -1) > 0 ? " (-1 is any size)" : "", ", but has ", shape_text(sizes));
+}
+
+Shape without_axes(const Shape& sizes, const Axes& axes) {
+  Shape kept;
+  for (int axis = 0; axis < length(sizes); ++axis) {
+    if (std::ranges::count(axes, axis) == 0) kept.push_back(sizes[axis]);
+  }
+  return kept;
+}
+
+}  // namespace fusewright

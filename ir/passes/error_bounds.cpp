@@ -1,0 +1,68 @@
+#include "ir/passes/error_bounds.h"
+
+#include <algorithm>
+#include <array>
+
+namespace fusewright {
+namespace {
+
+DType coarser(DType a, DType b) {
+  constexpr std::array kFinestFirst = {DType::Float64,  DType::Float32,    DType::Float16,
+                                       DType::BFloat16, DType::Float8E4M3, DType::Float8E5M2};
+  if (!is_floating(b)) return a;
+  return *std::max(std::ranges::find(kFinestFirst, a), std::ranges::find(kFinestFirst, b));
+}
+
+// A call to the host, such as a matrix product, may sum along any axis.
+int64_t longest_axis(const Graph& graph, const Node& call) {
+  int64_t longest = 1;
+  for (const NodeId operand : call.operands) {
+    for (const int64_t size : graph[operand].shape) longest = std::max(longest, size);
+  }
+  return longest;
+}
+
+int64_t combined_elements(const Graph& graph, const Node& node) {
+  if (node.is<Opaque>()) return longest_axis(graph, node);
+  if (node.is<Scan>()) return node.shape[node.as<Scan>().axis];
+  if (node.is<Segments>()) return std::max<int64_t>(graph[node.operands[0]].shape[0], 1);
+  if (node.is<Scatter>()) return graph[node.operands[1]].elements();
+  return node.is<Reduce>() ? graph[node.operands[0]].elements() / node.elements() : 1;
+}
+
+bool multiplies(const Node& node) {
+  if (node.is<Scan>()) return node.as<Scan>().combine == Op::Mul;
+  if (node.is<Scatter>()) return node.as<Scatter>().combine == Op::Mul;
+  return node.is<Reduce>() && node.as<Reduce>().reducer == Reducer::Prod;
+}
+
+}  // namespace
+
+std::vector<Rounding> result_rounding(const Graph& graph) {
+  std::vector<Rounding> roundings(graph.nodes.size());
+  // Unlike `coarsest`, this counts the casts that nothing has computed on yet.
+  std::vector<DType> rounded_to(graph.nodes.size(), DType::Float64);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    Rounding& own = roundings[id];
+    own.longest_reduction = combined_elements(graph, node);
+    if (multiplies(node)) own.longest_product = own.longest_reduction;
+    for (const NodeId operand : node.operands) {
+      own.coarsest = coarser(own.coarsest, roundings[operand].coarsest);
+      own.longest_reduction = std::max(own.longest_reduction, roundings[operand].longest_reduction);
+      own.longest_product = std::max(own.longest_product, roundings[operand].longest_product);
+      rounded_to[id] = coarser(rounded_to[id], rounded_to[operand]);
+    }
+    const bool computes = node.is<Map>() || node.is<Reduce>() || node.is<Scan>() || node.is<Segments>() ||
+                          node.is<Scatter>() || node.is<Result>();
+    if (computes || node.is<Cast>()) rounded_to[id] = coarser(rounded_to[id], node.dtype);
+    const bool widens = node.is<Cast>() && size_of(node.dtype) > size_of(graph[node.operands[0]].dtype);
+    if (computes || widens) own.coarsest = rounded_to[id];
+  }
+  std::vector<Rounding> results;
+  results.reserve(graph.outputs.size());
+  for (const Output& output : graph.outputs) results.push_back(roundings[output.node]);
+  return results;
+}
+
+}  // namespace fusewright

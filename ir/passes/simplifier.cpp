@@ -1,0 +1,136 @@
+#include "ir/passes/simplifier.h"
+
+#include <map>
+#include <tuple>
+
+#include "ir/address.h"
+#include "ir/builder.h"
+#include "ir/passes/online_reductions.h"
+#include "ir/rewrite.h"
+
+namespace fusewright {
+namespace {
+
+std::vector<int> use_counts(const Graph& graph) {
+  std::vector<int> uses(graph.size());
+  for (const Node& node : graph.nodes) {
+    for (const NodeId operand : node.operands) ++uses[operand];
+  }
+  return uses;
+}
+
+// A plain reduction beside a pair with the same centre becomes that pair's first result.
+Graph pair_reductions(const Graph& graph) {
+  using Centre = std::tuple<NodeId, std::vector<int>, Op>;
+  const auto centre = [](NodeId value, const Reduce& how) {
+    return Centre{value, how.axes, centre_op(how.reducer)};
+  };
+  std::map<Centre, Reducer> pairs;
+  std::map<NodeId, Pairing> pairings;
+  const std::vector<bool> live = live_nodes(graph);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (!live[id]) continue;
+    const Node& node = graph[id];
+    if (const auto pairing = find_pairing(graph, id)) {
+      pairings.emplace(id, *pairing);
+      pairs.emplace(centre(pairing->value, {pairing->reducer, node.as<Reduce>().axes}), pairing->reducer);
+    } else if (node.is<Result>() && node.as<Result>().position == 1 && graph[node.operands[0]].is<Reduce>()) {
+      const Node& pair = graph[node.operands[0]];
+      pairs.emplace(centre(pair.operands[0], pair.as<Reduce>()), pair.as<Reduce>().reducer);
+    }
+  }
+  return rewrite(graph, [&](Builder& builder, NodeId id, Node node, const std::vector<NodeId>& renamed) {
+    if (node.is<Reduce>() && pairings.contains(id)) {
+      const Pairing& pairing = pairings[id];
+      return builder.reduce_pair(pairing.reducer, renamed[pairing.value], node.as<Reduce>().axes).second;
+    }
+    const bool is_first = node.is<Result>() && node.as<Result>().position == 0;
+    const Node& reduction = graph[is_first ? graph[id].operands[0] : id];
+    if (!reduction.is<Reduce>() || (!is_first && has_two_results(reduction.as<Reduce>().reducer))) {
+      return builder.add(std::move(node));
+    }
+    const auto& how = reduction.as<Reduce>();
+    const NodeId value = renamed[reduction.operands[0]];
+    if (const auto pair = pairs.find(centre(reduction.operands[0], how)); pair != pairs.end()) {
+      return builder.reduce_pair(pair->second, value, how.axes).first;
+    }
+    return builder.reduce(plain_reducer(centre_op(how.reducer)), value, how.axes);
+  });
+}
+
+// Decides which stores need no memory of their own.
+class StoreSharing {
+ public:
+  explicit StoreSharing(const Graph& graph)
+      : graph_(graph), uses_(use_counts(graph)), returned_(graph.size()), taken_(graph.size()) {
+    for (const Output& output : graph.outputs) {
+      if (const auto address = address_of(graph, output.node)) returned_[address->memory] = true;
+    }
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      if (graph[id].is<Scatter>()) taken_[graph[id].operands[0]] = true;
+      if (graph[id].is<Store>() && graph[id].as<Store>().into) scatter_in_place(id);
+    }
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      const auto* store = std::get_if<Store>(&graph[id].operation);
+      if (store != nullptr && !store->into && !store->ends_kernel && !taken_[id]) share(id);
+    }
+  }
+
+  // For each store that needs none, the node whose memory serves.
+  std::map<NodeId, NodeId> stand_ins() && { return std::move(stand_ins_); }
+
+ private:
+  // input[i] = updates: nothing else reads the old input, so the scatter may write it directly.
+  void scatter_in_place(NodeId store) {
+    const NodeId input = graph_.inputs[graph_[store].as<Store>().into.value_or(0)];
+    const NodeId scatter = graph_[store].operands[0];
+    if (!graph_[scatter].is<Scatter>() || returned_[scatter] || uses_[input] != 1) return;
+    const NodeId base = graph_[scatter].operands[0];
+    if (graph_[base].operands != std::vector{input} || graph_[input].as<Input>().overlap_class >= 0) return;
+    // Views that were addressable in the base's layout must stay so.
+    if (uses_[scatter] > 1 && !has_layout(base, graph_[input].as<Input>().strides)) return;
+    stand_ins_[base] = input;
+    stand_ins_[store] = scatter;
+    returned_[scatter] = true;
+  }
+
+  void share(NodeId id) {
+    const NodeId value = graph_[id].operands[0];
+    const Shape& strides = graph_[id].as<Store>().strides;
+    std::vector<NodeId>& holders = holders_[value];
+    if (holders.empty() && graph_[value].is<Scatter>()) holders.push_back(value);
+    for (const NodeId holder : holders) {
+      // What the caller gets, it may change: no two outputs may come to share memory.
+      if (!has_layout(holder, strides) || (returned_[id] && returned_[holder])) continue;
+      stand_ins_[id] = holder;
+      returned_[holder] = returned_[holder] || returned_[id];
+      return;
+    }
+    holders.push_back(id);
+  }
+
+  bool has_layout(NodeId memory, const Shape& strides) const {
+    return same_layout(graph_[memory].shape, memory_strides(graph_, memory), strides);
+  }
+
+  const Graph& graph_;
+  std::vector<int> uses_;
+  std::vector<bool> returned_;
+  std::vector<bool> taken_;  // by a scatter, which changes it
+  std::map<NodeId, std::vector<NodeId>> holders_;
+  std::map<NodeId, NodeId> stand_ins_;
+};
+
+}  // namespace
+
+Graph simplify(const Graph& graph) {
+  Graph paired = without_dead_nodes(pair_reductions(graph));
+  const std::map<NodeId, NodeId> stand_ins = StoreSharing(paired).stand_ins();
+  if (stand_ins.empty()) return paired;
+  return rewrite(std::move(paired), [&](Builder& builder, NodeId id, Node node, const auto& renamed) {
+    const auto stand_in = stand_ins.find(id);
+    return stand_in == stand_ins.end() ? builder.add(std::move(node)) : renamed[stand_in->second];
+  });
+}
+
+}  // namespace fusewright

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+
+#include "ir/support/text.h"
+
+namespace fusewright {
+
+enum class ErrorKind : uint8_t {
+  Value,        // an argument has the wrong value, count, rank, shape or device
+  Type,         // an argument has the wrong type
+  Index,        // an axis or an index is out of range
+  Data,         // an element breaks an operation's rule, as a divisor of zero may
+  Environment,  // the driver, NVRTC or the device is missing or has failed
+  Internal,     // a fault in Fusewright itself
+};
+
+class Error : public std::runtime_error {
+ public:
+  Error(ErrorKind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}
+  ErrorKind kind() const { return kind_; }
+
+ private:
+  ErrorKind kind_;
+};
+
+template <class... Pieces>
+[[noreturn]] void fail(ErrorKind kind, const Pieces&... pieces) {
+  throw Error(kind, text(pieces...));
+}
+
+// The kind of a failed check on data. Like a GPU's assertion, it reports nothing but its message.
+inline ErrorKind kind_of_failure(std::string_view message) {
+  return message.ends_with("out of range") ? ErrorKind::Index : ErrorKind::Data;
+}
+
+// For invariants that no input of a user should be able to break.
+template <class... Pieces>
+void ensure(bool holds, const Pieces&... pieces) {
+  if (!holds) fail(ErrorKind::Internal, "internal error: ", pieces...);
+}
+
+}  // namespace fusewright

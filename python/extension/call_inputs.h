@@ -1,0 +1,40 @@
+// The inputs of one call from Python, read and checked. Everything here needs the GIL.
+#pragma once
+
+#include "python/extension/arrays.h"
+#include "runtime/signature.h"
+
+namespace fusewright::python {
+
+using Objects = std::pmr::vector<pybind11::object>;
+
+enum class Reading : uint8_t {
+  InPlace,
+  HostCopies,
+  LayoutsOnly,  // for planning: arrays need have no memory, and their devices do not matter
+};
+
+// With `flatten`, a list or tuple among them stands for its items, unless an object is declared there.
+Objects gather_inputs(pybind11::handle inputs, std::span<const InputDeclaration> declarations, bool flatten,
+                      std::pmr::memory_resource& memory);
+
+// Handle k is that of input k.
+struct CallInputs {
+  CallInputs(Objects given, std::span<const InputDeclaration> declarations, Reading reading,
+             std::pmr::memory_resource& memory);
+
+  Objects objects;
+  std::pmr::vector<Operand> operands;
+  int first_tensor = -1;  // the position of the input that decides the next two, if there is one
+  int device = kHostDevice;
+  Library* library = nullptr;  // else that of a host tensor, if there is one
+
+ private:
+  void read_array(int position, const InputDeclaration& declared, Reading reading, pybind11::handle spaces);
+  void check_place(int position, Library& found, int found_device);
+  void* keep(uint64_t bits);
+
+  std::pmr::memory_resource& memory_;
+};
+
+}  // namespace fusewright::python

@@ -1,0 +1,262 @@
+// The bindings of ir/definition/fusion.h and ir/definition/. fusewright/_core.pyi describes them.
+#include <pybind11/stl.h>
+
+#include <memory>
+
+#include "ir/definition/operations.h"
+#include "ir/passes/error_bounds.h"
+#include "python/extension/module.h"
+
+namespace py = pybind11;
+using namespace pybind11::literals;
+
+// A Python number may stand for a Value.
+template <>
+class py::detail::type_caster<fusewright::Value> : public type_caster_base<fusewright::Value> {
+ public:
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): pybind11 finds it by name
+  bool load(handle source, bool /*convert*/) {
+    PyObject* const object = source.ptr();
+    if (PyBool_Check(object)) return hold(object == Py_True);
+    if (PyFloat_Check(object)) return hold(PyFloat_AsDouble(object));
+    if (!PyLong_Check(object)) return type_caster_base::load(source, false);
+    int overflow = 0;
+    const int64_t integer = PyLong_AsLongLongAndOverflow(object, &overflow);
+    if (overflow != 0) {
+      fusewright::fail(fusewright::ErrorKind::Value, "an integer must fit 64 bits, but is ",
+                       std::string(str(source)));
+    }
+    return hold(integer);
+  }
+
+ private:
+  bool hold(const fusewright::Value& literal) {
+    value = &literal_.emplace(literal);
+    return true;
+  }
+
+  std::optional<fusewright::Value> literal_;
+};
+
+namespace fusewright::python {
+namespace {
+
+using FusionClass = py::class_<Fusion, std::shared_ptr<Fusion>>;
+using OptionalValue = std::optional<Value>;
+
+Op op_named(std::string_view name) {
+  const std::optional<Op> op = find_op(name);
+  if (!op) fail(ErrorKind::Value, "no row of the table of operations is named '", name, '\'');
+  return *op;
+}
+
+Reducer reducer_named(std::string_view name) {
+  for (int row = 0; row <= static_cast<int>(Reducer::SumSquares); ++row) {
+    if (name_of(static_cast<Reducer>(row)) == name) return static_cast<Reducer>(row);
+  }
+  fail(ErrorKind::Value, "no reducer is named '", name, '\'');
+}
+
+std::vector<int> written_inputs(const Fusion& fusion) {
+  const std::vector<InputDeclaration>& declarations = input_declarations(fusion);
+  std::vector<int> positions;
+  for (int position = 0; position < length(declarations); ++position) {
+    if (declarations[position].written) positions.push_back(position);
+  }
+  return positions;
+}
+
+// Each input comes as its shape or, at rank 0, as its value.
+std::vector<Rounding> rounding(const Fusion& fusion, const py::list& inputs) {
+  const std::vector<InputDeclaration>& declarations = input_declarations(fusion);
+  std::vector<InputFacts> facts;
+  for (size_t k = 0; k < std::min(inputs.size(), declarations.size()); ++k) {
+    const Shape sizes = declarations[k].sizes.empty() ? Shape{} : inputs[k].cast<Shape>();
+    // Strides do not change the rounding, and zeros satisfy an operation that wants an axis expanded.
+    const Shape strides = declarations[k].written ? row_major_strides(sizes) : Shape(sizes.size());
+    facts.push_back({declarations[k].dtype, sizes, strides});
+    if (declarations[k].sets_shape) facts.back().value = inputs[k].cast<Value>().constant;
+  }
+  return result_rounding(fusewright::bind(fusion, facts));
+}
+
+py::object constant_of(const Value& value) {
+  if (!value.constant) return py::none();
+  if (value.constant->is_real()) return py::float_(value.constant->as_real());
+  return py::int_(value.constant->as_integer());
+}
+
+py::object as_one_operation(Fusion& fusion, std::string_view name, const py::function& record) {
+  const Fusion::Scope scope(fusion, name);
+  return record();
+}
+
+void bind_values(py::module_& module) {
+  py::enum_<DType> types(module, "DType");
+  for (int row = 0; row <= static_cast<int>(DType::Object); ++row) {
+    const auto type = static_cast<DType>(row);
+    types.value(std::string(name_of(type)).c_str(), type);
+  }
+  py::class_<Value>(module, "Value")
+      .def_property_readonly("dtype", [](const Value& value) { return value.dtype; })
+      .def_readonly("rank", &Value::rank)
+      .def_property_readonly("constant", &constant_of)
+      .def_property_readonly("is_scalar", &Value::is_scalar);
+  py::class_<Rounding>(module, "Rounding")
+      .def_readonly("coarsest", &Rounding::coarsest)
+      .def_readonly("longest_reduction", &Rounding::longest_reduction)
+      .def_readonly("longest_product", &Rounding::longest_product);
+}
+
+void bind_arithmetic(FusionClass& fusion) {
+  fusion.def("tensor_input", &Fusion::tensor_input, "dtype"_a, "sizes"_a)
+      .def("host_tensor_input", &Fusion::host_tensor_input, "dtype"_a)
+      .def("number_input", &Fusion::number_input, "dtype"_a)
+      .def("object_input", &Fusion::object_input)
+      .def("trailing_input", &Fusion::trailing_input, "dtype"_a)
+      .def("constant", &Fusion::constant, "number"_a, "dtype"_a)
+      .def("size", &Fusion::size, "x"_a, "axis"_a)
+      .def("sizes", &Fusion::sizes, "x"_a)
+      .def("expect_sizes", &Fusion::expect_sizes, "x"_a, "sizes"_a, "argument"_a)
+      .def("full", &Fusion::full, "sizes"_a, "fill"_a, "dtype"_a)
+      .def("iota", &Fusion::iota, "count"_a)
+      .def("random", &Fusion::random, "seed"_a, "stream"_a, "sizes"_a)
+      .def("cast", &Fusion::cast, "x"_a, "dtype"_a)
+      .def("reinterpret", &Fusion::reinterpret, "x"_a, "dtype"_a);
+  fusion.def(
+      "map",
+      [](Fusion& self, std::string_view op, const Values& operands) {
+        return self.map(op_named(op), operands);
+      },
+      "op"_a, "operands"_a);
+  fusion.def(
+      "reduce",
+      [](Fusion& self, std::string_view reducer, const Value& x, const Axes& axes, bool keep_axes) {
+        return self.reduce(reducer_named(reducer), x, axes, keep_axes);
+      },
+      "reducer"_a, "x"_a, "axes"_a, "keep_axes"_a);
+  fusion.def(
+      "reduce_pair",
+      [](Fusion& self, std::string_view reducer, const Value& x, const Axes& axes, bool keep_axes) {
+        return self.reduce_pair(reducer_named(reducer), x, axes, keep_axes);
+      },
+      "reducer"_a, "x"_a, "axes"_a, "keep_axes"_a);
+  fusion.def(
+      "scan",
+      [](Fusion& self, std::string_view combine, const Value& x, int axis) {
+        return self.scan(op_named(combine), x, axis);
+      },
+      "combine"_a, "x"_a, "axis"_a);
+  fusion.def("recurrence", &Fusion::recurrence, "a"_a, "b"_a, "axis"_a, "initial"_a, "reverse"_a)
+      .def("segment_reduce", &Fusion::segment_reduce, "name"_a, "values"_a, "splits"_a, "last_tie"_a)
+      .def("segment_broadcast", &Fusion::segment_broadcast, "rows"_a, "splits"_a, "count"_a);
+}
+
+void bind_movement(FusionClass& fusion) {
+  fusion.def("expand", &Fusion::expand, "x"_a, "sizes"_a)
+      .def("reshape", &Fusion::reshape, "x"_a, "sizes"_a)
+      .def("permute", &Fusion::permute, "x"_a, "order"_a)
+      .def("squeeze", &Fusion::squeeze, "x"_a, "axes"_a, "expanded_too"_a = false)
+      .def("unsqueeze", &Fusion::unsqueeze, "x"_a, "axes"_a)
+      .def("slice", &Fusion::slice, "x"_a, "axis"_a, "start"_a, "stop"_a, "step"_a = 1)
+      .def("flip", &Fusion::flip, "x"_a, "axes"_a)
+      .def("windows", &Fusion::windows, "x"_a, "axis"_a, "size"_a, "step"_a = 1, "dilation"_a = 1)
+      .def("as_strided", &Fusion::as_strided, "flat"_a, "sizes"_a, "strides"_a, "offset"_a = 0)
+      .def("cat", &Fusion::cat, "pieces"_a, "axis"_a)
+      .def("pad", &Fusion::pad, "x"_a, "widths"_a, "fill"_a = 0)
+      .def("slice_scatter", &Fusion::slice_scatter, "base"_a, "update"_a, "axis"_a, "start"_a, "stop"_a,
+           "step"_a = 1)
+      .def("check", &Fusion::check, "x"_a, "holds"_a, "message"_a)
+      .def("gather", &Fusion::gather, "source"_a, "sizes"_a, "subscripts"_a, "wrap"_a = false);
+  fusion.def(
+      "scatter",
+      [](Fusion& self, const Value& base, const Value& updates, const std::vector<Subscript>& subscripts,
+         std::string_view combine,
+         bool wrap) { return self.scatter(base, updates, subscripts, op_named(combine), wrap); },
+      "base"_a, "updates"_a, "subscripts"_a, "combine"_a = "copy", "wrap"_a = false);
+}
+
+void bind_memory(FusionClass& fusion) {
+  fusion.def("opaque", &Fusion::opaque, "callee"_a, "name"_a, "operands"_a, "numbers"_a)
+      .def("opaque_result", &Fusion::opaque_result, "call"_a, "position"_a, "dtype"_a, "sizes"_a, "strides"_a)
+      .def("store", &Fusion::store, "x"_a, "strides"_a = py::none())
+      .def("with_strides", &Fusion::with_strides, "x"_a, "strides"_a)
+      .def("store_into", &Fusion::store_into, "input"_a, "x"_a)
+      .def("output", &Fusion::output, "x"_a, "strides"_a = py::none());
+}
+
+void bind_composites(FusionClass& fusion) {
+  fusion.def("count", &composites::count, "x"_a, "axes"_a)
+      .def("mean", &composites::mean, "x"_a, "axes"_a, "keep_axes"_a)
+      .def("var_mean", &composites::var_mean, "x"_a, "axes"_a, "correction"_a, "keep_axes"_a)
+      .def("logsumexp", &composites::logsumexp, "x"_a, "axes"_a, "keep_axes"_a)
+      .def("softmax", &composites::softmax, "x"_a, "axis"_a)
+      .def("log_softmax", &composites::log_softmax, "x"_a, "axis"_a)
+      .def("gelu", &composites::gelu, "x"_a, "tanh_approximation"_a)
+      .def("silu", &composites::silu, "x"_a)
+      .def("power", &composites::power, "base"_a, "exponent"_a);
+  fusion.def(
+      "layer_norm",
+      [](Fusion& self, const Value& x, const Axes& axes, const OptionalValue& weight,
+         const OptionalValue& bias, const Value& epsilon) {
+        const auto norm = composites::layer_norm(self, x, axes, weight, bias, epsilon);
+        return std::tuple(norm.result, norm.mean, norm.inverse_deviation);
+      },
+      "x"_a, "axes"_a, "weight"_a, "bias"_a, "epsilon"_a);
+  fusion.def(
+      "rms_norm",
+      [](Fusion& self, const Value& x, const Axes& axes, const OptionalValue& weight,
+         const OptionalValue& epsilon) {
+        const auto norm = composites::rms_norm(self, x, axes, weight, epsilon);
+        return std::pair(norm.result, norm.inverse_deviation);
+      },
+      "x"_a, "axes"_a, "weight"_a, "epsilon"_a);
+}
+
+void bind_public_operations(py::module_& module) {
+  module.def("op_apply", &ops::apply)
+      .def("op_common_type", &ops::common_type)
+      .def("op_elementwise_names", &ops::elementwise_names)
+      .def("op_clamp", &ops::clamp)
+      .def("op_reduce", &ops::reduce)
+      .def("op_var", &ops::var)
+      .def("op_var_mean", &ops::var_mean)
+      .def("op_welford", &ops::welford)
+      .def("op_layer_norm", &ops::layer_norm)
+      .def("op_rms_norm", &ops::rms_norm)
+      .def("op_broadcast", &ops::broadcast)
+      .def("op_broadcast_in_dim", &ops::broadcast_in_dim)
+      .def("op_slice", &ops::slice)
+      .def("op_pad", &ops::pad)
+      .def("op_iota", &ops::iota)
+      .def("op_stride_order", &ops::stride_order)
+      .def("op_add_output", &ops::add_output)
+      .def("op_alias_output", &ops::alias_output);
+}
+
+}  // namespace
+
+void bind_definition(py::module_& module) {
+  bind_values(module);
+  FusionClass fusion(module, "Fusion");
+  fusion.def(py::init<>())
+      .def("set_label", &Fusion::set_label, "label"_a)
+      .def_property_readonly("step_count", &Fusion::step_count)
+      .def_property_readonly("output_count", &Fusion::output_count)
+      .def_property_readonly("scatters", &Fusion::scatters)
+      .def_property_readonly("written_inputs", &written_inputs)
+      .def("returning_writes", [](const Fusion& self) { return std::shared_ptr(self.returning_writes()); })
+      .def("reading_from_memory",
+           [](const Fusion& self, int position) {
+             return std::shared_ptr(self.reading_from_memory(position));
+           })
+      .def("as_one_operation", &as_one_operation, "name"_a, "record"_a)
+      .def("rounding", &rounding, "inputs"_a);
+  bind_arithmetic(fusion);
+  bind_movement(fusion);
+  bind_memory(fusion);
+  bind_composites(fusion);
+  bind_public_operations(module);
+}
+
+}  // namespace fusewright::python

@@ -1,0 +1,125 @@
+// DLPack capsules, in and out, and the ordering of streams that goes with them.
+#include "python/extension/dlpack.h"
+
+#include <pybind11/stl.h>
+
+#include <algorithm>
+#include <array>
+
+#include "ir/shape.h"
+#include "ir/support/error.h"
+#include "python/extension/arrays.h"
+#include "python/extension/gil.h"
+#include "python/extension/module.h"
+#include "runtime/cuda/event.h"
+
+namespace py = pybind11;
+using namespace pybind11::literals;
+
+namespace fusewright::python {
+namespace {
+
+// Every library still exports this kind, and JAX no other.
+constexpr const char* kCapsuleName = "dltensor";
+
+struct TypeRow {
+  uint8_t code;
+  uint8_t bits;
+  DType dtype;
+};
+
+constexpr std::array<TypeRow, 12> kTypes = {{{kDLFloat, 32, DType::Float32},
+                                             {kDLBfloat, 16, DType::BFloat16},
+                                             {kDLFloat, 16, DType::Float16},
+                                             {kDLInt, 64, DType::Int64},
+                                             {kDLBool, 8, DType::Bool},
+                                             {kDLFloat, 64, DType::Float64},
+                                             {kDLInt, 32, DType::Int32},
+                                             {kDLInt, 16, DType::Int16},
+                                             {kDLInt, 8, DType::Int8},
+                                             {kDLUInt, 8, DType::UInt8},
+                                             {kDLFloat8_e4m3fn, 8, DType::Float8E4M3},
+                                             {kDLFloat8_e5m2, 8, DType::Float8E5M2}}};
+
+// Leaves the capsule unconsumed, so it still owns the tensor.
+py::tuple read_dlpack(const py::capsule& capsule, const std::string& label) {
+  const auto* const managed =
+      static_cast<DLManagedTensor*>(PyCapsule_GetPointer(capsule.ptr(), kCapsuleName));
+  if (managed == nullptr) throw py::error_already_set();
+  const DLTensor& tensor = managed->dl_tensor;
+  const std::optional<DType> dtype = dtype_from(tensor.dtype);
+  if (!dtype) fail(ErrorKind::Type, label, " has DLPack type ", tensor.dtype.code, ", which no fusion takes");
+  const DLDeviceType kind = tensor.device.device_type;
+  if (kind != kDLCPU && kind != kDLCUDA && kind != kDLCUDAManaged) {
+    fail(ErrorKind::Value, label, " must be on the cpu or a cuda device, but is on DLPack device type ",
+         static_cast<int>(kind));
+  }
+  const Shape sizes(tensor.shape, tensor.shape + tensor.ndim);
+  const Shape strides = tensor.strides == nullptr ? row_major_strides(sizes)
+                                                  : Shape(tensor.strides, tensor.strides + tensor.ndim);
+  return py::make_tuple(reinterpret_cast<uintptr_t>(tensor.data) + tensor.byte_offset, *dtype,
+                        py::tuple(py::cast(sizes)), py::tuple(py::cast(strides)),
+                        kind == kDLCPU ? kHostDevice : tensor.device.device_id);
+}
+
+struct Exported {
+  std::optional<DLManagedTensor> managed;
+  Shape sizes;
+  Shape strides;
+  py::object owner;
+};
+
+// A consumer may call this on any thread, even after the interpreter has gone.
+void release_exported(DLManagedTensor* managed) {
+  if (Py_IsInitialized() == 0) return;
+  const py::gil_scoped_acquire gil;
+  delete static_cast<Exported*>(managed->manager_ctx);
+}
+
+void release_unconsumed(PyObject* capsule) {
+  if (PyCapsule_IsValid(capsule, kCapsuleName) == 0) return;
+  const py::error_scope pending_error;
+  release_exported(static_cast<DLManagedTensor*>(PyCapsule_GetPointer(capsule, kCapsuleName)));
+}
+
+py::capsule make_dlpack(const py::object& owner, uintptr_t address, DType dtype, const Shape& sizes,
+                        int device) {
+  const auto* const row = std::ranges::find(kTypes, dtype, &TypeRow::dtype);
+  ensure(row != kTypes.end(), "an object has no DLPack type");
+  auto* const exported = new Exported{.sizes = sizes, .strides = row_major_strides(sizes), .owner = owner};
+  if (element_count(sizes) == 0) address = 0;  // as DLPack asks
+  exported->managed =
+      DLManagedTensor{.dl_tensor = {.data = reinterpret_cast<void*>(address),
+                                    .device = {device == kHostDevice ? kDLCPU : kDLCUDA, std::max(device, 0)},
+                                    .ndim = length(sizes),
+                                    .dtype = {row->code, row->bits, 1},
+                                    .shape = exported->sizes.data(),
+                                    .strides = exported->strides.data()},
+                      .manager_ctx = exported,
+                      .deleter = release_exported};
+  return py::capsule(&*exported->managed, kCapsuleName, release_unconsumed);
+}
+
+void* stream_from(uintptr_t handle) { return reinterpret_cast<void*>(handle); }
+
+}  // namespace
+
+std::optional<DType> dtype_from(DLDataType type) {
+  for (const TypeRow& row : kTypes) {
+    if (row.code == type.code && row.bits == type.bits && type.lanes == 1) return row.dtype;
+  }
+  return std::nullopt;
+}
+
+void bind_dlpack(py::module_& module) {
+  module.def("read_dlpack", &read_dlpack, "capsule"_a, "label"_a);
+  module.def("make_dlpack", &make_dlpack, "owner"_a, "address"_a, "dtype"_a, "sizes"_a, "device"_a);
+  py::class_<CudaEvent>(module, "StreamMark")
+      .def(py::init([](int ordinal, uintptr_t stream) {
+        return std::make_unique<CudaEvent>(ordinal, stream_from(stream));
+      }))
+      .def("precede", [](const CudaEvent& mark, uintptr_t stream) { mark.precede(stream_from(stream)); })
+      .def("wait", &CudaEvent::wait, Unlocked());
+}
+
+}  // namespace fusewright::python

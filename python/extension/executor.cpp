@@ -1,0 +1,253 @@
+// `_core.Executor`. Its calls skip pybind11's dispatch, which would take as long as all their own work.
+#include "runtime/executor.h"
+
+#include <pybind11/stl.h>
+
+#include <algorithm>
+#include <array>
+
+#include "ir/definition/fusion.h"
+#include "python/extension/call_host.h"
+#include "python/extension/gil.h"
+#include "python/extension/module.h"
+#include "python/extension/plan.h"
+#include "python/extension/preparation.h"
+#include "runtime/support/arena.h"
+
+namespace py = pybind11;
+using namespace pybind11::literals;
+
+namespace fusewright::python {
+namespace {
+
+enum class Mode : uint8_t { Execute, Boxed, Reference };
+
+// nvFuser's switches for debugging, which change no result.
+constexpr std::array kIgnoredKeywords = {
+    "save_repro_inputs",    "_enable_options", "_disable_options", "override_user_schedule",
+    "capture_debug_output", "print_repro",     "profile"};
+
+struct Arguments {
+  py::handle inputs;
+  py::handle device = Py_None;
+};
+
+Arguments parse_arguments(PyObject* const* values, Py_ssize_t positional, PyObject* names) {
+  Arguments arguments;
+  if (positional > 1)
+    fail(ErrorKind::Type, "expected one list of inputs, but got ", positional, " arguments");
+  if (positional == 1) arguments.inputs = values[0];
+  for (Py_ssize_t k = 0; names != nullptr && k < PyTuple_GET_SIZE(names); ++k) {
+    PyObject* const name = PyTuple_GET_ITEM(names, k);
+    const auto is = [&](const char* known) { return PyUnicode_CompareWithASCIIString(name, known) == 0; };
+    if (is("device")) {
+      arguments.device = values[positional + k];
+    } else if (is("inputs") && positional == 0) {
+      arguments.inputs = values[k];
+    } else if (std::ranges::none_of(kIgnoredKeywords, is)) {
+      fail(ErrorKind::Type, "unexpected keyword argument '", std::string(py::str(name)), '\'');
+    }
+  }
+  if (!arguments.inputs) fail(ErrorKind::Type, "expected a list of inputs, but got none");
+  return arguments;
+}
+
+class PythonExecutor {
+ public:
+  PythonExecutor(std::shared_ptr<const Fusion> fusion, ExecutorOptions options, py::tuple callees,
+                 Donation donation)
+      : target_(options.target),
+        executor_(std::move(fusion), std::move(options)),
+        callees_(std::move(callees)),
+        donation_(std::move(donation)) {
+    const int count = length(executor_.declarations());
+    for (const int position : donation_.inputs) {
+      if (position < 0 || position >= count)
+        fail(ErrorKind::Index, "donated must hold positions of the ", count, " inputs, but has ", position);
+    }
+  }
+
+  py::object run(Mode mode, const Arguments& arguments) {
+    if (mode == Mode::Boxed && !PyList_Check(arguments.inputs.ptr())) {
+      fail(ErrorKind::Type, "inputs must be a list, but is of type ",
+           Py_TYPE(arguments.inputs.ptr())->tp_name);
+    }
+    Arena arena;
+    const auto declarations = executor_.declarations();
+    CallInputs inputs(gather_inputs(arguments.inputs, declarations, mode != Mode::Boxed, arena), declarations,
+                      mode == Mode::Reference ? Reading::HostCopies : Reading::InPlace, arena);
+    const ExecutionTarget place = place_for(mode, inputs, arguments.device);
+    const auto program = program_for(Signature(declarations, inputs.operands, place, &arena), inputs);
+    if (mode == Mode::Execute) mark_written(inputs);
+    if (mode == Mode::Boxed && PyList_SetSlice(arguments.inputs.ptr(), 0, PY_SSIZE_T_MAX, nullptr) != 0) {
+      throw py::error_already_set();
+    }
+    return run(*program, inputs, arena);
+  }
+
+  // Whether a call would find its program made.
+  bool is_prepared(py::handle given, py::handle device) {
+    Arena arena;
+    const auto declarations = executor_.declarations();
+    CallInputs inputs(gather_inputs(given, declarations, true, arena), declarations, Reading::InPlace, arena);
+    const ExecutionTarget place = place_for(Mode::Execute, inputs, device);
+    return executor_.find(Signature(declarations, inputs.operands, place, &arena)) != nullptr;
+  }
+
+  PlanReport plan(py::handle given, const std::optional<std::string>& target) const {
+    const Device device = !target && target_ ? *target_ : device_for_target(target.value_or("sm_90"));
+    Arena arena;
+    const auto declarations = executor_.declarations();
+    const CallInputs inputs(gather_inputs(given, declarations, true, arena), declarations,
+                            Reading::LayoutsOnly, arena);
+    const std::vector<InputFacts> facts = Signature(declarations, inputs.operands, {}, &arena).facts();
+    const WithoutGil unlocked;
+    return report_of(executor_.plan(facts, device));
+  }
+
+  // For the collector, since a callee may refer to its executor.
+  PyObject* callees() const { return callees_.objects.ptr(); }
+
+ private:
+  // Also settles the inputs' library and device where they have no tensor.
+  ExecutionTarget place_for(Mode mode, CallInputs& inputs, py::handle device) {
+    if (inputs.first_tensor < 0) {
+      const py::handle preferred = inputs.library != nullptr ? inputs.library->python() : Py_None;
+      const py::tuple chosen = arrays_function("choose_place")(device, preferred);
+      inputs.library = &Library::from_python(chosen[0]);
+      inputs.device = mode == Mode::Reference ? kHostDevice : chosen[1].cast<int>();
+    } else if (!device.is_none() && mode != Mode::Reference &&
+               (!device.is(checked_name_) || inputs.device != checked_device_)) {
+      arrays_function("check_device")(device, inputs.device, Label{inputs.first_tensor}.str());
+      checked_name_ = py::reinterpret_borrow<py::object>(device);
+      checked_device_ = inputs.device;
+    }
+    if (mode == Mode::Reference) return {ExecutionTarget::Kind::Reference};
+    return inputs.device == kHostDevice ? ExecutionTarget::on_host()
+                                        : ExecutionTarget{ExecutionTarget::Kind::Cuda, inputs.device};
+  }
+
+  std::shared_ptr<const Program> program_for(const Signature& signature, const CallInputs& inputs) {
+    if (auto program = executor_.find(signature)) return program;
+    void* const stream = inputs.device == kHostDevice ? nullptr : inputs.library->stream(inputs.device);
+    return prepare_watched(executor_, signature, stream, *inputs.library);
+  }
+
+  void mark_written(const CallInputs& inputs) const {
+    py::object written;
+    for (size_t k = 0; k < inputs.objects.size(); ++k) {
+      if (!executor_.declarations()[k].written) continue;
+      if (!written) written = py::list();
+      if (PyList_Append(written.ptr(), inputs.objects[k].ptr()) != 0) throw py::error_already_set();
+    }
+    if (written) inputs.library->python().attr("mark_written")(written);
+  }
+
+  py::object run(const Program& program, CallInputs& inputs, Arena& arena) const {
+    Handles handles(&arena);
+    handles.reserve(inputs.operands.size());
+    for (const Operand& operand : inputs.operands) handles.push_back(operand.handle);
+    // Work on the host is long, so other threads run meanwhile. Launches are not worth the handover.
+    const bool on_host = inputs.device == kHostDevice;
+    CallHost host(inputs, donation_, program, callees_, on_host, arena);
+    Handles outputs(&arena);
+    if (on_host) {
+      const WithoutGil unlocked;
+      program.run(handles, host, nullptr, outputs);
+    } else {
+      try {
+        program.run(handles, host, inputs.library->stream(inputs.device), outputs);
+      } catch (const OutOfDeviceMemory& error) {
+        raise_as_own(error, *inputs.library);
+      }
+    }
+    py::list results(outputs.size());
+    for (int k = 0; k < length(outputs); ++k) {
+      PyList_SET_ITEM(results.ptr(), k, host.object(outputs[k]).inc_ref().ptr());
+    }
+    return inputs.library->finish(std::move(results), inputs.device);
+  }
+
+  std::optional<Device> target_;
+  Executor executor_;
+  Callees callees_;
+  Donation donation_;
+  py::object checked_name_;  // the last `device` argument, which agreed with this device
+  int checked_device_ = kHostDevice;
+};
+
+// Null before __init__ has run.
+PythonExecutor* executor_of(PyObject* self) {
+  auto* const instance = reinterpret_cast<py::detail::instance*>(self);
+  if (!instance->simple_layout) return nullptr;
+  const py::detail::value_and_holder held = instance->get_value_and_holder();
+  return held.holder_constructed() ? held.value_ptr<PythonExecutor>() : nullptr;
+}
+
+template <Mode mode>
+PyObject* entry(PyObject* self, PyObject* const* values, Py_ssize_t positional, PyObject* names) {
+  try {
+    PythonExecutor* const executor = executor_of(self);
+    if (executor == nullptr) fail(ErrorKind::Type, "the executor was never initialized");
+    return executor->run(mode, parse_arguments(values, positional, names)).release().ptr();
+  } catch (const std::exception&) {
+    raise_current_exception();
+    return nullptr;
+  }
+}
+
+template <Mode mode>
+void add_entry(py::handle type, const char* name, const char* documentation) {
+  static PyMethodDef method = {name,
+                               reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(&entry<mode>)),
+                               METH_FASTCALL | METH_KEYWORDS, documentation};
+  type.attr(name) = py::reinterpret_steal<py::object>(
+      PyDescr_NewMethod(reinterpret_cast<PyTypeObject*>(type.ptr()), &method));
+}
+
+void let_collector_see_callees(PyHeapTypeObject* heap_type) {
+  heap_type->ht_type.tp_flags |= Py_TPFLAGS_HAVE_GC;
+  heap_type->ht_type.tp_traverse = [](PyObject* self, visitproc visit, void* arg) {
+    Py_VISIT(Py_TYPE(self));
+    if (const PythonExecutor* executor = executor_of(self)) Py_VISIT(executor->callees());
+    return 0;
+  };
+}
+
+std::unique_ptr<PythonExecutor> make_executor(const std::shared_ptr<Fusion>& fusion, bool dynamic,
+                                              bool autotune, bool deterministic, bool batch_invariant,
+                                              const std::optional<std::string>& target,
+                                              std::vector<std::string> tile_filter, int skip_schedules,
+                                              const py::iterable& callees, std::vector<int> donated,
+                                              int64_t min_donated_bytes) {
+  if (skip_schedules < 0)
+    fail(ErrorKind::Value, "skip_schedules must not be negative, but is ", skip_schedules);
+  ExecutorOptions options{.dynamic = dynamic,
+                          .autotune = autotune,
+                          .deterministic = deterministic,
+                          .planning = {.tile_filter = std::move(tile_filter),
+                                       .skip_schedules = skip_schedules,
+                                       .order = batch_invariant ? Order::Fixed : Order::Free}};
+  if (target) options.target = device_for_target(*target);
+  return std::make_unique<PythonExecutor>(fusion, std::move(options), py::tuple(callees),
+                                          Donation{std::move(donated), min_donated_bytes});
+}
+
+}  // namespace
+
+void bind_executor(py::module_& module) {
+  py::class_<PythonExecutor> type(module, "Executor", py::is_final(),
+                                  py::custom_type_setup(let_collector_see_callees));
+  type.def(py::init(&make_executor), "fusion"_a.none(false), py::kw_only(), "dynamic"_a = false,
+           "autotune"_a = false, "deterministic"_a = false, "batch_invariant"_a = false,
+           "target"_a = py::none(), "tile_filter"_a = py::tuple(), "skip_schedules"_a = 0,
+           "callees"_a = py::tuple(), "donated"_a = py::tuple(),
+           "min_donated_bytes"_a = Donation{}.min_bytes);
+  type.def("plan", &PythonExecutor::plan, "inputs"_a, "target"_a = py::none());
+  type.def("is_prepared", &PythonExecutor::is_prepared, "inputs"_a, "device"_a = py::none());
+  add_entry<Mode::Execute>(type, "execute", "Runs the fusion on a list of inputs, and returns its outputs.");
+  add_entry<Mode::Boxed>(type, "execute_boxed", "As execute, but empties the list to free inputs early.");
+  add_entry<Mode::Reference>(type, "reference", "Evaluates the fusion in float64, on copies on the host.");
+}
+
+}  // namespace fusewright::python

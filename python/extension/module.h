@@ -1,0 +1,27 @@
+// The parts of the extension module `_core`.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include "python/extension/gil.h"
+
+namespace fusewright::python {
+
+// For a function that runs without the GIL.
+using Unlocked = pybind11::call_guard<WithoutGil>;
+
+// DType, Value and Fusion, which is held by std::shared_ptr.
+void bind_definition(pybind11::module_& module);
+void bind_plans(pybind11::module_& module);
+void bind_dlpack(pybind11::module_& module);
+// NVRTC, the driver, the disk cache and the counts.
+void bind_services(pybind11::module_& module);
+void bind_executor(pybind11::module_& module);
+void bind_prepared_call(pybind11::module_& module);
+void bind_cuda_graph_key(pybind11::module_& module);
+void bind_overlap(pybind11::module_& module);
+
+// Sets the Python exception that stands for the C++ exception being handled.
+void raise_current_exception();
+
+}  // namespace fusewright::python

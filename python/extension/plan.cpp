@@ -1,0 +1,187 @@
+// `Plan` and `Kernel`. Reports and exports are written in Python, from the records of fusewright/_outline.py.
+#include "python/extension/plan.h"
+
+#include <pybind11/stl.h>
+
+#include <array>
+#include <charconv>
+
+#include "ir/printer.h"
+#include "python/extension/gil.h"
+#include "python/extension/module.h"
+#include "runtime/cuda/nvrtc.h"
+#include "runtime/tuning/kernel_times.h"
+#include "scheduler/plan_text.h"
+
+namespace py = pybind11;
+using namespace pybind11::literals;
+
+namespace fusewright::python {
+namespace {
+
+py::object imported(const char* module, const char* name) { return py::module_::import(module).attr(name); }
+
+py::object record(const char* name) { return imported("fusewright._report.outline", name); }
+
+py::list outline_nodes(const Graph& graph) {
+  const py::object make = record("Node");
+  py::list nodes;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    nodes.append(
+        make(operation_name(node), name_of(node.dtype), node.shape, node.operands, node_text(graph, id)));
+  }
+  return nodes;
+}
+
+py::list outline_inputs(const Graph& graph) {
+  std::vector<bool> written(graph.inputs.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (const std::optional<int> position = overwritten_input(graph, id)) written[*position] = true;
+  }
+  py::list inputs;
+  for (const NodeId id : graph.inputs) {
+    const auto& input = graph[id].as<Input>();
+    inputs.append(record("Input")(id, input.alignment, input.by_value, bool{written[input.position]}));
+  }
+  return inputs;
+}
+
+py::object outline_launch(const Kernel& kernel, const Launch& launch) {
+  static constexpr std::array kKinds = {"pointer", "value", "bits", "bits"};
+  const py::object make = record("Argument");
+  py::list arguments;
+  for (const auto& [kind, location, bits] : kernel.arguments) {
+    arguments.append(make(kKinds.at(static_cast<size_t>(kind)), location.buffer, location.byte_offset, bits));
+  }
+  py::list tiles;
+  for (const Body& body : launch.bodies) tiles.append(tile_text(body));
+  return record("Launch")(kernel.is_dependent_launch, arguments, tiles);
+}
+
+py::object outline_step(const PlannedKernels& planned, int number) {
+  const Step& step = planned.plan.steps[number];
+  py::dict fields("allocate"_a = step.allocate, "release"_a = step.release);
+  if (const auto* call = std::get_if<Call>(&step.work)) fields["call"] = call->callee.name;
+  if (const auto* segment = std::get_if<Segment>(&step.work)) {
+    py::list launches;
+    for (const Kernel& kernel : planned.choices[number].kernels) {
+      launches.append(outline_launch(kernel, planned.schedule(number).launches[launches.size()]));
+    }
+    fields["launches"] = launches;
+    fields["nodes"] = segment->nodes;
+    fields["workspace_bytes"] = planned.schedule(number).workspace_bytes;
+    fields["microseconds"] = planned.schedule(number).microseconds;
+  }
+  return record("Step")(**fields);
+}
+
+py::object outline(const PlanReport& report) {
+  const Plan& plan = report.planned->plan;
+  py::list buffers;
+  for (const Buffer& buffer : plan.buffers) {
+    buffers.append(
+        record("Buffer")(name_of(buffer.dtype), size_of(buffer.dtype), buffer.sizes, buffer.strides));
+  }
+  py::list steps;
+  for (int step = 0; step < length(plan.steps); ++step) steps.append(outline_step(*report.planned, step));
+  py::list outputs;
+  for (size_t k = 0; k < plan.outputs.size(); ++k) {
+    const TensorRef& ref = plan.outputs[k];
+    outputs.append(record("Output")(plan.graph.outputs[k].node, ref.buffer, ref.sizes, ref.strides,
+                                    ref.offset, ref.whole));
+  }
+  py::list splits;
+  for (const Refusal& refusal : plan.refusals) {
+    splits.append(record("Split")(refusal.first_step, refusal.second_step, refusal.reason));
+  }
+  return record("Outline")(plan.device.name, plan.device.architecture, outline_nodes(plan.graph),
+                           outline_inputs(plan.graph), outputs, buffers, steps, splits);
+}
+
+void bind_kernel(py::module_& module) {
+  py::class_<Binary>(module, "Binary", "A kernel as NVRTC compiled it.")
+      .def_readonly("registers", &Binary::registers, "The registers of one thread.")
+      .def_readonly("spills", &Binary::spilled_bytes, "The bytes that one thread spills.")
+      .def_readonly("ptx", &Binary::ptx, "The PTX text.")
+      .def_property_readonly(
+          "cubin", [](const Binary& binary) { return py::bytes(binary.cubin); }, "The machine code.");
+  py::class_<KernelReport>(module, "Kernel", "One generated kernel.")
+      .def_readonly("name", &KernelReport::name, "The name that a profiler shows.")
+      .def_readonly("source", &KernelReport::source, "CUDA C that includes no header.")
+      .def_readonly("tile", &KernelReport::tile, "How the work is spread over the GPU, in one line.")
+      .def_readonly("blocks", &KernelReport::blocks, "The blocks of the grid.")
+      .def_readonly("threads", &KernelReport::threads, "The threads of a block.")
+      .def_readonly("cluster", &KernelReport::cluster, "The blocks of a cluster.")
+      .def_property_readonly(
+          "bytes_read", [](const KernelReport& kernel) { return kernel.bytes.read; },
+          "The bytes that it must read; an element counts once.")
+      .def_property_readonly(
+          "bytes_written", [](const KernelReport& kernel) { return kernel.bytes.written; },
+          "The bytes that it writes.")
+      .def("__repr__",
+           [](const KernelReport& kernel) { return "<Kernel " + kernel.name + ": " + kernel.tile + '>'; })
+      .def(
+          "compile",
+          [](const KernelReport& kernel, const std::optional<std::string>& target) {
+            return *compile_cuda(kernel.source, target ? architecture_of(*target) : kernel.architecture);
+          },
+          "target"_a = py::none(), Unlocked(), "Compiles with NVRTC, by default for the plan's target.");
+}
+
+}  // namespace
+
+PlanReport report_of(PlannedKernels planned) {
+  PlanReport report;
+  for (int step = 0; step < length(planned.choices); ++step) {
+    const std::vector<Kernel>& kernels = planned.choices[step].kernels;
+    for (size_t k = 0; k < kernels.size(); ++k) {
+      const Launch& launch = planned.schedule(step).launches[k];
+      report.kernels.push_back(
+          {kernels[k], launch_text(launch), bytes_moved(launch), planned.plan.device.architecture});
+    }
+  }
+  report.planned = std::make_shared<const PlannedKernels>(std::move(planned));
+  return report;
+}
+
+int architecture_of(std::string_view target) {
+  if (target.starts_with("sm_")) {
+    int architecture = 0;
+    const char* const end = target.data() + target.size();
+    const auto [stop, error] = std::from_chars(target.data() + 3, end, architecture);
+    if (stop == end && error == std::errc()) return architecture;
+  }
+  return device_for_target(target).architecture;
+}
+
+void bind_plans(py::module_& module) {
+  bind_kernel(module);
+  const auto plan_text = [](const PlanReport& plan) { return plan.planned->str(); };
+  const auto page = [](const char* name) {
+    return [name](const py::object& plan) { return imported("fusewright._report.page", name)(plan); };
+  };
+  py::class_<PlanReport>(module, "Plan",
+                         "The kernels of one call. str() explains them, and a notebook draws them.")
+      .def_readonly("kernels", &PlanReport::kernels, "The kernels, in the order in which they run.")
+      .def("__str__", plan_text)
+      .def("__repr__", plan_text)
+      .def("html", page("page_of_plan"),
+           "Gives the report of `fusewright explain` as one self-contained page.")
+      .def("_repr_html_", page("cell_of_plan"))
+      .def(
+          "export",
+          [](const py::object& plan, const py::object& folder, const py::object& name) {
+            return imported("fusewright._export", "export")(plan, folder, name);
+          },
+          "dir"_a, "name"_a = "fusion",
+          "Writes CUDA files, with a launcher called `name`, that build with nvcc alone. Gives their paths.");
+  module.def("outline", &outline, "plan"_a);
+  module.def(
+      "time_kernels",
+      [](const PlanReport& plan, int ordinal) { return time_kernels(*plan.planned, ordinal); }, "plan"_a,
+      "ordinal"_a, Unlocked());
+  module.def("check_target", [](std::string_view target) { device_for_target(target); }, "target"_a);
+}
+
+}  // namespace fusewright::python

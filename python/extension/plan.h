@@ -1,0 +1,29 @@
+// What `plan` gives to Python.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/compile.h"
+#include "scheduler/cost/traffic.h"
+
+namespace fusewright::python {
+
+struct KernelReport : Kernel {
+  std::string tile;
+  BytesMoved bytes;
+  int architecture = 0;
+};
+
+struct PlanReport {
+  std::shared_ptr<const PlannedKernels> planned;
+  std::vector<KernelReport> kernels;
+};
+
+PlanReport report_of(PlannedKernels planned);
+// 90 for "sm_90". NVRTC knows more architectures than the scheduler describes.
+int architecture_of(std::string_view target);
+
+}  // namespace fusewright::python

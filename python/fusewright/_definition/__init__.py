@@ -1,0 +1,1 @@
+"""The definition API: `FusionDefinition` and its operations. docs/definition-api.md explains it."""

@@ -1,0 +1,338 @@
+"""FusionDefinition: defines a fusion, and runs it."""
+
+from __future__ import annotations
+
+import numbers
+import sys
+from collections.abc import Callable, Sequence
+from types import TracebackType
+from typing import Any, overload
+
+from .. import _core
+from .._datatype import CORE_TYPES, DataType, dtype_name
+from .boundary import unsigned_bits
+from .encoded import memory
+from .encoded.operations import Operations
+from .encoded.values import Encoded, Result, cast, dtype_of, parts_of, plain
+from .handles import Value
+from .ops.random import generator_state
+from .recording import SUPPORTED_TYPES, Call, Recording
+
+
+class FusionDefinition:
+    """A program of elementwise operations and reductions, which runs as few CUDA kernels.
+
+        with FusionDefinition() as fd:
+            x = fd.define_tensor([-1, -1], dtype=DataType.BFloat16)
+            fd.add_output(fd.ops.softmax(x, -1))
+        (y,) = fd.execute([logits])
+
+    Inputs bind in the order of their definition. A call that raises leaves the fusion as it was.
+    `repr` gives a script that rebuilds the fusion.
+
+    With `autotune`, the first call on a GPU with each layout times the few best tiles of each kernel.
+    With `batch_invariant`, a row's result has the same bits whatever other rows come with it.
+    """
+
+    def __init__(self, *, autotune: bool = False, batch_invariant: bool = False) -> None:
+        for name, value in {"autotune": autotune, "batch_invariant": batch_invariant}.items():
+            if not isinstance(value, bool):
+                raise TypeError(f"{name} must be a bool, but is {value!r}")
+        self._autotune = autotune
+        self._batch_invariant = batch_invariant
+        self._recording = Recording()
+        self._executor: _core.Executor | None = None
+        self._variants: dict[tuple[bool, bool], _core.Executor] = {}
+        self.ops = Operations(self._recording)
+
+    def __enter__(self) -> FusionDefinition:
+        if self._executor is not None:
+            raise RuntimeError("a fusion that has been run or planned cannot change; define a new one")
+        self._recording.is_open = True
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._recording.is_open = False
+
+    def __repr__(self) -> str:
+        return self._recording.script()
+
+    @overload
+    def define_tensor(
+        self,
+        shape: Sequence[int],
+        contiguity: bool | Sequence[bool | None] = False,
+        dtype: DataType = DataType.Float,
+        is_cpu: bool = False,
+        stride_order: Sequence[int] = (),
+    ) -> Value: ...
+
+    @overload
+    def define_tensor(
+        self,
+        sizes: Sequence[int],
+        strides: Sequence[int],
+        dtype: DataType = DataType.Float,
+        static_sizes: bool = False,
+        is_cpu: bool = False,
+    ) -> Value: ...
+
+    def define_tensor(self, *args: Any, **kwargs: Any) -> Value:
+        """Adds a tensor input, described by a shape or by an example's sizes and strides.
+
+        In `shape`, -1 is any size. Of `sizes`, only the 1s are fixed, or all with `static_sizes`.
+        Contiguity, stride order and strides are hints: every call may bring any strides.
+        With `is_cpu`, the input is a host tensor of rank 0, which kernels take by value.
+        """
+        second = args[1] if len(args) > 1 else None
+        has_strides = isinstance(second, list | tuple) and any(
+            isinstance(entry, numbers.Integral) and not isinstance(entry, bool) for entry in second
+        )
+        # At rank 0 the second list is empty, and only a fifth argument tells the forms apart.
+        ends_in_flag = len(args) == 5 and isinstance(args[4], bool)
+        if has_strides or ends_in_flag or kwargs.keys() & {"sizes", "strides", "static_sizes"}:
+            return self._tensor_like(*args, **kwargs)
+        return self._tensor_of_shape(*args, **kwargs)
+
+    def _tensor_of_shape(
+        self,
+        shape: Sequence[int],
+        contiguity: object = False,
+        dtype: DataType = DataType.Float,
+        is_cpu: bool = False,
+        stride_order: Sequence[int] | None = (),
+    ) -> Value:
+        call = self._call("define_tensor")
+        sizes = call.integers("shape", shape)
+        hints = self._call("define_tensor")
+        _check_contiguity(hints, contiguity, len(sizes))
+        order = hints.optional(hints.axes, "stride_order", stride_order)
+        if order and sorted(axis + len(sizes) * (axis < 0) for axis in order) != list(range(len(sizes))):
+            hints.reject("stride_order", f"an order of the {len(sizes)} axes", stride_order, ValueError)
+        dtype = call.datatype("dtype", dtype)
+        if call.flag("is_cpu", is_cpu) and sizes:
+            call.reject("shape", "empty with is_cpu", shape, ValueError)
+        if dtype in CORE_TYPES:
+            f, element = call.fusion, CORE_TYPES[dtype]
+            return call.input(f.host_tensor_input(element) if is_cpu else f.tensor_input(element, sizes))
+        boundary, position = self._recording.boundary, len(self._recording.inputs)
+        if is_cpu:
+            return call.input(boundary.value_input(position, dtype, is_tensor=True))
+        return call.input(boundary.tensor_input(position, dtype, sizes))
+
+    def _tensor_like(
+        self,
+        sizes: Sequence[int],
+        strides: Sequence[int],
+        dtype: DataType = DataType.Float,
+        static_sizes: bool = False,
+        is_cpu: bool = False,
+    ) -> Value:
+        call = self._call("define_tensor")
+        example = call.integers("sizes", sizes)
+        if any(size < 0 for size in example):
+            call.reject("sizes", "0 or more each", sizes, ValueError)
+        if len(call.integers("strides", strides)) != len(example):
+            call.reject("strides", f"as many as the {len(example)} sizes", strides, ValueError)
+        return self._tensor_of_shape(_declared_shape(call, example, static_sizes), False, dtype, is_cpu)
+
+    def from_pytorch(self, tensor: Any, static_sizes: bool = False) -> Value:
+        """Adds an input like this PyTorch tensor or NumPy array, as `define_tensor(sizes, strides)` does.
+
+        One of rank 0 in host memory is defined with `is_cpu`.
+        """
+        call = self._call("from_pytorch")
+        if isinstance(tensor, Value) or not (hasattr(tensor, "shape") and hasattr(tensor, "dtype")):
+            call.reject("tensor", "a PyTorch tensor or a NumPy array", tensor)
+        supported = {datatype.value: datatype for datatype in SUPPORTED_TYPES}
+        name = dtype_name(tensor.dtype)
+        if name not in supported:
+            call.reject("the tensor's dtype", f"one of {', '.join(supported)}", name)
+        sizes = [int(size) for size in tensor.shape]
+        is_cpu = not sizes and str(getattr(tensor, "device", "cpu")) == "cpu"
+        return self._tensor_of_shape(
+            _declared_shape(call, sizes, static_sizes), False, supported[name], is_cpu
+        )
+
+    def define_scalar(self, value: complex | DataType | None = None, dtype: DataType | None = None) -> Value:
+        """Adds a constant or, without a value, an input that takes a Python number.
+
+        The default type is Double for an input, and Bool, Int, Double or ComplexDouble for a constant.
+        """
+        call = self._call("define_scalar")
+        if isinstance(value, DataType) and dtype is None:
+            value, dtype = None, value
+        if dtype is DataType.Null:
+            dtype = None
+        if value is None:
+            dtype = call.datatype("dtype", DataType.Double if dtype is None else dtype)
+            if dtype in CORE_TYPES:
+                return call.input(call.fusion.number_input(CORE_TYPES[dtype]))
+            position = len(self._recording.inputs)
+            return call.input(self._recording.boundary.value_input(position, dtype, is_tensor=False))
+        if not isinstance(value, numbers.Complex):
+            call.reject("value", "a bool, an int, a float or a complex", value)
+        is_unsigned = dtype is DataType.UInt64 and isinstance(value, numbers.Integral)
+        number = call.any_operand("value", unsigned_bits(int(value), "value") if is_unsigned else value)
+        call.keep("value", value)
+        dtype = call.datatype("dtype", dtype_of(number) if dtype is None else dtype)
+        return call.result(cast(call.fusion, number, dtype))
+
+    def add_output(
+        self,
+        output: Value,
+        alias_input: Value | Sequence[int] | None = None,
+        stride_order: Sequence[int] | None = None,
+    ) -> None:
+        """Makes a tensor the next result of `execute`, or with `alias_input` writes it over that input.
+
+        A result is row-major, unless `stride_order` gives each axis the rank of its stride (0 is the
+        fastest). A result that is only a view of an input shares that input's memory, and one that also
+        overwrites an input of its type is that input.
+        """
+        call = self._call("add_output")
+        if isinstance(alias_input, Sequence) and stride_order is None:
+            alias_input, stride_order = None, alias_input
+        x = call.any_tensor("output", output)
+        if alias_input is None:
+            self._return(x, call.optional(call.axes, "stride_order", stride_order))
+        elif stride_order is None:
+            target = call.any_tensor("alias_input", alias_input)
+            if isinstance(target, Encoded) and target.memory is None:
+                call.reject("alias_input", "an input in device memory", alias_input, ValueError)
+            call.fusion.as_one_operation("add_output", lambda: self._overwrite(target, x))
+        else:
+            call.reject("stride_order", "left out with alias_input", stride_order)
+        call.finish()
+
+    def _return(self, x: Result, order: Sequence[int] | None) -> None:
+        f = self._recording.fusion
+        if not isinstance(x, Encoded):
+            _core.op_add_output(f, x, order)
+            return
+        order = x.order if order is None else order
+        if order is not None:  # checked on a part, which has the rank that the caller knows
+            f.as_one_operation("add_output", lambda: _core.op_stride_order(f, x.parts[0], order))
+        packed_order = None if order is None else memory.packed_order(x, order)
+        self._store_packed(x, lambda packed: _core.op_add_output(f, packed, packed_order))
+        self._recording.boundary.output_types[f.output_count - 1] = x.dtype
+
+    def _overwrite(self, target: Result, x: Result) -> None:
+        f = self._recording.fusion
+        if not isinstance(target, Encoded):
+            _core.op_alias_output(f, plain(f, x, dtype_of(target)), target)
+        elif target.memory is not None:
+            is_alike = isinstance(x, Encoded) and x.dtype is target.dtype
+            value = Encoded(target.dtype, parts_of(x if is_alike else cast(f, x, target.dtype)))
+            f.expect_sizes(value.parts[0], f.sizes(target.parts[0]), "the new value")
+            destination = target.memory
+            self._store_packed(value, lambda packed: _core.op_alias_output(f, packed, destination))
+
+    def _store_packed(self, x: Encoded, store: Callable[[_core.Value], None]) -> None:
+        """Packs a tensor only once, so that the fusion can tell an output that also overwrites an input."""
+        known, key = self._recording.packed, (x.dtype, x.parts)
+        packed = known[key] if key in known else memory.packed(self._recording.fusion, x)
+        store(packed)
+        known[key] = packed
+
+    def execute(self, inputs: Sequence[Any], **options: Any) -> list[Any]:
+        """Runs the fusion, and gives a list of outputs of the inputs' own array type.
+
+        The option `device` says where to run a fusion that has no tensor input.
+        """
+        executor, inputs = self._prepare_call(inputs, options.get("device"))
+        return self._recording.boundary.outputs(executor.execute(inputs, **options))
+
+    def validate(
+        self, inputs: Sequence[Any], reference_outputs: Sequence[Any] | None = None, **options: Any
+    ) -> list[Any]:
+        """Runs the fusion as `execute` does, and raises AssertionError if an output is wrong.
+
+        Without references, it computes them in float64 on the CPU, and checks overwritten inputs too.
+        """
+        from .validation import validate  # needs NumPy, which running a fusion does not
+
+        executor, inputs = self._prepare_call(inputs, options.get("device"))
+        r = self._recording
+        return validate(r.fusion, executor, inputs, reference_outputs, options, r.callees, r.boundary)
+
+    def plan(self, inputs: Sequence[Any], target: str | None = None) -> _core.Plan:
+        """Gives the kernels that these inputs would run on `target`, such as "sm_90". It needs no GPU."""
+        if not isinstance(target, str | None):
+            raise TypeError(f"plan: target must name a GPU, as 'sm_90' does, but is {target!r}")
+        return self._complete().plan(self._fusion_inputs(inputs), target)
+
+    def _fusion_inputs(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        boundary = self._recording.boundary
+        return inputs if boundary.is_plain else boundary.inputs(inputs, len(self._recording.inputs))
+
+    def _prepare_call(self, given: Sequence[Any], device: object) -> tuple[_core.Executor, Sequence[Any]]:
+        executor, inputs = self._complete(), self._fusion_inputs(given)
+        recording = self._recording
+        if not recording.boundary.draw_count:
+            return executor, inputs
+        seed, offset = generator_state(inputs, device, recording.boundary.draw_count)
+        position = recording.boundary.seed_position(len(recording.inputs))
+        if not isinstance(seed, int):
+            executor = self._complete(captured=True)
+        return executor, [*inputs[:position], seed, offset, *inputs[position + 2 :]]
+
+    def _call(self, name: str) -> Call:
+        return Call(self._recording, name, owner="fd")
+
+    def _make_executor(self) -> _core.Executor:
+        return self._new_executor(deterministic=False)
+
+    def _new_executor(self, *, deterministic: bool, captured: bool = False) -> _core.Executor:
+        fusion = self._recording.fusion
+        if captured:  # a CUDA graph would keep a seed that came by value
+            fusion = fusion.reading_from_memory(
+                self._recording.boundary.seed_position(len(self._recording.inputs))
+            )
+        return _core.Executor(
+            fusion,
+            autotune=self._autotune,
+            deterministic=deterministic,
+            batch_invariant=self._batch_invariant,
+            callees=self._recording.callees,
+        )
+
+    def _complete(self, *, captured: bool = False) -> _core.Executor:
+        fusion = self._recording.fusion
+        if self._executor is None:
+            if fusion.output_count == 0 and not fusion.written_inputs:
+                raise NotImplementedError("the fusion has no output; add one with add_output")
+            self._executor = self._make_executor()
+            self._recording.is_open = False
+            # Later calls go straight to C++, unless `execute` is a subclass's or has work of its own.
+            has_work = fusion.scatters or not self._recording.boundary.is_plain
+            if type(self).execute is FusionDefinition.execute and not has_work:
+                vars(self).setdefault("execute", self._executor.execute)
+        variant = (fusion.scatters and _wants_determinism(), captured)
+        if not any(variant):
+            return self._executor
+        if variant not in self._variants:
+            self._variants[variant] = self._new_executor(deterministic=variant[0], captured=captured)
+        return self._variants[variant]
+
+
+def _wants_determinism() -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and bool(torch.are_deterministic_algorithms_enabled())
+
+
+def _declared_shape(call: Call, sizes: list[int], static_sizes: bool) -> list[int]:
+    return sizes if call.flag("static_sizes", static_sizes) else [1 if size == 1 else -1 for size in sizes]
+
+
+def _check_contiguity(call: Call, contiguity: object, rank: int) -> None:
+    if isinstance(contiguity, bool):
+        return
+    if not isinstance(contiguity, list | tuple) or not all(
+        isinstance(entry, bool | None) for entry in contiguity
+    ):
+        call.reject("contiguity", "a bool, or a list of bools and Nones", contiguity)
+    if len(contiguity) != rank:
+        call.reject("contiguity", f"as long as the {rank} sizes", contiguity, ValueError)

@@ -1,0 +1,135 @@
+"""The part of `fd.ops` that PyTorch computes, between the generated kernels."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ... import _core
+from ..._arrays import library_of
+from ..._core import DType
+from ..handles import Size, Value
+from ..recording import Call
+from .elementwise import Elementwise
+from .indexing import broadcast_size
+
+
+class LibraryCalls(Elementwise):
+    """Operations that are calls to PyTorch. Nothing fuses into them, and they need PyTorch's tensors."""
+
+    def matmul(self, arg1: Value, arg2: Value) -> Value:
+        """Calls `torch.matmul`."""
+        call = Call(self._recording, "matmul")
+        a, b = _factors(call, arg1=arg1, arg2=arg2)
+        with call.composite() as f:
+            left, right = f.sizes(a), f.sizes(b)
+            short, batch = sorted((left[:-2], right[:-2]), key=len)
+            for k in range(-len(short), 0):
+                batch[k] = broadcast_size(f, batch[k], short[k])
+            sizes = batch + left[-2:-1] + (right[-1:] if b.rank > 1 else [])
+            (product,) = self._call_torch(
+                "matmul", lambda torch, *x: [torch.matmul(*x)], [a, b], [(a.dtype, sizes)]
+            )
+            return call.result(product)
+
+    def linear(self, arg1: Value, arg2: Value, bias: Value | None = None) -> Value:
+        """Calls `torch.nn.functional.linear` on the input arg1 and the weight arg2."""
+        call = Call(self._recording, "linear")
+        operands = _factors(call, arg1=arg1, arg2=arg2, **({} if bias is None else {"bias": bias}))
+        if arg2.ndim > 2:
+            call.reject("arg2", "of rank 1 or 2", arg2, ValueError)
+        with call.composite() as f:
+            sizes = f.sizes(operands[0])[:-1] + f.sizes(operands[1])[:-1]
+            (product,) = self._call_torch(
+                "linear",
+                lambda torch, *x: [torch.nn.functional.linear(*x)],
+                operands,
+                [(operands[0].dtype, sizes)],
+            )
+            return call.result(product)
+
+    def topk(
+        self, arg: Value, k: Size, dim: int = -1, largest: bool = True, sorted: bool = False
+    ) -> tuple[Value, Value]:
+        """Calls `torch.topk`, and gives the values and their indices."""
+        call = Call(self._recording, "topk")
+        x, count = call.tensor("arg", arg), call.size("k", k)
+        axis = call.axis_of("dim", dim, x.rank)
+        options = (axis, call.flag("largest", largest), call.flag("sorted", sorted))
+        if isinstance(count, int) and count < 0:
+            call.reject("k", "0 or more", k, ValueError)
+        if isinstance(count, _core.Value) and "int" not in count.dtype.name:
+            call.reject("k", "an integer", k)
+        with call.composite() as f:
+            sizes = f.sizes(x)
+            sizes[axis] = f.cast(count, DType.int64)
+            found = self._call_torch(
+                "topk",
+                lambda torch, x, k: torch.topk(x, k, *options),
+                [x],
+                [(x.dtype, sizes), (DType.int64, sizes)],
+                [count],
+            )
+            values, indices = call.results(found)
+            return values, indices
+
+    def argsort(self, arg: Value, dim: int, descending: bool = False, stable: bool = False) -> Value:
+        """Calls `torch.argsort`."""
+        call = Call(self._recording, "argsort")
+        x = call.tensor("arg", arg)
+        options = {
+            "dim": call.axis_of("dim", dim, max(x.rank, 1)),
+            "descending": call.flag("descending", descending),
+            "stable": call.flag("stable", stable),
+        }
+        with call.composite() as f:
+            (order,) = self._call_torch(
+                "argsort", lambda torch, x: [torch.argsort(x, **options)], [x], [(DType.int64, f.sizes(x))]
+            )
+            return call.result(order)
+
+    def _call_torch(
+        self,
+        name: str,
+        function: Callable[..., Sequence[Any]],
+        operands: Sequence[_core.Value],
+        results: Sequence[tuple[DType, Sequence[_core.Value | int]]],
+        numbers: Sequence[_core.Value | float] = (),
+    ) -> list[_core.Value]:
+        """Records function(torch, *operands, *numbers), whose results have these types and sizes."""
+
+        def callee(known: Sequence[int], *tensors: Any) -> Sequence[Any]:
+            torch = sys.modules.get("torch")
+            if torch is None or not isinstance(tensors[0], torch.Tensor):
+                found = library_of(tensors[0], name).name
+                raise TypeError(f"{name}: the inputs must be PyTorch tensors, but are {found}s")
+            # The types are declared already, so autocast must not change them.
+            with torch.no_grad(), torch.autocast(tensors[0].device.type, enabled=False):
+                return tuple(function(torch, *tensors, *known))
+
+        f, callees = self._recording.fusion, self._recording.callees
+        call = f.opaque(len(callees), name, operands, numbers)
+        values = [
+            f.opaque_result(call, k, dtype, sizes, _row_major_strides(f, sizes))
+            for k, (dtype, sizes) in enumerate(results)
+        ]
+        callees.append(callee)
+        return values
+
+
+def _factors(call: Call, **given: Value) -> list[_core.Value]:
+    values = [call.tensor(name, tensor) for name, tensor in given.items()]
+    for name, tensor in given.items():
+        if tensor.ndim == 0 and name != "bias":
+            call.reject(name, "of rank 1 or more", tensor, ValueError)
+        if tensor._value.dtype != values[0].dtype:
+            call.reject(name, f"of arg1's dtype {values[0].dtype.name}", tensor)
+    return values
+
+
+def _row_major_strides(f: _core.Fusion, sizes: Sequence[_core.Value | int]) -> list[_core.Value]:
+    strides = [f.constant(1, DType.int64)]
+    for size in reversed(sizes):
+        strides.insert(0, f.map("mul", [strides[0], f.map("max", [size, 1])]))
+    return strides[1:]

@@ -1,0 +1,334 @@
+"""Checks the arguments of each call of the definition API, and keeps the call as a line of a script."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import numbers
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn, TypeVar
+
+from .. import _core
+from .._datatype import CORE_TYPES, DataType
+from .boundary import Boundary, unsigned_bits
+from .encoded import elementwise
+from .encoded.values import PART_TYPES, Encoded, Item, Result, complex_of, parts_of
+from .handles import Scalar, Tensor, Value
+
+_T = TypeVar("_T")
+_AXIS_LIMIT = 2**31
+_INTEGER_LIMIT = 2**63
+SUPPORTED_TYPES = (*CORE_TYPES, *PART_TYPES)
+
+_SCRIPT = """\
+from fusewright import DataType, FusionDefinition
+
+
+def nvfuser_fusion(fd: FusionDefinition) -> None:
+    {body}
+
+
+with FusionDefinition() as fd:
+    nvfuser_fusion(fd)
+"""
+
+
+def source_of(argument: object) -> str:
+    """Gives the Python text of a call's argument."""
+    if isinstance(argument, Value):
+        return argument._name
+    if isinstance(argument, Sequence) and not isinstance(argument, str):
+        return f"[{', '.join(map(source_of, argument))}]"
+    if isinstance(argument, numbers.Complex) and not isinstance(argument, numbers.Real):
+        return f"complex({source_of(argument.real)}, {source_of(argument.imag)})"
+    if not isinstance(argument, numbers.Real) or isinstance(argument, bool):
+        return repr(argument)
+    if isinstance(argument, numbers.Integral):
+        return repr(int(argument))
+    number = float(argument)
+    if math.isfinite(number):
+        return repr(number)
+    return f'{"-" if math.copysign(1, number) < 0 else ""}float("{abs(number)}")'
+
+
+class Recording:
+    """A fusion under definition, with the script that rebuilds it."""
+
+    tensor_type: type[Value] = Tensor
+    scalar_type: type[Value] = Scalar
+
+    def __init__(self) -> None:
+        self.fusion = _core.Fusion()
+        self.is_open = True
+        self.lines: list[str] = []
+        self.inputs: list[_core.Value] = []
+        self.callees: list[Callable[..., Sequence[Any]]] = []
+        self.boundary = Boundary(self.fusion)
+        self.packed: dict[object, _core.Value] = {}  # the outputs of encoded types, as they are stored
+        self._handle_count = 0
+
+    def script(self) -> str:
+        """Gives a program that defines an equal fusion."""
+        return _SCRIPT.format(body="\n    ".join(self.lines) or "pass")
+
+    @contextlib.contextmanager
+    def unscripted(self) -> Iterator[None]:
+        """Keeps the calls made meanwhile out of the script, for an operation that is made of others."""
+        line_count, handle_count = len(self.lines), self._handle_count
+        try:
+            yield
+        finally:
+            del self.lines[line_count:]
+            self._handle_count = handle_count
+
+    def handle(self, value: Result) -> Value:
+        """Names a value that has just been made."""
+        kind = self.scalar_type if parts_of(value)[0].is_scalar else self.tensor_type
+        self._handle_count += 1
+        return kind(self, value, f"{kind.__name__[0]}{self._handle_count - 1}")
+
+    def as_flag(self, given: object) -> object:
+        """Lets a dialect take more than bools for a flag."""
+        return given
+
+    def apply(self, name: str, *operands: object) -> Value:
+        """Records an elementwise operation."""
+        call = Call(self, name, positional=True)
+        encoded = (x._encoded for x in operands if isinstance(x, Value) and x._encoded)
+        is_unsigned = any(x.dtype is DataType.UInt64 for x in encoded)
+        take = call.unsigned_operand if is_unsigned else call.any_operand
+        items = [take(f"argument {k}", operand) for k, operand in enumerate(operands)]
+        return call.result(
+            self.fusion.as_one_operation(name, lambda: elementwise.apply(self.fusion, name, items))
+        )
+
+    def shape(self, arg: Value) -> list[Value]:
+        """Records the reading of every size."""
+        call = Call(self, "shape")
+        return call.results(self.fusion.sizes(parts_of(call.any_tensor("arg", arg))[0]))
+
+    def size(self, arg: Value, dim: int) -> Value:
+        """Records the reading of one size."""
+        call = Call(self, "size")
+        x = parts_of(call.any_tensor("arg", arg))[0]
+        return call.result(self.fusion.size(x, call.axis("dim", dim)))
+
+
+class Call:
+    """One call. Each argument passes through the method for its kind, and the result through the last."""
+
+    def __init__(
+        self, recording: Recording, name: str, *, owner: str = "fd.ops", positional: bool = False
+    ) -> None:
+        if not recording.is_open:
+            raise RuntimeError(f"{name}: the definition is complete; add to it only inside its `with` block")
+        self.fusion = recording.fusion
+        self._recording = recording
+        self._name = name
+        self._owner = owner
+        self._positional = positional
+        self._arguments: dict[str, object] = {}
+
+    def reject(self, name: str, expected: str, given: object, error: type[Exception] = TypeError) -> NoReturn:
+        """Raises an error that names the argument, what was expected and what came."""
+        shown = isinstance(given, Value | DataType | numbers.Number | str | list | tuple | None)
+        found = repr(given) if shown else f"a {type(given).__module__}.{type(given).__qualname__}"
+        raise error(f"{self._name}: {name} must be {expected}, but is {found}")
+
+    def keep(self, name: str, given: object) -> None:
+        """Puts a checked argument in the script."""
+        self._arguments[name] = given
+
+    def tensor(self, name: str, given: object) -> _core.Value:
+        """Takes a tensor."""
+        self.keep(name, given)
+        return self._tensor(name, given)
+
+    def tensors(self, name: str, given: object) -> list[_core.Value]:
+        """Takes a list of tensors."""
+        return self._each(name, given, self._tensor)
+
+    def operand(self, name: str, given: object) -> _core.Value | float:
+        """Takes a tensor, a scalar or a Python number."""
+        self.keep(name, given)
+        if isinstance(given, Value):
+            return self._own(name, given)
+        if isinstance(given, bool):
+            return given
+        if isinstance(given, numbers.Integral):
+            return self._integer(name, given)
+        if not isinstance(given, numbers.Real):
+            self.reject(name, "a tensor or scalar of the fusion, or a real number", given)
+        return float(given)
+
+    def any_tensor(self, name: str, given: object) -> Result:
+        """Takes a tensor, which may be of an encoded type."""
+        self.keep(name, given)
+        return self._any_tensor(name, given)
+
+    def any_tensors(self, name: str, given: object) -> list[Result]:
+        """Takes a list of such tensors."""
+        return self._each(name, given, self._any_tensor)
+
+    def any_operand(self, name: str, given: object) -> Item:
+        """Takes what `operand` does, a value of an encoded type, or a complex number."""
+        self.keep(name, given)
+        if isinstance(given, Value):
+            return self._any_own(name, given)
+        if isinstance(given, numbers.Real):
+            return self.operand(name, given)
+        if not isinstance(given, numbers.Complex):
+            self.reject(name, "a tensor or scalar of the fusion, or a number", given)
+        return complex_of(
+            *(self.fusion.constant(float(x), _core.DType.float64) for x in (given.real, given.imag))
+        )
+
+    def unsigned_operand(self, name: str, given: object) -> Item:
+        """Takes what `any_operand` does, or an int that only UInt64 holds."""
+        if not isinstance(given, numbers.Integral) or int(given) < _INTEGER_LIMIT:
+            return self.any_operand(name, given)
+        self.keep(name, given)
+        bits = unsigned_bits(int(given), f"{self._name}: {name}")
+        return Encoded(DataType.UInt64, (self.fusion.constant(bits, _core.DType.int64),))
+
+    def size(self, name: str, given: object) -> _core.Value | int:
+        """Takes an int or a scalar."""
+        self.keep(name, given)
+        return self._size(name, given)
+
+    def sizes(self, name: str, given: object) -> list[_core.Value | int]:
+        """Takes a list of ints and scalars."""
+        return self._each(name, given, self._size)
+
+    def integers(self, name: str, given: object) -> list[int]:
+        """Takes a list of ints."""
+        return self._each(name, given, self._integer)
+
+    def axis(self, name: str, given: object) -> int:
+        """Takes one axis."""
+        self.keep(name, given)
+        return self._axis(name, given)
+
+    def axis_of(self, name: str, given: object, rank: int) -> int:
+        """Takes one axis of a tensor, and counts it from 0 up."""
+        axis = self.axis(name, given)
+        if not -rank <= axis < rank:
+            self.reject(name, f"an axis of a tensor of rank {rank}", given, IndexError)
+        return axis % rank
+
+    def axes(self, name: str, given: object) -> list[int]:
+        """Takes a list of axes, or one alone."""
+        return self._each(name, [given] if isinstance(given, numbers.Integral) else given, self._axis)
+
+    def flag(self, name: str, given: object) -> bool:
+        """Takes a bool."""
+        self.keep(name, given)
+        return self._flag(name, given)
+
+    def flags(self, name: str, given: object) -> list[bool]:
+        """Takes a list of bools."""
+        return self._each(name, given, self._flag)
+
+    def dtype(self, name: str, given: object) -> _core.DType:
+        """Takes a DataType that is not encoded."""
+        return CORE_TYPES[self.datatype(name, given, tuple(CORE_TYPES))]
+
+    def datatype(self, name: str, given: object, allowed: Sequence[DataType] = SUPPORTED_TYPES) -> DataType:
+        """Takes a DataType."""
+        if not isinstance(given, DataType):
+            self.reject(name, "a DataType", given)
+        if given not in allowed:
+            self.reject(name, f"one of {', '.join(known.name for known in allowed)}", given)
+        self.keep(name, given)
+        return given
+
+    def optional(self, take: Callable[[str, object], _T], name: str, given: object) -> _T | None:
+        """Takes what `take` does, or nothing."""
+        return None if given is None or given is DataType.Null else take(name, given)
+
+    @contextlib.contextmanager
+    def composite(self) -> Iterator[_core.Fusion]:
+        """Makes the errors of the primitives recorded meanwhile name this call."""
+        self.fusion.set_label(self._name)
+        try:
+            yield self.fusion
+        finally:
+            self.fusion.set_label("")
+
+    def input(self, value: Result) -> Value:
+        """Ends a call that adds an input."""
+        self._recording.inputs.append(parts_of(value)[0])
+        return self.result(value)
+
+    def result(self, value: Result) -> Value:
+        """Ends a call that gives one value."""
+        handle = self._recording.handle(value)
+        self.finish(f"{handle._name} = ")
+        return handle
+
+    def results(self, values: Sequence[Result]) -> list[Value]:
+        """Ends a call that gives several."""
+        handles = [self._recording.handle(value) for value in values]
+        self.finish(f"{source_of(handles)} = ")
+        return handles
+
+    def finish(self, target: str = "") -> None:
+        """Ends the call, and adds it to the script."""
+        arguments = (
+            source_of(given) if self._positional else f"{name}={source_of(given)}"
+            for name, given in self._arguments.items()
+        )
+        self._recording.lines.append(f"{target}{self._owner}.{self._name}({', '.join(arguments)})")
+
+    def _each(self, name: str, given: object, take: Callable[[str, object], _T]) -> list[_T]:
+        if not isinstance(given, list | tuple | range):
+            self.reject(name, "a list or a tuple", given)
+        self.keep(name, given)
+        return [take(f"{name}[{k}]", item) for k, item in enumerate(given)]
+
+    def _any_own(self, name: str, given: Value) -> Result:
+        if given._recording is not self._recording:
+            raise ValueError(
+                f"{self._name}: {name} must belong to this fusion, but is {given._name} of another fusion"
+            )
+        return given._encoded or given._value
+
+    def _own(self, name: str, given: Value) -> _core.Value:
+        value = self._any_own(name, given)
+        if isinstance(value, Encoded):
+            self.reject(name, f"of another dtype than {value.dtype.value}", given)
+        return value
+
+    def _any_tensor(self, name: str, given: object) -> Result:
+        if not isinstance(given, Tensor):
+            self.reject(name, "a tensor of the fusion", given)
+        return self._any_own(name, given)
+
+    def _tensor(self, name: str, given: object) -> _core.Value:
+        if not isinstance(given, Tensor):
+            self.reject(name, "a tensor of the fusion", given)
+        return self._own(name, given)
+
+    def _integer(self, name: str, given: object, expected: str = "an int") -> int:
+        if not isinstance(given, numbers.Integral) or isinstance(given, bool):
+            self.reject(name, expected, given)
+        if not -_INTEGER_LIMIT <= int(given) < _INTEGER_LIMIT:
+            self.reject(name, "an int that fits 64 bits", given, ValueError)
+        return int(given)
+
+    def _size(self, name: str, given: object) -> _core.Value | int:
+        if isinstance(given, Scalar):
+            return self._own(name, given)
+        return self._integer(name, given, "an int or a scalar of the fusion")
+
+    def _axis(self, name: str, given: object) -> int:
+        axis = self._integer(name, given)
+        if abs(axis) >= _AXIS_LIMIT:
+            self.reject(name, "an axis of the tensor", given, IndexError)
+        return axis
+
+    def _flag(self, name: str, given: object) -> bool:
+        flag = self._recording.as_flag(given)
+        if not isinstance(flag, bool):
+            self.reject(name, "a bool", given)
+        return flag

@@ -1,0 +1,113 @@
+"""Compares a fusion's outputs with references, within what rounding explains."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _core
+from .._datatype import dtype_name
+from .boundary import Boundary, flattened
+
+# The distance from 1 to the next float, and from 0.
+_SPACINGS = {
+    "float64": (2.0**-52, 2.0**-1074),
+    "float32": (2.0**-23, 2.0**-149),
+    "bfloat16": (2.0**-7, 2.0**-133),
+    "float16": (2.0**-10, 2.0**-24),
+    "float8_e4m3fn": (2.0**-3, 2.0**-9),
+    "float8_e5m2": (2.0**-2, 2.0**-16),
+    "float8_e8m0fnu": (1.0, 2.0**-127),
+}
+_SPACINGS |= {"complex128": _SPACINGS["float64"], "complex64": _SPACINGS["float32"]}
+# In units of the last place: the errors of a chain of elementwise operations, and of a narrow value
+# that rounded the other way.
+_CHAIN_ERROR = 32
+_NARROW_ERROR = 2
+
+
+def validate(
+    fusion: _core.Fusion,
+    executor: _core.Executor,
+    inputs: Sequence[Any],
+    references: Sequence[Any] | None,
+    options: dict[str, Any],
+    callees: Sequence[Callable[..., Sequence[Any]]] = (),
+    boundary: Boundary | None = None,
+) -> list[Any]:
+    """Runs the fusion and gives its outputs, or raises AssertionError."""
+    boundary = boundary or Boundary(fusion)
+    written = fusion.written_inputs if references is None else []
+    if references is None:
+        if written:
+            fusion = fusion.returning_writes()
+        evaluator = _core.Executor(fusion, callees=callees) if written else executor
+        references = boundary.outputs(evaluator.reference(inputs))
+        for k, position in enumerate(written, len(references) - len(written)):
+            references[k] = boundary.overwritten(position, references[k])
+    elif not isinstance(references, list | tuple):
+        raise TypeError(f"validate: reference_outputs must be a list, but is a {type(references).__name__}")
+    elif len(references) != fusion.output_count:
+        raise ValueError(f"validate: expected {fusion.output_count} references, but got {len(references)}")
+    outputs = boundary.outputs(executor.execute(inputs, **options))
+    inputs = flattened(inputs)
+    results = {f"output {k}": output for k, output in enumerate(outputs)}
+    results |= {f"input {position}": boundary.overwritten(position, inputs[position]) for position in written}
+    roundings = fusion.rounding([list(x.shape) if getattr(x, "ndim", 0) else _number(x) for x in inputs])
+    for (name, result), reference, rounding in zip(results.items(), references, roundings, strict=True):
+        _compare(name, result, reference, rounding)
+    return outputs
+
+
+def _number(value: Any) -> float:
+    number: float = value.item() if hasattr(value, "item") else value
+    return number
+
+
+def _as_numpy(array: Any) -> NDArray[Any]:
+    if hasattr(array, "detach"):
+        array = array.detach().cpu().resolve_conj().resolve_neg()
+        array = array.double() if array.is_floating_point() else array
+    array = np.asarray(array.get() if type(array).__module__ == "cupy" else array)
+    if array.dtype.kind == "c":
+        return np.asarray(array, np.complex128)
+    return np.asarray(array, np.float64 if dtype_name(array.dtype) in _SPACINGS else None)
+
+
+def _tolerance(expected: NDArray[Any], dtype: str, rounding: _core.Rounding) -> NDArray[Any]:
+    magnitude = np.where(np.isfinite(expected), np.abs(expected), 0)
+    # Cancellation leaves a small element with the absolute error of a typical one.
+    typical = float(np.median(magnitude[magnitude > 0])) if magnitude.any() else 0.0
+    inner = rounding.coarsest.name
+    wide = "float64" if inner == "float64" else "float32"
+    units = _CHAIN_ERROR + 2 * math.sqrt(rounding.longest_reduction) + rounding.longest_product / 2
+    relative = _SPACINGS[wide][0] * units
+    if inner != wide:
+        relative += _SPACINGS[inner][0] * _NARROW_ERROR
+    spacing, smallest = _SPACINGS[dtype]
+    return np.asarray((spacing + relative) * magnitude + relative * typical + smallest)
+
+
+def _compare(name: str, result: Any, reference: Any, rounding: _core.Rounding) -> None:
+    actual, expected = _as_numpy(result), _as_numpy(reference)
+    if actual.shape != expected.shape:
+        raise AssertionError(
+            f"{name} has shape {list(actual.shape)}, and its reference {list(expected.shape)}"
+        )
+    agrees = actual == expected
+    dtype = dtype_name(result.dtype)
+    if dtype in _SPACINGS:
+        with np.errstate(invalid="ignore", over="ignore"):
+            agrees |= np.abs(actual - expected) <= _tolerance(expected, dtype, rounding)
+        agrees |= np.isnan(actual) & np.isnan(expected)
+    if agrees.all():
+        return
+    first = tuple(int(k) for k in np.unravel_index(np.argmin(agrees), actual.shape))
+    raise AssertionError(
+        f"{name} differs from its reference in {np.count_nonzero(~agrees)} of {actual.size} elements; "
+        f"at {list(first)} it is {actual[first]}, and the reference {expected[first]}"
+    )

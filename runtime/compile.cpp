@@ -1,0 +1,135 @@
+#include "runtime/compile.h"
+
+#include <algorithm>
+#include <climits>
+#include <optional>
+
+#include "codegen/kernel_cache.h"
+#include "ir/support/error.h"
+#include "runtime/cuda/nvrtc.h"
+#include "runtime/dump.h"
+#include "runtime/stats.h"
+#include "runtime/support/parallel.h"
+#include "scheduler/plan_text.h"
+
+namespace fusewright {
+namespace {
+
+constexpr int kMaxTries = 4;
+
+Kernel kernel_by_rule(const Launch& launch, KernelCache& memo, FormRule rule, const Backend& backend) {
+  if (rule != FormRule::Dynamic) {
+    Kernel literal = memo.generate(launch, Form::Static);
+    if (rule == FormRule::Static || backend.has_compiled(literal)) return literal;
+  }
+  return memo.generate(launch, Form::Dynamic);
+}
+
+int compile_or_dump(const Kernel& kernel, Backend& backend) {
+  try {
+    return backend.compile(kernel);
+  } catch (const Error&) {
+    if (const char* folder = dump_folder()) dump_source(folder, kernel);
+    throw;
+  }
+}
+
+Choice compile_segment(const Segment& segment, KernelCache& memo, FormRule rule, Backend& backend) {
+  std::vector<std::vector<Kernel>> tried(segment.schedules.size());
+  const int rank = choose_rank(length(segment.schedules), [&](int candidate) {
+    std::vector<Kernel>& kernels = tried[candidate];
+    for (const Launch& launch : segment.schedules[candidate].launches) {
+      kernels.push_back(kernel_by_rule(launch, memo, rule, backend));
+    }
+    std::vector<int> spills(kernels.size());
+    run_in_parallel(length(kernels), [&](int k) { spills[k] = compile_or_dump(kernels[k], backend); });
+    return spills.empty() ? 0 : std::ranges::max(spills);
+  });
+  return {rank, std::move(tried[rank])};
+}
+
+// The cheapest schedule, if it needs no compiler and does not spill.
+std::optional<Choice> choice_at_hand(const Segment& segment, KernelCache& memo, FormRule rule,
+                                     Backend& backend) {
+  Choice choice;
+  for (const Launch& launch : segment.schedules.front().launches) {
+    const Kernel& kernel = choice.kernels.emplace_back(kernel_by_rule(launch, memo, rule, backend));
+    if (!backend.has_compiled(kernel) || compile_or_dump(kernel, backend) >= kHarmlessSpillBytes)
+      return std::nullopt;
+  }
+  return choice;
+}
+
+std::vector<int> segment_steps(const Plan& plan) {
+  std::vector<int> steps;
+  for (int step = 0; step < length(plan.steps); ++step) {
+    const auto* segment = std::get_if<Segment>(&plan.steps[step].work);
+    if (segment == nullptr) continue;
+    ensure(!segment->schedules.empty(), "step ", step, " has no schedule");
+    steps.push_back(step);
+  }
+  return steps;
+}
+
+const Segment& segment_at(const Plan& plan, int step) { return std::get<Segment>(plan.steps[step].work); }
+
+}  // namespace
+
+const Schedule& PlannedKernels::schedule(int step) const {
+  return segment_at(plan, step).schedules[choices[step].rank];
+}
+
+std::string PlannedKernels::str() const {
+  std::vector<int> ranks;
+  ranks.reserve(choices.size());
+  for (const Choice& choice : choices) ranks.push_back(choice.rank);
+  return plan_text(plan, ranks);
+}
+
+int choose_rank(int schedules, const std::function<int(int)>& spilled_bytes) {
+  int best = 0;
+  int least = INT_MAX;
+  for (int rank = 0; rank < std::min(schedules, kMaxTries) && least >= kHarmlessSpillBytes; ++rank) {
+    if (const int spilled = spilled_bytes(rank); spilled < least) {
+      best = rank;
+      least = spilled;
+    }
+  }
+  return best;
+}
+
+PlannedKernels generate_kernels(Plan plan, Form form) {
+  std::vector<Choice> choices(plan.steps.size());
+  KernelCache memo(plan.device);
+  for (const int step : segment_steps(plan)) {
+    for (const Launch& launch : segment_at(plan, step).schedules.front().launches)
+      choices[step].kernels.push_back(memo.generate(launch, form));
+  }
+  return {std::move(plan), std::move(choices)};
+}
+
+// Only the compiler is worth a thread, so a new size that needs no new kernel starts none.
+PlannedKernels compile_kernels(Plan plan, FormRule rule, Backend& backend) {
+  const std::vector<int> steps = segment_steps(plan);
+  stats().segments_wanted += length(steps);
+  std::vector<Choice> choices(plan.steps.size());
+  KernelCache memo(plan.device);
+  const auto settle = [&](int step, Choice choice) {
+    choices[step] = std::move(choice);
+    ++stats().segments_ready;
+  };
+  std::vector<int> open;
+  for (const int step : steps) {
+    if (std::optional<Choice> choice = choice_at_hand(segment_at(plan, step), memo, rule, backend)) {
+      settle(step, std::move(*choice));
+    } else {
+      open.push_back(step);
+    }
+  }
+  run_in_parallel(length(open), [&](int k) {
+    settle(open[k], compile_segment(segment_at(plan, open[k]), memo, rule, backend));
+  });
+  return {std::move(plan), std::move(choices)};
+}
+
+}  // namespace fusewright

@@ -1,0 +1,167 @@
+#include "runtime/cuda/driver.h"
+
+#include "runtime/errors.h"
+#include "runtime/support/fork_guard.h"
+#include "runtime/support/shared_library.h"
+
+namespace fusewright {
+namespace {
+
+constexpr int kOldestDriver = 12000;
+constexpr std::string_view kAdvice =
+    "Running on a GPU needs NVIDIA's driver, release 525 or later (https://www.nvidia.com/drivers); "
+    "in a container, pass the GPU in, as with `docker run --gpus all`.";
+
+SharedLibrary open_library() {
+  try {
+    return SharedLibrary("libcuda.so.1");
+  } catch (const Error& error) {
+    fail(ErrorKind::Environment, "the CUDA driver was not found (", error.what(), "). ", kAdvice);
+  }
+}
+
+int version_of(const SharedLibrary& library) {
+  decltype(&cuDriverGetVersion) get_version = nullptr;
+  library.find("cuDriverGetVersion", get_version);
+  int version = 0;
+  return get_version(&version) == CUDA_SUCCESS ? version : 0;
+}
+
+Driver start_driver() {
+  const SharedLibrary library = open_library();
+  Driver api{.version = version_of(library)};
+  if (api.version == 0) {
+    fail(ErrorKind::Environment, library.path_of("cuDriverGetVersion"),
+         " is a toolkit's stub, or a driver that does not work: take it off LD_LIBRARY_PATH. ", kAdvice);
+  }
+  if (api.version < kOldestDriver) {
+    fail(ErrorKind::Environment, "the CUDA driver is for CUDA ", cuda_release(api.version),
+         ", but 12.0 or later is needed. ", kAdvice);
+  }
+  library.find("cuGetErrorName", api.error_name);
+  library.find("cuGetErrorString", api.error_string);
+  library.find("cuDeviceGetCount", api.device_count);
+  library.find("cuDeviceGet", api.device);
+  library.find("cuDeviceGetName", api.device_name);
+  library.find("cuDeviceGetAttribute", api.device_attribute);
+  library.find("cuDevicePrimaryCtxRetain", api.retain_primary_context);
+  library.find("cuCtxGetCurrent", api.current_context);
+  library.find("cuCtxGetDevice", api.context_device);
+  library.find("cuCtxGetId", api.context_id);
+  library.find("cuCtxPushCurrent_v2", api.push_context);
+  library.find("cuCtxPopCurrent_v2", api.pop_context);
+  library.find("cuThreadExchangeStreamCaptureMode", api.exchange_capture_mode);
+  library.find("cuModuleLoadData", api.load_module);
+  library.find("cuModuleUnload", api.unload_module);
+  library.find("cuModuleGetFunction", api.module_function);
+  library.find("cuFuncSetAttribute", api.set_function_attribute);
+  library.find("cuOccupancyMaxActiveClusters", api.resident_clusters);
+  library.find("cuLaunchKernelEx", api.launch);
+  library.find("cuStreamIsCapturing", api.capture_status);
+  library.find("cuStreamGetCaptureInfo_v2", api.capture_info);
+  library.find("cuUserObjectCreate", api.create_user_object);
+  library.find("cuGraphRetainUserObject", api.retain_user_object);
+  library.find("cuStreamCreate", api.create_stream);
+  library.find("cuStreamDestroy_v2", api.destroy_stream);
+  library.find("cuStreamSynchronize", api.wait_for_stream);
+  library.find("cuEventCreate", api.create_event);
+  library.find("cuEventDestroy_v2", api.destroy_event);
+  library.find("cuEventRecord", api.record_event);
+  library.find("cuEventSynchronize", api.wait_for_event);
+  library.find("cuStreamWaitEvent", api.make_stream_wait);
+  library.find("cuEventElapsedTime", api.elapsed_time);  // older drivers lack its _v2
+  library.find("cuMemAlloc_v2", api.allocate_memory);
+  library.find("cuMemFree_v2", api.free_memory);
+  library.find("cuMemsetD8Async", api.fill_memory);
+  decltype(&cuInit) initialize = nullptr;
+  library.find("cuInit", initialize);
+  api.check(initialize(0), "start");
+  return api;
+}
+
+std::string_view advice_on(CUresult result) {
+  switch (result) {
+    case CUDA_ERROR_NO_DEVICE:
+      return ". Check `nvidia-smi` and CUDA_VISIBLE_DEVICES; in a container, pass the GPU in.";
+    case CUDA_ERROR_NOT_INITIALIZED:
+      return ". A process that was forked after its parent had used CUDA cannot use it: start it with "
+             "multiprocessing's 'spawn' method.";
+    case CUDA_ERROR_SYSTEM_DRIVER_MISMATCH:
+    case CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE:
+      return ". libcuda does not match the kernel's module: reboot after updating the driver, or take a "
+             "cuda-compat folder off LD_LIBRARY_PATH.";
+    case CUDA_ERROR_ASSERT:
+      return ". An earlier kernel has failed an assertion, as for an index out of range. Its message is on "
+             "standard error, and the process cannot use CUDA again.";
+    case CUDA_ERROR_HARDWARE_STACK_ERROR:
+    case CUDA_ERROR_ILLEGAL_ADDRESS:
+    case CUDA_ERROR_ILLEGAL_INSTRUCTION:
+    case CUDA_ERROR_INVALID_ADDRESS_SPACE:
+    case CUDA_ERROR_INVALID_PC:
+    case CUDA_ERROR_LAUNCH_FAILED:
+    case CUDA_ERROR_LAUNCH_TIMEOUT:
+    case CUDA_ERROR_MISALIGNED_ADDRESS:
+      return ". An earlier kernel, from any library, may be the cause, and the process cannot use CUDA "
+             "again. To find that kernel, run it with CUDA_LAUNCH_BLOCKING=1.";
+    default: return "";
+  }
+}
+
+}  // namespace
+
+std::string cuda_release(int version) { return text(version / 1000, '.', version % 1000 / 10); }
+
+void Driver::raise(CUresult result, std::string_view action, std::string_view subject) const {
+  const char* name = nullptr;
+  const char* meaning = nullptr;
+  error_name(result, &name);
+  error_string(result, &meaning);
+  const std::string message = text(
+      "the CUDA driver failed to ", action, subject, ": ", meaning != nullptr ? meaning : "unknown error",
+      " (", name != nullptr ? name : text(static_cast<int>(result)), ')', advice_on(result));
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) throw OutOfDeviceMemory(message);
+  fail(ErrorKind::Environment, message);
+}
+
+bool Driver::enter(CUcontext primary) const {
+  CUcontext current = nullptr;
+  check(current_context(&current), "find the thread's context");
+  if (current == primary) return false;
+  CUdevice own = 0;
+  const bool has_own = current != nullptr && context_device(&own) == CUDA_SUCCESS;
+  check(push_context(primary), "use the GPU's context");
+  CUdevice wanted = 0;
+  if (!has_own || context_device(&wanted) != CUDA_SUCCESS || wanted != own) return true;
+  leave();
+  return false;
+}
+
+void Driver::leave() const noexcept {
+  CUcontext popped = nullptr;
+  pop_context(&popped);
+}
+
+const Driver& driver() {
+  const ForkGuard guard;
+  static const Driver api = start_driver();  // a static whose initializer throws is tried again
+  return api;
+}
+
+CUcontext primary_context(const Driver& api, int ordinal) {
+  CUdevice device = 0;
+  api.check(api.device(&device, ordinal), "find the GPU");
+  CUcontext context = nullptr;
+  api.check(api.retain_primary_context(&context, device), "open the GPU's context");
+  return context;
+}
+
+std::optional<int> installed_driver_version() {
+  try {
+    const int version = version_of(open_library());
+    return version > 0 ? std::optional(version) : std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace fusewright

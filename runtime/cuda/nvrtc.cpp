@@ -1,0 +1,216 @@
+#include "runtime/cuda/nvrtc.h"
+
+#include <array>
+#include <charconv>
+#include <cstring>
+#include <future>
+#include <mutex>
+#include <optional>
+#include <unordered_map>
+
+#include "ir/support/error.h"
+#include "runtime/cuda/nvrtc_library.h"
+#include "runtime/cuda/nvrtc_side_effects.h"
+#include "runtime/stats.h"
+#include "runtime/support/disk_cache.h"
+#include "runtime/support/fork_guard.h"
+#include "runtime/support/parallel.h"
+#include "runtime/support/shared_cache.h"
+
+namespace fusewright {
+namespace {
+
+class Compilation {
+ public:
+  Compilation(const NvrtcLibrary& api, const std::string& source) : api_(api) {
+    check(api.create(&program_, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
+  }
+  Compilation(const Compilation&) = delete;
+  Compilation& operator=(const Compilation&) = delete;
+  ~Compilation() { api_.destroy(&program_); }
+
+  void run(const std::vector<std::string>& options) {
+    std::vector<const char*> words;
+    words.reserve(options.size());
+    for (const std::string& option : options) words.push_back(option.c_str());
+    const nvrtcResult result = api_.compile(program_, static_cast<int>(words.size()), words.data());
+    if (result == NVRTC_ERROR_COMPILATION) {
+      fail(ErrorKind::Internal, "internal error: NVRTC rejected a kernel:\n", log());
+    }
+    if (result != NVRTC_SUCCESS) raise(result, log());
+  }
+
+  std::string log() const { return without_terminator(fetch(api_.log_size, api_.log)); }
+  std::string ptx() const { return without_terminator(fetch(api_.ptx_size, api_.ptx)); }
+  std::string cubin() const { return fetch(api_.cubin_size, api_.cubin); }
+
+ private:
+  static std::string without_terminator(const std::string& bytes) {
+    return bytes.substr(0, bytes.find('\0'));
+  }
+
+  std::string fetch(decltype(&nvrtcGetPTXSize) get_size, decltype(&nvrtcGetPTX) get) const {
+    size_t size = 0;
+    check(get_size(program_, &size));
+    std::string bytes(size, '\0');
+    check(get(program_, bytes.data()));
+    return bytes;
+  }
+
+  void check(nvrtcResult result) const {
+    if (result != NVRTC_SUCCESS) raise(result, "");
+  }
+
+  [[noreturn]] void raise(nvrtcResult result, std::string_view log) const {
+    if (result == NVRTC_ERROR_OUT_OF_MEMORY) throw std::bad_alloc();
+    const bool lacks_builtins = result == NVRTC_ERROR_BUILTIN_OPERATION_FAILURE;
+    fail(ErrorKind::Environment, api_.info.path, " failed with ", api_.error_string(result),
+         lacks_builtins ? ": the libnvrtc-builtins of its release must lie beside it\n" : "\n", log);
+  }
+
+  UndoSideEffects undo_;
+  const NvrtcLibrary& api_;
+  nvrtcProgram program_ = nullptr;
+};
+
+// A cubin also runs on the later minor revisions of its architecture.
+int supported_architecture(const NvrtcLibrary& api, int architecture) {
+  int best = 0;
+  for (const int known : api.architectures) {
+    if (known / 10 == architecture / 10 && known <= architecture) best = std::max(best, known);
+  }
+  if (best == 0) {
+    fail(ErrorKind::Environment, "NVRTC ", api.info.major, '.', api.info.minor, " (", api.info.path,
+         ") cannot compile for sm_", architecture, "; it knows sm_", join(api.architectures, ", sm_"),
+         ". For a newer GPU, ", advice_on_newer_nvrtc());
+  }
+  return best;
+}
+
+std::vector<std::string> options_for(const NvrtcLibrary& api, int architecture) {
+  std::vector<std::string> options = {
+      text("--gpu-architecture=sm_", supported_architecture(api, architecture)), "--std=c++20",
+      "--fmad=false", "--ptxas-options=-v"};
+  // It would lift the limit of the whole process while it runs, which helps only the main thread.
+  options.emplace_back("--modify-stack-limit=false");
+  if (api.at_least(12, 4)) options.emplace_back("--minimal");  // skips declarations that no kernel uses
+  // Its own cache would load the driver, and keeps no report from ptxas.
+  if (api.at_least(12, 9)) options.emplace_back("--no-cache");
+  return options;
+}
+
+// The largest number that stands before `unit` in ptxas's report, which has a part for each function.
+int reported(std::string_view log, std::string_view unit) {
+  int largest = 0;
+  for (size_t end = log.find(unit); end != std::string_view::npos; end = log.find(unit, end + 1)) {
+    const size_t begin = log.find_last_not_of("0123456789", end - 1) + 1;
+    int number = 0;
+    std::from_chars(log.data() + begin, log.data() + end, number);
+    largest = std::max(largest, number);
+  }
+  return largest;
+}
+
+using Header = std::array<uint64_t, 3>;  // registers, spilled bytes, the cubin's size
+
+std::string packed(const Binary& binary) {
+  const Header header = {static_cast<uint64_t>(binary.registers), static_cast<uint64_t>(binary.spilled_bytes),
+                         binary.cubin.size()};
+  return text(std::string_view(reinterpret_cast<const char*>(header.data()), sizeof header), binary.cubin,
+              binary.ptx);
+}
+
+std::optional<Binary> unpacked(std::string_view bytes) {
+  Header header = {};
+  if (bytes.size() < sizeof header) return std::nullopt;
+  std::memcpy(header.data(), bytes.data(), sizeof header);
+  bytes.remove_prefix(sizeof header);
+  const auto [registers, spilled_bytes, cubin_size] = header;
+  if (cubin_size > bytes.size()) return std::nullopt;
+  return Binary{.cubin = std::string(bytes.substr(0, cubin_size)),
+                .ptx = std::string(bytes.substr(cubin_size)),
+                .registers = static_cast<int>(registers),
+                .spilled_bytes = static_cast<int>(spilled_bytes)};
+}
+
+Binary compile(const NvrtcLibrary& api, const std::string& source, const std::vector<std::string>& options) {
+  Compilation compilation(api, source);
+  compilation.run(options);
+  const std::string log = compilation.log();
+  return {.cubin = compilation.cubin(),
+          .ptx = compilation.ptx(),
+          .registers = reported(log, " registers"),
+          .spilled_bytes = reported(log, " bytes spill stores")};
+}
+
+Binary read_or_compile(const std::string& source, int architecture) {
+  const NvrtcLibrary& api = nvrtc_library();
+  const std::vector<std::string> options = options_for(api, architecture);
+  const std::string key = text("cubin 1\nnvrtc ", api.info.major, '.', api.info.minor, ' ', api.build, '\n',
+                               join(options, " "), '\n', source);
+  const DiskCache disk;
+  if (std::optional<Binary> stored = unpacked(disk.read(key).value_or(""))) {
+    ++stats().disk_hits;
+    return *std::move(stored);
+  }
+  Binary binary;
+  run_on_large_stack([&] { binary = compile(api, source, options); });  // NVRTC recurses over the text
+  ++stats().compiled;
+  disk.write(key, packed(binary));
+  return binary;
+}
+
+struct Binaries {
+  std::mutex mutex;
+  SharedCache<std::string, Binary> ready;
+  std::unordered_map<std::string, std::shared_future<std::shared_ptr<const Binary>>> pending;
+};
+
+Binaries& binaries() {
+  static auto* const all = new Binaries;  // never destroyed, since threads may outlive main
+  return *all;
+}
+
+std::string memory_key(const std::string& source, int architecture) {
+  return text(architecture, '\n', source);
+}
+
+}  // namespace
+
+std::shared_ptr<const Binary> compile_cuda(const std::string& source, int architecture) {
+  const ForkGuard guard;
+  const std::string key = memory_key(source, architecture);
+  Binaries& all = binaries();
+  std::promise<std::shared_ptr<const Binary>> promise;
+  std::unique_lock lock(all.mutex);
+  if (auto binary = all.ready.find(key)) return binary;
+  const auto [entry, is_mine] = all.pending.try_emplace(key, promise.get_future());
+  const auto result = entry->second;
+  lock.unlock();
+  if (is_mine) {
+    std::shared_ptr<const Binary> binary;
+    try {
+      binary = std::make_shared<const Binary>(read_or_compile(source, architecture));
+      promise.set_value(binary);
+    } catch (...) {
+      promise.set_exception(std::current_exception());
+    }
+    lock.lock();
+    if (binary) all.ready.insert(key, binary);
+    all.pending.erase(key);
+  }
+  return result.get();
+}
+
+bool has_compiled_cuda(const std::string& source, int architecture) {
+  const std::string key = memory_key(source, architecture);
+  const std::scoped_lock lock(binaries().mutex);
+  return binaries().ready.contains(key) || binaries().pending.contains(key);
+}
+
+void forget_unused_binaries() {
+  const std::scoped_lock lock(binaries().mutex);
+  binaries().ready.trim(kUnusedBinariesKept);
+}
+
+}  // namespace fusewright

@@ -1,0 +1,18 @@
+// Failures of a GPU that a caller can do something about.
+#pragma once
+
+#include "ir/support/error.h"
+
+namespace fusewright {
+
+// The driver has no memory to load or launch a kernel. Tensors are the Host's, and fail in its own way.
+struct OutOfDeviceMemory : Error {
+  explicit OutOfDeviceMemory(const std::string& message) : Error(ErrorKind::Environment, message) {}
+};
+
+// The GPU cannot hold a kernel's cluster. Its backend now describes it so, and a new plan will differ.
+struct ClusterTooLarge : Error {
+  explicit ClusterTooLarge(const std::string& message) : Error(ErrorKind::Environment, message) {}
+};
+
+}  // namespace fusewright

@@ -1,0 +1,29 @@
+// How the evaluator holds values: a 64-bit word for each element, in row-major order. A float of any type
+// is the bits of a double, and an integer or a bool is an int64, so moving elements needs no type.
+#pragma once
+
+#include <Eigen/Core>
+#include <bit>
+#include <cstdint>
+
+#include "ir/dtype.h"
+#include "runtime/evaluator/evaluator.h"
+
+namespace fusewright::evaluator {
+
+using Word = int64_t;
+using HostTensor = Eigen::Array<Word, Eigen::Dynamic, 1>;
+
+inline double to_real(Word word) { return std::bit_cast<double>(word); }
+inline Word to_word(double value) { return std::bit_cast<Word>(value); }
+
+// Rounds reals, or wraps integers, to values that the type can hold.
+HostTensor rounded(HostTensor values, DType type, Precision precision);
+HostTensor converted(HostTensor values, DType from, DType to, Precision precision);
+HostTensor reinterpreted(HostTensor values, DType to);
+
+// Offsets are in elements. Memory need not be aligned.
+HostTensor load(const void* memory, DType type, HostTensor offsets);
+void store(void* memory, DType type, const HostTensor& offsets, const HostTensor& values);
+
+}  // namespace fusewright::evaluator

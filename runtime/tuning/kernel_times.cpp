@@ -1,0 +1,48 @@
+#include "runtime/tuning/kernel_times.h"
+
+#include <algorithm>
+#include <array>
+
+#include "runtime/tuning/scratch.h"
+#include "runtime/tuning/timer.h"
+
+namespace fusewright {
+namespace {
+
+constexpr size_t kSamples = 7;
+
+std::optional<double> time_kernel(const PlannedKernels& planned, int step, Kernel kernel, Backend& backend,
+                                  Timer& stopwatch) {
+  ScratchLayout layout(planned.plan, std::get<Segment>(planned.plan.steps[step].work));
+  for (Argument& argument : kernel.arguments) argument = layout.translate(argument);
+  const std::unique_ptr<LoadedKernel> loaded = backend.load(kernel, planned.schedule(step), planned.plan);
+  const int64_t sets = scratch_sets(layout.bytes());
+  const std::optional<uint64_t> scratch = stopwatch.zeroed_scratch(sets * layout.bytes());
+  if (!scratch) return std::nullopt;
+  std::array<float, kSamples> samples = {};
+  for (float& sample : samples) {
+    sample = stopwatch.milliseconds([&](void* stream) {
+      for (int64_t set = 0; set < sets; ++set) {
+        launch_on_scratch(kernel, *loaded, *scratch + set * layout.bytes(), stream);
+      }
+    });
+  }
+  std::ranges::sort(samples);
+  return 1e3 * samples[kSamples / 2] / static_cast<double>(sets);
+}
+
+}  // namespace
+
+std::vector<std::optional<double>> time_kernels(const PlannedKernels& planned, int ordinal) {
+  Backend& backend = cuda_backend(ordinal);
+  Timer stopwatch(ordinal, backend.device().l2_bytes, nullptr);
+  std::vector<std::optional<double>> times;
+  for (int step = 0; step < length(planned.choices); ++step) {
+    for (const Kernel& kernel : planned.choices[step].kernels) {
+      times.push_back(time_kernel(planned, step, kernel, backend, stopwatch));
+    }
+  }
+  return times;
+}
+
+}  // namespace fusewright

@@ -1,0 +1,69 @@
+#include "runtime/tuning/scratch.h"
+
+#include <algorithm>
+
+namespace fusewright {
+namespace {
+
+constexpr int64_t kBufferAlignment = 512;  // as PyTorch allocates
+constexpr int64_t kMaxSets = 8;
+constexpr int64_t kBytesOfAllSets = int64_t{256} << 20;
+
+int64_t aligned(int64_t bytes) {
+  return (bytes + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
+}
+
+}  // namespace
+
+ScratchLayout::ScratchLayout(const Plan& plan, const Segment& segment)
+    : plan_(plan), bytes_(kBufferAlignment) {
+  int64_t workspace = 0;
+  for (const Schedule& schedule : segment.schedules)
+    workspace = std::max(workspace, schedule.workspace_bytes);
+  place(kWorkspace, {.end = workspace}, 0);
+}
+
+Argument ScratchLayout::translate(const Argument& argument) {
+  switch (argument.kind) {
+    case Argument::Kind::Pointer: {
+      const auto [buffer, byte_offset] = argument.location;
+      return {.kind = Argument::Kind::Pointer, .location = {.byte_offset = origin(buffer) + byte_offset}};
+    }
+    case Argument::Kind::Asserts:  // zeros need not be valid indices
+    case Argument::Kind::Value: return {};
+    default: return {.bits = argument.bits};
+  }
+}
+
+int64_t ScratchLayout::origin(BufferId id) {
+  if (!origins_.contains(id)) {
+    const Buffer& buffer = plan_.buffers[id];
+    const Graph& graph = plan_.graph;
+    const int alignment =
+        id < length(graph.inputs) ? graph.nodes[graph.inputs[id]].as<Input>().alignment : kMaxAlignment;
+    place(id, byte_range(buffer.dtype, buffer.sizes, buffer.strides), alignment % kMaxAlignment);
+  }
+  return origins_.at(id);
+}
+
+void ScratchLayout::place(BufferId id, ByteRange range, int misalignment) {
+  const int64_t origin = bytes_ + aligned(-range.begin) + misalignment;
+  origins_[id] = origin;
+  bytes_ = aligned(origin + range.end);
+}
+
+int64_t scratch_sets(int64_t block_bytes) {
+  return std::clamp<int64_t>(kBytesOfAllSets / block_bytes, 1, kMaxSets);
+}
+
+void launch_on_scratch(const Kernel& kernel, const LoadedKernel& loaded, uint64_t block, void* stream) {
+  std::vector<uint64_t> parameters;
+  parameters.reserve(kernel.arguments.size());
+  for (const Argument& argument : kernel.arguments) {
+    const bool is_pointer = argument.kind == Argument::Kind::Pointer;
+    parameters.push_back(is_pointer ? block + argument.location.byte_offset : argument.bits);
+  }
+  loaded.launch(parameters, stream);
+}
+
+}  // namespace fusewright

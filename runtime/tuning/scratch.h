@@ -1,0 +1,35 @@
+// Runs a segment's kernels on scratch memory in place of their tensors, so that they can be timed.
+#pragma once
+
+#include <map>
+
+#include "runtime/backend.h"
+#include "runtime/support/byte_range.h"
+
+namespace fusewright {
+
+// Gives each buffer of a segment a place in one block of scratch memory.
+class ScratchLayout {
+ public:
+  ScratchLayout(const Plan& plan, const Segment& segment);
+
+  // The result is a constant, or a pointer whose offset is from the start of the block. Thus it names no
+  // buffer of the plan, and an index that is out of range does not set the device's own flag.
+  Argument translate(const Argument& argument);
+  int64_t bytes() const { return bytes_; }
+
+ private:
+  int64_t origin(BufferId id);
+  void place(BufferId id, ByteRange range, int misalignment);
+
+  const Plan& plan_;
+  std::map<BufferId, int64_t> origins_;  // of element 0
+  int64_t bytes_;
+};
+
+// Short kernels run several times in a sample, each time on a block of its own. This is how many times.
+int64_t scratch_sets(int64_t block_bytes);
+// The kernel's arguments have been translated.
+void launch_on_scratch(const Kernel& kernel, const LoadedKernel& loaded, uint64_t block, void* stream);
+
+}  // namespace fusewright

@@ -1,0 +1,329 @@
+#include "scheduler/domain/axes.h"
+
+#include <algorithm>
+#include <numeric>
+#include <optional>
+
+#include "scheduler/domain/domain.h"
+
+namespace fusewright {
+namespace {
+
+using RootSet = uint64_t;
+constexpr int kMaxRoots = 64;
+// Discovery only guides the choice of axes, so it may stop following a node that is read in many places.
+constexpr int kMaxReadingsFollowed = 4;
+
+RootSet root_bit(int root) { return RootSet{1} << static_cast<unsigned>(root); }
+
+// Variables that can be split in two and identified with one another.
+class Factors {
+ public:
+  Index fresh(int64_t extent, RootSet roots) {
+    if (extent == 1) return 0;
+    factors_.push_back({extent, roots, {}});
+    return Index::variable(length(factors_) - 1, extent);
+  }
+
+  bool is_resolved(const Index& index) const {
+    return std::ranges::all_of(index.terms(), [&](const Term& term) {
+      return term.atom.is_variable() && (!is_loop_term(term) || is_leaf(term.atom.variable));
+    });
+  }
+
+  Index resolve(const Index& index) const {
+    if (is_resolved(index)) return index;
+    return index.substitute([&](const Atom& atom) {
+      if (atom.variable >= kDataVariable) return Index::of(atom);
+      const std::optional<Index>& definition = factors_[atom.variable].definition;
+      return definition ? resolve(*definition) : Index::of(atom);
+    });
+  }
+
+  // Splits variables until no division in the index falls on a factor of one.
+  Index without_digits(Index index) {
+    if (index.is_affine()) return index;
+    do {
+      index = resolve(index);
+    } while (split_a_digit(index));
+    return index;
+  }
+
+  // Identifies the variables that step through one tensor alike in two row-major positions.
+  void link(const Index& first, const Index& second) {
+    while (link_once(resolve(first), resolve(second))) {
+    }
+  }
+
+  // Any pairing of axes is right, so those that share no data are matched by their sizes alone. Only the
+  // axes of `peers`, whose loops are as long as the root's, are split for that.
+  void fold_into(int root, RootSet peers) {
+    for (int stray = 0; stray < length(factors_); ++stray) {
+      if (!is_leaf(stray) || (factors_[stray].roots & root_bit(root)) != 0) continue;
+      const int partner = best_partner(stray, root, (factors_[stray].roots & peers) != 0);
+      if (partner < 0) throw Refused("they loop over different axes, and neither loop holds the other");
+      const int64_t common = std::gcd(factors_[stray].extent, factors_[partner].extent);
+      const int inner = inner_part(stray, common);
+      unite(inner, inner_part(partner, common));
+    }
+  }
+
+  // Numbers the remaining variables from 0, and gives their extents.
+  Shape renumber() {
+    Shape extents;
+    for (int id = 0; id < length(factors_); ++id) {
+      numbers_.push_back(Index::variable(length(extents), factors_[id].extent));
+      if (is_leaf(id)) extents.push_back(factors_[id].extent);
+    }
+    return extents;
+  }
+
+  Index renumbered(const Index& index) const { return resolve(index).substitute(numbers_); }
+
+ private:
+  struct Factor {
+    int64_t extent = 1;
+    RootSet roots = 0;
+    std::optional<Index> definition;
+  };
+
+  bool is_leaf(int id) const { return !factors_[id].definition; }
+
+  static bool is_loop_term(const Term& term) {
+    return term.atom.is_variable() && term.atom.variable < kDataVariable;
+  }
+
+  // Returns the inner variable of the two.
+  int inner_part(int id, int64_t extent) {
+    const Factor whole = factors_[id];
+    if (whole.extent == extent) return id;
+    const Index outer = fresh(whole.extent / extent, whole.roots);
+    const Index inner = fresh(extent, whole.roots);
+    factors_[id].definition = outer * extent + inner;
+    return length(factors_) - 1;
+  }
+
+  bool split_at(const Term& term, int64_t boundary) {
+    const int64_t stride = std::abs(term.coefficient);
+    if (!is_loop_term(term) || boundary <= stride || boundary % stride != 0) return false;
+    const int64_t inner = boundary / stride;
+    if (inner >= term.atom.extent || term.atom.extent % inner != 0) return false;
+    inner_part(term.atom.variable, inner);
+    return true;
+  }
+
+  bool split_a_digit(const Index& index) {
+    for (const auto& [digit, coefficient] : index.terms()) {
+      if (digit.is_variable()) continue;
+      if (split_a_digit(*digit.base)) return true;
+      for (const Term& term : digit.base->terms()) {
+        if (split_at(term, digit.divisor) || split_at(term, digit.divisor * digit.modulus)) return true;
+      }
+    }
+    return false;
+  }
+
+  // Two axes of one root are never the same.
+  bool may_unite(int first, int second) const {
+    return (factors_[first].roots & factors_[second].roots) == 0;
+  }
+
+  void unite(int from, int to) {
+    factors_[to].roots |= factors_[from].roots;
+    factors_[from].definition = Index::variable(to, factors_[to].extent);
+  }
+
+  bool link_terms(const Term& first, const Term& second) {
+    if (!is_loop_term(first) || !is_loop_term(second)) return false;
+    if (first.coefficient < 0 || second.coefficient < 0) return false;
+    if (!may_unite(first.atom.variable, second.atom.variable)) return false;
+    if (first.coefficient == second.coefficient && first.atom.extent == second.atom.extent) {
+      unite(second.atom.variable, first.atom.variable);
+      return true;
+    }
+    return split_at(first, second.coefficient) || split_at(first, second.coefficient * second.atom.extent) ||
+           split_at(second, first.coefficient) || split_at(second, first.coefficient * first.atom.extent);
+  }
+
+  bool link_once(const Index& first, const Index& second) {
+    for (const Term& mine : first.terms()) {
+      for (const Term& theirs : second.terms()) {
+        if (link_terms(mine, theirs)) return true;
+      }
+    }
+    return false;
+  }
+
+  int best_partner(int stray, int root, bool may_split) const {
+    int best = -1;
+    int64_t best_score = 1;
+    for (int id = 0; id < length(factors_); ++id) {
+      if (!is_leaf(id) || (factors_[id].roots & root_bit(root)) == 0 || !may_unite(stray, id)) continue;
+      if (factors_[id].extent == factors_[stray].extent) return id;
+      const int64_t common = std::gcd(factors_[id].extent, factors_[stray].extent);
+      if (may_split && common > best_score) std::tie(best, best_score) = std::pair(id, common);
+    }
+    return best;
+  }
+
+  std::vector<Factor> factors_;
+  Indices numbers_;
+};
+
+std::vector<Root> list_roots(const Graph& graph, bool store_pieces) {
+  std::vector<Root> roots;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    if (node.is<Scatter>()) {
+      roots.push_back({id, node.operands[1]});
+    } else if (node.is<Store>() && store_pieces && graph[node.operands[0]].is<Concat>()) {
+      const Node& whole = graph[node.operands[0]];
+      int64_t start = 0;
+      for (const NodeId piece : whole.operands) {
+        roots.push_back({id, piece, start});
+        start += graph[piece].shape[whole.as<Concat>().axis];
+      }
+    } else if (node.is<Store>() && graph[node.operands[0]].is<Segments>()) {
+      continue;  // segments write their own results
+    } else if (node.is<Store>() || node.is<Reduce>() || node.is<Scan>() || node.is<Segments>()) {
+      roots.push_back({id, node.operands[0]});
+    }
+  }
+  if (length(roots) > kMaxRoots) throw Refused("one kernel would have too many results");
+  return roots;
+}
+
+// Follows each root's body down to where it meets what another root reads or produces.
+class Discovery {
+ public:
+  Discovery(const Graph& graph, Factors& factors) : graph_(graph), factors_(factors), seen_(graph.size()) {}
+
+  void follow(const Root& root, int number) {
+    root_ = number;
+    visit(root.body, root.at);
+    const Node& node = graph_[root.node];
+    if (node.is<Scatter>()) {
+      for (size_t k = 2; k < node.operands.size(); ++k) visit(node.operands[k], root.at);
+    } else if (!node.is<Store>()) {
+      if (node.is<Scan>()) visit(node.operands.back(), root.at);
+      seen_[root.node] = {number, {position(root.node, root.at)}};
+    }
+  }
+
+  // A reduction's readers must agree with it; other readers should, those of large tensors first.
+  void link_all() {
+    std::ranges::stable_sort(meetings_, std::greater{}, [&](const Meeting& meeting) {
+      const Node& node = graph_[meeting.node];
+      return std::pair(node.is<Reduce>() || node.is<Scan>(), node.elements());
+    });
+    for (const Meeting& meeting : meetings_)
+      factors_.link(seen_[meeting.node].positions[0], meeting.position);
+  }
+
+ private:
+  struct Seen {
+    int root = -1;
+    Indices positions;
+  };
+  struct Meeting {
+    NodeId node = 0;
+    Index position;
+  };
+
+  Index position(NodeId id, const Indices& at) const {
+    Shape strides = row_major_strides(graph_[id].shape);
+    for (size_t axis = 0; axis < strides.size(); ++axis) {
+      if (graph_[id].shape[axis] == 1) strides[axis] = 0;
+    }
+    return linear_offset(at, strides);
+  }
+
+  Indices through(const Indices& source, const Indices& at) {
+    Indices result = substitute(source, at);
+    for (Index& index : result) index = factors_.without_digits(index);
+    return result;
+  }
+
+  // The segmenter caps a kernel's nodes, and with them the depth of this recursion.
+  void visit(NodeId id, const Indices& at) {
+    const Node& node = graph_[id];
+    if (node.is<Constant>() || node.is<Iota>() || node.is<Random>() || node.elements() == 1) return;
+    const auto is_resolved = [&](const Index& index) { return factors_.is_resolved(index); };
+    if (std::ranges::all_of(at, is_resolved)) return meet(id, at);
+    Indices resolved = at;
+    for (Index& index : resolved) index = factors_.resolve(index);
+    meet(id, resolved);
+  }
+
+  void meet(NodeId id, const Indices& at) {
+    Seen& seen = seen_[id];
+    const Index here = position(id, at);
+    if (seen.root >= 0 && seen.root != root_) {
+      meetings_.push_back({id, here});
+      return;
+    }
+    if (length(seen.positions) >= kMaxReadingsFollowed || std::ranges::count(seen.positions, here) > 0)
+      return;
+    seen.root = root_;
+    seen.positions.push_back(here);
+    visit_operands(graph_[id], at);
+  }
+
+  void visit_operands(const Node& node, const Indices& at) {
+    if (node.is<View>()) {
+      visit(node.operands[0], through(node.as<View>().source, at));
+    } else if (node.is<Gather>()) {
+      for (size_t k = 1; k < node.operands.size(); ++k) visit(node.operands[k], at);
+      Indices extended = at;
+      for (const Index& data : axis_variables(node.as<Gather>().limits, kDataVariable))
+        extended.push_back(data);
+      visit(node.operands[0], through(node.as<Gather>().source, extended));
+    } else if (node.is<Concat>()) {
+      const int axis = node.as<Concat>().axis;
+      Indices inside = at;
+      for (const NodeId piece : node.operands) {
+        visit(piece, inside);
+        inside[axis] = inside[axis] - graph_[piece].shape[axis];
+      }
+    } else {
+      for (const NodeId operand : node.operands) {
+        if (operand != table_of(node)) visit(operand, at);
+      }
+    }
+  }
+
+  const Graph& graph_;
+  Factors& factors_;
+  std::vector<Seen> seen_;
+  std::vector<Meeting> meetings_;
+  int root_ = 0;
+};
+
+}  // namespace
+
+LoopAxes find_loop_axes(const Graph& graph, bool store_pieces) {
+  LoopAxes axes{.roots = list_roots(graph, store_pieces)};
+  Factors factors;
+  Discovery discovery(graph, factors);
+  for (int number = 0; number < length(axes.roots); ++number) {
+    Root& root = axes.roots[number];
+    for (const int64_t size : graph[root.body].shape)
+      root.at.push_back(factors.fresh(size, root_bit(number)));
+    discovery.follow(root, number);
+    if (graph[root.body].elements() > graph[axes.roots[axes.widest].body].elements()) axes.widest = number;
+  }
+  discovery.link_all();
+  RootSet peers = 0;
+  for (int number = 0; number < length(axes.roots); ++number) {
+    if (graph[axes.roots[number].body].elements() == graph[axes.roots[axes.widest].body].elements())
+      peers |= root_bit(number);
+  }
+  factors.fold_into(axes.widest, peers);
+  axes.extents = factors.renumber();
+  for (Root& root : axes.roots) {
+    for (Index& index : root.at) index = factors.renumbered(index);
+  }
+  return axes;
+}
+
+}  // namespace fusewright

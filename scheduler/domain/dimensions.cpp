@@ -1,0 +1,269 @@
+#include "scheduler/domain/dimensions.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+namespace fusewright {
+namespace {
+
+// Rows from this length on keep their vectors by taking their ends element by element.
+constexpr int64_t kMinPeeledRow = 256;
+
+constexpr int64_t kLineBytes = 128;
+constexpr int64_t kMinSharedRow = 8;
+// An element that is loaded alone costs as much as this many bytes of a vector.
+constexpr int kSingleLoadBytes = 8;
+
+struct Access {
+  int64_t bytes = 0;
+  int element_size = 0;
+  bool writes = false;
+  Shape strides;  // by axis
+};
+
+// What one root does with one axis.
+enum class Role : uint8_t { Absent, Kept, Reduced, Scanned };
+
+// The axis along which a node needs its elements in their logical order.
+std::optional<int> ordered_axis(const Node& node) {
+  if (node.is<Segments>()) return 0;
+  return node.is<Scan>() ? std::optional(node.as<Scan>().axis) : std::nullopt;
+}
+
+int64_t value_where(const Index& index, int variable) {
+  int64_t sum = index.constant();
+  for (const auto& [atom, coefficient] : index.terms()) {
+    const int64_t value = atom.is_variable() ? static_cast<int64_t>(atom.variable == variable)
+                                             : value_where(*atom.base, variable) / atom.divisor;
+    sum += coefficient * (atom.modulus == 0 ? value : value % atom.modulus);
+  }
+  return sum;
+}
+
+std::vector<Access> accesses_by_size(const Domain& domain, const Shape& extents) {
+  std::vector<Access> accesses;
+  for (const Instruction& value : domain.values) {
+    if (!value.accesses_memory()) continue;
+    Access access{.element_size = size_of(value.dtype), .writes = value.writes()};
+    int64_t points = 1;
+    const bool is_indirect = value.is_indirect();
+    for (int axis = 0; axis < length(extents); ++axis) {
+      access.strides.push_back(std::abs(first_step(value.index, axis)));
+      if (is_indirect || value.index.uses(axis)) points *= extents[axis];
+    }
+    access.bytes = std::min(points, domain.tensors[value.tensor].span) * size_of(value.dtype);
+    accesses.push_back(std::move(access));
+  }
+  std::ranges::stable_sort(accesses, std::greater{},
+                           [](const Access& a) { return std::pair(a.bytes, a.writes); });
+  return accesses;
+}
+
+std::vector<std::vector<Role>> roles_by_axis(const Graph& graph, const LoopAxes& axes) {
+  std::vector<std::vector<Role>> roles(axes.extents.size(), std::vector<Role>(axes.roots.size()));
+  for (size_t number = 0; number < axes.roots.size(); ++number) {
+    const Root& root = axes.roots[number];
+    const Node& node = graph[root.node];
+    for (int axis = 0; axis < length(root.at); ++axis) {
+      Role role = Role::Kept;
+      if (node.is<Reduce>() && std::ranges::count(node.as<Reduce>().axes, axis) > 0) role = Role::Reduced;
+      if (ordered_axis(node) == axis) role = Role::Scanned;
+      root.at[axis].for_each_variable([&](const Atom& atom) { roles[atom.variable][number] = role; });
+    }
+  }
+  return roles;
+}
+
+class Arrangement {
+ public:
+  Arrangement(const Domain& domain, const LoopAxes& axes)
+      : graph_(domain.graph),
+        axes_(axes),
+        accesses_(accesses_by_size(domain, axes.extents)),
+        roles_(roles_by_axis(graph_, axes)) {
+    order_axes();
+    group_by_role();
+    if (domain.order == Order::Fixed) fix_order();
+    for (const Access& access : accesses_) {
+      if (access.bytes * kMinorAccessRatio < accesses_[0].bytes) break;
+      cut_before(static_cast<int>(std::ranges::find(access.strides, 1) - access.strides.begin()));
+    }
+    cut_after_short_run();
+    cut_after_row();
+    std::ranges::sort(dims_, {}, [&](const std::vector<int>& dim) {
+      return std::pair(dim != fixed_, std::ranges::find(order_, dim[0]));
+    });
+  }
+
+  Dimensions result() const {
+    const size_t roots = axes_.roots.size();
+    Dimensions result{{}, Indices(order_.size()), std::vector<DimSet>(roots), std::vector<DimSet>(roots)};
+    if (dims_.empty()) return {{1}, {}, std::vector<DimSet>(roots, 1), result.across};
+    for (int d = 0; d < length(dims_); ++d) {
+      Shape sizes;
+      for (const int axis : dims_[d]) sizes.insert(sizes.begin(), axes_.extents[axis]);
+      result.extents.push_back(element_count(sizes));
+      const Indices digits = unflatten(Index::variable(d, result.extents[d]), sizes);
+      for (size_t k = 0; k < sizes.size(); ++k) result.axes[dims_[d][k]] = digits[sizes.size() - 1 - k];
+      for (size_t root = 0; root < roots; ++root) {
+        const Role role = roles_[dims_[d][0]][root];
+        if (role != Role::Absent) result.loop_dims[root] |= dim_bit(d);
+        if (role > Role::Kept) result.across[root] |= dim_bit(d);
+      }
+    }
+    // A lone row is a batch of one, along which the rest of a block's threads idle.
+    if (!fixed_.empty() && dims_.size() == 1) {
+      result.extents.push_back(1);
+      for (DimSet& loop_dims : result.loop_dims) loop_dims |= dim_bit(1);
+    }
+    return result;
+  }
+
+ private:
+  void order_axes() {
+    const Root& widest = axes_.roots[axes_.widest];
+    const Index logical = linear_offset(widest.at, row_major_strides(graph_[widest.body].shape));
+    std::vector<Shape> keys(axes_.extents.size());
+    for (int axis = 0; axis < length(keys); ++axis) {
+      for (const Access& access : accesses_) {
+        keys[axis].push_back(access.strides[axis] == 0 ? INT64_MAX : access.strides[axis]);
+      }
+      keys[axis].push_back(logical.coefficient(axis));
+      order_.push_back(axis);
+    }
+    std::ranges::sort(order_, [&](int first, int second) { return keys[first] < keys[second]; });
+  }
+
+  bool is_scanned(int axis) const { return std::ranges::count(roles_[axis], Role::Scanned) > 0; }
+
+  void group_by_role() {
+    for (const int axis : order_) {
+      const auto same =
+          std::ranges::find_if(dims_, [&](auto& dim) { return roles_[dim[0]] == roles_[axis]; });
+      (same == dims_.end() ? dims_.emplace_back() : *same).push_back(axis);
+    }
+    if (length(dims_) > kMaxDimensions) throw Refused("their reductions divide the axes in too many ways");
+    for (const Root& root : axes_.roots) {
+      if (const std::optional<int> axis = ordered_axis(graph_[root.node])) order_for_scan(root.at[*axis]);
+    }
+  }
+
+  // A scan runs along one dimension, in logical order.
+  void order_for_scan(const Index& position) {
+    const int first = position.terms()[0].atom.variable;
+    auto& dim = *std::ranges::find_if(dims_, [&](auto& axes) { return std::ranges::count(axes, first) > 0; });
+    const auto logical = [&](int axis) { return position.coefficient(axis); };
+    const bool was_ordered = std::ranges::count(scan_ordered_, dim[0]) > 0;
+    if (dim.size() != position.terms().size() || (was_ordered && !std::ranges::is_sorted(dim, {}, logical))) {
+      throw Refused("another node treats the parts of a scan's axis differently");
+    }
+    std::ranges::sort(dim, {}, logical);
+    scan_ordered_.push_back(dim[0]);
+  }
+
+  // All that depends on the order of its terms runs along one dimension, in logical order.
+  void fix_order() {
+    for (int number = 0; number < length(axes_.roots); ++number) {
+      const Root& root = axes_.roots[number];
+      if (!depends_on_order(graph_[root.node])) continue;
+      std::vector<int> crossed = order_;
+      std::erase_if(crossed, [&](int axis) { return roles_[axis][number] <= Role::Kept; });
+      const Index logical = linear_offset(root.at, row_major_strides(graph_[root.body].shape));
+      std::ranges::sort(crossed, {}, [&](int axis) { return logical.coefficient(axis); });
+      const auto dim =
+          std::ranges::find_if(dims_, [&](auto& axes) { return std::ranges::is_permutation(axes, crossed); });
+      if (dim == dims_.end() || (is_scanned(crossed[0]) && *dim != crossed) ||
+          (!fixed_.empty() && fixed_ != crossed)) {
+        throw Refused("batch invariance lets a kernel sum along one dimension only");
+      }
+      fixed_ = *dim = crossed;
+    }
+  }
+
+  void cut_before(int axis) {
+    if (length(dims_) == kMaxDimensions) return;
+    for (std::vector<int>& dim : dims_) {
+      const auto place = std::ranges::find(dim, axis);
+      if (place == dim.end() || place == dim.begin() || is_scanned(axis) || dim == fixed_) continue;
+      std::vector<int> outer(place, dim.end());
+      dim.erase(place, dim.end());
+      dims_.push_back(std::move(outer));
+      return;
+    }
+  }
+
+  // Memory may go on from a vector or two of one role into another, as from a group's channels to the next
+  // group's. Neighbouring threads must then be free to follow it.
+  void cut_after_short_run() {
+    if (length(dims_) < 2 || dims_[0].size() == 1 || dims_[1][0] != order_[1]) return;
+    const int64_t run = axes_.extents[order_[0]];
+    if (run * accesses_[0].element_size < kLineBytes && std::has_single_bit(static_cast<uint64_t>(run)))
+      cut_before(dims_[0][1]);
+  }
+
+  // How many of a dimension's axes the access crosses as if they were one, and the elements in those.
+  std::pair<size_t, int64_t> even_run(const Access& access, const std::vector<int>& dim) const {
+    size_t count = 0;
+    int64_t run = 1;
+    for (; count < dim.size() && access.strides[dim[count]] == access.strides[dim[0]] * run; ++count) {
+      run *= axes_.extents[dim[count]];
+    }
+    return {count, run};
+  }
+
+  // Flattened, a long row of odd length would leave some access to divide for every element, and a thread
+  // could not keep what all its rows share.
+  void cut_after_row() {
+    if (dims_.empty()) return;
+    const std::vector<int> dim = dims_[0];
+    int64_t row = 1;
+    for (size_t k = 1; k < dim.size(); ++k) {
+      row *= axes_.extents[dim[k - 1]];
+      bool is_broken = false;
+      int shared_surplus = 0;
+      for (const Access& access : accesses_) {
+        const auto [axes, run] = even_run(access, dim);
+        is_broken |= axes == k;
+        int bytes = access.strides[dim[0]] == 0 ? 0 : access.element_size;
+        if (run % kMinSharedRow != 0) bytes = kSingleLoadBytes;
+        shared_surplus += access.strides[dim[k]] == 0 ? bytes : -bytes;
+      }
+      if (shared_surplus > 0 && row % kMinSharedRow == 0) return cut_around_sharing_rows(dim, k);
+      if (is_broken && row >= kMinPeeledRow && row % 4 != 0) return cut_before(dim[k]);
+    }
+  }
+
+  void cut_around_sharing_rows(const std::vector<int>& dim, size_t first) {
+    cut_before(dim[first]);
+    int64_t rows = 1;
+    for (size_t k = first + 1; k < dim.size(); ++k) {
+      rows *= axes_.extents[dim[k - 1]];
+      const auto moves_on = [&](const Access& a) {
+        return a.strides[dim[first]] == 0 && a.strides[dim[k]] != 0;
+      };
+      if (rows >= kMinSharedRow && std::ranges::any_of(accesses_, moves_on)) return cut_before(dim[k]);
+    }
+  }
+
+  const Graph& graph_;
+  const LoopAxes& axes_;
+  std::vector<Access> accesses_;
+  std::vector<std::vector<Role>> roles_;
+  std::vector<int> order_;              // fastest first
+  std::vector<std::vector<int>> dims_;  // each lists its axes, fastest first
+  std::vector<int> scan_ordered_;
+  std::vector<int> fixed_;  // the dimension whose order is fixed, if any
+};
+
+}  // namespace
+
+int64_t first_step(const Index& offset, int variable) {
+  return value_where(offset, variable) - value_where(offset, -1);
+}
+
+Dimensions arrange_dimensions(const Domain& domain, const LoopAxes& axes) {
+  return Arrangement(domain, axes).result();
+}
+
+}  // namespace fusewright

@@ -1,0 +1,181 @@
+#include "scheduler/domain/domain.h"
+
+#include <algorithm>
+
+#include "scheduler/domain/axes.h"
+#include "scheduler/domain/dimensions.h"
+#include "scheduler/domain/lower_graph.h"
+
+namespace fusewright {
+namespace {
+
+std::vector<KernelTensor> list_tensors(const Graph& graph, const std::vector<Instruction>& values) {
+  std::vector<KernelTensor> tensors;
+  for (const NodeId id : graph.inputs) {
+    const auto& input = graph[id].as<Input>();
+    tensors.push_back(
+        {graph[id].dtype, element_span(graph[id].shape, input.strides), input.alignment, input.by_value});
+  }
+  for (const Output& output : graph.outputs) {
+    tensors.push_back({graph[output.node].dtype, element_span(graph[output.node].shape, output.strides)});
+  }
+  for (const Instruction& value : values) {
+    if (value.tensor >= 0)
+      (value.writes() ? tensors[value.tensor].written : tensors[value.tensor].read) = true;
+  }
+  return tensors;
+}
+
+void move_to_dimensions(Domain& domain, const Dimensions& dimensions) {
+  domain.extents = dimensions.extents;
+  for (Instruction& value : domain.values) {
+    value.index = value.index.substitute([&](const Atom& atom) {
+      return atom.variable >= kDataVariable ? Index::of(atom) : dimensions.axes[atom.variable];
+    });
+    if (value.root >= 0) {
+      value.across = dimensions.across[value.root];
+      value.loop_dims =
+          value.kind == InstructionKind::Count ? value.across : dimensions.loop_dims[value.root];
+      value.dims = value.kind == InstructionKind::Scan ? value.loop_dims : value.loop_dims & ~value.across;
+      if (value.kind != InstructionKind::Store || !value.partial) continue;
+      const Instruction* reduction = &value;
+      while (reduction->across == 0) reduction = &domain.values[reduction->operands[0]];
+      value.across = reduction->across;
+      continue;
+    }
+    for (const InstructionId operand : value.operands) value.dims |= domain.values[operand].dims;
+    for (int d = 0; d < domain.rank(); ++d) {
+      if (value.index.uses(d)) value.dims |= dim_bit(d);
+    }
+  }
+}
+
+// Whether the load's value goes nowhere but into stores with this cover.
+bool only_feeds_stores(const Domain& domain, InstructionId load, DimSet loop_dims) {
+  std::vector<bool> tainted(domain.values.size());
+  tainted[load] = true;
+  for (InstructionId id = load + 1; id < length(domain.values); ++id) {
+    const Instruction& value = domain.values[id];
+    tainted[id] =
+        std::ranges::any_of(value.operands, [&](InstructionId operand) { return tainted[operand]; });
+    const bool is_own_store =
+        value.kind == InstructionKind::Store && value.loop_dims == loop_dims && !value.partial;
+    const bool has_effect = value.root >= 0 || value.kind == InstructionKind::Checked;
+    if (tainted[id] && has_effect && !is_own_store) return false;
+  }
+  return true;
+}
+
+// Memory that a kernel overwrites may be read only by the storing thread, at the stored index.
+void check_reads_of(Domain& domain, const Instruction& store) {
+  const auto overlap_class = [&](int tensor) {
+    return domain.graph[domain.graph.inputs[tensor]].as<Input>().overlap_class;
+  };
+  for (InstructionId id = 0; id < length(domain.values); ++id) {
+    Instruction& other = domain.values[id];
+    if (!other.accesses_memory() || &other == &store || other.tensor >= length(domain.graph.inputs)) continue;
+    const bool is_same = other.tensor == store.tensor;
+    if (!is_same &&
+        (overlap_class(other.tensor) < 0 || overlap_class(other.tensor) != overlap_class(store.tensor))) {
+      continue;
+    }
+    const DimSet idle = domain.all_dims() & ~store.loop_dims;
+    if (!is_same || other.writes() || store.kind == InstructionKind::Scatter || other.index != store.index ||
+        (idle != 0 && !only_feeds_stores(domain, id, store.loop_dims))) {
+      throw Refused("other threads would read an input while it is being overwritten");
+    }
+    other.first_along = domain.all_dims() & ~other.dims;
+  }
+}
+
+Domain build(Domain domain, const std::vector<NodeId>& partial, bool store_pieces) {
+  const LoopAxes axes = find_loop_axes(domain.graph, store_pieces);
+  for (const Root& root : axes.roots) domain.roots.push_back(root.node);
+  domain.values = lower_graph(domain.graph, axes, partial, domain.order);
+  domain.tensors = list_tensors(domain.graph, domain.values);
+  move_to_dimensions(domain, arrange_dimensions(domain, axes));
+  for (const Instruction& value : domain.values) {
+    if (value.writes() && value.tensor < length(domain.graph.inputs)) check_reads_of(domain, value);
+  }
+  return domain;
+}
+
+// Equal pieces of a stored concatenation can share their loads, and need no selection.
+bool suits_piecewise_stores(const Graph& graph) {
+  int64_t piece_size = 0;
+  int64_t largest = 0;
+  for (const Node& node : graph.nodes) {
+    if (node.is<Reduce>() || node.is<Scan>() || node.is<Segments>() || node.is<Scatter>()) return false;
+    if (!node.is<Store>()) continue;
+    const Node& stored = graph[node.operands[0]];
+    if (!stored.is<Concat>()) {
+      largest = std::max(largest, node.elements());
+      continue;
+    }
+    if (node.as<Store>().into) return false;
+    for (const NodeId piece : stored.operands) {
+      if (graph[piece].shape != graph[stored.operands[0]].shape) return false;
+      piece_size = graph[piece].elements();
+    }
+  }
+  return piece_size >= std::max<int64_t>(largest, 1);
+}
+
+}  // namespace
+
+bool Instruction::is_indirect() const {
+  bool uses_data = false;
+  index.for_each_variable([&](const Atom& atom) { uses_data |= atom.variable >= kDataVariable; });
+  return uses_data;
+}
+
+int64_t Domain::points(DimSet dims) const {
+  int64_t count = 1;
+  for (int d = 0; d < rank(); ++d) count *= contains(dims, d) ? extents[d] : 1;
+  return count;
+}
+
+DimSet Domain::cluster_local_dims() const {
+  DimSet dims = 0;
+  for (const Instruction& value : values)
+    dims |= value.partial || value.kind == InstructionKind::Segments ? 0 : value.across;
+  return dims;
+}
+
+DimSet Domain::reduced_dims() const {
+  DimSet dims = 0;
+  for (const Instruction& value : values) dims |= value.across;
+  return dims;
+}
+
+DimSet Domain::scanned_dims() const {
+  DimSet dims = 0;
+  for (const Instruction& value : values) dims |= value.kind == InstructionKind::Scan ? value.across : 0;
+  return dims;
+}
+
+bool Domain::runs_in_reverse() const {
+  return std::ranges::any_of(graph.nodes, [](const Node& n) { return n.is<Scan>() && n.as<Scan>().reverse; });
+}
+
+bool depends_on_order(const Node& node) {
+  if (!is_floating(node.dtype)) return false;
+  if (node.is<Scan>()) return node.as<Scan>().combine != Op::Min && node.as<Scan>().combine != Op::Max;
+  if (!node.is<Reduce>()) return false;
+  const Reducer reducer = node.as<Reduce>().reducer;
+  return reducer != Reducer::Min && reducer != Reducer::Max && reducer != Reducer::ArgMin &&
+         reducer != Reducer::ArgMax;
+}
+
+Domain build_domain(Graph graph, const std::vector<NodeId>& partial, Order order) {
+  if (suits_piecewise_stores(graph)) {
+    try {
+      return build({.graph = graph}, partial, true);
+    } catch (const Refused&) {
+      return build({.graph = std::move(graph)}, partial, false);
+    }
+  }
+  return build({.graph = std::move(graph), .order = order}, partial, false);
+}
+
+}  // namespace fusewright

@@ -1,0 +1,396 @@
+#include "scheduler/domain/lower_graph.h"
+
+#include <algorithm>
+#include <array>
+#include <tuple>
+
+#include "ir/address.h"
+#include "ir/printer.h"
+#include "ir/support/error.h"
+#include "scheduler/domain/instruction_builder.h"
+#include "scheduler/domain/online_reductions.h"
+#include "scheduler/domain/quotients.h"
+#include "scheduler/domain/rotations.h"
+
+namespace fusewright {
+namespace {
+
+// No single node of the segmenter reaches these, so only merges are refused by them.
+constexpr int kMaxValues = 2400;
+constexpr int kMaxReadings = 160;
+// Where the other pieces are at most one part in so many, loads that stay within their tensor go unguarded,
+// and so can be vectors.
+constexpr int64_t kThinPadding = 16;
+
+class Walk {
+ public:
+  Walk(const Graph& graph, const LoopAxes& axes, const std::vector<NodeId>& partial, Order order)
+      : graph_(graph),
+        axes_(axes),
+        partial_(partial),
+        order_(order),
+        readings_(graph.size()),
+        results_(graph.size()) {}
+
+  std::vector<Instruction> run() && {
+    for (int number = 0; number < length(axes_.roots); ++number) {
+      const Root& root = axes_.roots[number];
+      const Node& node = graph_[root.node];
+      const InstructionId body = value_at(root.body, root.at, {});
+      if (node.is<Store>()) add_store(number, body);
+      if (node.is<Scatter>()) add_scatter(number, body);
+      if (node.is<Scan>()) add_scan(number, body);
+      if (node.is<Segments>()) add_segments(number, body);
+      if (node.is<Reduce>()) add_reduction(number, body);
+    }
+    return std::move(list_).take();
+  }
+
+ private:
+  // The condition under which a piece of a concatenation is selected, and the variables that it tests.
+  struct Guard {
+    InstructionId value = kNoInstruction;
+    std::vector<int> variables;
+  };
+  struct Reading {
+    Indices at;
+    InstructionId guard = kNoInstruction;
+    InstructionId value = kNoInstruction;
+  };
+  struct RootResults {
+    Indices at;
+    std::array<InstructionId, 3> values{};
+  };
+
+  // The segmenter caps a kernel's nodes, and with them the depth of this recursion.
+  InstructionId value_at(NodeId id, Indices at, const Guard& guard) {
+    for (size_t axis = 0; axis < at.size(); ++axis) {
+      if (graph_[id].shape[axis] == 1) at[axis] = 0;
+    }
+    for (const Reading& reading : readings_[id]) {
+      if (reading.guard == guard.value && reading.at == at) return reading.value;
+    }
+    if (list_.size() > kMaxValues || (length(readings_[id]) > kMaxReadings && !graph_[id].operands.empty())) {
+      throw Refused("one kernel would compute the same values at too many indices");
+    }
+    const InstructionId value = compute(id, at, guard);
+    readings_[id].push_back({std::move(at), guard.value, value});
+    return value;
+  }
+
+  InstructionId compute(NodeId id, const Indices& at, const Guard& guard) {
+    const Node& node = graph_[id];
+    const auto operand = [&](int k) { return value_at(node.operands[k], at, guard); };
+    if (node.is<Input>()) return load(node, at, guard);
+    if (node.is<Constant>()) {
+      return list_.constant(node.as<Constant>().value, node.dtype, node.as<Constant>().from_sizes);
+    }
+    if (node.is<Iota>()) return list_.position(at[0]);
+    if (node.is<View>()) return value_at(node.operands[0], substitute(node.as<View>().source, at), guard);
+    if (node.is<Store>()) return operand(0);
+    if (node.is<Concat>()) return select_piece(node, at, guard);
+    if (node.is<Gather>()) return gather(node, at, guard);
+    if (node.is<Random>()) return random(node, at);
+    if (node.is<RowSearch>()) return search(node, at, guard);
+    if (node.is<Fold>()) return fold(node, at, guard);
+    if (node.is<Segments>()) throw Refused("ragged rows are finished only when all their chunks are");
+    if (node.is<Result>()) return root_result(node.operands[0], node.as<Result>().position, at);
+    if (node.is<Reduce>() || node.is<Scan>()) return root_result(id, 0, at);
+    if (const Node* division = rounded_shared_division(graph_, node)) {
+      const InstructionId dividend = value_at(division->operands[0], at, guard);
+      const InstructionId divisor = value_at(division->operands[1], at, guard);
+      if (list_.is_exact_in(dividend, node.dtype) && list_.is_exact_in(divisor, node.dtype))
+        return bfloat16_quotient(list_, dividend, divisor);
+    }
+    std::vector<InstructionId> operands(node.operands.size());
+    for (int k = 0; k < length(operands); ++k) operands[k] = operand(k);
+    return elementwise(node, operands);
+  }
+
+  InstructionId elementwise(const Node& node, const std::vector<InstructionId>& operands) {
+    if (node.is<Cast>() && node.as<Cast>().reinterpret) {
+      const InstructionId bits = list_.exactly(operands[0], graph_[node.operands[0]].dtype);
+      return list_.add({.kind = InstructionKind::Reinterpret, .dtype = node.dtype, .operands = {bits}});
+    }
+    if (node.is<Cast>()) return list_.cast(operands[0], node.dtype);
+    ensure(node.is<Map>(), "a kernel cannot compute ", operation_name(node));
+    return node.as<Map>().op == Op::Copy ? operands[0] : list_.map(node.as<Map>().op, operands);
+  }
+
+  InstructionId load(const Node& node, const Indices& at, const Guard& guard) {
+    const auto& input = node.as<Input>();
+    Instruction value{.kind = InstructionKind::Parameter, .dtype = node.dtype, .tensor = input.position};
+    if (input.by_value) return list_.add(value);
+    value.kind = InstructionKind::Load;
+    value.index = linear_offset(at, input.strides);
+    bool needs_guard = std::ranges::any_of(guard.variables, [&](int id) { return value.index.uses(id); });
+    for (size_t axis = 0; axis < at.size(); ++axis) {
+      const bool is_outside = at[axis].min() < 0 || at[axis].max() >= node.shape[axis];
+      needs_guard = needs_guard || (is_outside && (input.strides[axis] != 0 || node.elements() == 0));
+    }
+    if (needs_guard) value.guard = guard.value;
+    return list_.add(value);
+  }
+
+  InstructionId is_negative(const Index& index) {
+    return list_.add({.kind = InstructionKind::Test, .dtype = DType::Bool, .index = index});
+  }
+
+  Guard also(Guard guard, InstructionId condition, const Index& tested) {
+    guard.value = guard.value == kNoInstruction ? condition : list_.map(Op::BitAnd, {guard.value, condition});
+    tested.for_each_variable([&](const Atom& atom) { guard.variables.push_back(atom.variable); });
+    return guard;
+  }
+
+  InstructionId select_piece(const Node& node, const Indices& at, const Guard& guard) {
+    const int axis = node.as<Concat>().axis;
+    if (const std::optional<Rotation> rotation = find_rotation(graph_, node)) {
+      const InstructionId source = value_at(rotation->source, substitute(rotation->at, at), guard);
+      std::vector<InstructionId> operands = {is_negative(at[axis] - node.shape[axis] / 2)};
+      for (const std::vector<NodeId>& steps : rotation->steps) {
+        InstructionId& value = operands.emplace_back(source);
+        for (const NodeId step : steps) value = elementwise(graph_[step], {value});
+      }
+      return list_.map(Op::Where, operands);
+    }
+    InstructionId selected = kNoInstruction;
+    int64_t start = 0;
+    for (const NodeId piece : node.operands) {
+      Indices inside = at;
+      const Index offset = inside[axis] = at[axis] - start;
+      const int64_t size = graph_[piece].shape[axis];
+      start += size;
+      if (offset.max() < 0 || offset.min() >= size) continue;
+      Guard chosen = guard;
+      if (offset.min() < 0) chosen = also(chosen, list_.map(Op::BitNot, {is_negative(offset)}), offset);
+      if (offset.max() >= size) chosen = also(chosen, is_negative(offset - size), offset);
+      if (size * kThinPadding >= node.shape[axis] * (kThinPadding - 1)) chosen.variables = guard.variables;
+      const InstructionId value = value_at(piece, inside, chosen);
+      selected =
+          selected == kNoInstruction ? value : list_.map(Op::Where, {is_negative(offset), selected, value});
+    }
+    // Only under a guard that never holds is no piece in reach.
+    return selected == kNoInstruction ? list_.constant({}, compute_type(node.dtype)) : selected;
+  }
+
+  // Equal checks name one node, so that they become one value.
+  NodeId first_with_failure(std::string_view failure) const {
+    return static_cast<NodeId>(std::ranges::find(graph_.nodes, failure, failure_of) - graph_.nodes.begin());
+  }
+
+  // Extends `at` by a variable for each index operand, and returns their checked values.
+  std::vector<InstructionId> add_data_variables(const Node& node, const Shape& limits, Indices& at,
+                                                const Guard& guard) {
+    const Indices own = at;
+    std::vector<InstructionId> checked;
+    for (size_t k = 0; k < limits.size(); ++k) {
+      const InstructionId raw = value_at(node.operands[node.operands.size() - limits.size() + k], own, guard);
+      checked.push_back(list_.add({.kind = InstructionKind::Checked,
+                                   .dtype = DType::Int64,
+                                   .operands = {raw},
+                                   .guard = guard.value,
+                                   .limit = limits[k],
+                                   .checker = first_with_failure(failure_of(node))}));
+      at.push_back(Index::variable(kDataVariable + checked.back(), limits[k]));
+    }
+    return checked;
+  }
+
+  InstructionId gather(const Node& node, Indices at, const Guard& guard) {
+    std::vector<InstructionId> operands = add_data_variables(node, node.as<Gather>().limits, at, guard);
+    const InstructionId value = value_at(node.operands[0], substitute(node.as<Gather>().source, at), guard);
+    const auto is_used = [&](InstructionId id) { return std::ranges::count(list_[value].operands, id) > 0; };
+    if (std::ranges::all_of(operands, is_used)) return value;
+    // An index is checked even if the source does not vary with it.
+    operands.insert(operands.begin(), list_.exactly(value, node.dtype));
+    return list_.add({.kind = InstructionKind::Map, .dtype = compute_type(node.dtype), .operands = operands});
+  }
+
+  InstructionId random(const Node& node, const Indices& at) {
+    const auto word = [&](int k) { return list_.exactly(value_at(node.operands[k], {}, {}), DType::Int64); };
+    return list_.add({.kind = InstructionKind::Random,
+                      .dtype = node.dtype,
+                      .operands = {word(0), word(1)},
+                      .index = linear_offset(at, row_major_strides(node.shape))});
+  }
+
+  InstructionId table(NodeId id) {
+    const Node& node = graph_[id];
+    if (!node.is<Input>()) throw Refused("a table must be in memory before it is searched");
+    const auto& input = node.as<Input>();
+    const auto overwrites = [&](const Node& other) {
+      return other.is<Store>() && other.as<Store>().into &&
+             (other.as<Store>().into == input.position || input.overlap_class >= 0);
+    };
+    if (std::ranges::any_of(graph_.nodes, overwrites))
+      throw Refused("other threads would read an input while it is being overwritten");
+    return list_.add({.kind = InstructionKind::Parameter,
+                      .dtype = node.dtype,
+                      .tensor = input.position,
+                      .from_sizes = true,  // its stride may be a parameter
+                      .limit = element_span(node.shape, input.strides)});
+  }
+
+  InstructionId search(const Node& node, const Indices& at, const Guard& guard) {
+    const auto bound = [&](int k, int64_t otherwise) {
+      return list_.exactly(node.operands.size() > 1
+                               ? value_at(node.operands[k], at, guard)
+                               : list_.constant(Scalar::integer(otherwise), node.dtype, otherwise > 0),
+                           node.dtype);
+    };
+    return list_.add(
+        {.kind = InstructionKind::Search,
+         .dtype = node.dtype,
+         .operands = {table(node.operands[0]), bound(1, 0), bound(2, graph_[node.operands[0]].elements())},
+         .index = at[0] * node.as<RowSearch>().step});
+  }
+
+  InstructionId fold(const Node& node, const Indices& at, const Guard& guard) {
+    const InstructionId rows = table(node.operands[0]);
+    return list_.add(
+        {.kind = InstructionKind::Fold,
+         .dtype = node.dtype,
+         .operands = {rows, value_at(node.operands[1], at, guard), value_at(node.operands[2], at, guard)},
+         .op = node.as<Fold>().combine,
+         .index = at[1] * graph_[node.operands[0]].as<Input>().strides[1],
+         .guard = guard.value});
+  }
+
+  InstructionId root_result(NodeId id, int position, const Indices& at) const {
+    if (results_[id].at != at) {
+      throw Refused(text("the result of ", operation_name(graph_[id]),
+                         " is wanted at other positions than those of the threads that compute it"));
+    }
+    return results_[id].values.at(position);
+  }
+
+  bool is_partial(NodeId id) const { return std::ranges::count(partial_, id) > 0; }
+
+  // A store rounds by itself.
+  InstructionId stored_form(InstructionId value, DType type) {
+    const bool rounds = list_[value].kind == InstructionKind::Cast && list_[value].dtype == type;
+    return rounds && is_narrow_float(type) ? list_[value].operands[0] : list_.exactly(value, type);
+  }
+
+  void add_store(int number, InstructionId body) {
+    const Root& root = axes_.roots[number];
+    const Node& node = graph_[root.node];
+    const Node& stored = graph_[node.operands[0]];
+    Indices at = root.at;
+    if (root.body != node.operands[0])
+      at[stored.as<Concat>().axis] = at[stored.as<Concat>().axis] + root.start;
+    const auto output = std::ranges::find(graph_.outputs, root.node, &Output::node) - graph_.outputs.begin();
+    const bool partial = is_partial(stored.is<Result>() ? stored.operands[0] : node.operands[0]);
+    list_.add({.kind = InstructionKind::Store,
+               .dtype = node.dtype,
+               .operands = {stored_form(body, node.dtype)},
+               .index = linear_offset(at, node.as<Store>().strides),
+               .tensor = node.as<Store>().into.value_or(length(graph_.inputs) + static_cast<int>(output)),
+               .limit = partial ? node.elements() : 0,
+               .partial = partial,
+               .root = number});
+  }
+
+  void add_scatter(int number, InstructionId body) {
+    const Root& root = axes_.roots[number];
+    const Node& node = graph_[root.node];
+    const auto& how = node.as<Scatter>();
+    Indices at = root.at;
+    std::vector<InstructionId> operands = add_data_variables(node, how.limits, at, {});
+    operands.insert(operands.begin(), stored_form(body, node.dtype));
+    list_.add({.kind = InstructionKind::Scatter,
+               .dtype = node.dtype,
+               .operands = operands,
+               .op = how.combine,
+               .index = linear_offset(substitute(how.target, at), memory_strides(graph_, root.node)),
+               .tensor = graph_[node.operands[0]].as<Input>().position,
+               .root = number});
+  }
+
+  void add_scan(int number, InstructionId body) {
+    const Root& root = axes_.roots[number];
+    const Node& node = graph_[root.node];
+    const auto& how = node.as<Scan>();
+    const auto is_opposed = [&](const Node& other) {
+      return other.is<Scan>() && other.as<Scan>().reverse != how.reverse;
+    };
+    if (std::ranges::any_of(graph_.nodes, is_opposed)) throw Refused("they scan in opposite directions");
+    Instruction scan{.kind = InstructionKind::Scan,
+                     .dtype = node.dtype,
+                     .operands = {list_.exactly(body, node.dtype)},
+                     .op = how.combine,
+                     .root = number};
+    if (how.combine == Op::Fma) scan.operands.push_back(value_at(node.operands[1], root.at, {}));
+    results_[root.node] = {root.at, {list_.add(scan)}};
+  }
+
+  void add_segments(int number, InstructionId body) {
+    const Root& root = axes_.roots[number];
+    const Node& node = graph_[root.node];
+    const auto stored = [&](const Output& output) { return graph_[output.node].operands[0]; };
+    const auto output = std::ranges::find(graph_.outputs, root.node, stored) - graph_.outputs.begin();
+    list_.add({.kind = InstructionKind::Segments,
+               .dtype = node.dtype,
+               .operands = {list_.exactly(body, node.dtype), table(node.operands[1])},
+               .op = node.as<Segments>().combine,
+               .index = root.at[1],
+               .tensor = length(graph_.inputs) + static_cast<int>(output),
+               .limit = node.elements(),
+               .root = number});
+  }
+
+  void add_reduction(int number, InstructionId body) {
+    const Root& root = axes_.roots[number];
+    const Node& node = graph_[root.node];
+    const auto& how = node.as<Reduce>();
+    RootResults& results = results_[root.node];
+    results.at = root.at;
+    for (const int axis : how.axes) results.at[axis] = 0;
+    Instruction centre{.kind = InstructionKind::Reduce,
+                       .dtype = node.dtype,
+                       .operands = {list_.exactly(body, node.dtype)},
+                       .op = centre_op(how.reducer),
+                       .partial = is_partial(root.node),
+                       .root = number};
+    // Whether a product lies in its sum's kernel can change with the sizes.
+    const bool may_fuse = order_ == Order::Free && how.reducer == Reducer::Sum && is_floating(node.dtype);
+    if (const Instruction& term = list_[centre.operands[0]];
+        may_fuse && term.op == Op::Mul && term.kind == InstructionKind::Map) {
+      centre.operands = term.operands;
+      centre.sums_products = true;
+    }
+    results.values[0] = list_.add(centre);
+    if (!has_two_results(how.reducer)) return;
+    Instruction second = centre;
+    second.reducer = how.reducer;
+    second.op = second_op(how.reducer);
+    second.pivot = results.values[0];
+    if (how.reducer == Reducer::MaxSumExp) {
+      results.values[1] = sum_of_exponentials(list_, second);
+    } else if (how.reducer == Reducer::SumSquares) {
+      std::tie(results.values[1], results.values[2]) =
+          sum_of_squares(list_, second, graph_[root.body].elements() / node.elements());
+    } else {
+      Index position;
+      for (const int axis : how.axes) position = position * graph_[root.body].shape[axis] + root.at[axis];
+      results.values[1] = first_position(list_, second, position);
+    }
+  }
+
+  const Graph& graph_;
+  const LoopAxes& axes_;
+  const std::vector<NodeId>& partial_;
+  Order order_;
+  InstructionBuilder list_;
+  std::vector<std::vector<Reading>> readings_;
+  std::vector<RootResults> results_;
+};
+
+}  // namespace
+
+std::vector<Instruction> lower_graph(const Graph& graph, const LoopAxes& axes,
+                                     const std::vector<NodeId>& partial, Order order) {
+  return Walk(graph, axes, partial, order).run();
+}
+
+}  // namespace fusewright

@@ -1,0 +1,168 @@
+#include "scheduler/fusion/cut_points.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "ir/address.h"
+#include "scheduler/fusion/index_growth.h"
+
+namespace fusewright {
+namespace {
+
+// These bound what one anchor brings with it, so that it can always be scheduled alone. A node counts
+// once for each path to it, since each may read it at another index.
+constexpr int kMaxConeNodes = 64;
+constexpr int kMinConeNodes = 6;
+constexpr int kMaxConeReshapes = 3;
+// A value with several uses is computed again if that takes no more than this, and reads little more
+// than the value's own bytes.
+constexpr int kMaxRepeatedInstructions = 40;
+constexpr double kMaxRepeatedBytes = 1.25;
+
+// What a node needs from the anchors on.
+struct Cone {
+  int nodes = 0;
+  int reshapes = 0;
+  int instructions = 0;
+  std::vector<NodeId> sources;
+};
+
+bool loops_or_lies_in_memory(const Node& node) {
+  return node.is<Input>() || node.is<Reduce>() || node.is<Scan>() || node.is<Segments>() ||
+         node.is<Scatter>() || node.is<Opaque>() || node.is<Result>() || node.is<Store>();
+}
+
+int instructions(const Node& node) {
+  // Users of random bits may share no other input, and would never meet if each drew them again.
+  if (node.is<Random>()) return kMaxRepeatedInstructions;
+  // A search between bounds takes a step or two. Any other walk through a table is not worth repeating.
+  if (node.is<RowSearch>() && node.operands.size() > 1) return info(Op::Div).instructions;
+  if (table_of(node)) return kMaxRepeatedInstructions + 1;
+  return node.is<Map>() ? info(node.as<Map>().op).instructions : 0;
+}
+
+class Finder {
+ public:
+  explicit Finder(const Graph& graph)
+      : graph_(graph),
+        uses_(graph.size()),
+        repeated_(graph.size()),
+        pinned_(graph.size()),
+        stored_(graph.size()),
+        node_limits_(graph.size(), kMaxConeNodes),
+        cones_(graph.size()) {
+    for (NodeId id = graph.size() - 1; id >= 0; --id) note_uses(id);
+    for (const NodeId id : overgrown_views(graph)) pinned_[id] = true;
+  }
+
+  CutPoints run() && {
+    cut_points_.is_cut_point.resize(graph_.size());
+    cut_points_.sources.resize(graph_.size());
+    cut_points_.readers.resize(graph_.size());
+    cut_points_.backing.resize(graph_.size());
+    std::iota(cut_points_.backing.begin(), cut_points_.backing.end(), 0);
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      Cone& cone = cones_[id] = gather_cone(id);
+      if (!should_cut(id, cone)) continue;
+      cut_points_.is_cut_point[id] = true;
+      for (const NodeId source : cone.sources) cut_points_.readers[source].push_back(id);
+      cut_points_.sources[id] = std::exchange(cone, {.nodes = 1, .sources = {id}}).sources;
+      if (graph_[id].is<Store>()) offer_backing(id);
+    }
+    return std::move(cut_points_);
+  }
+
+ private:
+  void note_uses(NodeId id) {
+    const Node& node = graph_[id];
+    const bool passes_on = node.is<View>() || widens(node);
+    for (size_t k = 0; k < node.operands.size(); ++k) {
+      const NodeId operand = node.operands[k];
+      if (k > 0 && operand == node.operands[k - 1]) continue;
+      // The pieces of a concatenation share one allowance.
+      node_limits_[operand] =
+          std::min(node_limits_[operand], std::max(kMinConeNodes, 2 * kMaxConeNodes / length(node.operands)));
+      uses_[operand] += passes_on ? uses_[id] : 1;
+      const bool spreads =
+          (node.is<View>() || node.is<Gather>()) && node.elements() > graph_[operand].elements();
+      if (spreads || (passes_on && repeated_[id])) repeated_[operand] = true;
+    }
+    // Every reader of an input runs before it is overwritten, so the store itself must read none.
+    if (node.is<Store>() && node.as<Store>().into) pinned_[node.operands[0]] = true;
+    if (node.is<Store>() && std::ranges::count(changed_, id) == 0) stored_[node.operands[0]] = true;
+    if (const std::optional<NodeId> table = table_of(node)) pinned_[*table] = true;
+    if (node.is<Scatter>()) changed_.push_back(node.operands[0]);
+  }
+
+  bool widens(const Node& node) const {
+    return node.is<Cast>() && size_of(node.dtype) >= size_of(graph_[node.operands[0]].dtype);
+  }
+
+  Cone gather_cone(NodeId id) const {
+    const Node& node = graph_[id];
+    Cone cone{.nodes = 1, .instructions = instructions(node)};
+    for (size_t k = 0; k < node.operands.size(); ++k) {
+      if (k > 0 && node.operands[k] == node.operands[k - 1] && !node.is<Concat>()) continue;
+      const Cone& part = cones_[node.operands[k]];
+      cone.nodes += part.nodes;
+      cone.reshapes = std::max(cone.reshapes, part.reshapes);
+      cone.instructions += part.instructions;
+      cone.sources.insert(cone.sources.end(), part.sources.begin(), part.sources.end());
+    }
+    if (node.is<View>() && !std::ranges::all_of(node.as<View>().source, &Index::is_affine)) ++cone.reshapes;
+    std::ranges::sort(cone.sources);
+    cone.sources.erase(std::ranges::unique(cone.sources).begin(), cone.sources.end());
+    return cone;
+  }
+
+  bool should_cut(NodeId id, const Cone& cone) const {
+    const Node& node = graph_[id];
+    if (loops_or_lies_in_memory(node) || pinned_[id]) return true;
+    if (node.elements() == 0) return false;
+    if (cone.nodes > node_limits_[id] || cone.reshapes > kMaxConeReshapes) return true;
+    if (node.is<View>() || widens(node)) return false;
+    if (cone.sources.empty() && cone.instructions <= kMaxRepeatedInstructions) return false;
+    // What is broadcast belongs with its producer, which computes it once.
+    const auto is_input = [&](NodeId source) { return graph_[source].is<Input>(); };
+    if (repeated_[id] && (cone.instructions > 2 || !std::ranges::all_of(cone.sources, is_input))) return true;
+    int64_t bytes = 0;
+    for (const NodeId source : cone.sources) {
+      const bool is_parameter = is_input(source) && graph_[source].as<Input>().by_value;
+      bytes += is_parameter ? 0 : graph_[source].bytes();
+    }
+    const bool shrinks = static_cast<double>(bytes) > kMaxRepeatedBytes * static_cast<double>(node.bytes());
+    // Other kernels read what is stored anyway, and its sources need not be stored for them as well.
+    const auto is_at_hand = [&](NodeId source) { return is_memory(graph_, source) || stored_[source]; };
+    if (stored_[id] && uses_[id] > 1 && bytes >= node.bytes() &&
+        !std::ranges::all_of(cone.sources, is_at_hand))
+      return true;
+    if (uses_[id] > 1) return shrinks || cone.instructions > kMaxRepeatedInstructions;
+    return shrinks && node.is<Cast>();  // the cheapest place for a cut
+  }
+
+  void offer_backing(NodeId store) {
+    const NodeId value = graph_[store].operands[0];
+    const Node& node = graph_[value];
+    const bool is_computed =
+        cut_points_.is_cut_point[value] && !is_memory(graph_, value) && !node.is<Input>();
+    if (!is_computed || graph_[store].as<Store>().into || std::ranges::count(changed_, store) > 0) return;
+    if (cut_points_.backing[value] == value) cut_points_.backing[value] = store;
+  }
+
+  const Graph& graph_;
+  std::vector<int> uses_;
+  std::vector<bool> repeated_;  // some use reads each element several times
+  std::vector<bool> pinned_;
+  std::vector<bool> stored_;
+  std::vector<int> node_limits_;
+  std::vector<NodeId> changed_;  // by a scatter
+  std::vector<Cone> cones_;
+  CutPoints cut_points_;
+};
+
+}  // namespace
+
+CutPoints find_cut_points(const Graph& graph) { return Finder(graph).run(); }
+
+}  // namespace fusewright

@@ -1,0 +1,116 @@
+#include "scheduler/memory/buffer_reuse.h"
+
+#include <algorithm>
+#include <map>
+#include <optional>
+
+#include "scheduler/domain/domain.h"
+#include "scheduler/tiling/pass_groups.h"
+
+namespace fusewright {
+namespace {
+
+// The buffers of a list that one body alone touches, as just one of its tensors.
+class Exclusive {
+ public:
+  Exclusive(const std::vector<BufferId>& buffers, const Schedule& schedule) {
+    for (const BufferId buffer : buffers) uses_[buffer] = 0;
+    for (const Launch& launch : schedule.launches) {
+      for (const Body& body : launch.bodies) count_uses(body);
+    }
+  }
+
+  bool has(const Location& location) const {
+    const auto found = uses_.find(location.buffer);
+    return found != uses_.end() && found->second == 1 && location.byte_offset == 0;
+  }
+
+ private:
+  void count_uses(const Body& body) {
+    for (int k = 0; k < length(body.tensors); ++k) {
+      const KernelTensor& tensor = body.domain->tensors[k];
+      const auto found = uses_.find(body.tensors[k].buffer);
+      if (found != uses_.end() && (tensor.read || tensor.written)) ++found->second;
+    }
+  }
+
+  std::map<BufferId, int> uses_;
+};
+
+bool have_same_bytes(const Buffer& first, const Buffer& second) {
+  const auto goes_down = [](int64_t stride) { return stride < 0; };
+  return first.dtype == second.dtype && std::ranges::none_of(first.strides, goes_down) &&
+         std::ranges::none_of(second.strides, goes_down) &&
+         element_span(first.sizes, first.strides) == element_span(second.sizes, second.strides);
+}
+
+// A relay fetches other threads' elements. Along a dimension of one vector, idle threads load it too.
+bool threads_keep_to_themselves(const Domain& domain, const Tile& tile) {
+  for (int d = 0; d < domain.rank(); ++d) {
+    const Split& split = tile.splits[d];
+    if (domain.extents[d] / split.vector < 2 && split.team() * split.unroll > 1) return false;
+  }
+  return !tile.uses_staging;
+}
+
+// The one access to its tensor, with an element for each point of the domain.
+bool is_sole_store(const Domain& domain, const Instruction& store) {
+  return store.kind == InstructionKind::Store && !store.partial && store.loop_dims == domain.all_dims() &&
+         std::ranges::count(domain.values, store.tensor, &Instruction::tensor) == 1;
+}
+
+bool is_read_only_at(const Domain& domain, int tensor, const Instruction& store) {
+  return std::ranges::all_of(domain.values, [&](const Instruction& value) {
+    return value.tensor != tensor || (value.kind == InstructionKind::Load && value.index == store.index);
+  });
+}
+
+// A pass loads before it stores, and the steps of a loop share no element.
+bool is_read_after(const Domain& domain, const std::vector<PassGroup>& stages, int tensor,
+                   InstructionId store) {
+  const auto reads = [&](InstructionId id) { return domain.values[id].tensor == tensor; };
+  bool has_stored = false;
+  for (const PassGroup& stage : stages) {
+    if (has_stored && std::ranges::any_of(stage.prefetched, reads)) return true;
+    for (const Pass& pass : stage.passes) {
+      if (has_stored && std::ranges::any_of(pass.computed, reads)) return true;
+      has_stored = has_stored || std::ranges::count(pass.sinks, store) > 0;
+    }
+  }
+  return false;
+}
+
+void add_reuses(std::vector<Reuse>& reuses, const Plan& plan, const Body& body, const Exclusive& dying,
+                const Exclusive& fresh) {
+  const Domain& domain = *body.domain;
+  if (!threads_keep_to_themselves(domain, body.tile)) return;
+  std::optional<std::vector<PassGroup>> stages;
+  for (InstructionId id = 0; id < length(domain.values); ++id) {
+    const Instruction& store = domain.values[id];
+    if (!is_sole_store(domain, store) || !fresh.has(body.tensors[store.tensor])) continue;
+    const BufferId to = body.tensors[store.tensor].buffer;
+    for (int k = 0; k < length(domain.graph.inputs); ++k) {
+      const BufferId from = body.tensors[k].buffer;
+      if (!domain.tensors[k].read || domain.tensors[k].alignment < kMaxAlignment ||
+          !dying.has(body.tensors[k]) || !have_same_bytes(plan.buffers[from], plan.buffers[to]) ||
+          !is_read_only_at(domain, k, store))
+        continue;
+      if (!stages) stages = group_passes(domain, body.tile);
+      if (!is_read_after(domain, *stages, k, id)) reuses.push_back({from, to});
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<Reuse> find_reuses(const Plan& plan, const Step& step, const Schedule& schedule) {
+  const Exclusive dying(step.release, schedule);
+  const Exclusive fresh(step.allocate, schedule);
+  std::vector<Reuse> reuses;
+  for (const Launch& launch : schedule.launches) {
+    for (const Body& body : launch.bodies) add_reuses(reuses, plan, body, dying, fresh);
+  }
+  return reuses;
+}
+
+}  // namespace fusewright

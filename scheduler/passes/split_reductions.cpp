@@ -1,0 +1,197 @@
+#include "scheduler/passes/split_reductions.h"
+
+#include <algorithm>
+#include <limits>
+#include <map>
+
+#include "ir/rewrite.h"
+#include "scheduler/passes/layouts.h"
+#include "scheduler/passes/segmented.h"
+
+namespace fusewright {
+namespace {
+
+// A reduced run of a power of two from a vector's length on lies on lanes as it is.
+constexpr int64_t kVectorElements = 8;
+constexpr int64_t kMaxShortRun = 64;
+// The first step must leave this much less than it reads.
+constexpr int64_t kMinShrinkage = 32;
+constexpr int64_t kScanChunk = 8192;
+// Chunks cost a second reading and two more launches, which only a row this long for each block repays.
+constexpr int64_t kMinScanPerBlock = 32768;
+
+// The reduction's contiguous axis, if it is short and kept axes lie between it and the other reduced ones.
+std::optional<int> short_run(const Node& operand, const Reduce& how, const Shape& strides) {
+  if (has_two_results(how.reducer) && second_op(how.reducer) == Op::Min) return std::nullopt;
+  const auto inner = std::ranges::find(how.axes, 1, [&](int axis) { return strides[axis]; });
+  if (inner == how.axes.end()) return std::nullopt;
+  const int64_t run = operand.shape[*inner];
+  int64_t others = 1;
+  for (const int axis : how.axes) {
+    if (strides[axis] == run) return std::nullopt;
+    others *= axis == *inner ? 1 : operand.shape[axis];
+  }
+  const bool fills_lanes = run % kVectorElements == 0 && (run & (run - 1)) == 0;
+  return run < kMaxShortRun && !fills_lanes && others >= kMinShrinkage ? std::optional(*inner) : std::nullopt;
+}
+
+std::vector<NodeId> reduce_in_two(Builder& b, const Node& node, int inner) {
+  const NodeId value = node.operands[0];
+  const Reducer reducer = node.as<Reduce>().reducer;
+  std::vector<int> outer = node.as<Reduce>().axes;
+  std::erase(outer, inner);
+  const int64_t count = b[value].elements() / node.elements();
+  if (!has_two_results(reducer))
+    return merge_partials(b, reducer, {b.reduce(reducer, value, outer)}, {inner}, count);
+  auto [centre, second] = b.reduce_pair(reducer, value, outer);
+  if (reducer == Reducer::MaxSumExp) {
+    const NodeId is_masked =
+        b.map(Op::Eq, {centre, b.constant(lowest(node.dtype), node.dtype, b.shape(centre))});
+    second = b.map(Op::Where, {is_masked, b.constant_like(second, 0), second});
+  }
+  const NodeId each =
+      b.constant(Scalar::integer(count / b[value].shape[inner]), node.dtype, b.shape(centre), true);
+  return merge_partials(b, reducer, {centre, second, each}, {inner}, count);
+}
+
+bool starves_device(const Node& node, const Shape& strides, const Device& device, Order order) {
+  const auto [combine, axis, reverse] = node.as<Scan>();
+  const int64_t rows = ceil_div(node.elements() / node.shape[axis], strides[axis] == 1 ? 1 : kVectorElements);
+  const bool are_few = order == Order::Fixed || 2 * rows * device.max_cluster < device.multiprocessors;
+  return combine != Op::LogAddExp && are_few && node.shape[axis] >= kMinScanPerBlock * device.max_cluster;
+}
+
+// A scan's axis, padded and cut into chunks. The new axis after it runs along each chunk.
+class Chunks {
+ public:
+  Chunks(Builder& b, const Node& scan) : b_(b), scan_(scan), axis_(scan.as<Scan>().axis), sizes_(scan.shape) {
+    const int64_t size = scan.shape[axis_];
+    int64_t chunk = kScanChunk;
+    while (size % chunk != 0 && chunk > kScanChunk / 8) chunk -= kVectorElements;
+    sizes_[axis_] = chunk;
+    sizes_.insert(sizes_.begin() + axis_, ceil_div(size, chunk));
+  }
+
+  NodeId cut(NodeId value, Scalar fill) {
+    const NodeId padding = filled(scan_.shape, padded_size() - scan_.shape[axis_], fill);
+    return b_.reshape(b_.concat({value, padding}, axis_), sizes_);
+  }
+
+  NodeId joined(NodeId value) {
+    Shape padded = scan_.shape;
+    padded[axis_] = padded_size();
+    return b_.slice(b_.reshape(value, padded), axis_, 0, scan_.shape[axis_]);
+  }
+
+  // Gives each chunk the value of the one that is scanned before it.
+  NodeId delayed(NodeId value, Scalar first) {
+    const bool reverse = scan_.as<Scan>().reverse;
+    const NodeId edge = filled(b_.shape(value), 1, first);
+    const NodeId rest = b_.slice(value, axis_, reverse ? 1 : 0, sizes_[axis_] - 1);
+    return b_.concat({reverse ? rest : edge, reverse ? edge : rest}, axis_);
+  }
+
+ private:
+  int64_t padded_size() const { return sizes_[axis_] * sizes_[axis_ + 1]; }
+
+  NodeId filled(Shape sizes, int64_t count, Scalar fill) {
+    sizes[axis_] = count;
+    return b_.constant(fill, scan_.dtype, sizes);
+  }
+
+  Builder& b_;
+  const Node& scan_;
+  int axis_;
+  Shape sizes_;
+};
+
+NodeId recurrence_in_chunks(Builder& b, const Node& node) {
+  const auto [combine, axis, reverse] = node.as<Scan>();
+  Chunks chunks(b, node);
+  const NodeId factors = chunks.cut(node.operands[0], Scalar::real(1));
+  const NodeId terms = chunks.cut(node.operands[1], Scalar::real(0));
+  const Shape sizes = b.shape(terms);
+  const int64_t chunk = sizes[axis + 1];
+  const NodeId steps = b.view(b.iota(chunk), sizes, {Index::variable(axis + 1, chunk)});
+  const NodeId is_last =
+      b.map(Op::Eq, {steps, b.constant(Scalar::integer(reverse ? 0 : chunk - 1), DType::Int64, sizes)});
+  const NodeId alone = b.recurrence(factors, terms, axis + 1, reverse);
+  const NodeId gain =
+      b.reduce(Reducer::Sum, b.map(Op::Where, {is_last, alone, b.constant_like(alone, 0)}), {axis + 1});
+  // A product that overflows must still leave a state of zero as it is.
+  const double most =
+      node.dtype == DType::Float32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
+  NodeId product = b.reduce(Reducer::Prod, factors, {axis + 1});
+  product = b.map(
+      Op::Max, {b.map(Op::Min, {product, b.constant_like(product, most)}), b.constant_like(product, -most)});
+  const NodeId before = chunks.delayed(b.recurrence(product, gain, axis, reverse), Scalar::real(0));
+  return chunks.joined(b.recurrence(factors, terms, axis + 1, reverse, before));
+}
+
+NodeId scan_in_chunks(Builder& b, const Node& node) {
+  const auto [combine, axis, reverse] = node.as<Scan>();
+  if (combine == Op::Fma) return recurrence_in_chunks(b, node);
+  Chunks chunks(b, node);
+  const Scalar identity = identity_of(combine, node.dtype);
+  const NodeId cut = chunks.cut(node.operands[0], identity);
+  const NodeId totals = b.scan(combine, b.reduce(plain_reducer(combine), cut, {axis + 1}), axis);
+  const NodeId before = b.broadcast(chunks.delayed(totals, identity), b.shape(cut));
+  return chunks.joined(b.map(combine, {before, b.scan(combine, cut, axis + 1)}));
+}
+
+std::vector<bool> reduced_or_scanned(const Graph& graph) {
+  std::vector<bool> marked(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].is<Scan>()) marked[id] = true;
+    if (graph[id].is<Reduce>()) marked[graph[id].operands[0]] = true;
+  }
+  return marked;
+}
+
+}  // namespace
+
+Graph decompose(Graph graph, const Device& device, Order order) {
+  graph = decompose_segmented(std::move(graph), device);
+  const std::vector<Shape> strides = natural_strides(graph, reduced_or_scanned(graph));
+  std::map<NodeId, int> short_runs;
+  std::vector<NodeId> long_scans;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    if (node.is<Scan>() && starves_device(node, strides[id], device, order)) long_scans.push_back(id);
+    if (!node.is<Reduce>() || order == Order::Fixed) continue;
+    const NodeId value = node.operands[0];
+    if (const auto axis = short_run(graph[value], node.as<Reduce>(), strides[value])) short_runs[id] = *axis;
+  }
+  if (short_runs.empty() && long_scans.empty()) return graph;
+  std::map<NodeId, std::vector<NodeId>> results;
+  return without_dead_nodes(rewrite(graph, [&](Builder& builder, NodeId id, Node node, auto&) {
+    if (std::ranges::binary_search(long_scans, id)) return scan_in_chunks(builder, node);
+    if (short_runs.contains(id)) return (results[id] = reduce_in_two(builder, node, short_runs[id]))[0];
+    const bool is_replaced = node.is<Result>() && results.contains(graph[id].operands[0]);
+    return is_replaced ? results[graph[id].operands[0]][node.as<Result>().position]
+                       : builder.add(std::move(node));
+  }));
+}
+
+std::vector<NodeId> merge_partials(Builder& b, Reducer reducer, const std::vector<NodeId>& shares,
+                                   const std::vector<int>& axes, int64_t count) {
+  const NodeId centre = b.reduce(plain_reducer(centre_op(reducer)), shares[0], axes);
+  if (!has_two_results(reducer)) return {centre};
+  const NodeId own = shares[0];
+  const auto spread = [&](NodeId value) { return b.broadcast(value, b.shape(own)); };
+  NodeId term = 0;
+  if (reducer == Reducer::MaxSumExp) {
+    term = b.map(Op::Mul, {shares[1], b.map(Op::Exp, {b.map(Op::Sub, {own, spread(centre)})})});
+  } else if (reducer == Reducer::SumSquares) {
+    const NodeId total = b.constant(Scalar::integer(count), b.dtype(own), b.shape(centre), true);
+    const NodeId own_mean = b.map(Op::Div, {own, b.map(Op::Max, {shares[2], b.constant_like(own, 1)})});
+    const NodeId gap = b.map(Op::Sub, {own_mean, spread(b.map(Op::Div, {centre, total}))});
+    term = b.map(Op::Fma, {b.map(Op::Mul, {shares[2], gap}), gap, shares[1]});
+  } else {
+    const NodeId wins = b.map(Op::BitOr, {b.map(Op::Eq, {own, spread(centre)}), b.map(Op::Ne, {own, own})});
+    term = b.map(Op::Where, {wins, shares[1], b.constant(highest(DType::Int64), DType::Int64, b.shape(own))});
+  }
+  return {centre, b.reduce(plain_reducer(second_op(reducer)), term, axes)};
+}
+
+}  // namespace fusewright

@@ -1,0 +1,182 @@
+#include "scheduler/planner.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "ir/address.h"
+#include "ir/passes/index_checks.h"
+#include "ir/support/error.h"
+#include "scheduler/fusion/horizontal.h"
+#include "scheduler/passes/split_reductions.h"
+#include "scheduler/plan_cache.h"
+
+namespace fusewright {
+namespace {
+
+constexpr int64_t kLargeShareOfL2 = 4;
+
+// Turns groups into steps, and gives each value in memory a buffer that lives no longer than it must.
+class Planner {
+ public:
+  Planner(Plan& plan, const SubgraphExtractor& extractor, const Decisions& decisions)
+      : plan_(plan), graph_(plan.graph), extractor_(extractor), decisions_(decisions) {}
+
+  void run() {
+    for (const NodeId id : graph_.inputs) add_buffer(id, graph_[id].as<Input>().strides);
+    for (const Output& output : graph_.outputs) note_returned_form(output);
+    for (const std::vector<Group>& groups : decisions_.steps) add_step(groups);
+    plan_.refusals = decisions_.refusals;
+    for (const Output& output : graph_.outputs) {
+      plan_.outputs.push_back(reference(output.node, &output.strides));
+      last_use_[plan_.outputs.back().buffer] = -1;
+    }
+    for (BufferId buffer = 0; buffer < length(plan_.buffers); ++buffer) {
+      if (last_use_[buffer] >= 0) plan_.steps[last_use_[buffer]].release.push_back(buffer);
+    }
+  }
+
+ private:
+  NodeId owner(NodeId memory) const {
+    return graph_[memory].is<Scatter>() ? graph_[memory].operands[0] : memory;
+  }
+
+  // An output that is all of its memory is allocated as the caller will see it, so that it is no view.
+  void note_returned_form(const Output& output) {
+    const std::optional<Address> address = address_of(graph_, output.node);
+    if (!address || !graph_[owner(address->memory)].is<Store>()) return;
+    const Node& node = graph_[output.node];
+    const Node& memory = graph_[address->memory];
+    const int64_t span = element_span(memory.shape, memory_strides(graph_, address->memory));
+    if (address->offset != 0 || node.elements() != memory.elements() ||
+        element_span(node.shape, output.strides) != span)
+      return;
+    if (output.node == address->memory || !returned_forms_.contains(owner(address->memory))) {
+      returned_forms_[owner(address->memory)] = {node.dtype, node.shape, output.strides};
+    }
+  }
+
+  BufferId add_buffer(NodeId id, const Shape& strides) {
+    const auto returned = returned_forms_.find(id);
+    plan_.buffers.push_back(returned == returned_forms_.end()
+                                ? Buffer{graph_[id].dtype, graph_[id].shape, strides}
+                                : returned->second);
+    last_use_.push_back(length(plan_.steps) - 1);
+    return buffers_[id] = length(plan_.buffers) - 1;
+  }
+
+  BufferId use(NodeId memory) {
+    const BufferId buffer = buffers_.at(owner(memory));
+    last_use_[buffer] = length(plan_.steps) - 1;
+    return buffer;
+  }
+
+  TensorRef reference(NodeId id, const Shape* strides = nullptr) {
+    const std::optional<Address> address = address_of(graph_, id);
+    if (!address) fail(ErrorKind::Internal, "internal error: node ", id, " is not in memory");
+    TensorRef ref{use(address->memory), graph_[id].shape, strides != nullptr ? *strides : address->strides,
+                  address->offset};
+    const Buffer& buffer = plan_.buffers[ref.buffer];
+    ref.whole = ref.offset == 0 && ref.sizes == buffer.sizes && ref.strides == buffer.strides;
+    return ref;
+  }
+
+  void add_call(const std::vector<NodeId>& members) {
+    const Node& node = graph_[members[0]];
+    Call call{node.as<Opaque>()};
+    for (const NodeId operand : node.operands) call.arguments.push_back(reference(operand));
+    for (size_t k = 1; k < members.size(); ++k) {
+      const auto& result = graph_[members[k]].as<Result>();
+      call.results.resize(std::max(length(call.results), result.position + 1));
+      call.results[result.position] = add_buffer(members[k], result.strides);
+    }
+    plan_.steps.back().work = std::move(call);
+    last_large_.clear();
+  }
+
+  void add_step(const std::vector<Group>& groups) {
+    Step& step = plan_.steps.emplace_back();
+    const NodeId first = groups[0].members[0];
+    if (graph_[first].is<Opaque>()) return add_call(groups[0].members);
+    if (groups[0].schedules < 0) return step.allocate.push_back(add_buffer(first, extractor_.strides(first)));
+    if (groups.size() == 1) {
+      Segment segment = segment_of(groups[0]);
+      choose_direction(segment);
+      step.work = std::move(segment);
+      return;
+    }
+    Segment shared{.schedules = {{}}};
+    for (const Group& group : groups) {
+      Segment segment = segment_of(group);
+      shared.nodes.insert(shared.nodes.end(), segment.nodes.begin(), segment.nodes.end());
+      add_to_fusion(shared.schedules[0], std::move(segment.schedules[0]), plan_.device);
+    }
+    step.work = std::move(shared);
+  }
+
+  Location source_location(NodeId id) {
+    if (extractor_.cut_points().is_cut_point[id]) return {use(id)};
+    return {kFixedNumber, graph_[id].as<Constant>().value.as_integer()};
+  }
+
+  Location allocate(NodeId id) {
+    return {plan_.steps.back().allocate.emplace_back(add_buffer(id, extractor_.strides(id)))};
+  }
+
+  Segment segment_of(const Group& group) {
+    const Subgraph& piece = group.piece;
+    std::vector<Location> locations;
+    for (const NodeId id : piece.tensors) {
+      locations.push_back(locations.size() < piece.graph.inputs.size() ? source_location(id) : allocate(id));
+    }
+    Segment segment{piece.nodes, decisions_.schedules[group.schedules].ranked};
+    for (Schedule& schedule : segment.schedules) {
+      for (Launch& launch : schedule.launches) {
+        for (Location& location : launch.bodies[0].tensors) {
+          if (location.buffer != kWorkspace) location = locations[location.buffer];
+        }
+      }
+    }
+    return segment;
+  }
+
+  // A kernel that reads what the last large one touched goes the other way, and finds its start in L2.
+  void choose_direction(Segment& segment) {
+    std::vector<BufferId> large;
+    for (const Location& location : segment.schedules[0].launches[0].bodies[0].tensors) {
+      if (location.buffer == kWorkspace || location.buffer == kFixedNumber) continue;
+      const Buffer& buffer = plan_.buffers[location.buffer];
+      if (element_count(buffer.sizes) * size_of(buffer.dtype) * kLargeShareOfL2 >= plan_.device.l2_bytes)
+        large.push_back(location.buffer);
+    }
+    if (large.empty()) return;
+    went_backwards_ = !went_backwards_ && std::ranges::find_first_of(large, last_large_) != large.end();
+    last_large_ = std::move(large);
+    for (Schedule& schedule : segment.schedules)
+      schedule.launches[0].bodies[0].tile.backwards = went_backwards_;
+  }
+
+  Plan& plan_;
+  const Graph& graph_;
+  const SubgraphExtractor& extractor_;
+  const Decisions& decisions_;
+  std::unordered_map<NodeId, BufferId> buffers_;
+  std::unordered_map<NodeId, Buffer> returned_forms_;
+  std::vector<BufferId> last_large_;
+  bool went_backwards_ = false;
+  std::vector<int> last_use_;  // by buffer: a step, or -1 to keep it
+};
+
+}  // namespace
+
+Plan make_plan(Graph graph, const Device& device, const PlanOptions& options, PlanCache* plan_cache) {
+  Plan plan{.graph = with_complete_index_checks(decompose(std::move(graph), device, options.order)),
+            .device = device};
+  const CutPoints cut_points = find_cut_points(plan.graph);
+  const SubgraphExtractor extractor(plan.graph, cut_points);
+  const Decisions decisions = plan_cache != nullptr ? plan_cache->decide(extractor, device, options)
+                                                    : decide(extractor, device, options);
+  Planner(plan, extractor, decisions).run();
+  return plan;
+}
+
+}  // namespace fusewright

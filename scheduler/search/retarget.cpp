@@ -1,0 +1,79 @@
+#include "scheduler/search/retarget.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "scheduler/cost/model.h"
+#include "scheduler/search/segmented.h"
+#include "scheduler/search/vector_choices.h"
+#include "scheduler/tiling/segmented.h"
+
+namespace fusewright {
+namespace {
+
+auto form_of(const Instruction& v) {
+  return std::tie(v.kind, v.dtype, v.operands, v.op, v.tensor, v.partial, v.dims, v.loop_dims, v.across);
+}
+
+bool has_same_form(const Domain& first, const Domain& second) {
+  if (first.rank() != second.rank() || !std::ranges::equal(first.values, second.values, {}, form_of, form_of))
+    return false;
+  for (int d = 0; d < first.rank(); ++d) {
+    if (width_options(first, d, true) != width_options(second, d, true)) return false;
+  }
+  return true;
+}
+
+// The tiles of ragged rows follow from the size of their chunks, and are few.
+std::optional<RankedTile> segmented_tile_like(const Tile& old, const Domain& domain, const Device& device) {
+  const auto levels = [](const Split& s) { return std::tie(s.unroll, s.cluster, s.threads, s.vector); };
+  const auto is_alike = [&](const Tile& tile) {
+    return std::ranges::equal(tile.splits, old.splits, {}, levels, levels);
+  };
+  const std::vector<RankedTile> tiles = rank_segmented_tiles(domain, device, {.filter = is_alike});
+  return tiles.empty() ? std::nullopt : std::optional(tiles[0]);
+}
+
+}  // namespace
+
+TileRetargeter::TileRetargeter(const Domain& old, const Domain& domain, const Device& device)
+    : domain_(domain), device_(device), is_alike_(has_same_form(old, domain)) {}
+
+std::optional<RankedTile> TileRetargeter::retarget(const Tile& old, bool may_idle) {
+  if (!is_alike_) return std::nullopt;
+  if (has_segments(domain_)) return segmented_tile_like(old, domain_, device_);
+  Tile tile = old;
+  for (int d = 0; d < domain_.rank(); ++d) {
+    Split& split = tile.splits[d];
+    if (d == tile.serial) {
+      // count_usage takes a shared loop's grid for the number of blocks that the whole launch may have.
+      if (split.grid > 1) split.grid = old.blocks();
+      continue;
+    }
+    const int64_t slots = ceil_div(domain_.extents[d] / split.vector, split.team());
+    split.grid = ceil_div(slots, split.unroll);
+    const bool is_held = contains(domain_.cluster_local_dims(), d);
+    if (is_held && (split.grid > 1 || (!may_idle && held_unroll(slots) < split.unroll))) return std::nullopt;
+  }
+  const std::optional<ResourceUsage> usage =
+      count_usage({domain_, device_, passes_of(tile), shapes_of(tile)}, tile);
+  if (!usage) return std::nullopt;
+  return RankedTile{tile, microseconds(*usage, device_)};
+}
+
+const std::vector<PassSummary>& TileRetargeter::passes_of(const Tile& tile) {
+  const auto [entry, is_new] = passes_.try_emplace({tile.serial, tile.hold, tile.prefetch});
+  if (is_new) entry->second = summarize_passes(domain_, tile);
+  return entry->second;
+}
+
+const std::vector<AccessShape>& TileRetargeter::shapes_of(const Tile& tile) {
+  std::vector<int> widths;
+  widths.reserve(tile.splits.size());
+  for (const Split& split : tile.splits) widths.push_back(split.vector);
+  const auto [entry, is_new] = shapes_.try_emplace({std::move(widths), tile.peels});
+  if (is_new) entry->second = shape_accesses(domain_, tile);
+  return entry->second;
+}
+
+}  // namespace fusewright

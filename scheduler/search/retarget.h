@@ -1,0 +1,35 @@
+// Fits tiles that were chosen for one domain to another that differs only in its extents.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <tuple>
+#include <vector>
+
+#include "scheduler/cost/pass_summary.h"
+#include "scheduler/plan.h"
+#include "scheduler/search/tile_search.h"
+
+namespace fusewright {
+
+class TileRetargeter {
+ public:
+  TileRetargeter(const Domain& old, const Domain& domain, const Device& device);
+
+  // Changes only the grid. Nothing if the domain offers other vectors, or if it does not fit the tile's
+  // registers; or, unless `may_idle`, if it would fit fewer.
+  std::optional<RankedTile> retarget(const Tile& old, bool may_idle);
+
+ private:
+  const std::vector<PassSummary>& passes_of(const Tile& tile);
+  const std::vector<AccessShape>& shapes_of(const Tile& tile);
+
+  const Domain& domain_;
+  const Device& device_;
+  bool is_alike_;
+  // The tiles of one domain mostly agree in all that these two depend on.
+  std::map<std::tuple<int, Hold, bool>, std::vector<PassSummary>> passes_;
+  std::map<std::pair<std::vector<int>, bool>, std::vector<AccessShape>> shapes_;
+};
+
+}  // namespace fusewright

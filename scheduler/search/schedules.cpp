@@ -1,0 +1,226 @@
+#include "scheduler/search/schedules.h"
+
+#include <algorithm>
+#include <functional>
+#include <map>
+#include <set>
+
+#include "scheduler/cost/model.h"
+#include "scheduler/domain/domain.h"
+#include "scheduler/plan_text.h"
+#include "scheduler/search/retarget.h"
+#include "scheduler/search/split_reduction.h"
+#include "scheduler/search/tile_cache.h"
+
+namespace fusewright {
+namespace {
+
+// A second step is only built for tiles whose rough figure comes this near to the best so far.
+constexpr double kSecondStepMargin = 1.25;
+
+constexpr double kFloorMargin = 1.06;
+
+Launch launch_of(Body body) { return {{std::move(body)}}; }
+
+Schedule single_kernel(const std::shared_ptr<const Domain>& domain, const RankedTile& ranked) {
+  std::vector<Location> tensors(domain->tensors.size());
+  for (int tensor = 0; tensor < length(tensors); ++tensor) tensors[tensor].buffer = tensor;
+  return {{launch_of({domain, ranked.tile, tensors})}, 0, ranked.microseconds};
+}
+
+using TileChooser = std::function<std::optional<RankedTile>(const std::shared_ptr<const Domain>&)>;
+
+std::optional<Schedule> two_kernels(const SplitReduction& steps, const std::shared_ptr<const Domain>& first,
+                                    const RankedTile& ranked, const TileChooser& choose_second) {
+  MergeKernel step = steps.second_step(*first, ranked.tile);
+  const auto second = std::make_shared<const Domain>(build_domain(std::move(step.graph), {}, first->order));
+  const std::optional<RankedTile> merge = choose_second(second);
+  if (!merge) return std::nullopt;
+  return Schedule{{launch_of({first, ranked.tile, step.first_tensors}),
+                   launch_of({second, merge->tile, step.second_tensors})},
+                  step.workspace_bytes,
+                  ranked.microseconds - ranked.second_step + merge->microseconds};
+}
+
+class Ranking {
+ public:
+  Ranking(const Graph& graph, const Device& device, TileCache& memo, int count, bool shares_launch,
+          Order order, const std::vector<std::string>& filter)
+      : graph_(graph),
+        device_(device),
+        memo_(memo),
+        count_(count),
+        shares_launch_(shares_launch),
+        order_(order),
+        filter_(filter) {}
+
+  Schedules run() && {
+    try {
+      const auto whole = std::make_shared<const Domain>(build_domain(graph_, {}, order_));
+      for (const RankedTile& ranked : tiles_of(whole)) add(single_kernel(whole, ranked), {});
+      for (const std::vector<NodeId>& reductions : shareable_reductions(*whole)) {
+        if (!is_near_floor(*whole)) add_two_steps(reductions);
+      }
+      if (result_.ranked.empty() && result_.refusal.empty()) {
+        result_.refusal = "no tile holds all that their reductions need at once";
+      }
+    } catch (const Refused& refused) {
+      result_.refusal = refused.what();
+    }
+    return std::move(result_);
+  }
+
+ private:
+  std::vector<RankedTile> tiles_of(const std::shared_ptr<const Domain>& domain) const {
+    if (filter_.empty()) return memo_.rank(domain, count_);
+    const auto passes = [&](const Tile& tile) {
+      const std::string description = tile_text({domain, tile});
+      return std::ranges::all_of(filter_,
+                                 [&](auto& word) { return description.find(word) != std::string::npos; });
+    };
+    return rank_tiles(*domain, device_, {count_, shares_launch_, passes});
+  }
+
+  // Whether every schedule in hand is as quick as one with a second step could be.
+  bool is_near_floor(const Domain& domain) const {
+    double bytes = 0;
+    for (const KernelTensor& tensor : domain.tensors) {
+      bytes += static_cast<double>(std::min(tensor.span, domain.points(domain.all_dims())) *
+                                   size_of(tensor.dtype));
+    }
+    return length(result_.ranked) == count_ &&
+           result_.ranked.back().microseconds <
+               merge_microseconds(device_, 0) + copy_microseconds(device_, bytes * kFloorMargin);
+  }
+
+  // For each dimension, the reductions that cross it.
+  std::set<std::vector<NodeId>> shareable_reductions(const Domain& domain) const {
+    std::set<std::vector<NodeId>> sets;
+    for (int d = 0; d < domain.rank(); ++d) {
+      std::vector<NodeId> nodes;
+      for (const Instruction& value : domain.values) {
+        if (value.kind == InstructionKind::Reduce && contains(value.across, d))
+          nodes.push_back(domain.roots[value.root]);
+      }
+      if (!nodes.empty()) sets.insert(std::move(nodes));
+    }
+    return sets;
+  }
+
+  void add_two_steps(const std::vector<NodeId>& reductions) {
+    try {
+      const SplitReduction steps(graph_, reductions);
+      const auto first = std::make_shared<const Domain>(steps.first_domain(order_));
+      const auto cheapest = [&](const std::shared_ptr<const Domain>& second) -> std::optional<RankedTile> {
+        const std::vector<RankedTile>& merges = memo_.rank(second, 1);
+        return merges.empty() ? std::nullopt : std::optional(merges[0]);
+      };
+      for (const RankedTile& ranked : tiles_of(first)) {
+        const bool is_full = length(result_.ranked) == count_;
+        if (is_full && ranked.microseconds > result_.ranked.back().microseconds * kSecondStepMargin) break;
+        if (auto schedule = two_kernels(steps, first, ranked, cheapest))
+          add(std::move(*schedule), reductions);
+      }
+    } catch (const Refused& refused) {
+      result_.refusal = refused.what();
+    }
+  }
+
+  void add(Schedule schedule, const std::vector<NodeId>& shared_out) {
+    std::vector<Schedule>& ranked = result_.ranked;
+    const auto place = std::ranges::upper_bound(ranked, schedule.microseconds, {}, &Schedule::microseconds);
+    result_.shared_out.insert(result_.shared_out.begin() + (place - ranked.begin()), shared_out);
+    ranked.insert(place, std::move(schedule));
+    ranked.resize(std::min(length(ranked), count_));
+    result_.shared_out.resize(ranked.size());
+  }
+
+  const Graph& graph_;
+  const Device& device_;
+  TileCache& memo_;
+  int count_;
+  bool shares_launch_;
+  Order order_;
+  const std::vector<std::string>& filter_;
+  Schedules result_;
+};
+
+// Builds each domain once, however many schedules have it.
+class Retargeting {
+ public:
+  Retargeting(const Graph& graph, const Device& device) : graph_(graph), device_(device) {}
+
+  std::optional<Schedule> operator()(const Schedule& old, const std::vector<NodeId>& shared_out) {
+    const auto is_reduction = [&](NodeId id) { return id < graph_.size() && graph_[id].is<Reduce>(); };
+    if (!std::ranges::all_of(shared_out, is_reduction)) return std::nullopt;
+    const Body& body = old.launches[0].bodies[0];
+    auto& [steps, first, retargeter] = known_[{shared_out, body.domain.get()}];
+    if (!first) {
+      first = std::make_shared<const Domain>(
+          shared_out.empty() ? build_domain(graph_)
+                             : steps.emplace(graph_, shared_out).first_domain(Order::Free));
+      retargeter = std::make_unique<TileRetargeter>(*body.domain, *first, device_);
+    }
+    const std::optional<RankedTile> ranked = retargeter->retarget(body.tile, false);
+    if (!ranked) return std::nullopt;
+    if (!steps) return single_kernel(first, *ranked);
+    return two_kernels(*steps, first, *ranked, [&](const std::shared_ptr<const Domain>& second) {
+      const Body& merge = old.launches[1].bodies[0];
+      return TileRetargeter(*merge.domain, *second, device_).retarget(merge.tile, true);
+    });
+  }
+
+ private:
+  struct PartialKernel {
+    std::optional<SplitReduction> steps;
+    std::shared_ptr<const Domain> domain;
+    std::unique_ptr<TileRetargeter> retargeter;
+  };
+
+  const Graph& graph_;
+  const Device& device_;
+  std::map<std::pair<std::vector<NodeId>, const Domain*>, PartialKernel> known_;
+};
+
+}  // namespace
+
+std::optional<Schedules> retarget(const Schedules& schedules, const Graph& graph, const Device& device) {
+  Schedules next;
+  Retargeting retargeted(graph, device);
+  try {
+    for (size_t rank = 0; rank < schedules.ranked.size(); ++rank) {
+      std::optional<Schedule> schedule = retargeted(schedules.ranked[rank], schedules.shared_out[rank]);
+      if (!schedule && rank == 0) return std::nullopt;
+      if (!schedule) continue;
+      next.ranked.push_back(std::move(*schedule));
+      next.shared_out.push_back(schedules.shared_out[rank]);
+    }
+  } catch (const Refused&) {
+    return std::nullopt;
+  }
+  return next;
+}
+
+ScheduleCache::ScheduleCache(const Device& device, PlanOptions options, bool shares_launch)
+    : device_(device),
+      options_(std::move(options)),
+      shares_launch_(shares_launch),
+      tiles_(std::make_unique<TileCache>(device, shares_launch)) {}
+
+ScheduleCache::~ScheduleCache() = default;
+
+const Schedules& ScheduleCache::operator[](const Graph& graph) {
+  if (const auto known = known_.find(graph); known != known_.end()) return known->second;
+  const int count = options_.schedules_kept + options_.skip_schedules;
+  Schedules schedules =
+      Ranking(graph, device_, *tiles_, count, shares_launch_, options_.order, options_.tile_filter).run();
+  if (schedules.ranked.empty() && !options_.tile_filter.empty()) {
+    schedules = Ranking(graph, device_, *tiles_, count, shares_launch_, options_.order, {}).run();
+  }
+  const int skipped = options_.skip_schedules % std::max(length(schedules.ranked), 1);
+  schedules.ranked.erase(schedules.ranked.begin(), schedules.ranked.begin() + skipped);
+  schedules.shared_out.erase(schedules.shared_out.begin(), schedules.shared_out.begin() + skipped);
+  return known_.emplace(graph, std::move(schedules)).first->second;
+}
+
+}  // namespace fusewright

@@ -1,0 +1,125 @@
+#include "scheduler/search/segmented.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "scheduler/cost/model.h"
+#include "scheduler/domain/dimensions.h"
+#include "scheduler/tiling/collectives.h"
+#include "scheduler/tiling/segmented.h"
+
+namespace fusewright {
+namespace {
+
+// Lists the tiles whose block takes one chunk of the values, and as many columns as go with it.
+class SegmentedTiles {
+ public:
+  SegmentedTiles(const Domain& domain, const Device& device, const Instruction& segments)
+      : domain_(domain),
+        device_(device),
+        dim_(std::countr_zero(segments.across)),
+        chunk_(domain.graph[domain.roots[segments.root]].as<Segments>().chunk),
+        columns_(std::clamp<int64_t>(segmented_block_elements(segments.dtype, device) / chunk_, 1,
+                                     kMaxTreeColumns)) {}
+
+  std::vector<Tile> list() const {
+    std::vector<Tile> tiles;
+    for (int threads = smallest_segmented_block(device_); threads <= device_.max_threads_per_block;
+         threads *= 2) {
+      for (int vector = widest_vector(); vector >= 1; vector /= 2) {
+        if (const std::optional<Tile> tile = tile_of(threads, vector)) tiles.push_back(*tile);
+      }
+    }
+    return tiles;
+  }
+
+ private:
+  int widest_vector() const {
+    int width = 1;
+    for (const Instruction& value : domain_.values) {
+      if (value.accesses_memory() && value.dims == domain_.all_dims() && first_step(value.index, 0) == 1)
+        width = std::max(width, kMaxAlignment / size_of(value.dtype));
+    }
+    while (domain_.extents[0] % width != 0) width /= 2;
+    return width;
+  }
+
+  std::optional<Tile> tile_of(int threads, int vector) const {
+    Tile tile{.splits = std::vector<Split>(domain_.rank())};
+    tile.splits[0].vector = vector;
+    Split& along = tile.splits[dim_];
+    const int64_t slots = chunk_ / along.vector;
+    if (domain_.rank() > 1) {
+      const int d = dim_ == 0 ? 1 : 0;
+      Split& across = tile.splits[d];
+      const int64_t wanted = std::min(columns_, power_of_two_above(domain_.extents[d])) / across.vector;
+      const int64_t spare = std::max<int64_t>(threads / slots, 1);
+      across.threads = static_cast<int>(dim_ == 0 ? spare : std::max(wanted, spare));
+      if (across.per_step() > columns_) return std::nullopt;
+      threads /= across.threads;
+    }
+    if (threads < 1 || threads > slots) return std::nullopt;
+    along.threads = threads;
+    along.unroll = static_cast<int>(slots / threads);
+    for (int d = 0; d < domain_.rank(); ++d)
+      tile.splits[d].grid = ceil_div(domain_.extents[d], tile.splits[d].per_step());
+    return tile;
+  }
+
+  const Domain& domain_;
+  const Device& device_;
+  int dim_;
+  int64_t chunk_;
+  int64_t columns_;
+};
+
+// Adds what the trees ask for. Returns whether they fit.
+bool add_trees(const Domain& domain, Tile& tile, ResourceUsage& usage) {
+  constexpr double kSearchTrips = 2;
+  constexpr double kBarriers = 3;
+  constexpr double kRowInstructions = 120;
+  for (const Instruction& value : domain.values) {
+    if (!is_segments(value)) continue;
+    const TreeLayout trees = lay_out_trees(value, tile);
+    tile.shared_bytes += trees.columns * trees.slots * size_of(value.dtype);
+    usage.cache_trips += kSearchTrips;
+    usage.block_rounds += kBarriers;
+    usage.instructions +=
+        2 * per_thread(tile, value.loop_dims) + kRowInstructions * per_thread(tile, value.dims);
+  }
+  return tile.shared_bytes <= kMaxSharedBytes;
+}
+
+}  // namespace
+
+std::vector<RankedTile> rank_segmented_tiles(const Domain& domain, const Device& device,
+                                             const TileQuery& query) {
+  const Instruction& first = *std::ranges::find_if(domain.values, is_segments);
+  const auto chunk_of = [&](const Instruction& value) {
+    return domain.graph[domain.roots[value.root]].as<Segments>().chunk;
+  };
+  const auto needs_other_tile = [&](const Instruction& value) {
+    return value.across != 0 && (!is_segments(value) || value.across != first.across ||
+                                 value.loop_dims != domain.all_dims() || chunk_of(value) != chunk_of(first));
+  };
+  std::vector<RankedTile> ranked;
+  if (query.shares_launch || std::ranges::any_of(domain.values, needs_other_tile)) return ranked;
+  const std::vector<PassSummary> passes = summarize_passes(domain, {});
+  // The chunk is settled, so a tile that spills is the last resort.
+  for (const bool spills : {false, true}) {
+    if (!ranked.empty()) break;
+    for (Tile& tile : SegmentedTiles(domain, device, first).list()) {
+      const std::vector<AccessShape> shapes = shape_accesses(domain, tile);
+      std::optional<ResourceUsage> usage = count_usage(
+          {.domain = domain, .device = device, .passes = passes, .shapes = shapes, .may_spill = spills},
+          tile);
+      if (usage && add_trees(domain, tile, *usage) && (!query.filter || query.filter(tile)))
+        ranked.push_back({tile, microseconds(*usage, device) * (spills ? kSpillPenalty : 1)});
+    }
+  }
+  std::ranges::stable_sort(ranked, {}, &RankedTile::microseconds);
+  ranked.resize(std::min(length(ranked), query.count));
+  return ranked;
+}
+
+}  // namespace fusewright

@@ -1,0 +1,257 @@
+#include "scheduler/search/tile_search.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "scheduler/cost/model.h"
+#include "scheduler/search/segmented.h"
+#include "scheduler/search/vector_choices.h"
+#include "scheduler/tiling/batch_invariance.h"
+#include "scheduler/tiling/collectives.h"
+#include "scheduler/tiling/segmented.h"
+
+namespace fusewright {
+namespace {
+
+// Short ladders keep the kernels few when sizes change.
+constexpr std::array kHeldUnrolls = {1, 2, 3, 4, 5, 6, 8, 10, 13, 16};
+constexpr int kMaxFreeUnroll = 8;
+constexpr int kSmallestBlock = 128;
+constexpr int kSharedLaunchBlock = 256;
+// Early loads and kept results are not tried on a tile that is this much dearer than those in hand.
+constexpr double kVariantPruneRatio = 1.6;
+// Of two persistent tiles that the model ranked alike, the one that relays measured 10% slower, or more.
+constexpr double kStagedLoopBias = 1.08;
+constexpr int kLeastRun = 16;  // elements of a long row that neighbouring threads take together
+constexpr int kMaxPerThread = 128;
+
+class Search {
+ public:
+  Search(const Domain& domain, const Device& device, const TileQuery& query)
+      : domain_(domain),
+        device_(device),
+        query_(query),
+        closed_(domain.cluster_local_dims()),
+        crossed_(domain.reduced_dims()),
+        fixed_(fixed_split(domain, device)) {
+    for (int serial = -1; serial < domain.rank(); ++serial) {
+      if (serial < 0 || contains(crossed_, serial)) add_orders(serial);
+    }
+  }
+
+  std::vector<RankedTile> run() && {
+    if (fixed_ && !fixed_->is_possible) return {};
+    choose_vectors();
+    if (best_.empty()) {
+      prunes_ = false;
+      choose_vectors();
+    }
+    if (best_.empty() && fixed_ && !query_.shares_launch) {
+      spills_ = true;
+      choose_vectors();
+    }
+    return std::move(best_);
+  }
+
+ private:
+  // One order of the work, whatever the sizes of the tile.
+  struct Order {
+    int serial = -1;
+    Hold hold = Hold::Loads;
+    bool prefetch = false;
+    std::vector<PassSummary> passes;
+  };
+
+  void add_orders(int serial) {
+    for (const bool prefetch : {false, true}) {
+      for (const Hold hold : {Hold::Loads, Hold::Results}) {
+        Order order{serial, hold, prefetch};
+        order.passes = summarize_passes(domain_, {.serial = serial, .prefetch = prefetch, .hold = hold});
+        const auto same = [&](const Order& other) {
+          return other.serial == serial && other.passes == order.passes;
+        };
+        if (std::ranges::none_of(orders_, same)) orders_.push_back(std::move(order));
+      }
+    }
+  }
+
+  void choose_vectors() {
+    for (VectorChoice& choice : vector_choices(domain_, {prunes_ && !is_small_, fixed_, may_stage_})) {
+      tile_ = std::move(choice.tile);
+      shapes_ = std::move(choice.shapes);
+      for (int threads = std::min(kSmallestBlock, device_.max_threads_per_block / 2);
+           threads <= device_.max_threads_per_block; threads *= 2) {
+        const bool suits_sharing = threads == std::min(kSharedLaunchBlock, device_.max_threads_per_block);
+        if (suits_sharing || !query_.shares_launch)
+          choose_threads(0, threads, threads <= kSmallestBlock || query_.shares_launch);
+      }
+    }
+  }
+
+  int64_t vectors_along(int d) const { return domain_.extents[d] / tile_.splits[d].vector; }
+
+  // Only the smallest block may have threads to spare.
+  void choose_threads(int d, int threads, bool may_idle) {
+    if (d == 0 && fixed_) {
+      if (threads >= fixed_->split.threads) choose_threads(1, threads / fixed_->split.threads, may_idle);
+      return;
+    }
+    const bool is_last = d == domain_.rank() - 1;
+    const int least = d == 0 && tile_.peels ? 2 * tile_.splits[0].vector : 1;
+    const int64_t most = std::max<int64_t>(power_of_two_above(vectors_along(d)), least);
+    if (is_last) {
+      if (threads < least || (threads > most && !may_idle)) return;
+      tile_.splits[d].threads = threads;
+      return choose_serial();
+    }
+    for (int own = least; own <= threads && own <= most; own *= 2) {
+      const bool splits_sectors =
+          d == 0 && own * tile_.splits[0].vector < kLeastRun && 4 * own < most && !is_small_;
+      if (prunes_ && splits_sectors && !tile_.uses_staging) continue;
+      tile_.splits[d].threads = own;
+      choose_threads(d + 1, threads / own, may_idle);
+    }
+  }
+
+  void choose_serial() {
+    for (tile_.serial = -1; tile_.serial < domain_.rank(); ++tile_.serial) {
+      if (fixed_ && fixed_->streams != (tile_.serial == 0)) continue;
+      const bool is_legal = contains(crossed_, tile_.serial) && (tile_.serial == 0 || !tile_.peels);
+      if (tile_.serial < 0 || is_legal) choose_split(0, 1, 1);
+    }
+  }
+
+  void choose_split(int d, int elements, int cluster) {
+    if (elements > kMaxPerThread) return;
+    if (d == domain_.rank()) return consider();
+    Split& split = tile_.splits[d];
+    if (d == 0 && fixed_) return choose_split(1, split.per_thread(), 1);
+    // Relaying changes the order of a cluster's elements, which a scan would see.
+    const bool may_cluster = contains(closed_, d) && cluster == 1 && !query_.shares_launch &&
+                             !(tile_.uses_staging && contains(domain_.scanned_dims(), d));
+    const int max_cluster = may_cluster ? device_.max_cluster : 1;
+    const int max_unroll = d > 0 && tile_.peels ? 1 : kHeldUnrolls.back();
+    const auto next = [&](int unroll, int64_t grid) {
+      split.unroll = unroll;
+      split.grid = grid;
+      const bool is_sparse = 2 * domain_.extents[d] <= split.per_step() && !is_small_ && d != tile_.serial;
+      if (unroll <= max_unroll && !(prunes_ && is_sparse))
+        choose_split(d + 1, elements * split.per_thread(), cluster * split.cluster);
+    };
+    for (int blocks = 1; blocks <= max_cluster; blocks *= 2) {
+      split.cluster = blocks;
+      const int64_t slots = ceil_div(vectors_along(d), split.team());
+      if (d == tile_.serial) {
+        for (int unroll = 1; unroll <= kMaxFreeUnroll && unroll < slots; unroll *= 2) {
+          // Of a loop that blocks share, the cost model cuts the grid down to what is resident.
+          for (const int64_t grid : serial_grids(d)) next(unroll, grid);
+        }
+      } else if (contains(closed_, d)) {
+        if (const int unroll = held_unroll(slots); unroll > 0) next(unroll, 1);
+      } else {
+        for (int unroll = 1; unroll <= std::min<int64_t>(slots, kMaxFreeUnroll); ++unroll) {
+          if (std::has_single_bit(static_cast<unsigned>(unroll)) || unroll == slots)
+            next(unroll, ceil_div(slots, unroll));
+        }
+      }
+      if (slots == 1 || (prunes_ && !suits_larger_cluster(d))) break;
+    }
+  }
+
+  bool suits_larger_cluster(int d) const {
+    const Split& split = tile_.splits[d];
+    return vectors_along(d) >= int64_t{2} * kWarpSize * split.cluster &&
+           (d > 0 || split.threads >= kWarpSize);
+  }
+
+  std::vector<int64_t> serial_grids(int d) const {
+    if (contains(closed_, d)) return {1};
+    return {int64_t{2} * device_.multiprocessors, INT32_MAX};
+  }
+
+  void consider() {
+    for (const Order& order : orders_) {
+      if (order.serial != tile_.serial) continue;
+      trial_ = tile_;
+      trial_.hold = order.hold;
+      trial_.prefetch = order.prefetch;
+      // No later order needs fewer registers than the first, and none is tried if that is too dear.
+      const bool is_first = !order.prefetch && order.hold == Hold::Loads;
+      const std::optional<ResourceUsage> usage =
+          count_usage({domain_, device_, order.passes, shapes_, fixed_.has_value(), spills_}, trial_,
+                      is_first && is_full() ? should_prune_ : ShouldPrune());
+      if (!usage && is_first) return;
+      if (!usage || (is_first_step_ && !shares_a_result())) continue;
+      const double time = price(*usage);
+      if (is_too_dear(time)) return;
+      keep(time, second_step(*usage));
+    }
+  }
+
+  double second_step(const ResourceUsage& usage) const {
+    return is_first_step_ ? merge_microseconds(device_, usage.partial_bytes) : 0;
+  }
+
+  double price(const ResourceUsage& usage) const {
+    const double bias = tile_.uses_staging && tile_.serial > 0 && contains(closed_, 0) ? kStagedLoopBias : 1;
+    return microseconds(usage, device_) * (spills_ ? kSpillPenalty : bias) + second_step(usage);
+  }
+
+  bool is_full() const { return length(best_) == query_.count; }
+  bool is_too_dear(double time) const {
+    return is_full() && time > best_.back().microseconds * kVariantPruneRatio;
+  }
+
+  bool shares_a_result() const {
+    for (int d = 0; d < domain_.rank(); ++d) {
+      if (contains(crossed_, d) && trial_.splits[d].grid > 1) return true;
+    }
+    return false;
+  }
+
+  void keep(double time, double second_step) {
+    if (is_full() && time >= best_.back().microseconds) return;
+    if (std::ranges::count(best_, trial_, &RankedTile::tile) > 0 || (query_.filter && !query_.filter(trial_)))
+      return;
+    best_.insert(std::ranges::upper_bound(best_, time, {}, &RankedTile::microseconds),
+                 {trial_, time, second_step});
+    if (length(best_) > query_.count) best_.pop_back();
+  }
+
+  const Domain& domain_;
+  const Device& device_;
+  const TileQuery& query_;
+  DimSet closed_;
+  DimSet crossed_;
+  std::optional<FixedSplit> fixed_;
+  bool spills_ = false;
+
+  bool is_first_step_ = std::ranges::any_of(domain_.values, &Instruction::partial);
+  bool is_small_ = domain_.points(domain_.all_dims()) <
+                   int64_t{device_.multiprocessors} * device_.threads_per_multiprocessor;
+  bool may_stage_ = (!is_small_ || query_.filter) && !query_.shares_launch && !fixed_;
+  bool prunes_ = true;  // skips tiles of kinds that never measured well, while others fit
+  ShouldPrune should_prune_ = [this](const ResourceUsage& least) {
+    return (!is_first_step_ || shares_a_result()) && is_too_dear(price(least));
+  };
+  std::vector<Order> orders_;
+  std::vector<AccessShape> shapes_;
+  Tile tile_;
+  Tile trial_;
+  std::vector<RankedTile> best_;
+};
+
+}  // namespace
+
+int held_unroll(int64_t slots) {
+  const auto* unroll = std::ranges::lower_bound(kHeldUnrolls, slots);
+  return unroll == kHeldUnrolls.end() ? 0 : *unroll;
+}
+
+std::vector<RankedTile> rank_tiles(const Domain& domain, const Device& device, const TileQuery& query) {
+  if (has_segments(domain)) return rank_segmented_tiles(domain, device, query);
+  return Search(domain, device, query).run();
+}
+
+}  // namespace fusewright

@@ -1,0 +1,118 @@
+#include "scheduler/search/vector_choices.h"
+
+#include <algorithm>
+
+#include "scheduler/domain/dimensions.h"
+#include "scheduler/tiling/vectorization.h"
+
+namespace fusewright {
+namespace {
+
+constexpr int kScanRun = 8;  // neighbours that a thread scans alone, where they are no vector
+// In a shorter row, the ragged ends are much of the work.
+constexpr int64_t kMinEasyPeeledRow = 512;
+// From this many vectors on, a row's best direct tile measured quicker than any relay.
+constexpr int64_t kMinEasyOddVectors = 16;
+
+// The widths that make 16 bytes of a large access that is contiguous along the dimension.
+std::vector<int> full_widths(const Domain& domain, int d) {
+  std::vector<int> widths;
+  const auto bytes = [&](const Instruction& v) {
+    return v.accesses_memory() ? domain.points(v.dims) * size_of(v.dtype) : 0;
+  };
+  int64_t largest = 0;
+  for (const Instruction& value : domain.values) largest = std::max(largest, bytes(value));
+  for (const Instruction& value : domain.values) {
+    if (value.accesses_memory() && bytes(value) * kMinorAccessRatio >= largest &&
+        first_step(value.index, d) == 1)
+      widths.push_back(kMaxAlignment / size_of(value.dtype));
+  }
+  if (widths.empty() && contains(domain.scanned_dims(), d)) widths = {kScanRun, 2 * kScanRun};
+  return widths;
+}
+
+// A row's ends move with the row, so nothing that outlasts a row may lie along them.
+bool allows_peeling(const Domain& domain, int width) {
+  const auto keeps_row = [](const Instruction& v) {
+    return v.kind == InstructionKind::Scan || (v.kind == InstructionKind::Reduce && contains(v.dims, 0));
+  };
+  if (width == 1 || domain.extents[0] < 4 * width || std::ranges::any_of(domain.values, keeps_row))
+    return false;
+  const std::optional<Index> start = find_row_start(domain);
+  return start && (domain.extents[0] % width != 0 || start->known_factor() % width != 0);
+}
+
+std::vector<Tile> every_combination(const Domain& domain, const VectorRules& rules) {
+  std::vector<Tile> tiles(1);
+  if (rules.fixed) tiles[0].splits.push_back(rules.fixed->split);
+  for (int d = length(tiles[0].splits); d < domain.rank(); ++d) {
+    const WidthOptions options = width_options(domain, d, rules.prefers_vectors);
+    std::vector<Tile> longer;
+    for (const Tile& tile : tiles) {
+      for (const auto& [width, ragged] : options) {
+        if (tile.peels && width > 1) continue;
+        longer.push_back(tile);
+        longer.back().splits.push_back({.vector = width});
+        longer.back().peels |= ragged;
+      }
+    }
+    tiles = std::move(longer);
+  }
+  return tiles;
+}
+
+bool can_stage(const VectorChoice& choice) {
+  return std::ranges::any_of(choice.shapes,
+                             [](const AccessShape& shape) { return !shape.contiguous_dims.empty(); });
+}
+
+// No power of two of threads shares an odd number of vectors evenly, and one thread alone would store half
+// sectors.
+bool leaves_threads_idle(const Domain& domain, const Tile& tile) {
+  const int64_t vectors = domain.extents[0] / tile.splits[0].vector;
+  return contains(domain.cluster_local_dims(), 0) && vectors % 2 == 1 && vectors > 1 &&
+         vectors < kMinEasyOddVectors;
+}
+
+// Whether a relay has nothing to add.
+bool has_full_vectors(const Domain& domain, const VectorChoice& choice) {
+  if (can_stage(choice)) return false;
+  if (!choice.tile.peels) return !leaves_threads_idle(domain, choice.tile);
+  const auto is_split = [](const AccessShape& shape) { return shape.per_request < shape.per_address; };
+  return domain.extents[0] >= kMinEasyPeeledRow && std::ranges::none_of(choice.shapes, is_split);
+}
+
+}  // namespace
+
+WidthOptions width_options(const Domain& domain, int dim, bool prefers_vectors) {
+  WidthOptions options;
+  int widest = 1;
+  for (int width : full_widths(domain, dim)) {
+    if (dim == 0 && allows_peeling(domain, width)) options.emplace_back(width, true);
+    while (domain.extents[dim] % width != 0) width /= 2;
+    options.emplace_back(width, false);
+    widest = std::max(widest, width);
+  }
+  // Narrow vectors take fewer registers, and spread a small loop over more threads.
+  if (widest > 1) options.emplace_back(widest / 2, false);
+  if (widest == 1 || dim > 0 || !prefers_vectors) options.emplace_back(1, false);
+  std::ranges::sort(options);
+  options.erase(std::ranges::unique(options).begin(), options.end());
+  return options;
+}
+
+std::vector<VectorChoice> vector_choices(const Domain& domain, const VectorRules& rules) {
+  std::vector<VectorChoice> choices;
+  for (const Tile& tile : every_combination(domain, rules))
+    choices.push_back({tile, shape_accesses(domain, tile)});
+  const auto is_full = [&](const VectorChoice& choice) { return has_full_vectors(domain, choice); };
+  if (!rules.may_stage || std::ranges::any_of(choices, is_full)) return choices;
+  for (size_t k = 0, direct = choices.size(); k < direct; ++k) {
+    if (choices[k].tile.peels) continue;
+    choices.push_back(choices[k]);
+    choices.back().tile.uses_staging = true;
+  }
+  return choices;
+}
+
+}  // namespace fusewright

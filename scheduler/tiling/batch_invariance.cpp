@@ -1,0 +1,72 @@
+#include "scheduler/tiling/batch_invariance.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "scheduler/tiling/collectives.h"
+
+namespace fusewright {
+namespace {
+
+constexpr int64_t kLanes = 8;
+constexpr int kMaxThreads = 512;
+constexpr int kHeldElements = 32;  // of each thread
+constexpr int kMaxUnroll = 8;
+constexpr int kStreamedElements = 16;
+// Longer rows are shared out over blocks.
+constexpr int64_t kLongestRowOfABlock = int64_t{1} << 18;
+constexpr int64_t kLeastStepsOfAShare = 4;
+constexpr int64_t kMaxRowShares = 1024;
+// A thread walks this much of a column alone.
+constexpr int64_t kColumnShare = 128;
+
+int power_of_two_within(int64_t count, int most) {
+  return static_cast<int>(std::min<uint64_t>(std::bit_ceil(static_cast<uint64_t>(count)), most));
+}
+
+FixedSplit row_split(int64_t extent, const Device& device, bool may_share) {
+  Split split{.vector = static_cast<int>(std::gcd(extent, kLanes))};
+  const int64_t vectors = extent / split.vector;
+  const int held_unroll = std::min(kHeldElements / split.vector, kMaxUnroll);
+  split.threads = std::max(power_of_two_within(vectors, kWarpSize),
+                           power_of_two_within(ceil_div(vectors, held_unroll),
+                                               std::min(kMaxThreads, device.max_threads_per_block)));
+  const int64_t slots = ceil_div(vectors, split.threads);
+  const bool streams = slots > held_unroll;
+  split.unroll = streams ? std::min(kStreamedElements / split.vector, kMaxUnroll) : static_cast<int>(slots);
+  if (may_share && extent > kLongestRowOfABlock)
+    split.grid = std::min(ceil_div(extent, split.per_step() * kLeastStepsOfAShare), kMaxRowShares);
+  return {split, streams};
+}
+
+// With one thread along it, a column leaves neighbouring threads to neighbouring columns.
+FixedSplit column_split(int64_t extent) {
+  return {{.grid = std::min(ceil_div(extent, kColumnShare), kLongestRowOfABlock),
+           .unroll = static_cast<int>(std::min<int64_t>(extent, kMaxUnroll))},
+          extent > kMaxUnroll};
+}
+
+FixedSplit split_for(const Node& node, int64_t extent, const Device& device) {
+  const bool is_column = node.is<Reduce>() && node.as<Reduce>().axes.back() != node.rank() - 1;
+  return is_column ? column_split(extent) : row_split(extent, device, node.is<Reduce>());
+}
+
+}  // namespace
+
+std::optional<FixedSplit> fixed_split(const Domain& domain, const Device& device) {
+  if (domain.order == Order::Free) return std::nullopt;
+  std::optional<FixedSplit> fixed;
+  for (const Instruction& value : domain.values) {
+    if (value.root < 0 || !depends_on_order(domain.graph[domain.roots[value.root]])) continue;
+    const FixedSplit own = split_for(domain.graph[domain.roots[value.root]], domain.extents[0], device);
+    const bool is_shared = own.split.grid > 1;
+    if (value.partial != is_shared || (is_shared && contains(domain.cluster_local_dims(), 0)) ||
+        (fixed && fixed->split != own.split))
+      return FixedSplit{.is_possible = false};
+    fixed = own;
+  }
+  return fixed;
+}
+
+}  // namespace fusewright

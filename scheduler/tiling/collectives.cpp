@@ -1,0 +1,68 @@
+#include "scheduler/tiling/collectives.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace fusewright {
+namespace {
+
+constexpr unsigned kLaneBits = kWarpSize - 1;
+// Past this many reads a thread, a block first combines its own warps and then meets the cluster.
+constexpr int kMaxSingleRoundReads = 16;
+
+int combinations(unsigned mask) { return static_cast<int>(1U << static_cast<unsigned>(std::popcount(mask))); }
+
+Round make_round(unsigned agreeing, unsigned apart, int cluster, int threads) {
+  const int parts = combinations(apart) * cluster;
+  // As in the device's Round: a few parts are read by every thread, and more are shared out over lanes.
+  const int readers = parts <= 4 ? 1 : std::min(parts, combinations(agreeing & kLaneBits));
+  return {.agreeing = agreeing,
+          .apart = apart,
+          .cluster = cluster,
+          .slots = parts * threads / combinations(agreeing | apart),
+          .shuffles = std::countr_zero(static_cast<unsigned>(readers)),
+          .reads = parts / readers};
+}
+
+}  // namespace
+
+int per_thread(const Tile& tile, DimSet dims) {
+  int count = 1;
+  for (int d = 0; d < length(tile.splits); ++d) count *= contains(dims, d) ? tile.splits[d].per_thread() : 1;
+  return count;
+}
+
+int64_t partial_count(const Instruction& partial_store, const Tile& tile) {
+  int64_t count = 1;
+  for (int d = 0; d < length(tile.splits); ++d)
+    count *= contains(partial_store.across, d) ? tile.splits[d].grid : 1;
+  return count;
+}
+
+Collective plan_collective(const Instruction& collective, const Tile& tile) {
+  Collective exchange{.values = per_thread(tile, collective.loop_dims & ~collective.across)};
+  if (is_recurrence(collective)) exchange.values *= 2;
+  unsigned mask = 0;
+  int threads = 1;
+  int cluster = 1;
+  for (int d = 0; d < length(tile.splits); ++d) {
+    const Split& split = tile.splits[d];
+    if (contains(collective.across, d)) {
+      mask |= static_cast<unsigned>((split.threads - 1) * threads);
+      cluster *= split.cluster;
+      if (collective.kind == InstructionKind::Scan) exchange.values *= split.unroll;
+    }
+    threads *= split.threads;
+  }
+  exchange.lanes = mask & kLaneBits;
+  const unsigned warps = mask & ~kLaneBits;
+  if (warps == 0 && cluster == 1) return exchange;
+  const Round single = make_round(exchange.lanes, warps, cluster, threads);
+  const bool is_single = warps == 0 || cluster == 1 || single.reads * exchange.values <= kMaxSingleRoundReads;
+  exchange.rounds = is_single ? 1 : 2;
+  exchange.round = {is_single ? single : make_round(exchange.lanes, warps, 1, threads),
+                    make_round(mask, 0, cluster, threads)};
+  return exchange;
+}
+
+}  // namespace fusewright

@@ -1,0 +1,41 @@
+#include "scheduler/tiling/segmented.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "scheduler/tiling/collectives.h"
+
+namespace fusewright {
+namespace {
+
+constexpr int64_t kBanks = 32;
+constexpr int64_t kChunkBytes = int64_t{16} * 1024;
+constexpr int kSmallestBlock = 128;
+constexpr int64_t kMaxPerThread = 32;
+
+}  // namespace
+
+int smallest_segmented_block(const Device& device) {
+  return std::min(kSmallestBlock, device.max_threads_per_block / 2);
+}
+
+int64_t segmented_block_elements(DType type, const Device& device) {
+  return std::min(kChunkBytes / size_of(type), smallest_segmented_block(device) * kMaxPerThread);
+}
+
+TreeLayout lay_out_trees(const Instruction& segments, const Tile& tile) {
+  TreeLayout trees{.dim = std::countr_zero(segments.across)};
+  trees.groups = tile.threads() / tile.splits[trees.dim].threads;
+  trees.columns = trees.groups * per_thread(tile, segments.dims);
+  int64_t level = tile.splits[trees.dim].per_step();
+  int64_t nodes = level;
+  for (; level > kTreeRadix; nodes += level) level /= kTreeRadix;
+  // Four slots follow every 32 nodes, and the trees of a warp's groups start in different banks.
+  const int64_t padded = nodes + nodes / kBanks * 4;
+  trees.slots = static_cast<int>(ceil_div(padded, kBanks) * kBanks + kBanks / trees.groups % kBanks);
+  return trees;
+}
+
+bool has_segments(const Domain& domain) { return std::ranges::any_of(domain.values, is_segments); }
+
+}  // namespace fusewright

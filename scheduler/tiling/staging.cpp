@@ -1,0 +1,110 @@
+#include "scheduler/tiling/staging.h"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+#include <utility>
+
+#include "scheduler/tiling/collectives.h"
+
+namespace fusewright {
+namespace {
+
+constexpr int64_t kMinRunBytes = 64;
+constexpr int kBanks = 32;
+constexpr int kBankBytes = 4;
+
+// Whole chunks hold neighbours of the elements that are wanted, which no one may be writing.
+bool may_read_around(const Domain& domain, int tensor) {
+  const auto& input = domain.graph[domain.graph.inputs[tensor]].as<Input>();
+  return !domain.tensors[tensor].written && input.overlap_class < 0 &&
+         std::ranges::none_of(input.strides, [](int64_t stride) { return stride < 0; });
+}
+
+bool suits_staging(const Domain& domain, const Instruction& access) {
+  if (access.is_indirect() || access.dims != domain.all_dims() || access.partial) return false;
+  if (access.kind == InstructionKind::Store) return true;
+  return access.kind == InstructionKind::Load && access.operands.empty() &&
+         may_read_around(domain, access.tensor);
+}
+
+}  // namespace
+
+std::vector<ContiguousDim> find_contiguous_dims(const Domain& domain, const Instruction& access) {
+  std::vector<ContiguousDim> contiguous_dims;
+  if (!suits_staging(domain, access)) return contiguous_dims;
+  Index rest = access.index;
+  int64_t stride = 1;
+  for (bool goes_on = true; std::exchange(goes_on, false);) {
+    for (int d = 0; d < domain.rank(); ++d) {
+      if (rest.coefficient(d) != stride) continue;
+      const Index without = rest - Index::variable(d, domain.extents[d]) * stride;
+      if (without.uses(d)) continue;
+      rest = without;
+      contiguous_dims.push_back({d, stride, rest.known_factor()});
+      stride *= domain.extents[d];
+      goes_on = true;
+    }
+  }
+  return contiguous_dims;
+}
+
+std::optional<Staging> plan_staging(const Domain& domain, const Tile& tile, const Instruction& access,
+                                    const std::vector<ContiguousDim>& contiguous_dims) {
+  if (!tile.uses_staging || contiguous_dims.empty()) return std::nullopt;
+  const int size = size_of(access.dtype);
+  const auto is_whole = [&](int d) {
+    return tile.splits[d].cluster == 1 && tile.splits[d].per_block() >= domain.extents[d];
+  };
+  Staging staging{.fastest = contiguous_dims[0].dim, .last = contiguous_dims[0]};
+  // Room goes by the tile and not by the extents, so that other sizes get the same kernel.
+  int64_t room = tile.splits[staging.last.dim].per_block();
+  for (size_t k = 1; k < contiguous_dims.size() && is_whole(staging.last.dim); ++k) {
+    staging.whole |= dim_bit(staging.last.dim);
+    staging.last = contiguous_dims[k];
+    room *= tile.splits[staging.last.dim].per_block();
+  }
+  const auto [dim, stride, factor] = staging.last;
+  staging.run_bytes = std::min(tile.splits[dim].per_block(), domain.extents[dim]) * stride * size;
+  if (staging.run_bytes < kMinRunBytes) return std::nullopt;
+  staging.apart = access.dims & ~staging.whole & ~dim_bit(dim);
+  for (int d = 0; d < domain.rank(); ++d) {
+    if (contains(staging.apart, d)) staging.runs *= static_cast<int>(tile.splits[d].per_block());
+  }
+  const int64_t block_step = is_whole(dim) ? 0 : tile.splits[dim].per_block() * stride;
+  staging.aligned = domain.tensors[access.tensor].alignment == kMaxAlignment &&
+                    std::gcd(factor, block_step) * size % kMaxAlignment == 0;
+  staging.pitch = static_cast<int>(ceil_div(room * size, kMaxAlignment)) + (staging.aligned ? 0 : 1);
+  // An odd pitch spreads the runs over the banks.
+  if (staging.runs > 1 && staging.pitch % 2 == 0) ++staging.pitch;
+  return staging;
+}
+
+int bank_conflicts(const Tile& tile, const Instruction& access,
+                   const std::vector<ContiguousDim>& contiguous_dims, const Staging& staging,
+                   int request_bytes) {
+  std::array<int64_t, kMaxDimensions> steps{};  // in bytes, from one thread to the next
+  for (const ContiguousDim& link : contiguous_dims) steps.at(link.dim) = link.stride * size_of(access.dtype);
+  int64_t run_step = int64_t{staging.pitch} * kMaxAlignment;
+  for (int d = 0; d < length(tile.splits); ++d) {
+    if (contains(staging.apart, d))
+      steps.at(d) = std::exchange(run_step, run_step * tile.splits[d].per_block());
+    steps.at(d) *= tile.splits[d].vector;
+  }
+  std::array<int64_t, kBanks> last_word{};
+  last_word.fill(-1);
+  std::array<int, kBanks> turns{};
+  // Wide requests are served by halves or quarters of the warp, each with conflicts of its own.
+  const int together = kWarpSize * kBankBytes / std::max(request_bytes, kBankBytes);
+  for (int lane = 0; lane < together; ++lane) {
+    int64_t byte = 0;
+    for (int d = 0, rest = lane; rest > 0 && d < length(tile.splits); rest /= tile.splits[d++].threads) {
+      byte += rest % tile.splits[d].threads * steps.at(d);
+    }
+    const int64_t word = byte / kBankBytes;
+    if (std::exchange(last_word.at(word % kBanks), word) != word) ++turns.at(word % kBanks);
+  }
+  return std::ranges::max(turns) * kWarpSize / together;
+}
+
+}  // namespace fusewright

@@ -1,0 +1,73 @@
+#include "scheduler/tiling/vectorization.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace fusewright {
+namespace {
+
+// The index without the variable, if that stands in it once and alone.
+std::optional<Index> without_unit_step(const Index& index, int variable, int64_t extent) {
+  const Index rest = index - Index::variable(variable, extent);
+  return extent > 1 && !rest.uses(variable) ? std::optional(rest) : std::nullopt;
+}
+
+}  // namespace
+
+std::optional<Index> find_row_start(const Domain& domain) {
+  std::optional<Index> best;
+  int64_t best_bytes = 0;
+  for (const Instruction& value : domain.values) {
+    if (value.kind != InstructionKind::Load && value.kind != InstructionKind::Store) continue;
+    if (domain.tensors[value.tensor].alignment < kMaxAlignment) continue;
+    const int64_t bytes = domain.points(value.dims) * size_of(value.dtype) + (value.writes() ? 1 : 0);
+    if (bytes <= best_bytes || value.is_indirect()) continue;
+    const std::optional<Index> start = without_unit_step(value.index, 0, domain.extents[0]);
+    if (start) std::tie(best, best_bytes) = std::pair(start, bytes);
+  }
+  return best;
+}
+
+Vectors::Vectors(const Domain& domain, const Tile& tile) : domain_(domain) {
+  for (int d = 0; d < domain.rank(); ++d) {
+    const int64_t width = widths_.emplace_back(tile.splits[d].vector);
+    coordinates_.push_back(Index::variable(slot_variable(d), domain.extents[d] / width) * width +
+                           Index::variable(element_variable(d), width));
+  }
+  if (!tile.peels) return;
+  row_start_ = tiled(find_row_start(domain).value_or(0));
+  head_ = row_start_ * -1 % widths_[0];
+  if (!head_.is_constant()) head_ = Index::variable(kPrologueVariable, widths_[0]);
+  coordinates_[0] = coordinates_[0] + head_;
+}
+
+Index Vectors::tiled(const Index& index, Part part) const {
+  return index.substitute([&](const Atom& atom) {
+    if (atom.variable >= kDataVariable) return Index::of(atom);
+    const bool is_end = part == Part::Ends && atom.variable == 0;
+    return is_end ? Index::variable(kPeeledVariable, atom.extent) : coordinates_[atom.variable];
+  });
+}
+
+AccessForm Vectors::form(const Instruction& access, Part part) const {
+  const int size = size_of(access.dtype);
+  AccessForm form{.offset = tiled(access.index, part), .alignment = size};
+  if (access.kind == InstructionKind::Scatter) return form;
+  for (int d = 0; d < domain_.rank(); ++d) {
+    const std::optional<Index> start = without_unit_step(form.offset, element_variable(d), widths_[d]);
+    if (!start) continue;
+    // Modulo the vector, the head is minus the row's start.
+    const int64_t heads = start->coefficient(kPrologueVariable);
+    const int64_t factor = (*start - (head_ + row_start_) * heads).known_factor();
+    const int64_t bytes = std::gcd(factor, widths_[heads == 0 ? d : 0]) * size;
+    form.offset = *start;
+    form.dim = d;
+    form.alignment = static_cast<int>(
+        std::min({bytes, widths_[d] * size, int64_t{domain_.tensors[access.tensor].alignment}}));
+    form.alignment = std::max(form.alignment, size);
+    break;
+  }
+  return form;
+}
+
+}  // namespace fusewright
