@@ -1,0 +1,1 @@
+"""The parts of `tools/fuzz_programs.py`."""

@@ -1,0 +1,93 @@
+"""How far rounding alone can move each result of a program.
+
+The yardstick is the same program in float64. One run can be near it by luck, so further float64 runs add a
+rounding error of the program's coarsest type to each result that this type cannot hold.
+"""
+
+import contextlib
+import functools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from .runs import Key, Run, unspoiled
+
+NOISY_RUNS = 6
+MARGIN = 4
+
+
+class Rounding:
+    """The tolerances of one script. The float64 runs are made when a result first needs them."""
+
+    def __init__(self, script: str, eager: Run) -> None:
+        self._script, self._eager = script, eager
+        # Arithmetic on integers gives float32, so no program is sure to be finer.
+        narrow = [dtype for dtype in (torch.bfloat16, torch.float16) if str(dtype) in script]
+        self._coarsest = narrow[0] if narrow else torch.float32
+
+    def explains(self, key: Key, got: torch.Tensor) -> bool:
+        """Tells whether this is eager mode's value but for rounding."""
+        expected = self._eager.values[key]
+        if got.shape != expected.shape:
+            return False
+        if not expected.is_floating_point() or expected.numel() == 0:
+            return torch.equal(got, expected)
+        error = _distance(got, expected)
+        last_bits = torch.finfo(self._coarsest).eps * max(1.0, float(expected.abs().max()))
+        if error <= 2 * last_bits:
+            return True
+        exact, *noisy = (run.values[key] for run in self._wide_runs)
+        return error <= 2 * last_bits + MARGIN * max(_distance(each, exact) for each in (expected, *noisy))
+
+    @functools.cached_property
+    def _wide_runs(self) -> list[Run]:
+        # A conversion must go on making a copy once both of its types are float64.
+        script = re.sub(r"\.to\((torch\.\w+)\)", r".to(\1, copy=True)", self._script)
+        script = re.sub(r"torch\.b?float(16|32)", "torch.float64", script)
+        with _default_float64():
+            runs = [unspoiled(script, "cpu")]
+            for seed in range(NOISY_RUNS):
+                with _Noise(self._coarsest, seed):
+                    runs.append(unspoiled(script, "cpu"))
+        for run in runs:
+            if run.error is not None:
+                raise AssertionError("the program does not run in float64") from run.error
+        return runs
+
+
+def _distance(a: torch.Tensor, b: torch.Tensor) -> float:
+    return float((a.double() - b.double()).abs().max())
+
+
+@contextlib.contextmanager
+def _default_float64() -> Iterator[None]:
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
+
+
+class _Noise(TorchDispatchMode):
+    def __init__(self, coarsest: torch.dtype, seed: int) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._coarsest, self._source = coarsest, torch.Generator().manual_seed(seed)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        results = func(*args, **(kwargs or {}))
+        is_copy = func in (torch.ops.aten.clone.default, torch.ops.aten._to_copy.default)
+        if not (is_copy or func.is_view or torch.Tag.inplace_view in func.tags):
+            for result in tree_leaves(results):
+                if torch.is_tensor(result) and result.is_floating_point() and 0 not in result.stride():
+                    self._disturb(result.data)
+        return results
+
+    def _disturb(self, x: torch.Tensor) -> None:
+        # Functions such as GELU cancel terms of about 1, so the error does not shrink with the result.
+        size = torch.finfo(self._coarsest).eps / 2 * x.abs().clamp(min=1)
+        x += (x != x.to(self._coarsest)) * size * (2 * torch.rand(x.shape, generator=self._source) - 1)

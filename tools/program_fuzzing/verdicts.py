@@ -1,0 +1,81 @@
+"""Decides whether a backend gives eager mode's answer for a script."""
+
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from . import baseline
+from .outcomes import Outcome
+from .rounding import Rounding
+from .runs import Backend, Key, Run, unspoiled
+
+ERROR: Key = ("the program", "error")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: Outcome
+    differences: dict[Key, str] = field(default_factory=dict)  # in the order of their discovery
+    error: Exception | None = None
+
+    @property
+    def symptoms(self) -> set[str]:
+        """The kinds of difference, which a shrunk program must keep."""
+        return {type(self.error).__name__ if key == ERROR else key[1] for key in self.differences}
+
+    def __str__(self) -> str:
+        found = [f"{aspect} of {label}: {text}" for (label, aspect), text in self.differences.items()]
+        return "; ".join(found) or self.outcome.value
+
+
+def judge(script: str, device: str, backend: Backend = "fusewright") -> Verdict:
+    eager = Run(device).execute(script)
+    if eager.error is not None:
+        return Verdict(Outcome.REFUSED, error=eager.error)
+    if not all(tensor.isfinite().all() for tensor in eager.values.values()):
+        return Verdict(Outcome.OVERFLOWED)
+
+    reference = unspoiled(script, device)
+    if reference.error is not None or not _has_values_of(eager, reference, Rounding(script, reference)):
+        return Verdict(Outcome.SPOILED)
+
+    rounding, ours = Rounding(script, eager), Run(device, backend).execute(script)
+    differences = _differences(ours, eager, rounding)
+    if not differences:
+        return Verdict(Outcome.SAME)
+
+    # The baseline excuses what it gets wrong itself, and what it does not reach.
+    theirs = Run(device, baseline.compile_graph).execute(script)
+    excused, reached = _differences(theirs, eager, rounding), {ERROR, *theirs.facts, *theirs.values}
+    left = {key: text for key, text in differences.items() if key in reached and key not in excused}
+    return Verdict(Outcome.DIFFERENT if left else Outcome.INHERITED, left or differences, ours.error)
+
+
+def replay(path: str) -> None:
+    """Judges a failure's script on the device that the command line names, and exits with 1 if it fails."""
+    verdict = judge(Path(path).read_text(encoding="utf-8"), sys.argv[1] if len(sys.argv) > 1 else "cpu")
+    print(f"{verdict.outcome.value}: {verdict}" if verdict.differences else verdict)
+    if verdict.error is not None:
+        raise verdict.error
+    sys.exit(verdict.outcome is Outcome.DIFFERENT)
+
+
+def _has_values_of(run: Run, reference: Run, rounding: Rounding) -> bool:
+    return all(rounding.explains(key, run.values[key]) for key in reference.values)
+
+
+def _differences(run: Run, eager: Run, rounding: Rounding) -> dict[Key, str]:
+    found = {}
+    if run.error is not None:
+        found[ERROR] = f"{type(run.error).__name__}: {' '.join(str(run.error).split())[:300]}"
+    for key, fact in run.facts.items():
+        if fact != eager.facts[key]:
+            found[key] = f"{fact}, where eager mode has {eager.facts[key]}"
+    for key, got in run.values.items():
+        expected = eager.values[key]
+        if got.shape != expected.shape:
+            found[key] = "another shape"
+        elif not rounding.explains(key, got):
+            worst = (got.double() - expected.double()).abs().argmax()
+            found[key] = f"{got.flatten()[worst]:.6g}, where eager mode has {expected.flatten()[worst]:.6g}"
+    return found
