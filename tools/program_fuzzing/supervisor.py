@@ -13,6 +13,7 @@ from .outcomes import Outcome, summary
 
 REPORT_SECONDS = 30
 HANG_SECONDS = 300
+EXIT_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,11 @@ class _Worker:
         self.process.join()
         self.connection.close()
 
+    def release(self) -> None:
+        """Lets an idle worker end by itself, so that it frees its semaphores."""
+        self.connection.send(None)
+        self.process.join(EXIT_SECONDS)
+
 
 class Supervisor:
     def __init__(self, settings: Settings) -> None:
@@ -91,7 +97,7 @@ class Supervisor:
         try:
             report = worker.connection.recv()
         except (EOFError, ConnectionError):
-            worker.process.join(timeout=10)
+            worker.process.join(EXIT_SECONDS)
             self._lose(worker, f"exit code {worker.process.exitcode}")
             return
         worker.last_heard = time.monotonic()
@@ -102,6 +108,7 @@ class Supervisor:
             worker.seed, worker.report = self._seeds.popleft(), None
             worker.connection.send(worker.seed)
         else:
+            worker.release()
             self._dismiss(worker)
 
     def _lose(self, worker: _Worker, reason: str) -> None:

@@ -20,7 +20,10 @@ def serve(connection: Connection, device: str, shrinking_seconds: float) -> None
     logging.disable(logging.CRITICAL)  # Dynamo logs each error that it raises
     while True:
         connection.send(None)
-        program = program_for(connection.recv())
+        seed = connection.recv()
+        if seed is None:
+            return
+        program = program_for(seed)
         connection.send(Report(program.script()))
         verdict = judge(program.script(), device)
         connection.send(Report(program.script(), verdict.outcome, str(verdict)))
