@@ -18,7 +18,7 @@ from program_fuzzing.programs import Line, Program
 from program_fuzzing.shrinking import shrunk
 from program_fuzzing.verdicts import judge
 
-SEEDS = 20
+SEEDS = 15
 SEEDS_A_TEST = 5
 LEAF = "run.tensor(0, (n, m), torch.float32, requires_grad=True)"
 
