@@ -29,19 +29,26 @@ class Rounding:
         narrow = [dtype for dtype in (torch.bfloat16, torch.float16) if str(dtype) in script]
         self._coarsest = narrow[0] if narrow else torch.float32
 
-    def explains(self, key: Key, got: torch.Tensor) -> bool:
-        """Tells whether this is eager mode's value but for rounding."""
+    def is_near(self, key: Key, got: torch.Tensor) -> bool:
+        """Tells whether this is eager mode's value but for its last bits."""
         expected = self._eager.values[key]
-        if got.shape != expected.shape:
-            return False
-        if not expected.is_floating_point() or expected.numel() == 0:
+        if got.shape != expected.shape or not expected.is_floating_point() or expected.numel() == 0:
             return torch.equal(got, expected)
-        error = _distance(got, expected)
-        last_bits = torch.finfo(self._coarsest).eps * max(1.0, float(expected.abs().max()))
-        if error <= 2 * last_bits:
+        return _distance(got, expected) <= self._last_bits(expected)
+
+    def explains(self, key: Key, got: torch.Tensor) -> bool:
+        """Tells whether this, of the right shape, is eager mode's value but for each step's rounding."""
+        expected = self._eager.values[key]
+        if self.is_near(key, got):
             return True
+        if not expected.is_floating_point():
+            return False
         exact, *noisy = (run.values[key] for run in self._wide_runs)
-        return error <= 2 * last_bits + MARGIN * max(_distance(each, exact) for each in (expected, *noisy))
+        spread = max(_distance(each, exact) for each in (expected, *noisy))
+        return _distance(got, expected) <= self._last_bits(expected) + MARGIN * spread
+
+    def _last_bits(self, expected: torch.Tensor) -> float:
+        return 2 * torch.finfo(self._coarsest).eps * max(1.0, float(expected.abs().max()))
 
     @functools.cached_property
     def _wide_runs(self) -> list[Run]:

@@ -35,11 +35,12 @@ def judge(script: str, device: str, backend: Backend = "fusewright") -> Verdict:
     if not all(tensor.isfinite().all() for tensor in eager.values.values()):
         return Verdict(Outcome.OVERFLOWED)
 
-    reference = unspoiled(script, device)
-    if reference.error is not None or not _has_values_of(eager, reference, Rounding(script, reference)):
+    # These two runs round alike, and differ at most in the order in which gradients are added.
+    rounding, reference = Rounding(script, eager), unspoiled(script, device)
+    if reference.error is not None or not all(rounding.is_near(*item) for item in reference.values.items()):
         return Verdict(Outcome.SPOILED)
 
-    rounding, ours = Rounding(script, eager), Run(device, backend).execute(script)
+    ours = Run(device, backend).execute(script)
     differences = _differences(ours, eager, rounding)
     if not differences:
         return Verdict(Outcome.SAME)
@@ -58,10 +59,6 @@ def replay(path: str) -> None:
     if verdict.error is not None:
         raise verdict.error
     sys.exit(verdict.outcome is Outcome.DIFFERENT)
-
-
-def _has_values_of(run: Run, reference: Run, rounding: Rounding) -> bool:
-    return all(rounding.explains(key, run.values[key]) for key in reference.values)
 
 
 def _differences(run: Run, eager: Run, rounding: Rounding) -> dict[Key, str]:
