@@ -11,9 +11,11 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
+TRACER = "aot_eager_default_partitioner"
+
 
 def compile_graph(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
-    compiled = torch._dynamo.lookup_backend("aot_eager_default_partitioner")(module, list(example_inputs))
+    compiled = torch._dynamo.lookup_backend(TRACER)(module, list(example_inputs))
     traced = _pairs(example_inputs, _share_a_storage)
 
     def run(*inputs: Any) -> Any:

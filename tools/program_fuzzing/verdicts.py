@@ -49,6 +49,10 @@ def judge(script: str, device: str, backend: Backend = "fusewright") -> Verdict:
     theirs = Run(device, baseline.compile_graph).execute(script)
     excused, reached = _differences(theirs, eager, rounding), {ERROR, *theirs.facts, *theirs.values}
     left = {key: text for key, text in differences.items() if key in reached and key not in excused}
+    if any(aspect == "strides" for _, aspect in left):
+        # Tracing gives the same strides under any overlap, also where the baseline ran in eager mode.
+        traced = _differences(Run(device, baseline.TRACER).execute(script), eager, rounding)
+        left = {key: text for key, text in left.items() if key[1] != "strides" or key not in traced}
     return Verdict(Outcome.DIFFERENT if left else Outcome.INHERITED, left or differences, ours.error)
 
 
