@@ -10,6 +10,7 @@ from torch.fx import GraphModule
 from .._stats import count_fallback
 from . import (
     masks,
+    model_state,
     operators,
     overlap,
     partition,
@@ -75,7 +76,9 @@ def _compile(module: GraphModule, inputs: Sequence[Any], options: Options) -> Ca
         first = made.get("inference") or made["forward"]
         if first.calls_pytorch:
             private_guards.guard_library_switches()
-        return overlap.guarded(module, inputs, first.updates, _streamlined(module, inputs, wrapped, made))
+        run = _streamlined(module, inputs, wrapped, made)
+        run = model_state.guarded(module, inputs, run, _in_pytorch(module, model_state.STATE_FALLBACK))
+        return overlap.guarded(module, inputs, first.updates, run)
 
     return windows.guarded(module, build, _in_pytorch(module, windows.WINDOW_FALLBACK))
 

@@ -8,7 +8,9 @@ import torch
 import torch._functorch.config
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch._aot_autograd import descriptors
+from torch._functorch._aot_autograd.schemas import MutationType, OutputType
 from torch._functorch.partitioners import default_partition, min_cut_rematerialization_partition
+from torch._guards import TracingContext
 from torch.fx import Graph, GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
@@ -57,21 +59,42 @@ def compile_with_autograd(
         return forward, backward
 
     def compile_stage(stage: str, graph: GraphModule, _: Any) -> Callable[..., Any]:
+        if stage != "backward" and _misplaces_returned_input():
+            raise _MisplacedOutput
         if stage == "inference":
             graph.meta[UPDATES] = _updates(graph.graph)
             rewrite(graph)
         graph.meta[STAGE] = stage
         return compiler(graph)
 
-    backend = aot_autograd(
+    backend = functools.partial(
+        aot_autograd,
         fw_compiler=functools.partial(compile_stage, "forward"),
         bw_compiler=functools.partial(compile_stage, "backward"),
         inference_compiler=functools.partial(compile_stage, "inference"),
         partition_fn=partition,
         decompositions=decompositions,
-        keep_inference_input_mutations=True,
     )
-    return backend(module, example_inputs)
+    try:
+        return backend(keep_inference_input_mutations=True)(module, example_inputs)
+    except _MisplacedOutput:
+        return backend(keep_inference_input_mutations=False)(module, example_inputs)
+
+
+class _MisplacedOutput(Exception):
+    """The graph must be traced again, with every update made after it."""
+
+
+def _misplaces_returned_input() -> bool:
+    """Tells a graph that updates and returns one input, and hands out the new value of another.
+
+    PyTorch 2.11 then puts the first in the place of the second, which overwrites the caller's data.
+    """
+    meta: Any = (context := TracingContext.try_get()) and context.fw_metadata
+    if meta is None or meta.num_mutated_inp_runtime_indices == 0:
+        return False
+    returned = (info.base_idx for info in meta.output_info if info.output_type == OutputType.is_input)
+    return any(meta.input_info[k].mutation_type == MutationType.MUTATED_IN_GRAPH for k in returned)
 
 
 def _python_floats(graph: Graph) -> set[int]:

@@ -185,6 +185,32 @@ def test_an_argument_that_comes_to_view_running_statistics(quick_executor):
     torch.testing.assert_close(run(compiled), run(lambda function: function))
 
 
+def test_a_buffer_that_each_call_reshapes(evaluator):
+    model = torch.nn.Module()
+    model.register_buffer("state", torch.ones(2))
+
+    def function():
+        doubled = model.state * 2
+        model.state.unsqueeze_(0)
+        return doubled
+
+    twin = compiled(function)
+    assert [twin().tolist() for _ in range(3)] == [[2, 2], [[2, 2]], [[[2, 2]]]]
+
+
+def test_an_updated_argument_beside_an_updated_and_returned_one(quick_executor):
+    def function(h, count):
+        h.mul_(2)
+        count += 1
+        return count
+
+    weight = torch.arange(4.0, device=quick_executor, requires_grad=True)
+    h, count = weight * 1, torch.zeros(4, device=quick_executor)
+    assert compiled(function)(h, count) is count
+    assert h.tolist() == [0, 2, 4, 6] and count.tolist() == [1] * 4
+    assert torch.autograd.grad(h.sum(), weight)[0].tolist() == [2] * 4
+
+
 def test_a_lazily_negated_argument_is_updated(executor):
     z = torch.tensor([1 + 2j, 3 + 4j], device=executor)
     assert compiled(lambda x: x.add_(1) * 2)(z.conj().imag).tolist() == [-2, -6]
