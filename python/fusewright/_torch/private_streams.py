@@ -21,16 +21,14 @@ def _name(node: Node) -> str:
 
 
 def orders_streams(node: Node) -> bool:
-    """Tells a node that makes, switches, records or waits for a stream or an event."""
-    traced = (x.meta.get("example_value") for x in (node, *node.all_input_nodes))
-    has_handle = any(isinstance(x, (torch.Stream, torch.Event, torch.cuda.Event)) for x in traced)
+    """Tells a node that switches, records or waits for a stream or an event."""
     is_operator = node.op == "call_function" and str(node.target).startswith("streams.")
-    return is_operator or _name(node) in _STREAM_CALLS or (has_handle and _is_used(node))
+    return is_operator or _name(node) in _STREAM_CALLS or any(map(is_handle, node.all_input_nodes))
 
 
-def _is_used(node: Node) -> bool:
-    # Dynamo may fetch the current stream into a graph that does nothing with it.
-    return node.op.startswith("call_") and bool(node.users or node.all_input_nodes)
+def is_handle(node: Node) -> bool:
+    """Tells a node whose value is a stream or an event."""
+    return isinstance(node.meta.get("example_value"), (torch.Stream, torch.Event, torch.cuda.Event))
 
 
 def sets_context(node: Node) -> bool:

@@ -13,7 +13,7 @@ import torch
 from torch.fx import Graph, GraphModule, Node, map_arg
 from torch.fx.node import map_aggregate
 
-from .private_streams import chosen_stream, on_stream, orders_streams, sets_context
+from .private_streams import chosen_stream, is_handle, on_stream, orders_streams, sets_context
 
 Compiler = Callable[[GraphModule], Callable[..., Any]]
 
@@ -60,7 +60,7 @@ def _attribute(module: GraphModule, node: Node) -> Any:
 def _is_fusable(module: GraphModule, node: Node) -> bool:
     bodies = (_attribute(module, source) for source in node.all_input_nodes if source.op == "get_attr")
     has_streams_inside = any(isinstance(body, GraphModule) and uses_streams(body) for body in bodies)
-    return not (orders_streams(node) or sets_context(node) or has_streams_inside)
+    return not (orders_streams(node) or is_handle(node) or sets_context(node) or has_streams_inside)
 
 
 def _section(

@@ -99,7 +99,8 @@ def test_strides_fold_into_few_channels(graphs, device, size, stride, padding, l
     forward, backward = calls(graphs, aten.convolution.default, aten.convolution_backward.default)
     assert forward.args[2] is None and forward.args[3][1] == 1
     assert shapes(forward)[0][1] % 8 == 0
-    assert shapes(backward)[1:] == shapes(forward)
+    assert backward.args[4] == [1, 1]
+    assert len([shape for _, shape in saved(graphs) if len(shape) == 4]) == 1  # the folded image
 
 
 @pytest.mark.parametrize(
@@ -109,10 +110,11 @@ def test_a_nan_reaches_only_the_folded_windows_that_hold_it(graphs, device, size
     x = torch.ones(24, 3, 12, 12, device=device, dtype=torch.bfloat16)
     for k in range(12):
         x[k, 0, k, 5] = x[12 + k, 2, 6, k] = torch.nan
-    weight = torch.ones(8, 3, size, size, device=device, dtype=torch.bfloat16)
+    weight = torch.ones(8, 3, size, size, device=device, dtype=torch.bfloat16, requires_grad=True)
     got = compiled(F.conv2d)(x, weight, None, stride, padding)
     expected = F.conv2d(x.cpu().double(), weight.cpu().double(), None, stride, padding)
     assert torch.equal(got.isnan().cpu(), expected.isnan())
+    assert torch.equal(*(torch.autograd.grad(y.sum(), weight)[0].isnan() for y in (got, expected)))
     assert shapes(calls(graphs, aten.convolution.default)[0])[0][1] % 8 == 0
 
 

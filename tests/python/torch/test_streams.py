@@ -71,6 +71,19 @@ def test_gradients_and_modes_cross_sections(on_event):
     close(*(torch.autograd.grad(f(x), x) for f in (compiled(function, fullgraph=True), function)))
 
 
+def test_a_stream_and_an_event_of_the_program_stay_out_of_the_compiled_sections(simulator):
+    side = torch.Stream("cpu")
+
+    def function(x):
+        early = x * 2
+        with side:
+            return early + 1
+
+    with counting() as growth:
+        assert compiled(function, fullgraph=True)(torch.ones(4)).tolist() == [3] * 4
+    assert growth["launches"] == 2
+
+
 @pytest.mark.parametrize("options", [{}, {"fullgraph": True}, {"mode": "reduce-overhead"}], ids=str)
 def test_kernels_run_on_the_stream_that_the_program_chose(cuda, options):
     side, done = torch.cuda.Stream(), torch.cuda.Event()

@@ -13,7 +13,9 @@ from .editing import HALVES, Editor, Node, has_tensor_cores, is_static, item_of,
 aten = torch.ops.aten
 
 _FORWARD, _BACKWARD = aten.convolution.default, aten.convolution_backward.default
+_TO_CHANNELS_LAST, _TO_CHANNELS_FIRST = [0, 2, 3, 1], [0, 3, 1, 2]
 _VECTOR = 8
+_ALIGNED_CHANNELS = 32
 # A window of up to this many elements moves whole into the channels.
 _SMALL_WINDOW = 32
 # The folded image may have this many times the elements of the image.
@@ -73,30 +75,60 @@ class _Folding:
         return self.rows[0] / self.rows[1] * self.kernel[1] / self.stride[1]
 
     @property
-    def settings(self) -> tuple[Any, ...]:
-        """The folded convolution's arguments, from the stride on."""
-        return [self.stride[0] // self.rows[1], 1], [0, 0], [1, 1], False, [0, 0], 1
+    def height_step(self) -> int:
+        """The folded convolution's stride down the image."""
+        return self.stride[0] // self.rows[1]
 
-    def fold(self, make: Editor, x: Node, *, is_image: bool) -> Node:
-        """Folds the image or the kernel."""
-        pixels = make(aten.permute.default, x, [0, 2, 3, 1])
-        if is_image and any(self.padding):
-            down, across = self.padding
-            pixels = make(aten.constant_pad_nd.default, pixels, [0, 0, across, across, down, down])
+    def fold_image(self, make: Editor, x: Node) -> Node:
+        """Gives [batch, rows, columns, channels], with a whole number of `height_step`s of rows."""
+        (height, step), (down, across), image_height = self.rows, self.padding, traced(x).shape[2]
+        outputs = (image_height + 2 * down - self.kernel[0]) // self.stride[0] + 1
+        rows = self.height_step * (outputs - 1 + self._taps)
+        widths = [0, 0, across, across, down, (rows - 1) * step + height - image_height - down]
+        pixels = make(aten.permute.default, x, _TO_CHANNELS_LAST)
+        return self._patches(
+            make, make(aten.constant_pad_nd.default, pixels, widths) if any(widths) else pixels
+        )
+
+    def fold_kernel(self, make: Editor, weight: Node) -> Node:
+        """Gives [filters, rows, 1, channels]."""
+        return self._patches(make, make(aten.permute.default, weight, _TO_CHANNELS_LAST))
+
+    def convolve(self, make: Editor, image: Node, kernel: Node, bias: Node) -> Node:
+        """Takes the folded operands."""
+        operands = [make(aten.permute.default, x, _TO_CHANNELS_FIRST) for x in (image, kernel)]
+        return make(_FORWARD, *operands, bias, [self.height_step, 1], [0, 0], [1, 1], False, [0, 0], 1)
+
+    def kernel_gradient(self, make: Editor, grad: Node, image: Node) -> Node:
+        """Lays the rows of each step side by side, since cuDNN is far quicker with a dilation than a stride.
+
+        That may add a row to the kernel, whose gradient is dropped.
+        """
+        _, rows, columns, channels = traced(image).shape
+        step, filters = self.height_step, traced(grad).shape[1]
+        wide = make.reshape(image, [-1, rows // step, step * columns, channels])
+        like = make(aten.new_zeros.default, grad, [filters, self._taps, step, channels])
+        operands = [make(aten.permute.default, x, _TO_CHANNELS_FIRST) for x in (wide, like)]
+        settings = [1, 1], [0, 0], [1, columns if step > 1 else 1], False, [0, 0], 1
+        result = make.item(make(_BACKWARD, grad, *operands, None, *settings, [False, True, False]), 1)
+        patches = make.reshape(make(aten.permute.default, result, _TO_CHANNELS_LAST), [filters, -1, channels])
+        patches = make(aten.slice.Tensor, patches, 1, 0, self.kernel[0] // self.rows[0])
+        patches = make(aten.slice.Tensor, patches, 2, 0, self.depth)
+        return make(
+            aten.permute.default, make.reshape(patches, [filters, *self.kernel, -1]), _TO_CHANNELS_FIRST
+        )
+
+    @property
+    def _taps(self) -> int:
+        return -(-(self.kernel[0] // self.rows[0]) // self.height_step)
+
+    def _patches(self, make: Editor, pixels: Node) -> Node:
         patches = make(aten.unfold.default, pixels, 1, *self.rows)
         patches = make(aten.unfold.default, patches, 2, self.kernel[1], self.stride[1])
         patches = make(aten.permute.default, patches, [0, 1, 2, 4, 5, 3])
         folded = make.reshape(patches, [-1, *traced(patches).shape[1:3], self.depth])
-        if self.depth % _VECTOR:
-            folded = make(aten.constant_pad_nd.default, folded, [0, -self.depth % _VECTOR])
-        return make(aten.permute.default, folded, [0, 3, 1, 2])
-
-    def unfold_kernel(self, make: Editor, folded: Node) -> Node:
-        """Undoes `fold`, for the kernel's gradient."""
-        patches = make(aten.slice.Tensor, make(aten.permute.default, folded, [0, 2, 3, 1]), 3, 0, self.depth)
-        return make(
-            aten.permute.default, make.reshape(patches, [-1, *self.kernel, self.channels]), [0, 3, 1, 2]
-        )
+        extra = -self.depth % _ALIGNED_CHANNELS
+        return make(aten.constant_pad_nd.default, folded, [0, extra]) if extra else folded
 
 
 def _pair(numbers: Any) -> tuple[int, int]:
@@ -118,25 +150,23 @@ def _folding_of(x: torch.Tensor, weight: torch.Tensor, settings: Any) -> _Foldin
 
 def fold_strides(graph: Graph) -> None:
     """Gives tensor cores whole vectors of channels in a strided convolution of few, such as a first layer."""
-    done: dict[tuple[Node, _Folding, bool], Node] = {}
+    images: dict[tuple[Node, _Folding], Node] = {}
 
-    def operands(make: Editor, folding: _Folding, x: Node, weight: Node) -> tuple[Node, Node]:
-        for node, is_image in ((x, True), (weight, False)):
-            if (node, folding, is_image) not in done:
-                done[node, folding, is_image] = folding.fold(make, node, is_image=is_image)
-        return done[x, folding, True], done[weight, folding, False]
+    def image(make: Editor, folding: _Folding, x: Node) -> Node:
+        if (x, folding) not in images:
+            images[x, folding] = folding.fold_image(make, x)
+        return images[x, folding]
 
     for node in nodes_of(graph, _FORWARD):
         x, weight, bias, *settings = node.args
         if folding := _folding_of(traced(x), traced(weight), settings):
             make = Editor(node)
-            make.replace(node, make(_FORWARD, *operands(make, folding, x, weight), bias, *folding.settings))
+            make.replace(
+                node, folding.convolve(make, image(make, folding, x), folding.fold_kernel(make, weight), bias)
+            )
     for node in nodes_of(graph, _BACKWARD):
-        grad, x, weight, bias_sizes, *settings, wanted = node.args
+        grad, x, weight, _, *settings, wanted = node.args
         folding, old = _folding_of(traced(x), traced(weight), settings), item_of(node, 1)
         if folding and old is not None and list(wanted) == [False, True, False]:
             make = Editor(node)
-            result = make(
-                _BACKWARD, grad, *operands(make, folding, x, weight), bias_sizes, *folding.settings, wanted
-            )
-            make.replace(old, folding.unfold_kernel(make, make.item(result, 1)))
+            make.replace(old, folding.kernel_gradient(make, grad, image(make, folding, x)))
