@@ -23,6 +23,12 @@ def compute_type(dtype: DType) -> DType:
     return DType.float32 if dtype in _NARROW_FLOATS else dtype
 
 
+def limits_of(dtype: torch.dtype) -> tuple[float, float]:
+    """Gives the least and the greatest finite number of a type other than bool."""
+    limits = torch.finfo(dtype) if dtype.is_floating_point else torch.iinfo(dtype)
+    return limits.min, limits.max
+
+
 class Context:
     """One node, while it is translated. `node.args` and `node.target` are there for the rare need."""
 

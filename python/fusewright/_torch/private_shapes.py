@@ -1,9 +1,9 @@
-"""Mends a rule by which PyTorch works out the shape of a traced tensor. Its tables of rules are private."""
+"""Mends rules by which PyTorch works out the layout of a traced tensor. Its tables of rules are private."""
 
 from typing import Any
 
 import torch
-from torch._decomp import decomposition_table
+from torch._decomp import decomposition_table, meta_table
 from torch._subclasses import fake_impls
 from torch._subclasses.fake_tensor import FakeTensorMode
 
@@ -30,6 +30,23 @@ def mend_norm_shapes() -> None:
     decomposition_table[_VECTOR_NORM] = for_symbolic_sizes
     for norm in _NORMS:
         fake_impls.op_implementations_dict.setdefault(norm, _for_fixed_sizes)
+    FakeTensorMode.cache_clear()
+
+
+def mend_zero_strides() -> None:
+    """In PyTorch 2.11, a tensor is traced as contiguous after `zero_()`, and so is what follows from it.
+
+    AOTAutograd decides by those strides which outputs are views, in a pass that applies no decomposition.
+    """
+    rule, permuted = meta_table.get(aten.zero.default), torch.empty(2, 2, device="meta").t()
+    if rule is None or rule(permuted).stride() == permuted.stride():
+        return
+
+    def keeping_strides(mode: Any, _: Any, x: torch.Tensor) -> torch.Tensor:
+        with mode:
+            return torch.empty_like(x)
+
+    fake_impls.op_implementations_dict.setdefault(aten.zero.default, keeping_strides)
     FakeTensorMode.cache_clear()
 
 

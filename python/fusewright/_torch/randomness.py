@@ -16,6 +16,8 @@ from torch.utils.checkpoint import CheckpointPolicy
 from .._core import Value
 from .aliases import axes_by_stride
 from .context import Context, Size
+from .operators.checks import checked
+from .operators.rehearsal import unless_refused
 from .private import depends_on_data, fake_mode_of
 from .registry import overloads, translates
 
@@ -166,14 +168,18 @@ def _bernoulli(model: Tensor, p: float = 0.5) -> Any:
     return _happens(model, p) if 0 <= p <= 1 else NotImplemented
 
 
+def _probability(p: Tensor) -> Tensor:
+    return checked(p, (p >= 0) & (p <= 1), "bernoulli", "Expected p_in >= 0 && p_in <= 1 to be true")
+
+
 @_decomposes(aten.bernoulli.Tensor, floats_only=False)
 def _bernoulli_of_tensor(model: Tensor, p: Tensor) -> Tensor:
-    return _unit(model) < p.to(model.device)
+    return _unit(model) < _probability(p.to(model.device))
 
 
 @_decomposes(aten.bernoulli.default)
 def _bernoulli_of_itself(p: Tensor) -> Tensor:
-    return _unit(p.new_empty(p.shape)) < p
+    return _unit(p.new_empty(p.shape)) < _probability(p)
 
 
 @_decomposes(aten.native_dropout.default)
@@ -248,6 +254,8 @@ def _normal_of_tensors(mean: Any, std: Any = 1.0, *, generator: Any = None) -> A
     tensors: Sequence[Tensor] = [x for x in (mean, std) if isinstance(x, Tensor)]
     if generator is not None or tensors[0].dtype not in _FLOATS or (std is not tensors[-1] and not std >= 0):
         return NotImplemented
+    if isinstance(std, Tensor):
+        std = checked(std, std >= 0, "normal", "normal expects all elements of std >= 0.0")
     model = tensors[0].new_empty(torch.broadcast_shapes(*(x.shape for x in tensors)))
     return (_gaussian(model) * std + mean).to(model.dtype)
 
@@ -260,3 +268,4 @@ _imitates(_normal, aten.randn_like.default)
 _imitates(_integers, aten.randint_like.default, aten.randint_like.low_dtype)
 for _overload in (aten.normal.Tensor_float, aten.normal.float_Tensor, aten.normal.Tensor_Tensor):
     DECOMPOSITIONS[_overload] = _normal_of_tensors
+DECOMPOSITIONS.update({operator: unless_refused(operator, rule) for operator, rule in DECOMPOSITIONS.items()})

@@ -7,6 +7,7 @@ import torch
 
 from .._core import DType, Fusion, Value
 from .aliases import axes_by_stride, is_dense
+from .operators.guards import with_guards
 from .private import hint, is_known
 from .registry import Declined
 from .symbols import Symbols, last_offset
@@ -27,7 +28,7 @@ def _on_distinct_elements(scatter: Any) -> Callable[..., Any]:
 
 # Tracing gives these the strides of an expanded base, where eager mode gives each element its own place.
 DECOMPOSITIONS = {
-    scatter: _on_distinct_elements(scatter)
+    scatter: with_guards(scatter, _on_distinct_elements(scatter))
     for scatter in (aten.slice_scatter.default, aten.select_scatter.default, aten.diagonal_scatter.default)
 }
 

@@ -27,7 +27,9 @@ from .inputs import (
     starts_collective,
     uploaded_literals,
 )
-from .private import is_known, is_written_as_strided
+from .operators.float8 import TorchFusion
+from .operators.rehearsal import is_refused
+from .private import hint, is_known, is_written_as_strided
 from .randomness import SEED, draw_seed
 from .registry import TRANSLATIONS, Declined
 from .strided import Strided
@@ -84,12 +86,26 @@ def _is_plain_arithmetic(node: _Node) -> bool:
     return is_number(_meta(node)) and (node.target in _SIZE_QUERIES or not hasattr(node.target, "namespace"))
 
 
+def _label(node: _Node) -> str:
+    """Gives the operator that the program called, by which an error of a kernel names this node."""
+    packet = getattr(node.meta.get("original_aten") or node.target, "overloadpacket", None)
+    return str(node.name if packet is None else packet.__name__.removesuffix("_forward"))
+
+
+def _is_refused(node: _Node) -> bool:
+    """The pieces of a decomposition are not judged, since the whole has been."""
+    if str(node.meta.get("original_aten")) != str(node.target):  # tracing keeps a copy of the overload
+        return False
+    made = sum(hint(result.numel()) for result in _results(node) if result is not None)
+    return is_refused(node.target, map_arg(node.args, _meta), map_arg(node.kwargs, _meta), made)
+
+
 class _Translator:
     def __init__(self, module: GraphModule) -> None:
         self._module = module
         self._graph = module.graph
-        self._fusion = Fusion()
         self._device = home_device(self._graph)
+        self._fusion = TorchFusion(self._device)
         self._symbols = Symbols(self._fusion)
         self._strided = Strided(self._fusion, self._symbols)
         self._inputs = Inputs(self._fusion, self._symbols, self._device)
@@ -111,7 +127,7 @@ class _Translator:
         self._declare_inputs()
         for node in self._graph.nodes:
             if node.op == "call_function" and not self._is_uploaded(node):
-                self._fusion.set_label(node.name)
+                self._fusion.set_label(_label(node))
                 self._visit(node)
         self._fusion.set_label("")
         outputs = self._finish()
@@ -165,6 +181,8 @@ class _Translator:
         if node.target is operator.getitem:
             return self._item(node, lookup)
         if not (node.target in TRANSLATIONS or node.target in _STRIDED) or not self._can_translate(node):
+            raise Declined
+        if _is_refused(node):
             raise Declined
         if node.target is aten.as_strided.default:
             return self._as_strided(node, lookup)

@@ -18,5 +18,6 @@ from . import (  # noqa: F401
     views,
 )
 from .decomposed import decompositions
+from .overrides import overrides
 
-__all__ = ["decompositions"]
+__all__ = ["decompositions", "overrides"]

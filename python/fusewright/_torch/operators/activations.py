@@ -1,6 +1,8 @@
 """Activation functions and their gradients."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,13 +12,32 @@ from ..context import Context, Operand
 from ..registry import Declined, translates
 from .elementwise import clamp
 from .promotion import pointwise, precise
+from .rehearsal import probe
 from .terms import Like, Term, term, widened
+from .tracing import decomposes
 
 aten = torch.ops.aten
 
 # (1 + tanh u) / 2 is sigmoid(2u), and tanh-GELU's 2u is x * (_LINEAR + _CUBIC * x^2).
 _LINEAR = 2 * math.sqrt(2 / math.pi)
 _CUBIC = _LINEAR * 0.044715
+
+
+def _slope(gradient: Any, before: tuple[Any, ...], after: tuple[Any, ...], x: torch.Tensor) -> Any:
+    return gradient(torch.ones_like(x), *before, x, *after)
+
+
+# Which branch NaN takes in these gradients differs between releases.
+_SLOPES_AT_NAN: dict[Any, Callable[[torch.device], float]] = {
+    operator: probe(partial(_slope, operator, before, after), math.nan)
+    for operator, before, after in (
+        (aten.elu_backward.default, (1, 1, 1, False), ()),
+        (aten.hardshrink_backward.default, (), (0.5,)),
+        (aten.hardswish_backward.default, (), ()),
+        (aten.hardtanh_backward.default, (), (-1, 1)),
+        (aten.softshrink_backward.default, (), (0.5,)),
+    )
+}
 
 translates(aten.relu)(lambda context, x: clamp(context, x, 0))
 pointwise(aten.silu)(lambda x: x * x.map("sigmoid"))
@@ -26,7 +47,6 @@ pointwise(aten.tanh_backward)(lambda grad, y: grad * y.fma(-y, 1))
 pointwise(aten.threshold, promote=widened)(lambda x, limit, fill: (x <= limit).where(fill, x))
 pointwise(aten.threshold_backward, promote=widened)(lambda grad, x, limit: (x <= limit).where(0, grad))
 translates(aten.hardtanh)(lambda context, x, low=-1, high=1: clamp(context, x, low, high))
-pointwise(aten.hardtanh_backward)(lambda grad, x, low, high: ((x <= low) | (x >= high)).where(0, grad))
 pointwise(aten.hardsigmoid)(lambda x: (x + 3).clamp(0, 6) * (1 / 6))
 pointwise(aten.hardsigmoid_backward)(lambda grad, x: (abs(x) < 3).where(grad * (1 / 6), 0))
 pointwise(aten.hardswish)(lambda x: x * (x + 3).clamp(0, 6) * (1 / 6))
@@ -37,6 +57,18 @@ pointwise(aten.leaky_relu_backward)(lambda grad, x, slope, _: (x > 0).where(grad
 pointwise(aten._prelu_kernel)(lambda x, slope: (x > 0).where(x, x * slope))
 pointwise(aten._add_relu)(lambda x, y, alpha=1: y.fma(alpha, x).map("max", 0))
 pointwise(aten.native_dropout_backward, aten._masked_scale)(lambda x, kept, scale: x * kept * scale)
+
+
+def _slope_at_nan(context: Context) -> float:
+    return _SLOPES_AT_NAN[context.node.target](context.result.device)
+
+
+@translates(aten.hardtanh_backward.default)
+def _hardtanh_backward(context: Context, grad: Value, x: Value, low: Operand, high: Operand) -> Value:
+    g, v, least, most = (precise(context, operand) for operand in (grad, x, low, high))
+    if _slope_at_nan(context):
+        return ((v <= least) | (v >= most)).where(0, g).value
+    return ((v > least) & (v < most)).where(g, 0).value
 
 
 def _mean_slope(context: Context, x: Term, low: Operand, high: Operand) -> Term:
@@ -76,14 +108,21 @@ def _rrelu_backward(
     return (widened(context, x) > 0).where(g, g * _mean_slope(context, g, low, high)).value
 
 
-@pointwise(aten.hardshrink_backward, aten.softshrink_backward, promote=widened)
-def _shrink_backward(grad: Term, x: Term, limit: Term) -> Term:
-    return (abs(x) <= limit).where(0, grad)
+def _shrink_backward(operator: Any, grad: torch.Tensor, x: torch.Tensor, limit: float) -> torch.Tensor:
+    passes = ~(x.abs() <= limit) if _SLOPES_AT_NAN[operator](x.device) else x.abs() > limit
+    return torch.where(passes, grad, 0)
 
 
-@pointwise(aten.hardswish_backward)
-def _hardswish_backward(grad: Term, x: Term) -> Term:
-    return (x <= -3).where(0, (x < 3).where(grad * x.fma(1 / 3, 0.5), grad))
+# Tracing cannot keep these whole with symbolic sizes.
+for _operator in (aten.hardshrink_backward.default, aten.softshrink_backward.default):
+    decomposes(_operator)(partial(_shrink_backward, _operator))
+
+
+@translates(aten.hardswish_backward.default)
+def _hardswish_backward(context: Context, grad: Value, x: Value) -> Value:
+    g, v = precise(context, grad), precise(context, x)
+    is_curved = ~(v >= 3) if math.isnan(_slope_at_nan(context)) else v < 3
+    return (v <= -3).where(0, is_curved.where(g * v.fma(1 / 3, 0.5), g)).value
 
 
 @pointwise(aten.gelu)
@@ -149,7 +188,8 @@ def _elu_backward(
 ) -> Value:
     g, a, outer, inner, v = (precise(context, operand) for operand in (grad, alpha, scale, input_scale, x))
     slope = v + a * outer if is_result else (v * inner).map("exp") * (a * outer)
-    return (g * (v <= 0).where(slope * inner, outer)).value
+    is_curved = ~(v > 0) if math.isnan(_slope_at_nan(context)) else v <= 0
+    return (g * is_curved.where(slope * inner, outer)).value
 
 
 @translates(aten._prelu_kernel_backward.default)

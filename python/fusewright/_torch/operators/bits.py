@@ -164,7 +164,7 @@ def _ldexp(context: Context, x: Value, exponent: Value) -> Value:
     v = widened(context, x)
     if is_floating(exponent.dtype):
         return (v * widened(context, exponent).map("exp2")).value
-    return v.map("ldexp", term(context, exponent, v.dtype)).value
+    return v.map("ldexp", term(context, exponent, DType.int32).to(v.dtype)).value
 
 
 # Tracing misjudges the type of this product.

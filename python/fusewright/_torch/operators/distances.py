@@ -51,6 +51,8 @@ def _cdist_backward(grad: Tensor, x: Tensor, y: Tensor, order: float, distances:
 def _pdist(x: Tensor, order: float = 2.0) -> Any:
     if not isinstance(x.shape[0], int):
         return NotImplemented  # triu_indices takes only fixed sizes
+    if not x.is_floating_point():
+        return NotImplemented
     first, second = torch.triu_indices(len(x), len(x), 1, device=x.device)
     return _norms(x[first] - x[second], order)
 

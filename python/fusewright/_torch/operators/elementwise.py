@@ -7,9 +7,12 @@ from typing import Any
 import torch
 
 from ..._core import DType, Value
-from ..context import TORCH_DTYPES, Context, Operand, compute_type
+from ..context import TORCH_DTYPES, Context, Operand, compute_type, limits_of
+from ..private import hint
 from ..registry import Declined, translates
+from .checks import convertible, nonzero_divisor
 from .promotion import common_type, is_number, pointwise, precise, row
+from .rehearsal import probe
 from .terms import Like, Term, is_floating, term, widened
 
 aten = torch.ops.aten
@@ -18,7 +21,7 @@ prims = torch.ops.prims
 _SAME_NAME = (
     "neg abs reciprocal sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sigmoid sin cos tan asin acos atan "
     "sinh cosh tanh asinh acosh atanh erf erfc erfinv lgamma "
-    "fmod remainder atan2 hypot copysign logaddexp gcd"
+    "atan2 hypot copysign logaddexp gcd"
 )
 _ROWS = {
     **{name: name for name in _SAME_NAME.split()},
@@ -103,12 +106,23 @@ def _quotient(context: Context, x: Operand, y: Operand) -> Term:
         return a * term(context, y, a.dtype if isinstance(y, Value) else DType.float64).map("reciprocal").to(
             a.dtype
         )
-    return a / precise(context, y)
+    return a / nonzero_divisor(context, precise(context, y), y)
+
+
+def _remainder(op: str) -> Callable[..., Value]:
+    def translation(context: Context, x: Operand, y: Operand) -> Value:
+        return widened(context, x).map(op, nonzero_divisor(context, widened(context, y), y)).value
+
+    return translation
+
+
+translates(aten.fmod)(_remainder("fmod"))
+translates(aten.remainder)(_remainder("remainder"))
 
 
 @translates(aten.floor_divide)
 def _floor_divide(context: Context, x: Operand, y: Operand) -> Value:
-    return (precise(context, x) // precise(context, y)).value
+    return (precise(context, x) // nonzero_divisor(context, precise(context, y), y)).value
 
 
 @translates(
@@ -161,9 +175,20 @@ def _lerp(start: Term, end: Term, weight: Term) -> Term:
     return (end - start).fma(near_start.where(weight, weight - 1), near_start.where(start, end))
 
 
+def _is_odd_bound(context: Context, bound: Operand | None) -> bool:
+    """What PyTorch makes of NaN, and of a number beyond an integer type, differs between releases."""
+    if bound is None or (isinstance(bound, Value) and not bound.is_scalar) or context.dtype == DType.bool:
+        return False
+    number = hint(context.meta(bound))
+    low, high = limits_of(TORCH_DTYPES[context.dtype])
+    return math.isnan(number) if is_floating(context.dtype) else not low <= number <= high
+
+
 @translates(aten.clamp.default, aten.clamp.Tensor, aten.clamp_min)
 def clamp(context: Context, x: Value, low: Operand | None = None, high: Operand | None = None) -> Value:
     """Keeps NaN. Against a bound of zero, PyTorch's CPU kernels also keep the sign of a zero."""
+    if _is_odd_bound(context, low) or _is_odd_bound(context, high):
+        raise Declined
     result, on_host = precise(context, x), context.result.device.type == "cpu"
     for bound, op, beyond in ((low, "max", "lt"), (high, "min", "gt")):
         if bound is None:
@@ -186,7 +211,7 @@ def _where(context: Context, condition: Value, x: Operand, y: Operand) -> Value:
 
 @translates(aten.masked_fill.Scalar, aten.masked_fill.Tensor)
 def _masked_fill(context: Context, x: Value, mask: Value, fill: Operand) -> Value:
-    return _where(context, mask, fill, x)
+    return _where(context, mask, convertible(context, fill), x)
 
 
 @translates(aten.round.decimals)
@@ -276,7 +301,15 @@ pointwise(aten.special_ndtri)(lambda p: (p * 2).map("erfcinv") * -math.sqrt(2))
 pointwise(aten.frac)(lambda x: x - x.map("trunc"))
 pointwise(aten.deg2rad)(lambda x: x * (math.pi / 180))
 pointwise(aten.rad2deg)(lambda x: x * (180 / math.pi))
-pointwise(aten.angle)(lambda x: x.is_nan().where(x, (x < 0).to(x.dtype) * math.pi))
+
+_angle_of_negative_zero = probe(torch.angle, -0.0)
+
+
+@translates(aten.angle)
+def _angle(context: Context, x: Value) -> Value:
+    v = precise(context, x)
+    is_negative = v.map("signbit") if _angle_of_negative_zero(context.result.device) else v < 0
+    return v.is_nan().where(v, is_negative.to(v.dtype) * math.pi).value
 
 
 @pointwise(aten.sinc)

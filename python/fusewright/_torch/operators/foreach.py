@@ -14,12 +14,14 @@ aten = torch.ops.aten
 
 _DEFAULT_OVERLOAD = (
     "abs acos addcdiv addcmul asin atan ceil clamp_max clamp_min copy cos cosh erf erfc exp expm1 floor "
-    "frac lgamma log log10 log1p log2 max maximum minimum neg reciprocal round rsqrt sigmoid sign sin sinh "
+    "frac lgamma log log10 log1p log2 max neg reciprocal round rsqrt sigmoid sign sin sinh "
     "sqrt tan tanh trunc"
 )
 _PLAIN = {
     **{name: getattr(aten, name).default for name in _DEFAULT_OVERLOAD.split()},
     **{name: getattr(aten, name).Tensor for name in ("add", "sub", "mul", "div", "lerp")},
+    "maximum": aten.clamp_min.default,
+    "minimum": aten.clamp_max.default,
     "pow": aten.pow.Tensor_Tensor,
 }
 

@@ -10,6 +10,7 @@ from ..._core import DType, Value
 from ..context import Context, Operand, Size
 from ..private import is_known
 from ..registry import Declined, translates
+from .checks import convertible
 from .terms import Term, integer, is_floating, positions, term, widened
 
 aten = torch.ops.aten
@@ -244,9 +245,8 @@ def _index_fill(context: Context, x: Value, axis: int, index: Value, fill: Opera
     sizes = fusion.sizes(x)
     sizes[axis] = fusion.size(index, 0)
     subscripts = _along(x.rank, axis, integer(context, index).placed(axis % x.rank, x.rank).value)
-    return fusion.reshape(
-        fusion.scatter(x, fusion.full(sizes, fill, x.dtype), subscripts, wrap=True), context.shape
-    )
+    updates = fusion.full(sizes, convertible(context, fill), x.dtype)
+    return fusion.reshape(fusion.scatter(x, updates, subscripts, wrap=True), context.shape)
 
 
 @translates(aten.replication_pad1d_backward, aten.replication_pad2d_backward, aten.replication_pad3d_backward)

@@ -210,7 +210,7 @@ def _normalize_channels(
     x: Tensor, mean: Tensor, rstd: Tensor, weight: Tensor | None, bias: Tensor | None
 ) -> Tensor:
     _, shape, _ = _channel_layout(x)
-    scale = fma(rstd, weight, None).reshape(shape)
+    scale = fma(rstd.reshape(shape), _shaped(weight, shape), None)
     return _like(fma(wide(x) - mean.reshape(shape), scale, _shaped(bias, shape)), x)
 
 
@@ -233,11 +233,12 @@ def _batch_norm(
             unbiased = variance * count / (count - 1)
             pairs = ((running_mean, mean), (running_variance, unbiased))
             running = [
-                torch.add(new * momentum, wide(old), alpha=1 - momentum).to(old.dtype) for old, new in pairs
+                torch.add(new.reshape(old.shape) * momentum, wide(old), alpha=1 - momentum).to(old.dtype)
+                for old, new in pairs
             ]
     else:
         assert running_mean is not None and running_variance is not None
-        mean, variance = wide(running_mean).clone(), wide(running_variance)
+        mean, variance = wide(running_mean).flatten().clone(), wide(running_variance).flatten()
     rstd = (variance + eps).rsqrt()
     # In evaluation, only PyTorch's CUDA kernels return the statistics.
     saved = [

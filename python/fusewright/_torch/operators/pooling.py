@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ..._core import DType, Value
-from ..context import TORCH_DTYPES, Context, Size
+from ..context import TORCH_DTYPES, Context, Size, compute_type
 from ..private import suggest_memory_format
 from ..registry import Declined, translates
 from .terms import Term, integer, is_floating, positions, term, widened
@@ -121,9 +121,18 @@ def _flat_positions(context: Context, shape: list[Size], count: int) -> Term:
 
 
 def _largest(x: Term, count: int) -> tuple[Value, Term]:
-    """Gives the maximum over the last axes, and its row-major position among them."""
-    best, tap = x.fusion.reduce_pair("argmax", x.value, range(-count, 0), False)
-    return best, Term(x.fusion, tap).to(DType.int32)
+    """Gives the maximum over the last axes, and its row-major position among them.
+
+    As in PyTorch, the first of equal numbers wins, but the last NaN.
+    """
+    fusion, axes = x.fusion, range(-count, 0)
+    best, first = fusion.reduce_pair("argmax", x.value, axes, False)
+    tap = Term(fusion, first).to(DType.int32)
+    if not is_floating(x.dtype):
+        return best, tap
+    places = fusion.reshape(fusion.iota(fusion.count(x.value, axes)), fusion.sizes(x.value)[-count:])
+    nans = x.to(compute_type(x.dtype)).is_nan().where(fusion.cast(places, DType.int32), 0)
+    return best, tap.map("max", fusion.reduce("amax", nans.value, axes, False))
 
 
 def _max_pool(
@@ -349,8 +358,8 @@ def _adaptive_max_pool(count: int, context: Context, x: Value, _: Any) -> tuple[
     index, stride = integer(context, 0), integer(context, 1)
     for axis in range(-1, -count - 1, -1):
         width = context.cast(context.fusion.size(taps.value, axis), DType.int32)
-        start, _ = _adaptive_bounds(context, source[axis], pooled[axis], x.rank + axis, x.rank)
-        index = (start + tap.map("fmod", width).to(DType.int64)).fma(stride, index)
+        start, stop = _adaptive_bounds(context, source[axis], pooled[axis], x.rank + axis, x.rank)
+        index = (start + tap.map("fmod", width).to(DType.int64)).map("min", stop - 1).fma(stride, index)
         tap, stride = tap / width, stride * source[axis]
     return best, index.value
 

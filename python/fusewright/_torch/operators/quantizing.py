@@ -5,6 +5,7 @@ import torch
 from ..._core import DType, Value
 from ..context import Context, Operand, Size
 from ..registry import Declined, translates
+from .checks import required
 from .terms import Term, is_floating, term, widened
 
 aten = torch.ops.aten
@@ -30,4 +31,6 @@ def _per_channel(
     if is_floating(zero.dtype):
         raise Declined  # each device's kernel adds a fractional zero point at another step
     step, origin = (term(context, row, DType.float32).placed(axis, x.rank) for row in (scale, zero))
+    holds = (origin >= limits[0]) & (origin <= limits[1])
+    origin = required(origin, holds, "`zero_point` must be between `quant_min` and `quant_max`.")
     return _on_grid(widened(context, x), step, origin, *limits)

@@ -1,0 +1,239 @@
+"""Where an operator has a rule of its own, which may differ between releases, it is the installed one's."""
+
+import math
+from functools import partial
+
+import pytest
+import torch
+import torch.nn.functional as F
+from backend_support import check_calls, compiled, counting
+
+E4M3, BF16 = torch.float8_e4m3fn, torch.bfloat16
+NAN, INF = math.nan, math.inf
+
+
+def outcome(function, *args):
+    try:
+        return function(*args)
+    except RuntimeError as error:
+        return type(error)
+
+
+def assert_same_outcome(twin, function, *args):
+    got, expected = outcome(twin, *args), outcome(function, *args)
+    if isinstance(expected, type):
+        assert isinstance(got, type)
+    else:
+        torch.testing.assert_close(got, expected, rtol=0, atol=0, equal_nan=True)
+
+
+def test_every_cast_to_float8_overflows_as_in_eager_mode(executor):
+    def function(x, stored, rows):
+        stored.copy_(x)
+        rows[1] = x
+        casts = [source.to(E4M3) for source in (x, x.double(), x.half(), x.to(torch.float8_e5m2))]
+        filled = stored.clone().fill_(x[3]), stored.new_full((1,), -1000.0)
+        return stored, rows, *casts, x[:4].int().to(E4M3), *filled, x.to(torch.float8_e5m2)
+
+    def run(function):
+        x = torch.tensor([1, 464, 465, -1000, 1e6, INF, -INF, NAN], device=executor)
+        outputs = function(x, torch.zeros_like(x).to(E4M3), x.new_zeros(2, 8).to(E4M3))
+        return [output.float() for output in outputs]
+
+    with counting() as growth:
+        torch.testing.assert_close(run(compiled(function)), run(function), rtol=0, atol=0, equal_nan=True)
+    assert not growth["fallbacks"]
+
+
+LOSSES = {
+    "BCE": lambda x, t: F.binary_cross_entropy(x, t.to(x.dtype), t),
+    "BCE with logits": lambda x, t: F.binary_cross_entropy_with_logits(
+        x, t, x.detach(), pos_weight=x[0].detach()
+    ),
+    "huber": lambda x, t: F.huber_loss(x.detach(), t, reduction="none") + x.to(BF16),
+    "soft margin": lambda x, t: F.soft_margin_loss(x.detach(), t) + x.to(BF16).sum(),
+}
+
+
+@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("types", [(BF16, torch.float32), (torch.float32, BF16)], ids=["wide", "narrow"])
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_type_of_a_loss_with_mixed_types(evaluator, name, types, mode):
+    x, target = (torch.linspace(0.125, 0.875, 4, dtype=dtype).view(2, 2) for dtype in types)
+    with mode():
+        got, expected = (f(x.requires_grad_(), target.t()) for f in (compiled(LOSSES[name]), LOSSES[name]))
+    assert got.dtype == expected.dtype
+    torch.testing.assert_close(got.to(BF16), expected.to(BF16))
+    if expected.requires_grad:
+        torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x)[0].to(BF16) for y in (got, expected)))
+
+
+def test_gradient_of_a_loss_with_mixed_types(evaluator):
+    """PyTorch 2.11 refuses it."""
+
+    def gradient(loss, x):
+        return torch.autograd.grad(loss(x, torch.zeros(4).double()), x)
+
+    twin, x = compiled(lambda x, target: F.mse_loss(x, target)), torch.ones(4, requires_grad=True)
+    assert_same_outcome(partial(gradient, twin), partial(gradient, F.mse_loss), x)
+
+
+def test_multilabel_margin_loss_ignores_what_follows_the_labels(quick_executor):
+    def function(x, labels):
+        return [F.multilabel_margin_loss(x, labels, reduction=how) for how in ("none", "mean", "sum")]
+
+    def calls():
+        labels = torch.tensor([[3, -1, 1, 0], [-1, 0, 0, 0], [0, 2, 2, 1]])
+        return [(torch.randn(3, 4), labels), (torch.randn(4), labels[0])]
+
+    check_calls(function, calls, quick_executor, dynamic=False)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_gradients_at_nan(quick_executor, dynamic):
+    functions = [F.hardtanh, F.hardswish, F.elu, F.celu, F.hardshrink, F.softshrink]
+    functions += [lambda x: F.smooth_l1_loss(x, torch.zeros_like(x), beta=0.5)]
+
+    def calls():  # too short for the CPU's vectors, which have another rule in PyTorch 2.11
+        return [tuple(torch.tensor([NAN, 0.25, -2], requires_grad=True) for _ in functions)]
+
+    check_calls(
+        lambda *xs: [f(x) for f, x in zip(functions, xs, strict=True)], calls, quick_executor, dynamic=dynamic
+    )
+
+
+def test_angle_of_negative_zero(quick_executor):
+    check_calls(lambda x: x.angle(), lambda: [(torch.tensor([-0.0, 0, -1, NAN]),)], quick_executor)
+
+
+def test_multi_margin_loss_passes_over_nan(quick_executor):
+    def calls():
+        return [(torch.tensor([[NAN, 1, 3], [0, 2, 0.5]], requires_grad=True), torch.tensor([1, 2]))]
+
+    check_calls(lambda x, labels: F.multi_margin_loss(x, labels, p=2), calls, quick_executor)
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_batch_norm_takes_parameters_of_any_rank(evaluator, training):
+    def calls():
+        return [(torch.randn(2, 3, 2, 2), *(torch.rand(shape) for shape in [(3,), (3,), (3, 1, 1, 1), (3,)]))]
+
+    check_calls(lambda *args: F.batch_norm(*args, training=training), calls, evaluator)
+
+
+CLAMPS = {
+    "above": lambda x: x.clamp(0, 256),
+    "below": lambda x: x.clamp(-1, 5),
+    "clamp_min": lambda x: x.clamp_min(-200),
+    "clamp_max": lambda x: x.clamp_max(-1),
+    "hardtanh": lambda x: F.hardtanh(x, 0, 300),
+    "list": lambda x: torch._foreach_minimum([x], 256)[0],
+    "NaN": lambda x: x.float().clamp(max=NAN),
+    "half": lambda x: x.half().clamp(max=1e6),
+}
+
+
+@pytest.mark.parametrize("name", CLAMPS)
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8])
+def test_clamp_by_a_bound_that_the_type_cannot_hold(quick_executor, name, dtype):
+    x = torch.tensor([0, 1, 100], dtype=dtype, device=quick_executor)
+    assert_same_outcome(compiled(CLAMPS[name]), CLAMPS[name], x)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "bounds"), [(torch.uint8, [5, 6, 255, 256, -1, 7]), (torch.float16, [0.5, 1.5, 1e6, NAN, 2.5])]
+)
+def test_clamp_by_a_bound_that_changes(quick_executor, dtype, bounds):
+    def function(x, bound):
+        return x.clamp(max=bound)
+
+    twin, x = compiled(function), torch.tensor([0, 1, 200], dtype=dtype, device=quick_executor)
+    for bound in bounds:
+        assert_same_outcome(twin, function, x, bound)
+
+
+@pytest.mark.parametrize("number", [-1e4, -1e9])
+def test_where_with_a_number_beyond_float16(quick_executor, number):
+    def function(x):
+        return torch.where(x > 0, x, number)
+
+    assert_same_outcome(compiled(function), function, torch.tensor([-1, 1], device=quick_executor).half())
+
+
+POOLS = {
+    "indices": lambda x: F.max_pool2d(x, 3, 2, 1, return_indices=True),
+    "taps": lambda x: F.max_pool2d(x, 3, 2, 1),
+    "1d": lambda x: F.max_pool1d(x[0], 3, return_indices=True),
+    "3d": lambda x: F.max_pool3d(x, 2),
+    "adaptive": lambda x: F.adaptive_max_pool2d(x, (3, 4), return_indices=True),
+    "adaptive 3d": lambda x: F.adaptive_max_pool3d(x, (1, 2, 3), return_indices=True),
+}
+
+
+@pytest.mark.parametrize("name", POOLS)
+def test_a_max_pool_picks_the_first_number_but_the_last_nan(executor, name):
+    def calls():
+        x = torch.randint(3, (1, 2, 5, 7)).float()
+        return [(x.masked_fill(torch.rand_like(x) < 0.3, NAN).requires_grad_(),)]
+
+    check_calls(POOLS[name], calls, executor)
+
+
+UPDATES = {
+    "zero_": lambda x: x.zero_(),
+    "fill_": lambda x: x.fill_(2),
+    "fill_ by a tensor": lambda x: x.fill_(x.sum()),
+    "copy_": lambda x: x.copy_(torch.ones(x.shape, device=x.device)),
+    "list": lambda x: torch._foreach_zero_([x]),
+}
+
+
+@pytest.mark.parametrize("name", UPDATES)
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_permuted_tensor_keeps_its_strides_when_overwritten(evaluator, name, dynamic):
+    def function(x, y):
+        permuted = (x * 2).permute(2, 0, 1), x.permute(1, 2, 0), y
+        for each in permuted:
+            UPDATES[name](each)
+        return [(each + 1, each.contiguous()) for each in permuted]
+
+    def calls():
+        return [(torch.ones(2, 3, 4), torch.ones(5, 6).t())]
+
+    check_calls(function, calls, evaluator, dynamic=dynamic)
+
+
+def test_strides_of_binary_operators_that_tracing_misjudges(evaluator):
+    def function(x, y):
+        functions = torch.copysign, torch.floor_divide, torch.xlogy, torch.special.xlog1py
+        return [(f(x, y), f(y, x), f(x, 2.0)) for f in functions]
+
+    def calls():
+        return [(torch.rand(4, 3, 2).permute(2, 1, 0), y) for y in (torch.rand(2, 3, 4), torch.rand(4))]
+
+    check_calls(function, calls, evaluator)
+
+
+@pytest.mark.parametrize("kind", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_interpolation_of_bytes_is_left_to_pytorch(evaluator, kind, mode):
+    def calls():
+        return [(torch.randint(256, (1, 3, 9, 11), dtype=torch.uint8),)]
+
+    with mode():
+        fallbacks = [f"aten.upsample_{kind}2d.default"]
+        check_calls(lambda x: F.interpolate(x, (13, 7), mode=kind), calls, evaluator, fallbacks)
+
+
+@pytest.mark.parametrize("function", [torch.special.i0e, torch.special.i1e], ids=["i0e", "i1e"])
+def test_gradient_of_a_scaled_bessel_function_is_rounded_once(quick_executor, function):
+    x = torch.tensor([-8.5, 3, 20], dtype=BF16, device=quick_executor, requires_grad=True)
+    (got,) = torch.autograd.grad(compiled(lambda x: function(x))(x).sum(), x)
+    torch.testing.assert_close(got, torch.autograd.grad(function(x.double()).sum(), x)[0])
+
+
+def test_ldexp_takes_32_bits_of_its_exponent(quick_executor):
+    def calls():
+        return [(torch.ones(3), torch.tensor([2**32 + 1, -(2**32), 3]))]
+
+    check_calls(lambda x, n: torch.ldexp(x, n), calls, quick_executor)
