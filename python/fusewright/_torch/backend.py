@@ -123,6 +123,7 @@ def trace(
 
     attend = functools.partial(masks.attend_with_dense_mask, not options.fuse_random)
     with (
+        operators.overrides(),
         private_joint.choosing_saved_values(partition.saved_values),
         private_joint.overriding(torch.ops.aten.scaled_dot_product_attention.default, attend),
     ):
