@@ -203,6 +203,27 @@ def test_a_permuted_tensor_keeps_its_strides_when_overwritten(evaluator, name, d
     check_calls(function, calls, evaluator, dynamic=dynamic)
 
 
+ROW_MAJOR_UPDATES = {
+    "tril": lambda x: x.tril_(),
+    "cumsum": lambda x: x.cumsum_(0),
+    "masked_fill": lambda x: x.masked_fill_(x > 0, 2),
+    "index_copy": lambda x: x.index_copy_(0, torch.tensor([1]), x[:1] + 1),
+    "index_add": lambda x: x.index_add_(0, torch.tensor([1]), x[:1] + 1),
+    "scatter": lambda x: x.scatter_(1, torch.zeros(2, 1, dtype=torch.int64), 5.0),
+}
+
+
+@pytest.mark.parametrize("name", ROW_MAJOR_UPDATES)
+@pytest.mark.parametrize("trains", [False, True])
+def test_an_update_keeps_the_strides_of_a_permuted_tensor(evaluator, name, trains):
+    def function(x):
+        permuted, row_major = x.t() * 2, x * 3
+        ROW_MAJOR_UPDATES[name](permuted), ROW_MAJOR_UPDATES[name](row_major.t())
+        return permuted, permuted + 1, row_major, row_major + 1
+
+    check_calls(function, lambda: [(torch.randn(3, 4, requires_grad=trains),)], evaluator)
+
+
 def test_strides_of_binary_operators_that_tracing_misjudges(evaluator):
     def function(x, y):
         functions = torch.copysign, torch.floor_divide, torch.xlogy, torch.special.xlog1py

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..aliases import axes_by_stride, is_dense
+from ..private import hint
 from ..private_joint import is_traced_plainly
 from ..private_operators import Dispatch, intercepting
 from .checks import checked
@@ -57,7 +59,27 @@ def _in_float32(dispatch: Dispatch, x: Tensor) -> Any:
     return dispatch.as_traced(x.float()).to(x.dtype) if is_narrow else dispatch.as_traced(x)
 
 
+def _is_permuted(x: Tensor) -> bool:
+    axes = [axis for axis in axes_by_stride(x) if hint(x.shape[axis]) > 1]
+    return axes != sorted(axes) and is_dense(x.shape, x.stride())
+
+
+def _keeping_strides(dispatch: Dispatch, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """Tracing replaces an update by the operator that makes a new tensor, and these make a row-major one."""
+    if not is_traced_plainly(x) or x.layout != torch.strided or not _is_permuted(x):
+        return dispatch.as_traced(x, *args, **kwargs)
+    return x.copy_(dispatch.as_traced(x.clone(), *args, **kwargs))
+
+
+_ROW_MAJOR_UPDATES = """
+    tril_ triu_ cumsum_ cumprod_ masked_fill_ masked_scatter_ index_copy_ index_add_ index_reduce_ index_fill_
+    scatter_ scatter_add_ scatter_reduce_ renorm_ addmm_ baddbmm_ addbmm_
+"""
+_PACKETS = [getattr(aten, name) for name in _ROW_MAJOR_UPDATES.split()]
 _OVERRIDES = {
+    **{
+        getattr(x, name): _keeping_strides for x in _PACKETS for name in x.overloads() if "imname" not in name
+    },
     aten.special_i0e.default: _in_float32,
     aten.special_i1e.default: _in_float32,
     aten.one_hot.default: _one_hot,
