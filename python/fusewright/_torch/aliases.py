@@ -12,6 +12,7 @@ import torch
 from torch.fx import Graph, Node
 
 from .private import hint, is_known, is_view_operator, written_arguments
+from .private_joint import inferring_like
 
 aten = torch.ops.aten
 _PLAIN_COPIES = (aten.clone.default, aten._to_copy.default, torch.ops.prims.convert_element_type.default)
@@ -102,6 +103,29 @@ def drop_needless_copies(graph: Graph) -> None:
         merged[node] = root
         node.replace_all_uses_with(node.args[0])
         graph.erase_node(node)
+
+
+def return_views_of_inputs(graph: Graph, new_values: dict[Node, Node]) -> None:
+    """Takes each returned view of an input's new value from that input instead.
+
+    AOTAutograd rebuilds such an output on the caller's tensor, at the offset of the one that we return.
+    """
+    end = graph.output_node()
+    for output in end.all_input_nodes:
+        chain = [output]
+        while chain[-1] not in new_values and (base := base_of(chain[-1])) is not None:
+            chain.append(base)
+        view = new_values.get(chain.pop())
+        if view is None or not chain or not all(isinstance(x.meta.get("val"), torch.Tensor) for x in chain):
+            continue
+        for step in reversed(chain):
+            with graph.inserting_after(step):
+                view, source = graph.node_copy(step), view
+            view.args = (source, *view.args[1:])
+            args, kwargs = torch.fx.map_arg((view.args, view.kwargs), lambda x: x.meta["val"])
+            with inferring_like(source.meta["val"]):
+                view.meta["val"] = view.target(*args, **kwargs)  # type: ignore[operator]
+        end.replace_input_with(output, view)
 
 
 def _lie_alike(a: torch.Tensor, b: torch.Tensor) -> bool:

@@ -5,8 +5,9 @@ unchanged, because autograd saved them. The caller is free to change the rest, a
 an input. The partitioner prefers other values to those, and whichever of them it still saves is copied.
 """
 
-from collections.abc import Collection, Iterator
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Graph, Node
@@ -19,11 +20,25 @@ from .symbols import is_number
 
 aten = torch.ops.aten
 
-# In the `meta` of a node that owns exposed memory: the views of it that must stay unchanged in eager mode.
-_STABLE = "fusewright_stable_views"
+# In the `meta` of a node that owns exposed memory: its `_Saved`.
+_STABLE = "fusewright_saved_in_eager_mode"
 _WHOLE = "whole"
 _RECOMPUTED = (CheckpointPolicy.MUST_RECOMPUTE, CheckpointPolicy.PREFER_RECOMPUTE)
 _OVERLAPPING_VIEWS = (aten.as_strided.default, aten.unfold.default)
+
+
+class _Saved(NamedTuple):
+    """What eager mode saves of one tensor, and so needs unchanged."""
+
+    views: frozenset[str] = frozenset()
+    # The outputs' gradients for which it does. The caller may change it if it asks only for others.
+    tangents: frozenset[str] = frozenset()
+
+    def __or__(self, other: "_Saved") -> "_Saved":
+        return _Saved(self.views | other.views, self.tangents | other.tangents)
+
+    def __and__(self, other: "_Saved") -> "_Saved":
+        return _Saved(self.views & other.views, self.tangents & other.tangents)
 
 
 class Exposure:
@@ -37,21 +52,22 @@ class Exposure:
     ) -> None:
         self._graph, self._output_count = graph, output_count
         root_of = aliases.roots(graph)
-        saved: dict[Node, set[str]] = {}
+        served = _tangents_served(graph, _reads_in_backward)
+        saved: defaultdict[Node, _Saved] = defaultdict(_Saved)
         for node in graph.nodes:
             if _is_tensor(node) and not is_backward(node) and any(map(_reads_in_backward, node.users)):
-                saved.setdefault(root_of[node], set()).add(_widest_view(node))
+                saved[root_of[node]] |= _Saved(frozenset([_widest_view(node)]), served[node])
         for node in filter(_is_tensor, graph.find_nodes(op="placeholder")):
             if node not in private and not is_backward(node):
-                node.meta[_STABLE] = set() if node in updated else saved.get(node, set())
-        self._of_outputs = [saved.get(root_of[node], set()) for node in self._outputs()]
+                node.meta[_STABLE] = _Saved() if node in updated else saved[node]
+        self._of_outputs = [saved[root_of[node]] for node in self._outputs()]
 
     def mark_outputs(self) -> None:
         """Call it after the rewrites, which may have put other nodes in the outputs' places."""
         root_of = aliases.roots(self._graph)
-        for node, views in zip(self._outputs(), self._of_outputs, strict=True):
+        for node, saved in zip(self._outputs(), self._of_outputs, strict=True):
             if (root := root_of[node]).op == "call_function" and _is_tensor(root):
-                root.meta[_STABLE] = root.meta.get(_STABLE, views) & views
+                root.meta[_STABLE] = root.meta.get(_STABLE, saved) & saved
 
     def _outputs(self) -> list[Node]:
         returned: Any = self._graph.output_node().args[0]
@@ -66,19 +82,21 @@ def is_exposed(root: Node) -> bool:
 
 def needs_copy(root: Node) -> bool:
     """Tells a node of which only a copy can be saved."""
-    return is_exposed(root) and not root.meta[_STABLE]
+    return is_exposed(root) and not root.meta[_STABLE].views
 
 
 def copy_unstable(forward: Graph, backward: Graph, first_saved: int) -> None:
     """Replaces each saved tensor that may change by a private copy."""
     root_of, end = aliases.roots(forward), forward.output_node()
     received = {node.name: node for node in backward.find_nodes(op="placeholder")}
+    served = _tangents_served(backward, lambda user: not is_number(user.meta.get("val")))
     outputs: list[Any] = list(end.args[0])  # type: ignore[arg-type]
     for position, node in enumerate(outputs[first_saved:], first_saved):
         if not _is_tensor(node) or not is_exposed(root_of[node]) or node.name not in received:
             continue
-        stable, reader = root_of[node].meta[_STABLE], received[node.name]
-        if _WHOLE in stable or _widest_view(node) in stable or not any(_reads_outside(reader, stable)):
+        (views, tangents), reader = root_of[node].meta[_STABLE], received[node.name]
+        is_stable = _WHOLE in views or _widest_view(node) in views or not any(_reads_outside(reader, views))
+        if is_stable and served[reader] <= tangents:
             continue
         if any(reader in aliases.written_nodes(user) for user in reader.users):
             continue  # the backward pass updates the input itself
@@ -98,6 +116,21 @@ def _reads_in_backward(user: Node) -> bool:
     return is_late and not is_number(user.meta.get("val"))
 
 
+def _tangents_served(graph: Graph, reads: Callable[[Node], bool]) -> dict[Node, frozenset[str]]:
+    """Gives the tangents with which each node first meets, by way of the users that `reads` accepts."""
+    none: frozenset[str] = frozenset()
+    upstream: dict[Node, frozenset[str]] = {}
+    for node in graph.nodes:
+        own = frozenset([node.name]) if node.op == "placeholder" and is_backward(node) else none
+        is_data = not is_number(node.meta.get("val"))
+        upstream[node] = own.union(*(upstream[x] for x in node.all_input_nodes)) if is_data else none
+    served: dict[Node, frozenset[str]] = {}
+    for node in reversed(graph.nodes):
+        users = (user for user in node.users if user.op != "output" and reads(user))
+        served[node] = none.union(*(upstream[user] or served[user] for user in users))
+    return served
+
+
 def _layout(node: Node) -> str:
     meta = node.meta["val"]
     return str((meta.dtype, meta.shape, meta.stride(), meta.storage_offset()))
@@ -115,7 +148,7 @@ def _widest_view(node: Node) -> str:
     return _WHOLE
 
 
-def _reads_outside(node: Node, stable: set[str]) -> Iterator[bool]:
+def _reads_outside(node: Node, stable: Collection[str]) -> Iterator[bool]:
     """Follows the views of a saved tensor to their readers, and stops at those views that are stable."""
     if _is_tensor(node) and _layout(node) in stable:
         return

@@ -48,6 +48,7 @@ def compile_with_autograd(
             updated={node for node, k in placeholders.items() if k in updated},
             private={node for node, k in placeholders.items() if k in floats},
         )
+        aliases.return_views_of_inputs(graph, _new_values(graph))
         rewrite(joint)
         exposed.mark_outputs()
         with torch._functorch.config.patch(cse=False):  # `rewrite` has done that
@@ -63,6 +64,7 @@ def compile_with_autograd(
             raise _MisplacedOutput
         if stage == "inference":
             graph.meta[UPDATES] = _updates(graph.graph)
+            aliases.return_views_of_inputs(graph.graph, _new_values(graph.graph))
             rewrite(graph)
         graph.meta[STAGE] = stage
         return compiler(graph)
@@ -124,6 +126,26 @@ def _updated_arguments(graph: Graph) -> set[object]:
     outputs = tree_leaves(graph.output_node().meta.get("desc", ()))
     after = [x for x in outputs if any(isinstance(y, descriptors.InputMutationAOTOutput) for y in _chain(x))]
     return set(map(_argument, inside + after))
+
+
+def _new_values(graph: Graph) -> dict[Node, Node]:
+    """Maps the last value of each updated input to that input."""
+    inputs = {node.meta.get("desc"): node for node in graph.find_nodes(op="placeholder")}
+    end = graph.output_node()
+    found = {
+        node.all_input_nodes[-1]: node.all_input_nodes[0]
+        for node in graph.nodes
+        if aliases.overwrites_input(node)
+    }
+    for node, description in zip(tree_leaves(end.args), tree_leaves(end.meta.get("desc", ())), strict=False):
+        if (
+            isinstance(description, descriptors.InputMutationAOTOutput)
+            and description.mutated_input in inputs
+        ):
+            found[node] = inputs[description.mutated_input]
+    # A view is the new value of an input whose sizes or strides were changed in place.
+    root_of = aliases.roots(graph)
+    return {value: given for value, given in found.items() if not aliases.is_given(root_of[value])}
 
 
 def _updates(graph: Graph) -> Updates:

@@ -211,6 +211,19 @@ def test_an_updated_argument_beside_an_updated_and_returned_one(quick_executor):
     assert torch.autograd.grad(h.sum(), weight)[0].tolist() == [2] * 4
 
 
+@pytest.mark.parametrize("trains", [False, True])
+def test_a_returned_view_of_an_updated_argument_keeps_its_offset(evaluator, trains):
+    def function(x):
+        x[..., ::2] += 1
+        return x.expand(2, *x.shape), x[1:]
+
+    twin = compiled(function, dynamic=True)
+    for rows in (6, 3):
+        x = (whole(rows + 1, 6).requires_grad_(trains) * 1)[1:]
+        expanded, rest = twin(x)
+        assert (expanded.data_ptr(), rest.data_ptr()) == (x.data_ptr(), x[1:].data_ptr())
+
+
 def test_a_lazily_negated_argument_is_updated(executor):
     z = torch.tensor([1 + 2j, 3 + 4j], device=executor)
     assert compiled(lambda x: x.add_(1) * 2)(z.conj().imag).tolist() == [-2, -6]

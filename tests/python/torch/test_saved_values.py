@@ -55,6 +55,12 @@ def change_an_expanded_input(function, h):
     return result
 
 
+def use_the_first_result(function, h):
+    result = function(h)[0]
+    h.add_(1)
+    return result
+
+
 CASES = {
     "updated argument": (lambda h: F.gelu(h.add_(1)), call),
     "updated view": (lambda h: (h[1:].mul_(2) + 1).sin(), call),
@@ -72,6 +78,10 @@ CASES = {
 @pytest.mark.parametrize("checkpointed", [False, True])
 def test_memory_that_changes_between_the_passes(quick_executor, case, checkpointed):
     same_gradient(*CASES[case], quick_executor, checkpointed=checkpointed)
+
+
+def test_an_input_that_only_an_unused_result_saves(quick_executor):
+    same_gradient(lambda h: (h.sigmoid(), h * h), use_the_first_result, quick_executor, checkpointed=True)
 
 
 @pytest.mark.parametrize("case", ["updated argument", "residual", "expanded input"])
