@@ -43,6 +43,8 @@ def main() -> int:
         os.environ.setdefault("TORCHINDUCTOR_AUTOGRAD_CACHE", "0")
         os.environ.setdefault("FUSEWRIGHT_CACHE_DIR", f"{folder}/kernels")
         os.environ.setdefault("OMP_NUM_THREADS", "1")
+        if options.device == "cpu":  # Dynamo would start CUDA, which a checkpoint around it refuses
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
         totals = Supervisor(settings).run()
     return int(totals[Outcome.DIFFERENT] > 0 or totals[Outcome.SAME] == 0)
 

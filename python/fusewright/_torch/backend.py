@@ -34,6 +34,7 @@ from .options import Options, parse
 from .warm_start import cache_tag
 
 FORWARD_MODE_FALLBACK = "graph under forward-mode differentiation"
+SPLIT_FALLBACK = "graph that returns a split of an updated argument"
 STREAM_FALLBACK = "graph with streams and a torch.func transform"
 _PLAIN_INPUTS = (torch.Tensor, torch.nn.Parameter, torch.SymInt, int)
 
@@ -80,7 +81,10 @@ def _compile(module: GraphModule, inputs: Sequence[Any], options: Options) -> Ca
         run = model_state.guarded(module, inputs, run, _in_pytorch(module, model_state.STATE_FALLBACK))
         return overlap.guarded(module, inputs, first.updates, run)
 
-    return windows.guarded(module, build, _in_pytorch(module, windows.WINDOW_FALLBACK))
+    try:
+        return windows.guarded(module, build, _in_pytorch(module, windows.WINDOW_FALLBACK))
+    except private_tracing.LostAlias:
+        return _in_pytorch(module, SPLIT_FALLBACK)
 
 
 def _streamlined(

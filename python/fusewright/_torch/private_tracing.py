@@ -60,8 +60,8 @@ def compile_with_autograd(
         return forward, backward
 
     def compile_stage(stage: str, graph: GraphModule, _: Any) -> Callable[..., Any]:
-        if stage != "backward" and _misplaces_returned_input():
-            raise _MisplacedOutput
+        if stage != "backward":
+            _check_outputs()
         if stage == "inference":
             graph.meta[UPDATES] = _updates(graph.graph)
             aliases.return_views_of_inputs(graph.graph, _new_values(graph.graph))
@@ -87,16 +87,25 @@ class _MisplacedOutput(Exception):
     """The graph must be traced again, with every update made after it."""
 
 
-def _misplaces_returned_input() -> bool:
-    """Tells a graph that updates and returns one input, and hands out the new value of another.
+class LostAlias(Exception):
+    """The traced graph would return a copy of what is a view of an argument in eager mode."""
 
-    PyTorch 2.11 then puts the first in the place of the second, which overwrites the caller's data.
-    """
+
+def _check_outputs() -> None:
+    """Raises for what AOTAutograd gets wrong about outputs when it updates an input after the graph."""
     meta: Any = (context := TracingContext.try_get()) and context.fw_metadata
     if meta is None or meta.num_mutated_inp_runtime_indices == 0:
-        return False
-    returned = (info.base_idx for info in meta.output_info if info.output_type == OutputType.is_input)
-    return any(meta.input_info[k].mutation_type == MutationType.MUTATED_IN_GRAPH for k in returned)
+        return
+    for info in meta.output_info:
+        is_input, is_part = (info.output_type == x for x in (OutputType.is_input, OutputType.non_alias))
+        if info.base_idx is None or not (is_input or is_part):
+            continue
+        update = meta.input_info[info.base_idx].mutation_type
+        # PyTorch 2.11 returns this input in the place of another's new value, which overwrites that one.
+        if is_input and update == MutationType.MUTATED_IN_GRAPH:
+            raise _MisplacedOutput
+        if is_part and update == MutationType.MUTATED_OUT_GRAPH:  # from `unbind` or `split`
+            raise LostAlias
 
 
 def _python_floats(graph: Graph) -> set[int]:

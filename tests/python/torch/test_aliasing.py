@@ -224,6 +224,11 @@ def test_a_returned_view_of_an_updated_argument_keeps_its_offset(evaluator, trai
         assert (expanded.data_ptr(), rest.data_ptr()) == (x.data_ptr(), x[1:].data_ptr())
 
 
+def test_a_returned_part_of_an_updated_argument_is_a_view_of_it(evaluator):
+    x = whole(4, 2).requires_grad_() * 1
+    assert compiled(lambda x: x.add_(1).unbind(1)[1])(x).data_ptr() == x[:, 1].data_ptr()
+
+
 def test_a_lazily_negated_argument_is_updated(executor):
     z = torch.tensor([1 + 2j, 3 + 4j], device=executor)
     assert compiled(lambda x: x.add_(1) * 2)(z.conj().imag).tolist() == [-2, -6]
