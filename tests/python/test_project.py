@@ -16,7 +16,7 @@ LAYERS = ["ir", "scheduler", "codegen", "runtime", "library", "python"]
 LEVELS = {
     "ir": ["support/", "*", "passes/", "definition/"],
     "scheduler": [
-        *("device tile plan", "domain/", "tiling/", "passes/", "plan_text", "cost/", "search/"),
+        *("device hardware tile plan", "domain/", "tiling/", "passes/", "plan_text", "cost/", "search/"),
         *("fusion/", "memory/", "*"),
     ],
     "codegen": ["device/ kernel loop_ir prelude", "lowering/", "*"],
