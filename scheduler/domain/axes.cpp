@@ -11,12 +11,13 @@ namespace {
 
 using RootSet = uint64_t;
 constexpr int kMaxRoots = 64;
-// Discovery only guides the choice of axes, so it may stop following a node that is read in many places.
-constexpr int kMaxReadingsFollowed = 4;
+// Propagation only guides the choice of axes, so it may stop at a node that is read at many indices.
+constexpr int kMaxIndicesPerNode = 4;
 
 RootSet root_bit(int root) { return RootSet{1} << static_cast<unsigned>(root); }
 
-// Variables that can be split in two and identified with one another.
+// Loop variables that can be split in two or unified. Either gives the old variable a definition in terms of
+// others; the leaves, which have none, become the loop axes.
 class Factors {
  public:
   Index fresh(int64_t extent, RootSet roots) {
@@ -31,6 +32,7 @@ class Factors {
     });
   }
 
+  // Rewrites the index in terms of leaves.
   Index resolve(const Index& index) const {
     if (is_resolved(index)) return index;
     return index.substitute([&](const Atom& atom) {
@@ -40,7 +42,7 @@ class Factors {
     });
   }
 
-  // Splits variables until no division in the index falls on a factor of one.
+  // Splits variables to remove the index's digits (div and mod terms), as far as the extents divide.
   Index without_digits(Index index) {
     if (index.is_affine()) return index;
     do {
@@ -49,26 +51,27 @@ class Factors {
     return index;
   }
 
-  // Identifies the variables that step through one tensor alike in two row-major positions.
-  void link(const Index& first, const Index& second) {
-    while (link_once(resolve(first), resolve(second))) {
+  // Takes two row-major offsets into one tensor, and unifies the variables that have equal strides in them.
+  void unify(const Index& first, const Index& second) {
+    while (unify_once(resolve(first), resolve(second))) {
     }
   }
 
-  // Any pairing of axes is right, so those that share no data are matched by their sizes alone. Only the
-  // axes of `peers`, whose loops are as long as the root's, are split for that.
-  void fold_into(int root, RootSet peers) {
-    for (int stray = 0; stray < length(factors_); ++stray) {
-      if (!is_leaf(stray) || (factors_[stray].roots & root_bit(root)) != 0) continue;
-      const int partner = best_partner(stray, root, (factors_[stray].roots & peers) != 0);
-      if (partner < 0) throw Refused("they loop over different axes, and neither loop holds the other");
-      const int64_t common = std::gcd(factors_[stray].extent, factors_[partner].extent);
-      const int inner = inner_part(stray, common);
-      unite(inner, inner_part(partner, common));
+  // Unifies each variable that `root` lacks with one of its own. No data links them, so any pairing is
+  // correct, and extents decide. Only variables of `peers`, the roots with equally large loops, may be split
+  // to fit.
+  void match_remaining(int root, RootSet peers) {
+    for (int unmatched = 0; unmatched < length(factors_); ++unmatched) {
+      if (!is_leaf(unmatched) || (factors_[unmatched].roots & root_bit(root)) != 0) continue;
+      const int partner = best_partner(unmatched, root, (factors_[unmatched].roots & peers) != 0);
+      if (partner < 0) throw Refused("they loop over different axes, and neither loop contains the other");
+      const int64_t common = std::gcd(factors_[unmatched].extent, factors_[partner].extent);
+      const int inner = split_off_inner(unmatched, common);
+      unite(inner, split_off_inner(partner, common));
     }
   }
 
-  // Numbers the remaining variables from 0, and gives their extents.
+  // Numbers the leaves from 0, and returns their extents.
   Shape renumber() {
     Shape extents;
     for (int id = 0; id < length(factors_); ++id) {
@@ -83,7 +86,7 @@ class Factors {
  private:
   struct Factor {
     int64_t extent = 1;
-    RootSet roots = 0;
+    RootSet roots = 0;  // that loop over it
     std::optional<Index> definition;
   };
 
@@ -93,8 +96,8 @@ class Factors {
     return term.atom.is_variable() && term.atom.variable < kDataVariable;
   }
 
-  // Returns the inner variable of the two.
-  int inner_part(int id, int64_t extent) {
+  // Splits a variable into outer * extent + inner, and returns the inner one.
+  int split_off_inner(int id, int64_t extent) {
     const Factor whole = factors_[id];
     if (whole.extent == extent) return id;
     const Index outer = fresh(whole.extent / extent, whole.roots);
@@ -103,12 +106,13 @@ class Factors {
     return length(factors_) - 1;
   }
 
+  // Splits the term's variable so that its outer part has the stride `boundary`, if that divides evenly.
   bool split_at(const Term& term, int64_t boundary) {
     const int64_t stride = std::abs(term.coefficient);
     if (!is_loop_term(term) || boundary <= stride || boundary % stride != 0) return false;
     const int64_t inner = boundary / stride;
     if (inner >= term.atom.extent || term.atom.extent % inner != 0) return false;
-    inner_part(term.atom.variable, inner);
+    split_off_inner(term.atom.variable, inner);
     return true;
   }
 
@@ -133,7 +137,7 @@ class Factors {
     factors_[from].definition = Index::variable(to, factors_[to].extent);
   }
 
-  bool link_terms(const Term& first, const Term& second) {
+  bool unify_terms(const Term& first, const Term& second) {
     if (!is_loop_term(first) || !is_loop_term(second)) return false;
     if (first.coefficient < 0 || second.coefficient < 0) return false;
     if (!may_unite(first.atom.variable, second.atom.variable)) return false;
@@ -145,22 +149,23 @@ class Factors {
            split_at(second, first.coefficient) || split_at(second, first.coefficient * first.atom.extent);
   }
 
-  bool link_once(const Index& first, const Index& second) {
+  bool unify_once(const Index& first, const Index& second) {
     for (const Term& mine : first.terms()) {
       for (const Term& theirs : second.terms()) {
-        if (link_terms(mine, theirs)) return true;
+        if (unify_terms(mine, theirs)) return true;
       }
     }
     return false;
   }
 
-  int best_partner(int stray, int root, bool may_split) const {
+  // A variable of `root` with the same extent, or else the one with the largest common factor; or -1.
+  int best_partner(int unmatched, int root, bool may_split) const {
     int best = -1;
     int64_t best_score = 1;
     for (int id = 0; id < length(factors_); ++id) {
-      if (!is_leaf(id) || (factors_[id].roots & root_bit(root)) == 0 || !may_unite(stray, id)) continue;
-      if (factors_[id].extent == factors_[stray].extent) return id;
-      const int64_t common = std::gcd(factors_[id].extent, factors_[stray].extent);
+      if (!is_leaf(id) || (factors_[id].roots & root_bit(root)) == 0 || !may_unite(unmatched, id)) continue;
+      if (factors_[id].extent == factors_[unmatched].extent) return id;
+      const int64_t common = std::gcd(factors_[id].extent, factors_[unmatched].extent);
       if (may_split && common > best_score) std::tie(best, best_score) = std::pair(id, common);
     }
     return best;
@@ -170,21 +175,21 @@ class Factors {
   Indices numbers_;
 };
 
-std::vector<Root> list_roots(const Graph& graph, bool store_pieces) {
+std::vector<Root> list_roots(const Graph& graph, bool splits_concat_stores) {
   std::vector<Root> roots;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     if (node.is<Scatter>()) {
       roots.push_back({id, node.operands[1]});
-    } else if (node.is<Store>() && store_pieces && graph[node.operands[0]].is<Concat>()) {
-      const Node& whole = graph[node.operands[0]];
+    } else if (node.is<Store>() && splits_concat_stores && graph[node.operands[0]].is<Concat>()) {
+      const Node& concat = graph[node.operands[0]];
       int64_t start = 0;
-      for (const NodeId piece : whole.operands) {
-        roots.push_back({id, piece, start});
-        start += graph[piece].shape[whole.as<Concat>().axis];
+      for (const NodeId operand : concat.operands) {
+        roots.push_back({id, operand, start});
+        start += graph[operand].shape[concat.as<Concat>().axis];
       }
     } else if (node.is<Store>() && graph[node.operands[0]].is<Segments>()) {
-      continue;  // segments write their own results
+      continue;  // a segmented reduction writes its own results
     } else if (node.is<Store>() || node.is<Reduce>() || node.is<Scan>() || node.is<Segments>()) {
       roots.push_back({id, node.operands[0]});
     }
@@ -193,10 +198,12 @@ std::vector<Root> list_roots(const Graph& graph, bool store_pieces) {
   return roots;
 }
 
-// Follows each root's body down to where it meets what another root reads or produces.
-class Discovery {
+// Propagates each root's index towards the inputs, and records where it meets a node that another root reads
+// or produces.
+class IndexPropagation {
  public:
-  Discovery(const Graph& graph, Factors& factors) : graph_(graph), factors_(factors), seen_(graph.size()) {}
+  IndexPropagation(const Graph& graph, Factors& factors)
+      : graph_(graph), factors_(factors), seen_(graph.size()) {}
 
   void follow(const Root& root, int number) {
     root_ = number;
@@ -210,20 +217,21 @@ class Discovery {
     }
   }
 
-  // A reduction's readers must agree with it; other readers should, those of large tensors first.
-  void link_all() {
+  // Earlier unifications win. Readers of a reduction must agree with it, so they come first; for other
+  // tensors agreement only saves loads, so the largest come first.
+  void unify_all() {
     std::ranges::stable_sort(meetings_, std::greater{}, [&](const Meeting& meeting) {
       const Node& node = graph_[meeting.node];
       return std::pair(node.is<Reduce>() || node.is<Scan>(), node.elements());
     });
     for (const Meeting& meeting : meetings_)
-      factors_.link(seen_[meeting.node].positions[0], meeting.position);
+      factors_.unify(seen_[meeting.node].positions[0], meeting.position);
   }
 
  private:
   struct Seen {
-    int root = -1;
-    Indices positions;
+    int root = -1;      // the first to reach the node
+    Indices positions;  // row-major offsets at which that root reads it
   };
   struct Meeting {
     NodeId node = 0;
@@ -262,8 +270,7 @@ class Discovery {
       meetings_.push_back({id, here});
       return;
     }
-    if (length(seen.positions) >= kMaxReadingsFollowed || std::ranges::count(seen.positions, here) > 0)
-      return;
+    if (length(seen.positions) >= kMaxIndicesPerNode || std::ranges::count(seen.positions, here) > 0) return;
     seen.root = root_;
     seen.positions.push_back(here);
     visit_operands(graph_[id], at);
@@ -281,9 +288,9 @@ class Discovery {
     } else if (node.is<Concat>()) {
       const int axis = node.as<Concat>().axis;
       Indices inside = at;
-      for (const NodeId piece : node.operands) {
-        visit(piece, inside);
-        inside[axis] = inside[axis] - graph_[piece].shape[axis];
+      for (const NodeId operand : node.operands) {
+        visit(operand, inside);
+        inside[axis] = inside[axis] - graph_[operand].shape[axis];
       }
     } else {
       for (const NodeId operand : node.operands) {
@@ -301,24 +308,24 @@ class Discovery {
 
 }  // namespace
 
-LoopAxes find_loop_axes(const Graph& graph, bool store_pieces) {
-  LoopAxes axes{.roots = list_roots(graph, store_pieces)};
+LoopAxes find_loop_axes(const Graph& graph, bool splits_concat_stores) {
+  LoopAxes axes{.roots = list_roots(graph, splits_concat_stores)};
   Factors factors;
-  Discovery discovery(graph, factors);
+  IndexPropagation propagation(graph, factors);
   for (int number = 0; number < length(axes.roots); ++number) {
     Root& root = axes.roots[number];
     for (const int64_t size : graph[root.body].shape)
       root.at.push_back(factors.fresh(size, root_bit(number)));
-    discovery.follow(root, number);
+    propagation.follow(root, number);
     if (graph[root.body].elements() > graph[axes.roots[axes.widest].body].elements()) axes.widest = number;
   }
-  discovery.link_all();
+  propagation.unify_all();
   RootSet peers = 0;
   for (int number = 0; number < length(axes.roots); ++number) {
     if (graph[axes.roots[number].body].elements() == graph[axes.roots[axes.widest].body].elements())
       peers |= root_bit(number);
   }
-  factors.fold_into(axes.widest, peers);
+  factors.match_remaining(axes.widest, peers);
   axes.extents = factors.renumber();
   for (Root& root : axes.roots) {
     for (Index& index : root.at) index = factors.renumbered(index);

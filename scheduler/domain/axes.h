@@ -1,4 +1,9 @@
-// Finds one set of loop axes for all the reductions, scans and writes of a kernel.
+// Axis unification: finds one set of loop axes for all the reductions, scans and writes of a kernel.
+//   1. Each root starts with a fresh variable for each axis of its loop.
+//   2. Its index is propagated towards the inputs. A reshape splits variables into factors, so that the index
+//      stays affine where it can.
+//   3. Where two roots reach the same node, the variables that have equal strides in it are unified.
+//   4. Variables that the largest root still lacks are paired with its own, by extent.
 #pragma once
 
 #include <vector>
@@ -7,12 +12,12 @@
 
 namespace fusewright {
 
-// A node that loops, with the index of its loop's body in the common axes.
+// A reduction, scan or write, with its position in the common loop.
 struct Root {
   NodeId node = 0;
   NodeId body = 0;    // the value that is reduced, scanned or written
-  int64_t start = 0;  // where the body lies in the concatenation that a Store writes piece by piece
-  Indices at;
+  int64_t start = 0;  // offset of `body` in a concatenation that is stored operand by operand
+  Indices at;         // the index of `body`, over the loop axes
 };
 
 struct LoopAxes {
@@ -21,8 +26,8 @@ struct LoopAxes {
   int widest = 0;  // a root that loops over every axis
 };
 
-// Reshapes split axes into their common factors, and axes that index one tensor alike become one.
-// Throws Refused if no root covers them all.
-LoopAxes find_loop_axes(const Graph& graph, bool store_pieces);
+// With `splits_concat_stores`, each operand of a stored concatenation is a root. Throws Refused if no root's
+// loop can contain all the others.
+LoopAxes find_loop_axes(const Graph& graph, bool splits_concat_stores);
 
 }  // namespace fusewright

@@ -4,16 +4,18 @@
 #include <bit>
 #include <numeric>
 
+#include "scheduler/hardware.h"
+
 namespace fusewright {
 namespace {
 
-// Rows from this length on keep their vectors by taking their ends element by element.
+// Rows of at least this length are worth alignment peeling.
 constexpr int64_t kMinPeeledRow = 256;
 
-constexpr int64_t kLineBytes = 128;
-constexpr int64_t kMinSharedRow = 8;
-// An element that is loaded alone costs as much as this many bytes of a vector.
-constexpr int kSingleLoadBytes = 8;
+// A broadcast gets a dimension of its own only for rows of a multiple of this length.
+constexpr int64_t kMinBroadcastRow = 8;
+// A scalar load costs as much as this many bytes of a vector load.
+constexpr int kScalarLoadBytes = 8;
 
 struct Access {
   int64_t bytes = 0;
@@ -31,11 +33,12 @@ std::optional<int> ordered_axis(const Node& node) {
   return node.is<Scan>() ? std::optional(node.as<Scan>().axis) : std::nullopt;
 }
 
-int64_t value_where(const Index& index, int variable) {
+// The index where `variable` is 1 and all others are 0.
+int64_t evaluate_at_unit(const Index& index, int variable) {
   int64_t sum = index.constant();
   for (const auto& [atom, coefficient] : index.terms()) {
     const int64_t value = atom.is_variable() ? static_cast<int64_t>(atom.variable == variable)
-                                             : value_where(*atom.base, variable) / atom.divisor;
+                                             : evaluate_at_unit(*atom.base, variable) / atom.divisor;
     sum += coefficient * (atom.modulus == 0 ? value : value % atom.modulus);
   }
   return sum;
@@ -43,16 +46,16 @@ int64_t value_where(const Index& index, int variable) {
 
 std::vector<Access> accesses_by_size(const Domain& domain, const Shape& extents) {
   std::vector<Access> accesses;
-  for (const Instruction& value : domain.values) {
-    if (!value.accesses_memory()) continue;
-    Access access{.element_size = size_of(value.dtype), .writes = value.writes()};
+  for (const Instruction& instruction : domain.values) {
+    if (!instruction.accesses_memory()) continue;
+    Access access{.element_size = size_of(instruction.dtype), .writes = instruction.writes()};
     int64_t points = 1;
-    const bool is_indirect = value.is_indirect();
+    const bool is_indirect = instruction.is_indirect();
     for (int axis = 0; axis < length(extents); ++axis) {
-      access.strides.push_back(std::abs(first_step(value.index, axis)));
-      if (is_indirect || value.index.uses(axis)) points *= extents[axis];
+      access.strides.push_back(std::abs(stride_along(instruction.index, axis)));
+      if (is_indirect || instruction.index.uses(axis)) points *= extents[axis];
     }
-    access.bytes = std::min(points, domain.tensors[value.tensor].span) * size_of(value.dtype);
+    access.bytes = std::min(points, domain.tensors[instruction.tensor].span) * size_of(instruction.dtype);
     accesses.push_back(std::move(access));
   }
   std::ranges::stable_sort(accesses, std::greater{},
@@ -99,7 +102,7 @@ class Arrangement {
   Dimensions result() const {
     const size_t roots = axes_.roots.size();
     Dimensions result{{}, Indices(order_.size()), std::vector<DimSet>(roots), std::vector<DimSet>(roots)};
-    if (dims_.empty()) return {{1}, {}, std::vector<DimSet>(roots, 1), result.across};
+    if (dims_.empty()) return {{1}, {}, std::vector<DimSet>(roots, 1), result.reduced_dims};
     for (int d = 0; d < length(dims_); ++d) {
       Shape sizes;
       for (const int axis : dims_[d]) sizes.insert(sizes.begin(), axes_.extents[axis]);
@@ -109,10 +112,11 @@ class Arrangement {
       for (size_t root = 0; root < roots; ++root) {
         const Role role = roles_[dims_[d][0]][root];
         if (role != Role::Absent) result.loop_dims[root] |= dim_bit(d);
-        if (role > Role::Kept) result.across[root] |= dim_bit(d);
+        if (role > Role::Kept) result.reduced_dims[root] |= dim_bit(d);
       }
     }
-    // A lone row is a batch of one, along which the rest of a block's threads idle.
+    // Under a fixed order, a single row is a batch of one: the block's spare threads lie along a second
+    // dimension.
     if (!fixed_.empty() && dims_.size() == 1) {
       result.extents.push_back(1);
       for (DimSet& loop_dims : result.loop_dims) loop_dims |= dim_bit(1);
@@ -121,6 +125,7 @@ class Arrangement {
   }
 
  private:
+  // Sorts the axes by their strides in the largest access; ties go to the next access, then to logical order.
   void order_axes() {
     const Root& widest = axes_.roots[axes_.widest];
     const Index logical = linear_offset(widest.at, row_major_strides(graph_[widest.body].shape));
@@ -143,7 +148,7 @@ class Arrangement {
           std::ranges::find_if(dims_, [&](auto& dim) { return roles_[dim[0]] == roles_[axis]; });
       (same == dims_.end() ? dims_.emplace_back() : *same).push_back(axis);
     }
-    if (length(dims_) > kMaxDimensions) throw Refused("their reductions divide the axes in too many ways");
+    if (length(dims_) > kMaxDimensions) throw Refused("their reductions would need too many loop dimensions");
     for (const Root& root : axes_.roots) {
       if (const std::optional<int> axis = ordered_axis(graph_[root.node])) order_for_scan(root.at[*axis]);
     }
@@ -162,25 +167,27 @@ class Arrangement {
     scan_ordered_.push_back(dim[0]);
   }
 
-  // All that depends on the order of its terms runs along one dimension, in logical order.
+  // Batch invariance: all order-dependent reductions and scans must run along one dimension, in logical
+  // order.
   void fix_order() {
     for (int number = 0; number < length(axes_.roots); ++number) {
       const Root& root = axes_.roots[number];
       if (!depends_on_order(graph_[root.node])) continue;
-      std::vector<int> crossed = order_;
-      std::erase_if(crossed, [&](int axis) { return roles_[axis][number] <= Role::Kept; });
+      std::vector<int> reduced = order_;
+      std::erase_if(reduced, [&](int axis) { return roles_[axis][number] <= Role::Kept; });
       const Index logical = linear_offset(root.at, row_major_strides(graph_[root.body].shape));
-      std::ranges::sort(crossed, {}, [&](int axis) { return logical.coefficient(axis); });
+      std::ranges::sort(reduced, {}, [&](int axis) { return logical.coefficient(axis); });
       const auto dim =
-          std::ranges::find_if(dims_, [&](auto& axes) { return std::ranges::is_permutation(axes, crossed); });
-      if (dim == dims_.end() || (is_scanned(crossed[0]) && *dim != crossed) ||
-          (!fixed_.empty() && fixed_ != crossed)) {
+          std::ranges::find_if(dims_, [&](auto& axes) { return std::ranges::is_permutation(axes, reduced); });
+      if (dim == dims_.end() || (is_scanned(reduced[0]) && *dim != reduced) ||
+          (!fixed_.empty() && fixed_ != reduced)) {
         throw Refused("batch invariance lets a kernel sum along one dimension only");
       }
-      fixed_ = *dim = crossed;
+      fixed_ = *dim = reduced;
     }
   }
 
+  // Splits the axis's dimension so that the axis is the fastest of a new one, if that is allowed.
   void cut_before(int axis) {
     if (length(dims_) == kMaxDimensions) return;
     for (std::vector<int>& dim : dims_) {
@@ -193,17 +200,17 @@ class Arrangement {
     }
   }
 
-  // Memory may go on from a vector or two of one role into another, as from a group's channels to the next
-  // group's. Neighbouring threads must then be free to follow it.
+  // With channels last, a group's few channels (reduced) are followed in memory by the next group (kept). The
+  // short axis gets its own dimension, so that adjacent threads can follow memory across both.
   void cut_after_short_run() {
     if (length(dims_) < 2 || dims_[0].size() == 1 || dims_[1][0] != order_[1]) return;
     const int64_t run = axes_.extents[order_[0]];
-    if (run * accesses_[0].element_size < kLineBytes && std::has_single_bit(static_cast<uint64_t>(run)))
+    if (run * accesses_[0].element_size < kCacheLineBytes && std::has_single_bit(static_cast<uint64_t>(run)))
       cut_before(dims_[0][1]);
   }
 
-  // How many of a dimension's axes the access crosses as if they were one, and the elements in those.
-  std::pair<size_t, int64_t> even_run(const Access& access, const std::vector<int>& dim) const {
+  // How many leading axes of `dim` the access walks with one constant stride, and their number of elements.
+  std::pair<size_t, int64_t> flat_run(const Access& access, const std::vector<int>& dim) const {
     size_t count = 0;
     int64_t run = 1;
     for (; count < dim.size() && access.strides[dim[count]] == access.strides[dim[0]] * run; ++count) {
@@ -212,37 +219,41 @@ class Arrangement {
     return {count, run};
   }
 
-  // Flattened, a long row of odd length would leave some access to divide for every element, and a thread
-  // could not keep what all its rows share.
+  // Cuts the fastest dimension into rows and columns, in two cases:
+  //   - The operands that all rows share, such as a bias, cost more than the rest. A thread can then load
+  //     them once for several rows.
+  //   - An access is contiguous only within long rows of odd length. Flattened, it would divide for every
+  //     element.
   void cut_after_row() {
     if (dims_.empty()) return;
     const std::vector<int> dim = dims_[0];
     int64_t row = 1;
     for (size_t k = 1; k < dim.size(); ++k) {
       row *= axes_.extents[dim[k - 1]];
-      bool is_broken = false;
-      int shared_surplus = 0;
+      bool ends_flat_run = false;
+      int broadcast_surplus = 0;
       for (const Access& access : accesses_) {
-        const auto [axes, run] = even_run(access, dim);
-        is_broken |= axes == k;
+        const auto [axes, run] = flat_run(access, dim);
+        ends_flat_run |= axes == k;
         int bytes = access.strides[dim[0]] == 0 ? 0 : access.element_size;
-        if (run % kMinSharedRow != 0) bytes = kSingleLoadBytes;
-        shared_surplus += access.strides[dim[k]] == 0 ? bytes : -bytes;
+        if (run % kMinBroadcastRow != 0) bytes = kScalarLoadBytes;
+        broadcast_surplus += access.strides[dim[k]] == 0 ? bytes : -bytes;
       }
-      if (shared_surplus > 0 && row % kMinSharedRow == 0) return cut_around_sharing_rows(dim, k);
-      if (is_broken && row >= kMinPeeledRow && row % 4 != 0) return cut_before(dim[k]);
+      if (broadcast_surplus > 0 && row % kMinBroadcastRow == 0) return cut_around_broadcast(dim, k);
+      if (ends_flat_run && row >= kMinPeeledRow && row % 4 != 0) return cut_before(dim[k]);
     }
   }
 
-  void cut_around_sharing_rows(const std::vector<int>& dim, size_t first) {
+  // Cuts before the axis `first`, along which operands are broadcast, and again where one of them varies.
+  void cut_around_broadcast(const std::vector<int>& dim, size_t first) {
     cut_before(dim[first]);
     int64_t rows = 1;
     for (size_t k = first + 1; k < dim.size(); ++k) {
       rows *= axes_.extents[dim[k - 1]];
-      const auto moves_on = [&](const Access& a) {
+      const auto varies_again = [&](const Access& a) {
         return a.strides[dim[first]] == 0 && a.strides[dim[k]] != 0;
       };
-      if (rows >= kMinSharedRow && std::ranges::any_of(accesses_, moves_on)) return cut_before(dim[k]);
+      if (rows >= kMinBroadcastRow && std::ranges::any_of(accesses_, varies_again)) return cut_before(dim[k]);
     }
   }
 
@@ -252,14 +263,14 @@ class Arrangement {
   std::vector<std::vector<Role>> roles_;
   std::vector<int> order_;              // fastest first
   std::vector<std::vector<int>> dims_;  // each lists its axes, fastest first
-  std::vector<int> scan_ordered_;
-  std::vector<int> fixed_;  // the dimension whose order is fixed, if any
+  std::vector<int> scan_ordered_;       // the fastest axis of each dimension that a scan has ordered
+  std::vector<int> fixed_;              // the axes of the dimension whose order is fixed, if any
 };
 
 }  // namespace
 
-int64_t first_step(const Index& offset, int variable) {
-  return value_where(offset, variable) - value_where(offset, -1);
+int64_t stride_along(const Index& offset, int variable) {
+  return evaluate_at_unit(offset, variable) - evaluate_at_unit(offset, -1);
 }
 
 Dimensions arrange_dimensions(const Domain& domain, const LoopAxes& axes) {

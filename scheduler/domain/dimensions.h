@@ -1,4 +1,4 @@
-// Flattens a kernel's loop axes into the few dimensions that a tile splits.
+// Flattens a kernel's loop axes into the few dimensions that a tile maps to the GPU.
 #pragma once
 
 #include <vector>
@@ -10,16 +10,17 @@ namespace fusewright {
 
 struct Dimensions {
   Shape extents;
-  Indices axes;                   // each loop axis, as a digit of its dimension's coordinate
-  std::vector<DimSet> loop_dims;  // by root
-  std::vector<DimSet> across;     // by root
+  Indices axes;                      // each loop axis, in terms of its dimension's coordinate
+  std::vector<DimSet> loop_dims;     // by root
+  std::vector<DimSet> reduced_dims;  // by root; scanned ones too
 };
 
-// Axes that every root treats alike share a dimension, in the memory order of the largest access. A
-// dimension is cut where another large access is contiguous, so that each can have its vectors.
+// Axes that have the same role in every root (kept, reduced, scanned or absent) form one dimension, in the
+// memory order of the largest access. A dimension is then cut where another large access is contiguous, so
+// that both can be vectorized. Throws Refused.
 Dimensions arrange_dimensions(const Domain& domain, const LoopAxes& axes);
 
-// How far an offset moves when one variable goes from 0 to 1.
-int64_t first_step(const Index& offset, int variable);
+// The change of `offset` when `variable` goes from 0 to 1 and all others are 0: its stride, if it is affine.
+int64_t stride_along(const Index& offset, int variable);
 
 }  // namespace fusewright

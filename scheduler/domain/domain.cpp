@@ -9,7 +9,7 @@
 namespace fusewright {
 namespace {
 
-std::vector<KernelTensor> list_tensors(const Graph& graph, const std::vector<Instruction>& values) {
+std::vector<KernelTensor> list_tensors(const Graph& graph, const std::vector<Instruction>& instructions) {
   std::vector<KernelTensor> tensors;
   for (const NodeId id : graph.inputs) {
     const auto& input = graph[id].as<Input>();
@@ -19,55 +19,59 @@ std::vector<KernelTensor> list_tensors(const Graph& graph, const std::vector<Ins
   for (const Output& output : graph.outputs) {
     tensors.push_back({graph[output.node].dtype, element_span(graph[output.node].shape, output.strides)});
   }
-  for (const Instruction& value : values) {
-    if (value.tensor >= 0)
-      (value.writes() ? tensors[value.tensor].written : tensors[value.tensor].read) = true;
+  for (const Instruction& instruction : instructions) {
+    if (instruction.tensor >= 0)
+      (instruction.writes() ? tensors[instruction.tensor].written : tensors[instruction.tensor].read) = true;
   }
   return tensors;
 }
 
+// Rewrites indices from loop axes to dimensions, and derives each instruction's sets of dimensions.
 void move_to_dimensions(Domain& domain, const Dimensions& dimensions) {
   domain.extents = dimensions.extents;
-  for (Instruction& value : domain.values) {
-    value.index = value.index.substitute([&](const Atom& atom) {
+  for (Instruction& instruction : domain.values) {
+    instruction.index = instruction.index.substitute([&](const Atom& atom) {
       return atom.variable >= kDataVariable ? Index::of(atom) : dimensions.axes[atom.variable];
     });
-    if (value.root >= 0) {
-      value.across = dimensions.across[value.root];
-      value.loop_dims =
-          value.kind == InstructionKind::Count ? value.across : dimensions.loop_dims[value.root];
-      value.dims = value.kind == InstructionKind::Scan ? value.loop_dims : value.loop_dims & ~value.across;
-      if (value.kind != InstructionKind::Store || !value.partial) continue;
-      const Instruction* reduction = &value;
+    if (instruction.root >= 0) {
+      instruction.across = dimensions.reduced_dims[instruction.root];
+      instruction.loop_dims = instruction.kind == InstructionKind::Count
+                                  ? instruction.across
+                                  : dimensions.loop_dims[instruction.root];
+      instruction.dims = instruction.kind == InstructionKind::Scan
+                             ? instruction.loop_dims
+                             : instruction.loop_dims & ~instruction.across;
+      if (instruction.kind != InstructionKind::Store || !instruction.partial) continue;
+      const Instruction* reduction = &instruction;
       while (reduction->across == 0) reduction = &domain.values[reduction->operands[0]];
-      value.across = reduction->across;
+      instruction.across = reduction->across;
       continue;
     }
-    for (const InstructionId operand : value.operands) value.dims |= domain.values[operand].dims;
+    for (const InstructionId operand : instruction.operands) instruction.dims |= domain.values[operand].dims;
     for (int d = 0; d < domain.rank(); ++d) {
-      if (value.index.uses(d)) value.dims |= dim_bit(d);
+      if (instruction.index.uses(d)) instruction.dims |= dim_bit(d);
     }
   }
 }
 
-// Whether the load's value goes nowhere but into stores with this cover.
+// Whether the loaded value reaches only stores that loop over exactly `loop_dims`.
 bool only_feeds_stores(const Domain& domain, InstructionId load, DimSet loop_dims) {
   std::vector<bool> tainted(domain.values.size());
   tainted[load] = true;
   for (InstructionId id = load + 1; id < length(domain.values); ++id) {
-    const Instruction& value = domain.values[id];
+    const Instruction& instruction = domain.values[id];
     tainted[id] =
-        std::ranges::any_of(value.operands, [&](InstructionId operand) { return tainted[operand]; });
-    const bool is_own_store =
-        value.kind == InstructionKind::Store && value.loop_dims == loop_dims && !value.partial;
-    const bool has_effect = value.root >= 0 || value.kind == InstructionKind::Checked;
+        std::ranges::any_of(instruction.operands, [&](InstructionId operand) { return tainted[operand]; });
+    const bool is_own_store = instruction.kind == InstructionKind::Store &&
+                              instruction.loop_dims == loop_dims && !instruction.partial;
+    const bool has_effect = instruction.root >= 0 || instruction.kind == InstructionKind::Checked;
     if (tainted[id] && has_effect && !is_own_store) return false;
   }
   return true;
 }
 
 // Memory that a kernel overwrites may be read only by the storing thread, at the stored index.
-void check_reads_of(Domain& domain, const Instruction& store) {
+void check_overwrite(Domain& domain, const Instruction& store) {
   const auto overlap_class = [&](int tensor) {
     return domain.graph[domain.graph.inputs[tensor]].as<Input>().overlap_class;
   };
@@ -88,37 +92,39 @@ void check_reads_of(Domain& domain, const Instruction& store) {
   }
 }
 
-Domain build(Domain domain, const std::vector<NodeId>& partial, bool store_pieces) {
-  const LoopAxes axes = find_loop_axes(domain.graph, store_pieces);
+Domain build(Domain domain, const std::vector<NodeId>& partial, bool splits_concat_stores) {
+  const LoopAxes axes = find_loop_axes(domain.graph, splits_concat_stores);
   for (const Root& root : axes.roots) domain.roots.push_back(root.node);
   domain.values = lower_graph(domain.graph, axes, partial, domain.order);
   domain.tensors = list_tensors(domain.graph, domain.values);
   move_to_dimensions(domain, arrange_dimensions(domain, axes));
-  for (const Instruction& value : domain.values) {
-    if (value.writes() && value.tensor < length(domain.graph.inputs)) check_reads_of(domain, value);
+  for (const Instruction& instruction : domain.values) {
+    if (instruction.writes() && instruction.tensor < length(domain.graph.inputs))
+      check_overwrite(domain, instruction);
   }
   return domain;
 }
 
-// Equal pieces of a stored concatenation can share their loads, and need no selection.
-bool suits_piecewise_stores(const Graph& graph) {
-  int64_t piece_size = 0;
-  int64_t largest = 0;
+// Whether to store each operand of a concatenation separately. Operands of equal shape then run in one loop,
+// share their loads, and need no select.
+bool should_split_concat_stores(const Graph& graph) {
+  int64_t operand_size = 0;
+  int64_t largest_other_store = 0;
   for (const Node& node : graph.nodes) {
     if (node.is<Reduce>() || node.is<Scan>() || node.is<Segments>() || node.is<Scatter>()) return false;
     if (!node.is<Store>()) continue;
     const Node& stored = graph[node.operands[0]];
     if (!stored.is<Concat>()) {
-      largest = std::max(largest, node.elements());
+      largest_other_store = std::max(largest_other_store, node.elements());
       continue;
     }
     if (node.as<Store>().into) return false;
-    for (const NodeId piece : stored.operands) {
-      if (graph[piece].shape != graph[stored.operands[0]].shape) return false;
-      piece_size = graph[piece].elements();
+    for (const NodeId operand : stored.operands) {
+      if (graph[operand].shape != graph[stored.operands[0]].shape) return false;
+      operand_size = graph[operand].elements();
     }
   }
-  return piece_size >= std::max<int64_t>(largest, 1);
+  return operand_size >= std::max<int64_t>(largest_other_store, 1);
 }
 
 }  // namespace
@@ -137,20 +143,21 @@ int64_t Domain::points(DimSet dims) const {
 
 DimSet Domain::cluster_local_dims() const {
   DimSet dims = 0;
-  for (const Instruction& value : values)
-    dims |= value.partial || value.kind == InstructionKind::Segments ? 0 : value.across;
+  for (const Instruction& instruction : values)
+    dims |= instruction.partial || instruction.kind == InstructionKind::Segments ? 0 : instruction.across;
   return dims;
 }
 
 DimSet Domain::reduced_dims() const {
   DimSet dims = 0;
-  for (const Instruction& value : values) dims |= value.across;
+  for (const Instruction& instruction : values) dims |= instruction.across;
   return dims;
 }
 
 DimSet Domain::scanned_dims() const {
   DimSet dims = 0;
-  for (const Instruction& value : values) dims |= value.kind == InstructionKind::Scan ? value.across : 0;
+  for (const Instruction& instruction : values)
+    dims |= instruction.kind == InstructionKind::Scan ? instruction.across : 0;
   return dims;
 }
 
@@ -168,7 +175,7 @@ bool depends_on_order(const Node& node) {
 }
 
 Domain build_domain(Graph graph, const std::vector<NodeId>& partial, Order order) {
-  if (suits_piecewise_stores(graph)) {
+  if (should_split_concat_stores(graph)) {
     try {
       return build({.graph = graph}, partial, true);
     } catch (const Refused&) {

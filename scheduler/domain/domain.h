@@ -1,4 +1,9 @@
-// What one kernel computes: a few loop dimensions, and a list of values at indices over them.
+// The domain: what one kernel computes, as a few loop dimensions and a list of instructions indexed over
+// them. It does not depend on the tile.
+//
+// A "root" is a node with a loop of its own: a reduction, a scan or a write. build_domain() finds loop axes
+// common to all roots (axes.h), lowers the graph to instructions over those axes (lower_graph.h), and
+// flattens the axes into dimensions (dimensions.h).
 #pragma once
 
 #include <stdexcept>
@@ -11,7 +16,8 @@ namespace fusewright {
 
 inline constexpr int kMaxDimensions = 4;
 
-// An access this much smaller than the largest comes from the cache, and does not shape the loops.
+// An access this many times smaller than the largest is assumed to hit the cache, and does not affect the
+// loop order or the vector widths.
 inline constexpr int64_t kMinorAccessRatio = 8;
 
 using DimSet = unsigned;  // bit d stands for dimension d
@@ -21,59 +27,61 @@ constexpr bool contains(DimSet dims, int dim) { return (dims & dim_bit(dim)) != 
 using InstructionId = int;
 inline constexpr InstructionId kNoInstruction = -1;
 
-// In a value's index, variable d is the coordinate along dimension d, and variable kDataVariable + v
-// is the Checked value v.
+// In an instruction's index, variable d is the coordinate along dimension d, and variable kDataVariable + i
+// is the result of the Checked instruction i.
 inline constexpr int kDataVariable = 1 << 20;
 
 enum class InstructionKind : uint8_t {
   Constant,
-  Parameter,  // a by-value `tensor`; or a pointer to a table, which spans `limit` elements
+  Parameter,  // a by-value `tensor`, or a pointer to a table of `limit` elements
   Load,       // of `tensor` at `index`, where `guard` holds
-  Position,   // `index` itself
+  Position,   // the value of `index`
   Test,       // index < 0
   Checked,    // the operand if it lies in [0, limit); else an assertion fails where `guard` holds
-  Random,     // the bits at position `index`; operands: seed and stream
-  Map,        // operands past the arity are only computed
+  Random,     // the random bits at position `index`; operands: seed and stream
+  Map,        // applies `op`; operands beyond its arity are evaluated only for their checks
   Cast,
   Reinterpret,
-  Exponential,  // of a term of a sum whose largest term is 1
-  Search,       // counts the entries of a table up to `index`; operands: the table and two bounds
-  Fold,         // combines by `op` the column at `index` of a table; operands: it and two bounds
-  Count,        // of the elements reduced so far; in the end, `constant`
+  Exponential,  // exp of a softmax term, whose argument is at most 0
+  Search,       // counts a sorted table's entries that are <= `index`; operands: table, two bounds
+  Fold,         // reduces column `index` of a table by `op`; operands: table, first and end row
+  Count,        // of the elements reduced so far; `constant` is the total
   Reduce,
   Scan,
   Store,     // of the first operand to `tensor` at `index`
   Scatter,   // likewise, combining by `op`
-  Segments,  // combines by `op` over ragged rows into the column at `index`; operands: terms and splits
+  Segments,  // segmented reduction by `op` into column `index`; operands: terms, row splits
 };
 
 struct Instruction {
   InstructionKind kind = InstructionKind::Constant;
   DType dtype = DType::Float32;         // a narrow float is held in a float32
-  std::vector<InstructionId> operands;  // all that it needs: guard, pivot and data variables too
+  std::vector<InstructionId> operands;  // all dependencies: `guard`, `pivot`, `count`, data variables too
   Op op = Op::Copy;
   Index index;
-  int tensor = -1;
+  int tensor = -1;  // index into Domain::tensors
   InstructionId guard = kNoInstruction;
   Scalar constant;
-  bool from_sizes = false;
+  bool from_sizes = false;  // changes with the input sizes, so it is passed as a kernel parameter
   int64_t limit = 0;
-  NodeId checker = -1;  // of a Checked: a Gather or Scatter of Domain::graph that has its message
+  NodeId checker = -1;  // of a Checked: the Gather or Scatter in Domain::graph that has its error message
 
-  // The second reduction of a pair combines terms that are taken about `pivot`, which follows from the
-  // first.
+  // An online reduction is two Reduce instructions. The terms of the second are relative to `pivot`, the
+  // running max or mean that follows from the first. See online_reductions.h.
   Reducer reducer = Reducer::Sum;
-  bool sums_products = false;  // of its first two operands, without rounding them
+  bool sums_products = false;  // accumulates the product of its first two operands by fma
   InstructionId pivot = kNoInstruction;
   InstructionId count = kNoInstruction;
 
-  // Each block reduces only its share, and a Store of it writes one slab of `limit` elements a share.
+  // In a split reduction: each block reduces only its own range, and the Store writes one partial result of
+  // `limit` elements for each such range.
   bool partial = false;
-  int root = -1;         // of a Count, Reduce, Scan, Store or Scatter: see Domain::roots
-  DimSet dims = 0;       // along which it varies
-  DimSet loop_dims = 0;  // over which a root loops
+  int root = -1;         // index into Domain::roots, for a Count, a Reduce, a Scan or a write
+  DimSet dims = 0;       // along which the result varies
+  DimSet loop_dims = 0;  // over which its root loops
   DimSet across = 0;     // which it reduces or scans; for a partial Store, those of its reduction
-  // A Load of memory that the kernel overwrites: only the first thread along these dimensions makes it.
+  // For a Load of memory that the kernel overwrites: only the first thread along these dimensions loads, as
+  // only that thread stores.
   DimSet first_along = 0;
 
   bool writes() const {
@@ -86,10 +94,10 @@ struct Instruction {
   bool operator==(const Instruction&) const = default;
 };
 
-// The graph's inputs, then its outputs.
+// A tensor argument of a kernel. They are numbered as the graph's inputs, then its outputs.
 struct KernelTensor {
   DType dtype = DType::Float32;
-  int64_t span = 0;
+  int64_t span = 0;  // in elements
   int alignment = kMaxAlignment;
   bool by_value = false;
   bool read = false;
@@ -99,33 +107,36 @@ struct KernelTensor {
 struct Domain {
   Graph graph;
   Order order = Order::Free;
-  Shape extents;  // dimension 0 is the one along which most bytes are contiguous, or whose order is fixed
+  Shape extents;  // dimension 0 is the most contiguous one, or the one with a fixed order
   std::vector<KernelTensor> tensors;
   std::vector<NodeId> roots;
-  std::vector<Instruction> values;  // each after its operands
+  std::vector<Instruction> values;  // in topological order
 
   int rank() const { return length(extents); }
   DimSet all_dims() const { return dim_bit(rank()) - 1; }
+  // The product of these dimensions' extents.
   int64_t points(DimSet dims) const;
-  // The dimensions that a reduction or a scan must finish inside one cluster, and those that any crosses.
+  // Reduced or scanned to completion in this kernel, so they cannot be split over the grid.
   DimSet cluster_local_dims() const;
+  // Reduced or scanned, completely or to partial results.
   DimSet reduced_dims() const;
   DimSet scanned_dims() const;
-  // Whether its scans, which all go one way, start from the last index.
+  // Whether its scans start from the last index. All scans of a domain run the same way.
   bool runs_in_reverse() const;
 };
 
-// Whether the node reduces or scans in a way that rounds, so that another order would give other bits.
+// Whether the node is a reduction or scan that rounds, so that its result depends on the order of its terms.
 bool depends_on_order(const Node& node);
 
-// Thrown where nodes cannot share a kernel. Users see the reason.
+// Thrown when nodes cannot be fused into one kernel. The plan's text shows the reason to users.
 class Refused : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-// Every write of `graph` is a Store or a Scatter, and its outputs are the Stores that name no input.
-// `partial` lists the reductions whose results are stored share by share; Result 2 of those is their count.
+// Every write of `graph` must be a Store or a Scatter, and its outputs are the Stores that overwrite no
+// input. `partial` lists the reductions that store partial results; for SumSquares, Result 2 is the element
+// count. Throws Refused.
 Domain build_domain(Graph graph, const std::vector<NodeId>& partial = {}, Order order = Order::Free);
 
 }  // namespace fusewright

@@ -5,40 +5,42 @@
 
 namespace fusewright {
 
-InstructionId InstructionBuilder::add(Instruction value) {
+InstructionId InstructionBuilder::add(Instruction instruction) {
   const auto need = [&](InstructionId id) {
-    if (id != kNoInstruction && std::ranges::count(value.operands, id) == 0) value.operands.push_back(id);
+    if (id != kNoInstruction && std::ranges::count(instruction.operands, id) == 0)
+      instruction.operands.push_back(id);
   };
-  for (const InstructionId id : {value.guard, value.pivot, value.count}) need(id);
-  value.index.for_each_variable([&](const Atom& atom) {
+  for (const InstructionId id : {instruction.guard, instruction.pivot, instruction.count}) need(id);
+  instruction.index.for_each_variable([&](const Atom& atom) {
     if (atom.variable >= kDataVariable) need(atom.variable - kDataVariable);
   });
-  size_t hash = mix_hash(mix_hash(static_cast<size_t>(value.op), value.index.hash()), value.tensor);
-  for (const InstructionId operand : value.operands) hash = mix_hash(hash, operand);
-  const InstructionId id =
-      shared_.find_or_add(hash, size(), [&](InstructionId other) { return values_[other] == value; });
-  if (id == size()) values_.push_back(std::move(value));
+  size_t hash =
+      mix_hash(mix_hash(static_cast<size_t>(instruction.op), instruction.index.hash()), instruction.tensor);
+  for (const InstructionId operand : instruction.operands) hash = mix_hash(hash, operand);
+  const InstructionId id = interned_.find_or_add(
+      hash, size(), [&](InstructionId other) { return instructions_[other] == instruction; });
+  if (id == size()) instructions_.push_back(std::move(instruction));
   return id;
 }
 
-InstructionId InstructionBuilder::narrowed(Instruction value, std::optional<Range> range) {
-  if (!range || range->least <= INT32_MIN || range->most >= INT32_MAX) return add(std::move(value));
-  value.dtype = DType::Int32;
-  value.limit = 1;  // keeps it apart from an int32 of the program's own, which wraps
-  const InstructionId id = add(std::move(value));
+InstructionId InstructionBuilder::add_narrowed(Instruction instruction, std::optional<Range> range) {
+  if (!range || range->min <= INT32_MIN || range->max >= INT32_MAX) return add(std::move(instruction));
+  instruction.dtype = DType::Int32;
+  instruction.limit = 1;  // keeps it distinct from a real int32, which wraps on overflow
+  const InstructionId id = add(std::move(instruction));
   ranges_.emplace(id, *range);
   return id;
 }
 
 InstructionId InstructionBuilder::constant(Scalar number, DType type, bool from_sizes) {
-  Instruction value{.dtype = type, .constant = number.converted(type), .from_sizes = from_sizes};
-  if (type != DType::Int64) return add(std::move(value));
-  return narrowed(std::move(value), Range{number.as_integer(), number.as_integer()});
+  Instruction instruction{.dtype = type, .constant = number.converted(type), .from_sizes = from_sizes};
+  if (type != DType::Int64) return add(std::move(instruction));
+  return add_narrowed(std::move(instruction), Range{number.as_integer(), number.as_integer()});
 }
 
 InstructionId InstructionBuilder::position(const Index& index) {
-  return narrowed({.kind = InstructionKind::Position, .dtype = DType::Int64, .index = index},
-                  Range{index.min(), index.max()});
+  return add_narrowed({.kind = InstructionKind::Position, .dtype = DType::Int64, .index = index},
+                      Range{index.min(), index.max()});
 }
 
 std::optional<InstructionBuilder::Range> InstructionBuilder::range_of(
@@ -48,12 +50,12 @@ std::optional<InstructionBuilder::Range> InstructionBuilder::range_of(
   if (first == ranges_.end() || last == ranges_.end()) return std::nullopt;
   const Range a = first->second;
   const Range b = last->second;
-  const int64_t size = std::max(-a.least, a.most);
+  const int64_t size = std::max(-a.min, a.max);
   switch (op) {
-    case Op::Add: return Range{a.least + b.least, a.most + b.most};
-    case Op::Sub: return Range{a.least - b.most, a.most - b.least};
+    case Op::Add: return Range{a.min + b.min, a.max + b.max};
+    case Op::Sub: return Range{a.min - b.max, a.max - b.min};
     case Op::Mul: {
-      const int64_t product = size * std::max(-b.least, b.most);
+      const int64_t product = size * std::max(-b.min, b.max);
       return Range{-product, product};
     }
     case Op::Neg:
@@ -61,46 +63,50 @@ std::optional<InstructionBuilder::Range> InstructionBuilder::range_of(
     case Op::Div:
     case Op::FloorDiv:
     case Op::Fmod: return Range{-size, size};
-    case Op::Remainder: return Range{std::min<int64_t>(b.least, 0), std::max<int64_t>(b.most, 0)};
+    case Op::Remainder: return Range{std::min<int64_t>(b.min, 0), std::max<int64_t>(b.max, 0)};
     case Op::Min:
     case Op::Max:
-    case Op::Where: return Range{std::min(a.least, b.least), std::max(a.most, b.most)};
+    case Op::Where: return Range{std::min(a.min, b.min), std::max(a.max, b.max)};
     default: return info(op).rule == TypeRule::Predicate ? std::optional(Range{0, 1}) : std::nullopt;
   }
 }
 
 InstructionId InstructionBuilder::map(Op op, std::vector<InstructionId> operands) {
   const std::optional<Range> range = range_of(op, operands);
-  if (!range || range->least <= INT32_MIN || range->most >= INT32_MAX) {
+  if (!range || range->min <= INT32_MIN || range->max >= INT32_MAX) {
     for (InstructionId& operand : operands) {
-      if (ranges_.contains(operand)) operand = exactly(operand, DType::Int64);
+      if (ranges_.contains(operand)) operand = convert(operand, DType::Int64);
     }
   }
-  const DType type = result_type(op, compute_type(values_[operands.back()].dtype));
-  return narrowed({.kind = InstructionKind::Map, .dtype = type, .operands = std::move(operands), .op = op},
-                  type == DType::Int32 ? range : std::nullopt);
+  const DType type = result_type(op, compute_type(instructions_[operands.back()].dtype));
+  return add_narrowed(
+      {.kind = InstructionKind::Map, .dtype = type, .operands = std::move(operands), .op = op},
+      type == DType::Int32 ? range : std::nullopt);
 }
 
-InstructionId InstructionBuilder::exactly(InstructionId value, DType type) {
-  const Instruction& own = values_[value];
-  if (compute_type(own.dtype) == compute_type(type)) return value;
-  if (own.kind == InstructionKind::Constant) {
-    return add({.dtype = type, .constant = own.constant.converted(type), .from_sizes = own.from_sizes});
+InstructionId InstructionBuilder::convert(InstructionId value, DType type) {
+  const Instruction& source = instructions_[value];
+  if (compute_type(source.dtype) == compute_type(type)) return value;
+  if (source.kind == InstructionKind::Constant) {
+    return add({.dtype = type, .constant = source.constant.converted(type), .from_sizes = source.from_sizes});
   }
   return add({.kind = InstructionKind::Cast, .dtype = type, .operands = {value}});
 }
 
 bool InstructionBuilder::is_exact_in(InstructionId value, DType type) const {
   constexpr std::array kKeepMagnitudes = {Op::Abs, Op::Neg, Op::Min, Op::Max, Op::Where};
-  constexpr size_t kMostVisited = 16;
+  constexpr size_t kMaxVisited = 16;
   std::vector<InstructionId> sources = {value};
   for (size_t k = 0; k < sources.size(); ++k) {
-    const Instruction& own = values_[sources[k]];
-    if (own.dtype == type) continue;
-    if (own.dtype != DType::Float32 || k >= kMostVisited) return false;
-    if (own.kind == InstructionKind::Constant && !own.from_sizes && own.constant.as_real() == 0) continue;
-    if (own.kind != InstructionKind::Map || std::ranges::count(kKeepMagnitudes, own.op) == 0) return false;
-    sources.insert(sources.end(), own.operands.begin() + (own.op == Op::Where ? 1 : 0), own.operands.end());
+    const Instruction& source = instructions_[sources[k]];
+    if (source.dtype == type) continue;
+    if (source.dtype != DType::Float32 || k >= kMaxVisited) return false;
+    if (source.kind == InstructionKind::Constant && !source.from_sizes && source.constant.as_real() == 0)
+      continue;
+    if (source.kind != InstructionKind::Map || std::ranges::count(kKeepMagnitudes, source.op) == 0)
+      return false;
+    sources.insert(sources.end(), source.operands.begin() + (source.op == Op::Where ? 1 : 0),
+                   source.operands.end());
   }
   return true;
 }
@@ -108,7 +114,7 @@ bool InstructionBuilder::is_exact_in(InstructionId value, DType type) const {
 InstructionId InstructionBuilder::cast(InstructionId value, DType type) {
   const bool rounds = is_narrow_float(type) && !is_exact_in(value, type);
   const bool wraps = type == DType::Int32 && ranges_.contains(value);
-  if (!rounds && !wraps) return exactly(value, type);
+  if (!rounds && !wraps) return convert(value, type);
   return add({.kind = InstructionKind::Cast, .dtype = type, .operands = {value}});
 }
 

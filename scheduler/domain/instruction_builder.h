@@ -1,4 +1,4 @@
-// A growing list of values in which equal ones are shared.
+// Builds a list of instructions, with common subexpressions merged.
 #pragma once
 
 #include <optional>
@@ -10,37 +10,40 @@
 
 namespace fusewright {
 
-// An int64 that is known to fit 32 bits, as arithmetic on positions mostly does, is held in an int32.
+// Tracks the ranges of int64 values. One that provably fits 32 bits, as most index arithmetic does, is
+// narrowed to int32.
 class InstructionBuilder {
  public:
-  const Instruction& operator[](InstructionId id) const { return values_[id]; }
-  int size() const { return length(values_); }
+  const Instruction& operator[](InstructionId id) const { return instructions_[id]; }
+  int size() const { return length(instructions_); }
 
-  // Completes the operands from the guard, the pivot, the count and the index.
-  InstructionId add(Instruction value);
+  // Adds the guard, `pivot`, the count and the index's data variables to the operands. Returns an equal
+  // instruction if there is one.
+  InstructionId add(Instruction instruction);
   InstructionId constant(Scalar number, DType type, bool from_sizes = false);
   InstructionId position(const Index& index);
   InstructionId map(Op op, std::vector<InstructionId> operands);
+  // The graph's Cast: rounds to a narrow float, and may leave an int64 narrowed.
   InstructionId cast(InstructionId value, DType type);
-  // Unlike `cast`, this gives an int64 its full width.
-  InstructionId exactly(InstructionId value, DType type);
+  // Converts to the compute type of `type`: never rounds to a narrow float, and widens a narrowed int64.
+  InstructionId convert(InstructionId value, DType type);
   // Whether rounding to this narrow float would change nothing.
   bool is_exact_in(InstructionId value, DType type) const;
 
-  std::vector<Instruction> take() && { return std::move(values_); }
+  std::vector<Instruction> take() && { return std::move(instructions_); }
 
  private:
   struct Range {
-    int64_t least = 0;
-    int64_t most = 0;
+    int64_t min = 0;
+    int64_t max = 0;
   };
 
-  InstructionId narrowed(Instruction value, std::optional<Range> range);
+  InstructionId add_narrowed(Instruction instruction, std::optional<Range> range);
   std::optional<Range> range_of(Op op, const std::vector<InstructionId>& operands) const;
 
-  std::vector<Instruction> values_;
-  HashIndex shared_;
-  std::unordered_map<InstructionId, Range> ranges_;  // of the narrowed values
+  std::vector<Instruction> instructions_;
+  HashIndex interned_;
+  std::unordered_map<InstructionId, Range> ranges_;  // of the narrowed instructions
 };
 
 }  // namespace fusewright

@@ -15,21 +15,21 @@
 namespace fusewright {
 namespace {
 
-// No single node of the segmenter reaches these, so only merges are refused by them.
-constexpr int kMaxValues = 2400;
-constexpr int kMaxReadings = 160;
-// Where the other pieces are at most one part in so many, loads that stay within their tensor go unguarded,
-// and so can be vectors.
+// A single cut point never reaches these limits, so they only refuse merges.
+constexpr int kMaxInstructions = 2400;
+constexpr int kMaxEvaluationsPerNode = 160;
+// If the other operands are at most 1/16 of a concatenation, as with padding, this operand's loads are
+// guarded only where they could leave their tensor. Unguarded loads can be vectorized.
 constexpr int64_t kThinPadding = 16;
 
-class Walk {
+class GraphLowering {
  public:
-  Walk(const Graph& graph, const LoopAxes& axes, const std::vector<NodeId>& partial, Order order)
+  GraphLowering(const Graph& graph, const LoopAxes& axes, const std::vector<NodeId>& partial, Order order)
       : graph_(graph),
         axes_(axes),
         partial_(partial),
         order_(order),
-        readings_(graph.size()),
+        evaluations_(graph.size()),
         results_(graph.size()) {}
 
   std::vector<Instruction> run() && {
@@ -43,16 +43,16 @@ class Walk {
       if (node.is<Segments>()) add_segments(number, body);
       if (node.is<Reduce>()) add_reduction(number, body);
     }
-    return std::move(list_).take();
+    return std::move(builder_).take();
   }
 
  private:
-  // The condition under which a piece of a concatenation is selected, and the variables that it tests.
+  // The condition under which an operand of a concatenation is selected, and the variables that it tests.
   struct Guard {
     InstructionId value = kNoInstruction;
     std::vector<int> variables;
   };
-  struct Reading {
+  struct Evaluation {
     Indices at;
     InstructionId guard = kNoInstruction;
     InstructionId value = kNoInstruction;
@@ -67,14 +67,15 @@ class Walk {
     for (size_t axis = 0; axis < at.size(); ++axis) {
       if (graph_[id].shape[axis] == 1) at[axis] = 0;
     }
-    for (const Reading& reading : readings_[id]) {
-      if (reading.guard == guard.value && reading.at == at) return reading.value;
+    for (const Evaluation& known : evaluations_[id]) {
+      if (known.guard == guard.value && known.at == at) return known.value;
     }
-    if (list_.size() > kMaxValues || (length(readings_[id]) > kMaxReadings && !graph_[id].operands.empty())) {
+    if (builder_.size() > kMaxInstructions ||
+        (length(evaluations_[id]) > kMaxEvaluationsPerNode && !graph_[id].operands.empty())) {
       throw Refused("one kernel would compute the same values at too many indices");
     }
     const InstructionId value = compute(id, at, guard);
-    readings_[id].push_back({std::move(at), guard.value, value});
+    evaluations_[id].push_back({std::move(at), guard.value, value});
     return value;
   }
 
@@ -83,24 +84,24 @@ class Walk {
     const auto operand = [&](int k) { return value_at(node.operands[k], at, guard); };
     if (node.is<Input>()) return load(node, at, guard);
     if (node.is<Constant>()) {
-      return list_.constant(node.as<Constant>().value, node.dtype, node.as<Constant>().from_sizes);
+      return builder_.constant(node.as<Constant>().value, node.dtype, node.as<Constant>().from_sizes);
     }
-    if (node.is<Iota>()) return list_.position(at[0]);
+    if (node.is<Iota>()) return builder_.position(at[0]);
     if (node.is<View>()) return value_at(node.operands[0], substitute(node.as<View>().source, at), guard);
     if (node.is<Store>()) return operand(0);
-    if (node.is<Concat>()) return select_piece(node, at, guard);
+    if (node.is<Concat>()) return concatenate(node, at, guard);
     if (node.is<Gather>()) return gather(node, at, guard);
     if (node.is<Random>()) return random(node, at);
     if (node.is<RowSearch>()) return search(node, at, guard);
     if (node.is<Fold>()) return fold(node, at, guard);
-    if (node.is<Segments>()) throw Refused("ragged rows are finished only when all their chunks are");
+    if (node.is<Segments>()) throw Refused("a segmented reduction is complete only after its kernel ends");
     if (node.is<Result>()) return root_result(node.operands[0], node.as<Result>().position, at);
     if (node.is<Reduce>() || node.is<Scan>()) return root_result(id, 0, at);
-    if (const Node* division = rounded_shared_division(graph_, node)) {
+    if (const Node* division = find_division_by_statistic(graph_, node)) {
       const InstructionId dividend = value_at(division->operands[0], at, guard);
       const InstructionId divisor = value_at(division->operands[1], at, guard);
-      if (list_.is_exact_in(dividend, node.dtype) && list_.is_exact_in(divisor, node.dtype))
-        return bfloat16_quotient(list_, dividend, divisor);
+      if (builder_.is_exact_in(dividend, node.dtype) && builder_.is_exact_in(divisor, node.dtype))
+        return bfloat16_quotient(builder_, dividend, divisor);
     }
     std::vector<InstructionId> operands(node.operands.size());
     for (int k = 0; k < length(operands); ++k) operands[k] = operand(k);
@@ -109,71 +110,75 @@ class Walk {
 
   InstructionId elementwise(const Node& node, const std::vector<InstructionId>& operands) {
     if (node.is<Cast>() && node.as<Cast>().reinterpret) {
-      const InstructionId bits = list_.exactly(operands[0], graph_[node.operands[0]].dtype);
-      return list_.add({.kind = InstructionKind::Reinterpret, .dtype = node.dtype, .operands = {bits}});
+      const InstructionId bits = builder_.convert(operands[0], graph_[node.operands[0]].dtype);
+      return builder_.add({.kind = InstructionKind::Reinterpret, .dtype = node.dtype, .operands = {bits}});
     }
-    if (node.is<Cast>()) return list_.cast(operands[0], node.dtype);
+    if (node.is<Cast>()) return builder_.cast(operands[0], node.dtype);
     ensure(node.is<Map>(), "a kernel cannot compute ", operation_name(node));
-    return node.as<Map>().op == Op::Copy ? operands[0] : list_.map(node.as<Map>().op, operands);
+    return node.as<Map>().op == Op::Copy ? operands[0] : builder_.map(node.as<Map>().op, operands);
   }
 
   InstructionId load(const Node& node, const Indices& at, const Guard& guard) {
     const auto& input = node.as<Input>();
-    Instruction value{.kind = InstructionKind::Parameter, .dtype = node.dtype, .tensor = input.position};
-    if (input.by_value) return list_.add(value);
-    value.kind = InstructionKind::Load;
-    value.index = linear_offset(at, input.strides);
-    bool needs_guard = std::ranges::any_of(guard.variables, [&](int id) { return value.index.uses(id); });
+    Instruction instruction{
+        .kind = InstructionKind::Parameter, .dtype = node.dtype, .tensor = input.position};
+    if (input.by_value) return builder_.add(instruction);
+    instruction.kind = InstructionKind::Load;
+    instruction.index = linear_offset(at, input.strides);
+    bool needs_guard =
+        std::ranges::any_of(guard.variables, [&](int id) { return instruction.index.uses(id); });
     for (size_t axis = 0; axis < at.size(); ++axis) {
       const bool is_outside = at[axis].min() < 0 || at[axis].max() >= node.shape[axis];
       needs_guard = needs_guard || (is_outside && (input.strides[axis] != 0 || node.elements() == 0));
     }
-    if (needs_guard) value.guard = guard.value;
-    return list_.add(value);
+    if (needs_guard) instruction.guard = guard.value;
+    return builder_.add(instruction);
   }
 
   InstructionId is_negative(const Index& index) {
-    return list_.add({.kind = InstructionKind::Test, .dtype = DType::Bool, .index = index});
+    return builder_.add({.kind = InstructionKind::Test, .dtype = DType::Bool, .index = index});
   }
 
-  Guard also(Guard guard, InstructionId condition, const Index& tested) {
-    guard.value = guard.value == kNoInstruction ? condition : list_.map(Op::BitAnd, {guard.value, condition});
+  Guard with_condition(Guard guard, InstructionId condition, const Index& tested) {
+    guard.value =
+        guard.value == kNoInstruction ? condition : builder_.map(Op::BitAnd, {guard.value, condition});
     tested.for_each_variable([&](const Atom& atom) { guard.variables.push_back(atom.variable); });
     return guard;
   }
 
-  InstructionId select_piece(const Node& node, const Indices& at, const Guard& guard) {
+  InstructionId concatenate(const Node& node, const Indices& at, const Guard& guard) {
     const int axis = node.as<Concat>().axis;
     if (const std::optional<Rotation> rotation = find_rotation(graph_, node)) {
       const InstructionId source = value_at(rotation->source, substitute(rotation->at, at), guard);
       std::vector<InstructionId> operands = {is_negative(at[axis] - node.shape[axis] / 2)};
-      for (const std::vector<NodeId>& steps : rotation->steps) {
+      for (const std::vector<NodeId>& ops : rotation->ops) {
         InstructionId& value = operands.emplace_back(source);
-        for (const NodeId step : steps) value = elementwise(graph_[step], {value});
+        for (const NodeId op : ops) value = elementwise(graph_[op], {value});
       }
-      return list_.map(Op::Where, operands);
+      return builder_.map(Op::Where, operands);
     }
     InstructionId selected = kNoInstruction;
     int64_t start = 0;
-    for (const NodeId piece : node.operands) {
+    for (const NodeId operand : node.operands) {
       Indices inside = at;
       const Index offset = inside[axis] = at[axis] - start;
-      const int64_t size = graph_[piece].shape[axis];
+      const int64_t size = graph_[operand].shape[axis];
       start += size;
       if (offset.max() < 0 || offset.min() >= size) continue;
       Guard chosen = guard;
-      if (offset.min() < 0) chosen = also(chosen, list_.map(Op::BitNot, {is_negative(offset)}), offset);
-      if (offset.max() >= size) chosen = also(chosen, is_negative(offset - size), offset);
+      if (offset.min() < 0)
+        chosen = with_condition(chosen, builder_.map(Op::BitNot, {is_negative(offset)}), offset);
+      if (offset.max() >= size) chosen = with_condition(chosen, is_negative(offset - size), offset);
       if (size * kThinPadding >= node.shape[axis] * (kThinPadding - 1)) chosen.variables = guard.variables;
-      const InstructionId value = value_at(piece, inside, chosen);
-      selected =
-          selected == kNoInstruction ? value : list_.map(Op::Where, {is_negative(offset), selected, value});
+      const InstructionId value = value_at(operand, inside, chosen);
+      selected = selected == kNoInstruction ? value
+                                            : builder_.map(Op::Where, {is_negative(offset), selected, value});
     }
-    // Only under a guard that never holds is no piece in reach.
-    return selected == kNoInstruction ? list_.constant({}, compute_type(node.dtype)) : selected;
+    // No operand is in range only under a guard that never holds.
+    return selected == kNoInstruction ? builder_.constant({}, compute_type(node.dtype)) : selected;
   }
 
-  // Equal checks name one node, so that they become one value.
+  // Checks with the same message name the same node, so that equal checks are merged.
   NodeId first_with_failure(std::string_view failure) const {
     return static_cast<NodeId>(std::ranges::find(graph_.nodes, failure, failure_of) - graph_.nodes.begin());
   }
@@ -185,12 +190,12 @@ class Walk {
     std::vector<InstructionId> checked;
     for (size_t k = 0; k < limits.size(); ++k) {
       const InstructionId raw = value_at(node.operands[node.operands.size() - limits.size() + k], own, guard);
-      checked.push_back(list_.add({.kind = InstructionKind::Checked,
-                                   .dtype = DType::Int64,
-                                   .operands = {raw},
-                                   .guard = guard.value,
-                                   .limit = limits[k],
-                                   .checker = first_with_failure(failure_of(node))}));
+      checked.push_back(builder_.add({.kind = InstructionKind::Checked,
+                                      .dtype = DType::Int64,
+                                      .operands = {raw},
+                                      .guard = guard.value,
+                                      .limit = limits[k],
+                                      .checker = first_with_failure(failure_of(node))}));
       at.push_back(Index::variable(kDataVariable + checked.back(), limits[k]));
     }
     return checked;
@@ -199,21 +204,27 @@ class Walk {
   InstructionId gather(const Node& node, Indices at, const Guard& guard) {
     std::vector<InstructionId> operands = add_data_variables(node, node.as<Gather>().limits, at, guard);
     const InstructionId value = value_at(node.operands[0], substitute(node.as<Gather>().source, at), guard);
-    const auto is_used = [&](InstructionId id) { return std::ranges::count(list_[value].operands, id) > 0; };
+    const auto is_used = [&](InstructionId id) {
+      return std::ranges::count(builder_[value].operands, id) > 0;
+    };
     if (std::ranges::all_of(operands, is_used)) return value;
-    // An index is checked even if the source does not vary with it.
-    operands.insert(operands.begin(), list_.exactly(value, node.dtype));
-    return list_.add({.kind = InstructionKind::Map, .dtype = compute_type(node.dtype), .operands = operands});
+    // An index is checked even if the source does not depend on it.
+    operands.insert(operands.begin(), builder_.convert(value, node.dtype));
+    return builder_.add(
+        {.kind = InstructionKind::Map, .dtype = compute_type(node.dtype), .operands = operands});
   }
 
   InstructionId random(const Node& node, const Indices& at) {
-    const auto word = [&](int k) { return list_.exactly(value_at(node.operands[k], {}, {}), DType::Int64); };
-    return list_.add({.kind = InstructionKind::Random,
-                      .dtype = node.dtype,
-                      .operands = {word(0), word(1)},
-                      .index = linear_offset(at, row_major_strides(node.shape))});
+    const auto operand = [&](int k) {
+      return builder_.convert(value_at(node.operands[k], {}, {}), DType::Int64);
+    };
+    return builder_.add({.kind = InstructionKind::Random,
+                         .dtype = node.dtype,
+                         .operands = {operand(0), operand(1)},
+                         .index = linear_offset(at, row_major_strides(node.shape))});
   }
 
+  // A pointer to an input that is read at data-dependent positions, such as row splits.
   InstructionId table(NodeId id) {
     const Node& node = graph_[id];
     if (!node.is<Input>()) throw Refused("a table must be in memory before it is searched");
@@ -224,21 +235,21 @@ class Walk {
     };
     if (std::ranges::any_of(graph_.nodes, overwrites))
       throw Refused("other threads would read an input while it is being overwritten");
-    return list_.add({.kind = InstructionKind::Parameter,
-                      .dtype = node.dtype,
-                      .tensor = input.position,
-                      .from_sizes = true,  // its stride may be a parameter
-                      .limit = element_span(node.shape, input.strides)});
+    return builder_.add({.kind = InstructionKind::Parameter,
+                         .dtype = node.dtype,
+                         .tensor = input.position,
+                         .from_sizes = true,  // its stride may be a parameter
+                         .limit = element_span(node.shape, input.strides)});
   }
 
   InstructionId search(const Node& node, const Indices& at, const Guard& guard) {
     const auto bound = [&](int k, int64_t otherwise) {
-      return list_.exactly(node.operands.size() > 1
-                               ? value_at(node.operands[k], at, guard)
-                               : list_.constant(Scalar::integer(otherwise), node.dtype, otherwise > 0),
-                           node.dtype);
+      return builder_.convert(node.operands.size() > 1
+                                  ? value_at(node.operands[k], at, guard)
+                                  : builder_.constant(Scalar::integer(otherwise), node.dtype, otherwise > 0),
+                              node.dtype);
     };
-    return list_.add(
+    return builder_.add(
         {.kind = InstructionKind::Search,
          .dtype = node.dtype,
          .operands = {table(node.operands[0]), bound(1, 0), bound(2, graph_[node.operands[0]].elements())},
@@ -247,7 +258,7 @@ class Walk {
 
   InstructionId fold(const Node& node, const Indices& at, const Guard& guard) {
     const InstructionId rows = table(node.operands[0]);
-    return list_.add(
+    return builder_.add(
         {.kind = InstructionKind::Fold,
          .dtype = node.dtype,
          .operands = {rows, value_at(node.operands[1], at, guard), value_at(node.operands[2], at, guard)},
@@ -259,17 +270,17 @@ class Walk {
   InstructionId root_result(NodeId id, int position, const Indices& at) const {
     if (results_[id].at != at) {
       throw Refused(text("the result of ", operation_name(graph_[id]),
-                         " is wanted at other positions than those of the threads that compute it"));
+                         " is needed by threads other than those that compute it"));
     }
     return results_[id].values.at(position);
   }
 
   bool is_partial(NodeId id) const { return std::ranges::count(partial_, id) > 0; }
 
-  // A store rounds by itself.
-  InstructionId stored_form(InstructionId value, DType type) {
-    const bool rounds = list_[value].kind == InstructionKind::Cast && list_[value].dtype == type;
-    return rounds && is_narrow_float(type) ? list_[value].operands[0] : list_.exactly(value, type);
+  // Drops a final cast to a narrow float, since the store rounds anyway.
+  InstructionId value_to_store(InstructionId value, DType type) {
+    const bool rounds = builder_[value].kind == InstructionKind::Cast && builder_[value].dtype == type;
+    return rounds && is_narrow_float(type) ? builder_[value].operands[0] : builder_.convert(value, type);
   }
 
   void add_store(int number, InstructionId body) {
@@ -281,14 +292,14 @@ class Walk {
       at[stored.as<Concat>().axis] = at[stored.as<Concat>().axis] + root.start;
     const auto output = std::ranges::find(graph_.outputs, root.node, &Output::node) - graph_.outputs.begin();
     const bool partial = is_partial(stored.is<Result>() ? stored.operands[0] : node.operands[0]);
-    list_.add({.kind = InstructionKind::Store,
-               .dtype = node.dtype,
-               .operands = {stored_form(body, node.dtype)},
-               .index = linear_offset(at, node.as<Store>().strides),
-               .tensor = node.as<Store>().into.value_or(length(graph_.inputs) + static_cast<int>(output)),
-               .limit = partial ? node.elements() : 0,
-               .partial = partial,
-               .root = number});
+    builder_.add({.kind = InstructionKind::Store,
+                  .dtype = node.dtype,
+                  .operands = {value_to_store(body, node.dtype)},
+                  .index = linear_offset(at, node.as<Store>().strides),
+                  .tensor = node.as<Store>().into.value_or(length(graph_.inputs) + static_cast<int>(output)),
+                  .limit = partial ? node.elements() : 0,
+                  .partial = partial,
+                  .root = number});
   }
 
   void add_scatter(int number, InstructionId body) {
@@ -297,14 +308,14 @@ class Walk {
     const auto& how = node.as<Scatter>();
     Indices at = root.at;
     std::vector<InstructionId> operands = add_data_variables(node, how.limits, at, {});
-    operands.insert(operands.begin(), stored_form(body, node.dtype));
-    list_.add({.kind = InstructionKind::Scatter,
-               .dtype = node.dtype,
-               .operands = operands,
-               .op = how.combine,
-               .index = linear_offset(substitute(how.target, at), memory_strides(graph_, root.node)),
-               .tensor = graph_[node.operands[0]].as<Input>().position,
-               .root = number});
+    operands.insert(operands.begin(), value_to_store(body, node.dtype));
+    builder_.add({.kind = InstructionKind::Scatter,
+                  .dtype = node.dtype,
+                  .operands = operands,
+                  .op = how.combine,
+                  .index = linear_offset(substitute(how.target, at), memory_strides(graph_, root.node)),
+                  .tensor = graph_[node.operands[0]].as<Input>().position,
+                  .root = number});
   }
 
   void add_scan(int number, InstructionId body) {
@@ -317,11 +328,11 @@ class Walk {
     if (std::ranges::any_of(graph_.nodes, is_opposed)) throw Refused("they scan in opposite directions");
     Instruction scan{.kind = InstructionKind::Scan,
                      .dtype = node.dtype,
-                     .operands = {list_.exactly(body, node.dtype)},
+                     .operands = {builder_.convert(body, node.dtype)},
                      .op = how.combine,
                      .root = number};
     if (how.combine == Op::Fma) scan.operands.push_back(value_at(node.operands[1], root.at, {}));
-    results_[root.node] = {root.at, {list_.add(scan)}};
+    results_[root.node] = {root.at, {builder_.add(scan)}};
   }
 
   void add_segments(int number, InstructionId body) {
@@ -329,14 +340,14 @@ class Walk {
     const Node& node = graph_[root.node];
     const auto stored = [&](const Output& output) { return graph_[output.node].operands[0]; };
     const auto output = std::ranges::find(graph_.outputs, root.node, stored) - graph_.outputs.begin();
-    list_.add({.kind = InstructionKind::Segments,
-               .dtype = node.dtype,
-               .operands = {list_.exactly(body, node.dtype), table(node.operands[1])},
-               .op = node.as<Segments>().combine,
-               .index = root.at[1],
-               .tensor = length(graph_.inputs) + static_cast<int>(output),
-               .limit = node.elements(),
-               .root = number});
+    builder_.add({.kind = InstructionKind::Segments,
+                  .dtype = node.dtype,
+                  .operands = {builder_.convert(body, node.dtype), table(node.operands[1])},
+                  .op = node.as<Segments>().combine,
+                  .index = root.at[1],
+                  .tensor = length(graph_.inputs) + static_cast<int>(output),
+                  .limit = node.elements(),
+                  .root = number});
   }
 
   void add_reduction(int number, InstructionId body) {
@@ -346,34 +357,34 @@ class Walk {
     RootResults& results = results_[root.node];
     results.at = root.at;
     for (const int axis : how.axes) results.at[axis] = 0;
-    Instruction centre{.kind = InstructionKind::Reduce,
-                       .dtype = node.dtype,
-                       .operands = {list_.exactly(body, node.dtype)},
-                       .op = centre_op(how.reducer),
-                       .partial = is_partial(root.node),
-                       .root = number};
-    // Whether a product lies in its sum's kernel can change with the sizes.
+    Instruction first{.kind = InstructionKind::Reduce,
+                      .dtype = node.dtype,
+                      .operands = {builder_.convert(body, node.dtype)},
+                      .op = centre_op(how.reducer),
+                      .partial = is_partial(root.node),
+                      .root = number};
+    // No fma under a fixed order: whether the multiplication is in this kernel can change with the sizes.
     const bool may_fuse = order_ == Order::Free && how.reducer == Reducer::Sum && is_floating(node.dtype);
-    if (const Instruction& term = list_[centre.operands[0]];
+    if (const Instruction& term = builder_[first.operands[0]];
         may_fuse && term.op == Op::Mul && term.kind == InstructionKind::Map) {
-      centre.operands = term.operands;
-      centre.sums_products = true;
+      first.operands = term.operands;
+      first.sums_products = true;
     }
-    results.values[0] = list_.add(centre);
+    results.values[0] = builder_.add(first);
     if (!has_two_results(how.reducer)) return;
-    Instruction second = centre;
+    Instruction second = first;
     second.reducer = how.reducer;
     second.op = second_op(how.reducer);
     second.pivot = results.values[0];
     if (how.reducer == Reducer::MaxSumExp) {
-      results.values[1] = sum_of_exponentials(list_, second);
+      results.values[1] = sum_of_exponentials(builder_, second);
     } else if (how.reducer == Reducer::SumSquares) {
       std::tie(results.values[1], results.values[2]) =
-          sum_of_squares(list_, second, graph_[root.body].elements() / node.elements());
+          sum_of_squares(builder_, second, graph_[root.body].elements() / node.elements());
     } else {
       Index position;
       for (const int axis : how.axes) position = position * graph_[root.body].shape[axis] + root.at[axis];
-      results.values[1] = first_position(list_, second, position);
+      results.values[1] = first_position(builder_, second, position);
     }
   }
 
@@ -381,8 +392,8 @@ class Walk {
   const LoopAxes& axes_;
   const std::vector<NodeId>& partial_;
   Order order_;
-  InstructionBuilder list_;
-  std::vector<std::vector<Reading>> readings_;
+  InstructionBuilder builder_;
+  std::vector<std::vector<Evaluation>> evaluations_;
   std::vector<RootResults> results_;
 };
 
@@ -390,7 +401,7 @@ class Walk {
 
 std::vector<Instruction> lower_graph(const Graph& graph, const LoopAxes& axes,
                                      const std::vector<NodeId>& partial, Order order) {
-  return Walk(graph, axes, partial, order).run();
+  return GraphLowering(graph, axes, partial, order).run();
 }
 
 }  // namespace fusewright

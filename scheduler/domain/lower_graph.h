@@ -1,4 +1,9 @@
-// Evaluates each node at the indices at which the roots need it.
+// Lowers a kernel's graph to instructions.
+//
+// Starting from each root, every node is evaluated at the index at which its user needs it, memoized by index
+// and guard. A view only changes the index, a concatenation becomes selects over guarded operands, and an
+// input becomes a load. A reduction or scan cannot be recomputed at another index, since its result exists
+// only in the threads that computed it. That is the main legality rule of fusion.
 #pragma once
 
 #include <vector>
@@ -8,8 +13,8 @@
 
 namespace fusewright {
 
-// Indices are over the loop axes, and `Value::root` numbers `axes.roots`. Throws Refused if a reduction
-// or a scan is wanted at an index other than its own.
+// Indices are over the loop axes, and Instruction::root indexes `axes.roots`. Throws Refused if the rule
+// above is broken, or if the kernel grows too large.
 std::vector<Instruction> lower_graph(const Graph& graph, const LoopAxes& axes,
                                      const std::vector<NodeId>& partial, Order order);
 

@@ -1,5 +1,5 @@
-// The second result of each paired reduction. Each function takes a reduction over the same terms as the
-// first, whose pivot is the first result.
+// Lowers the second result of an online reduction, which is computed in the same loop as the first. Each
+// function takes a Reduce over the same terms as the first, with `pivot` set to the first's result.
 #pragma once
 
 #include <utility>
@@ -8,10 +8,12 @@
 
 namespace fusewright {
 
-InstructionId sum_of_exponentials(InstructionBuilder& list, Instruction sum);
-// Gives the count of the terms too, which in the end is `elements`.
-std::pair<InstructionId, InstructionId> sum_of_squares(InstructionBuilder& list, Instruction sum,
+// sum(exp(v - max v)).
+InstructionId sum_of_exponentials(InstructionBuilder& builder, Instruction sum);
+// sum((v - mean v)^2), and the running count of terms, whose total is `elements`.
+std::pair<InstructionId, InstructionId> sum_of_squares(InstructionBuilder& builder, Instruction sum,
                                                        int64_t elements);
-InstructionId first_position(InstructionBuilder& list, Instruction first, const Index& position);
+// For argmin and argmax: the least `position` at which the term equals the extreme.
+InstructionId first_position(InstructionBuilder& builder, Instruction first, const Index& position);
 
 }  // namespace fusewright

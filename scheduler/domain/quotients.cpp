@@ -5,7 +5,7 @@
 namespace fusewright {
 namespace {
 
-// A thread holds such a value for many elements, so that its reciprocal costs little.
+// Such a divisor is the same for many of a thread's elements, which amortizes its reciprocal.
 bool is_broadcast_statistic(const Graph& graph, const Node& divisor) {
   const auto varies = [&](NodeId id) { return !graph[id].is<Constant>(); };
   const Node* node = &divisor;
@@ -21,7 +21,7 @@ bool is_broadcast_statistic(const Graph& graph, const Node& divisor) {
 
 }  // namespace
 
-const Node* rounded_shared_division(const Graph& graph, const Node& node) {
+const Node* find_division_by_statistic(const Graph& graph, const Node& node) {
   if (!node.is<Cast>() || node.dtype != DType::BFloat16) return nullptr;
   const Node& division = graph[node.operands[0]];
   if (!division.is<Map>() || division.as<Map>().op != Op::Div || division.dtype != DType::Float32)
@@ -29,17 +29,17 @@ const Node* rounded_shared_division(const Graph& graph, const Node& node) {
   return is_broadcast_statistic(graph, graph[division.operands[1]]) ? &division : nullptr;
 }
 
-InstructionId bfloat16_quotient(InstructionBuilder& list, InstructionId dividend, InstructionId divisor) {
-  const auto number = [&](double value) { return list.constant(Scalar::real(value), DType::Float32); };
+InstructionId bfloat16_quotient(InstructionBuilder& builder, InstructionId dividend, InstructionId divisor) {
+  const auto number = [&](double value) { return builder.constant(Scalar::real(value), DType::Float32); };
   // Scaling both operands keeps the reciprocal of an extreme divisor a normal number.
-  const InstructionId size = list.map(Op::Abs, {divisor});
-  const InstructionId is_tiny = list.map(Op::Lt, {size, number(0x1p-64)});
-  const InstructionId is_huge = list.map(Op::Gt, {size, number(0x1p64)});
-  const InstructionId unless_tiny = list.map(Op::Where, {is_huge, number(0x1p-32), number(1)});
-  const InstructionId scale = list.map(Op::Where, {is_tiny, number(0x1p32), unless_tiny});
-  const InstructionId reciprocal = list.map(Op::Reciprocal, {list.map(Op::Mul, {divisor, scale})});
-  const InstructionId product = list.map(Op::Mul, {list.map(Op::Mul, {dividend, scale}), reciprocal});
-  return list.cast(product, DType::BFloat16);
+  const InstructionId size = builder.map(Op::Abs, {divisor});
+  const InstructionId is_tiny = builder.map(Op::Lt, {size, number(0x1p-64)});
+  const InstructionId is_huge = builder.map(Op::Gt, {size, number(0x1p64)});
+  const InstructionId unless_tiny = builder.map(Op::Where, {is_huge, number(0x1p-32), number(1)});
+  const InstructionId scale = builder.map(Op::Where, {is_tiny, number(0x1p32), unless_tiny});
+  const InstructionId reciprocal = builder.map(Op::Reciprocal, {builder.map(Op::Mul, {divisor, scale})});
+  const InstructionId product = builder.map(Op::Mul, {builder.map(Op::Mul, {dividend, scale}), reciprocal});
+  return builder.cast(product, DType::BFloat16);
 }
 
 }  // namespace fusewright

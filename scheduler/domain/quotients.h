@@ -1,5 +1,6 @@
-// A division costs ten instructions and a branch. Where bfloat16s are divided by a statistic of their row and
-// rounded to bfloat16, two products give the same bits, for every pair of operands.
+// Peephole for normalization in bfloat16. A division costs ten instructions and a branch. If both operands
+// and the result are bfloat16, multiplying by the reciprocal gives the same bits for every pair of operands,
+// and a row needs only one reciprocal.
 #pragma once
 
 #include "ir/graph.h"
@@ -7,10 +8,11 @@
 
 namespace fusewright {
 
-// The division that this node rounds to bfloat16, if its divisor is such a statistic; otherwise null.
-const Node* rounded_shared_division(const Graph& graph, const Node& node);
+// If `node` rounds a division to bfloat16, and the divisor is a broadcast reduction result: that division.
+// Otherwise null.
+const Node* find_division_by_statistic(const Graph& graph, const Node& node);
 
 // Both operands must be exact in bfloat16.
-InstructionId bfloat16_quotient(InstructionBuilder& list, InstructionId dividend, InstructionId divisor);
+InstructionId bfloat16_quotient(InstructionBuilder& builder, InstructionId dividend, InstructionId divisor);
 
 }  // namespace fusewright

@@ -11,7 +11,7 @@ std::optional<Rotation> find_rotation(const Graph& graph, const Node& concat) {
     NodeId id = concat.operands[half];
     for (; graph[id].operands.size() == 1 && (graph[id].is<Map>() || graph[id].is<Cast>());
          id = graph[id].operands[0]) {
-      rotation.steps.at(half).insert(rotation.steps.at(half).begin(), id);
+      rotation.ops.at(half).insert(rotation.ops.at(half).begin(), id);
     }
     if (!graph[id].is<View>()) return {};
     views.at(half) = &graph[id];

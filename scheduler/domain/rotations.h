@@ -1,5 +1,5 @@
-// A concatenation of two halves of one tensor, as in a rotary embedding, reads that tensor only once for
-// each element, at an index that is arithmetic. It needs no guarded loads.
+// Peephole for rotary embeddings. A concatenation of two equal-sized slices of one tensor, such as cat(-x2,
+// x1), becomes one load at a computed index, in place of two guarded loads.
 #pragma once
 
 #include <array>
@@ -13,8 +13,8 @@ namespace fusewright {
 struct Rotation {
   NodeId source = 0;
   Indices at;  // of the source, over the concatenation's axes
-  // The casts and the maps of one operand that lead from the source to each half, in order.
-  std::array<std::vector<NodeId>, 2> steps;
+  // For each half, the casts and unary maps that are applied to the source, in order.
+  std::array<std::vector<NodeId>, 2> ops;
 };
 
 std::optional<Rotation> find_rotation(const Graph& graph, const Node& concat);
