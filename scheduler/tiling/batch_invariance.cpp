@@ -4,29 +4,29 @@
 #include <bit>
 #include <numeric>
 
-#include "scheduler/tiling/collectives.h"
+#include "scheduler/hardware.h"
 
 namespace fusewright {
 namespace {
 
-constexpr int64_t kLanes = 8;
+constexpr int64_t kMaxVector = 8;
 constexpr int kMaxThreads = 512;
-constexpr int kHeldElements = 32;  // of each thread
+constexpr int kHeldElements = 32;  // per thread; a longer row is streamed
 constexpr int kMaxUnroll = 8;
-constexpr int kStreamedElements = 16;
-// Longer rows are shared out over blocks.
-constexpr int64_t kLongestRowOfABlock = int64_t{1} << 18;
-constexpr int64_t kLeastStepsOfAShare = 4;
-constexpr int64_t kMaxRowShares = 1024;
-// A thread walks this much of a column alone.
-constexpr int64_t kColumnShare = 128;
+constexpr int kStreamedElements = 16;  // per thread and iteration
+// A longer row becomes a split reduction.
+constexpr int64_t kMaxRowPerBlock = int64_t{1} << 18;
+constexpr int64_t kMinIterationsPerPartial = 4;
+constexpr int64_t kMaxPartialsPerRow = 1024;
+// One thread sums this many elements of a column.
+constexpr int64_t kColumnTermsPerPartial = 128;
 
 int power_of_two_within(int64_t count, int most) {
   return static_cast<int>(std::min<uint64_t>(std::bit_ceil(static_cast<uint64_t>(count)), most));
 }
 
-FixedSplit row_split(int64_t extent, const Device& device, bool may_share) {
-  Split split{.vector = static_cast<int>(std::gcd(extent, kLanes))};
+FixedSplit row_split(int64_t extent, const Device& device, bool may_split) {
+  Split split{.vector = static_cast<int>(std::gcd(extent, kMaxVector))};
   const int64_t vectors = extent / split.vector;
   const int held_unroll = std::min(kHeldElements / split.vector, kMaxUnroll);
   split.threads = std::max(power_of_two_within(vectors, kWarpSize),
@@ -35,14 +35,14 @@ FixedSplit row_split(int64_t extent, const Device& device, bool may_share) {
   const int64_t slots = ceil_div(vectors, split.threads);
   const bool streams = slots > held_unroll;
   split.unroll = streams ? std::min(kStreamedElements / split.vector, kMaxUnroll) : static_cast<int>(slots);
-  if (may_share && extent > kLongestRowOfABlock)
-    split.grid = std::min(ceil_div(extent, split.per_step() * kLeastStepsOfAShare), kMaxRowShares);
+  if (may_split && extent > kMaxRowPerBlock)
+    split.grid = std::min(ceil_div(extent, split.per_step() * kMinIterationsPerPartial), kMaxPartialsPerRow);
   return {split, streams};
 }
 
-// With one thread along it, a column leaves neighbouring threads to neighbouring columns.
+// One thread per column, so that adjacent threads read adjacent columns.
 FixedSplit column_split(int64_t extent) {
-  return {{.grid = std::min(ceil_div(extent, kColumnShare), kLongestRowOfABlock),
+  return {{.grid = std::min(ceil_div(extent, kColumnTermsPerPartial), kMaxRowPerBlock),
            .unroll = static_cast<int>(std::min<int64_t>(extent, kMaxUnroll))},
           extent > kMaxUnroll};
 }
@@ -57,11 +57,11 @@ FixedSplit split_for(const Node& node, int64_t extent, const Device& device) {
 std::optional<FixedSplit> fixed_split(const Domain& domain, const Device& device) {
   if (domain.order == Order::Free) return std::nullopt;
   std::optional<FixedSplit> fixed;
-  for (const Instruction& value : domain.values) {
-    if (value.root < 0 || !depends_on_order(domain.graph[domain.roots[value.root]])) continue;
-    const FixedSplit own = split_for(domain.graph[domain.roots[value.root]], domain.extents[0], device);
-    const bool is_shared = own.split.grid > 1;
-    if (value.partial != is_shared || (is_shared && contains(domain.cluster_local_dims(), 0)) ||
+  for (const Instruction& instruction : domain.values) {
+    if (instruction.root < 0 || !depends_on_order(domain.graph[domain.roots[instruction.root]])) continue;
+    const FixedSplit own = split_for(domain.graph[domain.roots[instruction.root]], domain.extents[0], device);
+    const bool is_split = own.split.grid > 1;
+    if (instruction.partial != is_split || (is_split && contains(domain.cluster_local_dims(), 0)) ||
         (fixed && fixed->split != own.split))
       return FixedSplit{.is_possible = false};
     fixed = own;

@@ -1,5 +1,6 @@
-// Batch invariance: the order in which floats are summed follows from the number of terms, and from whether
-// they lie along the last axis.
+// Batch invariance: a row's result must not depend on the other rows. The split of the summed dimension fixes
+// the order of the additions, so it is derived only from the number of terms and from whether they lie along
+// the last axis.
 #pragma once
 
 #include <optional>
@@ -10,11 +11,11 @@
 
 namespace fusewright {
 
-// The only way to spread dimension 0.
+// The only split that dimension 0 may have.
 struct FixedSplit {
   Split split;
-  bool streams = false;
-  bool is_possible = true;  // not if the domain shares out a sum that one block must finish, or the reverse
+  bool streams = false;     // the serial loop is on dimension 0
+  bool is_possible = true;  // false if the domain's use of partial results contradicts `split.grid`
 };
 
 // Nothing if the domain leaves the order free.

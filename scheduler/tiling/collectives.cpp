@@ -7,14 +7,15 @@ namespace fusewright {
 namespace {
 
 constexpr unsigned kLaneBits = kWarpSize - 1;
-// Past this many reads a thread, a block first combines its own warps and then meets the cluster.
-constexpr int kMaxSingleRoundReads = 16;
+// Above this many reads per thread, use two phases: first within the block, then across the cluster.
+constexpr int kMaxSinglePhaseReads = 16;
 
 int combinations(unsigned mask) { return static_cast<int>(1U << static_cast<unsigned>(std::popcount(mask))); }
 
-Round make_round(unsigned agreeing, unsigned apart, int cluster, int threads) {
+Round make_phase(unsigned agreeing, unsigned apart, int cluster, int threads) {
   const int parts = combinations(apart) * cluster;
-  // As in the device's Round: a few parts are read by every thread, and more are shared out over lanes.
+  // Must match codegen/device/collectives.cuh. Every thread reads up to four parts itself; more are divided
+  // among lanes and combined by shuffles.
   const int readers = parts <= 4 ? 1 : std::min(parts, combinations(agreeing & kLaneBits));
   return {.agreeing = agreeing,
           .apart = apart,
@@ -40,8 +41,8 @@ int64_t partial_count(const Instruction& partial_store, const Tile& tile) {
 }
 
 Collective plan_collective(const Instruction& collective, const Tile& tile) {
-  Collective exchange{.values = per_thread(tile, collective.loop_dims & ~collective.across)};
-  if (is_recurrence(collective)) exchange.values *= 2;
+  Collective result{.values = per_thread(tile, collective.loop_dims & ~collective.across)};
+  if (is_recurrence(collective)) result.values *= 2;
   unsigned mask = 0;
   int threads = 1;
   int cluster = 1;
@@ -50,19 +51,19 @@ Collective plan_collective(const Instruction& collective, const Tile& tile) {
     if (contains(collective.across, d)) {
       mask |= static_cast<unsigned>((split.threads - 1) * threads);
       cluster *= split.cluster;
-      if (collective.kind == InstructionKind::Scan) exchange.values *= split.unroll;
+      if (collective.kind == InstructionKind::Scan) result.values *= split.unroll;
     }
     threads *= split.threads;
   }
-  exchange.lanes = mask & kLaneBits;
+  result.lanes = mask & kLaneBits;
   const unsigned warps = mask & ~kLaneBits;
-  if (warps == 0 && cluster == 1) return exchange;
-  const Round single = make_round(exchange.lanes, warps, cluster, threads);
-  const bool is_single = warps == 0 || cluster == 1 || single.reads * exchange.values <= kMaxSingleRoundReads;
-  exchange.rounds = is_single ? 1 : 2;
-  exchange.round = {is_single ? single : make_round(exchange.lanes, warps, 1, threads),
-                    make_round(mask, 0, cluster, threads)};
-  return exchange;
+  if (warps == 0 && cluster == 1) return result;
+  const Round single = make_phase(result.lanes, warps, cluster, threads);
+  const bool is_single = warps == 0 || cluster == 1 || single.reads * result.values <= kMaxSinglePhaseReads;
+  result.rounds = is_single ? 1 : 2;
+  result.round = {is_single ? single : make_phase(result.lanes, warps, 1, threads),
+                  make_phase(mask, 0, cluster, threads)};
+  return result;
 }
 
 }  // namespace fusewright

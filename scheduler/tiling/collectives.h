@@ -1,46 +1,45 @@
-// How the threads of a block and of a cluster combine their values.
+// Collectives: how the threads of a block or cluster combine their values in a reduction or scan. Warp
+// shuffles come first, then up to two phases through shared memory.
 #pragma once
 
 #include <array>
 
 #include "scheduler/domain/domain.h"
+#include "scheduler/hardware.h"
 #include "scheduler/tile.h"
 
 namespace fusewright {
 
-inline constexpr int kWarpSize = 32;
-// What a kernel may declare without asking the driver for more, less room for mailboxes and alignment.
-inline constexpr int64_t kMaxSharedBytes = int64_t{46} * 1024;
-
-// One round through shared memory. The masks are of bits of the thread's index.
+// One shared-memory phase: threads write their values, synchronize, and read those of the others. The masks
+// select bits of the thread index.
 struct Round {
-  unsigned agreeing = 0;  // threads that differ only in these hold the same value already
-  unsigned apart = 0;     // those that differ in these are combined
+  unsigned agreeing = 0;  // threads that differ only in these bits already hold the same value
+  unsigned apart = 0;     // threads that differ in these bits are combined
   int cluster = 1;        // and so are this many blocks
-  int slots = 0;          // for each value of a thread
+  int slots = 0;          // shared-memory elements, per value of a thread
   int shuffles = 0;       // after the reads
-  int reads = 0;          // of each thread, for each value
+  int reads = 0;          // per thread and value
 };
 
 struct Collective {
-  int values = 1;      // of each thread
-  unsigned lanes = 0;  // combined by shuffles first
+  int values = 1;      // per thread
+  unsigned lanes = 0;  // mask of the lane bits that shuffles combine first
   int rounds = 0;
   std::array<Round, 2> round;
 };
 
-// Peers send one another no less than 4 bytes.
+// The type of a shared-memory slot. A store to another block of the cluster takes at least 4 bytes.
 constexpr DType slot_type(DType type) { return type < DType::Int32 ? DType::Int32 : type; }
 
-// It exchanges a factor and a term where other collectives exchange one value.
-inline bool is_recurrence(const Instruction& value) {
-  return value.kind == InstructionKind::Scan && value.op == Op::Fma;
+// A linear recurrence. Its collective combines affine maps, so each element is two values.
+inline bool is_recurrence(const Instruction& instruction) {
+  return instruction.kind == InstructionKind::Scan && instruction.op == Op::Fma;
 }
 
 Collective plan_collective(const Instruction& collective, const Tile& tile);
-// How many blocks each leave a share of a partial result.
+// How many partial results a split reduction writes for each output element.
 int64_t partial_count(const Instruction& partial_store, const Tile& tile);
-// The elements that a thread holds of a value that varies along these dimensions.
+// How many elements a thread holds of a value that varies along `dims`.
 int per_thread(const Tile& tile, DimSet dims);
 
 }  // namespace fusewright

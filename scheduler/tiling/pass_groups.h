@@ -1,5 +1,6 @@
-// The order of work in a kernel. A pass ends where threads must combine their values, and a stage is a
-// run of passes inside or outside the serial loop.
+// Orders a kernel's instructions into passes. A pass ends where threads must combine their values: a softmax
+// has three, for the max, the sum and the store. A pass group is a sequence of passes that is either the body
+// of one serial loop or outside any loop.
 #pragma once
 
 #include <vector>
@@ -10,27 +11,27 @@
 namespace fusewright {
 
 struct Pass {
-  std::vector<InstructionId> computed;  // each after its operands
+  std::vector<InstructionId> computed;  // in topological order
   std::vector<InstructionId> sinks;     // reductions, scans and writes
-  std::vector<InstructionId> held;      // from earlier passes, for this one or a later one
-  std::vector<InstructionId> kept;      // of `computed`, those that a later pass uses
+  std::vector<InstructionId> held;      // live on entry: from earlier passes, for this or a later one
+  std::vector<InstructionId> kept;      // the part of `computed` that a later pass uses
 };
 
 struct PassGroup {
   bool loops = false;
-  std::vector<InstructionId> prefetched;  // loaded one step ahead
+  std::vector<InstructionId> prefetched;  // loaded one iteration ahead
   std::vector<Pass> passes;
 };
 
-// Reads the tile's `serial`, `hold` and `prefetch` alone.
+// Depends only on the tile's `serial`, `hold` and `prefetch`.
 std::vector<PassGroup> group_passes(const Domain& domain, const Tile& tile);
 
-// Whether the value accumulates over the steps of the serial loop. The second reduction of such a pair
-// is a sink twice: inside the loop, and in a later stage, which moves it to the final pivot.
-bool spans_loop(const Instruction& value, int serial);
+// Whether it accumulates across the iterations of the serial loop. The second result of such an online
+// reduction is a sink twice: in the loop, and in a later group that corrects it to the final max or mean.
+bool spans_loop(const Instruction& instruction, int serial);
 // Whether threads combine it. A Count whose total is known beforehand is a constant.
-bool is_collective(const Instruction& value, int serial);
-// Whether it is written where it is used, and takes no statement of its own.
-bool is_immediate(const Instruction& value, int serial);
+bool is_collective(const Instruction& instruction, int serial);
+// Whether it is emitted inline at each use, with no statement of its own.
+bool is_immediate(const Instruction& instruction, int serial);
 
 }  // namespace fusewright

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <bit>
 
+#include "scheduler/hardware.h"
 #include "scheduler/tiling/collectives.h"
 
 namespace fusewright {
 namespace {
 
-constexpr int64_t kBanks = 32;
 constexpr int64_t kChunkBytes = int64_t{16} * 1024;
 constexpr int kSmallestBlock = 128;
 constexpr int64_t kMaxPerThread = 32;
@@ -30,9 +30,10 @@ TreeLayout lay_out_trees(const Instruction& segments, const Tile& tile) {
   int64_t level = tile.splits[trees.dim].per_step();
   int64_t nodes = level;
   for (; level > kTreeRadix; nodes += level) level /= kTreeRadix;
-  // Four slots follow every 32 nodes, and the trees of a warp's groups start in different banks.
-  const int64_t padded = nodes + nodes / kBanks * 4;
-  trees.slots = static_cast<int>(ceil_div(padded, kBanks) * kBanks + kBanks / trees.groups % kBanks);
+  // Against bank conflicts: pad by four slots per 32 nodes, and start each group's trees in another bank.
+  const int64_t padded = nodes + nodes / kSharedBanks * 4;
+  trees.slots = static_cast<int>(ceil_div(padded, kSharedBanks) * kSharedBanks +
+                                 kSharedBanks / trees.groups % kSharedBanks);
   return trees;
 }
 

@@ -1,4 +1,5 @@
-// How a block reduces one chunk of a segmented reduction's values, through trees in shared memory.
+// The shared-memory layout of a segmented reduction. A block builds a reduction tree over one chunk of the
+// values, and reads each row's result from a few of its nodes.
 #pragma once
 
 #include "scheduler/device.h"
@@ -6,24 +7,26 @@
 
 namespace fusewright {
 
-inline constexpr int kTreeRadix = 16;  // as in the device's RowTree
+inline constexpr int kTreeRadix = 16;  // must match RowTree in codegen/device/
 inline constexpr int64_t kMaxTreeColumns = 32;
 
 int smallest_segmented_block(const Device& device);
-// The values that one block takes, over all its columns.
+// The elements that one block reduces, over all its columns.
 int64_t segmented_block_elements(DType type, const Device& device);
 
 // A block has one tree for each column.
 struct TreeLayout {
-  int dim = 0;     // of the values
+  int dim = 0;     // the reduced dimension
   int groups = 1;  // of threads, each with its own columns
   int columns = 1;
-  int slots = 0;  // of one tree
+  int slots = 0;  // shared-memory elements per tree
 };
 
 TreeLayout lay_out_trees(const Instruction& segments, const Tile& tile);
 
-inline bool is_segments(const Instruction& value) { return value.kind == InstructionKind::Segments; }
+inline bool is_segments(const Instruction& instruction) {
+  return instruction.kind == InstructionKind::Segments;
+}
 bool has_segments(const Domain& domain);
 
 }  // namespace fusewright

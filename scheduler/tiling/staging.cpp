@@ -5,16 +5,14 @@
 #include <numeric>
 #include <utility>
 
-#include "scheduler/tiling/collectives.h"
+#include "scheduler/hardware.h"
 
 namespace fusewright {
 namespace {
 
 constexpr int64_t kMinRunBytes = 64;
-constexpr int kBanks = 32;
-constexpr int kBankBytes = 4;
 
-// Whole chunks hold neighbours of the elements that are wanted, which no one may be writing.
+// Loading whole chunks also reads neighbouring elements, so nothing may be writing those.
 bool may_read_around(const Domain& domain, int tensor) {
   const auto& input = domain.graph[domain.graph.inputs[tensor]].as<Input>();
   return !domain.tensors[tensor].written && input.overlap_class < 0 &&
@@ -35,7 +33,7 @@ std::vector<ContiguousDim> find_contiguous_dims(const Domain& domain, const Inst
   if (!suits_staging(domain, access)) return contiguous_dims;
   Index rest = access.index;
   int64_t stride = 1;
-  for (bool goes_on = true; std::exchange(goes_on, false);) {
+  for (bool extended = true; std::exchange(extended, false);) {
     for (int d = 0; d < domain.rank(); ++d) {
       if (rest.coefficient(d) != stride) continue;
       const Index without = rest - Index::variable(d, domain.extents[d]) * stride;
@@ -43,7 +41,7 @@ std::vector<ContiguousDim> find_contiguous_dims(const Domain& domain, const Inst
       rest = without;
       contiguous_dims.push_back({d, stride, rest.known_factor()});
       stride *= domain.extents[d];
-      goes_on = true;
+      extended = true;
     }
   }
   return contiguous_dims;
@@ -57,12 +55,12 @@ std::optional<Staging> plan_staging(const Domain& domain, const Tile& tile, cons
     return tile.splits[d].cluster == 1 && tile.splits[d].per_block() >= domain.extents[d];
   };
   Staging staging{.fastest = contiguous_dims[0].dim, .last = contiguous_dims[0]};
-  // Room goes by the tile and not by the extents, so that other sizes get the same kernel.
-  int64_t room = tile.splits[staging.last.dim].per_block();
+  // The buffer is sized by the tile, not by the extents, so that other sizes get the same kernel.
+  int64_t capacity = tile.splits[staging.last.dim].per_block();
   for (size_t k = 1; k < contiguous_dims.size() && is_whole(staging.last.dim); ++k) {
     staging.whole |= dim_bit(staging.last.dim);
     staging.last = contiguous_dims[k];
-    room *= tile.splits[staging.last.dim].per_block();
+    capacity *= tile.splits[staging.last.dim].per_block();
   }
   const auto [dim, stride, factor] = staging.last;
   staging.run_bytes = std::min(tile.splits[dim].per_block(), domain.extents[dim]) * stride * size;
@@ -71,10 +69,10 @@ std::optional<Staging> plan_staging(const Domain& domain, const Tile& tile, cons
   for (int d = 0; d < domain.rank(); ++d) {
     if (contains(staging.apart, d)) staging.runs *= static_cast<int>(tile.splits[d].per_block());
   }
-  const int64_t block_step = is_whole(dim) ? 0 : tile.splits[dim].per_block() * stride;
+  const int64_t block_stride = is_whole(dim) ? 0 : tile.splits[dim].per_block() * stride;
   staging.aligned = domain.tensors[access.tensor].alignment == kMaxAlignment &&
-                    std::gcd(factor, block_step) * size % kMaxAlignment == 0;
-  staging.pitch = static_cast<int>(ceil_div(room * size, kMaxAlignment)) + (staging.aligned ? 0 : 1);
+                    std::gcd(factor, block_stride) * size % kMaxAlignment == 0;
+  staging.pitch = static_cast<int>(ceil_div(capacity * size, kMaxAlignment)) + (staging.aligned ? 0 : 1);
   // An odd pitch spreads the runs over the banks.
   if (staging.runs > 1 && staging.pitch % 2 == 0) ++staging.pitch;
   return staging;
@@ -83,28 +81,30 @@ std::optional<Staging> plan_staging(const Domain& domain, const Tile& tile, cons
 int bank_conflicts(const Tile& tile, const Instruction& access,
                    const std::vector<ContiguousDim>& contiguous_dims, const Staging& staging,
                    int request_bytes) {
-  std::array<int64_t, kMaxDimensions> steps{};  // in bytes, from one thread to the next
-  for (const ContiguousDim& link : contiguous_dims) steps.at(link.dim) = link.stride * size_of(access.dtype);
-  int64_t run_step = int64_t{staging.pitch} * kMaxAlignment;
+  std::array<int64_t, kMaxDimensions> strides{};  // in bytes, from one thread to the next
+  for (const ContiguousDim& contiguous : contiguous_dims)
+    strides.at(contiguous.dim) = contiguous.stride * size_of(access.dtype);
+  int64_t run_stride = int64_t{staging.pitch} * kMaxAlignment;
   for (int d = 0; d < length(tile.splits); ++d) {
     if (contains(staging.apart, d))
-      steps.at(d) = std::exchange(run_step, run_step * tile.splits[d].per_block());
-    steps.at(d) *= tile.splits[d].vector;
+      strides.at(d) = std::exchange(run_stride, run_stride * tile.splits[d].per_block());
+    strides.at(d) *= tile.splits[d].vector;
   }
-  std::array<int64_t, kBanks> last_word{};
+  std::array<int64_t, kSharedBanks> last_word{};
   last_word.fill(-1);
-  std::array<int, kBanks> turns{};
-  // Wide requests are served by halves or quarters of the warp, each with conflicts of its own.
-  const int together = kWarpSize * kBankBytes / std::max(request_bytes, kBankBytes);
+  std::array<int, kSharedBanks> transactions{};
+  // Wide requests are served a half or quarter warp at a time, and only those lanes can conflict.
+  const int together = kWarpSize * kSharedBankBytes / std::max(request_bytes, kSharedBankBytes);
   for (int lane = 0; lane < together; ++lane) {
     int64_t byte = 0;
     for (int d = 0, rest = lane; rest > 0 && d < length(tile.splits); rest /= tile.splits[d++].threads) {
-      byte += rest % tile.splits[d].threads * steps.at(d);
+      byte += rest % tile.splits[d].threads * strides.at(d);
     }
-    const int64_t word = byte / kBankBytes;
-    if (std::exchange(last_word.at(word % kBanks), word) != word) ++turns.at(word % kBanks);
+    const int64_t word = byte / kSharedBankBytes;
+    if (std::exchange(last_word.at(word % kSharedBanks), word) != word)
+      ++transactions.at(word % kSharedBanks);
   }
-  return std::ranges::max(turns) * kWarpSize / together;
+  return std::ranges::max(transactions) * kWarpSize / together;
 }
 
 }  // namespace fusewright

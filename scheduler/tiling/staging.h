@@ -1,4 +1,6 @@
-// Accesses that go through shared memory, so that a block moves whole vectors whatever its threads take.
+// Shared-memory staging, for accesses that threads cannot vectorize, such as short rows of odd length. The
+// block copies its part of the tensor between global and shared memory in aligned 16-byte chunks, and each
+// thread accesses its own elements in shared memory.
 #pragma once
 
 #include <optional>
@@ -16,35 +18,35 @@ struct ContiguousDim {
   int64_t factor = 0;  // divides the offset where this dimension and the faster ones are 0
 };
 
-// Fastest first, each going on where the one before ends. Empty if the access is not worth relaying, or
-// if a block may not read around what it needs.
+// Fastest first; each one's stride is the span of those before it. Empty if the access cannot be staged: it
+// must be a direct, full-size load or store.
 std::vector<ContiguousDim> find_contiguous_dims(const Domain& domain, const Instruction& access);
 
-// A block's part of a tensor is a number of runs, each contiguous. A run lies in shared memory as it does
-// in global memory, modulo a chunk of 16 bytes.
+// A block's part of a tensor is a set of contiguous runs. A run has the same address modulo 16 in shared
+// memory as in global memory.
 struct Staging {
-  int fastest = 0;     // the dimension along which elements are neighbours
-  DimSet whole = 0;    // the dimensions that each run holds whole
-  ContiguousDim last;  // and the one of which it holds the block's part
-  DimSet apart = 0;    // the others, from the fastest, number the runs
+  int fastest = 0;     // the dimension with stride 1
+  DimSet whole = 0;    // the dimensions that each run covers completely
+  ContiguousDim last;  // the slowest dimension of a run, of which it covers the block's part
+  DimSet apart = 0;    // the remaining dimensions, which enumerate the runs
   int runs = 1;
   int64_t run_bytes = 0;
-  int pitch = 0;         // in chunks
-  bool aligned = false;  // every run starts a chunk
+  int pitch = 0;         // from one run to the next in shared memory, in chunks
+  bool aligned = false;  // every run starts on a chunk boundary
 
   int chunks() const { return runs * pitch; }
 };
 
-// Nothing unless the tile relays, and its runs are long enough.
+// Nothing unless the tile uses staging and the runs are long enough.
 std::optional<Staging> plan_staging(const Domain& domain, const Tile& tile, const Instruction& access,
                                     const std::vector<ContiguousDim>& contiguous_dims);
 
-// Whether a thread takes a vector of this alignment out of the words around it, and not piece by piece.
+// Whether a misaligned vector is read as aligned 32-bit words and shifted into place.
 constexpr bool uses_shifted_load(int alignment, int64_t vector_bytes) {
   return alignment < 4 && vector_bytes >= 8;
 }
 
-// How many turns shared memory takes to serve a warp that asks for this many bytes a thread.
+// How many shared-memory transactions a warp's request takes, at `request_bytes` per thread.
 int bank_conflicts(const Tile& tile, const Instruction& access,
                    const std::vector<ContiguousDim>& contiguous_dims, const Staging& staging,
                    int request_bytes);

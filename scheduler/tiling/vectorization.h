@@ -1,4 +1,4 @@
-// Indices as a tile's threads see them, and the vector width that is proven for each access.
+// Rewrites indices in terms of a tile's vectors, and proves the vector width and alignment of each access.
 #pragma once
 
 #include <optional>
@@ -11,40 +11,42 @@ namespace fusewright {
 // In a tiled index, the coordinate along dimension d is vector * slot_variable(d) + element_variable(d).
 constexpr int slot_variable(int dim) { return 2 * dim; }
 constexpr int element_variable(int dim) { return 2 * dim + 1; }
-// With ragged ends, dimension 0's vectors start after this many elements...
+// With alignment peeling: the length of the prologue, which comes before dimension 0's first vector.
 inline constexpr int kPrologueVariable = 2 * kMaxDimensions;
-// ...and this is the coordinate of an element before the first vector or after the last.
+// With alignment peeling: the coordinate of an element of the prologue or the tail.
 inline constexpr int kPeeledVariable = kPrologueVariable + 1;
 
+// The aligned vectors of a row, or its peeled prologue and tail.
 enum class Part : uint8_t { Body, Ends };
 
 struct AccessForm {
   Index offset;       // tiled; of the vector's first element
-  int dim = -1;       // along which the vector lies; -1 for single elements
-  int alignment = 1;  // in bytes, at most the vector's own
+  int dim = -1;       // along which the vector lies; -1 for a scalar access
+  int alignment = 1;  // in bytes, at most the size of the vector
 };
 
-// The offset of a row's start in the largest aligned access that is contiguous along dimension 0.
+// The offset of a row's start in the largest aligned access that is contiguous along dimension 0. Peeling
+// aligns this access.
 std::optional<Index> find_row_start(const Domain& domain);
 
-// Reads the tile's vector widths and `peels` alone.
+// Depends only on the tile's vector widths and `peels`.
 class Vectors {
  public:
   Vectors(const Domain& domain, const Tile& tile);
 
   Index tiled(const Index& index, Part part = Part::Body) const;
   AccessForm form(const Instruction& access, Part part = Part::Body) const;
-  // With ragged ends: the head is the least number that makes this, tiled, a multiple of the vector.
+  // With peeling: the tiled find_row_start(). The prologue pads it to a multiple of the vector width.
   const Index& row_start() const { return row_start_; }
-  // A constant, or the head's variable.
-  const Index& head() const { return head_; }
+  // The length of the prologue: a constant, or kPrologueVariable.
+  const Index& head() const { return prologue_; }
 
  private:
   const Domain& domain_;
   Shape widths_;
   Indices coordinates_;
   Index row_start_;
-  Index head_;
+  Index prologue_;
 };
 
 }  // namespace fusewright
