@@ -1,4 +1,4 @@
-// The estimated time of one kernel under one tile.
+// The cost model: estimates a kernel's time from its resource usage.
 #pragma once
 
 #include "scheduler/cost/resource_usage.h"
@@ -6,9 +6,11 @@
 
 namespace fusewright {
 
+// Must not fall when a count rises, since the search prunes by lower bounds.
 double microseconds(const ResourceUsage& usage, const Device& device);
 double copy_microseconds(const Device& device, double bytes);
-// What the kernel that merges this many bytes of partial results adds, roughly.
+// A rough time for the merge kernel of a split reduction, with this many bytes of partial results. With 0
+// bytes, the cost of one more launch.
 double merge_microseconds(const Device& device, double bytes);
 // The bytes that could be moved in the time that one more launch costs.
 double launch_bytes(const Device& device);

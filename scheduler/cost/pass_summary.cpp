@@ -16,8 +16,8 @@ constexpr double kIntegerDivision = 24;
 constexpr double kPhiloxWord = 16;  // a quarter of ten rounds
 constexpr double kDigit = 3;        // a division and a remainder by constants
 
-// These two wait for each load of theirs, which counts here as instructions.
-constexpr double kSearchStep = 20;
+// These two stall on each of their loads, which is charged as instructions.
+constexpr double kSearchProbe = 20;
 constexpr double kFold = 100;
 
 double index_instructions(const Index& index) {
@@ -28,35 +28,39 @@ double index_instructions(const Index& index) {
   return count;
 }
 
-double instructions(const Domain& domain, const Instruction& value) {
-  const DType type = value.operands.empty() ? value.dtype : domain.values[value.operands.back()].dtype;
+double instruction_count(const Domain& domain, const Instruction& instruction) {
+  const DType type =
+      instruction.operands.empty() ? instruction.dtype : domain.values[instruction.operands.back()].dtype;
   const double width = size_of(type) == 8 ? kWideFactor : 1;
-  switch (value.kind) {
+  switch (instruction.kind) {
     case InstructionKind::Load: return 0;
-    case InstructionKind::Store: return size_of(value.dtype) < 4 ? 0.5 : 0;
+    case InstructionKind::Store: return size_of(instruction.dtype) < 4 ? 0.5 : 0;
     case InstructionKind::Scatter: return 4;
     case InstructionKind::Random: return kPhiloxWord;
     case InstructionKind::Checked: return 4;
     case InstructionKind::Exponential: return 2 * width * width;
     case InstructionKind::Position:
-    case InstructionKind::Test: return 1 + index_instructions(value.index);
+    case InstructionKind::Test: return 1 + index_instructions(instruction.index);
     case InstructionKind::Count: return 0;
-    case InstructionKind::Cast: return is_narrow_float(value.dtype) ? 1 : 2;
+    case InstructionKind::Cast: return is_narrow_float(instruction.dtype) ? 1 : 2;
     case InstructionKind::Search:
-      return kSearchStep * (domain.values[value.operands[1]].kind == InstructionKind::Constant
-                                ? std::log2(static_cast<double>(domain.values[value.operands[0]].limit) + 1)
-                                : 1);
+      return kSearchProbe *
+             (domain.values[instruction.operands[1]].kind == InstructionKind::Constant
+                  ? std::log2(static_cast<double>(domain.values[instruction.operands[0]].limit) + 1)
+                  : 1);
     case InstructionKind::Fold: return kFold;
-    case InstructionKind::Scan: return 2 * info(value.op).instructions * width;
+    case InstructionKind::Scan: return 2 * info(instruction.op).instructions * width;
     default: break;
   }
-  const bool divides = value.op >= Op::Div && value.op <= Op::Remainder && is_integer(type);
-  return (divides ? kIntegerDivision : info(value.op).instructions) * width;
+  const bool divides = instruction.op >= Op::Div && instruction.op <= Op::Remainder && is_integer(type);
+  return (divides ? kIntegerDivision : info(instruction.op).instructions) * width;
 }
 
-double words(const Instruction& value) { return size_of(value.dtype) == 8 ? 2 : 1; }
+double registers_per_element(const Instruction& instruction) {
+  return size_of(instruction.dtype) == 8 ? 2 : 1;
+}
 
-// Whether the lanes or the slots of a dimension all reach the same element, and so share one access.
+// Whether a thread's vector elements or slots along some dimension all map to one memory element.
 bool repeats_elements(const Domain& domain, const Vectors& vectors, const Instruction& access) {
   const Index offset = vectors.tiled(access.index);
   bool repeats = false;
@@ -75,54 +79,57 @@ bool is_large_load(const Domain& domain, const Instruction& access) {
 
 class PassSummarizer {
  public:
-  PassSummarizer(const Domain& domain, const Tile& tile, const PassGroup& stage, const Pass& pass)
+  PassSummarizer(const Domain& domain, const Tile& tile, const PassGroup& group, const Pass& pass)
       : domain_(domain), trips_(domain.values.size()), unpacked_(domain.values.size()) {
-    for (const InstructionId id : pass.computed) add_work(id);
+    for (const InstructionId id : pass.computed) add_instruction(id);
     for (const InstructionId id : pass.sinks) {
-      add_work(id);
+      add_instruction(id);
       const Instruction& sink = domain.values[id];
       if (sink.writes()) continue;
-      if (!stage.loops || !spans_loop(sink, tile.serial)) work_.collectives.push_back(id);
-      if (!spans_loop(sink, tile.serial)) keep(id);
+      if (!group.loops || !spans_loop(sink, tile.serial)) summary_.collectives.push_back(id);
+      if (!spans_loop(sink, tile.serial)) add_live(id);
     }
-    for (const InstructionId id : pass.held) keep(id);
+    for (const InstructionId id : pass.held) add_live(id);
     for (const InstructionId id : pass.computed) {
-      if (domain.values[id].kind == InstructionKind::Load || std::ranges::count(pass.kept, id) > 0) keep(id);
+      if (domain.values[id].kind == InstructionKind::Load || std::ranges::count(pass.kept, id) > 0)
+        add_live(id);
     }
-    work_.prefetched = stage.prefetched;
+    summary_.prefetched = group.prefetched;
   }
 
-  PassSummary take() && { return std::move(work_); }
+  PassSummary take() && { return std::move(summary_); }
 
  private:
-  void keep(InstructionId id) {
-    const Instruction& value = domain_.values[id];
-    if (value.kind == InstructionKind::Load) {
-      work_.live_loads.push_back(id);
+  void add_live(InstructionId id) {
+    const Instruction& instruction = domain_.values[id];
+    if (instruction.kind == InstructionKind::Load) {
+      summary_.live_loads.push_back(id);
     } else {
-      work_.registers.at(value.dims) += words(value);
+      summary_.registers.at(instruction.dims) += registers_per_element(instruction);
     }
   }
 
-  void add_work(InstructionId id) {
-    const Instruction& value = domain_.values[id];
-    work_.instructions.at(value.dims | value.loop_dims) += instructions(domain_, value);
-    if (value.accesses_memory()) work_.accesses.push_back(id);
-    for (const InstructionId operand_id : value.operands) {
+  void add_instruction(InstructionId id) {
+    const Instruction& instruction = domain_.values[id];
+    summary_.instructions.at(instruction.dims | instruction.loop_dims) +=
+        instruction_count(domain_, instruction);
+    if (instruction.accesses_memory()) summary_.accesses.push_back(id);
+    for (const InstructionId operand_id : instruction.operands) {
       const Instruction& operand = domain_.values[operand_id];
       trips_[id] = std::max(trips_[id], trips_[operand_id]);
       if (operand.kind != InstructionKind::Load || size_of(operand.dtype) >= 4 || unpacked_[operand_id])
         continue;
       unpacked_[operand_id] = true;
-      work_.instructions.at(operand.dims) += 1;
+      summary_.instructions.at(operand.dims) += 1;
     }
-    if (value.kind == InstructionKind::Load) work_.round_trips = std::max(work_.round_trips, ++trips_[id]);
+    if (instruction.kind == InstructionKind::Load)
+      summary_.round_trips = std::max(summary_.round_trips, ++trips_[id]);
   }
 
   const Domain& domain_;
-  std::vector<int> trips_;
-  std::vector<bool> unpacked_;
-  PassSummary work_;
+  std::vector<int> trips_;      // the depth of dependent loads
+  std::vector<bool> unpacked_;  // narrow loads whose conversion is already counted
+  PassSummary summary_;
 };
 
 }  // namespace
@@ -130,26 +137,27 @@ class PassSummarizer {
 std::vector<PassSummary> summarize_passes(const Domain& domain, const Tile& tile) {
   std::vector<PassSummary> passes;
   int loops = 0;
-  for (const PassGroup& stage : group_passes(domain, tile)) {
+  for (const PassGroup& group : group_passes(domain, tile)) {
     PassSummary after_loop;
-    for (const Pass& pass : stage.passes) {
+    for (const Pass& pass : group.passes) {
       for (const InstructionId id : pass.sinks) {
         const Instruction& sink = domain.values[id];
-        if (!stage.loops || !spans_loop(sink, tile.serial)) continue;
-        after_loop.registers.at(sink.dims) += words(sink) * (sink.pivot == kNoInstruction ? 1 : 2);
+        if (!group.loops || !spans_loop(sink, tile.serial)) continue;
+        after_loop.registers.at(sink.dims) +=
+            registers_per_element(sink) * (sink.pivot == kNoInstruction ? 1 : 2);
         if (sink.pivot == kNoInstruction) after_loop.collectives.push_back(id);
       }
     }
-    for (const Pass& pass : stage.passes) {
-      PassSummary& work = passes.emplace_back(PassSummarizer(domain, tile, stage, pass).take());
-      if (!stage.loops) continue;
-      work.loop = loops;
-      std::ranges::transform(work.registers, after_loop.registers, work.registers.begin(), std::plus{});
-      if (&pass == stage.passes.data()) {
-        work.accesses.insert(work.accesses.end(), stage.prefetched.begin(), stage.prefetched.end());
+    for (const Pass& pass : group.passes) {
+      PassSummary& summary = passes.emplace_back(PassSummarizer(domain, tile, group, pass).take());
+      if (!group.loops) continue;
+      summary.loop = loops;
+      std::ranges::transform(summary.registers, after_loop.registers, summary.registers.begin(), std::plus{});
+      if (&pass == group.passes.data()) {
+        summary.accesses.insert(summary.accesses.end(), group.prefetched.begin(), group.prefetched.end());
       }
     }
-    if (stage.loops) ++loops;
+    if (group.loops) ++loops;
     if (!after_loop.collectives.empty()) passes.push_back(std::move(after_loop));
   }
   for (PassSummary& pass : passes) {
@@ -163,31 +171,35 @@ std::vector<AccessShape> shape_accesses(const Domain& domain, const Tile& tile) 
   const Vectors vectors(domain, tile);
   std::vector<AccessShape> shapes(domain.values.size());
   for (size_t id = 0; id < shapes.size(); ++id) {
-    const Instruction& value = domain.values[id];
-    if (!value.accesses_memory()) continue;
-    const AccessForm form = vectors.form(value);
+    const Instruction& instruction = domain.values[id];
+    if (!instruction.accesses_memory()) continue;
+    const AccessForm form = vectors.form(instruction);
     AccessShape& shape = shapes[id];
-    shape.per_request = form.alignment / size_of(value.dtype);
+    shape.per_request = form.alignment / size_of(instruction.dtype);
     shape.per_address = form.dim >= 0 ? tile.splits[form.dim].vector : 1;
-    shape.bytes = static_cast<double>(std::min(domain.points(value.dims), domain.tensors[value.tensor].span) *
-                                      size_of(value.dtype));
+    shape.bytes = static_cast<double>(
+        std::min(domain.points(instruction.dims), domain.tensors[instruction.tensor].span) *
+        size_of(instruction.dtype));
     shape.address_instructions = 1 + index_instructions(form.offset);
-    if (form.alignment < kMaxAlignment && !repeats_elements(domain, vectors, value))
-      shape.contiguous_dims = find_contiguous_dims(domain, value);
-    // Windows that overlap are contiguous along two dimensions, and a vector must lie within a run.
+    if (form.alignment < kMaxAlignment && !repeats_elements(domain, vectors, instruction))
+      shape.contiguous_dims = find_contiguous_dims(domain, instruction);
+    // Overlapping windows are contiguous along two dimensions. Staging needs the vector to lie along its
+    // runs.
     if (!shape.contiguous_dims.empty() && form.dim >= 0 && form.dim != shape.contiguous_dims[0].dim)
       shape.contiguous_dims.clear();
     for (int d = 0; d < domain.rank(); ++d) {
-      // Along a dimension that its index does not name, it varies by way of data.
-      const bool lanes_agree = d != form.dim && value.index.uses(d) && !form.offset.uses(element_variable(d));
-      if (contains(value.dims, d) && lanes_agree) shape.per_element *= tile.splits[d].vector;
-      const int64_t step = std::abs(first_step(value.index, d)) * size_of(value.dtype);
-      if (step > 0 && (shape.step == 0 || step < shape.step))
-        std::tie(shape.fast_dim, shape.step) = std::pair(d, step);
+      // If the index does not use `d`, the access can still vary along it through a data variable.
+      const bool is_broadcast =
+          d != form.dim && instruction.index.uses(d) && !form.offset.uses(element_variable(d));
+      if (contains(instruction.dims, d) && is_broadcast) shape.broadcast_factor *= tile.splits[d].vector;
+      const int64_t stride_bytes = std::abs(stride_along(instruction.index, d)) * size_of(instruction.dtype);
+      if (stride_bytes > 0 && (shape.stride_bytes == 0 || stride_bytes < shape.stride_bytes))
+        std::tie(shape.fast_dim, shape.stride_bytes) = std::pair(d, stride_bytes);
     }
     for (int d = 0; d < domain.rank() && shape.fast_dim >= 0; ++d) {
-      const int64_t step = first_step(value.index, d) * size_of(value.dtype);
-      if (d != shape.fast_dim && step == shape.step * domain.extents[shape.fast_dim]) shape.next_dim = d;
+      const int64_t stride_bytes = stride_along(instruction.index, d) * size_of(instruction.dtype);
+      if (d != shape.fast_dim && stride_bytes == shape.stride_bytes * domain.extents[shape.fast_dim])
+        shape.next_dim = d;
     }
   }
   return shapes;

@@ -1,4 +1,5 @@
-// What each pass of a kernel asks of one thread, summed so that a tile can be costed quickly.
+// Summaries of a kernel's passes and accesses. They do not depend on a tile's thread counts or unroll
+// factors, so the search computes them once and costs many tiles from them.
 #pragma once
 
 #include <array>
@@ -10,42 +11,43 @@
 
 namespace fusewright {
 
-// An amount for each element of a value, by the dimensions along which the value varies.
+// An amount per element, indexed by the DimSet along which the value varies. A tile gives the number of
+// elements per thread for each DimSet.
 using PerElement = std::array<double, dim_bit(kMaxDimensions)>;
 
 struct PassSummary {
   int loop = -1;  // which of the kernel's serial loops it lies in, if any
   PerElement instructions{};
-  PerElement registers{};  // all that is live but loads
+  PerElement registers{};  // of all live values but loads
   std::vector<InstructionId> live_loads;
-  std::vector<InstructionId> prefetched;   // for the next step
+  std::vector<InstructionId> prefetched;   // for the next iteration
   std::vector<InstructionId> accesses;     // made in this pass
   std::vector<InstructionId> collectives;  // combined at its end
-  int round_trips = 0;                     // to memory, one after another
-  bool reaches_dram = false;               // with a load that is too large to come from the cache
+  int round_trips = 0;                     // the longest chain of dependent loads
+  bool reaches_dram = false;               // it has a load that is too large to come from the cache
 
   bool operator==(const PassSummary&) const = default;
 };
 
-// Reads the tile's `serial`, `hold` and `prefetch` alone.
+// Depends only on the tile's `serial`, `hold` and `prefetch`.
 std::vector<PassSummary> summarize_passes(const Domain& domain, const Tile& tile);
 
-// How one access meets memory.
+// The memory pattern of one access.
 struct AccessShape {
-  int per_request = 1;  // elements that one instruction moves
-  int per_address = 1;  // elements that share one computed address
-  int per_element = 1;  // lanes that share one element
+  int per_request = 1;       // elements moved by one memory instruction
+  int per_address = 1;       // elements that share one address computation
+  int broadcast_factor = 1;  // vector elements that read the same memory element
   double address_instructions = 0;
-  double bytes = 0;  // that the whole grid reaches
+  double bytes = 0;  // distinct bytes, over the whole grid
 
-  int fast_dim = -1;  // the dimension of the smallest step through memory, and that step in bytes
-  int64_t step = 0;
-  int next_dim = -1;  // along which rows of that dimension follow one another without a gap
+  int fast_dim = -1;         // the dimension with the smallest stride
+  int64_t stride_bytes = 0;  // that stride
+  int next_dim = -1;         // the dimension that continues `fast_dim` without a gap, if any
 
-  std::vector<ContiguousDim> contiguous_dims;  // empty unless it lacks full vectors and could be relayed
+  std::vector<ContiguousDim> contiguous_dims;  // empty unless it lacks full vectors and can be staged
 };
 
-// By value. Reads the tile's vector widths and `peels` alone.
+// By InstructionId. Depends only on the tile's vector widths and `peels`.
 std::vector<AccessShape> shape_accesses(const Domain& domain, const Tile& tile);
 
 }  // namespace fusewright

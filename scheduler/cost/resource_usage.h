@@ -1,4 +1,7 @@
-// What one kernel under one tile asks of the hardware, counted but not yet priced.
+// Counts the hardware resources that a kernel uses under one tile. model.h turns the counts into a time.
+//
+// First the peak of live registers and the staging buffer give the occupancy, and that gives the grid of a
+// serial loop. Then each pass adds its instructions, memory traffic and stalls, times its iterations.
 #pragma once
 
 #include <functional>
@@ -12,54 +15,54 @@ namespace fusewright {
 
 struct ResourceUsage {
   double blocks = 0;
-  double capacity = 0;  // blocks on the whole device at once
-  double resident = 0;  // on one multiprocessor
-  double warps = 0;     // of a block
+  double capacity = 0;  // blocks resident on the whole device
+  double resident = 0;  // blocks resident on one multiprocessor
+  double warps = 0;     // per block
   double cluster = 1;
-  double steps = 1;
+  double iterations = 1;  // of the serial loop
 
-  // Of the whole grid.
+  // Totals over the grid.
   double bytes_read = 0;  // from DRAM
   double bytes_written = 0;
-  double short_runs = 0;          // stretches of memory that a block leaves before their row ends
-  double burst_surplus = 0;       // bytes that DRAM moves beyond runs shorter than a burst
-  double split_sector_bytes = 0;  // written by stores that fill no whole sector
-  double narrow_bytes = 0;        // moved by requests of less than 16 bytes a thread
-  double partial_bytes = 0;       // for the second step
+  double short_runs = 0;          // contiguous runs, where blocks access a tensor in several parts
+  double burst_surplus = 0;       // bytes that DRAM wastes on runs shorter than a burst
+  double split_sector_bytes = 0;  // written by requests that fill only part of a sector
+  double narrow_bytes = 0;        // moved by requests of less than 16 bytes per thread
+  double partial_bytes = 0;       // partial results written for the merge kernel
   double l2_bytes = 0;
 
-  // Of one warp.
+  // Per warp.
   double instructions = 0;
-  double code_size = 0;  // the same, with a loop counted once
-  double requests = 0;   // loads and stores
-  double lines = 0;      // of the L1 cache that its requests touch
-  double exchanges = 0;  // shuffles, and accesses to shared memory
+  double code_size = 0;       // the same, with a loop counted once
+  double requests = 0;        // loads and stores
+  double lines = 0;           // L1 lines touched, and shared-memory transactions of staging
+  double collective_ops = 0;  // shuffles and shared-memory accesses of collectives
 
-  // What a block waits for, one after another.
+  // Stalls on the critical path of one block. A trip is the latency of one load.
   double dram_trips = 0;
   double prefetched_trips = 0;
   double cache_trips = 0;
-  double shuffle_steps = 0;
-  double block_rounds = 0;
-  double cluster_rounds = 0;
+  double dependent_shuffles = 0;
+  double block_barriers = 0;
+  double cluster_barriers = 0;
 };
 
-struct Costing {
+// All that counting needs besides the tile.
+struct CostContext {
   const Domain& domain;
   const Device& device;
   const std::vector<PassSummary>& passes;
   const std::vector<AccessShape>& shapes;
-  bool is_fixed = false;  // dimension 0 has the only split that it may have
-  bool may_spill = false;
+  bool has_fixed_split = false;  // dimension 0's split is set by batch invariance, and must not change
+  bool may_spill = false;        // accept a tile that needs more registers than there are
 };
 
-// Gets demands of which none is above the tile's own, and of which the grid and residency are exact.
-using ShouldPrune = std::function<bool(const ResourceUsage& least)>;
+// Branch-and-bound test. Gets a lower bound on the tile's resource usage, with the exact grid and occupancy.
+using ShouldPrune = std::function<bool(const ResourceUsage& lower_bound)>;
 
-// Nothing if the tile does not fit the device. Completes the tile with what follows from its registers:
-// the resident blocks, and the grid of a serial loop that blocks share. With `should_prune`, it may give up
-// early.
-std::optional<ResourceUsage> count_usage(const Costing& costing, Tile& tile,
+// Nothing if the tile does not fit the device, or is pruned. Fills in the tile's `resident_blocks`, its
+// `shared_bytes`, and the grid of its serial dimension, which on entry is a limit on the launch's blocks.
+std::optional<ResourceUsage> count_usage(const CostContext& context, Tile& tile,
                                          const ShouldPrune& should_prune = {});
 
 }  // namespace fusewright

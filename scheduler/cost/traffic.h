@@ -1,3 +1,4 @@
+// A kernel's compulsory memory traffic, for reports.
 #pragma once
 
 #include "scheduler/plan.h"
@@ -9,7 +10,7 @@ struct BytesMoved {
   int64_t written = 0;
 };
 
-// The least that a kernel moves: an element that it reads twice counts once.
+// An element that is read twice counts once.
 BytesMoved bytes_moved(const Launch& launch);
 
 }  // namespace fusewright
