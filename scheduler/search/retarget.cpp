@@ -24,7 +24,7 @@ bool has_same_form(const Domain& first, const Domain& second) {
   return true;
 }
 
-// The tiles of ragged rows follow from the size of their chunks, and are few.
+// A segmented reduction has few tiles, all set by its chunk size, so they are simply listed again.
 std::optional<RankedTile> segmented_tile_like(const Tile& old, const Domain& domain, const Device& device) {
   const auto levels = [](const Split& s) { return std::tie(s.unroll, s.cluster, s.threads, s.vector); };
   const auto is_alike = [&](const Tile& tile) {
@@ -46,7 +46,7 @@ std::optional<RankedTile> TileRetargeter::retarget(const Tile& old, bool may_idl
   for (int d = 0; d < domain_.rank(); ++d) {
     Split& split = tile.splits[d];
     if (d == tile.serial) {
-      // count_usage takes a shared loop's grid for the number of blocks that the whole launch may have.
+      // count_usage() reads this as a limit on the blocks of the whole launch.
       if (split.grid > 1) split.grid = old.blocks();
       continue;
     }

@@ -1,4 +1,5 @@
-// Fits tiles that were chosen for one domain to another that differs only in its extents.
+// Adapts tiles that were chosen for one domain to another that differs only in its extents. The plan cache
+// uses this in place of a search.
 #pragma once
 
 #include <map>
@@ -16,8 +17,8 @@ class TileRetargeter {
  public:
   TileRetargeter(const Domain& old, const Domain& domain, const Device& device);
 
-  // Changes only the grid. Nothing if the domain offers other vectors, or if it does not fit the tile's
-  // registers; or, unless `may_idle`, if it would fit fewer.
+  // Changes only the grid. Nothing if the new extents allow other vector widths, or if a dimension held in
+  // registers no longer fits the tile; or, unless `may_idle`, if a smaller unroll factor would now hold it.
   std::optional<RankedTile> retarget(const Tile& old, bool may_idle);
 
  private:
@@ -27,7 +28,7 @@ class TileRetargeter {
   const Domain& domain_;
   const Device& device_;
   bool is_alike_;
-  // The tiles of one domain mostly agree in all that these two depend on.
+  // Memoized, since the tiles of one domain mostly agree in the fields that these depend on.
   std::map<std::tuple<int, Hold, bool>, std::vector<PassSummary>> passes_;
   std::map<std::pair<std::vector<int>, bool>, std::vector<AccessShape>> shapes_;
 };

@@ -15,9 +15,10 @@
 namespace fusewright {
 namespace {
 
-// A second step is only built for tiles whose rough figure comes this near to the best so far.
-constexpr double kSecondStepMargin = 1.25;
+// A merge kernel is built only for tiles whose rough estimate is within this factor of the top k.
+constexpr double kMergeKernelMargin = 1.25;
 
+// Relative to a copy, the least time that a split reduction is assumed to take.
 constexpr double kFloorMargin = 1.06;
 
 Launch launch_of(Body body) { return {{std::move(body)}}; }
@@ -30,25 +31,27 @@ Schedule single_kernel(const std::shared_ptr<const Domain>& domain, const Ranked
 
 using TileChooser = std::function<std::optional<RankedTile>(const std::shared_ptr<const Domain>&)>;
 
-std::optional<Schedule> two_kernels(const SplitReduction& steps, const std::shared_ptr<const Domain>& first,
-                                    const RankedTile& ranked, const TileChooser& choose_second) {
-  MergeKernel step = steps.second_step(*first, ranked.tile);
-  const auto second = std::make_shared<const Domain>(build_domain(std::move(step.graph), {}, first->order));
-  const std::optional<RankedTile> merge = choose_second(second);
+std::optional<Schedule> split_schedule(const SplitReduction& split,
+                                       const std::shared_ptr<const Domain>& first, const RankedTile& ranked,
+                                       const TileChooser& choose_merge_tile) {
+  MergeKernel merge_kernel = split.merge_kernel(*first, ranked.tile);
+  const auto second =
+      std::make_shared<const Domain>(build_domain(std::move(merge_kernel.graph), {}, first->order));
+  const std::optional<RankedTile> merge = choose_merge_tile(second);
   if (!merge) return std::nullopt;
-  return Schedule{{launch_of({first, ranked.tile, step.first_tensors}),
-                   launch_of({second, merge->tile, step.second_tensors})},
-                  step.workspace_bytes,
-                  ranked.microseconds - ranked.second_step + merge->microseconds};
+  return Schedule{{launch_of({first, ranked.tile, merge_kernel.partial_tensors}),
+                   launch_of({second, merge->tile, merge_kernel.merge_tensors})},
+                  merge_kernel.workspace_bytes,
+                  ranked.microseconds - ranked.merge_microseconds + merge->microseconds};
 }
 
 class Ranking {
  public:
-  Ranking(const Graph& graph, const Device& device, TileCache& memo, int count, bool shares_launch,
+  Ranking(const Graph& graph, const Device& device, TileCache& cache, int count, bool shares_launch,
           Order order, const std::vector<std::string>& filter)
       : graph_(graph),
         device_(device),
-        memo_(memo),
+        cache_(cache),
         count_(count),
         shares_launch_(shares_launch),
         order_(order),
@@ -58,11 +61,11 @@ class Ranking {
     try {
       const auto whole = std::make_shared<const Domain>(build_domain(graph_, {}, order_));
       for (const RankedTile& ranked : tiles_of(whole)) add(single_kernel(whole, ranked), {});
-      for (const std::vector<NodeId>& reductions : shareable_reductions(*whole)) {
-        if (!is_near_floor(*whole)) add_two_steps(reductions);
+      for (const std::vector<NodeId>& reductions : splittable_reductions(*whole)) {
+        if (!is_near_floor(*whole)) add_split_schedules(reductions);
       }
       if (result_.ranked.empty() && result_.refusal.empty()) {
-        result_.refusal = "no tile holds all that their reductions need at once";
+        result_.refusal = "no tile can hold all the data that their reductions need at once";
       }
     } catch (const Refused& refused) {
       result_.refusal = refused.what();
@@ -72,16 +75,16 @@ class Ranking {
 
  private:
   std::vector<RankedTile> tiles_of(const std::shared_ptr<const Domain>& domain) const {
-    if (filter_.empty()) return memo_.rank(domain, count_);
-    const auto passes = [&](const Tile& tile) {
+    if (filter_.empty()) return cache_.rank(domain, count_);
+    const auto matches = [&](const Tile& tile) {
       const std::string description = tile_text({domain, tile});
       return std::ranges::all_of(filter_,
                                  [&](auto& word) { return description.find(word) != std::string::npos; });
     };
-    return rank_tiles(*domain, device_, {count_, shares_launch_, passes});
+    return rank_tiles(*domain, device_, {count_, shares_launch_, matches});
   }
 
-  // Whether every schedule in hand is as quick as one with a second step could be.
+  // Whether the top k already beat a copy plus a second launch, so that no split reduction can win.
   bool is_near_floor(const Domain& domain) const {
     double bytes = 0;
     for (const KernelTensor& tensor : domain.tensors) {
@@ -93,32 +96,32 @@ class Ranking {
                merge_microseconds(device_, 0) + copy_microseconds(device_, bytes * kFloorMargin);
   }
 
-  // For each dimension, the reductions that cross it.
-  std::set<std::vector<NodeId>> shareable_reductions(const Domain& domain) const {
+  // For each dimension, the reductions along it.
+  std::set<std::vector<NodeId>> splittable_reductions(const Domain& domain) const {
     std::set<std::vector<NodeId>> sets;
     for (int d = 0; d < domain.rank(); ++d) {
       std::vector<NodeId> nodes;
-      for (const Instruction& value : domain.values) {
-        if (value.kind == InstructionKind::Reduce && contains(value.across, d))
-          nodes.push_back(domain.roots[value.root]);
+      for (const Instruction& instruction : domain.values) {
+        if (instruction.kind == InstructionKind::Reduce && contains(instruction.across, d))
+          nodes.push_back(domain.roots[instruction.root]);
       }
       if (!nodes.empty()) sets.insert(std::move(nodes));
     }
     return sets;
   }
 
-  void add_two_steps(const std::vector<NodeId>& reductions) {
+  void add_split_schedules(const std::vector<NodeId>& reductions) {
     try {
-      const SplitReduction steps(graph_, reductions);
-      const auto first = std::make_shared<const Domain>(steps.first_domain(order_));
+      const SplitReduction split(graph_, reductions);
+      const auto first = std::make_shared<const Domain>(split.partial_domain(order_));
       const auto cheapest = [&](const std::shared_ptr<const Domain>& second) -> std::optional<RankedTile> {
-        const std::vector<RankedTile>& merges = memo_.rank(second, 1);
+        const std::vector<RankedTile>& merges = cache_.rank(second, 1);
         return merges.empty() ? std::nullopt : std::optional(merges[0]);
       };
       for (const RankedTile& ranked : tiles_of(first)) {
         const bool is_full = length(result_.ranked) == count_;
-        if (is_full && ranked.microseconds > result_.ranked.back().microseconds * kSecondStepMargin) break;
-        if (auto schedule = two_kernels(steps, first, ranked, cheapest))
+        if (is_full && ranked.microseconds > result_.ranked.back().microseconds * kMergeKernelMargin) break;
+        if (auto schedule = split_schedule(split, first, ranked, cheapest))
           add(std::move(*schedule), reductions);
       }
     } catch (const Refused& refused) {
@@ -126,18 +129,18 @@ class Ranking {
     }
   }
 
-  void add(Schedule schedule, const std::vector<NodeId>& shared_out) {
+  void add(Schedule schedule, const std::vector<NodeId>& split_nodes) {
     std::vector<Schedule>& ranked = result_.ranked;
     const auto place = std::ranges::upper_bound(ranked, schedule.microseconds, {}, &Schedule::microseconds);
-    result_.shared_out.insert(result_.shared_out.begin() + (place - ranked.begin()), shared_out);
+    result_.split_nodes.insert(result_.split_nodes.begin() + (place - ranked.begin()), split_nodes);
     ranked.insert(place, std::move(schedule));
     ranked.resize(std::min(length(ranked), count_));
-    result_.shared_out.resize(ranked.size());
+    result_.split_nodes.resize(ranked.size());
   }
 
   const Graph& graph_;
   const Device& device_;
-  TileCache& memo_;
+  TileCache& cache_;
   int count_;
   bool shares_launch_;
   Order order_;
@@ -145,26 +148,26 @@ class Ranking {
   Schedules result_;
 };
 
-// Builds each domain once, however many schedules have it.
+// Retargets schedules, and builds each new domain only once.
 class Retargeting {
  public:
   Retargeting(const Graph& graph, const Device& device) : graph_(graph), device_(device) {}
 
-  std::optional<Schedule> operator()(const Schedule& old, const std::vector<NodeId>& shared_out) {
+  std::optional<Schedule> operator()(const Schedule& old, const std::vector<NodeId>& split_nodes) {
     const auto is_reduction = [&](NodeId id) { return id < graph_.size() && graph_[id].is<Reduce>(); };
-    if (!std::ranges::all_of(shared_out, is_reduction)) return std::nullopt;
+    if (!std::ranges::all_of(split_nodes, is_reduction)) return std::nullopt;
     const Body& body = old.launches[0].bodies[0];
-    auto& [steps, first, retargeter] = known_[{shared_out, body.domain.get()}];
+    auto& [split, first, retargeter] = known_[{split_nodes, body.domain.get()}];
     if (!first) {
       first = std::make_shared<const Domain>(
-          shared_out.empty() ? build_domain(graph_)
-                             : steps.emplace(graph_, shared_out).first_domain(Order::Free));
+          split_nodes.empty() ? build_domain(graph_)
+                              : split.emplace(graph_, split_nodes).partial_domain(Order::Free));
       retargeter = std::make_unique<TileRetargeter>(*body.domain, *first, device_);
     }
     const std::optional<RankedTile> ranked = retargeter->retarget(body.tile, false);
     if (!ranked) return std::nullopt;
-    if (!steps) return single_kernel(first, *ranked);
-    return two_kernels(*steps, first, *ranked, [&](const std::shared_ptr<const Domain>& second) {
+    if (!split) return single_kernel(first, *ranked);
+    return split_schedule(*split, first, *ranked, [&](const std::shared_ptr<const Domain>& second) {
       const Body& merge = old.launches[1].bodies[0];
       return TileRetargeter(*merge.domain, *second, device_).retarget(merge.tile, true);
     });
@@ -172,7 +175,7 @@ class Retargeting {
 
  private:
   struct PartialKernel {
-    std::optional<SplitReduction> steps;
+    std::optional<SplitReduction> split;
     std::shared_ptr<const Domain> domain;
     std::unique_ptr<TileRetargeter> retargeter;
   };
@@ -189,11 +192,11 @@ std::optional<Schedules> retarget(const Schedules& schedules, const Graph& graph
   Retargeting retargeted(graph, device);
   try {
     for (size_t rank = 0; rank < schedules.ranked.size(); ++rank) {
-      std::optional<Schedule> schedule = retargeted(schedules.ranked[rank], schedules.shared_out[rank]);
+      std::optional<Schedule> schedule = retargeted(schedules.ranked[rank], schedules.split_nodes[rank]);
       if (!schedule && rank == 0) return std::nullopt;
       if (!schedule) continue;
       next.ranked.push_back(std::move(*schedule));
-      next.shared_out.push_back(schedules.shared_out[rank]);
+      next.split_nodes.push_back(schedules.split_nodes[rank]);
     }
   } catch (const Refused&) {
     return std::nullopt;
@@ -219,7 +222,7 @@ const Schedules& ScheduleCache::operator[](const Graph& graph) {
   }
   const int skipped = options_.skip_schedules % std::max(length(schedules.ranked), 1);
   schedules.ranked.erase(schedules.ranked.begin(), schedules.ranked.begin() + skipped);
-  schedules.shared_out.erase(schedules.shared_out.begin(), schedules.shared_out.begin() + skipped);
+  schedules.split_nodes.erase(schedules.split_nodes.begin(), schedules.split_nodes.begin() + skipped);
   return known_.emplace(graph, std::move(schedules)).first->second;
 }
 

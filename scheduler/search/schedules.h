@@ -1,4 +1,4 @@
-// The ways to run one group of nodes, cheapest first.
+// Ranks the schedules of one subgraph: single kernels, and split reductions of two kernels.
 #pragma once
 
 #include <memory>
@@ -14,24 +14,24 @@ namespace fusewright {
 class TileCache;
 
 struct Schedules {
-  // A location's buffer is a tensor of the graph, as a Domain numbers them, or the workspace.
+  // Cheapest first. A location's buffer is the workspace, or a tensor of the graph as a Domain numbers them.
   std::vector<Schedule> ranked;
-  std::vector<std::vector<NodeId>> shared_out;  // by rank: the reductions that a second launch finishes
-  std::string refusal;                          // why there are none, or why the cheapest is so dear
+  std::vector<std::vector<NodeId>> split_nodes;  // by rank: the reductions that a merge kernel finishes
+  std::string refusal;  // why there is no schedule, or why a split reduction was refused
 };
 
-// The same tiles for a graph that differs only in its sizes, unless they do not suit those.
+// The same tiles for a graph that differs only in its sizes. Nothing if the cheapest does not suit them.
 std::optional<Schedules> retarget(const Schedules& schedules, const Graph& graph, const Device& device);
 
-// Ranks each structure once, however many layers of a model have it.
+// Ranks each distinct subgraph once, however many layers of a model have it.
 class ScheduleCache {
  public:
-  // With `shares_launch`, only tiles that can share a launch with others.
+  // With `shares_launch`, it ranks only tiles that can join a horizontal fusion.
   ScheduleCache(const Device& device, PlanOptions options, bool shares_launch = false);
   ~ScheduleCache();
 
   const Device& device() const { return device_; }
-  // `graph` is as build_domain takes it.
+  // `graph` must meet the requirements of build_domain().
   const Schedules& operator[](const Graph& graph);
 
  private:

@@ -11,7 +11,7 @@
 namespace fusewright {
 namespace {
 
-// Lists the tiles whose block takes one chunk of the values, and as many columns as go with it.
+// Lists the tiles in which a block takes one chunk of the values, for as many columns as fit.
 class SegmentedTiles {
  public:
   SegmentedTiles(const Domain& domain, const Device& device, const Instruction& segments)
@@ -36,9 +36,10 @@ class SegmentedTiles {
  private:
   int widest_vector() const {
     int width = 1;
-    for (const Instruction& value : domain_.values) {
-      if (value.accesses_memory() && value.dims == domain_.all_dims() && first_step(value.index, 0) == 1)
-        width = std::max(width, kMaxAlignment / size_of(value.dtype));
+    for (const Instruction& instruction : domain_.values) {
+      if (instruction.accesses_memory() && instruction.dims == domain_.all_dims() &&
+          stride_along(instruction.index, 0) == 1)
+        width = std::max(width, kMaxAlignment / size_of(instruction.dtype));
     }
     while (domain_.extents[0] % width != 0) width /= 2;
     return width;
@@ -51,12 +52,12 @@ class SegmentedTiles {
     const int64_t slots = chunk_ / along.vector;
     if (domain_.rank() > 1) {
       const int d = dim_ == 0 ? 1 : 0;
-      Split& across = tile.splits[d];
-      const int64_t wanted = std::min(columns_, power_of_two_above(domain_.extents[d])) / across.vector;
+      Split& columns = tile.splits[d];
+      const int64_t wanted = std::min(columns_, next_power_of_two(domain_.extents[d])) / columns.vector;
       const int64_t spare = std::max<int64_t>(threads / slots, 1);
-      across.threads = static_cast<int>(dim_ == 0 ? spare : std::max(wanted, spare));
-      if (across.per_step() > columns_) return std::nullopt;
-      threads /= across.threads;
+      columns.threads = static_cast<int>(dim_ == 0 ? spare : std::max(wanted, spare));
+      if (columns.per_step() > columns_) return std::nullopt;
+      threads /= columns.threads;
     }
     if (threads < 1 || threads > slots) return std::nullopt;
     along.threads = threads;
@@ -73,19 +74,19 @@ class SegmentedTiles {
   int64_t columns_;
 };
 
-// Adds what the trees ask for. Returns whether they fit.
+// Adds the resources of the shared-memory trees. Returns whether they fit.
 bool add_trees(const Domain& domain, Tile& tile, ResourceUsage& usage) {
   constexpr double kSearchTrips = 2;
   constexpr double kBarriers = 3;
   constexpr double kRowInstructions = 120;
-  for (const Instruction& value : domain.values) {
-    if (!is_segments(value)) continue;
-    const TreeLayout trees = lay_out_trees(value, tile);
-    tile.shared_bytes += trees.columns * trees.slots * size_of(value.dtype);
+  for (const Instruction& instruction : domain.values) {
+    if (!is_segments(instruction)) continue;
+    const TreeLayout trees = lay_out_trees(instruction, tile);
+    tile.shared_bytes += trees.columns * trees.slots * size_of(instruction.dtype);
     usage.cache_trips += kSearchTrips;
-    usage.block_rounds += kBarriers;
+    usage.block_barriers += kBarriers;
     usage.instructions +=
-        2 * per_thread(tile, value.loop_dims) + kRowInstructions * per_thread(tile, value.dims);
+        2 * per_thread(tile, instruction.loop_dims) + kRowInstructions * per_thread(tile, instruction.dims);
   }
   return tile.shared_bytes <= kMaxSharedBytes;
 }
@@ -95,17 +96,18 @@ bool add_trees(const Domain& domain, Tile& tile, ResourceUsage& usage) {
 std::vector<RankedTile> rank_segmented_tiles(const Domain& domain, const Device& device,
                                              const TileQuery& query) {
   const Instruction& first = *std::ranges::find_if(domain.values, is_segments);
-  const auto chunk_of = [&](const Instruction& value) {
-    return domain.graph[domain.roots[value.root]].as<Segments>().chunk;
+  const auto chunk_of = [&](const Instruction& instruction) {
+    return domain.graph[domain.roots[instruction.root]].as<Segments>().chunk;
   };
-  const auto needs_other_tile = [&](const Instruction& value) {
-    return value.across != 0 && (!is_segments(value) || value.across != first.across ||
-                                 value.loop_dims != domain.all_dims() || chunk_of(value) != chunk_of(first));
+  const auto needs_other_tile = [&](const Instruction& instruction) {
+    return instruction.across != 0 &&
+           (!is_segments(instruction) || instruction.across != first.across ||
+            instruction.loop_dims != domain.all_dims() || chunk_of(instruction) != chunk_of(first));
   };
   std::vector<RankedTile> ranked;
   if (query.shares_launch || std::ranges::any_of(domain.values, needs_other_tile)) return ranked;
   const std::vector<PassSummary> passes = summarize_passes(domain, {});
-  // The chunk is settled, so a tile that spills is the last resort.
+  // The chunk size is already fixed, so if no tile fits the registers, one must spill.
   for (const bool spills : {false, true}) {
     if (!ranked.empty()) break;
     for (Tile& tile : SegmentedTiles(domain, device, first).list()) {

@@ -41,111 +41,112 @@ NodeId with_first_axis_at(Builder& builder, NodeId value, int axis) {
 }  // namespace
 
 SplitReduction::SplitReduction(const Graph& whole, const std::vector<NodeId>& reductions)
-    : whole_(whole), shared_(whole.size()), late_(whole.size()), in_second_(whole.size()) {
+    : whole_(whole), is_split_(whole.size()), is_late_(whole.size()), in_merge_(whole.size()) {
   classify(reductions);
-  build_first();
+  build_partial_graph();
 }
 
 void SplitReduction::classify(const std::vector<NodeId>& reductions) {
   int64_t largest_result = 0;
   for (NodeId id = 0; id < whole_.size(); ++id) {
     const Node& node = whole_[id];
-    late_[id] = std::ranges::any_of(node.operands,
-                                    [&](NodeId operand) { return late_[operand] || shared_[operand]; });
-    shared_[id] = !late_[id] && std::ranges::count(reductions, id) > 0;
-    if (shared_[id]) largest_result = std::max(largest_result, node.elements());
+    is_late_[id] = std::ranges::any_of(
+        node.operands, [&](NodeId operand) { return is_late_[operand] || is_split_[operand]; });
+    is_split_[id] = !is_late_[id] && std::ranges::count(reductions, id) > 0;
+    if (is_split_[id]) largest_result = std::max(largest_result, node.elements());
   }
   std::vector<bool> read_late(whole_.inputs.size());
   for (NodeId id = whole_.size() - 1; id >= 0; --id) {
     const Node& node = whole_[id];
-    in_second_[id] = in_second_[id] || late_[id];
-    if (late_[id] && node.elements() > largest_result) {
+    in_merge_[id] = in_merge_[id] || is_late_[id];
+    if (is_late_[id] && node.elements() > largest_result) {
       throw Refused("the reduction is spread over the whole GPU, and its result is needed by every element");
     }
-    if (in_second_[id] && node.is<Input>()) read_late[node.as<Input>().position] = true;
-    const bool is_handed_over = !late_[id] && (node.is<Reduce>() || node.is<Scan>() || node.is<Result>());
-    if (!in_second_[id] || is_handed_over) continue;
-    for (const NodeId operand : node.operands) in_second_[operand] = true;
+    if (in_merge_[id] && node.is<Input>()) read_late[node.as<Input>().position] = true;
+    const bool comes_from_workspace =
+        !is_late_[id] && (node.is<Reduce>() || node.is<Scan>() || node.is<Result>());
+    if (!in_merge_[id] || comes_from_workspace) continue;
+    for (const NodeId operand : node.operands) in_merge_[operand] = true;
   }
   for (NodeId id = 0; id < whole_.size(); ++id) {
-    if (late_[id] || !has_effect(whole_, id)) continue;
+    if (is_late_[id] || !has_effect(whole_, id)) continue;
     const Node& node = whole_[id];
     const Node& input =
         whole_[node.is<Scatter>() ? node.operands[0] : whole_.inputs[node.as<Store>().into.value_or(0)]];
     if (read_late[input.as<Input>().position] || input.as<Input>().overlap_class >= 0) {
-      throw Refused("the second step of the reduction would read an input after it is overwritten");
+      throw Refused("the reduction's merge kernel would read an input after it is overwritten");
     }
   }
 }
 
-void SplitReduction::build_first() {
+void SplitReduction::build_partial_graph() {
   const std::vector<Shape> strides = natural_strides(whole_, std::vector<bool>(whole_.size(), true));
   Builder builder(whole_.size());
   std::vector<NodeId> renamed(whole_.size());
-  const auto hand_over = [&](NodeId value, NodeId id, int position) {
+  const auto add_output = [&](NodeId value, NodeId id, int position) {
     builder.output(builder.store(value, strides[id]));
-    handovers_.push_back({id, position});
+    outputs_.push_back({id, position});
   };
   for (NodeId id = 0; id < whole_.size(); ++id) {
-    if (late_[id]) continue;
+    if (is_late_[id]) continue;
     const Node& node = whole_[id];
     const NodeId copy = renamed[id] = builder.add(with_operands(node, renamed));
-    if (shared_[id]) {
-      first_partial_.push_back(copy);
+    if (is_split_[id]) {
+      partial_nodes_.push_back(copy);
       const Reducer reducer = node.as<Reduce>().reducer;
       for (int position = 0; position < result_count(reducer); ++position) {
         const DType type = position == 1 && second_op(reducer) == Op::Min ? DType::Int64 : node.dtype;
-        hand_over(builder.add({Result{position, {}}, type, node.shape, {copy}}), id, position);
+        add_output(builder.add({Result{position, {}}, type, node.shape, {copy}}), id, position);
       }
     } else if (std::ranges::count(whole_.outputs, id, &Output::node) > 0) {
       builder.output(copy);
-      handovers_.push_back({id});
-    } else if (in_second_[id] && (node.is<Reduce>() || node.is<Scan>() || node.is<Result>())) {
-      hand_over(copy, id, -1);
+      outputs_.push_back({id});
+    } else if (in_merge_[id] && (node.is<Reduce>() || node.is<Scan>() || node.is<Result>())) {
+      add_output(copy, id, -1);
     }
   }
-  first_ = std::move(builder).finish();
+  partial_graph_ = std::move(builder).finish();
 }
 
-MergeKernel SplitReduction::second_step(const Domain& first, const Tile& tile) const {
+MergeKernel SplitReduction::merge_kernel(const Domain& partial, const Tile& tile) const {
   const int inputs = length(whole_.inputs);
   const auto output_location = [&](NodeId id) {
     return Location{inputs + static_cast<int>(std::ranges::find(whole_.outputs, id, &Output::node) -
                                               whole_.outputs.begin())};
   };
-  MergeKernel step;
+  MergeKernel merge;
   Builder builder;
   std::vector<NodeId> renamed(whole_.size(), -1);
   for (const NodeId id : whole_.inputs) {
-    step.first_tensors.push_back({length(builder.graph().inputs)});
+    merge.partial_tensors.push_back({length(builder.graph().inputs)});
     renamed[id] = builder.add(whole_[id]);
   }
-  step.second_tensors = step.first_tensors;
+  merge.merge_tensors = merge.partial_tensors;
   std::map<NodeId, std::vector<NodeId>> results;
-  for (int output = 0; output < length(handovers_); ++output) {
-    const auto [id, position] = handovers_[output];
+  for (int output = 0; output < length(outputs_); ++output) {
+    const auto [id, position] = outputs_[output];
     if (whole_[id].is<Store>()) {
-      step.first_tensors.push_back(output_location(id));
+      merge.partial_tensors.push_back(output_location(id));
       continue;
     }
-    const Node& stored = first_[first_.outputs[output].node];
+    const Node& stored = partial_graph_[partial_graph_.outputs[output].node];
     const Shape& strides = stored.as<Store>().strides;
-    const Instruction& store = *std::ranges::find(first.values, inputs + output, &Instruction::tensor);
-    const int64_t shares = partial_count(store, tile);
+    const Instruction& store = *std::ranges::find(partial.values, inputs + output, &Instruction::tensor);
+    const int64_t partials = partial_count(store, tile);
     if (position < 0) {
       renamed[id] = builder.input(stored.dtype, stored.shape, {.strides = strides});
     } else {
-      results[id].push_back(builder.input(stored.dtype, prepend(shares, stored.shape),
+      results[id].push_back(builder.input(stored.dtype, prepend(partials, stored.shape),
                                           {.strides = prepend(stored.elements(), strides)}));
     }
-    step.first_tensors.push_back({kWorkspace, step.workspace_bytes});
-    step.second_tensors.push_back(step.first_tensors.back());
-    step.workspace_bytes += ceil_div(shares * stored.bytes(), kWorkspaceAlignment) * kWorkspaceAlignment;
+    merge.partial_tensors.push_back({kWorkspace, merge.workspace_bytes});
+    merge.merge_tensors.push_back(merge.partial_tensors.back());
+    merge.workspace_bytes += ceil_div(partials * stored.bytes(), kWorkspaceAlignment) * kWorkspaceAlignment;
   }
   for (auto& [id, values] : results) {
     const Node& node = whole_[id];
-    // In a fixed order only a sum along the last axis is sure to need no further step.
-    const int axis = first.order == Order::Fixed ? node.rank() : 0;
+    // Under a fixed order, only a sum along the last axis is sure not to be split again.
+    const int axis = partial.order == Order::Fixed ? node.rank() : 0;
     for (NodeId& value : values) value = with_first_axis_at(builder, value, axis);
     values = merge_partials(builder, node.as<Reduce>().reducer, values, {axis},
                             whole_[node.operands[0]].elements() / node.elements());
@@ -154,20 +155,20 @@ MergeKernel SplitReduction::second_step(const Domain& first, const Tile& tile) c
   }
   for (NodeId id = 0; id < whole_.size(); ++id) {
     const Node& node = whole_[id];
-    if (!in_second_[id] || renamed[id] >= 0) continue;
-    if (node.is<Result>() && shared_[node.operands[0]]) {
+    if (!in_merge_[id] || renamed[id] >= 0) continue;
+    if (node.is<Result>() && is_split_[node.operands[0]]) {
       renamed[id] = results[node.operands[0]][node.as<Result>().position];
-    } else if (writes(node) && !late_[id]) {
+    } else if (writes(node) && !is_late_[id]) {
       renamed[id] = renamed[node.operands[0]];
     } else {
       renamed[id] = builder.add(with_operands(node, renamed));
       if (!node.is<Store>() || node.as<Store>().into) continue;
       builder.output(renamed[id]);
-      step.second_tensors.push_back(output_location(id));
+      merge.merge_tensors.push_back(output_location(id));
     }
   }
-  step.graph = std::move(builder).finish();
-  return step;
+  merge.graph = std::move(builder).finish();
+  return merge;
 }
 
 }  // namespace fusewright

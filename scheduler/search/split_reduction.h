@@ -1,5 +1,5 @@
-// Cuts a kernel's graph in two at the reductions that blocks share: the first kernel leaves each block's
-// share in the workspace, and the second merges the shares and computes what follows from them.
+// Splits a reduction over the grid, as two kernels. The partial kernel writes each block's partial result to
+// the workspace. The merge kernel combines those, and computes whatever depends on them.
 #pragma once
 
 #include <optional>
@@ -10,40 +10,42 @@
 
 namespace fusewright {
 
-// A location's buffer is a tensor of the whole graph, as a Domain numbers them, or the workspace.
+// The merge kernel's graph, and the arguments of both kernels. A location's buffer is the workspace, or a
+// tensor of the whole graph as a Domain numbers them.
 struct MergeKernel {
   Graph graph;
-  std::vector<Location> first_tensors;
-  std::vector<Location> second_tensors;
+  std::vector<Location> partial_tensors;
+  std::vector<Location> merge_tensors;
   int64_t workspace_bytes = 0;
 };
 
 class SplitReduction {
  public:
-  // Shares out those of `reductions` that follow no other of them. Throws Refused if what follows is
-  // larger than their results, since that is a kernel of its own.
+  // Splits those of `reductions` that depend on no other of them. Throws Refused if a dependent node is
+  // larger than their results, since that needs a kernel of its own.
   SplitReduction(const Graph& whole, const std::vector<NodeId>& reductions);
 
-  Domain first_domain(Order order) const { return build_domain(first_, first_partial_, order); }
-  MergeKernel second_step(const Domain& first, const Tile& tile) const;
+  Domain partial_domain(Order order) const { return build_domain(partial_graph_, partial_nodes_, order); }
+  // The partial kernel's tile sets the number of partial results.
+  MergeKernel merge_kernel(const Domain& partial, const Tile& tile) const;
 
  private:
-  // An output of the first kernel.
-  struct Handover {
+  // An output of the partial kernel.
+  struct PartialOutput {
     NodeId node = 0;    // of the whole graph
-    int position = -1;  // of the shared reduction's result, or -1 for an ordinary value
+    int position = -1;  // which result of a split reduction, or -1 for an ordinary value
   };
 
   void classify(const std::vector<NodeId>& reductions);
-  void build_first();
+  void build_partial_graph();
 
   const Graph& whole_;
-  std::vector<bool> shared_;
-  std::vector<bool> late_;  // depends on a shared reduction, or must wait for the nodes that do
-  std::vector<bool> in_second_;
-  Graph first_;
-  std::vector<NodeId> first_partial_;
-  std::vector<Handover> handovers_;  // by output of the first kernel
+  std::vector<bool> is_split_;  // by node of the whole graph, as are the next two
+  std::vector<bool> is_late_;   // depends on a split reduction
+  std::vector<bool> in_merge_;  // the merge kernel computes or reads it
+  Graph partial_graph_;
+  std::vector<NodeId> partial_nodes_;  // the split reductions, in `partial_graph_`
+  std::vector<PartialOutput> outputs_;
 };
 
 }  // namespace fusewright

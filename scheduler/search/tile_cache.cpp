@@ -10,19 +10,19 @@ bool nodes_match(const Node& first, const Node& second) {
   return first.dtype == second.dtype && first.shape == second.shape;
 }
 
-bool values_match(const Instruction& first, const Instruction& second) {
+bool instructions_match(const Instruction& first, const Instruction& second) {
   if (first.kind != InstructionKind::Constant) return first == second;
   Instruction changed = first;
   changed.constant = second.constant;
   return changed == second;
 }
 
-// The tensors follow from the graph and the values.
+// The tensors need no comparison: they follow from the graph and the instructions.
 bool is_same_but_for_constants(const Domain& first, const Domain& second) {
   const auto& [graph, order, extents, tensors, roots, values] = first;
   return order == second.order && extents == second.extents && roots == second.roots &&
          graph.inputs == second.graph.inputs && graph.outputs == second.graph.outputs &&
-         std::ranges::equal(values, second.values, values_match) &&
+         std::ranges::equal(values, second.values, instructions_match) &&
          std::ranges::equal(graph.nodes, second.graph.nodes, nodes_match);
 }
 

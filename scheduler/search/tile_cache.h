@@ -1,5 +1,5 @@
-// Searches the tiles of each domain once. Merges that are only tried, and the second steps of different
-// reductions, bring up the same few again and again.
+// Memoizes the tile search. The segmenter's trial merges, and the merge kernels of split reductions, produce
+// the same few domains many times.
 #pragma once
 
 #include <memory>

@@ -5,46 +5,47 @@
 #include <bit>
 
 #include "scheduler/cost/model.h"
+#include "scheduler/hardware.h"
 #include "scheduler/search/segmented.h"
 #include "scheduler/search/vector_choices.h"
 #include "scheduler/tiling/batch_invariance.h"
-#include "scheduler/tiling/collectives.h"
 #include "scheduler/tiling/segmented.h"
 
 namespace fusewright {
 namespace {
 
-// Short ladders keep the kernels few when sizes change.
+// Few distinct unroll factors mean few distinct kernels when sizes change.
 constexpr std::array kHeldUnrolls = {1, 2, 3, 4, 5, 6, 8, 10, 13, 16};
-constexpr int kMaxFreeUnroll = 8;
+constexpr int kMaxFreeUnroll = 8;  // where registers need not hold the whole dimension
 constexpr int kSmallestBlock = 128;
-constexpr int kSharedLaunchBlock = 256;
-// Early loads and kept results are not tried on a tile that is this much dearer than those in hand.
+constexpr int kHorizontalBlock = 256;
+// Skip the prefetch and keep-results variants of a tile this much slower than the current top k.
 constexpr double kVariantPruneRatio = 1.6;
-// Of two persistent tiles that the model ranked alike, the one that relays measured 10% slower, or more.
+// Of two persistent tiles that the model ranked equal, the staged one measured at least 10% slower.
 constexpr double kStagedLoopBias = 1.08;
-constexpr int kLeastRun = 16;  // elements of a long row that neighbouring threads take together
+constexpr int kMinRun = 16;  // elements of a long row that adjacent threads should cover
 constexpr int kMaxPerThread = 128;
 
-class Search {
+class TileSearch {
  public:
-  Search(const Domain& domain, const Device& device, const TileQuery& query)
+  TileSearch(const Domain& domain, const Device& device, const TileQuery& query)
       : domain_(domain),
         device_(device),
         query_(query),
-        closed_(domain.cluster_local_dims()),
-        crossed_(domain.reduced_dims()),
+        cluster_local_(domain.cluster_local_dims()),
+        reduced_(domain.reduced_dims()),
         fixed_(fixed_split(domain, device)) {
     for (int serial = -1; serial < domain.rank(); ++serial) {
-      if (serial < 0 || contains(crossed_, serial)) add_orders(serial);
+      if (serial < 0 || contains(reduced_, serial)) add_variants(serial);
     }
   }
 
+  // If nothing fits, tries again without the heuristics, and then, for a fixed split, with spills.
   std::vector<RankedTile> run() && {
     if (fixed_ && !fixed_->is_possible) return {};
     choose_vectors();
     if (best_.empty()) {
-      prunes_ = false;
+      uses_heuristics_ = false;
       choose_vectors();
     }
     if (best_.empty() && fixed_ && !query_.shares_launch) {
@@ -55,35 +56,36 @@ class Search {
   }
 
  private:
-  // One order of the work, whatever the sizes of the tile.
-  struct Order {
+  // One way to order the instructions into passes. It does not depend on the tile's sizes.
+  struct Variant {
     int serial = -1;
     Hold hold = Hold::Loads;
     bool prefetch = false;
     std::vector<PassSummary> passes;
   };
 
-  void add_orders(int serial) {
+  void add_variants(int serial) {
     for (const bool prefetch : {false, true}) {
       for (const Hold hold : {Hold::Loads, Hold::Results}) {
-        Order order{serial, hold, prefetch};
-        order.passes = summarize_passes(domain_, {.serial = serial, .prefetch = prefetch, .hold = hold});
-        const auto same = [&](const Order& other) {
-          return other.serial == serial && other.passes == order.passes;
+        Variant variant{serial, hold, prefetch};
+        variant.passes = summarize_passes(domain_, {.serial = serial, .prefetch = prefetch, .hold = hold});
+        const auto same = [&](const Variant& other) {
+          return other.serial == serial && other.passes == variant.passes;
         };
-        if (std::ranges::none_of(orders_, same)) orders_.push_back(std::move(order));
+        if (std::ranges::none_of(variants_, same)) variants_.push_back(std::move(variant));
       }
     }
   }
 
   void choose_vectors() {
-    for (VectorChoice& choice : vector_choices(domain_, {prunes_ && !is_small_, fixed_, may_stage_})) {
+    for (VectorChoice& choice :
+         vector_choices(domain_, {uses_heuristics_ && !is_small_, fixed_, may_stage_})) {
       tile_ = std::move(choice.tile);
       shapes_ = std::move(choice.shapes);
       for (int threads = std::min(kSmallestBlock, device_.max_threads_per_block / 2);
            threads <= device_.max_threads_per_block; threads *= 2) {
-        const bool suits_sharing = threads == std::min(kSharedLaunchBlock, device_.max_threads_per_block);
-        if (suits_sharing || !query_.shares_launch)
+        const bool suits_horizontal = threads == std::min(kHorizontalBlock, device_.max_threads_per_block);
+        if (suits_horizontal || !query_.shares_launch)
           choose_threads(0, threads, threads <= kSmallestBlock || query_.shares_launch);
       }
     }
@@ -91,15 +93,17 @@ class Search {
 
   int64_t vectors_along(int d) const { return domain_.extents[d] / tile_.splits[d].vector; }
 
-  // Only the smallest block may have threads to spare.
+  // Distributes `threads` over the dimensions from `d` on. Only with `may_idle` can they outnumber the
+  // vectors.
   void choose_threads(int d, int threads, bool may_idle) {
     if (d == 0 && fixed_) {
       if (threads >= fixed_->split.threads) choose_threads(1, threads / fixed_->split.threads, may_idle);
       return;
     }
     const bool is_last = d == domain_.rank() - 1;
+    // Peeling needs a thread for each element of the prologue and the tail.
     const int least = d == 0 && tile_.peels ? 2 * tile_.splits[0].vector : 1;
-    const int64_t most = std::max<int64_t>(power_of_two_above(vectors_along(d)), least);
+    const int64_t most = std::max<int64_t>(next_power_of_two(vectors_along(d)), least);
     if (is_last) {
       if (threads < least || (threads > most && !may_idle)) return;
       tile_.splits[d].threads = threads;
@@ -107,8 +111,8 @@ class Search {
     }
     for (int own = least; own <= threads && own <= most; own *= 2) {
       const bool splits_sectors =
-          d == 0 && own * tile_.splits[0].vector < kLeastRun && 4 * own < most && !is_small_;
-      if (prunes_ && splits_sectors && !tile_.uses_staging) continue;
+          d == 0 && own * tile_.splits[0].vector < kMinRun && 4 * own < most && !is_small_;
+      if (uses_heuristics_ && splits_sectors && !tile_.uses_staging) continue;
       tile_.splits[d].threads = own;
       choose_threads(d + 1, threads / own, may_idle);
     }
@@ -117,26 +121,29 @@ class Search {
   void choose_serial() {
     for (tile_.serial = -1; tile_.serial < domain_.rank(); ++tile_.serial) {
       if (fixed_ && fixed_->streams != (tile_.serial == 0)) continue;
-      const bool is_legal = contains(crossed_, tile_.serial) && (tile_.serial == 0 || !tile_.peels);
+      const bool is_legal = contains(reduced_, tile_.serial) && (tile_.serial == 0 || !tile_.peels);
       if (tile_.serial < 0 || is_legal) choose_split(0, 1, 1);
     }
   }
 
+  // Chooses cluster size, unroll factor and grid for the dimensions from `d` on. `elements` (per thread) and
+  // `cluster` are the products over the earlier dimensions.
   void choose_split(int d, int elements, int cluster) {
     if (elements > kMaxPerThread) return;
     if (d == domain_.rank()) return consider();
     Split& split = tile_.splits[d];
     if (d == 0 && fixed_) return choose_split(1, split.per_thread(), 1);
-    // Relaying changes the order of a cluster's elements, which a scan would see.
-    const bool may_cluster = contains(closed_, d) && cluster == 1 && !query_.shares_launch &&
+    // Staging changes which elements each block of a cluster gets, which would break a scan's order.
+    const bool may_cluster = contains(cluster_local_, d) && cluster == 1 && !query_.shares_launch &&
                              !(tile_.uses_staging && contains(domain_.scanned_dims(), d));
     const int max_cluster = may_cluster ? device_.max_cluster : 1;
     const int max_unroll = d > 0 && tile_.peels ? 1 : kHeldUnrolls.back();
     const auto next = [&](int unroll, int64_t grid) {
       split.unroll = unroll;
       split.grid = grid;
+      // Half or more of the tile would lie outside the extent.
       const bool is_sparse = 2 * domain_.extents[d] <= split.per_step() && !is_small_ && d != tile_.serial;
-      if (unroll <= max_unroll && !(prunes_ && is_sparse))
+      if (unroll <= max_unroll && !(uses_heuristics_ && is_sparse))
         choose_split(d + 1, elements * split.per_thread(), cluster * split.cluster);
     };
     for (int blocks = 1; blocks <= max_cluster; blocks *= 2) {
@@ -144,10 +151,9 @@ class Search {
       const int64_t slots = ceil_div(vectors_along(d), split.team());
       if (d == tile_.serial) {
         for (int unroll = 1; unroll <= kMaxFreeUnroll && unroll < slots; unroll *= 2) {
-          // Of a loop that blocks share, the cost model cuts the grid down to what is resident.
           for (const int64_t grid : serial_grids(d)) next(unroll, grid);
         }
-      } else if (contains(closed_, d)) {
+      } else if (contains(cluster_local_, d)) {
         if (const int unroll = held_unroll(slots); unroll > 0) next(unroll, 1);
       } else {
         for (int unroll = 1; unroll <= std::min<int64_t>(slots, kMaxFreeUnroll); ++unroll) {
@@ -155,7 +161,7 @@ class Search {
             next(unroll, ceil_div(slots, unroll));
         }
       }
-      if (slots == 1 || (prunes_ && !suits_larger_cluster(d))) break;
+      if (slots == 1 || (uses_heuristics_ && !suits_larger_cluster(d))) break;
     }
   }
 
@@ -165,81 +171,85 @@ class Search {
            (d > 0 || split.threads >= kWarpSize);
   }
 
+  // Limits on the launch's blocks: two per multiprocessor, or none. count_usage() lowers them to one wave.
   std::vector<int64_t> serial_grids(int d) const {
-    if (contains(closed_, d)) return {1};
+    if (contains(cluster_local_, d)) return {1};
     return {int64_t{2} * device_.multiprocessors, INT32_MAX};
   }
 
+  // Costs each variant of the finished tile.
   void consider() {
-    for (const Order& order : orders_) {
-      if (order.serial != tile_.serial) continue;
+    for (const Variant& variant : variants_) {
+      if (variant.serial != tile_.serial) continue;
       trial_ = tile_;
-      trial_.hold = order.hold;
-      trial_.prefetch = order.prefetch;
-      // No later order needs fewer registers than the first, and none is tried if that is too dear.
-      const bool is_first = !order.prefetch && order.hold == Hold::Loads;
+      trial_.hold = variant.hold;
+      trial_.prefetch = variant.prefetch;
+      // The first variant needs the fewest registers. If it is too large or too slow, skip the rest.
+      const bool is_first = !variant.prefetch && variant.hold == Hold::Loads;
       const std::optional<ResourceUsage> usage =
-          count_usage({domain_, device_, order.passes, shapes_, fixed_.has_value(), spills_}, trial_,
+          count_usage({domain_, device_, variant.passes, shapes_, fixed_.has_value(), spills_}, trial_,
                       is_first && is_full() ? should_prune_ : ShouldPrune());
       if (!usage && is_first) return;
-      if (!usage || (is_first_step_ && !shares_a_result())) continue;
-      const double time = price(*usage);
-      if (is_too_dear(time)) return;
-      keep(time, second_step(*usage));
+      if (!usage || (is_partial_kernel_ && !splits_over_grid())) continue;
+      const double time = estimate(*usage);
+      if (is_too_slow(time)) return;
+      keep(time, merge_time(*usage));
     }
   }
 
-  double second_step(const ResourceUsage& usage) const {
-    return is_first_step_ ? merge_microseconds(device_, usage.partial_bytes) : 0;
+  double merge_time(const ResourceUsage& usage) const {
+    return is_partial_kernel_ ? merge_microseconds(device_, usage.partial_bytes) : 0;
   }
 
-  double price(const ResourceUsage& usage) const {
-    const double bias = tile_.uses_staging && tile_.serial > 0 && contains(closed_, 0) ? kStagedLoopBias : 1;
-    return microseconds(usage, device_) * (spills_ ? kSpillPenalty : bias) + second_step(usage);
+  double estimate(const ResourceUsage& usage) const {
+    const double bias =
+        tile_.uses_staging && tile_.serial > 0 && contains(cluster_local_, 0) ? kStagedLoopBias : 1;
+    return microseconds(usage, device_) * (spills_ ? kSpillPenalty : bias) + merge_time(usage);
   }
 
   bool is_full() const { return length(best_) == query_.count; }
-  bool is_too_dear(double time) const {
+  bool is_too_slow(double time) const {
     return is_full() && time > best_.back().microseconds * kVariantPruneRatio;
   }
 
-  bool shares_a_result() const {
+  bool splits_over_grid() const {
     for (int d = 0; d < domain_.rank(); ++d) {
-      if (contains(crossed_, d) && trial_.splits[d].grid > 1) return true;
+      if (contains(reduced_, d) && trial_.splits[d].grid > 1) return true;
     }
     return false;
   }
 
-  void keep(double time, double second_step) {
+  void keep(double time, double merge_time) {
     if (is_full() && time >= best_.back().microseconds) return;
     if (std::ranges::count(best_, trial_, &RankedTile::tile) > 0 || (query_.filter && !query_.filter(trial_)))
       return;
     best_.insert(std::ranges::upper_bound(best_, time, {}, &RankedTile::microseconds),
-                 {trial_, time, second_step});
+                 {trial_, time, merge_time});
     if (length(best_) > query_.count) best_.pop_back();
   }
 
   const Domain& domain_;
   const Device& device_;
   const TileQuery& query_;
-  DimSet closed_;
-  DimSet crossed_;
+  DimSet cluster_local_;
+  DimSet reduced_;
   std::optional<FixedSplit> fixed_;
   bool spills_ = false;
 
-  bool is_first_step_ = std::ranges::any_of(domain_.values, &Instruction::partial);
+  bool is_partial_kernel_ = std::ranges::any_of(domain_.values, &Instruction::partial);
+  // Too small to fill the device.
   bool is_small_ = domain_.points(domain_.all_dims()) <
                    int64_t{device_.multiprocessors} * device_.threads_per_multiprocessor;
   bool may_stage_ = (!is_small_ || query_.filter) && !query_.shares_launch && !fixed_;
-  bool prunes_ = true;  // skips tiles of kinds that never measured well, while others fit
-  ShouldPrune should_prune_ = [this](const ResourceUsage& least) {
-    return (!is_first_step_ || shares_a_result()) && is_too_dear(price(least));
+  bool uses_heuristics_ = true;  // skips kinds of tile that never measured well
+  ShouldPrune should_prune_ = [this](const ResourceUsage& bound) {
+    return (!is_partial_kernel_ || splits_over_grid()) && is_too_slow(estimate(bound));
   };
-  std::vector<Order> orders_;
+  std::vector<Variant> variants_;
   std::vector<AccessShape> shapes_;
-  Tile tile_;
-  Tile trial_;
-  std::vector<RankedTile> best_;
+  Tile tile_;                     // under construction
+  Tile trial_;                    // its current variant, completed by count_usage()
+  std::vector<RankedTile> best_;  // the top k, sorted
 };
 
 }  // namespace
@@ -251,7 +261,7 @@ int held_unroll(int64_t slots) {
 
 std::vector<RankedTile> rank_tiles(const Domain& domain, const Device& device, const TileQuery& query) {
   if (has_segments(domain)) return rank_segmented_tiles(domain, device, query);
-  return Search(domain, device, query).run();
+  return TileSearch(domain, device, query).run();
 }
 
 }  // namespace fusewright

@@ -8,10 +8,10 @@
 namespace fusewright {
 namespace {
 
-constexpr int kScanRun = 8;  // neighbours that a thread scans alone, where they are no vector
-// In a shorter row, the ragged ends are much of the work.
+constexpr int kScanRun = 8;  // adjacent elements that a thread scans, if memory suggests no width
+// In a shorter row, the peeled prologue and tail are much of the work.
 constexpr int64_t kMinEasyPeeledRow = 512;
-// From this many vectors on, a row's best direct tile measured quicker than any relay.
+// From this many vectors per row, the best unstaged tile measured faster than any staged one.
 constexpr int64_t kMinEasyOddVectors = 16;
 
 // The widths that make 16 bytes of a large access that is contiguous along the dimension.
@@ -21,22 +21,23 @@ std::vector<int> full_widths(const Domain& domain, int d) {
     return v.accesses_memory() ? domain.points(v.dims) * size_of(v.dtype) : 0;
   };
   int64_t largest = 0;
-  for (const Instruction& value : domain.values) largest = std::max(largest, bytes(value));
-  for (const Instruction& value : domain.values) {
-    if (value.accesses_memory() && bytes(value) * kMinorAccessRatio >= largest &&
-        first_step(value.index, d) == 1)
-      widths.push_back(kMaxAlignment / size_of(value.dtype));
+  for (const Instruction& instruction : domain.values) largest = std::max(largest, bytes(instruction));
+  for (const Instruction& instruction : domain.values) {
+    if (instruction.accesses_memory() && bytes(instruction) * kMinorAccessRatio >= largest &&
+        stride_along(instruction.index, d) == 1)
+      widths.push_back(kMaxAlignment / size_of(instruction.dtype));
   }
   if (widths.empty() && contains(domain.scanned_dims(), d)) widths = {kScanRun, 2 * kScanRun};
   return widths;
 }
 
-// A row's ends move with the row, so nothing that outlasts a row may lie along them.
+// The prologue's length varies by row, and so do the columns that a thread gets. That rules out scans and
+// column reductions.
 bool allows_peeling(const Domain& domain, int width) {
-  const auto keeps_row = [](const Instruction& v) {
+  const auto needs_fixed_columns = [](const Instruction& v) {
     return v.kind == InstructionKind::Scan || (v.kind == InstructionKind::Reduce && contains(v.dims, 0));
   };
-  if (width == 1 || domain.extents[0] < 4 * width || std::ranges::any_of(domain.values, keeps_row))
+  if (width == 1 || domain.extents[0] < 4 * width || std::ranges::any_of(domain.values, needs_fixed_columns))
     return false;
   const std::optional<Index> start = find_row_start(domain);
   return start && (domain.extents[0] % width != 0 || start->known_factor() % width != 0);
@@ -49,11 +50,11 @@ std::vector<Tile> every_combination(const Domain& domain, const VectorRules& rul
     const WidthOptions options = width_options(domain, d, rules.prefers_vectors);
     std::vector<Tile> longer;
     for (const Tile& tile : tiles) {
-      for (const auto& [width, ragged] : options) {
+      for (const auto& [width, peels] : options) {
         if (tile.peels && width > 1) continue;
         longer.push_back(tile);
         longer.back().splits.push_back({.vector = width});
-        longer.back().peels |= ragged;
+        longer.back().peels |= peels;
       }
     }
     tiles = std::move(longer);
@@ -66,15 +67,15 @@ bool can_stage(const VectorChoice& choice) {
                              [](const AccessShape& shape) { return !shape.contiguous_dims.empty(); });
 }
 
-// No power of two of threads shares an odd number of vectors evenly, and one thread alone would store half
-// sectors.
+// A short row with an odd number of vectors divides evenly among no power of two of threads, and one thread
+// per row would store half sectors.
 bool leaves_threads_idle(const Domain& domain, const Tile& tile) {
   const int64_t vectors = domain.extents[0] / tile.splits[0].vector;
   return contains(domain.cluster_local_dims(), 0) && vectors % 2 == 1 && vectors > 1 &&
          vectors < kMinEasyOddVectors;
 }
 
-// Whether a relay has nothing to add.
+// Whether staging has nothing to gain.
 bool has_full_vectors(const Domain& domain, const VectorChoice& choice) {
   if (can_stage(choice)) return false;
   if (!choice.tile.peels) return !leaves_threads_idle(domain, choice.tile);

@@ -1,4 +1,4 @@
-// The ways to lay a domain on vectors. The search for a tile starts from each.
+// The outermost choice of the tile search: vector widths, alignment peeling and staging.
 #pragma once
 
 #include <optional>
@@ -10,19 +10,19 @@
 namespace fusewright {
 
 struct VectorChoice {
-  Tile tile;  // has its vector widths, `peels` and `relays`
+  Tile tile;  // only the vector widths, `peels` and `uses_staging` are set
   std::vector<AccessShape> shapes;
 };
 
 struct VectorRules {
-  bool prefers_vectors = true;  // dimension 0 goes without only if it must
+  bool prefers_vectors = true;  // dimension 0 is scalar only if it has no wider option
   std::optional<FixedSplit> fixed;
   bool may_stage = true;
 };
 
 std::vector<VectorChoice> vector_choices(const Domain& domain, const VectorRules& rules);
 
-// For each dimension, a vector's width and whether the ends are ragged.
+// The options for one dimension: a vector width, and whether it needs peeling.
 using WidthOptions = std::vector<std::pair<int, bool>>;
 WidthOptions width_options(const Domain& domain, int dim, bool prefers_vectors);
 

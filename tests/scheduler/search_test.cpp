@@ -1,4 +1,4 @@
-// The shortcuts of the search for tiles, none of which may change what it finds.
+// The shortcuts of the tile search (caching, pruning, retargeting) must not change what it finds.
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -55,26 +55,26 @@ bool are_equal(const std::vector<RankedTile>& first, const std::vector<RankedTil
 class TileSearch : public testing::Test {
  protected:
   Device device = device_for_target("sm_90");
-  TileCache memo{device, false};
+  TileCache tile_cache{device, false};
 };
 
-TEST_F(TileSearch, TheMemoGivesEachDomainItsOwnTiles) {
+TEST_F(TileSearch, TheCacheGivesEachDomainItsOwnTiles) {
   for (const Case& given : distinct_cases()) {
     for (const int count : {1, 4}) {
       const auto domain = domain_of(given);
-      EXPECT_TRUE(are_equal(memo.rank(domain, count), rank_tiles(*domain, device, {count})));
+      EXPECT_TRUE(are_equal(tile_cache.rank(domain, count), rank_tiles(*domain, device, {count})));
     }
   }
 }
 
 TEST_F(TileSearch, AnotherConstantNeedsNoOtherSearch) {
   const auto other = domain_of({.number = 0.37});
-  const std::vector<RankedTile>& first = memo.rank(domain_of({}), 4);
-  EXPECT_EQ(&memo.rank(other, 4), &first);
+  const std::vector<RankedTile>& first = tile_cache.rank(domain_of({}), 4);
+  EXPECT_EQ(&tile_cache.rank(other, 4), &first);
   EXPECT_TRUE(are_equal(rank_tiles(*other, device, {4}), first));
 }
 
-TEST_F(TileSearch, NoTileIsQuickerThanItsLeastDemands) {
+TEST_F(TileSearch, NoTileIsFasterThanItsLowerBound) {
   for (const Case& given : distinct_cases()) {
     const auto domain = domain_of(given);
     std::vector<RankedTile> tiles = rank_tiles(*domain, device, {1000});
@@ -82,19 +82,19 @@ TEST_F(TileSearch, NoTileIsQuickerThanItsLeastDemands) {
     for (RankedTile& ranked : tiles) {
       const std::vector<PassSummary> passes = summarize_passes(*domain, ranked.tile);
       const std::vector<AccessShape> shapes = shape_accesses(*domain, ranked.tile);
-      double least = 0;
+      double lower_bound = 0;
       const std::optional<ResourceUsage> usage =
           count_usage({*domain, device, passes, shapes}, ranked.tile, [&](const ResourceUsage& bound) {
-            least = microseconds(bound, device);
+            lower_bound = microseconds(bound, device);
             return false;
           });
-      EXPECT_GT(least, 0);
-      EXPECT_LE(least, microseconds(usage.value_or(ResourceUsage{}), device));
+      EXPECT_GT(lower_bound, 0);
+      EXPECT_LE(lower_bound, microseconds(usage.value_or(ResourceUsage{}), device));
     }
   }
 }
 
-Graph ragged_sums(int64_t count, int64_t chunk) {
+Graph segmented_sums(int64_t count, int64_t chunk) {
   constexpr int64_t kRows = 100;
   Builder b;
   const NodeId values = b.input(DType::Float32, {count, 8});
@@ -104,14 +104,14 @@ Graph ragged_sums(int64_t count, int64_t chunk) {
   return std::move(b).finish();
 }
 
-TEST_F(TileSearch, RaggedRowsKeepTheirTileWhileTheirChunksStay) {
+TEST_F(TileSearch, ASegmentedReductionKeepsItsTileWhileItsChunkSizeStays) {
   ScheduleCache cache(device, {});
-  const Schedules& old = cache[ragged_sums(51200, 512)];
-  const Schedules next = retarget(old, ragged_sums(61440, 512), device).value_or(Schedules{});
+  const Schedules& old = cache[segmented_sums(51200, 512)];
+  const Schedules next = retarget(old, segmented_sums(61440, 512), device).value_or(Schedules{});
   Tile expected = old.ranked.at(0).launches.at(0).bodies.at(0).tile;
   expected.splits.at(1).grid = 120;
   EXPECT_EQ(next.ranked.at(0).launches.at(0).bodies.at(0).tile, expected);
-  EXPECT_FALSE(retarget(old, ragged_sums(61440, 256), device));
+  EXPECT_FALSE(retarget(old, segmented_sums(61440, 256), device));
 }
 
 }  // namespace
