@@ -10,17 +10,17 @@
 namespace fusewright {
 namespace {
 
-// These bound what one anchor brings with it, so that it can always be scheduled alone. A node counts
-// once for each path to it, since each may read it at another index.
+// These bound a cut point's cone, so that it can always be scheduled alone. A node counts once for each path
+// to it, since each path may read it at another index.
 constexpr int kMaxConeNodes = 64;
 constexpr int kMinConeNodes = 6;
 constexpr int kMaxConeReshapes = 3;
-// A value with several uses is computed again if that takes no more than this, and reads little more
-// than the value's own bytes.
+// A value with several uses is recomputed if that takes at most this many instructions, and reads at most
+// this multiple of the value's own bytes.
 constexpr int kMaxRepeatedInstructions = 40;
 constexpr double kMaxRepeatedBytes = 1.25;
 
-// What a node needs from the anchors on.
+// All that must be computed to get a node from the nearest cut points, which are its `sources`.
 struct Cone {
   int nodes = 0;
   int reshapes = 0;
@@ -28,23 +28,24 @@ struct Cone {
   std::vector<NodeId> sources;
 };
 
-bool loops_or_lies_in_memory(const Node& node) {
+bool is_always_cut_point(const Node& node) {
   return node.is<Input>() || node.is<Reduce>() || node.is<Scan>() || node.is<Segments>() ||
          node.is<Scatter>() || node.is<Opaque>() || node.is<Result>() || node.is<Store>();
 }
 
 int instructions(const Node& node) {
-  // Users of random bits may share no other input, and would never meet if each drew them again.
+  // At the limit, so that a value computed from random bits is not recomputed. Its users may share no other
+  // input, and would then never be candidates for a merge.
   if (node.is<Random>()) return kMaxRepeatedInstructions;
-  // A search between bounds takes a step or two. Any other walk through a table is not worth repeating.
+  // A bounded search takes a probe or two. Any other table lookup is too expensive to repeat.
   if (node.is<RowSearch>() && node.operands.size() > 1) return info(Op::Div).instructions;
   if (table_of(node)) return kMaxRepeatedInstructions + 1;
   return node.is<Map>() ? info(node.as<Map>().op).instructions : 0;
 }
 
-class Finder {
+class CutPointFinder {
  public:
-  explicit Finder(const Graph& graph)
+  explicit CutPointFinder(const Graph& graph)
       : graph_(graph),
         uses_(graph.size()),
         repeated_(graph.size()),
@@ -53,7 +54,7 @@ class Finder {
         node_limits_(graph.size(), kMaxConeNodes),
         cones_(graph.size()) {
     for (NodeId id = graph.size() - 1; id >= 0; --id) note_uses(id);
-    for (const NodeId id : overgrown_views(graph)) pinned_[id] = true;
+    for (const NodeId id : find_overgrown_views(graph)) pinned_[id] = true;
   }
 
   CutPoints run() && {
@@ -74,25 +75,27 @@ class Finder {
   }
 
  private:
+  // Views and widening casts are never worth storing, so their uses count as uses of their operand.
   void note_uses(NodeId id) {
     const Node& node = graph_[id];
-    const bool passes_on = node.is<View>() || widens(node);
+    const bool is_transparent = node.is<View>() || widens(node);
     for (size_t k = 0; k < node.operands.size(); ++k) {
       const NodeId operand = node.operands[k];
       if (k > 0 && operand == node.operands[k - 1]) continue;
-      // The pieces of a concatenation share one allowance.
+      // The operands of a concatenation share one budget of nodes.
       node_limits_[operand] =
           std::min(node_limits_[operand], std::max(kMinConeNodes, 2 * kMaxConeNodes / length(node.operands)));
-      uses_[operand] += passes_on ? uses_[id] : 1;
-      const bool spreads =
+      uses_[operand] += is_transparent ? uses_[id] : 1;
+      const bool broadcasts =
           (node.is<View>() || node.is<Gather>()) && node.elements() > graph_[operand].elements();
-      if (spreads || (passes_on && repeated_[id])) repeated_[operand] = true;
+      if (broadcasts || (is_transparent && repeated_[id])) repeated_[operand] = true;
     }
-    // Every reader of an input runs before it is overwritten, so the store itself must read none.
+    // An in-place store must run after every reader of the input, so it is kept apart from the computation of
+    // its value.
     if (node.is<Store>() && node.as<Store>().into) pinned_[node.operands[0]] = true;
-    if (node.is<Store>() && std::ranges::count(changed_, id) == 0) stored_[node.operands[0]] = true;
+    if (node.is<Store>() && std::ranges::count(scatter_bases_, id) == 0) stored_[node.operands[0]] = true;
     if (const std::optional<NodeId> table = table_of(node)) pinned_[*table] = true;
-    if (node.is<Scatter>()) changed_.push_back(node.operands[0]);
+    if (node.is<Scatter>()) scatter_bases_.push_back(node.operands[0]);
   }
 
   bool widens(const Node& node) const {
@@ -118,12 +121,12 @@ class Finder {
 
   bool should_cut(NodeId id, const Cone& cone) const {
     const Node& node = graph_[id];
-    if (loops_or_lies_in_memory(node) || pinned_[id]) return true;
+    if (is_always_cut_point(node) || pinned_[id]) return true;
     if (node.elements() == 0) return false;
     if (cone.nodes > node_limits_[id] || cone.reshapes > kMaxConeReshapes) return true;
     if (node.is<View>() || widens(node)) return false;
     if (cone.sources.empty() && cone.instructions <= kMaxRepeatedInstructions) return false;
-    // What is broadcast belongs with its producer, which computes it once.
+    // A value that is broadcast is computed once by its producer, unless it is trivial.
     const auto is_input = [&](NodeId source) { return graph_[source].is<Input>(); };
     if (repeated_[id] && (cone.instructions > 2 || !std::ranges::all_of(cone.sources, is_input))) return true;
     int64_t bytes = 0;
@@ -132,37 +135,39 @@ class Finder {
       bytes += is_parameter ? 0 : graph_[source].bytes();
     }
     const bool shrinks = static_cast<double>(bytes) > kMaxRepeatedBytes * static_cast<double>(node.bytes());
-    // Other kernels read what is stored anyway, and its sources need not be stored for them as well.
-    const auto is_at_hand = [&](NodeId source) { return is_memory(graph_, source) || stored_[source]; };
+    // If the value is stored anyway, other kernels can read that, and its sources need not be stored too.
+    const auto is_in_memory = [&](NodeId source) { return is_memory(graph_, source) || stored_[source]; };
     if (stored_[id] && uses_[id] > 1 && bytes >= node.bytes() &&
-        !std::ranges::all_of(cone.sources, is_at_hand))
+        !std::ranges::all_of(cone.sources, is_in_memory))
       return true;
     if (uses_[id] > 1) return shrinks || cone.instructions > kMaxRepeatedInstructions;
-    return shrinks && node.is<Cast>();  // the cheapest place for a cut
+    return shrinks && node.is<Cast>();  // a narrowing cast is the cheapest place for a cut
   }
 
+  // Makes the store its value's backing buffer, unless it writes in place or a scatter changes it later.
   void offer_backing(NodeId store) {
     const NodeId value = graph_[store].operands[0];
     const Node& node = graph_[value];
     const bool is_computed =
         cut_points_.is_cut_point[value] && !is_memory(graph_, value) && !node.is<Input>();
-    if (!is_computed || graph_[store].as<Store>().into || std::ranges::count(changed_, store) > 0) return;
+    if (!is_computed || graph_[store].as<Store>().into || std::ranges::count(scatter_bases_, store) > 0)
+      return;
     if (cut_points_.backing[value] == value) cut_points_.backing[value] = store;
   }
 
   const Graph& graph_;
   std::vector<int> uses_;
   std::vector<bool> repeated_;  // some use reads each element several times
-  std::vector<bool> pinned_;
+  std::vector<bool> pinned_;    // must be a cut point
   std::vector<bool> stored_;
   std::vector<int> node_limits_;
-  std::vector<NodeId> changed_;  // by a scatter
+  std::vector<NodeId> scatter_bases_;  // by a scatter
   std::vector<Cone> cones_;
   CutPoints cut_points_;
 };
 
 }  // namespace
 
-CutPoints find_cut_points(const Graph& graph) { return Finder(graph).run(); }
+CutPoints find_cut_points(const Graph& graph) { return CutPointFinder(graph).run(); }
 
 }  // namespace fusewright

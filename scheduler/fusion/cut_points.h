@@ -1,4 +1,6 @@
-// The nodes at which a graph may be cut. Every other node is computed again by each kernel that needs it.
+// Finds the cut points: the nodes whose values may pass between kernels through memory. They are the inputs,
+// reductions, scans, calls and writes, and values that are expensive to recompute. Every other node is
+// recomputed by each kernel that needs it, so the segmenter has only cut points to group.
 #pragma once
 
 #include <vector>
@@ -8,12 +10,12 @@
 namespace fusewright {
 
 struct CutPoints {
-  std::vector<bool> is_cut_point;  // inputs too
-  // By anchor: the anchors that it reads, through nodes that are none; and those that read it.
+  std::vector<bool> is_cut_point;  // by node, as are the others
+  // The edges between cut points: those that each one reads through ordinary nodes, and those that read it.
   std::vector<std::vector<NodeId>> sources;
   std::vector<std::vector<NodeId>> readers;
-  // By anchor: the node that has its elements in memory when another kernel wants them. That is itself,
-  // or a Store of it that the graph has anyway.
+  // The node whose buffer holds the value when another kernel reads it: the cut point itself, or a Store of
+  // it that the graph already has.
   std::vector<NodeId> backing;
 };
 

@@ -22,21 +22,21 @@ GroupGraph::GroupGraph(const Graph& graph, const CutPoints& cut_points)
   }
   NodeId last_call = -1;
   for (NodeId id = 0; id < graph.size(); ++id) {
-    for (const NodeId source : cut_points.sources[id]) require(source, id);
+    for (const NodeId source : cut_points.sources[id]) add_edge(source, id);
     if (!graph[id].is<Opaque>()) continue;
-    if (last_call >= 0) require(last_call, id);
+    if (last_call >= 0) add_edge(last_call, id);
     last_call = id;
   }
   order_overwrites(graph, cut_points);
   number_positions();
 }
 
-void GroupGraph::require(NodeId earlier, NodeId later) {
+void GroupGraph::add_edge(NodeId earlier, NodeId later) {
   const GroupId first = group_of_[earlier];
   const GroupId second = group_of_[later];
   if (first < 0 || first == second) return;
-  groups_[first].after.insert(second);
-  groups_[second].before.insert(first);
+  groups_[first].successors.insert(second);
+  groups_[second].predecessors.insert(first);
 }
 
 // Every reader of an input's memory runs before the store that overwrites it.
@@ -47,18 +47,18 @@ void GroupGraph::order_overwrites(const Graph& graph, const CutPoints& cut_point
     const int overlap_class = graph[target].as<Input>().overlap_class;
     for (const NodeId input : overlap_class < 0 ? std::vector{target} : graph.inputs) {
       if (graph[input].as<Input>().overlap_class != overlap_class) continue;
-      for (const NodeId reader : cut_points.readers[input]) require(reader, id);
+      for (const NodeId reader : cut_points.readers[input]) add_edge(reader, id);
       // Stores to memory that overlaps keep the order in which they were written.
       for (NodeId other = 0; overlap_class >= 0 && other < id; ++other) {
         const bool is_rival =
             graph[other].is<Store>() && graph[other].as<Store>().into == graph[input].as<Input>().position;
-        if (is_rival) require(other, id);
+        if (is_rival) add_edge(other, id);
       }
     }
   }
 }
 
-// As near to the program's own order as the edges allow.
+// A topological sort that stays as close to program order as the edges allow.
 void GroupGraph::number_positions() {
   std::priority_queue<GroupId, std::vector<GroupId>, std::greater<>> ready;
   std::vector<size_t> waiting(groups_.size());
@@ -66,14 +66,14 @@ void GroupGraph::number_positions() {
   for (GroupId id = 0; id < length(groups_); ++id) {
     if (groups_[id].members.empty()) continue;
     ++unplaced;
-    waiting[id] = groups_[id].before.size();
+    waiting[id] = groups_[id].predecessors.size();
     if (waiting[id] == 0) ready.push(id);
   }
   for (int position = 0; !ready.empty(); ++position, --unplaced) {
     Group& group = groups_[ready.top()];
     ready.pop();
     group.position = position;
-    for (const GroupId next : group.after) {
+    for (const GroupId next : group.successors) {
       if (--waiting[next] == 0) ready.push(next);
     }
   }
@@ -105,35 +105,36 @@ std::vector<GroupId> GroupGraph::reached(GroupId start, GroupId end, std::set<Gr
 }
 
 bool GroupGraph::has_group_between(GroupId first, GroupId second) const {
-  return std::ranges::any_of(reached(first, second, &Group::after),
-                             [&](GroupId id) { return groups_[id].after.contains(second); });
+  return std::ranges::any_of(reached(first, second, &Group::successors),
+                             [&](GroupId id) { return groups_[id].successors.contains(second); });
 }
 
 void GroupGraph::merge(GroupId first, GroupId second) {
-  // What `second` needs moves ahead of the pair, and what needs `first` behind it, within their own places.
-  const std::vector<GroupId> ahead = reached(second, first, &Group::before);
-  const std::vector<GroupId> behind = reached(first, second, &Group::after);
+  // Among the groups between the two, ancestors of `second` move ahead of the pair and descendants of `first`
+  // behind it. They permute their own positions, so no other group moves.
+  const std::vector<GroupId> ahead = reached(second, first, &Group::predecessors);
+  const std::vector<GroupId> behind = reached(first, second, &Group::successors);
   std::vector<GroupId> moved = ahead;
   moved.insert(moved.end(), {first, second});
   moved.insert(moved.end(), behind.begin(), behind.end());
-  std::vector<int> places;
-  places.reserve(moved.size());
-  for (const GroupId id : moved) places.push_back(position(id));
-  std::ranges::sort(places);
-  for (size_t k = 0; k < moved.size(); ++k) groups_[moved[k]].position = places[k];
+  std::vector<int> positions;
+  positions.reserve(moved.size());
+  for (const GroupId id : moved) positions.push_back(position(id));
+  std::ranges::sort(positions);
+  for (size_t k = 0; k < moved.size(); ++k) groups_[moved[k]].position = positions[k];
 
   const Group taken = std::exchange(groups_[second], {});
   for (const NodeId member : taken.members) group_of_[member] = first;
   std::vector<NodeId> members;
   std::ranges::merge(groups_[first].members, taken.members, std::back_inserter(members));
   groups_[first].members = std::move(members);
-  for (const GroupId id : taken.before) {
-    groups_[id].after.erase(second);
-    require(id, first);
+  for (const GroupId id : taken.predecessors) {
+    groups_[id].successors.erase(second);
+    add_edge(id, first);
   }
-  for (const GroupId id : taken.after) {
-    groups_[id].before.erase(second);
-    require(first, id);
+  for (const GroupId id : taken.successors) {
+    groups_[id].predecessors.erase(second);
+    add_edge(first, id);
   }
 }
 

@@ -1,4 +1,4 @@
-// Groups of anchors, with what must run before what, kept in a valid order while they merge.
+// The dependency graph of groups of cut points. It keeps a topological order while groups merge.
 #pragma once
 
 #include <set>
@@ -8,40 +8,41 @@
 
 namespace fusewright {
 
-// A group has the id of one of its anchors. Inputs belong to none.
+// A group has the id of one of its cut points. Inputs belong to no group.
 using GroupId = NodeId;
 
 class GroupGraph {
  public:
-  // Starts from single anchors, each with its results and its home.
+  // Starts with one group per cut point, which includes its Result nodes and its backing Store.
   GroupGraph(const Graph& graph, const CutPoints& cut_points);
 
   GroupId group_of(NodeId cut_point) const { return group_of_[cut_point]; }
   const std::vector<NodeId>& members(GroupId group) const { return groups_[group].members; }
+  // In the topological order.
   int position(GroupId group) const { return groups_[group].position; }
   std::vector<GroupId> in_order() const;
 
-  // Whether another group must run after `first` and before `second`.
+  // Whether a path from `first` to `second` passes through another group, so that a merge would make a cycle.
   bool has_group_between(GroupId first, GroupId second) const;
-  bool is_source(GroupId group) const { return groups_[group].before.empty(); }
-  bool is_sink(GroupId group) const { return groups_[group].after.empty(); }
-  bool feeds(GroupId first, GroupId second) const { return groups_[first].after.contains(second); }
-  const std::set<GroupId>& followers(GroupId group) const { return groups_[group].after; }
-  // `first` is the earlier, and takes in `second`.
+  bool is_source(GroupId group) const { return groups_[group].predecessors.empty(); }
+  bool is_sink(GroupId group) const { return groups_[group].successors.empty(); }
+  bool feeds(GroupId first, GroupId second) const { return groups_[first].successors.contains(second); }
+  const std::set<GroupId>& successors(GroupId group) const { return groups_[group].successors; }
+  // Merges `second` into `first`, which must be the earlier.
   void merge(GroupId first, GroupId second);
 
  private:
   struct Group {
     std::vector<NodeId> members;  // sorted
-    std::set<GroupId> before;
-    std::set<GroupId> after;
+    std::set<GroupId> predecessors;
+    std::set<GroupId> successors;
     int position = 0;
   };
 
-  void require(NodeId earlier, NodeId later);
+  void add_edge(NodeId earlier, NodeId later);
   void order_overwrites(const Graph& graph, const CutPoints& cut_points);
   void number_positions();
-  // The groups that follow from `start` by `edges`, as far as they lie between it and `end`.
+  // The groups reachable from `start` by `edges` whose positions lie between `start` and `end`, in order.
   std::vector<GroupId> reached(GroupId start, GroupId end, std::set<GroupId> Group::* edges) const;
 
   std::vector<GroupId> group_of_;

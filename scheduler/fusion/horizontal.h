@@ -1,4 +1,4 @@
-// Lets small groups that do not depend on one another share their launches.
+// Horizontal fusion: small independent groups share one launch, and each gets a range of its blocks.
 #pragma once
 
 #include <vector>
@@ -9,17 +9,18 @@
 
 namespace fusewright {
 
-// The anchors of each group in one step. Most steps have one group.
+// The groups of one step, each as its cut points. Most steps have one group.
 using HorizontalFusion = std::vector<std::vector<NodeId>>;
 
-// Every step, in order. `alone` and `shared` cost a group with a launch of its own and without.
-std::vector<HorizontalFusion> fuse_horizontally(GroupGraph& order, const SubgraphExtractor& extractor,
-                                                ScheduleCache& alone, ScheduleCache& shared);
+// Returns every step, in order. Greedily adds each small group to a recent fusion that has room for it.
+// `standalone` costs a group with its own launch, and `horizontal` as a member of a fusion.
+std::vector<HorizontalFusion> fuse_horizontally(GroupGraph& groups, const SubgraphExtractor& extractor,
+                                                ScheduleCache& standalone, ScheduleCache& horizontal);
 
-// No fewer than the body's parameters in the general form.
-int table_words(const Body& body);
+// An upper bound on the body's 8-byte kernel parameters, with dynamic shapes.
+int parameter_slots(const Body& body);
 
-// A member's first kernel joins the bundle's first, and its second the second.
-void add_to_fusion(Schedule& bundle, Schedule member, const Device& device);
+// A member's first kernel joins the fusion's first, and its merge kernel, if any, the second.
+void add_to_fusion(Schedule& fusion, Schedule member, const Device& device);
 
 }  // namespace fusewright

@@ -8,13 +8,13 @@ namespace {
 
 constexpr int kMaxAtoms = 192;
 
-// Where a node is read. Without indices, it is as simple as at the node's own axes.
-struct Reading {
+// The index at which a node is read. Null stands for any affine index, which adds no complexity.
+struct ReadIndex {
   std::shared_ptr<const Indices> at;
   int atoms = 0;
 };
 
-Reading reading_at(const Indices& at) {
+ReadIndex read_index(const Indices& at) {
   if (std::ranges::all_of(at, &Index::is_affine)) return {};
   int atoms = 0;
   for (const Index& index : at) atoms += index.complexity();
@@ -23,24 +23,24 @@ Reading reading_at(const Indices& at) {
 
 }  // namespace
 
-std::vector<NodeId> overgrown_views(const Graph& graph) {
+std::vector<NodeId> find_overgrown_views(const Graph& graph) {
   std::vector<NodeId> views;
-  std::vector<Reading> longest(graph.size());
+  std::vector<ReadIndex> longest(graph.size());
   for (NodeId id = graph.size() - 1; id >= 0; --id) {
     const Node& node = graph[id];
-    Reading reading = std::move(longest[id]);
+    ReadIndex read = std::move(longest[id]);
     if (node.is<View>()) {
       const Indices& source = node.as<View>().source;
-      reading = reading.at ? reading_at(substitute(source, *reading.at)) : reading_at(source);
-      if (reading.atoms > kMaxAtoms) {
+      read = read.at ? read_index(substitute(source, *read.at)) : read_index(source);
+      if (read.atoms > kMaxAtoms) {
         views.push_back(id);
-        reading = reading_at(source);
+        read = read_index(source);
       }
     } else if (!node.is<Map>() && !node.is<Cast>() && !node.is<Concat>()) {
       continue;
     }
     for (const NodeId operand : node.operands) {
-      if (reading.atoms > longest[operand].atoms) longest[operand] = reading;
+      if (read.atoms > longest[operand].atoms) longest[operand] = read;
     }
   }
   return views;

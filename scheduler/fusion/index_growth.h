@@ -1,4 +1,5 @@
-// Through reshapes that share no factors, an index grows exponentially. Memory in between starts it afresh.
+// Bounds the size of index expressions. Through a chain of reshapes with no common factors an index grows
+// exponentially; storing a view in the chain resets it.
 #pragma once
 
 #include <vector>
@@ -7,7 +8,7 @@
 
 namespace fusewright {
 
-// The views that must be stored so that no node is read at too long an index.
-std::vector<NodeId> overgrown_views(const Graph& graph);
+// The views that must be stored so that no index expression grows too large.
+std::vector<NodeId> find_overgrown_views(const Graph& graph);
 
 }  // namespace fusewright

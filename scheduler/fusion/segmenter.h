@@ -1,4 +1,9 @@
-// Decides which anchors share a kernel.
+// The segmenter: decides which cut points share a kernel, by greedy merging.
+//
+// Candidates are pairs of a producer and a consumer, or of two readers of one tensor (siblings). A priority
+// queue orders them by the memory traffic that a merge would save. A pair merges if that makes no cycle, the
+// merged subgraph has a schedule, and the cost model finds it no slower than two kernels. The merged group's
+// candidates then enter the queue.
 #pragma once
 
 #include <string>
@@ -19,8 +24,8 @@ struct RefusedMerge {
 // Whether a group is neither a call nor an empty tensor.
 bool needs_kernel(const Graph& graph, GroupId group);
 
-// Merges producers with consumers, and readers of one tensor, for as long as that saves time.
-std::vector<RefusedMerge> merge_groups(GroupGraph& order, const SubgraphExtractor& extractor,
+// Merges groups in place. Returns the reason for each remaining pair that was tried.
+std::vector<RefusedMerge> merge_groups(GroupGraph& groups, const SubgraphExtractor& extractor,
                                        ScheduleCache& schedules);
 
 }  // namespace fusewright

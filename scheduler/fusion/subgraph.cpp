@@ -11,7 +11,7 @@
 namespace fusewright {
 namespace {
 
-// The members, all that lies between them and the anchors that they read, and those anchors; in order.
+// The members, the cut points that they read, and all nodes in between, in topological order.
 std::vector<NodeId> nodes_reached(const Graph& graph, const CutPoints& cut_points,
                                   const std::vector<NodeId>& members) {
   std::vector<NodeId> nodes;
@@ -29,7 +29,8 @@ std::vector<NodeId> nodes_reached(const Graph& graph, const CutPoints& cut_point
   return nodes;
 }
 
-// The constant streams of random bits. A lone one has no kernel to share, and is quicker as a literal.
+// The random stream constants to pass by value, so that kernels which differ only in them share code. A
+// single stream is faster as a literal.
 std::vector<NodeId> streams_to_pass(const Graph& graph, const CutPoints& cut_points) {
   std::set<NodeId> streams;
   for (const Node& node : graph.nodes) {
@@ -61,16 +62,16 @@ const Shape& SubgraphExtractor::strides(NodeId cut_point) const {
   return is_memory(graph_, backing) ? memory_strides(graph_, backing) : natural_[backing];
 }
 
-Input SubgraphExtractor::facts_of(NodeId source) const {
+Input SubgraphExtractor::input_for(NodeId source) const {
   if (!cut_points_.is_cut_point[source]) return {.by_value = true};
   const Node& node = graph_[source];
   const Node& owner = node.is<Scatter>() ? graph_[node.operands[0]] : node;
   return owner.is<Input>() ? owner.as<Input>() : Input{.strides = strides(source)};
 }
 
-Subgraph SubgraphExtractor::cut(const std::vector<NodeId>& members) const {
+Subgraph SubgraphExtractor::extract(const std::vector<NodeId>& members) const {
   const std::vector<NodeId> reached = nodes_reached(graph_, cut_points_, members);
-  Subgraph piece;
+  Subgraph subgraph;
   Builder builder(length(reached) + length(members));
   std::vector<NodeId> copies(reached.size(), -1);
   const auto copy_of = [&](NodeId id) -> NodeId& {
@@ -79,14 +80,14 @@ Subgraph SubgraphExtractor::cut(const std::vector<NodeId>& members) const {
   const auto local = [&](NodeId id) {
     NodeId& copy = copy_of(id);
     if (copy >= 0) return copy;
-    piece.tensors.push_back(cut_points_.backing[id]);
-    return copy = builder.input(graph_[id].dtype, graph_[id].shape, facts_of(id));
+    subgraph.tensors.push_back(cut_points_.backing[id]);
+    return copy = builder.input(graph_[id].dtype, graph_[id].shape, input_for(id));
   };
   const auto is_member = [&](NodeId id) { return std::ranges::binary_search(members, id); };
   std::vector<NodeId> outputs;
   for (const NodeId id : reached) {
     if (cut_points_.is_cut_point[id] && !is_member(id)) continue;
-    piece.nodes.push_back(id);
+    subgraph.nodes.push_back(id);
     if (std::ranges::binary_search(passed_streams_, id)) continue;
     Node node = graph_[id];
     for (NodeId& operand : node.operands) operand = local(operand);
@@ -97,15 +98,16 @@ Subgraph SubgraphExtractor::cut(const std::vector<NodeId>& members) const {
     }
     if (store != nullptr) store->fresh = true;
     const NodeId copy = copy_of(id) = builder.add(std::move(node));
-    const bool is_wanted = cut_points_.is_cut_point[id] && cut_points_.backing[id] == id &&
-                           !is_memory(graph_, id) && !std::ranges::all_of(cut_points_.readers[id], is_member);
-    if (!is_output && !is_wanted) continue;
+    const bool is_read_elsewhere = cut_points_.is_cut_point[id] && cut_points_.backing[id] == id &&
+                                   !is_memory(graph_, id) &&
+                                   !std::ranges::all_of(cut_points_.readers[id], is_member);
+    if (!is_output && !is_read_elsewhere) continue;
     builder.output(is_output ? copy : builder.store(copy, strides(id)));
     outputs.push_back(id);
   }
-  piece.tensors.insert(piece.tensors.end(), outputs.begin(), outputs.end());
-  piece.graph = std::move(builder).finish();
-  return piece;
+  subgraph.tensors.insert(subgraph.tensors.end(), outputs.begin(), outputs.end());
+  subgraph.graph = std::move(builder).finish();
+  return subgraph;
 }
 
 }  // namespace fusewright

@@ -1,4 +1,5 @@
-// A group of anchors as a graph of its own. Groups of equal structure give equal graphs.
+// Extracts a group as a graph of its own. Groups with equal structure give equal graphs, so that equal layers
+// are scheduled and compiled once.
 #pragma once
 
 #include <vector>
@@ -8,10 +9,11 @@
 namespace fusewright {
 
 struct Subgraph {
-  Graph graph;  // as build_domain takes it
-  // For each input and then each output, the node whose memory it is, or a Constant: see kFixedNumber.
+  Graph graph;  // meets the requirements of build_domain()
+  // For each input and then each output: the node of the whole graph whose buffer it is, or a Constant that
+  // is passed by value (see kFixedNumber).
   std::vector<NodeId> tensors;
-  std::vector<NodeId> nodes;  // all that it computes
+  std::vector<NodeId> nodes;  // the nodes of the whole graph that it computes
 };
 
 class SubgraphExtractor {
@@ -21,18 +23,18 @@ class SubgraphExtractor {
   const Graph& graph() const { return graph_; }
   const CutPoints& cut_points() const { return cut_points_; }
 
-  // `members` is sorted.
-  Subgraph cut(const std::vector<NodeId>& members) const;
-  // The strides of an anchor in memory.
+  // `members` is sorted. Cut points outside it become inputs, and members that others read become outputs.
+  Subgraph extract(const std::vector<NodeId>& members) const;
+  // The strides of a cut point's buffer.
   const Shape& strides(NodeId cut_point) const;
 
  private:
-  Input facts_of(NodeId source) const;
+  Input input_for(NodeId source) const;
 
   const Graph& graph_;
   const CutPoints& cut_points_;
   std::vector<Shape> natural_;
-  std::vector<NodeId> passed_streams_;  // sorted
+  std::vector<NodeId> passed_streams_;  // random stream constants passed by value; sorted
 };
 
 }  // namespace fusewright
