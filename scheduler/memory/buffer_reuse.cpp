@@ -10,10 +10,10 @@
 namespace fusewright {
 namespace {
 
-// The buffers of a list that one body alone touches, as just one of its tensors.
-class Exclusive {
+// Those of the given buffers that the schedule accesses as exactly one tensor of one body.
+class SingleUseBuffers {
  public:
-  Exclusive(const std::vector<BufferId>& buffers, const Schedule& schedule) {
+  SingleUseBuffers(const std::vector<BufferId>& buffers, const Schedule& schedule) {
     for (const BufferId buffer : buffers) uses_[buffer] = 0;
     for (const Launch& launch : schedule.launches) {
       for (const Body& body : launch.bodies) count_uses(body);
@@ -38,14 +38,14 @@ class Exclusive {
 };
 
 bool have_same_bytes(const Buffer& first, const Buffer& second) {
-  const auto goes_down = [](int64_t stride) { return stride < 0; };
-  return first.dtype == second.dtype && std::ranges::none_of(first.strides, goes_down) &&
-         std::ranges::none_of(second.strides, goes_down) &&
+  const auto is_negative = [](int64_t stride) { return stride < 0; };
+  return first.dtype == second.dtype && std::ranges::none_of(first.strides, is_negative) &&
+         std::ranges::none_of(second.strides, is_negative) &&
          element_span(first.sizes, first.strides) == element_span(second.sizes, second.strides);
 }
 
-// A relay fetches other threads' elements. Along a dimension of one vector, idle threads load it too.
-bool threads_keep_to_themselves(const Domain& domain, const Tile& tile) {
+// Staging loads other threads' elements. So do idle threads along a dimension that is a single vector long.
+bool threads_read_only_own_elements(const Domain& domain, const Tile& tile) {
   for (int d = 0; d < domain.rank(); ++d) {
     const Split& split = tile.splits[d];
     if (domain.extents[d] / split.vector < 2 && split.team() * split.unroll > 1) return false;
@@ -53,26 +53,27 @@ bool threads_keep_to_themselves(const Domain& domain, const Tile& tile) {
   return !tile.uses_staging;
 }
 
-// The one access to its tensor, with an element for each point of the domain.
+// Whether this is the only access to its tensor, and writes one element for each point of the domain.
 bool is_sole_store(const Domain& domain, const Instruction& store) {
   return store.kind == InstructionKind::Store && !store.partial && store.loop_dims == domain.all_dims() &&
          std::ranges::count(domain.values, store.tensor, &Instruction::tensor) == 1;
 }
 
 bool is_read_only_at(const Domain& domain, int tensor, const Instruction& store) {
-  return std::ranges::all_of(domain.values, [&](const Instruction& value) {
-    return value.tensor != tensor || (value.kind == InstructionKind::Load && value.index == store.index);
+  return std::ranges::all_of(domain.values, [&](const Instruction& instruction) {
+    return instruction.tensor != tensor ||
+           (instruction.kind == InstructionKind::Load && instruction.index == store.index);
   });
 }
 
-// A pass loads before it stores, and the steps of a loop share no element.
-bool is_read_after(const Domain& domain, const std::vector<PassGroup>& stages, int tensor,
+// Only later passes matter: a pass loads before it stores, and iterations of a loop share no element.
+bool is_read_after(const Domain& domain, const std::vector<PassGroup>& groups, int tensor,
                    InstructionId store) {
   const auto reads = [&](InstructionId id) { return domain.values[id].tensor == tensor; };
   bool has_stored = false;
-  for (const PassGroup& stage : stages) {
-    if (has_stored && std::ranges::any_of(stage.prefetched, reads)) return true;
-    for (const Pass& pass : stage.passes) {
+  for (const PassGroup& group : groups) {
+    if (has_stored && std::ranges::any_of(group.prefetched, reads)) return true;
+    for (const Pass& pass : group.passes) {
       if (has_stored && std::ranges::any_of(pass.computed, reads)) return true;
       has_stored = has_stored || std::ranges::count(pass.sinks, store) > 0;
     }
@@ -80,11 +81,11 @@ bool is_read_after(const Domain& domain, const std::vector<PassGroup>& stages, i
   return false;
 }
 
-void add_reuses(std::vector<Reuse>& reuses, const Plan& plan, const Body& body, const Exclusive& dying,
-                const Exclusive& fresh) {
+void add_reuses(std::vector<Reuse>& reuses, const Plan& plan, const Body& body, const SingleUseBuffers& dying,
+                const SingleUseBuffers& fresh) {
   const Domain& domain = *body.domain;
-  if (!threads_keep_to_themselves(domain, body.tile)) return;
-  std::optional<std::vector<PassGroup>> stages;
+  if (!threads_read_only_own_elements(domain, body.tile)) return;
+  std::optional<std::vector<PassGroup>> groups;
   for (InstructionId id = 0; id < length(domain.values); ++id) {
     const Instruction& store = domain.values[id];
     if (!is_sole_store(domain, store) || !fresh.has(body.tensors[store.tensor])) continue;
@@ -95,8 +96,8 @@ void add_reuses(std::vector<Reuse>& reuses, const Plan& plan, const Body& body, 
           !dying.has(body.tensors[k]) || !have_same_bytes(plan.buffers[from], plan.buffers[to]) ||
           !is_read_only_at(domain, k, store))
         continue;
-      if (!stages) stages = group_passes(domain, body.tile);
-      if (!is_read_after(domain, *stages, k, id)) reuses.push_back({from, to});
+      if (!groups) groups = group_passes(domain, body.tile);
+      if (!is_read_after(domain, *groups, k, id)) reuses.push_back({from, to});
     }
   }
 }
@@ -104,8 +105,8 @@ void add_reuses(std::vector<Reuse>& reuses, const Plan& plan, const Body& body, 
 }  // namespace
 
 std::vector<Reuse> find_reuses(const Plan& plan, const Step& step, const Schedule& schedule) {
-  const Exclusive dying(step.release, schedule);
-  const Exclusive fresh(step.allocate, schedule);
+  const SingleUseBuffers dying(step.release, schedule);
+  const SingleUseBuffers fresh(step.allocate, schedule);
   std::vector<Reuse> reuses;
   for (const Launch& launch : schedule.launches) {
     for (const Body& body : launch.bodies) add_reuses(reuses, plan, body, dying, fresh);

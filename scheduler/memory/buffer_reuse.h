@@ -1,4 +1,4 @@
-// Finds the outputs of a kernel that may lie in the memory of an input that it is the last to read.
+// Finds the outputs of a kernel that can reuse the buffer of an input that it is the last to read.
 #pragma once
 
 #include <vector>
@@ -7,8 +7,8 @@
 
 namespace fusewright {
 
-// Both have one type and span the same bytes. Each element of `from` is read only by the thread that stores
-// that element of `to`, and before it does, so the kernel needs no change.
+// Both buffers have the same type and span. Each element of `from` is read only by the thread that stores
+// that element of `to`, and before the store, so the kernel needs no change.
 struct Reuse {
   BufferId from = 0;  // the step releases it
   BufferId to = 0;    // the step allocates it

@@ -9,8 +9,8 @@
 namespace fusewright {
 namespace {
 
-// The program's order tends to find its operands in L2, which a smaller gain does not outweigh.
-constexpr double kWorthwhilePeak = 0.98;
+// Program order tends to find its operands in L2, so another order must lower the peak to this fraction.
+constexpr double kMaxPeakRatio = 0.98;
 
 struct Tensor {
   int64_t bytes = 0;
@@ -19,6 +19,7 @@ struct Tensor {
   std::set<int> users;  // its writer too
 };
 
+// One step. `before` and `after` are its direct dependencies and dependents.
 struct Task {
   bool is_call = false;
   int64_t allocated = 0;
@@ -32,8 +33,8 @@ struct Problem {
   std::vector<Tensor> tensors;
 };
 
-// The node whose memory holds an anchor, if any does.
-NodeId holder_of(const Graph& graph, const CutPoints& cut_points, NodeId cut_point) {
+// The node whose buffer holds a cut point. A scatter uses its base's.
+NodeId buffer_of(const Graph& graph, const CutPoints& cut_points, NodeId cut_point) {
   const NodeId backing = cut_points.backing[cut_point];
   return graph[backing].is<Scatter>() ? graph[backing].operands[0] : backing;
 }
@@ -43,13 +44,13 @@ void add_tensors(Problem& problem, const Graph& graph, const CutPoints& cut_poin
   problem.tensors.resize(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (!cut_points.is_cut_point[id] || graph[id].is<Opaque>()) continue;
-    std::set<int>& users = problem.tensors[holder_of(graph, cut_points, id)].users;
+    std::set<int>& users = problem.tensors[buffer_of(graph, cut_points, id)].users;
     if (step_of[id] >= 0) users.insert(step_of[id]);
     for (const NodeId reader : cut_points.readers[id]) users.insert(step_of[reader]);
   }
   for (const Output& output : graph.outputs) {
     if (const auto address = address_of(graph, output.node))
-      problem.tensors[holder_of(graph, cut_points, address->memory)].is_returned = true;
+      problem.tensors[buffer_of(graph, cut_points, address->memory)].is_returned = true;
   }
   for (NodeId id = 0; id < graph.size(); ++id) {
     Tensor& tensor = problem.tensors[id];
@@ -63,16 +64,16 @@ void add_tensors(Problem& problem, const Graph& graph, const CutPoints& cut_poin
 }
 
 Problem describe(const std::vector<HorizontalFusion>& steps, const Graph& graph, const CutPoints& cut_points,
-                 const GroupGraph& order) {
+                 const GroupGraph& groups) {
   Problem problem{.tasks = std::vector<Task>(steps.size())};
   std::vector<int> step_of(graph.size(), -1);
   for (int step = 0; step < length(steps); ++step) {
-    for (const NodeId member : order.members(order.group_of(steps[step][0][0]))) step_of[member] = step;
+    for (const NodeId member : groups.members(groups.group_of(steps[step][0][0]))) step_of[member] = step;
   }
   for (int step = 0; step < length(steps); ++step) {
-    const GroupId group = order.group_of(steps[step][0][0]);
+    const GroupId group = groups.group_of(steps[step][0][0]);
     problem.tasks[step].is_call = graph[group].is<Opaque>();
-    for (const GroupId next : order.followers(group)) {
+    for (const GroupId next : groups.successors(group)) {
       problem.tasks[step].after.push_back(step_of[next]);
       problem.tasks[step_of[next]].before.push_back(step);
     }
@@ -81,7 +82,7 @@ Problem describe(const std::vector<HorizontalFusion>& steps, const Graph& graph,
   return problem;
 }
 
-// The most bytes alive at once, beyond the inputs'.
+// The peak of live bytes, beyond those of the inputs.
 int64_t peak_of(const Problem& problem, const std::vector<int>& sequence, bool frees_inputs) {
   std::vector<size_t> uses(problem.tensors.size());
   int64_t alive = 0;
@@ -98,7 +99,8 @@ int64_t peak_of(const Problem& problem, const std::vector<int>& sequence, bool f
   return peak;
 }
 
-// Runs a kernel as soon as it frees more than it allocates, and any other step when it is asked for.
+// List scheduling in program order, except that a kernel runs as soon as it is ready and frees more than it
+// allocates.
 class Sequencer {
  public:
   explicit Sequencer(const Problem& problem)
@@ -109,14 +111,14 @@ class Sequencer {
   // With `defers`, a kernel waits for the first call that needs it.
   std::vector<int> run(bool defers) && {
     for (int step = 0; defers && step < length(problem_.tasks); ++step) {
-      if (problem_.tasks[step].is_call) demand(step);
+      if (problem_.tasks[step].is_call) run_with_dependencies(step);
     }
-    for (int step = 0; step < length(problem_.tasks); ++step) take(step);
+    for (int step = 0; step < length(problem_.tasks); ++step) run_step(step);
     return std::move(sequence_);
   }
 
  private:
-  void demand(int step) {
+  void run_with_dependencies(int step) {
     std::set<int> needed = {step};
     for (std::vector<int> pending = {step}; !pending.empty();) {
       const Task& task = problem_.tasks[pending.back()];
@@ -125,14 +127,15 @@ class Sequencer {
         if (!done_[earlier] && needed.insert(earlier).second) pending.push_back(earlier);
       }
     }
-    for (const int next : needed) take(next);
+    for (const int next : needed) run_step(next);
   }
 
-  void take(int step) {
+  // Appends the step, and then every kernel that now frees memory.
+  void run_step(int step) {
     for (std::vector<int> pending = {step}; !pending.empty();) {
       const int next = pending.back();
       pending.pop_back();
-      if (done_[next] || (next != step && !pays_now(next))) continue;
+      if (done_[next] || (next != step && !frees_memory_now(next))) continue;
       done_[next] = true;
       sequence_.push_back(next);
       const Task& task = problem_.tasks[next];
@@ -146,7 +149,7 @@ class Sequencer {
     }
   }
 
-  bool pays_now(int step) const {
+  bool frees_memory_now(int step) const {
     const Task& task = problem_.tasks[step];
     if (task.is_call || waiting_[step] > 0) return false;
     int64_t freed = 0;
@@ -168,9 +171,9 @@ class Sequencer {
 }  // namespace
 
 std::vector<HorizontalFusion> order_for_memory(std::vector<HorizontalFusion> steps, const Graph& graph,
-                                               const CutPoints& cut_points, const GroupGraph& order) {
+                                               const CutPoints& cut_points, const GroupGraph& groups) {
   if (steps.size() < 3) return steps;
-  const Problem problem = describe(steps, graph, cut_points, order);
+  const Problem problem = describe(steps, graph, cut_points, groups);
   std::vector<int> best(steps.size());
   std::iota(best.begin(), best.end(), 0);
   for (const bool defers : {false, true}) {
@@ -180,7 +183,7 @@ std::vector<HorizontalFusion> order_for_memory(std::vector<HorizontalFusion> ste
              static_cast<double>(1 + peak_of(problem, best, frees_inputs));
     };
     const auto [lower, higher] = std::minmax({ratio(false), ratio(true)});
-    if (lower < kWorthwhilePeak && higher <= 1) best = std::move(sequence);
+    if (lower < kMaxPeakRatio && higher <= 1) best = std::move(sequence);
   }
   std::vector<HorizontalFusion> ordered;
   ordered.reserve(steps.size());

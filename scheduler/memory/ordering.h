@@ -1,4 +1,4 @@
-// Moves kernels among the calls, where that lowers the peak of memory.
+// Reorders a plan's steps to lower its peak memory. Calls keep their order, and kernels move among them.
 #pragma once
 
 #include <vector>
@@ -7,9 +7,9 @@
 
 namespace fusewright {
 
-// Takes the steps in the program's order, and keeps that unless another is clearly better. The caller may
-// or may not free an input at its last use, so the new order must be no worse either way.
+// Takes the steps in program order, and keeps that unless one of two greedy orders is clearly better. The
+// caller may or may not free an input after its last use, so the new order must be no worse either way.
 std::vector<HorizontalFusion> order_for_memory(std::vector<HorizontalFusion> steps, const Graph& graph,
-                                               const CutPoints& cut_points, const GroupGraph& order);
+                                               const CutPoints& cut_points, const GroupGraph& groups);
 
 }  // namespace fusewright

@@ -19,13 +19,14 @@ bool inherits_order(const Graph& graph, NodeId id) {
          !table_of(node);
 }
 
+// Strides that only rank the node's axes. An elementwise node takes those of its least broadcast operand.
 Shape inherited_order(const Graph& graph, NodeId id, const std::vector<Shape>& orders) {
   const Node& node = graph[id];
   if (is_memory(graph, id)) return memory_strides(graph, id);
   Shape order(node.shape.size());
   if (node.is<View>()) {
     const Index offset = linear_offset(node.as<View>().source, orders[node.operands[0]]);
-    for (int axis = 0; axis < node.rank(); ++axis) order[axis] = std::abs(first_step(offset, axis));
+    for (int axis = 0; axis < node.rank(); ++axis) order[axis] = std::abs(stride_along(offset, axis));
   } else if (inherits_order(graph, id)) {
     for (const NodeId operand : node.operands) {
       if (reach(node.shape, orders[operand]) > reach(node.shape, order)) order = orders[operand];

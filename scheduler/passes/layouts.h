@@ -1,3 +1,4 @@
+// Chooses the memory layouts of intermediate tensors.
 #pragma once
 
 #include <vector>
@@ -6,8 +7,8 @@
 
 namespace fusewright {
 
-// By node, for those that are `wanted`: strides without gaps in the memory order of what it is computed from,
-// so that storing it transposes nothing.
+// For each `wanted` node, dense strides in the memory order of what it is computed from, so that storing it
+// transposes nothing.
 std::vector<Shape> natural_strides(const Graph& graph, const std::vector<bool>& wanted);
 
 }  // namespace fusewright

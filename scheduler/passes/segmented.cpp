@@ -10,15 +10,15 @@
 namespace fusewright {
 namespace {
 
-// Threads take a chunk's rows in turns, so very short rows get smaller chunks.
+// A block's threads loop over the rows of its chunk, so very short rows get smaller chunks.
 constexpr int64_t kMaxRowsInChunk = 1024;
-// A coarse search every so many elements leaves each a few steps at most.
+// The spacing of the coarse search, which leaves each element's own search only a few probes.
 constexpr int64_t kMinSearchStep = 32;
 constexpr int64_t kMaxSearchStep = 1024;
 constexpr int64_t kMaxDirectSplits = 4;
 
 int64_t choose_chunk(const Node& values, int64_t rows, const Device& device) {
-  const int64_t columns = std::min(power_of_two_above(values.shape[1]), kMaxTreeColumns);
+  const int64_t columns = std::min(next_power_of_two(values.shape[1]), kMaxTreeColumns);
   const int64_t least = std::max<int64_t>(smallest_segmented_block(device) / columns, kTreeRadix);
   int64_t chunk = segmented_block_elements(values.dtype, device) / columns;
   const int64_t count = values.shape[0];
@@ -34,11 +34,12 @@ NodeId segments_in_chunks(Builder& b, const Node& node, const Device& device) {
   const auto identities = [&](int64_t size) {
     return b.constant(identity_of(combine, node.dtype), node.dtype, {size, node.shape[1]});
   };
-  // The values must have an axis to cut.
+  // Pad to two values, since an axis of size 1 gets no loop dimension.
   const NodeId values = b.concat({node.operands[0], identities(std::max<int64_t>(2 - count, 0))}, 0);
   const int64_t chunk = choose_chunk(b[values], rows, device);
   const int64_t chunks = ceil_div(b[values].shape[0], chunk);
-  const NodeId pieces =
+  // Row r holds r's part of the chunk where it starts. Row rows + c holds chunk c's part of an earlier row.
+  const NodeId partials =
       b.add({Segments{combine, chunk}, node.dtype, {rows + chunks, node.shape[1]}, {values, splits}});
 
   const auto [starts, ends, lengths] = row_extents(b, splits, count, "segment_reduce");
@@ -48,24 +49,24 @@ NodeId segments_in_chunks(Builder& b, const Node& node, const Device& device) {
   const auto across_columns = [&](NodeId value) {
     return b.view(value, node.shape, {Index::variable(0, rows)});
   };
-  // The piece of the first chunk that begins `distance` or more after the position.
-  const auto piece_from = [&](NodeId position, int64_t distance) {
+  // The row of `partials` for the first chunk that starts at or after position + distance.
+  const auto partial_from = [&](NodeId position, int64_t distance) {
     const NodeId number = with(Op::ShiftRight, with(Op::Add, position, distance + chunk - 1),
                                std::countr_zero(static_cast<uint64_t>(chunk)));
     return across_columns(with(Op::Add, number, rows, true));
   };
-  const NodeId rest =
-      b.add({Fold{combine}, node.dtype, node.shape, {pieces, piece_from(starts, 1), piece_from(ends, 0)}});
-  const NodeId whole = b.map(combine, {b.slice(pieces, 0, 0, rows), rest});
+  const NodeId rest = b.add(
+      {Fold{combine}, node.dtype, node.shape, {partials, partial_from(starts, 1), partial_from(ends, 0)}});
+  const NodeId whole = b.map(combine, {b.slice(partials, 0, 0, rows), rest});
   return b.map(Op::Where, {across_columns(with(Op::Gt, lengths, 0)), whole, identities(rows)});
 }
 
-NodeId search_in_two(Builder& b, const Node& node) {
+NodeId two_level_search(Builder& b, const Node& node) {
   const NodeId splits = node.operands[0];
   const int64_t count = node.shape[0];
   const int64_t entries = b[splits].elements();
   if (entries <= kMaxDirectSplits || count <= kMaxSearchStep) return b.add(node);
-  const int64_t step = std::clamp(power_of_two_above(count / entries), kMinSearchStep, kMaxSearchStep);
+  const int64_t step = std::clamp(next_power_of_two(count / entries), kMinSearchStep, kMaxSearchStep);
   const NodeId coarse = b.add({RowSearch{step}, node.dtype, {ceil_div(count, step) + 1}, {splits}});
   const Index below = Index::variable(0, count) / step;
   return b.add({RowSearch{},
@@ -81,7 +82,7 @@ Graph decompose_segmented(Graph graph, const Device& device) {
     return graph;
   return without_dead_nodes(rewrite(graph, [&](Builder& builder, NodeId, Node node, auto&) {
     if (node.is<Segments>()) return segments_in_chunks(builder, node, device);
-    return node.is<RowSearch>() ? search_in_two(builder, node) : builder.add(std::move(node));
+    return node.is<RowSearch>() ? two_level_search(builder, node) : builder.add(std::move(node));
   }));
 }
 

@@ -1,5 +1,5 @@
-// Segmented reductions are tiled over their values, so a block's work does not depend on the rows' lengths.
-// One kernel reduces the part that each row has in each chunk of values, and a second joins a row's parts.
+// Rewrites segmented reductions so that a block's work does not depend on the row lengths. The values are cut
+// into equal chunks: one kernel reduces each row's part of each chunk, and a second combines a row's parts.
 #pragma once
 
 #include "ir/graph.h"
@@ -7,7 +7,7 @@
 
 namespace fusewright {
 
-// Cuts each Segments into chunks, and bounds each long RowSearch by a coarse one.
+// Cuts each Segments into chunks, and narrows each long RowSearch by a coarse search.
 Graph decompose_segmented(Graph graph, const Device& device);
 
 }  // namespace fusewright

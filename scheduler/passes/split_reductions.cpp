@@ -11,13 +11,13 @@
 namespace fusewright {
 namespace {
 
-// A reduced run of a power of two from a vector's length on lies on lanes as it is.
+// A contiguous axis whose size is a power of two, and at least this, vectorizes without a rewrite.
 constexpr int64_t kVectorElements = 8;
 constexpr int64_t kMaxShortRun = 64;
-// The first step must leave this much less than it reads.
+// The first reduction must shrink the data by this factor.
 constexpr int64_t kMinShrinkage = 32;
 constexpr int64_t kScanChunk = 8192;
-// Chunks cost a second reading and two more launches, which only a row this long for each block repays.
+// Chunks cost a second read and two more launches, which pays only from this many elements per block.
 constexpr int64_t kMinScanPerBlock = 32768;
 
 // The reduction's contiguous axis, if it is short and kept axes lie between it and the other reduced ones.
@@ -31,11 +31,12 @@ std::optional<int> short_run(const Node& operand, const Reduce& how, const Shape
     if (strides[axis] == run) return std::nullopt;
     others *= axis == *inner ? 1 : operand.shape[axis];
   }
-  const bool fills_lanes = run % kVectorElements == 0 && (run & (run - 1)) == 0;
-  return run < kMaxShortRun && !fills_lanes && others >= kMinShrinkage ? std::optional(*inner) : std::nullopt;
+  const bool fills_vectors = run % kVectorElements == 0 && (run & (run - 1)) == 0;
+  return run < kMaxShortRun && !fills_vectors && others >= kMinShrinkage ? std::optional(*inner)
+                                                                         : std::nullopt;
 }
 
-std::vector<NodeId> reduce_in_two(Builder& b, const Node& node, int inner) {
+std::vector<NodeId> two_level_reduction(Builder& b, const Node& node, int inner) {
   const NodeId value = node.operands[0];
   const Reducer reducer = node.as<Reduce>().reducer;
   std::vector<int> outer = node.as<Reduce>().axes;
@@ -43,15 +44,15 @@ std::vector<NodeId> reduce_in_two(Builder& b, const Node& node, int inner) {
   const int64_t count = b[value].elements() / node.elements();
   if (!has_two_results(reducer))
     return merge_partials(b, reducer, {b.reduce(reducer, value, outer)}, {inner}, count);
-  auto [centre, second] = b.reduce_pair(reducer, value, outer);
+  auto [first, second] = b.reduce_pair(reducer, value, outer);
   if (reducer == Reducer::MaxSumExp) {
     const NodeId is_masked =
-        b.map(Op::Eq, {centre, b.constant(lowest(node.dtype), node.dtype, b.shape(centre))});
+        b.map(Op::Eq, {first, b.constant(lowest(node.dtype), node.dtype, b.shape(first))});
     second = b.map(Op::Where, {is_masked, b.constant_like(second, 0), second});
   }
   const NodeId each =
-      b.constant(Scalar::integer(count / b[value].shape[inner]), node.dtype, b.shape(centre), true);
-  return merge_partials(b, reducer, {centre, second, each}, {inner}, count);
+      b.constant(Scalar::integer(count / b[value].shape[inner]), node.dtype, b.shape(first), true);
+  return merge_partials(b, reducer, {first, second, each}, {inner}, count);
 }
 
 bool starves_device(const Node& node, const Shape& strides, const Device& device, Order order) {
@@ -83,7 +84,7 @@ class Chunks {
     return b_.slice(b_.reshape(value, padded), axis_, 0, scan_.shape[axis_]);
   }
 
-  // Gives each chunk the value of the one that is scanned before it.
+  // Shifts by one chunk in the scan's direction, which turns an inclusive scan into an exclusive one.
   NodeId delayed(NodeId value, Scalar first) {
     const bool reverse = scan_.as<Scan>().reverse;
     const NodeId edge = filled(b_.shape(value), 1, first);
@@ -105,6 +106,8 @@ class Chunks {
   Shape sizes_;
 };
 
+// Reduces each chunk to an affine map h -> a * h + b, scans those maps, and then runs each chunk again from
+// its true initial state.
 NodeId recurrence_in_chunks(Builder& b, const Node& node) {
   const auto [combine, axis, reverse] = node.as<Scan>();
   Chunks chunks(b, node);
@@ -112,22 +115,23 @@ NodeId recurrence_in_chunks(Builder& b, const Node& node) {
   const NodeId terms = chunks.cut(node.operands[1], Scalar::real(0));
   const Shape sizes = b.shape(terms);
   const int64_t chunk = sizes[axis + 1];
-  const NodeId steps = b.view(b.iota(chunk), sizes, {Index::variable(axis + 1, chunk)});
+  const NodeId positions = b.view(b.iota(chunk), sizes, {Index::variable(axis + 1, chunk)});
   const NodeId is_last =
-      b.map(Op::Eq, {steps, b.constant(Scalar::integer(reverse ? 0 : chunk - 1), DType::Int64, sizes)});
-  const NodeId alone = b.recurrence(factors, terms, axis + 1, reverse);
-  const NodeId gain =
-      b.reduce(Reducer::Sum, b.map(Op::Where, {is_last, alone, b.constant_like(alone, 0)}), {axis + 1});
-  // A product that overflows must still leave a state of zero as it is.
+      b.map(Op::Eq, {positions, b.constant(Scalar::integer(reverse ? 0 : chunk - 1), DType::Int64, sizes)});
+  const NodeId from_zero = b.recurrence(factors, terms, axis + 1, reverse);
+  const NodeId chunk_terms = b.reduce(
+      Reducer::Sum, b.map(Op::Where, {is_last, from_zero, b.constant_like(from_zero, 0)}), {axis + 1});
+  // Clamped, since an infinite product times a state of zero would give NaN.
   const double most =
       node.dtype == DType::Float32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
   NodeId product = b.reduce(Reducer::Prod, factors, {axis + 1});
   product = b.map(
       Op::Max, {b.map(Op::Min, {product, b.constant_like(product, most)}), b.constant_like(product, -most)});
-  const NodeId before = chunks.delayed(b.recurrence(product, gain, axis, reverse), Scalar::real(0));
+  const NodeId before = chunks.delayed(b.recurrence(product, chunk_terms, axis, reverse), Scalar::real(0));
   return chunks.joined(b.recurrence(factors, terms, axis + 1, reverse, before));
 }
 
+// Reduce, then scan: each chunk's own scan is offset by the exclusive scan of the chunks' totals.
 NodeId scan_in_chunks(Builder& b, const Node& node) {
   const auto [combine, axis, reverse] = node.as<Scan>();
   if (combine == Op::Fma) return recurrence_in_chunks(b, node);
@@ -166,32 +170,33 @@ Graph decompose(Graph graph, const Device& device, Order order) {
   std::map<NodeId, std::vector<NodeId>> results;
   return without_dead_nodes(rewrite(graph, [&](Builder& builder, NodeId id, Node node, auto&) {
     if (std::ranges::binary_search(long_scans, id)) return scan_in_chunks(builder, node);
-    if (short_runs.contains(id)) return (results[id] = reduce_in_two(builder, node, short_runs[id]))[0];
+    if (short_runs.contains(id)) return (results[id] = two_level_reduction(builder, node, short_runs[id]))[0];
     const bool is_replaced = node.is<Result>() && results.contains(graph[id].operands[0]);
     return is_replaced ? results[graph[id].operands[0]][node.as<Result>().position]
                        : builder.add(std::move(node));
   }));
 }
 
-std::vector<NodeId> merge_partials(Builder& b, Reducer reducer, const std::vector<NodeId>& shares,
+std::vector<NodeId> merge_partials(Builder& b, Reducer reducer, const std::vector<NodeId>& partials,
                                    const std::vector<int>& axes, int64_t count) {
-  const NodeId centre = b.reduce(plain_reducer(centre_op(reducer)), shares[0], axes);
-  if (!has_two_results(reducer)) return {centre};
-  const NodeId own = shares[0];
+  const NodeId first = b.reduce(plain_reducer(centre_op(reducer)), partials[0], axes);
+  if (!has_two_results(reducer)) return {first};
+  const NodeId own = partials[0];
   const auto spread = [&](NodeId value) { return b.broadcast(value, b.shape(own)); };
   NodeId term = 0;
   if (reducer == Reducer::MaxSumExp) {
-    term = b.map(Op::Mul, {shares[1], b.map(Op::Exp, {b.map(Op::Sub, {own, spread(centre)})})});
+    term = b.map(Op::Mul, {partials[1], b.map(Op::Exp, {b.map(Op::Sub, {own, spread(first)})})});
   } else if (reducer == Reducer::SumSquares) {
-    const NodeId total = b.constant(Scalar::integer(count), b.dtype(own), b.shape(centre), true);
-    const NodeId own_mean = b.map(Op::Div, {own, b.map(Op::Max, {shares[2], b.constant_like(own, 1)})});
-    const NodeId gap = b.map(Op::Sub, {own_mean, spread(b.map(Op::Div, {centre, total}))});
-    term = b.map(Op::Fma, {b.map(Op::Mul, {shares[2], gap}), gap, shares[1]});
+    const NodeId total = b.constant(Scalar::integer(count), b.dtype(own), b.shape(first), true);
+    const NodeId own_mean = b.map(Op::Div, {own, b.map(Op::Max, {partials[2], b.constant_like(own, 1)})});
+    const NodeId gap = b.map(Op::Sub, {own_mean, spread(b.map(Op::Div, {first, total}))});
+    term = b.map(Op::Fma, {b.map(Op::Mul, {partials[2], gap}), gap, partials[1]});
   } else {
-    const NodeId wins = b.map(Op::BitOr, {b.map(Op::Eq, {own, spread(centre)}), b.map(Op::Ne, {own, own})});
-    term = b.map(Op::Where, {wins, shares[1], b.constant(highest(DType::Int64), DType::Int64, b.shape(own))});
+    const NodeId wins = b.map(Op::BitOr, {b.map(Op::Eq, {own, spread(first)}), b.map(Op::Ne, {own, own})});
+    term =
+        b.map(Op::Where, {wins, partials[1], b.constant(highest(DType::Int64), DType::Int64, b.shape(own))});
   }
-  return {centre, b.reduce(plain_reducer(second_op(reducer)), term, axes)};
+  return {first, b.reduce(plain_reducer(second_op(reducer)), term, axes)};
 }
 
 }  // namespace fusewright

@@ -1,4 +1,4 @@
-// Reductions and scans that no single tile serves well, as two that tiles do.
+// Graph rewrites for reductions and scans that no single tile serves well.
 #pragma once
 
 #include <vector>
@@ -9,13 +9,13 @@
 
 namespace fusewright {
 
-// A reduction whose contiguous run is shorter than a few vectors, as with 10 channels a group, first
-// reduces by channel. A scan of too few rows to fill the device is cut into chunks.
+// A reduction with a short contiguous axis, such as 10 channels per group, is first reduced along its other
+// axes. A scan with too few rows to fill the device is cut into chunks. Also runs decompose_segmented().
 Graph decompose(Graph graph, const Device& device, Order order);
 
-// The results of a reduction of `count` elements, from those of its shares, which lie along `axes`.
-// The third of SumSquares' shares is the number of elements in each.
-std::vector<NodeId> merge_partials(Builder& b, Reducer reducer, const std::vector<NodeId>& shares,
+// Combines partial results, which lie along `axes`, into the results of a reduction of `count` elements. For
+// SumSquares, partials[2] is the number of elements in each.
+std::vector<NodeId> merge_partials(Builder& b, Reducer reducer, const std::vector<NodeId>& partials,
                                    const std::vector<int>& axes, int64_t count);
 
 }  // namespace fusewright
