@@ -1,4 +1,5 @@
-// All that planning decides for a graph: where it is cut, in which order the steps run, and their tiles.
+// What the search decides for a graph: its groups, the order of the steps, and their tiles. Buffers are not
+// assigned yet, so the plan cache can reuse this at other sizes.
 #pragma once
 
 #include <vector>
@@ -9,14 +10,14 @@
 namespace fusewright {
 
 struct Group {
-  std::vector<NodeId> members;
-  Subgraph piece;
-  int schedules = -1;  // its place in Decisions::schedules; a call or an empty tensor has none
+  std::vector<NodeId> members;  // cut points, sorted
+  Subgraph subgraph;
+  int schedules = -1;  // index into Decisions::schedules; -1 for a call or an empty tensor
 };
 
 struct Decisions {
-  std::vector<std::vector<Group>> steps;  // the groups of one step share its launches
-  std::vector<Schedules> schedules;       // groups of equal structure have the same
+  std::vector<std::vector<Group>> steps;  // a step with several groups is a horizontal fusion
+  std::vector<Schedules> schedules;       // groups with equal subgraphs share an entry
   std::vector<Refusal> refusals;
 };
 

@@ -1,4 +1,4 @@
-// What planning knows of a GPU. Any machine can plan for any of these.
+// What planning knows about a GPU model. It is plain data, so any machine can plan for any GPU.
 #pragma once
 
 #include <cstdint>
@@ -18,14 +18,15 @@ struct Device {
   int max_registers_per_thread = 0;
   int64_t shared_bytes_per_multiprocessor = 0;
   int64_t l2_bytes = 0;
-  double bytes_per_microsecond = 0;  // of a large copy, reads and writes together
+  double bytes_per_microsecond = 0;  // bandwidth of a large copy, reads plus writes
   double cycles_per_microsecond = 0;
-  // Scales every fixed delay. An imaginary device with short delays gives small inputs large tiles' forms.
+  // Scales every fixed latency. The "tiny" device lowers it, so that small test inputs get the tiles of large
+  // ones.
   double latency_scale = 1;
 };
 
-// A typical device of an architecture, "sm_75" to "sm_120", or "tiny": an imaginary one on which small
-// inputs reach the cluster, split and streaming tiles. An unknown name is an error that lists the known.
+// A typical device of an architecture, "sm_75" to "sm_120", or "tiny": an imaginary device for tests, on
+// which small inputs get cluster, split and streamed tiles. Throws on any other name.
 Device device_for_target(std::string_view target);
 // The same for the nearest known architecture at or below this one; the caller fills in what it measured.
 Device device_for_architecture(int architecture);

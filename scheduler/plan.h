@@ -1,4 +1,5 @@
-// A graph as a list of steps over buffers: plain data that any executor can run.
+// The scheduler's output: a graph as a list of steps over buffers. It is plain data that any executor can
+// run.
 #pragma once
 
 #include <memory>
@@ -15,15 +16,14 @@ namespace fusewright {
 
 struct Domain;
 
-// Buffer k, for k below the number of inputs, is input k. The others are allocated by a step, aligned,
-// or are results of a call.
+// Buffer k, for k below the number of inputs, is input k. Every other buffer is allocated by a step, with
+// full alignment, or is the result of a call.
 using BufferId = int;
 // The scratch memory of the schedule that is running.
 inline constexpr BufferId kWorkspace = -1;
 
-// A by-value tensor of a kernel may be a number that the plan itself gives. That is how the stream of random
-// bits reaches a kernel, so that layers which differ only in their streams share their code. This stands in
-// place of a location's buffer, whose byte offset is then the number, an int64.
+// Marks a by-value argument that the plan itself supplies: the Location's `byte_offset` is the int64 to pass.
+// Random stream numbers reach kernels this way, so that layers which differ only in those share their code.
 inline constexpr BufferId kFixedNumber = kWorkspace - 1;
 
 struct Buffer {
@@ -32,33 +32,35 @@ struct Buffer {
   Shape strides;
 };
 
-// A tensor that the host sees.
+// A view of a buffer that the host sees: an argument of a call, or an output.
 struct TensorRef {
   BufferId buffer = 0;
   Shape sizes;
   Shape strides;
   int64_t offset = 0;  // in elements, from the buffer's element 0
-  bool whole = false;  // it is the buffer's own tensor, so no view need be made
+  bool whole = false;  // same layout as the buffer, so the host need not make a view
 };
 
+// Where a kernel finds one of its tensors.
 struct Location {
   BufferId buffer = 0;
   int64_t byte_offset = 0;
 };
 
-// One domain under one tile.
+// What a kernel computes (the domain), and how that is mapped to the GPU (the tile).
 struct Body {
   std::shared_ptr<const Domain> domain;
   Tile tile;
   std::vector<Location> tensors;  // one for each of the domain's tensors
 };
 
-// One kernel. Several bodies are independent of one another, and each gets a range of its blocks.
+// One kernel. It has several bodies after horizontal fusion: they are independent, and each gets a range of
+// the blocks.
 struct Launch {
   std::vector<Body> bodies;
 };
 
-// One way to compute a segment: a kernel, and a second one if a reduction is split over the grid.
+// One way to compute a segment: one kernel, or two for a split reduction.
 struct Schedule {
   std::vector<Launch> launches;
   int64_t workspace_bytes = 0;
@@ -67,11 +69,13 @@ struct Schedule {
   Buffer workspace() const { return {DType::UInt8, {workspace_bytes}, {1}}; }
 };
 
+// Nodes that are fused into one step.
 struct Segment {
   std::vector<NodeId> nodes;
   std::vector<Schedule> schedules;  // cheapest first; the runtime takes the next if a kernel spills
 };
 
+// An operation that the host runs, such as a library's matmul.
 struct Call {
   Opaque callee;
   std::vector<TensorRef> arguments;
@@ -79,12 +83,12 @@ struct Call {
 };
 
 struct Step {
-  std::vector<BufferId> allocate;                    // before the work
-  std::variant<std::monostate, Segment, Call> work;  // empty tensors need none
-  std::vector<BufferId> release;                     // after it: inputs too, and never what an output needs
+  std::vector<BufferId> allocate;                    // before the step runs
+  std::variant<std::monostate, Segment, Call> work;  // monostate: only allocates an empty tensor
+  std::vector<BufferId> release;  // afterwards; may list inputs, but never an output's buffer
 };
 
-// Why two steps are not one kernel.
+// Why two steps were not fused.
 struct Refusal {
   int first_step = 0;
   int second_step = 0;
@@ -102,10 +106,10 @@ struct Plan {
 
 struct PlanOptions {
   int schedules_kept = 4;  // for each segment
-  // For tests and sweeps: only schedules whose description contains each of these texts are kept, in
-  // the segments that have any.
+  // For tests and sweeps: keeps only the tiles whose tile_text() contains each of these strings. A segment
+  // with no such tile ignores the filter.
   std::vector<std::string> tile_filter;
-  // Likewise: drops this many of each segment's cheapest schedules, wrapping around.
+  // For tests and sweeps: drops this many of each segment's cheapest schedules, wrapping around.
   int skip_schedules = 0;
   Order order = Order::Free;
 };

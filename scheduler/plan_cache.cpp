@@ -10,11 +10,12 @@ namespace {
 
 constexpr size_t kMaxCachedPlans = 64;
 
+// Within a factor of 1.5.
 bool is_near(int64_t first, int64_t second) {
   return 2 * std::max(first, second) <= 3 * std::min(first, second);
 }
 
-// All that the order of the steps rests on is equal. What a kernel rests on, refit() checks.
+// Compares all that the order of the steps depends on. retarget() checks what each kernel depends on.
 bool is_alike(const Node& first, const Node& second) {
   if (first.operation.index() != second.operation.index() || first.dtype != second.dtype ||
       first.operands != second.operands || !std::ranges::equal(first.shape, second.shape, is_near))
@@ -29,17 +30,18 @@ bool is_alike(const Graph& first, const Graph& second) {
          std::ranges::equal(first.outputs, second.outputs, {}, &Output::node, &Output::node);
 }
 
-bool needs_larger_table(const Schedules& next, const Schedules& old) {
-  const auto words = [](const Launch& launch) { return table_words(launch.bodies[0]); };
-  return !std::ranges::equal(next.ranked[0].launches, old.ranked[0].launches, std::less_equal{}, words,
-                             words);
+// A horizontal fusion was filled up to the parameter limit at the old sizes, so no member may grow.
+bool needs_more_parameters(const Schedules& next, const Schedules& old) {
+  const auto slots = [](const Launch& launch) { return parameter_slots(launch.bodies[0]); };
+  return !std::ranges::equal(next.ranked[0].launches, old.ranked[0].launches, std::less_equal{}, slots,
+                             slots);
 }
 
-std::optional<Decisions> follow(const Decisions& old, const SubgraphExtractor& extractor,
-                                const Device& device) {
+std::optional<Decisions> retarget_decisions(const Decisions& old, const SubgraphExtractor& extractor,
+                                            const Device& device) {
   Decisions next{.refusals = old.refusals};
   next.steps.reserve(old.steps.size());
-  // Groups that were equal need not be so at other sizes.
+  // Groups that shared their schedules may differ at the new sizes, so their subgraphs are compared again.
   std::multimap<int, const Group*> retargeted;
   for (const std::vector<Group>& step : old.steps) {
     std::vector<Group>& groups = next.steps.emplace_back();
@@ -47,14 +49,14 @@ std::optional<Decisions> follow(const Decisions& old, const SubgraphExtractor& e
     for (const Group& earlier : step) {
       Group& group = groups.emplace_back(earlier.members);
       if (earlier.schedules < 0) continue;
-      group.piece = extractor.cut(group.members);
+      group.subgraph = extractor.extract(group.members);
       for (auto [peer, end] = retargeted.equal_range(earlier.schedules); peer != end; ++peer) {
-        if (peer->second->piece.graph == group.piece.graph) group.schedules = peer->second->schedules;
+        if (peer->second->subgraph.graph == group.subgraph.graph) group.schedules = peer->second->schedules;
       }
       if (group.schedules >= 0) continue;
       const Schedules& before = old.schedules[earlier.schedules];
-      std::optional<Schedules> schedules = retarget(before, group.piece.graph, device);
-      if (!schedules || (step.size() > 1 && needs_larger_table(*schedules, before))) return std::nullopt;
+      std::optional<Schedules> schedules = retarget(before, group.subgraph.graph, device);
+      if (!schedules || (step.size() > 1 && needs_more_parameters(*schedules, before))) return std::nullopt;
       group.schedules = length(next.schedules);
       next.schedules.push_back(std::move(*schedules));
       retargeted.emplace(earlier.schedules, &group);
@@ -71,22 +73,22 @@ Decisions PlanCache::decide(const SubgraphExtractor& extractor, const Device& de
       options.order == Order::Fixed || !options.tile_filter.empty() || options.skip_schedules > 0;
   if (is_forced) return fusewright::decide(extractor, device, options);
   const std::scoped_lock lock(mutex_);
-  for (const CachedPlan& cached : plan_cache_) {
+  for (const CachedPlan& cached : plans_) {
     const bool applies =
         cached.device.name == device.name && cached.device.multiprocessors == device.multiprocessors &&
         cached.device.max_cluster == device.max_cluster && cached.schedules_kept == options.schedules_kept &&
         is_alike(cached.graph, extractor.graph()) &&
         cached.is_cut_point == extractor.cut_points().is_cut_point;
     if (!applies) continue;
-    if (std::optional<Decisions> decisions = follow(cached.decisions, extractor, device))
+    if (std::optional<Decisions> decisions = retarget_decisions(cached.decisions, extractor, device))
       return std::move(*decisions);
   }
   Decisions decisions = fusewright::decide(extractor, device, options);
-  if (plan_cache_.size() < kMaxCachedPlans) {
-    plan_cache_.push_back(
+  if (plans_.size() < kMaxCachedPlans) {
+    plans_.push_back(
         {extractor.graph(), extractor.cut_points().is_cut_point, device, options.schedules_kept, decisions});
-    for (std::vector<Group>& step : plan_cache_.back().decisions.steps) {
-      for (Group& group : step) group.piece = {};
+    for (std::vector<Group>& step : plans_.back().decisions.steps) {
+      for (Group& group : step) group.subgraph = {};
     }
   }
   return decisions;

@@ -1,5 +1,5 @@
-// Lets a graph take over the cuts and tiles of one that differs only in sizes nearby. Searching for them
-// is most of the cost of planning, and equal tiles need no new kernels.
+// Lets a graph reuse the groups and tiles of an earlier one that differs only by similar sizes. That skips
+// the search, which is most of the planning time, and equal tiles need no new kernels.
 #pragma once
 
 #include <mutex>
@@ -9,7 +9,7 @@
 
 namespace fusewright {
 
-// Thread-safe. Nothing is forgotten and the oldest that fits is taken, so a graph always gets one plan.
+// Thread-safe. Nothing is evicted and the oldest match wins, so a given graph always gets the same plan.
 class PlanCache {
  public:
   Decisions decide(const SubgraphExtractor& extractor, const Device& device, const PlanOptions& options);
@@ -24,7 +24,7 @@ class PlanCache {
   };
 
   std::mutex mutex_;
-  std::vector<CachedPlan> plan_cache_;
+  std::vector<CachedPlan> plans_;
 };
 
 }  // namespace fusewright

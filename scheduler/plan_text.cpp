@@ -1,4 +1,3 @@
-// Plans and tiles in words.
 #include "scheduler/plan_text.h"
 
 #include <algorithm>
@@ -15,19 +14,19 @@ namespace {
 
 constexpr size_t kMaxOperationsShown = 24;
 
-// Two accesses as large as the loop are contiguous along different dimensions.
+// Whether two full-size accesses are contiguous along different dimensions.
 bool transposes(const Domain& domain) {
   DimSet contiguous = 0;
-  for (const Instruction& value : domain.values) {
-    if (!value.accesses_memory() || value.dims != domain.all_dims()) continue;
-    for (int d = 0; d < domain.rank(); ++d) contiguous |= first_step(value.index, d) == 1 ? dim_bit(d) : 0;
+  for (const Instruction& access : domain.values) {
+    if (!access.accesses_memory() || access.dims != domain.all_dims()) continue;
+    for (int d = 0; d < domain.rank(); ++d) contiguous |= stride_along(access.index, d) == 1 ? dim_bit(d) : 0;
   }
   return (contiguous & (contiguous - 1)) != 0;
 }
 
 std::vector<std::string> kinds_of(const Domain& domain, const Tile& tile) {
   const auto any = [&](auto holds) { return std::ranges::any_of(domain.values, holds); };
-  const auto is_local = [&](const Instruction& v) {
+  const auto finishes_in_iteration = [&](const Instruction& v) {
     return v.kind == InstructionKind::Reduce && !contains(v.across, tile.serial);
   };
   std::vector<std::string> kinds;
@@ -36,10 +35,11 @@ std::vector<std::string> kinds_of(const Domain& domain, const Tile& tile) {
   } else if (tile.serial < 0) {
     kinds.emplace_back("held");
   } else {
-    kinds.emplace_back(any(is_local) && tile.splits[tile.serial].grid > 1 ? "persistent" : "streamed");
+    kinds.emplace_back(any(finishes_in_iteration) && tile.splits[tile.serial].grid > 1 ? "persistent"
+                                                                                       : "streamed");
   }
   if (any([](const Instruction& v) { return v.kind == InstructionKind::Segments; }))
-    kinds.emplace_back("segments");
+    kinds.emplace_back("segmented");
   if (domain.scanned_dims() != 0) kinds.emplace_back("scan");
   if (any([](const Instruction& v) { return v.partial; })) kinds.emplace_back("split");
   if (transposes(domain)) kinds.emplace_back("transposed");
@@ -51,7 +51,7 @@ std::vector<std::string> kinds_of(const Domain& domain, const Tile& tile) {
   return kinds;
 }
 
-// From the outside in.
+// Outermost level first.
 std::string split_text(const Domain& domain, const Tile& tile, int d) {
   const Split& split = tile.splits[d];
   std::vector<std::string> levels;
@@ -126,11 +126,11 @@ std::string plan_text(const Plan& plan, const std::vector<int>& chosen) {
         text("  split from step ", refusal.first_step, ": ", refusal.reason, '\n');
   }
   for (size_t number = 0; number < plan.steps.size(); ++number) {
-    const auto& work = plan.steps[number].work;
+    const auto& action = plan.steps[number].work;
     out += text("step ", number, ": ");
-    if (const auto* segment = std::get_if<Segment>(&work)) {
+    if (const auto* segment = std::get_if<Segment>(&action)) {
       out += segment_text(plan.graph, *segment, chosen.empty() ? 0 : chosen[number]) + reasons[number];
-    } else if (const auto* call = std::get_if<Call>(&work)) {
+    } else if (const auto* call = std::get_if<Call>(&action)) {
       out += text("call ", call->callee.name, '\n');
     } else {
       out += "allocate an empty tensor\n";

@@ -13,9 +13,10 @@
 namespace fusewright {
 namespace {
 
-constexpr int64_t kLargeShareOfL2 = 4;
+// A buffer is large if it fills at least a quarter of L2.
+constexpr int64_t kL2ToLargeBufferRatio = 4;
 
-// Turns groups into steps, and gives each value in memory a buffer that lives no longer than it must.
+// Turns groups into steps. Each value in memory gets a buffer, which is released after its last use.
 class Planner {
  public:
   Planner(Plan& plan, const SubgraphExtractor& extractor, const Decisions& decisions)
@@ -23,7 +24,7 @@ class Planner {
 
   void run() {
     for (const NodeId id : graph_.inputs) add_buffer(id, graph_[id].as<Input>().strides);
-    for (const Output& output : graph_.outputs) note_returned_form(output);
+    for (const Output& output : graph_.outputs) note_output_layout(output);
     for (const std::vector<Group>& groups : decisions_.steps) add_step(groups);
     plan_.refusals = decisions_.refusals;
     for (const Output& output : graph_.outputs) {
@@ -36,12 +37,14 @@ class Planner {
   }
 
  private:
+  // A scatter updates its base in place, and has no buffer of its own.
   NodeId owner(NodeId memory) const {
     return graph_[memory].is<Scatter>() ? graph_[memory].operands[0] : memory;
   }
 
-  // An output that is all of its memory is allocated as the caller will see it, so that it is no view.
-  void note_returned_form(const Output& output) {
+  // An output that covers its whole buffer is allocated with the caller's sizes and strides, so that it is
+  // not returned as a view.
+  void note_output_layout(const Output& output) {
     const std::optional<Address> address = address_of(graph_, output.node);
     if (!address || !graph_[owner(address->memory)].is<Store>()) return;
     const Node& node = graph_[output.node];
@@ -50,14 +53,14 @@ class Planner {
     if (address->offset != 0 || node.elements() != memory.elements() ||
         element_span(node.shape, output.strides) != span)
       return;
-    if (output.node == address->memory || !returned_forms_.contains(owner(address->memory))) {
-      returned_forms_[owner(address->memory)] = {node.dtype, node.shape, output.strides};
+    if (output.node == address->memory || !output_layouts_.contains(owner(address->memory))) {
+      output_layouts_[owner(address->memory)] = {node.dtype, node.shape, output.strides};
     }
   }
 
   BufferId add_buffer(NodeId id, const Shape& strides) {
-    const auto returned = returned_forms_.find(id);
-    plan_.buffers.push_back(returned == returned_forms_.end()
+    const auto returned = output_layouts_.find(id);
+    plan_.buffers.push_back(returned == output_layouts_.end()
                                 ? Buffer{graph_[id].dtype, graph_[id].shape, strides}
                                 : returned->second);
     last_use_.push_back(length(plan_.steps) - 1);
@@ -70,6 +73,7 @@ class Planner {
     return buffer;
   }
 
+  // `strides`, if given, replace those of the node's address.
   TensorRef reference(NodeId id, const Shape* strides = nullptr) {
     const std::optional<Address> address = address_of(graph_, id);
     if (!address) fail(ErrorKind::Internal, "internal error: node ", id, " is not in memory");
@@ -104,15 +108,16 @@ class Planner {
       step.work = std::move(segment);
       return;
     }
-    Segment shared{.schedules = {{}}};
+    Segment fused{.schedules = {{}}};
     for (const Group& group : groups) {
       Segment segment = segment_of(group);
-      shared.nodes.insert(shared.nodes.end(), segment.nodes.begin(), segment.nodes.end());
-      add_to_fusion(shared.schedules[0], std::move(segment.schedules[0]), plan_.device);
+      fused.nodes.insert(fused.nodes.end(), segment.nodes.begin(), segment.nodes.end());
+      add_to_fusion(fused.schedules[0], std::move(segment.schedules[0]), plan_.device);
     }
-    step.work = std::move(shared);
+    step.work = std::move(fused);
   }
 
+  // A kernel input that is no cut point is a constant passed by value.
   Location source_location(NodeId id) {
     if (extractor_.cut_points().is_cut_point[id]) return {use(id)};
     return {kFixedNumber, graph_[id].as<Constant>().value.as_integer()};
@@ -122,13 +127,15 @@ class Planner {
     return {plan_.steps.back().allocate.emplace_back(add_buffer(id, extractor_.strides(id)))};
   }
 
+  // Replaces the subgraph's tensor numbers in the group's schedules by the plan's buffers.
   Segment segment_of(const Group& group) {
-    const Subgraph& piece = group.piece;
+    const Subgraph& subgraph = group.subgraph;
     std::vector<Location> locations;
-    for (const NodeId id : piece.tensors) {
-      locations.push_back(locations.size() < piece.graph.inputs.size() ? source_location(id) : allocate(id));
+    for (const NodeId id : subgraph.tensors) {
+      locations.push_back(locations.size() < subgraph.graph.inputs.size() ? source_location(id)
+                                                                          : allocate(id));
     }
-    Segment segment{piece.nodes, decisions_.schedules[group.schedules].ranked};
+    Segment segment{subgraph.nodes, decisions_.schedules[group.schedules].ranked};
     for (Schedule& schedule : segment.schedules) {
       for (Launch& launch : schedule.launches) {
         for (Location& location : launch.bodies[0].tensors) {
@@ -139,13 +146,15 @@ class Planner {
     return segment;
   }
 
-  // A kernel that reads what the last large one touched goes the other way, and finds its start in L2.
+  // A kernel that shares a large buffer with the previous large kernel runs in the opposite direction, so it
+  // starts on data that is still in L2.
   void choose_direction(Segment& segment) {
     std::vector<BufferId> large;
     for (const Location& location : segment.schedules[0].launches[0].bodies[0].tensors) {
       if (location.buffer == kWorkspace || location.buffer == kFixedNumber) continue;
       const Buffer& buffer = plan_.buffers[location.buffer];
-      if (element_count(buffer.sizes) * size_of(buffer.dtype) * kLargeShareOfL2 >= plan_.device.l2_bytes)
+      if (element_count(buffer.sizes) * size_of(buffer.dtype) * kL2ToLargeBufferRatio >=
+          plan_.device.l2_bytes)
         large.push_back(location.buffer);
     }
     if (large.empty()) return;
@@ -160,8 +169,8 @@ class Planner {
   const SubgraphExtractor& extractor_;
   const Decisions& decisions_;
   std::unordered_map<NodeId, BufferId> buffers_;
-  std::unordered_map<NodeId, Buffer> returned_forms_;
-  std::vector<BufferId> last_large_;
+  std::unordered_map<NodeId, Buffer> output_layouts_;
+  std::vector<BufferId> last_large_;  // the large buffers of the last kernel that had any
   bool went_backwards_ = false;
   std::vector<int> last_use_;  // by buffer: a step, or -1 to keep it
 };

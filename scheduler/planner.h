@@ -1,4 +1,9 @@
-// The scheduler's entry point: from a graph to a plan.
+// The scheduler's entry point, from a graph to a plan:
+//   1. passes/ rewrites the reductions and scans that no single kernel serves well.
+//   2. fusion/ finds the cut points, and merges them into groups, each of which becomes a kernel.
+//   3. To cost a group, domain/ lowers it to loops and instructions, and search/ ranks its tiles by the model
+//      in cost/. tiling/ derives the details of a tile, for both that model and code generation.
+//   4. memory/ orders the steps, and the planner gives them buffers.
 #pragma once
 
 #include "scheduler/plan.h"
@@ -7,8 +12,8 @@ namespace fusewright {
 
 class PlanCache;
 
-// Takes a simplified graph. Every valid graph has a plan. With a cache, it may take over the cuts and tiles
-// of an earlier graph of nearby sizes.
+// Takes a simplified graph. Every valid graph has a plan. With a cache, it may reuse the groups and tiles of
+// an earlier graph of similar sizes.
 Plan make_plan(Graph graph, const Device& device, const PlanOptions& options = {},
                PlanCache* plan_cache = nullptr);
 

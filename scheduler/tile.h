@@ -1,4 +1,5 @@
-// The one tile model: how each dimension of a kernel is spread over the levels of the GPU.
+// The tile: how each loop dimension of a kernel is mapped to the levels of the GPU. Pointwise kernels,
+// reductions, scans and transposes all use this one description.
 #pragma once
 
 #include <bit>
@@ -8,45 +9,49 @@
 
 namespace fusewright {
 
-// From the outside in. A coordinate along the dimension is
-//   ((((step * grid + block) * unroll + slot) * cluster + rank) * threads + thread) * vector + lane.
+// The factors of one dimension, outermost first. A coordinate along the dimension is
+//   ((((iteration * grid + block) * unroll + slot) * cluster + rank) * threads + thread) * vector + element
+// where `iteration` counts the serial loop, if this dimension has it.
 struct Split {
-  int64_t grid = 1;
-  int unroll = 1;
-  int cluster = 1;
-  int threads = 1;
-  int vector = 1;
+  int64_t grid = 1;  // independent blocks, or clusters
+  int unroll = 1;    // vectors per thread; each is a "slot"
+  int cluster = 1;   // blocks of one cluster
+  int threads = 1;   // of one block
+  int vector = 1;    // adjacent elements of one thread
 
+  // The threads that can combine values along this dimension.
   int team() const { return cluster * threads; }
   int per_thread() const { return unroll * vector; }
   int64_t per_block() const { return int64_t{threads} * per_thread(); }
+  // The elements that one cluster covers in one iteration.
   int64_t per_step() const { return int64_t{team()} * per_thread(); }
   bool operator==(const Split&) const = default;
 };
 
 // What stays in registers from one pass to the next.
 enum class Hold : uint8_t {
-  Loads,    // the inputs, still packed; what follows from them is computed again
-  Results,  // whatever a later pass uses
+  Loads,    // the loaded inputs, still packed; values derived from them are recomputed
+  Results,  // every value that a later pass uses
 };
 
-// The order in which a reduction or a scan takes its terms: whichever is quickest, or see fixed_order.h.
+// The order in which reductions and scans combine their terms: whichever is fastest, or a fixed one (see
+// tiling/batch_invariance.h).
 enum class Order : uint8_t { Free, Fixed };
 
 struct Tile {
-  std::vector<Split> splits;  // by dimension; dimension 0 lies on neighbouring threads
-  int serial = -1;            // the dimension that a loop walks, if any
-  // Dimension 0 does not start or end on a vector's boundary, and its ends go element by element.
+  std::vector<Split> splits;  // by dimension; dimension 0 maps to adjacent threads
+  int serial = -1;            // the dimension that each thread loops over, or -1
+  // Alignment peeling: dimension 0 has a scalar prologue and tail around its aligned vectors.
   bool peels = false;
-  // Accesses that lack full vectors go through shared memory; see relay.h. The rank then lies outside the
-  // slot.
+  // Accesses that cannot use full vectors go through shared memory (see tiling/staging.h). In Split's
+  // formula, rank then lies outside slot, so that each block covers a contiguous range.
   bool uses_staging = false;
-  bool prefetch = false;  // the loop loads for its next step before it works on this one
+  bool prefetch = false;  // issues loads early: for the next iteration, or for later passes
   Hold hold = Hold::Loads;
-  // Blocks and steps run from the end, which the kernel before has just left in the cache.
+  // Blocks and iterations run from the end of the data, which the previous kernel has just left in L2.
   bool backwards = false;
   int shared_bytes = 0;
-  int resident_blocks = 1;  // the compiler leaves registers for this many blocks a multiprocessor
+  int resident_blocks = 1;  // per multiprocessor; limits the registers that the compiler may use
 
   int threads() const;
   int cluster() const;
@@ -54,7 +59,8 @@ struct Tile {
   bool operator==(const Tile&) const = default;
 };
 
-constexpr int64_t power_of_two_above(int64_t count) {
+// The least power of two that is at least `count`.
+constexpr int64_t next_power_of_two(int64_t count) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count)));
 }
 

@@ -1,3 +1,4 @@
+// Planning from end to end: where graphs are cut, the order of the steps, and buffer lifetimes.
 #include "scheduler/plan.h"
 
 #include <gtest/gtest.h>

@@ -226,7 +226,7 @@ def test_a_chunk_that_outgrows_the_registers_still_has_a_tile():
     x, y = (f.tensor_input(_core.DType.float64, [-1]) for _ in range(2))
     f.output(f.segment_reduce("sum", f.map("mul", [x, y]), f.tensor_input(_core.DType.int32, [-1]), False))
     inputs = [normal(9000).double(), normal(9000).double(), splits_of([9000])]
-    assert "segments" in _core.Executor(f, target="tiny").plan(inputs).kernels[0].tile
+    assert "segmented" in _core.Executor(f, target="tiny").plan(inputs).kernels[0].tile
 
 
 @pytest.mark.parametrize("columns", [3, 32])

@@ -223,7 +223,7 @@ CASES = {
     "gather": Case(("held",), embedding_softmax, with_rows(29, 11, (11, 136))),
     "scatter": Case(("pointwise",), add_to_rows, with_rows(29, 11, (11, 72), (29, 72)), "scatter"),
     "recurrence": Case(("scan", "streamed"), decaying_sum, shaped((5, 3001))),
-    "segments": Case(("segments",), centred_rows, with_splits(9000, 3), "write_rows"),
+    "segments": Case(("segmented",), centred_rows, with_splits(9000, 3), "write_rows"),
     "random": Case(("pointwise",), with_noise, shaped((37, 264)), "random_word"),
     "shared launch": Case(
         ("shared by",), each_alone, shaped((9, 520), (3001, 40), (7, 72), (5, 72)), target="sm_90"
