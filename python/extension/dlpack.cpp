@@ -114,11 +114,11 @@ std::optional<DType> dtype_from(DLDataType type) {
 void bind_dlpack(py::module_& module) {
   module.def("read_dlpack", &read_dlpack, "capsule"_a, "label"_a);
   module.def("make_dlpack", &make_dlpack, "owner"_a, "address"_a, "dtype"_a, "sizes"_a, "device"_a);
-  py::class_<CudaEvent>(module, "StreamMark")
+  py::class_<CudaEvent>(module, "CudaEvent")
       .def(py::init([](int ordinal, uintptr_t stream) {
         return std::make_unique<CudaEvent>(ordinal, stream_from(stream));
       }))
-      .def("precede", [](const CudaEvent& mark, uintptr_t stream) { mark.precede(stream_from(stream)); })
+      .def("precede", [](const CudaEvent& event, uintptr_t stream) { event.precede(stream_from(stream)); })
       .def("wait", &CudaEvent::wait, Unlocked());
 }
 

@@ -1,8 +1,10 @@
 """Plans, forms, opaque calls, threads and dumping."""
 
+import ast
 import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ import torch
 from torch._subclasses import FakeTensorMode
 
 import fusewright
+from fusewright import _core
 from fusewright._core import DType
 from runtime_support import adder, make
 
@@ -20,6 +23,13 @@ def counted(action):
     action()
     change = {name: fusewright.stats()[name] - before[name] for name in ("compiled", "disk_hits", "launches")}
     return change["compiled"] + change["disk_hits"], change["launches"]
+
+
+def test_the_extension_has_every_name_of_its_stub():
+    """Some names are used only on a GPU, so no other test here would miss them."""
+    stub = ast.parse(Path(_core.__file__).with_name("_core.pyi").read_text())
+    names = [node.name for node in stub.body if isinstance(node, ast.ClassDef | ast.FunctionDef)]
+    assert [name for name in names if not name.startswith("_") and not hasattr(_core, name)] == []
 
 
 def around_a_call(callee):
