@@ -70,7 +70,9 @@ class CudaKernel final : public LoadedKernel {
 
   void launch(std::span<uint64_t> parameters, void* stream) const override {
     Context& context = Context::current(api_);
-    const std::shared_ptr<const Module> module = &context == home_ ? module_ : context.module(image_);
+    // A reference, so that the usual launch touches no reference count.
+    const std::shared_ptr<const Module> foreign = &context == home_ ? nullptr : context.module(image_);
+    const std::shared_ptr<const Module>& module = foreign ? foreign : module_;
     hold_in_captured_graph(api_, static_cast<CUstream>(stream), module);
     Arena arena;
     std::pmr::vector<void*> addresses(parameters.size(), &arena);

@@ -99,9 +99,11 @@ void hold_in_captured_graph(const Driver& api, CUstream stream, const std::share
   // It runs on a thread of the driver's, which may not call the driver. The context unloads the module later.
   const CUhostFn release = [](void* holder) { delete static_cast<Holder*>(holder); };
   CUuserObject object = nullptr;
-  api.check(
-      api.create_user_object(&object, new Holder(module), release, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC),
-      "tie a kernel to a graph");
+  auto* const holder = new Holder(module);
+  const CUresult result =
+      api.create_user_object(&object, holder, release, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+  if (result != CUDA_SUCCESS) release(holder);
+  api.check(result, "tie a kernel to a graph");
   api.check(api.retain_user_object(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE), "tie a kernel to a graph");
 }
 

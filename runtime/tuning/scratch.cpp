@@ -29,7 +29,7 @@ Argument ScratchLayout::translate(const Argument& argument) {
       const auto [buffer, byte_offset] = argument.location;
       return {.kind = Argument::Kind::Pointer, .location = {.byte_offset = origin(buffer) + byte_offset}};
     }
-    case Argument::Kind::Asserts:  // zeros need not be valid indices
+    case Argument::Kind::Asserts:
     case Argument::Kind::Value: return {};
     default: return {.bits = argument.bits};
   }

@@ -14,7 +14,7 @@ class ScratchLayout {
   ScratchLayout(const Plan& plan, const Segment& segment);
 
   // The result is a constant, or a pointer whose offset is from the start of the block. Thus it names no
-  // buffer of the plan, and an index that is out of range does not set the device's own flag.
+  // buffer of the plan. Assertions are turned off, since zeros need not be valid indices.
   Argument translate(const Argument& argument);
   int64_t bytes() const { return bytes_; }
 
