@@ -5,7 +5,7 @@
 #include <memory>
 #include <span>
 
-#include "codegen/kernel.h"
+#include "runtime/executable.h"
 #include "runtime/host.h"
 
 namespace fusewright {
@@ -23,14 +23,13 @@ class Backend {
 
   // What to plan for, unless the caller names a target.
   virtual Device device() const = 0;
-  // The architecture of the binaries of a plan for `planned`.
-  virtual int architecture(const Device& planned) const { return planned.architecture; }
+  // The architecture for which it compiles the kernels of this executable.
+  virtual int architecture(const Executable& executable) const { return executable.architecture; }
   virtual bool has_compiled(const Kernel& kernel) const = 0;
   // Returns the bytes that one thread spills.
   virtual int compile(const Kernel& kernel) = 0;
-  // The kernel is a launch of that schedule of that plan.
-  virtual std::unique_ptr<LoadedKernel> load(const Kernel& kernel, const Schedule& schedule,
-                                             const Plan& plan) = 0;
+  // The kernel's arguments name `buffers`. Only the simulator looks at them, to check each access.
+  virtual std::unique_ptr<LoadedKernel> load(const Kernel& kernel, std::span<const BufferSpec> buffers) = 0;
 
   // Readies this thread for a call, and returns whether `leave` must undo that.
   virtual bool enter() { return false; }

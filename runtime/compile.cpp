@@ -10,7 +10,6 @@
 #include "runtime/dump.h"
 #include "runtime/stats.h"
 #include "runtime/support/parallel.h"
-#include "scheduler/plan_text.h"
 
 namespace fusewright {
 namespace {
@@ -34,7 +33,7 @@ int compile_or_dump(const Kernel& kernel, Backend& backend) {
   }
 }
 
-Choice compile_segment(const Segment& segment, KernelCache& memo, FormRule rule, Backend& backend) {
+KernelChoice compile_segment(const Segment& segment, KernelCache& memo, FormRule rule, Backend& backend) {
   std::vector<std::vector<Kernel>> tried(segment.schedules.size());
   const int rank = choose_rank(length(segment.schedules), [&](int candidate) {
     std::vector<Kernel>& kernels = tried[candidate];
@@ -49,9 +48,9 @@ Choice compile_segment(const Segment& segment, KernelCache& memo, FormRule rule,
 }
 
 // The cheapest schedule, if it needs no compiler and does not spill.
-std::optional<Choice> choice_at_hand(const Segment& segment, KernelCache& memo, FormRule rule,
-                                     Backend& backend) {
-  Choice choice;
+std::optional<KernelChoice> choice_at_hand(const Segment& segment, KernelCache& memo, FormRule rule,
+                                           Backend& backend) {
+  KernelChoice choice;
   for (const Launch& launch : segment.schedules.front().launches) {
     const Kernel& kernel = choice.kernels.emplace_back(kernel_by_rule(launch, memo, rule, backend));
     if (!backend.has_compiled(kernel) || compile_or_dump(kernel, backend) >= kHarmlessSpillBytes)
@@ -75,17 +74,6 @@ const Segment& segment_at(const Plan& plan, int step) { return std::get<Segment>
 
 }  // namespace
 
-const Schedule& PlannedKernels::schedule(int step) const {
-  return segment_at(plan, step).schedules[choices[step].rank];
-}
-
-std::string PlannedKernels::str() const {
-  std::vector<int> ranks;
-  ranks.reserve(choices.size());
-  for (const Choice& choice : choices) ranks.push_back(choice.rank);
-  return plan_text(plan, ranks);
-}
-
 int choose_rank(int schedules, const std::function<int(int)>& spilled_bytes) {
   int best = 0;
   int least = INT_MAX;
@@ -98,8 +86,8 @@ int choose_rank(int schedules, const std::function<int(int)>& spilled_bytes) {
   return best;
 }
 
-PlannedKernels generate_kernels(Plan plan, Form form) {
-  std::vector<Choice> choices(plan.steps.size());
+CompiledPlan generate_kernels(Plan plan, Form form) {
+  std::vector<KernelChoice> choices(plan.steps.size());
   KernelCache memo(plan.device);
   for (const int step : segment_steps(plan)) {
     for (const Launch& launch : segment_at(plan, step).schedules.front().launches)
@@ -109,18 +97,18 @@ PlannedKernels generate_kernels(Plan plan, Form form) {
 }
 
 // Only the compiler is worth a thread, so a new size that needs no new kernel starts none.
-PlannedKernels compile_kernels(Plan plan, FormRule rule, Backend& backend) {
+CompiledPlan compile_kernels(Plan plan, FormRule rule, Backend& backend) {
   const std::vector<int> steps = segment_steps(plan);
   stats().segments_wanted += length(steps);
-  std::vector<Choice> choices(plan.steps.size());
+  std::vector<KernelChoice> choices(plan.steps.size());
   KernelCache memo(plan.device);
-  const auto settle = [&](int step, Choice choice) {
+  const auto settle = [&](int step, KernelChoice choice) {
     choices[step] = std::move(choice);
     ++stats().segments_ready;
   };
   std::vector<int> open;
   for (const int step : steps) {
-    if (std::optional<Choice> choice = choice_at_hand(segment_at(plan, step), memo, rule, backend)) {
+    if (std::optional<KernelChoice> choice = choice_at_hand(segment_at(plan, step), memo, rule, backend)) {
       settle(step, std::move(*choice));
     } else {
       open.push_back(step);

@@ -54,16 +54,16 @@ void dump_source(const std::string& folder, const Kernel& kernel) {
   write(folder, stem(kernel.name, kernel.source) + ".cu", kernel.source);
 }
 
-void dump_plan(const std::string& folder, const PlannedKernels& planned, int architecture) {
+void dump_plan(const std::string& folder, const CompiledPlan& compiled, int architecture) {
   std::vector<const Kernel*> kernels;
-  std::string description = planned.str();
-  for (int step = 0; step < length(planned.choices); ++step) {
-    for (const Kernel& kernel : planned.choices[step].kernels) {
+  std::string description = compiled.str();
+  for (int step = 0; step < length(compiled.executable.steps); ++step) {
+    for (const Kernel& kernel : compiled.executable.steps[step].kernels) {
       kernels.push_back(&kernel);
       description += text("\nstep ", step, " runs ", stem(kernel.name, kernel.source), ".cu");
     }
   }
-  const std::string ir = graph_text(planned.plan.graph);
+  const std::string ir = graph_text(compiled.plan.graph);
   const std::string name = stem("fusion", ir + description);
   write(folder, name + ".ir", ir);
   write(folder, name + ".plan", description + '\n');

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "runtime/compile.h"
+#include "runtime/compiled_plan.h"
 
 namespace fusewright {
 
@@ -14,6 +14,6 @@ const char* dump_folder();
 void dump_graph(const std::string& folder, const Graph& graph);
 void dump_source(const std::string& folder, const Kernel& kernel);
 // The graph, the plan, and each kernel's source, PTX and cubin. Where NVRTC gives none, a log says why.
-void dump_plan(const std::string& folder, const PlannedKernels& planned, int architecture);
+void dump_plan(const std::string& folder, const CompiledPlan& compiled, int architecture);
 
 }  // namespace fusewright

@@ -80,8 +80,7 @@ std::shared_ptr<const Program> Executor::build(std::span<const InputFacts> input
     Plan plan = make_plan(std::move(simplified), device, planning, plan_cache_.get());
     const FormRule rule = form_rule(place);
     if (tunes) autotune(plan, rule == FormRule::Static ? Form::Static : Form::Dynamic, place.ordinal, stream);
-    PlannedKernels kernels = compile_kernels(std::move(plan), rule, backend);
-    return kernel_program(std::move(kernels), backend);
+    return kernel_program(compile_kernels(std::move(plan), rule, backend), backend);
   } catch (const std::exception&) {
     rethrow_with_graph(graph);
   }
@@ -99,17 +98,17 @@ FormRule Executor::form_rule(ExecutionTarget place) const {
   return options_.dynamic ? FormRule::Dynamic : FormRule::Static;
 }
 
-PlannedKernels Executor::plan(std::span<const InputFacts> inputs, const Device& device) const {
+CompiledPlan Executor::plan(std::span<const InputFacts> inputs, const Device& device) const {
   const ForkGuard guard;
   forget_unused_binaries();
   const Graph graph = bind(*fusion_, inputs);
   try {
     verify(graph);
-    PlannedKernels kernels =
+    CompiledPlan compiled =
         generate_kernels(make_plan(for_kernels(graph), device, options_.planning, plan_cache_.get()),
                          options_.dynamic ? Form::Dynamic : Form::Static);
-    if (const char* folder = dump_folder()) dump_plan(folder, kernels, device.architecture);
-    return kernels;
+    if (const char* folder = dump_folder()) dump_plan(folder, compiled, device.architecture);
+    return compiled;
   } catch (const std::exception&) {
     rethrow_with_graph(graph);
   }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "ir/definition/binding.h"
+#include "runtime/compile.h"
 #include "runtime/program.h"
 #include "runtime/program_cache.h"
 #include "runtime/signature.h"
@@ -45,7 +46,7 @@ class Executor {
   std::shared_ptr<const Program> prepare(const Signature& signature, void* stream = nullptr);
 
   // What a first call on that device would try first. Needs no GPU, and NVRTC only for dumping.
-  PlannedKernels plan(std::span<const InputFacts> inputs, const Device& device) const;
+  CompiledPlan plan(std::span<const InputFacts> inputs, const Device& device) const;
 
  private:
   std::shared_ptr<const Program> build(std::span<const InputFacts> inputs, ExecutionTarget place,

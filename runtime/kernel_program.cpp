@@ -1,8 +1,7 @@
-// Runs the steps of a plan. This is the warm path: for a small plan it takes no memory from the heap.
+// Runs an Executable. This is the warm path: a small executable takes no memory from the heap.
 #include <cstring>
 
 #include "ir/support/error.h"
-#include "runtime/buffer_assignment.h"
 #include "runtime/dump.h"
 #include "runtime/program.h"
 #include "runtime/stats.h"
@@ -11,18 +10,19 @@
 namespace fusewright {
 namespace {
 
-struct LoadedStep {
-  StepMemory memory;
-  std::vector<std::unique_ptr<LoadedKernel>> kernels;
-  std::optional<Buffer> workspace;
-};
+using LoadedKernels = std::vector<std::unique_ptr<LoadedKernel>>;  // of one step
 
-// The state of one call.
+// The state of one run.
 class Run {
  public:
-  Run(const Plan& plan, Backend& backend, std::span<const Handle> inputs, Host& host, void* stream)
-      : plan_(plan), backend_(backend), host_(host), stream_(stream), buffers_(plan.buffers.size(), &arena_) {
-    ensure(inputs.size() == plan.graph.inputs.size(), "a program got the wrong number of inputs");
+  Run(const Executable& executable, Backend& backend, std::span<const Handle> inputs, Host& host,
+      void* stream)
+      : specs_(executable.buffers),
+        backend_(backend),
+        host_(host),
+        stream_(stream),
+        buffers_(specs_.size(), &arena_) {
+    ensure(length(inputs) == executable.input_count, "a program got the wrong number of inputs");
     std::copy(inputs.begin(), inputs.end(), buffers_.begin());
     must_leave_ = backend.enter();
   }
@@ -32,14 +32,12 @@ class Run {
     if (must_leave_) backend_.leave();
   }
 
-  void take(const Step& step, const Choice& choice, const LoadedStep& loaded) {
-    for (const BufferAssignment& assignment : loaded.memory.assignments)
-      buffers_[assignment.buffer] = provide(assignment);
-    if (const auto* call = std::get_if<Call>(&step.work)) make(*call);
-    if (loaded.workspace) workspace_ = allocate(*loaded.workspace);
-    for (size_t k = 0; k < loaded.kernels.size(); ++k) launch(choice.kernels[k], *loaded.kernels[k]);
-    if (loaded.workspace) host_.release(workspace_);
-    for (const BufferId id : loaded.memory.release) host_.release(buffers_[id]);
+  void run_step(const ExecutableStep& step, const LoadedKernels& loaded) {
+    for (const BufferAssignment& assignment : step.assignments)
+      buffers_[assignment.buffer] = assign(assignment);
+    if (step.call) make_call(*step.call);
+    for (size_t k = 0; k < loaded.size(); ++k) launch(step.kernels[k], *loaded[k]);
+    for (const BufferId id : step.release) host_.release(buffers_[id]);
   }
 
   Handle tensor(const TensorRef& ref) {
@@ -48,42 +46,36 @@ class Run {
   }
 
  private:
-  Handle provide(const BufferAssignment& assignment) {
+  Handle assign(const BufferAssignment& assignment) {
     if (assignment.inherited) return buffers_[*assignment.inherited];
-    const Buffer& buffer = plan_.buffers[assignment.buffer];
+    const Buffer& buffer = specs_[assignment.buffer];
     for (const BufferId donor : assignment.donors) {
       if (host_.gives_up(buffers_[donor], assignment.bytes))
         return host_.view(buffers_[donor], buffer.sizes, buffer.strides, 0);
     }
-    return allocate(buffer);
-  }
-
-  Handle allocate(const Buffer& buffer) {
     const Handle handle = host_.allocate(buffer.dtype, buffer.sizes, buffer.strides);
     backend_.on_allocation(handle, buffer);
     return handle;
   }
 
-  uint64_t word_for(const Argument& argument) const {
+  uint64_t parameter_for(const Argument& argument) const {
     const auto [buffer, byte_offset] = argument.location;
-    if (argument.kind == Argument::Kind::Pointer) {
-      const Handle& base = buffer == kWorkspace ? workspace_ : buffers_[buffer];
-      return reinterpret_cast<uint64_t>(base.data) + static_cast<uint64_t>(byte_offset);
-    }
+    if (argument.kind == Argument::Kind::Pointer)
+      return reinterpret_cast<uint64_t>(buffers_[buffer].data) + static_cast<uint64_t>(byte_offset);
     if (argument.kind != Argument::Kind::Value) return argument.bits;
     uint64_t value = 0;
-    std::memcpy(&value, buffers_[buffer].data, size_of(plan_.buffers[buffer].dtype));
+    std::memcpy(&value, buffers_[buffer].data, size_of(specs_[buffer].dtype));
     return value;
   }
 
   void launch(const Kernel& kernel, const LoadedKernel& loaded) {
     parameters_.resize(kernel.arguments.size());
-    for (size_t k = 0; k < parameters_.size(); ++k) parameters_[k] = word_for(kernel.arguments[k]);
+    for (size_t k = 0; k < parameters_.size(); ++k) parameters_[k] = parameter_for(kernel.arguments[k]);
     stats().launches.fetch_add(1, std::memory_order_relaxed);
     loaded.launch(parameters_, stream_);
   }
 
-  void make(const Call& call) {
+  void make_call(const Call& call) {
     arguments_.clear();
     for (const TensorRef& ref : call.arguments) arguments_.push_back(tensor(ref));
     const std::vector<Handle> results = host_.call(call.callee, arguments_);
@@ -100,7 +92,7 @@ class Run {
     }
   }
 
-  const Plan& plan_;
+  std::span<const BufferSpec> specs_;
   Backend& backend_;
   Host& host_;
   void* stream_;
@@ -108,55 +100,59 @@ class Run {
   Handles buffers_;
   Handles arguments_{&arena_};
   std::pmr::vector<uint64_t> parameters_{&arena_};
-  Handle workspace_;
   bool must_leave_ = false;
 };
 
+std::vector<CallResults> call_results(const Executable& executable) {
+  std::vector<CallResults> calls;
+  for (const ExecutableStep& step : executable.steps) {
+    if (!step.call) continue;
+    CallResults& results = calls.emplace_back(step.call->results.size());
+    for (size_t k = 0; k < results.size(); ++k) {
+      if (const auto id = step.call->results[k])
+        results[k].emplace(static_cast<const Buffer&>(executable.buffers[*id]));
+    }
+  }
+  return calls;
+}
+
 class KernelProgram final : public Program {
  public:
-  KernelProgram(PlannedKernels planned, Backend& backend)
-      : Program(planned.plan.graph), planned_(std::move(planned)), backend_(backend) {
-    for (StepMemory& memory : arrange_memory(planned_))
-      loaded_.push_back(load(length(loaded_), std::move(memory)));
+  KernelProgram(CompiledPlan compiled, Backend& backend)
+      : Program(call_results(compiled.executable)), compiled_(std::move(compiled)), backend_(backend) {
+    for (const ExecutableStep& step : compiled_.executable.steps) {
+      LoadedKernels& loaded = loaded_.emplace_back();
+      for (const Kernel& kernel : step.kernels)
+        loaded.push_back(backend.load(kernel, compiled_.executable.buffers));
+    }
   }
 
-  const PlannedKernels* planned() const override { return &planned_; }
+  const CompiledPlan* compiled() const override { return &compiled_; }
 
  private:
-  LoadedStep load(int step, StepMemory memory) const {
-    LoadedStep loaded{std::move(memory)};
-    if (planned_.choices[step].kernels.empty()) return loaded;
-    const Schedule& schedule = planned_.schedule(step);
-    for (const Kernel& kernel : planned_.choices[step].kernels) {
-      loaded.kernels.push_back(backend_.load(kernel, schedule, planned_.plan));
-    }
-    if (schedule.workspace_bytes > 0) loaded.workspace = schedule.workspace();
-    return loaded;
-  }
-
   void execute(std::span<const Handle> inputs, Host& host, void* stream, Handles& outputs) const override {
-    const Plan& plan = planned_.plan;
-    Run run(plan, backend_, inputs, host, stream);
-    for (size_t k = 0; k < plan.steps.size(); ++k) run.take(plan.steps[k], planned_.choices[k], loaded_[k]);
-    outputs.reserve(outputs.size() + plan.outputs.size());
-    for (const TensorRef& output : plan.outputs) outputs.push_back(run.tensor(output));
+    const Executable& executable = compiled_.executable;
+    Run run(executable, backend_, inputs, host, stream);
+    for (size_t k = 0; k < loaded_.size(); ++k) run.run_step(executable.steps[k], loaded_[k]);
+    outputs.reserve(outputs.size() + executable.outputs.size());
+    for (const TensorRef& output : executable.outputs) outputs.push_back(run.tensor(output));
   }
 
-  const Graph& graph() const override { return planned_.plan.graph; }
+  const Graph& graph() const override { return compiled_.plan.graph; }
 
   void dump(const std::string& folder) const override {
-    dump_plan(folder, planned_, backend_.architecture(planned_.plan.device));
+    dump_plan(folder, compiled_, backend_.architecture(compiled_.executable));
   }
 
-  PlannedKernels planned_;
+  CompiledPlan compiled_;
   Backend& backend_;
-  std::vector<LoadedStep> loaded_;  // by step
+  std::vector<LoadedKernels> loaded_;  // by step
 };
 
 }  // namespace
 
-std::shared_ptr<const Program> kernel_program(PlannedKernels planned, Backend& backend) {
-  return std::make_shared<KernelProgram>(std::move(planned), backend);
+std::shared_ptr<const Program> kernel_program(CompiledPlan compiled, Backend& backend) {
+  return std::make_shared<KernelProgram>(std::move(compiled), backend);
 }
 
 }  // namespace fusewright

@@ -12,8 +12,8 @@ runtime_needs = [
 runtime_library = static_library(
   'fusewright_runtime',
   files(
-    'buffer_assignment.cpp',
     'compile.cpp',
+    'compiled_plan.cpp',
     'cuda/backend.cpp',
     'cuda/context.cpp',
     'cuda/driver.cpp',
@@ -21,6 +21,7 @@ runtime_library = static_library(
     'cuda/nvrtc.cpp',
     'cuda/nvrtc_library.cpp',
     'dump.cpp',
+    'executable.cpp',
     'executor.cpp',
     'kernel_program.cpp',
     'program.cpp',

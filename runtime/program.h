@@ -7,13 +7,16 @@
 #include <span>
 #include <vector>
 
-#include "runtime/compile.h"
+#include "runtime/backend.h"
+#include "runtime/compiled_plan.h"
 #include "runtime/evaluator/evaluator.h"
 #include "runtime/host.h"
 
 namespace fusewright {
 
 using Handles = std::pmr::vector<Handle>;
+// The type and layout of each result of a call, by position. Empty for one that nothing uses.
+using CallResults = std::vector<std::optional<Buffer>>;
 
 // Any number of threads may run one program at once.
 class Program {
@@ -23,29 +26,28 @@ class Program {
   // Appends a handle for each output. Kernels are queued on the stream, and nothing waits for them.
   void run(std::span<const Handle> inputs, Host& host, void* stream, Handles& outputs) const;
 
-  // For the host, which must deliver them as declared: the Result nodes of the call that a run makes after
-  // `earlier_calls` others.
-  const std::vector<Node>& results_of_call(int earlier_calls) const { return results_.at(earlier_calls); }
+  // What the host must deliver for a run's call number `call`, counting from 0.
+  const CallResults& results_of_call(int call) const { return call_results_.at(call); }
 
   // Null for the evaluator.
-  virtual const PlannedKernels* planned() const { return nullptr; }
+  virtual const CompiledPlan* compiled() const { return nullptr; }
 
  protected:
-  explicit Program(const Graph& graph);
+  explicit Program(std::vector<CallResults> call_results) : call_results_(std::move(call_results)) {}
 
  private:
   virtual void execute(std::span<const Handle> inputs, Host& host, void* stream, Handles& outputs) const = 0;
-  virtual const Graph& graph() const = 0;
+  virtual const Graph& graph() const = 0;  // for the message of an internal error
   virtual void dump(const std::string& folder) const = 0;
   void dump_once(const char* folder) const;
 
-  std::vector<std::vector<Node>> results_;
+  std::vector<CallResults> call_results_;
   mutable std::mutex dump_mutex_;
   mutable std::string dumped_to_;
 };
 
 std::shared_ptr<const Program> evaluator_program(Graph graph, Precision precision);
-std::shared_ptr<const Program> kernel_program(PlannedKernels planned, Backend& backend);
+std::shared_ptr<const Program> kernel_program(CompiledPlan compiled, Backend& backend);
 
 // Rethrows the exception being handled. If that is a fault of Fusewright's own, it gains the graph's text.
 [[noreturn]] void rethrow_with_graph(const Graph& graph);

@@ -29,13 +29,13 @@ py::object call_function(const py::object& function, const Opaque& callee,
   return py::reinterpret_steal<py::object>(results);
 }
 
-void check_result(const Array& array, const Node& declared, int device, Label label) {
+void check_result(const Array& array, const Buffer& declared, int device, Label label) {
   if (array.dtype != declared.dtype) {
     fail(ErrorKind::Type, label.str(), " must have dtype ", name_of(declared.dtype), ", but has ",
          name_of(array.dtype));
   }
-  if (!std::ranges::equal(array.sizes, declared.shape)) {
-    fail(ErrorKind::Value, label.str(), " must have shape ", shape_text(declared.shape), ", but has [",
+  if (!std::ranges::equal(array.sizes, declared.sizes)) {
+    fail(ErrorKind::Value, label.str(), " must have shape ", shape_text(declared.sizes), ", but has [",
          join(array.sizes), ']');
   }
   if (array.device != device) {
@@ -44,11 +44,10 @@ void check_result(const Array& array, const Node& declared, int device, Label la
   }
 }
 
-bool lies_as_declared(const Array& array, const Node& declared) {
-  if (declared.elements() == 0) return true;
-  const Shape& strides = declared.as<Result>().strides;
-  for (int axis = 0; axis < declared.rank(); ++axis) {
-    if (declared.shape[axis] > 1 && array.strides[axis] != strides[axis]) return false;
+bool lies_as_declared(const Array& array, const Buffer& declared) {
+  if (element_count(declared.sizes) == 0) return true;
+  for (int axis = 0; axis < length(declared.sizes); ++axis) {
+    if (declared.sizes[axis] > 1 && array.strides[axis] != declared.strides[axis]) return false;
   }
   return reinterpret_cast<uintptr_t>(array.data) % kMaxAlignment == 0;
 }
@@ -150,20 +149,17 @@ std::vector<Handle> CallHost::call(const Opaque& callee, std::span<const Handle>
   const WithGil gil(takes_gil_);
   Arena arena;
   const Objects results = invoke(callee, arguments, arena);
-  std::pmr::vector<const Node*> declared(results.size(), &arena);
-  for (const Node& node : program_.results_of_call(calls_made_++)) {
-    const int position = node.as<Result>().position;
-    if (position >= length(declared)) {
-      fail(ErrorKind::Value, callee.name, " must return at least ", position + 1, " results, but returned ",
-           declared.size());
-    }
-    if (node.dtype != DType::Object) declared[position] = &node;
+  const CallResults& declared = program_.results_of_call(calls_made_++);
+  if (results.size() < declared.size()) {
+    fail(ErrorKind::Value, callee.name, " must return at least ", declared.size(), " results, but returned ",
+         results.size());
   }
   std::vector<Handle> handles;
-  handles.reserve(declared.size());
-  for (int k = 0; k < length(declared); ++k) {
-    handles.push_back(declared[k] == nullptr ? hold(results[k], DType::Object, nullptr)
-                                             : as_declared(results[k], *declared[k], {k, &callee.name}));
+  handles.reserve(results.size());
+  for (int k = 0; k < length(results); ++k) {
+    const bool is_tensor = k < length(declared) && declared[k] && declared[k]->dtype != DType::Object;
+    handles.push_back(is_tensor ? as_declared(results[k], *declared[k], {k, &callee.name})
+                                : hold(results[k], DType::Object, nullptr));
   }
   if (const PreparedCall* const prepared = callees_.prepared[callee.callee];
       prepared == nullptr || !prepared->is_self_contained()) {
@@ -174,7 +170,7 @@ std::vector<Handle> CallHost::call(const Opaque& callee, std::span<const Handle>
 }
 
 // Libraries do not always give the strides that their tracers foretell.
-Handle CallHost::as_declared(py::handle result, const Node& declared, Label label) {
+Handle CallHost::as_declared(py::handle result, const Buffer& declared, Label label) {
   if (const Library& found = Library::of(result, label); &found != &library_) {
     fail(ErrorKind::Type, label.str(), " must be a ", library_.name(), ", but is a ", found.name());
   }
@@ -182,7 +178,7 @@ Handle CallHost::as_declared(py::handle result, const Node& declared, Label labe
   Array array = library_.read(result, label, arena);
   check_result(array, declared, device_, label);
   if (lies_as_declared(array, declared)) return hold(std::move(array.object), array.dtype, array.data);
-  const Handle copy = allocate(declared.dtype, declared.shape, declared.as<Result>().strides);
+  const Handle copy = allocate(declared.dtype, declared.sizes, declared.strides);
   library_.python().attr("copy")(object(copy), array.object);
   return copy;
 }

@@ -51,7 +51,7 @@ class CallHost final : public Host {
   void expose(std::span<const Handle> handles);
   Objects invoke(const Opaque& callee, std::span<const Handle> arguments,
                  std::pmr::memory_resource& memory) const;
-  Handle as_declared(pybind11::handle result, const Node& declared, Label label);
+  Handle as_declared(pybind11::handle result, const Buffer& declared, Label label);
 
   Library& library_;
   int device_;

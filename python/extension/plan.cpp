@@ -34,19 +34,6 @@ py::list outline_nodes(const Graph& graph) {
   return nodes;
 }
 
-py::list outline_inputs(const Graph& graph) {
-  std::vector<bool> written(graph.inputs.size());
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    if (const std::optional<int> position = overwritten_input(graph, id)) written[*position] = true;
-  }
-  py::list inputs;
-  for (const NodeId id : graph.inputs) {
-    const auto& input = graph[id].as<Input>();
-    inputs.append(record("Input")(id, input.alignment, input.by_value, bool{written[input.position]}));
-  }
-  return inputs;
-}
-
 py::object outline_launch(const Kernel& kernel, const Launch& launch) {
   static constexpr std::array kKinds = {"pointer", "value", "bits", "bits"};
   const py::object make = record("Argument");
@@ -59,35 +46,35 @@ py::object outline_launch(const Kernel& kernel, const Launch& launch) {
   return record("Launch")(kernel.is_dependent_launch, arguments, tiles);
 }
 
-py::object outline_step(const PlannedKernels& planned, int number) {
-  const Step& step = planned.plan.steps[number];
-  py::dict fields("allocate"_a = step.allocate, "release"_a = step.release);
-  if (const auto* call = std::get_if<Call>(&step.work)) fields["call"] = call->callee.name;
-  if (const auto* segment = std::get_if<Segment>(&step.work)) {
-    py::list launches;
-    for (const Kernel& kernel : planned.choices[number].kernels) {
-      launches.append(outline_launch(kernel, planned.schedule(number).launches[launches.size()]));
-    }
-    fields["launches"] = launches;
-    fields["nodes"] = segment->nodes;
-    fields["workspace_bytes"] = planned.schedule(number).workspace_bytes;
-    fields["microseconds"] = planned.schedule(number).microseconds;
-  }
-  return record("Step")(**fields);
+py::object outline_step(const CompiledPlan& compiled, int number) {
+  const ExecutableStep& step = compiled.executable.steps[number];
+  if (step.call) return record("Step")("call"_a = step.call->callee.name);
+  const auto* const segment = std::get_if<Segment>(&compiled.plan.steps[number].work);
+  if (segment == nullptr) return record("Step")();
+  const Schedule& schedule = compiled.schedule(number);
+  py::list launches;
+  for (const Kernel& kernel : step.kernels)
+    launches.append(outline_launch(kernel, schedule.launches[launches.size()]));
+  return record("Step")("launches"_a = launches, "nodes"_a = segment->nodes,
+                        "microseconds"_a = schedule.microseconds);
 }
 
 py::object outline(const PlanReport& report) {
-  const Plan& plan = report.planned->plan;
+  const Plan& plan = report.compiled.plan;
+  const Executable& executable = report.compiled.executable;
+  const WorkspaceLayout workspace = pack_workspace(executable);
   py::list buffers;
-  for (const Buffer& buffer : plan.buffers) {
-    buffers.append(
-        record("Buffer")(name_of(buffer.dtype), size_of(buffer.dtype), buffer.sizes, buffer.strides));
+  for (const BufferSpec& buffer : executable.buffers) {
+    buffers.append(record("Buffer")(name_of(buffer.dtype), size_of(buffer.dtype), buffer.sizes,
+                                    buffer.strides, buffer.alignment, buffer.by_value, buffer.writable,
+                                    workspace.offsets[buffers.size()]));
   }
   py::list steps;
-  for (int step = 0; step < length(plan.steps); ++step) steps.append(outline_step(*report.planned, step));
+  for (int step = 0; step < length(executable.steps); ++step)
+    steps.append(outline_step(report.compiled, step));
   py::list outputs;
-  for (size_t k = 0; k < plan.outputs.size(); ++k) {
-    const TensorRef& ref = plan.outputs[k];
+  for (size_t k = 0; k < executable.outputs.size(); ++k) {
+    const TensorRef& ref = executable.outputs[k];
     outputs.append(record("Output")(plan.graph.outputs[k].node, ref.buffer, ref.sizes, ref.strides,
                                     ref.offset, ref.whole));
   }
@@ -95,8 +82,8 @@ py::object outline(const PlanReport& report) {
   for (const Refusal& refusal : plan.refusals) {
     splits.append(record("Split")(refusal.first_step, refusal.second_step, refusal.reason));
   }
-  return record("Outline")(plan.device.name, plan.device.architecture, outline_nodes(plan.graph),
-                           outline_inputs(plan.graph), outputs, buffers, steps, splits);
+  return record("Outline")(plan.device.name, executable.architecture, outline_nodes(plan.graph),
+                           plan.graph.inputs, outputs, buffers, workspace.bytes, steps, splits);
 }
 
 void bind_kernel(py::module_& module) {
@@ -131,18 +118,17 @@ void bind_kernel(py::module_& module) {
 
 }  // namespace
 
-PlanReport report_of(PlannedKernels planned) {
-  PlanReport report;
-  for (int step = 0; step < length(planned.choices); ++step) {
-    const std::vector<Kernel>& kernels = planned.choices[step].kernels;
+PlanReport report_of(CompiledPlan compiled) {
+  std::vector<KernelReport> reports;
+  for (int step = 0; step < length(compiled.executable.steps); ++step) {
+    const std::vector<Kernel>& kernels = compiled.executable.steps[step].kernels;
     for (size_t k = 0; k < kernels.size(); ++k) {
-      const Launch& launch = planned.schedule(step).launches[k];
-      report.kernels.push_back(
-          {kernels[k], launch_text(launch), bytes_moved(launch), planned.plan.device.architecture});
+      const Launch& launch = compiled.schedule(step).launches[k];
+      reports.push_back(
+          {kernels[k], launch_text(launch), bytes_moved(launch), compiled.executable.architecture});
     }
   }
-  report.planned = std::make_shared<const PlannedKernels>(std::move(planned));
-  return report;
+  return {std::move(compiled), std::move(reports)};
 }
 
 int architecture_of(std::string_view target) {
@@ -157,7 +143,7 @@ int architecture_of(std::string_view target) {
 
 void bind_plans(py::module_& module) {
   bind_kernel(module);
-  const auto plan_text = [](const PlanReport& plan) { return plan.planned->str(); };
+  const auto plan_text = [](const PlanReport& plan) { return plan.compiled.str(); };
   const auto page = [](const char* name) {
     return [name](const py::object& plan) { return imported("fusewright._report.page", name)(plan); };
   };
@@ -179,8 +165,8 @@ void bind_plans(py::module_& module) {
   module.def("outline", &outline, "plan"_a);
   module.def(
       "time_kernels",
-      [](const PlanReport& plan, int ordinal) { return time_kernels(*plan.planned, ordinal); }, "plan"_a,
-      "ordinal"_a, Unlocked());
+      [](const PlanReport& plan, int ordinal) { return time_kernels(plan.compiled.executable, ordinal); },
+      "plan"_a, "ordinal"_a, Unlocked());
   module.def("check_target", [](std::string_view target) { device_for_target(target); }, "target"_a);
 }
 

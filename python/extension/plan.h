@@ -1,12 +1,11 @@
 // What `plan` gives to Python.
 #pragma once
 
-#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "runtime/compile.h"
+#include "runtime/compiled_plan.h"
 #include "scheduler/cost/traffic.h"
 
 namespace fusewright::python {
@@ -18,11 +17,11 @@ struct KernelReport : Kernel {
 };
 
 struct PlanReport {
-  std::shared_ptr<const PlannedKernels> planned;
+  CompiledPlan compiled;
   std::vector<KernelReport> kernels;
 };
 
-PlanReport report_of(PlannedKernels planned);
+PlanReport report_of(CompiledPlan compiled);
 // 90 for "sm_90". NVRTC knows more architectures than the scheduler describes.
 int architecture_of(std::string_view target);
 

@@ -33,7 +33,7 @@ std::shared_ptr<const Program> prepare_watched(Executor& executor, const Signatu
   // Without a target: what runs or, for the evaluator, what an H100 would.
   const auto plan = [&](const std::optional<std::string>& target) {
     const WithoutGil unlocked;
-    if (!target && program->planned() != nullptr) return report_of(*program->planned());
+    if (!target && program->compiled() != nullptr) return report_of(*program->compiled());
     return report_of(executor.plan(signature.facts(), device_for_target(target.value_or("sm_90"))));
   };
   if (place.kind == ExecutionTarget::Kind::Reference) {

@@ -116,7 +116,7 @@ class CudaBackend final : public Backend {
     return device_;
   }
 
-  int architecture(const Device& /*planned*/) const override { return architecture_; }
+  int architecture(const Executable& /*executable*/) const override { return architecture_; }
 
   bool has_compiled(const Kernel& kernel) const override {
     return has_compiled_cuda(kernel.source, architecture_);
@@ -126,8 +126,7 @@ class CudaBackend final : public Backend {
     return compile_cuda(kernel.source, architecture_)->spilled_bytes;
   }
 
-  std::unique_ptr<LoadedKernel> load(const Kernel& kernel, const Schedule& /*schedule*/,
-                                     const Plan& /*plan*/) override {
+  std::unique_ptr<LoadedKernel> load(const Kernel& kernel, std::span<const BufferSpec> /*buffers*/) override {
     std::shared_ptr<const Binary> binary = compile_cuda(kernel.source, architecture_);
     const ContextScope scope(api_, context_);
     try {

@@ -17,25 +17,16 @@ constexpr size_t kSourcesRemembered = 4096;
 
 ByteRange range_of(const Buffer& buffer) { return byte_range(buffer.dtype, buffer.sizes, buffer.strides); }
 
-bool is_writable(const Graph& graph, BufferId buffer) {
-  if (buffer == kWorkspace || buffer >= length(graph.inputs)) return true;
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    if (overwritten_input(graph, id) == buffer) return true;
-  }
-  return false;
-}
-
 class SimulatedKernel final : public LoadedKernel {
  public:
-  SimulatedKernel(const Kernel& kernel, const Schedule& schedule, const Plan& plan) : kernel_(kernel) {
+  SimulatedKernel(const Kernel& kernel, std::span<const BufferSpec> buffers) : kernel_(kernel) {
     std::set<BufferId> seen;
     for (int k = 0; k < length(kernel.arguments); ++k) {
       const BufferId id = kernel.arguments[k].location.buffer;
       if (kernel.arguments[k].kind != Argument::Kind::Pointer || !seen.insert(id).second) continue;
-      const Buffer buffer = id == kWorkspace ? schedule.workspace() : plan.buffers[id];
+      const BufferSpec& buffer = buffers[id];
       const ByteRange range = range_of(buffer);
-      if (range.size() > 0)
-        reaches_.push_back({k, range, size_of(buffer.dtype), is_writable(plan.graph, id)});
+      if (range.size() > 0) reaches_.push_back({k, range, size_of(buffer.dtype), buffer.writable});
     }
   }
 
@@ -95,9 +86,8 @@ class SimulatorBackend final : public Backend {
     return 0;
   }
 
-  std::unique_ptr<LoadedKernel> load(const Kernel& kernel, const Schedule& schedule,
-                                     const Plan& plan) override {
-    return std::make_unique<SimulatedKernel>(kernel, schedule, plan);
+  std::unique_ptr<LoadedKernel> load(const Kernel& kernel, std::span<const BufferSpec> buffers) override {
+    return std::make_unique<SimulatedKernel>(kernel, buffers);
   }
 
   void on_allocation(const Handle& handle, const Buffer& buffer) override {

@@ -6,12 +6,12 @@
 
 #include "ir/support/error.h"
 #include "runtime/backend.h"
+#include "runtime/compiled_plan.h"
 #include "runtime/cuda/nvrtc.h"
 #include "runtime/support/disk_cache.h"
 #include "runtime/support/parallel.h"
 #include "runtime/tuning/scratch.h"
 #include "runtime/tuning/timer.h"
-#include "scheduler/plan.h"
 
 namespace fusewright {
 namespace {
@@ -55,15 +55,17 @@ Launch without_fixed_numbers(Launch launch) {
   return launch;
 }
 
-Contest contest_for(Segment& segment, const Plan& plan, Form form, const std::string& heading) {
+Contest contest_for(Segment& segment, std::span<const BufferSpec> buffers, const Device& device, Form form,
+                    const std::string& heading) {
   Contest contest{.segment = &segment, .key = heading};
-  ScratchLayout layout(plan, segment);
+  ScratchLayout layout(buffers,
+                       std::ranges::max(segment.schedules, {}, &Schedule::workspace_bytes).workspace_bytes);
   for (int rank = 0; rank < std::min(length(segment.schedules), kSchedulesTimed); ++rank) {
     Candidate& candidate = contest.candidates.emplace_back(Candidate{.rank = rank});
     contest.key += "schedule\n";
     for (const Launch& launch : segment.schedules[rank].launches) {
       Kernel& kernel =
-          candidate.kernels.emplace_back(generate_kernel(without_fixed_numbers(launch), plan.device, form));
+          candidate.kernels.emplace_back(generate_kernel(without_fixed_numbers(launch), device, form));
       for (Argument& argument : kernel.arguments) argument = layout.translate(argument);
       contest.key += describe(kernel);
     }
@@ -83,9 +85,11 @@ std::vector<Contest> contests_of(Plan& plan, Form form, const Device& gpu) {
   const NvrtcInfo nvrtc = nvrtc_info();
   const std::string heading =
       text("winner 1\n", gpu.name, ' ', gpu.multiprocessors, "\nnvrtc ", nvrtc.major, '.', nvrtc.minor, '\n');
+  const std::vector<BufferSpec> buffers = buffer_specs(plan);
   std::vector<Contest> contests(segments.size());
-  run_in_parallel(length(segments),
-                  [&](int k) { contests[k] = contest_for(*segments[k], plan, form, heading); });
+  run_in_parallel(length(segments), [&](int k) {
+    contests[k] = contest_for(*segments[k], buffers, plan.device, form, heading);
+  });
   return contests;
 }
 
@@ -125,13 +129,11 @@ float median_time(const Candidate& candidate) {
   return samples[samples.size() / 2];
 }
 
-std::optional<int> timed_winner(Contest& contest, const Plan& plan, Backend& backend, Timer& stopwatch) {
+std::optional<int> timed_winner(Contest& contest, Backend& backend, Timer& stopwatch) {
   std::vector<Candidate>& candidates = contest.candidates;
   if (candidates.size() < 2) return candidates.empty() ? 0 : candidates.front().rank;
   for (Candidate& candidate : candidates) {
-    for (const Kernel& kernel : candidate.kernels) {
-      candidate.loaded.push_back(backend.load(kernel, contest.segment->schedules[candidate.rank], plan));
-    }
+    for (const Kernel& kernel : candidate.kernels) candidate.loaded.push_back(backend.load(kernel, {}));
   }
   const int64_t sets = scratch_sets(contest.set_bytes);
   const std::optional<uint64_t> scratch = stopwatch.zeroed_scratch(sets * contest.set_bytes);
@@ -173,7 +175,7 @@ void autotune(Plan& plan, Form form, int ordinal, void* callers_stream) {
       std::optional<int>& winner = winners.at(contest->key);
       winner = remembered_winner(*contest, disk);  // another thread or process may have been first
       if (winner) continue;
-      winner = timed_winner(*contest, plan, backend, stopwatch);
+      winner = timed_winner(*contest, backend, stopwatch);
       if (winner) disk.write(contest->key, text(*winner));
     }
   }

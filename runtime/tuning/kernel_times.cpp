@@ -11,11 +11,11 @@ namespace {
 
 constexpr size_t kSamples = 7;
 
-std::optional<double> time_kernel(const PlannedKernels& planned, int step, Kernel kernel, Backend& backend,
+std::optional<double> time_kernel(Kernel kernel, std::span<const BufferSpec> buffers, Backend& backend,
                                   Timer& stopwatch) {
-  ScratchLayout layout(planned.plan, std::get<Segment>(planned.plan.steps[step].work));
+  ScratchLayout layout(buffers);
   for (Argument& argument : kernel.arguments) argument = layout.translate(argument);
-  const std::unique_ptr<LoadedKernel> loaded = backend.load(kernel, planned.schedule(step), planned.plan);
+  const std::unique_ptr<LoadedKernel> loaded = backend.load(kernel, {});
   const int64_t sets = scratch_sets(layout.bytes());
   const std::optional<uint64_t> scratch = stopwatch.zeroed_scratch(sets * layout.bytes());
   if (!scratch) return std::nullopt;
@@ -33,13 +33,13 @@ std::optional<double> time_kernel(const PlannedKernels& planned, int step, Kerne
 
 }  // namespace
 
-std::vector<std::optional<double>> time_kernels(const PlannedKernels& planned, int ordinal) {
+std::vector<std::optional<double>> time_kernels(const Executable& executable, int ordinal) {
   Backend& backend = cuda_backend(ordinal);
   Timer stopwatch(ordinal, backend.device().l2_bytes, nullptr);
   std::vector<std::optional<double>> times;
-  for (int step = 0; step < length(planned.choices); ++step) {
-    for (const Kernel& kernel : planned.choices[step].kernels) {
-      times.push_back(time_kernel(planned, step, kernel, backend, stopwatch));
+  for (const ExecutableStep& step : executable.steps) {
+    for (const Kernel& kernel : step.kernels) {
+      times.push_back(time_kernel(kernel, executable.buffers, backend, stopwatch));
     }
   }
   return times;

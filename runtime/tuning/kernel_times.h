@@ -1,15 +1,15 @@
-// Times the kernels of a plan, for reports.
+// Times the kernels of an executable, for reports.
 #pragma once
 
 #include <optional>
 #include <vector>
 
-#include "runtime/compile.h"
+#include "runtime/executable.h"
 
 namespace fusewright {
 
 // The microseconds of each kernel in turn, on zero-filled scratch memory that starts outside L2. A time is
 // empty where the GPU has no memory to spare.
-std::vector<std::optional<double>> time_kernels(const PlannedKernels& planned, int ordinal);
+std::vector<std::optional<double>> time_kernels(const Executable& executable, int ordinal);
 
 }  // namespace fusewright

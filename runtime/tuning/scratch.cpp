@@ -15,12 +15,9 @@ int64_t aligned(int64_t bytes) {
 
 }  // namespace
 
-ScratchLayout::ScratchLayout(const Plan& plan, const Segment& segment)
-    : plan_(plan), bytes_(kBufferAlignment) {
-  int64_t workspace = 0;
-  for (const Schedule& schedule : segment.schedules)
-    workspace = std::max(workspace, schedule.workspace_bytes);
-  place(kWorkspace, {.end = workspace}, 0);
+ScratchLayout::ScratchLayout(std::span<const BufferSpec> buffers, int64_t workspace_bytes)
+    : buffers_(buffers), bytes_(kBufferAlignment) {
+  place(kWorkspace, {.end = workspace_bytes}, 0);
 }
 
 Argument ScratchLayout::translate(const Argument& argument) {
@@ -37,11 +34,8 @@ Argument ScratchLayout::translate(const Argument& argument) {
 
 int64_t ScratchLayout::origin(BufferId id) {
   if (!origins_.contains(id)) {
-    const Buffer& buffer = plan_.buffers[id];
-    const Graph& graph = plan_.graph;
-    const int alignment =
-        id < length(graph.inputs) ? graph.nodes[graph.inputs[id]].as<Input>().alignment : kMaxAlignment;
-    place(id, byte_range(buffer.dtype, buffer.sizes, buffer.strides), alignment % kMaxAlignment);
+    const BufferSpec& buffer = buffers_[id];
+    place(id, byte_range(buffer.dtype, buffer.sizes, buffer.strides), buffer.alignment % kMaxAlignment);
   }
   return origins_.at(id);
 }

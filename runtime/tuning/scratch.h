@@ -11,7 +11,8 @@ namespace fusewright {
 // Gives each buffer of a segment a place in one block of scratch memory.
 class ScratchLayout {
  public:
-  ScratchLayout(const Plan& plan, const Segment& segment);
+  // `workspace_bytes` are set aside for kWorkspace, which only the kernels of a plan name.
+  explicit ScratchLayout(std::span<const BufferSpec> buffers, int64_t workspace_bytes = 0);
 
   // The result is a constant, or a pointer whose offset is from the start of the block. Thus it names no
   // buffer of the plan. Assertions are turned off, since zeros need not be valid indices.
@@ -22,7 +23,7 @@ class ScratchLayout {
   int64_t origin(BufferId id);
   void place(BufferId id, ByteRange range, int misalignment);
 
-  const Plan& plan_;
+  std::span<const BufferSpec> buffers_;
   std::map<BufferId, int64_t> origins_;  // of element 0
   int64_t bytes_;
 };

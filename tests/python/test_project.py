@@ -22,7 +22,7 @@ LEVELS = {
     "codegen": ["device/ kernel loop_ir prelude", "lowering/", "*"],
     "runtime": [
         "support/",
-        "backend errors host stats",
+        "backend errors executable host stats",
         "cuda/ evaluator/ simulator/",
         "*",
         "tuning/",

@@ -46,9 +46,9 @@ TEST_F(Cuda, LaunchesOnTheCallersStreamWithEveryKindOfArgument) {
 }
 
 TEST_F(Cuda, AsksForLargeClustersAndEarlyLaunches) {
-  PlannedKernels planned = written_plan("write(out, 2);", {32, 64, 16});
-  planned.choices[0].kernels[0].is_dependent_launch = true;
-  run(*kernel_program(std::move(planned), cuda_backend(0)));
+  CompiledPlan compiled = written_plan("write(out, 2);", {32, 64, 16});
+  compiled.executable.steps[0].kernels[0].is_dependent_launch = true;
+  run(*kernel_program(std::move(compiled), cuda_backend(0)));
   EXPECT_TRUE(state().launches.at(0).early);
   EXPECT_TRUE(state().launches.at(0).large_clusters);
 }
@@ -128,7 +128,7 @@ class Unloading : public Cuda {
 TEST_F(Unloading, SparesLiveProgramsAndBoundsTheRest) {
   const auto program = program_on(0);
   load_and_drop_many();
-  EXPECT_LE(state().modules, kUnusedModulesKept + 2);
+  EXPECT_LE(state().modules, static_cast<int>(kUnusedModulesKept) + 2);
   run(*program);  // the mock refuses a kernel that is unloaded
   EXPECT_EQ(state().launches.size(), 1U);
 }

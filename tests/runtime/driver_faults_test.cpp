@@ -52,9 +52,9 @@ TEST_F(Cuda, ADriverOlderThanNvrtcRunsWhatItCanAndOtherwiseNamesTheWheel) {
     state().module_result = CUDA_ERROR_OUT_OF_MEMORY;
     EXPECT_THROW(program_on(0), OutOfDeviceMemory);
     state().module_result = CUDA_SUCCESS;
-    PlannedKernels planned = written_plan("write(out, 1);");
-    planned.choices[0].kernels[0].is_dependent_launch = true;
-    run(*kernel_program(std::move(planned), cuda_backend(0)));
+    CompiledPlan compiled = written_plan("write(out, 1);");
+    compiled.executable.steps[0].kernels[0].is_dependent_launch = true;
+    run(*kernel_program(std::move(compiled), cuda_backend(0)));
     EXPECT_FALSE(state().launches.at(0).early);
   });
   EXPECT_EQ(advice_on_nvrtc_for_driver(12010), "Update the driver to release 535 or later.");
@@ -80,10 +80,12 @@ TEST_F(Cuda, AGpuThatCannotHoldAClusterGetsAnotherPlan) {
                                 .planning = {.tile_filter = {"cluster"}}};
     const std::vector<InputFacts> inputs = {{DType::Float32, {64, 1 << 17}, {1 << 17, 1}}};
     Executor executor(softmax());
-    ASSERT_GT(executor.plan(inputs, cuda_backend(0).device()).choices.at(0).kernels.at(0).cluster, 1);
+    ASSERT_GT(executor.plan(inputs, cuda_backend(0).device()).executable.steps.at(0).kernels.at(0).cluster,
+              1);
     call(executor, 64, 1 << 17);
     EXPECT_FALSE(state().launches.empty());
-    EXPECT_EQ(executor.plan(inputs, cuda_backend(0).device()).choices.at(0).kernels.at(0).cluster, 1);
+    EXPECT_EQ(executor.plan(inputs, cuda_backend(0).device()).executable.steps.at(0).kernels.at(0).cluster,
+              1);
     Executor insisting(softmax(), named);
     expect_error([&] { call(insisting, 64, 1 << 17); }, ErrorKind::Environment, "cannot hold the cluster");
   });

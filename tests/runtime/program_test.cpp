@@ -59,6 +59,18 @@ TEST(SimulatedProgram, RaisesAFailedAssertionAtOnceAndOwnFaultsWithTheGraph) {
   expect_error([&] { simulated(3, host); }, ErrorKind::Internal, "with this graph");
 }
 
+TEST(PackWorkspace, ReusesTheGapsOfDeadTemporariesAndLeavesOutputsOut) {
+  Executable executable{.input_count = 1, .buffers = std::vector<BufferSpec>(6), .outputs = {{.buffer = 5}}};
+  executable.steps = {
+      {.assignments = {{.buffer = 1, .bytes = 300}, {.buffer = 2, .bytes = 1}}, .release = {0}},
+      {.assignments = {{.buffer = 3, .inherited = 1, .bytes = 300}}},
+      {.assignments = {{.buffer = 4, .bytes = 512}, {.buffer = 5, .bytes = 9000}}}};
+  const WorkspaceLayout layout = pack_workspace(executable);
+  EXPECT_EQ(layout.offsets,
+            (std::vector<std::optional<int64_t>>{std::nullopt, 0, 512, 768, 0, std::nullopt}));
+  EXPECT_EQ(layout.bytes, 1280);
+}
+
 TEST(ChooseRank, TakesTheFirstThatHardlySpillsOrElseTheLeastOfFour) {
   const auto choice_and_tries = [](const std::vector<int>& spills) {
     int tries = 0;

@@ -13,7 +13,7 @@ namespace fusewright {
 inline constexpr int64_t kWrittenWorkspaceBytes = 256;
 
 // One launch. `in` points at element 4 of input 0, which has 36 ints; `number` is input 1; `out` has 32.
-inline PlannedKernels written_plan(std::string_view body, Dimensions size = {}) {
+inline CompiledPlan written_plan(std::string_view body, Dimensions size = {}) {
   Builder builder;
   const NodeId ints = builder.input(DType::Int32, {36});
   builder.input(DType::Int32, {}, {.by_value = true});

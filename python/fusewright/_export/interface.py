@@ -1,11 +1,10 @@
-"""What an exported launcher takes, and where the rest of a plan's buffers lie."""
+"""The parameters of an exported launcher."""
 
 from typing import NamedTuple
 
-from .._arrays.base import ALIGNMENT, element_range
-from .._report.outline import WORKSPACE, Buffer, Outline
+from .._arrays.base import element_range
+from .._report.outline import Buffer, Outline
 
-_WORKSPACE_ALIGNMENT = 256
 _C_TYPES = {
     "bool": "bool",
     "float16": "__half",
@@ -22,10 +21,7 @@ class Parameter(NamedTuple):
 
     name: str
     buffer: Buffer
-    alignment: int
-    by_value: bool = False
-    is_input: bool = True
-    written: bool = True
+    is_input: bool
 
     @property
     def element(self) -> str:
@@ -35,7 +31,8 @@ class Parameter(NamedTuple):
     @property
     def type(self) -> str:
         """Its own C++ type."""
-        return self.element if self.by_value else f"{'' if self.written else 'const '}{self.element}*"
+        const = "" if self.buffer.writable else "const "
+        return self.element if self.buffer.by_value else f"{const}{self.element}*"
 
     @property
     def elements(self) -> range:
@@ -49,39 +46,11 @@ class Interface:
     def __init__(self, outline: Outline, name: str) -> None:
         self.outline = outline
         self.name = name
+        # By the number of their buffer.
         self.parameters = {
-            k: Parameter(f"input{k}", outline.buffers[k], each.alignment, each.by_value, True, each.written)
-            for k, each in enumerate(outline.inputs)
+            k: Parameter(f"input{k}", outline.buffers[k], True) for k in range(len(outline.inputs))
         }
         for k, output in enumerate(outline.outputs):
-            own = Parameter(f"output{k}", outline.buffers[output.buffer], ALIGNMENT, is_input=False)
-            self.parameters.setdefault(output.buffer, own)
-        self.workspace_bytes = 0
-        # By step: where each buffer that is alive starts in the workspace.
-        self.offsets: list[dict[int, int]] = []
-        self._share_workspace()
-
-    def _share_workspace(self) -> None:
-        alive: dict[int, range] = {}
-        for step in self.outline.steps:
-            for number in step.allocate:
-                if number not in self.parameters:
-                    buffer = self.outline.buffers[number]
-                    alive[number] = self._gap(
-                        alive, len(element_range(buffer.sizes, buffer.strides)) * buffer.width
-                    )
-            alive[WORKSPACE] = self._gap(alive, step.workspace_bytes)
-            self.offsets.append({number: place.start for number, place in alive.items()})
-            for number in (*step.release, WORKSPACE):
-                alive.pop(number, None)
-
-    def _gap(self, alive: dict[int, range], size: int) -> range:
-        """Gives the first free place of this size."""
-        size += -size % _WORKSPACE_ALIGNMENT
-        start = 0
-        for taken in sorted(alive.values(), key=lambda place: (place.start, place.stop)):
-            if taken.start - start >= size:
-                break
-            start = max(start, taken.stop)
-        self.workspace_bytes = max(self.workspace_bytes, start + size)
-        return range(start, start + size)
+            self.parameters.setdefault(
+                output.buffer, Parameter(f"output{k}", outline.buffers[output.buffer], False)
+            )

@@ -26,11 +26,11 @@ def _layout_text(dtype: str, sizes: list[int], strides: list[int]) -> str:
 
 def _parameter_text(parameter: Parameter) -> str:
     buffer = parameter.buffer
-    if parameter.by_value:
+    if buffer.by_value:
         return _layout_text(buffer.dtype, [], [])
-    overwritten = "; is overwritten" if parameter.is_input and parameter.written else ""
+    overwritten = "; is overwritten" if parameter.is_input and buffer.writable else ""
     layout = _layout_text(buffer.dtype, buffer.sizes, buffer.strides)
-    return f"{layout}, aligned to {parameter.alignment}{overwritten}"
+    return f"{layout}, aligned to {buffer.alignment}{overwritten}"
 
 
 def header_fields(interface: Interface) -> dict[str, str]:
@@ -51,39 +51,44 @@ def header_fields(interface: Interface) -> dict[str, str]:
         ),
         "description": "\n".join(f"//   {name:<10} {text}" for name, text in described.items()),
         "parameters": ",\n    ".join(declared),
-        "workspace_bytes": str(interface.workspace_bytes),
+        "workspace_bytes": str(interface.outline.workspace_bytes),
     }
 
 
-def _word(argument: Argument, interface: Interface, step: int) -> str:
+def _slot(argument: Argument, interface: Interface) -> str:
+    """Gives the C++ expression of a kernel's parameter."""
     if argument.kind == "bits":
         return f"{argument.bits}ULL"
-    if argument.buffer not in interface.parameters:
-        return f"word(workspace) + {interface.offsets[step][argument.buffer] + argument.byte_offset}"
+    if (start := interface.outline.buffers[argument.buffer].workspace_offset) is not None:
+        return f"bits_of(workspace) + {start + argument.byte_offset}"
     offset = argument.byte_offset
     shift = f" {'-' if offset < 0 else '+'} {abs(offset)}" if offset else ""
-    return f"word({interface.parameters[argument.buffer].name}){shift}"
+    return f"bits_of({interface.parameters[argument.buffer].name}){shift}"
 
 
 def body_fields(interface: Interface, kernels: Sequence[Kernel]) -> dict[str, str]:
     """Gives the launcher's statements."""
     name = interface.name
-    pointers = {p.name: p.alignment for p in interface.parameters.values() if not p.by_value and p.elements}
-    pointers |= {"workspace": 16} if interface.workspace_bytes else {}
+    pointers = {
+        p.name: p.buffer.alignment
+        for p in interface.parameters.values()
+        if not p.buffer.by_value and p.elements
+    }
+    pointers |= {"workspace": 16} if interface.outline.workspace_bytes else {}
     lines = [
         f"  if (!fits({pointer}, {alignment})) return cudaErrorInvalidValue;"
         for pointer, alignment in pointers.items()
     ]
-    launches = [(k, launch) for k, step in enumerate(interface.outline.steps) for launch in step.launches]
-    for number, ((step, launch), kernel) in enumerate(zip(launches, kernels, strict=True)):
-        words = [_word(argument, interface, step) for argument in launch.arguments]
-        shape = f"{kernel.blocks}, {kernel.threads}, {kernel.cluster}, {str(launch.early).lower()}"
+    launches = [launch for step in interface.outline.steps for launch in step.launches]
+    for number, (launch, kernel) in enumerate(zip(launches, kernels, strict=True)):
+        slots = [_slot(argument, interface) for argument in launch.arguments]
+        shape = f"{kernel.blocks}, {kernel.threads}, {kernel.cluster}, {str(launch.is_dependent).lower()}"
         lines += [
             f"  {{  // {kernel.tile}",
-            "    uint64_t words[] = {",
-            *(f"        {', '.join(words[k : k + 4])}," for k in range(0, len(words), 4)),
+            "    uint64_t slots[] = {",
+            *(f"        {', '.join(slots[k : k + 4])}," for k in range(0, len(slots), 4)),
             "    };",
-            f"    const cudaError_t error = launch({name}_kernel_{number}(), {{{shape}}}, words, stream);",
+            f"    const cudaError_t error = launch({name}_kernel_{number}(), {{{shape}}}, slots, stream);",
             "    if (error != cudaSuccess) return error;",
             "  }",
         ]
@@ -99,7 +104,7 @@ def example_fields(interface: Interface) -> dict[str, str]:
     for parameter in interface.parameters.values():
         name, element, elements = parameter.name, parameter.element, parameter.elements
         source = f'folder, "{name}"' if parameter.is_input else "nullptr, nullptr"
-        if parameter.by_value:
+        if parameter.buffer.by_value:
             value = f"*reinterpret_cast<{element}*>(read({source}, sizeof({element})).data())"
             loads.append(f"  const {element} {name} = {value};")
             continue
@@ -108,7 +113,7 @@ def example_fields(interface: Interface) -> dict[str, str]:
         loads.append(
             f"  auto* const {name} = static_cast<{element}*>(upload(read({source}, {size}), {before}));"
         )
-        if parameter.written:
+        if parameter.buffer.writable:
             saved = f"{name}_after" if parameter.is_input else name
             saves.append(f'  save(folder, "{saved}", {name}, {size}, {before});')
     names = [parameter.name for parameter in interface.parameters.values()]

@@ -62,9 +62,9 @@ class _Picker:
         self._nodes = outline.nodes
         self._constants = _constants(outline.nodes)
         self._shown: dict[int, Box] = {}  # by node: its latest box
-        for position, each in enumerate(outline.inputs):
-            node = self._nodes[each.node]
-            self._shown[each.node] = Box("input", f"input {position}", _short_type(node), node.text)
+        for position, number in enumerate(outline.inputs):
+            node = self._nodes[number]
+            self._shown[number] = Box("input", f"input {position}", _short_type(node), node.text)
 
     def pick(self) -> list[list[Box]]:
         calls = (number for number, node in enumerate(self._nodes) if node.operation == "call")

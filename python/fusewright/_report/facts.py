@@ -127,7 +127,7 @@ class Report:
     def signature(self) -> str:
         """The types of its inputs and outputs."""
         outline = self.outline
-        sides = [[each.node for each in outline.inputs], [each.node for each in outline.outputs]]
+        sides = [outline.inputs, [each.node for each in outline.outputs]]
         inputs, outputs = (
             [type_text(outline.nodes[k].dtype, outline.nodes[k].shape) for k in side] for side in sides
         )
@@ -235,7 +235,7 @@ def _time(report: Report, gpu: int) -> None:
 def _copy_microseconds(moved: int, architecture: int, gpu: int) -> float | None:
     # Planning reads only an array's layout, so one element can stand for many.
     source = np.lib.stride_tricks.as_strided(np.empty(4, np.float32), (max(moved // 8, 1),), (4,))
-    target = "sm_90" if architecture >= 90 else "sm_75"  # a copy differs only in its early launch
+    target = "sm_90" if architecture >= 90 else "sm_75"  # a copy differs only in its dependent launch
     return _core.time_kernels(_copy.plan(source, target=target), gpu)[0]
 
 

@@ -1,9 +1,11 @@
-"""A plan as plain records, which `_core.outline` fills in. scheduler/plan.h explains their meaning."""
+"""A compiled plan as plain records, which `_core.outline` fills in.
+
+Buffers, launches and outputs mirror runtime/executable.h, and are all that an export needs. Nodes, tiles,
+estimates and splits come from the plan, and explain them in reports.
+"""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
-
-WORKSPACE = -1  # stands for a buffer: the scratch memory of the step that is running
 
 
 class Node(NamedTuple):
@@ -14,15 +16,6 @@ class Node(NamedTuple):
     shape: list[int]
     operands: list[int]
     text: str
-
-
-class Input(NamedTuple):
-    """Input k is also buffer k."""
-
-    node: int
-    alignment: int
-    by_value: bool
-    written: bool
 
 
 class Output(NamedTuple):
@@ -43,10 +36,14 @@ class Buffer(NamedTuple):
     width: int
     sizes: list[int]
     strides: list[int]
+    alignment: int
+    by_value: bool
+    writable: bool
+    workspace_offset: int | None  # of a temporary, where all of them share one allocation
 
 
 class Argument(NamedTuple):
-    """One 8-byte word that a kernel takes."""
+    """One parameter of a kernel, in a slot of 8 bytes."""
 
     kind: Literal["pointer", "value", "bits"]
     buffer: int
@@ -57,7 +54,7 @@ class Argument(NamedTuple):
 class Launch(NamedTuple):
     """What it takes to launch a kernel, beyond its public attributes. Launches match `plan.kernels`."""
 
-    early: bool
+    is_dependent: bool  # a programmatic dependent launch
     arguments: list[Argument]
     tiles: Sequence[str] = ()
 
@@ -65,12 +62,9 @@ class Launch(NamedTuple):
 class Step(NamedTuple):
     """Kernels, or a call that the array library makes, or for an empty tensor neither."""
 
-    allocate: list[int]
-    release: list[int]
     call: str | None = None
     launches: Sequence[Launch] = ()
     nodes: Sequence[int] = ()
-    workspace_bytes: int = 0
     microseconds: float = 0  # estimated
 
 
@@ -88,8 +82,9 @@ class Outline(NamedTuple):
     device: str
     architecture: int
     nodes: list[Node]
-    inputs: list[Input]
+    inputs: list[int]  # their nodes; input k is buffer k
     outputs: list[Output]
     buffers: list[Buffer]
+    workspace_bytes: int
     steps: list[Step]
     splits: list[Split]

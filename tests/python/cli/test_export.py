@@ -11,7 +11,6 @@ import pytest
 
 import fusewright as fw
 from fusewright import _core
-from fusewright._export.interface import Interface
 
 needs_nvcc = pytest.mark.skipif(
     not (shutil.which("nvcc") and shutil.which("make")), reason="needs nvcc and make"
@@ -96,15 +95,20 @@ def test_temporaries_share_the_workspace_only_once_they_are_dead():
 
     x = np.empty((4096, 4096), np.float32)
     outline = _core.outline(fw.fuse(alternating).plan(x))
-    interface = Interface(outline, "f")
-    for step, offsets in zip(outline.steps, interface.offsets, strict=True):
-        sizes = {
-            k: np.prod(outline.buffers[k].sizes) * 4 if k >= 0 else step.workspace_bytes for k in offsets
-        }
-        places = sorted((offsets[k], offsets[k] + sizes[k]) for k in offsets if sizes[k])
-        assert all(end <= start for (_, end), (start, _) in itertools.pairwise(places))
-        assert all(end <= interface.workspace_bytes for _, end in places)
-    assert 0 < interface.workspace_bytes < 3 * x.nbytes
+    used = [
+        {each.buffer for launch in step.launches for each in launch.arguments if each.kind == "pointer"}
+        for step in outline.steps
+    ]
+    for number in range(len(used)):
+        alive = [outline.buffers[k] for k in set().union(*used[: number + 1]) & set().union(*used[number:])]
+        ranges = sorted(
+            (each.workspace_offset, each.workspace_offset + np.prod(each.sizes) * each.width)
+            for each in alive
+            if each.workspace_offset is not None
+        )
+        assert ranges and ranges[-1][1] <= outline.workspace_bytes
+        assert all(end <= start for (_, end), (start, _) in itertools.pairwise(ranges))
+    assert 0 < outline.workspace_bytes < 3 * x.nbytes
 
 
 def test_export_replaces_only_its_own_files(tmp_path):
