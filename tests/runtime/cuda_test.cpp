@@ -96,7 +96,7 @@ TEST_F(Cuda, ACallersOwnContextOnThatDeviceIsKeptForItsStreamsSake) {
 }
 
 TEST_F(Cuda, AProgramOutlivesAResetOfItsDevice) {
-  const auto program = program_on(0);
+  const auto program = program_on(0, "write(out, 5);");  // which no other test has loaded
   run(*program);
   mock_driver::reset(0);
   run(*program);
