@@ -11,7 +11,6 @@ python.extension_module(
     'extension/module.cpp',
     'extension/overlap.cpp',
     'extension/plan.cpp',
-    'extension/preparation.cpp',
     'extension/prepared_call.cpp',
     'extension/toolchain.cpp',
   ),

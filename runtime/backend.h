@@ -13,7 +13,7 @@ namespace fusewright {
 class LoadedKernel {
  public:
   virtual ~LoadedKernel() = default;
-  // `parameters` has a word for each argument.
+  // `parameters` has an 8-byte slot for each argument.
   virtual void launch(std::span<uint64_t> parameters, void* stream) const = 0;
 };
 
@@ -31,9 +31,10 @@ class Backend {
   // The kernel's arguments name `buffers`. Only the simulator looks at them, to check each access.
   virtual std::unique_ptr<LoadedKernel> load(const Kernel& kernel, std::span<const BufferSpec> buffers) = 0;
 
-  // Readies this thread for a call, and returns whether `leave` must undo that.
+  // Makes the device current on this thread for a run, and returns whether `leave` must undo that.
   virtual bool enter() { return false; }
   virtual void leave() noexcept {}
+  // The simulator poisons fresh memory here.
   virtual void on_allocation(const Handle& /*handle*/, const Buffer& /*buffer*/) {}
 };
 

@@ -16,12 +16,12 @@ namespace {
 
 constexpr int kMaxTries = 4;
 
-Kernel kernel_by_rule(const Launch& launch, KernelCache& memo, FormRule rule, const Backend& backend) {
+Kernel kernel_by_rule(const Launch& launch, KernelCache& cache, FormRule rule, const Backend& backend) {
   if (rule != FormRule::Dynamic) {
-    Kernel literal = memo.generate(launch, Form::Static);
-    if (rule == FormRule::Static || backend.has_compiled(literal)) return literal;
+    Kernel static_kernel = cache.generate(launch, Form::Static);
+    if (rule == FormRule::Static || backend.has_compiled(static_kernel)) return static_kernel;
   }
-  return memo.generate(launch, Form::Dynamic);
+  return cache.generate(launch, Form::Dynamic);
 }
 
 int compile_or_dump(const Kernel& kernel, Backend& backend) {
@@ -33,26 +33,26 @@ int compile_or_dump(const Kernel& kernel, Backend& backend) {
   }
 }
 
-KernelChoice compile_segment(const Segment& segment, KernelCache& memo, FormRule rule, Backend& backend) {
+KernelChoice compile_segment(const Segment& segment, KernelCache& cache, FormRule rule, Backend& backend) {
   std::vector<std::vector<Kernel>> tried(segment.schedules.size());
-  const int rank = choose_rank(length(segment.schedules), [&](int candidate) {
+  const int index = choose_schedule(length(segment.schedules), [&](int candidate) {
     std::vector<Kernel>& kernels = tried[candidate];
     for (const Launch& launch : segment.schedules[candidate].launches) {
-      kernels.push_back(kernel_by_rule(launch, memo, rule, backend));
+      kernels.push_back(kernel_by_rule(launch, cache, rule, backend));
     }
     std::vector<int> spills(kernels.size());
     run_in_parallel(length(kernels), [&](int k) { spills[k] = compile_or_dump(kernels[k], backend); });
     return spills.empty() ? 0 : std::ranges::max(spills);
   });
-  return {rank, std::move(tried[rank])};
+  return {index, std::move(tried[index])};
 }
 
 // The cheapest schedule, if it needs no compiler and does not spill.
-std::optional<KernelChoice> choice_at_hand(const Segment& segment, KernelCache& memo, FormRule rule,
-                                           Backend& backend) {
+std::optional<KernelChoice> choice_without_compiling(const Segment& segment, KernelCache& cache,
+                                                     FormRule rule, Backend& backend) {
   KernelChoice choice;
   for (const Launch& launch : segment.schedules.front().launches) {
-    const Kernel& kernel = choice.kernels.emplace_back(kernel_by_rule(launch, memo, rule, backend));
+    const Kernel& kernel = choice.kernels.emplace_back(kernel_by_rule(launch, cache, rule, backend));
     if (!backend.has_compiled(kernel) || compile_or_dump(kernel, backend) >= kHarmlessSpillBytes)
       return std::nullopt;
   }
@@ -74,12 +74,12 @@ const Segment& segment_at(const Plan& plan, int step) { return std::get<Segment>
 
 }  // namespace
 
-int choose_rank(int schedules, const std::function<int(int)>& spilled_bytes) {
+int choose_schedule(int schedules, const std::function<int(int)>& spilled_bytes) {
   int best = 0;
   int least = INT_MAX;
-  for (int rank = 0; rank < std::min(schedules, kMaxTries) && least >= kHarmlessSpillBytes; ++rank) {
-    if (const int spilled = spilled_bytes(rank); spilled < least) {
-      best = rank;
+  for (int index = 0; index < std::min(schedules, kMaxTries) && least >= kHarmlessSpillBytes; ++index) {
+    if (const int spilled = spilled_bytes(index); spilled < least) {
+      best = index;
       least = spilled;
     }
   }
@@ -88,34 +88,35 @@ int choose_rank(int schedules, const std::function<int(int)>& spilled_bytes) {
 
 CompiledPlan generate_kernels(Plan plan, Form form) {
   std::vector<KernelChoice> choices(plan.steps.size());
-  KernelCache memo(plan.device);
+  KernelCache cache(plan.device);
   for (const int step : segment_steps(plan)) {
     for (const Launch& launch : segment_at(plan, step).schedules.front().launches)
-      choices[step].kernels.push_back(memo.generate(launch, form));
+      choices[step].kernels.push_back(cache.generate(launch, form));
   }
   return {std::move(plan), std::move(choices)};
 }
 
-// Only the compiler is worth a thread, so a new size that needs no new kernel starts none.
+// Only compiling is worth a thread, so segments whose kernels are all cached are finished on this one.
 CompiledPlan compile_kernels(Plan plan, FormRule rule, Backend& backend) {
   const std::vector<int> steps = segment_steps(plan);
   stats().segments_wanted += length(steps);
   std::vector<KernelChoice> choices(plan.steps.size());
-  KernelCache memo(plan.device);
-  const auto settle = [&](int step, KernelChoice choice) {
+  KernelCache cache(plan.device);
+  const auto finish = [&](int step, KernelChoice choice) {
     choices[step] = std::move(choice);
     ++stats().segments_ready;
   };
-  std::vector<int> open;
+  std::vector<int> pending;
   for (const int step : steps) {
-    if (std::optional<KernelChoice> choice = choice_at_hand(segment_at(plan, step), memo, rule, backend)) {
-      settle(step, std::move(*choice));
+    if (std::optional<KernelChoice> choice =
+            choice_without_compiling(segment_at(plan, step), cache, rule, backend)) {
+      finish(step, std::move(*choice));
     } else {
-      open.push_back(step);
+      pending.push_back(step);
     }
   }
-  run_in_parallel(length(open), [&](int k) {
-    settle(open[k], compile_segment(segment_at(plan, open[k]), memo, rule, backend));
+  run_in_parallel(length(pending), [&](int k) {
+    finish(pending[k], compile_segment(segment_at(plan, pending[k]), cache, rule, backend));
   });
   return {std::move(plan), std::move(choices)};
 }

@@ -1,4 +1,4 @@
-// The files that FUSEWRIGHT_DUMP asks for. Names follow from contents, so equal things share a file.
+// The files that FUSEWRIGHT_DUMP asks for. Each is named by a hash of its contents.
 #pragma once
 
 #include <string>

@@ -10,7 +10,7 @@ struct OutOfDeviceMemory : Error {
   explicit OutOfDeviceMemory(const std::string& message) : Error(ErrorKind::Environment, message) {}
 };
 
-// The GPU cannot hold a kernel's cluster. Its backend now describes it so, and a new plan will differ.
+// The GPU cannot hold a kernel's cluster. The backend has lowered its limit, so planning again helps.
 struct ClusterTooLarge : Error {
   explicit ClusterTooLarge(const std::string& message) : Error(ErrorKind::Environment, message) {}
 };

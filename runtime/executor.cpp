@@ -18,7 +18,7 @@
 namespace fusewright {
 namespace {
 
-// Each plan whose cluster the GPU refuses halves those of the next, from 16 blocks down to one.
+// Each time the GPU refuses a cluster, the limit on its size is halved: from 16 blocks down to one.
 constexpr int kMaxPlans = 5;
 
 }  // namespace
@@ -30,10 +30,10 @@ Executor::Executor(std::shared_ptr<const Fusion> fusion, ExecutorOptions options
       programs_(options_.programs_kept),
       plan_cache_(options_.dynamic ? std::make_shared<PlanCache>() : nullptr) {}
 
-std::vector<Handle> Executor::execute(std::span<const Operand> operands, ExecutionTarget place, Host& host,
+std::vector<Handle> Executor::execute(std::span<const Operand> operands, ExecutionTarget target, Host& host,
                                       void* stream) {
   Arena arena;
-  const Signature signature(declarations_, operands, place, &arena);
+  const Signature signature(declarations_, operands, target, &arena);
   std::shared_ptr<const Program> program = find(signature);
   if (!program) program = prepare(signature, stream);
   Handles inputs(&arena);
@@ -51,50 +51,51 @@ std::shared_ptr<const Program> Executor::prepare(const Signature& signature, voi
   std::shared_ptr<const Program> program;
   for (int tries = 1; !program; ++tries) {
     try {
-      program = build(signature.facts(), signature.place(), stream);
+      program = build(signature.facts(), signature.target(), stream);
     } catch (const ClusterTooLarge&) {
-      if (options_.target || tries == kMaxPlans) throw;
+      if (options_.plan_for || tries == kMaxPlans) throw;
     }
   }
-  programs_.insert(signature.words(), program);
-  if (std::ranges::count(built_on_, signature.place()) == 0) built_on_.push_back(signature.place());
+  programs_.insert(signature.key(), program);
+  if (std::ranges::count(built_on_, signature.target()) == 0) built_on_.push_back(signature.target());
   return program;
 }
 
 // The whole pipeline.
-std::shared_ptr<const Program> Executor::build(std::span<const InputFacts> inputs, ExecutionTarget place,
+std::shared_ptr<const Program> Executor::build(std::span<const InputFacts> inputs, ExecutionTarget target,
                                                void* stream) const {
   const Graph graph = bind(*fusion_, inputs);
   try {
     verify(graph);
-    if (place.kind == ExecutionTarget::Kind::Evaluator) return evaluator_program(graph, Precision::Declared);
-    if (place.kind == ExecutionTarget::Kind::Reference) return evaluator_program(graph, Precision::Wide);
+    if (target.kind == ExecutionTarget::Kind::Evaluator) return evaluator_program(graph, Precision::Declared);
+    if (target.kind == ExecutionTarget::Kind::Reference) return evaluator_program(graph, Precision::Wide);
     Backend& backend =
-        place.kind == ExecutionTarget::Kind::Cuda ? cuda_backend(place.ordinal) : simulator_backend();
-    const Device device = options_.target ? *options_.target : backend.device();
-    Graph simplified = for_kernels(graph);
+        target.kind == ExecutionTarget::Kind::Cuda ? cuda_backend(target.ordinal) : simulator_backend();
+    const Device device = options_.plan_for ? *options_.plan_for : backend.device();
+    Graph simplified = run_graph_passes(graph);
     verify(simplified);
-    const bool tunes = options_.autotune && place.kind == ExecutionTarget::Kind::Cuda;
+    const bool tunes = options_.autotune && target.kind == ExecutionTarget::Kind::Cuda;
     PlanOptions planning = options_.planning;
     if (tunes) planning.schedules_kept = kSchedulesTimed;
     Plan plan = make_plan(std::move(simplified), device, planning, plan_cache_.get());
-    const FormRule rule = form_rule(place);
-    if (tunes) autotune(plan, rule == FormRule::Static ? Form::Static : Form::Dynamic, place.ordinal, stream);
+    const FormRule rule = form_rule(target);
+    if (tunes)
+      autotune(plan, rule == FormRule::Static ? Form::Static : Form::Dynamic, target.ordinal, stream);
     return kernel_program(compile_kernels(std::move(plan), rule, backend), backend);
   } catch (const std::exception&) {
     rethrow_with_graph(graph);
   }
 }
 
-Graph Executor::for_kernels(const Graph& graph) const {
-  const bool is_repeatable = options_.deterministic || options_.planning.order == Order::Fixed;
-  Graph simplified = is_repeatable ? simplify(with_repeatable_scatters(graph)) : simplify(graph);
+Graph Executor::run_graph_passes(const Graph& graph) const {
+  const bool is_deterministic = options_.deterministic || options_.planning.order == Order::Fixed;
+  Graph simplified = is_deterministic ? simplify(with_repeatable_scatters(graph)) : simplify(graph);
   check_loop_sizes(simplified);
   return simplified;
 }
 
-FormRule Executor::form_rule(ExecutionTarget place) const {
-  if (std::ranges::count(built_on_, place) > 0) return FormRule::StaticIfCompiled;
+FormRule Executor::form_rule(ExecutionTarget target) const {
+  if (std::ranges::count(built_on_, target) > 0) return FormRule::StaticIfCompiled;
   return options_.dynamic ? FormRule::Dynamic : FormRule::Static;
 }
 
@@ -105,7 +106,7 @@ CompiledPlan Executor::plan(std::span<const InputFacts> inputs, const Device& de
   try {
     verify(graph);
     CompiledPlan compiled =
-        generate_kernels(make_plan(for_kernels(graph), device, options_.planning, plan_cache_.get()),
+        generate_kernels(make_plan(run_graph_passes(graph), device, options_.planning, plan_cache_.get()),
                          options_.dynamic ? Form::Dynamic : Form::Static);
     if (const char* folder = dump_folder()) dump_plan(folder, compiled, device.architecture);
     return compiled;

@@ -1,4 +1,5 @@
-// What an executor asks of whoever calls it: memory, and the calls that are not Fusewright's own.
+// The interface to the front end that calls an executor, such as Python or the C++ library. The runtime owns
+// no tensors: it asks this host for memory, and for library calls such as a matmul.
 #pragma once
 
 #include <cstddef>
@@ -27,13 +28,14 @@ class Host {
   virtual Handle allocate(DType type, const Shape& sizes, const Shape& strides) = 0;
   // Shares the base's memory, and keeps it alive. The offset is in elements, from the base's element 0.
   virtual Handle view(const Handle& base, const Shape& sizes, const Shape& strides, int64_t offset) = 0;
-  // Gives every result, by position, with the strides that the graph declares and aligned.
+  // Makes a library call. Gives every result, by position, with the strides that the graph declares and
+  // aligned.
   virtual std::vector<Handle> call(const Opaque& callee, std::span<const Handle> arguments) = 0;
   // The executor has no further use for it. Work already queued on the call's stream may still read it.
   virtual void release(const Handle& handle) = 0;
-  // Whether a kernel may overwrite the handle's memory: it has just so many bytes, releasing the handle would
-  // free it, and no other stream uses it.
-  virtual bool gives_up(const Handle& /*handle*/, int64_t /*bytes*/) { return false; }
+  // Whether a kernel may overwrite the handle's memory: it has exactly `bytes` bytes, releasing the handle
+  // would free it, and no other stream uses it.
+  virtual bool can_donate(const Handle& /*handle*/, int64_t /*bytes*/) { return false; }
 };
 
 }  // namespace fusewright

@@ -50,7 +50,7 @@ class Run {
     if (assignment.inherited) return buffers_[*assignment.inherited];
     const Buffer& buffer = specs_[assignment.buffer];
     for (const BufferId donor : assignment.donors) {
-      if (host_.gives_up(buffers_[donor], assignment.bytes))
+      if (host_.can_donate(buffers_[donor], assignment.bytes))
         return host_.view(buffers_[donor], buffer.sizes, buffer.strides, 0);
     }
     const Handle handle = host_.allocate(buffer.dtype, buffer.sizes, buffer.strides);

@@ -1,4 +1,5 @@
-// A fusion made ready for one signature of its inputs: on a GPU, the simulator or the evaluator.
+// A fusion that is ready to run on inputs of one signature: an Executable whose kernels are loaded on a GPU
+// or in the simulator, or else a graph for the evaluator.
 #pragma once
 
 #include <memory>
@@ -49,7 +50,7 @@ class Program {
 std::shared_ptr<const Program> evaluator_program(Graph graph, Precision precision);
 std::shared_ptr<const Program> kernel_program(CompiledPlan compiled, Backend& backend);
 
-// Rethrows the exception being handled. If that is a fault of Fusewright's own, it gains the graph's text.
+// Rethrows the exception being handled. An internal error gains the graph's text, for the bug report.
 [[noreturn]] void rethrow_with_graph(const Graph& graph);
 
 }  // namespace fusewright

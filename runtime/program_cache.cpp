@@ -3,8 +3,8 @@
 namespace fusewright {
 namespace {
 
-std::string_view bytes_of(std::span<const int64_t> words) {
-  return {reinterpret_cast<const char*>(words.data()), words.size_bytes()};
+std::string_view bytes_of(std::span<const int64_t> key) {
+  return {reinterpret_cast<const char*>(key.data()), key.size_bytes()};
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Programs by signature. When it is full, the one that was used longest ago goes. Thread-safe.
+// An executor's programs, by the key of their signature. It evicts the least recently used. Thread-safe.
 #pragma once
 
 #include <cstdint>
@@ -31,7 +31,7 @@ class ProgramCache {
 
   size_t capacity_;
   std::mutex mutex_;
-  std::list<Entry> entries_;  // the latest first
+  std::list<Entry> entries_;  // the most recently used first
   std::unordered_map<std::string_view, std::list<Entry>::iterator> by_bytes_;
 };
 

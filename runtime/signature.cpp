@@ -13,7 +13,8 @@ namespace {
 
 using Kind = InputDeclaration::Kind;
 
-// An input's first word. Then come its sizes, its strides, and the bits of its value if that sets a shape.
+// The key starts with the execution target. Each input then has this header, followed by its sizes, its
+// strides, and the bits of its value if that sets a shape.
 struct Header {
   int32_t overlap_class;
   uint8_t rank;
@@ -22,13 +23,13 @@ struct Header {
   bool has_value;
 };
 
-int alignment_of(const Operand& operand, size_t position, ExecutionTarget place) {
+int alignment_of(const Operand& operand, size_t position, ExecutionTarget target) {
   if (std::ranges::find(operand.sizes, 0) != operand.sizes.end()) return kMaxAlignment;
   const auto address = reinterpret_cast<uintptr_t>(operand.handle.data);
   const int alignment = 1 << std::countr_zero(address | kMaxAlignment);
   if (alignment >= size_of(operand.dtype)) return alignment;
   // The evaluator reads at any address, and the simulator runs on a fully aligned copy.
-  if (place.kind != ExecutionTarget::Kind::Cuda) return kMaxAlignment;
+  if (target.kind != ExecutionTarget::Kind::Cuda) return kMaxAlignment;
   fail(ErrorKind::Value, "input ", position, " should be aligned to the ", size_of(operand.dtype),
        " bytes of a ", name_of(operand.dtype), ", but is aligned to ", alignment, ": pass a copy");
 }
@@ -39,7 +40,8 @@ struct Extent {
   int position = 0;
 };
 
-// Empty where no input is written. A class is a chain of overlapping inputs, named for its first position.
+// For each input, its overlap class or -1; empty where no input is written. A class is a connected set of
+// overlapping inputs of which one is written, and is numbered by its first input.
 std::pmr::vector<int> overlap_classes(std::span<const InputDeclaration> declarations,
                                       std::span<const Operand> operands, std::pmr::memory_resource* memory) {
   std::pmr::vector<int> classes(memory);
@@ -56,15 +58,15 @@ std::pmr::vector<int> overlap_classes(std::span<const InputDeclaration> declarat
   std::ranges::sort(extents, {}, &Extent::begin);
   for (size_t first = 0, last = 0; first < extents.size(); first = last) {
     int64_t end = extents[first].end;
-    int name = extents[first].position;
+    int first_input = extents[first].position;
     bool written = false;
     for (; last < extents.size() && extents[last].begin < end; ++last) {
       end = std::max(end, extents[last].end);
-      name = std::min(name, extents[last].position);
+      first_input = std::min(first_input, extents[last].position);
       written = written || declarations[extents[last].position].written;
     }
     if (!written || last - first == 1) continue;
-    for (size_t k = first; k < last; ++k) classes[extents[k].position] = name;
+    for (size_t k = first; k < last; ++k) classes[extents[k].position] = first_input;
   }
   return classes;
 }
@@ -90,14 +92,14 @@ void check_input_count(size_t expected, size_t given) {
 }
 
 Signature::Signature(std::span<const InputDeclaration> declarations, std::span<const Operand> operands,
-                     ExecutionTarget place, std::pmr::memory_resource* memory)
-    : place_(place), words_(memory) {
+                     ExecutionTarget target, std::pmr::memory_resource* memory)
+    : target_(target), key_(memory) {
   check_input_count(declarations.size(), operands.size());
   const std::pmr::vector<int> classes = overlap_classes(declarations, operands, memory);
   size_t count = 1;
   for (const Operand& operand : operands) count += 2 + 2 * operand.sizes.size();
-  words_.reserve(count);
-  words_.push_back(int64_t{place.ordinal} * 256 + static_cast<int>(place.kind));
+  key_.reserve(count);
+  key_.push_back(int64_t{target.ordinal} * 256 + static_cast<int>(target.kind));
   for (size_t k = 0; k < operands.size(); ++k) {
     const Operand& operand = operands[k];
     if (operand.sizes.size() > UINT8_MAX) {
@@ -105,32 +107,32 @@ Signature::Signature(std::span<const InputDeclaration> declarations, std::span<c
            UINT8_MAX);
     }
     const int alignment =
-        declarations[k].kind == Kind::Tensor ? alignment_of(operand, k, place) : kMaxAlignment;
-    words_.push_back(std::bit_cast<int64_t>(Header{.overlap_class = classes.empty() ? -1 : classes[k],
-                                                   .rank = static_cast<uint8_t>(operand.sizes.size()),
-                                                   .dtype = operand.dtype,
-                                                   .alignment = static_cast<uint8_t>(alignment),
-                                                   .has_value = declarations[k].sets_shape}));
-    for (const int64_t size : operand.sizes) words_.push_back(size);
-    for (const int64_t stride : operand.strides) words_.push_back(stride);
+        declarations[k].kind == Kind::Tensor ? alignment_of(operand, k, target) : kMaxAlignment;
+    key_.push_back(std::bit_cast<int64_t>(Header{.overlap_class = classes.empty() ? -1 : classes[k],
+                                                 .rank = static_cast<uint8_t>(operand.sizes.size()),
+                                                 .dtype = operand.dtype,
+                                                 .alignment = static_cast<uint8_t>(alignment),
+                                                 .has_value = declarations[k].sets_shape}));
+    for (const int64_t size : operand.sizes) key_.push_back(size);
+    for (const int64_t stride : operand.strides) key_.push_back(stride);
     if (declarations[k].sets_shape) {
-      std::memcpy(&words_.emplace_back(0), operand.handle.data, size_of(operand.dtype));
+      std::memcpy(&key_.emplace_back(0), operand.handle.data, size_of(operand.dtype));
     }
   }
 }
 
 std::vector<InputFacts> Signature::facts() const {
   std::vector<InputFacts> all;
-  for (auto word = words_.begin() + 1; word != words_.end();) {
-    const auto header = std::bit_cast<Header>(*word++);
-    const auto strides = word + header.rank;
+  for (auto next = key_.begin() + 1; next != key_.end();) {
+    const auto header = std::bit_cast<Header>(*next++);
+    const auto strides = next + header.rank;
     InputFacts& facts = all.emplace_back(InputFacts{.dtype = header.dtype,
-                                                    .sizes = {word, strides},
+                                                    .sizes = {next, strides},
                                                     .strides = {strides, strides + header.rank},
                                                     .alignment = header.alignment,
                                                     .overlap_class = header.overlap_class});
-    word = strides + header.rank;
-    if (header.has_value) facts.value = scalar_from_bits(*word++, header.dtype);
+    next = strides + header.rank;
+    if (header.has_value) facts.value = scalar_from_bits(*next++, header.dtype);
   }
   return all;
 }

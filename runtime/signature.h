@@ -1,4 +1,5 @@
-// All that a plan may depend on, of one call, as words that are quick to make and to compare.
+// The key of the program cache: everything about a call that a plan may depend on, packed into integers that
+// are quick to build and to compare.
 #pragma once
 
 #include <memory_resource>
@@ -38,16 +39,16 @@ class Signature {
  public:
   // A wrong count of operands is an error, and so is one on a GPU whose address does not suit its type.
   Signature(std::span<const InputDeclaration> declarations, std::span<const Operand> operands,
-            ExecutionTarget place, std::pmr::memory_resource* memory);
+            ExecutionTarget target, std::pmr::memory_resource* memory);
 
-  ExecutionTarget place() const { return place_; }
-  std::span<const int64_t> words() const { return words_; }
-  // Read back from the words, so no plan can depend on anything that they leave out.
+  ExecutionTarget target() const { return target_; }
+  std::span<const int64_t> key() const { return key_; }
+  // Read back from the key, so no plan can depend on anything that it leaves out.
   std::vector<InputFacts> facts() const;
 
  private:
-  ExecutionTarget place_;
-  std::pmr::vector<int64_t> words_;
+  ExecutionTarget target_;
+  std::pmr::vector<int64_t> key_;
 };
 
 void check_input_count(size_t expected, size_t given);

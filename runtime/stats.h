@@ -1,4 +1,4 @@
-// This process's counts.
+// The counters behind `fusewright.stats()` and the progress display.
 #pragma once
 
 #include <atomic>

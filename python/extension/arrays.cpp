@@ -17,9 +17,9 @@ namespace py = pybind11;
 namespace fusewright::python {
 namespace {
 
-// Objects of Python are never destroyed here, since the interpreter is gone by then.
+// For statics that hold Python objects, whose destructors would run after Python has shut down.
 template <class T>
-T& forever() {
+T& never_destroyed() {
   static T* const value = new T;
   return *value;
 }
@@ -32,7 +32,7 @@ py::object call_fast(py::handle function, const Arguments&... arguments) {
   return py::reinterpret_steal<py::object>(result);
 }
 
-// The same few shapes come up call after call, so each has a slot that remembers its tuple.
+// The same few shapes come up call after call, so their tuples are kept in a direct-mapped cache.
 py::object tuple_of(const Shape& shape) {
   struct Slot {
     Shape shape;
@@ -41,7 +41,7 @@ py::object tuple_of(const Shape& shape) {
   constexpr int kSlotBits = 12;
   uint64_t hash = shape.size();
   for (const int64_t value : shape) hash = (std::rotl(hash, 23) ^ value) * 0x9e3779b97f4a7c15;
-  Slot& slot = forever<std::array<Slot, 1 << kSlotBits>>()[hash >> (64 - kSlotBits)];
+  Slot& slot = never_destroyed<std::array<Slot, 1 << kSlotBits>>()[hash >> (64 - kSlotBits)];
   if (!slot.tuple || slot.shape != shape) {
     py::tuple tuple(shape.size());
     for (size_t axis = 0; axis < shape.size(); ++axis) tuple[axis] = py::int_(shape[axis]);
@@ -54,13 +54,13 @@ std::span<int64_t> make_span(size_t count, std::pmr::memory_resource& memory) {
   return {std::pmr::polymorphic_allocator<int64_t>(&memory).allocate(count), count};
 }
 
-std::span<const int64_t> kept(const int64_t* values, size_t count, std::pmr::memory_resource& memory) {
+std::span<const int64_t> copy_into(const int64_t* values, size_t count, std::pmr::memory_resource& memory) {
   const std::span<int64_t> copy = make_span(count, memory);
   std::copy_n(values, count, copy.begin());
   return copy;
 }
 
-std::span<const int64_t> kept(const py::tuple& values, std::pmr::memory_resource& memory) {
+std::span<const int64_t> copy_into(const py::tuple& values, std::pmr::memory_resource& memory) {
   const std::span<int64_t> copy = make_span(values.size(), memory);
   for (size_t k = 0; k < copy.size(); ++k) copy[k] = values[k].cast<int64_t>();
   return copy;
@@ -68,13 +68,13 @@ std::span<const int64_t> kept(const py::tuple& values, std::pmr::memory_resource
 
 void* pointer_from(py::handle address) { return reinterpret_cast<void*>(address.cast<uintptr_t>()); }
 
-// From a Layout of _arrays.py.
+// From a Layout of _arrays/base.py.
 Array array_from(const py::tuple& layout, std::pmr::memory_resource& memory) {
   return {.object = layout[0],
           .data = pointer_from(layout[1]),
           .dtype = layout[2].cast<DType>(),
-          .sizes = kept(layout[3], memory),
-          .strides = kept(layout[4], memory),
+          .sizes = copy_into(layout[3], memory),
+          .strides = copy_into(layout[4], memory),
           .device = layout[5].cast<int>(),
           .writable = layout[6].cast<bool>()};
 }
@@ -92,11 +92,11 @@ const DLPackExchangeAPI* exchange_api(py::handle capsule) {
   return complete ? api : nullptr;
 }
 
-// Counts those who hold a PyTorch tensor, or its storage, from Python and from C++.
-class Holders {
+// Counts the references to a PyTorch tensor and to its storage, from Python and from C++.
+class ReferenceCounter {
  public:
-  // Releases differ in the references that they keep for themselves, which a fresh tensor shows.
-  Holders(py::handle shortcuts, py::handle fresh)
+  // PyTorch releases differ in how many references they keep, so a fresh tensor serves as the baseline.
+  ReferenceCounter(py::handle shortcuts, py::handle fresh)
       : tensor_uses_(shortcuts.attr("tensor_uses")),
         storage_of_(shortcuts.attr("storage_of")),
         storage_uses_(shortcuts.attr("storage_uses")),
@@ -105,7 +105,7 @@ class Holders {
         of_fresh_(counts(fresh, call_fast(storage_of_, fresh))) {}
 
   // The memory of a storage that cannot be resized is someone else's.
-  bool are_one(py::handle tensor, int64_t bytes) const {
+  bool has_one_owner(py::handle tensor, int64_t bytes) const {
     const py::object storage = call_fast(storage_of_, tensor);
     return counts(tensor, storage) == of_fresh_ &&
            call_fast(storage_bytes_, storage).cast<int64_t>() == bytes &&
@@ -129,7 +129,8 @@ class Holders {
   Counts of_fresh_;
 };
 
-// Whatever is unusual takes the base's way, which either copes or gives the error.
+// The fast path for plain PyTorch tensors, through DLPack's C interface. All else falls back to the base
+// class.
 class FastTorch final : public Library {
  public:
   FastTorch(py::handle library, py::handle shortcuts, const DLPackExchangeAPI& api)
@@ -141,8 +142,8 @@ class FastTorch final : public Library {
         empty_on_host_(shortcuts.attr("empty_on_host")),
         empty_on_gpu_(shortcuts.attr("empty_on_gpu")),
         reinterpret_(shortcuts.attr("reinterpret")),
-        holders_(shortcuts, empty_on_host_(tuple_of({1}), tuple_of({1}),
-                                           shortcuts.attr("dtypes")[py::cast(DType::UInt8)])) {
+        references_(shortcuts, empty_on_host_(tuple_of({1}), tuple_of({1}),
+                                              shortcuts.attr("dtypes")[py::cast(DType::UInt8)])) {
     const py::object dtypes = shortcuts.attr("dtypes");
     for (size_t k = 0; k < dtypes_.size(); ++k) dtypes_[k] = dtypes[py::cast(static_cast<DType>(k))];
   }
@@ -150,24 +151,24 @@ class FastTorch final : public Library {
   Array read(py::handle array, Label label, std::pmr::memory_resource& memory) override {
     DLTensor tensor;
     // Only complex tensors have the conjugate bit, and they have no DType.
-    if (is_plain(array) && call_fast(is_neg_, array).ptr() == Py_False && look_at(array, tensor)) {
+    if (is_plain(array) && call_fast(is_neg_, array).ptr() == Py_False && to_dltensor(array, tensor)) {
       const std::optional<DType> dtype = dtype_from(tensor.dtype);
       const std::optional<int> device = device_of(tensor);
       if (dtype && device && tensor.data != nullptr && (tensor.strides != nullptr || tensor.ndim == 0)) {
         return {.object = py::reinterpret_borrow<py::object>(array),
                 .data = data_of(tensor),
                 .dtype = *dtype,
-                .sizes = kept(tensor.shape, tensor.ndim, memory),
-                .strides = kept(tensor.strides, tensor.ndim, memory),
+                .sizes = copy_into(tensor.shape, tensor.ndim, memory),
+                .strides = copy_into(tensor.strides, tensor.ndim, memory),
                 .device = *device};
       }
     }
     return Library::read(array, label, memory);
   }
 
-  std::optional<Glance> glance(py::handle object) const override {
+  std::optional<ArrayLayout> quick_layout(py::handle object) const override {
     DLTensor tensor;
-    if (!is_plain(object) || call_fast(is_neg_, object).ptr() != Py_False || !look_at(object, tensor)) {
+    if (!is_plain(object) || call_fast(is_neg_, object).ptr() != Py_False || !to_dltensor(object, tensor)) {
       return std::nullopt;
     }
     const std::optional<int> device = device_of(tensor);
@@ -176,12 +177,12 @@ class FastTorch final : public Library {
       return std::nullopt;
     }
     const auto rank = static_cast<size_t>(tensor.ndim);
-    return Glance{.data = data_of(tensor),
-                  .type_code = tensor.dtype.code,
-                  .element_bytes = tensor.dtype.bits * tensor.dtype.lanes / 8,
-                  .sizes = {tensor.shape, rank},
-                  .strides = {tensor.strides, rank},
-                  .device = *device};
+    return ArrayLayout{.data = data_of(tensor),
+                       .type_code = tensor.dtype.code,
+                       .element_bytes = tensor.dtype.bits * tensor.dtype.lanes / 8,
+                       .sizes = {tensor.shape, rank},
+                       .strides = {tensor.strides, rank},
+                       .device = *device};
   }
 
   Allocation allocate(DType type, const Shape& sizes, const Shape& strides, int device) override {
@@ -189,7 +190,7 @@ class FastTorch final : public Library {
     py::object fresh = call_fast(device == kHostDevice ? empty_on_host_ : empty_on_gpu_, tuple_of(sizes),
                                  tuple_of(strides), dtypes_.at(static_cast<size_t>(type)));
     DLTensor tensor;
-    if (look_at(fresh, tensor) && device_of(tensor) == device) return {std::move(fresh), data_of(tensor)};
+    if (to_dltensor(fresh, tensor) && device_of(tensor) == device) return {std::move(fresh), data_of(tensor)};
     return Library::allocate(type, sizes, strides, device);
   }
 
@@ -198,9 +199,9 @@ class FastTorch final : public Library {
     return call_fast(reinterpret_, base, tuple_of(sizes), tuple_of(strides), py::int_(offset));
   }
 
-  bool is_sole_holder(py::handle array, int64_t bytes) const override {
+  bool is_sole_owner(py::handle array, int64_t bytes) const override {
     return array.ref_count() == 1 && py::type::handle_of(array).is(tensor_type_) &&
-           holders_.are_one(array, bytes);
+           references_.has_one_owner(array, bytes);
   }
 
   void* stream(int device) override {
@@ -224,7 +225,7 @@ class FastTorch final : public Library {
     return type.is(tensor_type_) || type.is(parameter_type_);
   }
 
-  bool look_at(py::handle array, DLTensor& tensor) const {
+  bool to_dltensor(py::handle array, DLTensor& tensor) const {
     if (api_.dltensor_from_py_object_no_sync(array.ptr(), &tensor) == 0) return true;
     PyErr_Clear();
     return false;
@@ -237,7 +238,7 @@ class FastTorch final : public Library {
   py::object empty_on_host_;
   py::object empty_on_gpu_;
   py::object reinterpret_;
-  Holders holders_;
+  ReferenceCounter references_;
   std::array<py::object, static_cast<size_t>(DType::Object)> dtypes_;
 };
 
@@ -259,7 +260,7 @@ std::string Label::str() const {
 py::object arrays_function(const char* name) { return py::module_::import("fusewright._arrays").attr(name); }
 
 Library& Library::of(py::handle array, Label label) {
-  auto& by_type = forever<std::unordered_map<PyObject*, Library*>>();
+  auto& by_type = never_destroyed<std::unordered_map<PyObject*, Library*>>();
   const py::handle type = py::type::handle_of(array);
   if (const auto known = by_type.find(type.ptr()); known != by_type.end()) return *known->second;
   Library& library = from_python(arrays_function("library_of")(array, label.str()));
@@ -268,7 +269,7 @@ Library& Library::of(py::handle array, Label label) {
 }
 
 Library& Library::from_python(py::handle library) {
-  auto& all = forever<std::unordered_map<PyObject*, std::unique_ptr<Library>>>();
+  auto& all = never_destroyed<std::unordered_map<PyObject*, std::unique_ptr<Library>>>();
   if (!all.contains(library.ptr())) all.try_emplace(library.ptr(), make_library(library));
   return *all.at(library.ptr());
 }

@@ -1,4 +1,4 @@
-// The arrays of PyTorch, NumPy and their like. fusewright/_arrays.py knows each library; this side adds
+// The arrays of PyTorch, NumPy and their like. fusewright/_arrays/ knows each library; this side adds
 // shortcuts that skip Python for plain PyTorch tensors. Everything here needs the GIL.
 #pragma once
 
@@ -19,7 +19,7 @@ namespace fusewright::python {
 inline constexpr int kHostDevice = -1;
 std::string device_text(int device);
 
-// What an error calls an array. It becomes text only when it must.
+// Names an array in an error message. The text is built only when it is needed.
 struct Label {
   int position = 0;
   const std::string* call = nullptr;  // of which the array is a result; null for an input
@@ -28,7 +28,7 @@ struct Label {
 };
 
 struct Array {
-  pybind11::object object;  // what was given, unless its values had first to be put in memory
+  pybind11::object object;  // the given array, or a copy if that was lazy, such as a negated view
   void* data = nullptr;
   DType dtype = DType::Float32;
   std::span<const int64_t> sizes;
@@ -37,8 +37,8 @@ struct Array {
   bool writable = true;
 };
 
-// Where an array of any element type lies. The spans last until the array changes.
-struct Glance {
+// The layout of an array of any element type. The spans last until the array changes.
+struct ArrayLayout {
   void* data = nullptr;
   int type_code = 0;  // DLPack's
   int element_bytes = 0;
@@ -52,6 +52,7 @@ struct Allocation {
   void* data = nullptr;
 };
 
+// An array library. The base class calls its ArrayLibrary in Python.
 class Library {
  public:
   // Lasts as long as the process. Anything that is no array is a type error.
@@ -62,16 +63,16 @@ class Library {
   explicit Library(pybind11::handle library);
   virtual ~Library() = default;
 
-  // The sizes and strides are kept in `memory`.
+  // The sizes and strides are copy_into in `memory`.
   virtual Array read(pybind11::handle array, Label label, std::pmr::memory_resource& memory);
-  // Gives nothing for what only Python could tell, and for what is no array.
-  virtual std::optional<Glance> glance(pybind11::handle /*object*/) const { return std::nullopt; }
+  // Reads a layout without running Python code. Empty where that is impossible, or the object is no array.
+  virtual std::optional<ArrayLayout> quick_layout(pybind11::handle /*object*/) const { return std::nullopt; }
   virtual Allocation allocate(DType type, const Shape& sizes, const Shape& strides, int device);
   virtual pybind11::object view(pybind11::handle base, const Shape& sizes, const Shape& strides,
                                 int64_t offset);
   // Whether the caller's one reference is all that keeps the array and its memory alive, and that memory is
-  // just so many bytes from the library's own allocator. False where that cannot be told.
-  virtual bool is_sole_holder(pybind11::handle /*array*/, int64_t /*bytes*/) const { return false; }
+  // exactly `bytes` bytes from the library's own allocator. False where that cannot be told.
+  virtual bool is_sole_owner(pybind11::handle /*array*/, int64_t /*bytes*/) const { return false; }
   // The CUstream on which the library queues this thread's work.
   virtual void* stream(int device);
 
@@ -90,7 +91,7 @@ class Library {
   pybind11::object finish_;
 };
 
-// A function of fusewright/_arrays.py.
+// A function of fusewright/_arrays/__init__.py.
 pybind11::object arrays_function(const char* name);
 
 }  // namespace fusewright::python

@@ -44,7 +44,7 @@ void check_result(const Array& array, const Buffer& declared, int device, Label 
   }
 }
 
-bool lies_as_declared(const Array& array, const Buffer& declared) {
+bool has_declared_layout(const Array& array, const Buffer& declared) {
   if (element_count(declared.sizes) == 0) return true;
   for (int axis = 0; axis < length(declared.sizes); ++axis) {
     if (declared.sizes[axis] > 1 && array.strides[axis] != declared.strides[axis]) return false;
@@ -106,10 +106,10 @@ void CallHost::release(const Handle& handle) {
   slots_.at(handle.id).object = py::object();
 }
 
-bool CallHost::gives_up(const Handle& handle, int64_t bytes) {
+bool CallHost::can_donate(const Handle& handle, int64_t bytes) {
   if (bytes < min_donated_bytes_ || slot(handle).is_exposed) return false;
   const WithGil gil(takes_gil_);
-  return library_.is_sole_holder(object(handle), bytes);
+  return library_.is_sole_owner(object(handle), bytes);
 }
 
 void CallHost::expose(std::span<const Handle> handles) {
@@ -169,7 +169,7 @@ std::vector<Handle> CallHost::call(const Opaque& callee, std::span<const Handle>
   return handles;
 }
 
-// Libraries do not always give the strides that their tracers foretell.
+// Copies a result whose layout is not the declared one: tracing does not always predict real strides.
 Handle CallHost::as_declared(py::handle result, const Buffer& declared, Label label) {
   if (const Library& found = Library::of(result, label); &found != &library_) {
     fail(ErrorKind::Type, label.str(), " must be a ", library_.name(), ", but is a ", found.name());
@@ -177,7 +177,7 @@ Handle CallHost::as_declared(py::handle result, const Buffer& declared, Label la
   Arena arena;
   Array array = library_.read(result, label, arena);
   check_result(array, declared, device_, label);
-  if (lies_as_declared(array, declared)) return hold(std::move(array.object), array.dtype, array.data);
+  if (has_declared_layout(array, declared)) return hold(std::move(array.object), array.dtype, array.data);
   const Handle copy = allocate(declared.dtype, declared.sizes, declared.strides);
   library_.python().attr("copy")(object(copy), array.object);
   return copy;

@@ -15,10 +15,10 @@ struct Callees {
   std::vector<const PreparedCall*> prepared;  // null for a function
 };
 
-// What a host may give up for a kernel to overwrite.
+// The inputs that kernels may overwrite.
 struct Donation {
   std::vector<int> inputs;  // by position
-  // On a GPU. Counting the holders of a smaller tensor takes longer than its memory is worth.
+  // On a GPU. Counting the references to a smaller tensor takes longer than its memory is worth.
   int64_t min_bytes = int64_t{4} << 20;
 };
 
@@ -33,7 +33,7 @@ class CallHost final : public Host {
   Handle view(const Handle& base, const Shape& sizes, const Shape& strides, int64_t offset) override;
   std::vector<Handle> call(const Opaque& callee, std::span<const Handle> arguments) override;
   void release(const Handle& handle) override;
-  bool gives_up(const Handle& handle, int64_t bytes) override;
+  bool can_donate(const Handle& handle, int64_t bytes) override;
 
   const pybind11::object& object(const Handle& handle) const { return slot(handle).object; }
 
@@ -41,7 +41,7 @@ class CallHost final : public Host {
   struct Slot {
     pybind11::object object;
     DType dtype = DType::Object;
-    // Code that we do not know has had it, and may still use it on another stream, which no count shows.
+    // Unknown code has seen it, and may still use it on another stream, which no reference count shows.
     bool is_exposed = false;
     size_t base = 0;  // the slot of which it is a view, or its own
   };

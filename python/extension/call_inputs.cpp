@@ -88,7 +88,7 @@ void CallInputs::read_array(int position, const InputDeclaration& declared, Read
          array.writable ? "a lazy view or a scalar" : "read-only");
   }
   if (reading != Reading::LayoutsOnly && declared.kind == Kind::Tensor) {
-    check_place(position, found, array.device);
+    check_same_device_and_library(position, found, array.device);
   } else if (reading != Reading::LayoutsOnly) {
     if (array.device != kHostDevice) {
       fail(ErrorKind::Value, label.str(), " must be on the cpu, but is on ", device_text(array.device));
@@ -103,7 +103,7 @@ void CallInputs::read_array(int position, const InputDeclaration& declared, Read
   object = std::move(array.object);
 }
 
-void CallInputs::check_place(int position, Library& found, int found_device) {
+void CallInputs::check_same_device_and_library(int position, Library& found, int found_device) {
   if (first_tensor < 0) {
     first_tensor = position;
     library = &found;

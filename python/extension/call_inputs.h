@@ -10,7 +10,7 @@ using Objects = std::pmr::vector<pybind11::object>;
 
 enum class Reading : uint8_t {
   InPlace,
-  HostCopies,
+  HostCopies,   // for `reference`
   LayoutsOnly,  // for planning: arrays need have no memory, and their devices do not matter
 };
 
@@ -25,13 +25,13 @@ struct CallInputs {
 
   Objects objects;
   std::pmr::vector<Operand> operands;
-  int first_tensor = -1;  // the position of the input that decides the next two, if there is one
+  int first_tensor = -1;  // the first tensor input, if any, which sets the device and the library
   int device = kHostDevice;
-  Library* library = nullptr;  // else that of a host tensor, if there is one
+  Library* library = nullptr;  // without one, that of a by-value tensor, if any
 
  private:
   void read_array(int position, const InputDeclaration& declared, Reading reading, pybind11::handle spaces);
-  void check_place(int position, Library& found, int found_device);
+  void check_same_device_and_library(int position, Library& found, int found_device);
   void* keep(uint64_t bits);
 
   std::pmr::memory_resource& memory_;

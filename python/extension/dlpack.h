@@ -1,3 +1,4 @@
+// Maps DLPack's element types to ours.
 #pragma once
 
 #include <dlpack/dlpack.h>

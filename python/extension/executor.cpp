@@ -1,4 +1,4 @@
-// `_core.Executor`. Its calls skip pybind11's dispatch, which would take as long as all their own work.
+// `_core.Executor`. Its calls bypass pybind11's dispatch, which would double the host time of a warm call.
 #include "runtime/executor.h"
 
 #include <pybind11/stl.h>
@@ -11,7 +11,7 @@
 #include "python/extension/gil.h"
 #include "python/extension/module.h"
 #include "python/extension/plan.h"
-#include "python/extension/preparation.h"
+#include "runtime/errors.h"
 #include "runtime/support/arena.h"
 
 namespace py = pybind11;
@@ -20,6 +20,7 @@ using namespace pybind11::literals;
 namespace fusewright::python {
 namespace {
 
+// Which method was called: `execute`, `execute_boxed` or `reference`.
 enum class Mode : uint8_t { Execute, Boxed, Reference };
 
 // nvFuser's switches for debugging, which change no result.
@@ -52,11 +53,54 @@ Arguments parse_arguments(PyObject* const* values, Py_ssize_t positional, PyObje
   return arguments;
 }
 
+// Raises the array library's own out-of-memory error, which its users already catch.
+[[noreturn]] void raise_out_of_memory(const OutOfDeviceMemory& error, const Library& library) {
+  py::set_error(library.python().attr("out_of_memory"), error.what());
+  throw py::error_already_set();
+}
+
+// Executor::prepare without the GIL, under fusewright/_progress.py, which shows progress and feeds reports.
+std::shared_ptr<const Program> prepare_with_progress(Executor& executor, const Signature& signature,
+                                                     void* stream, const Library& library) {
+  const ExecutionTarget execution_target = signature.target();
+  std::shared_ptr<const Program> program;
+  // A library's pool may hold all the memory that the driver needs for a kernel.
+  const auto prepare = [&] {
+    for (bool has_released = false; !program; has_released = true) {
+      try {
+        const WithoutGil unlocked;
+        program = executor.prepare(signature, stream);
+      } catch (const OutOfDeviceMemory& error) {
+        if (has_released) raise_out_of_memory(error, library);
+        library.python().attr("release_cached_memory")(execution_target.ordinal);
+      }
+    }
+  };
+  // Without a target: what runs or, for the evaluator, what an H100 would.
+  const auto plan = [&](const std::optional<std::string>& target) {
+    const WithoutGil unlocked;
+    if (!target && program->compiled() != nullptr) return report_of(*program->compiled());
+    return report_of(executor.plan(signature.facts(), device_for_target(target.value_or("sm_90"))));
+  };
+  if (execution_target.kind == ExecutionTarget::Kind::Reference) {
+    prepare();
+  } else {
+    const char* const on_host =
+        execution_target.kind == ExecutionTarget::Kind::Simulator ? "simulator" : "evaluator";
+    py::module_::import("fusewright._progress")
+        .attr("watch")(py::cpp_function(prepare), py::cpp_function(plan),
+                       execution_target.kind == ExecutionTarget::Kind::Cuda
+                           ? py::cast(execution_target.ordinal)
+                           : py::cast(on_host));
+  }
+  return program;
+}
+
 class PythonExecutor {
  public:
   PythonExecutor(std::shared_ptr<const Fusion> fusion, ExecutorOptions options, py::tuple callees,
                  Donation donation)
-      : target_(options.target),
+      : plan_for_(options.plan_for),
         executor_(std::move(fusion), std::move(options)),
         callees_(std::move(callees)),
         donation_(std::move(donation)) {
@@ -76,8 +120,9 @@ class PythonExecutor {
     const auto declarations = executor_.declarations();
     CallInputs inputs(gather_inputs(arguments.inputs, declarations, mode != Mode::Boxed, arena), declarations,
                       mode == Mode::Reference ? Reading::HostCopies : Reading::InPlace, arena);
-    const ExecutionTarget place = place_for(mode, inputs, arguments.device);
-    const auto program = program_for(Signature(declarations, inputs.operands, place, &arena), inputs);
+    const ExecutionTarget execution_target = execution_target_for(mode, inputs, arguments.device);
+    const auto program =
+        program_for(Signature(declarations, inputs.operands, execution_target, &arena), inputs);
     if (mode == Mode::Execute) mark_written(inputs);
     if (mode == Mode::Boxed && PyList_SetSlice(arguments.inputs.ptr(), 0, PY_SSIZE_T_MAX, nullptr) != 0) {
       throw py::error_already_set();
@@ -85,17 +130,17 @@ class PythonExecutor {
     return run(*program, inputs, arena);
   }
 
-  // Whether a call would find its program made.
+  // Whether a call would find its program in the cache.
   bool is_prepared(py::handle given, py::handle device) {
     Arena arena;
     const auto declarations = executor_.declarations();
     CallInputs inputs(gather_inputs(given, declarations, true, arena), declarations, Reading::InPlace, arena);
-    const ExecutionTarget place = place_for(Mode::Execute, inputs, device);
-    return executor_.find(Signature(declarations, inputs.operands, place, &arena)) != nullptr;
+    const ExecutionTarget execution_target = execution_target_for(Mode::Execute, inputs, device);
+    return executor_.find(Signature(declarations, inputs.operands, execution_target, &arena)) != nullptr;
   }
 
   PlanReport plan(py::handle given, const std::optional<std::string>& target) const {
-    const Device device = !target && target_ ? *target_ : device_for_target(target.value_or("sm_90"));
+    const Device device = !target && plan_for_ ? *plan_for_ : device_for_target(target.value_or("sm_90"));
     Arena arena;
     const auto declarations = executor_.declarations();
     const CallInputs inputs(gather_inputs(given, declarations, true, arena), declarations,
@@ -105,12 +150,12 @@ class PythonExecutor {
     return report_of(executor_.plan(facts, device));
   }
 
-  // For the collector, since a callee may refer to its executor.
+  // For the garbage collector, since a callee may refer to its executor.
   PyObject* callees() const { return callees_.objects.ptr(); }
 
  private:
-  // Also settles the inputs' library and device where they have no tensor.
-  ExecutionTarget place_for(Mode mode, CallInputs& inputs, py::handle device) {
+  // Where no input is a tensor, this also chooses the library and the device.
+  ExecutionTarget execution_target_for(Mode mode, CallInputs& inputs, py::handle device) {
     if (inputs.first_tensor < 0) {
       const py::handle preferred = inputs.library != nullptr ? inputs.library->python() : Py_None;
       const py::tuple chosen = arrays_function("choose_place")(device, preferred);
@@ -130,7 +175,7 @@ class PythonExecutor {
   std::shared_ptr<const Program> program_for(const Signature& signature, const CallInputs& inputs) {
     if (auto program = executor_.find(signature)) return program;
     void* const stream = inputs.device == kHostDevice ? nullptr : inputs.library->stream(inputs.device);
-    return prepare_watched(executor_, signature, stream, *inputs.library);
+    return prepare_with_progress(executor_, signature, stream, *inputs.library);
   }
 
   void mark_written(const CallInputs& inputs) const {
@@ -147,7 +192,7 @@ class PythonExecutor {
     Handles handles(&arena);
     handles.reserve(inputs.operands.size());
     for (const Operand& operand : inputs.operands) handles.push_back(operand.handle);
-    // Work on the host is long, so other threads run meanwhile. Launches are not worth the handover.
+    // Work on the host is long, so other threads run meanwhile. A launch is too short to release the GIL for.
     const bool on_host = inputs.device == kHostDevice;
     CallHost host(inputs, donation_, program, callees_, on_host, arena);
     Handles outputs(&arena);
@@ -158,7 +203,7 @@ class PythonExecutor {
       try {
         program.run(handles, host, inputs.library->stream(inputs.device), outputs);
       } catch (const OutOfDeviceMemory& error) {
-        raise_as_own(error, *inputs.library);
+        raise_out_of_memory(error, *inputs.library);
       }
     }
     py::list results(outputs.size());
@@ -168,7 +213,7 @@ class PythonExecutor {
     return inputs.library->finish(std::move(results), inputs.device);
   }
 
-  std::optional<Device> target_;
+  std::optional<Device> plan_for_;
   Executor executor_;
   Callees callees_;
   Donation donation_;
@@ -228,7 +273,7 @@ std::unique_ptr<PythonExecutor> make_executor(const std::shared_ptr<Fusion>& fus
                           .planning = {.tile_filter = std::move(tile_filter),
                                        .skip_schedules = skip_schedules,
                                        .order = batch_invariant ? Order::Fixed : Order::Free}};
-  if (target) options.target = device_for_target(*target);
+  if (target) options.plan_for = device_for_target(*target);
   return std::make_unique<PythonExecutor>(fusion, std::move(options), py::tuple(callees),
                                           Donation{std::move(donated), min_donated_bytes});
 }

@@ -1,5 +1,6 @@
-// Gives the GIL up, and takes it back. Once the interpreter is exiting, Python ends any other thread that
-// asks for it by unwinding its stack, which through a destructor aborts the process. Here it sleeps instead.
+// Releases and retakes the GIL. During shutdown, Python ends any other thread that asks for it by unwinding
+// its stack, which aborts the process in the destructor of pybind11's guard. Here such a thread sleeps
+// instead.
 #pragma once
 
 #include <Python.h>
@@ -34,7 +35,7 @@ class WithoutGil {
   PyThreadState* state_ = PyEval_SaveThread();
 };
 
-// For a while, inside a WithoutGil on the same thread. Does nothing unless `takes`, or inside another.
+// Retakes the GIL inside a WithoutGil of the same thread. Does nothing unless `takes`, or inside another.
 class WithGil {
  public:
   explicit WithGil(bool takes) : outer_(takes ? std::exchange(WithoutGil::current, nullptr) : nullptr) {

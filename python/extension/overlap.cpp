@@ -13,10 +13,10 @@ using namespace pybind11::literals;
 namespace fusewright::python {
 namespace {
 
-// GPUs and the host share one address space, so ranges on different devices never meet.
+// GPUs and the host share one virtual address space, so ranges on different devices never meet.
 using AddressRange = std::pair<uintptr_t, uintptr_t>;
 
-AddressRange range_of(const Glance& tensor) {
+AddressRange range_of(const ArrayLayout& tensor) {
   const auto begin = reinterpret_cast<uintptr_t>(tensor.data);
   if (begin == 0) return {};
   int64_t last = 0;
@@ -40,7 +40,7 @@ class OverlapFinder {
     extents.reserve(watched_.size());
     for (const auto& [position, is_written] : watched_) {
       const py::object input = inputs[position];
-      if (const std::optional<Glance> tensor = library_.glance(input)) {
+      if (const std::optional<ArrayLayout> tensor = library_.quick_layout(input)) {
         extents.push_back({range_of(*tensor), position, is_written});
         continue;
       }

@@ -1,4 +1,4 @@
-// `Plan` and `Kernel`. Reports and exports are written in Python, from the records of fusewright/_outline.py.
+// Reports and exports are written in Python, from the records of fusewright/_report/outline.py.
 #include "python/extension/plan.h"
 
 #include <pybind11/stl.h>

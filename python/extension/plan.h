@@ -1,4 +1,4 @@
-// What `plan` gives to Python.
+// The C++ side of `_core.Plan` and `_core.Kernel`.
 #pragma once
 
 #include <string>

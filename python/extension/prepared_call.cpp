@@ -32,7 +32,7 @@ const T& item_at(std::span<const T> items, size_t position) {
   return items[position];
 }
 
-// Having no frame, the function's error would look like one of the executor's own.
+// Marks the callee's exception: with no Python frame in its traceback, it would look like the executor's own.
 [[noreturn]] void throw_marked() {
   const py::error_already_set error;
   if (PyObject_SetAttrString(error.value().ptr(), "_raised_by_callee", Py_True) != 0) PyErr_Clear();
@@ -40,7 +40,7 @@ const T& item_at(std::span<const T> items, size_t position) {
 }
 
 bool is_aligned(const Library& library, py::handle operand) {
-  const std::optional<Glance> seen = library.glance(operand);
+  const std::optional<ArrayLayout> seen = library.quick_layout(operand);
   return seen ? reinterpret_cast<uintptr_t>(seen->data) % kMaxAlignment == 0 : operand.is_none();
 }
 

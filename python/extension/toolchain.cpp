@@ -1,3 +1,4 @@
+// Binds the process-wide functions: NVRTC, the driver, the disk cache and the counters.
 #include <pybind11/stl.h>
 
 #include "python/extension/gil.h"
@@ -58,7 +59,7 @@ void bind_caches(py::module_& module) {
 
 }  // namespace
 
-void bind_services(py::module_& module) {
+void bind_toolchain_and_caches(py::module_& module) {
   Py_AtExit(stop_other_threads_work);
   bind_toolchain(module);
   bind_caches(module);

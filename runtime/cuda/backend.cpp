@@ -1,3 +1,4 @@
+// The Backend of a GPU: describes the device to the scheduler, compiles with NVRTC, and launches.
 #include "runtime/backend.h"
 
 #include <algorithm>
@@ -19,7 +20,8 @@ constexpr int kDriverForDependentLaunch = 12030;
 // A large copy on an H100 moves 2,950 of the 3,350 GB/s that its clock and bus width give.
 constexpr double kCopyShareOfPeak = 0.88;
 
-// A typical device's rates were measured, so they are kept unless this device is clearly another.
+// The rates of an architecture's typical device were measured, so they beat the nominal rates that the driver
+// reports, unless those show that this is another model.
 void adopt_if_far(double& typical, double nominal) {
   if (nominal > 0 && (nominal < 0.8 * typical || nominal > 1.25 * typical)) typical = nominal;
 }
@@ -38,7 +40,7 @@ Device describe(const Driver& api, CUdevice handle, int architecture) {
   device.name = name.data();
   device.architecture = architecture;
   const int multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
-  // A slice of a GPU may have no group of multiprocessors that holds a larger cluster.
+  // A MIG slice may have no group of multiprocessors that holds a larger cluster.
   if (2 * multiprocessors < device.multiprocessors) {
     device.max_cluster = std::min(device.max_cluster, kPortableCluster);
   }
@@ -79,11 +81,11 @@ class CudaKernel final : public LoadedKernel {
     for (size_t k = 0; k < parameters.size(); ++k) addresses[k] = &parameters[k];
     CUlaunchConfig config = linear_launch(blocks_, static_cast<unsigned>(image_.threads));
     config.hStream = static_cast<CUstream>(stream);
-    CUlaunchAttribute early = {};
+    CUlaunchAttribute dependent = {};
     if (is_dependent_launch_) {
-      early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-      early.value.programmaticStreamSerializationAllowed = 1;
-      config.attrs = &early;
+      dependent.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+      dependent.value.programmaticStreamSerializationAllowed = 1;
+      config.attrs = &dependent;
       config.numAttrs = 1;
     }
     api_.check(api_.launch(&config, module->function, addresses.data(), nullptr), "launch ", image_.name);
@@ -94,7 +96,7 @@ class CudaKernel final : public LoadedKernel {
   Image image_;
   unsigned blocks_;
   bool is_dependent_launch_;
-  Context* home_ = nullptr;
+  Context* home_ = nullptr;               // where it was first loaded; a caller may launch it in another
   std::shared_ptr<const Module> module_;  // in that context
 };
 

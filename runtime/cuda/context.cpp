@@ -96,7 +96,7 @@ void hold_in_captured_graph(const Driver& api, CUstream stream, const std::share
   api.check(api.capture_info(stream, &status, nullptr, &graph, nullptr, nullptr), "look for a capture");
   if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return;
   using Holder = std::shared_ptr<const Module>;
-  // It runs on a thread of the driver's, which may not call the driver. The context unloads the module later.
+  // A thread of the driver runs this, and may not call the driver. The context unloads the module later.
   const CUhostFn release = [](void* holder) { delete static_cast<Holder*>(holder); };
   CUuserObject object = nullptr;
   auto* const holder = new Holder(module);

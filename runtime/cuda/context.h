@@ -1,4 +1,4 @@
-// What Fusewright keeps in one context of the driver: its kernels. Thread-safe.
+// Loads kernels into a CUDA context, and unloads those that nothing can launch any more. Thread-safe.
 #pragma once
 
 #include <memory>
@@ -29,7 +29,7 @@ inline constexpr int kPortableCluster = 8;
 // A context keeps up to this many modules that nobody holds, since an equal fusion may soon be made again.
 inline constexpr size_t kUnusedModulesKept = 128;
 
-// It must be the calling thread's current context.
+// The modules of one CUDA context, which must be current on the calling thread.
 class Context {
  public:
   // Lasts as long as the process. A device that has been reset has a new one.

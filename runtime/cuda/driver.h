@@ -1,4 +1,4 @@
-// The CUDA driver, opened at run time. Its header serves for declarations only.
+// The CUDA driver, opened at run time. Nothing links against it, so the package imports without one.
 #pragma once
 
 #include <cuda.h>
@@ -74,7 +74,7 @@ class RelaxedCapture {
   CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
-// Enters a GPU, and relaxes capture.
+// While it lives, a context of the GPU is current and the capture mode is relaxed.
 class ContextScope {
  public:
   ContextScope(const Driver& api, CUcontext primary)

@@ -1,10 +1,11 @@
+// Orders the work of two streams, for array libraries that do not share theirs.
 #pragma once
 
 #include "runtime/cuda/driver.h"
 
 namespace fusewright {
 
-// The work that a stream held when the mark was made. Any thread may use it.
+// Stands for the work that was queued on a stream when the event was made. Any thread may use it.
 class CudaEvent {
  public:
   CudaEvent(int ordinal, void* stream);

@@ -2,6 +2,8 @@
 
 #include <array>
 #include <charconv>
+#include <clocale>
+#include <csignal>
 #include <cstring>
 #include <future>
 #include <mutex>
@@ -10,7 +12,6 @@
 
 #include "ir/support/error.h"
 #include "runtime/cuda/nvrtc_library.h"
-#include "runtime/cuda/nvrtc_side_effects.h"
 #include "runtime/stats.h"
 #include "runtime/support/disk_cache.h"
 #include "runtime/support/fork_guard.h"
@@ -19,6 +20,41 @@
 
 namespace fusewright {
 namespace {
+
+// Restores the process state that a compile changes.
+class UndoSideEffects {
+ public:
+  UndoSideEffects() {
+    for (Handler& saved : handlers_) ::sigaction(saved.signal, nullptr, &saved.action);
+  }
+  UndoSideEffects(const UndoSideEffects&) = delete;
+  UndoSideEffects& operator=(const UndoSideEffects&) = delete;
+  ~UndoSideEffects() {
+    ::uselocale(locale_);
+    for (const Handler& saved : handlers_) restore(saved);
+  }
+
+ private:
+  struct Handler {
+    int signal = 0;
+    struct sigaction action = {};
+  };
+
+  // Up to 13.0 at least, the first compile puts these handlers back with signal(), which replaces their
+  // flags by SA_RESTART: Ctrl-C would then interrupt no read. Any other change is the program's own.
+  static void restore(const Handler& saved) {
+    struct sigaction now = {};
+    ::sigaction(saved.signal, nullptr, &now);
+    const bool set_by_signal = (now.sa_flags & (SA_RESTART | SA_SIGINFO | SA_ONSTACK)) == SA_RESTART;
+    if (set_by_signal && now.sa_handler == saved.action.sa_handler && now.sa_flags != saved.action.sa_flags) {
+      ::sigaction(saved.signal, &saved.action, nullptr);
+    }
+  }
+
+  // NVRTC before 12.6.2 leaves the calling thread in the C locale, even when it fails.
+  locale_t locale_ = ::uselocale(nullptr);
+  std::array<Handler, 3> handlers_ = {{{SIGINT}, {SIGTERM}, {SIGXFSZ}}};
+};
 
 class Compilation {
  public:
@@ -30,10 +66,10 @@ class Compilation {
   ~Compilation() { api_.destroy(&program_); }
 
   void run(const std::vector<std::string>& options) {
-    std::vector<const char*> words;
-    words.reserve(options.size());
-    for (const std::string& option : options) words.push_back(option.c_str());
-    const nvrtcResult result = api_.compile(program_, static_cast<int>(words.size()), words.data());
+    std::vector<const char*> pointers;
+    pointers.reserve(options.size());
+    for (const std::string& option : options) pointers.push_back(option.c_str());
+    const nvrtcResult result = api_.compile(program_, static_cast<int>(pointers.size()), pointers.data());
     if (result == NVRTC_ERROR_COMPILATION) {
       fail(ErrorKind::Internal, "internal error: NVRTC rejected a kernel:\n", log());
     }
@@ -91,7 +127,7 @@ std::vector<std::string> options_for(const NvrtcLibrary& api, int architecture) 
   std::vector<std::string> options = {
       text("--gpu-architecture=sm_", supported_architecture(api, architecture)), "--std=c++20",
       "--fmad=false", "--ptxas-options=-v"};
-  // It would lift the limit of the whole process while it runs, which helps only the main thread.
+  // NVRTC would lift the stack limit of the whole process while it runs, which helps only the main thread.
   options.emplace_back("--modify-stack-limit=false");
   if (api.at_least(12, 4)) options.emplace_back("--minimal");  // skips declarations that no kernel uses
   // Its own cache would load the driver, and keeps no report from ptxas.
@@ -184,10 +220,10 @@ std::shared_ptr<const Binary> compile_cuda(const std::string& source, int archit
   std::promise<std::shared_ptr<const Binary>> promise;
   std::unique_lock lock(all.mutex);
   if (auto binary = all.ready.find(key)) return binary;
-  const auto [entry, is_mine] = all.pending.try_emplace(key, promise.get_future());
+  const auto [entry, must_compile] = all.pending.try_emplace(key, promise.get_future());
   const auto result = entry->second;
   lock.unlock();
-  if (is_mine) {
+  if (must_compile) {
     std::shared_ptr<const Binary> binary;
     try {
       binary = std::make_shared<const Binary>(read_or_compile(source, architecture));

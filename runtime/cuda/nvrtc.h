@@ -1,5 +1,5 @@
-// NVRTC, opened at run time. Everything here is thread-safe, and leaves the locale, the signal handlers
-// and the limit on the stack as they were.
+// Compiles CUDA C with NVRTC, behind caches in memory and on disk. Everything here is thread-safe, and leaves
+// the locale, the signal handlers and the limit on the stack as they were.
 #pragma once
 
 #include <memory>
@@ -8,7 +8,7 @@
 
 namespace fusewright {
 
-// A few words stay in the L1 cache, and are not worth another compile.
+// A smaller spill stays in the L1 cache, and is not worth another compile.
 inline constexpr int kHarmlessSpillBytes = 32;
 
 struct Binary {

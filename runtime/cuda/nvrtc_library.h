@@ -1,4 +1,4 @@
-// Finds and opens NVRTC. Its header serves for declarations only.
+// Finds NVRTC and opens it at run time. Nothing links against it, so the package imports without it.
 #pragma once
 
 #include <nvrtc.h>

@@ -1,3 +1,4 @@
+// The primitives that combine many elements: reductions, scans, recurrences and scatters.
 #include <algorithm>
 
 #include "ir/support/error.h"
@@ -21,9 +22,9 @@ Number combine_numbers(Op op, Number a, Number b) {
   }
 }
 
-Word combine_words(Op op, DType type, Word a, Word b) {
-  if (op == Op::LogAddExp) return to_word(RealExpressions::logaddexp(to_real(a), to_real(b)));
-  if (is_floating(type)) return to_word(combine_numbers<RealExpressions>(op, to_real(a), to_real(b)));
+Element combine_elements(Op op, DType type, Element a, Element b) {
+  if (op == Op::LogAddExp) return to_element(RealExpressions::logaddexp(to_real(a), to_real(b)));
+  if (is_floating(type)) return to_element(combine_numbers<RealExpressions>(op, to_real(a), to_real(b)));
   return combine_numbers<IntegerExpressions>(op, a, b);
 }
 
@@ -35,12 +36,12 @@ struct Accumulation {
 
   bool compensates() const { return type == DType::Float64 && (op == Op::Add || op == Op::LogAddExp); }
 
-  Word operator()(Word total, double& lost, Word term) const {
-    if (!compensates()) return combine_words(op, type, total, term);
+  Element operator()(Element total, double& lost, Element term) const {
+    if (!compensates()) return combine_elements(op, type, total, term);
     Compensated sum{to_real(total), lost};
     sum = op == Op::Add ? sum.plus(to_real(term)) : sum.log_plus_exp(to_real(term));
     lost = sum.lost;
-    return to_word(sum.value);
+    return to_element(sum.value);
   }
 };
 
@@ -61,24 +62,24 @@ HostTensor positions_by_row(const Shape& sizes, const std::vector<int>& axes) {
   return strided_offsets(moved_sizes, moved_strides);
 }
 
-Word first_position(const Row& row, Word extreme, DType type) {
-  const auto matches = [&](Word word) {
-    if (!is_floating(type)) return word == extreme;
-    return to_real(word) == to_real(extreme) || std::isnan(to_real(word));
+Element first_position(const Row& row, Element extreme, DType type) {
+  const auto matches = [&](Element element) {
+    if (!is_floating(type)) return element == extreme;
+    return to_real(element) == to_real(extreme) || std::isnan(to_real(element));
   };
   return std::find_if(row.begin(), row.end(), matches) - row.begin();
 }
 
 template <class Term>
-Word sum_of(const Row& row, DType type, const Term& term) {
+Element sum_of(const Row& row, DType type, const Term& term) {
   const Accumulation add{Op::Add, type};
-  Word total = to_word(0.0);
+  Element total = to_element(0.0);
   double lost = 0;
-  for (const Word word : row) total = add(total, lost, to_word(term(to_real(word))));
+  for (const Element element : row) total = add(total, lost, to_element(term(to_real(element))));
   return total;
 }
 
-Word second_result(Reducer reducer, DType type, const Row& row, Word centre) {
+Element second_result(Reducer reducer, DType type, const Row& row, Element centre) {
   if (reducer == Reducer::ArgMin || reducer == Reducer::ArgMax) return first_position(row, centre, type);
   if (reducer == Reducer::MaxSumExp)
     return sum_of(row, type, [&](double x) { return std::exp(x - to_real(centre)); });
@@ -86,9 +87,9 @@ Word second_result(Reducer reducer, DType type, const Row& row, Word centre) {
   return sum_of(row, type, [&](double x) { return (x - mean) * (x - mean); });
 }
 
-Word identity_word(Op op, DType type) {
+Element identity_element(Op op, DType type) {
   const Scalar identity = identity_of(op, type);
-  return is_floating(type) ? to_word(identity.as_real()) : identity.as_integer();
+  return is_floating(type) ? to_element(identity.as_real()) : identity.as_integer();
 }
 
 void check_splits(const HostTensor& splits, int64_t count) {
@@ -111,16 +112,16 @@ std::pair<HostTensor, HostTensor> reduce(const Reduce& how, DType type, const Sh
   Shape kept = sizes;
   for (const int axis : how.axes) kept[axis] = 1;
   const Accumulation accumulate{centre_op(how.reducer), type};
-  HostTensor first = HostTensor::Constant(element_count(kept), identity_word(accumulate.op, type));
+  HostTensor first = HostTensor::Constant(element_count(kept), identity_element(accumulate.op, type));
   HostTensor second = HostTensor::Zero(has_two_results(how.reducer) ? first.size() : 0);
   if (values.size() == 0) return {first, second};
   const HostTensor rows = take(values, positions_by_row(sizes, how.axes));
   const int64_t width = rows.size() / first.size();
   for (int64_t i = 0; i < first.size(); ++i) {
     const Row row(rows.data() + i * width, width);
-    Word centre = first[i];
+    Element centre = first[i];
     double lost = 0;
-    for (const Word word : row) centre = accumulate(centre, lost, word);
+    for (const Element element : row) centre = accumulate(centre, lost, element);
     first[i] = centre;
     if (has_two_results(how.reducer)) second[i] = second_result(how.reducer, type, row, centre);
   }
@@ -131,7 +132,7 @@ HostTensor scan(const Scan& how, DType type, const Shape& sizes, const HostTenso
   HostTensor result = values;
   // A sum starts from +0.
   if (how.combine == Op::Add && is_floating(type))
-    result = values.unaryExpr([](Word word) { return to_word(to_real(word) + 0.0); });
+    result = values.unaryExpr([](Element element) { return to_element(to_real(element) + 0.0); });
   const int64_t step = row_major_strides(sizes)[how.axis];
   const int64_t slab = step * sizes[how.axis];
   const Accumulation accumulate{how.combine, type};
@@ -156,7 +157,7 @@ HostTensor recurrence(const Scan& how, const Shape& sizes, const HostTensor& fac
       const int64_t i = start + (how.reverse ? slab - 1 - done : done);
       Compensated& state = states[i % step];
       state = state.times_plus(to_real(factors[i]), to_real(terms[i]));
-      result[i] = to_word(state.value);
+      result[i] = to_element(state.value);
     }
   }
   return result;
@@ -167,12 +168,12 @@ HostTensor reduce_segments(Op combine, DType type, const Shape& sizes, const Hos
   check_splits(splits, sizes[0]);
   const int64_t columns = sizes[1];
   const Accumulation accumulate{combine, type};
-  HostTensor result = HostTensor::Constant((splits.size() - 1) * columns, identity_word(combine, type));
+  HostTensor result = HostTensor::Constant((splits.size() - 1) * columns, identity_element(combine, type));
   std::vector<double> lost;
   for (Eigen::Index row = 0; row + 1 < splits.size(); ++row) {
     lost.assign(columns, 0);
     for (int64_t i = splits[row] * columns; i < splits[row + 1] * columns; ++i) {
-      Word& total = result[row * columns + i % columns];
+      Element& total = result[row * columns + i % columns];
       total = accumulate(total, lost[i % columns], values[i]);
     }
   }
@@ -182,7 +183,7 @@ HostTensor reduce_segments(Op combine, DType type, const Shape& sizes, const Hos
 HostTensor search(const HostTensor& splits, int64_t count) {
   check_splits(splits, count);
   HostTensor result(count);
-  Word passed = 0;
+  Element passed = 0;
   for (int64_t i = 0; i < count; ++i) {
     while (passed < splits.size() && splits[passed] <= i) ++passed;
     result[i] = passed;

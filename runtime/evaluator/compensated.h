@@ -1,4 +1,4 @@
-// A running total with about twice a double's precision, so that its error does not grow with its terms.
+// Compensated summation: a total with twice a double's precision, whose error does not grow with its terms.
 #pragma once
 
 #include <cmath>

@@ -12,7 +12,7 @@ namespace fusewright {
 namespace evaluator {
 namespace {
 
-using SharedWords = std::shared_ptr<const HostTensor>;
+using SharedTensor = std::shared_ptr<const HostTensor>;
 
 constexpr NodeId kUnused = -1;
 
@@ -42,9 +42,9 @@ std::vector<NodeId> find_last_uses(const Graph& graph) {
   return last;
 }
 
-class Interpreter {
+class Evaluator {
  public:
-  Interpreter(const Graph& graph, std::span<const Handle> inputs, Host& host, Precision precision)
+  Evaluator(const Graph& graph, std::span<const Handle> inputs, Host& host, Precision precision)
       : graph_(graph), inputs_(inputs), host_(host), precision_(precision), slots_(graph.size()) {}
 
   std::vector<Handle> run() {
@@ -62,21 +62,21 @@ class Interpreter {
   }
 
  private:
-  // A node's elements are in `words`, or else in `memory`.
+  // A node's elements are in `tensor`, or else in `memory`.
   struct Slot {
-    SharedWords words;
-    SharedWords second;  // of a reduction with two results
+    SharedTensor tensor;
+    SharedTensor second;  // of a reduction with two results
     std::optional<Handle> memory;
     std::vector<std::optional<Handle>> results;  // of a call, until a Result takes them
   };
 
   // Keeps some operands' elements alive while a primitive reads them.
   struct Loaded {
-    std::vector<SharedWords> owners;
-    std::vector<const HostTensor*> words;
+    std::vector<SharedTensor> owners;
+    std::vector<const HostTensor*> tensors;
   };
 
-  // Whatever can fail comes before the first input is changed.
+  // Inputs are overwritten last, so that an error leaves them as they were.
   std::vector<Handle> finish() {
     std::vector<Handle> outputs;
     outputs.reserve(graph_.outputs.size());
@@ -92,7 +92,7 @@ class Interpreter {
         writes.emplace_back(id, inputs_[*target], own_offsets(id));
     }
     for (const auto& [id, input, offsets] : writes)
-      store(input.data, graph_[id].dtype, offsets, *slots_[id].words);
+      store(input.data, graph_[id].dtype, offsets, *slots_[id].tensor);
     return outputs;
   }
 
@@ -113,7 +113,7 @@ class Interpreter {
     Slot& slot = slots_[id];
     if (slot.memory) return *slot.memory;
     const Handle handle = host_.allocate(graph_[id].dtype, graph_[id].shape, memory_strides(graph_, id));
-    store(handle.data, graph_[id].dtype, own_offsets(id), *slot.words);
+    store(handle.data, graph_[id].dtype, own_offsets(id), *slot.tensor);
     slot.memory = handle;
     return handle;
   }
@@ -126,40 +126,42 @@ class Interpreter {
     return is_whole(id, address) ? base : host_.view(base, graph_[id].shape, address.strides, address.offset);
   }
 
-  SharedWords words(NodeId id) {
-    if (slots_[id].words) return slots_[id].words;
+  SharedTensor tensor(NodeId id) {
+    if (slots_[id].tensor) return slots_[id].tensor;
     return std::make_shared<const HostTensor>(load(memory(id).data, graph_[id].dtype, own_offsets(id)));
   }
 
   Loaded load_operands(NodeId id, size_t first = 0) {
     Loaded loaded;
     for (const NodeId operand : std::span(graph_[id].operands).subspan(first)) {
-      loaded.words.push_back(loaded.owners.emplace_back(words(operand)).get());
+      loaded.tensors.push_back(loaded.owners.emplace_back(tensor(operand)).get());
     }
     return loaded;
   }
 
   const Node& operand(NodeId id) const { return graph_[graph_[id].operands[0]]; }
-  SharedWords operand_words(NodeId id, size_t position = 0) { return words(graph_[id].operands[position]); }
-  void define(NodeId id, HostTensor values) {
-    slots_[id].words = std::make_shared<const HostTensor>(std::move(values));
+  SharedTensor operand_tensor(NodeId id, size_t position = 0) {
+    return tensor(graph_[id].operands[position]);
+  }
+  void define(NodeId id, HostTensor elements) {
+    slots_[id].tensor = std::make_shared<const HostTensor>(std::move(elements));
   }
 
   // Memory is read where it lies, so that a few rows of a large table cost only those rows.
   void define_picked(NodeId id, const Indices& source, Operands lookups) {
     const Node& node = graph_[id];
     const NodeId from = node.operands[0];
-    const SharedWords& values = slots_[from].words;
-    const Shape strides = values ? row_major_strides(graph_[from].shape) : memory_strides(graph_, from);
+    const SharedTensor& elements = slots_[from].tensor;
+    const Shape strides = elements ? row_major_strides(graph_[from].shape) : memory_strides(graph_, from);
     const Index offset = linear_offset(source, strides);
-    if (values && values->size() == node.elements() &&
+    if (elements && elements->size() == node.elements() &&
         offset == linear_offset(axis_variables(node.shape), row_major_strides(node.shape))) {
-      slots_[id].words = values;
+      slots_[id].tensor = elements;
       return;
     }
     HostTensor offsets = tabulate(offset, node.shape, lookups);
-    define(id, values ? take(*values, std::move(offsets))
-                      : load(memory(from).data, node.dtype, std::move(offsets)));
+    define(id, elements ? take(*elements, std::move(offsets))
+                        : load(memory(from).data, node.dtype, std::move(offsets)));
   }
 
   void execute(const Input& input, NodeId id) { slots_[id].memory = inputs_[input.position]; }
@@ -167,52 +169,53 @@ class Interpreter {
   void execute(const Constant& constant, NodeId id) {
     const Scalar& value = constant.value;
     define(id, HostTensor::Constant(graph_[id].elements(), is_floating(graph_[id].dtype)
-                                                               ? to_word(value.as_real())
+                                                               ? to_element(value.as_real())
                                                                : value.as_integer()));
   }
 
   void execute(const Iota& /*iota*/, NodeId id) { define(id, strided_offsets(graph_[id].shape, {1})); }
 
   void execute(const Map& how, NodeId id) {
-    define(id, map(how.op, graph_[graph_[id].operands.back()].dtype, load_operands(id).words, precision_));
+    define(id, map(how.op, graph_[graph_[id].operands.back()].dtype, load_operands(id).tensors, precision_));
   }
 
   void execute(const Cast& cast, NodeId id) {
     const DType from = operand(id).dtype;
     const DType to = graph_[id].dtype;
     if (from == to || is_narrow_float(from)) {
-      slots_[id].words = operand_words(id);
+      slots_[id].tensor = operand_tensor(id);
     } else {
-      define(id, cast.reinterpret ? reinterpreted(*operand_words(id), to)
-                                  : converted(*operand_words(id), from, to, precision_));
+      define(id, cast.reinterpret ? reinterpreted(*operand_tensor(id), to)
+                                  : converted(*operand_tensor(id), from, to, precision_));
     }
   }
 
   void execute(const View& view, NodeId id) { define_picked(id, view.source, {}); }
 
   void execute(const Concat& concat, NodeId id) {
-    define(id, concatenate(load_operands(id).words, graph_[id].shape, concat.axis));
+    define(id, concatenate(load_operands(id).tensors, graph_[id].shape, concat.axis));
   }
 
   void execute(const Gather& gather, NodeId id) {
     const Loaded lookups = load_operands(id, 1);
-    check_in_range(lookups.words, gather.limits, gather.failure);
-    define_picked(id, gather.source, lookups.words);
+    check_in_range(lookups.tensors, gather.limits, gather.failure);
+    define_picked(id, gather.source, lookups.tensors);
   }
 
   void execute(const Scatter& how, NodeId id) {
     const Node& node = graph_[id];
     const Loaded lookups = load_operands(id, 2);
-    check_in_range(lookups.words, how.limits, how.failure);
+    check_in_range(lookups.tensors, how.limits, how.failure);
     const HostTensor offsets = tabulate(linear_offset(how.target, row_major_strides(node.shape)),
-                                        graph_[node.operands[1]].shape, lookups.words);
-    HostTensor result = scatter(how.combine, node.dtype, *operand_words(id), offsets, *operand_words(id, 1));
+                                        graph_[node.operands[1]].shape, lookups.tensors);
+    HostTensor result =
+        scatter(how.combine, node.dtype, *operand_tensor(id), offsets, *operand_tensor(id, 1));
     define(id, rounded(std::move(result), node.dtype, Precision::Declared));
   }
 
   void execute(const Reduce& how, NodeId id) {
     const DType type = graph_[id].dtype;
-    auto [first, second] = reduce(how, type, operand(id).shape, *operand_words(id));
+    auto [first, second] = reduce(how, type, operand(id).shape, *operand_tensor(id));
     define(id, rounded(std::move(first), type, precision_));
     if (second_op(how.reducer) == Op::Add) second = rounded(std::move(second), type, precision_);
     slots_[id].second = std::make_shared<const HostTensor>(std::move(second));
@@ -221,8 +224,8 @@ class Interpreter {
   void execute(const Scan& how, NodeId id) {
     const Node& node = graph_[id];
     HostTensor result = how.combine == Op::Fma
-                            ? recurrence(how, node.shape, *operand_words(id), *operand_words(id, 1))
-                            : scan(how, node.dtype, node.shape, *operand_words(id));
+                            ? recurrence(how, node.shape, *operand_tensor(id), *operand_tensor(id, 1))
+                            : scan(how, node.dtype, node.shape, *operand_tensor(id));
     define(id, rounded(std::move(result), node.dtype, precision_));
   }
 
@@ -230,19 +233,19 @@ class Interpreter {
     ensure(how.chunk == 0, "only kernels reduce segments by chunks");
     const DType type = graph_[id].dtype;
     HostTensor rows =
-        reduce_segments(how.combine, type, operand(id).shape, *operand_words(id), *operand_words(id, 1));
+        reduce_segments(how.combine, type, operand(id).shape, *operand_tensor(id), *operand_tensor(id, 1));
     define(id, rounded(std::move(rows), type, precision_));
   }
 
   void execute(const RowSearch& how, NodeId id) {
     ensure(how.step == 1, "only kernels search in steps");
-    define(id, search(*operand_words(id), graph_[id].elements()));
+    define(id, search(*operand_tensor(id), graph_[id].elements()));
   }
 
   static void execute(const Fold& /*fold*/, NodeId /*id*/) { ensure(false, "only kernels fold tables"); }
 
   void execute(const Random& /*random*/, NodeId id) {
-    define(id, philox((*operand_words(id, 0))[0], (*operand_words(id, 1))[0], graph_[id].elements()));
+    define(id, philox((*operand_tensor(id, 0))[0], (*operand_tensor(id, 1))[0], graph_[id].elements()));
   }
 
   void execute(const Opaque& callee, NodeId id) {
@@ -261,7 +264,7 @@ class Interpreter {
   void execute(const Result& result, NodeId id) {
     Slot& source = slots_[graph_[id].operands[0]];
     if (operand(id).is<Reduce>()) {
-      slots_[id].words = result.position == 0 ? source.words : source.second;
+      slots_[id].tensor = result.position == 0 ? source.tensor : source.second;
       return;
     }
     ensure(result.position < length(source.results) && source.results[result.position].has_value(),
@@ -270,10 +273,10 @@ class Interpreter {
   }
 
   void execute(const Store& how, NodeId id) {
-    slots_[id].words = operand_words(id);
+    slots_[id].tensor = operand_tensor(id);
     if (how.into) return;
     memory(id);
-    slots_[id].words = nullptr;
+    slots_[id].tensor = nullptr;
   }
 
   const Graph& graph_;
@@ -290,7 +293,7 @@ std::vector<Handle> evaluate(const Graph& graph, std::span<const Handle> inputs,
                              Precision precision) {
   ensure(inputs.size() == graph.inputs.size(), "the graph has ", graph.inputs.size(), " inputs, but got ",
          inputs.size());
-  return evaluator::Interpreter(graph, inputs, host, precision).run();
+  return evaluator::Evaluator(graph, inputs, host, precision).run();
 }
 
 }  // namespace fusewright

@@ -1,4 +1,5 @@
-// Interprets a graph on the CPU. It shares nothing with the scheduler or the emitter, so it can judge them.
+// The reference: computes a graph on the CPU, node by node. It uses neither the scheduler nor the code
+// generator, so tests can check those against it.
 #pragma once
 
 #include <span>

@@ -65,14 +65,14 @@ double RealExpressions::fma(double a, double b, double c) const {
   return std::fma(static_cast<float>(a), static_cast<float>(b), static_cast<float>(c));
 }
 
-Word IntegerExpressions::remainder(Word a, Word b) {
-  const Word rest = fmod(a, b);
+Element IntegerExpressions::remainder(Element a, Element b) {
+  const Element rest = fmod(a, b);
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
-Word IntegerExpressions::pow(Word base, Word exponent) {
+Element IntegerExpressions::pow(Element base, Element exponent) {
   if (exponent < 0 && abs(base) != 1) return 0;
-  Word power = 1;
+  Element power = 1;
   for (uint64_t left = bits(exponent); left != 0; left /= 2) {
     if (left % 2 == 1) power = mul(power, base);
     base = mul(base, base);
@@ -80,9 +80,9 @@ Word IntegerExpressions::pow(Word base, Word exponent) {
   return power;
 }
 
-Word IntegerExpressions::shift_right_logical(Word x, Word count) const {
+Element IntegerExpressions::shift_right_logical(Element x, Element count) const {
   if (bits(count) >= width()) return 0;
-  return static_cast<Word>((bits(x) & (UINT64_MAX >> (64 - width()))) >> count);
+  return static_cast<Element>((bits(x) & (UINT64_MAX >> (64 - width()))) >> count);
 }
 
 }  // namespace fusewright::evaluator

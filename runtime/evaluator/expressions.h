@@ -109,34 +109,38 @@ struct RealExpressions : OrderedExpressions<double> {
 };
 
 // Unsigned arithmetic wraps where signed arithmetic would be undefined.
-struct IntegerExpressions : OrderedExpressions<Word> {
+struct IntegerExpressions : OrderedExpressions<Element> {
   DType type = DType::Int64;
 
-  static uint64_t bits(Word x) { return static_cast<uint64_t>(x); }
+  static uint64_t bits(Element x) { return static_cast<uint64_t>(x); }
   unsigned width() const { return 8 * size_of(type); }
 
-  static Word neg(Word x) { return sub(0, x); }
-  static Word abs(Word x) { return x < 0 ? neg(x) : x; }
-  static bool signbit(Word x) { return x < 0; }
-  Word bit_not(Word x) const { return type == DType::Bool ? 1 - x : ~x; }
-  static Word add(Word a, Word b) { return static_cast<Word>(bits(a) + bits(b)); }
-  static Word sub(Word a, Word b) { return static_cast<Word>(bits(a) - bits(b)); }
-  static Word mul(Word a, Word b) { return static_cast<Word>(bits(a) * bits(b)); }
-  static Word div(Word a, Word b) { return b == 0 || b == -1 ? mul(a, b) : a / b; }
-  static Word floor_div(Word a, Word b) { return div(a, b) - (remainder(a, b) == fmod(a, b) ? 0 : 1); }
-  static Word fmod(Word a, Word b) { return b == 0 || b == -1 ? 0 : a % b; }
-  static Word remainder(Word a, Word b);
-  static Word pow(Word base, Word exponent);
-  static Word min(Word a, Word b) { return std::min(a, b); }
-  static Word max(Word a, Word b) { return std::max(a, b); }
-  static Word bit_and(Word a, Word b) { return a & b; }
-  static Word bit_or(Word a, Word b) { return a | b; }
-  static Word bit_xor(Word a, Word b) { return a ^ b; }
-  Word shift_left(Word x, Word count) const { return bits(count) < width() ? x << count : 0; }
-  static Word shift_right(Word x, Word count) { return x >> std::min<uint64_t>(bits(count), 63); }
-  Word shift_right_logical(Word x, Word count) const;
-  static Word gcd(Word a, Word b) { return static_cast<Word>(std::gcd(bits(abs(a)), bits(abs(b)))); }
-  static Word where(Word condition, Word a, Word b) { return condition != 0 ? a : b; }
+  static Element neg(Element x) { return sub(0, x); }
+  static Element abs(Element x) { return x < 0 ? neg(x) : x; }
+  static bool signbit(Element x) { return x < 0; }
+  Element bit_not(Element x) const { return type == DType::Bool ? 1 - x : ~x; }
+  static Element add(Element a, Element b) { return static_cast<Element>(bits(a) + bits(b)); }
+  static Element sub(Element a, Element b) { return static_cast<Element>(bits(a) - bits(b)); }
+  static Element mul(Element a, Element b) { return static_cast<Element>(bits(a) * bits(b)); }
+  static Element div(Element a, Element b) { return b == 0 || b == -1 ? mul(a, b) : a / b; }
+  static Element floor_div(Element a, Element b) {
+    return div(a, b) - (remainder(a, b) == fmod(a, b) ? 0 : 1);
+  }
+  static Element fmod(Element a, Element b) { return b == 0 || b == -1 ? 0 : a % b; }
+  static Element remainder(Element a, Element b);
+  static Element pow(Element base, Element exponent);
+  static Element min(Element a, Element b) { return std::min(a, b); }
+  static Element max(Element a, Element b) { return std::max(a, b); }
+  static Element bit_and(Element a, Element b) { return a & b; }
+  static Element bit_or(Element a, Element b) { return a | b; }
+  static Element bit_xor(Element a, Element b) { return a ^ b; }
+  Element shift_left(Element x, Element count) const { return bits(count) < width() ? x << count : 0; }
+  static Element shift_right(Element x, Element count) { return x >> std::min<uint64_t>(bits(count), 63); }
+  Element shift_right_logical(Element x, Element count) const;
+  static Element gcd(Element a, Element b) {
+    return static_cast<Element>(std::gcd(bits(abs(a)), bits(abs(b))));
+  }
+  static Element where(Element condition, Element a, Element b) { return condition != 0 ? a : b; }
 };
 
 }  // namespace fusewright::evaluator

@@ -10,18 +10,18 @@
 namespace fusewright::evaluator {
 namespace {
 
-// A codec turns a word into the bits that memory holds, rounding if need be, and back.
+// A codec turns an element into the bits that memory holds, rounding if need be, and back.
 template <class Integer>
 struct IntegerCodec {
   using Bits = Integer;
-  static Bits encode(Word word) { return static_cast<Bits>(word); }
-  static Word decode(Bits bits) { return bits; }
+  static Bits encode(Element element) { return static_cast<Bits>(element); }
+  static Element decode(Bits bits) { return bits; }
 };
 
 struct BoolCodec {
   using Bits = uint8_t;
-  static Bits encode(Word word) { return word != 0 ? 1 : 0; }
-  static Word decode(Bits bits) { return bits != 0 ? 1 : 0; }
+  static Bits encode(Element element) { return element != 0 ? 1 : 0; }
+  static Element decode(Bits bits) { return bits != 0 ? 1 : 0; }
 };
 
 // NaNs are moved bit by bit: the processor would quiet them, and spoil integers that pass as floats.
@@ -31,27 +31,29 @@ struct FloatCodec {
   static constexpr Bits kFraction = (1U << 23U) - 1;
   static constexpr unsigned kExtraFractionBits = 29;
 
-  static Bits encode(Word word) {
-    const auto bits = std::bit_cast<Bits>(static_cast<float>(to_real(word)));
-    if (!std::isnan(to_real(word))) return bits;
-    const Bits payload = static_cast<Bits>(static_cast<uint64_t>(word) >> kExtraFractionBits) & kFraction;
-    return payload == 0 ? bits : (word < 0 ? kSign : 0) | (~kSign & ~kFraction) | payload;
+  static Bits encode(Element element) {
+    const auto bits = std::bit_cast<Bits>(static_cast<float>(to_real(element)));
+    if (!std::isnan(to_real(element))) return bits;
+    const Bits payload = static_cast<Bits>(static_cast<uint64_t>(element) >> kExtraFractionBits) & kFraction;
+    return payload == 0 ? bits : (element < 0 ? kSign : 0) | (~kSign & ~kFraction) | payload;
   }
-  static Word decode(Bits bits) {
+  static Element decode(Bits bits) {
     const auto value = std::bit_cast<float>(bits);
-    if (!std::isnan(value)) return to_word(value);
-    return static_cast<Word>(uint64_t{bits & kSign} << 32U | uint64_t{0x7ff} << 52U |
-                             uint64_t{bits & kFraction} << kExtraFractionBits);
+    if (!std::isnan(value)) return to_element(value);
+    return static_cast<Element>(uint64_t{bits & kSign} << 32U | uint64_t{0x7ff} << 52U |
+                                uint64_t{bits & kFraction} << kExtraFractionBits);
   }
 };
 
 template <class Half>
 struct HalfCodec {
   using Bits = uint16_t;
-  static Bits encode(Word word) {
-    return Eigen::numext::bit_cast<Bits>(Half(static_cast<float>(to_real(word))));
+  static Bits encode(Element element) {
+    return Eigen::numext::bit_cast<Bits>(Half(static_cast<float>(to_real(element))));
   }
-  static Word decode(Bits bits) { return to_word(static_cast<float>(Eigen::numext::bit_cast<Half>(bits))); }
+  static Element decode(Bits bits) {
+    return to_element(static_cast<float>(Eigen::numext::bit_cast<Half>(bits)));
+  }
 };
 
 // `Overflow` is the code after the largest number: infinity, or NaN in a format that has none.
@@ -74,11 +76,11 @@ struct Float8Codec {
     const int binade = std::max((code >> FractionBits) - 1, 0);
     return std::ldexp(code - (binade << FractionBits), binade + kLeastExponent - FractionBits);
   }
-  static Bits encode(Word word) {
-    return (word < 0 ? kSign : 0) | encode_magnitude(std::abs(static_cast<float>(to_real(word))));
+  static Bits encode(Element element) {
+    return (element < 0 ? kSign : 0) | encode_magnitude(std::abs(static_cast<float>(to_real(element))));
   }
-  static Word decode(Bits bits) {
-    return to_word(std::copysign(decode_magnitude(bits % kSign), bits >= kSign ? -1.0 : 1.0));
+  static Element decode(Bits bits) {
+    return to_element(std::copysign(decode_magnitude(bits % kSign), bits >= kSign ? -1.0 : 1.0));
   }
 };
 
@@ -91,7 +93,7 @@ void with_codec(DType type, const Visit& visit) {
     case DType::Int16: return visit(IntegerCodec<int16_t>{});
     case DType::Int32: return visit(IntegerCodec<int32_t>{});
     case DType::Int64:
-    case DType::Float64: return visit(IntegerCodec<Word>{});
+    case DType::Float64: return visit(IntegerCodec<Element>{});
     case DType::Float8E4M3: return visit(Float8Codec<3, 0x7f>{});
     case DType::Float8E5M2: return visit(Float8Codec<2, 0x7c>{});
     case DType::Float16: return visit(HalfCodec<Eigen::half>{});
@@ -101,31 +103,33 @@ void with_codec(DType type, const Visit& visit) {
   }
 }
 
-Word truncated(double value, DType type) {
+Element truncated(double value, DType type) {
   if (type == DType::Bool) return value != 0 ? 1 : 0;
   if (std::isnan(value)) return 0;
-  if (type == DType::Int32) return static_cast<Word>(std::clamp(value, -0x1p31, 0x1p31 - 1));
-  return value >= 0x1p63 ? std::numeric_limits<Word>::max() : static_cast<Word>(std::max(value, -0x1p63));
+  if (type == DType::Int32) return static_cast<Element>(std::clamp(value, -0x1p31, 0x1p31 - 1));
+  return value >= 0x1p63 ? std::numeric_limits<Element>::max()
+                         : static_cast<Element>(std::max(value, -0x1p63));
 }
 
 }  // namespace
 
 HostTensor rounded(HostTensor values, DType type, Precision precision) {
-  if (size_of(type) == sizeof(Word) || (type == DType::Float32 && precision == Precision::Wide))
+  if (size_of(type) == sizeof(Element) || (type == DType::Float32 && precision == Precision::Wide))
     return values;
   with_codec(type, [&]<class Codec>(Codec) {
-    for (Word& word : values) word = Codec::decode(Codec::encode(word));
+    for (Element& element : values) element = Codec::decode(Codec::encode(element));
   });
   return values;
 }
 
 HostTensor converted(HostTensor values, DType from, DType to, Precision precision) {
   if (is_floating(from) && !is_floating(to)) {
-    for (Word& word : values) word = truncated(to_real(word), to);
+    for (Element& element : values) element = truncated(to_real(element), to);
   } else if (!is_floating(from) && is_floating(to)) {
     // By way of a double, a large integer would round twice.
     const bool single = to == DType::Float32 && precision == Precision::Declared;
-    for (Word& word : values) word = to_word(single ? static_cast<float>(word) : static_cast<double>(word));
+    for (Element& element : values)
+      element = to_element(single ? static_cast<float>(element) : static_cast<double>(element));
     return values;
   }
   return rounded(std::move(values), to, from == DType::Float64 ? Precision::Declared : precision);
@@ -133,19 +137,19 @@ HostTensor converted(HostTensor values, DType from, DType to, Precision precisio
 
 HostTensor reinterpreted(HostTensor values, DType to) {
   if (to == DType::Float32) {
-    for (Word& word : values) word = FloatCodec::decode(static_cast<uint32_t>(word));
+    for (Element& element : values) element = FloatCodec::decode(static_cast<uint32_t>(element));
   } else if (to == DType::Int32) {
-    for (Word& word : values) word = static_cast<int32_t>(FloatCodec::encode(word));
+    for (Element& element : values) element = static_cast<int32_t>(FloatCodec::encode(element));
   }
   return values;
 }
 
 HostTensor load(const void* memory, DType type, HostTensor offsets) {
   with_codec(type, [&]<class Codec>(Codec) {
-    for (Word& word : offsets) {
+    for (Element& element : offsets) {
       typename Codec::Bits bits{};
-      std::memcpy(&bits, static_cast<const std::byte*>(memory) + word * Word{sizeof bits}, sizeof bits);
-      word = Codec::decode(bits);
+      std::memcpy(&bits, static_cast<const std::byte*>(memory) + element * Element{sizeof bits}, sizeof bits);
+      element = Codec::decode(bits);
     }
   });
   return offsets;
@@ -155,7 +159,7 @@ void store(void* memory, DType type, const HostTensor& offsets, const HostTensor
   with_codec(type, [&]<class Codec>(Codec) {
     for (Eigen::Index i = 0; i < values.size(); ++i) {
       const auto bits = Codec::encode(values[i]);
-      std::memcpy(static_cast<std::byte*>(memory) + offsets[i] * Word{sizeof bits}, &bits, sizeof bits);
+      std::memcpy(static_cast<std::byte*>(memory) + offsets[i] * Element{sizeof bits}, &bits, sizeof bits);
     }
   });
 }

@@ -1,4 +1,4 @@
-// How the evaluator holds values: a 64-bit word for each element, in row-major order. A float of any type
+// How the evaluator holds values: 64 bits for each element, in row-major order. A float of any type
 // is the bits of a double, and an integer or a bool is an int64, so moving elements needs no type.
 #pragma once
 
@@ -11,11 +11,11 @@
 
 namespace fusewright::evaluator {
 
-using Word = int64_t;
-using HostTensor = Eigen::Array<Word, Eigen::Dynamic, 1>;
+using Element = int64_t;
+using HostTensor = Eigen::Array<Element, Eigen::Dynamic, 1>;
 
-inline double to_real(Word word) { return std::bit_cast<double>(word); }
-inline Word to_word(double value) { return std::bit_cast<Word>(value); }
+inline double to_real(Element element) { return std::bit_cast<double>(element); }
+inline Element to_element(double value) { return std::bit_cast<Element>(value); }
 
 // Rounds reals, or wraps integers, to values that the type can hold.
 HostTensor rounded(HostTensor values, DType type, Precision precision);

@@ -1,3 +1,4 @@
+// The elementwise primitives, and Philox random bits.
 #include <array>
 
 #include "ir/support/error.h"
@@ -22,16 +23,16 @@ template <int Arity, TypeRule Rule, class Expression>
 HostTensor map_row(DType type, Operands operands, Precision precision, const Expression& expression) {
   if constexpr (Rule != TypeRule::Bits && Rule != TypeRule::Integer && Rule != TypeRule::Select) {
     const RealExpressions reals{{}, type, precision};
-    const auto on_words = [&](auto... words) -> Word {
-      const auto result = expression(reals, to_real(words)...);
-      return Rule == TypeRule::Predicate ? static_cast<Word>(result) : to_word(result);
+    const auto on_elements = [&](auto... elements) -> Element {
+      const auto result = expression(reals, to_real(elements)...);
+      return Rule == TypeRule::Predicate ? static_cast<Element>(result) : to_element(result);
     };
-    if (is_floating(type)) return elementwise<Arity>(operands, on_words);
+    if (is_floating(type)) return elementwise<Arity>(operands, on_elements);
   }
   if constexpr (Rule != TypeRule::Floating) {
     const IntegerExpressions integers{{}, type};
     return elementwise<Arity>(operands,
-                              [&](auto... words) -> Word { return expression(integers, words...); });
+                              [&](auto... elements) -> Element { return expression(integers, elements...); });
   }
   fail(ErrorKind::Internal, "internal error: an operation on floats got ", name_of(type));
 }
@@ -70,7 +71,7 @@ HostTensor map(Op op, DType type, Operands operands, Precision precision) {
   return rounded(unrounded_map(op, type, operands, precision), result_type(op, type), precision);
 }
 
-HostTensor philox(Word seed, Word stream, int64_t count) {
+HostTensor philox(Element seed, Element stream, int64_t count) {
   HostTensor result(count);
   std::array<uint32_t, 4> block{};
   for (int64_t position = 0; position < count; ++position) {

@@ -1,3 +1,4 @@
+// The primitives that only move elements, and the index arithmetic behind them.
 #include <algorithm>
 
 #include "ir/support/error.h"
@@ -37,13 +38,13 @@ HostTensor tabulate(const Index& index, const Shape& sizes, Operands lookups) {
 }
 
 HostTensor take(const HostTensor& values, HostTensor offsets) {
-  for (Word& word : offsets) word = values[word];
+  for (Element& element : offsets) element = values[element];
   return offsets;
 }
 
 void check_in_range(Operands lookups, const Shape& limits, std::string_view failure) {
   for (size_t k = 0; k < lookups.size(); ++k) {
-    for (const Word index : *lookups[k]) {
+    for (const Element index : *lookups[k]) {
       if (index >= 0 && index < limits[k]) continue;
       if (!failure.ends_with(kIndexOutOfRange)) fail(kind_of_failure(failure), failure);
       fail(ErrorKind::Index, failure, ": got ", index, " for an axis of size ", limits[k]);
@@ -54,7 +55,7 @@ void check_in_range(Operands lookups, const Shape& limits, std::string_view fail
 HostTensor concatenate(Operands pieces, const Shape& sizes, int axis) {
   HostTensor result(element_count(sizes));
   const int64_t rows = element_count({sizes.begin(), sizes.begin() + axis});
-  Word* next = result.data();
+  Element* next = result.data();
   for (int64_t row = 0; row < rows; ++row) {
     for (const HostTensor* piece : pieces) {
       const int64_t width = piece->size() / rows;

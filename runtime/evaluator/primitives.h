@@ -1,4 +1,4 @@
-// The graph's primitives, as functions of words.
+// The graph's primitives, as functions of host tensors.
 #pragma once
 
 #include <span>
@@ -13,7 +13,7 @@ using Operands = std::span<const HostTensor* const>;
 
 // `type` is that of the last operand.
 HostTensor map(Op op, DType type, Operands operands, Precision precision);
-HostTensor philox(Word seed, Word stream, int64_t count);
+HostTensor philox(Element seed, Element stream, int64_t count);
 
 // The index's value at every element of `sizes`. Variable rank + j takes its values from `lookups[j]`.
 HostTensor tabulate(const Index& index, const Shape& sizes, Operands lookups = {});

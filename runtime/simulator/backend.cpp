@@ -1,3 +1,4 @@
+// The Backend of the simulator: tells it which memory each launch may touch.
 #include "runtime/backend.h"
 
 #include <list>
@@ -26,22 +27,22 @@ class SimulatedKernel final : public LoadedKernel {
       if (kernel.arguments[k].kind != Argument::Kind::Pointer || !seen.insert(id).second) continue;
       const BufferSpec& buffer = buffers[id];
       const ByteRange range = range_of(buffer);
-      if (range.size() > 0) reaches_.push_back({k, range, size_of(buffer.dtype), buffer.writable});
+      if (range.size() > 0) used_buffers_.push_back({k, range, size_of(buffer.dtype), buffer.writable});
     }
   }
 
   void launch(std::span<uint64_t> parameters, void* /*stream*/) const override {
     std::list<simulator::AlignedCopy> copies;
     std::vector<Region> regions;
-    regions.reserve(reaches_.size());
-    for (const Reach& reach : reaches_) regions.push_back(aligned_region(reach, parameters, copies));
+    regions.reserve(used_buffers_.size());
+    for (const UsedBuffer& used : used_buffers_) regions.push_back(aligned_region(used, parameters, copies));
     simulate(kernel_, parameters, regions);
     for (const simulator::AlignedCopy& copy : copies) copy.write_back();
   }
 
  private:
   // A buffer that pointer arguments point into.
-  struct Reach {
+  struct UsedBuffer {
     int argument = 0;  // the first of them
     ByteRange range;
     int element_bytes = 0;
@@ -49,13 +50,13 @@ class SimulatedKernel final : public LoadedKernel {
   };
 
   // If the buffer is off its type's alignment, adds a copy, and points the parameters into that.
-  Region aligned_region(const Reach& reach, std::span<uint64_t> parameters,
+  Region aligned_region(const UsedBuffer& used, std::span<uint64_t> parameters,
                         std::list<simulator::AlignedCopy>& copies) const {
-    const auto [buffer, byte_offset] = kernel_.arguments[reach.argument].location;
-    const uint64_t address = parameters[reach.argument] - byte_offset;
+    const auto [buffer, byte_offset] = kernel_.arguments[used.argument].location;
+    const uint64_t address = parameters[used.argument] - byte_offset;
     auto* const first_element = reinterpret_cast<std::byte*>(address);
-    const Region region = {first_element + reach.range.begin, reach.range.size(), reach.writable};
-    if (address % reach.element_bytes == 0) return region;
+    const Region region = {first_element + used.range.begin, used.range.size(), used.writable};
+    if (address % used.element_bytes == 0) return region;
     const simulator::AlignedCopy& copy = copies.emplace_back(region, first_element);
     for (size_t k = 0; k < parameters.size(); ++k) {
       const Argument& argument = kernel_.arguments[k];
@@ -66,7 +67,7 @@ class SimulatedKernel final : public LoadedKernel {
   }
 
   Kernel kernel_;
-  std::vector<Reach> reaches_;
+  std::vector<UsedBuffer> used_buffers_;
 };
 
 class SimulatorBackend final : public Backend {

@@ -49,7 +49,7 @@ Fiber::~Fiber() {
 }
 
 void Fiber::restart(void (*entry)()) {
-  // Abandoned frames pile up in ThreadSanitizer's copy of the call stack, but a fresh copy is dear.
+  // Abandoned frames pile up in ThreadSanitizer's copy of the call stack, but a fresh copy is expensive.
   constexpr int kRestartsPerCopy = 1024;
   if (__tsan_create_fiber != nullptr && restarts_++ % kRestartsPerCopy == 0) {
     if (own_thread_ != nullptr) __tsan_destroy_fiber(own_thread_);

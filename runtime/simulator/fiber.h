@@ -1,4 +1,4 @@
-// A stack of its own, on which a function can pause.
+// A coroutine with its own stack. Each simulated thread runs on one, so that it can pause at a barrier.
 #pragma once
 
 #include <cstddef>

@@ -15,16 +15,16 @@ namespace fusewright::simulator {
 namespace {
 
 constexpr unsigned kLanes = 32;
-// Enough fibers for any block outlive a launch, since a new stack costs several system calls.
+// The fibers of one block are kept between launches, since a new stack costs several system calls.
 constexpr size_t kKeptFibers = 1024;
 
-using Word = unsigned long long;
+using Bits = unsigned long long;
 
 struct Thread;
 
 struct Warp {
-  // Shuffles take turns: a lane may offer its next value before the others have taken the last.
-  std::array<std::array<Word, kLanes>, 2> offered{};
+  // Double-buffered: a lane may offer its next value before the others have taken the last.
+  std::array<std::array<Bits, kLanes>, 2> offered{};
   int turn = 0;
   std::vector<Thread*> waiting;
 };
@@ -43,16 +43,16 @@ struct Thread {
   Warp* warp = nullptr;
   std::unique_ptr<Fiber> fiber;  // from its start to its end
   const char* waits_at = nullptr;
-  int64_t arrived_in_round = -1;  // from an arrival at the cluster's barrier until the wait
+  int64_t arrived_in_phase = -1;  // from an arrival at the cluster's barrier until the wait
   bool knows_peers_started = false;
 };
 
 struct Cluster {
   Scope scope;
   uint32_t time = 1;
-  int64_t round = 0;  // of its barrier
+  int64_t phase = 0;  // of its barrier
   uint32_t arrivals = 0;
-  bool round_orders_memory = true;
+  bool phase_orders_memory = true;
   std::vector<Thread*> waiting;
   Thread* unsettled_sender = nullptr;  // stored to a peer since the last full barrier
 };
@@ -76,17 +76,17 @@ thread_local std::vector<std::unique_ptr<Fiber>> idle_fibers;
 
 class Grid {
  public:
-  Grid(const Kernel& kernel, const Program& program, const uint64_t* parameters,
+  Grid(const Kernel& kernel, const Module& module, const uint64_t* parameters,
        std::span<const Region> regions)
       : kernel_(kernel),
-        program_(program),
+        module_(module),
         parameters_(parameters),
         memory_(regions),
         blocks_(kernel.cluster),
         warps_(blocks_.size() * kernel.threads / kLanes),
         threads_(warps_.size() * kLanes) {
     for (Block& block : blocks_) {
-      for (const Extent& array : program.shared_arrays()) block.arrays.emplace_back(array.bytes);
+      for (const Extent& array : module.shared_arrays()) block.arrays.emplace_back(array.bytes);
     }
     for (size_t at = 0; at < threads_.size(); ++at) {
       threads_[at].index = at % kernel.threads;
@@ -155,7 +155,7 @@ class Grid {
     return slot_in(blocks_[rank], {reinterpret_cast<uintptr_t>(slot), bytes, Use::Store, true}, alignment);
   }
 
-  Word shuffle(Word bits, int source_lane) {
+  Bits shuffle(Bits bits, int source_lane) {
     Warp& warp = *current_->warp;
     auto& offered = warp.offered[warp.turn];
     offered[current_->index % kLanes] = bits;
@@ -168,7 +168,7 @@ class Grid {
     return offered[static_cast<unsigned>(source_lane) % kLanes];
   }
 
-  Word shuffle_xor(Word bits, int lane_mask) {
+  Bits shuffle_xor(Bits bits, int lane_mask) {
     return shuffle(bits, static_cast<int>(current_->index) ^ lane_mask);
   }
 
@@ -187,16 +187,16 @@ class Grid {
   }
 
   void cluster_arrive(bool orders_memory) {
-    if (current_->arrived_in_round >= 0) fault("arrives at the cluster barrier twice without waiting");
-    current_->arrived_in_round = cluster_.round;
-    cluster_.round_orders_memory &= orders_memory;
-    if (++cluster_.arrivals == cluster_.scope.threads) finish_cluster_round();
+    if (current_->arrived_in_phase >= 0) fault("arrives at the cluster barrier twice without waiting");
+    current_->arrived_in_phase = cluster_.phase;
+    cluster_.phase_orders_memory &= orders_memory;
+    if (++cluster_.arrivals == cluster_.scope.threads) finish_cluster_phase();
   }
 
   void cluster_wait() {
-    if (current_->arrived_in_round < 0) fault("waits at the cluster barrier without arriving");
-    if (current_->arrived_in_round == cluster_.round) wait_in(cluster_.waiting, "a cluster barrier");
-    current_->arrived_in_round = -1;
+    if (current_->arrived_in_phase < 0) fault("waits at the cluster barrier without arriving");
+    if (current_->arrived_in_phase == cluster_.phase) wait_in(cluster_.waiting, "a cluster barrier");
+    current_->arrived_in_phase = -1;
     current_->knows_peers_started = true;
   }
 
@@ -212,7 +212,7 @@ class Grid {
       for (SharedArray& array : block.arrays) array.shadow.forget();
     }
     for (Thread& thread : threads_) {
-      thread.arrived_in_round = -1;
+      thread.arrived_in_phase = -1;
       thread.knows_peers_started = false;
       ready_.push_back(&thread);
     }
@@ -222,14 +222,14 @@ class Grid {
   static void thread_main() {
     Grid& grid = *running_grid;
     do {
-      grid.program_.run_thread(grid.parameters_);
+      grid.module_.run_thread(grid.parameters_);
       grid.current_->waits_at = nullptr;
-    } while (grid.pass_fiber_on());
+    } while (grid.hand_fiber_over());
     grid.current_->fiber->pause();
   }
 
   // Threads that never wait run one after another on one stack, with no switch between them.
-  bool pass_fiber_on() {
+  bool hand_fiber_over() {
     if (ready_.empty() || ready_.back()->fiber) return false;
     ready_.back()->fiber = std::move(current_->fiber);
     current_ = ready_.back();
@@ -259,9 +259,9 @@ class Grid {
     if (current_ != nullptr) fault("stores to a peer that may have exited: no cluster barrier follows");
   }
 
-  void wait_in(std::vector<Thread*>& waiting, const char* place) {
+  void wait_in(std::vector<Thread*>& waiting, const char* what) {
     waiting.push_back(current_);
-    current_->waits_at = place;
+    current_->waits_at = what;
     current_->fiber->pause();
   }
 
@@ -270,20 +270,20 @@ class Grid {
     waiting.clear();
   }
 
-  void finish_cluster_round() {
-    if (cluster_.round_orders_memory) {
+  void finish_cluster_phase() {
+    if (cluster_.phase_orders_memory) {
       cluster_.scope.last_barrier = ++cluster_.time;
       for (Block& block : blocks_) block.scope.last_barrier = cluster_.time;
       cluster_.unsettled_sender = nullptr;
     }
-    ++cluster_.round;
+    ++cluster_.phase;
     cluster_.arrivals = 0;
-    cluster_.round_orders_memory = true;
+    cluster_.phase_orders_memory = true;
     wake(cluster_.waiting);
   }
 
   void* slot_in(Block& block, const Request& request, int alignment) {
-    const std::span<const Extent> extents = program_.shared_arrays();
+    const std::span<const Extent> extents = module_.shared_arrays();
     const auto extent = std::ranges::find_if(
         extents, [&](const Extent& array) { return array.holds(request.address, request.bytes); });
     if (extent == extents.end()) refuse(request, "is out of bounds");
@@ -309,10 +309,10 @@ class Grid {
   }
 
   [[noreturn]] void refuse(const Request& request, std::string_view reason) const {
-    const std::string place =
-        request.shared ? describe_address(request.address, program_.shared_arrays(), "shared array")
+    const std::string location =
+        request.shared ? describe_address(request.address, module_.shared_arrays(), "shared array")
                        : describe_address(request.address, memory_.extents(), "region");
-    fault("its ", request.bytes, "-byte ", name_of(request.use), " at ", place, " ", reason);
+    fault("its ", request.bytes, "-byte ", name_of(request.use), " at ", location, " ", reason);
   }
 
   template <class... Pieces>
@@ -322,7 +322,7 @@ class Grid {
   }
 
   const Kernel& kernel_;
-  const Program& program_;
+  const Module& module_;
   const uint64_t* parameters_;
   GlobalMemory memory_;
   Cluster cluster_;
@@ -356,9 +356,9 @@ const Hooks& grid_hooks() {
   return kHooks;
 }
 
-void run_grid(const Kernel& kernel, const Program& program, std::span<const uint64_t> parameters,
+void run_grid(const Kernel& kernel, const Module& module, std::span<const uint64_t> parameters,
               std::span<const Region> regions) {
-  Grid grid(kernel, program, parameters.data(), regions);
+  Grid grid(kernel, module, parameters.data(), regions);
   // A stride with no factor in common with the count visits every cluster, out of order but repeatably.
   const int64_t clusters = kernel.blocks / kernel.cluster;
   int64_t stride = clusters * 5 / 8;

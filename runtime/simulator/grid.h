@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "runtime/simulator/program.h"
+#include "runtime/simulator/module.h"
 #include "runtime/simulator/simulator.h"
 
 namespace fusewright::simulator {
@@ -11,7 +11,7 @@ namespace fusewright::simulator {
 // They act on the launch that the calling thread is running.
 const Hooks& grid_hooks();
 
-void run_grid(const Kernel& kernel, const Program& program, std::span<const uint64_t> parameters,
+void run_grid(const Kernel& kernel, const Module& module, std::span<const uint64_t> parameters,
               std::span<const Region> regions);
 
 }  // namespace fusewright::simulator

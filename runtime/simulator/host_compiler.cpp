@@ -32,14 +32,14 @@ constexpr std::string_view kAdvice =
 
 std::string error_text(int code) { return std::generic_category().message(code); }
 
-std::vector<std::string> words_of(std::string_view line) {
-  std::vector<std::string> words;
+std::vector<std::string> split_at_spaces(std::string_view line) {
+  std::vector<std::string> parts;
   for (size_t begin = line.find_first_not_of(' '); begin != std::string_view::npos;) {
     const size_t end = line.find(' ', begin);
-    words.emplace_back(line.substr(begin, end - begin));
+    parts.emplace_back(line.substr(begin, end - begin));
     begin = line.find_first_not_of(' ', end);
   }
-  return words;
+  return parts;
 }
 
 // A program with any options, or just a path, which may then have spaces.
@@ -47,9 +47,9 @@ std::vector<std::string> compiler() {
   const std::string named = environment("CXX");
   std::error_code ignored;
   if (std::filesystem::is_regular_file(named, ignored)) return {named};
-  std::vector<std::string> words = words_of(named);
-  if (words.empty()) words.emplace_back("c++");
-  return words;
+  std::vector<std::string> parts = split_at_spaces(named);
+  if (parts.empty()) parts.emplace_back("c++");
+  return parts;
 }
 
 std::string processor() {
@@ -58,11 +58,11 @@ std::string processor() {
   return system.machine;
 }
 
-// Returns false if it failed. Where the process ignores its children, that shows only in what it wrote.
+// Returns false if it failed. If this process ignores SIGCHLD, only a missing output shows that.
 bool run_program(std::vector<std::string> command, const std::string& log) {
   std::vector<char*> arguments;
   arguments.reserve(command.size() + 1);
-  for (std::string& word : command) arguments.push_back(word.data());
+  for (std::string& part : command) arguments.push_back(part.data());
   arguments.push_back(nullptr);
 
   posix_spawn_file_actions_t actions;
@@ -124,7 +124,7 @@ std::string WorkFolder::write(std::string_view name, std::string_view bytes) con
 
 SharedObject shared_object_for(const Kernel& kernel) {
   std::vector<std::string> command = compiler();
-  std::ranges::move(words_of(kFlags), std::back_inserter(command));
+  std::ranges::move(split_at_spaces(kFlags), std::back_inserter(command));
   const std::string source = text(kKernelSideText, "#line 1 \"", kernel.name, ".cu\"\n", kernel.source,
                                   "\nSIMULATE(", kernel.name, ")\n");
   const std::string key = text("simulator ", processor(), " ", join(command, " "), "\n", source);

@@ -1,4 +1,4 @@
-// Where an address lies in global or shared memory, and that memory's history.
+// The global and shared memory of a launch: maps an address to its region, and to its shadow memory.
 #pragma once
 
 #include <cstddef>

@@ -17,7 +17,7 @@ simulator_sources = files(
   'host_compiler.cpp',
   'inverse_erf.cpp',
   'memory.cpp',
-  'program.cpp',
+  'module.cpp',
   'shadow.cpp',
   'simulator.cpp',
 )

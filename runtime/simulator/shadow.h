@@ -1,4 +1,4 @@
-// Finds races, from who last read and wrote each address and which barriers have passed since.
+// Shadow memory. Finds races, from who last read and wrote each address and which barriers have passed since.
 #pragma once
 
 #include <cstddef>

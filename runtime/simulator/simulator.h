@@ -1,4 +1,4 @@
-// Runs the very text of a generated kernel on the CPU, and checks every access that it makes.
+// Runs a generated kernel's own source on the CPU, and checks every access that it makes.
 #pragma once
 
 #include <cstddef>
@@ -19,8 +19,8 @@ struct Region {
 // Compiles the kernel with the host's C++ compiler unless this process already has. Thread-safe.
 // Returns whether it compiled.
 bool prepare_simulation(const Kernel& kernel);
-// `parameters` has one word for each argument. Throws an internal error that names the kernel, the block
-// and the thread for an access out of bounds or off alignment, a race, a read of shared memory that
+// `parameters` has an 8-byte slot for each argument. Throws an internal error that names the kernel, the
+// block and the thread for an access out of bounds or off alignment, a race, a read of shared memory that
 // nothing wrote, or a barrier that not all threads reach.
 void simulate(const Kernel& kernel, std::span<const uint64_t> parameters, std::span<const Region> regions);
 // Fills fresh memory so that an element that no kernel writes shows.

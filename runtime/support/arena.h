@@ -1,3 +1,4 @@
+// Memory on the stack for the lists of one call, so that a small call never touches the heap.
 #pragma once
 
 #include <array>
@@ -6,7 +7,6 @@
 
 namespace fusewright {
 
-// Memory on the stack for the lists of one call, so that a small call never touches the heap.
 class Arena : public std::pmr::monotonic_buffer_resource {
  public:
   Arena() : monotonic_buffer_resource(&bytes_, sizeof bytes_) {}

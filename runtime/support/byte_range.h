@@ -1,3 +1,4 @@
+// The memory that a strided tensor spans. Strides may be negative.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// A cache on disk from texts to bytes, which processes share. It never fails: an entry that is damaged,
+// A key-value cache on disk, which processes share. It never fails: an entry that is damaged,
 // or a folder that cannot be used, is a miss.
 #pragma once
 
@@ -19,7 +19,7 @@ class DiskCache {
 
   // The key states everything that the bytes depend on.
   std::optional<std::string> read(std::string_view key) const;
-  // Makes room by dropping the entries that were used longest ago.
+  // Makes room by evicting the least recently used entries.
   void write(std::string_view key, std::string_view bytes) const;
 
   struct Usage {

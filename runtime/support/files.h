@@ -1,4 +1,4 @@
-// Files and the environment.
+// Reads and writes whole files, reads environment variables, and makes checksums.
 #pragma once
 
 #include <cstdint>
@@ -17,7 +17,7 @@ std::optional<std::string> read_private_file(const std::string& path);
 // Readers see the old file or the new one, never a part. Returns whether it was written.
 bool write_file_atomically(const std::string& path, std::string_view bytes);
 
-// The same in every process. It finds damage, and is no defence against intent.
+// The same in every process. It detects corruption, and is not cryptographic.
 uint64_t checksum(std::string_view bytes);
 // The checksum as 16 hexadecimal digits.
 std::string checksum_text(std::string_view bytes);

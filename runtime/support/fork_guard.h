@@ -1,5 +1,5 @@
-// Work that no fork may cut in two: a child has only the thread that forked, so a lock that another thread
-// held, or a compile that it had promised, would be waited for forever.
+// Delays fork() while other threads compile or hold our locks. A child has only the thread that forked, so it
+// would wait forever for a lock that another thread held, or for a compile that it had begun.
 #pragma once
 
 namespace fusewright {

@@ -13,7 +13,7 @@
 namespace fusewright {
 namespace {
 
-// Each compile holds a hundred megabytes or more.
+// Bounds memory: each compile holds a hundred megabytes or more.
 constexpr int kMaxThreads = 32;
 constexpr size_t kLargeStackBytes = size_t{256} << 20;  // only the pages that are touched take memory
 
@@ -75,7 +75,7 @@ void run_on_large_stack(const std::function<void()>& task) {
   if (started) {
     ::pthread_join(thread, nullptr);
   } else {
-    run(&job);  // the process is at a limit, and this stack may well do
+    run(&job);  // no thread could start, and this stack is usually large enough
   }
   if (job.error) std::rethrow_exception(job.error);
 }

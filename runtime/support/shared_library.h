@@ -1,4 +1,4 @@
-// A library that is opened at run time, and stays open.
+// A wrapper of dlopen. The library is never closed.
 #pragma once
 
 #include <dlfcn.h>

@@ -6,8 +6,8 @@ namespace fusewright {
 namespace {
 
 constexpr int64_t kBufferAlignment = 512;  // as PyTorch allocates
-constexpr int64_t kMaxSets = 8;
-constexpr int64_t kBytesOfAllSets = int64_t{256} << 20;
+constexpr int64_t kMaxCopies = 8;
+constexpr int64_t kBytesOfAllCopies = int64_t{256} << 20;
 
 int64_t aligned(int64_t bytes) {
   return (bytes + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
@@ -17,7 +17,7 @@ int64_t aligned(int64_t bytes) {
 
 ScratchLayout::ScratchLayout(std::span<const BufferSpec> buffers, int64_t workspace_bytes)
     : buffers_(buffers), bytes_(kBufferAlignment) {
-  place(kWorkspace, {.end = workspace_bytes}, 0);
+  append(kWorkspace, {.end = workspace_bytes}, 0);
 }
 
 Argument ScratchLayout::translate(const Argument& argument) {
@@ -35,27 +35,27 @@ Argument ScratchLayout::translate(const Argument& argument) {
 int64_t ScratchLayout::origin(BufferId id) {
   if (!origins_.contains(id)) {
     const BufferSpec& buffer = buffers_[id];
-    place(id, byte_range(buffer.dtype, buffer.sizes, buffer.strides), buffer.alignment % kMaxAlignment);
+    append(id, byte_range(buffer.dtype, buffer.sizes, buffer.strides), buffer.alignment % kMaxAlignment);
   }
   return origins_.at(id);
 }
 
-void ScratchLayout::place(BufferId id, ByteRange range, int misalignment) {
+void ScratchLayout::append(BufferId id, ByteRange range, int misalignment) {
   const int64_t origin = bytes_ + aligned(-range.begin) + misalignment;
   origins_[id] = origin;
   bytes_ = aligned(origin + range.end);
 }
 
-int64_t scratch_sets(int64_t block_bytes) {
-  return std::clamp<int64_t>(kBytesOfAllSets / block_bytes, 1, kMaxSets);
+int64_t scratch_copies(int64_t copy_bytes) {
+  return std::clamp<int64_t>(kBytesOfAllCopies / copy_bytes, 1, kMaxCopies);
 }
 
-void launch_on_scratch(const Kernel& kernel, const LoadedKernel& loaded, uint64_t block, void* stream) {
+void launch_on_scratch(const Kernel& kernel, const LoadedKernel& loaded, uint64_t base, void* stream) {
   std::vector<uint64_t> parameters;
   parameters.reserve(kernel.arguments.size());
   for (const Argument& argument : kernel.arguments) {
     const bool is_pointer = argument.kind == Argument::Kind::Pointer;
-    parameters.push_back(is_pointer ? block + argument.location.byte_offset : argument.bits);
+    parameters.push_back(is_pointer ? base + argument.location.byte_offset : argument.bits);
   }
   loaded.launch(parameters, stream);
 }

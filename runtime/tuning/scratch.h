@@ -8,29 +8,29 @@
 
 namespace fusewright {
 
-// Gives each buffer of a segment a place in one block of scratch memory.
+// Lays the buffers of some kernels out in one allocation, with their real strides and alignment.
 class ScratchLayout {
  public:
   // `workspace_bytes` are set aside for kWorkspace, which only the kernels of a plan name.
   explicit ScratchLayout(std::span<const BufferSpec> buffers, int64_t workspace_bytes = 0);
 
-  // The result is a constant, or a pointer whose offset is from the start of the block. Thus it names no
-  // buffer of the plan. Assertions are turned off, since zeros need not be valid indices.
+  // The result is a constant, or a pointer whose offset is from the start of the allocation. Thus it names no
+  // buffer. Assertions are turned off, since zeros need not be valid indices.
   Argument translate(const Argument& argument);
   int64_t bytes() const { return bytes_; }
 
  private:
   int64_t origin(BufferId id);
-  void place(BufferId id, ByteRange range, int misalignment);
+  void append(BufferId id, ByteRange range, int misalignment);
 
   std::span<const BufferSpec> buffers_;
   std::map<BufferId, int64_t> origins_;  // of element 0
   int64_t bytes_;
 };
 
-// Short kernels run several times in a sample, each time on a block of its own. This is how many times.
-int64_t scratch_sets(int64_t block_bytes);
+// Short kernels run several times in a sample, each time on its own copy of the layout. Gives how many.
+int64_t scratch_copies(int64_t copy_bytes);
 // The kernel's arguments have been translated.
-void launch_on_scratch(const Kernel& kernel, const LoadedKernel& loaded, uint64_t block, void* stream);
+void launch_on_scratch(const Kernel& kernel, const LoadedKernel& loaded, uint64_t base, void* stream);
 
 }  // namespace fusewright

@@ -35,7 +35,8 @@ class Timer {
   Owned<CUstream_st> stream_;
   Owned<CUevent_st> start_;
   Owned<CUevent_st> stop_;
-  std::unique_ptr<void, std::function<void(void*)>> memory_;  // the scratch memory, then the flushed
+  std::unique_ptr<void, std::function<void(void*)>>
+      memory_;  // the scratch memory, then what is written to flush L2
   size_t flushed_bytes_;
   CUdeviceptr flushed_ = 0;
 };

@@ -39,16 +39,17 @@ Plan picker_plan(int64_t size = kSize) {
                    {.schedules_kept = kSchedulesTimed});
 }
 
-Kernel kernel_of(const Plan& plan, int rank, int step = 0) {
-  const Schedule& schedule = std::get<Segment>(plan.steps.at(step).work).schedules.at(rank);
+Kernel kernel_of(const Plan& plan, int schedule_index, int step = 0) {
+  const Schedule& schedule = std::get<Segment>(plan.steps.at(step).work).schedules.at(schedule_index);
   return generate_kernel(schedule.launches.at(0), plan.device, Form::Static);
 }
 
-// The mock driver tells kernels apart only by their grids, and the cost model decides which rank has which.
+// The mock driver tells kernels apart only by their grids, and the cost model decides which schedule_index
+// has which.
 Kernel kernel_with_another_grid(const Plan& plan) {
   const Kernel cheapest = kernel_of(plan, 0);
-  for (int rank = 1;; ++rank) {
-    Kernel other = kernel_of(plan, rank);
+  for (int schedule_index = 1;; ++schedule_index) {
+    Kernel other = kernel_of(plan, schedule_index);
     if (other.blocks != cheapest.blocks || other.threads != cheapest.threads) return other;
   }
 }
@@ -156,11 +157,11 @@ TEST_F(Autotune, EqualSegmentsAreTimedOnceEvenWithoutADisk) {
 }
 
 TEST_F(Autotune, ACaptureOrAFullGpuLeavesTheChoiceOpen) {
-  for (bool* obstacle : {&state().capturing, &state().out_of_memory}) {
-    *obstacle = true;
+  for (bool* blocker : {&state().capturing, &state().out_of_memory}) {
+    *blocker = true;
     EXPECT_FALSE(favoured_wins());
     EXPECT_TRUE(state().launches.empty());
-    *obstacle = false;
+    *blocker = false;
   }
   EXPECT_TRUE(favoured_wins());
 }

@@ -39,17 +39,17 @@ TEST_F(Cuda, LaunchesOnTheCallersStreamWithEveryKindOfArgument) {
   EXPECT_EQ(launch.blocks, 5U);
   EXPECT_EQ(launch.threads, 64U);
   EXPECT_EQ(launch.stream, address(0x77));
-  EXPECT_FALSE(launch.early || launch.large_clusters);
+  EXPECT_FALSE(launch.is_dependent || launch.large_clusters);
   EXPECT_EQ(launch.parameters, (std::vector<uint64_t>{0x100010, 0xfffffffe, 0x1000, 0x2000, 1000, 1}));
   EXPECT_EQ(host.released, 2U);  // the workspace and the input
   EXPECT_EQ(stats().launches, launches + 1);
 }
 
-TEST_F(Cuda, AsksForLargeClustersAndEarlyLaunches) {
+TEST_F(Cuda, AsksForLargeClustersAndDependentLaunches) {
   CompiledPlan compiled = written_plan("write(out, 2);", {32, 64, 16});
   compiled.executable.steps[0].kernels[0].is_dependent_launch = true;
   run(*kernel_program(std::move(compiled), cuda_backend(0)));
-  EXPECT_TRUE(state().launches.at(0).early);
+  EXPECT_TRUE(state().launches.at(0).is_dependent);
   EXPECT_TRUE(state().launches.at(0).large_clusters);
 }
 
@@ -194,11 +194,11 @@ TEST_F(Cuda, AWarmRunTakesNothingFromTheHeap) {
   const std::array operands = {Operand{{0, address(0x100000)}, DType::Int32, sizes, sizes}};
   Arena arena;
   ProgramCache cache(1);
-  cache.insert(Signature(declarations, operands, {}, &arena).words(), program_on(0));
+  cache.insert(Signature(declarations, operands, {}, &arena).key(), program_on(0));
   run(*program_on(0));
   state().recording = false;
   const int64_t before = heap_allocations;
-  run(*cache.find(Signature(declarations, operands, {}, &arena).words()));
+  run(*cache.find(Signature(declarations, operands, {}, &arena).key()));
   EXPECT_EQ(heap_allocations, before);
 }
 

@@ -55,7 +55,7 @@ TEST_F(Cuda, ADriverOlderThanNvrtcRunsWhatItCanAndOtherwiseNamesTheWheel) {
     CompiledPlan compiled = written_plan("write(out, 1);");
     compiled.executable.steps[0].kernels[0].is_dependent_launch = true;
     run(*kernel_program(std::move(compiled), cuda_backend(0)));
-    EXPECT_FALSE(state().launches.at(0).early);
+    EXPECT_FALSE(state().launches.at(0).is_dependent);
   });
   EXPECT_EQ(advice_on_nvrtc_for_driver(12010), "Update the driver to release 535 or later.");
 }
@@ -76,7 +76,7 @@ TEST_F(Cuda, AGpuNewerThanNvrtcGetsItsFamilysCubinOrTheNameOfAWheelForItsDriver)
 TEST_F(Cuda, AGpuThatCannotHoldAClusterGetsAnotherPlan) {
   in_fresh_process([] {
     state() = {.largest_cluster = 1};
-    const ExecutorOptions named{.target = device_for_target("sm_90"),
+    const ExecutorOptions named{.plan_for = device_for_target("sm_90"),
                                 .planning = {.tile_filter = {"cluster"}}};
     const std::vector<InputFacts> inputs = {{DType::Float32, {64, 1 << 17}, {1 << 17, 1}}};
     Executor executor(softmax());

@@ -225,7 +225,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
       .blocks = config->gridDimX * config->gridDimY * config->gridDimZ,
       .threads = config->blockDimX * config->blockDimY * config->blockDimZ,
       .stream = config->hStream,
-      .early =
+      .is_dependent =
           config->numAttrs == 1 && config->attrs->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
       .large_clusters = function->large_clusters});
   for (int k = 0; k < state().parameters_recorded; ++k) {

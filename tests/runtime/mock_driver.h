@@ -20,7 +20,7 @@ struct Launch {
   unsigned blocks = 0;
   unsigned threads = 0;
   void* stream = nullptr;
-  bool early = false;
+  bool is_dependent = false;
   bool large_clusters = false;
   std::vector<uint64_t> parameters;
 };

@@ -71,14 +71,14 @@ TEST(PackWorkspace, ReusesTheGapsOfDeadTemporariesAndLeavesOutputsOut) {
   EXPECT_EQ(layout.bytes, 1280);
 }
 
-TEST(ChooseRank, TakesTheFirstThatHardlySpillsOrElseTheLeastOfFour) {
+TEST(ChooseSchedule, TakesTheFirstThatHardlySpillsOrElseTheLeastOfFour) {
   const auto choice_and_tries = [](const std::vector<int>& spills) {
     int tries = 0;
-    const int rank = choose_rank(length(spills), [&](int candidate) {
+    const int index = choose_schedule(length(spills), [&](int candidate) {
       ++tries;
       return spills[candidate];
     });
-    return std::pair(rank, tries);
+    return std::pair(index, tries);
   };
   EXPECT_EQ(choice_and_tries({24, 0}), std::pair(0, 1));
   EXPECT_EQ(choice_and_tries({32, 8, 0}), std::pair(1, 2));
@@ -128,7 +128,7 @@ struct Floats {
   bool written = false;
 };
 
-std::vector<InputFacts> facts_of(const std::vector<Floats>& inputs, ExecutionTarget place = {}) {
+std::vector<InputFacts> facts_of(const std::vector<Floats>& inputs, ExecutionTarget target = {}) {
   std::vector<InputDeclaration> declarations;
   std::vector<Operand> operands;
   for (const Floats& input : inputs) {
@@ -137,7 +137,7 @@ std::vector<InputFacts> facts_of(const std::vector<Floats>& inputs, ExecutionTar
         {{0, reinterpret_cast<void*>(input.address)}, DType::Float32, {&input.count, 1}, {&input.stride, 1}});
   }
   Arena arena;
-  return Signature(declarations, operands, place, &arena).facts();
+  return Signature(declarations, operands, target, &arena).facts();
 }
 
 TEST(Signature, StatesAlignment) {

@@ -90,7 +90,7 @@ TEST(Fork, WaitsForOtherThreadsWorkAndForItsHelpers) {
   std::latch has_begun(1);
   std::atomic<bool> has_ended = false;
   const std::jthread worker([&] {
-    const ForkGuard busy;
+    const ForkGuard guard;
     has_begun.count_down();
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
     run_on_large_stack([] { const ForkGuard nested; });
@@ -98,13 +98,13 @@ TEST(Fork, WaitsForOtherThreadsWorkAndForItsHelpers) {
   });
   has_begun.wait();
   EXPECT_TRUE(holds_in_child([&] {
-    const ForkGuard busy;
+    const ForkGuard guard;
     return has_ended.load();
   }));
 }
 
 TEST(Fork, DoesNotWaitForItsOwnThreadsWork) {
-  const ForkGuard busy;
+  const ForkGuard guard;
   EXPECT_TRUE(holds_in_child([] { return true; }));
 }
 

@@ -30,25 +30,25 @@ void TestHost::fill(const Handle& handle, const std::vector<double>& values) {
   const Tensor& tensor = (*this)[handle];
   ensure(length(values) == element_count(tensor.sizes), values.size(), " values for ",
          shape_text(tensor.sizes));
-  HostTensor words(values.size());
-  std::ranges::transform(values, words.data(), evaluator::to_word);
+  HostTensor elements(values.size());
+  std::ranges::transform(values, elements.data(), evaluator::to_element);
   evaluator::store(tensor.data, tensor.dtype, offsets_of(tensor),
-                   evaluator::converted(words, DType::Float64, tensor.dtype, Precision::Declared));
+                   evaluator::converted(elements, DType::Float64, tensor.dtype, Precision::Declared));
 }
 
 std::vector<double> TestHost::read(const Handle& handle) const {
   const bool is_real = is_floating((*this)[handle].dtype);
   std::vector<double> values;
-  for (const int64_t word : read_integers(handle)) {
-    values.push_back(is_real ? evaluator::to_real(word) : static_cast<double>(word));
+  for (const int64_t element : read_integers(handle)) {
+    values.push_back(is_real ? evaluator::to_real(element) : static_cast<double>(element));
   }
   return values;
 }
 
 std::vector<int64_t> TestHost::read_integers(const Handle& handle) const {
   const Tensor& tensor = (*this)[handle];
-  const HostTensor words = evaluator::load(tensor.data, tensor.dtype, offsets_of(tensor));
-  return {words.begin(), words.end()};
+  const HostTensor elements = evaluator::load(tensor.data, tensor.dtype, offsets_of(tensor));
+  return {elements.begin(), elements.end()};
 }
 
 const TestHost::Tensor& TestHost::operator[](const Handle& handle) const {

@@ -134,7 +134,7 @@ class Report:
         return f"{_listed(inputs)} -> {_listed(outputs)}"
 
     @property
-    def place(self) -> str:
+    def planned_for(self) -> str:
         """What it was planned for, and where it ran."""
         again = f"; {self.repeats} fusions have this plan" if self.repeats > 1 else ""
         return (

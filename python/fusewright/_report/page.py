@@ -108,7 +108,7 @@ def _fusion(report: Report, anchor: str | None, is_short: bool) -> str:
     return (
         f"<section{_identified(anchor)}><h2>{escape(report.title)}{code}</h2>"
         f"<p><code>{escape(report.signature)}</code></p>"
-        f'<p class="faint">{totals([report])}; {escape(report.place)}</p>{notes}'
+        f'<p class="faint">{totals([report])}; {escape(report.planned_for)}</p>{notes}'
         f'<div class="columns">{_figure(report, anchor)}<div class="steps">{steps}</div></div></section>\n'
     )
 

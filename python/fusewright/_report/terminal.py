@@ -39,7 +39,7 @@ class TextReport:
         yield ""
         yield f"{self._styled(f'Fusion {number}, {report.title}', _BOLD)}  {report.code}".rstrip()
         yield f"  {report.signature}"
-        yield self._styled(f"  {report.place}", _FAINT)
+        yield self._styled(f"  {report.planned_for}", _FAINT)
         yield from (f"  {note}" for note in report.notes)
         for step in report.steps:
             yield from self._step(step)

@@ -1,4 +1,4 @@
-// A kernel that is loaded into this process.
+// A kernel's shared object, loaded into this process: the simulator's counterpart of a CUDA module.
 #pragma once
 
 #include <memory>
@@ -12,17 +12,17 @@
 namespace fusewright::simulator {
 
 // Holds no state of a launch, so any number of threads may run it at once.
-class Program {
+class Module {
  public:
-  Program(const std::string& shared_object, const Hooks& hooks);
+  Module(const std::string& shared_object, const Hooks& hooks);
 
   // What the kernel's text states.
-  struct Signature {
+  struct Declaration {
     int parameters;
     int threads;
     int cluster;
   };
-  const Signature& signature() const { return *signature_; }
+  const Declaration& declaration() const { return *declaration_; }
   std::span<const Extent> shared_arrays() const { return shared_arrays_; }
   void run_thread(const uint64_t* parameters) const { entry_(parameters); }
 
@@ -31,7 +31,7 @@ class Program {
 
   std::unique_ptr<void, int (*)(void*)> library_;
   void (*entry_)(const uint64_t*);
-  const Signature* signature_;
+  const Declaration* declaration_;
   std::vector<Extent> shared_arrays_;
 };
 

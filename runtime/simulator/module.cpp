@@ -1,4 +1,4 @@
-#include "runtime/simulator/program.h"
+#include "runtime/simulator/module.h"
 
 #include <dlfcn.h>
 #include <elf.h>
@@ -71,15 +71,15 @@ std::vector<Extent> find_shared_arrays(const std::string& image, uintptr_t entry
 
 }  // namespace
 
-Program::Program(const std::string& shared_object, const Hooks& hooks)
+Module::Module(const std::string& shared_object, const Hooks& hooks)
     : library_(open_library(shared_object), ::dlclose),
       entry_(reinterpret_cast<decltype(entry_)>(symbol(kEntry))),
-      signature_(static_cast<const Signature*>(symbol("fusewright_signature"))),
+      declaration_(static_cast<const Declaration*>(symbol("fusewright_signature"))),
       shared_arrays_(find_shared_arrays(shared_object, reinterpret_cast<uintptr_t>(entry_))) {
   *static_cast<const Hooks**>(symbol("fusewright_hooks")) = &hooks;
 }
 
-void* Program::symbol(const char* name) const {
+void* Module::symbol(const char* name) const {
   void* address = ::dlsym(library_.get(), name);
   ensure(address != nullptr, "a simulated kernel lacks ", name);
   return address;
