@@ -21,8 +21,7 @@ struct BufferAssignment {
   BufferId buffer = 0;
   // A temporary of the same layout that dies at this step. Its handle passes on, and is not released.
   std::optional<BufferId> inherited;
-  // Other buffers that die at this step, which the host may or may not donate. No other assignment lists
-  // them.
+  // Other buffers that die at this step, if the host donates them. No other assignment lists them.
   std::vector<BufferId> donors;
   int64_t bytes = 0;  // failing those, the host allocates
 };

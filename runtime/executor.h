@@ -12,7 +12,6 @@
 #include "ir/definition/binding.h"
 #include "runtime/compile.h"
 #include "runtime/program.h"
-#include "runtime/program_cache.h"
 #include "runtime/signature.h"
 
 namespace fusewright {

@@ -28,8 +28,7 @@ class Host {
   virtual Handle allocate(DType type, const Shape& sizes, const Shape& strides) = 0;
   // Shares the base's memory, and keeps it alive. The offset is in elements, from the base's element 0.
   virtual Handle view(const Handle& base, const Shape& sizes, const Shape& strides, int64_t offset) = 0;
-  // Makes a library call. Gives every result, by position, with the strides that the graph declares and
-  // aligned.
+  // Makes a library call. Gives every result, by position, aligned and with its declared strides.
   virtual std::vector<Handle> call(const Opaque& callee, std::span<const Handle> arguments) = 0;
   // The executor has no further use for it. Work already queued on the call's stream may still read it.
   virtual void release(const Handle& handle) = 0;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <stdexcept>
-#include <unordered_map>
 
 #include "ir/printer.h"
 #include "ir/support/error.h"
@@ -47,6 +46,10 @@ class EvaluatorProgram final : public Program {
   Precision precision_;
 };
 
+std::string_view bytes_of(std::span<const int64_t> key) {
+  return {reinterpret_cast<const char*>(key.data()), key.size_bytes()};
+}
+
 }  // namespace
 
 void Program::run(std::span<const Handle> inputs, Host& host, void* stream, Handles& outputs) const {
@@ -68,6 +71,27 @@ void Program::dump_once(const char* folder) const {
 
 std::shared_ptr<const Program> evaluator_program(Graph graph, Precision precision) {
   return std::make_shared<EvaluatorProgram>(std::move(graph), precision);
+}
+
+std::shared_ptr<const Program> ProgramCache::find(std::span<const int64_t> signature) {
+  const std::scoped_lock lock(mutex_);
+  if (entries_.empty()) return nullptr;
+  if (bytes_of(entries_.front().signature) != bytes_of(signature)) {
+    const auto found = by_bytes_.find(bytes_of(signature));
+    if (found == by_bytes_.end()) return nullptr;
+    entries_.splice(entries_.begin(), entries_, found->second);
+  }
+  return entries_.front().program;
+}
+
+void ProgramCache::insert(std::span<const int64_t> signature, std::shared_ptr<const Program> program) {
+  const std::scoped_lock lock(mutex_);
+  entries_.push_front({{signature.begin(), signature.end()}, std::move(program)});
+  by_bytes_.emplace(bytes_of(entries_.front().signature), entries_.begin());
+  if (entries_.size() > capacity_) {
+    by_bytes_.erase(bytes_of(entries_.back().signature));
+    entries_.pop_back();
+  }
 }
 
 void rethrow_with_graph(const Graph& graph) {

@@ -2,10 +2,13 @@
 // or in the simulator, or else a graph for the evaluator.
 #pragma once
 
+#include <list>
 #include <memory>
 #include <memory_resource>
 #include <mutex>
 #include <span>
+#include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "runtime/backend.h"
@@ -49,6 +52,28 @@ class Program {
 
 std::shared_ptr<const Program> evaluator_program(Graph graph, Precision precision);
 std::shared_ptr<const Program> kernel_program(CompiledPlan compiled, Backend& backend);
+
+// An executor's programs, by the key of their signature. It evicts the least recently used. Thread-safe.
+class ProgramCache {
+ public:
+  explicit ProgramCache(size_t capacity) : capacity_(capacity) {}
+
+  // Null if there is none.
+  std::shared_ptr<const Program> find(std::span<const int64_t> signature);
+  // The signature is not in the cache.
+  void insert(std::span<const int64_t> signature, std::shared_ptr<const Program> program);
+
+ private:
+  struct Entry {
+    std::vector<int64_t> signature;
+    std::shared_ptr<const Program> program;
+  };
+
+  size_t capacity_;
+  std::mutex mutex_;
+  std::list<Entry> entries_;  // the most recently used first
+  std::unordered_map<std::string_view, std::list<Entry>::iterator> by_bytes_;
+};
 
 // Rethrows the exception being handled. An internal error gains the graph's text, for the bug report.
 [[noreturn]] void rethrow_with_graph(const Graph& graph);

@@ -15,6 +15,9 @@ struct Stats {
   std::atomic<int64_t> segments_ready = 0;
 };
 
-Stats& stats();
+inline Stats& stats() {
+  static Stats counts;
+  return counts;
+}
 
 }  // namespace fusewright

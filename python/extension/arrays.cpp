@@ -129,8 +129,7 @@ class ReferenceCounter {
   Counts of_fresh_;
 };
 
-// The fast path for plain PyTorch tensors, through DLPack's C interface. All else falls back to the base
-// class.
+// The fast path for plain PyTorch tensors, through DLPack's C interface. Others use the base class.
 class FastTorch final : public Library {
  public:
   FastTorch(py::handle library, py::handle shortcuts, const DLPackExchangeAPI& api)

@@ -69,7 +69,7 @@ struct Exported {
   py::object owner;
 };
 
-// A consumer may call this on any thread, even after the interpreter has gone.
+// A consumer may call this on any thread, even after Python has shut down.
 void release_exported(DLManagedTensor* managed) {
   if (Py_IsInitialized() == 0) return;
   const py::gil_scoped_acquire gil;

@@ -1,6 +1,5 @@
 // Releases and retakes the GIL. During shutdown, Python ends any other thread that asks for it by unwinding
-// its stack, which aborts the process in the destructor of pybind11's guard. Here such a thread sleeps
-// instead.
+// its stack, which aborts the process in the destructor of pybind11's guard. Here it sleeps instead.
 #pragma once
 
 #include <Python.h>

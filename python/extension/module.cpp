@@ -70,7 +70,7 @@ PYBIND11_MODULE(_core, module) {
   bind_definition(module);
   bind_plans(module);
   bind_dlpack(module);
-  bind_toolchain_and_caches(module);
+  bind_toolchain(module);
   bind_prepared_call(module);
   bind_executor(module);
   bind_cuda_graph_key(module);

@@ -14,7 +14,7 @@ using Unlocked = pybind11::call_guard<WithoutGil>;
 void bind_definition(pybind11::module_& module);
 void bind_plans(pybind11::module_& module);
 void bind_dlpack(pybind11::module_& module);
-void bind_toolchain_and_caches(pybind11::module_& module);
+void bind_toolchain(pybind11::module_& module);
 void bind_executor(pybind11::module_& module);
 void bind_prepared_call(pybind11::module_& module);
 void bind_cuda_graph_key(pybind11::module_& module);

@@ -10,7 +10,7 @@
 #include "python/extension/gil.h"
 #include "python/extension/module.h"
 #include "runtime/cuda/nvrtc.h"
-#include "runtime/tuning/kernel_times.h"
+#include "runtime/tuning/timer.h"
 #include "scheduler/plan_text.h"
 
 namespace py = pybind11;

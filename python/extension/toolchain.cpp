@@ -25,7 +25,10 @@ py::object path_from(const std::string& bytes) {
   return py::module_::import("os").attr("fsdecode")(py::bytes(bytes));
 }
 
+}  // namespace
+
 void bind_toolchain(py::module_& module) {
+  Py_AtExit(stop_other_threads_work);
   module.def("set_nvrtc_folders", &set_nvrtc_folders, "folders"_a);
   module.def("compile_cuda", &compile_for, "source"_a, "target"_a, Unlocked());
   module.def("nvrtc_info", [] {
@@ -41,9 +44,6 @@ void bind_toolchain(py::module_& module) {
         return std::pair(device.name, device.architecture);
       },
       "ordinal"_a, Unlocked());
-}
-
-void bind_caches(py::module_& module) {
   module.def("counts", [] {
     return py::make_tuple(stats().compiled.load(), stats().disk_hits.load(), stats().launches.load());
   });
@@ -55,14 +55,6 @@ void bind_caches(py::module_& module) {
     return py::make_tuple(path_from(cache.folder()), usage.entries, usage.bytes);
   });
   module.def("clear_cache", [] { DiskCache().clear(); });
-}
-
-}  // namespace
-
-void bind_toolchain_and_caches(py::module_& module) {
-  Py_AtExit(stop_other_threads_work);
-  bind_toolchain(module);
-  bind_caches(module);
 }
 
 }  // namespace fusewright::python

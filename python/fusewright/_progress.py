@@ -27,7 +27,7 @@ _terminal = threading.Lock()
 
 
 def watch(prepare: Callable[[], None], plan: Planner, place: Place) -> None:
-    """Calls `prepare`, which plans and compiles. python/extension/preparation.cpp is the only caller."""
+    """Calls `prepare`, which plans and compiles. python/extension/executor.cpp is the only caller."""
     start, (compiled, disk_hits, _) = time.perf_counter(), _core.counts()
     with progress():
         prepare()

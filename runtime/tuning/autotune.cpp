@@ -45,8 +45,7 @@ std::string describe(const Kernel& kernel) {
   return text(out, '\n', kernel.source, '\n');
 }
 
-// Fixed numbers, such as the id of a random stream, change no time, but would give equal layers different
-// keys.
+// Fixed numbers, such as a random stream's id, change no time, but would give equal layers different keys.
 Launch without_fixed_numbers(Launch launch) {
   for (Body& body : launch.bodies) {
     for (Location& location : body.tensors) {

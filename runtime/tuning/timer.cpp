@@ -1,11 +1,37 @@
 #include "runtime/tuning/timer.h"
 
+#include <algorithm>
+#include <array>
+
+#include "runtime/tuning/scratch.h"
+
 namespace fusewright {
 namespace {
 
 // Writing this many times its size empties L2. It also keeps the GPU busy while the host queues the
 // kernels, so that the host's time is not measured.
 constexpr int64_t kFlushesOfL2 = 4;
+constexpr size_t kSamples = 7;
+
+std::optional<double> time_kernel(Kernel kernel, std::span<const BufferSpec> buffers, Backend& backend,
+                                  Timer& timer) {
+  ScratchLayout layout(buffers);
+  for (Argument& argument : kernel.arguments) argument = layout.translate(argument);
+  const std::unique_ptr<LoadedKernel> loaded = backend.load(kernel, {});
+  const int64_t copies = scratch_copies(layout.bytes());
+  const std::optional<uint64_t> scratch = timer.zeroed_scratch(copies * layout.bytes());
+  if (!scratch) return std::nullopt;
+  std::array<float, kSamples> samples = {};
+  for (float& sample : samples) {
+    sample = timer.milliseconds([&](void* stream) {
+      for (int64_t copy = 0; copy < copies; ++copy) {
+        launch_on_scratch(kernel, *loaded, *scratch + copy * layout.bytes(), stream);
+      }
+    });
+  }
+  std::ranges::sort(samples);
+  return 1e3 * samples[kSamples / 2] / static_cast<double>(copies);
+}
 
 }  // namespace
 
@@ -68,6 +94,18 @@ Timer::Owned<CUevent_st> Timer::new_event() const {
   CUevent event = nullptr;
   api_.check(api_.create_event(&event, CU_EVENT_DEFAULT), "create an event");
   return {event, api_.destroy_event};
+}
+
+std::vector<std::optional<double>> time_kernels(const Executable& executable, int ordinal) {
+  Backend& backend = cuda_backend(ordinal);
+  Timer timer(ordinal, backend.device().l2_bytes, nullptr);
+  std::vector<std::optional<double>> times;
+  for (const ExecutableStep& step : executable.steps) {
+    for (const Kernel& kernel : step.kernels) {
+      times.push_back(time_kernel(kernel, executable.buffers, backend, timer));
+    }
+  }
+  return times;
 }
 
 }  // namespace fusewright

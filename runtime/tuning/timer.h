@@ -5,8 +5,10 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "runtime/cuda/driver.h"
+#include "runtime/executable.h"
 
 namespace fusewright {
 
@@ -40,5 +42,9 @@ class Timer {
   size_t flushed_bytes_;
   CUdeviceptr flushed_ = 0;
 };
+
+// For reports: the microseconds of each kernel in turn, on zero-filled scratch memory that starts outside L2.
+// A time is empty where the GPU has no memory to spare.
+std::vector<std::optional<double>> time_kernels(const Executable& executable, int ordinal);
 
 }  // namespace fusewright

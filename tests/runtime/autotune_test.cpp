@@ -44,8 +44,8 @@ Kernel kernel_of(const Plan& plan, int schedule_index, int step = 0) {
   return generate_kernel(schedule.launches.at(0), plan.device, Form::Static);
 }
 
-// The mock driver tells kernels apart only by their grids, and the cost model decides which schedule_index
-// has which.
+// The mock driver tells kernels apart only by their grids, and the cost model decides which schedule has
+// which.
 Kernel kernel_with_another_grid(const Plan& plan) {
   const Kernel cheapest = kernel_of(plan, 0);
   for (int schedule_index = 1;; ++schedule_index) {

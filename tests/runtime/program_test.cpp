@@ -9,7 +9,6 @@
 
 #include "ir/definition/fusion.h"
 #include "runtime/executor.h"
-#include "runtime/program_cache.h"
 #include "runtime/signature.h"
 #include "runtime/simulator/simulator.h"
 #include "runtime/support/arena.h"
