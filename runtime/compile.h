@@ -1,39 +1,27 @@
-// Which of its schedules each segment runs, and in which form.
+// Generates and compiles the kernels of a plan. A segment has several schedules, cheapest first, and runs the
+// first whose kernels do not spill registers.
 #pragma once
 
 #include <functional>
-#include <vector>
 
 #include "runtime/backend.h"
+#include "runtime/compiled_plan.h"
 
 namespace fusewright {
 
-// The kernels of one step. A step that is no segment has none.
-struct Choice {
-  int rank = 0;  // of the schedule
-  std::vector<Kernel> kernels;
-};
-
-struct PlannedKernels {
-  Plan plan;
-  std::vector<Choice> choices;  // by step
-
-  const Schedule& schedule(int step) const;
-  std::string str() const;
-};
-
+// Whether kernels have their sizes in the text (static) or take them as parameters (dynamic).
 enum class FormRule : uint8_t {
   Static,
   Dynamic,
-  StaticIfCompiled,  // else general: sizes that have changed once are likely to change again
+  StaticIfCompiled,  // else dynamic: sizes that have changed once are likely to change again
 };
 
 // Each segment's cheapest schedule. Compiles nothing.
-PlannedKernels generate_kernels(Plan plan, Form form);
+CompiledPlan generate_kernels(Plan plan, Form form);
 // Each segment's cheapest schedule that does not spill, compiled on several threads.
-PlannedKernels compile_kernels(Plan plan, FormRule rule, Backend& backend);
+CompiledPlan compile_kernels(Plan plan, FormRule rule, Backend& backend);
 
-// `spilled_bytes` compiles the schedule of a rank. Returns the rank to run.
-int choose_rank(int schedules, const std::function<int(int)>& spilled_bytes);
+// `spilled_bytes` compiles the schedule of an index. Returns the index to run.
+int choose_schedule(int schedules, const std::function<int(int)>& spilled_bytes);
 
 }  // namespace fusewright

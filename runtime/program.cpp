@@ -1,7 +1,7 @@
 #include "runtime/program.h"
 
+#include <algorithm>
 #include <stdexcept>
-#include <unordered_map>
 
 #include "ir/printer.h"
 #include "ir/support/error.h"
@@ -11,10 +11,28 @@
 namespace fusewright {
 namespace {
 
+std::vector<CallResults> call_results(const Graph& graph) {
+  std::vector<CallResults> calls;
+  std::unordered_map<NodeId, size_t> call_of;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    if (node.is<Opaque>()) {
+      call_of[id] = calls.size();
+      calls.emplace_back();
+    } else if (node.is<Result>() && call_of.contains(node.operands.front())) {
+      const auto& [position, strides] = node.as<Result>();
+      CallResults& results = calls[call_of[node.operands.front()]];
+      results.resize(std::max(length(results), position + 1));
+      results[position] = Buffer{node.dtype, node.shape, strides};
+    }
+  }
+  return calls;
+}
+
 class EvaluatorProgram final : public Program {
  public:
   EvaluatorProgram(Graph graph, Precision precision)
-      : Program(graph), graph_(std::move(graph)), precision_(precision) {}
+      : Program(call_results(graph)), graph_(std::move(graph)), precision_(precision) {}
 
  private:
   void execute(std::span<const Handle> inputs, Host& host, void* /*stream*/,
@@ -28,20 +46,11 @@ class EvaluatorProgram final : public Program {
   Precision precision_;
 };
 
-}  // namespace
-
-Program::Program(const Graph& graph) {
-  std::unordered_map<NodeId, size_t> call_of;
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    const Node& node = graph[id];
-    if (node.is<Opaque>()) {
-      call_of[id] = results_.size();
-      results_.emplace_back();
-    } else if (node.is<Result>() && call_of.contains(node.operands.front())) {
-      results_[call_of[node.operands.front()]].push_back(node);
-    }
-  }
+std::string_view bytes_of(std::span<const int64_t> key) {
+  return {reinterpret_cast<const char*>(key.data()), key.size_bytes()};
 }
+
+}  // namespace
 
 void Program::run(std::span<const Handle> inputs, Host& host, void* stream, Handles& outputs) const {
   try {
@@ -62,6 +71,27 @@ void Program::dump_once(const char* folder) const {
 
 std::shared_ptr<const Program> evaluator_program(Graph graph, Precision precision) {
   return std::make_shared<EvaluatorProgram>(std::move(graph), precision);
+}
+
+std::shared_ptr<const Program> ProgramCache::find(std::span<const int64_t> signature) {
+  const std::scoped_lock lock(mutex_);
+  if (entries_.empty()) return nullptr;
+  if (bytes_of(entries_.front().signature) != bytes_of(signature)) {
+    const auto found = by_bytes_.find(bytes_of(signature));
+    if (found == by_bytes_.end()) return nullptr;
+    entries_.splice(entries_.begin(), entries_, found->second);
+  }
+  return entries_.front().program;
+}
+
+void ProgramCache::insert(std::span<const int64_t> signature, std::shared_ptr<const Program> program) {
+  const std::scoped_lock lock(mutex_);
+  entries_.push_front({{signature.begin(), signature.end()}, std::move(program)});
+  by_bytes_.emplace(bytes_of(entries_.front().signature), entries_.begin());
+  if (entries_.size() > capacity_) {
+    by_bytes_.erase(bytes_of(entries_.back().signature));
+    entries_.pop_back();
+  }
 }
 
 void rethrow_with_graph(const Graph& graph) {

@@ -1,4 +1,4 @@
-// This process's counts.
+// The counters behind `fusewright.stats()` and the progress display.
 #pragma once
 
 #include <atomic>
@@ -15,6 +15,9 @@ struct Stats {
   std::atomic<int64_t> segments_ready = 0;
 };
 
-Stats& stats();
+inline Stats& stats() {
+  static Stats counts;
+  return counts;
+}
 
 }  // namespace fusewright

@@ -69,7 +69,7 @@ struct Exported {
   py::object owner;
 };
 
-// A consumer may call this on any thread, even after the interpreter has gone.
+// A consumer may call this on any thread, even after Python has shut down.
 void release_exported(DLManagedTensor* managed) {
   if (Py_IsInitialized() == 0) return;
   const py::gil_scoped_acquire gil;
@@ -114,11 +114,11 @@ std::optional<DType> dtype_from(DLDataType type) {
 void bind_dlpack(py::module_& module) {
   module.def("read_dlpack", &read_dlpack, "capsule"_a, "label"_a);
   module.def("make_dlpack", &make_dlpack, "owner"_a, "address"_a, "dtype"_a, "sizes"_a, "device"_a);
-  py::class_<CudaEvent>(module, "StreamMark")
+  py::class_<CudaEvent>(module, "CudaEvent")
       .def(py::init([](int ordinal, uintptr_t stream) {
         return std::make_unique<CudaEvent>(ordinal, stream_from(stream));
       }))
-      .def("precede", [](const CudaEvent& mark, uintptr_t stream) { mark.precede(stream_from(stream)); })
+      .def("precede", [](const CudaEvent& event, uintptr_t stream) { event.precede(stream_from(stream)); })
       .def("wait", &CudaEvent::wait, Unlocked());
 }
 

@@ -39,17 +39,17 @@ TEST_F(Cuda, LaunchesOnTheCallersStreamWithEveryKindOfArgument) {
   EXPECT_EQ(launch.blocks, 5U);
   EXPECT_EQ(launch.threads, 64U);
   EXPECT_EQ(launch.stream, address(0x77));
-  EXPECT_FALSE(launch.early || launch.large_clusters);
+  EXPECT_FALSE(launch.is_dependent || launch.large_clusters);
   EXPECT_EQ(launch.parameters, (std::vector<uint64_t>{0x100010, 0xfffffffe, 0x1000, 0x2000, 1000, 1}));
   EXPECT_EQ(host.released, 2U);  // the workspace and the input
   EXPECT_EQ(stats().launches, launches + 1);
 }
 
-TEST_F(Cuda, AsksForLargeClustersAndEarlyLaunches) {
-  PlannedKernels planned = written_plan("write(out, 2);", {32, 64, 16});
-  planned.choices[0].kernels[0].is_dependent_launch = true;
-  run(*kernel_program(std::move(planned), cuda_backend(0)));
-  EXPECT_TRUE(state().launches.at(0).early);
+TEST_F(Cuda, AsksForLargeClustersAndDependentLaunches) {
+  CompiledPlan compiled = written_plan("write(out, 2);", {32, 64, 16});
+  compiled.executable.steps[0].kernels[0].is_dependent_launch = true;
+  run(*kernel_program(std::move(compiled), cuda_backend(0)));
+  EXPECT_TRUE(state().launches.at(0).is_dependent);
   EXPECT_TRUE(state().launches.at(0).large_clusters);
 }
 
@@ -96,7 +96,7 @@ TEST_F(Cuda, ACallersOwnContextOnThatDeviceIsKeptForItsStreamsSake) {
 }
 
 TEST_F(Cuda, AProgramOutlivesAResetOfItsDevice) {
-  const auto program = program_on(0);
+  const auto program = program_on(0, "write(out, 5);");  // which no other test has loaded
   run(*program);
   mock_driver::reset(0);
   run(*program);
@@ -128,7 +128,7 @@ class Unloading : public Cuda {
 TEST_F(Unloading, SparesLiveProgramsAndBoundsTheRest) {
   const auto program = program_on(0);
   load_and_drop_many();
-  EXPECT_LE(state().modules, kUnusedModulesKept + 2);
+  EXPECT_LE(state().modules, static_cast<int>(kUnusedModulesKept) + 2);
   run(*program);  // the mock refuses a kernel that is unloaded
   EXPECT_EQ(state().launches.size(), 1U);
 }
@@ -194,11 +194,11 @@ TEST_F(Cuda, AWarmRunTakesNothingFromTheHeap) {
   const std::array operands = {Operand{{0, address(0x100000)}, DType::Int32, sizes, sizes}};
   Arena arena;
   ProgramCache cache(1);
-  cache.insert(Signature(declarations, operands, {}, &arena).words(), program_on(0));
+  cache.insert(Signature(declarations, operands, {}, &arena).key(), program_on(0));
   run(*program_on(0));
   state().recording = false;
   const int64_t before = heap_allocations;
-  run(*cache.find(Signature(declarations, operands, {}, &arena).words()));
+  run(*cache.find(Signature(declarations, operands, {}, &arena).key()));
   EXPECT_EQ(heap_allocations, before);
 }
 

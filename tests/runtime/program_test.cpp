@@ -9,7 +9,6 @@
 
 #include "ir/definition/fusion.h"
 #include "runtime/executor.h"
-#include "runtime/program_cache.h"
 #include "runtime/signature.h"
 #include "runtime/simulator/simulator.h"
 #include "runtime/support/arena.h"
@@ -59,14 +58,26 @@ TEST(SimulatedProgram, RaisesAFailedAssertionAtOnceAndOwnFaultsWithTheGraph) {
   expect_error([&] { simulated(3, host); }, ErrorKind::Internal, "with this graph");
 }
 
-TEST(ChooseRank, TakesTheFirstThatHardlySpillsOrElseTheLeastOfFour) {
+TEST(PackWorkspace, ReusesTheGapsOfDeadTemporariesAndLeavesOutputsOut) {
+  Executable executable{.input_count = 1, .buffers = std::vector<BufferSpec>(6), .outputs = {{.buffer = 5}}};
+  executable.steps = {
+      {.assignments = {{.buffer = 1, .bytes = 300}, {.buffer = 2, .bytes = 1}}, .release = {0}},
+      {.assignments = {{.buffer = 3, .inherited = 1, .bytes = 300}}},
+      {.assignments = {{.buffer = 4, .bytes = 512}, {.buffer = 5, .bytes = 9000}}}};
+  const WorkspaceLayout layout = pack_workspace(executable);
+  EXPECT_EQ(layout.offsets,
+            (std::vector<std::optional<int64_t>>{std::nullopt, 0, 512, 768, 0, std::nullopt}));
+  EXPECT_EQ(layout.bytes, 1280);
+}
+
+TEST(ChooseSchedule, TakesTheFirstThatHardlySpillsOrElseTheLeastOfFour) {
   const auto choice_and_tries = [](const std::vector<int>& spills) {
     int tries = 0;
-    const int rank = choose_rank(length(spills), [&](int candidate) {
+    const int index = choose_schedule(length(spills), [&](int candidate) {
       ++tries;
       return spills[candidate];
     });
-    return std::pair(rank, tries);
+    return std::pair(index, tries);
   };
   EXPECT_EQ(choice_and_tries({24, 0}), std::pair(0, 1));
   EXPECT_EQ(choice_and_tries({32, 8, 0}), std::pair(1, 2));
@@ -116,7 +127,7 @@ struct Floats {
   bool written = false;
 };
 
-std::vector<InputFacts> facts_of(const std::vector<Floats>& inputs, ExecutionTarget place = {}) {
+std::vector<InputFacts> facts_of(const std::vector<Floats>& inputs, ExecutionTarget target = {}) {
   std::vector<InputDeclaration> declarations;
   std::vector<Operand> operands;
   for (const Floats& input : inputs) {
@@ -125,7 +136,7 @@ std::vector<InputFacts> facts_of(const std::vector<Floats>& inputs, ExecutionTar
         {{0, reinterpret_cast<void*>(input.address)}, DType::Float32, {&input.count, 1}, {&input.stride, 1}});
   }
   Arena arena;
-  return Signature(declarations, operands, place, &arena).facts();
+  return Signature(declarations, operands, target, &arena).facts();
 }
 
 TEST(Signature, StatesAlignment) {
