@@ -1,10 +1,11 @@
+// Implements kernel.h: lowers each body of a launch, joins them into one kernel, and prints it.
 #include <algorithm>
-#include <map>
+#include <iterator>
 
+#include "codegen/cuda_printer.h"
 #include "codegen/kernel.h"
 #include "codegen/lowering/body.h"
 #include "codegen/lowering/parameters.h"
-#include "codegen/prelude.h"
 #include "ir/printer.h"
 #include "ir/support/text.h"
 #include "scheduler/domain/domain.h"
@@ -16,7 +17,7 @@ namespace {
 constexpr int kFirstDependentLaunchArchitecture = 90;
 constexpr size_t kNamedOperations = 3;
 
-// After the operations that stand out most, in their own order.
+// Names a kernel after its reductions, scans and indexing and its most expensive operations, in graph order.
 std::string kernel_name(const Graph& graph) {
   constexpr int kStructural = 1000;
   std::vector<std::pair<int, std::string>> operations;
@@ -34,65 +35,70 @@ std::string kernel_name(const Graph& graph) {
   return name;
 }
 
-Guarded member_call(const Function& function, int first, int count, int first_word) {
-  const std::string words =
-      text("table.words + ", first_word, " + (member - ", first, ") * ", function.parameters.size());
-  Invoke call{function.name, {}, {"block_index"}};
-  for (const Parameter& parameter : function.parameters) {
-    call.arguments.push_back(text("from_word<", parameter.type, ">(words[", call.arguments.size() - 1, "])"));
-  }
-  return {text("member >= ", first, " && member < ", first + count),
-          {{Declare{Storage::Constant, "u64*", "words", words}}, {call}}};
+// Calls `function` if the block belongs to one of the `count` members from `first` on. Their arguments lie in
+// the table from `first_word` on.
+If member_call(const Function& function, int first, int count, int first_word) {
+  const Expr member = var("member");
+  const Expr words = var("words");
+  std::vector<Expr> arguments = {var("block_index")};
+  for (const Parameter& parameter : function.parameters)
+    arguments.push_back(call("from_word", {parameter.type}, {words[arguments.size() - 1]}));
+  const Expr own_words = var("table.words") + first_word + (member - first) * function.parameters.size();
+  return {member >= first && member < first + count,
+          {Let{CType("u64").const_pointer(), words, own_words, /*is_mutable=*/true},
+           call(function.name, std::move(arguments))}};
 }
 
-// Members of one structure share a function, and each has its arguments in the kernel's table.
-Kernel shared_kernel(const Launch& launch, const BodyOptions& options) {
-  struct Kind {
-    Function function;
+// A horizontal fusion: independent bodies, its members, in one launch. Members that lower to equal functions
+// use one copy. The kernel's one parameter is a table of each member's first block, and then their arguments.
+Kernel horizontal_kernel(const Launch& launch, const BodyOptions& options) {
+  struct Callers {
     std::vector<const Body*> members;
     std::vector<Argument> arguments;
   };
-  std::vector<Kind> kinds;
-  std::map<std::string, size_t> by_text;
+  std::vector<Function> functions;
+  std::vector<Callers> callers;  // of each function
   for (const Body& body : launch.bodies) {
     LoweredBody lowered = lower_body(body, options);
-    const auto [entry, is_new] = by_text.try_emplace(print_cuda(lowered.function), kinds.size());
-    Kind& kind = is_new ? kinds.emplace_back(std::move(lowered.function)) : kinds[entry->second];
-    kind.members.push_back(&body);
-    kind.arguments.insert(kind.arguments.end(), lowered.arguments.begin(), lowered.arguments.end());
+    const size_t k = std::ranges::find(functions, lowered.function) - functions.begin();
+    if (k == functions.size()) functions.push_back(std::move(lowered.function));
+    callers.resize(functions.size());
+    callers[k].members.push_back(&body);
+    std::ranges::copy(lowered.arguments, std::back_inserter(callers[k].arguments));
   }
   Kernel kernel{.name = kernel_name(launch.bodies[0].domain->graph) + "_many",
                 .blocks = 0,
                 .threads = launch.bodies[0].tile.threads()};
-  for (const Kind& kind : kinds) {
-    for (const Body* member : kind.members) {
+  for (const Callers& each : callers) {
+    for (const Body* member : each.members) {
       kernel.arguments.push_back({.bits = static_cast<uint64_t>(kernel.blocks)});
       kernel.blocks += member->tile.blocks();
     }
   }
-  Function entry{.remarks = {launch_text(launch)},
+  Function entry{.comments = {launch_text(launch)},
                  .name = kernel.name,
                  .threads = kernel.threads,
                  .resident_blocks = INT32_MAX};
-  entry.body.push_back({Declare{Storage::Constant, "int", "member",
-                                text("find_member<", launch.bodies.size(), ">(table.words)")}});
-  entry.body.push_back(
-      {Declare{Storage::Constant, "u32", "block_index", "blockIdx.x - u32(table.words[member])"}});
-  if (options.is_dependent_launch) append_dependent_launch(entry.body);
+  const CType u32("u32");
+  const Expr table = var("table.words");
+  entry.body += Let{DType::Int32, var("member"), call("find_member", {launch.bodies.size()}, {table})};
+  entry.body += Let{u32, var("block_index"), block_index() - cast(u32, table[var("member")])};
+  if (options.is_dependent_launch) entry.body += dependent_launch();
   int first = 0;
-  for (Kind& kind : kinds) {
-    Function& function = kind.function;
-    function.name = text("body", &kind - kinds.data());
+  for (int k = 0; k < length(functions); ++k) {
+    Function& function = functions[k];
+    const int count = length(callers[k].members);
+    function.name = text("body", k);
     entry.resident_blocks = std::min(entry.resident_blocks, function.resident_blocks);
-    entry.body.push_back({member_call(function, first, length(kind.members), length(kernel.arguments))});
-    first += length(kind.members);
-    kernel.arguments.insert(kernel.arguments.end(), kind.arguments.begin(), kind.arguments.end());
-    function.parameters.insert(function.parameters.begin(), {"u32", "block_index"});
+    entry.body += member_call(function, first, count, length(kernel.arguments));
+    first += count;
+    std::ranges::copy(callers[k].arguments, std::back_inserter(kernel.arguments));
+    function.parameters.insert(function.parameters.begin(), {u32, var("block_index")});
     function.is_kernel = false;
-    kernel.source += print_cuda(function) + '\n';
   }
-  entry.parameters = {{text("TABLE(", kernel.arguments.size(), ')'), "table"}};
-  kernel.source += print_cuda(entry);
+  entry.table_words = length(kernel.arguments);
+  functions.push_back(std::move(entry));
+  kernel.source = print_cuda(functions);
   return kernel;
 }
 
@@ -100,7 +106,7 @@ Kernel single_kernel(const Body& body, const BodyOptions& options) {
   LoweredBody lowered = lower_body(body, options);
   lowered.function.name = kernel_name(body.domain->graph);
   return {.name = lowered.function.name,
-          .source = print_cuda(lowered.function),
+          .source = print_cuda({&lowered.function, 1}),
           .blocks = body.tile.blocks(),
           .threads = body.tile.threads(),
           .cluster = body.tile.cluster(),
@@ -113,8 +119,7 @@ Kernel generate_kernel(const Launch& launch, const Device& device, Form form) {
   const bool is_dependent_launch = device.architecture >= kFirstDependentLaunchArchitecture;
   Kernel kernel = launch.bodies.size() == 1
                       ? single_kernel(launch.bodies[0], {form, is_dependent_launch})
-                      : shared_kernel(launch, {Form::Dynamic, is_dependent_launch, true});
-  kernel.source = prelude_for(kernel.source) + '\n' + kernel.source;
+                      : horizontal_kernel(launch, {Form::Dynamic, is_dependent_launch, true});
   kernel.is_dependent_launch = is_dependent_launch;
   fill_in_fixed_numbers(kernel.arguments);
   return kernel;

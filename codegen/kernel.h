@@ -1,4 +1,5 @@
-// One planned launch as CUDA C, with what is needed to launch it.
+// The entry to code generation: turns one planned launch into CUDA C, with what is needed to launch it.
+// lowering/ builds the loop IR of loop_ir.h, and cuda_printer.h prints it with the helpers of device/.
 #pragma once
 
 #include <cstdint>
@@ -9,19 +10,19 @@
 
 namespace fusewright {
 
-// The form never changes the tile or the bits of a result.
+// Static or dynamic shapes. The choice changes neither the tile nor the bits of a result.
 enum class Form : uint8_t {
-  Static,   // sizes and strides are in the text, but for the outermost extent
+  Static,   // sizes and strides are literals, except for the outermost extent
   Dynamic,  // they are parameters
 };
 
-// Every parameter of a kernel fits 8 bytes, and is read from the low end of them.
+// What to pass for one kernel parameter. Each is passed in 8 bytes, with its value in the low ones.
 struct Argument {
   enum class Kind : uint8_t {
     Pointer,  // to `location`
     Value,    // of the by-value input `location.buffer`, in the bytes of its own type
     Bits,     // `bits`
-    Asserts,  // `bits`, which is 1. A launch on made-up data, for timing, passes 0
+    Asserts,  // `bits`, which is 1 and enables assertions. A timing run on arbitrary data passes 0
   };
   Kind kind = Kind::Bits;
   Location location;
@@ -34,9 +35,9 @@ struct Kernel {
   int64_t blocks = 1;  // the grid and the block have one dimension, and shared memory is static
   int threads = 1;
   int cluster = 1;  // also stated in the text; above 8 it needs the driver's non-portable attribute
-  // The kernel waits for its predecessor itself, so it may be launched as a programmatic dependent.
+  // The kernel itself waits for the previous one, so it may use programmatic dependent launch.
   bool is_dependent_launch = false;
-  std::vector<Argument> arguments;  // several bodies take them all as one table, the only parameter
+  std::vector<Argument> arguments;  // a horizontal fusion takes them all in one table parameter
 };
 
 Kernel generate_kernel(const Launch& launch, const Device& device, Form form);

@@ -1,4 +1,5 @@
-// Generates the kernels of one plan, each structure once however many layers have it. Thread-safe.
+// Generates the kernels of one plan. Launches that differ only in their buffers, such as those of a model's
+// repeated layers, are lowered once. Thread-safe.
 #pragma once
 
 #include <list>
@@ -14,14 +15,14 @@ class KernelCache {
  public:
   explicit KernelCache(const Device& device) : device_(device) {}
 
-  // The launch's domains must outlive the memo.
+  // The launch's domains must outlive the cache.
   Kernel generate(const Launch& launch, Form form);
 
  private:
   struct Entry {
     std::vector<Tile> tiles;
     std::mutex generating;
-    Kernel kernel;  // a location's buffer counts through the tensors of all bodies
+    Kernel kernel;  // in place of a buffer, each location has the tensor's number within the launch
   };
 
   Entry& entry_for(const Launch& launch, Form form);

@@ -1,98 +1,100 @@
+// The functions that build the loop IR.
 #include "codegen/loop_ir.h"
 
-#include "ir/support/text.h"
+#include <algorithm>
+#include <iterator>
+#include <utility>
 
 namespace fusewright {
-namespace {
 
-constexpr size_t kLineWidth = 100;
+Expr Expr::of(Node node) {
+  Expr expr;
+  expr.node_ = std::make_shared<const Node>(std::move(node));
+  return expr;
+}
 
-class Printer {
- public:
-  std::string print(const Function& function) && {
-    for (const std::string& remark : function.remarks) line("// ", remark);
-    if (!function.is_kernel) {
-      line("DEVICE void");
-    } else if (function.cluster > 1) {
-      line("CLUSTER_KERNEL(", function.threads, ", ", function.resident_blocks, ", ", function.cluster, ')');
-    } else {
-      line("KERNEL(", function.threads, ", ", function.resident_blocks, ')');
-    }
-    std::string head = function.name + '(';
-    for (const Parameter& parameter : function.parameters) {
-      if (head.size() + parameter.type.size() + parameter.name.size() > kLineWidth) {
-        line(head.substr(0, head.find_last_not_of(' ') + 1));
-        head = "    ";
-      }
-      head +=
-          text(parameter.type, ' ', parameter.name, &parameter == &function.parameters.back() ? "" : ", ");
-    }
-    block(head + ") ", function.body);
-    return std::move(out_);
+Expr Expr::integer(int64_t number) { return of(Literal{Scalar::integer(number)}); }
+
+Expr Expr::binary(Operator op, const Expr& left, const Expr& right) {
+  if (op == Operator::Add || op == Operator::And) {
+    if (left.empty() || right.empty()) return left.empty() ? right : left;
+    // Both are associative. A chain that leans left needs no parentheses.
+    if (const auto* chain = right.as<Binary>(); chain != nullptr && chain->op == op)
+      return binary(op, binary(op, left, chain->left), chain->right);
   }
+  return of(Binary{op, left, right});
+}
 
-  void operator()(const Declare& declare) {
-    const char* storage = declare.storage == Storage::Shared ? "SHARED " : "";
-    line(declare.storage == Storage::Constant ? "const " : storage, declare.type, ' ', declare.name,
-         declare.elements > 0 ? text('[', declare.elements, ']') : "", declare.initial.empty() ? "" : " = ",
-         declare.initial, ';');
-  }
+const std::string& Expr::name() const { return std::get<Variable>(*node_).name; }
+Expr Expr::operator[](Expr index) const { return of(Element{*this, std::move(index)}); }
+Expr Expr::operator-() const { return of(Unary{Operator::Negate, *this}); }
 
-  void operator()(const Assign& assign) { line(assign.target, " = ", assign.value, ';'); }
+bool Expr::operator==(const Expr& other) const {
+  return node_ == other.node_ || (!empty() && !other.empty() && *node_ == *other.node_);
+}
 
-  void operator()(const Invoke& invoke) {
-    line(invoke.helper,
-         invoke.template_arguments.empty() ? "" : text('<', join(invoke.template_arguments), '>'), '(',
-         join(invoke.arguments), ");");
-  }
+CType::CType(DType element) : name(element) {}
+CType::CType(std::string name, TemplateArguments arguments)
+    : name(std::move(name)), arguments(std::move(arguments)) {}
+bool CType::operator==(const CType& other) const = default;
 
-  void operator()(const Unrolled& loop) {
-    const std::string& name = loop.variable;
-    const std::string range = loop.descends ? text(loop.count - 1, "; ", name, " >= 0; --")
-                                            : text("0; ", name, " < ", loop.count, "; ++");
-    block(text("UNROLL for (int ", name, " = ", range, name, ") "), loop.body);
-  }
+CType CType::pointer() const {
+  CType type = *this;
+  type.indirection = Pointer::Mutable;
+  return type;
+}
 
-  void operator()(const Serial& loop) {
-    const std::string& name = loop.variable;
-    block(text("NO_UNROLL for (", loop.type, ' ', name, " = ", loop.first, "; ", name, " < ", loop.end, "; ",
-               name, " += ", loop.stride, ") "),
-          loop.body);
-  }
+CType CType::const_pointer(bool is_restricted) const {
+  CType type = *this;
+  type.indirection = is_restricted ? Pointer::ConstRestrict : Pointer::Const;
+  return type;
+}
 
-  void operator()(const Guarded& guarded) {
-    block(guarded.condition.empty() ? "" : text("if (", guarded.condition, ") "), guarded.body);
-  }
+Expr literal(Scalar value, DType type) {
+  const DType held = compute_type(type);
+  return Expr::of(Expr::Literal{is_floating(held) ? value.converted(held) : value, held});
+}
 
-  void operator()(const Alias& alias) { line("using ", alias.name, " = ", alias.type, ';'); }
+Expr boolean(bool value) { return literal(Scalar::integer(value ? 1 : 0), DType::Bool); }
+Expr bit_mask(unsigned bits) { return Expr::of(Expr::Literal{Scalar::integer(bits), DType::Int32, true}); }
 
-  void operator()(const Remark& remark) {
-    if (!out_.ends_with("{\n")) out_ += '\n';
-    line("// ", remark.words);
-  }
+Expr call(std::string function, std::vector<Expr> arguments) {
+  return call(std::move(function), {}, std::move(arguments));
+}
 
- private:
-  template <class... Pieces>
-  void line(const Pieces&... pieces) {
-    out_.append(indent_, ' ');
-    (append_text(out_, pieces), ...);
-    out_ += '\n';
-  }
+Expr call(std::string function, TemplateArguments template_arguments, std::vector<Expr> arguments,
+          std::string scope) {
+  return Expr::of(
+      Expr::Call{std::move(function), std::move(template_arguments), std::move(arguments), std::move(scope)});
+}
 
-  void block(const std::string& head, const Block& body) {
-    line(head, '{');
-    indent_ += 2;
-    for (const Statement& statement : body) std::visit(*this, statement.is);
-    indent_ -= 2;
-    line('}');
-  }
+Expr cast(CType type, Expr operand) { return Expr::of(Expr::Cast{std::move(type), std::move(operand)}); }
 
-  std::string out_;
-  size_t indent_ = 0;
-};
+Expr parenthesized(Expr operand) {
+  return Expr::of(Expr::Unary{Expr::Operator::Parenthesize, std::move(operand)});
+}
 
-}  // namespace
+Expr conditional(Expr condition, Expr if_true, Expr if_false) {
+  return Expr::of(Expr::Conditional{std::move(condition), std::move(if_true), std::move(if_false)});
+}
 
-std::string print_cuda(const Function& function) { return Printer().print(function); }
+Statement register_array(CType type, Expr variable, int count, bool is_zeroed) {
+  using enum DeclareArray::Storage;
+  return DeclareArray{is_zeroed ? ZeroedRegisters : Registers, std::move(type), std::move(variable), {count}};
+}
+
+Statement shared_array(CType type, Expr variable, int count) {
+  return DeclareArray{DeclareArray::Storage::Shared, std::move(type), std::move(variable), {count}};
+}
+
+Block guarded(const Expr& condition, Block body) {
+  if (condition.empty()) return body;
+  Block block;
+  block += If{condition, std::move(body)};
+  return block;
+}
+
+void operator+=(Block& block, Statement statement) { block.push_back(std::move(statement)); }
+void operator+=(Block& block, Block statements) { std::ranges::move(statements, std::back_inserter(block)); }
 
 }  // namespace fusewright

@@ -31,6 +31,7 @@ configure_file(
 codegen_library = static_library(
   'fusewright_codegen',
   files(
+    'cuda_printer.cpp',
     'generator.cpp',
     'kernel_cache.cpp',
     'loop_ir.cpp',

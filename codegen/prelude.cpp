@@ -1,3 +1,4 @@
+// Cuts the embedded text of codegen/device/ into sections at its `// @helper` lines, and links them by name.
 #include "codegen/prelude.h"
 
 #include <algorithm>
@@ -20,17 +21,17 @@ FUSEWRIGHT_OPS(FUSEWRIGHT_ROW)
 // The build puts a marker with no names before each file, so a file's opening comment is in no kernel.
 constexpr std::string_view kMarker = "\n// @helper";
 
-constexpr bool is_word_character(char c) {
+constexpr bool is_token_character(char c) {
   return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_';
 }
 
 // Calls `visit` with every identifier or number that is not in a line comment or a string.
 template <class Visit>
-void for_each_word(std::string_view code, Visit visit) {
+void for_each_token(std::string_view code, Visit visit) {
   for (size_t at = 0; at < code.size();) {
-    if (is_word_character(code[at])) {
+    if (is_token_character(code[at])) {
       const size_t begin = at;
-      while (at < code.size() && is_word_character(code[at])) ++at;
+      while (at < code.size() && is_token_character(code[at])) ++at;
       visit(code.substr(begin, at - begin));
     } else if (code[at] == '/' && code.substr(at, 2) == "//") {
       at = code.find('\n', at);
@@ -70,21 +71,21 @@ class Helpers {
  private:
   struct Section {
     std::string_view code;
-    std::vector<size_t> uses;  // all earlier
+    std::vector<size_t> uses;  // the sections that it names, which are all earlier
   };
 
   void add_section(std::string_view names, std::string_view code) {
     while (code.ends_with('\n')) code.remove_suffix(1);
     sections_.push_back({code, sections_named_in(code)});
-    for_each_word(names, [&](std::string_view name) {
+    for_each_token(names, [&](std::string_view name) {
       ensure(section_of_.emplace(name, sections_.size() - 1).second, "two sections define the helper ", name);
     });
   }
 
   std::vector<size_t> sections_named_in(std::string_view code) const {
     std::vector<size_t> named;
-    for_each_word(code, [&](std::string_view word) {
-      const auto found = section_of_.find(word);
+    for_each_token(code, [&](std::string_view token) {
+      const auto found = section_of_.find(token);
       if (found != section_of_.end()) named.push_back(found->second);
     });
     return named;

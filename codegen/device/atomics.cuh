@@ -1,7 +1,7 @@
-// Accumulation into global memory from many threads.
+// Atomic updates of global memory, for scatters that combine.
 
 // @helper atomic_combine
-// Swaps the element until no other thread has come between.
+// A compare-and-swap loop, for the operations that have no atomic instruction.
 template <class Op, class Word, class T>
 DEVICE void swap_until_combined(Word* word, T value) {
   for (Word seen = *(volatile Word*)word;;) {

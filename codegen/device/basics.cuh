@@ -86,11 +86,12 @@ DEVICE To convert(From x) {
 }
 
 // @helper divide
-// n / divisor for n < 2^31. The magic number holds a multiplier, and above it a shift.
+// n / divisor for n < 2^31, by a multiplication. codegen/lowering/division.h computes the magic number.
 DEVICE u32 divide(u32 n, u64 magic) { return __umulhi(2 * n, u32(magic)) >> u32(magic >> 32); }
 
 // @helper random_word
-// One word of Philox-4x32-10. The compiler shares the rounds between calls for the same block.
+// One of the four 32-bit words that Philox-4x32-10 gives for the counter `block`. The compiler computes the
+// rounds once for calls with the same counter.
 DEVICE int random_word(i64 seed, i64 stream, u64 block, int word) {
   u32 a = u32(block), b = u32(block >> 32), c = u32(stream), d = u32(u64(stream) >> 32);
   u32 key_low = u32(seed), key_high = u32(u64(seed) >> 32);

@@ -1,11 +1,13 @@
-// Reductions and scans over the threads of a warp, a block and a cluster. Each thread brings K values.
-// A mask is a set of bits of the thread's index. Every thread ends with the same bits as its partners.
+// Collectives: reductions and scans over the threads of a warp, a block and a cluster, K values at a time.
+// A mask is a set of bits of threadIdx.x, and groups the threads that differ only in those bits. All threads
+// of a group get bitwise equal totals.
 
 // @helper combinations
+// The number of threads in a mask's group.
 DEVICE constexpr int combinations(u32 mask) { return mask == 0 ? 1 : 2 * combinations(mask & (mask - 1)); }
 
 // @helper thread_bits
-// The bits of the thread's index that lie in the mask, moved together.
+// The thread's number within its group: the bits of threadIdx.x under the mask, packed together.
 template <u32 Mask>
 DEVICE int thread_bits() {
   if constexpr (Mask == 0) {
@@ -23,6 +25,7 @@ DEVICE void fill(T (&values)[K], T value) {
 }
 
 // @helper combine_lanes
+// A butterfly reduction over the lanes of a warp that differ only in the mask `Lanes`.
 template <class Op, u32 Lanes, class T, int K>
 DEVICE void combine_lanes(T (&values)[K]) {
   UNROLL for (int bit = 1; bit < 32; bit *= 2) {
@@ -45,86 +48,93 @@ DEVICE void scan_lanes(T (&totals)[K], T (&before)[K]) {
   }
 }
 
-// @helper Round
-// One round through shared memory. Threads that differ only in `Agreeing` hold the same values; those
-// that differ in `Apart`, and the blocks of the cluster, hold the parts that are to be combined.
-template <int Threads, u32 Agreeing, u32 Apart, int Cluster>
-struct Round {
-  static constexpr u32 kAgreeing = Agreeing, kKept = (Threads - 1) & ~(Agreeing | Apart);
-  static constexpr int kCluster = Cluster, kParts = combinations(Apart) * Cluster,
+// @helper Phase
+// The layout of one shared-memory phase: threads `publish` their values, wait, and `collect` the total.
+// Threads that differ only in `Replicated` hold equal values. Those that differ in `Reduced`, and the blocks
+// of the cluster, hold the *parts* of one total. The other bits, `kKept`, tell independent totals apart.
+template <int Threads, u32 Replicated, u32 Reduced, int Cluster>
+struct Phase {
+  static constexpr u32 kReplicated = Replicated, kKept = (Threads - 1) & ~(Replicated | Reduced);
+  static constexpr int kCluster = Cluster, kParts = combinations(Reduced) * Cluster,
                        kGroups = combinations(kKept);
-  // The lanes that share out the reading of the parts.
-  static constexpr u32 kLowestLane = Agreeing & (0 - Agreeing);
-  static constexpr u32 kReaders = kParts <= 4 ? 0 : Agreeing & 31 & (kLowestLane * kParts - 1);
+  // With many parts, the lanes in `kReaders` each read some of them, and combine those by shuffles.
+  static constexpr u32 kLowestLane = Replicated & (0 - Replicated);
+  static constexpr u32 kReaders = kParts <= 4 ? 0 : Replicated & 31 & (kLowestLane * kParts - 1);
 
-  static DEVICE int own_part() { return blockIdx.x % Cluster * combinations(Apart) + thread_bits<Apart>(); }
-  static DEVICE int slot(int k, int part) { return (k * kParts + part) * kGroups + thread_bits<kKept>(); }
+  static DEVICE int own_part() {
+    return blockIdx.x % Cluster * combinations(Reduced) + thread_bits<Reduced>();
+  }
+  static DEVICE int location(int k, int part) { return (k * kParts + part) * kGroups + thread_bits<kKept>(); }
 };
 
 // @helper publish
-template <class R, class Slot, class T, int K>
-DEVICE void publish(Slot* slots, const T (&values)[K]) {
-  if (thread_bits<R::kAgreeing>() != 0) return;
-  UNROLL for (int k = 0; k < K; ++k) shared_store(slots + R::slot(k, R::own_part()), Slot(values[k]));
+template <class P, class Stored, class T, int K>
+DEVICE void publish(Stored* buffer, const T (&values)[K]) {
+  if (thread_bits<P::kReplicated>() != 0) return;
+  UNROLL for (int k = 0; k < K; ++k) shared_store(buffer + P::location(k, P::own_part()), Stored(values[k]));
 }
 
 // @helper publish_to_cluster
-template <class R, class Slot, class T, int K>
-DEVICE void publish_to_cluster(Slot* slots, const T (&values)[K], u64* box) {
-  UNROLL for (int first = 0; first < R::kCluster; first += combinations(R::kAgreeing)) {
-    const int peer = first + thread_bits<R::kAgreeing>();
-    if (peer >= R::kCluster) break;
-    UNROLL for (int k = 0; k < K; ++k) send(slots + R::slot(k, R::own_part()), peer, Slot(values[k]), box);
+// Sends the thread's part to every block. Threads with equal values send_to_peer to different blocks.
+template <class P, class Stored, class T, int K>
+DEVICE void publish_to_cluster(Stored* buffer, const T (&values)[K], u64* mbarrier) {
+  UNROLL for (int first = 0; first < P::kCluster; first += combinations(P::kReplicated)) {
+    const int peer = first + thread_bits<P::kReplicated>();
+    if (peer >= P::kCluster) break;
+    UNROLL for (int k = 0; k < K; ++k)
+        send_to_peer(buffer + P::location(k, P::own_part()), peer, Stored(values[k]), mbarrier);
   }
 }
 
 // @helper collect
-template <class Op, class R, class Slot, class T, int K>
-DEVICE void collect(T (&values)[K], const Slot* slots) {
-  UNROLL for (int first = 0; first < R::kParts; first += combinations(R::kReaders)) {
+template <class Op, class P, class Stored, class T, int K>
+DEVICE void collect(T (&values)[K], const Stored* buffer) {
+  UNROLL for (int first = 0; first < P::kParts; first += combinations(P::kReaders)) {
     UNROLL for (int k = 0; k < K; ++k) {
-      const T part = shared_load(slots + R::slot(k, first + thread_bits<R::kReaders>()));
+      const T part = shared_load(buffer + P::location(k, first + thread_bits<P::kReaders>()));
       values[k] = first == 0 ? part : Op::apply(values[k], part);
     }
   }
-  combine_lanes<Op, R::kReaders>(values);
+  combine_lanes<Op, P::kReaders>(values);
 }
 
 // @helper collect_scan
 // Combines `totals` like collect, and adds the earlier parts to `before`.
-template <class Op, class R, class Slot, class T, int K>
-DEVICE void collect_scan(T (&totals)[K], T (&before)[K], const Slot* slots, T identity) {
+template <class Op, class P, class Stored, class T, int K>
+DEVICE void collect_scan(T (&totals)[K], T (&before)[K], const Stored* buffer, T identity) {
   T earlier[K];
   fill(earlier, identity);
   fill(totals, identity);
-  UNROLL for (int first = 0; first < R::kParts; first += combinations(R::kReaders)) {
-    const int part = first + thread_bits<R::kReaders>();
+  UNROLL for (int first = 0; first < P::kParts; first += combinations(P::kReaders)) {
+    const int part = first + thread_bits<P::kReaders>();
     UNROLL for (int k = 0; k < K; ++k) {
-      const T value = shared_load(slots + R::slot(k, part));
+      const T value = shared_load(buffer + P::location(k, part));
       totals[k] = Op::apply(totals[k], value);
-      if (part < R::own_part()) earlier[k] = Op::apply(earlier[k], value);
+      if (part < P::own_part()) earlier[k] = Op::apply(earlier[k], value);
     }
   }
-  combine_lanes<Op, R::kReaders>(totals);
-  combine_lanes<Op, R::kReaders>(earlier);
+  combine_lanes<Op, P::kReaders>(totals);
+  combine_lanes<Op, P::kReaders>(earlier);
   UNROLL for (int k = 0; k < K; ++k) before[k] = Op::apply(earlier[k], before[k]);
 }
 
-// @helper repivot_exponentials
-// Each of the three moves the second result of a pair from the pivot `from` to the pivot `to`.
+// @helper correct_sum_exp
+// Online softmax: rescales a sum of exp(x - max) when the running max moves from `from` to `to`.
 template <class T>
-DEVICE T repivot_exponentials(T sum, T from, T to) {
+DEVICE T correct_sum_exp(T sum, T from, T to) {
   return sum * exp_of_nonpositive(from - to);
 }
 
-// @helper repivot_squares
+// @helper correct_sum_squares
+// Online variance: moves a sum of `count` squared deviations from their own mean, `from`, to the mean `to`.
 template <class T, class Count>
-DEVICE T repivot_squares(T sum, T from, T to, Count count) {
+DEVICE T correct_sum_squares(T sum, T from, T to, Count count) {
   return op_fma(T(count) * (from - to), from - to, sum);
 }
 
-// @helper repivot_position
+// @helper correct_position
+// Online argmax or argmin: forgets the position when the running extreme changes.
 template <class Position, class T>
-DEVICE Position repivot_position(Position position, T from, T to, Position nowhere) {
+DEVICE Position correct_position(Position position, T from, T to, Position nowhere) {
   return from == to || from != from ? position : nowhere;
 }

@@ -1,7 +1,8 @@
-// How each type lies in a 32-bit word, and the conversions of the narrow floats.
+// How elements are packed into 32-bit words, and the conversions of the narrow floats (16 and 8 bits).
 
 // @helper Format
-// For elements narrower than a word: decode reads one of a word's, and encode packs two.
+// For types narrower than a word: `decode` extracts one element of a word, and `encode` packs two elements.
+// `Value` is the type in which they are computed.
 template <class T>
 struct Format {
   using Value = T;
@@ -13,7 +14,7 @@ struct Format {
 };
 
 // @helper narrow_bits
-// Rounds to the nearest even in a format of E exponent and M mantissa bits, for hardware that cannot.
+// Rounds to the nearest even in a format of E exponent and M mantissa bits, in software.
 template <int E, int M>
 DEVICE u32 narrow_bits(float x, u32 overflow) {
   constexpr u32 kRebias = (128u - (1 << (E - 1))) << 23;

@@ -193,7 +193,7 @@ DEVICE float exp_of_nonpositive(float x) {
 DEVICE double exp_of_nonpositive(double x) { return exp(x); }
 
 // @helper OUTLINED
-// For a long function: a copy for each element of a thread would take seconds to compile.
+// For long functions, which would take seconds to compile if inlined for each of a thread's elements.
 #ifdef __CUDACC__
 #define OUTLINED static __device__ __noinline__
 #else

@@ -147,7 +147,7 @@ DEVICE double upper_gamma_fraction(double a, double x) {
   return sum;
 }
 
-// The share of gamma(a)'s integral that lies below x or, if `upper`, above it.
+// The fraction of gamma(a)'s integral that lies below x or, if `upper`, above it.
 OUTLINED double incomplete_gamma(double a, double x, bool upper) {
   if (!(a >= 0 && x >= 0) || (a == x && (a == 0 || a == kInfinity))) return kNaN;
   if (a == 0 || x == kInfinity) return upper ? 0 : 1;
@@ -155,9 +155,9 @@ OUTLINED double incomplete_gamma(double a, double x, bool upper) {
   if (a >= 1e4) return nearly_normal_gamma(a, x, upper);
   if (upper && a < 1 && x < 1) return upper_gamma_near_zero(a, x);
   const bool finds_upper = x >= 1 && x >= a;
-  const double share = exp(a * log(x) - x - op_lgamma(a + 1)) *
-                       (finds_upper ? a * upper_gamma_fraction(a, x) : lower_gamma_series(a, x));
-  return finds_upper == upper ? share : 1 - share;
+  const double probability = exp(a * log(x) - x - op_lgamma(a + 1)) *
+                             (finds_upper ? a * upper_gamma_fraction(a, x) : lower_gamma_series(a, x));
+  return finds_upper == upper ? probability : 1 - probability;
 }
 
 // @helper op_igamma

@@ -1,4 +1,4 @@
-// Index arithmetic. No operand is negative.
+// Index arithmetic, in which no operand is negative; index checks; and the table of a horizontal fusion.
 
 // @helper quotient
 template <class Index>
@@ -28,7 +28,7 @@ __device__ __noinline__ __attribute__((noreturn)) void fail_assertion(const char
 #endif
 
 // @helper checked_index
-// A thread that is past the tensor's edge does not assert, and takes 0 in place of whatever it has read.
+// The index if it lies in [0, limit), and else 0. Out-of-range threads pass false for `asserts`.
 template <class Index>
 DEVICE Index checked_index(i64 index, Index limit, bool asserts, const char* failure) {
   const bool is_inside = u64(index) < u64(limit);
@@ -37,7 +37,7 @@ DEVICE Index checked_index(i64 index, Index limit, bool asserts, const char* fai
 }
 
 // @helper TABLE
-// The one parameter of a kernel with several members: the first block of each, then their arguments.
+// The one parameter of a horizontal fusion: the first block of each member, then the members' arguments.
 template <int N>
 struct Table {
   u64 words[N];
@@ -47,6 +47,7 @@ struct Table {
 #endif
 
 // @helper find_member
+// The member that this block belongs to, by binary search.
 template <int Members>
 DEVICE int find_member(const u64* first_blocks) {
   int member = 0;

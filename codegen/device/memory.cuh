@@ -1,6 +1,7 @@
-// Vectors in registers, and their way from and to global memory.
+// Vectors in registers, and vectorized loads and stores.
 
 // @helper Vec
+// N elements, packed into 32-bit words as they are in memory.
 template <class T, int N>
 struct Vec {
   static constexpr int kBytes = N * sizeof(T), kWords = (kBytes + 3) / 4;
@@ -15,8 +16,8 @@ DEVICE typename Format<T>::Value get(const Vec<T, N>& vec, int i) {
   } else if constexpr (sizeof(T) == 4) {
     return reinterpret<T>(vec.words[i]);
   } else {
-    constexpr int kLanes = 4 / sizeof(T);
-    return Format<T>::decode(vec.words[i / kLanes], i % kLanes);
+    constexpr int kElements = 4 / sizeof(T);
+    return Format<T>::decode(vec.words[i / kElements], i % kElements);
   }
 }
 
@@ -31,22 +32,23 @@ DEVICE Vec<T, N> pack(const typename Format<T>::Value (&values)[N]) {
   } else if constexpr (N == 1) {
     vec.words[0] = Format<T>::encode(values[0], 0);
   } else {
-    constexpr int kLanes = 4 / sizeof(T);
+    constexpr int kElements = 4 / sizeof(T);
     UNROLL for (int i = 0; i < N; i += 2) {
-      vec.words[i / kLanes] |= Format<T>::encode(values[i], values[i + 1]) << i % kLanes * 8;
+      vec.words[i / kElements] |= Format<T>::encode(values[i], values[i + 1]) << i % kElements * 8;
     }
   }
   return vec;
 }
 
 // @helper keep_packed
-// Hides the words' origin, so that the compiler cannot keep unpacked copies of them in registers.
+// An optimization barrier: the compiler must unpack the vector again, and so keeps no unpacked copy of it.
 template <class T, int N>
 DEVICE void keep_packed(Vec<T, N>& vec) {
   UNROLL for (int i = 0; i < Vec<T, N>::kWords; ++i) asm volatile("" : "+r"(vec.words[i]));
 }
 
 // @helper source_at target_at
+// Vector accesses to global memory go through these, so that the simulator can check them.
 #ifndef FUSEWRIGHT_SIMULATOR
 template <class Chunk>
 DEVICE const Chunk* source_at(const void* p, int offset) {
@@ -59,6 +61,7 @@ DEVICE Chunk* target_at(void* p, int offset) {
 #endif
 
 // @helper Global
+// The default address space of `load` and `store`. The other is `Shared`.
 struct Global {
   template <class Word>
   static DEVICE Word read(const void* p, int offset) {

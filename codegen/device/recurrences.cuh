@@ -1,11 +1,11 @@
-// Linear recurrences over the threads of a warp, a block and a cluster. A stretch of steps takes a state h
-// to factor * h + term. An array of N holds the factors of N / 2 stretches, and then their terms.
-// Stretches do not commute, so they are always joined in the order of time.
+// Linear recurrences over the threads of a warp, a block and a cluster. Consecutive elements compose to one
+// affine map, h -> factor * h + term. An array of N holds the factors of N / 2 maps, and then their terms.
+// Composition does not commute, so maps are always composed in the order of the scan.
 
-// @helper advance
-// A state of zero stays clear of the factor, which may have overflowed where no single step would.
+// @helper apply_map
+// A zero state skips the factor: that is a product of many, and may overflow where the recurrence does not.
 template <class T>
-DEVICE T advance(T factor, T term, T state) {
+DEVICE T apply_map(T factor, T term, T state) {
   return state == 0 ? term : op_fma(factor, state, term);
 }
 
@@ -15,7 +15,7 @@ struct AffineMap {
   T factor, term;
 
   DEVICE AffineMap then(AffineMap next) const {
-    return {factor * next.factor, advance(next.factor, next.term, term)};
+    return {factor * next.factor, apply_map(next.factor, next.term, term)};
   }
   template <int N>
   static DEVICE AffineMap at(const T (&all)[N], int k) {
@@ -27,16 +27,16 @@ struct AffineMap {
   }
 };
 
-// @helper clear_stretches
+// @helper fill_identity_maps
 template <class T, int N>
-DEVICE void clear_stretches(T (&all)[N]) {
+DEVICE void fill_identity_maps(T (&all)[N]) {
   UNROLL for (int k = 0; k < N; ++k) all[k] = k < N / 2 ? 1 : 0;
 }
 
-// @helper join_lanes
-// Joins the lanes' `totals`, and puts those of the earlier lanes ahead of `before`.
+// @helper compose_lanes
+// Like scan_lanes: composes the lanes' `totals`, and puts the maps of the earlier lanes ahead of `before`.
 template <bool Reverse, u32 Lanes, class T, int N>
-DEVICE void join_lanes(T (&totals)[N], T (&before)[N]) {
+DEVICE void compose_lanes(T (&totals)[N], T (&before)[N]) {
   UNROLL for (int bit = 1; bit < 32; bit *= 2) {
     if (!(Lanes & bit)) continue;
     const bool is_later = bool(threadIdx.x & bit) != Reverse;
@@ -49,26 +49,26 @@ DEVICE void join_lanes(T (&totals)[N], T (&before)[N]) {
   }
 }
 
-// @helper collect_stretches
-// The same for the parts of a round. Each reader takes neighbouring parts, so that lanes keep their order.
-template <bool Reverse, class R, class T, int N>
-DEVICE void collect_stretches(T (&totals)[N], T (&before)[N], const T* slots) {
-  constexpr int kEach = R::kParts / combinations(R::kReaders);
+// @helper collect_maps
+// Like collect_scan, for maps. Each reading lane takes consecutive parts, which keeps them in order.
+template <bool Reverse, class P, class T, int N>
+DEVICE void collect_maps(T (&totals)[N], T (&before)[N], const T* buffer) {
+  constexpr int kEach = P::kParts / combinations(P::kReaders);
   T earlier[N], unused[N];
-  clear_stretches(earlier);
-  clear_stretches(unused);
+  fill_identity_maps(earlier);
+  fill_identity_maps(unused);
   UNROLL for (int step = 0; step < kEach; ++step) {
-    const int part = thread_bits<R::kReaders>() * kEach + (Reverse ? kEach - 1 - step : step);
+    const int part = thread_bits<P::kReaders>() * kEach + (Reverse ? kEach - 1 - step : step);
     UNROLL for (int k = 0; k < N / 2; ++k) {
-      const AffineMap<T> next = {shared_load(slots + R::slot(k, part)),
-                                 shared_load(slots + R::slot(N / 2 + k, part))};
+      const AffineMap<T> next = {shared_load(buffer + P::location(k, part)),
+                                 shared_load(buffer + P::location(N / 2 + k, part))};
       const AffineMap<T> total = step == 0 ? next : AffineMap<T>::at(totals, k).then(next);
       total.put(totals, k);
-      if (Reverse ? part > R::own_part() : part < R::own_part()) total.put(earlier, k);
+      if (Reverse ? part > P::own_part() : part < P::own_part()) total.put(earlier, k);
     }
   }
-  join_lanes<Reverse, R::kReaders>(totals, unused);
-  join_lanes<Reverse, R::kReaders>(earlier, unused);
+  compose_lanes<Reverse, P::kReaders>(totals, unused);
+  compose_lanes<Reverse, P::kReaders>(earlier, unused);
   UNROLL for (int k = 0; k < N / 2; ++k) {
     AffineMap<T>::at(earlier, k).then(AffineMap<T>::at(before, k)).put(before, k);
   }

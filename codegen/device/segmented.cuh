@@ -1,4 +1,5 @@
-// Ragged rows. Splits come from the user: whatever they hold, no access leaves its tensor.
+// Segmented reductions. Row r is the values from splits[r] up to splits[r + 1]. The splits come from the
+// user: whatever they hold, no access leaves its tensor.
 
 // @helper entry
 template <class T>
@@ -7,7 +8,7 @@ DEVICE T entry(const T* p) {
 }
 
 // @helper count_splits
-// How many splits are at most `position`, given that `low` to `high` of them are.
+// How many splits are at most `position`, by binary search. The answer is known to lie in [low, high].
 template <class Count, class Split, class Index>
 DEVICE Count count_splits(const Split* splits, Index stride, i64 position, Count low, Count high) {
   NO_UNROLL while (low < high) {
@@ -39,6 +40,7 @@ DEVICE int count_lanes(u32 lanes) {
 #endif
 
 // @helper fold_alone
+// One thread reduces every `step`th entry of a column in [first, end), with its loads in batches.
 template <class Op, class Index, class T>
 DEVICE T fold_alone(const T* column, Index stride, Index first, Index end, int step, T identity) {
   constexpr int kBatch = 64 / sizeof(T);
@@ -55,7 +57,8 @@ DEVICE T fold_alone(const T* column, Index stride, Index first, Index end, int s
 }
 
 // @helper fold
-// Every lane of a warp must call this. Where a few have long ranges, all work on each of those in turn.
+// Each lane reduces its own range of a column. If only a few ranges are long, the whole warp reduces each of
+// those in turn, so every lane must make the call.
 template <class Op, class Index, class T>
 DEVICE T fold(const T* column, Index stride, Index first, Index end, T identity) {
   constexpr int kLong = 128, kFew = 8;
@@ -75,9 +78,9 @@ DEVICE T fold(const T* column, Index stride, Index first, Index end, T identity)
 }
 
 // @helper find_open_row
-// The last row that starts before `position`, or -1. The first warp tries 32 places at a time.
+// A chunk's *open row*: the last that starts before `position`, or -1. The first warp does a 32-way search.
 template <class Index, class Split>
-DEVICE void find_open_row(Index* slot, const Split* splits, Index stride, Index rows, Index position) {
+DEVICE void find_open_row(Index* location, const Split* splits, Index stride, Index rows, Index position) {
   if (threadIdx.x >= 32) return;
   Index low = 0, high = rows + 1;
   NO_UNROLL while (low < high) {
@@ -85,31 +88,31 @@ DEVICE void find_open_row(Index* slot, const Split* splits, Index stride, Index 
     low += gap * count_lanes(lanes_where(place < high && entry(splits + place * stride) < position));
     high = op_min(high, low + gap - 1);
   }
-  if (threadIdx.x == 0) shared_store(slot, low - 1);
+  if (threadIdx.x == 0) shared_store(location, low - 1);
 }
 
 // @helper RowTree
-// A chunk's values in shared memory, under levels in which each node combines 16. A row of any length is
-// then at most 76 nodes. Each column has its own tree, `Slots` after the one before.
-template <class Op, int Chunk, int Columns, int Slots>
+// A radix-16 reduction tree in shared memory over a block's chunk of values, stored level by level from the
+// leaves. A row of any length is then at most 76 nodes. Each column has its own tree, of `TreeSize` entries.
+template <class Op, int Chunk, int Columns, int TreeSize>
 struct RowTree {
-  // The gaps keep threads that read 16 nodes each in different banks.
+  // Where a node is stored. The padding avoids bank conflicts between threads that read 16 nodes each.
   static DEVICE int place(int node) { return node + (node >> 5) * 4; }
 
   template <int Threads, int Base = 0, int Nodes = Chunk, class T>
-  static DEVICE void grow(T* trees) {
+  static DEVICE void build(T* trees) {
     block_barrier();
     if constexpr (Nodes > 16) {
       UNROLL for (int first = 0; first < Nodes / 16 * Columns; first += Threads) {
         const u32 job = first + threadIdx.x;
         if (job >= Nodes / 16 * Columns) break;
-        T* tree = trees + job % Columns * Slots;
+        T* tree = trees + job % Columns * TreeSize;
         const T* children = tree + place(Base + job / Columns * 16);
         T total = shared_load(children);
         UNROLL for (int k = 1; k < 16; ++k) total = Op::apply(total, shared_load(children + k));
         shared_store(tree + place(Base + Nodes + job / Columns), total);
       }
-      grow<Threads, Base + Nodes, Nodes / 16>(trees);
+      build<Threads, Base + Nodes, Nodes / 16>(trees);
     }
   }
 
@@ -121,7 +124,7 @@ struct RowTree {
     return total;
   }
 
-  // The ends of the range come from this level, and what lies between them from the one above.
+  // Reduces the nodes in [low, high): whole groups of 16 from the level above, and the rest from this one.
   template <int Base = 0, int Nodes = Chunk, class T>
   static DEVICE T combine(const T* tree, int low, int high, T total) {
     if constexpr (Nodes <= 16) {
@@ -134,8 +137,8 @@ struct RowTree {
     }
   }
 
-  // A team shares out the rows that meet chunk number `chunk`. What the open row has here goes after all
-  // rows.
+  // `Team` threads divide up the rows that overlap the chunk. The open row began in an earlier chunk, so its
+  // partial result goes to row `rows + chunk`, for a second kernel to add.
   template <int Team, class T, class Split, class Index>
   static DEVICE void write_rows(T* out, Index out_stride, const T* tree, T identity, const Split* splits,
                                 Index stride, Index rows, Index open_row, Index chunk, Index values,

@@ -1,4 +1,4 @@
-// How threads, blocks and kernels wait for each other and exchange values.
+// Synchronization and communication between threads, blocks and kernels.
 // Below sm_90 a cluster is one block.
 
 // @helper shuffle_xor
@@ -18,8 +18,8 @@ DEVICE T shuffle(T value, int source_lane) {
 #endif
 
 // @helper pin_loads
-// Emits no instruction, but keeps the assembler from moving the loads above it down to their uses, where
-// each would wait for memory alone.
+// A scheduling barrier that emits no instruction. Without it ptxas sinks each earlier load to its first use,
+// and the loads' latencies no longer overlap.
 DEVICE void pin_loads() {
 #ifndef FUSEWRIGHT_SIMULATOR
   __syncwarp();
@@ -34,12 +34,12 @@ DEVICE void block_barrier() { __syncthreads(); }
 // @helper shared_load shared_store
 #ifndef FUSEWRIGHT_SIMULATOR
 template <class T>
-DEVICE T shared_load(const T* slot) {
-  return *slot;
+DEVICE T shared_load(const T* location) {
+  return *location;
 }
 template <class T, class Value>
-DEVICE void shared_store(T* slot, Value value) {
-  *slot = value;
+DEVICE void shared_store(T* location, Value value) {
+  *location = value;
 }
 #endif
 
@@ -59,12 +59,12 @@ DEVICE void cluster_barrier() { __syncthreads(); }
 
 // @helper cluster_store
 #ifndef FUSEWRIGHT_SIMULATOR
-// Stores to the slot's counterpart in the block of that rank.
+// Stores to the same location in the shared memory of the cluster's block `rank`.
 template <class T, class Value>
-DEVICE void cluster_store(T* slot, int rank, Value given) {
+DEVICE void cluster_store(T* location, int rank, Value given) {
   const T value = given;
 #if __CUDA_ARCH__ >= 900
-  u32 address = u32(__cvta_generic_to_shared(slot));
+  u32 address = u32(__cvta_generic_to_shared(location));
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
   if constexpr (sizeof(T) == 8) {
     asm volatile("st.shared::cluster.b64 [%0], %1;" ::"r"(address), "l"(reinterpret<u64>(value)) : "memory");
@@ -76,27 +76,28 @@ DEVICE void cluster_store(T* slot, int rank, Value given) {
     asm volatile("st.shared::cluster.b8 [%0], %1;" ::"r"(address), "r"(u32(value)) : "memory");
   }
 #else
-  *slot = value;
+  *location = value;
 #endif
 }
 #endif
 
-// @helper init_mbarriers send await_mail
-// A cluster barrier waits for all of a block's earlier stores, and empties its L1 cache. A mailbox only
-// counts the bytes that peers send. Mailboxes are opened before the block arrives at the cluster.
+// @helper init_mbarriers send_to_peer wait_mbarrier
+// Blocks of a cluster send_to_peer values with asynchronous stores, and the receiver waits on an mbarrier
+// that counts their bytes. A cluster barrier would also wait for all earlier stores, and invalidate the L1
+// cache. A block must initialize its mbarriers before `cluster_arrive`.
 #if __CUDA_ARCH__ >= 900
-DEVICE void init_mbarriers(u64* boxes, int count) {
+DEVICE void init_mbarriers(u64* barriers, int count) {
   if (threadIdx.x != 0) return;
   UNROLL for (int k = 0; k < count; ++k) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(u32(__cvta_generic_to_shared(boxes + k)))
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(u32(__cvta_generic_to_shared(barriers + k)))
                  : "memory");
   }
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
 template <class T>
-DEVICE void send(T* slot, int rank, T value, u64* box) {
-  u32 address = u32(__cvta_generic_to_shared(slot)), counter = u32(__cvta_generic_to_shared(box));
+DEVICE void send_to_peer(T* location, int rank, T value, u64* mbarrier) {
+  u32 address = u32(__cvta_generic_to_shared(location)), counter = u32(__cvta_generic_to_shared(mbarrier));
   asm("mapa.shared::cluster.u32 %0, %0, %2; mapa.shared::cluster.u32 %1, %1, %2;"
       : "+r"(address), "+r"(counter)
       : "r"(rank));
@@ -111,17 +112,17 @@ DEVICE void send(T* slot, int rank, T value, u64* box) {
   }
 }
 
-// `earlier` counts the deliveries that this box has had.
-DEVICE void await_mail(u64* box, int bytes, int earlier) {
-  const u32 counter = u32(__cvta_generic_to_shared(box));
+// Waits until `bytes` have arrived. `earlier` is the number of earlier waits on this mbarrier.
+DEVICE void wait_mbarrier(u64* mbarrier, int bytes, int earlier) {
+  const u32 counter = u32(__cvta_generic_to_shared(mbarrier));
   if (threadIdx.x == 0) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(counter), "r"(bytes)
                  : "memory");
   }
-  for (u32 has_come = 0; !has_come;) {
+  for (u32 has_arrived = 0; !has_arrived;) {
     asm volatile(
         "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-        : "=r"(has_come)
+        : "=r"(has_arrived)
         : "r"(counter), "r"(earlier & 1)
         : "memory");
   }
@@ -129,13 +130,14 @@ DEVICE void await_mail(u64* box, int bytes, int earlier) {
 #else
 DEVICE void init_mbarriers(u64*, int) {}
 template <class T>
-DEVICE void send(T* slot, int rank, T value, u64*) {
-  cluster_store(slot, rank, value);
+DEVICE void send_to_peer(T* location, int rank, T value, u64*) {
+  cluster_store(location, rank, value);
 }
-DEVICE void await_mail(u64*, int, int) { cluster_barrier(); }
+DEVICE void wait_mbarrier(u64*, int, int) { cluster_barrier(); }
 #endif
 
 // @helper wait_for_predecessor
+// Programmatic dependent launch: waits until the previous kernel has finished and its stores are visible.
 DEVICE void wait_for_predecessor() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -143,6 +145,7 @@ DEVICE void wait_for_predecessor() {
 }
 
 // @helper release_successor
+// Programmatic dependent launch: lets the next kernel start.
 DEVICE void release_successor() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");

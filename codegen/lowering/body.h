@@ -1,7 +1,6 @@
-// Lowers one domain under one tile to the loop IR.
+// The entry to lowering: turns one domain under one tile into a function of the loop IR.
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "codegen/kernel.h"
@@ -12,7 +11,8 @@ namespace fusewright {
 struct BodyOptions {
   Form form = Form::Static;
   bool is_dependent_launch = false;
-  // It shares a kernel, which does the waiting and passes it the number of its block as `block_index`.
+  // The body is one member of a horizontal fusion. The kernel that calls it waits for the previous kernel,
+  // and passes the number of the block within the member as `block_index`.
   bool is_member = false;
 };
 
@@ -22,7 +22,7 @@ struct LoweredBody {
 };
 
 LoweredBody lower_body(const Body& body, const BodyOptions& options);
-// Lets the next kernel be launched, and waits until the one before has finished.
-void append_dependent_launch(Block& block);
+// Programmatic dependent launch: lets the next kernel start, and waits until the previous one has finished.
+Block dependent_launch();
 
 }  // namespace fusewright

@@ -1,68 +1,74 @@
-// Lowers reductions and scans: their accumulators, and their way across the levels of the tile.
+// Lowers reductions and scans. Each thread accumulates its own elements. A *collective* then combines the
+// threads' values: by shuffles within a warp, and in up to two shared-memory phases across warps and across
+// the blocks of a cluster. scheduler/tiling/collectives.h plans it, and device/collectives.cuh has the
+// helpers.
 #pragma once
 
 #include <map>
-#include <utility>
+#include <string_view>
 #include <vector>
 
 #include "codegen/lowering/registers.h"
 
 namespace fusewright {
 
-class Combining {
+class Collectives {
  public:
-  Combining(const Body& body, Coordinates& coordinates, Registers& registers)
+  Collectives(const Body& body, Coordinates& coordinates, Registers& registers)
       : domain_(*body.domain), tile_(body.tile), coordinates_(coordinates), registers_(registers) {}
 
-  // What lasts from one step of the serial loop to the next.
+  // Declares what may be carried from one step of the serial loop to the next: a reduction's accumulator, or
+  // a scan's running total.
   void declare_carried(Block& block, InstructionId id);
-  // What one pass needs besides.
+  // Declares all that a pass needs and that is not declared before the loop.
   void declare(Block& block, InstructionId id);
-  // Moves a pair's second reduction to the pivot's current value.
-  void repivot(Block& block, InstructionId id);
-  // Takes in the current element.
+  // An online reduction accumulates terms relative to a running max or mean. This corrects the accumulator
+  // for the change in that statistic since the last correction.
+  void correct_online(Block& block, InstructionId id);
+  // Adds the current element to the thread's accumulator.
   void accumulate(Block& block, InstructionId id, Part part);
-  // Gives every thread the result. All share their barriers.
+  // Runs the collectives, behind common barriers. Afterwards every thread has its results.
   void combine(Block& block, const std::vector<InstructionId>& ids, bool in_loop);
 
-  // A block may write to a peer's shared memory only after that peer has started.
-  void await_cluster(Block& block);
-  // For the start of the kernel, once all of it is lowered.
-  void open_cluster(Block& block) const;
-  // Counts the steps of a loop that alternates between two sets of slots.
+  // Waits, once in a kernel, for the cluster's blocks to start: only then may their shared memory be written.
+  void wait_for_cluster(Block& block);
+  // The first statements of a kernel with a cluster. Call it last, when the number of mbarriers is known.
+  Block set_up_cluster() const;
+  // Gives the serial loop a step counter, if its collectives are double-buffered.
   void end_loop(Block& before, Block& body);
 
  private:
-  // The arrays beside a value's own. For a pair's second reduction: the pivot and the count at its last
-  // move. For a scan: each run's total, what precedes the run, and what precedes the step. A recurrence also
-  // has its factors.
+  // The arrays that a reduction or a scan needs beside its own register.
   struct State {
-    std::string last_pivot;
-    std::string last_count;
-    std::string totals;
-    std::string before;
-    std::string carry;
-    std::string factors;
+    Expr last_statistic;  // online reduction: the running max or mean at the last correction
+    Expr last_count;      // and the number of elements up to then
+    Expr totals;          // scan: the total of each of the thread's vectors
+    Expr prefixes;        // the total of what precedes each vector
+    Expr carry;           // the total of the earlier slots and steps
+    Expr factors;         // recurrence: `a` of each element
+  };
+  // h -> factor * h + term
+  struct AffineMap {
+    Expr factor, term;
   };
 
-  std::string declare_array(Block& block, std::string name, DType type, const Nest& nest,
-                            Scalar initial) const;
-  std::string identity(InstructionId id) const;
-  std::string turn_name() const;
-  Nest run_nest(const Instruction& scan) const;
+  Expr new_array(Block& block, std::string_view stem, DType type, const Nest& nest, Scalar initial);
+  void declare_array(Block& block, const Expr& array, DType type, const Nest& nest, Scalar initial) const;
+  Expr step_counter() const { return var("iteration", loops_); }
+  // One iteration for each vector that a thread scans alone.
+  Nest vector_nest(const Instruction& scan) const;
+  // The loops over the dimensions that are neither reduced nor scanned.
   Nest kept_nest(const Instruction& value) const;
-  void add_round(Block& block, const std::vector<InstructionId>& ids, int number, bool in_loop);
+  void add_phase(Block& block, const std::vector<InstructionId>& ids, int number, bool in_loop);
   void finish_scan(Block& block, InstructionId id);
 
-  // These are in recurrence.cpp. A recurrence's own array holds its terms until it is finished.
-  bool is_shared_out(const Instruction& recurrence) const;
-  std::string direction() const { return domain_.runs_in_reverse() ? "true" : "false"; }
-  void append_in_time(Block& block, const Instruction& recurrence, const Nest& nest, Block body) const;
-  // The factor and the term of the current run.
-  std::pair<std::string, std::string> stretch(const std::string& array, const Instruction& recurrence) const;
-  std::string own_factor(InstructionId id) const;
+  // These are in recurrence.cpp.
+  bool spans_threads(const Instruction& recurrence) const;
+  Block loops_in_scan_order(const Instruction& recurrence, const Nest& nest, Block body) const;
+  AffineMap current_map(const Expr& maps, const Instruction& recurrence) const;
+  Expr current_factor(InstructionId id) const;
   void declare_recurrence(Block& block, InstructionId id);
-  void join_runs(Block& block, InstructionId id);
+  void compose_vectors(Block& block, InstructionId id);
   void finish_recurrence(Block& block, InstructionId id);
 
   const Domain& domain_;
@@ -71,12 +77,9 @@ class Combining {
   Registers& registers_;
   std::map<InstructionId, State> states_;
   bool cluster_has_started_ = false;
-  bool takes_turns_ = false;
+  bool is_double_buffered_ = false;  // of the loop that is being lowered
   int loops_ = 0;
   int mbarriers_ = 0;
 };
-
-// The device functor that combines by this operation.
-std::string functor(Op op);
 
 }  // namespace fusewright

@@ -1,15 +1,23 @@
+// The index arithmetic of a tile. scheduler/tile.h gives the order of its levels.
 #include "codegen/lowering/coordinates.h"
 
-#include <algorithm>
-
-#include "ir/support/text.h"
+#include <array>
+#include <bit>
+#include <cstdlib>
+#include <utility>
 
 namespace fusewright {
 namespace {
 
-std::string loop_variable(int variable) { return text(variable % 2 == 0 ? 'u' : 'v', variable / 2); }
+// Nearly every expression uses these, so each is built once.
+const Expr& loop_variable(int variable) {
+  static_assert(kMaxDimensions == 4);
+  static const std::array variables = {var("u0"), var("v0"), var("u1"), var("v1"),
+                                       var("u2"), var("v2"), var("u3"), var("v3")};
+  return variables.at(variable);
+}
 
-// Slots from the outermost dimension in, then lanes likewise.
+// From the outermost loop in: the slots of all dimensions, then their vector elements.
 std::vector<int> loop_order(Levels levels) {
   std::vector<int> variables;
   for (const auto variable_of : {slot_variable, element_variable}) {
@@ -20,73 +28,69 @@ std::vector<int> loop_order(Levels levels) {
   return variables;
 }
 
-std::string times(const std::string& factor, int64_t number) {
-  return number == 1 ? factor : text(factor, " * ", number);
+// An empty factor stands for 0, and stays empty.
+Expr times(const Expr& factor, int64_t number) {
+  return number == 1 || factor.empty() ? factor : factor * number;
 }
 
 }  // namespace
 
-std::string all_of(std::initializer_list<std::string> conditions) {
-  std::vector<std::string> real = conditions;
-  std::erase(real, "");
-  return join(real, " && ");
-}
-
-void append_guarded(Block& block, const std::string& condition, Block body) {
-  if (condition.empty()) {
-    std::ranges::move(body, std::back_inserter(block));
-  } else {
-    block.push_back({Guarded{condition, std::move(body)}});
-  }
-}
-
 Coordinates::Coordinates(const Body& body, Parameters& parameters)
     : domain_(*body.domain), tile_(body.tile), parameters_(parameters), vectors_(domain_, tile_) {}
 
-// The outermost extent is a parameter in both forms, so that a new batch size compiles nothing.
-bool Coordinates::is_open(int dim) const { return parameters_.is_dynamic() || dim == domain_.rank() - 1; }
+// The outermost extent is a parameter under static shapes too, so that a new batch size compiles nothing.
+bool Coordinates::has_dynamic_extent(int dim) const {
+  return parameters_.is_dynamic() || dim == domain_.rank() - 1;
+}
 
 bool Coordinates::has_blocks(int dim) const {
-  return !contains(domain_.cluster_local_dims(), dim) && (is_open(dim) || tile_.splits[dim].grid > 1);
+  return !contains(domain_.cluster_local_dims(), dim) &&
+         (has_dynamic_extent(dim) || tile_.splits[dim].grid > 1);
 }
+
+Expr Coordinates::block_along(int dim) const { return has_blocks(dim) ? var("block", dim) : Expr(); }
+
+Expr Coordinates::thread_along(int dim) const {
+  return tile_.splits[dim].team() > 1 ? var("thread", dim) : Expr();
+}
+
+Expr Coordinates::vector_element(int dim) { return dim < 0 ? 0 : loop_variable(element_variable(dim)); }
 
 int64_t Coordinates::vector_count(int dim) const { return domain_.extents[dim] / tile_.splits[dim].vector; }
 
-// Where the tile relays, each block of a cluster takes one stretch, and not every few threads' worth.
+// The blocks of a cluster interleave their slots, except with staging, where each needs a contiguous range.
 int Coordinates::slot_stride(int dim) const {
   return tile_.uses_staging ? tile_.splits[dim].threads : tile_.splits[dim].team();
 }
 
-std::string Coordinates::extent(int dim) {
-  return parameters_.size(text("length", dim, '_'), domain_.extents[dim], is_open(dim));
+Expr Coordinates::extent(int dim) {
+  return parameters_.size(text("length", dim, '_'), domain_.extents[dim], has_dynamic_extent(dim));
 }
 
-void Coordinates::declare(Block& block, const std::string& block_number) {
-  const std::string type = parameters_.index_type();
-  std::string rest = text(type, '(', block_number, ')');
+Expr Coordinates::row_length() { return parameters_.size("row", domain_.extents[0], has_dynamic_extent(0)); }
+
+void Coordinates::declare(Block& block, const Expr& block_number) {
+  const DType type = parameters_.index_type();
+  Expr rest = cast(type, block_number);
   int last = -1;
   for (int d = 0; d < domain_.rank(); ++d) last = has_blocks(d) ? d : last;
   for (int d = 0; d < domain_.rank(); ++d) {
     declare_thread(block, d);
     if (!has_blocks(d)) continue;
     const int64_t grid = tile_.splits[d].grid;
-    block.push_back({Declare{Storage::Constant, type, text("block", d),
-                             d == last ? rest : parameters_.modulo(rest, grid)}});
+    block += Let{type, block_along(d), d == last ? rest : parameters_.modulo(rest, grid)};
     if (d != last) rest = parameters_.quotient(rest, grid);
   }
   for (int d = domain_.rank() - 1; d >= 0; --d) {
     if (d == 0 && tile_.peels) {
       const int width = tile_.splits[0].vector;
-      const Index& head = vectors_.head();
-      block.push_back(
-          {Declare{Storage::Constant, type, "head",
-                   head.is_constant() ? text(head.constant())
-                                      : text("-(", print(vectors_.row_start()), ") & ", width - 1)}});
-      block.push_back({Declare{Storage::Constant, type, "vectors",
-                               text("quotient(", parameters_.size("row", domain_.extents[0], is_open(0)),
-                                    " - head, ", width, ')')}});
+      const Index& prologue = vectors_.head();
+      block += Let{type, var("prologue"),
+                   prologue.is_constant() ? prologue.constant()
+                                          : -parenthesized(index(vectors_.row_start())) & (width - 1)};
+      block += Let{type, var("vectors"), call("quotient", {row_length() - var("prologue"), width})};
     }
-    if (d != tile_.serial) declare_coordinate(block, d, has_blocks(d) ? text("block", d) : "");
+    if (d != tile_.serial) declare_coordinate(block, d, block_along(d));
   }
 }
 
@@ -95,51 +99,44 @@ void Coordinates::declare_thread(Block& block, int dim) {
   if (split.team() == 1) return;
   int inner = 1;
   for (int d = 0; d < dim; ++d) inner *= tile_.splits[d].threads;
-  std::vector<std::string> parts;
-  if (split.cluster > 1) {
-    parts.push_back(
-        times(text("blockIdx.x % ", split.cluster), split.threads * (tile_.uses_staging ? split.unroll : 1)));
-  }
+  Expr thread;
+  if (split.cluster > 1)
+    thread = times(block_index() % split.cluster, split.threads * (tile_.uses_staging ? split.unroll : 1));
   if (split.threads > 1) {
-    parts.push_back(text("threadIdx.x", inner > 1 ? text(" / ", inner) : "",
-                         inner * split.threads < tile_.threads() ? text(" % ", split.threads) : ""));
+    const Expr outer = inner > 1 ? thread_index() / inner : thread_index();
+    thread += inner * split.threads < tile_.threads() ? outer % split.threads : outer;
   }
-  block.push_back({Declare{Storage::Constant, "int", text("thread", dim), join(parts, " + ")}});
+  block += Let{DType::Int32, thread_along(dim), thread};
 }
 
-void Coordinates::declare_coordinate(Block& block, int dim, const std::string& tile_number) {
+void Coordinates::declare_coordinate(Block& block, int dim, const Expr& tile_number) {
   const Split& split = tile_.splits[dim];
-  const std::string type = parameters_.index_type();
-  std::vector<std::string> parts;
-  if (!tile_number.empty()) parts.push_back(times(tile_number, int64_t{split.team()} * split.unroll));
-  if (split.team() > 1) parts.push_back(text("thread", dim));
-  block.push_back(
-      {Declare{Storage::Constant, type, text('i', dim), parts.empty() ? "0" : join(parts, " + ")}});
+  const DType type = parameters_.index_type();
+  const Expr i = var('i', dim);
+  block +=
+      Let{type, i, (times(tile_number, int64_t{split.team()} * split.unroll) + thread_along(dim)).or_zero()};
   if (tile_.uses_staging) {
-    parts.clear();
-    if (!tile_number.empty()) parts.push_back(times(tile_number, split.per_step()));
+    Expr first = times(tile_number, split.per_step());
     if (split.cluster > 1)
-      parts.push_back(times(text("int(blockIdx.x % ", split.cluster, ')'), split.per_block()));
-    block.push_back(
-        {Declare{Storage::Constant, type, text("origin", dim), parts.empty() ? "0" : join(parts, " + ")}});
+      first += times(cast(DType::Int32, block_index() % split.cluster), split.per_block());
+    block += Let{type, origin(dim), first.or_zero()};
   }
-  if (dim == 0 && tile_.peels) {
-    block.push_back(
-        {Declare{Storage::Constant, type, "end", text("i0 < head ? i0 : i0 + vectors * ", split.vector)}});
-  }
+  if (dim == 0 && tile_.peels)
+    block += Let{type, var("end"), conditional(i < var("prologue"), i, i + var("vectors") * split.vector)};
 }
 
-void Coordinates::declare_step(Block& block, const std::string& step) {
+void Coordinates::declare_step(Block& block, const Expr& step) {
   declare_coordinate(block, tile_.serial, step);
 }
 
+// A grid-stride loop, where the serial dimension is also split over blocks.
 Serial Coordinates::serial_loop() {
   const int d = tile_.serial;
   const Split& split = tile_.splits[d];
   const int64_t steps = ceil_div(vector_count(d), int64_t{split.team()} * split.unroll);
-  return {parameters_.index_type(), "step", has_blocks(d) ? text("block", d) : "0",
+  return {parameters_.index_type(), var("step"), block_along(d).or_zero(),
           parameters_.size("steps", steps, true),
-          has_blocks(d) ? parameters_.size("shares", split.grid, true) : "1"};
+          has_blocks(d) ? parameters_.size("grid", split.grid, true) : 1};
 }
 
 int Coordinates::loop_count(int variable, Part part) const {
@@ -152,7 +149,7 @@ Nest Coordinates::nest_over(DimSet dims, Part part) const {
   Nest nest{0, contains(dims, 0) ? part : Part::Body};
   for (int d = 0; d < domain_.rank(); ++d) {
     if (!contains(dims, d)) continue;
-    nest.levels |= slot_level(d) | (loop_count(element_variable(d), part) > 1 ? lane_level(d) : 0);
+    nest.levels |= slot_level(d) | (loop_count(element_variable(d), part) > 1 ? element_level(d) : 0);
   }
   return nest;
 }
@@ -166,119 +163,122 @@ Levels Coordinates::levels_of(const Index& tiled) {
   return levels;
 }
 
-int Coordinates::elements(const Nest& nest) const {
+int Coordinates::iterations(const Nest& nest) const {
   int count = 1;
-  for (const int variable : loop_order(nest.levels)) count *= loop_count(variable, nest.part);
+  for (Levels rest = nest.levels; rest != 0; rest &= rest - 1)
+    count *= loop_count(std::countr_zero(rest), nest.part);
   return count;
 }
 
-std::string Coordinates::element(const Nest& nest) const {
-  std::vector<std::string> parts;
-  int stride = elements(nest);
+Expr Coordinates::iteration(const Nest& nest) const {
+  Expr sum;
+  int stride = iterations(nest);
   for (const int variable : loop_order(nest.levels)) {
     const int count = loop_count(variable, nest.part);
     stride /= count;
-    if (count > 1) parts.push_back(times(loop_variable(variable), stride));
+    if (count > 1) sum += times(loop_variable(variable), stride);
   }
-  return parts.empty() ? "0" : join(parts, " + ");
+  return sum.or_zero();
 }
 
-void Coordinates::append_loops(Block& block, const Nest& nest, Block body) const {
+Block Coordinates::loops(const Nest& nest, Block body, Levels descending) const {
   const std::vector<int> order = loop_order(nest.levels);
   for (auto variable = order.rbegin(); variable != order.rend() && !body.empty(); ++variable) {
     const int count = loop_count(*variable, nest.part);
     if (count == 1) continue;
-    Statement loop{Unrolled{loop_variable(*variable), count, std::move(body)}};
-    body = {};
-    body.push_back(std::move(loop));
+    Block outer;
+    outer += Unrolled{loop_variable(*variable), count, std::move(body), contains(descending, *variable)};
+    body = std::move(outer);
   }
-  append_guarded(block, "", std::move(body));
+  return body;
 }
 
-std::string Coordinates::lane(int dim) { return loop_variable(element_variable(dim)); }
-
-std::string Coordinates::slot(int dim, Part part) const {
-  if (loop_count(slot_variable(dim), part) == 1) return text('i', dim);
-  return text("(i", dim, " + ", times(loop_variable(slot_variable(dim)), slot_stride(dim)), ')');
+Expr Coordinates::slot_coordinate(int dim, Part part) const {
+  if (loop_count(slot_variable(dim), part) == 1) return var('i', dim);
+  return parenthesized(var('i', dim) + times(loop_variable(slot_variable(dim)), slot_stride(dim)));
 }
 
-std::string Coordinates::print_term(const Term& term, const DataNames& data) {
+// The term without its coefficient's sign, unless `is_negated`.
+Expr Coordinates::term(const Term& term, bool is_negated, const DataVariables& data) {
   const Atom& atom = term.atom;
-  std::string factor;
-  bool is_structural = std::abs(term.coefficient) == 1;
+  const int64_t scale = std::abs(term.coefficient);
+  bool is_literal = scale == 1;  // under dynamic shapes too: the scale comes from the tile, not from a size
+  bool is_folded = false;
+  Expr factor;
   if (!atom.is_variable()) {
-    factor = print(*atom.base, data);
-    // A digit of the lanes alone folds away once the loops are unrolled, in either form.
-    bool folds = true;
-    atom.base->for_each_variable(
-        [&](const Atom& inner) { folds &= inner.variable < kPrologueVariable && inner.variable % 2 == 1; });
-    if (folds && factor.find(' ') != std::string::npos) factor = text('(', factor, ')');
-    if (atom.divisor != 1)
-      factor = folds ? text(factor, " / ", atom.divisor) : parameters_.quotient(factor, atom.divisor);
-    if (atom.modulus != 0)
-      factor = folds ? text(factor, " % ", atom.modulus) : parameters_.modulo(factor, atom.modulus);
+    // A quotient of vector elements alone is a constant once the loops are unrolled, and needs no helper.
+    is_folded = true;
+    atom.base->for_each_variable([&](const Atom& inner) {
+      is_folded &= inner.variable < kPrologueVariable && inner.variable % 2 == 1;
+    });
+    factor = index(*atom.base, data);
+    if (is_folded && factor.as<Expr::Binary>() != nullptr) factor = parenthesized(factor);
+    if (!is_folded && atom.divisor != 1) factor = parameters_.quotient(factor, atom.divisor);
+    if (!is_folded && atom.modulus != 0) factor = parameters_.modulo(factor, atom.modulus);
   } else if (atom.variable >= kDataVariable) {
     factor = data(atom.variable - kDataVariable);
   } else if (atom.variable >= kPrologueVariable) {
-    factor = atom.variable == kPrologueVariable ? "head" : "end";
+    factor = var(atom.variable == kPrologueVariable ? "prologue" : "end");
   } else if (const int d = atom.variable / 2; atom.variable == slot_variable(d)) {
-    factor = slot(d, Part::Body);
-    is_structural |= term.coefficient == tile_.splits[d].vector && term.coefficient > 1;
+    factor = slot_coordinate(d, Part::Body);
+    is_literal |= term.coefficient == tile_.splits[d].vector;
   } else {
-    factor = lane(d);
+    factor = vector_element(d);
   }
-  const int64_t size = std::abs(term.coefficient);
-  return is_structural ? times(factor, size) : text(factor, " * ", parameters_.size("stride", size));
+  if (is_negated) factor = -factor;  // C's division truncates, so the sign may go first
+  if (is_folded && atom.divisor != 1) factor = factor / atom.divisor;
+  if (is_folded && atom.modulus != 0) factor = factor % atom.modulus;
+  return is_literal ? times(factor, scale) : factor * parameters_.size("stride", scale);
 }
 
-std::string Coordinates::print(const Index& tiled, const DataNames& data) {
-  std::string out;
-  const auto add = [&](int64_t sign, const std::string& part) {
-    out += out.empty() ? text(sign < 0 ? "-" : "", part) : text(sign < 0 ? " - " : " + ", part);
-  };
+Expr Coordinates::index(const Index& tiled, const DataVariables& data) {
+  Expr sum;
   for (int k = length(tiled.terms()) - 1; k >= 0; --k) {
-    add(tiled.terms()[k].coefficient, print_term(tiled.terms()[k], data));
+    const Term& next = tiled.terms()[k];
+    const bool subtracts = next.coefficient < 0 && !sum.empty();
+    sum = subtracts ? sum - term(next, false, data) : sum + term(next, next.coefficient < 0, data);
   }
-  if (tiled.constant() != 0) add(tiled.constant(), parameters_.size("offset", std::abs(tiled.constant())));
-  return out.empty() ? "0" : out;
+  if (tiled.constant() == 0) return sum.or_zero();
+  const Expr offset = parameters_.size("offset", std::abs(tiled.constant()));
+  if (tiled.constant() > 0) return sum + offset;
+  return sum.empty() ? -offset : sum - offset;
 }
 
-std::string Coordinates::in_range(const Nest& nest) {
-  std::vector<std::string> conditions;
+Expr Coordinates::in_range(const Nest& nest) {
+  Expr all;
   for (int d = domain_.rank() - 1; d >= 0; --d) {
     if ((nest.levels & slot_level(d)) == 0) continue;
     const int64_t slots = int64_t{tile_.splits[d].team()} * tile_.splits[d].unroll;
     if (d == 0 && nest.part == Part::Ends) {
-      conditions.push_back("end < " + parameters_.size("row", domain_.extents[0], is_open(0)));
+      all = all && var("end") < row_length();
     } else if (d == 0 && tile_.peels) {
-      conditions.push_back(slot(d, nest.part) + " < vectors");
-    } else if (slots > 1 && (is_open(d) || vector_count(d) % slots != 0)) {
-      conditions.push_back(text(slot(d, nest.part), " < ",
-                                parameters_.size(text("extent", d, '_'), vector_count(d), is_open(d))));
+      all = all && slot_coordinate(d, nest.part) < var("vectors");
+    } else if (slots > 1 && (has_dynamic_extent(d) || vector_count(d) % slots != 0)) {
+      const Expr vectors = parameters_.size(text("extent", d, '_'), vector_count(d), has_dynamic_extent(d));
+      all = all && slot_coordinate(d, nest.part) < vectors;
     }
   }
-  return join(conditions, " && ");
+  return all;
 }
 
-std::string Coordinates::is_first(DimSet threads_along, DimSet blocks_along) const {
-  std::vector<std::string> conditions;
+Expr Coordinates::is_first(DimSet threads_along, DimSet blocks_along) const {
+  Expr all;
   for (int d = 0; d < domain_.rank(); ++d) {
-    if (contains(threads_along, d) && tile_.splits[d].team() > 1)
-      conditions.push_back(text("thread", d, " == 0"));
-    if (contains(blocks_along, d) && has_blocks(d)) conditions.push_back(text("block", d, " == 0"));
+    if (contains(threads_along, d) && tile_.splits[d].team() > 1) all = all && equal(thread_along(d), 0);
+    if (contains(blocks_along, d) && has_blocks(d)) all = all && equal(block_along(d), 0);
   }
-  return join(conditions, " && ");
+  return all;
 }
 
-std::string Coordinates::partial_offset(const Instruction& store) {
-  std::string out;
+Expr Coordinates::partial_offset(const Instruction& store) {
+  Expr offset;
   int64_t stride = store.limit;
   for (int d = 0; d < domain_.rank(); ++d) {
     if (!contains(store.across, d) || !has_blocks(d)) continue;
-    out += text(" + block", d, " * ", parameters_.size("slab", stride, true));
+    offset += block_along(d) * parameters_.size("partial_stride", stride, true);
     stride *= tile_.splits[d].grid;
   }
-  return out;
+  return offset;
 }
 
 }  // namespace fusewright

@@ -1,8 +1,14 @@
-// Where a thread stands in the domain, and the loops over its own elements.
+// Maps a tile onto threads: declares each thread's coordinates in the domain, and builds the loops over its
+// own elements, the indices that use them, and the bounds checks.
+//
+// Along dimension d a thread holds `unroll` vectors. Its *slot* `u<d>` picks one of them, and `v<d>` picks an
+// element of that vector. `i<d>` is the coordinate of the first slot, counted in vectors.
+//
+// With alignment peeling, a row's aligned vectors start after a `prologue` of single elements. A thread takes
+// at most one element of the prologue or of the tail, whose coordinate is `peeled`.
 #pragma once
 
 #include <functional>
-#include <string>
 
 #include "codegen/loop_ir.h"
 #include "codegen/lowering/parameters.h"
@@ -10,14 +16,14 @@
 
 namespace fusewright {
 
-// A set of tiled variables: the slots and lanes along which something varies.
+// A set of the loop variables `u<d>` and `v<d>`, one bit for each.
 using Levels = unsigned;
 constexpr Levels slot_level(int dim) { return dim_bit(slot_variable(dim)); }
-constexpr Levels lane_level(int dim) { return dim < 0 ? 0 : dim_bit(element_variable(dim)); }
+constexpr Levels element_level(int dim) { return dim < 0 ? 0 : dim_bit(element_variable(dim)); }
 inline constexpr Levels kAllSlots = 0x55;
-inline constexpr Levels kAllLanes = 0xaa;
+inline constexpr Levels kAllElements = 0xaa;
 
-// The elements of one thread that are visited together.
+// A nest of unrolled loops over a thread's elements: either those in vectors, or the peeled ones.
 struct Nest {
   Levels levels = 0;
   Part part = Part::Body;
@@ -26,53 +32,59 @@ struct Nest {
   auto operator<=>(const Nest&) const = default;
 };
 
-// Joins the conditions that are not empty.
-std::string all_of(std::initializer_list<std::string> conditions);
-// Appends the body, under the condition if there is one.
-void append_guarded(Block& block, const std::string& condition, Block body);
-
 class Coordinates {
  public:
   Coordinates(const Body& body, Parameters& parameters);
 
   const Vectors& vectors() const { return vectors_; }
 
-  // All that the serial loop does not change.
-  void declare(Block& block, const std::string& block_number);
-  // The serial dimension's coordinate at one step.
-  void declare_step(Block& block, const std::string& step);
-  // Whether `block<dim>` is declared.
-  bool has_blocks(int dim) const;
-  // Without a body.
+  // Declares the coordinates that the serial loop does not change.
+  void declare(Block& block, const Expr& block_number);
+  // Declares the serial dimension's coordinate at one step of the loop.
+  void declare_step(Block& block, const Expr& step);
+  // The serial loop, with an empty body.
   Serial serial_loop();
 
-  Nest nest_over(DimSet dims, Part part) const;
-  static Levels levels_of(const Index& tiled);
-  int elements(const Nest& nest) const;
-  // The place of the current element in an array that has one for each of the nest's.
-  std::string element(const Nest& nest) const;
-  void append_loops(Block& block, const Nest& nest, Block body) const;
-  static std::string lane(int dim);
+  // The position along `dim` of this block in the grid, and of this thread in its cluster. Each is empty
+  // where there is only one.
+  Expr block_along(int dim) const;
+  Expr thread_along(int dim) const;
+  // The coordinate of the block's first element. Only tiles with staging declare it.
+  static Expr origin(int dim) { return var("origin", dim); }
+  // The current element of a vector along `dim`; 0 if `dim` is -1.
+  static Expr vector_element(int dim);
+  Expr extent(int dim);
 
-  using DataNames = std::function<std::string(InstructionId)>;
-  std::string print(const Index& tiled, const DataNames& data = {});
-  std::string extent(int dim);
-  // Conditions; empty where they always hold.
-  std::string in_range(const Nest& nest);
-  std::string is_first(DimSet threads_along, DimSet blocks_along) const;
-  // The offset of this block's slab of a partial result.
-  std::string partial_offset(const Instruction& store);
+  Nest nest_over(DimSet dims, Part part) const;
+  // The loop variables that a tiled index depends on.
+  static Levels levels_of(const Index& tiled);
+  int iterations(const Nest& nest) const;
+  // The number of the current iteration, which indexes an array with an entry for each.
+  Expr iteration(const Nest& nest) const;
+  // Wraps the body in the nest's loops. Those in `descending` run backwards.
+  Block loops(const Nest& nest, Block body, Levels descending = 0) const;
+
+  // Gives the expression for variable kDataVariable + k of an index.
+  using DataVariables = std::function<Expr(int k)>;
+  Expr index(const Index& tiled, const DataVariables& data = {});
+  // Whether the nest's current slots lie inside the domain. Empty if they always do.
+  Expr in_range(const Nest& nest);
+  // Whether this is the first thread, and the first block, along these dimensions. Empty if it always is.
+  Expr is_first(DimSet threads_along, DimSet blocks_along) const;
+  // Where this block's partial result starts in the workspace of a split reduction. Empty for other stores.
+  Expr partial_offset(const Instruction& store);
 
  private:
-  bool is_open(int dim) const;
-
+  bool has_dynamic_extent(int dim) const;
+  bool has_blocks(int dim) const;
   int loop_count(int variable, Part part) const;
   int64_t vector_count(int dim) const;
   int slot_stride(int dim) const;
-  std::string slot(int dim, Part part) const;
-  std::string print_term(const Term& term, const DataNames& data);
+  Expr row_length();
+  Expr slot_coordinate(int dim, Part part) const;
+  Expr term(const Term& term, bool is_negated, const DataVariables& data);
   void declare_thread(Block& block, int dim);
-  void declare_coordinate(Block& block, int dim, const std::string& tile_number);
+  void declare_coordinate(Block& block, int dim, const Expr& tile_number);
 
   const Domain& domain_;
   const Tile& tile_;

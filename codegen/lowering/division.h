@@ -1,4 +1,4 @@
-// The host's side of the device helper `divide`.
+// Computes the magic number with which the device helper `divide` replaces a division by a multiplication.
 #pragma once
 
 #include <bit>
@@ -8,7 +8,7 @@
 
 namespace fusewright {
 
-// A multiplier in the low word and a shift in the high one: n / divisor = (2n * multiplier) >> (32 + shift).
+// The low 32 bits are a multiplier and the rest a shift: n / divisor = (2n * multiplier) >> (32 + shift).
 // The multiplier is rounded up by less than one, which for n < 2^31 adds less than 1 / divisor.
 inline uint64_t division_magic(int64_t divisor) {
   ensure(divisor >= 1 && divisor <= INT32_MAX, "no magic number divides by ", divisor);

@@ -1,8 +1,11 @@
-// A kernel's parameters, and the choice between a literal and a parameter for each number.
+// Collects a kernel's parameters, and decides for each number whether it is a literal or a parameter.
+// Parameters are declared in the order in which lowering asks for them. So never ask for two where C++
+// leaves the order of evaluation open, as in `f() + g()`: the kernel would depend on the host compiler.
 #pragma once
 
 #include <map>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "codegen/kernel.h"
@@ -11,11 +14,7 @@
 
 namespace fusewright {
 
-// The C type that holds a value in a register, and the one that holds it in memory.
-std::string register_type(DType type);
-std::string memory_type(DType type);
-std::string literal(Scalar value, DType type);
-// Turns each argument that names a number of the plan into its bits.
+// Replaces each argument whose location holds a number of the plan, and no buffer, by that number.
 void fill_in_fixed_numbers(std::vector<Argument>& arguments);
 
 class Parameters {
@@ -23,32 +22,36 @@ class Parameters {
   Parameters(const Body& body, Form form, bool is_dependent_launch);
 
   bool is_dynamic() const { return form_ == Form::Dynamic; }
-  // `int`, or `i64` where an offset may not fit.
-  std::string index_type() const { return is_wide_ ? "i64" : "int"; }
+  // Indices have 32 bits unless an offset may not fit.
+  DType index_type() const { return is_wide_ ? DType::Int64 : DType::Int32; }
   int64_t largest_index() const { return is_wide_ ? INT64_MAX : INT32_MAX; }
-  const std::string& tensor(int number) const { return tensor_names_[number]; }
+  const Expr& tensor(int number) const { return tensors_[number]; }
 
-  // A size or a stride. It is a parameter in the general form, and wherever it is `open`. Equal numbers
-  // with one name share their parameter.
-  std::string size(const std::string& name, int64_t value, bool open = false);
-  std::string quotient(const std::string& index, int64_t divisor);
-  std::string modulo(const std::string& index, int64_t divisor);
-  std::string constant(const Instruction& value);
+  // A size or a stride: a literal under static shapes, and a parameter under dynamic shapes or if
+  // `always_dynamic`. Equal numbers with one name use one parameter.
+  Expr size(const std::string& name, int64_t value, bool always_dynamic = false);
+  // Under dynamic shapes with 32-bit indices, these two multiply by a magic number.
+  Expr quotient(const Expr& index, int64_t divisor);
+  Expr modulo(const Expr& index, int64_t divisor);
+  // A Constant instruction. One that was computed from sizes is a parameter.
+  Expr constant(const Instruction& value);
   // A bool that turns the kernel's assertions on.
-  std::string asserts();
+  Expr asserts();
 
   const std::vector<Parameter>& declarations() const { return declarations_; }
   const std::vector<Argument>& arguments() const { return arguments_; }
 
  private:
-  std::string add(const std::string& type, const std::string& name, const Argument& argument);
+  Expr add(const CType& type, const std::string& name, const Argument& argument);
+  Expr find_or_add(const CType& type, const std::string& name, const Argument& argument);
+  Expr magic(int64_t divisor);
 
   Form form_;
   bool is_wide_ = false;
-  std::vector<std::string> tensor_names_;
+  std::vector<Expr> tensors_;
   std::vector<Parameter> declarations_;
   std::vector<Argument> arguments_;
-  std::map<std::tuple<std::string, std::string, uint64_t>, std::string> known_;
+  std::map<std::tuple<uint64_t, std::string, CType::Name>, Expr> numbers_;
   std::map<std::string, int> name_counts_;
 };
 

@@ -1,4 +1,6 @@
-// Lowers one pass: its loads first, then loop nests that compute each value no more often than it varies.
+// Lowers one pass: the part of a kernel between two collectives. Its loads come first. Each other value is
+// computed in a nest of only those loops in which it varies. The pass ends in its *sinks*: the reductions,
+// scans and writes that consume those values.
 #pragma once
 
 #include "codegen/lowering/collectives.h"
@@ -7,24 +9,23 @@
 
 namespace fusewright {
 
+// The state that all passes of one kernel body use.
 struct Lowering {
   const Domain& domain;
   const Tile& tile;
   Parameters& parameters;
   Coordinates& coordinates;
   Registers& registers;
-  Combining& combining;
-  StagedAccesses& staged_accesses;
+  Collectives& collectives;
+  StagedAccesses& staging;
+
+  // Declares the registers of these loads and fills them. A staged one must have been fetched.
+  void lower_loads(Block& block, const std::vector<InstructionId>& loads, Part part) const;
+  // The two halves of that, for one load and any array of its register's shape.
+  Statement declare_loaded(InstructionId load, Part part, const Expr& array) const;
+  Block load_into(InstructionId load, Part part, const Expr& array) const;
 };
 
 void lower_pass(const Lowering& lowering, Block& block, const Pass& pass, bool in_loop);
-
-// Declares the registers of these loads and fills them. A relayed one must have been fetched.
-void lower_loads(const Lowering& lowering, Block& block, const std::vector<InstructionId>& loads, Part part);
-// Declares an array that fits the load's register, and loads into it.
-void declare_loaded(const Lowering& lowering, Block& block, InstructionId load, Part part,
-                    const std::string& name);
-void lower_load(const Lowering& lowering, Block& block, InstructionId load, Part part,
-                const std::string& name);
 
 }  // namespace fusewright

@@ -1,94 +1,78 @@
-// Combining's part for linear recurrences. Each thread joins its runs of steps into stretches, threads
-// exchange those to learn the state before each run, and each then takes its own steps from that state.
+// Lowers the linear recurrence h = a * h + b as a scan over affine maps. Each thread composes the elements of
+// each of its vectors into one map. A collective scans those maps, which gives the state before each vector,
+// and the thread then runs the recurrence from that state. Until then the recurrence's register holds `b`.
 #include <bit>
+#include <utility>
 
 #include "codegen/lowering/collectives.h"
-#include "ir/support/text.h"
 
 namespace fusewright {
-namespace {
 
-// Turns round the loops over this variable, in a nest.
-void descend(Block& nest, const std::string& variable) {
-  for (Block* block = &nest; auto* loop = std::get_if<Unrolled>(&block->front().is); block = &loop->body)
-    loop->descends |= loop->variable == variable;
-}
-
-}  // namespace
-
-bool Combining::is_shared_out(const Instruction& recurrence) const {
+// If not, one thread runs the whole recurrence, and needs no maps.
+bool Collectives::spans_threads(const Instruction& recurrence) const {
   return tile_.splits[std::countr_zero(recurrence.across)].team() > 1;
 }
 
-void Combining::append_in_time(Block& block, const Instruction& recurrence, const Nest& nest,
-                               Block body) const {
-  Block loops;
-  coordinates_.append_loops(loops, nest, std::move(body));
-  if (domain_.runs_in_reverse()) {
-    const int dim = std::countr_zero(recurrence.across);
-    descend(loops, coordinates_.element({slot_level(dim)}));
-    descend(loops, Coordinates::lane(dim));
-  }
-  append_guarded(block, "", std::move(loops));
+Block Collectives::loops_in_scan_order(const Instruction& recurrence, const Nest& nest, Block body) const {
+  const int dim = std::countr_zero(recurrence.across);
+  const Levels descending = domain_.runs_in_reverse() ? slot_level(dim) | element_level(dim) : 0;
+  return coordinates_.loops(nest, std::move(body), descending);
 }
 
-std::pair<std::string, std::string> Combining::stretch(const std::string& array,
-                                                       const Instruction& recurrence) const {
-  const Nest runs = run_nest(recurrence);
-  const std::string run = coordinates_.element(runs);
-  return {text(array, '[', run, ']'), text(array, '[', coordinates_.elements(runs), " + ", run, ']')};
+// An array of maps holds the factors of all vectors, and then their terms.
+Collectives::AffineMap Collectives::current_map(const Expr& maps, const Instruction& recurrence) const {
+  const Nest vectors = vector_nest(recurrence);
+  const Expr vector = coordinates_.iteration(vectors);
+  return {maps[vector], maps[coordinates_.iterations(vectors) + vector]};
 }
 
-std::string Combining::own_factor(InstructionId id) const {
-  return text(states_.at(id).factors, '[', coordinates_.element(registers_.at(id, Part::Body).nest), ']');
+Expr Collectives::current_factor(InstructionId id) const {
+  return states_.at(id).factors[coordinates_.iteration(registers_.at(id, Part::Body).nest)];
 }
 
-// An element past the end keeps a factor of 1 and a term of 0, and so changes nothing.
-void Combining::declare_recurrence(Block& block, InstructionId id) {
+// An out-of-range element keeps a factor of 1 and a term of 0, and so changes nothing.
+void Collectives::declare_recurrence(Block& block, InstructionId id) {
   const Instruction& value = domain_.values[id];
   State& state = states_[id];
-  state.factors = declare_array(block, registers_.new_name("factors"), value.dtype,
-                                registers_.at(id, Part::Body).nest, Scalar::real(1));
-  if (!is_shared_out(value)) return;
-  state.totals = registers_.new_name("totals");
-  state.before = registers_.new_name("before");
-  for (const std::string& name : {state.totals, state.before}) {
-    block.push_back({Declare{Storage::Register, register_type(value.dtype), name, "",
-                             2 * coordinates_.elements(run_nest(value))}});
-    block.push_back({Invoke{"clear_stretches", {}, {name}}});
+  state.factors =
+      new_array(block, "factors", value.dtype, registers_.at(id, Part::Body).nest, Scalar::real(1));
+  if (!spans_threads(value)) return;
+  state.totals = var(registers_.new_name("totals"));
+  state.prefixes = var(registers_.new_name("prefixes"));
+  for (const Expr& maps : {state.totals, state.prefixes}) {
+    block += register_array(compute_type(value.dtype), maps, 2 * coordinates_.iterations(vector_nest(value)));
+    block += call("fill_identity_maps", {maps});
   }
 }
 
-void Combining::join_runs(Block& block, InstructionId id) {
+void Collectives::compose_vectors(Block& block, InstructionId id) {
   const Instruction& value = domain_.values[id];
-  if (!is_shared_out(value)) return;
+  if (!spans_threads(value)) return;
   const Register& held = registers_.at(id, Part::Body);
-  const auto [factor, term] = stretch(states_.at(id).totals, value);
-  append_in_time(
-      block, value, held.nest,
-      {{Assign{factor, text(factor, " * ", own_factor(id))}},
-       {Assign{term, text("op_fma(", own_factor(id), ", ", term, ", ", registers_.place(held), ')')}}});
+  const auto [factor, term] = current_map(states_.at(id).totals, value);
+  const Expr a = current_factor(id);
+  const Expr b = registers_.current(held);
+  block += loops_in_scan_order(value, held.nest,
+                               {Assign{factor, factor * a}, Assign{term, call_op(Op::Fma, {a, term, b})}});
 }
 
-void Combining::finish_recurrence(Block& block, InstructionId id) {
+void Collectives::finish_recurrence(Block& block, InstructionId id) {
   const Instruction& value = domain_.values[id];
-  const State& arrays = states_.at(id);
+  const State& state = states_.at(id);
   const Register& held = registers_.at(id, Part::Body);
-  std::string state = text(arrays.carry, '[', coordinates_.element(kept_nest(value)), ']');
-  if (is_shared_out(value)) {
-    const auto advanced = [&](const std::string& array) {
-      const auto [factor, term] = stretch(array, value);
-      return text("advance(", factor, ", ", term, ", ", state, ')');
-    };
-    const std::string at_run = stretch(arrays.before, value).second;
-    append_in_time(block, value, run_nest(value),
-                   {{Assign{at_run, advanced(arrays.before)}}, {Assign{state, advanced(arrays.totals)}}});
-    state = at_run;
+  Expr h = state.carry[coordinates_.iteration(kept_nest(value))];
+  if (spans_threads(value)) {
+    // The state before each vector replaces the term of its prefix.
+    const AffineMap prefix = current_map(state.prefixes, value);
+    const AffineMap total = current_map(state.totals, value);
+    block += loops_in_scan_order(value, vector_nest(value),
+                                 {Assign{prefix.term, call("apply_map", {prefix.factor, prefix.term, h})},
+                                  Assign{h, call("apply_map", {total.factor, total.term, h})}});
+    h = prefix.term;
   }
-  const std::string own = registers_.place(held);
-  append_in_time(
-      block, value, held.nest,
-      {{Assign{state, text("op_fma(", own_factor(id), ", ", state, ", ", own, ')')}}, {Assign{own, state}}});
+  const Expr own = registers_.current(held);
+  block += loops_in_scan_order(value, held.nest,
+                               {Assign{h, call_op(Op::Fma, {current_factor(id), h, own})}, Assign{own, h}});
 }
 
 }  // namespace fusewright

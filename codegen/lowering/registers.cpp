@@ -1,6 +1,6 @@
+// Where each value lives, and the expression for each kind of instruction.
 #include "codegen/lowering/registers.h"
 
-#include "codegen/lowering/collectives.h"
 #include "ir/support/error.h"
 #include "scheduler/tiling/pass_groups.h"
 
@@ -10,6 +10,23 @@ namespace {
 constexpr int kWordsPerRandomBlock = 4;
 
 }  // namespace
+
+Expr call_op(Op op, std::vector<Expr> operands) {
+  return call(text("op_", info(op).name), std::move(operands));
+}
+
+CType functor(Op op) {
+  switch (op) {
+    case Op::Add: return CType("Add");
+    case Op::Mul: return CType("Mul");
+    case Op::Min: return CType("Min");
+    case Op::Max: return CType("Max");
+    case Op::LogAddExp: return CType("LogAddExp");
+    default: fail(ErrorKind::Internal, "internal error: nothing combines by ", info(op).name);
+  }
+}
+
+Expr identity(const Instruction& value) { return literal(identity_of(value.op, value.dtype), value.dtype); }
 
 std::vector<Part> Registers::parts(DimSet dims) const {
   if (tile_.peels && contains(dims, 0)) return {Part::Body, Part::Ends};
@@ -24,7 +41,7 @@ Register& Registers::at(InstructionId id, Part part) {
 
 Index Registers::tiled_index(const Instruction& value, Part part) const {
   Index index = coordinates_.vectors().tiled(value.index, part);
-  // Rounding down keeps the sign, and may free a test of its lanes.
+  // Rounding down keeps the sign, and may make a test the same for all elements of a vector.
   for (int d = 0; value.kind == InstructionKind::Test && d < domain_.rank(); ++d) {
     const Index coarse = index / tile_.splits[d].vector;
     if (index.uses(element_variable(d)) && !coarse.uses(element_variable(d))) index = coarse;
@@ -43,7 +60,8 @@ Levels Registers::operand_levels(const Instruction& value, Part part) {
 AccessForm Registers::form_of(InstructionId access, Part part) {
   const Instruction& own = value(access);
   AccessForm form = coordinates_.vectors().form(own, part);
-  if (own.kind == InstructionKind::Load && (operand_levels(own, part) & lane_level(form.dim)) != 0) {
+  // A load whose guard or indirect index differs within the vector goes element by element.
+  if (own.kind == InstructionKind::Load && (operand_levels(own, part) & element_level(form.dim)) != 0) {
     form = {.offset = tiled_index(own, part), .alignment = size_of(own.dtype)};
   }
   return form;
@@ -52,9 +70,9 @@ AccessForm Registers::form_of(InstructionId access, Part part) {
 Register& Registers::define(InstructionId id, Part part) {
   const Instruction& own = value(id);
   const bool is_load = own.kind == InstructionKind::Load;
-  Register held{new_name(is_load ? "x" : "t"),
+  Register held{var(new_name(is_load ? "x" : "t")),
                 {operand_levels(own, part) | Coordinates::levels_of(tiled_index(own, part)), part}};
-  // An idle thread must neither fail an assertion, nor read what another overwrites.
+  // An out-of-range thread must neither fail an assertion, nor read what another overwrites.
   if (own.kind == InstructionKind::Checked || (is_load && domain_.tensors[own.tensor].written))
     held.nest.levels |= coordinates_.nest_over(own.dims, part).levels & kAllSlots;
   if (is_load) {
@@ -65,92 +83,100 @@ Register& Registers::define(InstructionId id, Part part) {
 }
 
 Register& Registers::define_array(InstructionId id, std::string_view stem) {
-  return registers_[{id, Part::Body}] = {new_name(stem), coordinates_.nest_over(value(id).dims, Part::Body),
-                                         true};
+  return registers_[{id, Part::Body}] = {var(new_name(stem)),
+                                         coordinates_.nest_over(value(id).dims, Part::Body), true};
 }
 
-std::string Registers::place(const Register& held) const {
-  return held.is_array ? text(held.name, '[', coordinates_.element(held.array_nest()), ']') : held.name;
+Expr Registers::current(const Register& held) const {
+  return held.is_array ? held.variable[coordinates_.iteration(held.array_nest())] : held.variable;
 }
 
-std::string Registers::read(InstructionId id, Part part) {
+Expr Registers::read(InstructionId id, Part part) {
   const Instruction& own = value(id);
   if (own.kind == InstructionKind::Parameter) {
-    const std::string& name = parameters_.tensor(own.tensor);
-    return is_narrow_float(own.dtype) ? text("widen(", name, ')') : name;
+    const Expr& parameter = parameters_.tensor(own.tensor);
+    return is_narrow_float(own.dtype) ? call("widen", {parameter}) : parameter;
   }
   if (is_immediate(own, tile_.serial)) return parameters_.constant(own);
   const Register& held = at(id, part);
-  if (!held.is_packed) return place(held);
-  return text("get(", place(held), ", ", held.vector_dim < 0 ? "0" : Coordinates::lane(held.vector_dim), ')');
+  if (!held.is_packed) return current(held);
+  return call("get", {current(held), Coordinates::vector_element(held.vector_dim)});
 }
 
-std::string Registers::print(const Index& tiled, Part part) {
-  return coordinates_.print(tiled, [&](InstructionId id) { return read(id, part); });
+Expr Registers::guard_of(InstructionId id, Part part) {
+  return value(id).guard == kNoInstruction ? Expr() : read(value(id).guard, part);
 }
 
-std::string Registers::random_bits(const Instruction& value, Part part) {
-  const Index position = tiled_index(value, part);
-  return text("random_word(", read(value.operands[0], part), ", ", read(value.operands[1], part), ", ",
-              print(position / kWordsPerRandomBlock, part), ", ",
-              print(position % kWordsPerRandomBlock, part), ')');
+Expr Registers::index(const Index& tiled, Part part) {
+  return coordinates_.index(tiled, [&](InstructionId id) { return read(id, part); });
 }
 
-std::string Registers::is_real(InstructionId id, Part part) {
-  const InstructionId guard = value(id).guard;
-  return all_of({coordinates_.in_range(at(id, part).nest), guard == kNoInstruction ? "" : read(guard, part)});
-}
-
-std::string Registers::checked(InstructionId id, Part part) {
-  const Instruction& own = value(id);
-  return text("checked_index<", parameters_.index_type(), ">(", read(own.operands[0], part), ", ",
-              parameters_.size("limit", own.limit), ", ", all_of({parameters_.asserts(), is_real(id, part)}),
-              ", \"", failure_of(domain_.graph[own.checker]), "\")");
-}
-
-std::string Registers::table_stride(InstructionId table) {
+Expr Registers::table_stride(InstructionId table) {
   const Node& input = domain_.graph[domain_.graph.inputs[value(table).tensor]];
   const int64_t stride = input.shape[0] == 1 ? 1 : input.as<Input>().strides[0];
-  return stride == 1 ? parameters_.index_type() + "(1)" : parameters_.size("stride", stride);
+  return stride == 1 ? cast(parameters_.index_type(), 1) : parameters_.size("stride", stride);
 }
 
-std::string Registers::searched(const Instruction& value, Part part) {
-  return text("count_splits(", read(value.operands[0], part), ", ", table_stride(value.operands[0]), ", ",
-              print(tiled_index(value, part), part), ", ", read(value.operands[1], part), ", ",
-              read(value.operands[2], part), ')');
+Expr Registers::is_active(InstructionId id, Part part) {
+  return coordinates_.in_range(at(id, part).nest) && guard_of(id, part);
 }
 
-std::string Registers::folded(InstructionId id, Part part) {
+Expr Registers::random_bits(const Instruction& value, Part part) {
+  const Index position = tiled_index(value, part);
+  const Expr word = index(position % kWordsPerRandomBlock, part);
+  const Expr counter = index(position / kWordsPerRandomBlock, part);
+  const Expr stream = read(value.operands[1], part);
+  return call("random_word", {read(value.operands[0], part), stream, counter, word});
+}
+
+Expr Registers::checked_index(InstructionId id, Part part) {
   const Instruction& own = value(id);
-  const std::string condition = is_real(id, part);
-  const std::string end = read(own.operands[2], part);
-  return text("fold<", functor(own.op), ", ", parameters_.index_type(), ">(", read(own.operands[0], part),
-              " + (", print(tiled_index(own, part), part), "), ", table_stride(own.operands[0]), ", ",
-              read(own.operands[1], part), ", ",
-              condition.empty() ? end : text(condition, " ? ", end, " : 0"), ", ",
-              literal(identity_of(own.op, own.dtype), own.dtype), ')');
+  const Expr asserts = parameters_.asserts() && is_active(id, part);
+  const Expr limit = parameters_.size("limit", own.limit);
+  const Expr message = Expr::of(Expr::String{std::string(failure_of(domain_.graph[own.checker]))});
+  return call("checked_index", {parameters_.index_type()},
+              {read(own.operands[0], part), limit, asserts, message});
 }
 
-std::string Registers::compute(InstructionId id, Part part) {
+Expr Registers::search(const Instruction& value, Part part) {
+  const Expr high = read(value.operands[2], part);
+  const Expr low = read(value.operands[1], part);
+  const Expr position = index(tiled_index(value, part), part);
+  const InstructionId table = value.operands[0];
+  return call("count_splits", {read(table, part), table_stride(table), position, low, high});
+}
+
+// Every lane of a warp must make the call, so an inactive one passes an empty range.
+Expr Registers::fold(InstructionId id, Part part) {
   const Instruction& own = value(id);
-  const auto call = [&](const std::string& helper, int arity) {
-    std::vector<std::string> arguments(arity);
-    for (int k = 0; k < arity; ++k) arguments[k] = read(own.operands[k], part);
-    return text(helper, '(', join(arguments), ')');
+  const Expr active = is_active(id, part);
+  const Expr end = read(own.operands[2], part);
+  const Expr first = read(own.operands[1], part);
+  const Expr stride = table_stride(own.operands[0]);
+  const Expr column = address(read(own.operands[0], part), index(tiled_index(own, part), part));
+  return call("fold", {functor(own.op), parameters_.index_type()},
+              {column, stride, first, active.empty() ? end : conditional(active, end, 0), identity(own)});
+}
+
+Expr Registers::compute(InstructionId id, Part part) {
+  const Instruction& own = value(id);
+  const auto operands = [&](int count) {
+    std::vector<Expr> read_operands(count);
+    for (int k = 0; k < count; ++k) read_operands[k] = read(own.operands[k], part);
+    return read_operands;
   };
   switch (own.kind) {
-    case InstructionKind::Position: return print(tiled_index(own, part), part);
-    case InstructionKind::Test: return print(tiled_index(own, part), part) + " < 0";
-    case InstructionKind::Checked: return checked(id, part);
-    case InstructionKind::Search: return searched(own, part);
-    case InstructionKind::Fold: return folded(id, part);
+    case InstructionKind::Position: return index(tiled_index(own, part), part);
+    case InstructionKind::Test: return index(tiled_index(own, part), part) < 0;
+    case InstructionKind::Checked: return checked_index(id, part);
+    case InstructionKind::Search: return search(own, part);
+    case InstructionKind::Fold: return fold(id, part);
     case InstructionKind::Random: return random_bits(own, part);
-    case InstructionKind::Map: return call(text("op_", info(own.op).name), info(own.op).arity);
+    case InstructionKind::Map: return call_op(own.op, operands(info(own.op).arity));
     case InstructionKind::Cast:
-      return call(text(is_narrow_float(own.dtype) ? "round_to<" : "convert<", memory_type(own.dtype), '>'),
-                  1);
-    case InstructionKind::Reinterpret: return call(text("reinterpret<", memory_type(own.dtype), '>'), 1);
-    case InstructionKind::Exponential: return call("exp_of_nonpositive", 1);
+      return call(is_narrow_float(own.dtype) ? "round_to" : "convert", {own.dtype}, operands(1));
+    case InstructionKind::Reinterpret: return call("reinterpret", {own.dtype}, operands(1));
+    case InstructionKind::Exponential: return call("exp_of_nonpositive", operands(1));
     default: fail(ErrorKind::Internal, "internal error: value ", id, " has no expression");
   }
 }

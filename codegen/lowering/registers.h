@@ -1,21 +1,25 @@
-// The variable that holds each value, and the expression that computes it.
+// Gives each instruction's value a variable, and builds the expressions that read and compute values.
 #pragma once
 
 #include <map>
-#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
 
 #include "codegen/lowering/coordinates.h"
 
 namespace fusewright {
 
+// The variable that holds one thread's elements of a value.
 struct Register {
-  std::string name;
-  Nest nest;               // along which the value varies
-  bool is_array = false;   // else it is a scalar, declared inside the nest's loops
-  bool is_packed = false;  // an array of Vec, whose lanes lie along `vector_dim` if there is one
-  int vector_dim = -1;
+  Expr variable;
+  Nest nest;               // the loops in which the value varies
+  bool is_array = false;   // else it is a scalar, declared inside those loops
+  bool is_packed = false;  // an array of Vec, as loaded; an element is unpacked where it is read
+  int vector_dim = -1;     // the dimension along which a Vec lies, if any
 
-  Nest array_nest() const { return nest.only(~lane_level(vector_dim)); }
+  // The loops that index the array.
+  Nest array_nest() const { return nest.only(~element_level(vector_dim)); }
 };
 
 class Registers {
@@ -23,37 +27,42 @@ class Registers {
   Registers(const Body& body, Parameters& parameters, Coordinates& coordinates)
       : domain_(*body.domain), tile_(body.tile), parameters_(parameters), coordinates_(coordinates) {}
 
-  const Instruction& value(InstructionId id) const { return domain_.values[id]; }
-  // With ragged ends, a value that varies along dimension 0 exists once for each part.
+  // With alignment peeling, a value that varies along dimension 0 has two parts: vectors and peeled elements.
   std::vector<Part> parts(DimSet dims) const;
+  // The stem, with a number that makes it unique.
   std::string new_name(std::string_view stem);
 
-  // Gives the value a new scalar, in the nest that follows from its operands'.
+  // Gives the value a new variable, in the loops in which its index and its operands vary.
   Register& define(InstructionId id, Part part);
   // Gives a reduction or a scan a new array.
   Register& define_array(InstructionId id, std::string_view stem);
   Register& at(InstructionId id, Part part);
+  // How a load or a store is vectorized.
   AccessForm form_of(InstructionId access, Part part);
 
-  // The current element of the register, as something to assign to, and as a value.
-  std::string place(const Register& held) const;
-  std::string read(InstructionId id, Part part);
+  // The register's entry for the current iteration, which may be assigned to.
+  Expr current(const Register& held) const;
+  // The value's current element, unpacked.
+  Expr read(InstructionId id, Part part);
+  // Whether the value's guard holds. Empty if it has none.
+  Expr guard_of(InstructionId id, Part part);
   // For values that are neither loads nor sinks.
-  std::string compute(InstructionId id, Part part);
-  std::string print(const Index& tiled, Part part);
-
-  // From one row of a table to the next.
-  std::string table_stride(InstructionId table);
+  Expr compute(InstructionId id, Part part);
+  // A tiled index, which may depend on loaded values.
+  Expr index(const Index& tiled, Part part);
+  // The distance between the rows of a table: a tensor that a helper reads through a pointer.
+  Expr table_stride(InstructionId table);
 
  private:
+  const Instruction& value(InstructionId id) const { return domain_.values[id]; }
   Index tiled_index(const Instruction& value, Part part) const;
   Levels operand_levels(const Instruction& value, Part part);
-  std::string random_bits(const Instruction& value, Part part);
-  // Whether the thread's current element of the value exists, and is selected. May be empty.
-  std::string is_real(InstructionId id, Part part);
-  std::string checked(InstructionId id, Part part);
-  std::string searched(const Instruction& value, Part part);
-  std::string folded(InstructionId id, Part part);
+  // Whether the current element is in range and passes the value's guard. Empty if it always does.
+  Expr is_active(InstructionId id, Part part);
+  Expr random_bits(const Instruction& value, Part part);
+  Expr checked_index(InstructionId id, Part part);
+  Expr search(const Instruction& value, Part part);
+  Expr fold(InstructionId id, Part part);
 
   const Domain& domain_;
   const Tile& tile_;
@@ -62,5 +71,11 @@ class Registers {
   std::map<std::pair<InstructionId, Part>, Register> registers_;
   int names_ = 0;
 };
+
+// The device helper of an elementwise operation, applied to these operands.
+Expr call_op(Op op, std::vector<Expr> operands);
+// The device functor by which a reduction, a scan or a scatter combines, and the identity of that operation.
+CType functor(Op op);
+Expr identity(const Instruction& value);
 
 }  // namespace fusewright

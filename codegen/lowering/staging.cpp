@@ -1,22 +1,24 @@
+// Allocates the staging buffer, and builds the copies and the addresses in it.
 #include "codegen/lowering/staging.h"
 
 #include <algorithm>
 #include <array>
 #include <utility>
 
-#include "ir/support/text.h"
 #include "scheduler/cost/pass_summary.h"
 
 namespace fusewright {
 namespace {
 
-// By these variables, indices name the block's origin, the run in hand and the thread's first slot.
+// Further index variables, one of each for every dimension: the coordinates of the block's first element, of
+// the run that is being copied, and of the thread's first slot.
 constexpr int kOrigin = kDataVariable;
 constexpr int kRunCoordinate = kOrigin + kMaxDimensions;
 constexpr int kFirstSlot = kRunCoordinate + kMaxDimensions;
 constexpr std::array kVariableNames = {"origin", "at", "i"};
 
-std::string flag(bool value) { return value ? "true" : "false"; }
+// Only the first and the last chunk of a run can be partial.
+constexpr int kBoundaryChunks = 2;
 
 }  // namespace
 
@@ -31,13 +33,13 @@ StagedAccesses::StagedAccesses(const Body& body, Parameters& parameters, Coordin
 }
 
 std::vector<InstructionId> StagedAccesses::staged_among(std::vector<InstructionId> accesses) const {
-  std::erase_if(accesses, [&](InstructionId id) { return !uses_staging(id); });
+  std::erase_if(accesses, [&](InstructionId id) { return !is_staged(id); });
   return accesses;
 }
 
 void StagedAccesses::reserve(Block& block, const std::vector<InstructionId>& accesses) {
   if (accesses.empty()) return;
-  if (is_in_use_) meet(block);
+  if (is_in_use_) release(block);
   is_in_use_ = true;
   reserved_ = kept_;
   for (const InstructionId id : accesses)
@@ -50,45 +52,47 @@ void StagedAccesses::reserve(Block& block, const std::vector<InstructionId>& acc
 
 void StagedAccesses::keep_reserved() { kept_ = reserved_; }
 
-void StagedAccesses::pass_loop_edge() {
+void StagedAccesses::cross_loop_boundary() {
   kept_ = 0;
   is_in_use_ = true;
 }
 
-void StagedAccesses::meet(Block& block) {
-  block.push_back({Invoke{"block_barrier"}});
+void StagedAccesses::release(Block& block) {
+  block += call("block_barrier");
   is_in_use_ = false;
 }
 
 void StagedAccesses::start_fetching(Block& block, const std::vector<InstructionId>& loads) {
   for (const InstructionId id : loads) append_copies(block, id, "fetch_chunk", stagings_.at(id).pitch);
-  for (const InstructionId id : loads) append_copies(block, id, "fetch_end", 2);
+  for (const InstructionId id : loads) append_copies(block, id, "fetch_boundary", kBoundaryChunks);
   fetching_ = loads;
 }
 
-void StagedAccesses::await_fetched(Block& block) {
+void StagedAccesses::wait_for_fetch(Block& block) {
   for (const InstructionId id : fetching_) locate_rows(block, id);
-  block.push_back({Invoke{"await_chunks"}});
-  block.push_back({Invoke{"block_barrier"}});
+  block += call("wait_for_chunks");
+  block += call("block_barrier");
 }
 
 void StagedAccesses::flush(Block& block, const std::vector<InstructionId>& stores) {
-  if (!stores.empty()) block.push_back({Invoke{"block_barrier"}});
+  if (!stores.empty()) block += call("block_barrier");
   for (const InstructionId id : stores) {
     append_copies(block, id, "flush_chunk", stagings_.at(id).pitch);
-    append_copies(block, id, "flush_end", 2);
+    append_copies(block, id, "flush_boundary", kBoundaryChunks);
   }
 }
 
-void StagedAccesses::declare_buffer(Block& block) const {
-  if (size_ > 0) block.push_back({Declare{Storage::Shared, "uint4", "relay", "", size_}});
+Block StagedAccesses::declare_buffer() const {
+  if (size_ == 0) return {};
+  return {shared_array(CType("uint4"), var("staging"), size_)};
 }
 
-std::string StagedAccesses::print(const Index& index) {
-  return coordinates_.print(
-      index, [](int k) { return text(kVariableNames.at(k / kMaxDimensions), k % kMaxDimensions); });
+Expr StagedAccesses::index(const Index& index) {
+  return coordinates_.index(
+      index, [](int k) { return var(kVariableNames.at(k / kMaxDimensions), k % kMaxDimensions); });
 }
 
+// The offset in the tensor of the run that holds the element at these coordinates.
 Index StagedAccesses::run_start(InstructionId access, const Indices& coordinates) const {
   const Staging& staging = stagings_.at(access);
   Indices start = coordinates;
@@ -99,25 +103,27 @@ Index StagedAccesses::run_start(InstructionId access, const Indices& coordinates
   return domain_.values[access].index.substitute(start);
 }
 
+// A row is a thread's elements along the fastest dimension.
 Nest StagedAccesses::row_nest(InstructionId access) const {
   const int d = stagings_.at(access).fastest;
   return coordinates_.nest_over(domain_.values[access].dims, Part::Body)
-      .only(~(slot_level(d) | lane_level(d)));
+      .only(~(slot_level(d) | element_level(d)));
 }
 
-// Found inside the elements' conditions, a row's address would be worked out again for each of them.
+// Computes each row's address in the buffer once. Inside the bounds checks, the compiler would repeat that
+// for every element.
 void StagedAccesses::locate_rows(Block& block, InstructionId access) {
   const Instruction& value = domain_.values[access];
   const Staging& staging = stagings_.at(access);
   const Vectors& vectors = coordinates_.vectors();
   const Indices own = axis_variables(domain_.extents);
-  std::string slots = text("relay + ", offsets_.at(access));
-  int64_t step = staging.pitch;
+  Expr chunks = region(access);
+  int64_t stride = staging.pitch;
   for (int d = 0; d < domain_.rank(); ++d) {
     if (!contains(staging.apart, d)) continue;
-    const Index within = vectors.tiled(own[d]) - Index::variable(kOrigin + d, domain_.extents[d]);
-    slots += text(" + (", print(within), ") * ", step);
-    step *= tile_.splits[d].per_block();
+    const Index in_block = vectors.tiled(own[d]) - Index::variable(kOrigin + d, domain_.extents[d]);
+    chunks += parenthesized(index(in_block)) * stride;
+    stride *= tile_.splits[d].per_block();
   }
   const Index start = vectors.tiled(run_start(access, own));
   const int fastest = staging.fastest;
@@ -126,66 +132,62 @@ void StagedAccesses::locate_rows(Block& block, InstructionId access) {
     return atom.variable == slot_variable(fastest) ? Index::variable(kFirstSlot + fastest, atom.extent)
                                                    : Index::of(atom);
   });
+  const Expr in_run = index(first - start);
+  const Expr run = call("staged", {boolean(staging.aligned)},
+                        {chunks, address(parameters_.tensor(value.tensor), index(start))});
   const Nest nest = row_nest(access);
-  const std::string& name = rows_[access] = text("rows", names_++);
-  block.push_back(
-      {Declare{Storage::Register, memory_type(value.dtype) + '*', name, "", coordinates_.elements(nest)}});
-  const std::string row =
-      text("staged<", flag(staging.aligned), ">(", slots, ", ", parameters_.tensor(value.tensor), " + (",
-           print(start), ")) + (", print(first - start), ')');
-  coordinates_.append_loops(block, nest, {{Assign{text(name, '[', coordinates_.element(nest), ']'), row}}});
+  const Expr& rows = rows_[access] = var("rows", names_++);
+  block += register_array(CType(value.dtype).pointer(), rows, coordinates_.iterations(nest));
+  block += coordinates_.loops(nest, {Assign{rows[coordinates_.iteration(nest)], address(run, in_run)}});
 }
 
-std::string StagedAccesses::address(InstructionId access) const {
+Expr StagedAccesses::vector_address(InstructionId access) const {
   const int d = stagings_.at(access).fastest;
   const Split& split = tile_.splits[d];
-  std::string row = text(rows_.at(access), '[', coordinates_.element(row_nest(access)), ']');
-  if (split.unroll == 1) return row;
-  return text(row, " + ", coordinates_.element({slot_level(d)}), " * ", split.threads * split.vector);
+  Expr vector = rows_.at(access)[coordinates_.iteration(row_nest(access))];
+  if (split.unroll > 1) vector += coordinates_.iteration({slot_level(d)}) * (split.threads * split.vector);
+  return vector;
 }
 
-// The block's threads share out `per_run` calls of the helper for each run.
-void StagedAccesses::append_copies(Block& block, InstructionId access, const std::string& helper,
-                                   int per_run) {
+// Calls the helper `per_run` times for each run, with the calls dealt out to the block's threads in turn.
+void StagedAccesses::append_copies(Block& block, InstructionId access, const char* helper, int per_run) {
   const Staging& staging = stagings_.at(access);
   const Instruction& value = domain_.values[access];
-  const std::string type = parameters_.index_type();
-  const int calls = staging.runs * per_run;
-  const int rounds = static_cast<int>(ceil_div(calls, tile_.threads()));
-  Block body;
-  body.push_back(
-      {Declare{Storage::Constant, "u32", "call", text("threadIdx.x + round * ", tile_.threads())}});
-  std::string condition = calls % tile_.threads() == 0 ? "" : text("call < ", calls);
-  int64_t step = per_run;
+  const DType type = parameters_.index_type();
+  const int copies = staging.runs * per_run;
+  const Expr trip = var("trip");
+  const Expr copy = var("copy");
+  const Expr start = var("start");
+
+  Block body = {Let{CType("u32"), copy, thread_index() + trip * tile_.threads()}};
+  Expr in_range = copies % tile_.threads() == 0 ? Expr() : copy < copies;
+  int64_t stride = per_run;
   for (int d = 0; d < domain_.rank(); ++d) {
     if (!contains(staging.apart, d)) continue;
     const int64_t count = tile_.splits[d].per_block();
-    const std::string within = count == 1 ? "" : text(" + int(call / ", step, " % ", count, ')');
-    body.push_back({Declare{Storage::Constant, type, text("at", d), text("origin", d, within)}});
-    condition = all_of({condition, text("at", d, " < ", coordinates_.extent(d))});
-    step *= count;
+    const Expr in_block = count == 1 ? Expr() : cast(DType::Int32, copy / stride % count);
+    body += Let{type, var("at", d), Coordinates::origin(d) + in_block};
+    in_range = in_range && var("at", d) < coordinates_.extent(d);
+    stride *= count;
   }
-  body.push_back({Declare{Storage::Constant, type, "start",
-                          print(run_start(access, axis_variables(domain_.extents, kRunCoordinate)))}});
+  body += Let{type, start, index(run_start(access, axis_variables(domain_.extents, kRunCoordinate)))};
+
   const int d = staging.last.dim;
-  std::string count = text("op_min(", coordinates_.extent(d), " - origin", d, ", ", type, '(',
-                           tile_.splits[d].per_block(), "))");
-  if (staging.whole != 0) count += " * " + parameters_.size("stride", staging.last.stride);
+  Expr count = call(
+      "op_min", {coordinates_.extent(d) - Coordinates::origin(d), cast(type, tile_.splits[d].per_block())});
+  if (staging.whole != 0) count = count * parameters_.size("stride", staging.last.stride);
   const bool is_one_run = staging.runs == 1;
-  std::vector<std::string> arguments = {
-      text("relay + ", offsets_.at(access),
-           is_one_run ? "" : text(" + call / ", per_run, " * ", staging.pitch)),
-      text("run_of<", flag(staging.aligned), ">(", parameters_.tensor(value.tensor), " + start, ", count,
-           ')'),
-      is_one_run ? "call" : text("call % ", per_run)};
+  std::vector<Expr> arguments = {
+      is_one_run ? region(access) : region(access) + copy / per_run * staging.pitch,
+      call("run_of", {boolean(staging.aligned)}, {parameters_.tensor(value.tensor) + start, count}),
+      is_one_run ? copy : copy % per_run};
   if (!value.writes()) {
-    arguments.emplace_back("start");
-    // A kernel that reads only the start of a huge tensor has narrow indices.
+    // A kernel that reads only the start of a huge tensor has 32-bit indices, which the span must fit.
     const int64_t span = std::min(domain_.tensors[value.tensor].span, parameters_.largest_index());
-    arguments.push_back(parameters_.size("span", span, true) + " - start");
+    arguments.insert(arguments.end(), {start, parameters_.size("span", span, true) - start});
   }
-  append_guarded(body, condition, {{Invoke{helper, {}, arguments}}});
-  block.push_back({Unrolled{"round", rounds, std::move(body)}});
+  body += guarded(in_range, {call(helper, std::move(arguments))});
+  block += Unrolled{trip, static_cast<int>(ceil_div(copies, tile_.threads())), std::move(body)};
 }
 
 }  // namespace fusewright

@@ -7,6 +7,7 @@ test(
       'formats_test.cpp',
       'generated_test.cpp',
       'helpers_test.cpp',
+      'loop_ir_test.cpp',
       'operations_test.cpp',
       'simulator_test.cpp',
       'written_kernel.cpp',

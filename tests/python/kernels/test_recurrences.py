@@ -48,10 +48,10 @@ def test_no_steps_give_an_empty_result(executor):
 # The words of the tile, a helper that it calls, the shape, and the axis of time.
 TILES = {
     "a thread alone": (("streamed", "d1 = loop x 4 unrolled;"), "op_fma", (45, 520), 0),
-    "a warp": (("held", "16 threads x 4 elements; blocks"), "join_lanes", (9, 120), 1),
-    "a block": (("streamed", "64 threads"), "collect_stretches", (9, 3001), 1),
-    "a cluster": (("held", "4 blocks x 64 threads"), "await_mail", (3, 1000), 1),
-    "columns in a cluster": (("streamed", "cluster"), "await_mail", (2003, 24), 0),
+    "a warp": (("held", "16 threads x 4 elements; blocks"), "compose_lanes", (9, 120), 1),
+    "a block": (("streamed", "64 threads"), "collect_maps", (9, 3001), 1),
+    "a cluster": (("held", "4 blocks x 64 threads"), "wait_mbarrier", (3, 1000), 1),
+    "columns in a cluster": (("streamed", "cluster"), "wait_mbarrier", (2003, 24), 0),
 }
 
 
