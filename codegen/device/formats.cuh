@@ -7,7 +7,7 @@ template <class T>
 struct Format {
   using Value = T;
   static constexpr int kBits = 8 * sizeof(T);
-  static DEVICE T decode(u32 word, int lane) { return T(word >> lane * kBits & ((1u << kBits) - 1)); }
+  static DEVICE T decode(u32 word, int element) { return T(word >> element * kBits & ((1u << kBits) - 1)); }
   static DEVICE u32 encode(T low, T high) {
     return (u32(low) & ((1u << kBits) - 1)) | (u32(high) & ((1u << kBits) - 1)) << kBits;
   }
@@ -29,15 +29,15 @@ DEVICE u32 narrow_bits(float x, u32 overflow) {
 }
 
 // @helper half_to_float
-DEVICE float half_to_float(u32 word, int lane) {
+DEVICE float half_to_float(u32 word, int element) {
 #ifdef __CUDA_ARCH__
   u16 low, high;
   float value;
   asm("mov.b32 {%0, %1}, %2;" : "=h"(low), "=h"(high) : "r"(word));
-  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(lane ? high : low));
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(element ? high : low));
   return value;
 #else
-  const u32 half = word >> 16 * lane, sign = (half & 0x8000u) << 16, rest = (half & 0x7fffu) << 13;
+  const u32 half = word >> 16 * element, sign = (half & 0x8000u) << 16, rest = (half & 0x7fffu) << 13;
   if (rest >= 0x0f800000u) return reinterpret<float>(sign | rest | 0x7f800000u);
   return reinterpret<float>(sign | rest) * 0x1p112f;
 #endif
@@ -50,8 +50,8 @@ struct bf16 {
 template <>
 struct Format<bf16> {
   using Value = float;
-  static DEVICE float decode(u32 word, int lane) {
-    return reinterpret<float>(lane ? word & 0xffff0000u : word << 16);
+  static DEVICE float decode(u32 word, int element) {
+    return reinterpret<float>(element ? word & 0xffff0000u : word << 16);
   }
   static DEVICE u32 encode(float low, float high) {
 #if __CUDA_ARCH__ >= 800
@@ -74,7 +74,7 @@ struct f16 {
 template <>
 struct Format<f16> {
   using Value = float;
-  static DEVICE float decode(u32 word, int lane) { return half_to_float(word, lane); }
+  static DEVICE float decode(u32 word, int element) { return half_to_float(word, element); }
   static DEVICE u32 encode(float low, float high) {
 #if __CUDA_ARCH__ >= 800
     u32 word;
@@ -99,13 +99,13 @@ struct e4m3 {
 template <>
 struct Format<e4m3> {
   using Value = float;
-  static DEVICE float decode(u32 word, int lane) {
+  static DEVICE float decode(u32 word, int element) {
 #if __CUDA_ARCH__ >= 890
     u32 halves;
-    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(u16(word >> lane / 2 * 16)));
-    return half_to_float(halves, lane % 2);
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(u16(word >> element / 2 * 16)));
+    return half_to_float(halves, element % 2);
 #else
-    const u32 byte = word >> 8 * lane, magnitude = byte & 0x7f;
+    const u32 byte = word >> 8 * element, magnitude = byte & 0x7f;
     return magnitude == 0x7f ? kNaN : half_to_float((byte & 0x80) << 8 | magnitude << 7, 0) * 256;
 #endif
   }
@@ -128,8 +128,8 @@ struct e5m2 {
 template <>
 struct Format<e5m2> {
   using Value = float;
-  static DEVICE float decode(u32 word, int lane) {
-    return half_to_float((lane % 2 ? word : word << 8) & 0xff00ff00u, lane / 2);
+  static DEVICE float decode(u32 word, int element) {
+    return half_to_float((element % 2 ? word : word << 8) & 0xff00ff00u, element / 2);
   }
   static DEVICE u32 encode(float low, float high) {
 #if __CUDA_ARCH__ >= 890

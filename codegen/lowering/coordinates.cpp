@@ -122,7 +122,7 @@ void Coordinates::declare_coordinate(Block& block, int dim, const Expr& tile_num
     block += Let{type, origin(dim), first.or_zero()};
   }
   if (dim == 0 && tile_.peels)
-    block += Let{type, var("end"), conditional(i < var("prologue"), i, i + var("vectors") * split.vector)};
+    block += Let{type, var("peeled"), conditional(i < var("prologue"), i, i + var("vectors") * split.vector)};
 }
 
 void Coordinates::declare_step(Block& block, const Expr& step) {
@@ -218,7 +218,7 @@ Expr Coordinates::term(const Term& term, bool is_negated, const DataVariables& d
   } else if (atom.variable >= kDataVariable) {
     factor = data(atom.variable - kDataVariable);
   } else if (atom.variable >= kPrologueVariable) {
-    factor = var(atom.variable == kPrologueVariable ? "prologue" : "end");
+    factor = var(atom.variable == kPrologueVariable ? "prologue" : "peeled");
   } else if (const int d = atom.variable / 2; atom.variable == slot_variable(d)) {
     factor = slot_coordinate(d, Part::Body);
     is_literal |= term.coefficient == tile_.splits[d].vector;
@@ -250,7 +250,7 @@ Expr Coordinates::in_range(const Nest& nest) {
     if ((nest.levels & slot_level(d)) == 0) continue;
     const int64_t slots = int64_t{tile_.splits[d].team()} * tile_.splits[d].unroll;
     if (d == 0 && nest.part == Part::Ends) {
-      all = all && var("end") < row_length();
+      all = all && var("peeled") < row_length();
     } else if (d == 0 && tile_.peels) {
       all = all && slot_coordinate(d, nest.part) < var("vectors");
     } else if (slots > 1 && (has_dynamic_extent(d) || vector_count(d) % slots != 0)) {
