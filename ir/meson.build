@@ -13,6 +13,7 @@ ir_library = static_library(
     'definition/indexing.cpp',
     'definition/layout.cpp',
     'definition/memory.cpp',
+    'definition/primitive.cpp',
     'definition/reductions.cpp',
     'definition/sequences.cpp',
     'definition/views.cpp',

@@ -1,4 +1,4 @@
-// The primitives that make and compute values.
+// Records and binds constants, generated tensors, elementwise operations, reductions and scans.
 #include <algorithm>
 
 #include "ir/definition/binder.h"
@@ -8,34 +8,7 @@
 namespace fusewright {
 namespace {
 
-DType type_of_operand(Op op, size_t position, DType type) {
-  return op == Op::Where && position == 0 ? DType::Bool : type;
-}
-
-std::optional<BoundValue> folded(const Binder& binder, Op op, DType type, const Values& operands) {
-  std::vector<Scalar> numbers;
-  bool from_sizes = false;
-  for (const Value& operand : operands) {
-    const BoundValue known = binder.bound(operand);
-    if (!known.number) return std::nullopt;
-    numbers.push_back(known.number->converted(type_of_operand(op, numbers.size(), type)));
-    from_sizes = from_sizes || known.from_sizes;
-  }
-  return BoundValue(fold(op, type, numbers), from_sizes);
-}
-
-BoundValue bind_map(Binder& binder, Op op, DType type, const Values& operands) {
-  std::vector<NodeId> nodes;
-  nodes.reserve(operands.size());
-  for (const Value& operand : operands) {
-    nodes.push_back(binder.node(operand, type_of_operand(op, nodes.size(), compute_type(type))));
-  }
-  return binder.builder.cast(binder.map(op, std::move(nodes)), result_type(op, type));
-}
-
-NodeId finish_reduction(Builder& builder, NodeId reduced, DType type, const Axes& dropped) {
-  return builder.reshape(builder.cast(reduced, type), without_axes(builder.shape(reduced), dropped));
-}
+bool finds_position(Reducer reducer) { return reducer == Reducer::ArgMin || reducer == Reducer::ArgMax; }
 
 void check_has_elements(const Shape& sizes, const Axes& axes) {
   for (const int axis : axes) {
@@ -52,10 +25,13 @@ Value Fusion::constant(const Value& number, DType type) {
   check_scalar(number, "value");
   check_element_type(type);
   if (!number.constant) reject(ErrorKind::Type, "value must be a constant, but is computed");
-  const Scalar value = number.constant->converted(compute_type(type));
-  if (!is_narrow_float(type)) return record({value, type}, [=](Binder&) { return BoundValue(value, false); });
-  return record({Value::Kind::Scalar, type, 0},
-                [=](Binder& binder) { return binder.builder.constant(value, type); });
+  const Value literal(number.constant->converted(compute_type(type)), compute_type(type));
+  return record(is_narrow_float(type) ? Value(Value::Kind::Scalar, type, 0) : literal,
+                {Opcode::Constant, {literal}});
+}
+
+BoundValue Binder::bind_constant(const Primitive& p) {
+  return p.foldable ? bound(p[0]) : builder.constant(number(p[0]), p.dtype);
 }
 
 Value Fusion::size(const Value& tensor, int axis) {
@@ -64,9 +40,11 @@ Value Fusion::size(const Value& tensor, int axis) {
   axis = checked_axis(axis, tensor.rank);
   Value result(Value::Kind::Scalar, DType::Int64, 0);
   result.foldable = true;
-  return record(result, [=](Binder& binder) {
-    return BoundValue(Scalar::integer(binder.builder[binder.node(tensor)].shape[axis]), true);
-  });
+  return record(result, {Opcode::Size, {tensor}, {.axes = {axis}}});
+}
+
+BoundValue Binder::bind_size(const Primitive& p) {
+  return {Scalar::integer(builder[node(p[0])].shape[p.axis()]), true};
 }
 
 Values Fusion::sizes(const Value& tensor) {
@@ -85,10 +63,13 @@ void Fusion::expect_sizes(const Value& tensor, const Values& sizes, std::string_
   if (tensor.rank != length(sizes)) {
     reject(ErrorKind::Value, argument, " must have rank ", sizes.size(), ", but has rank ", tensor.rank);
   }
-  record(Value::object(), [=, name = std::string(argument)](Binder& binder) {
-    check_shape(binder.shape(tensor), binder.integers(sizes), name);
-    return BoundValue();
-  });
+  record(Value::object(),
+         {Opcode::ExpectSizes, concatenated({tensor}, sizes), {.text = std::string(argument)}});
+}
+
+BoundValue Binder::bind_expect_sizes(const Primitive& p) {
+  check_shape(shape(p[0]), integers(p.operands_from(1)), p.attributes.text);
+  return {};
 }
 
 Value Fusion::full(const Values& sizes, const Value& fill, DType type) {
@@ -96,31 +77,37 @@ Value Fusion::full(const Values& sizes, const Value& fill, DType type) {
   need_integers(sizes, "a size");
   check_numeric(fill, "fill_value");
   check_element_type(type);
-  return record(Value::tensor(type, length(sizes)), [=](Binder& binder) {
-    return binder.broadcast(binder.node(fill, type), binder.sizes(sizes), "fill_value");
-  });
+  return record(Value::tensor(type, length(sizes)), {Opcode::Full, concatenated({fill}, sizes)});
+}
+
+BoundValue Binder::bind_full(const Primitive& p) {
+  return broadcast(node(p[0], p.dtype), sizes(p.operands_from(1)), "fill_value");
 }
 
 Value Fusion::iota(const Value& count) {
   const Scope scope(*this, "iota");
   need_integers({count}, "length");
-  return record(Value::tensor(DType::Int64, 1),
-                [=](Binder& binder) { return binder.builder.iota(binder.sizes({count})[0]); });
+  return record(Value::tensor(DType::Int64, 1), {Opcode::Iota, {count}});
 }
+
+BoundValue Binder::bind_iota(const Primitive& p) { return builder.iota(sizes(p.operands)[0]); }
 
 Value Fusion::random(const Value& seed, const Value& stream, const Values& sizes) {
   const Scope scope(*this, "random");
   need_integers(sizes, "a size");
-  for (const Value& word : {seed, stream}) {
-    check_numeric(word, "the seed or stream");
-    if (word.dtype == DType::Int64 && word.rank == 0) continue;
-    reject(ErrorKind::Type, "the seed and stream must be int64 of rank 0, but one is ", name_of(word.dtype),
-           " of rank ", word.rank);
+  for (const Value& scalar : {seed, stream}) {
+    check_numeric(scalar, "the seed or stream");
+    if (scalar.dtype == DType::Int64 && scalar.rank == 0) continue;
+    reject(ErrorKind::Type, "the seed and stream must be int64 of rank 0, but one is ", name_of(scalar.dtype),
+           " of rank ", scalar.rank);
   }
-  return record(Value::tensor(DType::Int32, length(sizes)), [=](Binder& binder) {
-    const NodeId key = binder.node(seed);
-    return binder.builder.random(key, binder.node(stream), binder.sizes(sizes));
-  });
+  return record(Value::tensor(DType::Int32, length(sizes)),
+                {Opcode::Random, concatenated({seed, stream}, sizes)});
+}
+
+BoundValue Binder::bind_random(const Primitive& p) {
+  const NodeId seed = node(p[0]);
+  return builder.random(seed, node(p[1]), sizes(p.operands_from(2)));
 }
 
 DType Fusion::operand_type(Op op, const Values& operands) const {
@@ -156,11 +143,26 @@ Value Fusion::map(Op op, const Values& operands) {
     result.rank = std::max(result.rank, operand.rank);
     result.foldable = result.foldable && operand.foldable;
   }
-  const auto action = [=, foldable = result.foldable](Binder& binder) {
-    const std::optional<BoundValue> known = foldable ? folded(binder, op, type, operands) : std::nullopt;
-    return known ? *known : bind_map(binder, op, type, operands);
-  };
-  return record(result, action, operands);
+  Primitive primitive{Opcode::Map, operands, {.op = op}};
+  // Literals take the type of the other operands.
+  for (int k = op == Op::Where ? 1 : 0; k < length(operands); ++k) primitive.operands[k].dtype = type;
+  return record(result, std::move(primitive));
+}
+
+BoundValue Binder::bind_map(const Primitive& p) {
+  const Op op = *p.attributes.op;
+  const DType type = p.operands.back().dtype;
+  if (p.foldable &&
+      std::ranges::all_of(p.operands, [&](const Value& x) { return bound(x).number.has_value(); })) {
+    std::vector<Scalar> numbers;
+    for (const Value& operand : p.operands) numbers.push_back(number(operand).converted(operand.dtype));
+    return {fold(op, type, numbers),
+            std::ranges::any_of(p.operands, [&](const Value& x) { return bound(x).from_sizes; })};
+  }
+  std::vector<NodeId> nodes;
+  nodes.reserve(p.operands.size());
+  for (const Value& operand : p.operands) nodes.push_back(node(operand, compute_type(operand.dtype)));
+  return builder.cast(map(op, std::move(nodes)), p.dtype);
 }
 
 Value Fusion::cast(const Value& value, DType type) {
@@ -171,12 +173,13 @@ Value Fusion::cast(const Value& value, DType type) {
   if (value.dtype == type) return value;
   Value result(value.kind, type, value.rank);
   result.foldable = value.foldable && !is_narrow_float(type);
-  const auto action = [=, foldable = result.foldable](Binder& binder) -> BoundValue {
-    const BoundValue known = binder.bound(value);
-    if (foldable && known.number) return {known.number->converted(type), known.from_sizes};
-    return binder.node(value, type);
-  };
-  return record(result, action, {value});
+  return record(result, {Opcode::Cast, {value}});
+}
+
+BoundValue Binder::bind_cast(const Primitive& p) {
+  const BoundValue known = bound(p[0]);
+  if (p.foldable && known.number) return {known.number->converted(p.dtype), known.from_sizes};
+  return node(p[0], p.dtype);
 }
 
 Value Fusion::reinterpret(const Value& value, DType type) {
@@ -186,21 +189,18 @@ Value Fusion::reinterpret(const Value& value, DType type) {
     reject(ErrorKind::Type, "expected int32 with float32, or int64 with float64, but got ",
            name_of(value.dtype), " with ", name_of(type));
   }
-  return record({value.kind, type, value.rank},
-                [=](Binder& binder) { return binder.builder.reinterpret(binder.node(value), type); });
+  return record({value.kind, type, value.rank}, {Opcode::Reinterpret, {value}});
 }
+
+BoundValue Binder::bind_reinterpret(const Primitive& p) { return builder.reinterpret(node(p[0]), p.dtype); }
 
 Value Fusion::reduce(Reducer reducer, const Value& tensor, const Axes& axes, bool keep_axes) {
   const Scope scope(*this, name_of(reducer));
   check_tensor(tensor, "arg");
   if (has_two_results(reducer)) reject(ErrorKind::Value, "this reducer has two results: use reduce_pair");
   const Axes reduced = checked_axes(axes, tensor.rank);
-  const Axes dropped = keep_axes ? Axes{} : reduced;
-  return record(Value::tensor(tensor.dtype, tensor.rank - length(dropped)), [=](Binder& binder) {
-    const NodeId wide = binder.node(tensor, compute_type(tensor.dtype));
-    return finish_reduction(binder.builder, binder.builder.reduce(reducer, wide, reduced), tensor.dtype,
-                            dropped);
-  });
+  return record(Value::tensor(tensor.dtype, tensor.rank - (keep_axes ? 0 : length(reduced))),
+                {Opcode::Reduce, {tensor}, {.reducer = reducer, .axes = reduced, .keep_axes = keep_axes}});
 }
 
 std::pair<Value, Value> Fusion::reduce_pair(Reducer reducer, const Value& tensor, const Axes& axes,
@@ -208,22 +208,33 @@ std::pair<Value, Value> Fusion::reduce_pair(Reducer reducer, const Value& tensor
   const Scope scope(*this, name_of(reducer));
   check_tensor(tensor, "arg");
   if (!has_two_results(reducer)) reject(ErrorKind::Value, "this reducer has one result: use reduce");
-  const bool finds_position = reducer == Reducer::ArgMin || reducer == Reducer::ArgMax;
-  if (!finds_position && !is_floating(tensor.dtype)) {
+  if (!finds_position(reducer) && !is_floating(tensor.dtype)) {
     reject(ErrorKind::Type, "arg must be floating, but has dtype ", name_of(tensor.dtype));
   }
   const Axes reduced = checked_axes(axes, tensor.rank);
-  const Axes dropped = keep_axes ? Axes{} : reduced;
-  // The builder shares the reduction between the two steps.
-  const auto result = [&](bool is_second, DType type) {
-    return record(Value::tensor(type, tensor.rank - length(dropped)), [=](Binder& binder) {
-      if (finds_position) check_has_elements(binder.shape(tensor), reduced);
-      const NodeId wide = binder.node(tensor, compute_type(tensor.dtype));
-      const auto [first, second] = binder.builder.reduce_pair(reducer, wide, reduced);
-      return finish_reduction(binder.builder, is_second ? second : first, type, dropped);
-    });
+  // Each result is a primitive of its own. The builder's CSE makes them share one Reduce node.
+  const auto result = [&](int position, DType type) {
+    return record(Value::tensor(type, tensor.rank - (keep_axes ? 0 : length(reduced))),
+                  {Opcode::Reduce,
+                   {tensor},
+                   {.reducer = reducer, .position = position, .axes = reduced, .keep_axes = keep_axes}});
   };
-  return {result(false, tensor.dtype), result(true, finds_position ? DType::Int64 : tensor.dtype)};
+  return {result(0, tensor.dtype), result(1, finds_position(reducer) ? DType::Int64 : tensor.dtype)};
+}
+
+BoundValue Binder::bind_reduce(const Primitive& p) {
+  const Reducer reducer = *p.attributes.reducer;
+  const Axes& axes = p.attributes.axes;
+  if (finds_position(reducer)) check_has_elements(shape(p[0]), axes);
+  NodeId result = node(p[0], compute_type(p[0].dtype));
+  if (has_two_results(reducer)) {
+    const auto [first, second] = builder.reduce_pair(reducer, result, axes);
+    result = p.attributes.position == 0 ? first : second;
+  } else {
+    result = builder.reduce(reducer, result, axes);
+  }
+  result = builder.cast(result, p.dtype);
+  return p.attributes.keep_axes ? result : builder.reshape(result, without_axes(builder.shape(result), axes));
 }
 
 Value Fusion::scan(Op combine, const Value& tensor, int axis) {
@@ -234,12 +245,13 @@ Value Fusion::scan(Op combine, const Value& tensor, int axis) {
     reject(ErrorKind::Value, "combine must be add, mul, min, max or logaddexp, but is ", info(combine).name);
   }
   const DType type = operand_type(combine, {tensor});
-  const Axes scanned = checked_axes({axis}, tensor.rank);
-  return record(Value::tensor(type, tensor.rank), [=](Binder& binder) {
-    if (scanned.empty()) return binder.node(tensor);
-    const NodeId wide = binder.node(tensor, compute_type(type));
-    return binder.builder.cast(binder.builder.scan(combine, wide, scanned[0]), type);
-  });
+  return record(Value::tensor(type, tensor.rank),
+                {Opcode::Scan, {tensor}, {.op = combine, .axes = checked_axes({axis}, tensor.rank)}});
+}
+
+BoundValue Binder::bind_scan(const Primitive& p) {
+  if (p.rank == 0) return node(p[0]);
+  return builder.cast(builder.scan(*p.attributes.op, node(p[0], compute_type(p.dtype)), p.axis()), p.dtype);
 }
 
 }  // namespace fusewright

@@ -1,3 +1,4 @@
+// Dispatch on the opcode, the binding of inputs, and the helpers that all bind_ methods share.
 #include "ir/definition/binder.h"
 
 #include <algorithm>
@@ -24,16 +25,30 @@ Shape broadcast_shapes(const Shape& a, const Shape& b) {
 }  // namespace
 
 Binder::Binder(std::span<const InputDeclaration> declarations, std::span<const InputFacts> inputs,
-               int trailing_count, int step_count)
-    : builder(step_count),
+               int trailing_count, int primitive_count)
+    : builder(primitive_count),
       declarations_(declarations),
       inputs_(inputs),
       first_trailing_(length(declarations) - trailing_count),
       writes_inputs_(std::ranges::any_of(declarations, &InputDeclaration::written)) {
-  steps_.reserve(step_count);
+  results_.reserve(primitive_count);
 }
 
-// The builder numbers inputs as they come, so all the earlier ones go first.
+void Binder::visit(const Primitive& primitive) {
+  switch (primitive.opcode) {
+#define FUSEWRIGHT_ROW(id, name) \
+  case Opcode::id: return results_.push_back(bind_##name(primitive));
+    FUSEWRIGHT_PRIMITIVES(FUSEWRIGHT_ROW)
+#undef FUSEWRIGHT_ROW
+  }
+}
+
+BoundValue Binder::bind_input(const Primitive& p) { return input(*p.attributes.position); }
+BoundValue Binder::bind_trailing_input(const Primitive& p) {
+  return input(first_trailing_ + *p.attributes.position);
+}
+
+// The builder numbers inputs in the order they are added, so any earlier ones must be added first.
 BoundValue Binder::input(int position) {
   while (length(added_inputs_) <= position) added_inputs_.push_back(add_input(length(added_inputs_)));
   return added_inputs_[position];
@@ -57,7 +72,7 @@ BoundValue Binder::add_input(int position) {
 }
 
 BoundValue Binder::bound(const Value& value) const {
-  return value.is_literal() ? BoundValue(value.constant.value_or(Scalar()), false) : steps_[value.id];
+  return value.is_literal() ? BoundValue(value.constant.value_or(Scalar()), false) : results_[value.id];
 }
 
 NodeId Binder::node(const Value& value, DType type) {
@@ -67,7 +82,7 @@ NodeId Binder::node(const Value& value, DType type) {
 }
 
 Shape Binder::shape(const Value& value) const {
-  return value.rank == 0 ? Shape{} : builder.shape(steps_[value.id].node);
+  return value.rank == 0 ? Shape{} : builder.shape(results_[value.id].node);
 }
 
 Scalar Binder::number(const Value& value) const {
@@ -76,14 +91,14 @@ Scalar Binder::number(const Value& value) const {
   return *known;
 }
 
-Shape Binder::integers(const Values& values) const {
+Shape Binder::integers(std::span<const Value> values) const {
   Shape result;
   result.reserve(values.size());
   for (const Value& value : values) result.push_back(integer(value));
   return result;
 }
 
-Shape Binder::sizes(const Values& values) const {
+Shape Binder::sizes(std::span<const Value> values) const {
   Shape result = integers(values);
   if (std::ranges::any_of(result, [](int64_t size) { return size < 0; })) {
     fail(ErrorKind::Value, "sizes must not be negative, but the shape is ", shape_text(result));
@@ -91,43 +106,43 @@ Shape Binder::sizes(const Values& values) const {
   return result;
 }
 
-SliceRange Binder::slice_range(int64_t size, const std::optional<Value>& start,
-                               const std::optional<Value>& stop, const Value& step) const {
-  const int64_t stride = std::max(integer(step), -INT64_MAX);
+SliceRange Binder::slice_range(const Primitive& p) const {
+  const int64_t size = shape(p[0])[p.axis()];
+  const int64_t stride = std::max(integer(p[3]), -INT64_MAX);
   if (stride == 0) fail(ErrorKind::Value, "the step must not be 0");
   const int64_t low = stride > 0 ? 0 : -1;
   const int64_t high = size + low;
-  const auto clamped = [&](const std::optional<Value>& given, int64_t absent) {
-    if (!given) return absent;
-    const int64_t index = integer(*given);
+  const auto clamped = [&](const Value& given, int64_t absent) {
+    if (given.is_none()) return absent;
+    const int64_t index = integer(given);
     return std::clamp(index < 0 ? index + size : index, low, high);
   };
-  const int64_t first = clamped(start, stride > 0 ? low : high);
-  const int64_t last = clamped(stop, stride > 0 ? high : low);
+  const int64_t first = clamped(p[1], stride > 0 ? low : high);
+  const int64_t last = clamped(p[2], stride > 0 ? high : low);
   const int64_t distance = stride > 0 ? last - first : first - last;
   const int64_t count = distance <= 0 ? 0 : (distance - 1) / std::abs(stride) + 1;
   return {count == 0 ? 0 : first, count, count <= 1 ? 1 : stride};
 }
 
-NodeId Binder::broadcast(NodeId node, const Shape& sizes, std::string_view argument) {
-  const Shape& own = builder[node].shape;
-  if (own == sizes) return node;
-  const auto stretches = [](int64_t from, int64_t to) { return from == to || from == 1; };
-  if (own.size() > sizes.size() || !std::equal(own.rbegin(), own.rend(), sizes.rbegin(), stretches)) {
-    fail(ErrorKind::Value, argument, " must broadcast to shape ", shape_text(sizes), ", but has shape ",
+NodeId Binder::broadcast(NodeId id, const Shape& target, std::string_view argument) {
+  const Shape& own = builder[id].shape;
+  if (own == target) return id;
+  const auto expands = [](int64_t from, int64_t to) { return from == to || from == 1; };
+  if (own.size() > target.size() || !std::equal(own.rbegin(), own.rend(), target.rbegin(), expands)) {
+    fail(ErrorKind::Value, argument, " must broadcast to shape ", shape_text(target), ", but has shape ",
          shape_text(own));
   }
-  return builder.broadcast(node, sizes);
+  return builder.broadcast(id, target);
 }
 
 NodeId Binder::map(Op op, std::vector<NodeId> operands) {
   const DType type = result_type(op, builder.dtype(operands.back()));
-  Shape sizes;
+  Shape common;
   for (const NodeId operand : operands) {
-    if (builder[operand].shape != sizes) sizes = broadcast_shapes(sizes, builder[operand].shape);
+    if (builder[operand].shape != common) common = broadcast_shapes(common, builder[operand].shape);
   }
   for (NodeId& operand : operands) {
-    operand = broadcast(builder.cast(operand, compute_type(builder.dtype(operand))), sizes, "an operand");
+    operand = broadcast(builder.cast(operand, compute_type(builder.dtype(operand))), common, "an operand");
   }
   return builder.cast(builder.map(op, std::move(operands)), type);
 }

@@ -1,15 +1,17 @@
-// The state of one binding: what each step of a fusion has become. Private to the primitives.
+// The visitor that turns a fusion's primitives into graph nodes for one call's sizes. Only ir/definition/
+// uses it; others call `bind` in binding.h.
 #pragma once
 
 #include <span>
 
 #include "ir/builder.h"
 #include "ir/definition/binding.h"
-#include "ir/definition/value.h"
+#include "ir/definition/primitive.h"
 
 namespace fusewright {
 
-// A node, or a number that becomes a constant only where a node needs it.
+// What a primitive became: a node, a constant-folded number, or both. A number gets a Constant node only when
+// another node uses it.
 struct BoundValue {
   BoundValue() = default;
   BoundValue(NodeId node) : node(node) {}  // NOLINT(google-explicit-constructor)
@@ -17,7 +19,7 @@ struct BoundValue {
 
   NodeId node = -1;
   std::optional<Scalar> number;
-  bool from_sizes = false;
+  bool from_sizes = false;  // see Constant::from_sizes
 };
 
 // The elements that a slice picks along one axis.
@@ -30,45 +32,51 @@ struct SliceRange {
 class Binder {
  public:
   Binder(std::span<const InputDeclaration> declarations, std::span<const InputFacts> inputs,
-         int trailing_count, int step_count);
+         int trailing_count, int primitive_count);
 
-  void push(const BoundValue& bound) { steps_.push_back(bound); }
-  BoundValue input(int position);
-  BoundValue trailing_input(int place) { return input(first_trailing_ + place); }
-  bool writes_inputs() const { return writes_inputs_; }
-
-  BoundValue bound(const Value& value) const;
-  NodeId node(const Value& value) { return node(value, value.dtype); }
-  NodeId node(const Value& value, DType type);
-  Shape shape(const Value& value) const;
-
-  // For scalars that the fusion has marked as needed.
-  Scalar number(const Value& value) const;
-  int64_t integer(const Value& value) const { return number(value).as_integer(); }
-  Shape integers(const Values& values) const;
-  // Rejects negative sizes.
-  Shape sizes(const Values& values) const;
-  SliceRange slice_range(int64_t size, const std::optional<Value>& start, const std::optional<Value>& stop,
-                         const Value& step) const;
-
-  NodeId broadcast(NodeId node, const Shape& sizes, std::string_view argument);
-  // Broadcasts the operands, and widens narrow floats around the operation.
+  // Takes the primitives in the order of recording.
+  void visit(const Primitive& primitive);
+  // An elementwise node. Broadcasts the operands, and computes narrow floats in float32.
   NodeId map(Op op, std::vector<NodeId> operands);
 
   Builder builder;
 
  private:
+  // Each is defined next to the Fusion method that records its primitive.
+#define FUSEWRIGHT_ROW(id, name) BoundValue bind_##name(const Primitive& p);
+  FUSEWRIGHT_PRIMITIVES(FUSEWRIGHT_ROW)
+#undef FUSEWRIGHT_ROW
+
+  BoundValue input(int position);
   BoundValue add_input(int position);
+
+  BoundValue bound(const Value& value) const;
+  NodeId node(const Value& value) { return node(value, value.dtype); }
+  NodeId node(const Value& value, DType type);
+  Shape shape(const Value& value) const;
+  NodeId broadcast(NodeId id, const Shape& target, std::string_view argument);
+
+  // These take only scalars that the fusion has marked as needed.
+  Scalar number(const Value& value) const;
+  int64_t integer(const Value& value) const { return number(value).as_integer(); }
+  Shape integers(std::span<const Value> values) const;
+  // Like `integers`, but rejects negative ones.
+  Shape sizes(std::span<const Value> values) const;
+  // Of a Slice or a SliceScatter.
+  SliceRange slice_range(const Primitive& p) const;
+
+  struct Addressing;
+  Addressing addressing(const Primitive& p, int first_index, const Shape& moved);
 
   std::span<const InputDeclaration> declarations_;
   std::span<const InputFacts> inputs_;
-  std::vector<BoundValue> steps_;
+  std::vector<BoundValue> results_;  // by primitive
   std::vector<BoundValue> added_inputs_;
   int first_trailing_;
   bool writes_inputs_;
 };
 
-// Sums and products of sizes that a user gave, which must not wrap.
+// Arithmetic on sizes from the user. Overflow is an error.
 int64_t checked_sum(int64_t a, int64_t b);
 int64_t checked_product(int64_t a, int64_t b);
 // An expected size of -1 is any size.

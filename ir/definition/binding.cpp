@@ -1,3 +1,4 @@
+// Checks a call's inputs against the fusion's declarations, then runs the Binder over its primitives.
 #include "ir/definition/binding.h"
 
 #include "ir/definition/binder.h"
@@ -44,18 +45,18 @@ const std::vector<InputDeclaration>& input_declarations(const Fusion& fusion) { 
 
 Graph bind(const Fusion& fusion, std::span<const InputFacts> inputs) {
   check_inputs(fusion.inputs_, inputs);
-  Binder binder(fusion.inputs_, inputs, fusion.trailing_count_, fusion.step_count());
-  for (const Fusion::Step& step : fusion.steps_) {
+  Binder binder(fusion.inputs_, inputs, fusion.trailing_count_, fusion.primitive_count());
+  for (const Primitive& primitive : fusion.primitives_) {
     try {
-      binder.push(step.action(binder));
+      binder.visit(primitive);
     } catch (const Error& error) {
-      fail(error.kind(), fusion.operations_[step.operation], ": ", error.what());
+      fail(error.kind(), fusion.labels_[primitive.label], ": ", error.what());
     }
   }
   Graph graph = std::move(binder.builder).finish();
-  for (const auto& [output, step] : fusion.output_steps_) {
+  for (const auto& [output, id] : fusion.aliasing_outputs_) {
     const auto write =
-        std::ranges::find(fusion.writes_, step, [](const auto& entry) { return entry.second.id; });
+        std::ranges::find(fusion.writes_, id, [](const auto& entry) { return entry.second.id; });
     if (write == fusion.writes_.end()) continue;
     const NodeId input = graph.inputs[write->first];
     graph.outputs[output] = {input, graph[input].as<Input>().strides};

@@ -1,11 +1,12 @@
-// Recording, the checks that all primitives share, and inputs. The primitives are in definition/.
+// The parts of Fusion that all primitives share: recording, rollback, argument checks, inputs, equality and
+// printing. The files beside this one each record and bind one family of primitives.
 #include "ir/definition/fusion.h"
 
 #include <algorithm>
 #include <atomic>
 #include <exception>
+#include <tuple>
 
-#include "ir/definition/binder.h"
 #include "ir/size_limits.h"
 
 namespace fusewright {
@@ -29,43 +30,46 @@ Fusion::~Fusion() = default;
 
 Fusion::Scope::Scope(Fusion& fusion, std::string_view name)
     : fusion_(fusion),
-      steps_(fusion.steps_.size()),
+      primitives_(fusion.primitives_.size()),
       needed_(fusion.needed_.size()),
       trailing_(fusion.trailing_count_),
       scatters_(fusion.scatters_),
       exceptions_(std::uncaught_exceptions()) {
-  if (fusion.depth_ == 0) fusion.operations_.emplace_back(fusion.label_.empty() ? name : fusion.label_);
+  if (fusion.depth_ == 0) fusion.labels_.emplace_back(fusion.label_.empty() ? name : fusion.label_);
   ++fusion.depth_;
 }
 
 Fusion::Scope::~Scope() {
-  --fusion_.depth_;
-  if (std::uncaught_exceptions() == exceptions_) return;
+  if (std::uncaught_exceptions() != exceptions_) roll_back();
+  if (--fusion_.depth_ == 0 && fusion_.primitives_.size() == primitives_) fusion_.labels_.pop_back();
+}
+
+void Fusion::Scope::roll_back() {
   for (; fusion_.needed_.size() > needed_; fusion_.needed_.pop_back()) {
     fusion_.set_needed(fusion_.needed_.back(), false);
   }
-  for (; fusion_.steps_.size() > steps_; fusion_.steps_.pop_back()) {
-    const int input = fusion_.steps_.back().input;
-    if (input >= 0) fusion_.inputs_.erase(fusion_.inputs_.begin() + input);
+  for (; fusion_.primitives_.size() > primitives_; fusion_.primitives_.pop_back()) {
+    const Primitive& last = fusion_.primitives_.back();
+    if (last.opcode == Opcode::Input)
+      fusion_.inputs_.erase(fusion_.inputs_.begin() + *last.attributes.position);
   }
   for (; fusion_.trailing_count_ > trailing_; --fusion_.trailing_count_) fusion_.inputs_.pop_back();
   fusion_.scatters_ = scatters_;
-  if (fusion_.depth_ == 0) fusion_.operations_.pop_back();
 }
 
-Value Fusion::record(Value result, Action action, const Values& scalars) {
+Value Fusion::record(Value result, Primitive primitive) {
   if (result.rank > kMaxRank)
     reject(ErrorKind::Value, "a tensor may have at most ", kMaxRank, " axes, but this would have ",
            result.rank);
-  if (length(steps_) >= kMaxSteps)
+  if (primitive_count() >= kMaxSteps)
     reject(ErrorKind::Value, "a fusion may have at most ", kMaxSteps, " primitives; split it into several");
-  Step step{.action = std::move(action), .operation = length(operations_) - 1, .input = result.input};
-  for (const Value& scalar : scalars) {
-    if (result.foldable && !scalar.is_literal()) step.scalars.push_back(scalar.id);
-  }
-  result.id = length(steps_);
+  primitive.dtype = result.dtype;
+  primitive.foldable = result.foldable;
+  primitive.rank = result.rank;
+  primitive.label = length(labels_) - 1;
+  result.id = primitive_count();
   result.fusion = serial_;
-  steps_.push_back(std::move(step));
+  primitives_.push_back(std::move(primitive));
   return result;
 }
 
@@ -124,9 +128,10 @@ Axes Fusion::checked_axes(const Axes& axes, int rank) const {
   return result;
 }
 
-void Fusion::set_needed(int step, bool needed) {
-  steps_[step].needed = needed;
-  if (steps_[step].input >= 0) inputs_[steps_[step].input].sets_shape = needed;
+void Fusion::set_needed(int id, bool needed) {
+  Primitive& primitive = primitives_[id];
+  primitive.needed = needed;
+  if (primitive.opcode == Opcode::Input) inputs_[*primitive.attributes.position].sets_shape = needed;
 }
 
 void Fusion::need_number(const Value& scalar, std::string_view argument) {
@@ -137,12 +142,14 @@ void Fusion::need_number(const Value& scalar, std::string_view argument) {
   }
   if (scalar.is_literal()) return;
   for (std::vector<int> pending = {scalar.id}; !pending.empty();) {
-    const int step = pending.back();
+    const int id = pending.back();
     pending.pop_back();
-    if (steps_[step].needed) continue;
-    needed_.push_back(step);
-    set_needed(step, true);
-    pending.insert(pending.end(), steps_[step].scalars.begin(), steps_[step].scalars.end());
+    if (primitives_[id].needed) continue;
+    needed_.push_back(id);
+    set_needed(id, true);
+    for (const Value& operand : primitives_[id].operands) {
+      if (operand.foldable && !operand.is_literal()) pending.push_back(operand.id);
+    }
   }
 }
 
@@ -160,16 +167,17 @@ void Fusion::need_strides(const Values& strides, int rank) {
     reject(ErrorKind::Value, "expected ", rank, " strides, but got ", strides.size());
 }
 
-void Fusion::need_bounds(const std::optional<Value>& start, const std::optional<Value>& stop,
-                         const Value& step) {
+Values Fusion::need_bounds(const std::optional<Value>& start, const std::optional<Value>& stop,
+                           const Value& step) {
   if (start) need_integers({*start}, "the start");
   if (stop) need_integers({*stop}, "the end");
   need_integers({step}, "the step");
+  return {start.value_or(Value::none()), stop.value_or(Value::none()), step};
 }
 
 Value Fusion::add_input(Value result, InputDeclaration declaration) {
   result.input = length(inputs_) - trailing_count_;
-  result = record(result, [position = result.input](Binder& binder) { return binder.input(position); });
+  result = record(result, {Opcode::Input, {}, {.position = result.input}});
   inputs_.insert(inputs_.begin() + result.input, std::move(declaration));
   return result;
 }
@@ -208,17 +216,56 @@ Value Fusion::trailing_input(DType type) {
   const Scope scope(*this, "define_scalar");
   check_element_type(type);
   inputs_.push_back({InputDeclaration::Kind::Number, compute_type(type)});
-  const auto action = [place = trailing_count_++](Binder& binder) { return binder.trailing_input(place); };
-  return cast(record({Value::Kind::Scalar, compute_type(type), 0}, action), type);
+  const Primitive input{Opcode::TrailingInput, {}, {.position = trailing_count_++}};
+  return cast(record({Value::Kind::Scalar, compute_type(type), 0}, input), type);
 }
+
+std::unique_ptr<Fusion> Fusion::copy() const { return std::unique_ptr<Fusion>(new Fusion(*this)); }
 
 std::unique_ptr<Fusion> Fusion::reading_from_memory(int position) const {
   if (position < length(inputs_) - trailing_count_ || position >= length(inputs_)) {
     fail(ErrorKind::Index, "the position must be that of a trailing input, but is ", position);
   }
-  std::unique_ptr<Fusion> copy(new Fusion(*this));
-  copy->inputs_[position].kind = InputDeclaration::Kind::Tensor;
-  return copy;
+  std::unique_ptr<Fusion> result = copy();
+  result->inputs_[position].kind = InputDeclaration::Kind::Tensor;
+  return result;
+}
+
+// The members that are left out follow from the primitives.
+bool Fusion::operator==(const Fusion& other) const {
+  const auto declared = [](const InputDeclaration& input) {
+    return std::tie(input.kind, input.dtype, input.sizes);
+  };
+  return primitives_ == other.primitives_ && labels_ == other.labels_ &&
+         aliasing_outputs_ == other.aliasing_outputs_ &&
+         std::ranges::equal(inputs_, other.inputs_, {}, declared, declared);
+}
+
+size_t Fusion::hash() const {
+  size_t seed = 0;
+  for (const InputDeclaration& input : inputs_) {
+    for (const int64_t size : input.sizes) seed = mix_hash(seed, size);
+  }
+  for (const Primitive& primitive : primitives_) seed = mix_hash(seed, primitive.hash());
+  return seed;
+}
+
+std::string Fusion::str() const {
+  static constexpr std::array kKinds = {"tensor", "host tensor", "number", "object"};
+  std::string out;
+  for (int position = 0; const InputDeclaration& input : inputs_) {
+    out += text("input ", position++, ": ", kKinds.at(static_cast<size_t>(input.kind)), ' ',
+                name_of(input.dtype), shape_text(input.sizes), '\n');
+  }
+  for (int id = 0; id < primitive_count(); ++id) {
+    const int label = primitives_[id].label;
+    const bool starts_operation = id == 0 || label != primitives_[id - 1].label;
+    out += text('%', id, " = ", primitives_[id].str(), starts_operation ? "  # " + labels_[label] : "", '\n');
+  }
+  for (const auto& [output, id] : aliasing_outputs_) {
+    out += text("output ", output, " aliases the input that %", id, " overwrites, if any\n");
+  }
+  return out;
 }
 
 }  // namespace fusewright

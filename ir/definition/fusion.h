@@ -1,13 +1,12 @@
-// A recorded program whose ranks and types are known and whose sizes are open; ir/definition/binding.h
-// replays it.
+// The program that every front end records: a list of primitives (primitive.h) whose ranks and types are
+// known and whose sizes are symbolic. binding.h turns it into a Graph for one call's sizes.
 //
-// Its methods are the primitives. They never promote: types must agree, though a literal takes the type of
-// the operands beside it. Shapes broadcast as in NumPy. Narrow floats are widened around each operation.
-// A size, stride or bound is an integer scalar. A call that fails leaves the fusion as it was.
-// definition/composites.h builds on them, and definition/operations.h adds promotion.
+// Each recording method checks its arguments and appends primitives; if it throws, the fusion is unchanged.
+// Primitives never promote: types must agree, though a literal takes the type of the other operands. Shapes
+// broadcast as in NumPy. Narrow floats are computed in float32. A size, stride or bound is an integer scalar.
+// composites.h builds on the primitives, and operations.h adds type promotion.
 #pragma once
 
-#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -15,15 +14,13 @@
 #include <variant>
 
 #include "ir/definition/binding.h"
-#include "ir/definition/value.h"
+#include "ir/definition/primitive.h"
 #include "ir/support/error.h"
 
 namespace fusewright {
 
-class Binder;
-struct BoundValue;
-
-// What picks along one axis in a gather or scatter: an axis of the elements moved, or an integer tensor.
+// The index for one axis of a gather's source or a scatter's base. An int stands for the position along that
+// axis of the result (for a scatter, of the updates). A Value is a tensor of indices.
 using Subscript = std::variant<int, Value>;
 
 class Fusion {
@@ -32,39 +29,41 @@ class Fusion {
   Fusion& operator=(const Fusion&) = delete;
   ~Fusion();
 
-  // Inputs take their positions in the order of these calls. A size of -1 is open.
+  // Inputs take their positions in the order of these calls. A size of -1 is any size.
   Value tensor_input(DType type, const Shape& sizes);
   Value host_tensor_input(DType type);
   Value number_input(DType type);
   Value object_input();
-  // A number that comes after all those inputs, even the ones defined later. It cannot be a size.
+  // A number input that a front end adds for itself, such as a random seed. It is positioned after all the
+  // inputs above, even those defined later. It cannot be used as a size.
   Value trailing_input(DType type);
 
   Value constant(const Value& number, DType type);
   Value size(const Value& tensor, int axis);
   Values sizes(const Value& tensor);
-  // Makes binding check the shape. A size of -1 is any size.
+  // Asserts the tensor's shape when the fusion is bound. A size of -1 is any size.
   void expect_sizes(const Value& tensor, const Values& sizes, std::string_view argument);
   Value full(const Values& sizes, const Value& fill, DType type);
   Value iota(const Value& count);
-  // int32 bits, as ir/graph.h defines them.
+  // Random int32 bits: see Random in ir/graph.h.
   Value random(const Value& seed, const Value& stream, const Values& sizes);
 
-  // Scalars alone give a scalar.
+  // An elementwise operation. If all operands are scalars, so is the result.
   Value map(Op op, const Values& operands);
   Value cast(const Value& value, DType type);
   Value reinterpret(const Value& value, DType type);
-  // Sum, Prod, Min or Max. No axes reduce nothing; no elements give the identity.
+  // Sum, Prod, Min or Max. An empty list of axes reduces nothing; an empty axis gives the identity.
   Value reduce(Reducer reducer, const Value& tensor, const Axes& axes, bool keep_axes);
-  // The other reducers.
+  // For the reducers that have two results.
   std::pair<Value, Value> reduce_pair(Reducer reducer, const Value& tensor, const Axes& axes, bool keep_axes);
   Value scan(Op combine, const Value& tensor, int axis);
   // h[t] = a[t] * h[t - 1] + b[t], on floats that are not narrow. `initial` lacks the axis.
   Value recurrence(const Value& a, const Value& b, int axis, const std::optional<Value>& initial,
                    bool reverse);
-  // Reduces the ragged rows of axis 0 by sum, mean, min, max, logsumexp or argmax.
+  // A segmented reduction: sum, mean, min, max, logsumexp or argmax. Row r of the result reduces
+  // values[splits[r]:splits[r + 1]] along axis 0.
   Value segment_reduce(std::string_view name, const Value& values, const Value& splits, bool last_tie);
-  // Each of `count` elements gets the value of the ragged row that it lies in, or else 0.
+  // The reverse: each of `count` elements gets the value of the row that contains it, or 0 if none does.
   Value segment_broadcast(const Value& rows, const Value& splits, const Value& count);
 
   // May add leading axes. A size of -1 keeps the tensor's own.
@@ -74,18 +73,19 @@ class Fusion {
   Value permute(const Value& tensor, const Axes& order);
   // Drops axes of size 1 and, on request, those that were expanded from size 1.
   Value squeeze(const Value& tensor, const Axes& axes, bool expanded_too = false);
-  // Adds axes of size 1, at these places of the result.
+  // Adds axes of size 1, at these positions in the result.
   Value unsqueeze(const Value& tensor, const Axes& axes);
   // As Python's slices: negative bounds count from the end, and all are clamped.
   Value slice(const Value& tensor, int axis, const std::optional<Value>& start,
               const std::optional<Value>& stop, const Value& step = 1);
   Value flip(const Value& tensor, const Axes& axes);
-  // `axis` comes to count the windows, and a new last axis runs along each.
+  // Sliding windows, as in torch.Tensor.unfold: `axis` indexes the windows, and a new last axis the elements
+  // of each.
   Value windows(const Value& tensor, int axis, const Value& size, const Value& step, const Value& dilation);
   // Element i is flat[offset + i . strides], where `flat` has rank 1.
   Value as_strided(const Value& flat, const Values& sizes, const Values& strides, const Value& offset);
 
-  Value cat(const Values& pieces, int axis);
+  Value cat(const Values& tensors, int axis);
   // Widths come in pairs (before, after), last axis first. Negative ones crop.
   Value pad(const Value& tensor, const Values& widths, const Value& fill);
   // The base, with `update` broadcast over the slice.
@@ -98,39 +98,48 @@ class Fusion {
   Value scatter(const Value& base, const Value& updates, const std::vector<Subscript>& subscripts, Op combine,
                 bool wrap);
 
-  // The tensor. Computing an element is an error with this message where the bool `holds` is false.
+  // A run-time assertion. Returns the tensor; computing an element where `holds` is false raises `message`.
   Value check(const Value& tensor, const Value& holds, std::string_view message);
 
-  // A call that the host makes. `numbers` are scalars, which binding works out.
+  // A call back into the host, such as a library's matmul. `numbers` are scalars that binding constant-folds.
   Value opaque(int callee, const std::string& name, const Values& operands, const Values& numbers);
   // A result of type Object has no sizes.
   Value opaque_result(const Value& call, int position, DType type, const Values& sizes,
                       const Values& strides);
 
-  // These four are Builder's. Without strides, `store` is row-major.
+  // See the methods of the same names in ir/builder.h. Without strides, `store` is row-major.
   Value store(const Value& tensor, const std::optional<Values>& strides = std::nullopt);
   Value with_strides(const Value& tensor, const Values& strides);
   void store_into(const Value& input, const Value& tensor);
   void output(const Value& value, const std::optional<Values>& strides = std::nullopt);
-  // As `store`, and no kernel both writes and reads the result.
+  // Like `store`, but whatever reads the result runs in a later kernel.
   Value kernel_boundary(const Value& tensor);
-  // As `output`, but a copy if any input is written, so that it shows the values from before the call.
+  // Outputs a view of an input. If the fusion writes to any input, it outputs a copy instead, so that the
+  // caller sees the values from before the call.
   void output_view(const Value& tensor);
-  // Makes the last output the overwritten input itself, if `tensor` is stored into one, earlier or later.
-  void prefer_overwritten_input(const Value& tensor) { output_steps_[output_count_ - 1] = tensor.id; }
+  // If `tensor` is also stored into an input, before or after this call, the last output is that input.
+  void prefer_overwritten_input(const Value& tensor) { aliasing_outputs_[output_count_ - 1] = tensor.id; }
 
-  // A copy whose outputs go on with the new value of each overwritten input, by position.
+  std::unique_ptr<Fusion> copy() const;
+  // A copy with one more output for each overwritten input, in order of position: that input's new value.
   std::unique_ptr<Fusion> returning_writes() const;
-  // A copy that takes a tensor of rank 0, on the call's device, in place of a trailing input.
+  // A copy that takes a device tensor of rank 0 in place of a trailing input.
   std::unique_ptr<Fusion> reading_from_memory(int position) const;
-  int step_count() const { return length(steps_); }
+
+  // Equal fusions bind to equal graphs, and raise equal errors.
+  bool operator==(const Fusion& other) const;
+  size_t hash() const;
+  // One line for each input, primitive and aliasing output.
+  std::string str() const;
+  int primitive_count() const { return length(primitives_); }
   int output_count() const { return output_count_; }
   bool scatters() const { return scatters_; }
-  // Until it is changed, errors in new steps name this instead of their operation. Empty for none.
+  // Errors in primitives recorded from now on name this label, not their operation. Empty turns that off.
   void set_label(std::string label) { label_ = std::move(label); }
 
-  // Makes all that is recorded while it lives one operation: the outermost gives errors its name, and an
-  // exception takes the steps back. It cannot take back an output or a `store_into`, so those come last.
+  // A transaction that groups primitives into one operation of the user. Errors carry the name of the
+  // outermost scope, and an exception rolls the primitives back. Outputs and `store_into` are not rolled
+  // back, so record them last.
   class Scope {
    public:
     Scope(Fusion& fusion, std::string_view name);
@@ -139,70 +148,67 @@ class Fusion {
     ~Scope();
 
    private:
+    void roll_back();
+
     Fusion& fusion_;
-    size_t steps_;
+    size_t primitives_;
     size_t needed_;
     int trailing_;
     bool scatters_;
     int exceptions_;
   };
 
-  // Checks, for use inside a Scope. `argument` is the name that an error gives.
-  template <class... Pieces>
-  [[noreturn]] void reject(ErrorKind kind, const Pieces&... pieces) const {
-    fail(kind, operations_.back(), ": ", pieces...);
+  // Argument checks, for use inside a Scope. `argument` is the name that the error gives.
+  template <class... Parts>
+  [[noreturn]] void reject(ErrorKind kind, const Parts&... parts) const {
+    fail(kind, labels_.back(), ": ", parts...);
   }
   void check_own(const Value& value, std::string_view argument) const;
   void check_numeric(const Value& value, std::string_view argument) const;
   void check_tensor(const Value& value, std::string_view argument) const;
   void check_scalar(const Value& value, std::string_view argument) const;
-  // From 0 up.
+  // Returns the axis counted from the front.
   int checked_axis(int axis, int rank) const;
-  // Distinct, from 0 up and in the order given. As in PyTorch, rank 0 takes axis 0 or -1, and drops it.
+  // Likewise, and rejects repeats. As in PyTorch, rank 0 accepts axis 0 or -1, which is then left out.
   Axes checked_axes(const Axes& axes, int rank) const;
 
  private:
   friend const std::vector<InputDeclaration>& input_declarations(const Fusion& fusion);
   friend Graph bind(const Fusion& fusion, std::span<const InputFacts> inputs);
 
-  using Action = std::function<BoundValue(Binder&)>;
-  struct Step {
-    Action action;
-    int operation = 0;
-    int input = -1;
-    std::vector<int> scalars;  // the steps that a foldable scalar is made from
-    bool needed = false;       // binding must know its value
-  };
-
   Fusion(const Fusion&) = default;
 
-  Value record(Value result, Action action, const Values& scalars = {});
-  Value record_view(const Value& tensor, int rank, Action action);
+  // Appends the primitive. `result` gives its type, and is returned with its id set.
+  Value record(Value result, Primitive primitive);
+  Value record_view(int rank, Primitive primitive);
   Value add_input(Value result, InputDeclaration declaration);
-  // Checks that binding can work these out, and marks the inputs that it needs for that.
+  // These check that binding can constant-fold the scalars, and mark the inputs whose values it then needs.
   void need_number(const Value& scalar, std::string_view argument);
   void need_integers(const Values& scalars, std::string_view argument);
   void need_strides(const Values& strides, int rank);
-  void need_bounds(const std::optional<Value>& start, const std::optional<Value>& stop, const Value& step);
-  void set_needed(int step, bool needed);
+  // Returns a slice's three operands.
+  Values need_bounds(const std::optional<Value>& start, const std::optional<Value>& stop, const Value& step);
+  void set_needed(int id, bool needed);
   void check_element_type(DType type) const;
   void check_same_type(const Value& value, const Value& model, std::string_view argument) const;
-  void check_subscripts(const std::vector<Subscript>& subscripts, int indexed_rank, int moved_rank) const;
-  // The message of a check on data, after the name of the operation that is being recorded.
+  // Checks the subscripts, and adds them to the axes and the operands of a Gather or a Scatter.
+  void add_subscripts(Primitive& primitive, const std::vector<Subscript>& subscripts, int indexed_rank,
+                      int moved_rank) const;
+  // The message of a run-time assertion, prefixed with the operation that is being recorded.
   std::string failure_text(std::string_view problem) const;
   DType operand_type(Op op, const Values& operands) const;
 
   uint64_t serial_;
-  std::vector<Step> steps_;
+  std::vector<Primitive> primitives_;
   std::vector<InputDeclaration> inputs_;
-  std::map<int, Value> writes_;      // by the position of the input
-  std::map<int, int> output_steps_;  // by the position of an output that may be an overwritten input
-  std::vector<std::string> operations_;
-  std::vector<int> needed_;  // in the order of marking, so that it can be undone
+  std::map<int, Value> writes_;          // input position -> its new value
+  std::map<int, int> aliasing_outputs_;  // output position -> value id; see prefer_overwritten_input
+  std::vector<std::string> labels_;      // the name of each outermost Scope
+  std::vector<int> needed_;              // primitives in the order they were marked, for rollback
   std::string label_;
-  int trailing_count_ = 0;  // the last of inputs_
+  int trailing_count_ = 0;  // trailing inputs are the last of inputs_
   int output_count_ = 0;
-  int depth_ = 0;
+  int depth_ = 0;  // of nested scopes
   bool scatters_ = false;
 };
 

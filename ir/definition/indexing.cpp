@@ -1,4 +1,5 @@
-// The primitives that choose each element from one of several sources, or by data.
+// Records and binds concatenation, padding, gathers and scatters: each element comes from one of several
+// tensors, or from an index that is data.
 #include <algorithm>
 
 #include "ir/definition/binder.h"
@@ -6,22 +7,6 @@
 
 namespace fusewright {
 namespace {
-
-NodeId bind_cat(Binder& binder, const Values& pieces, int axis) {
-  const Shape first = binder.shape(pieces[0]);
-  std::vector<NodeId> nodes;
-  int64_t total = 0;
-  for (const Value& piece : pieces) {
-    Shape sizes = binder.shape(piece);
-    total = checked_sum(total, std::exchange(sizes[axis], first[axis]));
-    if (sizes != first) {
-      fail(ErrorKind::Value, "tensor ", nodes.size(), " must have shape ", shape_text(first),
-           " except on axis ", axis, ", but has ", shape_text(binder.shape(piece)));
-    }
-    nodes.push_back(binder.node(piece));
-  }
-  return binder.builder.concat(nodes, axis);
-}
 
 NodeId pad_axis(Builder& builder, NodeId node, int axis, int64_t before, int64_t after, NodeId fill) {
   Shape sizes = builder.shape(node);
@@ -49,32 +34,6 @@ NodeId interleave(Binder& binder, NodeId region, NodeId update, int axis, int64_
   return binder.map(Op::Where, {is_updated, builder.view(update, sizes, source), region});
 }
 
-NodeId bind_slice_scatter(Binder& binder, NodeId base, NodeId update, int axis, SliceRange range) {
-  Builder& builder = binder.builder;
-  Shape sizes = builder.shape(base);
-  const int64_t size = std::exchange(sizes[axis], range.count);
-  update = binder.broadcast(update, sizes, "the update");
-  if (element_count(sizes) == 0) return base;
-  if (range.step < 0) {
-    update = builder.slice(update, axis, range.count - 1, range.count, -1);
-    range = {range.start + (range.count - 1) * range.step, range.count, -range.step};
-  }
-  const int64_t reach = (range.count - 1) * range.step + 1;
-  if (range.step > 1) {
-    update = interleave(binder, builder.slice(base, axis, range.start, reach), update, axis, range.step);
-  }
-  const int64_t end = range.start + reach;
-  return builder.concat(
-      {builder.slice(base, axis, 0, range.start), update, builder.slice(base, axis, end, size - end)}, axis);
-}
-
-// The attributes and operands that Gather and Scatter share.
-struct Addressing {
-  Indices indices;
-  Shape limits;
-  std::vector<NodeId> tensors;
-};
-
 NodeId wrap_negative(Binder& binder, NodeId index, int64_t size) {
   const NodeId zero = binder.builder.constant({}, DType::Int64);
   const NodeId extent = binder.builder.constant(Scalar::integer(size), DType::Int64, {}, true);
@@ -82,48 +41,44 @@ NodeId wrap_negative(Binder& binder, NodeId index, int64_t size) {
                     {binder.map(Op::Lt, {index, zero}), binder.map(Op::Add, {index, extent}), index});
 }
 
-Addressing bind_subscripts(Binder& binder, const std::vector<Subscript>& subscripts, const Shape& indexed,
-                           const Shape& moved, bool wrap) {
-  Addressing result;
-  for (int axis = 0; axis < length(indexed); ++axis) {
-    if (const int* along = std::get_if<int>(&subscripts[axis])) {
-      if (moved[*along] > indexed[axis] && element_count(moved) > 0) {
-        fail(ErrorKind::Index, "axis ", *along, " of shape ", shape_text(moved),
-             " must not be longer than axis ", axis, " of the indexed shape ", shape_text(indexed));
-      }
-      result.indices.push_back(Index::variable(*along, moved[*along]));
-      continue;
-    }
-    NodeId index = binder.node(std::get<Value>(subscripts[axis]), DType::Int64);
-    if (wrap) index = wrap_negative(binder, index, indexed[axis]);
-    result.indices.push_back(Index::variable(length(moved) + length(result.tensors), indexed[axis]));
-    result.limits.push_back(indexed[axis]);
-    result.tensors.push_back(binder.broadcast(index, moved, "an index"));
-  }
-  return result;
-}
-
-// A GPU accumulates atomically only in whole words, and the word around a smaller element may reach outside
-// its tensor. Sums and products of integers wrap to the same bits in any wider type.
+// GPU atomics work on 32 bits or more, and the 32 bits around a smaller element may lie outside its tensor.
+// So small types accumulate in a wider one. Integer sums and products still wrap to the same low bits.
 DType accumulation_type(DType type) {
   return size_of(type) >= size_of(DType::Int32) ? type : is_floating(type) ? DType::Float32 : DType::Int32;
 }
 
 }  // namespace
 
-Value Fusion::cat(const Values& pieces, int axis) {
+Value Fusion::cat(const Values& tensors, int axis) {
   const Scope scope(*this, "cat");
-  if (pieces.empty()) reject(ErrorKind::Value, "expected at least one tensor, but got none");
-  for (size_t k = 0; k < pieces.size(); ++k) {
+  if (tensors.empty()) reject(ErrorKind::Value, "expected at least one tensor, but got none");
+  for (size_t k = 0; k < tensors.size(); ++k) {
     const std::string argument = text("tensor ", k);
-    check_tensor(pieces[k], argument);
-    check_same_type(pieces[k], pieces[0], argument);
-    if (pieces[k].rank == pieces[0].rank) continue;
-    reject(ErrorKind::Value, argument, " must have rank ", pieces[0].rank, ", but has rank ", pieces[k].rank);
+    check_tensor(tensors[k], argument);
+    check_same_type(tensors[k], tensors[0], argument);
+    if (tensors[k].rank == tensors[0].rank) continue;
+    reject(ErrorKind::Value, argument, " must have rank ", tensors[0].rank, ", but has rank ",
+           tensors[k].rank);
   }
-  axis = checked_axis(axis, pieces[0].rank);
-  return record(Value::tensor(pieces[0].dtype, pieces[0].rank),
-                [=](Binder& binder) { return bind_cat(binder, pieces, axis); });
+  axis = checked_axis(axis, tensors[0].rank);
+  return record(Value::tensor(tensors[0].dtype, tensors[0].rank), {Opcode::Cat, tensors, {.axes = {axis}}});
+}
+
+BoundValue Binder::bind_cat(const Primitive& p) {
+  const int axis = p.axis();
+  const Shape first = shape(p[0]);
+  std::vector<NodeId> nodes;
+  int64_t total = 0;
+  for (const Value& tensor : p.operands) {
+    Shape own = shape(tensor);
+    total = checked_sum(total, std::exchange(own[axis], first[axis]));
+    if (own != first) {
+      fail(ErrorKind::Value, "tensor ", nodes.size(), " must have shape ", shape_text(first),
+           " except on axis ", axis, ", but has ", shape_text(shape(tensor)));
+    }
+    nodes.push_back(node(tensor));
+  }
+  return builder.concat(nodes, axis);
 }
 
 Value Fusion::pad(const Value& tensor, const Values& widths, const Value& fill) {
@@ -136,15 +91,18 @@ Value Fusion::pad(const Value& tensor, const Values& widths, const Value& fill) 
     reject(ErrorKind::Value, "expected a pair of widths for each of at most ", tensor.rank, " axes, but got ",
            widths.size(), " widths");
   }
-  return record(Value::tensor(tensor.dtype, tensor.rank), [=](Binder& binder) {
-    const Shape amounts = binder.integers(widths);
-    const NodeId border = binder.node(fill, tensor.dtype);
-    NodeId node = binder.node(tensor);
-    for (int k = 0; k < length(amounts); k += 2) {
-      node = pad_axis(binder.builder, node, tensor.rank - 1 - k / 2, amounts[k], amounts[k + 1], border);
-    }
-    return node;
-  });
+  return record(Value::tensor(tensor.dtype, tensor.rank),
+                {Opcode::Pad, concatenated({tensor, fill}, widths)});
+}
+
+BoundValue Binder::bind_pad(const Primitive& p) {
+  const Shape widths = integers(p.operands_from(2));
+  const NodeId fill = node(p[1], p.dtype);
+  NodeId result = node(p[0]);
+  for (int k = 0; k < length(widths); k += 2) {
+    result = pad_axis(builder, result, p.rank - 1 - k / 2, widths[k], widths[k + 1], fill);
+  }
+  return result;
 }
 
 Value Fusion::slice_scatter(const Value& base, const Value& update, int axis,
@@ -155,34 +113,85 @@ Value Fusion::slice_scatter(const Value& base, const Value& update, int axis,
   check_numeric(update, "the update");
   if (!update.is_literal()) check_same_type(update, base, "the update");
   axis = checked_axis(axis, base.rank);
-  need_bounds(start, stop, step);
-  return record(Value::tensor(base.dtype, base.rank), [=](Binder& binder) {
-    const SliceRange range = binder.slice_range(binder.shape(base)[axis], start, stop, step);
-    return bind_slice_scatter(binder, binder.node(base), binder.node(update, base.dtype), axis, range);
-  });
+  const Values operands = concatenated({base}, need_bounds(start, stop, step), {update});
+  return record(Value::tensor(base.dtype, base.rank), {Opcode::SliceScatter, operands, {.axes = {axis}}});
 }
 
-void Fusion::check_subscripts(const std::vector<Subscript>& subscripts, int indexed_rank,
-                              int moved_rank) const {
+BoundValue Binder::bind_slice_scatter(const Primitive& p) {
+  const int axis = p.axis();
+  const NodeId base = node(p[0]);
+  SliceRange range = slice_range(p);
+  Shape sliced = shape(p[0]);
+  const int64_t size = std::exchange(sliced[axis], range.count);
+  NodeId update = broadcast(node(p[4], p.dtype), sliced, "the update");
+  if (element_count(sliced) == 0) return base;
+  if (range.step < 0) {
+    update = builder.slice(update, axis, range.count - 1, range.count, -1);
+    range = {range.start + (range.count - 1) * range.step, range.count, -range.step};
+  }
+  const int64_t span = (range.count - 1) * range.step + 1;
+  if (range.step > 1) {
+    update = interleave(*this, builder.slice(base, axis, range.start, span), update, axis, range.step);
+  }
+  const int64_t end = range.start + span;
+  return builder.concat(
+      {builder.slice(base, axis, 0, range.start), update, builder.slice(base, axis, end, size - end)}, axis);
+}
+
+void Fusion::add_subscripts(Primitive& primitive, const std::vector<Subscript>& subscripts, int indexed_rank,
+                            int moved_rank) const {
   if (length(subscripts) != indexed_rank) {
     reject(ErrorKind::Value, "expected ", indexed_rank, " subscripts, but got ", subscripts.size());
   }
   for (const Subscript& subscript : subscripts) {
     if (const int* axis = std::get_if<int>(&subscript)) {
+      primitive.attributes.axes.push_back(*axis);
       if (*axis >= 0 && *axis < moved_rank) continue;
       reject(ErrorKind::Index, "a subscript must be an axis from 0 up, below ", moved_rank, ", but is ",
              *axis);
     }
     const auto& index = std::get<Value>(subscript);
     check_numeric(index, "an index");
+    primitive.attributes.axes.push_back(kIndexTensor);
+    primitive.operands.push_back(index);
     if (is_integer(index.dtype)) continue;
     reject(ErrorKind::Type, "an index must be an integer, but has dtype ", name_of(index.dtype));
   }
 }
 
-// It becomes a string literal of a kernel, so only printable characters that need no escape stay.
+// The attributes and operands that the graph's Gather and Scatter share.
+struct Binder::Addressing {
+  Indices indices;
+  Shape limits;
+  std::vector<NodeId> tensors;
+};
+
+// `first_index` is the position of the first index tensor among the operands. `moved` is the shape of a
+// gather's result, or of a scatter's updates.
+Binder::Addressing Binder::addressing(const Primitive& p, int first_index, const Shape& moved) {
+  const Shape indexed = shape(p[0]);
+  Addressing result;
+  for (int axis = 0; axis < length(indexed); ++axis) {
+    if (const int along = p.attributes.axes[axis]; along != kIndexTensor) {
+      if (moved[along] > indexed[axis] && element_count(moved) > 0) {
+        fail(ErrorKind::Index, "axis ", along, " of shape ", shape_text(moved),
+             " must not be longer than axis ", axis, " of the indexed shape ", shape_text(indexed));
+      }
+      result.indices.push_back(Index::variable(along, moved[along]));
+      continue;
+    }
+    NodeId index = node(p[first_index + length(result.tensors)], DType::Int64);
+    if (p.attributes.wrap) index = wrap_negative(*this, index, indexed[axis]);
+    result.indices.push_back(Index::variable(length(moved) + length(result.tensors), indexed[axis]));
+    result.limits.push_back(indexed[axis]);
+    result.tensors.push_back(broadcast(index, moved, "an index"));
+  }
+  return result;
+}
+
+// The message becomes a string literal in a kernel, so characters that would need an escape are replaced.
 std::string Fusion::failure_text(std::string_view problem) const {
-  std::string message = text(operations_.back(), ": ", problem);
+  std::string message = text(labels_.back(), ": ", problem);
   std::ranges::replace_if(message, [](char c) { return c < ' ' || c > '~' || c == '"' || c == '\\'; }, '_');
   return message;
 }
@@ -193,14 +202,16 @@ Value Fusion::check(const Value& tensor, const Value& holds, std::string_view me
   check_numeric(holds, "the condition");
   if (holds.dtype != DType::Bool)
     reject(ErrorKind::Type, "the condition must have dtype bool, but has ", name_of(holds.dtype));
-  const std::string failure = failure_text(message);
-  return record(Value::tensor(tensor.dtype, std::max(tensor.rank, holds.rank)), [=](Binder& binder) {
-    const NodeId value = binder.node(tensor);
-    const NodeId condition = binder.node(holds);
-    const Shape sizes = binder.builder.shape(binder.map(Op::Where, {condition, value, value}));
-    return binder.builder.checked(binder.builder.broadcast(value, sizes),
-                                  binder.builder.broadcast(condition, sizes), failure);
-  });
+  return record(Value::tensor(tensor.dtype, std::max(tensor.rank, holds.rank)),
+                {Opcode::Check, {tensor, holds}, {.text = failure_text(message)}});
+}
+
+BoundValue Binder::bind_check(const Primitive& p) {
+  const NodeId value = node(p[0]);
+  const NodeId condition = node(p[1]);
+  const Shape common = builder.shape(map(Op::Where, {condition, value, value}));
+  return builder.checked(builder.broadcast(value, common), builder.broadcast(condition, common),
+                         p.attributes.text);
 }
 
 Value Fusion::gather(const Value& source, const Values& sizes, const std::vector<Subscript>& subscripts,
@@ -208,14 +219,17 @@ Value Fusion::gather(const Value& source, const Values& sizes, const std::vector
   const Scope scope(*this, "gather");
   check_tensor(source, "the source");
   need_integers(sizes, "a size");
-  check_subscripts(subscripts, source.rank, length(sizes));
-  const std::string failure = failure_text(kIndexOutOfRange);
-  return record(Value::tensor(source.dtype, length(sizes)), [=](Binder& binder) {
-    const Shape moved = binder.sizes(sizes);
-    const Addressing how = bind_subscripts(binder, subscripts, binder.shape(source), moved, wrap);
-    if (how.tensors.empty()) return binder.builder.view(binder.node(source), moved, how.indices);
-    return binder.builder.gather(binder.node(source), how.tensors, {how.indices, how.limits, failure});
-  });
+  Primitive primitive{
+      Opcode::Gather, concatenated({source}, sizes), {.text = failure_text(kIndexOutOfRange), .wrap = wrap}};
+  add_subscripts(primitive, subscripts, source.rank, length(sizes));
+  return record(Value::tensor(source.dtype, length(sizes)), std::move(primitive));
+}
+
+BoundValue Binder::bind_gather(const Primitive& p) {
+  const Shape moved = sizes(p.operands_from(1).first(p.rank));
+  const Addressing how = addressing(p, 1 + p.rank, moved);
+  if (how.tensors.empty()) return builder.view(node(p[0]), moved, how.indices);
+  return builder.gather(node(p[0]), how.tensors, {how.indices, how.limits, p.attributes.text});
 }
 
 Value Fusion::scatter(const Value& base, const Value& updates, const std::vector<Subscript>& subscripts,
@@ -224,24 +238,26 @@ Value Fusion::scatter(const Value& base, const Value& updates, const std::vector
   check_tensor(base, "the base");
   check_tensor(updates, "the updates");
   check_same_type(updates, base, "the updates");
-  check_subscripts(subscripts, base.rank, updates.rank);
+  Primitive primitive{Opcode::Scatter,
+                      {base, updates},
+                      {.op = combine, .text = failure_text(kIndexOutOfRange), .wrap = wrap}};
+  add_subscripts(primitive, subscripts, base.rank, updates.rank);
   if (combine != Op::Copy && combine != Op::Add && combine != Op::Mul && combine != Op::Min &&
       combine != Op::Max) {
     reject(ErrorKind::Value, "combine must be copy, add, mul, min or max, but is ", info(combine).name);
   }
   scatters_ = true;
-  const DType type = combine == Op::Copy ? base.dtype : accumulation_type(base.dtype);
-  // A sum of bools is their "or", which a count that wraps is not.
-  if (base.dtype == DType::Bool && combine == Op::Add) combine = Op::Max;
-  const std::string failure = failure_text(kIndexOutOfRange);
-  return record(Value::tensor(base.dtype, base.rank), [=](Binder& binder) {
-    const Addressing how =
-        bind_subscripts(binder, subscripts, binder.shape(base), binder.shape(updates), wrap);
-    const NodeId target = binder.node(base, type);
-    const NodeId result = binder.builder.scatter(target, binder.node(updates, type), how.tensors,
-                                                 {how.indices, how.limits, combine, failure});
-    return binder.builder.cast(result, base.dtype);
-  });
+  return record(Value::tensor(base.dtype, base.rank), std::move(primitive));
+}
+
+BoundValue Binder::bind_scatter(const Primitive& p) {
+  // A sum of bools is their "or". Counting them in an integer could wrap to 0.
+  const Op combine = p.dtype == DType::Bool && p.attributes.op == Op::Add ? Op::Max : *p.attributes.op;
+  const DType type = combine == Op::Copy ? p.dtype : accumulation_type(p.dtype);
+  const Addressing how = addressing(p, 2, shape(p[1]));
+  const NodeId base = node(p[0], type);
+  const Scatter scatter{how.indices, how.limits, combine, p.attributes.text};
+  return builder.cast(builder.scatter(base, node(p[1], type), how.tensors, scatter), p.dtype);
 }
 
 }  // namespace fusewright

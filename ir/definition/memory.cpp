@@ -1,4 +1,4 @@
-// The primitives that put values in memory: stores, outputs, and the host's own calls.
+// Records and binds the primitives that put values in memory: stores, outputs, and calls back into the host.
 #include <algorithm>
 
 #include "ir/address.h"
@@ -8,14 +8,14 @@
 namespace fusewright {
 namespace {
 
-// With `may_repeat`, a stride of 0 is allowed.
-Shape checked_strides(const Shape& sizes, const Shape& strides, bool may_repeat) {
+// Rejects strides under which elements overlap. `may_broadcast` allows strides of 0.
+Shape checked_strides(const Shape& sizes, const Shape& strides, bool may_broadcast) {
   Shape distinct = sizes;
   int64_t span = 1;
   for (size_t axis = 0; axis < sizes.size(); ++axis) {
     if (strides[axis] < 0)
       fail(ErrorKind::Value, "strides must not be negative, but are ", shape_text(strides));
-    if (may_repeat && strides[axis] == 0) distinct[axis] = std::min<int64_t>(sizes[axis], 1);
+    if (may_broadcast && strides[axis] == 0) distinct[axis] = std::min<int64_t>(sizes[axis], 1);
     span = checked_sum(span, checked_product(sizes[axis], strides[axis]));
   }
   if (may_overlap_itself(distinct, strides)) {
@@ -35,16 +35,19 @@ Value Fusion::opaque(int callee, const std::string& name, const Values& operands
   const Scope scope(*this, name);
   for (const Value& operand : operands) check_own(operand, "an operand");
   for (const Value& number : numbers) need_number(number, "a number");
-  return record(Value::object(), [=](Binder& binder) {
-    Opaque call{callee, name};
-    // Plans and reports show it, on a line of their own.
-    std::ranges::replace_if(call.name, [](char c) { return c < ' ' || c > '~'; }, '?');
-    for (const Value& number : numbers) call.numbers.push_back(binder.number(number));
-    std::vector<NodeId> nodes;
-    nodes.reserve(operands.size());
-    for (const Value& operand : operands) nodes.push_back(binder.node(operand));
-    return binder.builder.opaque(std::move(call), nodes);
-  });
+  return record(
+      Value::object(),
+      {Opcode::Opaque, concatenated(operands, {Value::none()}, numbers), {.position = callee, .text = name}});
+}
+
+BoundValue Binder::bind_opaque(const Primitive& p) {
+  Opaque call{*p.attributes.position, p.attributes.text};
+  // Plans and reports print the name, and must keep it on one line.
+  std::ranges::replace_if(call.name, [](char c) { return c < ' ' || c > '~'; }, '?');
+  std::vector<NodeId> nodes;
+  while (!p[length(nodes)].is_none()) nodes.push_back(node(p[length(nodes)]));
+  for (const Value& scalar : p.operands_from(length(nodes) + 1)) call.numbers.push_back(number(scalar));
+  return builder.opaque(std::move(call), nodes);
 }
 
 Value Fusion::opaque_result(const Value& call, int position, DType type, const Values& sizes,
@@ -56,13 +59,14 @@ Value Fusion::opaque_result(const Value& call, int position, DType type, const V
   if (position < 0) reject(ErrorKind::Index, "the position must be 0 or more, but is ", position);
   if (type == DType::Object && !sizes.empty()) reject(ErrorKind::Value, "an object must have no sizes");
   return record(type == DType::Object ? Value::object() : Value::tensor(type, length(sizes)),
-                [=](Binder& binder) {
-                  const NodeId node = binder.node(call);
-                  if (!binder.builder[node].is<Opaque>())
-                    fail(ErrorKind::Type, "the call must come from `opaque`");
-                  return binder.builder.opaque_result(node, position, type, binder.sizes(sizes),
-                                                      binder.integers(strides));
-                });
+                {Opcode::OpaqueResult, concatenated({call}, sizes, strides), {.position = position}});
+}
+
+BoundValue Binder::bind_opaque_result(const Primitive& p) {
+  const NodeId call = node(p[0]);
+  if (!builder[call].is<Opaque>()) fail(ErrorKind::Type, "the call must come from `opaque`");
+  return builder.opaque_result(call, *p.attributes.position, p.dtype, sizes(p.operands_from(1).first(p.rank)),
+                               integers(p.operands_from(1 + p.rank)));
 }
 
 Value Fusion::store(const Value& tensor, const std::optional<Values>& strides) {
@@ -71,12 +75,13 @@ Value Fusion::store(const Value& tensor, const std::optional<Values>& strides) {
   if (strides) need_strides(*strides, tensor.rank);
   Value result = Value::tensor(tensor.dtype, tensor.rank);
   result.storage = Value::Storage::Own;
-  return record(result, [=](Binder& binder) {
-    const NodeId node = binder.node(tensor);
-    if (!strides) return store_row_major(binder.builder, node);
-    return binder.builder.store(node,
-                                checked_strides(binder.shape(tensor), binder.integers(*strides), false));
-  });
+  return record(result, {Opcode::Store, concatenated({tensor}, strides.value_or(Values{}))});
+}
+
+BoundValue Binder::bind_store(const Primitive& p) {
+  const Shape strides = integers(p.operands_from(1));
+  if (strides.empty()) return store_row_major(builder, node(p[0]));
+  return builder.store(node(p[0]), checked_strides(shape(p[0]), strides, false));
 }
 
 Value Fusion::kernel_boundary(const Value& tensor) {
@@ -84,26 +89,31 @@ Value Fusion::kernel_boundary(const Value& tensor) {
   check_tensor(tensor, "arg");
   Value result = Value::tensor(tensor.dtype, tensor.rank);
   result.storage = Value::Storage::Own;
-  return record(result, [=](Binder& binder) {
-    const Shape sizes = binder.shape(tensor);
-    const Store store{.strides = row_major_strides(sizes), .ends_kernel = true};
-    return binder.builder.add({store, tensor.dtype, sizes, {binder.node(tensor)}});
-  });
+  return record(result, {Opcode::KernelBoundary, {tensor}});
+}
+
+BoundValue Binder::bind_kernel_boundary(const Primitive& p) {
+  const Shape own = shape(p[0]);
+  return builder.add(
+      {Store{.strides = row_major_strides(own), .ends_kernel = true}, p.dtype, own, {node(p[0])}});
 }
 
 Value Fusion::with_strides(const Value& tensor, const Values& strides) {
   const Scope scope(*this, "with_strides");
   check_numeric(tensor, "arg");
   need_strides(strides, tensor.rank);
-  return record(Value::tensor(tensor.dtype, tensor.rank), [=](Binder& binder) {
-    const NodeId node = binder.node(tensor);
-    const Shape wanted = binder.integers(strides);
-    const Shape sizes = binder.shape(tensor);
-    // A view may overlap itself, as sliding windows do; only a store must not.
-    const auto address = address_of(binder.builder.graph(), node);
-    if (address && same_layout(sizes, address->strides, wanted)) return node;
-    return binder.builder.with_strides(node, checked_strides(sizes, wanted, true));
-  });
+  return record(Value::tensor(tensor.dtype, tensor.rank),
+                {Opcode::WithStrides, concatenated({tensor}, strides)});
+}
+
+BoundValue Binder::bind_with_strides(const Primitive& p) {
+  const NodeId value = node(p[0]);
+  const Shape strides = integers(p.operands_from(1));
+  const Shape own = shape(p[0]);
+  // An existing view may overlap itself, as sliding windows do. Only a new store must not.
+  const auto address = address_of(builder.graph(), value);
+  if (address && same_layout(own, address->strides, strides)) return value;
+  return builder.with_strides(value, checked_strides(own, strides, true));
 }
 
 void Fusion::store_into(const Value& input, const Value& tensor) {
@@ -118,44 +128,49 @@ void Fusion::store_into(const Value& input, const Value& tensor) {
   if (inputs_[input.input].written) {
     reject(ErrorKind::Value, "input ", input.input, " can be overwritten once, but already is");
   }
-  record(Value::object(), [=](Binder& binder) {
-    check_shape(binder.shape(tensor), binder.shape(input), text("the new value of input ", input.input));
-    binder.builder.store_into(binder.node(input), binder.node(tensor));
-    return BoundValue();
-  });
+  record(Value::object(), {Opcode::StoreInto, {input, tensor}});
   inputs_[input.input].written = true;
   writes_.emplace(input.input, tensor);
 }
 
+BoundValue Binder::bind_store_into(const Primitive& p) {
+  check_shape(shape(p[1]), shape(p[0]), text("the new value of input ", p[0].input));
+  builder.store_into(node(p[0]), node(p[1]));
+  return {};
+}
+
 std::unique_ptr<Fusion> Fusion::returning_writes() const {
-  std::unique_ptr<Fusion> copy(new Fusion(*this));
-  copy->output_steps_.clear();  // a reference run leaves its inputs as they were
-  for (const auto& [position, value] : writes_) copy->output(copy->store(value));
-  return copy;
+  std::unique_ptr<Fusion> result = copy();
+  result->aliasing_outputs_.clear();  // this is for reference runs, which leave their inputs unchanged
+  for (const auto& [position, value] : writes_) result->output(result->store(value));
+  return result;
 }
 
 void Fusion::output(const Value& value, const std::optional<Values>& strides) {
   const Scope scope(*this, "add_output");
   check_own(value, "output");
   const Value placed = strides ? with_strides(value, *strides) : value;
-  record(Value::object(), [=](Binder& binder) {
-    if (strides) {
-      binder.builder.output(binder.node(placed), binder.integers(*strides));
-    } else {
-      binder.builder.output(binder.node(placed));
-    }
-    return BoundValue();
-  });
+  record(Value::object(), {Opcode::Output, concatenated({placed}, strides.value_or(Values{}))});
   ++output_count_;
+}
+
+BoundValue Binder::bind_output(const Primitive& p) {
+  if (p.operands.size() == 1) {
+    builder.output(node(p[0]));
+  } else {
+    builder.output(node(p[0]), integers(p.operands_from(1)));
+  }
+  return {};
 }
 
 void Fusion::output_view(const Value& tensor) {
   const Scope scope(*this, "add_output");
   check_tensor(tensor, "output");
-  output(record(Value::tensor(tensor.dtype, tensor.rank), [=](Binder& binder) {
-    const NodeId node = binder.node(tensor);
-    return binder.writes_inputs() ? store_row_major(binder.builder, node) : node;
-  }));
+  output(record(Value::tensor(tensor.dtype, tensor.rank), {Opcode::OutputView, {tensor}}));
+}
+
+BoundValue Binder::bind_output_view(const Primitive& p) {
+  return writes_inputs_ ? store_row_major(builder, node(p[0])) : node(p[0]);
 }
 
 }  // namespace fusewright

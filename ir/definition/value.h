@@ -1,3 +1,4 @@
+// The handle by which a Fusion's methods take operands and return results.
 #pragma once
 
 #include <concepts>
@@ -9,11 +10,11 @@
 
 namespace fusewright {
 
-// Names something that a fusion takes or computes. A plain number converts to a literal, which belongs
-// to no fusion and may stand wherever a scalar may.
+// An input of a fusion, or the result of one of its primitives. A plain number converts to a literal, which
+// belongs to no fusion and is accepted wherever a scalar is.
 struct Value {
   enum class Kind : uint8_t { Tensor, Scalar, Object };
-  // Where the elements lie without a further store.
+  // The memory that already holds the elements, if any.
   enum class Storage : uint8_t { None, Input, ViewOfInput, Own };
 
   Value(Kind kind, DType dtype, int rank) : kind(kind), dtype(dtype), rank(rank) {}
@@ -27,16 +28,23 @@ struct Value {
   // NOLINTEND(google-explicit-constructor)
   static Value tensor(DType dtype, int rank) { return {Kind::Tensor, dtype, rank}; }
   static Value object() { return {Kind::Object, DType::Object, 0}; }
+  // An optional operand that was left out.
+  static Value none() { return object(); }
 
   bool is_literal() const { return id < 0; }
   bool is_scalar() const { return kind == Kind::Scalar; }
+  bool is_none() const { return is_literal() && !constant; }
+  // Ignores which fusion each belongs to, so that two fusions can be compared.
+  bool operator==(const Value& other) const {
+    return id == other.id && dtype == other.dtype && constant == other.constant;
+  }
 
   Kind kind;
   DType dtype;
   Storage storage = Storage::None;
-  bool foldable = false;  // a scalar that binding can work out, so that it may be a size
+  bool foldable = false;  // a scalar that binding can constant-fold, so it may be used as a size
   int rank = 0;
-  int id = -1;          // of the step that makes it
+  int id = -1;          // the index of the primitive that defines it
   int input = -1;       // its position, if it is an input
   uint64_t fusion = 0;  // the serial number of its fusion
   std::optional<Scalar> constant;

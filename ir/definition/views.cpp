@@ -1,4 +1,5 @@
-// The primitives that only rearrange one tensor.
+// Records and binds the primitives that become a View: they change how one tensor is indexed, and compute
+// nothing.
 #include <algorithm>
 #include <set>
 
@@ -38,10 +39,10 @@ Shape reshaped_sizes(const Shape& own, const Shape& asked) {
   return sizes;
 }
 
-// Whether the node's elements are known not to change along the axis.
+// Whether the node is known to be constant along the axis, as a broadcast is.
 bool is_expanded(const Graph& graph, NodeId id, int axis) {
   std::set<std::pair<NodeId, int>> pending = {{id, axis}};
-  // Taking the latest node first visits each pair once.
+  // Operands have smaller ids, so taking the largest id first visits each (node, axis) once.
   while (!pending.empty()) {
     const auto [current, along] = pending.extract(std::prev(pending.end())).value();
     const Node& node = graph[current];
@@ -59,62 +60,15 @@ bool is_expanded(const Graph& graph, NodeId id, int axis) {
   return true;
 }
 
-NodeId bind_squeeze(Builder& builder, NodeId node, const Axes& axes, bool expanded_too) {
-  const Shape own = builder.shape(node);
-  for (const int axis : axes) {
-    if (own[axis] == 1) continue;
-    if (!expanded_too || own[axis] == 0 || !is_expanded(builder.graph(), node, axis)) {
-      fail(ErrorKind::Value, "axis ", axis, " must have size 1", expanded_too ? " or be expanded" : "",
-           ", but the shape is ", shape_text(own));
-    }
-    node = builder.slice(node, axis, 0, 1);
-  }
-  return builder.reshape(node, without_axes(own, axes));
-}
-
-NodeId bind_windows(Builder& builder, NodeId node, int axis, int64_t size, int64_t step, int64_t dilation) {
-  if (size < 0 || step < 1 || dilation < 1) {
-    fail(ErrorKind::Value, "expected a size of 0 or more, and a step and dilation of 1 or more, but got ",
-         size, ", ", step, " and ", dilation);
-  }
-  Shape sizes = builder.shape(node);
-  const int64_t reach = size == 0 ? 0 : checked_sum(checked_product(size - 1, dilation), 1);
-  if (reach > sizes[axis]) {
-    fail(ErrorKind::Value, "a window must fit axis ", axis, " of shape ", shape_text(sizes), ", but spans ",
-         reach, " elements");
-  }
-  sizes[axis] = (sizes[axis] - reach) / step + 1;
-  sizes.push_back(size);
-  Indices source = axis_variables(sizes);
-  source[axis] = source[axis] * step + source.back() * dilation;
-  source.pop_back();
-  return builder.view(node, sizes, source);
-}
-
-NodeId bind_as_strided(Builder& builder, NodeId flat, const Shape& sizes, const Shape& strides,
-                       int64_t offset) {
-  if (element_count(sizes) == 0) return builder.constant({}, builder.dtype(flat), sizes);
-  int64_t first = offset;
-  int64_t last = offset;
-  for (size_t axis = 0; axis < sizes.size(); ++axis) {
-    int64_t& end = strides[axis] < 0 ? first : last;
-    end = checked_sum(end, checked_product(sizes[axis] - 1, strides[axis]));
-  }
-  if (first < 0 || last >= builder[flat].elements()) {
-    fail(ErrorKind::Index, "the view must lie within ", builder[flat].elements(),
-         " elements, but reaches from ", first, " to ", last);
-  }
-  return builder.view(flat, sizes, {linear_offset(axis_variables(sizes), strides) + offset});
-}
-
 }  // namespace
 
-Value Fusion::record_view(const Value& tensor, int rank, Action action) {
+Value Fusion::record_view(int rank, Primitive primitive) {
+  const Value& tensor = primitive[0];
   Value result = Value::tensor(tensor.dtype, rank);
   if (tensor.storage == Value::Storage::Input || tensor.storage == Value::Storage::ViewOfInput) {
     result.storage = Value::Storage::ViewOfInput;
   }
-  return record(result, std::move(action));
+  return record(result, std::move(primitive));
 }
 
 Value Fusion::expand(const Value& tensor, const Values& sizes) {
@@ -124,20 +78,22 @@ Value Fusion::expand(const Value& tensor, const Values& sizes) {
   if (length(sizes) < tensor.rank) {
     reject(ErrorKind::Value, "the shape must have at least ", tensor.rank, " sizes, but has ", sizes.size());
   }
-  return record_view(tensor, length(sizes), [=](Binder& binder) {
-    const Shape target = expanded_sizes(binder.shape(tensor), binder.integers(sizes));
-    return binder.broadcast(binder.node(tensor), target, "arg");
-  });
+  return record_view(length(sizes), {Opcode::Expand, concatenated({tensor}, sizes)});
+}
+
+BoundValue Binder::bind_expand(const Primitive& p) {
+  return broadcast(node(p[0]), expanded_sizes(shape(p[0]), integers(p.operands_from(1))), "arg");
 }
 
 Value Fusion::reshape(const Value& tensor, const Values& sizes) {
   const Scope scope(*this, "reshape");
   check_tensor(tensor, "arg");
   need_integers(sizes, "a size");
-  return record_view(tensor, length(sizes), [=](Binder& binder) {
-    const Shape target = reshaped_sizes(binder.shape(tensor), binder.integers(sizes));
-    return binder.builder.reshape(binder.node(tensor), target);
-  });
+  return record_view(length(sizes), {Opcode::Reshape, concatenated({tensor}, sizes)});
+}
+
+BoundValue Binder::bind_reshape(const Primitive& p) {
+  return builder.reshape(node(p[0]), reshaped_sizes(shape(p[0]), integers(p.operands_from(1))));
 }
 
 Value Fusion::permute(const Value& tensor, const Axes& order) {
@@ -146,18 +102,32 @@ Value Fusion::permute(const Value& tensor, const Axes& order) {
   if (length(order) != tensor.rank) {
     reject(ErrorKind::Value, "dims must name all ", tensor.rank, " axes, but is [", join(order), ']');
   }
-  return record_view(tensor, tensor.rank, [tensor, axes = checked_axes(order, tensor.rank)](Binder& binder) {
-    return binder.builder.permute(binder.node(tensor), axes);
-  });
+  return record_view(tensor.rank, {Opcode::Permute, {tensor}, {.axes = checked_axes(order, tensor.rank)}});
 }
+
+BoundValue Binder::bind_permute(const Primitive& p) { return builder.permute(node(p[0]), p.attributes.axes); }
 
 Value Fusion::squeeze(const Value& tensor, const Axes& axes, bool expanded_too) {
   const Scope scope(*this, "squeeze");
   check_tensor(tensor, "arg");
   const Axes dropped = checked_axes(axes, tensor.rank);
-  return record_view(tensor, tensor.rank - length(dropped), [=](Binder& binder) {
-    return bind_squeeze(binder.builder, binder.node(tensor), dropped, expanded_too);
-  });
+  return record_view(tensor.rank - length(dropped),
+                     {Opcode::Squeeze, {tensor}, {.axes = dropped, .expanded_too = expanded_too}});
+}
+
+BoundValue Binder::bind_squeeze(const Primitive& p) {
+  const bool expanded_too = p.attributes.expanded_too;
+  const Shape own = shape(p[0]);
+  NodeId result = node(p[0]);
+  for (const int axis : p.attributes.axes) {
+    if (own[axis] == 1) continue;
+    if (!expanded_too || own[axis] == 0 || !is_expanded(builder.graph(), result, axis)) {
+      fail(ErrorKind::Value, "axis ", axis, " must have size 1", expanded_too ? " or be expanded" : "",
+           ", but the shape is ", shape_text(own));
+    }
+    result = builder.slice(result, axis, 0, 1);
+  }
+  return builder.reshape(result, without_axes(own, p.attributes.axes));
 }
 
 Value Fusion::unsqueeze(const Value& tensor, const Axes& axes) {
@@ -166,11 +136,13 @@ Value Fusion::unsqueeze(const Value& tensor, const Axes& axes) {
   const int rank = tensor.rank + length(axes);
   Axes added = checked_axes(axes, rank);
   std::ranges::sort(added);
-  return record_view(tensor, rank, [=](Binder& binder) {
-    Shape sizes = binder.shape(tensor);
-    for (const int axis : added) sizes.insert(sizes.begin() + axis, 1);
-    return binder.builder.reshape(binder.node(tensor), sizes);
-  });
+  return record_view(rank, {Opcode::Unsqueeze, {tensor}, {.axes = added}});
+}
+
+BoundValue Binder::bind_unsqueeze(const Primitive& p) {
+  Shape target = shape(p[0]);
+  for (const int axis : p.attributes.axes) target.insert(target.begin() + axis, 1);
+  return builder.reshape(node(p[0]), target);
 }
 
 Value Fusion::slice(const Value& tensor, int axis, const std::optional<Value>& start,
@@ -178,11 +150,13 @@ Value Fusion::slice(const Value& tensor, int axis, const std::optional<Value>& s
   const Scope scope(*this, "slice");
   check_tensor(tensor, "arg");
   axis = checked_axis(axis, tensor.rank);
-  need_bounds(start, stop, step);
-  return record_view(tensor, tensor.rank, [=](Binder& binder) {
-    const SliceRange range = binder.slice_range(binder.shape(tensor)[axis], start, stop, step);
-    return binder.builder.slice(binder.node(tensor), axis, range.start, range.count, range.step);
-  });
+  return record_view(
+      tensor.rank, {Opcode::Slice, concatenated({tensor}, need_bounds(start, stop, step)), {.axes = {axis}}});
+}
+
+BoundValue Binder::bind_slice(const Primitive& p) {
+  const SliceRange range = slice_range(p);
+  return builder.slice(node(p[0]), p.axis(), range.start, range.count, range.step);
 }
 
 Value Fusion::flip(const Value& tensor, const Axes& axes) {
@@ -201,10 +175,28 @@ Value Fusion::windows(const Value& tensor, int axis, const Value& size, const Va
   check_tensor(tensor, "arg");
   axis = checked_axis(axis, tensor.rank);
   need_integers({size, step, dilation}, "the size, step or dilation");
-  return record_view(tensor, tensor.rank + 1, [=](Binder& binder) {
-    return bind_windows(binder.builder, binder.node(tensor), axis, binder.integer(size), binder.integer(step),
-                        binder.integer(dilation));
-  });
+  return record_view(tensor.rank + 1, {Opcode::Windows, {tensor, size, step, dilation}, {.axes = {axis}}});
+}
+
+BoundValue Binder::bind_windows(const Primitive& p) {
+  const int axis = p.axis();
+  const auto [size, step, dilation] = std::array{integer(p[1]), integer(p[2]), integer(p[3])};
+  if (size < 0 || step < 1 || dilation < 1) {
+    fail(ErrorKind::Value, "expected a size of 0 or more, and a step and dilation of 1 or more, but got ",
+         size, ", ", step, " and ", dilation);
+  }
+  Shape target = shape(p[0]);
+  const int64_t span = size == 0 ? 0 : checked_sum(checked_product(size - 1, dilation), 1);
+  if (span > target[axis]) {
+    fail(ErrorKind::Value, "a window must fit axis ", axis, " of shape ", shape_text(target), ", but spans ",
+         span, " elements");
+  }
+  target[axis] = (target[axis] - span) / step + 1;
+  target.push_back(size);
+  Indices source = axis_variables(target);
+  source[axis] = source[axis] * step + source.back() * dilation;
+  source.pop_back();
+  return builder.view(node(p[0]), target, source);
 }
 
 Value Fusion::as_strided(const Value& flat, const Values& sizes, const Values& strides, const Value& offset) {
@@ -214,10 +206,26 @@ Value Fusion::as_strided(const Value& flat, const Values& sizes, const Values& s
   need_integers(sizes, "a size");
   need_strides(strides, length(sizes));
   need_integers({offset}, "the offset");
-  return record_view(flat, length(sizes), [=](Binder& binder) {
-    return bind_as_strided(binder.builder, binder.node(flat), binder.sizes(sizes), binder.integers(strides),
-                           binder.integer(offset));
-  });
+  return record_view(length(sizes), {Opcode::AsStrided, concatenated({flat, offset}, sizes, strides)});
+}
+
+BoundValue Binder::bind_as_strided(const Primitive& p) {
+  const NodeId flat = node(p[0]);
+  const int64_t offset = integer(p[1]);
+  const Shape target = sizes(p.operands_from(2).first(p.rank));
+  const Shape strides = integers(p.operands_from(2 + p.rank));
+  if (element_count(target) == 0) return builder.constant({}, p.dtype, target);
+  int64_t first = offset;
+  int64_t last = offset;
+  for (int axis = 0; axis < p.rank; ++axis) {
+    int64_t& end = strides[axis] < 0 ? first : last;
+    end = checked_sum(end, checked_product(target[axis] - 1, strides[axis]));
+  }
+  if (first < 0 || last >= builder[flat].elements()) {
+    fail(ErrorKind::Index, "the view must lie within ", builder[flat].elements(),
+         " elements, but reaches from ", first, " to ", last);
+  }
+  return builder.view(flat, target, {linear_offset(axis_variables(target), strides) + offset});
 }
 
 }  // namespace fusewright

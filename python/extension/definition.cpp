@@ -1,4 +1,4 @@
-// The bindings of ir/definition/fusion.h and ir/definition/. fusewright/_core.pyi describes them.
+// The Python bindings of ir/definition/. fusewright/_core.pyi describes them.
 #include <pybind11/stl.h>
 
 #include <memory>
@@ -241,7 +241,11 @@ void bind_definition(py::module_& module) {
   FusionClass fusion(module, "Fusion");
   fusion.def(py::init<>())
       .def("set_label", &Fusion::set_label, "label"_a)
-      .def_property_readonly("step_count", &Fusion::step_count)
+      .def("__eq__", &Fusion::operator==, py::is_operator())
+      .def("__hash__", &Fusion::hash)
+      .def("__str__", &Fusion::str)
+      .def("copy", [](const Fusion& self) { return std::shared_ptr(self.copy()); })
+      .def_property_readonly("primitive_count", &Fusion::primitive_count)
       .def_property_readonly("output_count", &Fusion::output_count)
       .def_property_readonly("scatters", &Fusion::scatters)
       .def_property_readonly("written_inputs", &written_inputs)

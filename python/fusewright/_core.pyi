@@ -56,12 +56,16 @@ _Axes: TypeAlias = Sequence[int]
 _Subscripts: TypeAlias = Sequence[int | Value]
 
 class Fusion:
-    """A program with open sizes. Nothing promotes; shapes broadcast as in NumPy."""
+    """A program with symbolic sizes. Nothing promotes; shapes broadcast as in NumPy.
+
+    Equality, the hash and `str` follow the primitives recorded so far, so use a `copy` as a key.
+    """
 
     def __init__(self) -> None: ...
+    def copy(self) -> Fusion: ...
     def set_label(self, label: str) -> None: ...
     @property
-    def step_count(self) -> int: ...
+    def primitive_count(self) -> int: ...
     @property
     def output_count(self) -> int: ...
     @property
@@ -71,7 +75,7 @@ class Fusion:
     def returning_writes(self) -> Fusion: ...
     def reading_from_memory(self, position: int, /) -> Fusion: ...
     def as_one_operation(self, name: str, record: Callable[[], _T]) -> _T:
-        """Gives errors this name, and takes the steps back if `record` raises."""
+        """Gives errors this name, and rolls the primitives back if `record` raises."""
 
     def rounding(self, inputs: list[list[int] | float]) -> list[Rounding]:
         """One for each output. Takes each input's shape or, at rank 0, its value."""

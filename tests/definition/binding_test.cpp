@@ -52,11 +52,43 @@ TEST_F(Definition, TheDivisorOfAMeanIsMarkedAsASize) {
 TEST_F(Definition, AFailedCallLeavesNoTrace) {
   const Value x = fusion.tensor_input(DType::Float32, {-1, -1});
   const Value start = fusion.number_input(DType::Int64);
-  const int steps = fusion.step_count();
+  const int count = fusion.primitive_count();
   EXPECT_EQ(error_of([&] { ops::slice(fusion, x, {start, 0.5}, {4, 4}); }),
             "slice: the start must be an integer, but has dtype float64");
-  EXPECT_EQ(fusion.step_count(), steps);
+  EXPECT_EQ(fusion.primitive_count(), count);
   EXPECT_FALSE(input_declarations(fusion)[1].sets_shape);
+}
+
+TEST_F(Definition, PrintsItsPrimitives) {
+  const Value x = fusion.tensor_input(DType::Float32, {-1, 8});
+  const Value tail = fusion.slice(x, 0, Value(1), std::nullopt);
+  fusion.output(fusion.reduce(Reducer::Sum, fusion.map(Op::Mul, {tail, 0.5}), {-1}, true));
+  EXPECT_EQ(fusion.str(),
+            "input 0: tensor float32[-1, 8]\n"
+            "%0 = input(position=0): float32 rank 2  # define_tensor\n"
+            "%1 = slice(%0, 1:int64, none, 1:int64, axes=[0]): float32 rank 2  # slice\n"
+            "%2 = map(%1, 0.5:float32, op=mul): float32 rank 2  # mul\n"
+            "%3 = reduce(%2, reducer=sum, axes=[1], keep_axes): float32 rank 2  # sum\n"
+            "%4 = output(%3)  # add_output\n");
+}
+
+TEST_F(Definition, FusionsCompareByWhatTheyRecord) {
+  const auto define = [](int64_t size, double addend, int axis, bool keep_axes) {
+    auto result = std::make_unique<Fusion>();
+    const Value x = result->tensor_input(DType::Float32, {-1, size});
+    result->output(result->reduce(Reducer::Max, result->map(Op::Add, {x, addend}), {axis}, keep_axes));
+    return result;
+  };
+  const auto model = define(8, 0.0, 1, true);
+  const auto same = define(8, 0.0, -1, true);
+  EXPECT_NE(error_of([&] { same->iota(0.5); }), "no error");
+  EXPECT_TRUE(*same == *model && *model->copy() == *model);
+  EXPECT_EQ(same->hash(), model->hash());
+  EXPECT_TRUE(*define(8, NAN, 1, true) == *define(8, NAN, 1, true));
+  for (const auto& other : {define(4, 0.0, 1, true), define(8, -0.0, 1, true), define(8, 0.0, 0, true),
+                            define(8, 0.0, 1, false)}) {
+    EXPECT_FALSE(*other == *model) << other->str();
+  }
 }
 
 TEST_F(Definition, ValuesOfAnotherFusionAreRefused) {

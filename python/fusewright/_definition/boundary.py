@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 import sys
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from .. import _core
@@ -16,7 +16,7 @@ from .encoded.values import COMPLEX_TYPES, PART_TYPES, Encoded, cast
 
 class _Input(NamedTuple):
     dtype: DataType
-    sizes: Sequence[int] | None  # None for a number
+    sizes: tuple[int, ...] | None  # None for a number
     imaginary: int | None = None  # the place of its imaginary part among the trailing inputs
 
 
@@ -37,10 +37,14 @@ class Boundary:
         """Whether a call can go straight to the executor."""
         return not (self.draw_count or self._inputs or self.output_types)
 
+    def key(self) -> Hashable:
+        """Gives a value that is equal for boundaries that convert alike."""
+        return tuple(self._inputs.items()), tuple(self.output_types.items())
+
     def tensor_input(self, position: int, dtype: DataType, sizes: Sequence[int]) -> Encoded:
         """Adds a tensor input of an encoded type."""
         result = memory.tensor_input(self._fusion, dtype, sizes)
-        self._inputs[position] = _Input(dtype, sizes)
+        self._inputs[position] = _Input(dtype, tuple(sizes))
         return result
 
     def value_input(self, position: int, dtype: DataType, *, is_tensor: bool) -> _core.Value | Encoded:
@@ -52,7 +56,7 @@ class Boundary:
         place = self._trailing_count if dtype in COMPLEX_TYPES else None
         if place is not None:
             parts.append(f.full([], self._trailing(part), part) if is_tensor else self._trailing(part))
-        self._inputs[position] = _Input(dtype, [] if is_tensor else None, place)
+        self._inputs[position] = _Input(dtype, () if is_tensor else None, place)
         return Encoded(dtype, tuple(parts))
 
     def next_stream(self) -> tuple[_core.Value, _core.Value]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, ClassVar
 
 from .. import _core
@@ -17,6 +17,7 @@ _MAX_FUSIONS = 16384
 @dataclasses.dataclass
 class _Entry:
     id: int
+    lines: tuple[str, ...]  # the script from which `FusionDefinition(id)` rebuilds it
     executor: _core.Executor | None = None
 
 
@@ -27,7 +28,7 @@ class LRUCache:
         if not isinstance(max_fusions, int) or max_fusions < 1:
             raise ValueError(f"max_fusions must be an int of 1 or more, but is {max_fusions!r}")
         self._max_fusions = max_fusions
-        self._entries: OrderedDict[tuple[str, ...], Any] = OrderedDict()
+        self._entries: OrderedDict[tuple[_core.Fusion, Hashable], Any] = OrderedDict()
         self._lookups = self._misses = 0
 
     def num_fusions(self) -> int:
@@ -40,7 +41,8 @@ class LRUCache:
 
     def _find(self, fd: FusionDefinition, fresh: Any) -> Any:
         """Gives what is kept for an equal definition, or else keeps `fresh`."""
-        key = tuple(fd._recording.lines)
+        # The boundary tells apart types that the fusion stores alike, such as UInt64 and Int.
+        key = fd._recording.fusion.copy(), fd._recording.boundary.key()
         self._lookups += 1
         self._misses += key not in self._entries
         self._entries[key] = found = self._entries.pop(key, fresh)
@@ -86,11 +88,11 @@ class FusionCache(LRUCache):
             cls._instance._lookups = cls._instance._misses = 0
 
     def _entry(self, fd: FusionDefinition) -> _Entry:
-        entry: _Entry = self._find(fd, _Entry(self._misses))
+        entry: _Entry = self._find(fd, _Entry(self._misses, tuple(fd._recording.lines)))
         return entry
 
     def _lines(self, id: int) -> tuple[str, ...]:
-        for lines, entry in self._entries.items():
+        for entry in self._entries.values():
             if entry.id == id:
-                return lines
+                return tuple(entry.lines)
         raise ValueError(f"id must be that of a definition in the FusionCache, but is {id!r}")

@@ -254,6 +254,33 @@ def test_caches(nv):
     assert cached(nv) is not kept
 
 
+def test_an_id_follows_the_meaning_and_not_the_spelling(nv):
+    def id_of(body, dtype=nv.DataType.Float, contiguity=False):
+        with nv.FusionDefinition() as fd:
+            fd.add_output(body(fd.ops, fd.define_tensor([-1, -1], contiguity, dtype)))
+        assert nv.FusionDefinition(fd.id()).id() == fd.id()
+        return fd.id()
+
+    assert id_of(lambda ops, x: ops.sum(x, [1])) == id_of(lambda ops, x: ops.sum(x, [-1]), contiguity=True)
+    different = [
+        *(id_of(lambda ops, x: ops.set(x), dtype) for dtype in (nv.DataType.Int, nv.DataType.UInt64)),
+        id_of(lambda ops, x: ops.topk(x, 2, largest=True)[0]),
+        id_of(lambda ops, x: ops.topk(x, 2, largest=False)[0]),
+        id_of(lambda ops, x: ops.argsort(x, 0)),
+        id_of(lambda ops, x: ops.argsort(x, 1)),
+        id_of(lambda ops, x: ops.argsort(x, 1, descending=True)),
+    ]
+    assert len(set(different)) == len(different)
+
+
+def test_a_definition_that_grows_leaves_its_earlier_id_in_the_cache(nv):
+    fd = negation(nv)
+    earlier = fd.id()
+    with fd:
+        fd.add_output(fd.define_tensor([-1]))
+    assert fd.id() != earlier == negation(nv).id()
+
+
 def test_module_functions(nv):
     assert "0.2.9" < nv.version() < "0.10.0"
     assert nv.compute_tensor_descriptor([2, 3, 4, 5], [60, 1, 15, 3]) == ([True] * 4, [3, 0, 2, 1])

@@ -145,10 +145,10 @@ BAD_DEFINITIONS = [
 
 
 def assert_refused(fd, action, error, message):
-    before = repr(fd), fd._recording.fusion.step_count
+    before = repr(fd), fd._recording.fusion.primitive_count
     with pytest.raises(error, match=re.escape(message)):
         action()
-    assert (repr(fd), fd._recording.fusion.step_count) == before
+    assert (repr(fd), fd._recording.fusion.primitive_count) == before
 
 
 @pytest.mark.parametrize(

@@ -186,7 +186,7 @@ def test_too_many_primitives_are_refused_as_they_are_defined():
     with pytest.raises(ValueError, match="a fusion may have at most 2000000 primitives"):
         for _ in range(2_000_000 // 64 + 1):
             f.sizes(x)
-    assert 2_000_000 - 64 <= f.step_count <= 2_000_000
+    assert 2_000_000 - 64 <= f.primitive_count <= 2_000_000
 
 
 @pytest.mark.parametrize(("rows", "message"), [(2**32, r"more than 2\^63"), (2**8 + 1, r"at most 2\^40")])

@@ -66,10 +66,10 @@ class LibraryCalls(Elementwise):
             sizes[axis] = f.cast(count, DType.int64)
             found = self._call_torch(
                 "topk",
-                lambda torch, x, k: torch.topk(x, k, *options),
+                lambda torch, x, k, dim, *flags: torch.topk(x, k, dim, *map(bool, flags)),
                 [x],
                 [(x.dtype, sizes), (DType.int64, sizes)],
-                [count],
+                [count, *options],
             )
             values, indices = call.results(found)
             return values, indices
@@ -78,15 +78,14 @@ class LibraryCalls(Elementwise):
         """Calls `torch.argsort`."""
         call = Call(self._recording, "argsort")
         x = call.tensor("arg", arg)
-        options = {
-            "dim": call.axis_of("dim", dim, max(x.rank, 1)),
-            "descending": call.flag("descending", descending),
-            "stable": call.flag("stable", stable),
-        }
+        axis = call.axis_of("dim", dim, max(x.rank, 1))
+        options = (axis, call.flag("descending", descending), call.flag("stable", stable))
+
+        def argsort(torch: Any, x: Any, dim: int, descending: int, stable: int) -> list[Any]:
+            return [torch.argsort(x, dim=dim, descending=bool(descending), stable=bool(stable))]
+
         with call.composite() as f:
-            (order,) = self._call_torch(
-                "argsort", lambda torch, x: [torch.argsort(x, **options)], [x], [(DType.int64, f.sizes(x))]
-            )
+            (order,) = self._call_torch("argsort", argsort, [x], [(DType.int64, f.sizes(x))], options)
             return call.result(order)
 
     def _call_torch(
@@ -97,7 +96,10 @@ class LibraryCalls(Elementwise):
         results: Sequence[tuple[DType, Sequence[_core.Value | int]]],
         numbers: Sequence[_core.Value | float] = (),
     ) -> list[_core.Value]:
-        """Records function(torch, *operands, *numbers), whose results have these types and sizes."""
+        """Records function(torch, *operands, *numbers), whose results have these types and sizes.
+
+        Equal fusions share their callees, so `name` must identify `function`: pass options as `numbers`.
+        """
 
         def callee(known: Sequence[int], *tensors: Any) -> Sequence[Any]:
             torch = sys.modules.get("torch")
