@@ -1,4 +1,4 @@
-// The public elementwise operations: promotion, and one row for each name.
+// The table of public elementwise operations, their bodies, and type promotion.
 #include <algorithm>
 #include <array>
 #include <limits>
@@ -10,8 +10,10 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
+// Bool, integer or floating, in ascending order.
 int category(DType type) { return is_floating(type) ? 2 : static_cast<int>(is_integer(type)); }
 
+// Scalar, tensor of rank 0, or tensor with axes, in ascending order of their say in promotion.
 int tier(const Value& value) { return value.rank > 0 ? 2 : static_cast<int>(!value.is_scalar()); }
 
 // The smallest type that holds both.
@@ -21,30 +23,12 @@ DType join_types(DType a, DType b) {
   return a != b && is_narrow_float(a) ? compute_type(b) : b;
 }
 
-// How an operation chooses the type that it computes in.
-enum class Rule : uint8_t {
-  Promote,  // the common type; narrow floats become float32, and stay so
-  Float,    // likewise, and integers and bools become float32
-  Keep,     // the first operand's; narrow floats are widened inside
-  Logical,  // bool
-  Own,      // the body gets its operands as they came
-};
-
-using Body = Value (*)(Fusion&, const Values&);
-
-struct Row {
-  std::string_view name;
-  int arity;
-  Rule rule;
-  Body body;
-};
-
 template <Op op>
-Value primitive(Fusion& fusion, const Values& operands) {
+Value map(Fusion& fusion, const Values& operands) {
   return fusion.map(op, operands);
 }
 
-// Integers are already whole.
+// Rounding leaves integers unchanged.
 template <Op op>
 Value rounding(Fusion& fusion, const Values& x) {
   return fusion.map(is_floating(x[0].dtype) ? op : Op::Copy, x);
@@ -68,11 +52,18 @@ Value segment_set(Fusion& fusion, const Values& x) {
 }
 
 Value isnan(Fusion& fusion, const Values& x) { return fusion.map(Op::Ne, {x[0], x[0]}); }
-Value isposinf(Fusion& fusion, const Values& x) { return fusion.map(Op::Eq, {x[0], kInfinity}); }
-Value isneginf(Fusion& fusion, const Values& x) { return fusion.map(Op::Eq, {x[0], -kInfinity}); }
-Value isinf(Fusion& fusion, const Values& x) { return isposinf(fusion, {fusion.map(Op::Abs, x)}); }
+Value magnitude(Fusion& fusion, const Value& x) { return fusion.map(Op::Abs, {as_floating(fusion, x)}); }
+Value isposinf(Fusion& fusion, const Values& x) {
+  return fusion.map(Op::Eq, {as_floating(fusion, x[0]), kInfinity});
+}
+Value isneginf(Fusion& fusion, const Values& x) {
+  return fusion.map(Op::Eq, {as_floating(fusion, x[0]), -kInfinity});
+}
+Value isinf(Fusion& fusion, const Values& x) {
+  return fusion.map(Op::Eq, {magnitude(fusion, x[0]), kInfinity});
+}
 Value isfinite(Fusion& fusion, const Values& x) {
-  return fusion.map(Op::Lt, {fusion.map(Op::Abs, x), kInfinity});
+  return fusion.map(Op::Lt, {magnitude(fusion, x[0]), kInfinity});
 }
 Value isreal(Fusion& fusion, const Values& x) { return fusion.map(Op::BitOr, {x[0], true}); }
 
@@ -93,7 +84,7 @@ Value addcmul(Fusion& fusion, const Values& x) {
   return multiply_add(fusion, fusion.map(Op::Mul, {x[1], x[2]}), x[3], x[0]);
 }
 
-// Measured from the nearer end, so that weights 0 and 1 give the ends exactly.
+// Interpolates from the nearer end, so that weights 0 and 1 give the ends exactly.
 Value lerp(Fusion& fusion, const Values& x) {
   const Value& weight = x[2];
   const Value distance = fusion.map(Op::Sub, {x[1], x[0]});
@@ -115,103 +106,107 @@ Value threshold(Fusion& fusion, const Values& x) {
   return select(fusion, apply(fusion, "le", {x[0], x[1]}), x[2], x[0], x[0].dtype);
 }
 
-template <Op op>
-Row plain(std::string_view name, Rule rule) {
-  return {name, info(op).arity, rule, primitive<op>};
-}
+using enum ElementwiseOp::Rule;
 
-const auto kRows = std::to_array<Row>({
-    plain<Op::Acos>("acos", Rule::Float),
-    plain<Op::Acosh>("acosh", Rule::Float),
-    plain<Op::Asin>("asin", Rule::Float),
-    plain<Op::Asinh>("asinh", Rule::Float),
-    plain<Op::Atan>("atan", Rule::Float),
-    plain<Op::Atanh>("atanh", Rule::Float),
-    plain<Op::Cos>("cos", Rule::Float),
-    plain<Op::Cosh>("cosh", Rule::Float),
-    plain<Op::Sin>("sin", Rule::Float),
-    plain<Op::Sinh>("sinh", Rule::Float),
-    plain<Op::Tan>("tan", Rule::Float),
-    plain<Op::Tanh>("tanh", Rule::Float),
-    plain<Op::Exp>("exp", Rule::Float),
-    plain<Op::Exp2>("exp2", Rule::Float),
-    plain<Op::Expm1>("expm1", Rule::Float),
-    plain<Op::Log>("log", Rule::Float),
-    plain<Op::Log10>("log10", Rule::Float),
-    plain<Op::Log1p>("log1p", Rule::Float),
-    plain<Op::Log2>("log2", Rule::Float),
-    plain<Op::Erf>("erf", Rule::Float),
-    plain<Op::Erfc>("erfc", Rule::Float),
-    plain<Op::Erfinv>("erfinv", Rule::Float),
-    plain<Op::Erfcinv>("erfcinv", Rule::Float),
-    plain<Op::Lgamma>("lgamma", Rule::Float),
-    plain<Op::Reciprocal>("reciprocal", Rule::Float),
-    plain<Op::Rsqrt>("rsqrt", Rule::Float),
-    plain<Op::Sqrt>("sqrt", Rule::Float),
-    plain<Op::Sigmoid>("sigmoid", Rule::Float),
-    plain<Op::Neg>("neg", Rule::Promote),
-    plain<Op::Abs>("abs", Rule::Keep),
-    {"ceil", 1, Rule::Keep, rounding<Op::Ceil>},
-    {"floor", 1, Rule::Keep, rounding<Op::Floor>},
-    {"trunc", 1, Rule::Keep, rounding<Op::Trunc>},
-    {"round", 1, Rule::Keep, rounding<Op::Round>},
-    {"frac", 1, Rule::Keep, frac},
-    {"relu", 1, Rule::Keep, relu},
-    {"silu", 1, Rule::Keep, silu},
-    {"sign", 1, Rule::Keep, sign},
-    plain<Op::Copy>("set", Rule::Keep),
-    {"segment_set", 1, Rule::Own, segment_set},
-    plain<Op::Copy>("real", Rule::Keep),
-    {"imag", 1, Rule::Own, imag},
-    {"isfinite", 1, Rule::Float, isfinite},
-    {"isinf", 1, Rule::Float, isinf},
-    {"isnan", 1, Rule::Promote, isnan},
-    {"isneginf", 1, Rule::Float, isneginf},
-    {"isposinf", 1, Rule::Float, isposinf},
-    {"isreal", 1, Rule::Logical, isreal},
-    plain<Op::Signbit>("signbit", Rule::Promote),
-    plain<Op::BitNot>("logical_not", Rule::Logical),
-    plain<Op::BitAnd>("logical_and", Rule::Logical),
-    plain<Op::BitOr>("logical_or", Rule::Logical),
-    plain<Op::BitNot>("bitwise_not", Rule::Promote),
-    plain<Op::BitAnd>("bitwise_and", Rule::Promote),
-    plain<Op::BitOr>("bitwise_or", Rule::Promote),
-    plain<Op::BitXor>("bitwise_xor", Rule::Promote),
-    plain<Op::ShiftLeft>("bitwise_left_shift", Rule::Promote),
-    plain<Op::ShiftRight>("bitwise_right_shift", Rule::Promote),
-    plain<Op::ShiftRightLogical>("logical_right_shift", Rule::Promote),
-    plain<Op::Gcd>("gcd", Rule::Promote),
-    plain<Op::Add>("add", Rule::Promote),
-    plain<Op::Sub>("sub", Rule::Promote),
-    plain<Op::Mul>("mul", Rule::Promote),
-    {"pow", 2, Rule::Promote, power},
-    plain<Op::Min>("minimum", Rule::Promote),
-    plain<Op::Max>("maximum", Rule::Promote),
-    plain<Op::Div>("div", Rule::Promote),
-    plain<Op::Div>("truediv", Rule::Float),
-    plain<Op::Atan2>("atan2", Rule::Float),
-    plain<Op::Fmod>("mod", Rule::Promote),
-    plain<Op::Fmod>("fmod", Rule::Promote),
-    plain<Op::Remainder>("remainder", Rule::Promote),
-    plain<Op::Nextafter>("nextafter", Rule::Promote),
-    plain<Op::Eq>("eq", Rule::Promote),
-    plain<Op::Ne>("ne", Rule::Promote),
-    plain<Op::Lt>("lt", Rule::Promote),
-    plain<Op::Le>("le", Rule::Promote),
-    plain<Op::Gt>("gt", Rule::Promote),
-    plain<Op::Ge>("ge", Rule::Promote),
-    {"where", 3, Rule::Own, where},
-    {"lerp", 3, Rule::Promote, lerp},
-    {"addcmul", 4, Rule::Promote, addcmul},
-    {"add_alpha", 3, Rule::Promote, add_alpha},
-    {"sub_alpha", 3, Rule::Promote, sub_alpha},
-    {"threshold", 3, Rule::Own, threshold},
+// The array namespace writes its own sign, silu, nextafter and where, whose rules differ from these.
+constexpr auto kTable = std::to_array<ElementwiseOp>({
+    {"acos", "acos", 1, Float, map<Op::Acos>, "The inverse cosine."},
+    {"acosh", "acosh", 1, Float, map<Op::Acosh>, "The inverse hyperbolic cosine."},
+    {"asin", "asin", 1, Float, map<Op::Asin>, "The inverse sine."},
+    {"asinh", "asinh", 1, Float, map<Op::Asinh>, "The inverse hyperbolic sine."},
+    {"atan", "atan", 1, Float, map<Op::Atan>, "The inverse tangent."},
+    {"atanh", "atanh", 1, Float, map<Op::Atanh>, "The inverse hyperbolic tangent."},
+    {"cos", "cos", 1, Float, map<Op::Cos>, "The cosine."},
+    {"cosh", "cosh", 1, Float, map<Op::Cosh>, "The hyperbolic cosine."},
+    {"sin", "sin", 1, Float, map<Op::Sin>, "The sine."},
+    {"sinh", "sinh", 1, Float, map<Op::Sinh>, "The hyperbolic sine."},
+    {"tan", "tan", 1, Float, map<Op::Tan>, "The tangent."},
+    {"tanh", "tanh", 1, Float, map<Op::Tanh>, "The hyperbolic tangent."},
+    {"exp", "exp", 1, Float, map<Op::Exp>, "e to the power x."},
+    {"exp2", "exp2", 1, Float, map<Op::Exp2>, "2 to the power x."},
+    {"expm1", "expm1", 1, Float, map<Op::Expm1>, "exp(x) - 1, accurate near 0."},
+    {"log", "log", 1, Float, map<Op::Log>, "The natural logarithm."},
+    {"log10", "log10", 1, Float, map<Op::Log10>, "The logarithm to base 10."},
+    {"log1p", "log1p", 1, Float, map<Op::Log1p>, "log(1 + x), accurate near 0."},
+    {"log2", "log2", 1, Float, map<Op::Log2>, "The logarithm to base 2."},
+    {"erf", "erf", 1, Float, map<Op::Erf>, "The error function."},
+    {"erfc", "erfc", 1, Float, map<Op::Erfc>, "1 - erf(x), accurate for large x."},
+    {"erfinv", "erfinv", 1, Float, map<Op::Erfinv>, "The inverse of erf."},
+    {"erfcinv", "", 1, Float, map<Op::Erfcinv>, "The inverse of erfc."},
+    {"lgamma", "lgamma", 1, Float, map<Op::Lgamma>, "log(abs(gamma(x)))."},
+    {"reciprocal", "reciprocal", 1, Float, map<Op::Reciprocal>, "1 / x."},
+    {"rsqrt", "rsqrt", 1, Float, map<Op::Rsqrt>, "1 / sqrt(x)."},
+    {"sqrt", "sqrt", 1, Float, map<Op::Sqrt>, "The square root."},
+    {"sigmoid", "sigmoid", 1, Float, map<Op::Sigmoid>, "1 / (1 + exp(-x))."},
+    {"neg", "negative", 1, Promote, map<Op::Neg>, "-x."},
+    {"abs", "abs", 1, Keep, map<Op::Abs>, "The absolute value."},
+    {"ceil", "ceil", 1, Keep, rounding<Op::Ceil>, "Rounds up."},
+    {"floor", "floor", 1, Keep, rounding<Op::Floor>, "Rounds down."},
+    {"trunc", "trunc", 1, Keep, rounding<Op::Trunc>, "Rounds towards zero."},
+    {"round", "round", 1, Keep, rounding<Op::Round>, "Rounds to nearest; ties go to even."},
+    {"frac", "", 1, Keep, frac, "x - trunc(x)."},
+    {"relu", "relu", 1, Keep, relu, "max(x, 0); NaN stays."},
+    {"silu", "", 1, Keep, silu, "x * sigmoid(x), for floats."},
+    {"sign", "", 1, Keep, sign, "-1, 0 or 1; NaN gives 0."},
+    {"set", "positive", 1, Keep, map<Op::Copy>, "A copy."},
+    {"segment_set", "", 1, Custom, segment_set, "A copy that is stored in memory."},
+    {"real", "", 1, Keep, map<Op::Copy>, "The real part."},
+    {"imag", "", 1, Custom, imag, "The imaginary part of a complex value."},
+    {"isfinite", "isfinite", 1, Predicate, isfinite, "Whether x is neither infinite nor NaN."},
+    {"isinf", "isinf", 1, Predicate, isinf, "Whether x is infinite."},
+    {"isnan", "isnan", 1, Predicate, isnan, "Whether x is NaN."},
+    {"isneginf", "", 1, Predicate, isneginf, "Whether x is minus infinity."},
+    {"isposinf", "", 1, Predicate, isposinf, "Whether x is plus infinity."},
+    {"isreal", "", 1, Logical, isreal, "Whether the imaginary part is zero."},
+    {"signbit", "signbit", 1, Predicate, map<Op::Signbit>, "Whether the sign bit is set."},
+    {"logical_not", "logical_not", 1, Logical, map<Op::BitNot>, "Whether x is zero."},
+    {"logical_and", "logical_and", 2, Logical, map<Op::BitAnd>, "Whether both are nonzero."},
+    {"logical_or", "logical_or", 2, Logical, map<Op::BitOr>, "Whether either is nonzero."},
+    {"", "logical_xor", 2, Logical, map<Op::BitXor>, "Whether exactly one is nonzero."},
+    {"bitwise_not", "bitwise_invert", 1, Promote, map<Op::BitNot>, "~x."},
+    {"bitwise_and", "bitwise_and", 2, Promote, map<Op::BitAnd>, "x1 & x2."},
+    {"bitwise_or", "bitwise_or", 2, Promote, map<Op::BitOr>, "x1 | x2."},
+    {"bitwise_xor", "bitwise_xor", 2, Promote, map<Op::BitXor>, "x1 ^ x2."},
+    {"bitwise_left_shift", "bitwise_left_shift", 2, Promote, map<Op::ShiftLeft>, "x1 << x2."},
+    {"bitwise_right_shift", "bitwise_right_shift", 2, Promote, map<Op::ShiftRight>,
+     "x1 >> x2; keeps the sign."},
+    {"logical_right_shift", "", 2, Promote, map<Op::ShiftRightLogical>, "x1 >> x2; fills with zeros."},
+    {"gcd", "", 2, Promote, map<Op::Gcd>, "The greatest common divisor."},
+    {"add", "add", 2, Promote, map<Op::Add>, "x1 + x2."},
+    {"sub", "subtract", 2, Promote, map<Op::Sub>, "x1 - x2."},
+    {"mul", "multiply", 2, Promote, map<Op::Mul>, "x1 * x2."},
+    {"pow", "pow", 2, Promote, power, "x1 to the power x2."},
+    {"minimum", "minimum", 2, Promote, map<Op::Min>, "The smaller; NaN wins."},
+    {"maximum", "maximum", 2, Promote, map<Op::Max>, "The larger; NaN wins."},
+    {"div", "", 2, Promote, map<Op::Div>, "x1 / x2; integers truncate."},
+    {"truediv", "divide", 2, Float, map<Op::Div>, "x1 / x2, as floats."},
+    {"", "floor_divide", 2, Promote, map<Op::FloorDiv>, "x1 // x2."},
+    {"atan2", "atan2", 2, Float, map<Op::Atan2>, "The angle of the point (x2, x1)."},
+    {"", "copysign", 2, Float, map<Op::Copysign>, "x1 with the sign of x2."},
+    {"", "hypot", 2, Float, map<Op::Hypot>, "sqrt(x1**2 + x2**2), without overflow."},
+    {"", "logaddexp", 2, Float, map<Op::LogAddExp>, "log(exp(x1) + exp(x2)), without overflow."},
+    {"mod", "", 2, Promote, map<Op::Fmod>, "C's %; has x1's sign."},
+    {"fmod", "", 2, Promote, map<Op::Fmod>, "The remainder with x1's sign."},
+    {"remainder", "remainder", 2, Promote, map<Op::Remainder>, "Python's %; has x2's sign."},
+    {"nextafter", "", 2, Promote, map<Op::Nextafter>, "The float after x1 towards x2."},
+    {"eq", "equal", 2, Predicate, map<Op::Eq>, "x1 == x2."},
+    {"ne", "not_equal", 2, Predicate, map<Op::Ne>, "x1 != x2."},
+    {"lt", "less", 2, Predicate, map<Op::Lt>, "x1 < x2."},
+    {"le", "less_equal", 2, Predicate, map<Op::Le>, "x1 <= x2."},
+    {"gt", "greater", 2, Predicate, map<Op::Gt>, "x1 > x2."},
+    {"ge", "greater_equal", 2, Predicate, map<Op::Ge>, "x1 >= x2."},
+    {"where", "", 3, Custom, where, "x2 where the bool x1 holds, and x3 elsewhere."},
+    {"lerp", "", 3, Promote, lerp, "x1 + x3 * (x2 - x1)."},
+    {"addcmul", "", 4, Promote, addcmul, "x1 + x2 * x3 * x4."},
+    {"add_alpha", "", 3, Promote, add_alpha, "x1 + x2 * x3."},
+    {"sub_alpha", "", 3, Promote, sub_alpha, "x1 - x2 * x3."},
+    {"threshold", "", 3, Custom, threshold, "x3 where x1 <= x2, else x1; has x1's type."},
 });
 
-DType working_type(Rule rule, const Values& operands) {
-  if (rule == Rule::Logical) return DType::Bool;
+DType working_type(ElementwiseOp::Rule rule, const Values& operands) {
+  if (rule == Logical) return DType::Bool;
   const DType type = compute_type(common_type(operands));
-  return rule == Rule::Float && !is_floating(type) ? DType::Float32 : type;
+  return rule == Float && !is_floating(type) ? DType::Float32 : type;
 }
 
 }  // namespace
@@ -229,26 +224,31 @@ DType common_type(const Values& operands) {
   return result;
 }
 
-Value apply(Fusion& fusion, std::string_view name, const Values& operands) {
-  const Fusion::Scope scope(fusion, name);
-  const auto row = std::ranges::find(kRows, name, &Row::name);
-  if (row == kRows.end()) fusion.reject(ErrorKind::Value, "no elementwise operation has this name");
-  if (length(operands) != row->arity) {
-    fusion.reject(ErrorKind::Type, "expected ", row->arity, " arguments, but got ", operands.size());
-  }
-  for (size_t k = 0; k < operands.size(); ++k) fusion.check_numeric(operands[k], text("argument ", k));
-  if (row->rule == Rule::Own) return row->body(fusion, operands);
-  const DType type = working_type(row->rule, operands);
-  Values promoted;
-  for (const Value& operand : operands) promoted.push_back(fusion.cast(operand, type));
-  const Value result = row->body(fusion, promoted);
-  return row->rule == Rule::Keep ? fusion.cast(result, operands[0].dtype) : result;
+Value as_floating(Fusion& fusion, const Value& x) {
+  return is_floating(x.dtype) ? x : fusion.cast(x, DType::Float32);
 }
 
-std::vector<std::string_view> elementwise_names() {
-  std::vector<std::string_view> names;
-  for (const Row& row : kRows) names.push_back(row.name);
-  return names;
+std::span<const ElementwiseOp> elementwise_table() { return kTable; }
+
+Value ElementwiseOp::apply(Fusion& fusion, const Values& operands) const {
+  const Fusion::Scope scope(fusion, name.empty() ? array_name : name);
+  if (length(operands) != arity) {
+    fusion.reject(ErrorKind::Type, "expected ", arity, " arguments, but got ", operands.size());
+  }
+  for (size_t k = 0; k < operands.size(); ++k) fusion.check_numeric(operands[k], text("argument ", k));
+  if (rule == Custom) return body(fusion, operands);
+  const DType type = working_type(rule, operands);
+  Values promoted;
+  for (const Value& operand : operands) promoted.push_back(fusion.cast(operand, type));
+  const Value result = body(fusion, promoted);
+  return rule == Keep ? fusion.cast(result, operands[0].dtype) : result;
+}
+
+Value apply(Fusion& fusion, std::string_view name, const Values& operands) {
+  const auto* row = std::ranges::find(kTable, name, &ElementwiseOp::name);
+  if (name.empty() || row == kTable.end())
+    fail(ErrorKind::Value, name, ": no elementwise operation has this name");
+  return row->apply(fusion, operands);
 }
 
 Value clamp(Fusion& fusion, const Value& x, const std::optional<Value>& low,

@@ -1,4 +1,4 @@
-// The public reductions and norms.
+// The public reductions and norms: their argument checks and type rules. The arithmetic is in composites.cpp.
 #include <numeric>
 
 #include "ir/definition/operations.h"
@@ -23,10 +23,6 @@ Value accumulate(Fusion& fusion, Reducer reducer, const Value& x, const Axes& ax
                  std::optional<DType> type) {
   const Value terms = fusion.cast(x, type.value_or(is_floating(x.dtype) ? x.dtype : DType::Int64));
   return fusion.reduce(reducer, terms, axes, keep_axes);
-}
-
-Value as_floating(Fusion& fusion, const Value& x) {
-  return is_floating(x.dtype) ? x : fusion.cast(x, DType::Float32);
 }
 
 std::pair<Value, Value> wide_var_mean(Fusion& fusion, const Value& x, const Axes& axes,

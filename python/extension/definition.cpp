@@ -214,9 +214,25 @@ void bind_composites(FusionClass& fusion) {
 }
 
 void bind_public_operations(py::module_& module) {
+  using ops::ElementwiseOp;
+  py::enum_<ElementwiseOp::Rule>(module, "ElementwiseRule")
+      .value("PROMOTE", ElementwiseOp::Rule::Promote)
+      .value("FLOAT", ElementwiseOp::Rule::Float)
+      .value("KEEP", ElementwiseOp::Rule::Keep)
+      .value("PREDICATE", ElementwiseOp::Rule::Predicate)
+      .value("LOGICAL", ElementwiseOp::Rule::Logical)
+      .value("CUSTOM", ElementwiseOp::Rule::Custom);
+  py::class_<ElementwiseOp>(module, "ElementwiseOp")
+      .def_readonly("name", &ElementwiseOp::name)
+      .def_readonly("array_name", &ElementwiseOp::array_name)
+      .def_readonly("arity", &ElementwiseOp::arity)
+      .def_readonly("rule", &ElementwiseOp::rule)
+      .def_readonly("doc", &ElementwiseOp::doc)
+      .def("apply", &ElementwiseOp::apply);
+  module.attr("ELEMENTWISE_OPS") =
+      std::vector(ops::elementwise_table().begin(), ops::elementwise_table().end());
   module.def("op_apply", &ops::apply)
       .def("op_common_type", &ops::common_type)
-      .def("op_elementwise_names", &ops::elementwise_names)
       .def("op_clamp", &ops::clamp)
       .def("op_reduce", &ops::reduce)
       .def("op_var", &ops::var)

@@ -15,6 +15,13 @@ from ._stats import stats as stats
 
 __version__: str
 
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    def __getattr__(name: str) -> Callable[..., Traced]:
+        """Stands for the elementwise functions, which are made from a table on import."""
+
+
 # A star import must not bring `sum` or `bool`, which would hide Python's own. A type checker would take what
 # this list leaves out for private, so it does not see the list.
 if not TYPE_CHECKING:

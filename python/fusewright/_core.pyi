@@ -55,6 +55,26 @@ _Axes: TypeAlias = Sequence[int]
 # An axis of the elements moved, or an integer tensor or scalar.
 _Subscripts: TypeAlias = Sequence[int | Value]
 
+class ElementwiseRule:
+    PROMOTE: ClassVar[ElementwiseRule]
+    FLOAT: ClassVar[ElementwiseRule]
+    KEEP: ClassVar[ElementwiseRule]
+    PREDICATE: ClassVar[ElementwiseRule]
+    LOGICAL: ClassVar[ElementwiseRule]
+    CUSTOM: ClassVar[ElementwiseRule]
+
+class ElementwiseOp:
+    """A row of the table of public operations. See ir/definition/operations.h."""
+
+    name: str
+    array_name: str
+    arity: int
+    rule: ElementwiseRule
+    doc: str
+    def apply(self, fusion: Fusion, operands: Sequence[_Operand], /) -> Value: ...
+
+ELEMENTWISE_OPS: list[ElementwiseOp]
+
 class Fusion:
     """A program with symbolic sizes. Nothing promotes; shapes broadcast as in NumPy.
 
@@ -180,7 +200,6 @@ class Fusion:
 # The operations of ir/definition/operations.h.
 def op_apply(fusion: Fusion, name: str, operands: Sequence[_Operand], /) -> Value: ...
 def op_common_type(operands: Sequence[_Operand], /) -> DType: ...
-def op_elementwise_names() -> list[str]: ...
 def op_clamp(fusion: Fusion, x: _Operand, low: _Operand | None, high: _Operand | None, /) -> Value: ...
 def op_reduce(
     fusion: Fusion, name: str, x: Value, axes: _Axes | None, keep_axes: bool, dtype: DType | None, /

@@ -1,0 +1,31 @@
+"""Makes Python functions of the rows of the C++ table of elementwise operations."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import TypeVar
+
+from ._core import ElementwiseOp
+
+_T = TypeVar("_T")
+
+
+def function_for(op: ElementwiseOp, name: str, body: Callable[..., _T], *leading: str) -> Callable[..., _T]:
+    """Wraps `body` with the row's docstring and arity. `leading` names parameters before the operands."""
+    count = len(leading) + op.arity
+
+    def function(*args: object) -> _T:
+        if len(args) != count:
+            raise TypeError(f"{name}: expected {op.arity} arguments, but got {len(args) - len(leading)}")
+        return body(*args)
+
+    function.__name__ = function.__qualname__ = name
+    function.__module__, function.__doc__ = body.__module__, op.doc
+    vars(function)["__signature__"] = _signature(leading, op.arity)
+    return function
+
+
+@functools.cache
+def _signature(leading: tuple[str, ...], arity: int) -> inspect.Signature:
+    names = (*leading, *(["x"] if arity == 1 else [f"x{k + 1}" for k in range(arity)]))
+    return inspect.Signature([inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in names])
