@@ -1,3 +1,4 @@
+// Turns a view's index expressions into strides and an offset, where they are affine.
 #include "ir/address.h"
 
 namespace fusewright {
@@ -16,7 +17,7 @@ const Shape& memory_strides(const Graph& graph, NodeId memory) {
 }
 
 std::optional<Address> address_of(const Graph& graph, NodeId id) {
-  // The host can hand a by-value input on as it is, though no kernel can read it from memory.
+  // A by-value input counts too: no kernel can read it from memory, but the host can pass it on unchanged.
   if (is_memory(graph, id) || graph[id].is<Input>()) return Address{id, memory_strides(graph, id), 0};
   const Node& node = graph[id];
   if (!node.is<View>() || !is_memory(graph, node.operands[0])) return std::nullopt;

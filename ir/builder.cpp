@@ -1,3 +1,4 @@
+// Node construction, with the simplifications that are applied as each node is added.
 #include "ir/builder.h"
 
 #include <algorithm>
@@ -8,11 +9,13 @@
 namespace fusewright {
 namespace {
 
-// Composing views whose reshapes share no factors multiplies their size, so past this they stay apart.
+// Composing reshapes whose sizes share no factors makes index expressions grow exponentially. Views whose
+// composition would have more atoms than this stay separate nodes.
 constexpr int kMaxComposedComplexity = 48;
-// Wider concatenations are nested, so that no single node outgrows a kernel.
-constexpr int kMaxConcatPieces = 32;
+// A concatenation of more operands is built as a tree, so that no single node is too large for a kernel.
+constexpr int kMaxConcatOperands = 32;
 
+// Whether CSE may merge the node with an equal one. It may not if the node has effects or its own memory.
 bool is_shareable(const Node& node) {
   if (node.is<Store>()) return !node.as<Store>().fresh;
   return !node.is<Input>() && !node.is<Opaque>() && !node.is<Scatter>();
@@ -24,7 +27,8 @@ int complexity(const Indices& indices) {
   return atoms;
 }
 
-// Strides for a view's operand that put each element where `strides` puts it in the view, if any do.
+// Finds strides for the view's operand under which the view has `strides`, if there are any. It guesses each
+// stride from the index expressions, then verifies the guess.
 std::optional<Shape> strides_through(const Node& view, const Shape& operand_sizes, const Shape& strides) {
   const Indices& source = view.as<View>().source;
   if (view.elements() != element_count(operand_sizes)) return std::nullopt;
@@ -33,7 +37,7 @@ std::optional<Shape> strides_through(const Node& view, const Shape& operand_size
     const std::span<const Term> terms = source[axis].terms();
     const auto unit = std::ranges::find(terms, 1, &Term::coefficient);
     if (unit == terms.end()) continue;
-    // One step along the operand's axis is `divisor` steps of the digit's base.
+    // Advancing by 1 along the operand's axis advances the digit's base by `divisor`.
     const Index base = unit->atom.is_variable() ? Index::of(unit->atom) : *unit->atom.base;
     int64_t nearest = 0;
     for (const auto& [atom, coefficient] : base.terms()) {
@@ -184,23 +188,23 @@ NodeId Builder::slice(NodeId value, int axis, int64_t start, int64_t count, int6
   return view(value, sizes, std::move(source));
 }
 
-NodeId Builder::concat(const std::vector<NodeId>& pieces, int axis) {
-  Shape sizes = shape(pieces.at(0));
+NodeId Builder::concat(const std::vector<NodeId>& operands, int axis) {
+  Shape sizes = shape(operands.at(0));
   sizes[axis] = 0;
-  std::vector<NodeId> filled;
-  for (const NodeId piece : pieces) {
-    sizes[axis] += graph_[piece].shape[axis];
-    if (graph_[piece].elements() > 0) filled.push_back(piece);
+  std::vector<NodeId> nonempty;
+  for (const NodeId operand : operands) {
+    sizes[axis] += graph_[operand].shape[axis];
+    if (graph_[operand].elements() > 0) nonempty.push_back(operand);
   }
-  if (filled.empty()) return empty(dtype(pieces[0]), sizes);
-  if (filled.size() == 1) return filled[0];
-  if (length(filled) <= kMaxConcatPieces) return add({Concat{axis}, dtype(pieces[0]), sizes, filled});
-  std::vector<NodeId> runs;
-  for (int first = 0; first < length(filled); first += kMaxConcatPieces) {
-    const int last = std::min(first + kMaxConcatPieces, length(filled));
-    runs.push_back(concat({filled.begin() + first, filled.begin() + last}, axis));
+  if (nonempty.empty()) return empty(dtype(operands[0]), sizes);
+  if (nonempty.size() == 1) return nonempty[0];
+  if (length(nonempty) <= kMaxConcatOperands) return add({Concat{axis}, dtype(operands[0]), sizes, nonempty});
+  std::vector<NodeId> groups;
+  for (int first = 0; first < length(nonempty); first += kMaxConcatOperands) {
+    const int last = std::min(first + kMaxConcatOperands, length(nonempty));
+    groups.push_back(concat({nonempty.begin() + first, nonempty.begin() + last}, axis));
   }
-  return concat(runs, axis);
+  return concat(groups, axis);
 }
 
 NodeId Builder::gather(NodeId source, const std::vector<NodeId>& indices, const Gather& how) {
@@ -213,7 +217,8 @@ NodeId Builder::gather(NodeId source, const std::vector<NodeId>& indices, const 
   return add({how, dtype(source), sizes, operands});
 }
 
-// A gather that moves nothing. Its index is 0 where the condition holds, and out of range elsewhere.
+// Built as an identity gather whose extra index is 0 where the condition holds, and out of range elsewhere.
+// That reuses the bounds check of gathers.
 NodeId Builder::checked(NodeId value, NodeId holds, std::string failure) {
   const NodeId index = cast(map(Op::BitNot, {holds}), DType::Int64);
   return gather(value, {index}, {axis_variables(shape(value)), {1}, std::move(failure)});
@@ -223,7 +228,7 @@ NodeId Builder::scatter(NodeId base, NodeId updates, const std::vector<NodeId>& 
   if (graph_[updates].elements() == 0) return base;
   if (graph_[base].elements() == 0) fail(ErrorKind::Index, "every index is out of range of an empty tensor");
   const Shape sizes = shape(base);
-  // A plain Store, since the scatter must own all of it.
+  // Always a fresh Store, since the scatter modifies this memory in place.
   const NodeId memory = add({Store{.strides = row_major_strides(sizes)}, dtype(base), sizes, {base}});
   std::vector<NodeId> operands = {memory, updates};
   operands.insert(operands.end(), indices.begin(), indices.end());
@@ -324,7 +329,7 @@ NodeId Builder::with_strides(NodeId value, const Shape& strides) {
     if (strides[axis] != 0 || node.shape[axis] <= 1 || node.elements() == 0) continue;
     return broadcast(with_strides(slice(value, axis, 0, 1), strides), node.shape);
   }
-  // Storing what the view is of lets its other users share the memory.
+  // Store the view's operand and not the view, so that the operand's other users can share the memory.
   if (node.is<View>() && !is_memory(graph_, node.operands[0]) && !graph_[node.operands[0]].is<View>()) {
     if (const auto inner = strides_through(node, shape(node.operands[0]), strides)) {
       const Node& operand = graph_[node.operands[0]];
@@ -344,7 +349,7 @@ void Builder::store_into(NodeId input, NodeId value) {
     fail(ErrorKind::Value, "input ", facts.position, " is written in place, so its elements must not share ",
          "memory, but it has shape ", shape_text(target.shape), " and strides ", shape_text(facts.strides));
   }
-  // With a node in between, inputs that are swapped can both be read before either is written.
+  // The copy lets a fusion swap two inputs: both can be read before either is written.
   if (graph_[value].is<Input>())
     value = cast(map(Op::Copy, {cast(value, compute_type(target.dtype))}), target.dtype);
   add({Store{facts.strides, true, facts.position}, target.dtype, target.shape, {value}});

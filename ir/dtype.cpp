@@ -1,3 +1,4 @@
+// The names and ranges of element types, and conversions of scalars between them.
 #include "ir/dtype.h"
 
 #include <algorithm>

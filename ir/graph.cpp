@@ -1,3 +1,4 @@
+// Hashes of nodes and graphs, and queries on single nodes.
 #include "ir/graph.h"
 
 #include <array>
@@ -10,7 +11,8 @@ size_t hash_all(size_t seed, const auto& numbers) {
   return seed;
 }
 
-// Covers the attributes in which nodes on the same operands commonly differ; equality sees the rest.
+// Hashes only the attributes that commonly tell nodes with the same operands apart. Equality compares the
+// rest.
 size_t attribute_hash(const Node& node) {
   if (node.is<Input>()) return hash_all(node.as<Input>().position, node.as<Input>().strides);
   if (node.is<Constant>()) return node.as<Constant>().value.bits(DType::Float64);

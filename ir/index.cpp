@@ -1,3 +1,5 @@
+// Arithmetic on index expressions. Division and remainder use the variables' ranges to simplify, so that a
+// reshape followed by its inverse cancels out.
 #include "ir/index.h"
 
 #include <algorithm>
@@ -33,7 +35,8 @@ Parts take_multiples(const Index& index, int64_t factor) {
   return parts;
 }
 
-// The largest factor of `divisor` below which the index has a digit of its own, if there is one.
+// The largest proper factor f of `divisor` for which index = f * high + low with low in [0, f), if there is
+// one. Then index / divisor is high / (divisor / f), which is simpler.
 std::optional<int64_t> separable_factor(const Index& index, int64_t divisor) {
   std::vector<int64_t> sizes;
   for (const Term& term : index.terms()) sizes.push_back(std::abs(term.coefficient));
@@ -48,6 +51,7 @@ std::optional<int64_t> separable_factor(const Index& index, int64_t divisor) {
   return best;
 }
 
+// The digit, if the index is nothing but one digit.
 const Atom* lone_digit(const Index& index) {
   if (index.constant() != 0 || index.terms().size() != 1) return nullptr;
   const Term& term = index.terms()[0];
@@ -151,7 +155,7 @@ int64_t Index::known_factor() const {
   return factor;
 }
 
-// As plus_times, but it joins no digits.
+// Like plus_times, without the `recombine`.
 Index Index::merged(const Index& other, int64_t factor) const {
   if (factor == 0) return *this;
   Index sum = constant_ + other.constant_ * factor;
@@ -168,7 +172,7 @@ Index Index::merged(const Index& other, int64_t factor) const {
   return sum;
 }
 
-// Joins neighbouring digits of one base: x % 4 + 4 * (x / 4 % 5) is x % 20.
+// Merges adjacent digits of one base: x % 4 + 4 * (x / 4 % 5) becomes x % 20.
 void Index::recombine() {
   for (const Term& low : terms()) {
     if (low.atom.modulus == 0) continue;

@@ -1,3 +1,4 @@
+// Lookups in the table of elementwise operations, and their type rules.
 #include "ir/ops.h"
 
 #include <array>

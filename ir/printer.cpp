@@ -1,3 +1,4 @@
+// Formats each kind of node as a name, operands and attributes.
 #include "ir/printer.h"
 
 #include <algorithm>

@@ -1,3 +1,4 @@
+// Liveness analysis, and the rebuilding of a graph node by node.
 #include "ir/rewrite.h"
 
 namespace fusewright {
@@ -41,7 +42,7 @@ Graph rewrite(Graph&& graph, const Replacement& replace) {
   return rebuild(own, replace, [&](NodeId id) { return std::move(own.nodes[id]); });
 }
 
-// Nodes that differed still do, so none need be looked up.
+// Compacts in place. Renumbering cannot make two nodes equal, so this needs no Builder for CSE.
 Graph without_dead_nodes(Graph graph) {
   const std::vector<bool> live = live_nodes(graph);
   std::vector<NodeId> renamed(graph.size(), -1);

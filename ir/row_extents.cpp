@@ -1,3 +1,4 @@
+// Builds the nodes that compute and validate the rows of a segmented reduction.
 #include "ir/row_extents.h"
 
 #include "ir/support/text.h"
@@ -6,7 +7,7 @@ namespace fusewright {
 
 RowExtents row_extents(Builder& b, NodeId splits, int64_t count, std::string_view operation) {
   const std::string failure = text(operation, ": row_splits decrease or are out of range");
-  // Looking a number up among the allowed ones gives it back, after the check that every index gets.
+  // iota[n] is n, so this gather returns its indices, and its bounds check validates them.
   const auto checked = [&](NodeId numbers) {
     return b.gather(b.iota(count + 1), {numbers}, {{Index::variable(1, count + 1)}, {count + 1}, failure});
   };

@@ -1,3 +1,4 @@
+// Arithmetic on sizes and strides.
 #include "ir/shape.h"
 
 #include <algorithm>
@@ -20,7 +21,7 @@ std::vector<int> fastest_first(const Shape& strides) {
   fail(ErrorKind::Value, "a tensor of shape ", shape_text(sizes), " has more than 2^63 elements");
 }
 
-// Gives the axis this stride, and returns that of the next.
+// Sets the axis's stride, and returns the stride of the next outer axis.
 int64_t lay_out(Shape& strides, const Shape& sizes, int axis, int64_t stride) {
   strides[axis] = stride;
   if (__builtin_mul_overflow(stride, std::max<int64_t>(sizes[axis], 1), &stride)) reject_as_too_large(sizes);

@@ -1,3 +1,4 @@
+// Checks the nodes that kernels loop over against kMaxLoopElements.
 #include "ir/size_limits.h"
 
 #include "ir/graph.h"

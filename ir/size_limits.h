@@ -9,11 +9,12 @@ struct Graph;
 
 // As in NumPy.
 inline constexpr int kMaxRank = 64;
-// Of a fusion, in primitives; one operation of a user takes a few.
-inline constexpr int kMaxSteps = 2'000'000;
-// More than any GPU holds, and few enough for one grid.
+// Per fusion. One operation of a user records a few primitives.
+inline constexpr int kMaxPrimitives = 2'000'000;
+// Per kernel. More than fits in any GPU's memory, yet few enough for one grid.
 inline constexpr int64_t kMaxLoopElements = int64_t{1} << 40;
 
+// Throws if a kernel would loop over more elements than that.
 void check_loop_sizes(const Graph& graph);
 
 }  // namespace fusewright

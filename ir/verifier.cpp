@@ -1,3 +1,4 @@
+// The invariants of each kind of node, and of a graph's inputs and outputs.
 #include "ir/verifier.h"
 
 #include <algorithm>
@@ -15,7 +16,7 @@ bool is_one_of(Op op, std::initializer_list<Op> choices) {
   return std::ranges::find(choices, op) != choices.end();
 }
 
-// Checks one node. Those before it have passed.
+// Checks one node, assuming that all earlier nodes are valid.
 class NodeCheck {
  public:
   NodeCheck(const Graph& graph, NodeId id, const std::vector<int>& uses)
@@ -60,12 +61,12 @@ class NodeCheck {
     const bool has_results =
         used.is<Opaque>() || (used.is<Reduce>() && has_two_results(used.as<Reduce>().reducer));
     require(has_results == node_.is<Result>(),
-            "results are picked from calls and paired reductions, and only so");
+            "results are picked from calls and reductions with two results, and only so");
     require(used.dtype != DType::Object || node_.is<Opaque>() || node_.is<Result>(),
             "only calls use objects");
   }
 
-  // Index::max() is only a bound where digits depend on each other, so just affine indices are held to it.
+  // Only affine indices are checked for range. With digits, Index::max() may overestimate.
   void check_indices(const Indices& indices, const Shape& extents, const Shape& sizes) const {
     require(indices.size() == sizes.size(), "it needs one index for each axis");
     for (size_t axis = 0; axis < indices.size(); ++axis) {
@@ -218,7 +219,7 @@ class NodeCheck {
     require(counts(splits) && splits.elements() > 0, "splits are int32 or int64, of rank 1 and not empty");
   }
 
-  // The node's rows combine rows of its first operand.
+  // For Segments and Fold, each of whose rows reduces a range of rows of the first operand.
   void require_rows_combine(Op combine) const {
     require_type_of(operand(0));
     require(node_.rank() == 2 && operand(0).rank() == 2 && node_.shape[1] == operand(0).shape[1],

@@ -1,4 +1,5 @@
-// The reductions are spelled as frameworks spell them, so the simplifier pairs ours and theirs alike.
+// The decompositions. Softmax and variance are written as frameworks write them, so that one pattern in
+// passes/online_reductions.h matches both.
 #include "ir/definition/composites.h"
 
 #include <limits>
@@ -15,6 +16,7 @@ Value widened(Fusion& fusion, const Value& x) {
   return fusion.cast(x, compute_type(x.dtype));
 }
 
+// A weight, bias or epsilon, checked and cast to x's type.
 Value parameter(Fusion& fusion, const Value& value, const Value& x, std::string_view argument) {
   fusion.check_numeric(value, argument);
   if (value.rank > x.rank) {
@@ -24,6 +26,7 @@ Value parameter(Fusion& fusion, const Value& value, const Value& x, std::string_
   return fusion.cast(value, x.dtype);
 }
 
+// Casts a reduction that kept its axes to the result's type, and drops the axes unless they are wanted.
 Value finished(Fusion& fusion, const Value& kept, DType type, const Axes& axes, bool keep_axes) {
   const Value result = fusion.cast(kept, type);
   return keep_axes ? result : fusion.squeeze(result, axes);

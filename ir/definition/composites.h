@@ -1,5 +1,6 @@
-// Operations made of primitives. As in PyTorch, each takes a floating tensor, computes narrow floats in
-// float32, and gives the type that it took.
+// Operations that are decomposed into primitives as they are recorded, so no later stage knows them by name.
+// As in PyTorch, each takes a floating tensor, computes narrow floats in float32, and returns the input's
+// type.
 #pragma once
 
 #include "ir/definition/fusion.h"
@@ -12,13 +13,14 @@ Value mean(Fusion& fusion, const Value& x, const Axes& axes, bool keep_axes);
 // The variance, whose divisor is max(count - correction, 0), and the mean.
 std::pair<Value, Value> var_mean(Fusion& fusion, const Value& x, const Axes& axes, const Value& correction,
                                  bool keep_axes);
-// The mean, and the sum of squared deviations from it. Both keep the axes, and stay wide.
+// The mean, and the sum of squared deviations from it. Both keep the reduced axes, and have the compute type.
 std::pair<Value, Value> moments(Fusion& fusion, const Value& x, const Axes& axes);
 Value logsumexp(Fusion& fusion, const Value& x, const Axes& axes, bool keep_axes);
 Value softmax(Fusion& fusion, const Value& x, int axis);
 Value log_softmax(Fusion& fusion, const Value& x, int axis);
 
-// The statistics keep the axes, and stay wide. The weight and the bias broadcast against x.
+// A norm's result and its statistics, which keep the reduced axes and have the compute type. The weight and
+// the bias of a norm broadcast against x.
 struct Normalized {
   Value result;
   std::optional<Value> mean;
@@ -26,13 +28,13 @@ struct Normalized {
 };
 Normalized layer_norm(Fusion& fusion, const Value& x, const Axes& axes, const std::optional<Value>& weight,
                       const std::optional<Value>& bias, const Value& epsilon);
-// Without an epsilon, it takes the machine epsilon of the type that it computes in.
+// The default epsilon is the machine epsilon of the compute type.
 Normalized rms_norm(Fusion& fusion, const Value& x, const Axes& axes, const std::optional<Value>& weight,
                     const std::optional<Value>& epsilon);
 
 Value gelu(Fusion& fusion, const Value& x, bool tanh_approximation);
 Value silu(Fusion& fusion, const Value& x);
-// Takes what Op::Pow takes. Small constant exponents become products and roots, as in PyTorch.
+// Op::Pow, with strength reduction: as in PyTorch, small constant exponents become multiplications and roots.
 Value power(Fusion& fusion, const Value& base, const Value& exponent);
 
 }  // namespace fusewright::composites

@@ -1,3 +1,4 @@
+// The host's arithmetic for each foldable operation, on integers and on floats.
 #include "ir/definition/constant_folding.h"
 
 #include <cmath>
@@ -39,7 +40,7 @@ uint64_t integer_division(Op op, int64_t a, int64_t b) {
   return steps_down ? a % b + b : a % b;
 }
 
-// Unsigned, so that it wraps.
+// Computes in unsigned integers, so that overflow wraps.
 std::optional<uint64_t> fold_integers(Op op, int64_t a, int64_t b) {
   const auto x = static_cast<uint64_t>(a);
   const auto y = static_cast<uint64_t>(b);
@@ -131,7 +132,7 @@ Scalar fold(Op op, DType type, std::span<const Scalar> operands) {
   if (truth) return Scalar::integer(*truth ? 1 : 0);
   if (is_floating(type))
     return Scalar::real(fold_reals(op, a.as_real(), b.as_real()).value_or(0)).converted(type);
-  // A logical shift must not bring down the bits that only extend a narrow integer's sign.
+  // Scalars are sign-extended to 64 bits. A logical shift of a smaller integer must not shift those bits in.
   const uint64_t own = op == Op::ShiftRightLogical ? UINT64_MAX >> (64 - 8 * size_of(type)) : UINT64_MAX;
   const auto first = static_cast<int64_t>(static_cast<uint64_t>(a.as_integer()) & own);
   const uint64_t bits = fold_integers(op, first, b.as_integer()).value_or(0);

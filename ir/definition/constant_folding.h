@@ -1,4 +1,5 @@
-// Arithmetic on scalars during binding, with the meaning that ir/ops.h gives each operation.
+// Constant folding of scalars during binding, which turns expressions on sizes into numbers. The semantics
+// are those of ir/ops.h.
 #pragma once
 
 #include <span>
@@ -7,9 +8,9 @@
 
 namespace fusewright {
 
-// The operations that shapes are computed with. Kernels compute the others.
+// True for the operations that sizes may be computed with. Only kernels compute the others.
 bool can_fold(Op op);
-// `type` is the operands'.
+// `type` is the type of the operands.
 Scalar fold(Op op, DType type, std::span<const Scalar> operands);
 
 }  // namespace fusewright

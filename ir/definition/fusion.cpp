@@ -61,8 +61,9 @@ Value Fusion::record(Value result, Primitive primitive) {
   if (result.rank > kMaxRank)
     reject(ErrorKind::Value, "a tensor may have at most ", kMaxRank, " axes, but this would have ",
            result.rank);
-  if (primitive_count() >= kMaxSteps)
-    reject(ErrorKind::Value, "a fusion may have at most ", kMaxSteps, " primitives; split it into several");
+  if (primitive_count() >= kMaxPrimitives)
+    reject(ErrorKind::Value, "a fusion may have at most ", kMaxPrimitives,
+           " primitives; split it into several");
   primitive.dtype = result.dtype;
   primitive.foldable = result.foldable;
   primitive.rank = result.rank;

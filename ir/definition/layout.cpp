@@ -1,4 +1,4 @@
-// The public operations on shapes, and outputs.
+// The public operations on shapes and strides, and those that add outputs.
 #include <algorithm>
 
 #include "ir/definition/operations.h"
@@ -12,7 +12,7 @@ void check_one_per_axis(const Fusion& fusion, size_t count, const Value& x, std:
                 " axes of arg, but has ", count);
 }
 
-// A float must not be truncated on its way into an integer tensor.
+// Rejects a float for an integer tensor, where it would be silently truncated.
 void check_fits(const Fusion& fusion, const Value& scalar, DType type, std::string_view argument) {
   fusion.check_scalar(scalar, argument);
   if (is_floating(type) || !is_floating(scalar.dtype)) return;

@@ -1,3 +1,6 @@
+// A float scatter-add becomes several integer scatters. The first finds each element's peak: the largest
+// magnitude among its updates. Each update is then scaled by that peak and split into fixed-point limbs, and
+// one scatter-add sums each limb exactly.
 #include "ir/passes/deterministic_scatter.h"
 
 #include <algorithm>
@@ -10,14 +13,15 @@
 namespace fusewright {
 namespace {
 
-// A sum has one int64 for each digit. Up to 2^22 updates of an element, their number changes no bit.
-constexpr int kDigitBits = 40;
+// Each limb is summed in an int64. With more than 2^22 updates of one element the limbs get narrower, to
+// avoid overflow. Below that, the result's bits do not depend on the number of updates.
+constexpr int kLimbBits = 40;
 constexpr int kSumBits = 62;
-// Terms are kept to this many bits below the last place of the largest.
+// Updates keep this many bits below the peak's last significant bit.
 constexpr int kGuardBits = 16;
 constexpr int64_t kHighCount = int64_t{1} << 32;
 
-// The most updates that one element can get.
+// An upper bound on the number of updates to one element.
 int64_t most_collisions(const Scatter& how, const Shape& moved) {
   int64_t count = 1;
   for (int axis = 0; axis < length(moved); ++axis) {
@@ -26,6 +30,7 @@ int64_t most_collisions(const Scatter& how, const Shape& moved) {
   return count;
 }
 
+// Whether all elements are known to be equal.
 bool is_uniform(const Graph& graph, NodeId id) {
   while (graph[id].is<Cast>() || graph[id].is<View>()) id = graph[id].operands[0];
   return graph[id].is<Constant>() || graph[id].elements() == 1;
@@ -64,19 +69,19 @@ class ScatterRewriter {
 
   NodeId where(NodeId condition, NodeId yes, NodeId no) { return b_.map(Op::Where, {condition, yes, no}); }
 
-  // Integers, scattered into zeros.
+  // Scatters integers into a tensor of zeros, with the original scatter's indices.
   NodeId combined(Op combine, NodeId values) {
     const NodeId zeros = b_.constant({}, b_.dtype(values), scatter_.shape);
     return b_.scatter(zeros, values, indices_, {how_.target, how_.limits, combine, how_.failure});
   }
 
-  // For each update, the element that it goes to.
+  // For each update, the table's element at that update's target.
   NodeId at_targets(NodeId table) {
     return indices_.empty() ? b_.view(table, moved_, how_.target)
                             : b_.gather(table, indices_, {how_.target, how_.limits, how_.failure});
   }
 
-  // Each update is replaced by the last that has its target.
+  // Replaces each update by the last one with the same target, so that colliding writes store the same value.
   NodeId last_updates() {
     const int64_t count = element_count(moved_);
     const NodeId positions =
@@ -111,7 +116,8 @@ class ScatterRewriter {
     return b_.map(Op::BitOr, {with_integer(Op::Eq, peak, 0), with_integer(Op::Ge, peak, infinity_bits())});
   }
 
-  // Positive terms count in the low half of a word, and negative ones in the high half.
+  // Counts the updates that reach the peak: positive ones in the low half of an int64, negative in the high
+  // half.
   NodeId sign_counts(NodeId peak) {
     const auto count = [&](int64_t value) {
       return b_.constant(Scalar::integer(value), DType::Int64, moved_);
@@ -120,7 +126,7 @@ class ScatterRewriter {
                  where(b_.map(Op::Signbit, {updates_}), count(kHighCount), count(1)), count(0));
   }
 
-  // -0 stands for no term, since adding it changes nothing.
+  // The sum for such a peak. A sign that was not counted contributes -0, the identity of addition.
   NodeId special_sum(NodeId peak, NodeId counts) {
     const NodeId value = b_.reinterpret(peak, scatter_.dtype);
     const auto if_counted = [&](int64_t half, NodeId term) {
@@ -131,25 +137,25 @@ class ScatterRewriter {
                   {if_counted(kHighCount - 1, value), if_counted(-kHighCount, b_.map(Op::Neg, {value}))});
   }
 
-  // Each element's updates are measured in the largest of them, and cut into integer digits.
+  // For each element, the sum of its updates.
   NodeId sums() {
     const auto collisions = static_cast<uint64_t>(most_collisions(how_, moved_));
-    const int width = std::min(kDigitBits, kSumBits - static_cast<int>(std::bit_width(collisions - 1)));
+    const int width = std::min(kLimbBits, kSumBits - static_cast<int>(std::bit_width(collisions - 1)));
     const NodeId peak = combined(Op::Max, magnitude_bits(updates_));
     const NodeId own_peak = at_targets(peak);
     NodeId rest = scaled(b_.map(Op::Div, {updates_, unit_of(own_peak)}), width - 1);
-    std::vector<NodeId> digit_sums;
+    std::vector<NodeId> limb_sums;
     for (int bits = 0; bits < precision() + kGuardBits; bits += width) {
       const NodeId whole = b_.map(Op::Round, {rest});
-      NodeId digit = b_.cast(whole, DType::Int64);
-      if (bits == 0) digit = where(is_special(own_peak), sign_counts(own_peak), digit);
-      digit_sums.push_back(combined(Op::Add, digit));
+      NodeId limb = b_.cast(whole, DType::Int64);
+      if (bits == 0) limb = where(is_special(own_peak), sign_counts(own_peak), limb);
+      limb_sums.push_back(combined(Op::Add, limb));
       rest = scaled(b_.map(Op::Sub, {rest, whole}), width);
     }
-    NodeId total = b_.cast(digit_sums.back(), scatter_.dtype);
-    for (int k = length(digit_sums) - 2; k >= 0; --k)
-      total = b_.map(Op::Add, {b_.cast(digit_sums[k], scatter_.dtype), scaled(total, -width)});
-    return where(is_special(peak), special_sum(peak, digit_sums[0]),
+    NodeId total = b_.cast(limb_sums.back(), scatter_.dtype);
+    for (int k = length(limb_sums) - 2; k >= 0; --k)
+      total = b_.map(Op::Add, {b_.cast(limb_sums[k], scatter_.dtype), scaled(total, -width)});
+    return where(is_special(peak), special_sum(peak, limb_sums[0]),
                  b_.map(Op::Mul, {scaled(total, 1 - width), unit_of(peak)}));
   }
 

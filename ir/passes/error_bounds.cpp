@@ -1,3 +1,4 @@
+// Propagates Rounding from operands to users, in one forward sweep.
 #include "ir/passes/error_bounds.h"
 
 #include <algorithm>
@@ -13,7 +14,7 @@ DType coarser(DType a, DType b) {
   return *std::max(std::ranges::find(kFinestFirst, a), std::ranges::find(kFinestFirst, b));
 }
 
-// A call to the host, such as a matrix product, may sum along any axis.
+// An opaque call, such as a matmul, might sum along any axis of its operands.
 int64_t longest_axis(const Graph& graph, const Node& call) {
   int64_t longest = 1;
   for (const NodeId operand : call.operands) {
@@ -40,7 +41,7 @@ bool multiplies(const Node& node) {
 
 std::vector<Rounding> result_rounding(const Graph& graph) {
   std::vector<Rounding> roundings(graph.nodes.size());
-  // Unlike `coarsest`, this counts the casts that nothing has computed on yet.
+  // Unlike `coarsest`, this includes a final cast whose result nothing has computed with yet.
   std::vector<DType> rounded_to(graph.nodes.size(), DType::Float64);
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];

@@ -1,3 +1,5 @@
+// A backward analysis finds how much of each node is sure to be computed. Gathers that are not fully covered
+// get a separate check.
 #include "ir/passes/index_checks.h"
 
 #include <algorithm>
@@ -26,7 +28,7 @@ struct Coverage {
   }
 };
 
-// Whether the index takes every value from 0 to size - 1 when the user's whole axes run through theirs.
+// Whether the index takes every value in [0, size) as the user's fully covered axes run through their ranges.
 bool spans(const Index& index, int64_t size, int user_rank, AxisSet user_partial) {
   bool is_whole = true;
   index.for_each_variable([&](const Atom& atom) {
@@ -45,11 +47,11 @@ bool spans(const Index& index, int64_t size, int user_rank, AxisSet user_partial
   return true;
 }
 
-// What a view or a gather reads of its source.
+// The coverage of a view's or a gather's source, given the coverage of the view or gather itself.
 Coverage through(const Indices& source, const Shape& sizes, const Node& user, Coverage own) {
   Coverage result{.may_skip = own.may_skip};
   for (int axis = 0; axis < length(sizes); ++axis) {
-    // On a diagonal each axis is spanned, but not each pair of positions.
+    // Axes that share an atom, as in a diagonal, are each spanned, but not in every combination.
     const bool is_tied = sizes[axis] > 1 && std::ranges::any_of(source[axis].terms(), [&](const Term& term) {
                            const auto has_it = [&](const Index& other) {
                              return std::ranges::count(other.terms(), term.atom, &Term::atom) > 0;
@@ -86,6 +88,7 @@ std::vector<std::optional<Coverage>> find_coverage(const Graph& graph) {
   return coverage;
 }
 
+// The axes of the gather along which any of its index tensors may vary.
 AxisSet axes_of_indices(const Graph& graph, const Node& gather) {
   AxisSet axes = 0;
   for (const NodeId id : std::span(gather.operands).subspan(1)) {
@@ -96,7 +99,8 @@ AxisSet axes_of_indices(const Graph& graph, const Node& gather) {
   return axes;
 }
 
-// Indices that follow from positions alone, as those of a pooling window do, are Fusewright's own.
+// For each node, whether it depends on data. Indices computed from positions alone, such as a pooling
+// window's, come from Fusewright itself and need no check.
 std::vector<bool> nodes_with_data(const Graph& graph) {
   std::vector<bool> has_data(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -106,7 +110,7 @@ std::vector<bool> nodes_with_data(const Graph& graph) {
   return has_data;
 }
 
-// Gathers a zero through every distinct index, and stores the largest of those zeros.
+// Gathers a zero through every distinct index, and stores the max of the zeros so that all are computed.
 void add_check(Builder& b, const Node& gather, AxisSet varying) {
   std::vector<NodeId> indices(gather.operands.begin() + 1, gather.operands.end());
   for (NodeId& index : indices) {

@@ -1,15 +1,15 @@
-// Makes kernels check every index of a gather, as a framework that computes the whole gather does.
+// Makes kernels bounds-check every index of a gather, as an eager framework does.
 //
-// A kernel checks an index when it loads through it, and it loads only the elements that something uses.
-// So `table[ids][:1]` would pass over a bad second id.
+// A kernel checks an index when it loads through it, and it loads only the elements that are used. Without
+// this pass, `table[ids][:1]` would not notice a bad second id.
 #pragma once
 
 #include "ir/graph.h"
 
 namespace fusewright {
 
-// Adds a check of all its indices beside each gather that may be read only in part. Nothing uses the new
-// nodes, so no pass that drops dead nodes may follow.
+// For each gather that may be read only in part, adds nodes that check all its indices. The new nodes have no
+// users, so dead code elimination must not run afterwards.
 Graph with_complete_index_checks(Graph graph);
 
 }  // namespace fusewright

@@ -1,47 +1,48 @@
+// The pattern matching, which looks through the views that broadcast a max or a mean back over its row.
 #include "ir/passes/online_reductions.h"
 
 namespace fusewright {
 namespace {
 
-// A node, and where it is read for each element of the value that is being reduced.
-struct Reading {
+// A node, and the index at which each element of the reduced value reads it.
+struct Access {
   NodeId node = 0;
   Indices at;
 };
 
 bool is_map(const Node& node, Op op) { return node.is<Map>() && node.as<Map>().op == op; }
 
-// Casts between float32 and `exact`, if given, are looked through as well.
-Reading behind_views(const Graph& graph, Reading reading, std::optional<DType> exact = {}) {
+// Looks through views and, if `exact` is given, through casts between float32 and that type.
+Access behind_views(const Graph& graph, Access access, std::optional<DType> exact = {}) {
   while (true) {
-    const Node& node = graph[reading.node];
+    const Node& node = graph[access.node];
     if (node.is<View>()) {
-      reading.at = substitute(node.as<View>().source, reading.at);
+      access.at = substitute(node.as<View>().source, access.at);
     } else if (!node.is<Cast>() || (node.dtype != exact && graph[node.operands[0]].dtype != exact)) {
-      return reading;
+      return access;
     }
-    reading.node = node.operands[0];
+    access.node = node.operands[0];
   }
 }
 
 // Whether each element of `value` reads the reduction of its own row.
-bool reads_own_row(const Graph& graph, const Reading& reading, NodeId value, const Reduce& expected) {
-  const Node& node = graph[reading.node];
+bool reads_own_row(const Graph& graph, const Access& access, NodeId value, const Reduce& expected) {
+  const Node& node = graph[access.node];
   return node.is<Reduce>() && node.as<Reduce>() == expected && node.operands[0] == value &&
-         is_identity(reading.at, node.shape);
+         is_identity(access.at, node.shape);
 }
 
-bool is_max(const Graph& graph, const Reading& reading, NodeId value, const std::vector<int>& axes) {
-  // The max of widened values loses nothing on its way through their narrow type.
+bool is_max(const Graph& graph, const Access& access, NodeId value, const std::vector<int>& axes) {
+  // If the values were widened from a narrow float, casting their max to that type and back is exact.
   std::optional<DType> exact;
   if (graph[value].is<Cast>() && is_narrow_float(graph[graph[value].operands[0]].dtype)) {
     exact = graph[graph[value].operands[0]].dtype;
   }
-  return reads_own_row(graph, behind_views(graph, reading, exact), value, {Reducer::Max, axes});
+  return reads_own_row(graph, behind_views(graph, access, exact), value, {Reducer::Max, axes});
 }
 
-bool is_mean(const Graph& graph, const Reading& reading, NodeId value, const std::vector<int>& axes) {
-  const Reading mean = behind_views(graph, reading);
+bool is_mean(const Graph& graph, const Access& access, NodeId value, const std::vector<int>& axes) {
+  const Access mean = behind_views(graph, access);
   const Node& node = graph[mean.node];
   const bool divides = is_map(node, Op::Div);
   if (!(divides || is_map(node, Op::Mul)) || !graph[node.operands[1]].is<Constant>()) return false;
@@ -54,7 +55,7 @@ bool is_mean(const Graph& graph, const Reading& reading, NodeId value, const std
 
 }  // namespace
 
-std::optional<Pairing> find_pairing(const Graph& graph, NodeId id) {
+std::optional<OnlineReduction> match_online_reduction(const Graph& graph, NodeId id) {
   const Node& sum = graph[id];
   if (!sum.is<Reduce>() || sum.as<Reduce>().reducer != Reducer::Sum || !is_floating(sum.dtype)) return {};
   const Node& term = graph[sum.operands[0]];
@@ -63,9 +64,9 @@ std::optional<Pairing> find_pairing(const Graph& graph, NodeId id) {
   const Node& deviation = graph[term.operands[0]];
   if (!is_map(deviation, Op::Sub)) return {};
   const NodeId value = deviation.operands[0];
-  const Reading centre{deviation.operands[1], axis_variables(deviation.shape)};
+  const Access centre{deviation.operands[1], axis_variables(deviation.shape)};
   if (!(is_square ? is_mean : is_max)(graph, centre, value, sum.as<Reduce>().axes)) return {};
-  return Pairing{is_square ? Reducer::SumSquares : Reducer::MaxSumExp, value};
+  return OnlineReduction{is_square ? Reducer::SumSquares : Reducer::MaxSumExp, value};
 }
 
 }  // namespace fusewright

@@ -1,4 +1,5 @@
-// Frameworks deliver a softmax's or a variance's two reductions in pieces. Paired, they need one pass.
+// Recognizes online reductions. Softmax and variance arrive as two reductions, the second of which needs the
+// first's result. Online softmax and Welford-style updates compute both in one pass over the data.
 #pragma once
 
 #include <optional>
@@ -7,12 +8,12 @@
 
 namespace fusewright {
 
-struct Pairing {
+struct OnlineReduction {
   Reducer reducer = Reducer::MaxSumExp;
-  NodeId value = 0;
+  NodeId value = 0;  // v, the operand
 };
 
-// If the node is sum(exp(v - max v)) or sum((v - mean v)^2), the reducer whose second result it is.
-std::optional<Pairing> find_pairing(const Graph& graph, NodeId id);
+// Matches sum(exp(v - max v)) and sum((v - mean v)^2). The node is then the reducer's second result.
+std::optional<OnlineReduction> match_online_reduction(const Graph& graph, NodeId id);
 
 }  // namespace fusewright

@@ -1,3 +1,4 @@
+// Two rewrites: merging reductions of one value, and eliminating redundant stores.
 #include "ir/passes/simplifier.h"
 
 #include <map>
@@ -19,30 +20,31 @@ std::vector<int> use_counts(const Graph& graph) {
   return uses;
 }
 
-// A plain reduction beside a pair with the same centre becomes that pair's first result.
-Graph pair_reductions(const Graph& graph) {
-  using Centre = std::tuple<NodeId, std::vector<int>, Op>;
-  const auto centre = [](NodeId value, const Reduce& how) {
-    return Centre{value, how.axes, centre_op(how.reducer)};
+// Forms online reductions. A plain reduction that equals the first result of a two-result one is replaced by
+// that result. A two-result reduction whose second result is dead becomes a plain one.
+Graph merge_reductions(const Graph& graph) {
+  using Key = std::tuple<NodeId, std::vector<int>, Op>;
+  const auto key = [](NodeId value, const Reduce& how) {
+    return Key{value, how.axes, centre_op(how.reducer)};
   };
-  std::map<Centre, Reducer> pairs;
-  std::map<NodeId, Pairing> pairings;
+  std::map<Key, Reducer> pairs;
+  std::map<NodeId, OnlineReduction> matches;
   const std::vector<bool> live = live_nodes(graph);
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (!live[id]) continue;
     const Node& node = graph[id];
-    if (const auto pairing = find_pairing(graph, id)) {
-      pairings.emplace(id, *pairing);
-      pairs.emplace(centre(pairing->value, {pairing->reducer, node.as<Reduce>().axes}), pairing->reducer);
+    if (const auto match = match_online_reduction(graph, id)) {
+      matches.emplace(id, *match);
+      pairs.emplace(key(match->value, {match->reducer, node.as<Reduce>().axes}), match->reducer);
     } else if (node.is<Result>() && node.as<Result>().position == 1 && graph[node.operands[0]].is<Reduce>()) {
       const Node& pair = graph[node.operands[0]];
-      pairs.emplace(centre(pair.operands[0], pair.as<Reduce>()), pair.as<Reduce>().reducer);
+      pairs.emplace(key(pair.operands[0], pair.as<Reduce>()), pair.as<Reduce>().reducer);
     }
   }
   return rewrite(graph, [&](Builder& builder, NodeId id, Node node, const std::vector<NodeId>& renamed) {
-    if (node.is<Reduce>() && pairings.contains(id)) {
-      const Pairing& pairing = pairings[id];
-      return builder.reduce_pair(pairing.reducer, renamed[pairing.value], node.as<Reduce>().axes).second;
+    if (node.is<Reduce>() && matches.contains(id)) {
+      const OnlineReduction& match = matches[id];
+      return builder.reduce_pair(match.reducer, renamed[match.value], node.as<Reduce>().axes).second;
     }
     const bool is_first = node.is<Result>() && node.as<Result>().position == 0;
     const Node& reduction = graph[is_first ? graph[id].operands[0] : id];
@@ -51,14 +53,14 @@ Graph pair_reductions(const Graph& graph) {
     }
     const auto& how = reduction.as<Reduce>();
     const NodeId value = renamed[reduction.operands[0]];
-    if (const auto pair = pairs.find(centre(reduction.operands[0], how)); pair != pairs.end()) {
+    if (const auto pair = pairs.find(key(reduction.operands[0], how)); pair != pairs.end()) {
       return builder.reduce_pair(pair->second, value, how.axes).first;
     }
     return builder.reduce(plain_reducer(centre_op(how.reducer)), value, how.axes);
   });
 }
 
-// Decides which stores need no memory of their own.
+// Finds the stores that can reuse other memory: an equal store's, a scatter's, or an overwritten input's.
 class StoreSharing {
  public:
   explicit StoreSharing(const Graph& graph)
@@ -76,11 +78,11 @@ class StoreSharing {
     }
   }
 
-  // For each store that needs none, the node whose memory serves.
-  std::map<NodeId, NodeId> stand_ins() && { return std::move(stand_ins_); }
+  // Maps each such store to the node that replaces it.
+  std::map<NodeId, NodeId> replacements() && { return std::move(replacements_); }
 
  private:
-  // input[i] = updates: nothing else reads the old input, so the scatter may write it directly.
+  // For `input[i] = updates`: if nothing else reads the old input, the scatter can write to it directly.
   void scatter_in_place(NodeId store) {
     const NodeId input = graph_.inputs[graph_[store].as<Store>().into.value_or(0)];
     const NodeId scatter = graph_[store].operands[0];
@@ -89,8 +91,8 @@ class StoreSharing {
     if (graph_[base].operands != std::vector{input} || graph_[input].as<Input>().overlap_class >= 0) return;
     // Views that were addressable in the base's layout must stay so.
     if (uses_[scatter] > 1 && !has_layout(base, graph_[input].as<Input>().strides)) return;
-    stand_ins_[base] = input;
-    stand_ins_[store] = scatter;
+    replacements_[base] = input;
+    replacements_[store] = scatter;
     returned_[scatter] = true;
   }
 
@@ -100,9 +102,9 @@ class StoreSharing {
     std::vector<NodeId>& holders = holders_[value];
     if (holders.empty() && graph_[value].is<Scatter>()) holders.push_back(value);
     for (const NodeId holder : holders) {
-      // What the caller gets, it may change: no two outputs may come to share memory.
+      // The caller may modify an output, so two outputs must not end up sharing memory.
       if (!has_layout(holder, strides) || (returned_[id] && returned_[holder])) continue;
-      stand_ins_[id] = holder;
+      replacements_[id] = holder;
       returned_[holder] = returned_[holder] || returned_[id];
       return;
     }
@@ -116,20 +118,20 @@ class StoreSharing {
   const Graph& graph_;
   std::vector<int> uses_;
   std::vector<bool> returned_;
-  std::vector<bool> taken_;  // by a scatter, which changes it
-  std::map<NodeId, std::vector<NodeId>> holders_;
-  std::map<NodeId, NodeId> stand_ins_;
+  std::vector<bool> taken_;                        // the base of a scatter, which modifies it
+  std::map<NodeId, std::vector<NodeId>> holders_;  // value -> the memory nodes that hold it
+  std::map<NodeId, NodeId> replacements_;
 };
 
 }  // namespace
 
 Graph simplify(const Graph& graph) {
-  Graph paired = without_dead_nodes(pair_reductions(graph));
-  const std::map<NodeId, NodeId> stand_ins = StoreSharing(paired).stand_ins();
-  if (stand_ins.empty()) return paired;
-  return rewrite(std::move(paired), [&](Builder& builder, NodeId id, Node node, const auto& renamed) {
-    const auto stand_in = stand_ins.find(id);
-    return stand_in == stand_ins.end() ? builder.add(std::move(node)) : renamed[stand_in->second];
+  Graph merged = without_dead_nodes(merge_reductions(graph));
+  const std::map<NodeId, NodeId> replacements = StoreSharing(merged).replacements();
+  if (replacements.empty()) return merged;
+  return rewrite(std::move(merged), [&](Builder& builder, NodeId id, Node node, const auto& renamed) {
+    const auto replacement = replacements.find(id);
+    return replacement == replacements.end() ? builder.add(std::move(node)) : renamed[replacement->second];
   });
 }
 

@@ -1,3 +1,4 @@
+// Formats floats with std::to_chars, which ignores the locale.
 #include "ir/support/text.h"
 
 #include <array>
