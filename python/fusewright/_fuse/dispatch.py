@@ -163,7 +163,7 @@ def from_torch(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
         renamed = {key: None if _names_no_axis(value) else value for key, value in renamed.items()}
     result = _call(spelling, _TORCH_NAMES.get(name, name), args, renamed)
     if name == "sign":  # PyTorch's is 0 for NaN
-        return elementwise.where(elementwise.isnan(result), False, result)
+        return elementwise.where(elementwise.FROM_TABLE["isnan"](result), False, result)
     return result.copy() if name == "flip" else result  # PyTorch's is no view
 
 

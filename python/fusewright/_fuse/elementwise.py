@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 from .. import _core
 from .._core import ElementwiseRule as _Rule, Fusion, Value
@@ -59,12 +59,10 @@ def _function(op: _core.ElementwiseOp) -> Callable[..., Traced]:
     return function_for(op, name, lambda *given: _apply(name, rule, op.apply, given))
 
 
-FROM_TABLE = {op.array_name: _function(op) for op in _core.ELEMENTWISE_OPS if op.array_name}
+FROM_TABLE: dict[str, Callable[..., Traced]] = {
+    op.array_name: _function(op) for op in _core.ELEMENTWISE_OPS if op.array_name
+}
 globals().update(FROM_TABLE)
-
-if TYPE_CHECKING:  # a type checker cannot see those functions
-
-    def __getattr__(name: str) -> Callable[..., Traced]: ...
 
 
 def sign(x: Operand, /) -> Traced:

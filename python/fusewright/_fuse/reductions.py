@@ -110,7 +110,7 @@ def std(x: Traced, /, axis: Axis = None, *, correction: float = 0, keepdims: boo
 
 def vecdot(x1: Traced, x2: Traced, /, *, axis: int = -1) -> Traced:
     """Gives the dot products along an axis."""
-    return sum(elementwise.multiply(x1, x2), integer("vecdot", "axis", axis))
+    return sum(elementwise.FROM_TABLE["multiply"](x1, x2), integer("vecdot", "axis", axis))
 
 
 def _scanned(name: str, op: str, x: Traced, axis: int | None, dtype: object, with_initial: bool) -> Traced:

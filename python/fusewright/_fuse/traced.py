@@ -250,19 +250,19 @@ class Traced:
         return dispatch.from_torch(function, args, kwargs or {})
 
     def __neg__(self) -> Traced:
-        return elementwise.negative(self)
+        return elementwise.FROM_TABLE["negative"](self)
 
     def __pos__(self) -> Traced:
-        return elementwise.positive(self)
+        return elementwise.FROM_TABLE["positive"](self)
 
     def __abs__(self) -> Traced:
-        return elementwise.abs(self)
+        return elementwise.FROM_TABLE["abs"](self)
 
     def __round__(self) -> Traced:
-        return elementwise.round(self)
+        return elementwise.FROM_TABLE["round"](self)
 
     def __invert__(self) -> Traced:
-        return elementwise.bitwise_invert(self)
+        return elementwise.FROM_TABLE["bitwise_invert"](self)
 
     __add__ = _binary("add")
     __radd__ = _binary("add", reflected=True)

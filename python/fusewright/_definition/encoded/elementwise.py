@@ -24,7 +24,7 @@ from .values import (
     plain,
 )
 
-_RULES = {op.name: op.rule for op in _core.ELEMENTWISE_OPS}
+_KEEP_TYPE = {op.name for op in _core.ELEMENTWISE_OPS if op.rule == ElementwiseRule.KEEP}
 
 
 def apply(f: _core.Fusion, name: str, items: Sequence[Item]) -> Result:
@@ -33,7 +33,7 @@ def apply(f: _core.Fusion, name: str, items: Sequence[Item]) -> Result:
         return _core.op_apply(f, name, [x for x in items if not isinstance(x, Encoded)])
     if name in ("set", "segment_set"):
         return _by_parts(f, name, [], items, dtype_of(items[0]))
-    if _RULES[name] == ElementwiseRule.LOGICAL:
+    if name in ("logical_not", "logical_and", "logical_or"):
         return apply(f, name, [cast(f, x, DataType.Bool) for x in items])
     if name == "where":
         if isinstance(items[0], Encoded):
@@ -49,7 +49,7 @@ def apply(f: _core.Fusion, name: str, items: Sequence[Item]) -> Result:
         return _on_unsigned(f, name, items)
     wide = dtype if dtype is DataType.Double or "float" not in dtype.value else DataType.Float
     result = apply(f, name, [cast(f, x, wide) for x in items])
-    return cast(f, result, dtype) if _RULES[name] == ElementwiseRule.KEEP else result
+    return cast(f, result, dtype) if name in _KEEP_TYPE else result
 
 
 def as_complex(f: _core.Fusion, x: Item, dtype: DataType) -> Complex:
