@@ -46,9 +46,8 @@ class Elementwise:
 
 
 def _method(op: _core.ElementwiseOp) -> Callable[..., Value]:
-    return function_for(
-        op, op.name, lambda self, *operands: self._recording.apply(op.name, *operands), "self"
-    )
+    name = op.name
+    return function_for(op, name, lambda self, *operands: self._recording.apply(name, *operands), "self")
 
 
 for _op in _core.ELEMENTWISE_OPS:

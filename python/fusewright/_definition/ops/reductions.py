@@ -2,108 +2,70 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ... import _core
-from ..._datatype import DataType
+from ..._datatype import DataType, is_floating, wide_float
 from ..handles import Dims, Operand, Size, Value
-from ..recording import Call
-from .batch_norm import batch_norm
+from ..recording import Call, Recording
 from .elementwise import Elementwise
+
+
+def _reduction(name: str, doc: str) -> Callable[..., Value]:
+    def method(
+        self: Reductions,
+        arg: Value,
+        dims: Dims | None = None,
+        keepdim: bool = False,
+        *,
+        dim: Dims | None = None,
+    ) -> Value:
+        return self._reduce(name, arg, dims, dim, keepdim, None)
+
+    method.__name__, method.__qualname__, method.__doc__ = name, name, doc
+    return method
+
+
+def _typed_reduction(name: str, doc: str) -> Callable[..., Value]:
+    def method(
+        self: Reductions,
+        arg: Value,
+        dims: Dims | DataType | None = None,
+        keepdim: bool = False,
+        dtype: DataType | None = None,
+        *,
+        dim: Dims | None = None,
+    ) -> Value:
+        return self._reduce(name, arg, dims, dim, keepdim, dtype)
+
+    method.__name__, method.__qualname__, method.__doc__ = name, name, doc
+    return method
 
 
 class Reductions(Elementwise):
     """Operations that combine the elements along axes."""
 
-    def sum(
-        self,
-        arg: Value,
-        dims: Dims | DataType | None = None,
-        keepdim: bool = False,
-        dtype: DataType | None = None,
-        *,
-        dim: Dims | None = None,
-    ) -> Value:
-        """Adds up. Bools and integers give Int; `dtype` casts arg first."""
-        return self._reduce("sum", arg, dims, dim, keepdim, dtype)
-
-    def prod(
-        self,
-        arg: Value,
-        dims: Dims | DataType | None = None,
-        keepdim: bool = False,
-        dtype: DataType | None = None,
-        *,
-        dim: Dims | None = None,
-    ) -> Value:
-        """Multiplies up. Bools and integers give Int; `dtype` casts arg first."""
-        return self._reduce("prod", arg, dims, dim, keepdim, dtype)
-
-    def max(
-        self,
-        arg: Value,
-        dims: Dims | DataType | None = None,
-        keepdim: bool = False,
-        dtype: DataType | None = None,
-        *,
-        dim: Dims | None = None,
-    ) -> Value:
-        """Gives the largest value. NaN wins, and no elements give the lowest value of the type."""
-        return self._reduce("max", arg, dims, dim, keepdim, dtype)
-
-    def min(
-        self,
-        arg: Value,
-        dims: Dims | DataType | None = None,
-        keepdim: bool = False,
-        dtype: DataType | None = None,
-        *,
-        dim: Dims | None = None,
-    ) -> Value:
-        """Gives the smallest value. NaN wins, and no elements give the highest value of the type."""
-        return self._reduce("min", arg, dims, dim, keepdim, dtype)
-
-    def mean(
-        self,
-        arg: Value,
-        dims: Dims | DataType | None = None,
-        keepdim: bool = False,
-        dtype: DataType | None = None,
-        *,
-        dim: Dims | None = None,
-    ) -> Value:
-        """Gives the mean of floats, in their type; `dtype` casts arg first."""
-        return self._reduce("mean", arg, dims, dim, keepdim, dtype)
-
-    def argmax(
-        self, arg: Value, dims: Dims | None = None, keepdim: bool = False, *, dim: Dims | None = None
-    ) -> Value:
-        """Gives the first row-major position, over the reduced axes, of the largest value or of NaN."""
-        return self._reduce("argmax", arg, dims, dim, keepdim, None)
-
-    def argmin(
-        self, arg: Value, dims: Dims | None = None, keepdim: bool = False, *, dim: Dims | None = None
-    ) -> Value:
-        """Gives the first row-major position, over the reduced axes, of the smallest value or of NaN."""
-        return self._reduce("argmin", arg, dims, dim, keepdim, None)
-
-    def any(
-        self, arg: Value, dims: Dims | None = None, keepdim: bool = False, *, dim: Dims | None = None
-    ) -> Value:
-        """Tells whether some element is nonzero."""
-        return self._reduce("any", arg, dims, dim, keepdim, None)
-
-    def all(
-        self, arg: Value, dims: Dims | None = None, keepdim: bool = False, *, dim: Dims | None = None
-    ) -> Value:
-        """Tells whether every element is nonzero."""
-        return self._reduce("all", arg, dims, dim, keepdim, None)
-
-    def logsumexp(
-        self, arg: Value, dims: Dims | None = None, keepdim: bool = False, *, dim: Dims | None = None
-    ) -> Value:
-        """Gives log(sum(exp(arg))) without overflow. Floats keep their type; others give Float."""
-        return self._reduce("logsumexp", arg, dims, dim, keepdim, None)
+    sum = _typed_reduction("sum", "Adds up. Bools and integers give Int; `dtype` casts arg first.")
+    prod = _typed_reduction("prod", "Multiplies up. Bools and integers give Int; `dtype` casts arg first.")
+    max = _typed_reduction(
+        "max", "Gives the largest value. NaN wins, and no elements give the lowest value of the type."
+    )
+    min = _typed_reduction(
+        "min", "Gives the smallest value. NaN wins, and no elements give the highest value of the type."
+    )
+    mean = _typed_reduction("mean", "Gives the mean of floats, in their type; `dtype` casts arg first.")
+    argmax = _reduction(
+        "argmax", "Gives the first row-major position, over the reduced axes, of the largest value or of NaN."
+    )
+    argmin = _reduction(
+        "argmin",
+        "Gives the first row-major position, over the reduced axes, of the smallest value or of NaN.",
+    )
+    any = _reduction("any", "Tells whether some element is nonzero.")
+    all = _reduction("all", "Tells whether every element is nonzero.")
+    logsumexp = _reduction(
+        "logsumexp", "Gives log(sum(exp(arg))) without overflow. Floats keep their type; others give Float."
+    )
 
     def _reduce(
         self, name: str, arg: Value, dims: object, dim: object, keepdim: bool, dtype: object
@@ -206,19 +168,44 @@ class Reductions(Elementwise):
 
         In training, the running statistics must be inputs, and are updated in place.
         """
-        result, mean, inverse_deviation = batch_norm(
-            self._recording,
-            arg,
-            weight,
-            bias,
-            running_mean,
-            running_var,
-            momentum,
-            eps,
-            training,
-            channels_last,
-        )
-        return result, mean, inverse_deviation
+        call = Call(self._recording, "batch_norm")
+        x = call.tensor("arg", arg)
+        if x.rank < 2 or not is_floating(x.dtype):
+            call.reject(
+                "arg", "floating, and of rank 2 or more", arg, ValueError if x.rank < 2 else TypeError
+            )
+        given = {"weight": weight, "bias": bias, "running_mean": running_mean, "running_var": running_var}
+        vectors = _channel_vectors(call, given)
+        rate, epsilon = call.operand("momentum", momentum), call.operand("eps", eps)
+        _check_running(call, self._recording, running_mean, running_var, call.flag("training", training))
+        channel = x.rank - 1 if call.flag("channels_last", channels_last) else 1
+        axes = [k for k in range(x.rank) if k != channel]
+        wide = wide_float(x.dtype)
+        with call.composite() as f:
+            for name, vector in vectors.items():
+                f.expect_sizes(vector, [f.size(x, channel)], name)
+            x = f.cast(x, wide)
+            widened = {name: f.cast(vector, wide) for name, vector in vectors.items()}
+            if training or running_mean is None:
+                variance, mean = f.var_mean(x, axes, 0, False)
+            else:
+                variance, mean = widened["running_var"], widened["running_mean"]
+            inverse_deviation = f.map("rsqrt", [f.map("add", [variance, f.cast(epsilon, wide)])])
+            steps = [("sub", mean), ("mul", inverse_deviation)]
+            steps += [
+                (op, widened[name]) for op, name in (("mul", "weight"), ("add", "bias")) if name in widened
+            ]
+            result = x
+            for op, vector in steps:
+                result = f.map(op, [result, f.unsqueeze(vector, axes)])
+            if training and running_mean is not None:
+                count = f.cast(f.count(x, axes), wide)
+                unbiased = f.map("mul", [variance, f.map("div", [count, f.map("sub", [count, 1])])])
+                for name, new in (("running_mean", mean), ("running_var", unbiased)):
+                    blended = _core.op_apply(f, "lerp", [widened[name], new, f.cast(rate, wide)])
+                    _core.op_alias_output(f, blended, vectors[name])
+            normalized, used_mean, used_scale = call.results([result, mean, inverse_deviation])
+            return normalized, used_mean, used_scale
 
 
 def _variance_arguments(
@@ -241,3 +228,30 @@ def _normalized_sizes(
     if given is None:
         return [-1] * (max(parameter.rank, 1) if parameter else 1)
     return call.sizes("normalized_shape", given)
+
+
+def _channel_vectors(call: Call, given: dict[str, Value | None]) -> dict[str, _core.Value]:
+    vectors = {}
+    for name, vector in given.items():
+        call.keep(name, vector)
+        if vector is not None:
+            vectors[name] = call.tensor(name, vector)
+            if vector.ndim != 1:
+                call.reject(name, "of rank 1", vector, ValueError)
+    return vectors
+
+
+def _check_running(
+    call: Call, recording: Recording, mean: Value | None, variance: Value | None, training: bool
+) -> None:
+    if (mean is None) != (variance is None):
+        call.reject("running_var", "given exactly when running_mean is", variance, ValueError)
+    if mean is None or variance is None or not training:
+        return
+    # An update cannot be taken back, so both are checked before the first.
+    written = call.fusion.written_inputs
+    free = [value for position, value in enumerate(recording.inputs) if position not in written]
+    for name, vector in (("running_mean", mean), ("running_var", variance)):
+        if vector._value not in free:
+            call.reject(name, "an input that nothing else overwrites, in training", vector, ValueError)
+        free.remove(vector._value)
