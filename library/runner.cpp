@@ -116,7 +116,7 @@ Runner::Runner(const Definition& definition) {
   const Fusion& fusion = Internals::fusion(definition);
   if (fusion.output_count() == 0)
     throw std::invalid_argument("the definition must have an output, but has none");
-  state_ = std::make_shared<State>(fusion.returning_writes());  // a copy, since none is written
+  state_ = std::make_shared<State>(std::make_shared<const Fusion>(fusion));
 }
 
 std::vector<Array> Runner::run(const std::vector<Array>& inputs, const RunOptions& options) const {

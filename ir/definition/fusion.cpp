@@ -26,7 +26,6 @@ std::string_view kind_text(const Value& value) {
 }  // namespace
 
 Fusion::Fusion() : serial_(next_serial()) {}
-Fusion::~Fusion() = default;
 
 Fusion::Scope::Scope(Fusion& fusion, std::string_view name)
     : fusion_(fusion),
@@ -221,14 +220,12 @@ Value Fusion::trailing_input(DType type) {
   return cast(record({Value::Kind::Scalar, compute_type(type), 0}, input), type);
 }
 
-std::unique_ptr<Fusion> Fusion::copy() const { return std::unique_ptr<Fusion>(new Fusion(*this)); }
-
-std::unique_ptr<Fusion> Fusion::reading_from_memory(int position) const {
+Fusion Fusion::reading_from_memory(int position) const {
   if (position < length(inputs_) - trailing_count_ || position >= length(inputs_)) {
     fail(ErrorKind::Index, "the position must be that of a trailing input, but is ", position);
   }
-  std::unique_ptr<Fusion> result = copy();
-  result->inputs_[position].kind = InputDeclaration::Kind::Tensor;
+  Fusion result = *this;
+  result.inputs_[position].kind = InputDeclaration::Kind::Tensor;
   return result;
 }
 

@@ -8,7 +8,6 @@
 #pragma once
 
 #include <map>
-#include <memory>
 #include <string>
 #include <utility>
 #include <variant>
@@ -23,11 +22,10 @@ namespace fusewright {
 // axis of the result (for a scatter, of the updates). A Value is a tensor of indices.
 using Subscript = std::variant<int, Value>;
 
+// A copy accepts the values of the original, and then grows apart from it.
 class Fusion {
  public:
   Fusion();
-  Fusion& operator=(const Fusion&) = delete;
-  ~Fusion();
 
   // Inputs take their positions in the order of these calls. A size of -1 is any size.
   Value tensor_input(DType type, const Shape& sizes);
@@ -120,11 +118,10 @@ class Fusion {
   // If `tensor` is also stored into an input, before or after this call, the last output is that input.
   void prefer_overwritten_input(const Value& tensor) { aliasing_outputs_[output_count_ - 1] = tensor.id; }
 
-  std::unique_ptr<Fusion> copy() const;
   // A copy with one more output for each overwritten input, in order of position: that input's new value.
-  std::unique_ptr<Fusion> returning_writes() const;
+  Fusion returning_writes() const;
   // A copy that takes a device tensor of rank 0 in place of a trailing input.
-  std::unique_ptr<Fusion> reading_from_memory(int position) const;
+  Fusion reading_from_memory(int position) const;
 
   // Equal fusions bind to equal graphs, and raise equal errors.
   bool operator==(const Fusion& other) const;
@@ -175,8 +172,6 @@ class Fusion {
  private:
   friend const std::vector<InputDeclaration>& input_declarations(const Fusion& fusion);
   friend Graph bind(const Fusion& fusion, std::span<const InputFacts> inputs);
-
-  Fusion(const Fusion&) = default;
 
   // Appends the primitive. `result` gives its type, and is returned with its id set.
   Value record(Value result, Primitive primitive);

@@ -139,10 +139,10 @@ BoundValue Binder::bind_store_into(const Primitive& p) {
   return {};
 }
 
-std::unique_ptr<Fusion> Fusion::returning_writes() const {
-  std::unique_ptr<Fusion> result = copy();
-  result->aliasing_outputs_.clear();  // this is for reference runs, which leave their inputs unchanged
-  for (const auto& [position, value] : writes_) result->output(result->store(value));
+Fusion Fusion::returning_writes() const {
+  Fusion result = *this;
+  result.aliasing_outputs_.clear();  // this is for reference runs, which leave their inputs unchanged
+  for (const auto& [position, value] : writes_) result.output(result.store(value));
   return result;
 }
 

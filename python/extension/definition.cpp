@@ -38,24 +38,37 @@ class py::detail::type_caster<fusewright::Value> : public type_caster_base<fusew
   std::optional<fusewright::Value> literal_;
 };
 
+// An Op and a Reducer come as their names.
+template <>
+class py::detail::type_caster<fusewright::Op> {
+  PYBIND11_TYPE_CASTER(fusewright::Op, const_name("str"));
+  bool load(handle source, bool /*convert*/) {
+    const std::string given = str(source);
+    const std::optional<fusewright::Op> op = fusewright::find_op(given);
+    if (!op) throw value_error("no row of the table of operations is named '" + given + "'");
+    value = *op;
+    return true;
+  }
+};
+
+template <>
+class py::detail::type_caster<fusewright::Reducer> {
+  PYBIND11_TYPE_CASTER(fusewright::Reducer, const_name("str"));
+  bool load(handle source, bool /*convert*/) {
+    const std::string given = str(source);
+    for (int row = 0; row <= static_cast<int>(fusewright::Reducer::SumSquares); ++row) {
+      value = static_cast<fusewright::Reducer>(row);
+      if (name_of(value) == given) return true;
+    }
+    throw value_error("no reducer is named '" + given + "'");
+  }
+};
+
 namespace fusewright::python {
 namespace {
 
 using FusionClass = py::class_<Fusion, std::shared_ptr<Fusion>>;
 using OptionalValue = std::optional<Value>;
-
-Op op_named(std::string_view name) {
-  const std::optional<Op> op = find_op(name);
-  if (!op) fail(ErrorKind::Value, "no row of the table of operations is named '", name, '\'');
-  return *op;
-}
-
-Reducer reducer_named(std::string_view name) {
-  for (int row = 0; row <= static_cast<int>(Reducer::SumSquares); ++row) {
-    if (name_of(static_cast<Reducer>(row)) == name) return static_cast<Reducer>(row);
-  }
-  fail(ErrorKind::Value, "no reducer is named '", name, '\'');
-}
 
 std::vector<int> written_inputs(const Fusion& fusion) {
   const std::vector<InputDeclaration>& declarations = input_declarations(fusion);
@@ -122,32 +135,12 @@ void bind_arithmetic(FusionClass& fusion) {
       .def("iota", &Fusion::iota, "count"_a)
       .def("random", &Fusion::random, "seed"_a, "stream"_a, "sizes"_a)
       .def("cast", &Fusion::cast, "x"_a, "dtype"_a)
-      .def("reinterpret", &Fusion::reinterpret, "x"_a, "dtype"_a);
-  fusion.def(
-      "map",
-      [](Fusion& self, std::string_view op, const Values& operands) {
-        return self.map(op_named(op), operands);
-      },
-      "op"_a, "operands"_a);
-  fusion.def(
-      "reduce",
-      [](Fusion& self, std::string_view reducer, const Value& x, const Axes& axes, bool keep_axes) {
-        return self.reduce(reducer_named(reducer), x, axes, keep_axes);
-      },
-      "reducer"_a, "x"_a, "axes"_a, "keep_axes"_a);
-  fusion.def(
-      "reduce_pair",
-      [](Fusion& self, std::string_view reducer, const Value& x, const Axes& axes, bool keep_axes) {
-        return self.reduce_pair(reducer_named(reducer), x, axes, keep_axes);
-      },
-      "reducer"_a, "x"_a, "axes"_a, "keep_axes"_a);
-  fusion.def(
-      "scan",
-      [](Fusion& self, std::string_view combine, const Value& x, int axis) {
-        return self.scan(op_named(combine), x, axis);
-      },
-      "combine"_a, "x"_a, "axis"_a);
-  fusion.def("recurrence", &Fusion::recurrence, "a"_a, "b"_a, "axis"_a, "initial"_a, "reverse"_a)
+      .def("reinterpret", &Fusion::reinterpret, "x"_a, "dtype"_a)
+      .def("map", &Fusion::map, "op"_a, "operands"_a)
+      .def("reduce", &Fusion::reduce, "reducer"_a, "x"_a, "axes"_a, "keep_axes"_a)
+      .def("reduce_pair", &Fusion::reduce_pair, "reducer"_a, "x"_a, "axes"_a, "keep_axes"_a)
+      .def("scan", &Fusion::scan, "combine"_a, "x"_a, "axis"_a)
+      .def("recurrence", &Fusion::recurrence, "a"_a, "b"_a, "axis"_a, "initial"_a, "reverse"_a)
       .def("segment_reduce", &Fusion::segment_reduce, "name"_a, "values"_a, "splits"_a, "last_tie"_a)
       .def("segment_broadcast", &Fusion::segment_broadcast, "rows"_a, "splits"_a, "count"_a);
 }
@@ -162,18 +155,14 @@ void bind_movement(FusionClass& fusion) {
       .def("flip", &Fusion::flip, "x"_a, "axes"_a)
       .def("windows", &Fusion::windows, "x"_a, "axis"_a, "size"_a, "step"_a = 1, "dilation"_a = 1)
       .def("as_strided", &Fusion::as_strided, "flat"_a, "sizes"_a, "strides"_a, "offset"_a = 0)
-      .def("cat", &Fusion::cat, "pieces"_a, "axis"_a)
+      .def("cat", &Fusion::cat, "tensors"_a, "axis"_a)
       .def("pad", &Fusion::pad, "x"_a, "widths"_a, "fill"_a = 0)
       .def("slice_scatter", &Fusion::slice_scatter, "base"_a, "update"_a, "axis"_a, "start"_a, "stop"_a,
            "step"_a = 1)
       .def("check", &Fusion::check, "x"_a, "holds"_a, "message"_a)
-      .def("gather", &Fusion::gather, "source"_a, "sizes"_a, "subscripts"_a, "wrap"_a = false);
-  fusion.def(
-      "scatter",
-      [](Fusion& self, const Value& base, const Value& updates, const std::vector<Subscript>& subscripts,
-         std::string_view combine,
-         bool wrap) { return self.scatter(base, updates, subscripts, op_named(combine), wrap); },
-      "base"_a, "updates"_a, "subscripts"_a, "combine"_a = "copy", "wrap"_a = false);
+      .def("gather", &Fusion::gather, "source"_a, "sizes"_a, "subscripts"_a, "wrap"_a = false)
+      .def("scatter", &Fusion::scatter, "base"_a, "updates"_a, "subscripts"_a, "combine"_a = "copy",
+           "wrap"_a = false);
 }
 
 void bind_memory(FusionClass& fusion) {
@@ -260,16 +249,13 @@ void bind_definition(py::module_& module) {
       .def("__eq__", &Fusion::operator==, py::is_operator())
       .def("__hash__", &Fusion::hash)
       .def("__str__", &Fusion::str)
-      .def("copy", [](const Fusion& self) { return std::shared_ptr(self.copy()); })
+      .def("copy", [](const Fusion& self) { return self; })
       .def_property_readonly("primitive_count", &Fusion::primitive_count)
       .def_property_readonly("output_count", &Fusion::output_count)
       .def_property_readonly("scatters", &Fusion::scatters)
       .def_property_readonly("written_inputs", &written_inputs)
-      .def("returning_writes", [](const Fusion& self) { return std::shared_ptr(self.returning_writes()); })
-      .def("reading_from_memory",
-           [](const Fusion& self, int position) {
-             return std::shared_ptr(self.reading_from_memory(position));
-           })
+      .def("returning_writes", &Fusion::returning_writes)
+      .def("reading_from_memory", &Fusion::reading_from_memory)
       .def("as_one_operation", &as_one_operation, "name"_a, "record"_a)
       .def("rounding", &rounding, "inputs"_a);
   bind_arithmetic(fusion);

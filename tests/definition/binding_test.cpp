@@ -74,20 +74,20 @@ TEST_F(Definition, PrintsItsPrimitives) {
 
 TEST_F(Definition, FusionsCompareByWhatTheyRecord) {
   const auto define = [](int64_t size, double addend, int axis, bool keep_axes) {
-    auto result = std::make_unique<Fusion>();
-    const Value x = result->tensor_input(DType::Float32, {-1, size});
-    result->output(result->reduce(Reducer::Max, result->map(Op::Add, {x, addend}), {axis}, keep_axes));
+    Fusion result;
+    const Value x = result.tensor_input(DType::Float32, {-1, size});
+    result.output(result.reduce(Reducer::Max, result.map(Op::Add, {x, addend}), {axis}, keep_axes));
     return result;
   };
-  const auto model = define(8, 0.0, 1, true);
-  const auto same = define(8, 0.0, -1, true);
-  EXPECT_NE(error_of([&] { same->iota(0.5); }), "no error");
-  EXPECT_TRUE(*same == *model && *model->copy() == *model);
-  EXPECT_EQ(same->hash(), model->hash());
-  EXPECT_TRUE(*define(8, NAN, 1, true) == *define(8, NAN, 1, true));
+  const Fusion model = define(8, 0.0, 1, true);
+  Fusion same = define(8, 0.0, -1, true);
+  EXPECT_NE(error_of([&] { same.iota(0.5); }), "no error");
+  EXPECT_TRUE(same == model);
+  EXPECT_EQ(same.hash(), model.hash());
+  EXPECT_TRUE(define(8, NAN, 1, true) == define(8, NAN, 1, true));
   for (const auto& other : {define(4, 0.0, 1, true), define(8, -0.0, 1, true), define(8, 0.0, 0, true),
                             define(8, 0.0, 1, false)}) {
-    EXPECT_FALSE(*other == *model) << other->str();
+    EXPECT_FALSE(other == model) << other.str();
   }
 }
 
