@@ -1,4 +1,4 @@
-// Where a node's elements lie, for nodes that need no kernel of their own to be in memory.
+// Finds the nodes that are already in memory, and so can be output or passed to the host without a kernel.
 #pragma once
 
 #include <optional>
@@ -13,9 +13,10 @@ struct Address {
   int64_t offset = 0;  // in elements, from the memory node's element 0
 };
 
+// Whether the node is a buffer: one of the kinds that Address::memory lists.
 bool is_memory(const Graph& graph, NodeId id);
 const Shape& memory_strides(const Graph& graph, NodeId memory);
-// A node is addressable if it is a memory node, or a view of one that strides can describe.
+// A node is *addressable* if it is a memory node, or a view of one that strides and an offset can describe.
 std::optional<Address> address_of(const Graph& graph, NodeId id);
 
 }  // namespace fusewright

@@ -1,6 +1,6 @@
-// Builds a Graph from primitives. Equal nodes are shared, views are composed, and whatever is empty
-// folds to a constant. Types and shapes must already agree: promotion, broadcasting and the messages
-// for users belong to the definition API.
+// Builds a Graph, and simplifies as it goes: equal nodes are shared (CSE), a view of a view becomes one view,
+// and empty tensors become constants. Types and shapes must already agree. Promotion, implicit broadcasting
+// and error messages for users belong to ir/definition/.
 #pragma once
 
 #include <map>
@@ -14,11 +14,11 @@ namespace fusewright {
 
 class Builder {
  public:
-  // Has room for about so many nodes from the start.
+  // Reserves space for this many nodes.
   explicit Builder(int expected_nodes) { graph_.nodes.reserve(expected_nodes); }
   Builder() = default;
 
-  // The reference lasts until the next node is added.
+  // Adding a node invalidates the reference.
   const Node& operator[](NodeId id) const { return graph_[id]; }
   const Graph& graph() const { return graph_; }
   Shape shape(NodeId id) const { return graph_[id].shape; }
@@ -37,15 +37,16 @@ class Builder {
   NodeId reinterpret(NodeId value, DType type);
 
   NodeId view(NodeId value, const Shape& sizes, Indices source);
-  // Adds leading axes, and stretches those of size 1.
+  // Adds leading axes, and expands those of size 1.
   NodeId broadcast(NodeId value, const Shape& sizes);
   NodeId reshape(NodeId value, const Shape& sizes);
   NodeId permute(NodeId value, const std::vector<int>& order);
   // `count` elements from `start` on; a negative step flips.
   NodeId slice(NodeId value, int axis, int64_t start, int64_t count, int64_t step = 1);
-  NodeId concat(const std::vector<NodeId>& pieces, int axis);
+  NodeId concat(const std::vector<NodeId>& operands, int axis);
   NodeId gather(NodeId source, const std::vector<NodeId>& indices, const Gather& how);
-  // The value. Computing an element is an error where `holds`, a bool of the same shape, is false.
+  // A run-time assertion. Returns the value; computing an element fails where `holds`, a bool of the same
+  // shape, is false.
   NodeId checked(NodeId value, NodeId holds, std::string failure);
   NodeId scatter(NodeId base, NodeId updates, const std::vector<NodeId>& indices, const Scatter& how);
 
@@ -56,26 +57,26 @@ class Builder {
   // `initial` has size 1 along the axis, and is the state before the first step.
   NodeId recurrence(NodeId factors, NodeId terms, int axis, bool reverse, std::optional<NodeId> initial = {});
   NodeId segments(Op combine, NodeId values, NodeId splits);
-  // For each of `count` positions, the number of splits that are no greater.
+  // A RowSearch: for each position in [0, count), the number of splits at or below it.
   NodeId search(NodeId splits, int64_t count);
 
   // Operands that are not addressable are stored in row-major order.
   NodeId opaque(Opaque call, const std::vector<NodeId>& operands);
   NodeId opaque_result(NodeId call, int position, DType type, const Shape& sizes, const Shape& strides);
 
-  // The value in memory of its own. Strides must not make it overlap itself.
+  // Materializes the value in a buffer of its own. The strides must not make elements overlap.
   NodeId store(NodeId value, const Shape& strides);
-  // The value, addressable with these strides, at no cost if it already is. A stride may be zero on an
-  // axis along which the value does not change.
+  // Makes the value addressable (ir/address.h) with these strides, and stores it only if it is not already. A
+  // stride may be 0 on an axis along which the value is constant.
   NodeId with_strides(NodeId value, const Shape& strides);
   // Overwrites an input when the call ends.
   void store_into(NodeId input, NodeId value);
-  // Returns the value as it lies in memory, so it aliases what it is a view of: `store` it first to get
-  // a tensor of its own. A value that is not addressable is stored in row-major order.
+  // Adds an output. A view of a buffer aliases that buffer, so `store` it first to get a separate tensor. A
+  // value that is not addressable is stored in row-major order.
   void output(NodeId value);
   void output(NodeId value, const Shape& strides);
 
-  // Adds a node of another graph, whose operands have been renumbered, as it is.
+  // Adds a node with CSE and no other simplification. Its operands must be ids in this graph.
   NodeId add(Node node);
   Graph finish() && { return std::move(graph_); }
 
@@ -85,7 +86,7 @@ class Builder {
 
   Graph graph_;
   HashIndex shared_;
-  std::map<std::pair<Shape, Shape>, Indices> reshapes_;  // by the old and the new sizes; layers repeat them
+  std::map<std::pair<Shape, Shape>, Indices> reshapes_;  // a cache, by the old and the new sizes
 };
 
 }  // namespace fusewright

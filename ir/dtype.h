@@ -1,4 +1,4 @@
-// Element types, and single values of them.
+// Element types, and Scalar, which holds one value of any of them.
 #pragma once
 
 #include <array>
@@ -21,7 +21,7 @@ enum class DType : uint8_t {
   BFloat16,
   Float32,
   Float64,
-  Object,  // a value of the host that only opaque calls can use; it has rank 0
+  Object,  // a host object, such as a Python one, that only opaque calls use; it has rank 0
 };
 
 std::string_view name_of(DType type);
@@ -34,11 +34,11 @@ constexpr int size_of(DType type) {
 
 constexpr bool is_integer(DType type) { return type >= DType::UInt8 && type <= DType::Int64; }
 constexpr bool is_floating(DType type) { return type >= DType::Float8E4M3 && type <= DType::Float64; }
-// Narrow floats are only stored, moved and cast: arithmetic on them happens in float32.
+// A *narrow float* has fewer than 32 bits. It is only stored, moved and cast; its compute type is float32.
 constexpr bool is_narrow_float(DType type) { return type >= DType::Float8E4M3 && type <= DType::BFloat16; }
 constexpr DType compute_type(DType type) { return is_narrow_float(type) ? DType::Float32 : type; }
 
-// An integer or a real number. Equality is of bits, so NaN equals itself and the zeros differ.
+// An int64 or a double. Equality is bitwise, so NaN equals itself and -0 differs from +0.
 class Scalar {
  public:
   Scalar() = default;
@@ -49,9 +49,9 @@ class Scalar {
   double as_real() const;
   // Truncates and saturates; NaN gives 0.
   int64_t as_integer() const;
-  // The value that a cast to `type` gives. `type` is no narrow float.
+  // The value that a cast to `type` gives. `type` must not be a narrow float.
   Scalar converted(DType type) const;
-  // The bytes of the value as a `type`, in the low end of the word. `type` is no narrow float.
+  // The value's bit pattern as a `type`, in the low bytes. `type` must not be a narrow float.
   uint64_t bits(DType type) const;
   std::string str() const;
 
@@ -62,7 +62,7 @@ class Scalar {
   bool is_real_ = false;
 };
 
-// The extremes of a type that is no narrow float; for floats, the infinities.
+// The least and greatest values of a type; for floats, the infinities. Not for narrow floats.
 Scalar lowest(DType type);
 Scalar highest(DType type);
 

@@ -1,4 +1,6 @@
-// The graph on concrete sizes: immutable nodes with integer ids, in topological order.
+// The IR that the scheduler and the evaluator read: a dataflow graph of tensors with concrete sizes. Nodes
+// are immutable, have integer ids, and are in topological order. Each struct below is one kind of node, and
+// its comment defines the semantics. ir/verifier.h checks the rules, and ir/builder.h builds graphs.
 #pragma once
 
 #include <cstdint>
@@ -19,19 +21,20 @@ using NodeId = int;
 // The widest access that a kernel makes, in bytes. No larger alignment matters.
 inline constexpr int kMaxAlignment = 16;
 
+// An argument of the call.
 struct Input {
   int position = 0;
   Shape strides;                  // may be zero or negative
   int alignment = kMaxAlignment;  // a power of two that divides the address of element 0
   bool by_value = false;          // a number or a 0-d host tensor, passed as a kernel parameter
-  int overlap_class = -1;         // inputs that may share memory with a written one have one class
+  int overlap_class = -1;         // the same for inputs that may alias an overwritten one
   bool operator==(const Input&) const = default;
 };
 
-// Every element has this value. The type is no narrow float: such a constant is a cast of a float32.
+// Every element has this value. A narrow float constant is written as a Cast of a float32 one.
 struct Constant {
   Scalar value;
-  bool from_sizes = false;  // changes with the inputs' sizes, so kernels take it as a parameter
+  bool from_sizes = false;  // computed from input sizes, so kernels take it as a parameter
   bool operator==(const Constant&) const = default;
 };
 
@@ -40,7 +43,7 @@ struct Iota {
   bool operator==(const Iota&) const = default;
 };
 
-// Operands have the node's shape.
+// An elementwise operation of ir/ops.h. Operands have the node's shape: broadcasts are explicit Views.
 struct Map {
   Op op = Op::Copy;
   bool operator==(const Map&) const = default;
@@ -54,13 +57,14 @@ struct Cast {
   bool operator==(const Cast&) const = default;
 };
 
-// Element i is operand[source(i)]; variable k stands for the node's axis k.
+// Any broadcast, permutation, reshape or slice. Element i is operand[source(i)], where variable k of the
+// index expressions is the position along this node's axis k.
 struct View {
   Indices source;
   bool operator==(const View&) const = default;
 };
 
-// The operands, one after another along an axis. Pads, rolls and slice updates are made of these.
+// Joins the operands along an axis. Padding, rolls and slice updates are built from it.
 struct Concat {
   int axis = 0;
   bool operator==(const Concat&) const = default;
@@ -68,8 +72,8 @@ struct Concat {
 
 inline constexpr std::string_view kIndexOutOfRange = "index out of range";
 
-// A view that also depends on data. Operands: the source, then int64 tensors of the node's shape.
-// Variable rank + j stands for the value of the j-th of those; outside [0, limits[j]) it is an error.
+// A view whose indices also depend on data. Operands: the source, then int64 index tensors of the node's
+// shape. Variable rank + j is the value of index tensor j, and a value outside [0, limits[j]) is an error.
 struct Gather {
   Indices source;
   Shape limits;
@@ -77,38 +81,39 @@ struct Gather {
   bool operator==(const Gather&) const = default;
 };
 
-// Operands: the base, the updates, then int64 tensors of the updates' shape. The result is the base
-// with update i combined into element target(i); variables are as in Gather, over the updates' axes.
-// The base is a Store with no other use, or an Input, and the result takes over its memory.
+// Operands: the base, the updates, then int64 index tensors of the updates' shape. The result is the base
+// with update i combined into element target(i); variables are as in Gather, over the updates' axes. It works
+// in place, so the base is a Store with no other user, or an Input.
 struct Scatter {
   Indices target;
   Shape limits;
-  Op combine = Op::Copy;  // Copy replaces, and alone takes narrow floats; else Add, Mul, Min or Max
+  Op combine = Op::Copy;  // Copy (replace), Add, Mul, Min or Max; only Copy takes narrow floats
   std::string failure{kIndexOutOfRange};
   bool operator==(const Scatter&) const = default;
 };
 
-// The last four give two results, picked by Result nodes: a centre, and a second value about it.
+// The last four compute two results in one pass, which Result nodes select. The first is a plain reduction,
+// called the centre; the second is defined relative to it.
 enum class Reducer : uint8_t {
   Sum,
   Prod,
   Min,
   Max,
   ArgMin,      // min v; the first row-major position over the reduced axes that has it (int64)
-  ArgMax,      // likewise; NaN is the extreme of both
+  ArgMax,      // likewise; in both, NaN wins
   MaxSumExp,   // max v; sum(exp(v - max v)), which is NaN where the max is infinite
   SumSquares,  // sum v; sum((v - mean v)^2)
 };
 
-// Reduced axes stay, with size 1. The type is the operand's, which is no narrow float.
+// Reduced axes are kept, with size 1. The type is the operand's, and is not a narrow float.
 struct Reduce {
   Reducer reducer = Reducer::Sum;
   std::vector<int> axes;  // ascending
   bool operator==(const Reduce&) const = default;
 };
 
-// Inclusive, from index 0 up. Fma makes it the recurrence h[t] = a[t] * h[t - 1] + b[t] over the operands
-// a and b, where h starts as 0.
+// An inclusive scan along an axis. With Fma it is the linear recurrence h[t] = a[t] * h[t - 1] + b[t] over
+// the operands a and b, where h starts as 0.
 struct Scan {
   Op combine = Op::Add;  // Add, Mul, Min, Max, LogAddExp or Fma
   int axis = 0;
@@ -116,58 +121,63 @@ struct Scan {
   bool operator==(const Scan&) const = default;
 };
 
-// Operands: values of rank 2, then splits, which are int32 or int64 of rank 1. Row r combines the values
-// from splits[r] up to splits[r + 1] along axis 0. Splits that decrease or leave the values are an error.
+// A segmented reduction. Operands: values of rank 2, then splits (row offsets), int32 or int64 of rank 1.
+// Result row r reduces values[splits[r]:splits[r + 1]]. Splits that decrease or are out of range are an
+// error.
 struct Segments {
   Op combine = Op::Add;  // Add, Min or Max
-  // Only plans cut the values into chunks, and check the splits elsewhere. Row r then ends with the chunk
-  // in which it starts, and is undefined if empty. One more row for each chunk holds what that chunk has
-  // of an earlier row, if anything.
+  // Set only by the scheduler, which cuts the values into chunks of this length and checks the splits
+  // separately. Row r then covers only its part in the chunk where it starts, and is undefined if empty. The
+  // result has one extra row for each chunk: the partial result of a row that began in an earlier chunk, if
+  // any.
   int64_t chunk = 0;
   bool operator==(const Segments&) const = default;
 };
 
-// Of rank 1, int32 or int64: element i counts the splits that are at most i * step. Operands: splits as
-// in Segments, then in plans perhaps a lower and an upper bound on each count.
+// A binary search in splits, like searchsorted: element i is the number of splits at or below i * step. The
+// result is int32 or int64 of rank 1. Operands: splits as in Segments, to which the scheduler may add a lower
+// and an upper bound on each element.
 struct RowSearch {
   int64_t step = 1;
   bool operator==(const RowSearch&) const = default;
 };
 
-// Only in plans. Operands: a table of rank 2, then `first` and `end`, int64 of the node's shape. Element
-// (i, j) combines column j of the table from row first[i, j] up to end[i, j].
+// A serial reduction over a range, which only the scheduler creates. Operands: a table of rank 2, then
+// `first` and `end`, int64 of the node's shape. Element (i, j) reduces table[first[i, j]:end[i, j], j].
 struct Fold {
   Op combine = Op::Add;
   bool operator==(const Fold&) const = default;
 };
 
-// int32 bits. Operands: a seed and a stream, int64 of rank 0. The element at row-major position p is
-// word p % 4 of Philox-4x32-10 with key (seed low, high) and counter (p / 4 low, high, stream low, high).
+// Random int32 bits. Operands: a seed and a stream, int64 of rank 0. The element at row-major position p is
+// output p % 4 of Philox-4x32-10 with key (seed low, high) and counter (p / 4 low, high, stream low, high).
 struct Random {
   bool operator==(const Random&) const = default;
 };
 
-// A call that the host makes. Calls keep their order and are never dropped. Operands are addressable.
+// A call back into the host, such as a library's matmul. Calls keep their order and are never eliminated.
+// Operands are addressable (ir/address.h).
 struct Opaque {
-  int callee = 0;               // the host's number for the call
-  std::string name;             // for people
-  std::vector<Scalar> numbers;  // arguments that binding worked out, such as sizes
+  int callee = 0;               // the host's id of the function
+  std::string name;             // for plans and reports
+  std::vector<Scalar> numbers;  // constant-folded arguments, such as sizes
   bool operator==(const Opaque&) const = default;
 };
 
-// One result of an Opaque, which the host delivers with these strides and aligned, or of a Reduce.
+// Selects one result of a two-result Reduce, or of an Opaque. The host delivers an Opaque's result aligned,
+// and with these strides.
 struct Result {
   int position = 0;
   Shape strides;
   bool operator==(const Result&) const = default;
 };
 
-// The operand, in memory with these strides.
+// Materializes the operand in memory, with these strides.
 struct Store {
   Shape strides;
-  bool fresh = true;  // is never shared with an equal node
-  // The position of the input that is overwritten. Every other node sees the input's old value, and
-  // no node uses this one.
+  bool fresh = true;  // exempt from CSE
+  // If set, the position of the input to overwrite. All other nodes see the input's old value, and no node
+  // uses this one.
   std::optional<int> into;
   bool ends_kernel = false;  // whatever reads it runs in a later kernel
   bool operator==(const Store&) const = default;
@@ -199,7 +209,7 @@ struct Node {
 
 struct Output {
   NodeId node = 0;  // addressable: see ir/address.h
-  Shape strides;    // as the caller sees them; they differ from the address's only where that is harmless
+  Shape strides;    // as the caller sees them; they place each element where the node's address does
   bool operator==(const Output&) const = default;
 };
 
@@ -216,14 +226,14 @@ struct Graph {
 
 constexpr bool has_two_results(Reducer reducer) { return reducer >= Reducer::ArgMin; }
 std::string_view name_of(Reducer reducer);
-// How the first result, and the second, combine two partial values.
+// The operations that merge two partial values of the first result, and of the second.
 Op centre_op(Reducer reducer);
 Op second_op(Reducer reducer);
 // The reducer with one result that combines by Add, Mul, Min or Max.
 Reducer plain_reducer(Op combine);
-// The operand that the node reads at places of its own choosing, and that must therefore lie in memory.
+// The operand that the node reads at data-dependent positions, which must therefore be in memory.
 std::optional<NodeId> table_of(const Node& node);
-// The message with which a Gather or a Scatter refuses an index. Empty for any other node.
+// The error message of a Gather's or a Scatter's bounds check. Empty for any other node.
 std::string_view failure_of(const Node& node);
 // The position of the input that the node writes to, if any.
 std::optional<int> overwritten_input(const Graph& graph, NodeId id);

@@ -1,4 +1,6 @@
-// Index expressions: sums of variables and of digits of other index expressions.
+// Quasi-affine index expressions, which describe views, gathers and a kernel's accesses. An Index is a
+// constant plus a weighted sum of atoms. An atom is a variable or a *digit*, `base / divisor % modulus`, as
+// when a reshape splits a flat position into coordinates.
 #pragma once
 
 #include <array>
@@ -16,10 +18,10 @@ namespace fusewright {
 
 class Index;
 
-// A variable in [0, extent), or the digit `base / divisor % modulus`, whose base is never negative.
+// A variable, or a digit of another Index, whose base is never negative. Either takes values in [0, extent).
 struct Atom {
   int variable = -1;
-  int64_t extent = 0;  // of a digit too
+  int64_t extent = 0;
   std::shared_ptr<const Index> base;
   int64_t divisor = 1;
   int64_t modulus = 0;  // 0: no remainder is taken
@@ -36,7 +38,7 @@ struct Term {
   auto operator<=>(const Term&) const = default;
 };
 
-// A list that allocates nothing for a term or two, which is all that most indices have.
+// A small vector. It holds two terms inline, which is enough for most indices.
 class Terms {
  public:
   std::span<const Term> all() const {
@@ -50,7 +52,8 @@ class Terms {
   std::vector<Term> many_;  // all of them, once they outgrow `few_`
 };
 
-// Always in a normal form, so equal expressions usually compare equal, and unequal ones never do.
+// Kept in a normal form. Indices that compare equal are equivalent, and equivalent ones usually compare
+// equal.
 class Index {
  public:
   Index(int64_t constant = 0) : constant_(constant) {}  // NOLINT(google-explicit-constructor)
@@ -65,7 +68,7 @@ class Index {
   int64_t max() const;
   // The number of atoms, nested ones included.
   int complexity() const;
-  // The coefficient of the variable where it stands outside every digit.
+  // The variable's coefficient in the affine part, ignoring any digits that use it.
   int64_t coefficient(int variable) const;
   bool uses(int variable) const;
   void for_each_variable(const std::function<void(const Atom&)>& visit) const;
@@ -82,7 +85,7 @@ class Index {
   Index operator%(int64_t modulus) const;
 
   Index substitute(const std::function<Index(const Atom& variable)>& replacement) const;
-  // Variable k becomes, or has the value, element k.
+  // Both replace variable k by element k.
   Index substitute(std::span<const Index> replacements) const;
   int64_t evaluate(std::span<const int64_t> values) const;
 

@@ -1,5 +1,6 @@
-// The table of elementwise operations. A row needs a device expression (codegen/device/) and a CPU
-// expression (runtime/evaluator/); the build fails without either.
+// The elementwise operations of the graph. Each row needs a device expression (codegen/device/) and a CPU
+// expression (runtime/evaluator/); the build fails without either. The public operations, which are built
+// from these, are in definition/elementwise.cpp.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +11,7 @@
 
 namespace fusewright {
 
-// Operands share one type, which is never a narrow float.
+// The types that an operation accepts. Its operands have one type, which is never a narrow float.
 enum class TypeRule : uint8_t {
   Any,        // every type; on bool, add is `or` and mul is `and`
   Number,     // every type but bool
@@ -21,13 +22,16 @@ enum class TypeRule : uint8_t {
   Select,     // a bool, then two operands of any one type
 };
 
-// Integers wrap. Integer div truncates, floor_div rounds down, fmod has the dividend's sign and
-// remainder the divisor's; all four give 0 for a divisor of 0, and wrap for INT_MIN / -1. An integer
-// power with a negative exponent is 0 unless the base is 1 or -1. A shift by a negative count or by
-// the width or more shifts every bit out. min and max pass NaN on and order -0 below +0. round goes
-// to the even neighbour. ldexp takes a whole number as its second operand. The rows from BesselJ0 to
-// Hermite are defined in codegen/device/{bessel,gamma,polynomials}.cuh. The last column is about how
-// many float32 instructions the GPU issues.
+// Columns: enumerator, name, arity, type rule, and the approximate cost in float32 GPU instructions.
+//
+// - Integer arithmetic wraps.
+// - Integer div truncates and floor_div rounds down. fmod has the dividend's sign, remainder the divisor's.
+//   All four give 0 for an integer divisor of 0, and wrap for INT_MIN / -1.
+// - An integer power with a negative exponent is 0 unless the base is 1 or -1.
+// - A shift by a negative count, or by the width or more, shifts every bit out.
+// - min and max propagate NaN, and order -0 below +0. round takes ties to even.
+// - The second operand of ldexp is a whole number.
+// - The rows from BesselJ0 to Hermite are defined in codegen/device/{bessel,gamma,polynomials}.cuh.
 // clang-format off
 #define FUSEWRIGHT_OPS(ROW)                            \
   ROW(Copy,       copy,        1, Any,       0)        \
@@ -137,7 +141,7 @@ const OpInfo& info(Op op);
 std::optional<Op> find_op(std::string_view name);
 bool accepts(Op op, DType operand_type);
 DType result_type(Op op, DType operand_type);
-// The value that leaves the other operand as it is, for Add, Mul, Min, Max and LogAddExp.
+// The identity element of Add, Mul, Min, Max or LogAddExp.
 Scalar identity_of(Op op, DType type);
 
 }  // namespace fusewright

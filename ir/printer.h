@@ -1,3 +1,4 @@
+// Prints graphs and nodes, for plans, error messages and tests.
 #pragma once
 
 #include <string>
@@ -6,7 +7,7 @@
 
 namespace fusewright {
 
-// A word for the node's operation, such as "exp", "sum" or "view".
+// The name of the node's operation, such as "exp", "sum" or "view".
 std::string operation_name(const Node& node);
 std::string node_text(const Graph& graph, NodeId id);
 std::string graph_text(const Graph& graph);

@@ -1,4 +1,4 @@
-// The ragged rows that splits describe, checked.
+// The start, end and length of each row of a segmented reduction, as graph nodes that validate the splits.
 #pragma once
 
 #include "ir/builder.h"
@@ -12,8 +12,8 @@ struct RowExtents {
   NodeId lengths = 0;
 };
 
-// Every element lies in [0, count]. Computing `lengths` is an error if the splits decrease or overrun;
-// its message names the operation.
+// Every element is in [0, count]. Computing `lengths` fails if the splits decrease or are out of range, with
+// a message that names `operation`.
 RowExtents row_extents(Builder& b, NodeId splits, int64_t count, std::string_view operation);
 
 }  // namespace fusewright

@@ -1,3 +1,4 @@
+// Concrete sizes and strides, and questions about the memory layout that they describe.
 #pragma once
 
 #include <cstdint>
@@ -18,13 +19,14 @@ constexpr int length(const Container& items) {
 
 int64_t element_count(const Shape& sizes);
 Shape row_major_strides(const Shape& sizes);
-// Strides without gaps, with the axes in the memory order that `order` has. Ties keep logical order.
+// Dense strides whose axes are in the same memory order as those of the strides `order`. Ties keep logical
+// order.
 Shape dense_strides_like(const Shape& sizes, const Shape& order);
-// The elements from the first to the last address of a tensor, gaps included.
+// The distance in elements from a tensor's first address through its last, gaps included.
 int64_t element_span(const Shape& sizes, const Shape& strides);
-// Whether both place every element alike: the stride of an axis of size 1 does not matter.
+// Whether both strides give every element the same offset. The stride of an axis of size 1 does not matter.
 bool same_layout(const Shape& sizes, const Shape& strides, const Shape& other_strides);
-// False only where no two elements can share an address.
+// Conservative: false guarantees that no two elements share an address.
 bool may_overlap_itself(const Shape& sizes, const Shape& strides);
 std::string shape_text(const Shape& sizes);
 

@@ -1,3 +1,4 @@
+// Checks that a graph is well formed, to catch a faulty pass early.
 #pragma once
 
 #include "ir/graph.h"

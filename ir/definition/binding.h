@@ -1,4 +1,4 @@
-// From a fusion, whose sizes are open, to a graph for one call's sizes.
+// Binding: specializes a Fusion, whose sizes are symbolic, to a Graph for the inputs of one call.
 #pragma once
 
 #include <optional>
@@ -10,29 +10,29 @@ namespace fusewright {
 
 class Fusion;
 
-// What a fusion says of one of its inputs.
+// What a fusion requires of one input.
 struct InputDeclaration {
   enum class Kind : uint8_t { Tensor, HostTensor, Number, Object };  // a HostTensor has rank 0
   Kind kind = Kind::Tensor;
   DType dtype = DType::Float32;
   Shape sizes;              // -1 where any size will do
   bool sets_shape = false;  // a Number whose value binding needs
-  bool written = false;
+  bool written = false;     // overwritten in place
 };
 
-// All that a plan may depend on, of one input of one call.
+// The properties of one actual input that a plan may depend on.
 struct InputFacts {
   DType dtype = DType::Float32;
   Shape sizes;
   Shape strides;
   int alignment = kMaxAlignment;
   int overlap_class = -1;
-  std::optional<Scalar> value;  // where the declaration sets a shape
+  std::optional<Scalar> value;  // given if the declaration has `sets_shape`
   bool operator==(const InputFacts&) const = default;
 };
 
 const std::vector<InputDeclaration>& input_declarations(const Fusion& fusion);
-// Checks the count, types, ranks and sizes of the inputs, and every shape that follows from them.
+// Throws if the inputs do not match their declarations, or if a shape that follows from them is invalid.
 Graph bind(const Fusion& fusion, std::span<const InputFacts> inputs);
 
 }  // namespace fusewright

@@ -1,3 +1,4 @@
+// The one exception type of the C++ code. Front ends map its kind to their own exceptions.
 #pragma once
 
 #include <cstdint>
@@ -26,20 +27,20 @@ class Error : public std::runtime_error {
   ErrorKind kind_;
 };
 
-template <class... Pieces>
-[[noreturn]] void fail(ErrorKind kind, const Pieces&... pieces) {
-  throw Error(kind, text(pieces...));
+template <class... Parts>
+[[noreturn]] void fail(ErrorKind kind, const Parts&... parts) {
+  throw Error(kind, text(parts...));
 }
 
-// The kind of a failed check on data. Like a GPU's assertion, it reports nothing but its message.
+// Classifies a kernel's failed assertion by its message, which is all that a GPU reports.
 inline ErrorKind kind_of_failure(std::string_view message) {
   return message.ends_with("out of range") ? ErrorKind::Index : ErrorKind::Data;
 }
 
-// For invariants that no input of a user should be able to break.
-template <class... Pieces>
-void ensure(bool holds, const Pieces&... pieces) {
-  if (!holds) fail(ErrorKind::Internal, "internal error: ", pieces...);
+// Asserts an internal invariant, which no user input should be able to break.
+template <class... Parts>
+void ensure(bool holds, const Parts&... parts) {
+  if (!holds) fail(ErrorKind::Internal, "internal error: ", parts...);
 }
 
 }  // namespace fusewright

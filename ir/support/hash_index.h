@@ -1,4 +1,4 @@
-// Finds the equal of an item in a list that the caller keeps, and allocates nothing for each item.
+// A hash set of ids, for CSE. The caller stores the items; open addressing avoids an allocation for each.
 #pragma once
 
 #include <algorithm>
@@ -11,7 +11,7 @@ namespace fusewright {
 
 class HashIndex {
  public:
-  // The id of an earlier item that `is_equal` accepts. If there is none, it notes `id` and gives that back.
+  // Returns the id of an earlier item that `is_equal` accepts. If there is none, inserts `id` and returns it.
   template <class IsEqual>
   int find_or_add(size_t hash, int id, IsEqual is_equal) {
     if (2 * count_ >= slots_.size()) grow();
@@ -32,7 +32,7 @@ class HashIndex {
     int id = -1;
   };
 
-  // The first that is free or holds an equal item.
+  // Linear probing: the first slot that is free or holds an equal item.
   template <class IsEqual>
   Slot& first_slot(uint32_t digest, IsEqual is_equal) {
     for (size_t place = digest;; ++place) {
@@ -48,7 +48,7 @@ class HashIndex {
     }
   }
 
-  std::vector<Slot> slots_;  // a power of two, at most half of them taken
+  std::vector<Slot> slots_;  // the size is a power of two; at most half are in use
   size_t count_ = 0;
 };
 

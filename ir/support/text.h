@@ -1,4 +1,4 @@
-// Text that is the same under every locale.
+// String formatting that does not depend on the locale.
 #pragma once
 
 #include <concepts>
@@ -12,15 +12,16 @@ std::string shortest_digits(double value);
 std::string shortest_digits(float value);
 std::string fixed_digits(double value, int decimals);
 
-inline void append_text(std::string& out, std::string_view piece) { out += piece; }
-inline void append_text(std::string& out, char piece) { out += piece; }
-void append_text(std::string& out, std::integral auto piece) { out += std::to_string(piece); }
-void append_text(std::string& out, std::floating_point auto piece) { out += shortest_digits(piece); }
+inline void append_text(std::string& out, std::string_view part) { out += part; }
+inline void append_text(std::string& out, char part) { out += part; }
+void append_text(std::string& out, std::integral auto part) { out += std::to_string(part); }
+void append_text(std::string& out, std::floating_point auto part) { out += shortest_digits(part); }
 
-template <class... Pieces>
-std::string text(const Pieces&... pieces) {
+// Concatenates strings, characters and numbers.
+template <class... Parts>
+std::string text(const Parts&... parts) {
   std::string out;
-  (append_text(out, pieces), ...);
+  (append_text(out, parts), ...);
   return out;
 }
 
