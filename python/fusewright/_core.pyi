@@ -55,13 +55,37 @@ _Axes: TypeAlias = Sequence[int]
 # An axis of the elements moved, or an integer tensor or scalar.
 _Subscripts: TypeAlias = Sequence[int | Value]
 
+class ElementwiseRule:
+    PROMOTE: ClassVar[ElementwiseRule]
+    FLOAT: ClassVar[ElementwiseRule]
+    KEEP: ClassVar[ElementwiseRule]
+    PREDICATE: ClassVar[ElementwiseRule]
+    LOGICAL: ClassVar[ElementwiseRule]
+    CUSTOM: ClassVar[ElementwiseRule]
+
+class ElementwiseOp:
+    """A row of the table of public operations. See ir/definition/operations.h."""
+
+    name: str
+    array_name: str
+    arity: int
+    rule: ElementwiseRule
+    doc: str
+    def apply(self, fusion: Fusion, operands: Sequence[_Operand], /) -> Value: ...
+
+ELEMENTWISE_OPS: list[ElementwiseOp]
+
 class Fusion:
-    """A program with open sizes. Nothing promotes; shapes broadcast as in NumPy."""
+    """A program with symbolic sizes. Nothing promotes; shapes broadcast as in NumPy.
+
+    Equality, the hash and `str` follow the primitives recorded so far, so use a `copy` as a key.
+    """
 
     def __init__(self) -> None: ...
+    def copy(self) -> Fusion: ...
     def set_label(self, label: str) -> None: ...
     @property
-    def step_count(self) -> int: ...
+    def primitive_count(self) -> int: ...
     @property
     def output_count(self) -> int: ...
     @property
@@ -71,7 +95,7 @@ class Fusion:
     def returning_writes(self) -> Fusion: ...
     def reading_from_memory(self, position: int, /) -> Fusion: ...
     def as_one_operation(self, name: str, record: Callable[[], _T]) -> _T:
-        """Gives errors this name, and takes the steps back if `record` raises."""
+        """Gives errors this name, and rolls the primitives back if `record` raises."""
 
     def rounding(self, inputs: list[list[int] | float]) -> list[Rounding]:
         """One for each output. Takes each input's shape or, at rank 0, its value."""
@@ -120,7 +144,7 @@ class Fusion:
     def flip(self, x: Value, axes: _Axes) -> Value: ...
     def windows(self, x: Value, axis: int, size: _Size, step: _Size = 1, dilation: _Size = 1) -> Value: ...
     def as_strided(self, flat: Value, sizes: _Sizes, strides: _Sizes, offset: _Size = 0) -> Value: ...
-    def cat(self, pieces: Sequence[Value], axis: int) -> Value: ...
+    def cat(self, tensors: Sequence[Value], axis: int) -> Value: ...
     def pad(self, x: Value, widths: _Sizes, fill: _Operand = 0) -> Value: ...
     def slice_scatter(
         self,
@@ -176,7 +200,6 @@ class Fusion:
 # The operations of ir/definition/operations.h.
 def op_apply(fusion: Fusion, name: str, operands: Sequence[_Operand], /) -> Value: ...
 def op_common_type(operands: Sequence[_Operand], /) -> DType: ...
-def op_elementwise_names() -> list[str]: ...
 def op_clamp(fusion: Fusion, x: _Operand, low: _Operand | None, high: _Operand | None, /) -> Value: ...
 def op_reduce(
     fusion: Fusion, name: str, x: Value, axes: _Axes | None, keep_axes: bool, dtype: DType | None, /

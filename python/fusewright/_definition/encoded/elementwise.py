@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ... import _core
-from ..._core import DType
+from ..._core import DType, ElementwiseRule
 from ..._datatype import DataType, is_floating
 from ..._terms import Term
 from . import complex_math, unsigned
@@ -24,7 +24,7 @@ from .values import (
     plain,
 )
 
-_KEEP_TYPE = ("abs", "ceil", "floor", "trunc", "round", "frac", "relu", "silu", "sign", "real")
+_KEEP_TYPE = {op.name for op in _core.ELEMENTWISE_OPS if op.rule == ElementwiseRule.KEEP}
 
 
 def apply(f: _core.Fusion, name: str, items: Sequence[Item]) -> Result:
