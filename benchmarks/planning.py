@@ -17,7 +17,7 @@ from torch._functorch.aot_autograd import make_boxed_func
 from torch._subclasses import FakeTensorMode
 
 from fusewright._torch.backend import Options, trace
-from fusewright._torch.compiled import CompiledGraph
+from fusewright._torch.lowering.compiled import CompiledGraph
 from options import make_parser, save
 
 BATCH, WIDTH, HEADS, VOCABULARY = 8, 1024, 16, 32768

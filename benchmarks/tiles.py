@@ -16,7 +16,7 @@ import torch
 
 from fusewright import _core
 from fusewright._cli.timing import replay_microseconds, rotated_inputs, settle
-from fusewright._torch import compiled as backend
+from fusewright._torch.lowering import compiled as backend
 from measuring import compiled, least_bytes
 from options import add_workload_options, chosen_workloads, make_parser, parse_for_gpu, save
 from registry import Workload

@@ -24,7 +24,7 @@ inline constexpr BufferId kWorkspace = -1;
 
 // Marks a by-value argument that the plan itself supplies: the Location's `byte_offset` is the int64 to pass.
 // Random stream numbers reach kernels this way, so that layers which differ only in those share their code.
-inline constexpr BufferId kFixedNumber = kWorkspace - 1;
+inline constexpr BufferId kImmediate = kWorkspace - 1;
 
 struct Buffer {
   DType dtype = DType::Float32;

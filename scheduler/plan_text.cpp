@@ -17,7 +17,7 @@ constexpr size_t kMaxOperationsShown = 24;
 // Whether two full-size accesses are contiguous along different dimensions.
 bool transposes(const Domain& domain) {
   DimSet contiguous = 0;
-  for (const Instruction& access : domain.values) {
+  for (const Instruction& access : domain.instructions) {
     if (!access.accesses_memory() || access.dims != domain.all_dims()) continue;
     for (int d = 0; d < domain.rank(); ++d) contiguous |= stride_along(access.index, d) == 1 ? dim_bit(d) : 0;
   }
@@ -25,9 +25,9 @@ bool transposes(const Domain& domain) {
 }
 
 std::vector<std::string> kinds_of(const Domain& domain, const Tile& tile) {
-  const auto any = [&](auto holds) { return std::ranges::any_of(domain.values, holds); };
+  const auto any = [&](auto holds) { return std::ranges::any_of(domain.instructions, holds); };
   const auto finishes_in_iteration = [&](const Instruction& v) {
-    return v.kind == InstructionKind::Reduce && !contains(v.across, tile.serial);
+    return v.kind == InstructionKind::Reduce && !contains(v.reduced_dims, tile.serial);
   };
   std::vector<std::string> kinds;
   if (domain.reduced_dims() == 0) {
@@ -38,7 +38,7 @@ std::vector<std::string> kinds_of(const Domain& domain, const Tile& tile) {
     kinds.emplace_back(any(finishes_in_iteration) && tile.splits[tile.serial].grid > 1 ? "persistent"
                                                                                        : "streamed");
   }
-  if (any([](const Instruction& v) { return v.kind == InstructionKind::Segments; }))
+  if (any([](const Instruction& v) { return v.kind == InstructionKind::SegmentedReduce; }))
     kinds.emplace_back("segmented");
   if (domain.scanned_dims() != 0) kinds.emplace_back("scan");
   if (any([](const Instruction& v) { return v.partial; })) kinds.emplace_back("split");

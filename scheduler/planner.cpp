@@ -120,7 +120,7 @@ class Planner {
   // A kernel input that is no cut point is a constant passed by value.
   Location source_location(NodeId id) {
     if (extractor_.cut_points().is_cut_point[id]) return {use(id)};
-    return {kFixedNumber, graph_[id].as<Constant>().value.as_integer()};
+    return {kImmediate, graph_[id].as<Constant>().value.as_integer()};
   }
 
   Location allocate(NodeId id) {
@@ -151,7 +151,7 @@ class Planner {
   void choose_direction(Segment& segment) {
     std::vector<BufferId> large;
     for (const Location& location : segment.schedules[0].launches[0].bodies[0].tensors) {
-      if (location.buffer == kWorkspace || location.buffer == kFixedNumber) continue;
+      if (location.buffer == kWorkspace || location.buffer == kImmediate) continue;
       const Buffer& buffer = plan_.buffers[location.buffer];
       if (element_count(buffer.sizes) * size_of(buffer.dtype) * kL2ToLargeBufferRatio >=
           plan_.device.l2_bytes)

@@ -24,7 +24,7 @@ struct Split {
   int per_thread() const { return unroll * vector; }
   int64_t per_block() const { return int64_t{threads} * per_thread(); }
   // The elements that one cluster covers in one iteration.
-  int64_t per_step() const { return int64_t{team()} * per_thread(); }
+  int64_t per_iteration() const { return int64_t{team()} * per_thread(); }
   bool operator==(const Split&) const = default;
 };
 

@@ -35,7 +35,7 @@ def workload_kernels() -> Kernels:
 
     import workloads  # noqa: F401  (registers them)
     from fusewright._torch.backend import Options, trace
-    from fusewright._torch.compiled import CompiledGraph
+    from fusewright._torch.lowering.compiled import CompiledGraph
     from registry import WORKLOADS
 
     kernels: list[Any] = []

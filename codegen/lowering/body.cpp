@@ -69,7 +69,7 @@ class BodyLowering {
   std::string purpose(const Pass& pass) const {
     std::vector<std::string> results;
     for (const InstructionId id : pass.sinks) {
-      const Instruction& sink = domain_.values[id];
+      const Instruction& sink = domain_.instructions[id];
       if (sink.kind == InstructionKind::Count) continue;
       const bool is_online = sink.pivot != kNoInstruction;
       const std::string name = operation_name(domain_.graph[domain_.roots[sink.root]]);
@@ -83,8 +83,8 @@ class BodyLowering {
     std::vector<InstructionId> spanning;  // accumulated over all steps, and combined after the loop
     for (const Pass& pass : group.passes) {
       for (const InstructionId id : pass.sinks) {
-        const Instruction& sink = domain_.values[id];
-        if (sink.writes() || !contains(sink.across, tile_.serial)) continue;
+        const Instruction& sink = domain_.instructions[id];
+        if (sink.writes() || !contains(sink.reduced_dims, tile_.serial)) continue;
         collectives_.declare_carried(block, id);
         if (spans_loop(sink, tile_.serial) && sink.pivot == kNoInstruction) spanning.push_back(id);
       }
@@ -112,7 +112,7 @@ class BodyLowering {
     prefetch_staged(block, first.body, loop.body, next.body, staging_.staged_among(loads));
     for (const InstructionId id : loads) {
       if (staging_.is_staged(id)) continue;
-      for (const Part part : registers_.parts(domain_.values[id].dims)) {
+      for (const Part part : registers_.parts(domain_.instructions[id].dims)) {
         const Register& held = registers_.define(id, part);
         Register ahead = held;
         ahead.variable = var("next_", held.variable.name());

@@ -22,12 +22,12 @@ std::string_view stem_of(const Instruction& value) {
 }  // namespace
 
 Nest Collectives::kept_nest(const Instruction& value) const {
-  return coordinates_.nest_over(value.loop_dims & ~value.across, Part::Body);
+  return coordinates_.nest_over(value.loop_dims & ~value.reduced_dims, Part::Body);
 }
 
 Nest Collectives::vector_nest(const Instruction& scan) const {
   return coordinates_.nest_over(scan.loop_dims, Part::Body)
-      .only(~element_level(std::countr_zero(scan.across)));
+      .only(~element_level(std::countr_zero(scan.reduced_dims)));
 }
 
 void Collectives::declare_array(Block& block, const Expr& array, DType type, const Nest& nest,
@@ -45,7 +45,7 @@ Expr Collectives::new_array(Block& block, std::string_view stem, DType type, con
 }
 
 void Collectives::declare_carried(Block& block, InstructionId id) {
-  const Instruction& value = domain_.values[id];
+  const Instruction& value = domain_.instructions[id];
   const Scalar start = is_recurrence(value) ? Scalar() : identity_of(value.op, value.dtype);
   State& state = states_[id];
   if (value.kind == InstructionKind::Scan) {
@@ -55,16 +55,16 @@ void Collectives::declare_carried(Block& block, InstructionId id) {
   const Register& held = registers_.define_array(id, stem_of(value));
   declare_array(block, held.variable, value.dtype, held.nest, start);
   if (value.pivot == kNoInstruction || !spans_loop(value, tile_.serial)) return;
-  const DType type = domain_.values[value.pivot].dtype;
+  const DType type = domain_.instructions[value.pivot].dtype;
   state.last_statistic =
       new_array(block, "running", type, held.nest, identity_of(centre_op(value.reducer), type));
   if (value.count != kNoInstruction)
-    state.last_count = new_array(block, "counted", domain_.values[value.count].dtype, {}, {});
+    state.last_count = new_array(block, "counted", domain_.instructions[value.count].dtype, {}, {});
 }
 
 void Collectives::declare(Block& block, InstructionId id) {
-  const Instruction& value = domain_.values[id];
-  if (!contains(value.across, tile_.serial)) declare_carried(block, id);
+  const Instruction& value = domain_.instructions[id];
+  if (!contains(value.reduced_dims, tile_.serial)) declare_carried(block, id);
   if (value.kind != InstructionKind::Scan) return;
   const Register& held = registers_.define_array(id, stem_of(value));
   declare_array(block, held.variable, value.dtype, held.nest, {});
@@ -75,7 +75,7 @@ void Collectives::declare(Block& block, InstructionId id) {
 }
 
 void Collectives::correct_online(Block& block, InstructionId id) {
-  const Instruction& value = domain_.values[id];
+  const Instruction& value = domain_.instructions[id];
   const State& state = states_.at(id);
   const Register& held = registers_.at(id, Part::Body);
   const Expr own = registers_.current(held);
@@ -95,7 +95,7 @@ void Collectives::correct_online(Block& block, InstructionId id) {
 }
 
 void Collectives::accumulate(Block& block, InstructionId id, Part part) {
-  const Instruction& value = domain_.values[id];
+  const Instruction& value = domain_.instructions[id];
   const Expr own = registers_.current(registers_.at(id, part));
   const Expr term = value.kind == InstructionKind::Count ? literal(Scalar::integer(1), value.dtype)
                                                          : registers_.read(value.operands[0], part);
@@ -134,7 +134,7 @@ void Collectives::wait_for_cluster(Block& block) {
 void Collectives::combine(Block& block, const std::vector<InstructionId>& ids, bool in_loop) {
   int phases = 0;
   for (const InstructionId id : ids) {
-    const Instruction& value = domain_.values[id];
+    const Instruction& value = domain_.instructions[id];
     const Collective collective = plan_collective(value, tile_);
     phases = std::max(phases, collective.rounds);
     if (is_recurrence(value)) compose_vectors(block, id);
@@ -152,7 +152,7 @@ void Collectives::combine(Block& block, const std::vector<InstructionId>& ids, b
   }
   for (int number = 0; number < phases; ++number) add_phase(block, ids, number, in_loop);
   for (const InstructionId id : ids) {
-    if (domain_.values[id].kind == InstructionKind::Scan) finish_scan(block, id);
+    if (domain_.instructions[id].kind == InstructionKind::Scan) finish_scan(block, id);
   }
 }
 
@@ -167,7 +167,7 @@ void Collectives::add_phase(Block& block, const std::vector<InstructionId>& ids,
   const Expr mbarrier = var("mbarriers") + mbarriers_ + parity;
   is_double_buffered_ |= in_loop;
   for (const InstructionId id : ids) {
-    const Instruction& value = domain_.values[id];
+    const Instruction& value = domain_.instructions[id];
     const Collective collective = plan_collective(value, tile_);
     if (number >= collective.rounds) continue;
     const auto& phase = collective.round.at(number);
@@ -176,8 +176,8 @@ void Collectives::add_phase(Block& block, const std::vector<InstructionId>& ids,
     const Expr values = is_scan ? state.totals : registers_.at(id, Part::Body).variable;
     const std::string alias = registers_.new_name("Phase");
     const CType layout(alias);
-    block += Alias{alias, CType("Phase", {tile_.threads(), bit_mask(phase.agreeing), bit_mask(phase.apart),
-                                          phase.cluster})};
+    block += Alias{alias, CType("Phase", {tile_.threads(), bit_mask(phase.uniform_mask),
+                                          bit_mask(phase.apart), phase.cluster})};
     const DType type = slot_type(value.dtype);
     const int count = phase.slots * collective.values;
     Expr buffer = var(registers_.new_name("buffer"));
@@ -212,7 +212,7 @@ void Collectives::add_phase(Block& block, const std::vector<InstructionId>& ids,
 // So far a vector's prefix covers the earlier threads in its slot. This adds the earlier slots and steps, and
 // applies the prefix to each element.
 void Collectives::finish_scan(Block& block, InstructionId id) {
-  const Instruction& value = domain_.values[id];
+  const Instruction& value = domain_.instructions[id];
   if (is_recurrence(value)) return finish_recurrence(block, id);
   const State& state = states_.at(id);
   const Register& held = registers_.at(id, Part::Body);

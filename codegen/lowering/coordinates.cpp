@@ -84,7 +84,7 @@ void Coordinates::declare(Block& block, const Expr& block_number) {
   for (int d = domain_.rank() - 1; d >= 0; --d) {
     if (d == 0 && tile_.peels) {
       const int width = tile_.splits[0].vector;
-      const Index& prologue = vectors_.head();
+      const Index& prologue = vectors_.prologue();
       block += Let{type, var("prologue"),
                    prologue.is_constant() ? prologue.constant()
                                           : -parenthesized(index(vectors_.row_start())) & (width - 1)};
@@ -116,7 +116,7 @@ void Coordinates::declare_coordinate(Block& block, int dim, const Expr& tile_num
   block +=
       Let{type, i, (times(tile_number, int64_t{split.team()} * split.unroll) + thread_along(dim)).or_zero()};
   if (tile_.uses_staging) {
-    Expr first = times(tile_number, split.per_step());
+    Expr first = times(tile_number, split.per_iteration());
     if (split.cluster > 1)
       first += times(cast(DType::Int32, block_index() % split.cluster), split.per_block());
     block += Let{type, origin(dim), first.or_zero()};
@@ -141,7 +141,7 @@ Serial Coordinates::serial_loop() {
 
 int Coordinates::loop_count(int variable, Part part) const {
   const int d = variable / 2;
-  if (d == 0 && part == Part::Ends) return 1;
+  if (d == 0 && part == Part::Peeled) return 1;
   return variable == slot_variable(d) ? tile_.splits[d].unroll : tile_.splits[d].vector;
 }
 
@@ -249,7 +249,7 @@ Expr Coordinates::in_range(const Nest& nest) {
   for (int d = domain_.rank() - 1; d >= 0; --d) {
     if ((nest.levels & slot_level(d)) == 0) continue;
     const int64_t slots = int64_t{tile_.splits[d].team()} * tile_.splits[d].unroll;
-    if (d == 0 && nest.part == Part::Ends) {
+    if (d == 0 && nest.part == Part::Peeled) {
       all = all && var("peeled") < row_length();
     } else if (d == 0 && tile_.peels) {
       all = all && slot_coordinate(d, nest.part) < var("vectors");
@@ -274,7 +274,7 @@ Expr Coordinates::partial_offset(const Instruction& store) {
   Expr offset;
   int64_t stride = store.limit;
   for (int d = 0; d < domain_.rank(); ++d) {
-    if (!contains(store.across, d) || !has_blocks(d)) continue;
+    if (!contains(store.reduced_dims, d) || !has_blocks(d)) continue;
     offset += block_along(d) * parameters_.size("partial_stride", stride, true);
     stride *= tile_.splits[d].grid;
   }

@@ -36,7 +36,7 @@ class Coordinates {
  public:
   Coordinates(const Body& body, Parameters& parameters);
 
-  const Vectors& vectors() const { return vectors_; }
+  const Vectorizer& vectors() const { return vectors_; }
 
   // Declares the coordinates that the serial loop does not change.
   void declare(Block& block, const Expr& block_number);
@@ -89,7 +89,7 @@ class Coordinates {
   const Domain& domain_;
   const Tile& tile_;
   Parameters& parameters_;
-  Vectors vectors_;
+  Vectorizer vectors_;
 };
 
 }  // namespace fusewright

@@ -27,14 +27,15 @@ bool needs_wide_indices(const Body& body) {
   const auto is_large = [&](const Instruction& value) {
     return is_wide(value.index) || value.limit * (value.partial ? body.tile.blocks() : 1) > kMaxNarrowIndex;
   };
-  return std::ranges::max(domain.extents) > kMaxNarrowIndex || std::ranges::any_of(domain.values, is_large);
+  return std::ranges::max(domain.extents) > kMaxNarrowIndex ||
+         std::ranges::any_of(domain.instructions, is_large);
 }
 
 }  // namespace
 
 void fill_in_fixed_numbers(std::vector<Argument>& arguments) {
   for (Argument& argument : arguments) {
-    if (argument.location.buffer == kFixedNumber)
+    if (argument.location.buffer == kImmediate)
       argument = {.bits = static_cast<uint64_t>(argument.location.byte_offset)};
   }
 }

@@ -15,7 +15,7 @@ int vector_width(const Tile& tile, int dim) { return dim < 0 ? 1 : tile.splits[d
 
 Expr address_of(const Lowering& lowering, InstructionId id, const AccessForm& form, Part part) {
   if (lowering.staging.is_staged(id)) return lowering.staging.vector_address(id);
-  const Instruction& access = lowering.domain.values[id];
+  const Instruction& access = lowering.domain.instructions[id];
   const Expr partial = access.writes() ? lowering.coordinates.partial_offset(access) : Expr();
   return address(lowering.parameters.tensor(access.tensor),
                  lowering.registers.index(form.offset, part) + partial);
@@ -26,7 +26,7 @@ Expr load_vector(const Lowering& lowering, InstructionId load, Part part) {
   const int width = vector_width(lowering.tile, form.dim);
   const Expr source = address_of(lowering, load, form, part);
   if (!lowering.staging.is_staged(load)) return call("load", {width, form.alignment}, {source});
-  if (uses_shifted_load(form.alignment, width * size_of(lowering.domain.values[load].dtype)))
+  if (uses_shifted_load(form.alignment, width * size_of(lowering.domain.instructions[load].dtype)))
     return call("load_shifted", {width}, {source});
   return call("load", {width, form.alignment, CType("Shared")}, {source});
 }
@@ -40,7 +40,7 @@ class PassLowering : Lowering {
     keep_loads_packed();
     std::vector<InstructionId> combined;
     for (const InstructionId id : pass_.sinks) {
-      const Instruction& sink = domain.values[id];
+      const Instruction& sink = domain.instructions[id];
       const bool spans = spans_loop(sink, tile.serial);
       if (!sink.writes() && !(spans && in_loop_)) combined.push_back(id);
       if (!sink.writes()) collectives.declare(block_, id);
@@ -58,7 +58,7 @@ class PassLowering : Lowering {
     correct_ready_reductions();
     collectives.combine(block_, combined, in_loop_);
     for (const InstructionId id : sinks_) {
-      if (is_segments(domain.values[id])) SegmentedReduction(*this, id).finish(block_);
+      if (is_segmented(domain.instructions[id])) SegmentedReduction(*this, id).finish(block_);
     }
   }
 
@@ -80,20 +80,20 @@ class PassLowering : Lowering {
 
   static GroupKey key_of(int wave, const Nest& nest) {
     // The peeled elements come after the vectors, and do not depend on them.
-    return {wave, std::popcount(nest.levels) + (nest.part == Part::Ends ? 2 * kMaxDimensions : 0), nest};
+    return {wave, std::popcount(nest.levels) + (nest.part == Part::Peeled ? 2 * kMaxDimensions : 0), nest};
   }
 
-  bool is_load(InstructionId id) const { return domain.values[id].kind == InstructionKind::Load; }
+  bool is_load(InstructionId id) const { return domain.instructions[id].kind == InstructionKind::Load; }
 
   // Stops the compiler from carrying unpacked copies of an earlier pass's loads, which take more registers.
   void keep_loads_packed() {
     std::set<InstructionId> used;
     for (const auto* list : {&pass_.computed, &pass_.sinks}) {
       for (const InstructionId id : *list)
-        used.insert(domain.values[id].operands.begin(), domain.values[id].operands.end());
+        used.insert(domain.instructions[id].operands.begin(), domain.instructions[id].operands.end());
     }
     for (const InstructionId id : pass_.held) {
-      const Instruction& value = domain.values[id];
+      const Instruction& value = domain.instructions[id];
       const bool would_widen = size_of(value.dtype) < 4 || tile.hold == Hold::Loads;
       if (!is_load(id) || !used.contains(id) || !would_widen || !contains(value.dims, 0)) continue;
       const Register& held = registers.at(id, Part::Body);
@@ -102,14 +102,16 @@ class PassLowering : Lowering {
   }
 
   // A fold needs its whole warp, so it comes before the last wave, which out-of-range threads skip.
-  int waves_early(InstructionId id) const { return domain.values[id].kind == InstructionKind::Fold ? 2 : 0; }
+  int waves_early(InstructionId id) const {
+    return domain.instructions[id].kind == InstructionKind::Fold ? 2 : 0;
+  }
 
   // Loads go as early as they can, to hide their latency. The rest goes as late as it can, to save registers.
   std::map<InstructionId, int> assign_waves(int& last) const {
     std::map<InstructionId, int> waves;
     for (const InstructionId id : pass_.computed) {
       int wave = 0;
-      for (const InstructionId operand : domain.values[id].operands) {
+      for (const InstructionId operand : domain.instructions[id].operands) {
         if (waves.contains(operand)) wave = std::max(wave, waves[operand] + waves[operand] % 2);
       }
       waves[id] = is_load(id) ? wave + 1 : wave;
@@ -117,7 +119,7 @@ class PassLowering : Lowering {
     }
     for (auto& [id, wave] : waves) wave = is_load(id) ? wave : last - waves_early(id);
     for (auto entry = waves.rbegin(); entry != waves.rend(); ++entry) {
-      for (const InstructionId operand : domain.values[entry->first].operands) {
+      for (const InstructionId operand : domain.instructions[entry->first].operands) {
         if (!waves.contains(operand) || is_load(operand)) continue;
         waves[operand] = std::min(waves[operand], entry->second - entry->second % 2);
       }
@@ -128,7 +130,7 @@ class PassLowering : Lowering {
   void form_groups() {
     int last = 0;
     for (const auto& [id, wave] : assign_waves(last)) {
-      for (const Part part : registers.parts(domain.values[id].dims)) {
+      for (const Part part : registers.parts(domain.instructions[id].dims)) {
         Register& held = registers.define(id, part);
         held.is_array |= std::ranges::count(pass_.kept, id) > 0;
         const GroupKey key = keys_[{id, part}] = key_of(wave, held.nest);
@@ -137,7 +139,7 @@ class PassLowering : Lowering {
       }
     }
     for (const InstructionId id : sinks_) {
-      const DimSet loop_dims = domain.values[id].loop_dims;
+      const DimSet loop_dims = domain.instructions[id].loop_dims;
       for (const Part part : registers.parts(loop_dims)) {
         const GroupKey key = key_of(last, coordinates.nest_over(loop_dims, part));
         groups_[key].sinks.push_back(id);
@@ -145,13 +147,14 @@ class PassLowering : Lowering {
       }
     }
     for (const InstructionId id : uncorrected_)
-      registers.at(domain.values[id].pivot, Part::Body).is_array = true;
+      registers.at(domain.instructions[id].pivot, Part::Body).is_array = true;
   }
 
   // A value that is used outside its own group needs an array.
   void note_uses(InstructionId id, Part part, const GroupKey& key) {
-    for (const InstructionId operand : domain.values[id].operands) {
-      const auto found = keys_.find({operand, contains(domain.values[operand].dims, 0) ? part : Part::Body});
+    for (const InstructionId operand : domain.instructions[id].operands) {
+      const auto found =
+          keys_.find({operand, contains(domain.instructions[operand].dims, 0) ? part : Part::Body});
       if (found != keys_.end() && found->second != key) registers.at(operand, part).is_array = true;
     }
   }
@@ -160,7 +163,7 @@ class PassLowering : Lowering {
   // dimensions than the terms, so it is ready before they are accumulated.
   void correct_ready_reductions() {
     std::erase_if(uncorrected_, [&](InstructionId id) {
-      const Instance statistic{domain.values[id].pivot, Part::Body};
+      const Instance statistic{domain.instructions[id].pivot, Part::Body};
       const bool is_ready = !keys_.contains(statistic) || lowered_.contains(statistic.first);
       if (is_ready) collectives.correct_online(block_, id);
       return is_ready;
@@ -180,11 +183,11 @@ class PassLowering : Lowering {
     Block per_slot;
     Block stores;
     for (const InstructionId id : group.sinks) {
-      if (is_segments(domain.values[id])) {
+      if (is_segmented(domain.instructions[id])) {
         const SegmentedReduction reduction(*this, id);
         reduction.begin(block_);
         reduction.accumulate(per_element);
-      } else if (domain.values[id].writes()) {
+      } else if (domain.instructions[id].writes()) {
         lower_write(id, nest, per_slot, per_element, stores);
       } else {
         collectives.accumulate(per_element, id, nest.part);
@@ -209,7 +212,7 @@ class PassLowering : Lowering {
 
   // Without a scope, a scalar is visible to the later groups, and no array is needed.
   void lower_value(Block& per_element, InstructionId id, const Nest& nest, bool has_scope) {
-    const Instruction& value = domain.values[id];
+    const Instruction& value = domain.instructions[id];
     Register& held = registers.at(id, nest.part);
     const DType type =
         value.kind == InstructionKind::Checked ? parameters.index_type() : compute_type(value.dtype);
@@ -224,13 +227,13 @@ class PassLowering : Lowering {
 
   // A store fills a vector inside the loops over elements, and writes it after them.
   void lower_write(InstructionId id, const Nest& nest, Block& before, Block& per_element, Block& after) {
-    const Instruction& write = domain.values[id];
+    const Instruction& write = domain.instructions[id];
     const AccessForm form = registers.form_of(id, nest.part);
     const Expr target = address_of(*this, id, form, nest.part);
     const Expr value = registers.read(write.operands[0], nest.part);
     // Along the dimensions that the write does not loop over, all threads hold the same value: one writes.
     const DimSet replicated = domain.all_dims() & ~write.loop_dims;
-    const Expr is_first = coordinates.is_first(replicated, replicated & ~write.across);
+    const Expr is_first = coordinates.is_first(replicated, replicated & ~write.reduced_dims);
     if (write.kind == InstructionKind::Scatter) {
       per_element += guarded(
           is_first, {write.op == Op::Copy ? call("scatter_store", {target, value})
@@ -279,14 +282,15 @@ void Lowering::lower_loads(Block& block, const std::vector<InstructionId>& loads
 
 Statement Lowering::declare_loaded(InstructionId load, Part part, const Expr& array) const {
   const Register& held = registers.at(load, part);
-  return register_array(CType("Vec", {domain.values[load].dtype, vector_width(tile, held.vector_dim)}), array,
-                        coordinates.iterations(held.array_nest()), /*is_zeroed=*/true);
+  return register_array(CType("Vec", {domain.instructions[load].dtype, vector_width(tile, held.vector_dim)}),
+                        array, coordinates.iterations(held.array_nest()), /*is_zeroed=*/true);
 }
 
 Block Lowering::load_into(InstructionId load, Part part, const Expr& array) const {
-  const DimSet first_along = domain.values[load].first_along;
+  const DimSet first_thread_dims = domain.instructions[load].first_thread_dims;
   const Nest nest = registers.at(load, part).array_nest();
-  const Expr condition = coordinates.in_range(nest) && coordinates.is_first(first_along, first_along) &&
+  const Expr condition = coordinates.in_range(nest) &&
+                         coordinates.is_first(first_thread_dims, first_thread_dims) &&
                          registers.guard_of(load, part);
   return coordinates.loops(
       nest, guarded(condition, {Assign{array[coordinates.iteration(nest)], load_vector(*this, load, part)}}));

@@ -10,11 +10,11 @@ namespace fusewright {
 
 // If not, one thread runs the whole recurrence, and needs no maps.
 bool Collectives::spans_threads(const Instruction& recurrence) const {
-  return tile_.splits[std::countr_zero(recurrence.across)].team() > 1;
+  return tile_.splits[std::countr_zero(recurrence.reduced_dims)].team() > 1;
 }
 
 Block Collectives::loops_in_scan_order(const Instruction& recurrence, const Nest& nest, Block body) const {
-  const int dim = std::countr_zero(recurrence.across);
+  const int dim = std::countr_zero(recurrence.reduced_dims);
   const Levels descending = domain_.runs_in_reverse() ? slot_level(dim) | element_level(dim) : 0;
   return coordinates_.loops(nest, std::move(body), descending);
 }
@@ -32,7 +32,7 @@ Expr Collectives::current_factor(InstructionId id) const {
 
 // An out-of-range element keeps a factor of 1 and a term of 0, and so changes nothing.
 void Collectives::declare_recurrence(Block& block, InstructionId id) {
-  const Instruction& value = domain_.values[id];
+  const Instruction& value = domain_.instructions[id];
   State& state = states_[id];
   state.factors =
       new_array(block, "factors", value.dtype, registers_.at(id, Part::Body).nest, Scalar::real(1));
@@ -46,7 +46,7 @@ void Collectives::declare_recurrence(Block& block, InstructionId id) {
 }
 
 void Collectives::compose_vectors(Block& block, InstructionId id) {
-  const Instruction& value = domain_.values[id];
+  const Instruction& value = domain_.instructions[id];
   if (!spans_threads(value)) return;
   const Register& held = registers_.at(id, Part::Body);
   const auto [factor, term] = current_map(states_.at(id).totals, value);
@@ -57,7 +57,7 @@ void Collectives::compose_vectors(Block& block, InstructionId id) {
 }
 
 void Collectives::finish_recurrence(Block& block, InstructionId id) {
-  const Instruction& value = domain_.values[id];
+  const Instruction& value = domain_.instructions[id];
   const State& state = states_.at(id);
   const Register& held = registers_.at(id, Part::Body);
   Expr h = state.carry[coordinates_.iteration(kept_nest(value))];

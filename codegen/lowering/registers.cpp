@@ -29,7 +29,7 @@ CType functor(Op op) {
 Expr identity(const Instruction& value) { return literal(identity_of(value.op, value.dtype), value.dtype); }
 
 std::vector<Part> Registers::parts(DimSet dims) const {
-  if (tile_.peels && contains(dims, 0)) return {Part::Body, Part::Ends};
+  if (tile_.peels && contains(dims, 0)) return {Part::Body, Part::Peeled};
   return {Part::Body};
 }
 
@@ -42,7 +42,7 @@ Register& Registers::at(InstructionId id, Part part) {
 Index Registers::tiled_index(const Instruction& value, Part part) const {
   Index index = coordinates_.vectors().tiled(value.index, part);
   // Rounding down keeps the sign, and may make a test the same for all elements of a vector.
-  for (int d = 0; value.kind == InstructionKind::Test && d < domain_.rank(); ++d) {
+  for (int d = 0; value.kind == InstructionKind::IsNegative && d < domain_.rank(); ++d) {
     const Index coarse = index / tile_.splits[d].vector;
     if (index.uses(element_variable(d)) && !coarse.uses(element_variable(d))) index = coarse;
   }
@@ -52,7 +52,7 @@ Index Registers::tiled_index(const Instruction& value, Part part) const {
 Levels Registers::operand_levels(const Instruction& value, Part part) {
   Levels levels = 0;
   for (const InstructionId operand : value.operands) {
-    if (!is_immediate(domain_.values[operand], tile_.serial)) levels |= at(operand, part).nest.levels;
+    if (!is_immediate(domain_.instructions[operand], tile_.serial)) levels |= at(operand, part).nest.levels;
   }
   return levels;
 }
@@ -167,7 +167,7 @@ Expr Registers::compute(InstructionId id, Part part) {
   };
   switch (own.kind) {
     case InstructionKind::Position: return index(tiled_index(own, part), part);
-    case InstructionKind::Test: return index(tiled_index(own, part), part) < 0;
+    case InstructionKind::IsNegative: return index(tiled_index(own, part), part) < 0;
     case InstructionKind::Checked: return checked_index(id, part);
     case InstructionKind::Search: return search(own, part);
     case InstructionKind::Fold: return fold(id, part);

@@ -54,7 +54,7 @@ class Registers {
   Expr table_stride(InstructionId table);
 
  private:
-  const Instruction& value(InstructionId id) const { return domain_.values[id]; }
+  const Instruction& value(InstructionId id) const { return domain_.instructions[id]; }
   Index tiled_index(const Instruction& value, Part part) const;
   Levels operand_levels(const Instruction& value, Part part);
   // Whether the current element is in range and passes the value's guard. Empty if it always does.

@@ -6,7 +6,7 @@ namespace fusewright {
 SegmentedReduction::SegmentedReduction(const Lowering& lowering, InstructionId id)
     : Lowering(lowering),
       id_(id),
-      value_(domain.values[id]),
+      value_(domain.instructions[id]),
       trees_(lay_out_trees(value_, tile)),
       along_(tile.splits[trees_.dim]),
       all_(coordinates.nest_over(value_.loop_dims, Part::Body)),
@@ -17,7 +17,7 @@ void SegmentedReduction::begin(Block& block) const {
   const auto [table, stride, rows] = splits();
   block += shared_array(index_type, variable("open_row"), 1);
   block += call("find_open_row", {index_type},
-                {variable("open_row"), table, stride, rows, chunk_number() * along_.per_step()});
+                {variable("open_row"), table, stride, rows, chunk_number() * along_.per_iteration()});
   block += register_array(compute_type(value_.dtype), variable("terms"), coordinates.iterations(all_));
   block += call("fill", {variable("terms"), identity(value_)});
 }
@@ -28,8 +28,8 @@ void SegmentedReduction::accumulate(Block& block) const {
 
 void SegmentedReduction::finish(Block& block) const {
   const std::string tree = text("Tree_", id_);
-  block +=
-      Alias{tree, CType("RowTree", {functor(value_.op), along_.per_step(), trees_.columns, trees_.slots})};
+  block += Alias{
+      tree, CType("RowTree", {functor(value_.op), along_.per_iteration(), trees_.columns, trees_.slots})};
   block += shared_array(compute_type(value_.dtype), variable("trees"), trees_.columns * trees_.slots);
 
   // The thread's part of a leaf's number and the loops' part have no bit in common, so each can be padded on
@@ -61,7 +61,7 @@ Expr SegmentedReduction::chunk_number() const {
 
 SegmentedReduction::Splits SegmentedReduction::splits() const {
   const InstructionId table = value_.operands[1];
-  const Node& input = domain.graph[domain.graph.inputs[domain.values[table].tensor]];
+  const Node& input = domain.graph[domain.graph.inputs[domain.instructions[table].tensor]];
   const Expr rows = parameters.size("rows", input.elements() - 1, true);
   return {registers.read(table, Part::Body), registers.table_stride(table), rows};
 }

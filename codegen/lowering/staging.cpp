@@ -27,7 +27,8 @@ StagedAccesses::StagedAccesses(const Body& body, Parameters& parameters, Coordin
   if (!tile_.uses_staging) return;
   const std::vector<AccessShape> shapes = shape_accesses(domain_, tile_);
   for (InstructionId id = 0; id < length(shapes); ++id) {
-    if (const auto staging = plan_staging(domain_, tile_, domain_.values[id], shapes[id].contiguous_dims))
+    if (const auto staging =
+            plan_staging(domain_, tile_, domain_.instructions[id], shapes[id].contiguous_dims))
       stagings_.emplace(id, *staging);
   }
 }
@@ -46,7 +47,7 @@ void StagedAccesses::reserve(Block& block, const std::vector<InstructionId>& acc
     offsets_[id] = std::exchange(reserved_, reserved_ + stagings_.at(id).chunks());
   size_ = std::max(size_, reserved_);
   for (const InstructionId id : accesses) {
-    if (domain_.values[id].writes()) locate_rows(block, id);
+    if (domain_.instructions[id].writes()) locate_rows(block, id);
   }
 }
 
@@ -100,22 +101,22 @@ Index StagedAccesses::run_start(InstructionId access, const Indices& coordinates
     if (contains(staging.whole, d)) start[d] = 0;
     if (d == staging.last.dim) start[d] = Index::variable(kOrigin + d, domain_.extents[d]);
   }
-  return domain_.values[access].index.substitute(start);
+  return domain_.instructions[access].index.substitute(start);
 }
 
 // A row is a thread's elements along the fastest dimension.
 Nest StagedAccesses::row_nest(InstructionId access) const {
   const int d = stagings_.at(access).fastest;
-  return coordinates_.nest_over(domain_.values[access].dims, Part::Body)
+  return coordinates_.nest_over(domain_.instructions[access].dims, Part::Body)
       .only(~(slot_level(d) | element_level(d)));
 }
 
 // Computes each row's address in the buffer once. Inside the bounds checks, the compiler would repeat that
 // for every element.
 void StagedAccesses::locate_rows(Block& block, InstructionId access) {
-  const Instruction& value = domain_.values[access];
+  const Instruction& value = domain_.instructions[access];
   const Staging& staging = stagings_.at(access);
-  const Vectors& vectors = coordinates_.vectors();
+  const Vectorizer& vectors = coordinates_.vectors();
   const Indices own = axis_variables(domain_.extents);
   Expr chunks = region(access);
   int64_t stride = staging.pitch;
@@ -152,7 +153,7 @@ Expr StagedAccesses::vector_address(InstructionId access) const {
 // Calls the helper `per_run` times for each run, with the calls dealt out to the block's threads in turn.
 void StagedAccesses::append_copies(Block& block, InstructionId access, const char* helper, int per_run) {
   const Staging& staging = stagings_.at(access);
-  const Instruction& value = domain_.values[access];
+  const Instruction& value = domain_.instructions[access];
   const DType type = parameters_.index_type();
   const int copies = staging.runs * per_run;
   const Expr trip = var("trip");

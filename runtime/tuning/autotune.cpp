@@ -49,7 +49,7 @@ std::string describe(const Kernel& kernel) {
 Launch without_fixed_numbers(Launch launch) {
   for (Body& body : launch.bodies) {
     for (Location& location : body.tensors) {
-      if (location.buffer == kFixedNumber) location.byte_offset = 0;
+      if (location.buffer == kImmediate) location.byte_offset = 0;
     }
   }
   return launch;

@@ -29,8 +29,8 @@ double index_instructions(const Index& index) {
 }
 
 double instruction_count(const Domain& domain, const Instruction& instruction) {
-  const DType type =
-      instruction.operands.empty() ? instruction.dtype : domain.values[instruction.operands.back()].dtype;
+  const DType type = instruction.operands.empty() ? instruction.dtype
+                                                  : domain.instructions[instruction.operands.back()].dtype;
   const double width = size_of(type) == 8 ? kWideFactor : 1;
   switch (instruction.kind) {
     case InstructionKind::Load: return 0;
@@ -40,13 +40,13 @@ double instruction_count(const Domain& domain, const Instruction& instruction) {
     case InstructionKind::Checked: return 4;
     case InstructionKind::Exponential: return 2 * width * width;
     case InstructionKind::Position:
-    case InstructionKind::Test: return 1 + index_instructions(instruction.index);
+    case InstructionKind::IsNegative: return 1 + index_instructions(instruction.index);
     case InstructionKind::Count: return 0;
     case InstructionKind::Cast: return is_narrow_float(instruction.dtype) ? 1 : 2;
     case InstructionKind::Search:
       return kSearchProbe *
-             (domain.values[instruction.operands[1]].kind == InstructionKind::Constant
-                  ? std::log2(static_cast<double>(domain.values[instruction.operands[0]].limit) + 1)
+             (domain.instructions[instruction.operands[1]].kind == InstructionKind::Constant
+                  ? std::log2(static_cast<double>(domain.instructions[instruction.operands[0]].limit) + 1)
                   : 1);
     case InstructionKind::Fold: return kFold;
     case InstructionKind::Scan: return 2 * info(instruction.op).instructions * width;
@@ -61,7 +61,7 @@ double registers_per_element(const Instruction& instruction) {
 }
 
 // Whether a thread's vector elements or slots along some dimension all map to one memory element.
-bool repeats_elements(const Domain& domain, const Vectors& vectors, const Instruction& access) {
+bool repeats_elements(const Domain& domain, const Vectorizer& vectors, const Instruction& access) {
   const Index offset = vectors.tiled(access.index);
   bool repeats = false;
   for (const Index& coordinate : axis_variables(domain.extents)) {
@@ -80,18 +80,18 @@ bool is_large_load(const Domain& domain, const Instruction& access) {
 class PassSummarizer {
  public:
   PassSummarizer(const Domain& domain, const Tile& tile, const PassGroup& group, const Pass& pass)
-      : domain_(domain), trips_(domain.values.size()), unpacked_(domain.values.size()) {
+      : domain_(domain), trips_(domain.instructions.size()), unpacked_(domain.instructions.size()) {
     for (const InstructionId id : pass.computed) add_instruction(id);
     for (const InstructionId id : pass.sinks) {
       add_instruction(id);
-      const Instruction& sink = domain.values[id];
+      const Instruction& sink = domain.instructions[id];
       if (sink.writes()) continue;
       if (!group.loops || !spans_loop(sink, tile.serial)) summary_.collectives.push_back(id);
       if (!spans_loop(sink, tile.serial)) add_live(id);
     }
     for (const InstructionId id : pass.held) add_live(id);
     for (const InstructionId id : pass.computed) {
-      if (domain.values[id].kind == InstructionKind::Load || std::ranges::count(pass.kept, id) > 0)
+      if (domain.instructions[id].kind == InstructionKind::Load || std::ranges::count(pass.kept, id) > 0)
         add_live(id);
     }
     summary_.prefetched = group.prefetched;
@@ -101,7 +101,7 @@ class PassSummarizer {
 
  private:
   void add_live(InstructionId id) {
-    const Instruction& instruction = domain_.values[id];
+    const Instruction& instruction = domain_.instructions[id];
     if (instruction.kind == InstructionKind::Load) {
       summary_.live_loads.push_back(id);
     } else {
@@ -110,12 +110,12 @@ class PassSummarizer {
   }
 
   void add_instruction(InstructionId id) {
-    const Instruction& instruction = domain_.values[id];
+    const Instruction& instruction = domain_.instructions[id];
     summary_.instructions.at(instruction.dims | instruction.loop_dims) +=
         instruction_count(domain_, instruction);
     if (instruction.accesses_memory()) summary_.accesses.push_back(id);
     for (const InstructionId operand_id : instruction.operands) {
-      const Instruction& operand = domain_.values[operand_id];
+      const Instruction& operand = domain_.instructions[operand_id];
       trips_[id] = std::max(trips_[id], trips_[operand_id]);
       if (operand.kind != InstructionKind::Load || size_of(operand.dtype) >= 4 || unpacked_[operand_id])
         continue;
@@ -141,7 +141,7 @@ std::vector<PassSummary> summarize_passes(const Domain& domain, const Tile& tile
     PassSummary after_loop;
     for (const Pass& pass : group.passes) {
       for (const InstructionId id : pass.sinks) {
-        const Instruction& sink = domain.values[id];
+        const Instruction& sink = domain.instructions[id];
         if (!group.loops || !spans_loop(sink, tile.serial)) continue;
         after_loop.registers.at(sink.dims) +=
             registers_per_element(sink) * (sink.pivot == kNoInstruction ? 1 : 2);
@@ -162,16 +162,16 @@ std::vector<PassSummary> summarize_passes(const Domain& domain, const Tile& tile
   }
   for (PassSummary& pass : passes) {
     pass.reaches_dram = std::ranges::any_of(
-        pass.accesses, [&](InstructionId id) { return is_large_load(domain, domain.values[id]); });
+        pass.accesses, [&](InstructionId id) { return is_large_load(domain, domain.instructions[id]); });
   }
   return passes;
 }
 
 std::vector<AccessShape> shape_accesses(const Domain& domain, const Tile& tile) {
-  const Vectors vectors(domain, tile);
-  std::vector<AccessShape> shapes(domain.values.size());
+  const Vectorizer vectors(domain, tile);
+  std::vector<AccessShape> shapes(domain.instructions.size());
   for (size_t id = 0; id < shapes.size(); ++id) {
-    const Instruction& instruction = domain.values[id];
+    const Instruction& instruction = domain.instructions[id];
     if (!instruction.accesses_memory()) continue;
     const AccessForm form = vectors.form(instruction);
     AccessShape& shape = shapes[id];

@@ -84,12 +84,13 @@ class UsageCounter {
   }
 
   double elements_of(InstructionId access) const {
-    return elements_.at(domain_.values[access].dims) / context_.shapes[access].broadcast_factor;
+    return elements_.at(domain_.instructions[access].dims) / context_.shapes[access].broadcast_factor;
   }
 
   std::optional<Staging> staging_of(InstructionId access) const {
     if (!tile_.uses_staging) return std::nullopt;
-    return plan_staging(domain_, tile_, domain_.values[access], context_.shapes[access].contiguous_dims);
+    return plan_staging(domain_, tile_, domain_.instructions[access],
+                        context_.shapes[access].contiguous_dims);
   }
 
   // Staged loads and stores reuse one buffer. Loads that are prefetched for the next iteration need their own
@@ -102,7 +103,7 @@ class UsageCounter {
       int64_t stored = 0;
       for (const InstructionId id : pass.accesses) {
         if (const std::optional<Staging> staging = staging_of(id))
-          (domain_.values[id].writes() ? stored : loaded) += int64_t{staging->chunks()} * kMaxAlignment;
+          (domain_.instructions[id].writes() ? stored : loaded) += int64_t{staging->chunks()} * kMaxAlignment;
       }
       if (std::exchange(loop, pass.loop) != pass.loop)
         prefetched = pass.loop >= 0 && tile_.prefetch ? std::exchange(loaded, 0) : 0;
@@ -113,7 +114,8 @@ class UsageCounter {
 
   double load_registers(InstructionId id) const {
     const AccessShape& shape = context_.shapes[id];
-    const double per_vector = std::max(1.0, shape.per_address * size_of(domain_.values[id].dtype) / 4.0);
+    const double per_vector =
+        std::max(1.0, shape.per_address * size_of(domain_.instructions[id].dtype) / 4.0);
     return elements_of(id) / shape.per_address * per_vector *
                (shape.per_request == 1 ? kScalarLoadRegisters : 1) +
            (tile_.peels ? 1 : 0);
@@ -165,7 +167,7 @@ class UsageCounter {
     if (tile_.serial < 0) return;
     Split& split = tile_.splits[tile_.serial];
     const int64_t iterations =
-        ceil_div(domain_.extents[tile_.serial] / split.vector * split.vector, split.per_step());
+        ceil_div(domain_.extents[tile_.serial] / split.vector * split.vector, split.per_iteration());
     if (split.grid > 1 && !(context_.has_fixed_split && tile_.serial == 0)) {
       const int64_t wanted = std::exchange(split.grid, 1);
       const int64_t room = std::min(static_cast<int64_t>(usage_.capacity), wanted) / tile_.blocks();
@@ -230,7 +232,7 @@ class UsageCounter {
   }
 
   void add_access(InstructionId id) {
-    const Instruction& access = domain_.values[id];
+    const Instruction& access = domain_.instructions[id];
     const std::optional<Staging> staging = staging_of(id);
     if (staging) {
       add_staged_requests(id, *staging);
@@ -257,7 +259,7 @@ class UsageCounter {
   }
 
   void add_requests(InstructionId id) {
-    const Instruction& access = domain_.values[id];
+    const Instruction& access = domain_.instructions[id];
     const AccessShape& shape = context_.shapes[id];
     const double elements = elements_of(id);
     const double requests = elements / shape.per_request;
@@ -281,7 +283,7 @@ class UsageCounter {
   }
 
   void add_staged_requests(InstructionId id, const Staging& staging) {
-    const Instruction& access = domain_.values[id];
+    const Instruction& access = domain_.instructions[id];
     const AccessShape& shape = context_.shapes[id];
     const int size = size_of(access.dtype);
     const int vector_bytes = shape.per_address * size;
@@ -306,7 +308,7 @@ class UsageCounter {
   }
 
   double add_dram_bytes(InstructionId id, double tensor_bytes) {
-    const Instruction& access = domain_.values[id];
+    const Instruction& access = domain_.instructions[id];
     double bytes = context_.shapes[id].bytes;
     if (!access.writes()) {
       bytes = std::min(bytes, tensor_bytes - traffic_[access.tensor].read);
@@ -337,9 +339,9 @@ class UsageCounter {
     if (d < 0) return;
     const Split& split = tile_.splits[d];
     const auto stride_bytes = static_cast<double>(shape.stride_bytes);
-    auto run = stride_bytes * static_cast<double>(std::min(split.per_step(), domain_.extents[d]));
-    if (split.per_step() >= domain_.extents[d] && shape.next_dim >= 0)
-      run *= static_cast<double>(tile_.splits[shape.next_dim].per_step());
+    auto run = stride_bytes * static_cast<double>(std::min(split.per_iteration(), domain_.extents[d]));
+    if (split.per_iteration() >= domain_.extents[d] && shape.next_dim >= 0)
+      run *= static_cast<double>(tile_.splits[shape.next_dim].per_iteration());
     add_runs(access, bytes, run);
     if (access.writes()) usage_.split_sector_bytes += bytes * split_sector_fraction(shape);
   }
@@ -362,12 +364,12 @@ class UsageCounter {
     bool syncs_block = false;
     bool syncs_cluster = false;
     for (const InstructionId id : pass.collectives) {
-      const Instruction& instruction = domain_.values[id];
+      const Instruction& instruction = domain_.instructions[id];
       const Collective collective = plan_collective(instruction, tile_);
       double shuffles = std::popcount(collective.lanes);
       double accesses = 0;
       for (int number = 0; number < collective.rounds; ++number) {
-        const Round& phase = collective.round.at(number);
+        const SharedPhase& phase = collective.round.at(number);
         shuffles += phase.shuffles;
         accesses += phase.reads + 1;
         (phase.cluster > 1 ? syncs_cluster : syncs_block) = true;

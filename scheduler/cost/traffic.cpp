@@ -12,7 +12,7 @@ BytesMoved bytes_moved(const Launch& launch) {
   for (const Body& body : launch.bodies) {
     const Domain& domain = *body.domain;
     std::vector<BytesMoved> by_tensor(domain.tensors.size());
-    for (const auto& access : domain.values) {
+    for (const auto& access : domain.instructions) {
       if (!access.accesses_memory()) continue;
       const KernelTensor& tensor = domain.tensors[access.tensor];
       const int64_t width = size_of(tensor.dtype);

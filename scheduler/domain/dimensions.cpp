@@ -46,7 +46,7 @@ int64_t evaluate_at_unit(const Index& index, int variable) {
 
 std::vector<Access> accesses_by_size(const Domain& domain, const Shape& extents) {
   std::vector<Access> accesses;
-  for (const Instruction& instruction : domain.values) {
+  for (const Instruction& instruction : domain.instructions) {
     if (!instruction.accesses_memory()) continue;
     Access access{.element_size = size_of(instruction.dtype), .writes = instruction.writes()};
     int64_t points = 1;

@@ -29,25 +29,26 @@ std::vector<KernelTensor> list_tensors(const Graph& graph, const std::vector<Ins
 // Rewrites indices from loop axes to dimensions, and derives each instruction's sets of dimensions.
 void move_to_dimensions(Domain& domain, const Dimensions& dimensions) {
   domain.extents = dimensions.extents;
-  for (Instruction& instruction : domain.values) {
+  for (Instruction& instruction : domain.instructions) {
     instruction.index = instruction.index.substitute([&](const Atom& atom) {
       return atom.variable >= kDataVariable ? Index::of(atom) : dimensions.axes[atom.variable];
     });
     if (instruction.root >= 0) {
-      instruction.across = dimensions.reduced_dims[instruction.root];
+      instruction.reduced_dims = dimensions.reduced_dims[instruction.root];
       instruction.loop_dims = instruction.kind == InstructionKind::Count
-                                  ? instruction.across
+                                  ? instruction.reduced_dims
                                   : dimensions.loop_dims[instruction.root];
       instruction.dims = instruction.kind == InstructionKind::Scan
                              ? instruction.loop_dims
-                             : instruction.loop_dims & ~instruction.across;
+                             : instruction.loop_dims & ~instruction.reduced_dims;
       if (instruction.kind != InstructionKind::Store || !instruction.partial) continue;
       const Instruction* reduction = &instruction;
-      while (reduction->across == 0) reduction = &domain.values[reduction->operands[0]];
-      instruction.across = reduction->across;
+      while (reduction->reduced_dims == 0) reduction = &domain.instructions[reduction->operands[0]];
+      instruction.reduced_dims = reduction->reduced_dims;
       continue;
     }
-    for (const InstructionId operand : instruction.operands) instruction.dims |= domain.values[operand].dims;
+    for (const InstructionId operand : instruction.operands)
+      instruction.dims |= domain.instructions[operand].dims;
     for (int d = 0; d < domain.rank(); ++d) {
       if (instruction.index.uses(d)) instruction.dims |= dim_bit(d);
     }
@@ -56,10 +57,10 @@ void move_to_dimensions(Domain& domain, const Dimensions& dimensions) {
 
 // Whether the loaded value reaches only stores that loop over exactly `loop_dims`.
 bool only_feeds_stores(const Domain& domain, InstructionId load, DimSet loop_dims) {
-  std::vector<bool> tainted(domain.values.size());
+  std::vector<bool> tainted(domain.instructions.size());
   tainted[load] = true;
-  for (InstructionId id = load + 1; id < length(domain.values); ++id) {
-    const Instruction& instruction = domain.values[id];
+  for (InstructionId id = load + 1; id < length(domain.instructions); ++id) {
+    const Instruction& instruction = domain.instructions[id];
     tainted[id] =
         std::ranges::any_of(instruction.operands, [&](InstructionId operand) { return tainted[operand]; });
     const bool is_own_store = instruction.kind == InstructionKind::Store &&
@@ -75,8 +76,8 @@ void check_overwrite(Domain& domain, const Instruction& store) {
   const auto overlap_class = [&](int tensor) {
     return domain.graph[domain.graph.inputs[tensor]].as<Input>().overlap_class;
   };
-  for (InstructionId id = 0; id < length(domain.values); ++id) {
-    Instruction& other = domain.values[id];
+  for (InstructionId id = 0; id < length(domain.instructions); ++id) {
+    Instruction& other = domain.instructions[id];
     if (!other.accesses_memory() || &other == &store || other.tensor >= length(domain.graph.inputs)) continue;
     const bool is_same = other.tensor == store.tensor;
     if (!is_same &&
@@ -88,17 +89,17 @@ void check_overwrite(Domain& domain, const Instruction& store) {
         (idle != 0 && !only_feeds_stores(domain, id, store.loop_dims))) {
       throw Refused("other threads would read an input while it is being overwritten");
     }
-    other.first_along = domain.all_dims() & ~other.dims;
+    other.first_thread_dims = domain.all_dims() & ~other.dims;
   }
 }
 
 Domain build(Domain domain, const std::vector<NodeId>& partial, bool splits_concat_stores) {
   const LoopAxes axes = find_loop_axes(domain.graph, splits_concat_stores);
   for (const Root& root : axes.roots) domain.roots.push_back(root.node);
-  domain.values = lower_graph(domain.graph, axes, partial, domain.order);
-  domain.tensors = list_tensors(domain.graph, domain.values);
+  domain.instructions = lower_graph(domain.graph, axes, partial, domain.order);
+  domain.tensors = list_tensors(domain.graph, domain.instructions);
   move_to_dimensions(domain, arrange_dimensions(domain, axes));
-  for (const Instruction& instruction : domain.values) {
+  for (const Instruction& instruction : domain.instructions) {
     if (instruction.writes() && instruction.tensor < length(domain.graph.inputs))
       check_overwrite(domain, instruction);
   }
@@ -143,21 +144,23 @@ int64_t Domain::points(DimSet dims) const {
 
 DimSet Domain::cluster_local_dims() const {
   DimSet dims = 0;
-  for (const Instruction& instruction : values)
-    dims |= instruction.partial || instruction.kind == InstructionKind::Segments ? 0 : instruction.across;
+  for (const Instruction& instruction : instructions)
+    dims |= instruction.partial || instruction.kind == InstructionKind::SegmentedReduce
+                ? 0
+                : instruction.reduced_dims;
   return dims;
 }
 
 DimSet Domain::reduced_dims() const {
   DimSet dims = 0;
-  for (const Instruction& instruction : values) dims |= instruction.across;
+  for (const Instruction& instruction : instructions) dims |= instruction.reduced_dims;
   return dims;
 }
 
 DimSet Domain::scanned_dims() const {
   DimSet dims = 0;
-  for (const Instruction& instruction : values)
-    dims |= instruction.kind == InstructionKind::Scan ? instruction.across : 0;
+  for (const Instruction& instruction : instructions)
+    dims |= instruction.kind == InstructionKind::Scan ? instruction.reduced_dims : 0;
   return dims;
 }
 

@@ -33,13 +33,13 @@ inline constexpr int kDataVariable = 1 << 20;
 
 enum class InstructionKind : uint8_t {
   Constant,
-  Parameter,  // a by-value `tensor`, or a pointer to a table of `limit` elements
-  Load,       // of `tensor` at `index`, where `guard` holds
-  Position,   // the value of `index`
-  Test,       // index < 0
-  Checked,    // the operand if it lies in [0, limit); else an assertion fails where `guard` holds
-  Random,     // the random bits at position `index`; operands: seed and stream
-  Map,        // applies `op`; operands beyond its arity are evaluated only for their checks
+  Parameter,   // a by-value `tensor`, or a pointer to a table of `limit` elements
+  Load,        // of `tensor` at `index`, where `guard` holds
+  Position,    // the value of `index`
+  IsNegative,  // index < 0
+  Checked,     // the operand if it lies in [0, limit); else an assertion fails where `guard` holds
+  Random,      // the random bits at position `index`; operands: seed and stream
+  Map,         // applies `op`; operands beyond its arity are evaluated only for their checks
   Cast,
   Reinterpret,
   Exponential,  // exp of a softmax term, whose argument is at most 0
@@ -48,9 +48,9 @@ enum class InstructionKind : uint8_t {
   Count,        // of the elements reduced so far; `constant` is the total
   Reduce,
   Scan,
-  Store,     // of the first operand to `tensor` at `index`
-  Scatter,   // likewise, combining by `op`
-  Segments,  // segmented reduction by `op` into column `index`; operands: terms, row splits
+  Store,            // of the first operand to `tensor` at `index`
+  Scatter,          // likewise, combining by `op`
+  SegmentedReduce,  // segmented reduction by `op` into column `index`; operands: terms, row splits
 };
 
 struct Instruction {
@@ -76,17 +76,17 @@ struct Instruction {
   // In a split reduction: each block reduces only its own range, and the Store writes one partial result of
   // `limit` elements for each such range.
   bool partial = false;
-  int root = -1;         // index into Domain::roots, for a Count, a Reduce, a Scan or a write
-  DimSet dims = 0;       // along which the result varies
-  DimSet loop_dims = 0;  // over which its root loops
-  DimSet across = 0;     // which it reduces or scans; for a partial Store, those of its reduction
+  int root = -1;            // index into Domain::roots, for a Count, a Reduce, a Scan or a write
+  DimSet dims = 0;          // along which the result varies
+  DimSet loop_dims = 0;     // over which its root loops
+  DimSet reduced_dims = 0;  // which it reduces or scans; for a partial Store, those of its reduction
   // For a Load of memory that the kernel overwrites: only the first thread along these dimensions loads, as
   // only that thread stores.
-  DimSet first_along = 0;
+  DimSet first_thread_dims = 0;
 
   bool writes() const {
     return kind == InstructionKind::Store || kind == InstructionKind::Scatter ||
-           kind == InstructionKind::Segments;
+           kind == InstructionKind::SegmentedReduce;
   }
   bool accesses_memory() const { return kind == InstructionKind::Load || writes(); }
   // Whether its index depends on data.
@@ -110,7 +110,7 @@ struct Domain {
   Shape extents;  // dimension 0 is the most contiguous one, or the one with a fixed order
   std::vector<KernelTensor> tensors;
   std::vector<NodeId> roots;
-  std::vector<Instruction> values;  // in topological order
+  std::vector<Instruction> instructions;  // in topological order
 
   int rank() const { return length(extents); }
   DimSet all_dims() const { return dim_bit(rank()) - 1; }

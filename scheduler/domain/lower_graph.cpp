@@ -136,7 +136,7 @@ class GraphLowering {
   }
 
   InstructionId is_negative(const Index& index) {
-    return builder_.add({.kind = InstructionKind::Test, .dtype = DType::Bool, .index = index});
+    return builder_.add({.kind = InstructionKind::IsNegative, .dtype = DType::Bool, .index = index});
   }
 
   Guard with_condition(Guard guard, InstructionId condition, const Index& tested) {
@@ -340,7 +340,7 @@ class GraphLowering {
     const Node& node = graph_[root.node];
     const auto stored = [&](const Output& output) { return graph_[output.node].operands[0]; };
     const auto output = std::ranges::find(graph_.outputs, root.node, stored) - graph_.outputs.begin();
-    builder_.add({.kind = InstructionKind::Segments,
+    builder_.add({.kind = InstructionKind::SegmentedReduce,
                   .dtype = node.dtype,
                   .operands = {builder_.convert(body, node.dtype), table(node.operands[1])},
                   .op = node.as<Segments>().combine,

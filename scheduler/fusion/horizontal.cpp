@@ -62,11 +62,11 @@ Footprint footprint_of(const Subgraph& subgraph, const Schedule& schedule) {
     footprint.slots = std::max(footprint.slots, parameter_slots(body));
     footprint.shared_bytes = std::max<int64_t>(footprint.shared_bytes, body.tile.shared_bytes);
     size_t structure = 0;
-    for (const Instruction& instruction : body.domain->values) {
+    for (const Instruction& instruction : body.domain->instructions) {
       structure =
           mix_hash(mix_hash(structure, static_cast<size_t>(instruction.op)), instruction.index.complexity());
     }
-    footprint.instructions_by_structure[structure] = length(body.domain->values);
+    footprint.instructions_by_structure[structure] = length(body.domain->instructions);
   }
   return footprint;
 }
@@ -159,7 +159,7 @@ int parameter_slots(const Body& body) {
   const Domain& domain = *body.domain;
   int slots = 4 + 3 * domain.rank() + length(domain.tensors);
   Indices seen;
-  for (const Instruction& instruction : domain.values) {
+  for (const Instruction& instruction : domain.instructions) {
     slots += (instruction.from_sizes ? 1 : 0) +
              (instruction.kind == InstructionKind::Checked || instruction.partial ? 2 : 0);
     if (std::ranges::count(seen, instruction.index) == 0)

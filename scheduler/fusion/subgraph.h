@@ -11,7 +11,7 @@ namespace fusewright {
 struct Subgraph {
   Graph graph;  // meets the requirements of build_domain()
   // For each input and then each output: the node of the whole graph whose buffer it is, or a Constant that
-  // is passed by value (see kFixedNumber).
+  // is passed by value (see kImmediate).
   std::vector<NodeId> tensors;
   std::vector<NodeId> nodes;  // the nodes of the whole graph that it computes
 };

@@ -56,11 +56,11 @@ bool threads_read_only_own_elements(const Domain& domain, const Tile& tile) {
 // Whether this is the only access to its tensor, and writes one element for each point of the domain.
 bool is_sole_store(const Domain& domain, const Instruction& store) {
   return store.kind == InstructionKind::Store && !store.partial && store.loop_dims == domain.all_dims() &&
-         std::ranges::count(domain.values, store.tensor, &Instruction::tensor) == 1;
+         std::ranges::count(domain.instructions, store.tensor, &Instruction::tensor) == 1;
 }
 
 bool is_read_only_at(const Domain& domain, int tensor, const Instruction& store) {
-  return std::ranges::all_of(domain.values, [&](const Instruction& instruction) {
+  return std::ranges::all_of(domain.instructions, [&](const Instruction& instruction) {
     return instruction.tensor != tensor ||
            (instruction.kind == InstructionKind::Load && instruction.index == store.index);
   });
@@ -69,7 +69,7 @@ bool is_read_only_at(const Domain& domain, int tensor, const Instruction& store)
 // Only later passes matter: a pass loads before it stores, and iterations of a loop share no element.
 bool is_read_after(const Domain& domain, const std::vector<PassGroup>& groups, int tensor,
                    InstructionId store) {
-  const auto reads = [&](InstructionId id) { return domain.values[id].tensor == tensor; };
+  const auto reads = [&](InstructionId id) { return domain.instructions[id].tensor == tensor; };
   bool has_stored = false;
   for (const PassGroup& group : groups) {
     if (has_stored && std::ranges::any_of(group.prefetched, reads)) return true;
@@ -86,8 +86,8 @@ void add_reuses(std::vector<Reuse>& reuses, const Plan& plan, const Body& body, 
   const Domain& domain = *body.domain;
   if (!threads_read_only_own_elements(domain, body.tile)) return;
   std::optional<std::vector<PassGroup>> groups;
-  for (InstructionId id = 0; id < length(domain.values); ++id) {
-    const Instruction& store = domain.values[id];
+  for (InstructionId id = 0; id < length(domain.instructions); ++id) {
+    const Instruction& store = domain.instructions[id];
     if (!is_sole_store(domain, store) || !fresh.has(body.tensors[store.tensor])) continue;
     const BufferId to = body.tensors[store.tensor].buffer;
     for (int k = 0; k < length(domain.graph.inputs); ++k) {

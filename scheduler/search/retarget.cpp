@@ -12,11 +12,13 @@ namespace fusewright {
 namespace {
 
 auto form_of(const Instruction& v) {
-  return std::tie(v.kind, v.dtype, v.operands, v.op, v.tensor, v.partial, v.dims, v.loop_dims, v.across);
+  return std::tie(v.kind, v.dtype, v.operands, v.op, v.tensor, v.partial, v.dims, v.loop_dims,
+                  v.reduced_dims);
 }
 
 bool has_same_form(const Domain& first, const Domain& second) {
-  if (first.rank() != second.rank() || !std::ranges::equal(first.values, second.values, {}, form_of, form_of))
+  if (first.rank() != second.rank() ||
+      !std::ranges::equal(first.instructions, second.instructions, {}, form_of, form_of))
     return false;
   for (int d = 0; d < first.rank(); ++d) {
     if (width_options(first, d, true) != width_options(second, d, true)) return false;
@@ -41,7 +43,7 @@ TileRetargeter::TileRetargeter(const Domain& old, const Domain& domain, const De
 
 std::optional<RankedTile> TileRetargeter::retarget(const Tile& old, bool may_idle) {
   if (!is_alike_) return std::nullopt;
-  if (has_segments(domain_)) return segmented_tile_like(old, domain_, device_);
+  if (has_segmented_reduction(domain_)) return segmented_tile_like(old, domain_, device_);
   Tile tile = old;
   for (int d = 0; d < domain_.rank(); ++d) {
     Split& split = tile.splits[d];

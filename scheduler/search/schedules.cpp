@@ -101,8 +101,8 @@ class Ranking {
     std::set<std::vector<NodeId>> sets;
     for (int d = 0; d < domain.rank(); ++d) {
       std::vector<NodeId> nodes;
-      for (const Instruction& instruction : domain.values) {
-        if (instruction.kind == InstructionKind::Reduce && contains(instruction.across, d))
+      for (const Instruction& instruction : domain.instructions) {
+        if (instruction.kind == InstructionKind::Reduce && contains(instruction.reduced_dims, d))
           nodes.push_back(domain.roots[instruction.root]);
       }
       if (!nodes.empty()) sets.insert(std::move(nodes));

@@ -17,7 +17,7 @@ class SegmentedTiles {
   SegmentedTiles(const Domain& domain, const Device& device, const Instruction& segments)
       : domain_(domain),
         device_(device),
-        dim_(std::countr_zero(segments.across)),
+        dim_(std::countr_zero(segments.reduced_dims)),
         chunk_(domain.graph[domain.roots[segments.root]].as<Segments>().chunk),
         columns_(std::clamp<int64_t>(segmented_block_elements(segments.dtype, device) / chunk_, 1,
                                      kMaxTreeColumns)) {}
@@ -36,7 +36,7 @@ class SegmentedTiles {
  private:
   int widest_vector() const {
     int width = 1;
-    for (const Instruction& instruction : domain_.values) {
+    for (const Instruction& instruction : domain_.instructions) {
       if (instruction.accesses_memory() && instruction.dims == domain_.all_dims() &&
           stride_along(instruction.index, 0) == 1)
         width = std::max(width, kMaxAlignment / size_of(instruction.dtype));
@@ -56,14 +56,14 @@ class SegmentedTiles {
       const int64_t wanted = std::min(columns_, next_power_of_two(domain_.extents[d])) / columns.vector;
       const int64_t spare = std::max<int64_t>(threads / slots, 1);
       columns.threads = static_cast<int>(dim_ == 0 ? spare : std::max(wanted, spare));
-      if (columns.per_step() > columns_) return std::nullopt;
+      if (columns.per_iteration() > columns_) return std::nullopt;
       threads /= columns.threads;
     }
     if (threads < 1 || threads > slots) return std::nullopt;
     along.threads = threads;
     along.unroll = static_cast<int>(slots / threads);
     for (int d = 0; d < domain_.rank(); ++d)
-      tile.splits[d].grid = ceil_div(domain_.extents[d], tile.splits[d].per_step());
+      tile.splits[d].grid = ceil_div(domain_.extents[d], tile.splits[d].per_iteration());
     return tile;
   }
 
@@ -79,8 +79,8 @@ bool add_trees(const Domain& domain, Tile& tile, ResourceUsage& usage) {
   constexpr double kSearchTrips = 2;
   constexpr double kBarriers = 3;
   constexpr double kRowInstructions = 120;
-  for (const Instruction& instruction : domain.values) {
-    if (!is_segments(instruction)) continue;
+  for (const Instruction& instruction : domain.instructions) {
+    if (!is_segmented(instruction)) continue;
     const TreeLayout trees = lay_out_trees(instruction, tile);
     tile.shared_bytes += trees.columns * trees.slots * size_of(instruction.dtype);
     usage.cache_trips += kSearchTrips;
@@ -95,17 +95,17 @@ bool add_trees(const Domain& domain, Tile& tile, ResourceUsage& usage) {
 
 std::vector<RankedTile> rank_segmented_tiles(const Domain& domain, const Device& device,
                                              const TileQuery& query) {
-  const Instruction& first = *std::ranges::find_if(domain.values, is_segments);
+  const Instruction& first = *std::ranges::find_if(domain.instructions, is_segmented);
   const auto chunk_of = [&](const Instruction& instruction) {
     return domain.graph[domain.roots[instruction.root]].as<Segments>().chunk;
   };
   const auto needs_other_tile = [&](const Instruction& instruction) {
-    return instruction.across != 0 &&
-           (!is_segments(instruction) || instruction.across != first.across ||
+    return instruction.reduced_dims != 0 &&
+           (!is_segmented(instruction) || instruction.reduced_dims != first.reduced_dims ||
             instruction.loop_dims != domain.all_dims() || chunk_of(instruction) != chunk_of(first));
   };
   std::vector<RankedTile> ranked;
-  if (query.shares_launch || std::ranges::any_of(domain.values, needs_other_tile)) return ranked;
+  if (query.shares_launch || std::ranges::any_of(domain.instructions, needs_other_tile)) return ranked;
   const std::vector<PassSummary> passes = summarize_passes(domain, {});
   // The chunk size is already fixed, so if no tile fits the registers, one must spill.
   for (const bool spills : {false, true}) {

@@ -131,7 +131,8 @@ MergeKernel SplitReduction::merge_kernel(const Domain& partial, const Tile& tile
     }
     const Node& stored = partial_graph_[partial_graph_.outputs[output].node];
     const Shape& strides = stored.as<Store>().strides;
-    const Instruction& store = *std::ranges::find(partial.values, inputs + output, &Instruction::tensor);
+    const Instruction& store =
+        *std::ranges::find(partial.instructions, inputs + output, &Instruction::tensor);
     const int64_t partials = partial_count(store, tile);
     if (position < 0) {
       renamed[id] = builder.input(stored.dtype, stored.shape, {.strides = strides});

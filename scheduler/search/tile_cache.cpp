@@ -22,7 +22,7 @@ bool is_same_but_for_constants(const Domain& first, const Domain& second) {
   const auto& [graph, order, extents, tensors, roots, values] = first;
   return order == second.order && extents == second.extents && roots == second.roots &&
          graph.inputs == second.graph.inputs && graph.outputs == second.graph.outputs &&
-         std::ranges::equal(values, second.values, instructions_match) &&
+         std::ranges::equal(values, second.instructions, instructions_match) &&
          std::ranges::equal(graph.nodes, second.graph.nodes, nodes_match);
 }
 

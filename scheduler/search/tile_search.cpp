@@ -142,7 +142,8 @@ class TileSearch {
       split.unroll = unroll;
       split.grid = grid;
       // Half or more of the tile would lie outside the extent.
-      const bool is_sparse = 2 * domain_.extents[d] <= split.per_step() && !is_small_ && d != tile_.serial;
+      const bool is_sparse =
+          2 * domain_.extents[d] <= split.per_iteration() && !is_small_ && d != tile_.serial;
       if (unroll <= max_unroll && !(uses_heuristics_ && is_sparse))
         choose_split(d + 1, elements * split.per_thread(), cluster * split.cluster);
     };
@@ -236,7 +237,7 @@ class TileSearch {
   std::optional<FixedSplit> fixed_;
   bool spills_ = false;
 
-  bool is_partial_kernel_ = std::ranges::any_of(domain_.values, &Instruction::partial);
+  bool is_partial_kernel_ = std::ranges::any_of(domain_.instructions, &Instruction::partial);
   // Too small to fill the device.
   bool is_small_ = domain_.points(domain_.all_dims()) <
                    int64_t{device_.multiprocessors} * device_.threads_per_multiprocessor;
@@ -260,7 +261,7 @@ int held_unroll(int64_t slots) {
 }
 
 std::vector<RankedTile> rank_tiles(const Domain& domain, const Device& device, const TileQuery& query) {
-  if (has_segments(domain)) return rank_segmented_tiles(domain, device, query);
+  if (has_segmented_reduction(domain)) return rank_segmented_tiles(domain, device, query);
   return TileSearch(domain, device, query).run();
 }
 

@@ -21,8 +21,8 @@ std::vector<int> full_widths(const Domain& domain, int d) {
     return v.accesses_memory() ? domain.points(v.dims) * size_of(v.dtype) : 0;
   };
   int64_t largest = 0;
-  for (const Instruction& instruction : domain.values) largest = std::max(largest, bytes(instruction));
-  for (const Instruction& instruction : domain.values) {
+  for (const Instruction& instruction : domain.instructions) largest = std::max(largest, bytes(instruction));
+  for (const Instruction& instruction : domain.instructions) {
     if (instruction.accesses_memory() && bytes(instruction) * kMinorAccessRatio >= largest &&
         stride_along(instruction.index, d) == 1)
       widths.push_back(kMaxAlignment / size_of(instruction.dtype));
@@ -37,7 +37,8 @@ bool allows_peeling(const Domain& domain, int width) {
   const auto needs_fixed_columns = [](const Instruction& v) {
     return v.kind == InstructionKind::Scan || (v.kind == InstructionKind::Reduce && contains(v.dims, 0));
   };
-  if (width == 1 || domain.extents[0] < 4 * width || std::ranges::any_of(domain.values, needs_fixed_columns))
+  if (width == 1 || domain.extents[0] < 4 * width ||
+      std::ranges::any_of(domain.instructions, needs_fixed_columns))
     return false;
   const std::optional<Index> start = find_row_start(domain);
   return start && (domain.extents[0] % width != 0 || start->known_factor() % width != 0);

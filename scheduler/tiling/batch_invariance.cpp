@@ -36,7 +36,8 @@ FixedSplit row_split(int64_t extent, const Device& device, bool may_split) {
   const bool streams = slots > held_unroll;
   split.unroll = streams ? std::min(kStreamedElements / split.vector, kMaxUnroll) : static_cast<int>(slots);
   if (may_split && extent > kMaxRowPerBlock)
-    split.grid = std::min(ceil_div(extent, split.per_step() * kMinIterationsPerPartial), kMaxPartialsPerRow);
+    split.grid =
+        std::min(ceil_div(extent, split.per_iteration() * kMinIterationsPerPartial), kMaxPartialsPerRow);
   return {split, streams};
 }
 
@@ -57,7 +58,7 @@ FixedSplit split_for(const Node& node, int64_t extent, const Device& device) {
 std::optional<FixedSplit> fixed_split(const Domain& domain, const Device& device) {
   if (domain.order == Order::Free) return std::nullopt;
   std::optional<FixedSplit> fixed;
-  for (const Instruction& instruction : domain.values) {
+  for (const Instruction& instruction : domain.instructions) {
     if (instruction.root < 0 || !depends_on_order(domain.graph[domain.roots[instruction.root]])) continue;
     const FixedSplit own = split_for(domain.graph[domain.roots[instruction.root]], domain.extents[0], device);
     const bool is_split = own.split.grid > 1;

@@ -12,12 +12,12 @@ constexpr int kMaxSinglePhaseReads = 16;
 
 int combinations(unsigned mask) { return static_cast<int>(1U << static_cast<unsigned>(std::popcount(mask))); }
 
-Round make_phase(unsigned agreeing, unsigned apart, int cluster, int threads) {
+SharedPhase make_phase(unsigned agreeing, unsigned apart, int cluster, int threads) {
   const int parts = combinations(apart) * cluster;
   // Must match codegen/device/collectives.cuh. Every thread reads up to four parts itself; more are divided
   // among lanes and combined by shuffles.
   const int readers = parts <= 4 ? 1 : std::min(parts, combinations(agreeing & kLaneBits));
-  return {.agreeing = agreeing,
+  return {.uniform_mask = agreeing,
           .apart = apart,
           .cluster = cluster,
           .slots = parts * threads / combinations(agreeing | apart),
@@ -36,19 +36,19 @@ int per_thread(const Tile& tile, DimSet dims) {
 int64_t partial_count(const Instruction& partial_store, const Tile& tile) {
   int64_t count = 1;
   for (int d = 0; d < length(tile.splits); ++d)
-    count *= contains(partial_store.across, d) ? tile.splits[d].grid : 1;
+    count *= contains(partial_store.reduced_dims, d) ? tile.splits[d].grid : 1;
   return count;
 }
 
 Collective plan_collective(const Instruction& collective, const Tile& tile) {
-  Collective result{.values = per_thread(tile, collective.loop_dims & ~collective.across)};
+  Collective result{.values = per_thread(tile, collective.loop_dims & ~collective.reduced_dims)};
   if (is_recurrence(collective)) result.values *= 2;
   unsigned mask = 0;
   int threads = 1;
   int cluster = 1;
   for (int d = 0; d < length(tile.splits); ++d) {
     const Split& split = tile.splits[d];
-    if (contains(collective.across, d)) {
+    if (contains(collective.reduced_dims, d)) {
       mask |= static_cast<unsigned>((split.threads - 1) * threads);
       cluster *= split.cluster;
       if (collective.kind == InstructionKind::Scan) result.values *= split.unroll;
@@ -58,7 +58,7 @@ Collective plan_collective(const Instruction& collective, const Tile& tile) {
   result.lanes = mask & kLaneBits;
   const unsigned warps = mask & ~kLaneBits;
   if (warps == 0 && cluster == 1) return result;
-  const Round single = make_phase(result.lanes, warps, cluster, threads);
+  const SharedPhase single = make_phase(result.lanes, warps, cluster, threads);
   const bool is_single = warps == 0 || cluster == 1 || single.reads * result.values <= kMaxSinglePhaseReads;
   result.rounds = is_single ? 1 : 2;
   result.round = {is_single ? single : make_phase(result.lanes, warps, 1, threads),

@@ -12,20 +12,20 @@ namespace fusewright {
 
 // One shared-memory phase: threads write their values, synchronize, and read those of the others. The masks
 // select bits of the thread index.
-struct Round {
-  unsigned agreeing = 0;  // threads that differ only in these bits already hold the same value
-  unsigned apart = 0;     // threads that differ in these bits are combined
-  int cluster = 1;        // and so are this many blocks
-  int slots = 0;          // shared-memory elements, per value of a thread
-  int shuffles = 0;       // after the reads
-  int reads = 0;          // per thread and value
+struct SharedPhase {
+  unsigned uniform_mask = 0;  // threads that differ only in these bits already hold the same value
+  unsigned apart = 0;         // threads that differ in these bits are combined
+  int cluster = 1;            // and so are this many blocks
+  int slots = 0;              // shared-memory elements, per value of a thread
+  int shuffles = 0;           // after the reads
+  int reads = 0;              // per thread and value
 };
 
 struct Collective {
   int values = 1;      // per thread
   unsigned lanes = 0;  // mask of the lane bits that shuffles combine first
   int rounds = 0;
-  std::array<Round, 2> round;
+  std::array<SharedPhase, 2> round;
 };
 
 // The type of a shared-memory slot. A store to another block of the cluster takes at least 4 bytes.

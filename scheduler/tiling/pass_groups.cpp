@@ -25,7 +25,7 @@ std::vector<InstructionId> members(const InstructionSet& set) {
 class PassGrouper {
  public:
   PassGrouper(const Domain& domain, const Tile& tile)
-      : domain_(domain), instructions_(domain.values), tile_(tile), available_(instructions_.size()) {
+      : domain_(domain), instructions_(domain.instructions), tile_(tile), available_(instructions_.size()) {
     for (InstructionId id = 0; id < length(instructions_); ++id)
       available_[id] = is_immediate(instructions_[id], tile.serial);
   }
@@ -213,7 +213,7 @@ class PassGrouper {
 
 bool spans_loop(const Instruction& instruction, int serial) {
   return (instruction.kind == InstructionKind::Reduce || instruction.kind == InstructionKind::Count) &&
-         contains(instruction.across, serial);
+         contains(instruction.reduced_dims, serial);
 }
 
 bool is_collective(const Instruction& instruction, int serial) {

@@ -24,10 +24,10 @@ int64_t segmented_block_elements(DType type, const Device& device) {
 }
 
 TreeLayout lay_out_trees(const Instruction& segments, const Tile& tile) {
-  TreeLayout trees{.dim = std::countr_zero(segments.across)};
+  TreeLayout trees{.dim = std::countr_zero(segments.reduced_dims)};
   trees.groups = tile.threads() / tile.splits[trees.dim].threads;
   trees.columns = trees.groups * per_thread(tile, segments.dims);
-  int64_t level = tile.splits[trees.dim].per_step();
+  int64_t level = tile.splits[trees.dim].per_iteration();
   int64_t nodes = level;
   for (; level > kTreeRadix; nodes += level) level /= kTreeRadix;
   // Against bank conflicts: pad by four slots per 32 nodes, and start each group's trees in another bank.
@@ -37,6 +37,8 @@ TreeLayout lay_out_trees(const Instruction& segments, const Tile& tile) {
   return trees;
 }
 
-bool has_segments(const Domain& domain) { return std::ranges::any_of(domain.values, is_segments); }
+bool has_segmented_reduction(const Domain& domain) {
+  return std::ranges::any_of(domain.instructions, is_segmented);
+}
 
 }  // namespace fusewright

@@ -24,9 +24,9 @@ struct TreeLayout {
 
 TreeLayout lay_out_trees(const Instruction& segments, const Tile& tile);
 
-inline bool is_segments(const Instruction& instruction) {
-  return instruction.kind == InstructionKind::Segments;
+inline bool is_segmented(const Instruction& instruction) {
+  return instruction.kind == InstructionKind::SegmentedReduce;
 }
-bool has_segments(const Domain& domain);
+bool has_segmented_reduction(const Domain& domain);
 
 }  // namespace fusewright

@@ -17,7 +17,7 @@ std::optional<Index> without_unit_stride(const Index& index, int variable, int64
 std::optional<Index> find_row_start(const Domain& domain) {
   std::optional<Index> best;
   int64_t best_bytes = 0;
-  for (const Instruction& access : domain.values) {
+  for (const Instruction& access : domain.instructions) {
     if (access.kind != InstructionKind::Load && access.kind != InstructionKind::Store) continue;
     if (domain.tensors[access.tensor].alignment < kMaxAlignment) continue;
     const int64_t bytes = domain.points(access.dims) * size_of(access.dtype) + (access.writes() ? 1 : 0);
@@ -28,7 +28,7 @@ std::optional<Index> find_row_start(const Domain& domain) {
   return best;
 }
 
-Vectors::Vectors(const Domain& domain, const Tile& tile) : domain_(domain) {
+Vectorizer::Vectorizer(const Domain& domain, const Tile& tile) : domain_(domain) {
   for (int d = 0; d < domain.rank(); ++d) {
     const int64_t width = widths_.emplace_back(tile.splits[d].vector);
     coordinates_.push_back(Index::variable(slot_variable(d), domain.extents[d] / width) * width +
@@ -41,15 +41,15 @@ Vectors::Vectors(const Domain& domain, const Tile& tile) : domain_(domain) {
   coordinates_[0] = coordinates_[0] + prologue_;
 }
 
-Index Vectors::tiled(const Index& index, Part part) const {
+Index Vectorizer::tiled(const Index& index, Part part) const {
   return index.substitute([&](const Atom& atom) {
     if (atom.variable >= kDataVariable) return Index::of(atom);
-    const bool is_peeled = part == Part::Ends && atom.variable == 0;
+    const bool is_peeled = part == Part::Peeled && atom.variable == 0;
     return is_peeled ? Index::variable(kPeeledVariable, atom.extent) : coordinates_[atom.variable];
   });
 }
 
-AccessForm Vectors::form(const Instruction& access, Part part) const {
+AccessForm Vectorizer::form(const Instruction& access, Part part) const {
   const int size = size_of(access.dtype);
   AccessForm form{.offset = tiled(access.index, part), .alignment = size};
   if (access.kind == InstructionKind::Scatter) return form;

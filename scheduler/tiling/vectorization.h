@@ -17,7 +17,7 @@ inline constexpr int kPrologueVariable = 2 * kMaxDimensions;
 inline constexpr int kPeeledVariable = kPrologueVariable + 1;
 
 // The aligned vectors of a row, or its peeled prologue and tail.
-enum class Part : uint8_t { Body, Ends };
+enum class Part : uint8_t { Body, Peeled };
 
 struct AccessForm {
   Index offset;       // tiled; of the vector's first element
@@ -30,16 +30,16 @@ struct AccessForm {
 std::optional<Index> find_row_start(const Domain& domain);
 
 // Depends only on the tile's vector widths and `peels`.
-class Vectors {
+class Vectorizer {
  public:
-  Vectors(const Domain& domain, const Tile& tile);
+  Vectorizer(const Domain& domain, const Tile& tile);
 
   Index tiled(const Index& index, Part part = Part::Body) const;
   AccessForm form(const Instruction& access, Part part = Part::Body) const;
   // With peeling: the tiled find_row_start(). The prologue pads it to a multiple of the vector width.
   const Index& row_start() const { return row_start_; }
   // The length of the prologue: a constant, or kPrologueVariable.
-  const Index& head() const { return prologue_; }
+  const Index& prologue() const { return prologue_; }
 
  private:
   const Domain& domain_;

@@ -32,7 +32,7 @@ std::vector<BufferId> buffers_used(const Step& step) {
 
 // Every buffer exists while it is used, and only inputs and outputs are left at the end.
 void expect_sound_lifetimes(const Plan& plan) {
-  std::set<BufferId> live = {kWorkspace, kFixedNumber};
+  std::set<BufferId> live = {kWorkspace, kImmediate};
   for (BufferId input = 0; input < length(plan.graph.inputs); ++input) live.insert(input);
   for (const Step& step : plan.steps) {
     live.insert(step.allocate.begin(), step.allocate.end());
@@ -145,7 +145,7 @@ TEST_F(Segmenter, DrawsThatDifferOnlyInTheirStreamsShareADomain) {
     const Body& body = std::get<Segment>(step.work).schedules.at(0).launches.at(0).bodies.at(0);
     domains.insert(body.domain.get());
     for (const auto [buffer, number] : body.tensors) {
-      if (buffer == kFixedNumber) numbers.push_back(number);
+      if (buffer == kImmediate) numbers.push_back(number);
     }
   }
   EXPECT_EQ(domains.size(), 1U);

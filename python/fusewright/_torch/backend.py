@@ -8,30 +8,17 @@ import torch
 from torch.fx import GraphModule
 
 from .._stats import count_fallback
-from . import (
-    masks,
-    model_state,
-    operators,
-    overlap,
-    partition,
-    passes,
-    private,
-    private_autograd,
-    private_guards,
-    private_joint,
-    private_streams,
-    private_tracing,
-    randomness,
-    rewrites,
-    streams,
-    strided,
-    tangents,
-    windows,
-)
-from .aliases import drop_needless_copies
-from .inputs import home_device, recompute_host_scalars
+from . import private, rewrites, stage, streams
+from .autograd import partition, zero_tangents
+from .cache_key import cache_tag
+from .guards import as_strided, model_state, overlap
+from .lowering import operators, strided
+from .lowering.aliases import drop_needless_copies
+from .lowering.inputs import home_device, recompute_host_scalars
+from .lowering.operators import random
 from .options import Options, parse
-from .warm_start import cache_tag
+from .private import aot_cache, aot_tracing, dynamo_guards, dynamo_streams, joint_graph
+from .rewrites import attention_masks
 
 FORWARD_MODE_FALLBACK = "graph under forward-mode differentiation"
 SPLIT_FALLBACK = "graph that returns a split of an updated argument"
@@ -50,9 +37,9 @@ def compile_graph(
     backend = functools.partial(_compile, options=settings)
     if not streams.uses_streams(module):
         return backend(module, example_inputs)
-    if private_streams.has_transform(module.graph):
+    if dynamo_streams.has_transform(module.graph):
         return _in_pytorch(streams.in_sections(module, lambda section: section), STREAM_FALLBACK)
-    return streams.in_sections(module, lambda section: private_streams.compile_when_called(section, backend))
+    return streams.in_sections(module, lambda section: dynamo_streams.compile_when_called(section, backend))
 
 
 def _in_pytorch(function: Callable[..., Any], reason: str) -> Callable[..., Any]:
@@ -64,39 +51,37 @@ def _in_pytorch(function: Callable[..., Any], reason: str) -> Callable[..., Any]
 
 
 def _compile(module: GraphModule, inputs: Sequence[Any], options: Options) -> Callable[..., Any]:
-    private_autograd.drop_profiler_marker()
-    private_guards.guard_forward_mode()
-    private_guards.guard_signs_of_zeros()
+    aot_cache.drop_profiler_marker()
+    dynamo_guards.guard_forward_mode()
+    dynamo_guards.guard_signs_of_zeros()
     if private.in_forward_mode():  # the tangents would be lost
         return _in_pytorch(module, FORWARD_MODE_FALLBACK)
 
     def build() -> Callable[..., Any]:
         tag = cache_tag(module, inputs, options)
-        with private_autograd.caching(tag), passes.collecting() as made:
-            wrapped = trace(module, inputs, lambda graph: passes.Pass(graph, options), options)
+        with aot_cache.caching(tag), stage.collecting() as made:
+            wrapped = trace(module, inputs, lambda graph: stage.Pass(graph, options), options)
         first = made.get("inference") or made["forward"]
         if first.calls_pytorch:
-            private_guards.guard_library_switches()
+            dynamo_guards.guard_library_switches()
         run = _streamlined(module, inputs, wrapped, made)
         run = model_state.guarded(module, inputs, run, _in_pytorch(module, model_state.STATE_FALLBACK))
         return overlap.guarded(module, inputs, first.updates, run)
 
     try:
-        return windows.guarded(module, build, _in_pytorch(module, windows.WINDOW_FALLBACK))
-    except private_tracing.LostAlias:
+        return as_strided.guarded(module, build, _in_pytorch(module, as_strided.WINDOW_FALLBACK))
+    except aot_tracing.LostAlias:
         return _in_pytorch(module, SPLIT_FALLBACK)
 
 
 def _streamlined(
-    module: GraphModule, inputs: Sequence[Any], wrapped: Callable[..., Any], made: Mapping[str, passes.Pass]
+    module: GraphModule, inputs: Sequence[Any], wrapped: Callable[..., Any], made: Mapping[str, stage.Pass]
 ) -> Callable[..., Any]:
     """Gives what AOTAutograd made, less the work that this graph does not need."""
     if "backward" in made and made["backward"].zeros is not None:
-        return tangents.without_zeros(wrapped)
+        return zero_tangents.without_zeros(wrapped)
     # The wrappers also take subclasses apart, and check what a custom operator returns.
-    is_plain = all(type(x) in _PLAIN_INPUTS for x in inputs) and not private_autograd.has_foreign_operator(
-        module
-    )
+    is_plain = all(type(x) in _PLAIN_INPUTS for x in inputs) and not aot_cache.has_foreign_operator(module)
     if set(made) != {"inference"} or not is_plain:
         return wrapped
     return made["inference"].unwrapped(len(inputs)) or wrapped
@@ -112,23 +97,23 @@ def trace(
     table = {
         operator: decomposition
         for operator, decomposition in operators.decompositions().items()
-        if operator not in randomness.DECOMPOSITIONS
+        if operator not in random.DECOMPOSITIONS
     }
     table |= strided.DECOMPOSITIONS
     if options.fuse_random:
-        table |= randomness.DECOMPOSITIONS
+        table |= random.DECOMPOSITIONS
 
     def rewrite(whole: GraphModule) -> None:
         drop_needless_copies(whole.graph)
         recompute_host_scalars(whole.graph)
         if options.fuse_random:
-            randomness.use_philox(whole.graph, home_device(whole.graph))
+            random.use_philox(whole.graph, home_device(whole.graph))
         rewrites.apply(whole.graph)
 
-    attend = functools.partial(masks.attend_with_dense_mask, not options.fuse_random)
+    attend = functools.partial(attention_masks.attend_with_dense_mask, not options.fuse_random)
     with (
         operators.overrides(),
-        private_joint.choosing_saved_values(partition.saved_values),
-        private_joint.overriding(torch.ops.aten.scaled_dot_product_attention.default, attend),
+        joint_graph.choosing_saved_values(partition.saved_values),
+        joint_graph.overriding(torch.ops.aten.scaled_dot_product_attention.default, attend),
     ):
-        return private_tracing.compile_with_autograd(module, example_inputs, table, rewrite, compiler)
+        return aot_tracing.compile_with_autograd(module, example_inputs, table, rewrite, compiler)

@@ -9,8 +9,8 @@ import torch
 from torch.fx import GraphModule
 
 from .._core import InternalError
+from .lowering.symbols import SYMBOLIC, is_number, is_symbolic
 from .private import hint
-from .symbols import SYMBOLIC, is_number, is_symbolic
 
 _PROLOGUE = """\
 import math

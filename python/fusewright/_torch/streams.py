@@ -13,7 +13,7 @@ import torch
 from torch.fx import Graph, GraphModule, Node, map_arg
 from torch.fx.node import map_aggregate
 
-from .private_streams import chosen_stream, is_handle, on_stream, orders_streams, sets_context
+from .private.dynamo_streams import chosen_stream, is_handle, on_stream, orders_streams, sets_context
 
 Compiler = Callable[[GraphModule], Callable[..., Any]]
 

@@ -5,8 +5,8 @@ from unittest import mock
 
 import torch
 
-from fusewright._torch import recording
-from fusewright._torch.private_gpu import storage_at
+from fusewright._torch.cuda_graphs import capture as recording
+from fusewright._torch.private.cuda import storage_at
 
 
 def by_address(value):

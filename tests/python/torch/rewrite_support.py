@@ -4,8 +4,9 @@ import pytest
 import torch
 from backend_support import compiled, layout, observe
 
-from fusewright._torch import passes, tangents
-from fusewright._torch.rewrites import convolutions, editing, layouts, products
+from fusewright._torch import stage
+from fusewright._torch.autograd import zero_tangents
+from fusewright._torch.rewrites import convolutions, editing, layouts, matmul
 
 
 @pytest.fixture(params=["evaluator", "cuda"])
@@ -19,18 +20,18 @@ def device(request, monkeypatch):
 @pytest.fixture
 def graphs(monkeypatch):
     """The graphs that reach the translator. Small tensors count as large ones."""
-    monkeypatch.setattr(products, "_MIN_FLOPS_PER_COPIED_BYTE", 0)
+    monkeypatch.setattr(matmul, "_MIN_FLOPS_PER_COPIED_BYTE", 0)
     monkeypatch.setattr(convolutions, "_MIN_FOLDED_PIXELS", 0)
     monkeypatch.setattr(layouts, "_MIN_ELEMENTS", 0)
-    monkeypatch.setattr(tangents, "_MIN_BYTES", 0)
+    monkeypatch.setattr(zero_tangents, "_MIN_BYTES", 0)
     monkeypatch.setattr("fusewright._torch.backend.cache_tag", lambda *_: None)
-    seen, start = [], passes.Pass._start
+    seen, start = [], stage.Pass._start
 
     def spy(self, module):
         seen.append(module.graph)
         start(self, module)
 
-    monkeypatch.setattr(passes.Pass, "_start", spy)
+    monkeypatch.setattr(stage.Pass, "_start", spy)
     return seen
 
 

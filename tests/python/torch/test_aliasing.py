@@ -8,8 +8,8 @@ torch = pytest.importorskip("torch")
 
 from backend_support import check_calls, compiled
 
-from fusewright._torch.overlap import OVERLAP_FALLBACK
-from fusewright._torch.windows import WINDOW_FALLBACK
+from fusewright._torch.guards.as_strided import WINDOW_FALLBACK
+from fusewright._torch.guards.overlap import OVERLAP_FALLBACK
 
 
 def whole(*shape):

@@ -8,8 +8,8 @@ import rewrite_support
 from backend_support import compiled, observe
 from rewrite_support import agree, calls, normal
 
-from fusewright._torch import masks
-from fusewright._torch.private_joint import EFFICIENT_ATTENTION
+from fusewright._torch.private.joint_graph import EFFICIENT_ATTENTION
+from fusewright._torch.rewrites import attention_masks
 
 aten = torch.ops.aten
 F = torch.nn.functional
@@ -45,7 +45,7 @@ def kernel(device, monkeypatch):
     with torch.library._scoped_library("aten", "IMPL") as library:
         if device == "cpu":
             monkeypatch.setattr(
-                masks, "_kernel_takes", lambda *_: torch.backends.cuda.mem_efficient_sdp_enabled()
+                attention_masks, "_kernel_takes", lambda *_: torch.backends.cuda.mem_efficient_sdp_enabled()
             )
             library.impl("_scaled_dot_product_efficient_attention", forward, "CPU")
             library.impl("_scaled_dot_product_efficient_attention_backward", backward, "CPU")

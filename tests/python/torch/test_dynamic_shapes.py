@@ -9,8 +9,8 @@ torch = pytest.importorskip("torch")
 from backend_support import check_calls, compiled, counting
 
 from fusewright._torch.backend import Options, trace
-from fusewright._torch.compiled import CompiledGraph
-from fusewright._torch.windows import WINDOW_FALLBACK
+from fusewright._torch.guards.as_strided import WINDOW_FALLBACK
+from fusewright._torch.lowering.compiled import CompiledGraph
 
 F = torch.nn.functional
 

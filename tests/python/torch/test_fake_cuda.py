@@ -17,9 +17,9 @@ from torch._functorch.aot_autograd import make_boxed_func
 from torch._subclasses import FakeTensorMode
 from torch._subclasses.fake_tensor import fake_tensor_tls
 
-from fusewright._torch import masks
 from fusewright._torch.backend import Options, trace
-from fusewright._torch.compiled import CompiledGraph
+from fusewright._torch.lowering.compiled import CompiledGraph
+from fusewright._torch.rewrites import attention_masks
 
 aten = torch.ops.aten
 F = torch.nn.functional
@@ -105,7 +105,7 @@ def test_an_encoders_layer_makes_few_calls(fake, monkeypatch):
         result = F.scaled_dot_product_attention(*heads, mask.expand(16, 16))
         return F.layer_norm(x + F.linear(result.transpose(1, 2).reshape(x.shape), *last), [128])
 
-    monkeypatch.setattr(masks, "_kernel_takes", lambda *_: True)  # it asks the device
+    monkeypatch.setattr(attention_masks, "_kernel_takes", lambda *_: True)  # it asks the device
     parameters = [[half(*shape) for _ in range(4)] for shape in [(128, 128), (128,)]]
     found = fallbacks_of(function, [half(1, 16, 128), half(16, 1).bool(), *parameters])
     names = ["addmm.default", "_scaled_dot_product_efficient_attention.default", "mm.dtype"]

@@ -10,7 +10,7 @@ torch = pytest.importorskip("torch")
 from backend_support import check_calls, compiled, counting
 
 import fusewright
-from fusewright._torch.registry import TRANSLATIONS
+from fusewright._torch.lowering.registry import TRANSLATIONS
 
 aten = torch.ops.aten
 received = []
@@ -185,7 +185,9 @@ def test_bad_settings(settings, message):
     ],
 )
 def test_autotune_reaches_the_executor(settings, tunes):
-    with mock.patch("fusewright._torch.compiled.Executor", wraps=fusewright._core.Executor) as executor:
+    with mock.patch(
+        "fusewright._torch.lowering.compiled.Executor", wraps=fusewright._core.Executor
+    ) as executor:
         assert compiled(lambda x: x + 1, **settings)(torch.ones(2)).tolist() == [2, 2]
     assert executor.call_args.kwargs["autotune"] is tunes
 

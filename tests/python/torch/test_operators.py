@@ -9,8 +9,8 @@ from backend_support import check_calls, compiled, counting, observe
 from torch._subclasses import FakeTensorMode
 
 from fusewright._torch import backend
-from fusewright._torch.compiled import CompiledGraph
-from fusewright._torch.operators import decompositions
+from fusewright._torch.lowering.compiled import CompiledGraph
+from fusewright._torch.lowering.operators import decompositions
 
 aten = torch.ops.aten
 EDGES = [

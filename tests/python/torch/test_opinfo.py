@@ -9,7 +9,7 @@ import torch
 
 import operator_table
 import opinfo
-from fusewright._torch.registry import TRANSLATIONS
+from fusewright._torch.lowering.registry import TRANSLATIONS
 
 PAGE = Path(__file__).parents[3] / "docs" / "operators.md"
 # The operators for which the page's table names no fallback.

@@ -1,4 +1,4 @@
-"""The rewrites of matrix products. Each is compared with eager mode."""
+"""The rewrites of matrix matmul. Each is compared with eager mode."""
 
 import itertools
 
@@ -10,7 +10,7 @@ import rewrite_support
 from backend_support import compiled
 from rewrite_support import agree, calls, shapes, whole
 
-from fusewright._torch.rewrites import products, small_products
+from fusewright._torch.rewrites import matmul, small_matmul
 
 aten = torch.ops.aten
 F = torch.nn.functional
@@ -65,7 +65,7 @@ def test_a_sum_beside_a_padded_product_keeps_its_axis(graphs, device, turned, ax
 
 def test_small_and_float32_products_are_not_padded(graphs, device, monkeypatch):
     agree(torch.mm, *(whole(device, 7, 7, dtype=torch.float32) for _ in range(2)))
-    monkeypatch.setattr(products, "_MIN_FLOPS_PER_COPIED_BYTE", 60)
+    monkeypatch.setattr(matmul, "_MIN_FLOPS_PER_COPIED_BYTE", 60)
     agree(torch.mm, whole(device, 7, 7), whole(device, 7, 7))
     assert not calls(graphs, aten.constant_pad_nd.default)
 
@@ -97,7 +97,7 @@ def wide_products(device, monkeypatch):
     with torch.library._scoped_library("aten", "IMPL") as library:
         if device == "cpu":
             library.impl("mm.dtype", lambda a, b, dtype: a.to(dtype) @ b.to(dtype), "CPU")
-            monkeypatch.setattr(products, "_can_write_float32", lambda x: x.dtype == torch.bfloat16)
+            monkeypatch.setattr(matmul, "_can_write_float32", lambda x: x.dtype == torch.bfloat16)
         yield
 
 
@@ -106,7 +106,7 @@ def test_a_small_products_bias_moves_into_the_next_kernel(graphs, device, wide_p
     def function(*operands):
         return F.linear(*operands) if case == "returned" else F.linear(*operands).relu()
 
-    monkeypatch.setattr(products, "_MAX_UNBIASED_ELEMENTS", 127 if case == "large" else 128)
+    monkeypatch.setattr(matmul, "_MAX_UNBIASED_ELEMENTS", 127 if case == "large" else 128)
     agree(
         function, *(whole(device, *shape) for shape in [(2, 4, 8), (16, 8), (16,)]), dynamic=case == "dynamic"
     )
@@ -199,7 +199,7 @@ def test_unlike_products_stay_apart(graphs, device, case):
 @pytest.mark.parametrize("limit", ["_MAX_WEIGHT_BYTES", "_MAX_RESULT_ELEMENTS", None])
 def test_large_products_and_those_of_training_stay_apart(graphs, device, monkeypatch, limit):
     if limit:
-        monkeypatch.setattr(small_products, limit, 8)
+        monkeypatch.setattr(small_matmul, limit, 8)
     agree(linears, whole(device, 8, 8, grad=False), *layers(device, [8, 8], grad=limit is None))
     assert not calls(graphs, aten.cat.default)
 

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from backend_support import check_calls, compiled, counting
 
-from fusewright._torch.operators import checks, rehearsal
+from fusewright._torch.lowering.operators import checks, rehearsal
 
 aten = torch.ops.aten
 ones, tensor = torch.ones, torch.tensor

@@ -100,12 +100,12 @@ def test_options_are_part_of_the_key(evaluator):
 
 
 def test_our_source_is_part_of_the_key(evaluator, monkeypatch, tmp_path):
-    from fusewright._torch import warm_start
+    from fusewright._torch import cache_key
 
     source = tmp_path / "package" / "_torch" / "warm_start.py"
     source.parent.mkdir(parents=True)
-    monkeypatch.setattr(warm_start, "__file__", str(source))
-    monkeypatch.setattr(warm_start, "_build", warm_start._build.__wrapped__)
+    monkeypatch.setattr(cache_key, "__file__", str(source))
+    monkeypatch.setattr(cache_key, "_build", cache_key._build.__wrapped__)
     for text, count in [("a = 1", 0), ("a = 1", 1), ("a = 2", 0)]:
         source.write_text(text)
         with hits(count):

@@ -3,26 +3,26 @@
 import torch
 from torch.fx import Graph
 
-from . import convolutions, duplicates, indexing, layouts, pooling, products, small_products
+from . import convolutions, cse, indexing, layouts, matmul, pooling, small_matmul
 
 aten = torch.ops.aten
 
 _IN_ORDER = (
-    duplicates.merge_duplicates,
+    cse.merge_duplicates,
     indexing.sum_one_hot_rows,
     indexing.thin_embedding_gradients,
     pooling.narrow_pooling_indices,
     convolutions.unfuse_biases,
     convolutions.fold_strides,
-    small_products.merge_products,
+    small_matmul.merge_products,
     layouts.convolve_channels_last,
     layouts.attend_in_place,
     layouts.attend_to_columns,
     layouts.merge_copies,
-    products.unfuse_addends,
-    products.unfuse_small_biases,
-    products.pad_products,
-    products.widen_results,
+    matmul.unfuse_addends,
+    matmul.unfuse_small_biases,
+    matmul.pad_products,
+    matmul.widen_results,
     layouts.honour_contiguity_tags,
 )
 

@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 import torch
 from torch.fx import Graph, map_arg
 
-from ..aliases import overwrites_input
-from ..inputs import home_device, is_plain
+from ..lowering.aliases import overwrites_input
+from ..lowering.inputs import home_device, is_plain
 from ..private import is_known, is_mutating
-from ..private_joint import inferring_like
+from ..private.joint_graph import inferring_like
 
 aten = torch.ops.aten
 # An fx node. Its arguments' types depend on its operator, which a type checker cannot follow.

@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch.fx import Graph
 
-from .. import aliases
+from ..lowering import aliases
+from ..lowering.registry import TRANSLATIONS
 from ..private import hint, is_known, wrapped_operator
-from ..private_joint import EFFICIENT_ATTENTION, convolves_in_tf32
-from ..registry import TRANSLATIONS
+from ..private.joint_graph import EFFICIENT_ATTENTION, convolves_in_tf32
 from .editing import (
     HALVES,
     RESHAPES,

@@ -5,7 +5,7 @@ import math
 import torch
 from torch.fx import Graph
 
-from ..operators.pooling import MAX_POOL, MAX_POOL_BACKWARD
+from ..lowering.operators.pooling import MAX_POOL, MAX_POOL_BACKWARD
 from .editing import Editor, Node, is_static, item_of, nodes_of, traced
 
 aten = torch.ops.aten

@@ -1,0 +1,1 @@
+"""Decides what passes from the forward pass to the backward pass."""

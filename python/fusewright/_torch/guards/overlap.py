@@ -1,0 +1,82 @@
+"""Keeps a graph that writes its arguments right when they come to overlap in a new way.
+
+AOTAutograd builds the traced call's overlaps into the graph, and Dynamo does not guard on them. It also
+looks only at storages, so it misses tensors that share memory by other means, as two from NumPy may.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+
+from ..._arrays.torch import LIBRARY
+from ..._core import OverlapFinder
+from ..._stats import count_fallback
+from ..lowering.symbols import last_offset
+from ..private import inner_tensors, storage_key, view_base
+from ..private.aot_tracing import Updates
+
+OVERLAP_FALLBACK = "graph whose arguments overlap in a new way"
+
+
+def guarded(
+    module: GraphModule, example_inputs: Sequence[Any], updates: Updates, compiled: Callable[..., Any]
+) -> Callable[..., Any]:
+    """Gives a function that leaves such calls to PyTorch."""
+    watched = [(k, k in updates.positions) for k, x in enumerate(example_inputs) if torch.is_tensor(x)]
+    if not updates.positions or len(watched) < 2:
+        return compiled
+    find_overlaps = OverlapFinder(LIBRARY, watched, _address_ranges).find
+    groups = _traced_groups(example_inputs, updates, find_overlaps(tuple(example_inputs)))
+    group_of = {k: number for number, group in enumerate(groups) for k in group}
+    traced = [places(example_inputs, group) for group in groups]
+    # For arguments that are views of no tensor, AOTAutograd makes up a base, and traces it at a wrong size.
+    is_traced_right = not updates.merges_arguments or all(
+        any(view_base(example_inputs[k]) is not None for k in group) for group in groups
+    )
+
+    def is_as_traced(inputs: Sequence[Any], pairs: list[tuple[int, int]]) -> bool:
+        is_known = all(a in group_of and group_of[a] == group_of.get(b) for a, b in pairs)
+        return is_traced_right and is_known and [places(inputs, group) for group in groups] == traced
+
+    def run(*inputs: Any) -> Any:
+        pairs = find_overlaps(inputs)
+        if not (pairs or groups) or is_as_traced(inputs, pairs):
+            return compiled(*inputs)
+        count_fallback(OVERLAP_FALLBACK)
+        return module(*inputs)
+
+    return run
+
+
+def _traced_groups(inputs: Sequence[Any], updates: Updates, pairs: list[tuple[int, int]]) -> list[list[int]]:
+    """Gives the arguments, by storage, whose places in that storage the trace relies on."""
+    involved = updates.positions if updates.merges_arguments else {k for pair in pairs for k in pair}
+    return [group for group in storage_groups(inputs) if not involved.isdisjoint(group)]
+
+
+def storage_groups(inputs: Sequence[Any]) -> list[list[int]]:
+    """Gives the positions of the arguments that share a storage with another, by storage."""
+    sharers: dict[int | None, list[int]] = {}
+    for k, value in enumerate(inputs):
+        sharers.setdefault(storage_key(value), []).append(k)
+    return [group for key, group in sharers.items() if key is not None and len(group) > 1]
+
+
+def places(inputs: Sequence[Any], group: list[int]) -> list[object] | None:
+    """Gives each argument's offset and the layout of its base, or None unless they share one storage."""
+    if len({storage_key(inputs[k]) for k in group}) > 1:
+        return None
+    bases = [view_base(inputs[k]) for k in group]
+    layouts = [None if x is None else (x.dtype, x.shape, x.stride(), x.storage_offset()) for x in bases]
+    return [*(inputs[k].storage_offset() for k in group), *layouts]
+
+
+def _address_ranges(tensor: Any) -> list[tuple[int, int]]:
+    """Serves the tensors that the finder cannot read itself: complex and lazy ones, and subclasses."""
+    return [
+        (x.data_ptr(), x.data_ptr() + (last_offset(x.shape, x.stride()) + 1) * x.element_size())
+        for x in inner_tensors(tensor)
+        if x.numel() > 0 and x.data_ptr() != 0
+    ]

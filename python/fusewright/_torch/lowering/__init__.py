@@ -1,0 +1,1 @@
+"""Translates one ATen graph into one fusion, with calls to PyTorch for what kernels cannot do."""

@@ -1,0 +1,126 @@
+"""One ATen graph, ready to call."""
+
+import functools
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+from torch.fx import GraphModule
+
+from ..._core import Executor, InternalError, Plan
+from ..._progress import watch
+from ..private.cuda import Boxed
+from ..reproducer import fault
+from . import aliases, calls, operators  # noqa: F401  (importing the operators registers them)
+from .translator import translate
+
+_COMPLAINTS = (InternalError, TypeError, ValueError)
+
+
+class CompiledGraph:
+    """Translates a graph at once. Kernels are planned and compiled at the first call with each layout."""
+
+    def __init__(
+        self,
+        module: GraphModule,
+        *,
+        autotune: bool = False,
+        batch_invariant: bool = False,
+        deterministic: bool = False,
+        donated: Sequence[int] = (),
+    ) -> None:
+        self._module = module
+        try:
+            self._translation = translation = translate(module)
+        except Exception as error:
+            raise fault(error, module, []) from error
+        self.fallbacks = translation.fallbacks
+        self._executor = Executor(
+            translation.fusion,
+            dynamic=translation.dynamic,
+            autotune=autotune,
+            deterministic=deterministic,
+            batch_invariant=batch_invariant,
+            callees=translation.callees,
+            donated=donated,
+        )
+
+    def plan(self, inputs: Sequence[object], target: str | None = None) -> Plan:
+        """Gives the kernels for these inputs, which may be fake."""
+        given = list(inputs)
+        return self._executor.plan(given + [extra(given) for extra in self._translation.extras], target)
+
+    @property
+    def calls_pytorch(self) -> bool:
+        """Whether a run makes any call besides launches and allocations."""
+        return bool(self._translation.callees or self._translation.extras)
+
+    @property
+    def written_inputs(self) -> set[int]:
+        """The positions of the inputs that a kernel or a call overwrites."""
+        graph = self._module.graph
+        root_of = aliases.roots(graph)
+        written = {root_of[target] for node in graph.nodes for target in aliases.written_nodes(node)}
+        by_calls = (k for k, node in enumerate(graph.find_nodes(op="placeholder")) if node in written)
+        return {*by_calls, *self._translation.fusion.written_inputs}
+
+    def boxed(self, wrap: Callable[[Boxed], Boxed] | None = None) -> Boxed:
+        """Gives the function for AOTAutograd. It empties its list, to free inputs at their last use.
+
+        What `wrap` makes stands around the run, and gets the graph's constants as further inputs.
+        """
+        execute, picks = self._execute(), self._picks()
+        outputs, extras = self._translation.outputs, self._translation.extras
+
+        def run(inputs: list[Any]) -> list[Any]:
+            try:
+                results = execute(inputs)
+            except _COMPLAINTS as error:
+                self._raise_if_fault(error, inputs)
+                raise
+            if picks is None:
+                return results
+            return [output if k is None else results[k] for k, output in zip(picks, outputs, strict=True)]
+
+        wrapped = run if wrap is None else wrap(run)
+
+        def run_with_extras(inputs: list[Any]) -> list[Any]:
+            inputs.extend([extra(inputs) for extra in extras])
+            return wrapped(inputs)
+
+        result: Any = run_with_extras if extras else wrapped
+        result._boxed_call = True
+        return cast(Boxed, result)
+
+    def unboxed(self) -> Callable[..., list[Any]]:
+        """Gives a function of the inputs themselves, with as few frames as can be."""
+        if self._translation.extras or self._picks() is not None:
+            boxed = self.boxed()
+            return lambda *inputs: boxed(list(inputs))
+        execute = self._execute()
+
+        def run(*inputs: Any) -> list[Any]:
+            try:
+                return execute([*inputs])
+            except _COMPLAINTS as error:
+                self._raise_if_fault(error, inputs)
+                raise
+
+        return run
+
+    def _execute(self) -> Boxed:
+        device, execute = self._translation.device, self._executor.execute_boxed
+        return execute if device is None else functools.partial(execute, device=device)
+
+    def _picks(self) -> list[int | None] | None:
+        """For each output, the executor's that it is. None if they are the same list."""
+        outputs = self._translation.outputs
+        picks = [output.position if isinstance(output, calls.Operand) else None for output in outputs]
+        return None if picks == list(range(len(picks))) else picks
+
+    def _raise_if_fault(self, error: Exception, inputs: Sequence[Any]) -> None:
+        # PyTorch has checked the program, so a complaint of the executor's own is our fault.
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)][1:]
+        has_frames = any(frame.f_code is not watch.__code__ for frame in frames)
+        if not has_frames and not hasattr(error, "_raised_by_callee"):
+            raise fault(error, self._module, inputs) from error

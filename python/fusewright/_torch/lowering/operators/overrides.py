@@ -1,0 +1,104 @@
+"""Operators that tracing gets wrong before the table of decompositions is asked."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...private import hint
+from ...private.dispatcher import Dispatch, intercepting
+from ...private.joint_graph import is_traced_plainly
+from ..aliases import axes_by_stride, is_dense
+from .checks import checked
+from .losses import MIXING_TYPES, in_eager_type
+from .rehearsal import is_refused
+from .tracing import OWN_DECOMPOSITIONS
+
+aten = torch.ops.aten
+
+
+def _one_hot(dispatch: Dispatch, x: Tensor, num_classes: Any = -1) -> Any:
+    """Tracing either drops the checks, or makes each a call."""
+    if x.dtype != torch.int64:
+        return dispatch.as_in_eager_mode(x, num_classes)
+    if not is_traced_plainly(x) or num_classes < 1:
+        return dispatch.as_traced(x, num_classes)
+    x = checked(x, x >= 0, "one_hot", "Class values must be non-negative.")
+    x = checked(x, x < num_classes, "one_hot", "Class values must be smaller than num_classes.")
+    return (x.unsqueeze(-1) == torch.arange(num_classes, device=x.device)).long().contiguous()
+
+
+def _interpolate(dispatch: Dispatch, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """Tracing computes in floats, where eager mode has fixed-point weights for bytes."""
+    proceed = dispatch.as_traced if x.is_floating_point() else dispatch.as_in_eager_mode
+    return proceed(x, *args, **kwargs)
+
+
+def _loss(dispatch: Dispatch, *args: Any, **kwargs: Any) -> Any:
+    """AOTAutograd settles the type of each output's gradient in a pass that applies no decomposition."""
+    return in_eager_type(dispatch.operator, dispatch.as_traced, *args, **kwargs)
+
+
+def _whole(dispatch: Dispatch, *args: Any, **kwargs: Any) -> Any:
+    """Tracing's formula has neither the checks of eager mode nor its gradient at NaN."""
+    return dispatch.as_in_eager_mode(*args, **kwargs)
+
+
+def _own_formula(dispatch: Dispatch, x: Tensor, *args: Any) -> Any:
+    """Tracing's formula passes NaN on. In PyTorch 2.11 it also takes a row's padding for labels."""
+    if is_refused(dispatch.operator, (x, *args), {}):
+        return dispatch.as_in_eager_mode(x, *args)
+    return (OWN_DECOMPOSITIONS[dispatch.operator] if is_traced_plainly(x) else dispatch.as_traced)(x, *args)
+
+
+def _in_float32(dispatch: Dispatch, x: Tensor) -> Any:
+    """The gradient is a difference of nearly equal terms, which must not be rounded to 16 bits first."""
+    is_narrow = x.requires_grad and x.dtype in (torch.float16, torch.bfloat16)
+    return dispatch.as_traced(x.float()).to(x.dtype) if is_narrow else dispatch.as_traced(x)
+
+
+def _is_permuted(x: Tensor) -> bool:
+    axes = [axis for axis in axes_by_stride(x) if hint(x.shape[axis]) > 1]
+    return axes != sorted(axes) and is_dense(x.shape, x.stride())
+
+
+def _keeping_strides(dispatch: Dispatch, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """Tracing replaces an update by the operator that makes a new tensor, and these make a row-major one."""
+    if not is_traced_plainly(x) or x.layout != torch.strided or not _is_permuted(x):
+        return dispatch.as_traced(x, *args, **kwargs)
+    return x.copy_(dispatch.as_traced(x.clone(), *args, **kwargs))
+
+
+_ROW_MAJOR_UPDATES = """
+    tril_ triu_ cumsum_ cumprod_ masked_fill_ masked_scatter_ index_copy_ index_add_ index_reduce_ index_fill_
+    scatter_ scatter_add_ scatter_reduce_ renorm_ addmm_ baddbmm_ addbmm_
+"""
+_PACKETS = [getattr(aten, name) for name in _ROW_MAJOR_UPDATES.split()]
+_OVERRIDES = {
+    **{
+        getattr(x, name): _keeping_strides for x in _PACKETS for name in x.overloads() if "imname" not in name
+    },
+    aten.special_i0e.default: _in_float32,
+    aten.special_i1e.default: _in_float32,
+    aten.one_hot.default: _one_hot,
+    aten.hardshrink.default: _whole,
+    aten.softshrink.default: _whole,
+    aten.multi_margin_loss.default: _own_formula,
+    aten.multilabel_margin_loss_forward.default: _own_formula,
+    aten.upsample_bilinear2d.default: _interpolate,
+    aten.upsample_bilinear2d.vec: _interpolate,
+    aten.upsample_bicubic2d.default: _interpolate,
+    aten.upsample_bicubic2d.vec: _interpolate,
+    **dict.fromkeys(MIXING_TYPES, _loss),
+}
+
+
+@contextlib.contextmanager
+def overrides() -> Iterator[None]:
+    """Has tracing follow eager mode in these operators meanwhile."""
+    with contextlib.ExitStack() as stack:
+        for operator, override in _OVERRIDES.items():
+            stack.enter_context(intercepting(operator, override))
+        yield

@@ -1,0 +1,399 @@
+"""Turns one ATen graph into one fusion, with what cannot be translated as calls in their place.
+
+A node has a value, which kernels may compute wherever they like. Only a call or an output needs it in memory.
+Then the node that owns the memory in eager mode is stored, once and with its strides, and the views between
+the two are applied again to the stored tensor.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import torch
+from torch.fx import GraphModule, map_arg
+
+from ..._core import DType, Fusion, Value
+from ..private import hint, is_known, is_written_as_strided
+from . import aliases
+from .calls import Call, Callee, Operand, name_of
+from .context import CORE_DTYPES, Context
+from .inputs import (
+    Extra,
+    Inputs,
+    home_device,
+    is_library_state,
+    is_plain,
+    of_unknown_size,
+    starts_collective,
+    uploaded_literals,
+)
+from .operators.float8 import TorchFusion
+from .operators.random import SEED, draw_seed
+from .operators.rehearsal import is_refused
+from .registry import TRANSLATIONS, Declined
+from .strided import Strided
+from .symbols import Symbols, is_number, is_symbolic
+
+aten = torch.ops.aten
+# An fx node. Its arguments' types depend on its operator, which a type checker cannot follow.
+_Node: TypeAlias = Any
+_Lookup = Callable[[_Node], Any]
+
+_STRIDED = (aten.as_strided.default, aten.as_strided_scatter.default)
+_SIZE_QUERIES = (
+    aten.sym_size.int,
+    aten.sym_stride.int,
+    aten.sym_numel.default,
+    aten.sym_storage_offset.default,
+)
+
+
+@dataclass(frozen=True)
+class Translation:
+    """A fusion, and what it takes to call it in a graph's stead."""
+
+    fusion: Fusion
+    callees: list[Callee]
+    fallbacks: list[str]
+    extras: list[Extra]
+    # For each output of the graph: an Operand for the fusion's output that it is, or else itself.
+    outputs: list[Any]
+    # Only where no input shows it.
+    device: torch.device | None
+    dynamic: bool
+
+
+def translate(module: GraphModule) -> Translation:
+    """Translates a functional graph, whose only mutations are of its inputs."""
+    return _Translator(module).run()
+
+
+def _meta(node: _Node) -> Any:
+    return node.meta.get("val")
+
+
+def _results(node: _Node) -> Sequence[Any]:
+    meta = _meta(node)
+    return meta if isinstance(meta, (list, tuple)) else [meta]
+
+
+def _is_object(value: Any) -> bool:
+    return isinstance(value, Value) and value.dtype == DType.object
+
+
+def _is_plain_arithmetic(node: _Node) -> bool:
+    return is_number(_meta(node)) and (node.target in _SIZE_QUERIES or not hasattr(node.target, "namespace"))
+
+
+def _label(node: _Node) -> str:
+    """Gives the operator that the program called, by which an error of a kernel names this node."""
+    packet = getattr(node.meta.get("original_aten") or node.target, "overloadpacket", None)
+    return str(node.name if packet is None else packet.__name__.removesuffix("_forward"))
+
+
+def _is_refused(node: _Node) -> bool:
+    """The pieces of a decomposition are not judged, since the whole has been."""
+    if str(node.meta.get("original_aten")) != str(node.target):  # tracing keeps a copy of the overload
+        return False
+    made = sum(hint(result.numel()) for result in _results(node) if result is not None)
+    return is_refused(node.target, map_arg(node.args, _meta), map_arg(node.kwargs, _meta), made)
+
+
+class _Translator:
+    def __init__(self, module: GraphModule) -> None:
+        self._module = module
+        self._graph = module.graph
+        self._device = home_device(self._graph)
+        self._fusion = TorchFusion(self._device)
+        self._symbols = Symbols(self._fusion)
+        self._strided = Strided(self._fusion, self._symbols)
+        self._inputs = Inputs(self._fusion, self._symbols, self._device)
+        self._root_of = aliases.roots(self._graph)
+        self._returned = aliases.returned_roots(self._graph, self._root_of)
+        # For each input that is overwritten, its last copy_.
+        self._writes: dict[_Node, _Node] = {
+            node.args[0]: node for node in self._graph.nodes if aliases.overwrites_input(node)
+        }
+        self._unsized = of_unknown_size(self._graph)
+        self._uploads: dict[_Node, _Node] = uploaded_literals(self._graph, self._device)
+        self._values: dict[_Node, Any] = {}
+        self._in_memory: dict[_Node, Any] = {}
+        self._callees: list[Callee] = []
+        self._fallbacks: list[str] = []
+        self._dynamic = False
+
+    def run(self) -> Translation:
+        self._declare_inputs()
+        for node in self._graph.nodes:
+            if node.op == "call_function" and not self._is_uploaded(node):
+                self._fusion.set_label(_label(node))
+                self._visit(node)
+        self._fusion.set_label("")
+        outputs = self._finish()
+        device = None if self._inputs.has_tensor else self._device
+        extras = self._inputs.extras
+        return Translation(
+            self._fusion, self._callees, self._fallbacks, extras, outputs, device, self._dynamic
+        )
+
+    def _declare_inputs(self) -> None:
+        # Kernels are not ordered against PyTorch's own writes, so only PyTorch may read what those change.
+        changed_by_calls = {
+            self._root_of[written]
+            for node in self._graph.nodes
+            for written in aliases.written_nodes(node)
+            if not aliases.overwrites_input(node)
+        }
+        for node in self._graph.find_nodes(op="placeholder"):
+            value = self._inputs.placeholder(node, as_object=node in changed_by_calls)
+            if is_number(_meta(node)) and _is_object(value):  # fixed since it was traced
+                self._values[node] = self._symbols.scalar(_meta(node))
+            else:
+                self._values[node] = self._in_memory[node] = value
+            self._dynamic = self._dynamic or (is_plain(_meta(node)) and is_symbolic(_meta(node)))
+        for node in self._graph.find_nodes(op="get_attr"):
+            constant = operator.attrgetter(node.target)(self._module)
+            self._values[node] = self._in_memory[node] = self._inputs.constant(node, constant)
+        for node, source in self._uploads.items():
+            self._values[node] = self._inputs.uploaded(node, operator.attrgetter(source.target)(self._module))
+
+    def _is_uploaded(self, node: _Node) -> bool:
+        if node.target is aten.lift_fresh_copy.default and node.users:
+            return all(user in self._uploads for user in node.users)
+        return node in self._uploads
+
+    def _visit(self, node: _Node) -> None:
+        if aliases.overwrites_input(node):  # left to `_finish`
+            self._values[node] = self._in_memory[node] = self._values[node.args[0]]
+            return
+        try:
+            self._values[node] = self._translated(node, self._values.__getitem__)
+        except Declined:
+            self._values[node] = self._in_memory[node] = self._call(node)
+
+    # Values.
+
+    def _translated(self, node: _Node, lookup: _Lookup) -> Any:
+        meta = _meta(node)
+        if _is_plain_arithmetic(node) and self._symbols.settles([meta]):
+            return self._symbols.scalar(meta)
+        if node.target is operator.getitem:
+            return self._item(node, lookup)
+        if not (node.target in TRANSLATIONS or node.target in _STRIDED) or not self._can_translate(node):
+            raise Declined
+        if _is_refused(node):
+            raise Declined
+        if node.target is aten.as_strided.default:
+            return self._as_strided(node, lookup)
+        if node.target is aten.as_strided_scatter.default:
+            return self._as_strided_scatter(node)
+        operands = {source: lookup(source) for source in node.all_input_nodes}
+        args, kwargs = map_arg((node.args, node.kwargs), operands.__getitem__)
+        context = Context(self._fusion, node, operands, self._symbols.scalar)
+        result = TRANSLATIONS[node.target](context, *args, **kwargs)
+        if isinstance(meta, (list, tuple)):
+            return [self._conformed(*pair) for pair in zip(result, meta, strict=True)]
+        return self._conformed(result, meta)
+
+    def _item(self, node: _Node, lookup: _Lookup) -> Any:
+        base, index = node.args
+        results = lookup(base)
+        if not isinstance(results, list):
+            raise Declined
+        if base in self._in_memory:
+            self._in_memory[node] = self._in_memory[base][index]
+        return results[index]
+
+    def _can_translate(self, node: _Node) -> bool:
+        if any(_is_object(self._values[source]) for source in node.all_input_nodes):
+            return False
+        results = [result for result in _results(node) if result is not None]
+        if all(map(self._is_at_home, results)):
+            return True
+        # Arithmetic on host scalars moves into the kernels that use it.
+        operands = [meta for meta in map(_meta, node.all_input_nodes) if not is_number(meta)]
+        return node.target not in _STRIDED and all(map(self._is_host_scalar, results + operands))
+
+    def _is_at_home(self, meta: Any) -> bool:
+        if not is_plain(meta) or meta.device != self._device:
+            return False
+        if not is_symbolic(meta):
+            return True
+        self._dynamic = True
+        return self._symbols.settles((*meta.shape, *meta.stride()))
+
+    def _is_host_scalar(self, meta: Any) -> bool:
+        return is_plain(meta) and meta.ndim == 0 and meta.device.type == "cpu" != self._device.type
+
+    def _conformed(self, value: Any, meta: Any) -> Value | None:
+        if meta is None or value is None:
+            return None
+        dtype = CORE_DTYPES[meta.dtype]
+        if not isinstance(value, Value) or value.is_scalar:
+            return self._fusion.full(self._symbols.scalars(meta.shape), value, dtype)
+        if value.rank != meta.ndim:
+            raise ValueError(f"a translation gave rank {value.rank} for a result of rank {meta.ndim}")
+        return value if value.dtype == dtype else self._fusion.cast(value, dtype)
+
+    def _as_strided(self, node: _Node, lookup: _Lookup) -> Value:
+        root, meta = self._root_of[node], _meta(node)
+        owner = _meta(root)
+        if _is_object(self._values[root]) or not is_plain(owner) or owner.dtype != meta.dtype:
+            raise Declined
+        offset = meta.storage_offset() - owner.storage_offset()
+        if not aliases.is_given(root):
+            return self._strided.view(self._strided.row_of(lookup(root), owner), meta, offset)
+        # An input's offset may differ from the traced one. Only one that the user wrote counts from 0.
+        whole = len(node.args) > 3 and node.args[3] is not None and is_written_as_strided(node)
+        row = self._inputs.storage(root, CORE_DTYPES[meta.dtype], whole=whole)
+        return self._strided.view(row, meta, meta.storage_offset() if whole else offset)
+
+    def _as_strided_scatter(self, node: _Node) -> Value:
+        base, update = node.args[:2]
+        sizes, strides, *given = map_arg(list(node.args[2:]), _meta)
+        offset = 0 if not given or given[0] is None else given[0] - _meta(base).storage_offset()
+        return self._strided.update(
+            self._values[base], _meta(base), self._values[update], (sizes, strides, offset)
+        )
+
+    # Memory.
+
+    def _placed(self, node: _Node) -> Value:
+        """Gives a node's tensor in memory and with its traced strides, or its object."""
+        pending = [node]
+        while pending:
+            if pending[-1] in self._in_memory:
+                pending.pop()
+            elif missing := [
+                source for source in self._sources(pending[-1]) if source not in self._in_memory
+            ]:
+                pending.extend(missing)
+            else:
+                self._in_memory[pending[-1]] = self._materialized(pending[-1])
+        value: Value = self._in_memory[node]
+        strides = self._strides(node, value)
+        return value if strides is None else self._fusion.with_strides(value, strides)
+
+    def _strides(self, node: _Node, value: Value) -> list[Any] | None:
+        if _is_object(value) or not self._is_at_home(_meta(node)):
+            return None
+        return self._symbols.scalars(_meta(node).stride())
+
+    def _sources(self, node: _Node) -> list[_Node]:
+        """Lists what must be in memory before this node can be."""
+        if self._is_host_scalar(_results(node)[0]):
+            return [source for source in node.all_input_nodes if not is_number(_meta(source))]
+        base = aliases.base_of(node)
+        return [] if base is None else [base]
+
+    def _materialized(self, node: _Node) -> Any:
+        if self._is_host_scalar(_results(node)[0]):
+            return (
+                self._item(node, self._in_memory.get) if node.target is operator.getitem else self._call(node)
+            )
+        base = aliases.base_of(node)
+        if base is None:
+            return self._stored(node)
+        if self._in_memory[base] is self._values[base]:
+            return self._values[node]
+        return self._translated(node, lambda source: self._in_memory.get(source, self._values[source]))
+
+    def _stored(self, node: _Node) -> Value:
+        fusion, value, meta = self._fusion, self._values[node], _meta(node)
+        sizes, strides = self._symbols.scalars(meta.shape), self._symbols.scalars(meta.stride())
+        fusion.expect_sizes(value, sizes, node.name)
+        if node not in self._returned:
+            return fusion.with_strides(value, strides)
+        for axis, stride in enumerate(meta.stride()):
+            if is_known(stride == 0):
+                value = fusion.slice(value, axis, 0, 1)
+        return fusion.expand(fusion.store(value, strides), sizes)
+
+    # Calls.
+
+    def _call(self, node: _Node, after: Sequence[Value] = ()) -> Any:
+        # A view is read after its call returns, as is a collective's operand. No store would wait for that.
+        lingers = aliases.base_of(node) is not None or starts_collective(node.target)
+        copied = {x for x in node.all_input_nodes if lingers and self._root_of[x] in self._writes}
+        call = Call(draw_seed if node.target is SEED else node.target)
+        call.bind(node.args, node.kwargs, lambda x: self._argument(call, x, copies=x in copied))
+        counted = self._is_fallback(node)
+        if counted:
+            self._fallbacks.append(name_of(node.target))
+        many = isinstance(_meta(node), (list, tuple))
+        made = self._opaque(call, call.callee(counted=counted, many=many), after)
+        if not many:
+            return self._result(made, 0, _meta(node), [node])
+        readers: list[list[_Node]] = [[] for _ in _meta(node)]
+        for user in node.users:
+            readers[user.args[1]].append(user)
+        return [self._result(made, k, meta, readers[k]) for k, meta in enumerate(_meta(node))]
+
+    def _argument(self, call: Call, source: _Node, *, copies: bool = False) -> Any:
+        value, meta = self._values[source], _meta(source)
+        if not isinstance(value, Value):
+            return value
+        if is_number(meta) and source not in self._in_memory:
+            return call.number(value, meta)
+        value = self._placed(source)
+        is_copied = copies and self._strides(source, value) is not None
+        return call.operand(self._fusion.store(value) if is_copied else value)
+
+    def _opaque(self, call: Call, callee: Callee, after: Sequence[Value] = ()) -> Value:
+        self._callees.append(callee)
+        return self._fusion.opaque(len(self._callees) - 1, call.name, [*call.operands, *after], call.numbers)
+
+    def _result(self, call: Value, position: int, meta: Any, nodes: list[_Node]) -> Value:
+        if not self._is_at_home(meta) or all(map(self._needs_no_kernel, nodes)):
+            return self._fusion.opaque_result(call, position, DType.object, [], [])
+        sizes, strides = self._symbols.scalars(meta.shape), self._symbols.scalars(meta.stride())
+        return self._fusion.opaque_result(call, position, CORE_DTYPES[meta.dtype], sizes, strides)
+
+    def _needs_no_kernel(self, result: _Node) -> bool:
+        return not result.users or is_library_state(result) or result in self._unsized
+
+    def _is_fallback(self, node: _Node) -> bool:
+        # Dynamo returns a Python float as a host tensor.
+        wraps_number = node.target is aten.scalar_tensor.default and self._is_host_scalar(_meta(node))
+        if node.target is aten.view.dtype and is_plain(_meta(node)):  # no kernel runs: see operators/bits.py
+            return False
+        return not (wraps_number or node.target in (SEED, operator.getitem) or _is_plain_arithmetic(node))
+
+    # Outputs.
+
+    def _finish(self) -> list[Any]:
+        end: _Node = self._graph.output_node()
+        returned = [node for node in end.all_input_nodes if isinstance(self._values[node], Value)]
+        placed = {node: self._placed(node) for node in returned if not is_number(_meta(node))}
+        placed |= self._as_objects([node for node in returned if node not in placed])
+        self._overwrite_inputs(list(placed.values()))
+        for node, value in placed.items():
+            self._fusion.output(value, self._strides(node, value))
+        positions = {node: Operand(k) for k, node in enumerate(placed)}
+        return list(map_arg(end.args[0], lambda node: positions.get(node, self._values[node])))
+
+    def _as_objects(self, numbers: list[_Node]) -> dict[_Node, Value]:
+        if not numbers:
+            return {}
+        call = Call(_python_numbers)
+        call.bind(numbers, {}, lambda source: self._argument(call, source))
+        made = self._opaque(call, call.callee(counted=False, many=True))
+        return {node: self._result(made, k, None, []) for k, node in enumerate(numbers)}
+
+    def _overwrite_inputs(self, outputs: list[Value]) -> None:
+        left = []
+        for target, copy in self._writes.items():
+            memory, source = self._values[target], copy.args[1]
+            if _is_object(memory) or _meta(target).device != self._device:
+                self._placed(source)  # before any input changes
+                left.append(copy)
+            else:
+                value = self._fusion.cast(self._values[source], memory.dtype)
+                self._fusion.store_into(memory, self._fusion.expand(value, self._fusion.sizes(memory)))
+        for copy in left:
+            self._call(copy, after=outputs)
+
+
+def _python_numbers(*numbers: object) -> tuple[object, ...]:
+    return numbers

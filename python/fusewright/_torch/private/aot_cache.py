@@ -1,0 +1,212 @@
+"""What AOTAutograd knows of a pass, and its cache on disk. All of that is private to PyTorch."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+from unittest import mock
+
+import torch
+import torch._functorch.config
+from torch._dynamo import codegen, symbolic_convert
+from torch._functorch._aot_autograd import autograd_cache
+from torch._functorch._aot_autograd.schemas import PlainTensorMeta
+from torch._guards import TracingContext
+from torch._inductor import codecache
+from torch._inductor.output_code import OutputCode
+from torch._ops import OpOverload, OpOverloadPacket
+from torch.fx import GraphModule
+from torch.utils._python_dispatch import _disable_current_modes
+
+from . import STAGE, UPDATES
+from .aot_tracing import Updates
+from .cuda import Boxed
+from .dynamo_guards import library_switches
+
+_OWN_NAMESPACES = ("aten", "prims", "_c10d_functional", "c10d_functional", "_c10d_functional_autograd")
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A graph's place in AOTAutograd's scheme."""
+
+    name: str  # "inference", "forward" or "backward"
+    updates: Updates
+    # Parameters, buffers, and tensors marked with `mark_static_address`.
+    static_inputs: tuple[int, ...] = ()
+    # In a forward pass, where the outputs for the backward pass begin.
+    first_saved: int | None = None
+    # The inputs whose version a call raises, where that is all that the runtime wrappers have to do.
+    versioned: tuple[int, ...] | None = None
+    # In a backward pass, the saved tensors that are neither inputs nor outputs of the user's function.
+    donated: tuple[int, ...] = ()
+
+
+def stage_of(module: GraphModule) -> Stage:
+    """Call it while AOTAutograd has the module compiled."""
+    name, context = module.meta[STAGE], TracingContext.try_get()
+    updates = module.meta.get(UPDATES, Updates())
+    meta: Any = context and context.fw_metadata
+    if meta is None:
+        return Stage(name, updates)
+    if name == "backward":
+        count = len(module.graph.find_nodes(op="placeholder"))
+        donated = tuple(k for k in meta.bw_donated_idxs or () if k < count)
+        # The executor overwrites no tensor that is still held, so `retain_graph` need not be refused.
+        (meta.bw_donated_idxs or []).clear()
+        return Stage(name, updates, donated=donated)
+    static = tuple(meta.static_input_indices)
+    if name == "forward":
+        return Stage(name, updates, static, first_saved=meta.num_forward)
+    has_epilogue = (
+        meta.num_mutated_inp_runtime_indices
+        or meta.num_outputs_aliased
+        or meta.num_intermediate_bases
+        or meta.dynamic_outputs
+        or meta.grad_enabled_mutation is not None
+        or meta.tokens
+        or meta.is_rng_op_functionalized
+        or not all(type(output) is PlainTensorMeta for output in meta.subclass_fw_graph_out_meta)
+    )
+    versioned = tuple(meta.mutated_graph_handled_indices_seen_by_autograd)
+    return Stage(name, updates, static, versioned=None if has_epilogue else versioned)
+
+
+def without_autocast(run: Boxed) -> Boxed:
+    """A traced graph has its casts. Dynamo guards on autocast, so its state now is that of each call."""
+    if not torch._C._is_any_autocast_enabled():
+        return run
+
+    def call(inputs: list[Any]) -> list[Any]:
+        with torch._C._DisableAutocast():
+            return run(inputs)
+
+    return call
+
+
+def drop_profiler_marker() -> None:
+    """Keeps the event "Pregraph bytecode" out of the frame being compiled, unless a profiler is on.
+
+    Older releases of Dynamo mark it on every call, which costs about as much as a launch.
+    """
+    config: Any = torch._dynamo.config
+    is_free = hasattr(codegen, "_pregraph_marker_exit_template")
+    if is_free or not config.record_runtime_overhead or torch.autograd.profiler._is_profiler_enabled:
+        return
+    if tracer := getattr(symbolic_convert.tls, "current_tx", None):
+        tracer.output.add_cleanup_hook(lambda: setattr(config, "record_runtime_overhead", True))
+        config.record_runtime_overhead = False
+
+
+def has_foreign_operator(module: GraphModule) -> bool:
+    """Tells whether one of Dynamo's graphs calls an operator that is not PyTorch's own."""
+    graphs = (part.graph for part in module.modules() if isinstance(part, GraphModule))
+    targets = {node.target for graph in graphs for node in graph.nodes if node.op == "call_function"}
+    names = (
+        _qualified_name(target) for target in targets if isinstance(target, (OpOverload, OpOverloadPacket))
+    )
+    return any(name.partition("::")[0] not in _OWN_NAMESPACES for name in names)
+
+
+def _qualified_name(operator: Any) -> str:
+    return str(getattr(operator, "overloadpacket", operator)._qualified_op_name)
+
+
+def tracing_state() -> tuple[object, ...]:
+    """Gives the switches that change what tracing makes of a graph, and that the cache's key leaves out."""
+    return (
+        [(torch.is_autocast_enabled(kind), torch.get_autocast_dtype(kind)) for kind in ("cpu", "cuda")],
+        torch.get_default_dtype(),
+        torch.is_inference_mode_enabled(),
+        library_switches(),
+    )
+
+
+def has_opaque_function(module: GraphModule) -> bool:
+    """Tells whether a nested graph calls code that no key covers. PyTorch checks only the outermost graph."""
+    try:
+        for part in module.modules():
+            if part is not module and isinstance(part, GraphModule):
+                autograd_cache.check_cacheable(part)
+    except autograd_cache.BypassAOTAutogradCache:
+        return True
+    return False
+
+
+def has_foreign_hooks() -> bool:
+    """Tells whether user code gets to see what autograd saves now. A checkpoint's hooks are PyTorch's."""
+    hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
+    return hooks is not None and getattr(hooks[0], "__module__", None) != "torch.utils.checkpoint"
+
+
+@contextlib.contextmanager
+def caching(tag: str | None) -> Iterator[None]:
+    """Has AOTAutograd hand over both passes at once and, given a tag for its keys, use its cache."""
+    config: Any = torch._functorch.config
+    keys: Any = torch.compiler.config
+    cached = {} if tag is None else {"force_autograd_cache": True, "bundled_autograd_cache": True}
+    tagged = keys.patch(cache_key_tag=f"{keys.cache_key_tag}{tag or ''}")
+    with config.patch(force_non_lazy_backward_lowering=True, **cached), tagged, _quick_keys(), _real_saves():
+        yield
+
+
+@contextlib.contextmanager
+def _quick_keys() -> Iterator[None]:
+    """Leaves Inductor's code generators and Triton out of the key. Loading them takes seconds."""
+    make_key = autograd_cache.autograd_cache_key
+
+    def quick_key(*args: Any, **kwargs: Any) -> Any:
+        gpu = torch.cuda.get_device_name() if torch.cuda.is_initialized() else None
+        with (
+            _replacing(codecache, "init_backend_registration", lambda: None),
+            _replacing(codecache.CacheBase, "get_system", staticmethod(lambda: {"hash": str(gpu)})),
+            _replacing(autograd_cache, "has_triton_package", lambda: False),
+        ):
+            return make_key(*args, **kwargs)
+
+    with _replacing(autograd_cache, "autograd_cache_key", quick_key):
+        yield
+
+
+def _real_saves() -> contextlib.AbstractContextManager[Any]:
+    """An entry is saved while tensors are still fake, and then a constant on a GPU would not pickle."""
+    save = autograd_cache.AOTAutogradCache.save
+
+    def real_save(*args: Any, **kwargs: Any) -> Any:
+        with _disable_current_modes():
+            return save(*args, **kwargs)
+
+    return _replacing(autograd_cache.AOTAutogradCache, "save", staticmethod(real_save))
+
+
+def _replacing(owner: object, name: str, value: object) -> contextlib.AbstractContextManager[Any]:
+    return mock.patch.object(owner, name, value) if hasattr(owner, name) else contextlib.nullcontext()
+
+
+class Cacheable(OutputCode):
+    """A boxed function that AOTAutograd's cache can keep."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._boxed_call = True
+
+    def saved(self) -> Any:
+        """Gives what to keep, which must pickle."""
+        raise NotImplementedError
+
+    def restore(self, saved: Any) -> None:
+        """Takes it back. `__init__` has not run."""
+        raise NotImplementedError
+
+    def prepare_for_serialization(self) -> None:
+        """AOTAutograd calls this on a copy."""
+        self.__dict__ = {"_saved": self.saved()}
+
+    def post_compile(self, *_: Any, **__: Any) -> None:
+        """AOTAutograd calls this on what it has loaded."""
+        saved = self._saved  # type: ignore[attr-defined]
+        Cacheable.__init__(self)
+        self.restore(saved)
+
+    def set_triton_bundle(self, triton_bundle: Any) -> None:
+        """There is none."""

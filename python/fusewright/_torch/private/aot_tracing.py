@@ -1,0 +1,165 @@
+"""Runs AOTAutograd, and reads its private notes on which of Dynamo's arguments each input stands for."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+import torch._functorch.config
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch._aot_autograd import descriptors
+from torch._functorch._aot_autograd.schemas import MutationType, OutputType
+from torch._functorch.partitioners import default_partition, min_cut_rematerialization_partition
+from torch._guards import TracingContext
+from torch.fx import Graph, GraphModule, Node
+from torch.utils._pytree import tree_leaves
+
+from ..autograd import exposure
+from ..lowering import aliases
+from . import STAGE, UPDATES
+
+
+class Updates(NamedTuple):
+    """How a call changes the arguments of Dynamo's graph."""
+
+    positions: frozenset[int] = frozenset()
+    # Whether arguments that share a storage were traced as views of one tensor, at fixed offsets.
+    merges_arguments: bool = False
+
+
+def compile_with_autograd(
+    module: GraphModule,
+    example_inputs: Sequence[Any],
+    decompositions: dict[Any, Callable[..., Any]],
+    rewrite: Callable[[GraphModule], None],
+    compiler: Callable[[GraphModule], Callable[..., Any]],
+) -> Callable[..., Any]:
+    """Runs AOTAutograd. `rewrite` sees the forward and backward passes as one graph."""
+    floats = _python_floats(module.graph)
+
+    def partition(joint: GraphModule, inputs: Any, **options: Any) -> Any:
+        graph, output_count = joint.graph, options["num_fwd_outputs"]
+        if "desc" not in graph.output_node().meta:  # a nested region, whose body PyTorch runs
+            return default_partition(joint, inputs, **options)
+        updates, updated = _updates(graph), _updated_arguments(graph)
+        placeholders = {node: _argument(node.meta.get("desc")) for node in graph.find_nodes(op="placeholder")}
+        exposed = exposure.Exposure(
+            graph,
+            output_count,
+            updated={node for node, k in placeholders.items() if k in updated},
+            private={node for node, k in placeholders.items() if k in floats},
+        )
+        aliases.return_views_of_inputs(graph, _new_values(graph))
+        rewrite(joint)
+        exposed.mark_outputs()
+        with torch._functorch.config.patch(cse=False):  # `rewrite` has done that
+            forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
+        exposure.copy_unstable(forward.graph, backward.graph, output_count)
+        forward.meta[UPDATES] = updates
+        forward.recompile()
+        backward.recompile()
+        return forward, backward
+
+    def compile_stage(stage: str, graph: GraphModule, _: Any) -> Callable[..., Any]:
+        if stage != "backward":
+            _check_outputs()
+        if stage == "inference":
+            graph.meta[UPDATES] = _updates(graph.graph)
+            aliases.return_views_of_inputs(graph.graph, _new_values(graph.graph))
+            rewrite(graph)
+        graph.meta[STAGE] = stage
+        return compiler(graph)
+
+    backend = functools.partial(
+        aot_autograd,
+        fw_compiler=functools.partial(compile_stage, "forward"),
+        bw_compiler=functools.partial(compile_stage, "backward"),
+        inference_compiler=functools.partial(compile_stage, "inference"),
+        partition_fn=partition,
+        decompositions=decompositions,
+    )
+    try:
+        return backend(keep_inference_input_mutations=True)(module, example_inputs)
+    except _MisplacedOutput:
+        return backend(keep_inference_input_mutations=False)(module, example_inputs)
+
+
+class _MisplacedOutput(Exception):
+    """The graph must be traced again, with every update made after it."""
+
+
+class LostAlias(Exception):
+    """The traced graph would return a copy of what is a view of an argument in eager mode."""
+
+
+def _check_outputs() -> None:
+    """Raises for what AOTAutograd gets wrong about outputs when it updates an input after the graph."""
+    meta: Any = (context := TracingContext.try_get()) and context.fw_metadata
+    if meta is None or meta.num_mutated_inp_runtime_indices == 0:
+        return
+    for info in meta.output_info:
+        is_input, is_part = (info.output_type == x for x in (OutputType.is_input, OutputType.non_alias))
+        if info.base_idx is None or not (is_input or is_part):
+            continue
+        update = meta.input_info[info.base_idx].mutation_type
+        # PyTorch 2.11 returns this input in the place of another's new value, which overwrites that one.
+        if is_input and update == MutationType.MUTATED_IN_GRAPH:
+            raise _MisplacedOutput
+        if is_part and update == MutationType.MUTATED_OUT_GRAPH:  # from `unbind` or `split`
+            raise LostAlias
+
+
+def _python_floats(graph: Graph) -> set[int]:
+    """Gives the positions of the floats, for which Dynamo makes a new tensor in each call."""
+    arguments = (node.meta.get("grapharg") for node in graph.find_nodes(op="placeholder"))
+    return {k for k, argument in enumerate(arguments) if getattr(argument, "pass_arg_as_tensor", False)}
+
+
+def _chain(description: Any) -> list[Any]:
+    """Lists a description, then that of which it is a part or a base, and so on."""
+    inner = (getattr(description, field, None) for field in ("base", "base_of", "mutated_input"))
+    parent = next(filter(None, inner), None)
+    return [description, *(_chain(parent) if parent else ())]
+
+
+def _argument(description: Any) -> object:
+    """Gives the argument's position, or the description itself for a parameter that the module holds."""
+    origin = _chain(description)[-1]
+    return origin.idx if isinstance(origin, descriptors.PlainAOTInput) else origin
+
+
+def _updated_arguments(graph: Graph) -> set[object]:
+    """Some updates are in the graph. Others are outputs, which AOTAutograd copies after the call."""
+    root_of = aliases.roots(graph)
+    written: set[Node] = {root_of[target] for node in graph.nodes for target in aliases.written_nodes(node)}
+    inside = [node.meta.get("desc") for node in written if node.op == "placeholder"]
+    outputs = tree_leaves(graph.output_node().meta.get("desc", ()))
+    after = [x for x in outputs if any(isinstance(y, descriptors.InputMutationAOTOutput) for y in _chain(x))]
+    return set(map(_argument, inside + after))
+
+
+def _new_values(graph: Graph) -> dict[Node, Node]:
+    """Maps the last value of each updated input to that input."""
+    inputs = {node.meta.get("desc"): node for node in graph.find_nodes(op="placeholder")}
+    end = graph.output_node()
+    found = {
+        node.all_input_nodes[-1]: node.all_input_nodes[0]
+        for node in graph.nodes
+        if aliases.overwrites_input(node)
+    }
+    for node, description in zip(tree_leaves(end.args), tree_leaves(end.meta.get("desc", ())), strict=False):
+        if (
+            isinstance(description, descriptors.InputMutationAOTOutput)
+            and description.mutated_input in inputs
+        ):
+            found[node] = inputs[description.mutated_input]
+    # A view is the new value of an input whose sizes or strides were changed in place.
+    root_of = aliases.roots(graph)
+    return {value: given for value, given in found.items() if not aliases.is_given(root_of[value])}
+
+
+def _updates(graph: Graph) -> Updates:
+    inputs = (x for node in graph.find_nodes(op="placeholder") for x in _chain(node.meta.get("desc")))
+    bases = (descriptors.ViewBaseAOTInput, descriptors.SyntheticBaseAOTInput)
+    positions = frozenset(k for k in _updated_arguments(graph) if isinstance(k, int))
+    return Updates(positions, any(isinstance(x, bases) for x in inputs))

@@ -1,0 +1,137 @@
+"""PyTorch's private parts that rewriting and partitioning the joint graph need."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import torch._functorch.config
+from torch._dispatch.python import enable_python_dispatcher
+from torch._functorch import partitioners
+from torch._subclasses import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.fx import Graph, Node
+from torch.utils.checkpoint import CheckpointPolicy
+
+from . import in_forward_mode
+
+# From the graph, its forward nodes and those that the backward pass must have, to what to save, or None.
+Chooser = Callable[[Graph, set[Node], set[Node]], list[Node] | None]
+
+EFFICIENT_ATTENTION = torch.ops.aten._scaled_dot_product_efficient_attention.default
+
+_PYTORCHS_CHOICE = partitioners.choose_saved_values_set
+
+
+@contextlib.contextmanager
+def choosing_saved_values(choose: Chooser) -> Iterator[None]:
+    """Has PyTorch's partitioner ask `choose`, unless the user trades time for memory through its settings."""
+
+    def hook(graph: Graph, facts: Any, memory_budget: float = 1, **options: Any) -> list[Node]:
+        config: Any = torch._functorch.config
+        if memory_budget == 1 and not config.aggressive_recomputation:
+            saved = choose(graph, set(facts.required_fw_nodes), set(facts.required_bw_nodes))
+            if saved is not None:
+                return saved
+        saved = _PYTORCHS_CHOICE(graph, facts, memory_budget=memory_budget, **options)
+        draws = (x for node in facts.required_fw_nodes if _is_unrepeatable(node) for x in _tensors_of(node))
+        return list(dict.fromkeys([*saved, *draws]))  # what the backward pass does not read is dropped later
+
+    module: Any = partitioners
+    previous, module.choose_saved_values_set = module.choose_saved_values_set, hook
+    try:
+        yield
+    finally:
+        module.choose_saved_values_set = previous
+
+
+def _is_unrepeatable(node: Node) -> bool:
+    """Tells a random draw, which a small budget would repeat. A checkpoint restores the generator."""
+    if "recompute" in node.meta:
+        return bool(node.meta["recompute"] in (CheckpointPolicy.MUST_SAVE, CheckpointPolicy.PREFER_SAVE))
+    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+
+
+def _tensors_of(node: Node) -> list[Node]:
+    results = node.users if isinstance(node.meta.get("val"), (list, tuple)) else [node]
+    return [result for result in results if torch.is_tensor(result.meta.get("val"))]
+
+
+def is_backward(node: Node) -> bool:
+    """Tells a node of a joint graph that was traced in the backward pass, or a gradient that comes in."""
+    is_tangent = node.op == "placeholder" and node.name.startswith("tangents")
+    return is_tangent or node.meta.get("partitioner_tag") in ("is_backward", "must_be_in_backward")
+
+
+@contextlib.contextmanager
+def overriding(composite: Any, override: Callable[..., Any]) -> Iterator[None]:
+    """Has tracing first ask `override` what to make of an operator that PyTorch takes apart above autograd.
+
+    That is too early for the table of decompositions. NotImplemented leaves the operator to PyTorch.
+    """
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+    previous = composite.py_kernels.get(key)
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        result = override(*args, **kwargs)
+        if result is not NotImplemented:
+            return result
+        return previous(*args, **kwargs) if previous else composite._op_dk(key, *args, **kwargs)
+
+    composite.py_kernels[key] = kernel
+    composite._dispatch_cache.clear()
+    try:
+        yield
+    finally:
+        del composite.py_kernels[key]
+        composite.py_kernels.update({key: previous} if previous else {})
+        composite._dispatch_cache.clear()
+
+
+def is_traced_plainly(tensor: torch.Tensor) -> bool:
+    """Tells a traced tensor that is neither of a subclass nor under a `torch.func` transform."""
+    is_transformed = torch._C._are_functorch_transforms_active() or in_forward_mode()
+    return type(tensor) in (FunctionalTensor, FakeTensor) and not is_transformed
+
+
+@contextlib.contextmanager
+def inferring_like(traced: Any) -> Iterator[None]:
+    """Lets operators work out their results' layouts as they did when this fake tensor was traced."""
+    with traced.fake_mode, enable_python_dispatcher(), torch._C._DisableAutocast(), torch.no_grad():
+        yield
+
+
+def convolves_in_tf32() -> bool:
+    """Tells whether cuDNN may use tensor cores for float32."""
+    return bool(torch._C._get_fp32_precision_getter("cuda", "conv") == "tf32")
+
+
+def next_autograd_number() -> int:
+    """Gives the number of the next node that autograd makes on this thread."""
+    return int(torch._C._autograd._get_sequence_nr())
+
+
+def skip_zero_gradients(outputs: Any, first_number: int) -> None:
+    """Has the compiled backward pass that was just attached to these outputs get None in place of zeros."""
+    for output in outputs:
+        node = getattr(output, "grad_fn", None)
+        maker = getattr(node, "_forward_cls", None)
+        if node is None or not hasattr(maker, "_aot_id") or node._sequence_nr() < first_number:
+            continue
+        if getattr(maker, "maybe_subclass_metadata", True) is None:
+            _keep_zeros_for_compiled_autograd(maker)
+            node.set_materialize_grads(False)
+        return
+
+
+def _keep_zeros_for_compiled_autograd(maker: Any) -> None:
+    """That runs the backward graph itself, and first asks each node for its key."""
+    if "_fusewright_key" in vars(maker):
+        return
+
+    def key(node: Any) -> Any:
+        node.set_materialize_grads(True)
+        return node._forward_cls._fusewright_key(node)
+
+    maker._fusewright_key = staticmethod(maker._compiled_autograd_key)
+    maker._compiled_autograd_key = staticmethod(key)

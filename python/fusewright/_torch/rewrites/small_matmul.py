@@ -1,0 +1,100 @@
+"""Rewrites of matrix products that are so small that the device waits for the host's call of cuBLAS."""
+
+import math
+
+import torch
+from torch.fx import Graph
+
+from ..lowering import aliases
+from ..private import hint, is_known
+from .editing import (
+    RESHAPES,
+    TRANSPOSES,
+    Editor,
+    Node,
+    has_tensor_cores,
+    is_column_major,
+    is_static,
+    nodes_of,
+    traced,
+    writes_midway,
+)
+
+aten = torch.ops.aten
+
+_VECTOR_BYTES = 16
+# Copying a weight of this size takes the device about as long as starting and ending a product.
+_MAX_WEIGHT_BYTES = 4 << 20
+_MAX_RESULT_ELEMENTS = 1 << 19
+# A kernel that joins the weights chooses among them for each vector.
+_MAX_MERGED = 4
+_COPIES = (aten._to_copy.default, aten.clone.default)
+
+
+def merge_products(graph: Graph) -> None:
+    """Makes one product of those that share their left operand, such as a query's, a key's and a value's.
+
+    Each call joins the weights anew, so none goes stale. Training would also have to save the joined ones.
+    """
+    if aliases.is_joint(graph) or writes_midway(graph):
+        return
+    groups: dict[object, list[Node]] = {}
+    for node in filter(_can_merge, nodes_of(graph, aten.mm.default, aten.addmm.default)):
+        left, right = node.args[-2:]
+        groups.setdefault((node.target, _recipe(left), is_column_major(traced(right))), []).append(node)
+    for group in groups.values():
+        for start in range(0, len(group) - 1, _MAX_MERGED):
+            _merge(group[start : start + _MAX_MERGED])
+
+
+def _can_merge(node: Node) -> bool:
+    *bias, _, weight = node.args
+    result, (depth, width) = traced(node), traced(weight).shape
+    if node.kwargs or not has_tensor_cores(result) or not is_static(depth, width):
+        return False
+    if any(traced(x).ndim != 1 or not is_known(traced(x).shape[0] == width) for x in bias):
+        return False
+    return (
+        0 < depth * width * result.itemsize <= _MAX_WEIGHT_BYTES
+        and width * result.itemsize % _VECTOR_BYTES == 0
+        and math.prod(map(hint, result.shape)) <= _MAX_RESULT_ELEMENTS
+        and all(aliases.is_given(_steps_to(x)[0]) for x in (*bias, weight))
+    )
+
+
+def _steps_to(parameter: Node) -> list[Node]:
+    """Lists a tensor and the transposes and casts that lead from it to this node."""
+    steps = [parameter]
+    while steps[0].target in (*TRANSPOSES, *_COPIES):
+        steps.insert(0, steps[0].args[0])
+    return steps
+
+
+def _recipe(node: Node) -> tuple[object, ...]:
+    """Gives what is equal for equal values. Each layer reshapes and casts its operand for itself."""
+    steps: list[object] = []
+    while node.target in (*RESHAPES, *_COPIES):
+        value = traced(node)
+        steps.append((str(value.shape), value.dtype, value.device))
+        node = node.args[0]
+    return node, *steps
+
+
+def _merge(products: list[Node]) -> None:
+    first = products[0]
+    for node in products[1:]:
+        *bias, _, weight = node.args
+        for step in (step for x in (*bias, weight) for step in _steps_to(x)):
+            if first < step:
+                first.prepend(step)
+    make, weights = Editor(first), [node.args[-1] for node in products]
+    if is_column_major(traced(weights[0])):
+        joined = make(aten.t.default, make(aten.cat.default, [make(aten.t.default, x) for x in weights]))
+    else:
+        joined = make(aten.cat.default, weights, 1)
+    bias = [make(aten.cat.default, [node.args[0] for node in products])] if len(first.args) == 3 else []
+    whole, start = make(first.target, *bias, first.args[-2], joined), 0
+    for node in products:
+        end = start + traced(node).shape[1]
+        make.replace(node, make(aten.slice.Tensor, whole, 1, start, end))
+        start = end

@@ -1,0 +1,157 @@
+"""One pass of one of Dynamo's graphs, as AOTAutograd calls it and as its cache stores it."""
+
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+
+from .autograd.zero_tangents import Zeros
+from .cuda_graphs.capturability import obstacle_in
+from .cuda_graphs.replayer import Ends, Replayer
+from .lowering.compiled import CompiledGraph
+from .lowering.inputs import home_device
+from .options import Options
+from .private import cuda
+from .private.aot_cache import Cacheable, Stage, has_foreign_hooks, stage_of, without_autocast
+from .private.aot_tracing import Updates
+from .private.cuda import Boxed
+from .private.pickling import freeze, thaw
+
+_collected: contextvars.ContextVar[dict[str, "Pass"]] = contextvars.ContextVar("passes")
+
+
+@contextlib.contextmanager
+def collecting() -> Iterator[dict[str, "Pass"]]:
+    """Gives, by the name of its stage, each pass that is compiled or loaded meanwhile."""
+    passes: dict[str, Pass] = {}
+    token = _collected.set(passes)
+    try:
+        yield passes
+    finally:
+        _collected.reset(token)
+
+
+class Pass(Cacheable):
+    """A backward pass is translated when it first runs, and any other at once."""
+
+    _run: Boxed | None
+    _forward: "Pass | None"
+    _donated: tuple[int, ...]
+
+    def __init__(self, module: GraphModule, options: Options) -> None:
+        super().__init__()
+        self._stage: Stage = stage_of(module)
+        self._options = options
+        self._start(module)
+
+    def __call__(self, inputs: Any) -> Any:
+        """Runs the graph, and empties the list."""
+        if self._stage.name == "forward" and has_foreign_hooks():
+            self._expose_activations()
+        if self._donated and self._forward is not None and self._forward._are_activations_exposed:
+            self._donated, self._run = (), None
+        return (self._run or self._translate())(inputs)
+
+    @property
+    def updates(self) -> Updates:
+        """How a forward or inference pass changes its arguments."""
+        return self._stage.updates
+
+    @property
+    def calls_pytorch(self) -> bool:
+        """Whether a forward or inference pass leaves any operator to PyTorch."""
+        return bool(self._graph.fallbacks)
+
+    def saved(self) -> Any:
+        """Gives what the cache keeps."""
+        return self._stage, self._options, freeze(self._module)
+
+    def restore(self, saved: Any) -> None:
+        """Takes it back, perhaps in another process."""
+        self._stage, self._options, frozen = saved
+        self._start(thaw(frozen))
+
+    def unwrapped(self, input_count: int) -> Callable[..., Any] | None:
+        """Gives a function of Dynamo's inputs that skips AOTAutograd's wrappers, if they would do little."""
+        versioned, run = self._stage.versioned, self._run
+        if versioned is None or run is None or input_count != len(self._placeholders()):
+            return None
+        if versioned or self._graph.calls_pytorch or self._replayer is not None:
+            return _outside_autograd(run, versioned)
+        return self._graph.unboxed()
+
+    def _start(self, module: GraphModule) -> None:
+        self._module = module
+        self._run = None
+        self._donated = self._stage.donated
+        # Read now, since a backward pass is translated later.
+        self._deterministic = torch.are_deterministic_algorithms_enabled()
+        self._are_activations_exposed = False
+        self._replayer: Replayer | None = None
+        passes = _collected.get({})
+        passes[self._stage.name] = self
+        self._forward = passes.get("forward") if self._stage.name == "backward" else None
+        # A replay needs each gradient at one address, in one layout.
+        is_open = self._stage.name == "backward" and not self._options.cuda_graphs
+        self.zeros = Zeros.for_graph(module.graph) if is_open else None
+        if self._stage.name != "backward":
+            self._translate()
+
+    def _expose_activations(self) -> None:
+        """A hook may hand an activation to another stream, of which only PyTorch's allocator hears.
+
+        From now on the memory of activations goes back to that allocator before anything overwrites it.
+        """
+        self._are_activations_exposed = True
+        if self._replayer is not None:
+            self._replayer.stop("saved-tensor hooks see its activations")
+
+    def _translate(self) -> Boxed:
+        self._graph = CompiledGraph(
+            self._module,
+            deterministic=self._deterministic,
+            donated=self._donated,
+            **self._options.for_executor(),
+        )
+        self._run = self._graph.boxed(self._replaying if self._options.cuda_graphs else None)
+        if self.zeros is not None:
+            self._run = self.zeros.filling(self._run)
+        return self._run
+
+    def _replaying(self, execute: Boxed) -> Boxed:
+        graph, device = self._module.graph, home_device(self._module.graph)
+        gpu = cuda.gpu_for(device)
+        if gpu is None:
+            return execute
+        returned: Any = graph.output_node().args[0]
+        ends = Ends(
+            input_names=[node.name for node in self._placeholders()],
+            output_names=[node.name if isinstance(node, Node) else None for node in returned],
+            resident=frozenset((*self._stage.static_inputs, *self._graph.written_inputs)),
+            first_saved=self._stage.first_saved,
+            calls_libraries=bool(self._graph.fallbacks),
+        )
+        obstacle = obstacle_in(graph, device, self._graph.fallbacks)
+        forward = None if self._forward is None else self._forward._replayer
+        self._replayer = Replayer(execute, gpu, ends, obstacle, forward)
+        return self._replayer
+
+    def _placeholders(self) -> list[Node]:
+        return list(self._module.graph.find_nodes(op="placeholder"))
+
+
+def _outside_autograd(run: Boxed, versioned: Sequence[int]) -> Callable[..., Any]:
+    run = without_autocast(run)
+
+    def call(*inputs: Any) -> Any:
+        if versioned:
+            torch.autograd.graph.increment_version([inputs[k] for k in versioned])
+        if not torch.is_grad_enabled():
+            return run(list(inputs))
+        with torch.no_grad():
+            return run(list(inputs))
+
+    return call
