@@ -28,6 +28,11 @@ class _Shortcuts(NamedTuple):
     is_resizable: Callable[..., bool]
 
 
+def in_forward_mode() -> bool:
+    """Whether tensors may carry tangents, as under `torch.func.jvp`. Dynamo can trace this."""
+    return torch.autograd.forward_ad._current_level >= 0
+
+
 def _layout(tensor: torch.Tensor, label: str, address: int, device: int) -> Layout:
     dtype = dtype_named(str(tensor.dtype).removeprefix("torch."), label)
     sizes, strides = tuple(map(int, tensor.shape)), tuple(map(int, tensor.stride()))

@@ -59,6 +59,10 @@ class Recorded:
         for traced, original in self._inputs:
             if traced._value is not original:
                 fusion.store_into(original, traced._value)
+        if self._takes_tensors:
+            from .._arrays.torch import in_forward_mode  # imports PyTorch
+
+            self._in_forward_mode = in_forward_mode
         self.reads_sizes = self._trace.reads_sizes
         self._executor = _core.Executor(fusion, **options)
         self._arrange = _arrangement(self._results, fusion.output_count)
@@ -120,8 +124,8 @@ class Recorded:
     def _check_gradients(self, inputs: list[Any]) -> None:
         torch = sys.modules["torch"]
         needing = self._differentiated if self._differentiated and torch.is_grad_enabled() else None
-        forward = torch.autograd.forward_ad
-        if forward._current_level >= 0:
+        if self._in_forward_mode():
+            forward = torch.autograd.forward_ad
             needing = needing or [
                 label
                 for label, value in zip(self._labels, inputs, strict=True)

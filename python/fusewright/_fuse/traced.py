@@ -2,15 +2,34 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
 
 from .._arrays.base import Shape
 from .._core import Value
 from . import dtypes
 from .trace import Axis, Trace, refuse
+
+
+class _Deferred:
+    """A module of this package that imports `Traced`, and so is imported only when a method needs it."""
+
+    def __init__(self, name: str) -> None:
+        self._name = f"{__package__}.{name}"
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(importlib.import_module(self._name), name)
+
+
+if TYPE_CHECKING:
+    from . import dispatch, elementwise, indexing, operands, reductions, shapes
+else:
+    dispatch, elementwise, indexing, operands, reductions, shapes = map(
+        _Deferred, ("dispatch", "elementwise", "indexing", "operands", "reductions", "shapes")
+    )
 
 _STATIC_ADVICE = "If it is a float argument that seldom changes, fix it with @fusewright.fuse(static=NAME)."
 
@@ -310,6 +329,3 @@ class Traced:
 
 
 Operand: TypeAlias = Traced | float
-
-# These need the class, and its methods need them.
-from . import dispatch, elementwise, indexing, operands, reductions, shapes  # noqa: E402

@@ -17,7 +17,15 @@ from .lowering.aliases import drop_needless_copies
 from .lowering.inputs import home_device, recompute_host_scalars
 from .lowering.operators import random
 from .options import Options, parse
-from .private import aot_cache, aot_tracing, dynamo_guards, dynamo_streams, joint_graph
+from .private import (
+    aot_cache,
+    aot_tracing,
+    dispatcher,
+    dynamo_guards,
+    dynamo_streams,
+    joint_graph,
+    norm_shapes,
+)
 from .rewrites import attention_masks
 
 FORWARD_MODE_FALLBACK = "graph under forward-mode differentiation"
@@ -34,6 +42,7 @@ def compile_graph(
 ) -> Callable[..., Any]:
     """Compiles one of Dynamo's graphs, and its backward pass when that first runs."""
     settings = parse(mode, options)
+    norm_shapes.retrace_if_misjudged(module)
     backend = functools.partial(_compile, options=settings)
     if not streams.uses_streams(module):
         return backend(module, example_inputs)
@@ -110,10 +119,13 @@ def trace(
             random.use_philox(whole.graph, home_device(whole.graph))
         rewrites.apply(whole.graph)
 
-    attend = functools.partial(attention_masks.attend_with_dense_mask, not options.fuse_random)
+    def attend(dispatch: dispatcher.Dispatch, *args: Any, **kwargs: Any) -> Any:
+        result = attention_masks.attend_with_dense_mask(not options.fuse_random, *args, **kwargs)
+        return dispatch.as_traced(*args, **kwargs) if result is NotImplemented else result
+
     with (
         operators.overrides(),
         joint_graph.choosing_saved_values(partition.saved_values),
-        joint_graph.overriding(torch.ops.aten.scaled_dot_product_attention.default, attend),
+        dispatcher.intercepting(torch.ops.aten.scaled_dot_product_attention.default, attend),
     ):
         return aot_tracing.compile_with_autograd(module, example_inputs, table, rewrite, compiler)

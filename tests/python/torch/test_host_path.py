@@ -156,3 +156,12 @@ def test_prepared_call_checks_its_description():
         _core.PreparedCall(print, [("set", [])])
     with pytest.raises(ValueError, match=r"keywords must be the names of the last of the 0 arguments"):
         _core.PreparedCall(print, [], ("end",))
+
+
+def test_dynamos_profiler_marker_is_dropped(evaluator):
+    twin, x = compiled(lambda x: x * 2), torch.ones(4)
+    names = {path.name for path in python_frames(lambda: twin(x))}
+    with torch.profiler.profile() as profile:
+        twin(x)
+    is_marked = any("Pregraph" in event.name for event in profile.events())
+    assert "utils.py" not in names and (not is_marked or torch.__version__ >= "2.12")

@@ -6,7 +6,6 @@ operands are saved as they are, and that does not make those free for a kernel t
 
 import math
 import operator
-import re
 from typing import Any
 
 import torch
@@ -16,7 +15,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 from ..lowering import aliases
 from ..lowering.inputs import home_device, is_plain
 from ..lowering.operators.random import PHILOX
-from ..lowering.registry import TRANSLATIONS
+from ..lowering.registry import EXPENSIVE, TRANSLATIONS
 from ..lowering.symbols import is_number
 from ..private import hint, is_mutating
 from . import exposure
@@ -31,8 +30,6 @@ _NEGLIGIBLE = 4
 _WIDENED = 1.5
 _ALIGNMENT = 16
 _RECOMPUTED = (CheckpointPolicy.MUST_RECOMPUTE, CheckpointPolicy.PREFER_RECOMPUTE)
-# Operators that do not shrink their operands, and still are too dear to repeat, or not repeatable.
-_DEAR = re.compile("cum|recurrence|sort|pool|scatter|put|index_(add|copy|reduce)|embedding_dense")
 
 
 def saved_values(graph: Graph, forward: set[Node], backward: set[Node]) -> list[Node] | None:
@@ -133,7 +130,7 @@ class _Partition:
         if is_number(_meta(node)):
             return False
         shrinks = any(_elements(x) > _elements(node) for x in node.all_input_nodes)
-        return shrinks or isinstance(_meta(node), (list, tuple)) or bool(_DEAR.search(str(node.target)))
+        return shrinks or isinstance(_meta(node), (list, tuple)) or node.target in EXPENSIVE
 
     def _note_stores(self) -> None:
         returned = self._graph.output_node().all_input_nodes

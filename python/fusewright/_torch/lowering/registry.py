@@ -14,10 +14,15 @@ if eager mode accepts its types, shapes and numbers. Checks of data are the tran
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from ..private import is_mutating
+
 Translation = Callable[..., Any]
 _Function = TypeVar("_Function", bound=Translation)
 
 TRANSLATIONS: dict[object, Translation] = {}
+# Operators that cost too much to recompute in the backward graph, or might not give the same bits again.
+# The partitioner recognises reductions by their sizes, so they need no flag.
+EXPENSIVE: set[object] = set()
 
 
 class Declined(Exception):
@@ -29,16 +34,18 @@ def overloads(operator: Any) -> list[Any]:
     if not hasattr(operator, "overloads"):
         return [operator]
     found = (getattr(operator, name) for name in operator.overloads())
-    return [overload for overload in found if not overload._schema.is_mutable]
+    return [overload for overload in found if not is_mutating(overload)]
 
 
-def translates(*operators: Any) -> Callable[[_Function], _Function]:
+def translates(*operators: Any, expensive: bool = False) -> Callable[[_Function], _Function]:
     """Registers a translation for overloads, such as `aten.add.Tensor`, or for whole packets."""
 
     def register(translation: _Function) -> _Function:
         for overload in (overload for operator in operators for overload in overloads(operator)):
             if TRANSLATIONS.setdefault(overload, translation) is not translation:
                 raise ValueError(f"{overload} has two translations")
+            if expensive:
+                EXPENSIVE.add(overload)
         return translation
 
     return register

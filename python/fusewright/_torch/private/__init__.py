@@ -1,6 +1,11 @@
-"""Uses of PyTorch's private modules. All lie in `private*.py`, so that a new release can break only those."""
+"""Uses of PyTorch's private modules. All lie in this package, so that a new release can break only it.
 
-from collections.abc import Callable, Sequence
+The few that running a fusion needs are in `_arrays/torch.py`, which imports none of PyTorch's compiler.
+"""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -9,9 +14,11 @@ import torch._prims_common
 from torch._inductor import inductor_prims
 from torch._ops import OpOverload
 from torch._subclasses import FakeTensor
-from torch.fx import Node
+from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+
+from ..._arrays.torch import in_forward_mode as in_forward_mode
 
 FUSED_MULTIPLY_ADD = inductor_prims.fma
 ATTENTION_BINDINGS = {
@@ -22,6 +29,22 @@ ATTENTION_BINDINGS = {
 STAGE = "fusewright_stage"
 # In that of a forward or inference pass: its `Updates`.
 UPDATES = "fusewright_updates"
+
+
+@contextlib.contextmanager
+def replacing(owner: object, name: str, value: object) -> Iterator[None]:
+    """Sets an attribute for the length of the block. Raises AttributeError if the release lacks it."""
+    original = inspect.getattr_static(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+def graphs_in(module: GraphModule) -> list[Graph]:
+    """Gives a module's graph, and the bodies of its higher-order operators."""
+    return [part.graph for part in module.modules() if isinstance(part, GraphModule)]
 
 
 def get_decompositions(operators: Sequence[Any]) -> dict[Any, Callable[..., Any]]:
@@ -139,8 +162,3 @@ def was_written(node: Node) -> bool:
 def is_model_state(placeholder: Node) -> bool:
     """Tells an input of one of Dynamo's graphs that belongs to a module or an optimizer."""
     return "_dynamo_static_input_type" in placeholder.meta.get("tensor_dict", ())
-
-
-def in_forward_mode() -> bool:
-    """Whether tensors may carry tangents, as under `torch.func.jvp`. Dynamo can trace this."""
-    return torch.autograd.forward_ad._current_level >= 0

@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
-from unittest import mock
 
 import torch
 import torch._functorch.config
@@ -18,7 +17,7 @@ from torch._ops import OpOverload, OpOverloadPacket
 from torch.fx import GraphModule
 from torch.utils._python_dispatch import _disable_current_modes
 
-from . import STAGE, UPDATES
+from . import STAGE, UPDATES, graphs_in, replacing
 from .aot_tracing import Updates
 from .cuda import Boxed
 from .dynamo_guards import library_switches
@@ -87,10 +86,10 @@ def without_autocast(run: Boxed) -> Boxed:
 def drop_profiler_marker() -> None:
     """Keeps the event "Pregraph bytecode" out of the frame being compiled, unless a profiler is on.
 
-    Older releases of Dynamo mark it on every call, which costs about as much as a launch.
+    PyTorch 2.11 marks it on every call, which costs about 1 us. The target for host time needs that back.
     """
     config: Any = torch._dynamo.config
-    is_free = hasattr(codegen, "_pregraph_marker_exit_template")
+    is_free = hasattr(codegen, "_pregraph_marker_exit_template")  # later releases first ask the profiler
     if is_free or not config.record_runtime_overhead or torch.autograd.profiler._is_profiler_enabled:
         return
     if tracer := getattr(symbolic_convert.tls, "current_tx", None):
@@ -100,8 +99,9 @@ def drop_profiler_marker() -> None:
 
 def has_foreign_operator(module: GraphModule) -> bool:
     """Tells whether one of Dynamo's graphs calls an operator that is not PyTorch's own."""
-    graphs = (part.graph for part in module.modules() if isinstance(part, GraphModule))
-    targets = {node.target for graph in graphs for node in graph.nodes if node.op == "call_function"}
+    targets = {
+        node.target for graph in graphs_in(module) for node in graph.nodes if node.op == "call_function"
+    }
     names = (
         _qualified_name(target) for target in targets if isinstance(target, (OpOverload, OpOverloadPacket))
     )
@@ -152,19 +152,23 @@ def caching(tag: str | None) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _quick_keys() -> Iterator[None]:
-    """Leaves Inductor's code generators and Triton out of the key. Loading them takes seconds."""
+    """Leaves Inductor's code generators and Triton out of the key.
+
+    Loading them adds a second to a process's first compile: 2.0 s against 0.8 s for one small graph on
+    PyTorch 2.11, and 3.9 s against 2.9 s on 2.16, in processor time with a warm cache.
+    """
     make_key = autograd_cache.autograd_cache_key
 
     def quick_key(*args: Any, **kwargs: Any) -> Any:
         gpu = torch.cuda.get_device_name() if torch.cuda.is_initialized() else None
         with (
-            _replacing(codecache, "init_backend_registration", lambda: None),
-            _replacing(codecache.CacheBase, "get_system", staticmethod(lambda: {"hash": str(gpu)})),
-            _replacing(autograd_cache, "has_triton_package", lambda: False),
+            replacing(codecache, "init_backend_registration", lambda: None),
+            replacing(codecache.CacheBase, "get_system", staticmethod(lambda: {"hash": str(gpu)})),
+            replacing(autograd_cache, "has_triton_package", lambda: False),
         ):
             return make_key(*args, **kwargs)
 
-    with _replacing(autograd_cache, "autograd_cache_key", quick_key):
+    with replacing(autograd_cache, "autograd_cache_key", quick_key):
         yield
 
 
@@ -176,11 +180,7 @@ def _real_saves() -> contextlib.AbstractContextManager[Any]:
         with _disable_current_modes():
             return save(*args, **kwargs)
 
-    return _replacing(autograd_cache.AOTAutogradCache, "save", staticmethod(real_save))
-
-
-def _replacing(owner: object, name: str, value: object) -> contextlib.AbstractContextManager[Any]:
-    return mock.patch.object(owner, name, value) if hasattr(owner, name) else contextlib.nullcontext()
+    return replacing(autograd_cache.AOTAutogradCache, "save", staticmethod(real_save))
 
 
 class Cacheable(OutputCode):

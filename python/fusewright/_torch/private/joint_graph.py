@@ -13,7 +13,7 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx import Graph, Node
 from torch.utils.checkpoint import CheckpointPolicy
 
-from . import in_forward_mode
+from . import in_forward_mode, replacing
 
 # From the graph, its forward nodes and those that the backward pass must have, to what to save, or None.
 Chooser = Callable[[Graph, set[Node], set[Node]], list[Node] | None]
@@ -23,8 +23,7 @@ EFFICIENT_ATTENTION = torch.ops.aten._scaled_dot_product_efficient_attention.def
 _PYTORCHS_CHOICE = partitioners.choose_saved_values_set
 
 
-@contextlib.contextmanager
-def choosing_saved_values(choose: Chooser) -> Iterator[None]:
+def choosing_saved_values(choose: Chooser) -> contextlib.AbstractContextManager[None]:
     """Has PyTorch's partitioner ask `choose`, unless the user trades time for memory through its settings."""
 
     def hook(graph: Graph, facts: Any, memory_budget: float = 1, **options: Any) -> list[Node]:
@@ -37,12 +36,7 @@ def choosing_saved_values(choose: Chooser) -> Iterator[None]:
         draws = (x for node in facts.required_fw_nodes if _is_unrepeatable(node) for x in _tensors_of(node))
         return list(dict.fromkeys([*saved, *draws]))  # what the backward pass does not read is dropped later
 
-    module: Any = partitioners
-    previous, module.choose_saved_values_set = module.choose_saved_values_set, hook
-    try:
-        yield
-    finally:
-        module.choose_saved_values_set = previous
+    return replacing(partitioners, "choose_saved_values_set", hook)
 
 
 def _is_unrepeatable(node: Node) -> bool:
@@ -61,31 +55,6 @@ def is_backward(node: Node) -> bool:
     """Tells a node of a joint graph that was traced in the backward pass, or a gradient that comes in."""
     is_tangent = node.op == "placeholder" and node.name.startswith("tangents")
     return is_tangent or node.meta.get("partitioner_tag") in ("is_backward", "must_be_in_backward")
-
-
-@contextlib.contextmanager
-def overriding(composite: Any, override: Callable[..., Any]) -> Iterator[None]:
-    """Has tracing first ask `override` what to make of an operator that PyTorch takes apart above autograd.
-
-    That is too early for the table of decompositions. NotImplemented leaves the operator to PyTorch.
-    """
-    key = torch._C.DispatchKey.CompositeImplicitAutograd
-    previous = composite.py_kernels.get(key)
-
-    def kernel(*args: Any, **kwargs: Any) -> Any:
-        result = override(*args, **kwargs)
-        if result is not NotImplemented:
-            return result
-        return previous(*args, **kwargs) if previous else composite._op_dk(key, *args, **kwargs)
-
-    composite.py_kernels[key] = kernel
-    composite._dispatch_cache.clear()
-    try:
-        yield
-    finally:
-        del composite.py_kernels[key]
-        composite.py_kernels.update({key: previous} if previous else {})
-        composite._dispatch_cache.clear()
 
 
 def is_traced_plainly(tensor: torch.Tensor) -> bool:
@@ -125,7 +94,10 @@ def skip_zero_gradients(outputs: Any, first_number: int) -> None:
 
 
 def _keep_zeros_for_compiled_autograd(maker: Any) -> None:
-    """That runs the backward graph itself, and first asks each node for its key."""
+    """Compiled autograd bypasses our wrapper, so it needs real zeros. It first asks each node for its key.
+
+    `maker` is the class that AOTAutograd made for this one graph.
+    """
     if "_fusewright_key" in vars(maker):
         return
 

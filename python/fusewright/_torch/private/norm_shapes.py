@@ -1,53 +1,63 @@
-"""Mends rules by which PyTorch works out the layout of a traced tensor. Its tables of rules are private."""
+"""Works around PyTorch 2.11, whose traced norms keep an axis of size 1 that is counted from the end.
 
+Dynamo has used that shape by the time a backend sees the graph, so the frame must be traced again.
+"""
+
+import re
 from typing import Any
 
 import torch
-from torch._decomp import decomposition_table, meta_table
-from torch._subclasses import fake_impls
+from torch._decomp import decomposition_table
+from torch._dynamo import callback_handler, exc, symbolic_convert
+from torch._subclasses.fake_impls import op_implementations_dict
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx import GraphModule, Node
+
+from . import graphs_in, hint
 
 aten = torch.ops.aten
 
 _VECTOR_NORM = aten.linalg_vector_norm.default
 # Each takes a tensor, an order and the axes. The rules of the others end in that of the first.
 _NORMS = (_VECTOR_NORM, aten.norm.ScalarOpt_dim, aten.norm.ScalarOpt_dim_dtype)
+# The functions, methods and operators that reach those rules.
+_CALLERS = re.compile(r"(linalg_\w*|frobenius_)?norm\b|pairwise_distance|triplet_margin")
 
 
-def mend_norm_shapes() -> None:
-    """In PyTorch 2.11, a traced norm keeps an axis of size 1 that is counted from the end.
-
-    Dynamo uses that shape before any backend sees the graph, and AOTAutograd sizes gradients by it. So the
-    rule itself must change, for the whole process. A release that has it right is left alone.
-    """
-    rule = decomposition_table.get(_VECTOR_NORM)
-    if rule is None or rule(torch.empty(1, device="meta"), 2, [-1]).ndim == 0:
+def retrace_if_misjudged(module: GraphModule) -> None:
+    """Restarts Dynamo if the graph may have such a norm, with a correct rule until this frame is compiled."""
+    if not any(_may_be_misjudged(node) for graph in graphs_in(module) for node in graph.nodes):
+        return
+    rule, tracer = decomposition_table[_VECTOR_NORM], getattr(symbolic_convert.tls, "current_tx", None)
+    if tracer is None or rule(torch.empty(1, device="meta"), 2, [-1]).ndim == 0:
         return
 
     def for_symbolic_sizes(x: torch.Tensor, ord: Any = 2, dim: Any = None, *args: Any, **kwargs: Any) -> Any:
         return rule(x, ord, _from_the_start(dim, x.ndim), *args, **kwargs)
 
+    def restore(_: object) -> None:
+        # A new list, since Dynamo is iterating over the old one.
+        callback_handler.end_callbacks = [x for x in callback_handler.end_callbacks if x is not restore]
+        decomposition_table[_VECTOR_NORM] = rule
+        for norm in _NORMS:
+            del op_implementations_dict[norm]
+        FakeTensorMode.cache_clear()
+
+    callback_handler.register_end_callback(restore)
     decomposition_table[_VECTOR_NORM] = for_symbolic_sizes
-    for norm in _NORMS:
-        fake_impls.op_implementations_dict.setdefault(norm, _for_fixed_sizes)
+    op_implementations_dict.update(dict.fromkeys(_NORMS, _for_fixed_sizes))
     FakeTensorMode.cache_clear()
+    tracer.speculation_log.clear()  # other shapes may take other branches
+    raise exc.TensorifyScalarRestartAnalysis  # the only restart that a backend may ask for
 
 
-def mend_zero_strides() -> None:
-    """In PyTorch 2.11, a tensor is traced as contiguous after `zero_()`, and so is what follows from it.
-
-    AOTAutograd decides by those strides which outputs are views, in a pass that applies no decomposition.
-    """
-    rule, permuted = meta_table.get(aten.zero.default), torch.empty(2, 2, device="meta").t()
-    if rule is None or rule(permuted).stride() == permuted.stride():
-        return
-
-    def keeping_strides(mode: Any, _: Any, x: torch.Tensor) -> torch.Tensor:
-        with mode:
-            return torch.empty_like(x)
-
-    fake_impls.op_implementations_dict.setdefault(aten.zero.default, keeping_strides)
-    FakeTensorMode.cache_clear()
+def _may_be_misjudged(node: Node) -> bool:
+    if not (
+        node.op.startswith("call_") and _CALLERS.match(getattr(node.target, "__name__", str(node.target)))
+    ):
+        return False
+    operands = (x.meta.get("example_value") for x in node.all_input_nodes)
+    return any(isinstance(x, torch.Tensor) and 1 in map(hint, x.shape) for x in operands)
 
 
 def _for_fixed_sizes(

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from ...private import get_decompositions, suggest_memory_format
-from ...private.norm_shapes import mend_zero_strides
 from ..aliases import axes_by_stride
 from ..registry import overloads
 from . import losses, norms  # noqa: F401  # they register their decompositions
@@ -17,8 +16,6 @@ from .rehearsal import unless_refused
 from .tracing import OWN_DECOMPOSITIONS, decomposes
 
 aten = torch.ops.aten
-
-mend_zero_strides()
 
 # PyTorch's decompositions of these are right and give good graphs.
 _BY_PYTORCH = """

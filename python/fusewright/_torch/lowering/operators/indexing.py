@@ -63,7 +63,7 @@ def _embedding(context: Context, table: Value, index: Value, *_: Any) -> Value:
     return context.fusion.gather(table, context.shape, [context.fusion.unsqueeze(index, [-1]), index.rank])
 
 
-@translates(aten.embedding_dense_backward.default)
+@translates(aten.embedding_dense_backward.default, expensive=True)
 def _embedding_backward(
     context: Context, grad: Value, index: Value, rows: Size, padding: Size, by_frequency: bool
 ) -> Value:
@@ -126,7 +126,9 @@ def _put_under_mask(
     return term(context, mask, DType.bool).placed(axis, x.rank).where(old + new if add else new, old).value
 
 
-@translates(aten.index_put.default, aten._unsafe_index_put.default, aten._index_put_impl.default)
+@translates(
+    aten.index_put.default, aten._unsafe_index_put.default, aten._index_put_impl.default, expensive=True
+)
 def _index_put(
     context: Context, x: Value, indices: list[Value | None], values: Value, add: bool = False, *_: Any
 ) -> Value:
@@ -180,6 +182,7 @@ def _is_one_hot(context: Context, x: Value, axis: int, index: Value) -> bool:
     aten.scatter.reduce,
     aten.scatter.value_reduce,
     aten.scatter_reduce.two,
+    expensive=True,
 )
 def _scatter(
     context: Context,
@@ -209,12 +212,12 @@ def _scatter(
     return hit.where(context.map("add", x, updates) if reduce else updates, x).value
 
 
-@translates(aten.scatter_add.default)
+@translates(aten.scatter_add.default, expensive=True)
 def _scatter_add(context: Context, x: Value, axis: int, index: Value, source: Value) -> Value:
     return _scatter(context, x, axis, index, source, "add")
 
 
-@translates(aten.index_copy.default, aten.index_reduce.default)
+@translates(aten.index_copy.default, aten.index_reduce.default, expensive=True)
 def _index_reduce(
     context: Context,
     x: Value,
@@ -229,7 +232,7 @@ def _index_reduce(
     return _combined(context, x, source, _along(x.rank, axis, placed), how, include_self)
 
 
-@translates(aten.index_add.default)
+@translates(aten.index_add.default, expensive=True)
 def _index_add(
     context: Context, x: Value, axis: int, index: Value, source: Value, alpha: Operand = 1
 ) -> Value:
@@ -268,7 +271,7 @@ def _take(context: Context, x: Value, index: Value) -> Value:
     return context.fusion.gather(_flat(context, x), context.shape, [index], wrap=True)
 
 
-@translates(aten.put.default)
+@translates(aten.put.default, expensive=True)
 def _put(context: Context, x: Value, index: Value, source: Value, add: bool = False) -> Value:
     combine = "add" if add else "copy"
     flat = context.fusion.scatter(
@@ -284,8 +287,8 @@ def _max_unpool(count: int, context: Context, x: Value, index: Value, *_: Any) -
     return fusion.reshape(fusion.scatter(zeros, x, [*range(kept), index]), context.shape)
 
 
-translates(aten.max_unpool2d.default)(partial(_max_unpool, 2))
-translates(aten.max_unpool3d.default)(partial(_max_unpool, 3))
+translates(aten.max_unpool2d.default, expensive=True)(partial(_max_unpool, 2))
+translates(aten.max_unpool3d.default, expensive=True)(partial(_max_unpool, 3))
 
 
 def _mask_ranks(context: Context, mask: Value, sizes: list[Size]) -> tuple[Term, Term]:
@@ -294,7 +297,7 @@ def _mask_ranks(context: Context, mask: Value, sizes: list[Size]) -> tuple[Term,
     return flat, Term(context.fusion, context.fusion.scan("add", flat.to(DType.int64).value, 0))
 
 
-@translates(aten.masked_scatter.default)
+@translates(aten.masked_scatter.default, expensive=True)
 def _masked_scatter(context: Context, x: Value, mask: Value, source: Value) -> Value:
     fusion = context.fusion
     chosen, ranks = _mask_ranks(context, mask, context.shape)
@@ -307,7 +310,7 @@ def _masked_scatter(context: Context, x: Value, mask: Value, source: Value) -> V
     )
 
 
-@translates(aten.masked_scatter_backward.default)
+@translates(aten.masked_scatter_backward.default, expensive=True)
 def _masked_scatter_backward(context: Context, grad: Value, mask: Value, _: list[Size]) -> Value:
     fusion = context.fusion
     chosen, ranks = _mask_ranks(context, mask, context.shape_of(grad))

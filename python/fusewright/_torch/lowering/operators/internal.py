@@ -14,6 +14,6 @@ def _fma(x: Term, factor: Term, addend: Term) -> Term:
     return x.fma(factor, addend)
 
 
-@translates(LINEAR_RECURRENCE)
+@translates(LINEAR_RECURRENCE, expensive=True)
 def _linear_recurrence(c: Context, a: Value, b: Value, dim: int, init: Value | None, reverse: bool) -> Value:
     return c.fusion.recurrence(a, b, dim, init, reverse)

@@ -101,7 +101,7 @@ def _kthvalue(context: Context, x: Value, k: Size, axis: int = -1, *_: bool) -> 
     return context.fusion.reshape(value.value, context.shape), None
 
 
-@translates(aten.searchsorted.Tensor, aten.searchsorted.Scalar)
+@translates(aten.searchsorted.Tensor, aten.searchsorted.Scalar, expensive=True)
 def _searchsorted(
     context: Context,
     bounds: Value,

@@ -71,15 +71,21 @@ def _keeping_strides(dispatch: Dispatch, x: Tensor, *args: Any, **kwargs: Any) -
     return x.copy_(dispatch.as_traced(x.clone(), *args, **kwargs))
 
 
+def _zero_each(_: Dispatch, tensors: list[Tensor]) -> None:
+    for x in tensors:
+        x.zero_()
+
+
 _ROW_MAJOR_UPDATES = """
     tril_ triu_ cumsum_ cumprod_ masked_fill_ masked_scatter_ index_copy_ index_add_ index_reduce_ index_fill_
-    scatter_ scatter_add_ scatter_reduce_ renorm_ addmm_ baddbmm_ addbmm_
+    scatter_ scatter_add_ scatter_reduce_ renorm_ addmm_ baddbmm_ addbmm_ zero_
 """
 _PACKETS = [getattr(aten, name) for name in _ROW_MAJOR_UPDATES.split()]
 _OVERRIDES = {
     **{
         getattr(x, name): _keeping_strides for x in _PACKETS for name in x.overloads() if "imname" not in name
     },
+    aten._foreach_zero_.default: _zero_each,
     aten.special_i0e.default: _in_float32,
     aten.special_i1e.default: _in_float32,
     aten.one_hot.default: _one_hot,

@@ -209,7 +209,7 @@ def _max_pool_backward_in_pytorch(
 _library.impl("max_pool_backward", _max_pool_backward_in_pytorch, "CompositeExplicitAutograd")
 
 
-@translates(MAX_POOL)
+@translates(MAX_POOL, expensive=True)
 def _max_pool_by_taps(context: Context, x: Value, plane: list[int], *settings: Any) -> tuple[Value, Value]:
     windows = _windows(len(plane), context.shape_of(x), context.shape, *settings)
     best, tap = _largest(_taps(context, Term(context.fusion, x), windows, -math.inf), len(plane))
@@ -221,7 +221,7 @@ def _max_pool_by_taps(context: Context, x: Value, plane: list[int], *settings: A
     return best, tap.map("max", first_real).value
 
 
-@translates(MAX_POOL_BACKWARD)
+@translates(MAX_POOL_BACKWARD, expensive=True)
 def _max_pool_backward_by_taps(
     context: Context, grad: Value, taps: Value, plane: list[int], *settings: Any
 ) -> Value:
@@ -383,4 +383,4 @@ _POOLS: dict[str, Callable[..., Any]] = {
     "adaptive_max_pool{}d_backward": _adaptive_max_pool_backward,
 }
 for (_name, _pool), _count in itertools.product(_POOLS.items(), (2, 3)):
-    translates(getattr(aten, _name.format(_count)).default)(partial(_pool, _count))
+    translates(getattr(aten, _name.format(_count)).default, expensive=True)(partial(_pool, _count))

@@ -7,15 +7,11 @@ from typing import Any, Literal, TypeAlias
 import torch
 
 from ...._core import DType, Value
-from ...private.norm_shapes import mend_norm_shapes
 from ..context import Context, Operand
 from ..registry import Declined, translates
 from .terms import Term, positions, widened
 
 aten = torch.ops.aten
-
-# On import, which `torch.compile` brings about before Dynamo traces anything.
-mend_norm_shapes()
 
 _Axes: TypeAlias = Sequence[int] | int | None
 _Reducer: TypeAlias = Literal["sum", "prod", "amin", "amax"]
@@ -171,8 +167,8 @@ def _running_extreme(combine: str) -> Callable[..., tuple[Value, Value]]:
     return translation
 
 
-translates(aten.cumsum.default)(_scan("add"))
-translates(aten.cumprod.default)(_scan("mul"))
-translates(aten.logcumsumexp.default, aten._logcumsumexp.default)(_scan("logaddexp"))
-translates(aten.cummax.default)(_running_extreme("max"))
-translates(aten.cummin.default)(_running_extreme("min"))
+translates(aten.cumsum.default, expensive=True)(_scan("add"))
+translates(aten.cumprod.default, expensive=True)(_scan("mul"))
+translates(aten.logcumsumexp.default, aten._logcumsumexp.default, expensive=True)(_scan("logaddexp"))
+translates(aten.cummax.default, expensive=True)(_running_extreme("max"))
+translates(aten.cummin.default, expensive=True)(_running_extreme("min"))

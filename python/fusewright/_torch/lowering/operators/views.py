@@ -186,7 +186,7 @@ def _pad(context: Context, x: Value, widths: list[Size], fill: Operand = 0) -> V
     return context.fusion.pad(x, widths, fill)
 
 
-@translates(aten.slice_scatter.default)
+@translates(aten.slice_scatter.default, expensive=True)
 def _slice_scatter(
     context: Context,
     base: Value,
@@ -199,7 +199,7 @@ def _slice_scatter(
     return context.fusion.slice_scatter(base, context.cast(update, base.dtype), axis, start, stop, step)
 
 
-@translates(aten.select_scatter.default)
+@translates(aten.select_scatter.default, expensive=True)
 def _select_scatter(context: Context, base: Value, update: Value, axis: int, index: Size) -> Value:
     start = integer(context, index) % context.fusion.size(base, axis)
     return _slice_scatter(
@@ -246,7 +246,7 @@ def _diagonal(context: Context, x: Value, offset: int = 0, rows: int = 0, column
     return context.fusion.gather(corner, context.shape, subscripts)
 
 
-@translates(aten.diagonal_scatter.default)
+@translates(aten.diagonal_scatter.default, expensive=True)
 def _diagonal_scatter(
     context: Context, base: Value, update: Value, offset: int = 0, rows: int = 0, columns: int = 1
 ) -> Value:

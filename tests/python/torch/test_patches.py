@@ -1,0 +1,58 @@
+"""Each patch of PyTorch takes effect, and none outlasts the compile."""
+
+import inspect
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from backend_support import compiled
+from torch._decomp import decomposition_table
+from torch._subclasses.fake_impls import op_implementations_dict
+
+from fusewright._torch import private
+from fusewright._torch.private import aot_cache, joint_graph
+
+
+def test_pytorch_calls_every_replacement(evaluator, monkeypatch, tmp_path):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    originals, called = {}, set()
+
+    def replacing(owner, name, value):
+        originals[owner, name] = inspect.getattr_static(owner, name)
+
+        def spy(*args, **kwargs):
+            called.add((owner, name))
+            return value(*args, **kwargs)
+
+        return private.replacing(owner, name, staticmethod(spy) if inspect.isclass(owner) else spy)
+
+    for module in (aot_cache, joint_graph):
+        monkeypatch.setattr(module, "replacing", replacing)
+    compiled(lambda x: x.sin().cos())(torch.ones(3, requires_grad=True))
+    assert called == set(originals) != set()
+    assert all(inspect.getattr_static(*place) is value for place, value in originals.items())
+
+
+def test_replacing_a_missing_attribute_fails():
+    with pytest.raises(AttributeError), private.replacing(torch, "no_such_function", None):
+        pass
+
+
+def test_tracing_rules_are_restored(evaluator):
+    def rules():
+        return dict(decomposition_table), dict(op_implementations_dict), [*handler.end_callbacks]
+
+    def broken(x):
+        norms = x.norm(dim=-1)
+        return norms.transpose(0, norms.ndim - 3)  # out of range only with the true shape
+
+    handler, x = torch._dynamo.callback_handler, torch.ones(5, 1)
+    compiled(torch.sin)(x)
+    before = rules()
+    assert compiled(lambda x: x.clone().zero_().norm(dim=-1).shape)(x) == (5,)
+    assert rules() == before
+    with pytest.raises((IndexError, RuntimeError)):
+        compiled(broken)(x)
+    assert rules() == before
+    assert not [rule for rule in op_implementations_dict.values() if "fusewright" in rule.__module__]
