@@ -1,5 +1,8 @@
 """The tree's layers, and the benchmarks' scripts."""
 
+import ast
+import graphlib
+import importlib.util
 import json
 import re
 import subprocess
@@ -62,6 +65,34 @@ def test_a_file_includes_only_its_own_level_and_earlier_ones(layer):
 @pytest.mark.parametrize("layer", [layer for layer in LAYERS if layer != "runtime"])
 def test_only_the_runtime_reaches_outside_the_process(layer):
     assert [str(path) for path, text in sources_of(layer).items() if OUTSIDE_WORLD.search(text)] == []
+
+
+def imports_of(statements, package):
+    """The names that are imported when these statements run, as dotted paths."""
+    for statement in statements:
+        if isinstance(statement, ast.Import):
+            yield from (alias.name for alias in statement.names)
+        elif isinstance(statement, ast.ImportFrom):
+            source = importlib.util.resolve_name("." * statement.level + (statement.module or ""), package)
+            yield from (f"{source}.{alias.name}" for alias in statement.names)
+        elif isinstance(statement, ast.If) and ast.unparse(statement.test) == "TYPE_CHECKING":
+            yield from imports_of(statement.orelse, package)
+        elif not isinstance(statement, ast.FunctionDef):
+            yield from imports_of(ast.iter_child_nodes(statement), package)
+
+
+def test_the_python_package_has_no_import_cycle():
+    imports = {"fusewright._core": set()}
+    for path in (ROOT / "python").glob("fusewright/**/*.py"):
+        package = ".".join(path.relative_to(ROOT / "python").parent.parts)
+        module = package if path.stem == "__init__" else f"{package}.{path.stem}"
+        imports[module] = set(imports_of(ast.parse(path.read_bytes()).body, package))
+    graph = {
+        module: {name if name in imports else name.rpartition(".")[0] for name in names}
+        for module, names in imports.items()
+    }
+    assert "fusewright._torch.options" in graph["fusewright._torch.backend"]
+    graphlib.TopologicalSorter(graph).prepare()  # raises CycleError, which names the modules
 
 
 def test_the_architecture_page_lists_the_layers_in_order():

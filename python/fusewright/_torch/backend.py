@@ -29,6 +29,7 @@ from .private import (
 from .rewrites import attention_masks
 
 FORWARD_MODE_FALLBACK = "graph under forward-mode differentiation"
+CONJUGATE_FALLBACK = "graph that updates a lazily conjugated argument"
 SPLIT_FALLBACK = "graph that returns a split of an updated argument"
 STREAM_FALLBACK = "graph with streams and a torch.func transform"
 _PLAIN_INPUTS = (torch.Tensor, torch.nn.Parameter, torch.SymInt, int)
@@ -65,6 +66,9 @@ def _compile(module: GraphModule, inputs: Sequence[Any], options: Options) -> Ca
     dynamo_guards.guard_signs_of_zeros()
     if private.in_forward_mode():  # the tangents would be lost
         return _in_pytorch(module, FORWARD_MODE_FALLBACK)
+    arguments = zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True)
+    if any(private.was_written(node) and x.is_conj() for node, x in arguments):  # tracing drops the flag
+        return _in_pytorch(module, CONJUGATE_FALLBACK)
 
     def build() -> Callable[..., Any]:
         tag = cache_tag(module, inputs, options)
@@ -81,6 +85,8 @@ def _compile(module: GraphModule, inputs: Sequence[Any], options: Options) -> Ca
         return as_strided.guarded(module, build, _in_pytorch(module, as_strided.WINDOW_FALLBACK))
     except aot_tracing.LostAlias:
         return _in_pytorch(module, SPLIT_FALLBACK)
+    except aot_tracing.UntraceableOverlap:
+        return _in_pytorch(module, overlap.OVERLAP_FALLBACK)
 
 
 def _streamlined(

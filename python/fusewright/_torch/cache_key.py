@@ -12,7 +12,7 @@ from torch.fx import GraphModule
 from .. import _core
 from .guards.overlap import places, storage_groups
 from .options import Options
-from .private import is_model_state
+from .private import is_model_state, was_written
 from .private.aot_cache import has_foreign_operator, has_opaque_function, tracing_state
 
 
@@ -22,7 +22,12 @@ def cache_tag(module: GraphModule, example_inputs: Sequence[Any], options: Optio
         return None
     if _holds_tensors(module) or not all(map(_is_covered, example_inputs)):
         return None
-    statics = [is_model_state(node) for node in module.graph.find_nodes(op="placeholder")]
+    placeholders = module.graph.find_nodes(op="placeholder")
+    # Whether parts of a storage overlap then depends on their sizes, and the cache keeps no guard on that.
+    is_dynamic = any(isinstance(x, torch.SymInt) for x in example_inputs)
+    if is_dynamic and any(was_written(placeholders[k]) for ks in storage_groups(example_inputs) for k in ks):
+        return None
+    statics = list(map(is_model_state, placeholders))
     facts = (_build(), options, tracing_state(), statics, _sharing(example_inputs))
     return f"fusewright {hashlib.sha256(repr(facts).encode()).hexdigest()}"
 

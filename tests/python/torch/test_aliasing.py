@@ -8,6 +8,7 @@ torch = pytest.importorskip("torch")
 
 from backend_support import check_calls, compiled
 
+from fusewright._torch.backend import CONJUGATE_FALLBACK
 from fusewright._torch.guards.as_strided import WINDOW_FALLBACK
 from fusewright._torch.guards.overlap import OVERLAP_FALLBACK
 
@@ -172,6 +173,36 @@ def test_overlap_is_judged_by_addresses(evaluator, make, starts):
             arguments = make(*pair)
             results.append((run(*arguments), *arguments))
         torch.testing.assert_close(*results)
+
+
+def test_parts_of_a_storage_that_grow_until_they_overlap(evaluator):
+    def run(function):
+        base = torch.arange(32.0)
+        return [function(base[:size], base[8 : 8 + size]) for size in (4, 10, 5)], base
+
+    def function(x, y):
+        return x.mul_(2) + y
+
+    for _ in range(2):  # the second time, with whatever the cache of traces has kept
+        torch.testing.assert_close(run(compiled(function, dynamic=True)), run(function))
+
+
+@pytest.mark.parametrize(
+    "alias", [lambda x: x.view(torch.int32), lambda x: x.detach().requires_grad_()], ids=["type", "leaf"]
+)
+def test_an_overlap_that_cannot_be_traced(evaluator, alias):
+    def calls():
+        x = whole(8)
+        return [(x, alias(x))]
+
+    check_calls(lambda x, y: (x.mul_(2) + 1, y + 1), calls, evaluator, [OVERLAP_FALLBACK])
+
+
+def test_a_lazily_conjugated_argument_is_updated(evaluator):
+    def calls():
+        return [(torch.complex(whole(4), whole(4)).conj(),)]
+
+    check_calls(lambda z: z.mul_(2j).real + z.imag, calls, evaluator, [CONJUGATE_FALLBACK])
 
 
 def test_an_argument_that_comes_to_view_running_statistics(quick_executor):

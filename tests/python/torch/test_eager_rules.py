@@ -179,6 +179,16 @@ def test_a_max_pool_picks_the_first_number_but_the_last_nan(executor, name):
     check_calls(POOLS[name], calls, executor)
 
 
+def test_a_convolution_on_the_cpu_adds_its_bias_before_rounding(evaluator):
+    weight, bias = torch.tensor([256, 1, 0.5]).bfloat16().view(1, 3, 1, 1), torch.tensor([-256]).bfloat16()
+
+    def function(x):
+        return torch.conv2d(x, weight, bias).relu()
+
+    x = torch.ones(1, 3, 4, 4).bfloat16()
+    assert torch.equal(compiled(function)(x), function(x))
+
+
 UPDATES = {
     "zero_": lambda x: x.zero_(),
     "fill_": lambda x: x.fill_(2),

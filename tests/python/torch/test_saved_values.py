@@ -148,6 +148,36 @@ def test_a_nested_region_trains_with_dropout(quick_executor):
     assert_one_mask(compiled(lambda x: block(block(x) / 30), fullgraph=True), quick_executor)
 
 
+@pytest.mark.parametrize("checkpointed", [False, True])
+def test_the_operand_of_a_nested_region_is_updated(evaluator, checkpointed):
+    block = torch.compiler.nested_compile_region(lambda x: (x + 1).sin())
+
+    def function(h):
+        return residual(block, residual(block, h))
+
+    same_gradient(function, call, evaluator, checkpointed=checkpointed, fullgraph=True)
+
+
+class ScaleGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, scale):
+        ctx.save_for_backward(x)
+        ctx.scale = scale
+        return x.sin()
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad * ctx.saved_tensors[0].cos() * ctx.scale, None
+
+
+def test_a_custom_backward_reads_its_tensors_when_it_runs(graphs, evaluator):
+    x, scale = torch.randn(4, requires_grad=True), torch.ones(4)
+    y = compiled(lambda x: ScaleGradient.apply(x, scale) * 2)(x)
+    scale.mul_(3)
+    close(torch.autograd.grad(y.sum(), x)[0], x.cos() * 6)
+    assert not calls(graphs, aten.clone.default)
+
+
 def test_a_nested_region_trains_with_max_pooling(quick_executor):
     block = torch.compiler.nested_compile_region(lambda x: F.max_pool2d(x, 2, 1).sin())
     same_gradient(lambda h: block(block(h[None])), call, quick_executor, fullgraph=True)

@@ -155,8 +155,8 @@ def inner_tensors(tensor: Any) -> list[torch.Tensor]:
 
 def was_written(node: Node) -> bool:
     """Tells whether one of Dynamo's graphs may change this tensor in place."""
-    traced = node.meta["example_value"]
-    return bool(traced.is_inference() or traced._version > 0)
+    traced = node.meta.get("example_value")
+    return isinstance(traced, torch.Tensor) and bool(traced.is_inference() or traced._version > 0)
 
 
 def is_model_state(placeholder: Node) -> bool:

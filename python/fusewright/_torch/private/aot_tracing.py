@@ -16,7 +16,8 @@ from torch.utils._pytree import tree_leaves
 
 from ..autograd import exposure
 from ..lowering import aliases
-from . import STAGE, UPDATES
+from . import STAGE, UPDATES, graphs_in, was_written
+from .joint_graph import tag_custom_backward
 
 
 class Updates(NamedTuple):
@@ -35,12 +36,14 @@ def compile_with_autograd(
     compiler: Callable[[GraphModule], Callable[..., Any]],
 ) -> Callable[..., Any]:
     """Runs AOTAutograd. `rewrite` sees the forward and backward passes as one graph."""
+    _inline_regions_on_updates(module)
     floats = _python_floats(module.graph)
 
     def partition(joint: GraphModule, inputs: Any, **options: Any) -> Any:
         graph, output_count = joint.graph, options["num_fwd_outputs"]
         if "desc" not in graph.output_node().meta:  # a nested region, whose body PyTorch runs
             return default_partition(joint, inputs, **options)
+        tag_custom_backward(graph)
         updates, updated = _updates(graph), _updated_arguments(graph)
         placeholders = {node: _argument(node.meta.get("desc")) for node in graph.find_nodes(op="placeholder")}
         exposed = exposure.Exposure(
@@ -82,6 +85,10 @@ def compile_with_autograd(
         return backend(keep_inference_input_mutations=True)(module, example_inputs)
     except _MisplacedOutput:
         return backend(keep_inference_input_mutations=False)(module, example_inputs)
+    except AssertionError as error:
+        if "does not yet handle" in str(error) and "input mutations" in str(error):
+            raise UntraceableOverlap from error
+        raise
 
 
 class _MisplacedOutput(Exception):
@@ -90,6 +97,23 @@ class _MisplacedOutput(Exception):
 
 class LostAlias(Exception):
     """The traced graph would return a copy of what is a view of an argument in eager mode."""
+
+
+class UntraceableOverlap(Exception):
+    """An updated argument overlaps one of another type, or one that autograd does not know as its view."""
+
+
+def _inline_regions_on_updates(module: GraphModule) -> None:
+    """A nested region saves all its operands, so autograd would refuse an update that eager mode allows."""
+    for graph in graphs_in(module):
+        for node in graph.find_nodes(op="call_function", target=torch.ops.higher_order.invoke_subgraph):
+            body, _, *operands = node.args
+            if any(map(was_written, node.all_input_nodes)):
+                with graph.inserting_before(node):
+                    call = graph.call_module(body.target, tuple(operands))
+                node.replace_all_uses_with(call, propagate_meta=True)
+                graph.erase_node(node)
+                graph.owning_module.recompile()  # type: ignore[union-attr]
 
 
 def _check_outputs() -> None:

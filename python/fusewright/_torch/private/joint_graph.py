@@ -1,6 +1,7 @@
 """PyTorch's private parts that rewriting and partitioning the joint graph need."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -20,6 +21,7 @@ Chooser = Callable[[Graph, set[Node], set[Node]], list[Node] | None]
 
 EFFICIENT_ATTENTION = torch.ops.aten._scaled_dot_product_efficient_attention.default
 
+_TAG = "partitioner_tag"
 _PYTORCHS_CHOICE = partitioners.choose_saved_values_set
 
 
@@ -54,7 +56,19 @@ def _tensors_of(node: Node) -> list[Node]:
 def is_backward(node: Node) -> bool:
     """Tells a node of a joint graph that was traced in the backward pass, or a gradient that comes in."""
     is_tangent = node.op == "placeholder" and node.name.startswith("tangents")
-    return is_tangent or node.meta.get("partitioner_tag") in ("is_backward", "must_be_in_backward")
+    return is_tangent or node.meta.get(_TAG) in ("is_backward", "must_be_in_backward")
+
+
+def tag_custom_backward(graph: Graph) -> None:
+    """Tags the nodes from a hook or from a custom Function's `backward`, which PyTorch may leave untagged."""
+    late = list(itertools.takewhile(lambda x: x.meta.get(_TAG) != "is_forward", reversed(graph.nodes)))
+    untagged = [node for node in late if node.op == "call_function" and node.meta.get(_TAG) is None]
+    for node in reversed(untagged):
+        if any(map(is_backward, node.all_input_nodes)):
+            node.meta[_TAG] = "is_backward"
+    for node in untagged:
+        if node.users and all(map(is_backward, node.users)):
+            node.meta[_TAG] = "is_backward"
 
 
 def is_traced_plainly(tensor: torch.Tensor) -> bool:

@@ -28,7 +28,9 @@ def unfuse_biases(graph: Graph) -> None:
     """PyTorch adds a convolution's bias, and sums its gradient, in kernels of their own. Ours share one."""
     for node in nodes_of(graph, _FORWARD):
         x, weight, bias, *settings = node.args
-        if bias is not None and traced(bias).dtype == traced(node).dtype:
+        # On the CPU, the bias is added before the result is rounded to 16 bits.
+        rounds_once = traced(node).dtype in HALVES and not has_tensor_cores(traced(node))
+        if bias is not None and not rounds_once and traced(bias).dtype == traced(node).dtype:
             make = Editor(node)
             for _ in range(traced(node).ndim - 2):
                 bias = make(aten.unsqueeze.default, bias, -1)
