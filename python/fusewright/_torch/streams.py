@@ -13,7 +13,14 @@ import torch
 from torch.fx import Graph, GraphModule, Node, map_arg
 from torch.fx.node import map_aggregate
 
-from .private.dynamo_streams import chosen_stream, is_handle, on_stream, orders_streams, sets_context
+from .private.dynamo_streams import (
+    chosen_stream,
+    is_handle,
+    on_stream,
+    orders_streams,
+    sets_context,
+    with_cuda_streams,
+)
 
 Compiler = Callable[[GraphModule], Callable[..., Any]]
 
@@ -42,6 +49,7 @@ def in_sections(module: GraphModule, compiler: Compiler) -> Callable[..., Any]:
     ]
     constants = {node: _attribute(module, node) for node in graph.find_nodes(op="get_attr")}
 
+    @with_cuda_streams()
     def run(*inputs: Any) -> Any:
         # All that crosses a section's end lives until the call's end, since another stream may be using it.
         values = constants | dict(zip(placeholders, inputs, strict=True))

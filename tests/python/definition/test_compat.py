@@ -112,7 +112,7 @@ def test_dialects_mix(executor, nv):
 def test_validate_keeps_an_input_expanded(executor, nv):
     a = sample(1, 3).to(executor).expand(2, 3)
     with nv.FusionDefinition() as fd:
-        fd.add_output(-fd.ops.squeeze(fd.from_pytorch(a), [0], True))
+        fd.add_output(-fd.ops.squeeze(fd.define_tensor(sizes=a.shape, strides=a.stride()), [0], True))
     assert_same(*fd.validate([a]), -a[0].cpu())
 
 

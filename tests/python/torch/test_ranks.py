@@ -16,6 +16,8 @@ from backend_support import compiled
 def run_ranks(count, device, folder):
     loopback = dict.fromkeys(["GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"], "lo")
     environment = os.environ | loopback | {"FUSEWRIGHT_CACHE_DIR": str(folder / "kernels")}
+    if device == "cpu":  # Dynamo would start CUDA, which a forked rank cannot
+        environment["CUDA_VISIBLE_DEVICES"] = ""
     command = [sys.executable, Path(__file__).with_name("ranks.py"), str(count), device, folder / "store"]
     lines = subprocess.check_output(command, env=environment, text=True).splitlines()
     return sorted((json.loads(line) for line in lines if line.startswith("{")), key=lambda row: row["rank"])

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import re
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -47,16 +48,34 @@ def chosen_stream(node: Node) -> int | None:
     return number
 
 
-@contextlib.contextmanager
-def on_stream(number: int) -> Iterator[None]:
+def on_stream(number: int) -> contextlib.AbstractContextManager[Any]:
     """Makes that stream the current one."""
-    stream = streams._get_stream_by_index(number)
-    with torch.cuda.stream(torch.cuda.Stream(**_identity(stream))):
+    return torch.cuda.stream(_as_cuda_stream(streams._get_stream_by_index(number)))
+
+
+def _as_cuda_stream(stream: torch.Stream) -> torch.cuda.Stream:
+    names = ("stream_id", "device_index", "device_type")
+    return torch.cuda.Stream(**{name: getattr(stream, name) for name in names})
+
+
+@contextlib.contextmanager
+def with_cuda_streams() -> Iterator[None]:
+    """Turns each `torch.Stream` of a GPU in Dynamo's table into a `torch.cuda.Stream` meanwhile.
+
+    Dynamo puts the current stream there as the former, which in PyTorch 2.11 neither records nor waits for a
+    `torch.cuda.Event`, and reports nothing.
+    """
+    table: Any = graph_bytecode_inputs.index_to_external_object_weakref
+    entries = table.items() if isinstance(table, dict) else enumerate(table)
+    generic = {k: ref for k, ref in entries if type(ref()) is torch.Stream and ref().device.type == "cuda"}
+    converted = {k: _as_cuda_stream(ref()) for k, ref in generic.items()}
+    for k, stream in converted.items():
+        table[k] = weakref.ref(stream)
+    try:
         yield
-
-
-def _identity(stream: torch.Stream) -> dict[str, Any]:
-    return {name: getattr(stream, name) for name in ("stream_id", "device_index", "device_type")}
+    finally:
+        for k, ref in generic.items():
+            table[k] = ref
 
 
 @contextlib.contextmanager
