@@ -1,4 +1,4 @@
-"""Runs PyTorch's OpInfo samples through the backend, and writes the table in docs/operators.md."""
+"""Runs PyTorch's OpInfo samples through the backend, and writes the table in docs/operator-results.md."""
 
 import argparse
 import dataclasses
@@ -21,7 +21,7 @@ import torch
 
 import opinfo
 
-PAGE = Path(__file__).resolve().parent.parent / "docs" / "operators.md"
+PAGE = Path(__file__).resolve().parent.parent / "docs" / "operator-results.md"
 PATIENCE_SECONDS = 120
 SAVING_SECONDS = 2
 # One dtype of an operator with more samples than this takes long enough to keep a run from ending.

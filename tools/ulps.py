@@ -2,7 +2,7 @@
 
     python tools/ulps.py --device cuda
 
-Prints the table of docs/numerics-and-limits.md. On the CPU it measures the simulator, whose functions are the
+Prints the table of docs/accuracy.md. On the CPU it measures the simulator, whose functions are the
 C library's.
 """
 

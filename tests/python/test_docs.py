@@ -1,4 +1,4 @@
-"""Runs the examples of the README and of docs/. docs/development.md says how to write one."""
+"""Runs the examples of the docs, and checks their links and paths. docs/testing.md says how to write one."""
 
 import doctest
 import importlib.util
@@ -20,6 +20,14 @@ from fusewright._fuse import namespace as array_functions
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES_AND_EXAMPLES = [*PAGES, ROOT / "examples/README.md"]
+SOURCE_FOLDERS = "benchmarks codegen docs examples ir library python runtime scheduler tests tools".split()
+PATH = re.compile(r"(?<![\w./<>$~-])\w[\w./-]*(?:\.(?:py|h|cpp|cuh|json|build)\b|/(?=`))")
+# What a command writes, what the reader writes, and other projects' files.
+NOT_IN_THE_REPOSITORY = {
+    *("build-address/", "build-dev/", "build-thread/", "fuzz-failures/", "kernels.json", "widths.json"),
+    *("balance.py", "script.py", "train.py", "cuda.h", "dlpack.h", "nvrtc.h", "src/"),
+}
 BLOCK = re.compile(r"^(?: *<!-- ([^\n]*) -->\n+)?( *)```(\w*)\n(.*?)^\2```$", re.MULTILINE | re.DOTALL)
 
 
@@ -106,7 +114,7 @@ def sandbox(tmp_path, monkeypatch):
 
 
 def name_of(page):
-    return page.name
+    return page.name if page in PAGES else str(page.relative_to(ROOT))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
@@ -135,13 +143,27 @@ def anchors_of(page):
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=name_of)
+@pytest.mark.parametrize("page", PAGES_AND_EXAMPLES, ids=name_of)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"`[^`\n]*`", "", BLOCK.sub("", page.read_text(encoding="utf-8")))
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", prose):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors_of(target), f"{path}#{anchor}"
+
+
+def test_paths_exist():
+    """A path may leave out its first folders, where the page has named them."""
+    paths = [path for folder in SOURCE_FOLDERS for path in (ROOT / folder).rglob("*")]
+    known = "".join(f"/{path.relative_to(ROOT)}\n" for path in paths)
+    missing = [
+        f"{page.name}: {path}"
+        for page in PAGES_AND_EXAMPLES
+        for path in PATH.findall(BLOCK.sub("", page.read_text(encoding="utf-8")))
+        if f"/{path}" + ("" if path.endswith("/") else "\n") not in known
+        and path not in NOT_IN_THE_REPOSITORY
+    ]
+    assert missing == []
 
 
 def test_readme_lists_every_page():

@@ -1,4 +1,4 @@
-"""The table of errors in docs/numerics-and-limits.md, and the tool that measures them."""
+"""The table of errors in docs/accuracy.md, and the tool that measures them."""
 
 import math
 import re
@@ -9,7 +9,7 @@ import pytest
 
 import ulps
 
-PAGE = Path(__file__).parents[3] / "docs" / "numerics-and-limits.md"
+PAGE = Path(__file__).parents[3] / "docs" / "accuracy.md"
 ROW = re.compile(r"^\| `(\w+)` \| [^|]+ \| ([\d.]+) \| ([\d.]+) \| ([\d.]+) \| ([\d.]+) \|$", re.MULTILINE)
 TABLE = {name: list(map(float, figures)) for name, *figures in ROW.findall(PAGE.read_text(encoding="utf-8"))}
 PARTS = 4

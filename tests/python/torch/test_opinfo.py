@@ -11,7 +11,7 @@ import operator_table
 import opinfo
 from fusewright._torch.lowering.registry import TRANSLATIONS
 
-PAGE = Path(__file__).parents[3] / "docs" / "operators.md"
+PAGE = Path(__file__).parents[3] / "docs" / "operator-results.md"
 # The operators for which the page's table names no fallback.
 FUSED = re.findall(r"^\| `([\w.]+)` \|.*\|  \|$", PAGE.read_text(), re.MULTILINE)
 
