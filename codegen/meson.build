@@ -28,6 +28,15 @@ configure_file(
   configuration: {'NAME': 'kDeviceText', 'TEXT': device_text},
 )
 
+# For the check in prelude.cpp. The compiler would take seconds to search the text itself.
+op_helpers = configuration_data()
+foreach line : device_text.splitlines()
+  if line.startswith('// @helper op_')
+    op_helpers.set10('HAS_DEVICE_HELPER_' + line.split()[2], true)
+  endif
+endforeach
+configure_file(output: 'op_helpers.h', configuration: op_helpers)
+
 codegen_library = static_library(
   'fusewright_codegen',
   files(

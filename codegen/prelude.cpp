@@ -6,15 +6,15 @@
 #include <vector>
 
 #include "codegen/device_text.h"
+#include "codegen/op_helpers.h"
 #include "ir/ops.h"
 #include "ir/support/error.h"
 
 namespace fusewright {
 namespace {
 
-#define FUSEWRIGHT_ROW(id, name, arity, rule, instructions)                           \
-  static_assert(kDeviceText.find("@helper op_" #name "\n") != std::string_view::npos, \
-                "codegen/device/ has no section for op_" #name);
+// Every operation needs a section `// @helper op_<name>` in codegen/device/.
+#define FUSEWRIGHT_ROW(id, name, ...) static_assert(HAS_DEVICE_HELPER_op_##name);
 FUSEWRIGHT_OPS(FUSEWRIGHT_ROW)
 #undef FUSEWRIGHT_ROW
 

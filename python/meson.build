@@ -15,6 +15,9 @@ python.extension_module(
     'extension/toolchain.cpp',
   ),
   dependencies: [runtime_dependency, dlpack_headers, dependency('pybind11')],
+  # Each file spends most of its time on pybind11's headers, so a build for installing joins them. A build
+  # with tests keeps them apart, for clang-tidy and for quick rebuilds.
+  override_options: get_option('tests') ? [] : ['unity=on', 'unity_size=6'],
   implicit_include_directories: false,
   install: true,
   subdir: 'fusewright',

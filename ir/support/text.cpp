@@ -16,6 +16,10 @@ std::string digits(Arguments... arguments) {
 
 }  // namespace
 
+void append_text(std::string& out, std::string_view part) { out += part; }
+void append_integer(std::string& out, int64_t part) { out += std::to_string(part); }
+void append_integer(std::string& out, uint64_t part) { out += std::to_string(part); }
+
 std::string shortest_digits(double value) { return digits(value); }
 std::string shortest_digits(float value) { return digits(value); }
 std::string fixed_digits(double value, int decimals) {

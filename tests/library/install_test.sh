@@ -1,9 +1,8 @@
 #!/usr/bin/env bash
 # Installs the library into a scratch folder, then builds and runs the examples from outside the tree.
-# Takes the build folder, the examples' folder, and the flags that find Eigen unless pkg-config does.
+# Takes the build folder, the examples' folder, and the flags that find Eigen.
 set -euo pipefail
 build=$1 examples=$2 flags=("${@:3}")
-((${#flags[@]})) || read -ra flags <<<"$(pkg-config --cflags eigen3 | sed s/-I/-isystem/)"
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 

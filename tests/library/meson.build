@@ -11,7 +11,7 @@ test(
 test(
   'installed library',
   find_program('install_test.sh'),
-  args: [meson.project_build_root(), meson.project_source_root() / 'examples/cpp', eigen_wheel_arguments],
+  args: [meson.project_build_root(), meson.project_source_root() / 'examples/cpp', include_flags['eigen']],
   depends: fusewright_library,
   suite: 'install',
   timeout: 600,
