@@ -1,7 +1,6 @@
 // One walk over the loop IR, with one `put` for each kind of node.
 #include "codegen/cuda_printer.h"
 
-#include <array>
 #include <bit>
 #include <cmath>
 #include <utility>
@@ -49,12 +48,6 @@ Precedence precedence_of(const Expr& expr) {
   if (const auto* binary = expr.as<Expr::Binary>()) return syntax_of(binary->op).second;
   if (const auto* unary = expr.as<Expr::Unary>()) return syntax_of(unary->op).second;
   return expr.as<Expr::Conditional>() != nullptr ? kConditional : kPrimary;
-}
-
-std::string_view c_name(DType type) {
-  static constexpr std::array kNames = {"bool", "u8",   "i8",  "i16",  "int",   "i64",
-                                        "e4m3", "e5m2", "f16", "bf16", "float", "double"};
-  return kNames.at(static_cast<size_t>(type));
 }
 
 class Printer {
@@ -106,7 +99,7 @@ class Printer {
     using enum CType::Pointer;
     const auto* element = std::get_if<DType>(&type.name);
     write(type.indirection == Const || type.indirection == ConstRestrict ? "const " : "",
-          Symbol{element != nullptr ? c_name(*element) : std::get<std::string>(type.name)});
+          Symbol{element != nullptr ? info(*element).kernel_name : std::get<std::string>(type.name)});
     if (!type.arguments.empty()) write_list('<', type.arguments, '>');
     write(type.indirection == None ? "" : "*", type.indirection == ConstRestrict ? " __restrict__" : "");
   }

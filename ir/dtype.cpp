@@ -1,26 +1,27 @@
-// The names and ranges of element types, and conversions of scalars between them.
+// The promotion and ranges of element types, and conversions of scalars between them.
 #include "ir/dtype.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "ir/support/error.h"
 
 namespace fusewright {
 namespace {
 
-constexpr std::array<std::string_view, 13> kNames = {
-    "bool",        "uint8",   "int8",     "int16",   "int32",   "int64", "float8_e4m3fn",
-    "float8_e5m2", "float16", "bfloat16", "float32", "float64", "object"};
-
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 }  // namespace
 
-std::string_view name_of(DType type) { return kNames.at(static_cast<size_t>(type)); }
+DType promote_types(DType a, DType b) {
+  if (a == b) return a;
+  if (std::pair(info(a).category, info(a).bits) > std::pair(info(b).category, info(b).bits)) std::swap(a, b);
+  if (a == DType::UInt8 && b == DType::Int8) return DType::Int16;
+  return is_floating(a) ? compute_type(b) : b;
+}
 
 Scalar Scalar::integer(int64_t value) {
   Scalar scalar;
@@ -73,15 +74,15 @@ std::string Scalar::str() const { return is_real_ ? text(as_real()) : text(paylo
 
 Scalar lowest(DType type) {
   if (is_floating(type)) return Scalar::real(-kInfinity);
-  if (type == DType::Bool || type == DType::UInt8) return Scalar::integer(0);
+  if (info(type).category != TypeCategory::Signed) return Scalar::integer(0);
   return Scalar::integer(-highest(type).as_integer() - 1);
 }
 
 Scalar highest(DType type) {
   if (is_floating(type)) return Scalar::real(kInfinity);
   if (type == DType::Bool) return Scalar::integer(1);
-  if (type == DType::UInt8) return Scalar::integer(UINT8_MAX);
-  return Scalar::integer(INT64_MAX >> (64 - 8 * size_of(type)));
+  const int value_bits = info(type).bits - (info(type).category == TypeCategory::Signed ? 1 : 0);
+  return Scalar::integer(INT64_MAX >> (63 - value_bits));
 }
 
 }  // namespace fusewright

@@ -1,42 +1,89 @@
-// Element types, and Scalar, which holds one value of any of them.
+// The table of element types, and Scalar, which holds one value of any of them.
 #pragma once
 
 #include <array>
+#include <cfloat>
 #include <cstdint>
 #include <string>
 #include <string_view>
 
 namespace fusewright {
 
+// Columns: enumerator, name, DLPack code, and then the fields of DTypeInfo. Add rows at the end, because
+// the C++ library's ElementType has the same numbers.
+// clang-format off
+#define FUSEWRIGHT_DTYPES(ROW)                                                                                \
+  ROW(Bool,       bool,          kDLBool,          Boolean,  8,  Bool,    bool, bool, 0, 0)                   \
+  ROW(UInt8,      uint8,         kDLUInt,          Unsigned, 8,  UInt8,   u8, uint8_t, 0, 0)                  \
+  ROW(Int8,       int8,          kDLInt,           Signed,   8,  Int8,    i8, int8_t, 0, 0)                   \
+  ROW(Int16,      int16,         kDLInt,           Signed,   16, Int16,   i16, int16_t, 0, 0)                 \
+  ROW(Int32,      int32,         kDLInt,           Signed,   32, Int32,   int, int32_t, 0, 0)                 \
+  ROW(Int64,      int64,         kDLInt,           Signed,   64, Int64,   i64, int64_t, 0, 0)                 \
+  ROW(Float8E4M3, float8_e4m3fn, kDLFloat8_e4m3fn, Floating, 8,  Float32, e4m3, __nv_fp8_e4m3, 3, 448)        \
+  ROW(Float8E5M2, float8_e5m2,   kDLFloat8_e5m2,   Floating, 8,  Float32, e5m2, __nv_fp8_e5m2, 2, 57344)      \
+  ROW(Float16,    float16,       kDLFloat,         Floating, 16, Float32, f16, __half, 10, 65504)             \
+  ROW(BFloat16,   bfloat16,      kDLBfloat,        Floating, 16, Float32, bf16, __nv_bfloat16, 7, 0x1.fep127) \
+  ROW(Float32,    float32,       kDLFloat,         Floating, 32, Float32, float, float, 23, FLT_MAX)          \
+  ROW(Float64,    float64,       kDLFloat,         Floating, 64, Float64, double, double, 52, DBL_MAX)
+
 enum class DType : uint8_t {
-  Bool,
-  UInt8,
-  Int8,
-  Int16,
-  Int32,
-  Int64,
-  Float8E4M3,
-  Float8E5M2,
-  Float16,
-  BFloat16,
-  Float32,
-  Float64,
+#define FUSEWRIGHT_ROW(id, ...) id,
+  FUSEWRIGHT_DTYPES(FUSEWRIGHT_ROW)
+#undef FUSEWRIGHT_ROW
   Object,  // a host object, such as a Python one, that only opaque calls use; it has rank 0
 };
+// clang-format on
 
-std::string_view name_of(DType type);
+// The order of the rows means nothing. Compare their fields.
+bool operator<(DType, DType) = delete;
+bool operator>(DType, DType) = delete;
+bool operator<=(DType, DType) = delete;
+bool operator>=(DType, DType) = delete;
 
-constexpr int size_of(DType type) {
-  constexpr std::array kSizes = {1, 1, 1, 2, 4, 8, 1, 1, 2, 2, 4, 8, 0};
-  static_assert(kSizes.size() == static_cast<size_t>(DType::Object) + 1);
-  return kSizes.at(static_cast<size_t>(type));
+// In the order of promotion.
+enum class TypeCategory : uint8_t { Boolean, Unsigned, Signed, Floating, Object };
+
+struct DTypeInfo {
+  std::string_view name;  // as in PyTorch and NumPy
+  TypeCategory category;
+  int bits;
+  DType compute_type;
+  std::string_view kernel_name;  // the C type in generated kernels, defined in codegen/device/
+  std::string_view cuda_name;    // the C type in the CUDA toolkit, which exported launchers take
+  // A float's limits. Those of an integer follow from its bits.
+  int fraction_bits;
+  double largest;
+};
+
+// clang-format off
+inline constexpr std::array kDTypes = {
+#define FUSEWRIGHT_ROW(id, name, dlpack, category, bits, compute, kernel, cuda, fraction, largest) \
+  DTypeInfo{#name, TypeCategory::category, bits, DType::compute, #kernel, #cuda, fraction, largest},
+  FUSEWRIGHT_DTYPES(FUSEWRIGHT_ROW)
+#undef FUSEWRIGHT_ROW
+  DTypeInfo{"object", TypeCategory::Object, 0, DType::Object, "", "", 0, 0},
+};
+// clang-format on
+
+constexpr const DTypeInfo& info(DType type) { return kDTypes.at(static_cast<size_t>(type)); }
+constexpr std::string_view name_of(DType type) { return info(type).name; }
+constexpr int size_of(DType type) { return info(type).bits / 8; }
+constexpr DType compute_type(DType type) { return info(type).compute_type; }
+
+constexpr bool is_integer(DType type) {
+  return info(type).category == TypeCategory::Unsigned || info(type).category == TypeCategory::Signed;
+}
+constexpr bool is_floating(DType type) { return info(type).category == TypeCategory::Floating; }
+// A *narrow float* has fewer than 32 bits. It is only stored, moved and cast; its compute type is float32.
+constexpr bool is_narrow_float(DType type) { return compute_type(type) != type; }
+
+// Widens a smaller type to int32 or float32.
+constexpr DType at_least_32_bits(DType type) {
+  return info(type).bits >= 32 || is_floating(type) ? compute_type(type) : DType::Int32;
 }
 
-constexpr bool is_integer(DType type) { return type >= DType::UInt8 && type <= DType::Int64; }
-constexpr bool is_floating(DType type) { return type >= DType::Float8E4M3 && type <= DType::Float64; }
-// A *narrow float* has fewer than 32 bits. It is only stored, moved and cast; its compute type is float32.
-constexpr bool is_narrow_float(DType type) { return type >= DType::Float8E4M3 && type <= DType::BFloat16; }
-constexpr DType compute_type(DType type) { return is_narrow_float(type) ? DType::Float32 : type; }
+// The smallest type that holds both, by PyTorch's rules.
+DType promote_types(DType a, DType b);
 
 // An int64 or a double. Equality is bitwise, so NaN equals itself and -0 differs from +0.
 class Scalar {

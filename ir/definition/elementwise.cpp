@@ -16,13 +16,6 @@ int category(DType type) { return is_floating(type) ? 2 : static_cast<int>(is_in
 // Scalar, tensor of rank 0, or tensor with axes, in ascending order of their say in promotion.
 int tier(const Value& value) { return value.rank > 0 ? 2 : static_cast<int>(!value.is_scalar()); }
 
-// The smallest type that holds both.
-DType join_types(DType a, DType b) {
-  if (a > b) std::swap(a, b);
-  if (a == DType::UInt8 && b == DType::Int8) return DType::Int16;
-  return a != b && is_narrow_float(a) ? compute_type(b) : b;
-}
-
 template <Op op>
 Value map(Fusion& fusion, const Values& operands) {
   return fusion.map(op, operands);
@@ -215,7 +208,7 @@ DType common_type(const Values& operands) {
   std::array<DType, 3> tiers = {DType::Bool, DType::Bool, DType::Bool};
   for (const Value& operand : operands) {
     DType& type = tiers.at(tier(operand));
-    type = join_types(type, operand.dtype);
+    type = promote_types(type, operand.dtype);
   }
   DType result = tiers[2];
   for (const DType lower : {tiers[1], tiers[0]}) {

@@ -41,12 +41,6 @@ NodeId wrap_negative(Binder& binder, NodeId index, int64_t size) {
                     {binder.map(Op::Lt, {index, zero}), binder.map(Op::Add, {index, extent}), index});
 }
 
-// GPU atomics work on 32 bits or more, and the 32 bits around a smaller element may lie outside its tensor.
-// So small types accumulate in a wider one. Integer sums and products still wrap to the same low bits.
-DType accumulation_type(DType type) {
-  return size_of(type) >= size_of(DType::Int32) ? type : is_floating(type) ? DType::Float32 : DType::Int32;
-}
-
 }  // namespace
 
 Value Fusion::cat(const Values& tensors, int axis) {
@@ -253,7 +247,9 @@ Value Fusion::scatter(const Value& base, const Value& updates, const std::vector
 BoundValue Binder::bind_scatter(const Primitive& p) {
   // A sum of bools is their "or". Counting them in an integer could wrap to 0.
   const Op combine = p.dtype == DType::Bool && p.attributes.op == Op::Add ? Op::Max : *p.attributes.op;
-  const DType type = combine == Op::Copy ? p.dtype : accumulation_type(p.dtype);
+  // GPU atomics work on 32 bits or more, and the 32 bits around a smaller element may lie outside its tensor.
+  // So small types accumulate in a wider one. Integer sums and products still wrap to the same low bits.
+  const DType type = combine == Op::Copy ? p.dtype : at_least_32_bits(p.dtype);
   const Addressing how = addressing(p, 2, shape(p[1]));
   const NodeId base = node(p[0], type);
   const Scatter scatter{how.indices, how.limits, combine, p.attributes.text};

@@ -27,7 +27,7 @@ class SegmentedRows {
       : operation_(operation),
         binder_(binder),
         b_(binder.builder),
-        splits_(b_.cast(splits, std::max(b_.dtype(splits), DType::Int32))),
+        splits_(b_.cast(splits, at_least_32_bits(b_.dtype(splits)))),
         rows_(b_[splits_].elements() - 1),
         count_(count) {
     if (rows_ < 0)
@@ -191,7 +191,7 @@ Value Fusion::segment_reduce(std::string_view name, const Value& values, const V
 
 BoundValue Binder::bind_segment_reduce(const Primitive& p) {
   const std::string& name = p.attributes.text;
-  const DType wide = std::max(compute_type(name == "argmax" ? p[0].dtype : p.dtype), DType::Int32);
+  const DType wide = at_least_32_bits(name == "argmax" ? p[0].dtype : p.dtype);
   const Shape own = shape(p[0]);
   SegmentedRows segmented(*this, node(p[1]), own[0], "segment_reduce");
   NodeId rows = segmented.reduce(name, segmented.as_matrix(node(p[0], wide)), p.attributes.last_tie);

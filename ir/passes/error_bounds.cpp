@@ -2,16 +2,12 @@
 #include "ir/passes/error_bounds.h"
 
 #include <algorithm>
-#include <array>
 
 namespace fusewright {
 namespace {
 
 DType coarser(DType a, DType b) {
-  constexpr std::array kFinestFirst = {DType::Float64,  DType::Float32,    DType::Float16,
-                                       DType::BFloat16, DType::Float8E4M3, DType::Float8E5M2};
-  if (!is_floating(b)) return a;
-  return *std::max(std::ranges::find(kFinestFirst, a), std::ranges::find(kFinestFirst, b));
+  return is_floating(b) && info(b).fraction_bits < info(a).fraction_bits ? b : a;
 }
 
 // An opaque call, such as a matmul, might sum along any axis of its operands.

@@ -106,10 +106,18 @@ py::object as_one_operation(Fusion& fusion, std::string_view name, const py::fun
 
 void bind_values(py::module_& module) {
   py::enum_<DType> types(module, "DType");
-  for (int row = 0; row <= static_cast<int>(DType::Object); ++row) {
-    const auto type = static_cast<DType>(row);
-    types.value(std::string(name_of(type)).c_str(), type);
-  }
+  for (size_t row = 0; row < kDTypes.size(); ++row)
+    types.value(std::string(kDTypes.at(row).name).c_str(), static_cast<DType>(row));
+  types.def_property_readonly("is_floating", &is_floating)
+      .def_property_readonly("is_integer", &is_integer)
+      .def_property_readonly("is_signed_integer",
+                             [](DType type) { return info(type).category == TypeCategory::Signed; })
+      .def_property_readonly("compute_type", &compute_type)
+      .def_property_readonly("bits", [](DType type) { return info(type).bits; })
+      .def_property_readonly("fraction_bits", [](DType type) { return info(type).fraction_bits; })
+      .def_property_readonly("largest", [](DType type) { return info(type).largest; })
+      .def_property_readonly("cuda_name", [](DType type) { return info(type).cuda_name; });
+  module.def("promote_types", &promote_types);
   py::class_<Value>(module, "Value")
       .def_property_readonly("dtype", [](const Value& value) { return value.dtype; })
       .def_readonly("rank", &Value::rank)

@@ -22,24 +22,12 @@ namespace {
 // Every library still exports this kind, and JAX no other.
 constexpr const char* kCapsuleName = "dltensor";
 
-struct TypeRow {
-  uint8_t code;
-  uint8_t bits;
-  DType dtype;
+// Indexed by DType.
+constexpr std::array kDlpackTypes = {
+#define FUSEWRIGHT_ROW(id, name, code, category, bits, ...) DLDataType{code, bits, 1},
+    FUSEWRIGHT_DTYPES(FUSEWRIGHT_ROW)
+#undef FUSEWRIGHT_ROW
 };
-
-constexpr std::array<TypeRow, 12> kTypes = {{{kDLFloat, 32, DType::Float32},
-                                             {kDLBfloat, 16, DType::BFloat16},
-                                             {kDLFloat, 16, DType::Float16},
-                                             {kDLInt, 64, DType::Int64},
-                                             {kDLBool, 8, DType::Bool},
-                                             {kDLFloat, 64, DType::Float64},
-                                             {kDLInt, 32, DType::Int32},
-                                             {kDLInt, 16, DType::Int16},
-                                             {kDLInt, 8, DType::Int8},
-                                             {kDLUInt, 8, DType::UInt8},
-                                             {kDLFloat8_e4m3fn, 8, DType::Float8E4M3},
-                                             {kDLFloat8_e5m2, 8, DType::Float8E5M2}}};
 
 // Leaves the capsule unconsumed, so it still owns the tensor.
 py::tuple read_dlpack(const py::capsule& capsule, const std::string& label) {
@@ -84,15 +72,14 @@ void release_unconsumed(PyObject* capsule) {
 
 py::capsule make_dlpack(const py::object& owner, uintptr_t address, DType dtype, const Shape& sizes,
                         int device) {
-  const auto* const row = std::ranges::find(kTypes, dtype, &TypeRow::dtype);
-  ensure(row != kTypes.end(), "an object has no DLPack type");
+  ensure(dtype != DType::Object, "an object has no DLPack type");
   auto* const exported = new Exported{.sizes = sizes, .strides = row_major_strides(sizes), .owner = owner};
   if (element_count(sizes) == 0) address = 0;  // as DLPack asks
   exported->managed =
       DLManagedTensor{.dl_tensor = {.data = reinterpret_cast<void*>(address),
                                     .device = {device == kHostDevice ? kDLCPU : kDLCUDA, std::max(device, 0)},
                                     .ndim = length(sizes),
-                                    .dtype = {row->code, row->bits, 1},
+                                    .dtype = kDlpackTypes.at(static_cast<size_t>(dtype)),
                                     .shape = exported->sizes.data(),
                                     .strides = exported->strides.data()},
                       .manager_ctx = exported,
@@ -105,8 +92,9 @@ void* stream_from(uintptr_t handle) { return reinterpret_cast<void*>(handle); }
 }  // namespace
 
 std::optional<DType> dtype_from(DLDataType type) {
-  for (const TypeRow& row : kTypes) {
-    if (row.code == type.code && row.bits == type.bits && type.lanes == 1) return row.dtype;
+  for (size_t row = kDlpackTypes.size(); row-- > 0;) {  // the common types are the last
+    const DLDataType known = kDlpackTypes.at(row);
+    if (known.code == type.code && known.bits == type.bits && type.lanes == 1) return static_cast<DType>(row);
   }
   return std::nullopt;
 }

@@ -1,5 +1,6 @@
 """The extension module. Only what `fusewright` re-exports is public. See ir/definition/fusion.h."""
 
+import builtins
 from collections.abc import Callable, Iterable, Sequence
 from os import PathLike
 from pathlib import Path
@@ -28,6 +29,17 @@ class DType:
     __members__: ClassVar[dict[str, DType]]
     @property
     def name(self) -> str: ...
+    # From the table in ir/dtype.h. All are read-only.
+    is_floating: builtins.bool
+    is_integer: builtins.bool
+    is_signed_integer: builtins.bool
+    compute_type: DType
+    bits: int
+    fraction_bits: int
+    largest: float
+    cuda_name: str
+
+def promote_types(a: DType, b: DType, /) -> DType: ...
 
 class Value:
     @property

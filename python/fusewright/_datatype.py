@@ -48,12 +48,18 @@ CORE_TYPES = {
 
 def is_floating(dtype: _core.DType) -> bool:
     """Tells whether the type is a float of any width."""
-    return "float" in dtype.name
+    return dtype.is_floating
 
 
 def wide_float(dtype: _core.DType) -> _core.DType:
     """Gives the type in which floats of this type are computed."""
     return dtype if dtype == _core.DType.float64 else _core.DType.float32
+
+
+def smallest_normal(dtype: _core.DType) -> float:
+    """Gives the least positive number of a float type that has full precision."""
+    exponent_bits = dtype.bits - dtype.fraction_bits - 1
+    return 2.0 ** (2 - (1 << exponent_bits - 1))
 
 
 def dtype_name(dtype: object) -> str:

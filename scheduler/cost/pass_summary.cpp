@@ -52,8 +52,9 @@ double instruction_count(const Domain& domain, const Instruction& instruction) {
     case InstructionKind::Scan: return 2 * info(instruction.op).instructions * width;
     default: break;
   }
-  const bool divides = instruction.op >= Op::Div && instruction.op <= Op::Remainder && is_integer(type);
-  return (divides ? kIntegerDivision : info(instruction.op).instructions) * width;
+  const Op op = instruction.op;
+  const bool divides = op == Op::Div || op == Op::FloorDiv || op == Op::Fmod || op == Op::Remainder;
+  return (divides && is_integer(type) ? kIntegerDivision : info(op).instructions) * width;
 }
 
 double registers_per_element(const Instruction& instruction) {

@@ -29,7 +29,7 @@ struct Collective {
 };
 
 // The type of a shared-memory slot. A store to another block of the cluster takes at least 4 bytes.
-constexpr DType slot_type(DType type) { return type < DType::Int32 ? DType::Int32 : type; }
+constexpr DType slot_type(DType type) { return at_least_32_bits(type); }
 
 // A linear recurrence. Its collective combines affine maps, so each element is two values.
 inline bool is_recurrence(const Instruction& instruction) {

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from .._core import DType
-from .base import ALIGNMENT, HOST, ArrayLibrary, Layout, Shape, dtype_named, element_range
+from .base import ALIGNMENT, DTYPES, HOST, ArrayLibrary, Layout, Shape, dtype_named, element_range
 
-EXTENDED_TYPES = frozenset((DType.bfloat16, DType.float8_e4m3fn, DType.float8_e5m2))
+# Of the narrow floats, NumPy has only float16.
+EXTENDED_TYPES = frozenset(each for each in DTYPES.values() if each.compute_type != each) - {DType.float16}
 _OUR_TYPES: dict[object, DType] = {}  # a dtype's name is slow to get
 
 

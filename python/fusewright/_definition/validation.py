@@ -10,19 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _core
-from .._datatype import dtype_name
+from .._arrays.base import DTYPES
+from .._datatype import dtype_name, smallest_normal
 from .boundary import Boundary, flattened
 
 # The distance from 1 to the next float, and from 0.
 _SPACINGS = {
-    "float64": (2.0**-52, 2.0**-1074),
-    "float32": (2.0**-23, 2.0**-149),
-    "bfloat16": (2.0**-7, 2.0**-133),
-    "float16": (2.0**-10, 2.0**-24),
-    "float8_e4m3fn": (2.0**-3, 2.0**-9),
-    "float8_e5m2": (2.0**-2, 2.0**-16),
-    "float8_e8m0fnu": (1.0, 2.0**-127),
+    name: (2.0**-dtype.fraction_bits, 2.0**-dtype.fraction_bits * smallest_normal(dtype))
+    for name, dtype in DTYPES.items()
+    if dtype.is_floating
 }
+_SPACINGS["float8_e8m0fnu"] = (1.0, 2.0**-127)
 _SPACINGS |= {"complex128": _SPACINGS["float64"], "complex64": _SPACINGS["float32"]}
 # In units of the last place: the errors of a chain of elementwise operations, and of a narrow value
 # that rounded the other way.

@@ -2,18 +2,8 @@
 
 from typing import NamedTuple
 
-from .._arrays.base import element_range
+from .._arrays.base import DTYPES, element_range
 from .._report.outline import Buffer, Outline
-
-_C_TYPES = {
-    "bool": "bool",
-    "float16": "__half",
-    "bfloat16": "__nv_bfloat16",
-    "float8_e4m3fn": "__nv_fp8_e4m3",
-    "float8_e5m2": "__nv_fp8_e5m2",
-    "float32": "float",
-    "float64": "double",
-}
 
 
 class Parameter(NamedTuple):
@@ -26,7 +16,7 @@ class Parameter(NamedTuple):
     @property
     def element(self) -> str:
         """The C++ type of an element."""
-        return _C_TYPES.get(self.buffer.dtype, f"{self.buffer.dtype}_t")
+        return DTYPES[self.buffer.dtype].cuda_name
 
     @property
     def type(self) -> str:

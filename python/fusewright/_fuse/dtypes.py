@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import builtins
+import functools
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from .. import _core
 from .._arrays.base import DTYPES
-from .._datatype import DataType, dtype_name
+from .._datatype import DataType, dtype_name, smallest_normal
 
 BOOLEAN, INTEGER, FLOATING = range(3)
 
@@ -21,7 +22,7 @@ class ElementType:
     def __init__(self, name: str) -> None:
         self.name = name
         self._core = DTYPES[name]
-        self._category = FLOATING if "float" in name else INTEGER if "int" in name else BOOLEAN
+        self._category = FLOATING if self._core.is_floating else INTEGER if self._core.is_integer else BOOLEAN
 
     def __repr__(self) -> str:
         return f"fusewright.{self.name}"
@@ -34,7 +35,7 @@ class ElementType:
 
 
 _BY_NAME = {name: ElementType(name) for name in DTYPES}
-_ORDER = list(_BY_NAME)
+_BY_CORE = {dtype._core: dtype for dtype in _BY_NAME.values()}
 _PYTHON_TYPES = {"int": "int64", "float": "float64"}
 
 bool = _BY_NAME["bool"]
@@ -69,24 +70,17 @@ def element_type(dtype: object, label: str = "dtype") -> ElementType:
 
 def of_core(dtype: _core.DType) -> ElementType:
     """Gives our type for the extension's."""
-    return _BY_NAME[dtype.name]
+    return _BY_CORE[dtype]
 
 
 def computed_in(dtype: ElementType) -> ElementType:
     """Gives the type in which arithmetic on this one is done."""
-    return float32 if dtype._category == FLOATING and dtype is not float64 else dtype
+    return _BY_CORE[dtype._core.compute_type]
 
 
 def joined(types: Iterable[ElementType]) -> ElementType:
     """Gives the smallest type that holds them all."""
-    result = bool
-    for dtype in types:
-        low, high = sorted((result, dtype), key=lambda each: _ORDER.index(each.name))
-        if low is uint8 and high is int8:
-            result = int16
-        else:
-            result = computed_in(high) if low is not high and low._category == FLOATING else high
-    return result
+    return of_core(functools.reduce(_core.promote_types, (dtype._core for dtype in types), bool._core))
 
 
 class FloatInfo(NamedTuple):
@@ -107,31 +101,18 @@ class IntegerInfo(NamedTuple):
     min: int
 
 
-# Bits in all, bits of the fraction, the least exponent, and the largest value.
-_FORMATS = {
-    float8_e4m3fn: (8, 3, -6, 448.0),
-    float8_e5m2: (8, 2, -14, 57344.0),
-    float16: (16, 10, -14, 65504.0),
-    bfloat16: (16, 7, -126, (2 - 2.0**-7) * 2.0**127),
-    float32: (32, 23, -126, (2 - 2.0**-23) * 2.0**127),
-    float64: (64, 52, -1022, (2 - 2.0**-52) * 2.0**1023),
-}
-
-
 def finfo(dtype: object, /) -> FloatInfo:
     """Gives the limits of a floating type: `bits`, `eps`, `max`, `min` and `smallest_normal`."""
-    element = element_type(dtype)
-    if element not in _FORMATS:
-        raise TypeError(f"finfo: dtype must be floating, but is {element.name}")
-    bits, fraction, least_exponent, largest = _FORMATS[element]
-    return FloatInfo(bits, 2.0**-fraction, largest, -largest, 2.0**least_exponent)
+    core = element_type(dtype)._core
+    if not core.is_floating:
+        raise TypeError(f"finfo: dtype must be floating, but is {core.name}")
+    return FloatInfo(core.bits, 2.0**-core.fraction_bits, core.largest, -core.largest, smallest_normal(core))
 
 
 def iinfo(dtype: object, /) -> IntegerInfo:
     """Gives the limits of an integer type: `bits`, `max` and `min`."""
-    element = element_type(dtype)
-    if element._category != INTEGER:
-        raise TypeError(f"iinfo: dtype must be an integer type, but is {element.name}")
-    bits = int(element.name.rpartition("int")[2])
-    least = 0 if element is uint8 else -(1 << bits - 1)
-    return IntegerInfo(bits, least + (1 << bits) - 1, least)
+    core = element_type(dtype)._core
+    if not core.is_integer:
+        raise TypeError(f"iinfo: dtype must be an integer type, but is {core.name}")
+    least = -(1 << core.bits - 1) if core.is_signed_integer else 0
+    return IntegerInfo(core.bits, least + (1 << core.bits) - 1, least)

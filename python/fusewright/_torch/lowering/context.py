@@ -15,12 +15,11 @@ Size: TypeAlias = Value | int
 
 CORE_DTYPES: dict[torch.dtype, DType] = {getattr(torch, name): dtype for name, dtype in DTYPES.items()}
 TORCH_DTYPES: dict[DType, torch.dtype] = {core: dtype for dtype, core in CORE_DTYPES.items()}
-_NARROW_FLOATS = (DType.float16, DType.bfloat16, DType.float8_e4m3fn, DType.float8_e5m2)
 
 
 def compute_type(dtype: DType) -> DType:
     """Gives the type in which PyTorch does arithmetic on this one: float32 for the narrow floats."""
-    return DType.float32 if dtype in _NARROW_FLOATS else dtype
+    return dtype.compute_type
 
 
 def limits_of(dtype: torch.dtype) -> tuple[float, float]:
