@@ -10,7 +10,7 @@
 namespace fusewright {
 
 // Columns: enumerator, name, DLPack code, and then the fields of DTypeInfo. Add rows at the end, because
-// the C++ library's ElementType has the same numbers.
+// the C++ library's ElementType has the same numbers. Their order means nothing else.
 // clang-format off
 #define FUSEWRIGHT_DTYPES(ROW)                                                                                \
   ROW(Bool,       bool,          kDLBool,          Boolean,  8,  Bool,    bool, bool, 0, 0)                   \
@@ -33,12 +33,6 @@ enum class DType : uint8_t {
   Object,  // a host object, such as a Python one, that only opaque calls use; it has rank 0
 };
 // clang-format on
-
-// The order of the rows means nothing. Compare their fields.
-bool operator<(DType, DType) = delete;
-bool operator>(DType, DType) = delete;
-bool operator<=(DType, DType) = delete;
-bool operator>=(DType, DType) = delete;
 
 // In the order of promotion.
 enum class TypeCategory : uint8_t { Boolean, Unsigned, Signed, Floating, Object };

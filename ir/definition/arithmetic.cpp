@@ -113,7 +113,8 @@ BoundValue Binder::bind_random(const Primitive& p) {
 DType Fusion::operand_type(Op op, const Values& operands) const {
   const std::span<const Value> typed = std::span(operands).subspan(op == Op::Where ? 1 : 0);
   const auto named = std::ranges::find(typed, false, &Value::is_literal);
-  const Value& model = named != typed.end() ? *named : *std::ranges::max_element(typed, {}, &Value::dtype);
+  const auto width = [](const Value& v) { return std::pair(info(v.dtype).category, info(v.dtype).bits); };
+  const Value& model = named != typed.end() ? *named : *std::ranges::max_element(typed, {}, width);
   for (const Value& operand : typed) {
     const bool adapts = operand.is_literal() && (is_floating(model.dtype) || !is_floating(operand.dtype));
     if (!adapts) check_same_type(operand, model, "every operand");
