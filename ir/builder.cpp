@@ -51,6 +51,14 @@ std::optional<Shape> strides_through(const Node& view, const Shape& operand_size
   return guess;
 }
 
+// Sorts the axes and drops those of size 1. Gives the sizes after reducing them.
+Shape reduced_shape(Shape sizes, std::vector<int>& axes) {
+  std::erase_if(axes, [&](int axis) { return sizes.at(axis) == 1; });
+  std::ranges::sort(axes);
+  for (const int axis : axes) sizes[axis] = 1;
+  return sizes;
+}
+
 }  // namespace
 
 NodeId Builder::add(Node node) {
@@ -82,8 +90,8 @@ NodeId Builder::constant(Scalar value, DType type, const Shape& sizes, bool from
   return wide == type ? id : add({Cast{}, type, sizes, {id}});
 }
 
-NodeId Builder::constant_like(NodeId model, double value) {
-  return constant(Scalar::real(value), dtype(model), shape(model));
+NodeId Builder::constant_like(NodeId model, Scalar value) {
+  return constant(value, dtype(model), shape(model));
 }
 
 NodeId Builder::iota(int64_t count) {
@@ -236,12 +244,9 @@ NodeId Builder::scatter(NodeId base, NodeId updates, const std::vector<NodeId>& 
 }
 
 NodeId Builder::reduce(Reducer reducer, NodeId value, std::vector<int> axes) {
-  Shape sizes = shape(value);
+  const Shape sizes = reduced_shape(shape(value), axes);
   const DType type = dtype(value);
-  std::erase_if(axes, [&](int axis) { return sizes.at(axis) == 1; });
-  std::ranges::sort(axes);
-  for (const int axis : axes) sizes[axis] = 1;
-  if (graph_[value].elements() == 0) return constant(identity_of(centre_op(reducer), type), type, sizes);
+  if (graph_[value].elements() == 0) return constant(identity_of(combiner_of(reducer).combine, type), type, sizes);
   if (axes.empty()) {
     // A sum starts from +0, which clears the sign of a lone -0.
     const bool clears_zero = reducer == Reducer::Sum && is_floating(type);
@@ -250,21 +255,23 @@ NodeId Builder::reduce(Reducer reducer, NodeId value, std::vector<int> axes) {
   return add({Reduce{reducer, std::move(axes)}, type, sizes, {value}});
 }
 
-std::pair<NodeId, NodeId> Builder::reduce_pair(Reducer reducer, NodeId value, std::vector<int> axes) {
+std::pair<NodeId, NodeId> Builder::reduce_pair(Reduce how, const std::vector<NodeId>& operands) {
+  const Combiner& combiner = how.combiner();
+  const NodeId value = operands[0];
+  const Shape sizes = reduced_shape(shape(value), how.axes);
   const DType type = dtype(value);
-  const DType second_type = second_op(reducer) == Op::Min ? DType::Int64 : type;
+  const DType second_type = combiner.second_type(type);
   const bool is_empty = graph_[value].elements() == 0;
-  const bool is_trivial = std::ranges::all_of(axes, [&](int axis) { return graph_[value].shape[axis] == 1; });
-  const NodeId first =
-      reduce(is_trivial && reducer == Reducer::SumSquares ? Reducer::Sum : reducer, value, std::move(axes));
-  const Shape sizes = shape(first);
-  if (is_empty || (is_trivial && second_type == DType::Int64))
-    return {first, constant({}, second_type, sizes)};
-  if (is_trivial) {
-    const NodeId deviation = map(Op::Sub, {value, value});  // NaN where the value is not finite
-    return {first, reducer == Reducer::MaxSumExp ? map(Op::Exp, {deviation}) : deviation};
+  if (!is_empty && !how.axes.empty()) {
+    const NodeId both = add({std::move(how), type, sizes, operands});
+    return {add({Result{0, {}}, type, sizes, {both}}), add({Result{1, {}}, second_type, sizes, {both}})};
   }
-  return {add({Result{0, {}}, type, sizes, {first}}), add({Result{1, {}}, second_type, sizes, {first}})};
+  // Each result has one element, or none.
+  const NodeId first = reduce(plain_reducer(combiner.combine), value, how.axes);
+  if (is_empty || combiner.finds_position) return {first, constant({}, second_type, sizes)};
+  const NodeId statistic = combiner.statistic(*this, first, constant_like(first, 1));
+  const NodeId second = combiner.term(*this, {.operands = operands, .statistic = statistic, .rate = how.rate});
+  return {first, how.finishes ? combiner.finish(*this, first, second) : second};
 }
 
 NodeId Builder::scan(Op combine, NodeId value, int axis) {

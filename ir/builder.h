@@ -12,7 +12,7 @@
 
 namespace fusewright {
 
-class Builder {
+class Builder final : public Arithmetic {
  public:
   // Reserves space for this many nodes.
   explicit Builder(int expected_nodes) { graph_.nodes.reserve(expected_nodes); }
@@ -22,17 +22,18 @@ class Builder {
   const Node& operator[](NodeId id) const { return graph_[id]; }
   const Graph& graph() const { return graph_; }
   Shape shape(NodeId id) const { return graph_[id].shape; }
-  DType dtype(NodeId id) const { return graph_[id].dtype; }
+  DType dtype(NodeId id) const override { return graph_[id].dtype; }
 
   // Inputs take their positions in the order of these calls.
   NodeId input(DType type, const Shape& sizes, Input facts);
   NodeId input(DType type, const Shape& sizes);  // row-major and aligned
   NodeId constant(Scalar value, DType type, const Shape& sizes = {}, bool from_sizes = false);
-  NodeId constant_like(NodeId model, double value);
+  NodeId constant_like(NodeId model, Scalar value) override;
+  NodeId constant_like(NodeId model, double value) { return constant_like(model, Scalar::real(value)); }
   NodeId iota(int64_t count);
   NodeId random(NodeId seed, NodeId stream, const Shape& sizes);
 
-  NodeId map(Op op, std::vector<NodeId> operands);
+  NodeId map(Op op, std::vector<NodeId> operands) override;
   NodeId cast(NodeId value, DType type);
   NodeId reinterpret(NodeId value, DType type);
 
@@ -51,8 +52,8 @@ class Builder {
   NodeId scatter(NodeId base, NodeId updates, const std::vector<NodeId>& indices, const Scatter& how);
 
   NodeId reduce(Reducer reducer, NodeId value, std::vector<int> axes);
-  // For the reducers that give two results.
-  std::pair<NodeId, NodeId> reduce_pair(Reducer reducer, NodeId value, std::vector<int> axes);
+  // An online reduction, with its two results.
+  std::pair<NodeId, NodeId> reduce_pair(Reduce how, const std::vector<NodeId>& operands);
   NodeId scan(Op combine, NodeId value, int axis);
   // `initial` has size 1 along the axis, and is the state before the first step.
   NodeId recurrence(NodeId factors, NodeId terms, int axis, bool reverse, std::optional<NodeId> initial = {});

@@ -1,8 +1,6 @@
 // Hashes of nodes and graphs, and queries on single nodes.
 #include "ir/graph.h"
 
-#include <array>
-
 namespace fusewright {
 namespace {
 
@@ -39,36 +37,6 @@ size_t Graph::hash() const {
   size_t seed = 0;
   for (const Node& node : nodes) seed = mix_hash(seed, node.hash());
   return seed;
-}
-
-std::string_view name_of(Reducer reducer) {
-  static constexpr std::array<std::string_view, 8> kNames = {"sum",    "prod",   "amin",      "amax",
-                                                             "argmin", "argmax", "maxsumexp", "moments"};
-  return kNames.at(static_cast<size_t>(reducer));
-}
-
-Op centre_op(Reducer reducer) {
-  switch (reducer) {
-    case Reducer::Sum:
-    case Reducer::SumSquares: return Op::Add;
-    case Reducer::Prod: return Op::Mul;
-    case Reducer::Min:
-    case Reducer::ArgMin: return Op::Min;
-    default: return Op::Max;
-  }
-}
-
-Op second_op(Reducer reducer) {
-  return reducer == Reducer::ArgMin || reducer == Reducer::ArgMax ? Op::Min : Op::Add;
-}
-
-Reducer plain_reducer(Op combine) {
-  switch (combine) {
-    case Op::Add: return Reducer::Sum;
-    case Op::Mul: return Reducer::Prod;
-    case Op::Min: return Reducer::Min;
-    default: return Reducer::Max;
-  }
 }
 
 std::optional<NodeId> table_of(const Node& node) {

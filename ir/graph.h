@@ -9,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "ir/combiners.h"
 #include "ir/dtype.h"
 #include "ir/index.h"
 #include "ir/ops.h"
@@ -92,23 +93,15 @@ struct Scatter {
   bool operator==(const Scatter&) const = default;
 };
 
-// The last four compute two results in one pass, which Result nodes select. The first is a plain reduction,
-// called the centre; the second is defined relative to it.
-enum class Reducer : uint8_t {
-  Sum,
-  Prod,
-  Min,
-  Max,
-  ArgMin,      // min v; the first row-major position over the reduced axes that has it (int64)
-  ArgMax,      // likewise; in both, NaN wins
-  MaxSumExp,   // max v; sum(exp(v - max v)), which is NaN where the max is infinite
-  SumSquares,  // sum v; sum((v - mean v)^2)
-};
-
-// Reduced axes are kept, with size 1. The type is the operand's, and is not a narrow float.
+// A reduction of ir/combiners.h. Reduced axes are kept, with size 1. The type is the operands', and is not a
+// narrow float. An online reduction has two results, which Result nodes select.
 struct Reduce {
   Reducer reducer = Reducer::Sum;
   std::vector<int> axes;  // ascending
+  double rate = 1;        // of the sums of exponentials, whose terms are exp(rate * (v - max v)); positive
+  bool finishes = true;   // false where the results are partial ones, which a later reduction merges
+
+  const Combiner& combiner() const { return combiner_of(reducer); }
   bool operator==(const Reduce&) const = default;
 };
 
@@ -164,7 +157,7 @@ struct Opaque {
   bool operator==(const Opaque&) const = default;
 };
 
-// Selects one result of a two-result Reduce, or of an Opaque. The host delivers an Opaque's result aligned,
+// Selects one result of an online Reduce, or of an Opaque. The host delivers an Opaque's result aligned,
 // and with these strides.
 struct Result {
   int position = 0;
@@ -224,13 +217,6 @@ struct Graph {
   bool operator==(const Graph&) const = default;
 };
 
-constexpr bool has_two_results(Reducer reducer) { return reducer >= Reducer::ArgMin; }
-std::string_view name_of(Reducer reducer);
-// The operations that merge two partial values of the first result, and of the second.
-Op centre_op(Reducer reducer);
-Op second_op(Reducer reducer);
-// The reducer with one result that combines by Add, Mul, Min or Max.
-Reducer plain_reducer(Op combine);
 // The operand that the node reads at data-dependent positions, which must therefore be in memory.
 std::optional<NodeId> table_of(const Node& node);
 // The error message of a Gather's or a Scatter's bounds check. Empty for any other node.

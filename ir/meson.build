@@ -3,6 +3,7 @@ ir_library = static_library(
   files(
     'address.cpp',
     'builder.cpp',
+    'combiners.cpp',
     'definition/arithmetic.cpp',
     'definition/binder.cpp',
     'definition/binding.cpp',

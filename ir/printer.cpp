@@ -53,7 +53,10 @@ Description describe(const Scatter& scatter) {
 }
 
 Description describe(const Reduce& reduce) {
-  return {text(name_of(reduce.reducer)), {text("axes=[", join(reduce.axes), ']')}};
+  Description result{text(reduce.combiner().name), {text("axes=[", join(reduce.axes), ']')}};
+  if (reduce.rate != 1) result.attributes.push_back(text("rate=", reduce.rate));
+  if (!reduce.finishes) result.attributes.emplace_back("partial");
+  return result;
 }
 
 Description describe(const Scan& scan) {

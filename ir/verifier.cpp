@@ -59,7 +59,7 @@ class NodeCheck {
     const Node& used = graph_[id];
     require(!used.is<Store>() || !used.as<Store>().into, "it uses a store into an input");
     const bool has_results =
-        used.is<Opaque>() || (used.is<Reduce>() && has_two_results(used.as<Reduce>().reducer));
+        used.is<Opaque>() || (used.is<Reduce>() && used.as<Reduce>().combiner().is_online());
     require(has_results == node_.is<Result>(),
             "results are picked from calls and reductions with two results, and only so");
     require(used.dtype != DType::Object || node_.is<Opaque>() || node_.is<Result>(),
@@ -182,10 +182,14 @@ class NodeCheck {
   }
 
   void check(const Reduce& reduce) const {
-    require_operands(1);
-    require_type_of(operand(0));
+    const Combiner& combiner = reduce.combiner();
+    require_operands(combiner.operands);
+    for (int k = 0; k < combiner.operands; ++k) {
+      require_type_of(operand(k));
+      require(operand(k).shape == operand(0).shape, "its operands differ in shape");
+    }
     require(!is_narrow_float(node_.dtype), "a narrow float is not reduced");
-    require(reduce.reducer < Reducer::MaxSumExp || is_floating(node_.dtype), "this reducer needs floats");
+    require(!combiner.is_online() || combiner.finds_position || is_floating(node_.dtype), "this reducer needs floats");
     require(std::ranges::adjacent_find(reduce.axes, std::greater_equal{}) == reduce.axes.end(),
             "its axes do not ascend");
     Shape sizes = operand(0).shape;
@@ -277,8 +281,8 @@ class NodeCheck {
     require(result.position >= 0 && (source.is<Opaque>() || result.position < 2), "there is no such result");
     if (source.is<Opaque>()) return require_strides(result.strides);
     require_shape_of(source);
-    const bool is_position = result.position == 1 && second_op(source.as<Reduce>().reducer) == Op::Min;
-    require(node_.dtype == (is_position ? DType::Int64 : source.dtype), "the reducer gives another type");
+    const DType second = source.as<Reduce>().combiner().second_type(source.dtype);
+    require(node_.dtype == (result.position == 1 ? second : source.dtype), "the reducer gives another type");
   }
 
   void check(const Store& store) const {

@@ -117,24 +117,3 @@ DEVICE void collect_scan(T (&totals)[K], T (&before)[K], const Stored* buffer, T
   combine_lanes<Op, P::kReaders>(earlier);
   UNROLL for (int k = 0; k < K; ++k) before[k] = Op::apply(earlier[k], before[k]);
 }
-
-// @helper correct_sum_exp
-// Online softmax: rescales a sum of exp(x - max) when the running max moves from `from` to `to`.
-template <class T>
-DEVICE T correct_sum_exp(T sum, T from, T to) {
-  return sum * exp_of_nonpositive(from - to);
-}
-
-// @helper correct_sum_squares
-// Online variance: moves a sum of `count` squared deviations from their own mean, `from`, to the mean `to`.
-template <class T, class Count>
-DEVICE T correct_sum_squares(T sum, T from, T to, Count count) {
-  return op_fma(T(count) * (from - to), from - to, sum);
-}
-
-// @helper correct_position
-// Online argmax or argmin: forgets the position when the running extreme changes.
-template <class Position, class T>
-DEVICE Position correct_position(Position position, T from, T to, Position nowhere) {
-  return from == to || from != from ? position : nowhere;
-}

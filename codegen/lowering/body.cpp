@@ -71,7 +71,7 @@ class BodyLowering {
     for (const InstructionId id : pass.sinks) {
       const Instruction& sink = domain_.instructions[id];
       if (sink.kind == InstructionKind::Count) continue;
-      const bool is_online = sink.pivot != kNoInstruction;
+      const bool is_online = sink.statistic != kNoInstruction;
       const std::string name = operation_name(domain_.graph[domain_.roots[sink.root]]);
       results.push_back(sink.writes() ? "write " + parameters_.tensor(sink.tensor).name()
                                       : name + (is_online ? ", online" : ""));
@@ -86,7 +86,7 @@ class BodyLowering {
         const Instruction& sink = domain_.instructions[id];
         if (sink.writes() || !contains(sink.reduced_dims, tile_.serial)) continue;
         collectives_.declare_carried(block, id);
-        if (spans_loop(sink, tile_.serial) && sink.pivot == kNoInstruction) spanning.push_back(id);
+        if (spans_loop(sink, tile_.serial) && sink.statistic == kNoInstruction) spanning.push_back(id);
       }
     }
     Serial loop = coordinates_.serial_loop();

@@ -16,10 +16,38 @@ std::string_view stem_of(const Instruction& value) {
   if (value.kind == InstructionKind::Scan) return "scan";
   if (value.kind == InstructionKind::Count) return "count";
   if (value.op == Op::Add) return "sum";
-  return value.pivot != kNoInstruction ? "first" : info(value.op).name;
+  return value.statistic != kNoInstruction ? "first" : info(value.op).name;
 }
 
+// Writes a combiner's arithmetic as expressions.
+class ExprArithmetic final : public Arithmetic {
+ public:
+  Id add(Expr expr, DType type) {
+    values_.emplace_back(std::move(expr), type);
+    return length(values_) - 1;
+  }
+  const Expr& operator[](Id value) const { return values_[value].first; }
+
+  DType dtype(Id value) const override { return values_[value].second; }
+  Id constant_like(Id model, Scalar value) override {
+    return add(literal(value.converted(dtype(model)), dtype(model)), dtype(model));
+  }
+  Id map(Op op, std::vector<Id> operands) override {
+    std::vector<Expr> arguments;
+    for (const Id operand : operands) arguments.push_back((*this)[operand]);
+    return add(call_op(op, std::move(arguments)), result_type(op, dtype(operands.back())));
+  }
+  Id exp_of_nonpositive(Id x) override { return add(call("exp_of_nonpositive", {(*this)[x]}), dtype(x)); }
+
+ private:
+  std::vector<std::pair<Expr, DType>> values_;
+};
+
 }  // namespace
+
+const Reduce& Collectives::reduction_of(const Instruction& value) const {
+  return domain_.graph[domain_.roots[value.root]].as<Reduce>();
+}
 
 Nest Collectives::kept_nest(const Instruction& value) const {
   return coordinates_.nest_over(value.loop_dims & ~value.reduced_dims, Part::Body);
@@ -54,10 +82,10 @@ void Collectives::declare_carried(Block& block, InstructionId id) {
   }
   const Register& held = registers_.define_array(id, stem_of(value));
   declare_array(block, held.variable, value.dtype, held.nest, start);
-  if (value.pivot == kNoInstruction || !spans_loop(value, tile_.serial)) return;
-  const DType type = domain_.instructions[value.pivot].dtype;
+  if (value.statistic == kNoInstruction || !spans_loop(value, tile_.serial)) return;
+  const DType type = domain_.instructions[value.statistic].dtype;
   state.last_statistic =
-      new_array(block, "running", type, held.nest, identity_of(centre_op(value.reducer), type));
+      new_array(block, "running", type, held.nest, identity_of(reduction_of(value).combiner().combine, type));
   if (value.count != kNoInstruction)
     state.last_count = new_array(block, "counted", domain_.instructions[value.count].dtype, {}, {});
 }
@@ -74,22 +102,22 @@ void Collectives::declare(Block& block, InstructionId id) {
   states_[id].prefixes = new_array(block, "prefixes", value.dtype, vector_nest(value), start);
 }
 
-void Collectives::correct_online(Block& block, InstructionId id) {
+void Collectives::rescale(Block& block, InstructionId id) {
   const Instruction& value = domain_.instructions[id];
   const State& state = states_.at(id);
   const Register& held = registers_.at(id, Part::Body);
   const Expr own = registers_.current(held);
   const Expr from = state.last_statistic[coordinates_.iteration(held.nest)];
-  const Expr to = registers_.read(value.pivot, Part::Body);
-  Expr corrected;
-  switch (value.reducer) {
-    case Reducer::MaxSumExp: corrected = call("correct_sum_exp", {own, from, to}); break;
-    case Reducer::SumSquares:
-      corrected = call("correct_sum_squares", {own, from, to, state.last_count[0]});
-      break;
-    default: corrected = call("correct_position", {own, from, to, identity(value)});
-  }
-  block += coordinates_.loops(held.nest, {Assign{own, corrected}, Assign{from, to}});
+  const Expr to = registers_.read(value.statistic, Part::Body);
+  const DType type = compute_type(domain_.instructions[value.statistic].dtype);
+  ExprArithmetic arithmetic;
+  Combiner::Partial partial{.total = arithmetic.add(own, value.dtype),
+                            .old_statistic = arithmetic.add(from, type),
+                            .new_statistic = arithmetic.add(to, type),
+                            .rate = reduction_of(value).rate};
+  if (value.count != kNoInstruction) partial.count = arithmetic.add(cast(type, state.last_count[0]), type);
+  const Arithmetic::Id rescaled = reduction_of(value).combiner().rescale(arithmetic, partial);
+  block += coordinates_.loops(held.nest, {Assign{own, arithmetic[rescaled]}, Assign{from, to}});
   if (value.count != kNoInstruction)
     block += Assign{state.last_count[0], registers_.read(value.count, Part::Body)};
 }

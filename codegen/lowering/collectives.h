@@ -22,9 +22,9 @@ class Collectives {
   void declare_carried(Block& block, InstructionId id);
   // Declares all that a pass needs and that is not declared before the loop.
   void declare(Block& block, InstructionId id);
-  // An online reduction accumulates terms relative to a running max or mean. This corrects the accumulator
-  // for the change in that statistic since the last correction.
-  void correct_online(Block& block, InstructionId id);
+  // An online reduction accumulates terms relative to a running max or mean. This rescales the accumulator
+  // for the change in that statistic since the last call.
+  void rescale(Block& block, InstructionId id);
   // Adds the current element to the thread's accumulator.
   void accumulate(Block& block, InstructionId id, Part part);
   // Runs the collectives, behind common barriers. Afterwards every thread has its results.
@@ -40,7 +40,7 @@ class Collectives {
  private:
   // The arrays that a reduction or a scan needs beside its own register.
   struct State {
-    Expr last_statistic;  // online reduction: the running max or mean at the last correction
+    Expr last_statistic;  // online reduction: the running max or mean at the last rescaling
     Expr last_count;      // and the number of elements up to then
     Expr totals;          // scan: the total of each of the thread's vectors
     Expr prefixes;        // the total of what precedes each vector
@@ -52,6 +52,7 @@ class Collectives {
     Expr factor, term;
   };
 
+  const Reduce& reduction_of(const Instruction& value) const;
   Expr new_array(Block& block, std::string_view stem, DType type, const Nest& nest, Scalar initial);
   void declare_array(Block& block, const Expr& array, DType type, const Nest& nest, Scalar initial) const;
   Expr step_counter() const { return var("iteration", loops_); }

@@ -45,17 +45,17 @@ class PassLowering : Lowering {
       if (!sink.writes() && !(spans && in_loop_)) combined.push_back(id);
       if (!sink.writes()) collectives.declare(block_, id);
       if (in_loop_ || !spans) sinks_.push_back(id);
-      if (spans && sink.pivot != kNoInstruction) uncorrected_.push_back(id);
+      if (spans && sink.statistic != kNoInstruction) to_rescale_.push_back(id);
     }
     form_groups();
     bool has_loaded = false;
     for (const auto& [key, group] : groups_) {
       if (key.wave % 2 == 0 && std::exchange(has_loaded, false)) block_ += call("pin_loads");
       has_loaded |= key.wave % 2 == 1;
-      if (!group.sinks.empty()) correct_ready_reductions();
+      if (!group.sinks.empty()) rescale_ready_reductions();
       lower_group(key, group);
     }
-    correct_ready_reductions();
+    rescale_ready_reductions();
     collectives.combine(block_, combined, in_loop_);
     for (const InstructionId id : sinks_) {
       if (is_segmented(domain.instructions[id])) SegmentedReduction(*this, id).finish(block_);
@@ -146,8 +146,8 @@ class PassLowering : Lowering {
         note_uses(id, part, key);
       }
     }
-    for (const InstructionId id : uncorrected_)
-      registers.at(domain.instructions[id].pivot, Part::Body).is_array = true;
+    for (const InstructionId id : to_rescale_)
+      registers.at(domain.instructions[id].statistic, Part::Body).is_array = true;
   }
 
   // A value that is used outside its own group needs an array.
@@ -159,13 +159,13 @@ class PassLowering : Lowering {
     }
   }
 
-  // Corrects each online reduction whose running max or mean is computed. That statistic varies along fewer
+  // Rescales each online reduction whose running max or mean is computed. That statistic varies along fewer
   // dimensions than the terms, so it is ready before they are accumulated.
-  void correct_ready_reductions() {
-    std::erase_if(uncorrected_, [&](InstructionId id) {
-      const Instance statistic{domain.instructions[id].pivot, Part::Body};
+  void rescale_ready_reductions() {
+    std::erase_if(to_rescale_, [&](InstructionId id) {
+      const Instance statistic{domain.instructions[id].statistic, Part::Body};
       const bool is_ready = !keys_.contains(statistic) || lowered_.contains(statistic.first);
-      if (is_ready) collectives.correct_online(block_, id);
+      if (is_ready) collectives.rescale(block_, id);
       return is_ready;
     });
   }
@@ -260,7 +260,7 @@ class PassLowering : Lowering {
   const Pass& pass_;
   bool in_loop_;
   std::vector<InstructionId> sinks_;
-  std::vector<InstructionId> uncorrected_;  // online reductions
+  std::vector<InstructionId> to_rescale_;  // online reductions
   std::map<Instance, GroupKey> keys_;
   std::map<GroupKey, Group> groups_;
   std::set<InstructionId> lowered_;

@@ -8,8 +8,6 @@
 namespace fusewright {
 namespace {
 
-bool finds_position(Reducer reducer) { return reducer == Reducer::ArgMin || reducer == Reducer::ArgMax; }
-
 void check_has_elements(const Shape& sizes, const Axes& axes) {
   for (const int axis : axes) {
     if (sizes[axis] > 0) continue;
@@ -196,9 +194,9 @@ Value Fusion::reinterpret(const Value& value, DType type) {
 BoundValue Binder::bind_reinterpret(const Primitive& p) { return builder.reinterpret(node(p[0]), p.dtype); }
 
 Value Fusion::reduce(Reducer reducer, const Value& tensor, const Axes& axes, bool keep_axes) {
-  const Scope scope(*this, name_of(reducer));
+  const Scope scope(*this, combiner_of(reducer).name);
   check_tensor(tensor, "arg");
-  if (has_two_results(reducer)) reject(ErrorKind::Value, "this reducer has two results: use reduce_pair");
+  if (combiner_of(reducer).is_online()) reject(ErrorKind::Value, "this reducer has two results: use reduce_pair");
   const Axes reduced = checked_axes(axes, tensor.rank);
   return record(Value::tensor(tensor.dtype, tensor.rank - (keep_axes ? 0 : length(reduced))),
                 {Opcode::Reduce, {tensor}, {.reducer = reducer, .axes = reduced, .keep_axes = keep_axes}});
@@ -206,10 +204,12 @@ Value Fusion::reduce(Reducer reducer, const Value& tensor, const Axes& axes, boo
 
 std::pair<Value, Value> Fusion::reduce_pair(Reducer reducer, const Value& tensor, const Axes& axes,
                                             bool keep_axes) {
-  const Scope scope(*this, name_of(reducer));
+  const Combiner& combiner = combiner_of(reducer);
+  const Scope scope(*this, combiner.name);
   check_tensor(tensor, "arg");
-  if (!has_two_results(reducer)) reject(ErrorKind::Value, "this reducer has one result: use reduce");
-  if (!finds_position(reducer) && !is_floating(tensor.dtype)) {
+  if (!combiner.is_online()) reject(ErrorKind::Value, "this reducer has one result: use reduce");
+  if (combiner.operands != 1) reject(ErrorKind::Value, "this reducer takes more than one tensor");
+  if (!combiner.finds_position && !is_floating(tensor.dtype)) {
     reject(ErrorKind::Type, "arg must be floating, but has dtype ", name_of(tensor.dtype));
   }
   const Axes reduced = checked_axes(axes, tensor.rank);
@@ -220,16 +220,16 @@ std::pair<Value, Value> Fusion::reduce_pair(Reducer reducer, const Value& tensor
                    {tensor},
                    {.reducer = reducer, .position = position, .axes = reduced, .keep_axes = keep_axes}});
   };
-  return {result(0, tensor.dtype), result(1, finds_position(reducer) ? DType::Int64 : tensor.dtype)};
+  return {result(0, tensor.dtype), result(1, combiner.second_type(tensor.dtype))};
 }
 
 BoundValue Binder::bind_reduce(const Primitive& p) {
   const Reducer reducer = *p.attributes.reducer;
   const Axes& axes = p.attributes.axes;
-  if (finds_position(reducer)) check_has_elements(shape(p[0]), axes);
+  if (combiner_of(reducer).finds_position) check_has_elements(shape(p[0]), axes);
   NodeId result = node(p[0], compute_type(p[0].dtype));
-  if (has_two_results(reducer)) {
-    const auto [first, second] = builder.reduce_pair(reducer, result, axes);
+  if (combiner_of(reducer).is_online()) {
+    const auto [first, second] = builder.reduce_pair({reducer, axes}, {result});
     result = p.attributes.position == 0 ? first : second;
   } else {
     result = builder.reduce(reducer, result, axes);

@@ -35,7 +35,7 @@ std::string Primitive::str() const {
   const auto& [op, reducer, position, axes, name, keep_axes, reverse, last_tie, expanded_too, wrap] =
       attributes;
   if (op) arguments.push_back(text("op=", info(*op).name));
-  if (reducer) arguments.push_back(text("reducer=", name_of(*reducer)));
+  if (reducer) arguments.push_back(text("reducer=", combiner_of(*reducer).name));
   if (position) arguments.push_back(text("position=", *position));
   if (!axes.empty()) arguments.push_back(text("axes=[", join(axes), ']'));
   if (!name.empty()) arguments.push_back(text('"', name, '"'));

@@ -1,8 +1,15 @@
 // The pattern matching, which looks through the views that broadcast a max or a mean back over its row.
 #include "ir/passes/online_reductions.h"
 
+#include <numbers>
+
 namespace fusewright {
 namespace {
+
+// Shorter rows stay in registers, where one pass gains nothing, and a weighted sum costs a second max.
+constexpr int64_t kMinWeightedTerms = 1024;
+// Beyond this factor, or its inverse, the order in which an exponent is scaled could decide an overflow.
+constexpr double kMaxRate = 1e20;
 
 // A node, and the index at which each element of the reduced value reads it.
 struct Access {
@@ -32,13 +39,15 @@ bool reads_own_row(const Graph& graph, const Access& access, NodeId value, const
          is_identity(access.at, node.shape);
 }
 
-bool is_max(const Graph& graph, const Access& access, NodeId value, const std::vector<int>& axes) {
+// The node that is the max of each row of `value`, if the access reads that.
+std::optional<NodeId> find_max(const Graph& graph, const Access& access, NodeId value, const std::vector<int>& axes) {
   // If the values were widened from a narrow float, casting their max to that type and back is exact.
   std::optional<DType> exact;
   if (graph[value].is<Cast>() && is_narrow_float(graph[graph[value].operands[0]].dtype)) {
     exact = graph[graph[value].operands[0]].dtype;
   }
-  return reads_own_row(graph, behind_views(graph, access, exact), value, {Reducer::Max, axes});
+  const Access max = behind_views(graph, access, exact);
+  return reads_own_row(graph, max, value, {Reducer::Max, axes}) ? std::optional(max.node) : std::nullopt;
 }
 
 bool is_mean(const Graph& graph, const Access& access, NodeId value, const std::vector<int>& axes) {
@@ -53,20 +62,73 @@ bool is_mean(const Graph& graph, const Access& access, NodeId value, const std::
          reads_own_row(graph, behind_views(graph, {node.operands[0], mean.at}), value, {Reducer::Sum, axes});
 }
 
+// Matches (v - mean v)^2.
+std::optional<OnlineReduction> match_square(const Graph& graph, const Node& term, const std::vector<int>& axes) {
+  if (!is_map(term, Op::Mul) || term.operands[0] != term.operands[1]) return {};
+  const Node& deviation = graph[term.operands[0]];
+  if (!is_map(deviation, Op::Sub)) return {};
+  const NodeId value = deviation.operands[0];
+  if (!is_mean(graph, {deviation.operands[1], axis_variables(deviation.shape)}, value, axes)) return {};
+  return OnlineReduction{{Reducer::SumSquares, axes}, {value}};
+}
+
+// The node's value if that is the same for all sizes, and otherwise 0.
+double fixed_number(const Node& node) {
+  return node.is<Constant>() && !node.as<Constant>().from_sizes ? node.as<Constant>().value.as_real() : 0;
+}
+
+// Looks through constant factors and divisors, and applies them to `rate`.
+NodeId behind_factors(const Graph& graph, NodeId id, double& rate) {
+  while (is_map(graph[id], Op::Mul) || is_map(graph[id], Op::Div)) {
+    const std::vector<NodeId>& operands = graph[id].operands;
+    const bool divides = is_map(graph[id], Op::Div);
+    const int side = !divides && graph[operands[0]].is<Constant>() ? 0 : 1;
+    const double number = fixed_number(graph[operands[side]]);
+    if (number == 0) break;
+    rate = divides ? rate / number : rate * number;
+    id = operands[1 - side];
+  }
+  return id;
+}
+
+bool depends_on(const Graph& graph, NodeId id, NodeId source) {
+  if (id < source) return false;
+  std::vector<bool> depends(id - source + 1);
+  depends[0] = true;
+  for (NodeId later = source + 1; later <= id; ++later) {
+    for (const NodeId operand : graph[later].operands) {
+      if (operand >= source && depends[operand - source]) depends[later - source] = true;
+    }
+  }
+  return depends.back();
+}
+
+// Matches exp(rate * (v - max v)). A weight that needs the max itself would need a second pass anyway.
+std::optional<OnlineReduction> match_exponential(const Graph& graph, const Node& term, const std::vector<int>& axes,
+                                                 std::optional<NodeId> weight = {}) {
+  if (!is_map(term, Op::Exp) && !is_map(term, Op::Exp2)) return {};
+  double rate = is_map(term, Op::Exp) ? 1 : std::numbers::ln2;
+  const Node& deviation = graph[behind_factors(graph, term.operands[0], rate)];
+  if (!is_map(deviation, Op::Sub) || !(rate > 1 / kMaxRate && rate < kMaxRate)) return {};
+  const NodeId value = deviation.operands[0];
+  const auto max = find_max(graph, {deviation.operands[1], axis_variables(deviation.shape)}, value, axes);
+  if (!max || (weight && depends_on(graph, *weight, *max))) return {};
+  if (weight) return OnlineReduction{{Reducer::MaxWeightedSumExp, axes, rate}, {value, *weight}};
+  return OnlineReduction{{Reducer::MaxSumExp, axes, rate}, {value}};
+}
+
 }  // namespace
 
 std::optional<OnlineReduction> match_online_reduction(const Graph& graph, NodeId id) {
   const Node& sum = graph[id];
   if (!sum.is<Reduce>() || sum.as<Reduce>().reducer != Reducer::Sum || !is_floating(sum.dtype)) return {};
+  const std::vector<int>& axes = sum.as<Reduce>().axes;
   const Node& term = graph[sum.operands[0]];
-  const bool is_square = is_map(term, Op::Mul) && term.operands[0] == term.operands[1];
-  if (!is_square && !is_map(term, Op::Exp)) return {};
-  const Node& deviation = graph[term.operands[0]];
-  if (!is_map(deviation, Op::Sub)) return {};
-  const NodeId value = deviation.operands[0];
-  const Access centre{deviation.operands[1], axis_variables(deviation.shape)};
-  if (!(is_square ? is_mean : is_max)(graph, centre, value, sum.as<Reduce>().axes)) return {};
-  return OnlineReduction{is_square ? Reducer::SumSquares : Reducer::MaxSumExp, value};
+  if (!is_map(term, Op::Mul)) return match_exponential(graph, term, axes);
+  if (auto square = match_square(graph, term, axes)) return square;
+  if (term.elements() / sum.elements() < kMinWeightedTerms) return {};
+  if (auto weighted = match_exponential(graph, graph[term.operands[0]], axes, term.operands[1])) return weighted;
+  return match_exponential(graph, graph[term.operands[1]], axes, term.operands[0]);
 }
 
 }  // namespace fusewright

@@ -9,11 +9,12 @@
 namespace fusewright {
 
 struct OnlineReduction {
-  Reducer reducer = Reducer::MaxSumExp;
-  NodeId value = 0;  // v, the operand
+  Reduce how;
+  std::vector<NodeId> operands;
 };
 
-// Matches sum(exp(v - max v)) and sum((v - mean v)^2). The node is then the reducer's second result.
+// Matches sum((v - mean v)^2) and sum(exp(v - max v)). The node is then the reduction's second result. The
+// exponential may have base 2, a positive constant factor or divisor in its exponent, and a weight.
 std::optional<OnlineReduction> match_online_reduction(const Graph& graph, NodeId id);
 
 }  // namespace fusewright

@@ -20,14 +20,12 @@ std::vector<int> use_counts(const Graph& graph) {
   return uses;
 }
 
-// Forms online reductions. A plain reduction that equals the first result of a two-result one is replaced by
-// that result. A two-result reduction whose second result is dead becomes a plain one.
+// Forms online reductions. A plain reduction that equals the first result of an online one is replaced by that
+// result. An online reduction whose second result is dead becomes a plain one.
 Graph merge_reductions(const Graph& graph) {
   using Key = std::tuple<NodeId, std::vector<int>, Op>;
-  const auto key = [](NodeId value, const Reduce& how) {
-    return Key{value, how.axes, centre_op(how.reducer)};
-  };
-  std::map<Key, Reducer> pairs;
+  const auto key = [](NodeId value, const Reduce& how) { return Key{value, how.axes, how.combiner().combine}; };
+  std::map<Key, Reduce> online;  // only those of one operand: a weight may come later than the plain reduction
   std::map<NodeId, OnlineReduction> matches;
   const std::vector<bool> live = live_nodes(graph);
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -35,28 +33,29 @@ Graph merge_reductions(const Graph& graph) {
     const Node& node = graph[id];
     if (const auto match = match_online_reduction(graph, id)) {
       matches.emplace(id, *match);
-      pairs.emplace(key(match->value, {match->reducer, node.as<Reduce>().axes}), match->reducer);
+      if (match->operands.size() == 1) online.emplace(key(match->operands[0], match->how), match->how);
     } else if (node.is<Result>() && node.as<Result>().position == 1 && graph[node.operands[0]].is<Reduce>()) {
       const Node& pair = graph[node.operands[0]];
-      pairs.emplace(key(pair.operands[0], pair.as<Reduce>()), pair.as<Reduce>().reducer);
+      if (pair.operands.size() == 1) online.emplace(key(pair.operands[0], pair.as<Reduce>()), pair.as<Reduce>());
     }
   }
   return rewrite(graph, [&](Builder& builder, NodeId id, Node node, const std::vector<NodeId>& renamed) {
     if (node.is<Reduce>() && matches.contains(id)) {
-      const OnlineReduction& match = matches[id];
-      return builder.reduce_pair(match.reducer, renamed[match.value], node.as<Reduce>().axes).second;
+      OnlineReduction& match = matches[id];
+      for (NodeId& operand : match.operands) operand = renamed[operand];
+      return builder.reduce_pair(match.how, match.operands).second;
     }
     const bool is_first = node.is<Result>() && node.as<Result>().position == 0;
     const Node& reduction = graph[is_first ? graph[id].operands[0] : id];
-    if (!reduction.is<Reduce>() || (!is_first && has_two_results(reduction.as<Reduce>().reducer))) {
+    if (!reduction.is<Reduce>() || (!is_first && reduction.as<Reduce>().combiner().is_online())) {
       return builder.add(std::move(node));
     }
     const auto& how = reduction.as<Reduce>();
     const NodeId value = renamed[reduction.operands[0]];
-    if (const auto pair = pairs.find(key(reduction.operands[0], how)); pair != pairs.end()) {
-      return builder.reduce_pair(pair->second, value, how.axes).first;
+    if (const auto pair = online.find(key(reduction.operands[0], how)); pair != online.end()) {
+      return builder.reduce_pair(pair->second, {value}).first;
     }
-    return builder.reduce(plain_reducer(centre_op(how.reducer)), value, how.axes);
+    return builder.reduce(plain_reducer(how.combiner().combine), value, how.axes);
   });
 }
 

@@ -56,11 +56,10 @@ class py::detail::type_caster<fusewright::Reducer> {
   PYBIND11_TYPE_CASTER(fusewright::Reducer, const_name("str"));
   bool load(handle source, bool /*convert*/) {
     const std::string given = str(source);
-    for (int row = 0; row <= static_cast<int>(fusewright::Reducer::SumSquares); ++row) {
-      value = static_cast<fusewright::Reducer>(row);
-      if (name_of(value) == given) return true;
-    }
-    throw value_error("no reducer is named '" + given + "'");
+    const auto found = fusewright::find_reducer(given);
+    if (!found) throw value_error("no reducer is named '" + given + "'");
+    value = *found;
+    return true;
   }
 };
 

@@ -9,7 +9,8 @@
 namespace fusewright::evaluator {
 namespace {
 
-using Row = Eigen::Map<const HostTensor>;
+// An online reduction takes about this many elements at a time, so that its temporaries stay in the cache.
+constexpr int64_t kElementsAtATime = 4096;
 
 template <class Expressions, class Number>
 Number combine_numbers(Op op, Number a, Number b) {
@@ -62,34 +63,62 @@ HostTensor positions_by_row(const Shape& sizes, const std::vector<int>& axes) {
   return strided_offsets(moved_sizes, moved_strides);
 }
 
-Element first_position(const Row& row, Element extreme, DType type) {
-  const auto matches = [&](Element element) {
-    if (!is_floating(type)) return element == extreme;
-    return to_real(element) == to_real(extreme) || std::isnan(to_real(element));
-  };
-  return std::find_if(row.begin(), row.end(), matches) - row.begin();
+Element element_of(Scalar value, DType type) {
+  return is_floating(type) ? to_element(value.as_real()) : value.as_integer();
 }
 
-template <class Term>
-Element sum_of(const Row& row, DType type, const Term& term) {
-  const Accumulation add{Op::Add, type};
-  Element total = to_element(0.0);
-  double lost = 0;
-  for (const Element element : row) total = add(total, lost, to_element(term(to_real(element))));
-  return total;
+Element identity_element(Op op, DType type) { return element_of(identity_of(op, type), type); }
+
+// Reduces each run of `width` elements.
+HostTensor reduce_rows(Op op, DType type, const HostTensor& rows, int64_t width) {
+  const Accumulation accumulate{op, type};
+  HostTensor totals = HostTensor::Constant(rows.size() / width, identity_element(op, type));
+  for (int64_t row = 0; row < totals.size(); ++row) {
+    double lost = 0;
+    for (const Element element : rows.segment(row * width, width)) totals[row] = accumulate(totals[row], lost, element);
+  }
+  return totals;
 }
 
-Element second_result(Reducer reducer, DType type, const Row& row, Element centre) {
-  if (reducer == Reducer::ArgMin || reducer == Reducer::ArgMax) return first_position(row, centre, type);
-  if (reducer == Reducer::MaxSumExp)
-    return sum_of(row, type, [&](double x) { return std::exp(x - to_real(centre)); });
-  const double mean = to_real(centre) / static_cast<double>(row.size());
-  return sum_of(row, type, [&](double x) { return (x - mean) * (x - mean); });
-}
+// Does a combiner's arithmetic on whole tensors, in double.
+class TensorArithmetic final : public Arithmetic {
+ public:
+  Id add(HostTensor tensor, DType type) {
+    values_.emplace_back(std::move(tensor), type);
+    return length(values_) - 1;
+  }
+  const HostTensor& operator[](Id value) const { return values_[value].first; }
 
-Element identity_element(Op op, DType type) {
-  const Scalar identity = identity_of(op, type);
-  return is_floating(type) ? to_element(identity.as_real()) : identity.as_integer();
+  DType dtype(Id value) const override { return values_[value].second; }
+  Id constant_like(Id model, Scalar value) override {
+    return add(HostTensor::Constant((*this)[model].size(), element_of(value, dtype(model))), dtype(model));
+  }
+  Id map(Op op, std::vector<Id> operands) override {
+    std::vector<const HostTensor*> tensors;
+    for (const Id operand : operands) tensors.push_back(&(*this)[operand]);
+    const DType type = dtype(operands.back());
+    return add(evaluator::map(op, type, tensors, Precision::Wide), result_type(op, type));
+  }
+
+ private:
+  std::vector<std::pair<HostTensor, DType>> values_;
+};
+
+// The second results of some whole rows, whose first results are known. So nothing needs rescaling.
+HostTensor second_results(const Reduce& how, DType type, std::vector<HostTensor> rows, const HostTensor& firsts) {
+  const Combiner& combiner = how.combiner();
+  const int64_t width = rows[0].size() / firsts.size();
+  const DType second_type = combiner.second_type(type);
+  TensorArithmetic a;
+  const Arithmetic::Id first = a.add(firsts, type);
+  const Arithmetic::Id statistic = combiner.statistic(a, first, a.constant_like(first, Scalar::integer(width)));
+  Combiner::Element element{.rate = how.rate};
+  for (HostTensor& operand : rows) element.operands.push_back(a.add(std::move(operand), type));
+  element.statistic = a.add(take(a[statistic], strided_offsets({firsts.size(), width}, {1, 0})), type);
+  if (combiner.finds_position) element.position = a.add(strided_offsets({firsts.size(), width}, {0, 1}), DType::Int64);
+  const Arithmetic::Id terms = combiner.term(a, element);
+  const Arithmetic::Id total = a.add(reduce_rows(*combiner.combine_second, second_type, a[terms], width), second_type);
+  return a[how.finishes ? combiner.finish(a, first, total) : total];
 }
 
 void check_splits(const HostTensor& splits, int64_t count) {
@@ -107,23 +136,19 @@ void check_splits(const HostTensor& splits, int64_t count) {
 
 }  // namespace
 
-std::pair<HostTensor, HostTensor> reduce(const Reduce& how, DType type, const Shape& sizes,
-                                         const HostTensor& values) {
-  Shape kept = sizes;
-  for (const int axis : how.axes) kept[axis] = 1;
-  const Accumulation accumulate{centre_op(how.reducer), type};
-  HostTensor first = HostTensor::Constant(element_count(kept), identity_element(accumulate.op, type));
-  HostTensor second = HostTensor::Zero(has_two_results(how.reducer) ? first.size() : 0);
-  if (values.size() == 0) return {first, second};
-  const HostTensor rows = take(values, positions_by_row(sizes, how.axes));
-  const int64_t width = rows.size() / first.size();
-  for (int64_t i = 0; i < first.size(); ++i) {
-    const Row row(rows.data() + i * width, width);
-    Element centre = first[i];
-    double lost = 0;
-    for (const Element element : row) centre = accumulate(centre, lost, element);
-    first[i] = centre;
-    if (has_two_results(how.reducer)) second[i] = second_result(how.reducer, type, row, centre);
+std::pair<HostTensor, HostTensor> reduce(const Reduce& how, DType type, const Shape& sizes, Operands operands) {
+  int64_t width = 1;
+  for (const int axis : how.axes) width *= sizes[axis];
+  std::vector<HostTensor> rows;
+  for (const HostTensor* operand : operands) rows.push_back(take(*operand, positions_by_row(sizes, how.axes)));
+  HostTensor first = reduce_rows(how.combiner().combine, type, rows[0], width);
+  HostTensor second(how.combiner().is_online() ? first.size() : 0);
+  const int64_t step = ceil_div(kElementsAtATime, width);
+  for (int64_t row = 0; row < second.size(); row += step) {
+    const int64_t count = std::min(step, second.size() - row);
+    std::vector<HostTensor> some;
+    for (const HostTensor& operand : rows) some.emplace_back(operand.segment(row * width, count * width));
+    second.segment(row, count) = second_results(how, type, std::move(some), first.segment(row, count));
   }
   return {std::move(first), std::move(second)};
 }

@@ -215,9 +215,9 @@ class Evaluator {
 
   void execute(const Reduce& how, NodeId id) {
     const DType type = graph_[id].dtype;
-    auto [first, second] = reduce(how, type, operand(id).shape, *operand_tensor(id));
+    auto [first, second] = reduce(how, type, operand(id).shape, load_operands(id).tensors);
     define(id, rounded(std::move(first), type, precision_));
-    if (second_op(how.reducer) == Op::Add) second = rounded(std::move(second), type, precision_);
+    if (!how.combiner().finds_position) second = rounded(std::move(second), type, precision_);
     slots_[id].second = std::make_shared<const HostTensor>(std::move(second));
   }
 

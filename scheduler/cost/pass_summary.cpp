@@ -145,8 +145,8 @@ std::vector<PassSummary> summarize_passes(const Domain& domain, const Tile& tile
         const Instruction& sink = domain.instructions[id];
         if (!group.loops || !spans_loop(sink, tile.serial)) continue;
         after_loop.registers.at(sink.dims) +=
-            registers_per_element(sink) * (sink.pivot == kNoInstruction ? 1 : 2);
-        if (sink.pivot == kNoInstruction) after_loop.collectives.push_back(id);
+            registers_per_element(sink) * (sink.statistic == kNoInstruction ? 1 : 2);
+        if (sink.statistic == kNoInstruction) after_loop.collectives.push_back(id);
       }
     }
     for (const Pass& pass : group.passes) {

@@ -212,7 +212,7 @@ class IndexPropagation {
     if (node.is<Scatter>()) {
       for (size_t k = 2; k < node.operands.size(); ++k) visit(node.operands[k], root.at);
     } else if (!node.is<Store>()) {
-      if (node.is<Scan>()) visit(node.operands.back(), root.at);
+      if (!node.is<Segments>()) visit(node.operands.back(), root.at);
       seen_[root.node] = {number, {position(root.node, root.at)}};
     }
   }

@@ -172,9 +172,8 @@ bool depends_on_order(const Node& node) {
   if (!is_floating(node.dtype)) return false;
   if (node.is<Scan>()) return node.as<Scan>().combine != Op::Min && node.as<Scan>().combine != Op::Max;
   if (!node.is<Reduce>()) return false;
-  const Reducer reducer = node.as<Reduce>().reducer;
-  return reducer != Reducer::Min && reducer != Reducer::Max && reducer != Reducer::ArgMin &&
-         reducer != Reducer::ArgMax;
+  const Combiner& combiner = node.as<Reduce>().combiner();
+  return combiner.combine == Op::Add || combiner.combine == Op::Mul || combiner.combine_second == Op::Add;
 }
 
 Domain build_domain(Graph graph, const std::vector<NodeId>& partial, Order order) {

@@ -56,7 +56,7 @@ enum class InstructionKind : uint8_t {
 struct Instruction {
   InstructionKind kind = InstructionKind::Constant;
   DType dtype = DType::Float32;         // a narrow float is held in a float32
-  std::vector<InstructionId> operands;  // all dependencies: `guard`, `pivot`, `count`, data variables too
+  std::vector<InstructionId> operands;  // all dependencies: `guard`, `statistic`, `count`, data variables too
   Op op = Op::Copy;
   Index index;
   int tensor = -1;  // index into Domain::tensors
@@ -66,11 +66,10 @@ struct Instruction {
   int64_t limit = 0;
   NodeId checker = -1;  // of a Checked: the Gather or Scatter in Domain::graph that has its error message
 
-  // An online reduction is two Reduce instructions. The terms of the second are relative to `pivot`, the
-  // running max or mean that follows from the first. See online_reductions.h.
-  Reducer reducer = Reducer::Sum;
+  // An online reduction (ir/combiners.h) is two Reduce instructions. The terms of the second are relative to
+  // `statistic`, the running max or mean that follows from the first.
   bool sums_products = false;  // accumulates the product of its first two operands by fma
-  InstructionId pivot = kNoInstruction;
+  InstructionId statistic = kNoInstruction;
   InstructionId count = kNoInstruction;
 
   // In a split reduction: each block reduces only its own range, and the Store writes one partial result of
@@ -135,7 +134,7 @@ class Refused : public std::runtime_error {
 };
 
 // Every write of `graph` must be a Store or a Scatter, and its outputs are the Stores that overwrite no
-// input. `partial` lists the reductions that store partial results; for SumSquares, Result 2 is the element
+// input. `partial` lists the reductions that store partial results; if the combiner counts, Result 2 is the element
 // count. Throws Refused.
 Domain build_domain(Graph graph, const std::vector<NodeId>& partial = {}, Order order = Order::Free);
 

@@ -10,7 +10,7 @@ InstructionId InstructionBuilder::add(Instruction instruction) {
     if (id != kNoInstruction && std::ranges::count(instruction.operands, id) == 0)
       instruction.operands.push_back(id);
   };
-  for (const InstructionId id : {instruction.guard, instruction.pivot, instruction.count}) need(id);
+  for (const InstructionId id : {instruction.guard, instruction.statistic, instruction.count}) need(id);
   instruction.index.for_each_variable([&](const Atom& atom) {
     if (atom.variable >= kDataVariable) need(atom.variable - kDataVariable);
   });

@@ -17,7 +17,7 @@ class InstructionBuilder {
   const Instruction& operator[](InstructionId id) const { return instructions_[id]; }
   int size() const { return length(instructions_); }
 
-  // Adds the guard, `pivot`, the count and the index's data variables to the operands. Returns an equal
+  // Adds the guard, `statistic`, the count and the index's data variables to the operands. Returns an equal
   // instruction if there is one.
   InstructionId add(Instruction instruction);
   InstructionId constant(Scalar number, DType type, bool from_sizes = false);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <tuple>
 
 #include "ir/address.h"
 #include "ir/printer.h"
@@ -41,7 +40,7 @@ class GraphLowering {
       if (node.is<Scatter>()) add_scatter(number, body);
       if (node.is<Scan>()) add_scan(number, body);
       if (node.is<Segments>()) add_segments(number, body);
-      if (node.is<Reduce>()) add_reduction(number, body);
+      if (node.is<Reduce>()) add_reduction(number);
     }
     return std::move(builder_).take();
   }
@@ -350,17 +349,20 @@ class GraphLowering {
                   .root = number});
   }
 
-  void add_reduction(int number, InstructionId body) {
+  void add_reduction(int number) {
     const Root& root = axes_.roots[number];
     const Node& node = graph_[root.node];
     const auto& how = node.as<Reduce>();
     RootResults& results = results_[root.node];
     results.at = root.at;
     for (const int axis : how.axes) results.at[axis] = 0;
+    std::vector<InstructionId> operands;
+    for (const NodeId operand : node.operands) operands.push_back(builder_.convert(value_at(operand, root.at, {}), node.dtype));
+    // The first result reads only the first operand. It waits for all, since the second shares its loop.
     Instruction first{.kind = InstructionKind::Reduce,
                       .dtype = node.dtype,
-                      .operands = {builder_.convert(body, node.dtype)},
-                      .op = centre_op(how.reducer),
+                      .operands = operands,
+                      .op = how.combiner().combine,
                       .partial = is_partial(root.node),
                       .root = number};
     // No fma under a fixed order: whether the multiplication is in this kernel can change with the sizes.
@@ -371,21 +373,11 @@ class GraphLowering {
       first.sums_products = true;
     }
     results.values[0] = builder_.add(first);
-    if (!has_two_results(how.reducer)) return;
-    Instruction second = first;
-    second.reducer = how.reducer;
-    second.op = second_op(how.reducer);
-    second.pivot = results.values[0];
-    if (how.reducer == Reducer::MaxSumExp) {
-      results.values[1] = sum_of_exponentials(builder_, second);
-    } else if (how.reducer == Reducer::SumSquares) {
-      std::tie(results.values[1], results.values[2]) =
-          sum_of_squares(builder_, second, graph_[root.body].elements() / node.elements());
-    } else {
-      Index position;
-      for (const int axis : how.axes) position = position * graph_[root.body].shape[axis] + root.at[axis];
-      results.values[1] = first_position(builder_, second, position);
-    }
+    if (!how.combiner().is_online()) return;
+    Index position;
+    for (const int axis : how.axes) position = position * graph_[root.body].shape[axis] + root.at[axis];
+    results.values = lower_online_reduction(builder_, how, results.values[0], std::move(operands), position,
+                                            graph_[root.body].elements() / node.elements());
   }
 
   const Graph& graph_;

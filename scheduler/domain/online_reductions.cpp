@@ -1,57 +1,62 @@
 #include "scheduler/domain/online_reductions.h"
 
-#include <limits>
+#include <utility>
 
 namespace fusewright {
+namespace {
 
-InstructionId sum_of_exponentials(InstructionBuilder& builder, Instruction sum) {
-  const InstructionId max = sum.pivot;
-  const DType type = sum.dtype;
-  const auto real = [&](double number) { return builder.constant(Scalar::real(number), type); };
-  // While the running max is -inf, subtract a finite number, or a masked prefix would turn the sum into NaN.
-  const double least =
-      type == DType::Float32 ? std::numeric_limits<float>::lowest() : std::numeric_limits<double>::lowest();
-  sum.pivot = builder.map(Op::Max, {max, real(least)});
-  const InstructionId deviation = builder.map(Op::Sub, {sum.operands[0], sum.pivot});
-  sum.operands = {
-      builder.add({.kind = InstructionKind::Exponential, .dtype = type, .operands = {deviation}})};
-  const InstructionId total = builder.add(sum);
-  if (sum.partial) return total;
-  const InstructionId is_masked = builder.map(Op::Eq, {max, builder.constant(lowest(type), type)});
-  return builder.map(Op::Where, {is_masked, real(std::numeric_limits<double>::quiet_NaN()), total});
-}
+// Adds instructions as they are written. InstructionBuilder::map would widen a position that is an int32.
+class InstructionArithmetic final : public Arithmetic {
+ public:
+  explicit InstructionArithmetic(InstructionBuilder& builder) : builder_(builder) {}
 
-std::pair<InstructionId, InstructionId> sum_of_squares(InstructionBuilder& builder, Instruction sum,
-                                                       int64_t elements) {
-  sum.count = builder.add({.kind = InstructionKind::Count,
-                           .dtype = elements < INT32_MAX ? DType::Int32 : DType::Int64,
-                           .op = Op::Add,
-                           .constant = Scalar::integer(elements),
-                           .from_sizes = true,
-                           .partial = sum.partial,
-                           .root = sum.root});
-  const InstructionId count = builder.cast(sum.count, sum.dtype);
-  const InstructionId divisor =
-      builder.map(Op::Max, {count, builder.constant(Scalar::integer(1), sum.dtype)});
-  sum.pivot = builder.map(Op::Div, {sum.pivot, divisor});
-  const InstructionId deviation = builder.map(Op::Sub, {sum.operands[0], sum.pivot});
-  sum.operands = {deviation, deviation};
-  sum.sums_products = true;
-  return {builder.add(sum), count};
-}
+  DType dtype(Id value) const override { return compute_type(builder_[value].dtype); }
+  Id constant_like(Id model, Scalar value) override {
+    return builder_.add({.dtype = dtype(model), .constant = value.converted(dtype(model))});
+  }
+  Id map(Op op, std::vector<Id> operands) override {
+    const DType type = result_type(op, dtype(operands.back()));
+    return builder_.add({.kind = InstructionKind::Map, .dtype = type, .operands = std::move(operands), .op = op});
+  }
+  Id exp_of_nonpositive(Id x) override {
+    return builder_.add({.kind = InstructionKind::Exponential, .dtype = dtype(x), .operands = {x}});
+  }
 
-InstructionId first_position(InstructionBuilder& builder, Instruction first, const Index& position) {
-  const InstructionId value = first.operands[0];
-  InstructionId hit = builder.map(Op::Eq, {value, first.pivot});
-  if (is_floating(first.dtype)) hit = builder.map(Op::BitOr, {hit, builder.map(Op::Ne, {value, value})});
-  const InstructionId here = builder.position(position);
-  first.dtype = builder[here].dtype;
-  const InstructionId nowhere = builder.add({.dtype = first.dtype, .constant = highest(first.dtype)});
-  first.operands = {builder.add({.kind = InstructionKind::Map,
-                                 .dtype = first.dtype,
-                                 .operands = {hit, here, nowhere},
-                                 .op = Op::Where})};
-  return builder.convert(builder.add(first), DType::Int64);
+ private:
+  InstructionBuilder& builder_;
+};
+
+}  // namespace
+
+std::array<InstructionId, 3> lower_online_reduction(InstructionBuilder& builder, const Reduce& how,
+                                                    InstructionId first, std::vector<InstructionId> operands,
+                                                    const Index& position, int64_t count) {
+  const Combiner& combiner = how.combiner();
+  InstructionArithmetic arithmetic(builder);
+  Instruction second = builder[first];
+  InstructionId counted = kNoInstruction;
+  if (combiner.counts) {
+    second.count = builder.add({.kind = InstructionKind::Count,
+                                .dtype = count < INT32_MAX ? DType::Int32 : DType::Int64,
+                                .op = Op::Add,
+                                .constant = Scalar::integer(count),
+                                .from_sizes = true,
+                                .partial = second.partial,
+                                .root = second.root});
+    counted = builder.cast(second.count, second.dtype);
+  }
+  second.op = *combiner.combine_second;
+  second.statistic = combiner.statistic(arithmetic, first, counted);
+  second.operands = combiner.lift(
+      arithmetic, {.operands = std::move(operands),
+                   .position = combiner.finds_position ? builder.position(position) : kNoInstruction,
+                   .statistic = second.statistic,
+                   .rate = how.rate});
+  second.sums_products = second.operands.size() == 2;
+  second.dtype = arithmetic.dtype(second.operands[0]);
+  InstructionId result = builder.add(second);
+  if (how.finishes && !second.partial) result = combiner.finish(arithmetic, first, result);
+  return {first, builder.convert(result, combiner.second_type(second.dtype)), counted};
 }
 
 }  // namespace fusewright

@@ -1,19 +1,16 @@
-// Lowers the second result of an online reduction, which is computed in the same loop as the first. Each
-// function takes a Reduce over the same terms as the first, with `pivot` set to the first's result.
+// Lowers the second result of an online reduction (ir/combiners.h), in the same loop as the first.
 #pragma once
 
-#include <utility>
+#include <array>
 
 #include "scheduler/domain/instruction_builder.h"
 
 namespace fusewright {
 
-// sum(exp(v - max v)).
-InstructionId sum_of_exponentials(InstructionBuilder& builder, Instruction sum);
-// sum((v - mean v)^2), and the running count of terms, whose total is `elements`.
-std::pair<InstructionId, InstructionId> sum_of_squares(InstructionBuilder& builder, Instruction sum,
-                                                       int64_t elements);
-// For argmin and argmax: the least `position` at which the term equals the extreme.
-InstructionId first_position(InstructionBuilder& builder, Instruction first, const Index& position);
+// `first` is the Reduce instruction of the first result. `operands` and `position` are those of the current
+// element, one of `count`. Gives the first result, the second, and the running count if the combiner has one.
+std::array<InstructionId, 3> lower_online_reduction(InstructionBuilder& builder, const Reduce& how,
+                                                    InstructionId first, std::vector<InstructionId> operands,
+                                                    const Index& position, int64_t count);
 
 }  // namespace fusewright

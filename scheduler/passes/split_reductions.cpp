@@ -22,7 +22,7 @@ constexpr int64_t kMinScanPerBlock = 32768;
 
 // The reduction's contiguous axis, if it is short and kept axes lie between it and the other reduced ones.
 std::optional<int> short_run(const Node& operand, const Reduce& how, const Shape& strides) {
-  if (has_two_results(how.reducer) && second_op(how.reducer) == Op::Min) return std::nullopt;
+  if (how.combiner().finds_position) return std::nullopt;
   const auto inner = std::ranges::find(how.axes, 1, [&](int axis) { return strides[axis]; });
   if (inner == how.axes.end()) return std::nullopt;
   const int64_t run = operand.shape[*inner];
@@ -38,21 +38,15 @@ std::optional<int> short_run(const Node& operand, const Reduce& how, const Shape
 
 std::vector<NodeId> two_level_reduction(Builder& b, const Node& node, int inner) {
   const NodeId value = node.operands[0];
-  const Reducer reducer = node.as<Reduce>().reducer;
-  std::vector<int> outer = node.as<Reduce>().axes;
-  std::erase(outer, inner);
+  const auto& how = node.as<Reduce>();
+  Reduce outer = how;
+  std::erase(outer.axes, inner);
+  outer.finishes = false;
   const int64_t count = b[value].elements() / node.elements();
-  if (!has_two_results(reducer))
-    return merge_partials(b, reducer, {b.reduce(reducer, value, outer)}, {inner}, count);
-  auto [first, second] = b.reduce_pair(reducer, value, outer);
-  if (reducer == Reducer::MaxSumExp) {
-    const NodeId is_masked =
-        b.map(Op::Eq, {first, b.constant(lowest(node.dtype), node.dtype, b.shape(first))});
-    second = b.map(Op::Where, {is_masked, b.constant_like(second, 0), second});
-  }
-  const NodeId each =
-      b.constant(Scalar::integer(count / b[value].shape[inner]), node.dtype, b.shape(first), true);
-  return merge_partials(b, reducer, {first, second, each}, {inner}, count);
+  if (!how.combiner().is_online()) return merge_partials(b, how, {b.reduce(how.reducer, value, outer.axes)}, inner, count);
+  const auto [first, second] = b.reduce_pair(outer, node.operands);
+  const NodeId each = b.constant(Scalar::integer(count / b[value].shape[inner]), node.dtype, b.shape(first), true);
+  return merge_partials(b, how, {first, second, each}, inner, count);
 }
 
 bool starves_device(const Node& node, const Shape& strides, const Device& device, Order order) {
@@ -177,26 +171,21 @@ Graph decompose(Graph graph, const Device& device, Order order) {
   }));
 }
 
-std::vector<NodeId> merge_partials(Builder& b, Reducer reducer, const std::vector<NodeId>& partials,
-                                   const std::vector<int>& axes, int64_t count) {
-  const NodeId first = b.reduce(plain_reducer(centre_op(reducer)), partials[0], axes);
-  if (!has_two_results(reducer)) return {first};
-  const NodeId own = partials[0];
-  const auto spread = [&](NodeId value) { return b.broadcast(value, b.shape(own)); };
-  NodeId term = 0;
-  if (reducer == Reducer::MaxSumExp) {
-    term = b.map(Op::Mul, {partials[1], b.map(Op::Exp, {b.map(Op::Sub, {own, spread(first)})})});
-  } else if (reducer == Reducer::SumSquares) {
-    const NodeId total = b.constant(Scalar::integer(count), b.dtype(own), b.shape(first), true);
-    const NodeId own_mean = b.map(Op::Div, {own, b.map(Op::Max, {partials[2], b.constant_like(own, 1)})});
-    const NodeId gap = b.map(Op::Sub, {own_mean, spread(b.map(Op::Div, {first, total}))});
-    term = b.map(Op::Fma, {b.map(Op::Mul, {partials[2], gap}), gap, partials[1]});
-  } else {
-    const NodeId wins = b.map(Op::BitOr, {b.map(Op::Eq, {own, spread(first)}), b.map(Op::Ne, {own, own})});
-    term =
-        b.map(Op::Where, {wins, partials[1], b.constant(highest(DType::Int64), DType::Int64, b.shape(own))});
-  }
-  return {first, b.reduce(plain_reducer(second_op(reducer)), term, axes)};
+std::vector<NodeId> merge_partials(Builder& b, const Reduce& how, const std::vector<NodeId>& partials, int axis,
+                                   int64_t count) {
+  const Combiner& combiner = how.combiner();
+  const NodeId first = b.reduce(plain_reducer(combiner.combine), partials[0], {axis});
+  if (!combiner.is_online()) return {first};
+  const NodeId total = b.constant(Scalar::integer(count), b.dtype(first), b.shape(first), true);
+  const NodeId own_count = combiner.counts ? partials[2] : -1;
+  const NodeId term = combiner.rescale(
+      b, {.total = partials[1],
+          .count = own_count,
+          .old_statistic = combiner.statistic(b, partials[0], own_count),
+          .new_statistic = b.broadcast(combiner.statistic(b, first, total), b.shape(partials[0])),
+          .rate = how.rate});
+  const NodeId second = b.reduce(plain_reducer(*combiner.combine_second), term, {axis});
+  return {first, how.finishes ? combiner.finish(b, first, second) : second};
 }
 
 }  // namespace fusewright

@@ -16,10 +16,7 @@ constexpr int64_t kWorkspaceAlignment = 256;
 
 bool writes(const Node& node) { return node.is<Store>() || node.is<Scatter>(); }
 
-int result_count(Reducer reducer) {
-  if (!has_two_results(reducer)) return 1;
-  return reducer == Reducer::SumSquares ? 3 : 2;
-}
+int result_count(const Combiner& combiner) { return combiner.counts ? 3 : combiner.is_online() ? 2 : 1; }
 
 Node with_operands(Node node, const std::vector<NodeId>& renamed) {
   for (NodeId& operand : node.operands) operand = renamed[operand];
@@ -93,9 +90,9 @@ void SplitReduction::build_partial_graph() {
     const NodeId copy = renamed[id] = builder.add(with_operands(node, renamed));
     if (is_split_[id]) {
       partial_nodes_.push_back(copy);
-      const Reducer reducer = node.as<Reduce>().reducer;
-      for (int position = 0; position < result_count(reducer); ++position) {
-        const DType type = position == 1 && second_op(reducer) == Op::Min ? DType::Int64 : node.dtype;
+      const Combiner& combiner = node.as<Reduce>().combiner();
+      for (int position = 0; position < result_count(combiner); ++position) {
+        const DType type = position == 1 ? combiner.second_type(node.dtype) : node.dtype;
         add_output(builder.add({Result{position, {}}, type, node.shape, {copy}}), id, position);
       }
     } else if (std::ranges::count(whole_.outputs, id, &Output::node) > 0) {
@@ -149,7 +146,7 @@ MergeKernel SplitReduction::merge_kernel(const Domain& partial, const Tile& tile
     // Under a fixed order, only a sum along the last axis is sure not to be split again.
     const int axis = partial.order == Order::Fixed ? node.rank() : 0;
     for (NodeId& value : values) value = with_first_axis_at(builder, value, axis);
-    values = merge_partials(builder, node.as<Reduce>().reducer, values, {axis},
+    values = merge_partials(builder, node.as<Reduce>(), values, axis,
                             whole_[node.operands[0]].elements() / node.elements());
     for (NodeId& value : values) value = builder.reshape(value, node.shape);
     renamed[id] = values[0];

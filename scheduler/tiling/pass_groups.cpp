@@ -53,7 +53,7 @@ class PassGrouper {
   // After its loop, the second result of an online reduction needs only the final max or mean.
   std::span<const InstructionId> inputs(InstructionId id, bool in_loop) const {
     const Instruction& instruction = instructions_[id];
-    return !in_loop && spans_loop(instruction, tile_.serial) ? std::span(&instruction.pivot, 1)
+    return !in_loop && spans_loop(instruction, tile_.serial) ? std::span(&instruction.statistic, 1)
                                                              : std::span(instruction.operands);
   }
 
@@ -68,7 +68,7 @@ class PassGrouper {
       int loop = 0;
       for (const InstructionId operand : instruction.operands) loop = std::max(loop, loops_before[operand]);
       const bool spans = spans_loop(instruction, tile_.serial);
-      if (spans && (instruction.pivot != kNoInstruction || instruction.kind == InstructionKind::Count))
+      if (spans && (instruction.statistic != kNoInstruction || instruction.kind == InstructionKind::Count))
         loop = loop_of_root[instruction.root];
       if (spans) loop_of_root[instruction.root] = loop;
       loops_before[id] = spans ? loop + 1 : loop;
@@ -114,7 +114,7 @@ class PassGrouper {
     const InstructionSet outside = available_;
     add_group(goals, true);
     available_ = outside;
-    for (const InstructionId id : goals) available_[id] = instructions_[id].pivot == kNoInstruction;
+    for (const InstructionId id : goals) available_[id] = instructions_[id].statistic == kNoInstruction;
   }
 
   // A sink's pass is the length of the longest chain of needed sinks before it. In-place stores go last.

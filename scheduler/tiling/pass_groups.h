@@ -27,7 +27,7 @@ struct PassGroup {
 std::vector<PassGroup> group_passes(const Domain& domain, const Tile& tile);
 
 // Whether it accumulates across the iterations of the serial loop. The second result of such an online
-// reduction is a sink twice: in the loop, and in a later group that corrects it to the final max or mean.
+// reduction is a sink twice: in the loop, and in a later group that rescales it to the final max or mean.
 bool spans_loop(const Instruction& instruction, int serial);
 // Whether threads combine it. A Count whose total is known beforehand is a constant.
 bool is_collective(const Instruction& instruction, int serial);

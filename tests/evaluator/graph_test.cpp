@@ -35,12 +35,12 @@ TEST_F(Evaluator, ReducesAnyAxes) {
 
 TEST_F(Evaluator, PairedReductionsGiveBothResults) {
   const NodeId x = input(Float64, {4, 3}, {1, 4, 4, 1, kNaN, kNaN, -kInf, 2, 2, -kInf, -kInf, -kInf});
-  const auto [largest, position] = b.reduce_pair(Reducer::ArgMax, x, {1});
+  const auto [largest, position] = b.reduce_pair({Reducer::ArgMax, {1}}, {x});
   expect(largest, {4, kNaN, 2, -kInf});
   expect(position, {1, 1, 1, 0});
-  expect(b.reduce_pair(Reducer::ArgMin, x, {0, 1}).second, {4});
-  expect(b.reduce_pair(Reducer::MaxSumExp, x, {1}).second, {std::exp(-3.0) + 2, kNaN, 2, kNaN});
-  expect(b.reduce_pair(Reducer::SumSquares, input(Float64, {1e9 + 1, 1e9 + 2, 1e9 + 3}), {0}).second, {2});
+  expect(b.reduce_pair({Reducer::ArgMin, {0, 1}}, {x}).second, {4});
+  expect(b.reduce_pair({Reducer::MaxSumExp, {1}}, {x}).second, {std::exp(-3.0) + 2, kNaN, 2, kNaN});
+  expect(b.reduce_pair({Reducer::SumSquares, {0}}, {input(Float64, {1e9 + 1, 1e9 + 2, 1e9 + 3})}).second, {2});
 }
 
 TEST_F(Evaluator, ScansEitherAxis) {

@@ -95,7 +95,7 @@ TEST_F(Simplifier, DoesNotPairSquaresAboutAnotherCentre) {
 }
 
 TEST_F(Simplifier, APairWhoseSecondResultIsUnusedBecomesPlain) {
-  b.output(b.reduce_pair(Reducer::ArgMin, x, {1}).first);
+  b.output(b.reduce_pair({Reducer::ArgMin, {1}}, {x}).first);
   EXPECT_EQ(reducers(), Reducers{Reducer::Min});
 }
 

@@ -1,0 +1,134 @@
+// The functions of each online reduction, and then the table.
+#include "ir/combiners.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+namespace fusewright {
+namespace {
+
+using Id = Arithmetic::Id;
+using Element = Combiner::Element;
+using Partial = Combiner::Partial;
+
+Id times(Arithmetic& a, Id x, double factor) {
+  return factor == 1 ? x : a.map(Op::Mul, {x, a.constant_like(x, Scalar::real(factor))});
+}
+
+// argmin and argmax: the least position that has the extreme. NaN counts as the extreme.
+Id position_if_extreme(Arithmetic& a, Id position, Id value, Id extreme) {
+  Id is_extreme = a.map(Op::Eq, {value, extreme});
+  if (is_floating(a.dtype(value))) is_extreme = a.map(Op::BitOr, {is_extreme, a.map(Op::Ne, {value, value})});
+  return a.map(Op::Where, {is_extreme, position, a.constant_like(position, highest(a.dtype(position)))});
+}
+
+constexpr Combiner position_of(std::string_view name, Op extreme) {
+  return {.name = name,
+          .combine = extreme,
+          .combine_second = Op::Min,
+          .finds_position = true,
+          .lift = [](Arithmetic& a, const Element& e) -> std::vector<Id> {
+            return {position_if_extreme(a, e.position, e.operands[0], e.statistic)};
+          },
+          .rescale = [](Arithmetic& a, const Partial& p) {
+            return position_if_extreme(a, p.total, p.old_statistic, p.new_statistic);
+          }};
+}
+
+// While the running max is -inf, subtract a finite number, or a masked prefix would turn the sum into NaN.
+Id finite_max(Arithmetic& a, Id max, Id /*count*/) {
+  return a.map(Op::Max, {max, a.constant_like(max, Scalar::real(-info(a.dtype(max)).largest))});
+}
+
+// Undoes finite_max for a row that is all -inf, where exp(v - max v) is NaN.
+Id nan_if_masked(Arithmetic& a, Id max, Id sum) {
+  const Id is_masked = a.map(Op::Eq, {max, a.constant_like(max, lowest(a.dtype(max)))});
+  const Id nan = a.constant_like(sum, Scalar::real(std::numeric_limits<double>::quiet_NaN()));
+  return a.map(Op::Where, {is_masked, nan, sum});
+}
+
+Id exponent(Arithmetic& a, Id x, Id max, double rate) { return times(a, a.map(Op::Sub, {x, max}), rate); }
+
+// max v; sum(exp(rate * (v - max v))).
+constexpr Combiner kMaxSumExp = {
+    .name = "maxsumexp",
+    .combine = Op::Max,
+    .combine_second = Op::Add,
+    .statistic = finite_max,
+    .lift = [](Arithmetic& a, const Element& e) -> std::vector<Id> {
+      return {a.exp_of_nonpositive(exponent(a, e.operands[0], e.statistic, e.rate))};
+    },
+    .rescale = [](Arithmetic& a, const Partial& p) {
+      return a.map(Op::Mul, {p.total, a.exp_of_nonpositive(exponent(a, p.old_statistic, p.new_statistic, p.rate))});
+    },
+    .finish = nan_if_masked};
+
+// Until the true max is seen, terms are too large: a mask of the least float, used as its own weight, would
+// overflow the sum before it is rescaled to nothing. So the sum is kept this many times smaller.
+constexpr double kHeadroom = 1 << 24;
+
+// max v; sum(exp(rate * (v - max v)) * w). A large weight can make a tiny exponential matter.
+constexpr Combiner kMaxWeightedSumExp = {
+    .name = "maxweightedsumexp",
+    .combine = Op::Max,
+    .combine_second = Op::Add,
+    .operands = 2,
+    .statistic = finite_max,
+    .lift = [](Arithmetic& a, const Element& e) -> std::vector<Id> {
+      return {a.map(Op::Exp, {exponent(a, e.operands[0], e.statistic, e.rate)}),
+              times(a, e.operands[1], 1 / kHeadroom)};
+    },
+    .rescale = [](Arithmetic& a, const Partial& p) {
+      return a.map(Op::Mul, {p.total, a.map(Op::Exp, {exponent(a, p.old_statistic, p.new_statistic, p.rate)})});
+    },
+    .finish = [](Arithmetic& a, Id max, Id sum) { return nan_if_masked(a, max, times(a, sum, kHeadroom)); }};
+
+// sum v; sum((v - mean v)^2), by Welford's method for chunks.
+constexpr Combiner kSumSquares = {
+    .name = "moments",
+    .combine = Op::Add,
+    .combine_second = Op::Add,
+    .counts = true,
+    .statistic = [](Arithmetic& a, Id sum, Id count) {
+      return a.map(Op::Div, {sum, a.map(Op::Max, {count, a.constant_like(count, Scalar::integer(1))})});
+    },
+    .lift = [](Arithmetic& a, const Element& e) -> std::vector<Id> {
+      const Id deviation = a.map(Op::Sub, {e.operands[0], e.statistic});
+      return {deviation, deviation};
+    },
+    .rescale = [](Arithmetic& a, const Partial& p) {
+      const Id shift = a.map(Op::Sub, {p.old_statistic, p.new_statistic});
+      return a.map(Op::Fma, {a.map(Op::Mul, {p.count, shift}), shift, p.total});
+    }};
+
+constexpr std::array kCombiners = {Combiner{"sum", Op::Add},
+                                   Combiner{"prod", Op::Mul},
+                                   Combiner{"amin", Op::Min},
+                                   Combiner{"amax", Op::Max},
+                                   position_of("argmin", Op::Min),
+                                   position_of("argmax", Op::Max),
+                                   kMaxSumExp,
+                                   kMaxWeightedSumExp,
+                                   kSumSquares};
+
+}  // namespace
+
+Id Combiner::term(Arithmetic& arithmetic, const Element& element) const {
+  const std::vector<Id> factors = lift(arithmetic, element);
+  return factors.size() == 1 ? factors[0] : arithmetic.map(Op::Mul, factors);
+}
+
+const Combiner& combiner_of(Reducer reducer) { return kCombiners.at(static_cast<size_t>(reducer)); }
+
+std::optional<Reducer> find_reducer(std::string_view name) {
+  const auto* const row = std::ranges::find(kCombiners, name, &Combiner::name);
+  if (row == kCombiners.end()) return std::nullopt;
+  return static_cast<Reducer>(row - kCombiners.begin());
+}
+
+Reducer plain_reducer(Op combine) {
+  return static_cast<Reducer>(std::ranges::find(kCombiners, combine, &Combiner::combine) - kCombiners.begin());
+}
+
+}  // namespace fusewright
