@@ -44,6 +44,7 @@ codegen_library = static_library(
     'generator.cpp',
     'kernel_cache.cpp',
     'loop_ir.cpp',
+    'lowering/access.cpp',
     'lowering/body.cpp',
     'lowering/collectives.cpp',
     'lowering/coordinates.cpp',

@@ -1,6 +1,7 @@
 scheduler_library = static_library(
   'fusewright_scheduler',
   files(
+    'cost/access_costs.cpp',
     'cost/model.cpp',
     'cost/pass_summary.cpp',
     'cost/resource_usage.cpp',
@@ -31,7 +32,6 @@ scheduler_library = static_library(
     'planner.cpp',
     'search/retarget.cpp',
     'search/schedules.cpp',
-    'search/segmented.cpp',
     'search/split_reduction.cpp',
     'search/tile_cache.cpp',
     'search/tile_search.cpp',

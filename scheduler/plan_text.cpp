@@ -45,7 +45,7 @@ std::vector<std::string> kinds_of(const Domain& domain, const Tile& tile) {
   if (transposes(domain)) kinds.emplace_back("transposed");
   if (tile.cluster() > 1) kinds.emplace_back("cluster");
   if (tile.peels) kinds.emplace_back("peeled");
-  if (tile.uses_staging) kinds.emplace_back("staged");
+  if (tile.staged.any()) kinds.emplace_back("staged");
   if (tile.prefetch) kinds.emplace_back("prefetch");
   if (tile.hold == Hold::Results) kinds.emplace_back("keeps results");
   return kinds;

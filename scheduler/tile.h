@@ -3,6 +3,7 @@
 #pragma once
 
 #include <bit>
+#include <bitset>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -38,14 +39,18 @@ enum class Hold : uint8_t {
 // tiling/batch_invariance.h).
 enum class Order : uint8_t { Free, Fixed };
 
+// Only the first tensors of a kernel can be staged. Shared memory would not hold more.
+inline constexpr int kMaxStagedTensors = 64;
+
 struct Tile {
   std::vector<Split> splits;  // by dimension; dimension 0 maps to adjacent threads
   int serial = -1;            // the dimension that each thread loops over, or -1
   // Alignment peeling: dimension 0 has a scalar prologue and tail around its aligned vectors.
   bool peels = false;
-  // Accesses that cannot use full vectors go through shared memory (see tiling/staging.h). In Split's
-  // formula, rank then lies outside slot, so that each block covers a contiguous range.
-  bool uses_staging = false;
+  // Bit k is set if tensor k's accesses go through shared memory where they lack full vectors (see
+  // tiling/staging.h). If any is, rank lies outside slot in Split's formula, so that each block covers a
+  // contiguous range.
+  std::bitset<kMaxStagedTensors> staged;
   bool prefetch = false;  // issues loads early: for the next iteration, or for later passes
   Hold hold = Hold::Loads;
   // Blocks and iterations run from the end of the data, which the previous kernel has just left in L2.
@@ -53,6 +58,7 @@ struct Tile {
   int shared_bytes = 0;
   int resident_blocks = 1;  // per multiprocessor; limits the registers that the compiler may use
 
+  bool stages(int tensor) const { return tensor < kMaxStagedTensors && staged[tensor]; }
   int threads() const;
   int cluster() const;
   int64_t blocks() const;

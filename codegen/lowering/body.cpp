@@ -20,8 +20,8 @@ class BodyLowering {
         coordinates_(body, parameters_),
         registers_(body, parameters_, coordinates_),
         collectives_(body, coordinates_, registers_),
-        staging_(body, parameters_, coordinates_),
-        lowering_{domain_, tile_, parameters_, coordinates_, registers_, collectives_, staging_} {}
+        lowering_{domain_, tile_, parameters_, coordinates_, registers_},
+        accesses_(lowering_) {}
 
   const Parameters& parameters() const { return parameters_; }
 
@@ -37,7 +37,8 @@ class BodyLowering {
       }
     }
     collectives_.wait_for_cluster(body);
-    Block whole = staging_.declare_buffer();
+    Block whole;
+    for (const auto& strategy : accesses_.all()) whole += strategy->declarations();
     whole += collectives_.set_up_cluster();
     whole += std::move(body);
     return whole;
@@ -61,7 +62,7 @@ class BodyLowering {
   void lower_passes(Block& block, const PassGroup& group) {
     for (const Pass& pass : group.passes) {
       block += Comment{text("Pass ", ++passes_, ": ", purpose(pass))};
-      lower_pass(lowering_, block, pass, group.loops);
+      lower_pass(lowering_, accesses_, collectives_, block, pass, group.loops);
     }
   }
 
@@ -91,56 +92,28 @@ class BodyLowering {
     }
     Serial loop = coordinates_.serial_loop();
     coordinates_.declare_step(loop.body, step_at(loop, loop.variable));
-    staging_.cross_loop_boundary();
+    for (const auto& strategy : accesses_.all()) strategy->cross_loop_boundary();
     if (!group.prefetched.empty()) prefetch(block, loop, group.prefetched);
     collectives_.wait_for_cluster(block);
     lower_passes(loop.body, group);
-    staging_.cross_loop_boundary();
+    for (const auto& strategy : accesses_.all()) strategy->cross_loop_boundary();
     collectives_.end_loop(block, loop.body);
     block += std::move(loop);
     collectives_.combine(block, spanning, false);
     ++loops_;
   }
 
-  // Software pipelining: each step takes the registers that the step before loaded, and loads for the next.
   void prefetch(Block& block, Serial& loop, const std::vector<InstructionId>& loads) {
     const Expr next_step = loop.variable + loop.stride;
     If first;
     If next{next_step < loop.end};
     coordinates_.declare_step(first.body, step_at(loop, loop.first));
     coordinates_.declare_step(next.body, step_at(loop, parenthesized(next_step)));
-    prefetch_staged(block, first.body, loop.body, next.body, staging_.staged_among(loads));
-    for (const InstructionId id : loads) {
-      if (staging_.is_staged(id)) continue;
-      for (const Part part : registers_.parts(domain_.instructions[id].dims)) {
-        const Register& held = registers_.define(id, part);
-        Register ahead = held;
-        ahead.variable = var("next_", held.variable.name());
-        block += lowering_.declare_loaded(id, part, ahead.variable);
-        first.body += lowering_.load_into(id, part, ahead.variable);
-        next.body += lowering_.load_into(id, part, ahead.variable);
-        loop.body += lowering_.declare_loaded(id, part, held.variable);
-        loop.body += coordinates_.loops(held.array_nest(),
-                                        {Assign{registers_.current(held), registers_.current(ahead)}});
-      }
-    }
+    const PrefetchSite site{block, first.body, loop.body, next.body};
+    accesses_.for_each(loads, [&](AccessLowering& how, auto& ids) { how.prefetch(site, ids); });
     block += std::move(first);
     loop.body += std::move(next);
     loop.body += call("pin_loads");
-  }
-
-  // Staged loads are prefetched into shared memory, and reach registers at the start of their own step.
-  void prefetch_staged(Block& before, Block& first, Block& step, Block& next,
-                       const std::vector<InstructionId>& loads) {
-    if (loads.empty()) return;
-    staging_.reserve(before, loads);
-    staging_.keep_reserved();
-    staging_.start_fetching(first, loads);
-    staging_.wait_for_fetch(step);
-    for (const InstructionId id : loads) registers_.define(id, Part::Body);
-    lowering_.lower_loads(step, loads, Part::Body);
-    staging_.release(step);
-    staging_.start_fetching(next, loads);
   }
 
   const Domain& domain_;
@@ -150,8 +123,8 @@ class BodyLowering {
   Coordinates coordinates_;
   Registers registers_;
   Collectives collectives_;
-  StagedAccesses staging_;
   Lowering lowering_;
+  Accesses accesses_;
 
   int passes_ = 0;
   int loops_ = 0;

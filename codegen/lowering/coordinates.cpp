@@ -60,7 +60,7 @@ int64_t Coordinates::vector_count(int dim) const { return domain_.extents[dim] /
 
 // The blocks of a cluster interleave their slots, except with staging, where each needs a contiguous range.
 int Coordinates::slot_stride(int dim) const {
-  return tile_.uses_staging ? tile_.splits[dim].threads : tile_.splits[dim].team();
+  return tile_.staged.any() ? tile_.splits[dim].threads : tile_.splits[dim].team();
 }
 
 Expr Coordinates::extent(int dim) {
@@ -101,7 +101,7 @@ void Coordinates::declare_thread(Block& block, int dim) {
   for (int d = 0; d < dim; ++d) inner *= tile_.splits[d].threads;
   Expr thread;
   if (split.cluster > 1)
-    thread = times(block_index() % split.cluster, split.threads * (tile_.uses_staging ? split.unroll : 1));
+    thread = times(block_index() % split.cluster, split.threads * (tile_.staged.any() ? split.unroll : 1));
   if (split.threads > 1) {
     const Expr outer = inner > 1 ? thread_index() / inner : thread_index();
     thread += inner * split.threads < tile_.threads() ? outer % split.threads : outer;
@@ -115,7 +115,7 @@ void Coordinates::declare_coordinate(Block& block, int dim, const Expr& tile_num
   const Expr i = var('i', dim);
   block +=
       Let{type, i, (times(tile_number, int64_t{split.team()} * split.unroll) + thread_along(dim)).or_zero()};
-  if (tile_.uses_staging) {
+  if (tile_.staged.any()) {
     Expr first = times(tile_number, split.per_iteration());
     if (split.cluster > 1)
       first += times(cast(DType::Int32, block_index() % split.cluster), split.per_block());

@@ -1,4 +1,4 @@
-// Orders the instructions of a pass into loop nests, and lowers its loads and writes.
+// Orders the instructions of a pass into loop nests.
 #include "codegen/lowering/pass.h"
 
 #include <algorithm>
@@ -6,35 +6,13 @@
 #include <set>
 #include <utility>
 
-#include "codegen/lowering/segmented.h"
-
 namespace fusewright {
 namespace {
 
-int vector_width(const Tile& tile, int dim) { return dim < 0 ? 1 : tile.splits[dim].vector; }
-
-Expr address_of(const Lowering& lowering, InstructionId id, const AccessForm& form, Part part) {
-  if (lowering.staging.is_staged(id)) return lowering.staging.vector_address(id);
-  const Instruction& access = lowering.domain.instructions[id];
-  const Expr partial = access.writes() ? lowering.coordinates.partial_offset(access) : Expr();
-  return address(lowering.parameters.tensor(access.tensor),
-                 lowering.registers.index(form.offset, part) + partial);
-}
-
-Expr load_vector(const Lowering& lowering, InstructionId load, Part part) {
-  const AccessForm form = lowering.registers.form_of(load, part);
-  const int width = vector_width(lowering.tile, form.dim);
-  const Expr source = address_of(lowering, load, form, part);
-  if (!lowering.staging.is_staged(load)) return call("load", {width, form.alignment}, {source});
-  if (uses_shifted_load(form.alignment, width * size_of(lowering.domain.instructions[load].dtype)))
-    return call("load_shifted", {width}, {source});
-  return call("load", {width, form.alignment, CType("Shared")}, {source});
-}
-
 class PassLowering : Lowering {
  public:
-  PassLowering(const Lowering& lowering, Block& block, const Pass& pass, bool in_loop)
-      : Lowering(lowering), block_(block), pass_(pass), in_loop_(in_loop) {}
+  PassLowering(const Lowering& lowering, const Accesses& accesses, Collectives& collectives, Block& block, const Pass& pass, bool in_loop)
+      : Lowering(lowering), accesses_(accesses), collectives_(collectives), block_(block), pass_(pass), in_loop_(in_loop) {}
 
   void run() {
     keep_loads_packed();
@@ -43,7 +21,7 @@ class PassLowering : Lowering {
       const Instruction& sink = domain.instructions[id];
       const bool spans = spans_loop(sink, tile.serial);
       if (!sink.writes() && !(spans && in_loop_)) combined.push_back(id);
-      if (!sink.writes()) collectives.declare(block_, id);
+      if (!sink.writes()) collectives_.declare(block_, id);
       if (in_loop_ || !spans) sinks_.push_back(id);
       if (spans && sink.statistic != kNoInstruction) to_rescale_.push_back(id);
     }
@@ -56,10 +34,7 @@ class PassLowering : Lowering {
       lower_group(key, group);
     }
     rescale_ready_reductions();
-    collectives.combine(block_, combined, in_loop_);
-    for (const InstructionId id : sinks_) {
-      if (is_segmented(domain.instructions[id])) SegmentedReduction(*this, id).finish(block_);
-    }
+    collectives_.combine(block_, combined, in_loop_);
   }
 
  private:
@@ -165,7 +140,7 @@ class PassLowering : Lowering {
     std::erase_if(to_rescale_, [&](InstructionId id) {
       const Instance statistic{domain.instructions[id].statistic, Part::Body};
       const bool is_ready = !keys_.contains(statistic) || lowered_.contains(statistic.first);
-      if (is_ready) collectives.rescale(block_, id);
+      if (is_ready) collectives_.rescale(block_, id);
       return is_ready;
     });
   }
@@ -173,41 +148,27 @@ class PassLowering : Lowering {
   void lower_group(const GroupKey& key, const Group& group) {
     const Nest& nest = key.nest;
     lowered_.insert(group.values.begin(), group.values.end());
-    if (key.wave % 2 == 1) return lower_load_group(group.values, nest.part);
-    const std::vector<InstructionId> staged = staging.staged_among(group.sinks);
-    staging.reserve(block_, staged);
+    if (key.wave % 2 == 1) {
+      accesses_.for_each(group.values, [&](AccessLowering& how, auto& ids) { how.issue_loads(block_, ids, nest.part); });
+      accesses_.for_each(group.values, [&](AccessLowering& how, auto& ids) { how.await_loads(block_, ids, nest.part); });
+      return;
+    }
+    accesses_.for_each(group.sinks, [&](AccessLowering& how, auto& ids) { how.begin_writes(block_, ids); });
     const Expr in_range = group.sinks.empty() ? Expr() : coordinates.in_range(nest);
     const bool has_scope = !in_range.empty() || coordinates.iterations(nest) > 1;
-    Block per_element;
-    for (const InstructionId id : group.values) lower_value(per_element, id, nest, has_scope);
-    Block per_slot;
-    Block stores;
+    WriteSite site{nest};
+    for (const InstructionId id : group.values) lower_value(site.per_element, id, nest, has_scope);
     for (const InstructionId id : group.sinks) {
-      if (is_segmented(domain.instructions[id])) {
-        const SegmentedReduction reduction(*this, id);
-        reduction.begin(block_);
-        reduction.accumulate(per_element);
-      } else if (domain.instructions[id].writes()) {
-        lower_write(id, nest, per_slot, per_element, stores);
+      if (domain.instructions[id].writes()) {
+        accesses_[id].write(site, id);
       } else {
-        collectives.accumulate(per_element, id, nest.part);
+        collectives_.accumulate(site.per_element, id, nest.part);
       }
     }
-    per_slot += coordinates.loops(nest.only(kAllElements), std::move(per_element));
-    per_slot += std::move(stores);
-    block_ += coordinates.loops(nest.only(kAllSlots), guarded(in_range, std::move(per_slot)));
-    staging.flush(block_, staged);
-  }
-
-  // The direct loads are issued while the staged ones are in flight.
-  void lower_load_group(std::vector<InstructionId> loads, Part part) {
-    const std::vector<InstructionId> staged = staging.staged_among(loads);
-    std::erase_if(loads, [&](InstructionId id) { return staging.is_staged(id); });
-    staging.reserve(block_, staged);
-    staging.start_fetching(block_, staged);
-    lower_loads(block_, loads, part);
-    if (!staged.empty()) staging.wait_for_fetch(block_);
-    lower_loads(block_, staged, part);
+    site.per_slot += coordinates.loops(nest.only(kAllElements), std::move(site.per_element));
+    site.per_slot += std::move(site.stores);
+    block_ += coordinates.loops(nest.only(kAllSlots), guarded(in_range, std::move(site.per_slot)));
+    accesses_.for_each(group.sinks, [&](AccessLowering& how, auto& ids) { how.finish_writes(block_, ids); });
   }
 
   // Without a scope, a scalar is visible to the later groups, and no array is needed.
@@ -225,37 +186,8 @@ class PassLowering : Lowering {
     }
   }
 
-  // A store fills a vector inside the loops over elements, and writes it after them.
-  void lower_write(InstructionId id, const Nest& nest, Block& before, Block& per_element, Block& after) {
-    const Instruction& write = domain.instructions[id];
-    const AccessForm form = registers.form_of(id, nest.part);
-    const Expr target = address_of(*this, id, form, nest.part);
-    const Expr value = registers.read(write.operands[0], nest.part);
-    // Along the dimensions that the write does not loop over, all threads hold the same value: one writes.
-    const DimSet replicated = domain.all_dims() & ~write.loop_dims;
-    const Expr is_first = coordinates.is_first(replicated, replicated & ~write.reduced_dims);
-    if (write.kind == InstructionKind::Scatter) {
-      per_element += guarded(
-          is_first, {write.op == Op::Copy ? call("scatter_store", {target, value})
-                                          : call("atomic_combine", {functor(write.op)}, {target, value})});
-      return;
-    }
-    const Nest vectors = nest.only(kAllElements & ~element_level(form.dim));
-    Expr vector = var(registers.new_name("y"));
-    DeclareArray array{
-        DeclareArray::Storage::Registers, compute_type(write.dtype), vector, {vector_width(tile, form.dim)}};
-    if (const int count = coordinates.iterations(vectors); count > 1) {
-      array.extents.insert(array.extents.begin(), count);
-      vector = vector[coordinates.iteration(vectors)];
-    }
-    before += std::move(array);
-    per_element += Assign{vector[Coordinates::vector_element(form.dim)], value};
-    TemplateArguments how = {form.alignment};
-    if (staging.is_staged(id)) how.emplace_back(CType("Shared"));
-    const Expr store = call("store", std::move(how), {target, call("pack", {write.dtype}, {vector})});
-    after += guarded(is_first, coordinates.loops(vectors, {store}));
-  }
-
+  const Accesses& accesses_;
+  Collectives& collectives_;
   Block& block_;
   const Pass& pass_;
   bool in_loop_;
@@ -268,32 +200,9 @@ class PassLowering : Lowering {
 
 }  // namespace
 
-void lower_pass(const Lowering& lowering, Block& block, const Pass& pass, bool in_loop) {
-  PassLowering(lowering, block, pass, in_loop).run();
-}
-
-void Lowering::lower_loads(Block& block, const std::vector<InstructionId>& loads, Part part) const {
-  for (const InstructionId id : loads) {
-    const Expr& array = registers.at(id, part).variable;
-    block += declare_loaded(id, part, array);
-    block += load_into(id, part, array);
-  }
-}
-
-Statement Lowering::declare_loaded(InstructionId load, Part part, const Expr& array) const {
-  const Register& held = registers.at(load, part);
-  return register_array(CType("Vec", {domain.instructions[load].dtype, vector_width(tile, held.vector_dim)}),
-                        array, coordinates.iterations(held.array_nest()), /*is_zeroed=*/true);
-}
-
-Block Lowering::load_into(InstructionId load, Part part, const Expr& array) const {
-  const DimSet first_thread_dims = domain.instructions[load].first_thread_dims;
-  const Nest nest = registers.at(load, part).array_nest();
-  const Expr condition = coordinates.in_range(nest) &&
-                         coordinates.is_first(first_thread_dims, first_thread_dims) &&
-                         registers.guard_of(load, part);
-  return coordinates.loops(
-      nest, guarded(condition, {Assign{array[coordinates.iteration(nest)], load_vector(*this, load, part)}}));
+void lower_pass(const Lowering& lowering, const Accesses& accesses, Collectives& collectives, Block& block,
+                const Pass& pass, bool in_loop) {
+  PassLowering(lowering, accesses, collectives, block, pass, in_loop).run();
 }
 
 }  // namespace fusewright

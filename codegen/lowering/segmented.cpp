@@ -2,6 +2,39 @@
 #include "codegen/lowering/segmented.h"
 
 namespace fusewright {
+namespace {
+
+class SegmentedReduction : Lowering {
+ public:
+  SegmentedReduction(const Lowering& lowering, InstructionId id);
+
+  // Searches for the row in which the chunk starts, while the loads are still in flight.
+  void begin(Block& block) const;
+  // Keeps the current element for the tree.
+  void accumulate(Block& block) const;
+  // Builds the trees, and reduces and writes the rows.
+  void finish(Block& block) const;
+
+ private:
+  Expr variable(const char* stem) const { return var(stem, '_', id_); }
+  Expr current_term() const { return variable("terms")[coordinates.iteration(all_)]; }
+  Expr thread() const { return coordinates.thread_along(trees_.dim).or_zero(); }
+  Expr chunk_number() const;
+  Expr own_tree() const;
+
+  // The table of splits, as the helpers take it.
+  struct Splits {
+    Expr table, stride, rows;
+  };
+  Splits splits() const;
+
+  InstructionId id_;
+  const Instruction& value_;
+  TreeLayout trees_;
+  const Split& along_;  // how the tile splits the values
+  Nest all_;            // the loops over values and columns
+  Nest columns_;        // and over columns alone
+};
 
 SegmentedReduction::SegmentedReduction(const Lowering& lowering, InstructionId id)
     : Lowering(lowering),
@@ -72,6 +105,28 @@ Expr SegmentedReduction::own_tree() const {
   const Expr group = trees_.groups > 1 ? coordinates.thread_along(trees_.dim == 0 ? 1 : 0) : 0;
   const Expr column = parenthesized(coordinates.iteration(columns_)) * trees_.groups + group;
   return variable("trees") + column * trees_.slots;
+}
+
+class TreeWrites final : public AccessLowering {
+ public:
+  using AccessLowering::AccessLowering;
+
+  void begin_writes(Block& block, const std::vector<InstructionId>& writes) override {
+    for (const InstructionId id : writes) reduction(id).begin(block);
+  }
+  void write(WriteSite& site, InstructionId id) override { reduction(id).accumulate(site.per_element); }
+  void finish_writes(Block& block, const std::vector<InstructionId>& writes) override {
+    for (const InstructionId id : writes) reduction(id).finish(block);
+  }
+
+ private:
+  SegmentedReduction reduction(InstructionId id) const { return {*this, id}; }
+};
+
+}  // namespace
+
+std::unique_ptr<AccessLowering> make_tree_writes(const Lowering& lowering) {
+  return std::make_unique<TreeWrites>(lowering);
 }
 
 }  // namespace fusewright

@@ -7,58 +7,50 @@
 #include <map>
 #include <vector>
 
-#include "codegen/lowering/coordinates.h"
-#include "scheduler/tiling/staging.h"
+#include "codegen/lowering/access.h"
 
 namespace fusewright {
 
-class StagedAccesses {
+class StagedAccesses final : public AccessLowering {
  public:
-  StagedAccesses(const Body& body, Parameters& parameters, Coordinates& coordinates);
+  StagedAccesses(const Lowering& lowering, std::map<InstructionId, Staging> stagings)
+      : AccessLowering(lowering), stagings_(std::move(stagings)) {}
 
-  bool is_staged(InstructionId access) const { return stagings_.contains(access); }
-  std::vector<InstructionId> staged_among(std::vector<InstructionId> accesses) const;
+  Block declarations() const override;
+  void cross_loop_boundary() override;
+  void issue_loads(Block& block, const std::vector<InstructionId>& loads, Part part) override;
+  void await_loads(Block& block, const std::vector<InstructionId>& loads, Part part) override;
+  void prefetch(const PrefetchSite& site, const std::vector<InstructionId>& loads) override;
+  void begin_writes(Block& block, const std::vector<InstructionId>& writes) override;
+  void finish_writes(Block& block, const std::vector<InstructionId>& writes) override;
+
+ private:
+  Expr load_vector(InstructionId load, const AccessForm& form, Part part) const override;
+  Expr store_vector(InstructionId store, const AccessForm& form, Part part, const Expr& vector) const override;
 
   // Gives each access a region of the buffer, after a barrier if threads may still be using it.
   void reserve(Block& block, const std::vector<InstructionId>& accesses);
-  // Protects the latest regions from later reservations until the current loop ends. For prefetching.
-  void keep_reserved();
-  // Called at a loop's start and at its end, where the buffer may be in use by another step.
-  void cross_loop_boundary();
   // A barrier, after which the buffer may be overwritten.
   void release(Block& block);
-
-  // Starts the asynchronous copies from global memory, and waits for them.
+  // Starts the asynchronous copies from global memory.
   void start_fetching(Block& block, const std::vector<InstructionId>& loads);
-  void wait_for_fetch(Block& block);
-  // Copies what the threads have stored in the buffer to global memory.
-  void flush(Block& block, const std::vector<InstructionId>& stores);
   // Where the thread's current vector lies in the buffer.
   Expr vector_address(InstructionId access) const;
-  // For the start of the kernel. Call it last, when the buffer's size is known.
-  Block declare_buffer() const;
-
- private:
   Expr index(const Index& index);
   Expr region(InstructionId access) const { return var("staging") + offsets_.at(access); }
-  Index run_start(InstructionId access, const Indices& coordinates) const;
+  Index run_start(InstructionId access, const Indices& at) const;
   Nest row_nest(InstructionId access) const;
   void locate_rows(Block& block, InstructionId access);
   void append_copies(Block& block, InstructionId access, const char* helper, int per_run);
 
-  const Domain& domain_;
-  const Tile& tile_;
-  Parameters& parameters_;
-  Coordinates& coordinates_;
   std::map<InstructionId, Staging> stagings_;
   std::map<InstructionId, Expr> rows_;  // for each access, the latest array of its rows' addresses
-  std::vector<InstructionId> fetching_;
   int names_ = 0;
   bool is_in_use_ = false;
 
   // Positions in the buffer, in chunks.
   std::map<InstructionId, int> offsets_;
-  int kept_ = 0;
+  int prefetched_ = 0;  // the end of the regions that are in use until the current loop ends
   int reserved_ = 0;
   int size_ = 0;
 };

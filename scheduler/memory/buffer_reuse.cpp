@@ -50,7 +50,7 @@ bool threads_read_only_own_elements(const Domain& domain, const Tile& tile) {
     const Split& split = tile.splits[d];
     if (domain.extents[d] / split.vector < 2 && split.team() * split.unroll > 1) return false;
   }
-  return !tile.uses_staging;
+  return tile.staged.none();
 }
 
 // Whether this is the only access to its tensor, and writes one element for each point of the domain.

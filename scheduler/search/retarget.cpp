@@ -4,7 +4,6 @@
 #include <tuple>
 
 #include "scheduler/cost/model.h"
-#include "scheduler/search/segmented.h"
 #include "scheduler/search/vector_choices.h"
 #include "scheduler/tiling/segmented.h"
 
@@ -26,16 +25,6 @@ bool has_same_form(const Domain& first, const Domain& second) {
   return true;
 }
 
-// A segmented reduction has few tiles, all set by its chunk size, so they are simply listed again.
-std::optional<RankedTile> segmented_tile_like(const Tile& old, const Domain& domain, const Device& device) {
-  const auto levels = [](const Split& s) { return std::tie(s.unroll, s.cluster, s.threads, s.vector); };
-  const auto is_alike = [&](const Tile& tile) {
-    return std::ranges::equal(tile.splits, old.splits, {}, levels, levels);
-  };
-  const std::vector<RankedTile> tiles = rank_segmented_tiles(domain, device, {.filter = is_alike});
-  return tiles.empty() ? std::nullopt : std::optional(tiles[0]);
-}
-
 }  // namespace
 
 TileRetargeter::TileRetargeter(const Domain& old, const Domain& domain, const Device& device)
@@ -43,7 +32,7 @@ TileRetargeter::TileRetargeter(const Domain& old, const Domain& domain, const De
 
 std::optional<RankedTile> TileRetargeter::retarget(const Tile& old, bool may_idle) {
   if (!is_alike_) return std::nullopt;
-  if (has_segmented_reduction(domain_)) return segmented_tile_like(old, domain_, device_);
+  if (const auto chunks = chunk_rule(domain_, device_); chunks && !chunks->allows(domain_, old)) return std::nullopt;
   Tile tile = old;
   for (int d = 0; d < domain_.rank(); ++d) {
     Split& split = tile.splits[d];

@@ -6,7 +6,6 @@
 
 #include "scheduler/cost/model.h"
 #include "scheduler/hardware.h"
-#include "scheduler/search/segmented.h"
 #include "scheduler/search/vector_choices.h"
 #include "scheduler/tiling/batch_invariance.h"
 #include "scheduler/tiling/segmented.h"
@@ -34,21 +33,23 @@ class TileSearch {
         query_(query),
         cluster_local_(domain.cluster_local_dims()),
         reduced_(domain.reduced_dims()),
-        fixed_(fixed_split(domain, device)) {
+        chunks_(chunk_rule(domain, device)),
+        fixed_(chunks_ ? std::nullopt : fixed_split(domain, device)) {
     for (int serial = -1; serial < domain.rank(); ++serial) {
-      if (serial < 0 || contains(reduced_, serial)) add_variants(serial);
+      if (serial < 0 || (contains(reduced_, serial) && !chunks_)) add_variants(serial);
     }
   }
 
-  // If nothing fits, tries again without the heuristics, and then, for a fixed split, with spills.
+  // If nothing fits, tries again without the heuristics, and then, if a rule fixes the split, with spills.
   std::vector<RankedTile> run() && {
     if (fixed_ && !fixed_->is_possible) return {};
+    if (chunks_ && (!chunks_->is_possible || query_.shares_launch)) return {};
     choose_vectors();
-    if (best_.empty()) {
+    if (best_.empty() && uses_heuristics_) {
       uses_heuristics_ = false;
       choose_vectors();
     }
-    if (best_.empty() && fixed_ && !query_.shares_launch) {
+    if (best_.empty() && (fixed_ || chunks_) && !query_.shares_launch) {
       spills_ = true;
       choose_vectors();
     }
@@ -67,6 +68,7 @@ class TileSearch {
   void add_variants(int serial) {
     for (const bool prefetch : {false, true}) {
       for (const Hold hold : {Hold::Loads, Hold::Results}) {
+        if (chunks_ && (prefetch || hold == Hold::Results)) continue;
         Variant variant{serial, hold, prefetch};
         variant.passes = summarize_passes(domain_, {.serial = serial, .prefetch = prefetch, .hold = hold});
         const auto same = [&](const Variant& other) {
@@ -91,7 +93,10 @@ class TileSearch {
     }
   }
 
-  int64_t vectors_along(int d) const { return domain_.extents[d] / tile_.splits[d].vector; }
+  bool is_chunked(int d) const { return chunks_ && d == chunks_->dim; }
+  int64_t vectors_along(int d) const {
+    return (is_chunked(d) ? chunks_->chunk : domain_.extents[d]) / tile_.splits[d].vector;
+  }
 
   // Distributes `threads` over the dimensions from `d` on. Only with `may_idle` can they outnumber the
   // vectors.
@@ -112,7 +117,7 @@ class TileSearch {
     for (int own = least; own <= threads && own <= most; own *= 2) {
       const bool splits_sectors =
           d == 0 && own * tile_.splits[0].vector < kMinRun && 4 * own < most && !is_small_;
-      if (uses_heuristics_ && splits_sectors && !tile_.uses_staging) continue;
+      if (uses_heuristics_ && splits_sectors && tile_.staged.none()) continue;
       tile_.splits[d].threads = own;
       choose_threads(d + 1, threads / own, may_idle);
     }
@@ -121,7 +126,7 @@ class TileSearch {
   void choose_serial() {
     for (tile_.serial = -1; tile_.serial < domain_.rank(); ++tile_.serial) {
       if (fixed_ && fixed_->streams != (tile_.serial == 0)) continue;
-      const bool is_legal = contains(reduced_, tile_.serial) && (tile_.serial == 0 || !tile_.peels);
+      const bool is_legal = contains(reduced_, tile_.serial) && !chunks_ && (tile_.serial == 0 || !tile_.peels);
       if (tile_.serial < 0 || is_legal) choose_split(0, 1, 1);
     }
   }
@@ -133,9 +138,14 @@ class TileSearch {
     if (d == domain_.rank()) return consider();
     Split& split = tile_.splits[d];
     if (d == 0 && fixed_) return choose_split(1, split.per_thread(), 1);
+    if (is_chunked(d)) {
+      split.unroll = static_cast<int>(std::max<int64_t>(vectors_along(d) / split.threads, 1));
+      split.grid = ceil_div(domain_.extents[d], chunks_->chunk);
+      return choose_split(d + 1, elements * split.per_thread(), cluster);
+    }
     // Staging changes which elements each block of a cluster gets, which would break a scan's order.
     const bool may_cluster = contains(cluster_local_, d) && cluster == 1 && !query_.shares_launch &&
-                             !(tile_.uses_staging && contains(domain_.scanned_dims(), d));
+                             !(tile_.staged.any() && contains(domain_.scanned_dims(), d));
     const int max_cluster = may_cluster ? device_.max_cluster : 1;
     const int max_unroll = d > 0 && tile_.peels ? 1 : kHeldUnrolls.back();
     const auto next = [&](int unroll, int64_t grid) {
@@ -180,6 +190,7 @@ class TileSearch {
 
   // Costs each variant of the finished tile.
   void consider() {
+    if (chunks_ && !chunks_->allows(domain_, tile_)) return;
     for (const Variant& variant : variants_) {
       if (variant.serial != tile_.serial) continue;
       trial_ = tile_;
@@ -204,7 +215,7 @@ class TileSearch {
 
   double estimate(const ResourceUsage& usage) const {
     const double bias =
-        tile_.uses_staging && tile_.serial > 0 && contains(cluster_local_, 0) ? kStagedLoopBias : 1;
+        tile_.staged.any() && tile_.serial > 0 && contains(cluster_local_, 0) ? kStagedLoopBias : 1;
     return microseconds(usage, device_) * (spills_ ? kSpillPenalty : bias) + merge_time(usage);
   }
 
@@ -234,6 +245,7 @@ class TileSearch {
   const TileQuery& query_;
   DimSet cluster_local_;
   DimSet reduced_;
+  std::optional<ChunkRule> chunks_;
   std::optional<FixedSplit> fixed_;
   bool spills_ = false;
 
@@ -241,8 +253,8 @@ class TileSearch {
   // Too small to fill the device.
   bool is_small_ = domain_.points(domain_.all_dims()) <
                    int64_t{device_.multiprocessors} * device_.threads_per_multiprocessor;
-  bool may_stage_ = (!is_small_ || query_.filter) && !query_.shares_launch && !fixed_;
-  bool uses_heuristics_ = true;  // skips kinds of tile that never measured well
+  bool may_stage_ = (!is_small_ || query_.filter) && !query_.shares_launch && !fixed_ && !chunks_;
+  bool uses_heuristics_ = !chunks_;  // skips kinds of tile that never measured well
   ShouldPrune should_prune_ = [this](const ResourceUsage& bound) {
     return (!is_partial_kernel_ || splits_over_grid()) && is_too_slow(estimate(bound));
   };
@@ -261,7 +273,6 @@ int held_unroll(int64_t slots) {
 }
 
 std::vector<RankedTile> rank_tiles(const Domain& domain, const Device& device, const TileQuery& query) {
-  if (has_segmented_reduction(domain)) return rank_segmented_tiles(domain, device, query);
   return TileSearch(domain, device, query).run();
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "scheduler/domain/dimensions.h"
+#include "scheduler/tiling/segmented.h"
 #include "scheduler/tiling/vectorization.h"
 
 namespace fusewright {
@@ -31,11 +32,11 @@ std::vector<int> full_widths(const Domain& domain, int d) {
   return widths;
 }
 
-// The prologue's length varies by row, and so do the columns that a thread gets. That rules out scans and
-// column reductions.
+// The prologue's length varies by row, and so do the columns that a thread gets. That rules out scans, and
+// segmented and column reductions.
 bool allows_peeling(const Domain& domain, int width) {
   const auto needs_fixed_columns = [](const Instruction& v) {
-    return v.kind == InstructionKind::Scan || (v.kind == InstructionKind::Reduce && contains(v.dims, 0));
+    return v.kind == InstructionKind::Scan || is_segmented(v) || (v.kind == InstructionKind::Reduce && contains(v.dims, 0));
   };
   if (width == 1 || domain.extents[0] < 4 * width ||
       std::ranges::any_of(domain.instructions, needs_fixed_columns))
@@ -63,9 +64,14 @@ std::vector<Tile> every_combination(const Domain& domain, const VectorRules& rul
   return tiles;
 }
 
-bool can_stage(const VectorChoice& choice) {
-  return std::ranges::any_of(choice.shapes,
-                             [](const AccessShape& shape) { return !shape.contiguous_dims.empty(); });
+// The tensors that have an access without full vectors, which staging could serve.
+std::bitset<kMaxStagedTensors> stageable(const Domain& domain, const VectorChoice& choice) {
+  std::bitset<kMaxStagedTensors> tensors;
+  for (InstructionId id = 0; id < length(choice.shapes); ++id) {
+    const int tensor = domain.instructions[id].tensor;
+    if (!choice.shapes[id].contiguous_dims.empty() && tensor < kMaxStagedTensors) tensors.set(tensor);
+  }
+  return tensors;
 }
 
 // A short row with an odd number of vectors divides evenly among no power of two of threads, and one thread
@@ -78,7 +84,7 @@ bool leaves_threads_idle(const Domain& domain, const Tile& tile) {
 
 // Whether staging has nothing to gain.
 bool has_full_vectors(const Domain& domain, const VectorChoice& choice) {
-  if (can_stage(choice)) return false;
+  if (stageable(domain, choice).any()) return false;
   if (!choice.tile.peels) return !leaves_threads_idle(domain, choice.tile);
   const auto is_split = [](const AccessShape& shape) { return shape.per_request < shape.per_address; };
   return domain.extents[0] >= kMinEasyPeeledRow && std::ranges::none_of(choice.shapes, is_split);
@@ -110,9 +116,10 @@ std::vector<VectorChoice> vector_choices(const Domain& domain, const VectorRules
   const auto is_full = [&](const VectorChoice& choice) { return has_full_vectors(domain, choice); };
   if (!rules.may_stage || std::ranges::any_of(choices, is_full)) return choices;
   for (size_t k = 0, direct = choices.size(); k < direct; ++k) {
-    if (choices[k].tile.peels) continue;
+    const auto tensors = stageable(domain, choices[k]);
+    if (choices[k].tile.peels || tensors.none()) continue;
     choices.push_back(choices[k]);
-    choices.back().tile.uses_staging = true;
+    choices.back().tile.staged = tensors;
   }
   return choices;
 }

@@ -10,7 +10,7 @@
 namespace fusewright {
 
 struct VectorChoice {
-  Tile tile;  // only the vector widths, `peels` and `uses_staging` are set
+  Tile tile;  // only the vector widths, `peels` and `staged` are set
   std::vector<AccessShape> shapes;
 };
 

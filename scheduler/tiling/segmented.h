@@ -2,6 +2,8 @@
 // values, and reads each row's result from a few of its nodes.
 #pragma once
 
+#include <optional>
+
 #include "scheduler/device.h"
 #include "scheduler/domain/domain.h"
 
@@ -27,6 +29,19 @@ TreeLayout lay_out_trees(const Instruction& segments, const Tile& tile);
 inline bool is_segmented(const Instruction& instruction) {
   return instruction.kind == InstructionKind::SegmentedReduce;
 }
-bool has_segmented_reduction(const Domain& domain);
+
+// What a segmented reduction demands of its kernel's tile: each block takes exactly one chunk of the values,
+// for as many columns as fit.
+struct ChunkRule {
+  int dim = 0;  // along the values
+  int64_t chunk = 0;
+  int64_t max_columns = 1;
+  bool is_possible = true;  // false if the kernel has another kind of reduction, or another chunk
+
+  bool allows(const Domain& domain, const Tile& tile) const;
+};
+
+// Nothing if the domain has no segmented reduction.
+std::optional<ChunkRule> chunk_rule(const Domain& domain, const Device& device);
 
 }  // namespace fusewright

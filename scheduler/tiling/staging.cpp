@@ -49,7 +49,7 @@ std::vector<ContiguousDim> find_contiguous_dims(const Domain& domain, const Inst
 
 std::optional<Staging> plan_staging(const Domain& domain, const Tile& tile, const Instruction& access,
                                     const std::vector<ContiguousDim>& contiguous_dims) {
-  if (!tile.uses_staging || contiguous_dims.empty()) return std::nullopt;
+  if (contiguous_dims.empty()) return std::nullopt;
   const int size = size_of(access.dtype);
   const auto is_whole = [&](int d) {
     return tile.splits[d].cluster == 1 && tile.splits[d].per_block() >= domain.extents[d];

@@ -37,7 +37,7 @@ struct Staging {
   int chunks() const { return runs * pitch; }
 };
 
-// Nothing unless the tile uses staging and the runs are long enough.
+// Nothing unless the runs are long enough.
 std::optional<Staging> plan_staging(const Domain& domain, const Tile& tile, const Instruction& access,
                                     const std::vector<ContiguousDim>& contiguous_dims);
 

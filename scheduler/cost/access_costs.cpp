@@ -1,0 +1,238 @@
+#include "scheduler/cost/access_costs.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <utility>
+
+#include "scheduler/hardware.h"
+#include "scheduler/tiling/collectives.h"
+
+namespace fusewright {
+namespace {
+
+// An H100's L2 has two halves, which may each hold a copy of the same data.
+constexpr double kUsableL2 = 0.5;
+// From what ptxas reports for sm_90.
+constexpr double kScalarLoadRegisters = 1.25;
+
+// Instructions of staging, from the SASS.
+constexpr double kChunkInstructions = 10;
+constexpr double kMisalignedRunInstructions = 8;
+constexpr double kRunInstructions = 20;  // to find a chunk's run, where there are several
+constexpr double kPartialChunkInstructions = 50;
+
+// A warp's chunks lie in four lines of the L1 cache, and as many of shared memory.
+constexpr double kLinesPerChunk = 8;
+// The latency of a shared-memory request, relative to a global one.
+constexpr double kSharedRequest = 0.25;
+
+// A reduction tree: the search for the chunk's first row, its barriers, and the instructions for each column.
+constexpr double kTreeSearchTrips = 2;
+constexpr double kTreeBarriers = 3;
+constexpr double kTreeRowInstructions = 120;
+
+}  // namespace
+
+AccessCosts::AccessCosts(const CostContext& context, const Tile& tile, ResourceUsage& usage)
+    : context_(context), domain_(context.domain), tile_(tile), usage_(usage) {
+    elements_[0] = 1;
+    int lanes_left = kWarpSize;
+    for (int d = 0; d < domain_.rank(); ++d) {
+      const Split& split = tile.splits[d];
+      for (DimSet dims = 0; dims < dim_bit(d); ++dims) {
+        elements_.at(dims | dim_bit(d)) = elements_.at(dims) * split.per_thread();
+      }
+      warp_lanes_.at(d) = std::min(lanes_left, split.threads);
+      lanes_left /= warp_lanes_.at(d);
+    }
+}
+
+AccessStrategy AccessCosts::strategy_of(InstructionId access) const {
+  return plan_access(domain_, tile_, domain_.instructions[access], context_.shapes[access].contiguous_dims);
+}
+
+double AccessCosts::elements_of(InstructionId access) const {
+  return elements_.at(domain_.instructions[access].dims) / context_.shapes[access].broadcast_factor;
+}
+
+double AccessCosts::load_registers(InstructionId load) const {
+  const AccessShape& shape = context_.shapes[load];
+  const double per_vector =
+      std::max(1.0, shape.per_address * size_of(domain_.instructions[load].dtype) / 4.0);
+  return elements_of(load) / shape.per_address * per_vector *
+             (shape.per_request == 1 ? kScalarLoadRegisters : 1) +
+         (tile_.peels ? 1 : 0);
+}
+
+int64_t AccessCosts::staging_bytes() const {
+  int64_t bytes = 0;
+  int64_t prefetched = 0;
+  int loop = -1;
+  for (const PassSummary& pass : context_.passes) {
+    int64_t loaded = 0;
+    int64_t stored = 0;
+    for (const InstructionId id : pass.accesses) {
+      const AccessStrategy strategy = strategy_of(id);
+      if (const auto* staging = std::get_if<Staging>(&strategy))
+        (domain_.instructions[id].writes() ? stored : loaded) += int64_t{staging->chunks()} * kMaxAlignment;
+    }
+    if (std::exchange(loop, pass.loop) != pass.loop)
+      prefetched = pass.loop >= 0 && tile_.prefetch ? std::exchange(loaded, 0) : 0;
+    bytes = std::max(bytes, prefetched + std::max(loaded, stored));
+  }
+  return bytes;
+}
+
+void AccessCosts::add_pass(const PassSummary& pass, double repeats) {
+  traffic_.resize(domain_.tensors.size());
+  repeats_ = repeats;
+  if (pass.loop > loop_) start_loop(pass.loop);
+  stages_loads_ = stages_stores_ = false;
+  for (const InstructionId id : pass.accesses)
+    std::visit([&](const auto& strategy) { add(id, strategy, add_traffic(id)); }, strategy_of(id));
+  usage_.block_barriers += repeats_ * ((stages_loads_ ? (pass.loop >= 0 ? 2 : 1) : 0) + (stages_stores_ ? 2 : 0));
+}
+
+// A later loop rereads from L2, to the extent that what the resident blocks have read fits there.
+void AccessCosts::start_loop(int loop) {
+  loop_ = loop;
+  double bytes = 0;
+  for (const Traffic& traffic : traffic_) bytes += traffic.read;
+  const double in_flight = bytes * std::min(1.0, usage_.capacity / usage_.blocks);
+  const double hit_rate =
+      std::min(1.0, kUsableL2 * static_cast<double>(context_.device.l2_bytes) / (in_flight + 1));
+  for (Traffic& traffic : traffic_) traffic.read *= hit_rate;
+}
+
+// Counts the bytes that pass through L2 and DRAM, which are the same under every strategy. Returns DRAM's.
+double AccessCosts::add_traffic(InstructionId id) {
+  const Instruction& access = domain_.instructions[id];
+  Traffic& traffic = traffic_[access.tensor];
+  const double size = size_of(access.dtype);
+  double moved = elements_of(id) * size * repeats_ * usage_.blocks;
+  for (int d = 0; d < domain_.rank(); ++d) moved *= contains(access.dims, d) ? tile_.splits[d].threads : 1;
+  const double tensor_bytes = static_cast<double>(domain_.tensors[access.tensor].span) * size;
+  // A second access to a tensor in the same loop hits L1, as does any read of a small tensor.
+  const bool is_repeated = std::exchange(traffic.last_loop, loop_) == loop_;
+  if (access.writes() || (!is_repeated && tensor_bytes > kL1Bytes * context_.device.latency_scale))
+    usage_.l2_bytes += moved;
+  if (access.partial) {
+    usage_.partial_bytes += static_cast<double>(partial_count(access, tile_)) * tensor_bytes;
+    return 0;
+  }
+  double bytes = context_.shapes[id].bytes;
+  if (!access.writes()) {
+    bytes = std::min(bytes, tensor_bytes - traffic.read);
+    traffic.read += bytes;
+  }
+  (access.writes() ? usage_.bytes_written : usage_.bytes_read) += bytes;
+  return bytes;
+}
+
+void AccessCosts::add(InstructionId id, Direct /*strategy*/, double dram_bytes) {
+  const Instruction& access = domain_.instructions[id];
+  const AccessShape& shape = context_.shapes[id];
+  const double elements = elements_of(id);
+  const double requests = elements / shape.per_request;
+  double lines = 1;
+  for (int d = 0; d < domain_.rank(); ++d) {
+    if (!contains(access.dims, d)) continue;
+    const double lanes = warp_lanes_.at(d);
+    const auto vector_bytes = static_cast<double>(tile_.splits[d].vector * shape.stride_bytes);
+    lines *= d == shape.fast_dim ? std::clamp(lanes * vector_bytes / kCacheLineBytes, 1.0, lanes) : lanes;
+  }
+  // Short rows that follow one another share their lines.
+  if (const int d = shape.next_dim; d >= 0) {
+    const auto gap =
+        static_cast<double>(shape.stride_bytes * domain_.extents[shape.fast_dim] * tile_.splits[d].vector);
+    lines *= std::clamp(gap / kCacheLineBytes, 1.0 / warp_lanes_.at(d), 1.0);
+  }
+  usage_.requests += repeats_ * requests;
+  usage_.lines += repeats_ * requests * lines;
+  const double repacking = shape.per_request < shape.per_address && size_of(access.dtype) < 4 ? 0.5 : 0;
+  add_instructions(requests * (1 + repacking) + elements / shape.per_address * shape.address_instructions);
+  add_uncoalesced(access, shape, dram_bytes);
+}
+
+void AccessCosts::add(InstructionId id, const Staging& staging, double dram_bytes) {
+  const Instruction& access = domain_.instructions[id];
+  const AccessShape& shape = context_.shapes[id];
+  const int size = size_of(access.dtype);
+  const int vector_bytes = shape.per_address * size;
+  const bool shifts = !access.writes() && uses_shifted_load(shape.per_request * size, vector_bytes);
+  const double vectors = elements_of(id) / shape.per_address;
+  const double requests = vectors * (shifts ? vector_bytes / 4 + 1 : shape.per_address / shape.per_request);
+  const auto chunks = static_cast<double>(ceil_div(staging.chunks(), tile_.threads()));
+  const double run_lookup = staging.runs > 1 ? kRunInstructions : 0;
+  const double partial_chunks = std::ceil(2.0 * staging.runs / kWarpSize) / usage_.warps;
+  double own_runs = 1;
+  for (int d = 0; d < domain_.rank(); ++d)
+    own_runs *= contains(staging.apart, d) ? tile_.splits[d].per_thread() : 1;
+  usage_.requests += repeats_ * (chunks + kSharedRequest * requests);
+  const int transactions =
+      bank_conflicts(tile_, access, shape.contiguous_dims, staging, shifts ? 4 : shape.per_request * size);
+  usage_.lines += repeats_ * (chunks * kLinesPerChunk + requests * transactions);
+  add_instructions(requests * (shifts ? 2 : 1.5) +
+                   own_runs * (staging.aligned ? 1 : kMisalignedRunInstructions) +
+                   (chunks + partial_chunks) * (kChunkInstructions + run_lookup) +
+                   (access.writes() && !staging.aligned ? partial_chunks * kPartialChunkInstructions : 0));
+  (access.writes() ? stages_stores_ : stages_loads_) = true;
+  const auto run = static_cast<double>(staging.run_bytes);
+  add_runs(access, dram_bytes, run);
+  if (!access.writes() || staging.aligned) return;
+  // A misaligned run starts and ends with a partial chunk. Together they hold about one chunk of elements,
+  // each stored by a request of its own.
+  usage_.split_sector_bytes += dram_bytes / run * 2 * kSectorBytes;
+  usage_.l2_bytes += dram_bytes / run * kMaxAlignment / size * kSectorBytes;
+}
+
+// The rows are written directly, once the trees are built.
+void AccessCosts::add(InstructionId id, const TreeLayout& trees, double dram_bytes) {
+  const Instruction& access = domain_.instructions[id];
+  add(id, Direct{}, dram_bytes);
+  tree_bytes_ += int64_t{trees.columns} * trees.slots * size_of(access.dtype);
+  usage_.cache_trips += kTreeSearchTrips;
+  usage_.block_barriers += kTreeBarriers;
+  usage_.instructions += 2 * elements_along(access.loop_dims) + kTreeRowInstructions * elements_along(access.dims);
+}
+
+void AccessCosts::add_instructions(double count) {
+  usage_.instructions += repeats_ * count;
+  usage_.code_size += count;
+}
+
+void AccessCosts::add_runs(const Instruction& access, double bytes, double run) {
+  // Along a single dimension, concurrent blocks access adjacent ranges, so DRAM sees one long run.
+  if (std::has_single_bit(access.dims)) return;
+  usage_.short_runs += bytes / run;
+  usage_.burst_surplus += bytes * std::max(kDramBurstBytes / run - 1, 0.0);
+}
+
+// The penalties of an unstaged access: narrow requests, short runs and partly written sectors.
+void AccessCosts::add_uncoalesced(const Instruction& access, const AccessShape& shape, double bytes) {
+  if (shape.per_request * size_of(access.dtype) < kMaxAlignment) usage_.narrow_bytes += bytes;
+  const int d = shape.fast_dim;
+  if (d < 0) return;
+  const Split& split = tile_.splits[d];
+  const auto stride_bytes = static_cast<double>(shape.stride_bytes);
+  auto run = stride_bytes * static_cast<double>(std::min(split.per_iteration(), domain_.extents[d]));
+  if (split.per_iteration() >= domain_.extents[d] && shape.next_dim >= 0)
+    run *= static_cast<double>(tile_.splits[shape.next_dim].per_iteration());
+  add_runs(access, bytes, run);
+  if (access.writes()) usage_.split_sector_bytes += bytes * split_sector_fraction(shape);
+}
+
+// The fraction of a store's bytes whose request fills only part of a sector.
+double AccessCosts::split_sector_fraction(const AccessShape& shape) const {
+  const int d = shape.fast_dim;
+  const auto warp_bytes =
+      static_cast<double>(warp_lanes_.at(d) * tile_.splits[d].vector * shape.stride_bytes);
+  if (warp_bytes < kSectorBytes || shape.per_request < shape.per_address) return 1;
+  // With an odd number of vectors per row, the requests of every other row start mid-sector.
+  const bool straddles =
+      shape.next_dim >= 0 && shape.stride_bytes * domain_.extents[d] % (2 * kMaxAlignment) == kMaxAlignment;
+  return straddles ? 0.5 * kSectorBytes / warp_bytes : 0;
+}
+
+}  // namespace fusewright
