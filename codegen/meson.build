@@ -1,6 +1,7 @@
 # In the order in which a kernel gets them: a helper may use only earlier ones.
 device_helpers = files(
   'device/basics.cuh',
+  'device/complex.cuh',
   'device/formats.cuh',
   'device/memory.cuh',
   'device/functions.cuh',

@@ -85,8 +85,8 @@ NodeId Builder::input(DType type, const Shape& sizes) {
 }
 
 NodeId Builder::constant(Scalar value, DType type, const Shape& sizes, bool from_sizes) {
-  const DType wide = compute_type(type);
-  const NodeId id = add({Constant{value.converted(wide), from_sizes}, wide, sizes, {}});
+  const DType wide = is_encoded(type) && is_integer(type) ? DType::Int64 : real_type(compute_type(type));
+  const NodeId id = add({Constant{value.converted(compute_type(type)), from_sizes}, wide, sizes, {}});
   return wide == type ? id : add({Cast{}, type, sizes, {id}});
 }
 
@@ -246,7 +246,8 @@ NodeId Builder::scatter(NodeId base, NodeId updates, const std::vector<NodeId>& 
 NodeId Builder::reduce(Reducer reducer, NodeId value, std::vector<int> axes) {
   const Shape sizes = reduced_shape(shape(value), axes);
   const DType type = dtype(value);
-  if (graph_[value].elements() == 0) return constant(identity_of(combiner_of(reducer).combine, type), type, sizes);
+  if (graph_[value].elements() == 0)
+    return constant(identity_of(combiner_of(reducer).combine, type), type, sizes);
   if (axes.empty()) {
     // A sum starts from +0, which clears the sign of a lone -0.
     const bool clears_zero = reducer == Reducer::Sum && is_floating(type);
@@ -270,7 +271,8 @@ std::pair<NodeId, NodeId> Builder::reduce_pair(Reduce how, const std::vector<Nod
   const NodeId first = reduce(plain_reducer(combiner.combine), value, how.axes);
   if (is_empty || combiner.finds_position) return {first, constant({}, second_type, sizes)};
   const NodeId statistic = combiner.statistic(*this, first, constant_like(first, 1));
-  const NodeId second = combiner.term(*this, {.operands = operands, .statistic = statistic, .rate = how.rate});
+  const NodeId second =
+      combiner.term(*this, {.operands = operands, .statistic = statistic, .rate = how.rate});
   return {first, how.finishes ? combiner.finish(*this, first, second) : second};
 }
 

@@ -31,9 +31,10 @@ constexpr Combiner position_of(std::string_view name, Op extreme) {
           .lift = [](Arithmetic& a, const Element& e) -> std::vector<Id> {
             return {position_if_extreme(a, e.position, e.operands[0], e.statistic)};
           },
-          .rescale = [](Arithmetic& a, const Partial& p) {
-            return position_if_extreme(a, p.total, p.old_statistic, p.new_statistic);
-          }};
+          .rescale =
+              [](Arithmetic& a, const Partial& p) {
+                return position_if_extreme(a, p.total, p.old_statistic, p.new_statistic);
+              }};
 }
 
 // While the running max is -inf, subtract a finite number, or a masked prefix would turn the sum into NaN.
@@ -59,9 +60,12 @@ constexpr Combiner kMaxSumExp = {
     .lift = [](Arithmetic& a, const Element& e) -> std::vector<Id> {
       return {a.exp_of_nonpositive(exponent(a, e.operands[0], e.statistic, e.rate))};
     },
-    .rescale = [](Arithmetic& a, const Partial& p) {
-      return a.map(Op::Mul, {p.total, a.exp_of_nonpositive(exponent(a, p.old_statistic, p.new_statistic, p.rate))});
-    },
+    .rescale =
+        [](Arithmetic& a, const Partial& p) {
+          return a.map(
+              Op::Mul,
+              {p.total, a.exp_of_nonpositive(exponent(a, p.old_statistic, p.new_statistic, p.rate))});
+        },
     .finish = nan_if_masked};
 
 // Until the true max is seen, terms are too large: a mask of the least float, used as its own weight, would
@@ -79,9 +83,11 @@ constexpr Combiner kMaxWeightedSumExp = {
       return {a.map(Op::Exp, {exponent(a, e.operands[0], e.statistic, e.rate)}),
               times(a, e.operands[1], 1 / kHeadroom)};
     },
-    .rescale = [](Arithmetic& a, const Partial& p) {
-      return a.map(Op::Mul, {p.total, a.map(Op::Exp, {exponent(a, p.old_statistic, p.new_statistic, p.rate)})});
-    },
+    .rescale =
+        [](Arithmetic& a, const Partial& p) {
+          return a.map(Op::Mul,
+                       {p.total, a.map(Op::Exp, {exponent(a, p.old_statistic, p.new_statistic, p.rate)})});
+        },
     .finish = [](Arithmetic& a, Id max, Id sum) { return nan_if_masked(a, max, times(a, sum, kHeadroom)); }};
 
 // sum v; sum((v - mean v)^2), by Welford's method for chunks.
@@ -90,17 +96,19 @@ constexpr Combiner kSumSquares = {
     .combine = Op::Add,
     .combine_second = Op::Add,
     .counts = true,
-    .statistic = [](Arithmetic& a, Id sum, Id count) {
-      return a.map(Op::Div, {sum, a.map(Op::Max, {count, a.constant_like(count, Scalar::integer(1))})});
-    },
+    .statistic =
+        [](Arithmetic& a, Id sum, Id count) {
+          return a.map(Op::Div, {sum, a.map(Op::Max, {count, a.constant_like(count, Scalar::integer(1))})});
+        },
     .lift = [](Arithmetic& a, const Element& e) -> std::vector<Id> {
       const Id deviation = a.map(Op::Sub, {e.operands[0], e.statistic});
       return {deviation, deviation};
     },
-    .rescale = [](Arithmetic& a, const Partial& p) {
-      const Id shift = a.map(Op::Sub, {p.old_statistic, p.new_statistic});
-      return a.map(Op::Fma, {a.map(Op::Mul, {p.count, shift}), shift, p.total});
-    }};
+    .rescale =
+        [](Arithmetic& a, const Partial& p) {
+          const Id shift = a.map(Op::Sub, {p.old_statistic, p.new_statistic});
+          return a.map(Op::Fma, {a.map(Op::Mul, {p.count, shift}), shift, p.total});
+        }};
 
 constexpr std::array kCombiners = {Combiner{"sum", Op::Add},
                                    Combiner{"prod", Op::Mul},
@@ -128,7 +136,8 @@ std::optional<Reducer> find_reducer(std::string_view name) {
 }
 
 Reducer plain_reducer(Op combine) {
-  return static_cast<Reducer>(std::ranges::find(kCombiners, combine, &Combiner::combine) - kCombiners.begin());
+  return static_cast<Reducer>(std::ranges::find(kCombiners, combine, &Combiner::combine) -
+                              kCombiners.begin());
 }
 
 }  // namespace fusewright

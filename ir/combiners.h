@@ -21,7 +21,17 @@
 namespace fusewright {
 
 // In the order of the table.
-enum class Reducer : uint8_t { Sum, Prod, Min, Max, ArgMin, ArgMax, MaxSumExp, MaxWeightedSumExp, SumSquares };
+enum class Reducer : uint8_t {
+  Sum,
+  Prod,
+  Min,
+  Max,
+  ArgMin,
+  ArgMax,
+  MaxSumExp,
+  MaxWeightedSumExp,
+  SumSquares
+};
 
 // What a combiner computes with. Each implementation numbers its own kind of value: nodes of a graph,
 // instructions of a kernel, expressions of the loop IR, or tensors on the host.

@@ -19,7 +19,13 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 DType promote_types(DType a, DType b) {
   if (a == b) return a;
   if (std::pair(info(a).category, info(a).bits) > std::pair(info(b).category, info(b).bits)) std::swap(a, b);
-  if (a == DType::UInt8 && b == DType::Int8) return DType::Int16;
+  if (info(a).category == TypeCategory::Unsigned && info(b).category == TypeCategory::Signed &&
+      info(a).bits >= info(b).bits) {
+    return a == DType::UInt8    ? DType::Int16
+           : a == DType::UInt16 ? DType::Int32
+           : a == DType::UInt32 ? DType::Int64
+                                : a;
+  }
   return is_floating(a) ? compute_type(b) : b;
 }
 
@@ -49,7 +55,7 @@ int64_t Scalar::as_integer() const {
 
 Scalar Scalar::converted(DType type) const {
   const int64_t whole = as_integer();
-  switch (type) {
+  switch (real_type(type)) {
     case DType::Bool: return integer(as_real() != 0 ? 1 : 0);
     case DType::UInt8: return integer(static_cast<uint8_t>(whole));
     case DType::Int8: return integer(static_cast<int8_t>(whole));
@@ -58,6 +64,11 @@ Scalar Scalar::converted(DType type) const {
       return integer(is_real_ ? std::clamp<int64_t>(whole, INT32_MIN, INT32_MAX)
                               : static_cast<int32_t>(whole));
     case DType::Int64: return integer(whole);
+    case DType::UInt16:
+    case DType::UInt32: return integer(whole & highest(type).payload_);
+    case DType::UInt64:
+      return integer(is_real_ && as_real() >= 0x1p63 ? real(as_real() - 0x1p63).as_integer() | INT64_MIN
+                                                     : whole);
     case DType::Float32: return real(is_real_ ? static_cast<float>(as_real()) : static_cast<float>(whole));
     case DType::Float64: return real(as_real());
     default: fail(ErrorKind::Internal, "internal error: a scalar cannot hold a ", name_of(type));
@@ -82,7 +93,7 @@ Scalar highest(DType type) {
   if (is_floating(type)) return Scalar::real(kInfinity);
   if (type == DType::Bool) return Scalar::integer(1);
   const int value_bits = info(type).bits - (info(type).category == TypeCategory::Signed ? 1 : 0);
-  return Scalar::integer(INT64_MAX >> (63 - value_bits));
+  return Scalar::integer(static_cast<int64_t>(UINT64_MAX >> (64 - value_bits)));
 }
 
 }  // namespace fusewright

@@ -32,7 +32,7 @@ struct Input {
   bool operator==(const Input&) const = default;
 };
 
-// Every element has this value. A narrow float constant is written as a Cast of a float32 one.
+// Every element has this value. A constant of a narrow float or an encoded type is a Cast of a plain one.
 struct Constant {
   Scalar value;
   bool from_sizes = false;  // computed from input sizes, so kernels take it as a parameter
@@ -54,7 +54,8 @@ struct Map {
 // infinity, or NaN in float8_e4m3fn. A float becomes an int32 or int64 by truncating and saturating,
 // NaN giving 0, and a smaller integer by way of int64. Integers wrap. Bool is `!= 0`.
 struct Cast {
-  bool reinterpret = false;  // keeps the bits: between int32 and float32, or int64 and float64
+  bool reinterpret =
+      false;  // keeps the bits: between int32 and float32, int64 and float64, or a type and its storage type
   bool operator==(const Cast&) const = default;
 };
 

@@ -30,14 +30,18 @@ bool accepts(Op op, DType operand_type) {
   if (is_narrow_float(operand_type) || operand_type == DType::Object) return false;
   switch (info(op).rule) {
     case TypeRule::Number: return operand_type != DType::Bool;
-    case TypeRule::Floating: return is_floating(operand_type);
-    case TypeRule::Bits: return !is_floating(operand_type);
+    case TypeRule::Floating: return is_inexact(operand_type);
+    case TypeRule::Parts: return is_floating(operand_type);
+    case TypeRule::Complex: return is_complex(operand_type);
+    case TypeRule::Bits: return !is_inexact(operand_type);
     case TypeRule::Integer: return is_integer(operand_type);
     default: return true;
   }
 }
 
 DType result_type(Op op, DType operand_type) {
+  if (op == Op::MakeComplex) return complex_type(operand_type);
+  if (op == Op::Abs || info(op).rule == TypeRule::Complex) return real_type(operand_type);
   return info(op).rule == TypeRule::Predicate ? DType::Bool : operand_type;
 }
 

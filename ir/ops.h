@@ -11,7 +11,8 @@
 
 namespace fusewright {
 
-// The types that an operation accepts. Its operands have one type, which is never a narrow float.
+// The types that an operation accepts. Its operands have one type, which is never a narrow float. An
+// operation on floats also takes complex numbers if passes/complex_math.h has a formula for it.
 enum class TypeRule : uint8_t {
   Any,        // every type; on bool, add is `or` and mul is `and`
   Number,     // every type but bool
@@ -19,6 +20,8 @@ enum class TypeRule : uint8_t {
   Bits,       // bool and the integers
   Integer,    // the integers
   Predicate,  // every type; gives bool
+  Complex,    // a complex type; gives that of its parts
+  Parts,      // float32 and float64; gives a complex type
   Select,     // a bool, then two operands of any one type
 };
 
@@ -121,6 +124,9 @@ enum class TypeRule : uint8_t {
   ROW(Laguerre,   laguerre,    2, Floating,  300)      \
   ROW(Chebyshev,  chebyshev,   3, Floating,  100)      \
   ROW(Hermite,    hermite,     3, Floating,  100)      \
+  ROW(RealPart,   real_part,   1, Complex,   0)        \
+  ROW(ImagPart,   imag_part,   1, Complex,   0)        \
+  ROW(MakeComplex, make_complex, 2, Parts,   0)        \
   ROW(Where,      where,       3, Select,    1)
 // clang-format on
 

@@ -132,8 +132,8 @@ class NodeCheck {
     const DType from = operand(0).dtype;
     const DType to = node_.dtype;
     if (cast.reinterpret) {
-      require(size_of(from) == size_of(to) && size_of(to) >= 4,
-              "bits are kept between types of 4 or of 8 bytes");
+      require(size_of(from) == size_of(to) && (size_of(to) >= 4 || storage_type(from) == storage_type(to)),
+              "bits are kept between types of 4 or of 8 bytes, or with one storage type");
     } else if (is_narrow_float(from) || is_narrow_float(to)) {
       require(from == DType::Float32 || to == DType::Float32,
               "a narrow float is cast only to and from float32");
@@ -189,7 +189,8 @@ class NodeCheck {
       require(operand(k).shape == operand(0).shape, "its operands differ in shape");
     }
     require(!is_narrow_float(node_.dtype), "a narrow float is not reduced");
-    require(!combiner.is_online() || combiner.finds_position || is_floating(node_.dtype), "this reducer needs floats");
+    require(!combiner.is_online() || combiner.finds_position || is_floating(node_.dtype),
+            "this reducer needs floats");
     require(std::ranges::adjacent_find(reduce.axes, std::greater_equal{}) == reduce.axes.end(),
             "its axes do not ascend");
     Shape sizes = operand(0).shape;

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "ir/definition/operations.h"
 #include "library/internals.h"
 
@@ -22,9 +24,16 @@ Expression record(std::string_view name, const std::vector<Expression>& operands
       values.push_back(Internals::value(operand));
     }
     if (!fusion) fail(ErrorKind::Value, name, ": an operand must come from a definition, but none does");
+    const Fusion::Scope scope(*fusion, name);
     return Internals::wrap(fusion, body(*fusion, values));
   });
 }
+
+std::optional<Value> value_of(const std::optional<Expression>& expression) {
+  return expression ? std::optional(Internals::value(*expression)) : std::nullopt;
+}
+
+ops::Draw draw_like(Fusion& fusion, const Values& v) { return {v[1], v[2], fusion.sizes(v[0]), v[0].dtype}; }
 
 }  // namespace
 
@@ -99,6 +108,67 @@ Expression slice(const Expression& x, int axis, int64_t start, int64_t stop, int
 
 Expression concat(const std::vector<Expression>& pieces, int axis) {
   return record("concat", pieces, [&](Fusion& fusion, const Values& v) { return fusion.cat(v, axis); });
+}
+
+Expression pad(const Expression& x, const std::vector<int64_t>& widths, const Expression& fill) {
+  return record("pad", {x, fill}, [&](Fusion& fusion, const Values& v) {
+    return ops::pad(fusion, v[0], Values(widths.begin(), widths.end()), v[1]);
+  });
+}
+
+Expression scan(std::string_view name, const Expression& x, int axis) {
+  return record(name, {x},
+                [&](Fusion& fusion, const Values& v) { return ops::scan(fusion, name, v[0], axis); });
+}
+
+Expression layer_norm(const Expression& x, int axis_count, const std::optional<Expression>& weight,
+                      const std::optional<Expression>& bias, const Expression& epsilon) {
+  return record("layer_norm", {x, epsilon}, [&](Fusion& fusion, const Values& v) {
+    return ops::layer_norm(fusion, v[0], Values(std::max(axis_count, 0), -1), value_of(weight),
+                           value_of(bias), v[1]);
+  });
+}
+
+Expression rms_norm(const Expression& x, int axis_count, const std::optional<Expression>& weight,
+                    const std::optional<Expression>& epsilon) {
+  return record("rms_norm", {x}, [&](Fusion& fusion, const Values& v) {
+    return ops::rms_norm(fusion, v[0], Values(std::max(axis_count, 0), -1), value_of(weight),
+                         value_of(epsilon));
+  });
+}
+
+Expression take(const Expression& x, const Expression& index, int axis) {
+  return record("take", {x, index},
+                [&](Fusion& fusion, const Values& v) { return ops::take(fusion, v[0], v[1], axis, false); });
+}
+
+Expression gather(const Expression& x, const Expression& index, int axis) {
+  return record("gather", {x, index},
+                [&](Fusion& fusion, const Values& v) { return ops::gather(fusion, v[0], v[1], axis); });
+}
+
+Expression scatter(const Expression& x, const Expression& index, const Expression& source, int axis) {
+  return record("scatter", {x, index, source}, [&](Fusion& fusion, const Values& v) {
+    return ops::scatter(fusion, v[0], v[1], v[2], axis, Op::Copy);
+  });
+}
+
+Expression scatter_add(const Expression& x, const Expression& index, const Expression& source, int axis) {
+  return record("scatter_add", {x, index, source}, [&](Fusion& fusion, const Values& v) {
+    return ops::scatter(fusion, v[0], v[1], v[2], axis, Op::Add);
+  });
+}
+
+Expression rand_like(const Expression& x, const Expression& seed, const Expression& offset) {
+  return record("rand_like", {x, seed, offset}, [&](Fusion& fusion, const Values& v) {
+    return ops::uniform(fusion, draw_like(fusion, v), 0, 1);
+  });
+}
+
+Expression randn_like(const Expression& x, const Expression& seed, const Expression& offset) {
+  return record("randn_like", {x, seed, offset}, [&](Fusion& fusion, const Values& v) {
+    return ops::normal(fusion, draw_like(fusion, v), 0, 1);
+  });
 }
 
 }  // namespace v1

@@ -23,10 +23,10 @@ struct Internals {
 
 // The two enumerations agree, and the public one must never change.
 static_assert(static_cast<int>(ElementType::Float8E4M3) == static_cast<int>(DType::Float8E4M3) &&
-              static_cast<int>(ElementType::Float64) == static_cast<int>(DType::Float64));
+              static_cast<int>(ElementType::Complex128) == static_cast<int>(DType::Complex128));
 
 inline DType dtype_of(ElementType type) {
-  if (type > ElementType::Float64)
+  if (type > ElementType::Complex128)
     fail(ErrorKind::Type, "no element type has the number ", static_cast<int>(type));
   return static_cast<DType>(type);
 }

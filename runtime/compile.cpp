@@ -62,7 +62,7 @@ std::optional<KernelChoice> choice_without_compiling(const Segment& segment, Ker
 std::vector<int> segment_steps(const Plan& plan) {
   std::vector<int> steps;
   for (int step = 0; step < length(plan.steps); ++step) {
-    const auto* segment = std::get_if<Segment>(&plan.steps[step].work);
+    const auto* segment = std::get_if<Segment>(&plan.steps[step].action);
     if (segment == nullptr) continue;
     ensure(!segment->schedules.empty(), "step ", step, " has no schedule");
     steps.push_back(step);
@@ -70,7 +70,7 @@ std::vector<int> segment_steps(const Plan& plan) {
   return steps;
 }
 
-const Segment& segment_at(const Plan& plan, int step) { return std::get<Segment>(plan.steps[step].work); }
+const Segment& segment_at(const Plan& plan, int step) { return std::get<Segment>(plan.steps[step].action); }
 
 }  // namespace
 

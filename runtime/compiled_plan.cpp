@@ -14,7 +14,7 @@ std::vector<bool> private_buffers(const Plan& plan) {
   std::vector<bool> is_private(plan.buffers.size());
   for (const Step& step : plan.steps) {
     for (const BufferId buffer : step.allocate) is_private[buffer] = true;
-    if (const auto* call = std::get_if<Call>(&step.work)) {
+    if (const auto* call = std::get_if<Call>(&step.action)) {
       for (const TensorRef& argument : call->arguments) is_private[argument.buffer] = false;
     }
   }
@@ -94,7 +94,7 @@ CompiledPlan::CompiledPlan(Plan source, std::vector<KernelChoice> choices)
       step.assignments.push_back(
           {.buffer = id, .bytes = element_span(buffer.sizes, buffer.strides) * size_of(buffer.dtype)});
     }
-    if (const auto* call = std::get_if<Call>(&planned.work)) step.call = *call;
+    if (const auto* call = std::get_if<Call>(&planned.action)) step.call = *call;
     if (step.kernels.empty()) continue;
     if (std::ranges::none_of(step.kernels, restricts_pointers))
       assign_reuses(step, plan, find_reuses(plan, planned, schedule(k)), is_private);
@@ -103,7 +103,7 @@ CompiledPlan::CompiledPlan(Plan source, std::vector<KernelChoice> choices)
 }
 
 const Schedule& CompiledPlan::schedule(int step) const {
-  return std::get<Segment>(plan.steps[step].work).schedules[chosen_schedules[step]];
+  return std::get<Segment>(plan.steps[step].action).schedules[chosen_schedules[step]];
 }
 
 std::string CompiledPlan::str() const { return plan_text(plan, chosen_schedules); }

@@ -83,8 +83,8 @@ struct Call {
 };
 
 struct Step {
-  std::vector<BufferId> allocate;                    // before the step runs
-  std::variant<std::monostate, Segment, Call> work;  // monostate: only allocates an empty tensor
+  std::vector<BufferId> allocate;                      // before the step runs
+  std::variant<std::monostate, Segment, Call> action;  // monostate: only allocates an empty tensor
   std::vector<BufferId> release;  // afterwards; may list inputs, but never an output's buffer
 };
 

@@ -126,7 +126,7 @@ std::string plan_text(const Plan& plan, const std::vector<int>& chosen) {
         text("  split from step ", refusal.first_step, ": ", refusal.reason, '\n');
   }
   for (size_t number = 0; number < plan.steps.size(); ++number) {
-    const auto& action = plan.steps[number].work;
+    const auto& action = plan.steps[number].action;
     out += text("step ", number, ": ");
     if (const auto* segment = std::get_if<Segment>(&action)) {
       out += segment_text(plan.graph, *segment, chosen.empty() ? 0 : chosen[number]) + reasons[number];

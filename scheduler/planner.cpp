@@ -93,7 +93,7 @@ class Planner {
       call.results.resize(std::max(length(call.results), result.position + 1));
       call.results[result.position] = add_buffer(members[k], result.strides);
     }
-    plan_.steps.back().work = std::move(call);
+    plan_.steps.back().action = std::move(call);
     last_large_.clear();
   }
 
@@ -105,7 +105,7 @@ class Planner {
     if (groups.size() == 1) {
       Segment segment = segment_of(groups[0]);
       choose_direction(segment);
-      step.work = std::move(segment);
+      step.action = std::move(segment);
       return;
     }
     Segment fused{.schedules = {{}}};
@@ -114,7 +114,7 @@ class Planner {
       fused.nodes.insert(fused.nodes.end(), segment.nodes.begin(), segment.nodes.end());
       add_to_fusion(fused.schedules[0], std::move(segment.schedules[0]), plan_.device);
     }
-    step.work = std::move(fused);
+    step.action = std::move(fused);
   }
 
   // A kernel input that is no cut point is a constant passed by value.

@@ -11,7 +11,10 @@ struct Vec {
 // @helper get
 template <class T, int N>
 DEVICE typename Format<T>::Value get(const Vec<T, N>& vec, int i) {
-  if constexpr (sizeof(T) == 8) {
+  if constexpr (sizeof(T) == 16) {
+    return reinterpret<T>(
+        uint4{vec.words[4 * i], vec.words[4 * i + 1], vec.words[4 * i + 2], vec.words[4 * i + 3]});
+  } else if constexpr (sizeof(T) == 8) {
     return reinterpret<T>(vec.words[2 * i] | u64(vec.words[2 * i + 1]) << 32);
   } else if constexpr (sizeof(T) == 4) {
     return reinterpret<T>(vec.words[i]);
@@ -25,7 +28,9 @@ DEVICE typename Format<T>::Value get(const Vec<T, N>& vec, int i) {
 template <class T, int N>
 DEVICE Vec<T, N> pack(const typename Format<T>::Value (&values)[N]) {
   Vec<T, N> vec = {};
-  if constexpr (sizeof(T) == 8) {
+  if constexpr (sizeof(T) == 16) {
+    UNROLL for (int i = 0; i < 4 * N; ++i) vec.words[i] = reinterpret<Vec<T, 1>>(values[i / 4]).words[i % 4];
+  } else if constexpr (sizeof(T) == 8) {
     UNROLL for (int i = 0; i < 2 * N; ++i) vec.words[i] = u32(reinterpret<u64>(values[i / 2]) >> i % 2 * 32);
   } else if constexpr (sizeof(T) == 4) {
     UNROLL for (int i = 0; i < N; ++i) vec.words[i] = reinterpret<u32>(values[i]);

@@ -17,7 +17,8 @@ Accesses::Accesses(const Lowering& lowering) : strategy_of_(lowering.domain.inst
   for (InstructionId id = 0; id < length(shapes); ++id) {
     const Instruction& access = lowering.domain.instructions[id];
     if (!access.accesses_memory()) continue;
-    const AccessStrategy strategy = plan_access(lowering.domain, lowering.tile, access, shapes[id].contiguous_dims);
+    const AccessStrategy strategy =
+        plan_access(lowering.domain, lowering.tile, access, shapes[id].contiguous_dims);
     strategy_of_[id] = std::holds_alternative<TreeLayout>(strategy) ? kTrees : kDirect;
     if (const auto* staging = std::get_if<Staging>(&strategy)) {
       stagings.emplace(id, *staging);
@@ -39,7 +40,8 @@ Expr AccessLowering::load_vector(InstructionId load, const AccessForm& form, Par
   return call("load", {vector_width(form.dim), form.alignment}, {global_address(load, form, part)});
 }
 
-Expr AccessLowering::store_vector(InstructionId store, const AccessForm& form, Part part, const Expr& vector) const {
+Expr AccessLowering::store_vector(InstructionId store, const AccessForm& form, Part part,
+                                  const Expr& vector) const {
   return call("store", {form.alignment}, {global_address(store, form, part), vector});
 }
 
@@ -81,7 +83,8 @@ void AccessLowering::prefetch(const PrefetchSite& site, const std::vector<Instru
       site.first += load_into(id, part, ahead.variable);
       site.next += load_into(id, part, ahead.variable);
       site.step += declare_loaded(id, part, held.variable);
-      site.step += coordinates.loops(held.array_nest(), {Assign{registers.current(held), registers.current(ahead)}});
+      site.step +=
+          coordinates.loops(held.array_nest(), {Assign{registers.current(held), registers.current(ahead)}});
     }
   }
 }
@@ -97,13 +100,15 @@ void AccessLowering::write(WriteSite& site, InstructionId id) {
   const Expr is_first = coordinates.is_first(replicated, replicated & ~own.reduced_dims);
   if (own.kind == InstructionKind::Scatter) {
     const Expr target = global_address(id, form, part);
-    site.per_element += guarded(is_first, {own.op == Op::Copy ? call("scatter_store", {target, value})
-                                          : call("atomic_combine", {functor(own.op)}, {target, value})});
+    site.per_element +=
+        guarded(is_first, {own.op == Op::Copy ? call("scatter_store", {target, value})
+                                              : call("atomic_combine", {functor(own.op)}, {target, value})});
     return;
   }
   const Nest vectors = site.nest.only(kAllElements & ~element_level(form.dim));
   Expr vector = var(registers.new_name("y"));
-  DeclareArray array{DeclareArray::Storage::Registers, compute_type(own.dtype), vector, {vector_width(form.dim)}};
+  DeclareArray array{
+      DeclareArray::Storage::Registers, compute_type(own.dtype), vector, {vector_width(form.dim)}};
   if (const int count = coordinates.iterations(vectors); count > 1) {
     array.extents.insert(array.extents.begin(), count);
     vector = vector[coordinates.iteration(vectors)];

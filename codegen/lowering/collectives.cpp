@@ -164,7 +164,7 @@ void Collectives::combine(Block& block, const std::vector<InstructionId>& ids, b
   for (const InstructionId id : ids) {
     const Instruction& value = domain_.instructions[id];
     const Collective collective = plan_collective(value, tile_);
-    phases = std::max(phases, collective.rounds);
+    phases = std::max(phases, collective.phase_count);
     if (is_recurrence(value)) compose_vectors(block, id);
     if (collective.lanes == 0) continue;
     const Expr lanes = bit_mask(collective.lanes);
@@ -197,15 +197,15 @@ void Collectives::add_phase(Block& block, const std::vector<InstructionId>& ids,
   for (const InstructionId id : ids) {
     const Instruction& value = domain_.instructions[id];
     const Collective collective = plan_collective(value, tile_);
-    if (number >= collective.rounds) continue;
-    const auto& phase = collective.round.at(number);
+    if (number >= collective.phase_count) continue;
+    const auto& phase = collective.phases.at(number);
     const State& state = states_[id];
     const bool is_scan = value.kind == InstructionKind::Scan;
     const Expr values = is_scan ? state.totals : registers_.at(id, Part::Body).variable;
     const std::string alias = registers_.new_name("Phase");
     const CType layout(alias);
     block += Alias{alias, CType("Phase", {tile_.threads(), bit_mask(phase.uniform_mask),
-                                          bit_mask(phase.apart), phase.cluster})};
+                                          bit_mask(phase.reduced_mask), phase.cluster})};
     const DType type = slot_type(value.dtype);
     const int count = phase.slots * collective.values;
     Expr buffer = var(registers_.new_name("buffer"));

@@ -11,8 +11,14 @@ namespace {
 
 class PassLowering : Lowering {
  public:
-  PassLowering(const Lowering& lowering, const Accesses& accesses, Collectives& collectives, Block& block, const Pass& pass, bool in_loop)
-      : Lowering(lowering), accesses_(accesses), collectives_(collectives), block_(block), pass_(pass), in_loop_(in_loop) {}
+  PassLowering(const Lowering& lowering, const Accesses& accesses, Collectives& collectives, Block& block,
+               const Pass& pass, bool in_loop)
+      : Lowering(lowering),
+        accesses_(accesses),
+        collectives_(collectives),
+        block_(block),
+        pass_(pass),
+        in_loop_(in_loop) {}
 
   void run() {
     keep_loads_packed();
@@ -67,7 +73,7 @@ class PassLowering : Lowering {
       for (const InstructionId id : *list)
         used.insert(domain.instructions[id].operands.begin(), domain.instructions[id].operands.end());
     }
-    for (const InstructionId id : pass_.held) {
+    for (const InstructionId id : pass_.live_in) {
       const Instruction& value = domain.instructions[id];
       const bool would_widen = size_of(value.dtype) < 4 || tile.hold == Hold::Loads;
       if (!is_load(id) || !used.contains(id) || !would_widen || !contains(value.dims, 0)) continue;
@@ -107,7 +113,7 @@ class PassLowering : Lowering {
     for (const auto& [id, wave] : assign_waves(last)) {
       for (const Part part : registers.parts(domain.instructions[id].dims)) {
         Register& held = registers.define(id, part);
-        held.is_array |= std::ranges::count(pass_.kept, id) > 0;
+        held.is_array |= std::ranges::count(pass_.live_out, id) > 0;
         const GroupKey key = keys_[{id, part}] = key_of(wave, held.nest);
         groups_[key].values.push_back(id);
         note_uses(id, part, key);
@@ -149,8 +155,10 @@ class PassLowering : Lowering {
     const Nest& nest = key.nest;
     lowered_.insert(group.values.begin(), group.values.end());
     if (key.wave % 2 == 1) {
-      accesses_.for_each(group.values, [&](AccessLowering& how, auto& ids) { how.issue_loads(block_, ids, nest.part); });
-      accesses_.for_each(group.values, [&](AccessLowering& how, auto& ids) { how.await_loads(block_, ids, nest.part); });
+      accesses_.for_each(group.values,
+                         [&](AccessLowering& how, auto& ids) { how.issue_loads(block_, ids, nest.part); });
+      accesses_.for_each(group.values,
+                         [&](AccessLowering& how, auto& ids) { how.await_loads(block_, ids, nest.part); });
       return;
     }
     accesses_.for_each(group.sinks, [&](AccessLowering& how, auto& ids) { how.begin_writes(block_, ids); });

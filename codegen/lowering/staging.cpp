@@ -75,7 +75,8 @@ Expr StagedAccesses::load_vector(InstructionId load, const AccessForm& form, Par
   return call("load", {width, form.alignment, CType("Shared")}, {vector_address(load)});
 }
 
-Expr StagedAccesses::store_vector(InstructionId store, const AccessForm& form, Part /*part*/, const Expr& vector) const {
+Expr StagedAccesses::store_vector(InstructionId store, const AccessForm& form, Part /*part*/,
+                                  const Expr& vector) const {
   return call("store", {form.alignment, CType("Shared")}, {vector_address(store), vector});
 }
 
@@ -108,8 +109,8 @@ Index StagedAccesses::run_start(InstructionId access, const Indices& at) const {
   const Staging& staging = stagings_.at(access);
   Indices start = at;
   for (int d = 0; d < domain.rank(); ++d) {
-    if (contains(staging.whole, d)) start[d] = 0;
-    if (d == staging.last.dim) start[d] = Index::variable(kOrigin + d, domain.extents[d]);
+    if (contains(staging.covered_dims, d)) start[d] = 0;
+    if (d == staging.slowest.dim) start[d] = Index::variable(kOrigin + d, domain.extents[d]);
   }
   return domain.instructions[access].index.substitute(start);
 }
@@ -131,7 +132,7 @@ void StagedAccesses::locate_rows(Block& block, InstructionId access) {
   Expr chunks = region(access);
   int64_t stride = staging.pitch;
   for (int d = 0; d < domain.rank(); ++d) {
-    if (!contains(staging.apart, d)) continue;
+    if (!contains(staging.outer_dims, d)) continue;
     const Index in_block = vectors.tiled(own[d]) - Index::variable(kOrigin + d, domain.extents[d]);
     chunks += parenthesized(index(in_block)) * stride;
     stride *= tile.splits[d].per_block();
@@ -174,7 +175,7 @@ void StagedAccesses::append_copies(Block& block, InstructionId access, const cha
   Expr in_range = copies % tile.threads() == 0 ? Expr() : copy < copies;
   int64_t stride = per_run;
   for (int d = 0; d < domain.rank(); ++d) {
-    if (!contains(staging.apart, d)) continue;
+    if (!contains(staging.outer_dims, d)) continue;
     const int64_t count = tile.splits[d].per_block();
     const Expr in_block = count == 1 ? Expr() : cast(DType::Int32, copy / stride % count);
     body += Let{type, var("at", d), Coordinates::origin(d) + in_block};
@@ -183,10 +184,10 @@ void StagedAccesses::append_copies(Block& block, InstructionId access, const cha
   }
   body += Let{type, start, index(run_start(access, axis_variables(domain.extents, kRunCoordinate)))};
 
-  const int d = staging.last.dim;
-  Expr count = call(
-      "op_min", {coordinates.extent(d) - Coordinates::origin(d), cast(type, tile.splits[d].per_block())});
-  if (staging.whole != 0) count = count * parameters.size("stride", staging.last.stride);
+  const int d = staging.slowest.dim;
+  Expr count = call("op_min",
+                    {coordinates.extent(d) - Coordinates::origin(d), cast(type, tile.splits[d].per_block())});
+  if (staging.covered_dims != 0) count = count * parameters.size("stride", staging.slowest.stride);
   const bool is_one_run = staging.runs == 1;
   std::vector<Expr> arguments = {
       is_one_run ? region(access) : region(access) + copy / per_run * staging.pitch,

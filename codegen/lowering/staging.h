@@ -26,7 +26,8 @@ class StagedAccesses final : public AccessLowering {
 
  private:
   Expr load_vector(InstructionId load, const AccessForm& form, Part part) const override;
-  Expr store_vector(InstructionId store, const AccessForm& form, Part part, const Expr& vector) const override;
+  Expr store_vector(InstructionId store, const AccessForm& form, Part part,
+                    const Expr& vector) const override;
 
   // Gives each access a region of the buffer, after a barrier if threads may still be using it.
   void reserve(Block& block, const std::vector<InstructionId>& accesses);

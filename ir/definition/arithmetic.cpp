@@ -4,6 +4,7 @@
 #include "ir/definition/binder.h"
 #include "ir/definition/constant_folding.h"
 #include "ir/definition/fusion.h"
+#include "ir/passes/complex_math.h"
 
 namespace fusewright {
 namespace {
@@ -24,7 +25,7 @@ Value Fusion::constant(const Value& number, DType type) {
   check_element_type(type);
   if (!number.constant) reject(ErrorKind::Type, "value must be a constant, but is computed");
   const Value literal(number.constant->converted(compute_type(type)), compute_type(type));
-  return record(is_narrow_float(type) ? Value(Value::Kind::Scalar, type, 0) : literal,
+  return record(can_fold(type) ? literal : Value(Value::Kind::Scalar, type, 0),
                 {Opcode::Constant, {literal}});
 }
 
@@ -75,6 +76,7 @@ Value Fusion::full(const Values& sizes, const Value& fill, DType type) {
   need_integers(sizes, "a size");
   check_numeric(fill, "fill_value");
   check_element_type(type);
+  if (!is_complex(type) && type != DType::Bool) check_real(fill, "fill_value");
   return record(Value::tensor(type, length(sizes)), {Opcode::Full, concatenated({fill}, sizes)});
 }
 
@@ -114,16 +116,19 @@ DType Fusion::operand_type(Op op, const Values& operands) const {
   const auto width = [](const Value& v) { return std::pair(info(v.dtype).category, info(v.dtype).bits); };
   const Value& model = named != typed.end() ? *named : *std::ranges::max_element(typed, {}, width);
   for (const Value& operand : typed) {
-    const bool adapts = operand.is_literal() && (is_floating(model.dtype) || !is_floating(operand.dtype));
+    const bool adapts = operand.is_literal() && (is_inexact(model.dtype) || !is_floating(operand.dtype));
     if (!adapts) check_same_type(operand, model, "every operand");
   }
   if (op == Op::Where && operands[0].dtype != DType::Bool) {
     reject(ErrorKind::Type, "the condition must have dtype bool, but has ", name_of(operands[0].dtype));
   }
+  if (is_complex(model.dtype) && !formula::has_complex_formula(op))
+    reject(ErrorKind::Type, "the operands must be real, but have dtype ", name_of(model.dtype));
   if (accepts(op, compute_type(model.dtype))) return model.dtype;
   std::string_view expected = "integers";
   if (info(op).rule == TypeRule::Number) expected = "integers or floats";
-  if (info(op).rule == TypeRule::Floating) expected = "floats";
+  if (info(op).rule == TypeRule::Floating || info(op).rule == TypeRule::Parts) expected = "floats";
+  if (info(op).rule == TypeRule::Complex) expected = "complex";
   if (info(op).rule == TypeRule::Bits) expected = "integers or bools";
   reject(ErrorKind::Type, "the operands must be ", expected, ", but have dtype ", name_of(model.dtype));
 }
@@ -136,7 +141,7 @@ Value Fusion::map(Op op, const Values& operands) {
   for (size_t k = 0; k < operands.size(); ++k) check_numeric(operands[k], text("operand ", k));
   const DType type = operand_type(op, operands);
   Value result(Value::Kind::Scalar, result_type(op, type), 0);
-  result.foldable = can_fold(op) && !is_narrow_float(type);
+  result.foldable = can_fold(op) && can_fold(type);
   for (const Value& operand : operands) {
     if (!operand.is_scalar()) result.kind = Value::Kind::Tensor;
     result.rank = std::max(result.rank, operand.rank);
@@ -170,8 +175,9 @@ Value Fusion::cast(const Value& value, DType type) {
   check_element_type(type);
   if (value.constant) return constant(value, type);
   if (value.dtype == type) return value;
+  if (!is_complex(type) && type != DType::Bool) check_real(value, "arg");
   Value result(value.kind, type, value.rank);
-  result.foldable = value.foldable && !is_narrow_float(type);
+  result.foldable = value.foldable && can_fold(type);
   return record(result, {Opcode::Cast, {value}});
 }
 
@@ -184,7 +190,8 @@ BoundValue Binder::bind_cast(const Primitive& p) {
 Value Fusion::reinterpret(const Value& value, DType type) {
   const Scope scope(*this, "reinterpret");
   check_numeric(value, "arg");
-  if (size_of(type) != size_of(value.dtype) || (size_of(type) < 4 && type != value.dtype)) {
+  if (size_of(type) != size_of(value.dtype) || is_encoded(type) || is_encoded(value.dtype) ||
+      (size_of(type) < 4 && type != value.dtype)) {
     reject(ErrorKind::Type, "expected int32 with float32, or int64 with float64, but got ",
            name_of(value.dtype), " with ", name_of(type));
   }
@@ -196,7 +203,9 @@ BoundValue Binder::bind_reinterpret(const Primitive& p) { return builder.reinter
 Value Fusion::reduce(Reducer reducer, const Value& tensor, const Axes& axes, bool keep_axes) {
   const Scope scope(*this, combiner_of(reducer).name);
   check_tensor(tensor, "arg");
-  if (combiner_of(reducer).is_online()) reject(ErrorKind::Value, "this reducer has two results: use reduce_pair");
+  if (combiner_of(reducer).is_online())
+    reject(ErrorKind::Value, "this reducer has two results: use reduce_pair");
+  if (reducer == Reducer::Min || reducer == Reducer::Max) check_real(tensor, "arg");
   const Axes reduced = checked_axes(axes, tensor.rank);
   return record(Value::tensor(tensor.dtype, tensor.rank - (keep_axes ? 0 : length(reduced))),
                 {Opcode::Reduce, {tensor}, {.reducer = reducer, .axes = reduced, .keep_axes = keep_axes}});
@@ -208,6 +217,7 @@ std::pair<Value, Value> Fusion::reduce_pair(Reducer reducer, const Value& tensor
   const Scope scope(*this, combiner.name);
   check_tensor(tensor, "arg");
   if (!combiner.is_online()) reject(ErrorKind::Value, "this reducer has one result: use reduce");
+  check_real(tensor, "arg");
   if (combiner.operands != 1) reject(ErrorKind::Value, "this reducer takes more than one tensor");
   if (!combiner.finds_position && !is_floating(tensor.dtype)) {
     reject(ErrorKind::Type, "arg must be floating, but has dtype ", name_of(tensor.dtype));

@@ -3,6 +3,7 @@
 
 #include "ir/definition/binder.h"
 #include "ir/definition/fusion.h"
+#include "ir/passes/encoded_types.h"
 
 namespace fusewright {
 namespace {
@@ -61,7 +62,7 @@ Graph bind(const Fusion& fusion, std::span<const InputFacts> inputs) {
     const NodeId input = graph.inputs[write->first];
     graph.outputs[output] = {input, graph[input].as<Input>().strides};
   }
-  return graph;
+  return expand_encoded_types(std::move(graph));
 }
 
 }  // namespace fusewright

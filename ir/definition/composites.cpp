@@ -8,12 +8,32 @@
 namespace fusewright::composites {
 namespace {
 
-Value widened(Fusion& fusion, const Value& x) {
+// As `widened`, for the composites that are also defined on complex numbers.
+Value widened_or_complex(Fusion& fusion, const Value& x) {
   fusion.check_numeric(x, "arg");
-  if (!is_floating(x.dtype)) {
+  if (!is_inexact(x.dtype)) {
     fusion.reject(ErrorKind::Type, "arg must be floating, but has dtype ", name_of(x.dtype));
   }
   return fusion.cast(x, compute_type(x.dtype));
+}
+
+// A floating argument, in its compute type.
+Value widened(Fusion& fusion, const Value& x) {
+  fusion.check_real(x, "arg");
+  return widened_or_complex(fusion, x);
+}
+
+Value squared_magnitude(Fusion& fusion, const Value& x) {
+  if (!is_complex(x.dtype)) return fusion.map(Op::Mul, {x, x});
+  return fusion.map(Op::Add, {squared_magnitude(fusion, fusion.map(Op::RealPart, {x})),
+                              squared_magnitude(fusion, fusion.map(Op::ImagPart, {x}))});
+}
+
+// Divides by a real scalar. A complex division would spread an infinity in one part to the other.
+Value divided(Fusion& fusion, const Value& x, const Value& divisor) {
+  if (!is_complex(x.dtype)) return fusion.map(Op::Div, {x, fusion.cast(divisor, x.dtype)});
+  return fusion.map(Op::MakeComplex, {divided(fusion, fusion.map(Op::RealPart, {x}), divisor),
+                                      divided(fusion, fusion.map(Op::ImagPart, {x}), divisor)});
 }
 
 // A weight, bias or epsilon, checked and cast to x's type.
@@ -86,17 +106,16 @@ Value count(Fusion& fusion, const Value& x, const Axes& axes) {
 
 Value mean(Fusion& fusion, const Value& x, const Axes& axes, bool keep_axes) {
   const Fusion::Scope scope(fusion, "mean");
-  const Value sum = fusion.reduce(Reducer::Sum, widened(fusion, x), axes, true);
-  const Value quotient = fusion.map(Op::Div, {sum, fusion.cast(count(fusion, x, axes), sum.dtype)});
-  return finished(fusion, quotient, x.dtype, axes, keep_axes);
+  const Value sum = fusion.reduce(Reducer::Sum, widened_or_complex(fusion, x), axes, true);
+  return finished(fusion, divided(fusion, sum, count(fusion, x, axes)), x.dtype, axes, keep_axes);
 }
 
 std::pair<Value, Value> moments(Fusion& fusion, const Value& x, const Axes& axes) {
   const Fusion::Scope scope(fusion, "moments");
-  const Value wide = widened(fusion, x);
+  const Value wide = widened_or_complex(fusion, x);
   const Value centre = mean(fusion, wide, axes, true);
   const Value deviation = fusion.map(Op::Sub, {wide, centre});
-  return {centre, fusion.reduce(Reducer::Sum, fusion.map(Op::Mul, {deviation, deviation}), axes, true)};
+  return {centre, fusion.reduce(Reducer::Sum, squared_magnitude(fusion, deviation), axes, true)};
 }
 
 std::pair<Value, Value> var_mean(Fusion& fusion, const Value& x, const Axes& axes, const Value& correction,
@@ -107,7 +126,7 @@ std::pair<Value, Value> var_mean(Fusion& fusion, const Value& x, const Axes& axe
   const Value elements = fusion.cast(count(fusion, x, axes), DType::Float64);
   const Value freedom = fusion.map(Op::Sub, {elements, fusion.cast(correction, DType::Float64)});
   const Value divisor = fusion.cast(fusion.map(Op::Max, {freedom, 0}), squares.dtype);
-  return {finished(fusion, fusion.map(Op::Div, {squares, divisor}), x.dtype, axes, keep_axes),
+  return {finished(fusion, fusion.map(Op::Div, {squares, divisor}), real_type(x.dtype), axes, keep_axes),
           finished(fusion, centre, x.dtype, axes, keep_axes)};
 }
 
@@ -175,7 +194,7 @@ Value gelu(Fusion& fusion, const Value& x, bool tanh_approximation) {
 
 Value silu(Fusion& fusion, const Value& x) {
   const Fusion::Scope scope(fusion, "silu");
-  const Value wide = widened(fusion, x);
+  const Value wide = widened_or_complex(fusion, x);
   return fusion.cast(fusion.map(Op::Mul, {wide, fusion.map(Op::Sigmoid, {wide})}), x.dtype);
 }
 

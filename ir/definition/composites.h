@@ -1,6 +1,6 @@
 // Operations that are decomposed into primitives as they are recorded, so no later stage knows them by name.
 // As in PyTorch, each takes a floating tensor, computes narrow floats in float32, and returns the input's
-// type.
+// type. Means, variances and silu also take complex numbers.
 #pragma once
 
 #include "ir/definition/fusion.h"

@@ -10,6 +10,7 @@ namespace fusewright {
 
 // True for the operations that sizes may be computed with. Only kernels compute the others.
 bool can_fold(Op op);
+constexpr bool can_fold(DType type) { return !is_narrow_float(type) && !is_encoded(type); }
 // `type` is the type of the operands.
 Scalar fold(Op op, DType type, std::span<const Scalar> operands);
 

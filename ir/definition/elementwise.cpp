@@ -24,7 +24,7 @@ Value map(Fusion& fusion, const Values& operands) {
 // Rounding leaves integers unchanged.
 template <Op op>
 Value rounding(Fusion& fusion, const Values& x) {
-  return fusion.map(is_floating(x[0].dtype) ? op : Op::Copy, x);
+  return fusion.map(is_inexact(x[0].dtype) ? op : Op::Copy, x);
 }
 
 Value frac(Fusion& fusion, const Values& x) {
@@ -36,6 +36,12 @@ Value power(Fusion& fusion, const Values& x) { return composites::power(fusion, 
 
 Value sign(Fusion& fusion, const Values& x) {
   if (x[0].dtype == DType::Bool) return fusion.map(Op::Copy, x);
+  if (is_complex(x[0].dtype)) {
+    const Value length = fusion.map(Op::Abs, x);
+    const auto part = [&](Op op) { return fusion.map(Op::Div, {fusion.map(op, x), length}); };
+    const Value unit = fusion.map(Op::MakeComplex, {part(Op::RealPart), part(Op::ImagPart)});
+    return fusion.map(Op::Where, {fusion.map(Op::Eq, {length, 0}), 0, unit});
+  }
   const auto holds = [&](Op op) { return fusion.cast(fusion.map(op, {x[0], 0}), x[0].dtype); };
   return fusion.map(Op::Sub, {holds(Op::Gt), holds(Op::Lt)});
 }
@@ -45,23 +51,43 @@ Value segment_set(Fusion& fusion, const Values& x) {
 }
 
 Value isnan(Fusion& fusion, const Values& x) { return fusion.map(Op::Ne, {x[0], x[0]}); }
-Value magnitude(Fusion& fusion, const Value& x) { return fusion.map(Op::Abs, {as_floating(fusion, x)}); }
 Value isposinf(Fusion& fusion, const Values& x) {
   return fusion.map(Op::Eq, {as_floating(fusion, x[0]), kInfinity});
 }
 Value isneginf(Fusion& fusion, const Values& x) {
   return fusion.map(Op::Eq, {as_floating(fusion, x[0]), -kInfinity});
 }
-Value isinf(Fusion& fusion, const Values& x) {
-  return fusion.map(Op::Eq, {magnitude(fusion, x[0]), kInfinity});
+// Compares the magnitude with infinity. For a complex number, `join` combines the answers of its parts.
+template <Op compare, Op join>
+Value against_infinity(Fusion& fusion, const Values& x) {
+  const auto holds = [&](const Value& real) {
+    return fusion.map(compare, {fusion.map(Op::Abs, {as_floating(fusion, real)}), kInfinity});
+  };
+  if (!is_complex(x[0].dtype)) return holds(x[0]);
+  return fusion.map(join, {holds(fusion.map(Op::RealPart, x)), holds(fusion.map(Op::ImagPart, x))});
 }
-Value isfinite(Fusion& fusion, const Values& x) {
-  return fusion.map(Op::Lt, {magnitude(fusion, x[0]), kInfinity});
+
+Value real(Fusion& fusion, const Values& x) {
+  return fusion.map(is_complex(x[0].dtype) ? Op::RealPart : Op::Copy, x);
 }
-Value isreal(Fusion& fusion, const Values& x) { return fusion.map(Op::BitOr, {x[0], true}); }
 
 Value imag(Fusion& fusion, const Values& x) {
+  if (is_complex(x[0].dtype)) return fusion.map(Op::ImagPart, x);
   fusion.reject(ErrorKind::Type, "arg must be complex, but has dtype ", name_of(x[0].dtype));
+}
+
+Value isreal(Fusion& fusion, const Values& x) {
+  if (is_complex(x[0].dtype)) return fusion.map(Op::Eq, {imag(fusion, x), 0});
+  return fusion.map(Op::BitOr, {fusion.cast(x[0], DType::Bool), true});
+}
+
+Value complex(Fusion& fusion, const Values& x) {
+  if (x[0].dtype != DType::Float32 && x[0].dtype != DType::Float64)
+    fusion.reject(ErrorKind::Type, "real must be Float or Double, but has dtype ", name_of(x[0].dtype));
+  if (x[1].dtype != x[0].dtype)
+    fusion.reject(ErrorKind::Type, "imag must be of real's dtype ", name_of(x[0].dtype), ", but has ",
+                  name_of(x[1].dtype));
+  return fusion.map(Op::MakeComplex, x);
 }
 
 Value multiply_add(Fusion& fusion, const Value& a, const Value& b, const Value& addend) {
@@ -81,7 +107,7 @@ Value addcmul(Fusion& fusion, const Values& x) {
 Value lerp(Fusion& fusion, const Values& x) {
   const Value& weight = x[2];
   const Value distance = fusion.map(Op::Sub, {x[1], x[0]});
-  if (!is_floating(weight.dtype)) return multiply_add(fusion, weight, distance, x[0]);
+  if (!is_inexact(weight.dtype)) return multiply_add(fusion, weight, distance, x[0]);
   const Value near_start = fusion.map(Op::Lt, {fusion.map(Op::Abs, {weight}), 0.5});
   const Value factor = fusion.map(Op::Where, {near_start, weight, fusion.map(Op::Sub, {weight, 1})});
   return multiply_add(fusion, factor, distance, fusion.map(Op::Where, {near_start, x[0], x[1]}));
@@ -143,14 +169,16 @@ constexpr auto kTable = std::to_array<ElementwiseOp>({
     {"sign", "", 1, Keep, sign, "-1, 0 or 1; NaN gives 0."},
     {"set", "positive", 1, Keep, map<Op::Copy>, "A copy."},
     {"segment_set", "", 1, Custom, segment_set, "A copy that is stored in memory."},
-    {"real", "", 1, Keep, map<Op::Copy>, "The real part."},
+    {"real", "", 1, Keep, real, "The real part."},
     {"imag", "", 1, Custom, imag, "The imaginary part of a complex value."},
-    {"isfinite", "isfinite", 1, Predicate, isfinite, "Whether x is neither infinite nor NaN."},
-    {"isinf", "isinf", 1, Predicate, isinf, "Whether x is infinite."},
+    {"complex", "", 2, Custom, complex, "x1 + x2 * i. Both are Float or both are Double."},
+    {"isfinite", "isfinite", 1, Predicate, against_infinity<Op::Lt, Op::BitAnd>,
+     "Whether x is neither infinite nor NaN."},
+    {"isinf", "isinf", 1, Predicate, against_infinity<Op::Eq, Op::BitOr>, "Whether x is infinite."},
     {"isnan", "isnan", 1, Predicate, isnan, "Whether x is NaN."},
     {"isneginf", "", 1, Predicate, isneginf, "Whether x is minus infinity."},
     {"isposinf", "", 1, Predicate, isposinf, "Whether x is plus infinity."},
-    {"isreal", "", 1, Logical, isreal, "Whether the imaginary part is zero."},
+    {"isreal", "", 1, Predicate, isreal, "Whether the imaginary part is zero."},
     {"signbit", "signbit", 1, Predicate, map<Op::Signbit>, "Whether the sign bit is set."},
     {"logical_not", "logical_not", 1, Logical, map<Op::BitNot>, "Whether x is zero."},
     {"logical_and", "logical_and", 2, Logical, map<Op::BitAnd>, "Whether both are nonzero."},
@@ -199,22 +227,24 @@ constexpr auto kTable = std::to_array<ElementwiseOp>({
 DType working_type(ElementwiseOp::Rule rule, const Values& operands) {
   if (rule == Logical) return DType::Bool;
   const DType type = compute_type(common_type(operands));
-  return rule == Float && !is_floating(type) ? DType::Float32 : type;
+  return rule == Float && !is_inexact(type) ? DType::Float32 : type;
 }
 
 }  // namespace
 
-DType common_type(const Values& operands) {
+DType common_type(const Values& operands, Promotion policy) {
   std::array<DType, 3> tiers = {DType::Bool, DType::Bool, DType::Bool};
   for (const Value& operand : operands) {
     DType& type = tiers.at(tier(operand));
-    type = promote_types(type, operand.dtype);
+    type = promote_types(type, real_type(operand.dtype));
   }
+  const bool has_tensor = !std::ranges::all_of(operands, &Value::is_scalar);
+  if (policy == Promotion::PyTorch && has_tensor && is_floating(tiers[0])) tiers[0] = DType::Float32;
   DType result = tiers[2];
   for (const DType lower : {tiers[1], tiers[0]}) {
     if (category(lower) > category(result)) result = lower;
   }
-  return result;
+  return std::ranges::any_of(operands, is_complex, &Value::dtype) ? complex_type(result) : result;
 }
 
 Value as_floating(Fusion& fusion, const Value& x) {
@@ -234,7 +264,7 @@ Value ElementwiseOp::apply(Fusion& fusion, const Values& operands) const {
   Values promoted;
   for (const Value& operand : operands) promoted.push_back(fusion.cast(operand, type));
   const Value result = body(fusion, promoted);
-  return rule == Keep ? fusion.cast(result, operands[0].dtype) : result;
+  return rule == Keep && is_narrow_float(operands[0].dtype) ? fusion.cast(result, operands[0].dtype) : result;
 }
 
 Value apply(Fusion& fusion, std::string_view name, const Values& operands) {
@@ -249,7 +279,7 @@ Value clamp(Fusion& fusion, const Value& x, const std::optional<Value>& low,
   const Fusion::Scope scope(fusion, "clamp");
   fusion.check_numeric(x, "arg");
   // A bound outside a small integer type must not wrap into it.
-  const DType type = is_floating(x.dtype) ? compute_type(x.dtype) : DType::Int64;
+  const DType type = is_floating(x.dtype) || x.dtype == DType::UInt64 ? compute_type(x.dtype) : DType::Int64;
   Value result = fusion.cast(x, type);
   if (low) fusion.check_numeric(*low, "min_val");
   if (high) fusion.check_numeric(*high, "max_val");

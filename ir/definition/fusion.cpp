@@ -96,6 +96,16 @@ void Fusion::check_scalar(const Value& value, std::string_view argument) const {
   if (!value.is_scalar()) reject(ErrorKind::Type, argument, " must be a scalar, but is ", kind_text(value));
 }
 
+void Fusion::check_real(const Value& value, std::string_view argument) const {
+  if (is_complex(value.dtype))
+    reject(ErrorKind::Type, argument, " must be real, but has dtype ", name_of(value.dtype));
+}
+
+void Fusion::check_plain(const Value& value, std::string_view argument) const {
+  if (is_encoded(compute_type(value.dtype)))
+    reject(ErrorKind::Type, argument, " must be of another dtype than ", name_of(value.dtype));
+}
+
 void Fusion::check_element_type(DType type) const {
   if (type == DType::Object) reject(ErrorKind::Type, "dtype must be a type of numbers, but is object");
 }
@@ -196,6 +206,7 @@ Value Fusion::tensor_input(DType type, const Shape& sizes) {
 Value Fusion::host_tensor_input(DType type) {
   const Scope scope(*this, "define_tensor");
   check_element_type(type);
+  check_real(Value::tensor(type, 0), "a host tensor");
   return add_input(Value::tensor(type, 0), {InputDeclaration::Kind::HostTensor, type});
 }
 
@@ -203,7 +214,8 @@ Value Fusion::number_input(DType type) {
   const Scope scope(*this, "define_scalar");
   check_element_type(type);
   Value result(Value::Kind::Scalar, compute_type(type), 0);
-  result.foldable = true;
+  check_real(result, "a number");
+  result.foldable = !is_encoded(result.dtype);
   return cast(add_input(result, {InputDeclaration::Kind::Number, result.dtype}), type);
 }
 

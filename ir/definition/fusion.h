@@ -29,6 +29,7 @@ class Fusion {
 
   // Inputs take their positions in the order of these calls. A size of -1 is any size.
   Value tensor_input(DType type, const Shape& sizes);
+  // These two go to kernels by value, in 8 bytes, so they cannot be complex.
   Value host_tensor_input(DType type);
   Value number_input(DType type);
   Value object_input();
@@ -48,6 +49,7 @@ class Fusion {
 
   // An elementwise operation. If all operands are scalars, so is the result.
   Value map(Op op, const Values& operands);
+  // Refuses to drop an imaginary part: take Op::RealPart first.
   Value cast(const Value& value, DType type);
   Value reinterpret(const Value& value, DType type);
   // Sum, Prod, Min or Max. An empty list of axes reduces nothing; an empty axis gives the identity.
@@ -164,6 +166,8 @@ class Fusion {
   void check_numeric(const Value& value, std::string_view argument) const;
   void check_tensor(const Value& value, std::string_view argument) const;
   void check_scalar(const Value& value, std::string_view argument) const;
+  void check_real(const Value& value, std::string_view argument) const;
+  void check_plain(const Value& value, std::string_view argument) const;
   // Returns the axis counted from the front.
   int checked_axis(int axis, int rank) const;
   // Likewise, and rejects repeats. As in PyTorch, rank 0 accepts axis 0 or -1, which is then left out.

@@ -79,6 +79,7 @@ Value Fusion::pad(const Value& tensor, const Values& widths, const Value& fill) 
   const Scope scope(*this, "pad");
   check_tensor(tensor, "arg");
   check_numeric(fill, "value");
+  if (!is_complex(tensor.dtype)) check_real(fill, "value");
   if (fill.rank != 0) reject(ErrorKind::Value, "value must have rank 0, but has rank ", fill.rank);
   need_integers(widths, "a width");
   if (widths.size() % 2 != 0 || length(widths) > 2 * tensor.rank) {
@@ -240,6 +241,7 @@ Value Fusion::scatter(const Value& base, const Value& updates, const std::vector
       combine != Op::Max) {
     reject(ErrorKind::Value, "combine must be copy, add, mul, min or max, but is ", info(combine).name);
   }
+  if (combine != Op::Copy && combine != Op::Add) check_real(base, "the base");
   scatters_ = true;
   return record(Value::tensor(base.dtype, base.rank), std::move(primitive));
 }

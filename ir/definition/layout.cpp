@@ -15,7 +15,8 @@ void check_one_per_axis(const Fusion& fusion, size_t count, const Value& x, std:
 // Rejects a float for an integer tensor, where it would be silently truncated.
 void check_fits(const Fusion& fusion, const Value& scalar, DType type, std::string_view argument) {
   fusion.check_scalar(scalar, argument);
-  if (is_floating(type) || !is_floating(scalar.dtype)) return;
+  if (!is_complex(type)) fusion.check_real(scalar, argument);
+  if (is_inexact(type) || !is_floating(scalar.dtype)) return;
   fusion.reject(ErrorKind::Type, argument, " must be an integer or a bool, as the dtype is ", name_of(type),
                 ", but has dtype ", name_of(scalar.dtype));
 }
@@ -91,7 +92,7 @@ Value pad(Fusion& fusion, const Value& x, const Values& widths, const std::optio
 Value iota(Fusion& fusion, const Value& count, const std::optional<Value>& start,
            const std::optional<Value>& step, DType type) {
   const Fusion::Scope scope(fusion, "iota");
-  if (!is_integer(type) && !is_floating(type)) {
+  if (!is_integer(type) && !is_inexact(type)) {
     fusion.reject(ErrorKind::Type, "dtype must be an integer or floating type, but is ", name_of(type));
   }
   const DType wide = compute_type(type);

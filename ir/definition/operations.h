@@ -6,9 +6,14 @@
 
 namespace fusewright::ops {
 
-// Type promotion, as in PyTorch. Tensors of rank 1 or more outrank those of rank 0, which outrank scalars. A
-// lower tier decides only if its category (bool, integer, float) is higher.
-DType common_type(const Values& operands);
+using OptionalValues = std::vector<std::optional<Value>>;
+
+// What a floating scalar makes of an integer tensor: the scalar's own type, or float32.
+enum class Promotion : uint8_t { NvFuser, PyTorch };
+// Tensors of rank 1 or more outrank those of rank 0, which outrank scalars. A lower tier decides only if its
+// category (bool, integer, float) is higher. Complex operands count as their parts, and make the result
+// complex.
+DType common_type(const Values& operands, Promotion policy = Promotion::NvFuser);
 // Casts integers and bools to float32.
 Value as_floating(Fusion& fusion, const Value& x);
 
@@ -50,6 +55,9 @@ std::pair<Value, Value> var_mean(Fusion& fusion, const Value& x, const Axes& axe
                                  const Value& correction = 1, bool keep_axes = false);
 // The mean, the sum of squared deviations, and the count.
 Values welford(Fusion& fusion, const Value& x, const Axes& axes);
+// cumsum, cumprod, cummin or cummax.
+Value scan(Fusion& fusion, std::string_view name, const Value& x, int axis,
+           const std::optional<Value>& initial = {});
 
 // Both norms work on the last axes, which must have the sizes `normalized`; -1 is any size.
 Value layer_norm(Fusion& fusion, const Value& x, const Values& normalized,
@@ -57,7 +65,46 @@ Value layer_norm(Fusion& fusion, const Value& x, const Values& normalized,
                  const Value& epsilon = 1e-5);
 Value rms_norm(Fusion& fusion, const Value& x, const Values& normalized,
                const std::optional<Value>& weight = {}, const std::optional<Value>& epsilon = {});
+struct BatchNorm {
+  std::optional<Value> weight, bias, running_mean, running_var;  // one element for each channel
+  Value momentum = 0.1;
+  Value epsilon = 1e-5;
+  bool training = false;  // overwrites the running statistics, which must be inputs
+};
+// The result, and each channel's mean and inverse deviation, all in the compute type.
+Values batch_norm(Fusion& fusion, const Value& x, int channel, const BatchNorm& how);
 
+// x[indices], as in NumPy and PyTorch. An axis without an index is taken whole. With `wrap`, negative indices
+// count from the end.
+Value index(Fusion& fusion, const Value& x, const OptionalValues& indices, bool wrap);
+// x with `values` combined into x[indices]. Negative indices count from the end.
+Value index_put(Fusion& fusion, const Value& x, const OptionalValues& indices, const Value& values,
+                Op combine);
+// Replaces one axis of x by the axes of `positions`.
+Value take(Fusion& fusion, const Value& x, const Value& positions, int axis, bool wrap);
+// These three are PyTorch's functions of the same names. `source` may be a scalar.
+Value gather(Fusion& fusion, const Value& x, const Value& index, int axis);
+Value take_along_axis(Fusion& fusion, const Value& x, const Value& index, int axis, bool wrap);
+Value scatter(Fusion& fusion, const Value& x, const Value& index, const Value& source, int axis, Op combine);
+// Rows whose norm is above `max_norm` are scaled down to it.
+Value embedding(Fusion& fusion, const Value& table, const Value& rows, const std::optional<Value>& max_norm,
+                const Value& norm_type);
+// triu or tril.
+Value triangle(Fusion& fusion, const Value& x, const Value& diagonal, bool upper);
+
+// One random tensor. Equal seeds and streams give equal bits.
+struct Draw {
+  Value seed, stream;
+  Values sizes;
+  DType type;
+};
+// From [low, high).
+Value uniform(Fusion& fusion, const Draw& draw, const Value& low, const Value& high);
+Value normal(Fusion& fusion, const Draw& draw, const Value& mean, const Value& deviation);
+
+Axes axis_range(int first, int end);
+// The shape that two shapes broadcast to, if they do.
+Values broadcast_sizes(Fusion& fusion, Values a, Values b);
 Value broadcast(Fusion& fusion, const Value& x, const std::vector<bool>& is_new_axis);
 // Axis k of x becomes axis places[k] of the result.
 Value broadcast_in_dim(Fusion& fusion, const Value& x, const Values& sizes, const Axes& places);

@@ -1,16 +1,14 @@
-// The public reductions and norms: their argument checks and type rules. The arithmetic is in composites.cpp.
-#include <numeric>
+// The public reductions, scans and norms: their argument checks and type rules. The arithmetic is in
+// composites.cpp.
+#include <algorithm>
 
 #include "ir/definition/operations.h"
 
 namespace fusewright::ops {
 namespace {
 
-Axes axis_range(int first, int end) {
-  Axes axes(end - first);
-  std::iota(axes.begin(), axes.end(), first);
-  return axes;
-}
+// The type in which sums and products are given.
+DType total_type(DType type) { return is_inexact(type) || type == DType::UInt64 ? type : DType::Int64; }
 
 Axes reduced_axes(const Fusion& fusion, const Value& x, const std::optional<Axes>& axes) {
   fusion.check_tensor(x, "arg");
@@ -21,7 +19,7 @@ Axes reduced_axes(const Fusion& fusion, const Value& x, const std::optional<Axes
 
 Value accumulate(Fusion& fusion, Reducer reducer, const Value& x, const Axes& axes, bool keep_axes,
                  std::optional<DType> type) {
-  const Value terms = fusion.cast(x, type.value_or(is_floating(x.dtype) ? x.dtype : DType::Int64));
+  const Value terms = fusion.cast(x, type.value_or(total_type(x.dtype)));
   return fusion.reduce(reducer, terms, axes, keep_axes);
 }
 
@@ -31,7 +29,8 @@ std::pair<Value, Value> wide_var_mean(Fusion& fusion, const Value& x, const Axes
   if (correction.constant && correction.constant->as_real() < 0) {
     fusion.reject(ErrorKind::Value, "correction must be 0 or more, but is ", correction.constant->str());
   }
-  return composites::var_mean(fusion, fusion.cast(x, compute_type(x.dtype)), reduced, correction, keep_axes);
+  const DType type = x.dtype == DType::UInt64 ? DType::Float32 : compute_type(x.dtype);
+  return composites::var_mean(fusion, fusion.cast(x, type), reduced, correction, keep_axes);
 }
 
 // The last axes of a tensor, with the sizes that a norm expects of them.
@@ -94,10 +93,27 @@ std::pair<Value, Value> var_mean(Fusion& fusion, const Value& x, const Axes& axe
 Values welford(Fusion& fusion, const Value& x, const Axes& axes) {
   const Fusion::Scope scope(fusion, "welford");
   const Axes reduced = reduced_axes(fusion, x, axes);
-  const auto [centre, squares] = composites::moments(fusion, as_floating(fusion, x), reduced);
+  const auto [centre, squares] =
+      composites::moments(fusion, is_complex(x.dtype) ? x : as_floating(fusion, x), reduced);
   const Value mean = fusion.squeeze(centre, reduced);
   return {mean, fusion.squeeze(squares, reduced),
           fusion.full(fusion.sizes(mean), composites::count(fusion, x, reduced), DType::Int64)};
+}
+
+Value scan(Fusion& fusion, std::string_view name, const Value& x, int axis,
+           const std::optional<Value>& initial) {
+  const Fusion::Scope scope(fusion, name);
+  static constexpr std::array<std::pair<std::string_view, Op>, 4> kScans = {
+      {{"cumsum", Op::Add}, {"cumprod", Op::Mul}, {"cummin", Op::Min}, {"cummax", Op::Max}}};
+  const auto* row = std::ranges::find(kScans, name, [](const auto& each) { return each.first; });
+  if (row == kScans.end()) fusion.reject(ErrorKind::Value, "no scan has this name");
+  fusion.check_tensor(x, "arg");
+  if (initial) fusion.check_scalar(*initial, "init");
+  const Op combine = row->second;
+  const DType type = combine == Op::Add || combine == Op::Mul ? total_type(x.dtype) : x.dtype;
+  const Value scanned = fusion.scan(combine, fusion.cast(x, compute_type(type)), axis);
+  return fusion.cast(initial ? fusion.map(combine, {fusion.cast(*initial, scanned.dtype), scanned}) : scanned,
+                     type);
 }
 
 Value layer_norm(Fusion& fusion, const Value& x, const Values& normalized, const std::optional<Value>& weight,
@@ -117,6 +133,56 @@ Value rms_norm(Fusion& fusion, const Value& x, const Values& normalized, const s
   check_parameter(fusion, weight, norm, "weight");
   if (epsilon) fusion.check_scalar(*epsilon, "eps");
   return composites::rms_norm(fusion, x, norm.axes, weight, epsilon).result;
+}
+
+Values batch_norm(Fusion& fusion, const Value& x, int channel, const BatchNorm& how) {
+  const Fusion::Scope scope(fusion, "batch_norm");
+  if (x.rank < 2) fusion.reject(ErrorKind::Value, "arg must be of rank 2 or more, but has rank ", x.rank);
+  if (!is_floating(x.dtype))
+    fusion.reject(ErrorKind::Type, "arg must be floating, but has dtype ", name_of(x.dtype));
+  if (how.running_mean.has_value() != how.running_var.has_value())
+    fusion.reject(ErrorKind::Value, "running_var must be given exactly when running_mean is");
+  channel = fusion.checked_axis(channel, x.rank);
+  Axes axes = axis_range(0, x.rank);
+  std::erase(axes, channel);
+  const Value wide = fusion.cast(x, compute_type(x.dtype));
+  const auto widened = [&](const Value& vector, std::string_view argument) {
+    fusion.expect_sizes(vector, {fusion.size(x, channel)}, argument);
+    return fusion.cast(vector, wide.dtype);
+  };
+  const auto [variance, mean] =
+      how.training || !how.running_mean
+          ? composites::var_mean(fusion, wide, axes, 0, false)
+          : std::pair(widened(*how.running_var, "running_var"), widened(*how.running_mean, "running_mean"));
+  const Value scale =
+      fusion.map(Op::Rsqrt, {fusion.map(Op::Add, {variance, fusion.cast(how.epsilon, wide.dtype)})});
+  Value result = wide;
+  const auto apply_by_channel = [&](Op op, const Value& vector) {
+    result = fusion.map(op, {result, fusion.unsqueeze(vector, axes)});
+  };
+  apply_by_channel(Op::Sub, mean);
+  apply_by_channel(Op::Mul, scale);
+  if (how.weight) apply_by_channel(Op::Mul, widened(*how.weight, "weight"));
+  if (how.bias) apply_by_channel(Op::Add, widened(*how.bias, "bias"));
+  if (!how.training || !how.running_mean) return {result, mean, scale};
+
+  const Value count = fusion.cast(composites::count(fusion, x, axes), wide.dtype);
+  const Value unbiased =
+      fusion.map(Op::Mul, {variance, fusion.map(Op::Div, {count, fusion.map(Op::Sub, {count, 1})})});
+  const auto blended = [&](const Value& old, const Value& fresh, std::string_view argument) {
+    const bool is_free =
+        old.storage == Value::Storage::Input && !input_declarations(fusion)[old.input].written;
+    if (!is_free || (argument == "running_var" && old == *how.running_mean))
+      fusion.reject(ErrorKind::Value, argument,
+                    " must be an input that nothing else overwrites, in training");
+    return apply(fusion, "lerp", {widened(old, argument), fresh, fusion.cast(how.momentum, wide.dtype)});
+  };
+  // An update cannot be rolled back, so both are checked before the first.
+  const Values updates = {blended(*how.running_mean, mean, "running_mean"),
+                          blended(*how.running_var, unbiased, "running_var")};
+  alias_output(fusion, updates[0], *how.running_mean);
+  alias_output(fusion, updates[1], *how.running_var);
+  return {result, mean, scale};
 }
 
 }  // namespace fusewright::ops

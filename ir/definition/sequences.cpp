@@ -130,6 +130,8 @@ void check_segmented(const Fusion& fusion, const Value& tensor, std::string_view
                      const Value& splits) {
   fusion.check_tensor(tensor, argument);
   fusion.check_tensor(splits, "row_splits");
+  fusion.check_plain(tensor, argument);
+  fusion.check_plain(splits, "row_splits");
   if (tensor.rank == 0)
     fusion.reject(ErrorKind::Value, argument, " must have rank 1 or more, but has rank 0");
   if (splits.rank != 1)
@@ -153,6 +155,7 @@ Value Fusion::recurrence(const Value& a, const Value& b, int axis, const std::op
   const int rank = std::max(a.rank, b.rank);
   axis = checked_axis(axis, rank);
   if (initial) check_numeric(*initial, "init");
+  if (initial) check_real(*initial, "init");
   if (initial && initial->rank >= rank) {
     reject(ErrorKind::Value, "init must have a rank below ", rank, ", but has rank ", initial->rank);
   }

@@ -40,7 +40,8 @@ bool reads_own_row(const Graph& graph, const Access& access, NodeId value, const
 }
 
 // The node that is the max of each row of `value`, if the access reads that.
-std::optional<NodeId> find_max(const Graph& graph, const Access& access, NodeId value, const std::vector<int>& axes) {
+std::optional<NodeId> find_max(const Graph& graph, const Access& access, NodeId value,
+                               const std::vector<int>& axes) {
   // If the values were widened from a narrow float, casting their max to that type and back is exact.
   std::optional<DType> exact;
   if (graph[value].is<Cast>() && is_narrow_float(graph[graph[value].operands[0]].dtype)) {
@@ -63,7 +64,8 @@ bool is_mean(const Graph& graph, const Access& access, NodeId value, const std::
 }
 
 // Matches (v - mean v)^2.
-std::optional<OnlineReduction> match_square(const Graph& graph, const Node& term, const std::vector<int>& axes) {
+std::optional<OnlineReduction> match_square(const Graph& graph, const Node& term,
+                                            const std::vector<int>& axes) {
   if (!is_map(term, Op::Mul) || term.operands[0] != term.operands[1]) return {};
   const Node& deviation = graph[term.operands[0]];
   if (!is_map(deviation, Op::Sub)) return {};
@@ -104,7 +106,8 @@ bool depends_on(const Graph& graph, NodeId id, NodeId source) {
 }
 
 // Matches exp(rate * (v - max v)). A weight that needs the max itself would need a second pass anyway.
-std::optional<OnlineReduction> match_exponential(const Graph& graph, const Node& term, const std::vector<int>& axes,
+std::optional<OnlineReduction> match_exponential(const Graph& graph, const Node& term,
+                                                 const std::vector<int>& axes,
                                                  std::optional<NodeId> weight = {}) {
   if (!is_map(term, Op::Exp) && !is_map(term, Op::Exp2)) return {};
   double rate = is_map(term, Op::Exp) ? 1 : std::numbers::ln2;
@@ -127,7 +130,8 @@ std::optional<OnlineReduction> match_online_reduction(const Graph& graph, NodeId
   if (!is_map(term, Op::Mul)) return match_exponential(graph, term, axes);
   if (auto square = match_square(graph, term, axes)) return square;
   if (term.elements() / sum.elements() < kMinWeightedTerms) return {};
-  if (auto weighted = match_exponential(graph, graph[term.operands[0]], axes, term.operands[1])) return weighted;
+  if (auto weighted = match_exponential(graph, graph[term.operands[0]], axes, term.operands[1]))
+    return weighted;
   return match_exponential(graph, graph[term.operands[1]], axes, term.operands[0]);
 }
 

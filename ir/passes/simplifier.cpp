@@ -20,12 +20,15 @@ std::vector<int> use_counts(const Graph& graph) {
   return uses;
 }
 
-// Forms online reductions. A plain reduction that equals the first result of an online one is replaced by that
-// result. An online reduction whose second result is dead becomes a plain one.
+// Forms online reductions. A plain reduction that equals the first result of an online one is replaced by
+// that result. An online reduction whose second result is dead becomes a plain one.
 Graph merge_reductions(const Graph& graph) {
   using Key = std::tuple<NodeId, std::vector<int>, Op>;
-  const auto key = [](NodeId value, const Reduce& how) { return Key{value, how.axes, how.combiner().combine}; };
-  std::map<Key, Reduce> online;  // only those of one operand: a weight may come later than the plain reduction
+  const auto key = [](NodeId value, const Reduce& how) {
+    return Key{value, how.axes, how.combiner().combine};
+  };
+  std::map<Key, Reduce>
+      online;  // only those of one operand: a weight may come later than the plain reduction
   std::map<NodeId, OnlineReduction> matches;
   const std::vector<bool> live = live_nodes(graph);
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -36,7 +39,8 @@ Graph merge_reductions(const Graph& graph) {
       if (match->operands.size() == 1) online.emplace(key(match->operands[0], match->how), match->how);
     } else if (node.is<Result>() && node.as<Result>().position == 1 && graph[node.operands[0]].is<Reduce>()) {
       const Node& pair = graph[node.operands[0]];
-      if (pair.operands.size() == 1) online.emplace(key(pair.operands[0], pair.as<Reduce>()), pair.as<Reduce>());
+      if (pair.operands.size() == 1)
+        online.emplace(key(pair.operands[0], pair.as<Reduce>()), pair.as<Reduce>());
     }
   }
   return rewrite(graph, [&](Builder& builder, NodeId id, Node node, const std::vector<NodeId>& renamed) {

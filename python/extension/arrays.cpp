@@ -149,11 +149,12 @@ class FastTorch final : public Library {
 
   Array read(py::handle array, Label label, std::pmr::memory_resource& memory) override {
     DLTensor tensor;
-    // Only complex tensors have the conjugate bit, and they have no DType.
     if (is_plain(array) && call_fast(is_neg_, array).ptr() == Py_False && to_dltensor(array, tensor)) {
       const std::optional<DType> dtype = dtype_from(tensor.dtype);
       const std::optional<int> device = device_of(tensor);
-      if (dtype && device && tensor.data != nullptr && (tensor.strides != nullptr || tensor.ndim == 0)) {
+      // A complex tensor may be lazily conjugated.
+      if (dtype && !is_complex(*dtype) && device && tensor.data != nullptr &&
+          (tensor.strides != nullptr || tensor.ndim == 0)) {
         return {.object = py::reinterpret_borrow<py::object>(array),
                 .data = data_of(tensor),
                 .dtype = *dtype,

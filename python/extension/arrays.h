@@ -63,7 +63,7 @@ class Library {
   explicit Library(pybind11::handle library);
   virtual ~Library() = default;
 
-  // The sizes and strides are copy_into in `memory`.
+  // The sizes and strides are copied into `memory`.
   virtual Array read(pybind11::handle array, Label label, std::pmr::memory_resource& memory);
   // Reads a layout without running Python code. Empty where that is impossible, or the object is no array.
   virtual std::optional<ArrayLayout> quick_layout(pybind11::handle /*object*/) const { return std::nullopt; }

@@ -25,6 +25,10 @@ uint64_t bits_of_number(py::object number, DType type, int position) {
     const double real = PyFloat_AsDouble(number.ptr());
     if (real != -1.0 || PyErr_Occurred() == nullptr) return Scalar::real(real).bits(type);
     PyErr_Clear();
+  } else if (type == DType::UInt64) {
+    const uint64_t bits = PyLong_AsUnsignedLongLong(number.ptr());
+    if (PyErr_Occurred() == nullptr) return bits;
+    PyErr_Clear();
   } else {
     int overflow = 0;
     const Scalar whole = Scalar::integer(PyLong_AsLongLongAndOverflow(number.ptr(), &overflow));

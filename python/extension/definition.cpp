@@ -108,6 +108,9 @@ void bind_values(py::module_& module) {
   for (size_t row = 0; row < kDTypes.size(); ++row)
     types.value(std::string(kDTypes.at(row).name).c_str(), static_cast<DType>(row));
   types.def_property_readonly("is_floating", &is_floating)
+      .def_property_readonly("is_complex", &is_complex)
+      .def_property_readonly("is_encoded", &is_encoded)
+      .def_property_readonly("real_type", &real_type)
       .def_property_readonly("is_integer", &is_integer)
       .def_property_readonly("is_signed_integer",
                              [](DType type) { return info(type).category == TypeCategory::Signed; })
@@ -211,6 +214,9 @@ void bind_composites(FusionClass& fusion) {
 
 void bind_public_operations(py::module_& module) {
   using ops::ElementwiseOp;
+  py::enum_<ops::Promotion>(module, "Promotion")
+      .value("NVFUSER", ops::Promotion::NvFuser)
+      .value("PYTORCH", ops::Promotion::PyTorch);
   py::enum_<ElementwiseOp::Rule>(module, "ElementwiseRule")
       .value("PROMOTE", ElementwiseOp::Rule::Promote)
       .value("FLOAT", ElementwiseOp::Rule::Float)
@@ -218,6 +224,9 @@ void bind_public_operations(py::module_& module) {
       .value("PREDICATE", ElementwiseOp::Rule::Predicate)
       .value("LOGICAL", ElementwiseOp::Rule::Logical)
       .value("CUSTOM", ElementwiseOp::Rule::Custom);
+  py::class_<ops::Draw>(module, "Draw").def(py::init<Value, Value, Values, DType>());
+  py::class_<ops::BatchNorm>(module, "BatchNorm")
+      .def(py::init<OptionalValue, OptionalValue, OptionalValue, OptionalValue, Value, Value, bool>());
   py::class_<ElementwiseOp>(module, "ElementwiseOp")
       .def_readonly("name", &ElementwiseOp::name)
       .def_readonly("array_name", &ElementwiseOp::array_name)
@@ -236,6 +245,19 @@ void bind_public_operations(py::module_& module) {
       .def("op_welford", &ops::welford)
       .def("op_layer_norm", &ops::layer_norm)
       .def("op_rms_norm", &ops::rms_norm)
+      .def("op_batch_norm", &ops::batch_norm)
+      .def("op_scan", &ops::scan)
+      .def("op_index", &ops::index)
+      .def("op_index_put", &ops::index_put)
+      .def("op_take", &ops::take)
+      .def("op_gather", &ops::gather)
+      .def("op_take_along_axis", &ops::take_along_axis)
+      .def("op_scatter", &ops::scatter)
+      .def("op_embedding", &ops::embedding)
+      .def("op_triangle", &ops::triangle)
+      .def("op_uniform", &ops::uniform)
+      .def("op_normal", &ops::normal)
+      .def("op_broadcast_sizes", &ops::broadcast_sizes)
       .def("op_broadcast", &ops::broadcast)
       .def("op_broadcast_in_dim", &ops::broadcast_in_dim)
       .def("op_slice", &ops::slice)

@@ -92,7 +92,7 @@ void* stream_from(uintptr_t handle) { return reinterpret_cast<void*>(handle); }
 }  // namespace
 
 std::optional<DType> dtype_from(DLDataType type) {
-  for (size_t row = kDlpackTypes.size(); row-- > 0;) {  // the common types are the last
+  for (size_t row = 0; row < kDlpackTypes.size(); ++row) {
     const DLDataType known = kDlpackTypes.at(row);
     if (known.code == type.code && known.bits == type.bits && type.lanes == 1) return static_cast<DType>(row);
   }

@@ -49,7 +49,7 @@ py::object outline_launch(const Kernel& kernel, const Launch& launch) {
 py::object outline_step(const CompiledPlan& compiled, int number) {
   const ExecutableStep& step = compiled.executable.steps[number];
   if (step.call) return record("Step")("call"_a = step.call->callee.name);
-  const auto* const segment = std::get_if<Segment>(&compiled.plan.steps[number].work);
+  const auto* const segment = std::get_if<Segment>(&compiled.plan.steps[number].action);
   if (segment == nullptr) return record("Step")();
   const Schedule& schedule = compiled.schedule(number);
   py::list launches;

@@ -21,6 +21,8 @@ class DataType(enum.Enum):
     Int32 = "int32"
     Int = "int64"
     Index = Int
+    UInt16 = "uint16"
+    UInt32 = "uint32"
     UInt64 = "uint64"
     Float8_e4m3fn = "float8_e4m3fn"
     Float8_e5m2 = "float8_e5m2"
@@ -51,14 +53,9 @@ def is_floating(dtype: _core.DType) -> bool:
     return dtype.is_floating
 
 
-def wide_float(dtype: _core.DType) -> _core.DType:
-    """Gives the type in which floats of this type are computed."""
-    return dtype if dtype == _core.DType.float64 else _core.DType.float32
-
-
 def smallest_normal(dtype: _core.DType) -> float:
     """Gives the least positive number of a float type that has full precision."""
-    exponent_bits = dtype.bits - dtype.fraction_bits - 1
+    exponent_bits = dtype.real_type.bits - dtype.fraction_bits - 1
     return 2.0 ** (2 - (1 << exponent_bits - 1))
 
 

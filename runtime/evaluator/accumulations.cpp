@@ -75,7 +75,8 @@ HostTensor reduce_rows(Op op, DType type, const HostTensor& rows, int64_t width)
   HostTensor totals = HostTensor::Constant(rows.size() / width, identity_element(op, type));
   for (int64_t row = 0; row < totals.size(); ++row) {
     double lost = 0;
-    for (const Element element : rows.segment(row * width, width)) totals[row] = accumulate(totals[row], lost, element);
+    for (const Element element : rows.segment(row * width, width))
+      totals[row] = accumulate(totals[row], lost, element);
   }
   return totals;
 }
@@ -105,19 +106,23 @@ class TensorArithmetic final : public Arithmetic {
 };
 
 // The second results of some whole rows, whose first results are known. So nothing needs rescaling.
-HostTensor second_results(const Reduce& how, DType type, std::vector<HostTensor> rows, const HostTensor& firsts) {
+HostTensor second_results(const Reduce& how, DType type, std::vector<HostTensor> rows,
+                          const HostTensor& firsts) {
   const Combiner& combiner = how.combiner();
   const int64_t width = rows[0].size() / firsts.size();
   const DType second_type = combiner.second_type(type);
   TensorArithmetic a;
   const Arithmetic::Id first = a.add(firsts, type);
-  const Arithmetic::Id statistic = combiner.statistic(a, first, a.constant_like(first, Scalar::integer(width)));
+  const Arithmetic::Id statistic =
+      combiner.statistic(a, first, a.constant_like(first, Scalar::integer(width)));
   Combiner::Element element{.rate = how.rate};
   for (HostTensor& operand : rows) element.operands.push_back(a.add(std::move(operand), type));
   element.statistic = a.add(take(a[statistic], strided_offsets({firsts.size(), width}, {1, 0})), type);
-  if (combiner.finds_position) element.position = a.add(strided_offsets({firsts.size(), width}, {0, 1}), DType::Int64);
+  if (combiner.finds_position)
+    element.position = a.add(strided_offsets({firsts.size(), width}, {0, 1}), DType::Int64);
   const Arithmetic::Id terms = combiner.term(a, element);
-  const Arithmetic::Id total = a.add(reduce_rows(*combiner.combine_second, second_type, a[terms], width), second_type);
+  const Arithmetic::Id total =
+      a.add(reduce_rows(*combiner.combine_second, second_type, a[terms], width), second_type);
   return a[how.finishes ? combiner.finish(a, first, total) : total];
 }
 
@@ -136,11 +141,13 @@ void check_splits(const HostTensor& splits, int64_t count) {
 
 }  // namespace
 
-std::pair<HostTensor, HostTensor> reduce(const Reduce& how, DType type, const Shape& sizes, Operands operands) {
+std::pair<HostTensor, HostTensor> reduce(const Reduce& how, DType type, const Shape& sizes,
+                                         Operands operands) {
   int64_t width = 1;
   for (const int axis : how.axes) width *= sizes[axis];
   std::vector<HostTensor> rows;
-  for (const HostTensor* operand : operands) rows.push_back(take(*operand, positions_by_row(sizes, how.axes)));
+  for (const HostTensor* operand : operands)
+    rows.push_back(take(*operand, positions_by_row(sizes, how.axes)));
   HostTensor first = reduce_rows(how.combiner().combine, type, rows[0], width);
   HostTensor second(how.combiner().is_online() ? first.size() : 0);
   const int64_t step = ceil_div(kElementsAtATime, width);

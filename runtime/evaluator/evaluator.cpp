@@ -182,7 +182,7 @@ class Evaluator {
   void execute(const Cast& cast, NodeId id) {
     const DType from = operand(id).dtype;
     const DType to = graph_[id].dtype;
-    if (from == to || is_narrow_float(from)) {
+    if (storage_type(from) == storage_type(to) || is_narrow_float(from)) {
       slots_[id].tensor = operand_tensor(id);
     } else {
       define(id, cast.reinterpret ? reinterpreted(*operand_tensor(id), to)

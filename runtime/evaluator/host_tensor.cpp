@@ -86,7 +86,7 @@ struct Float8Codec {
 
 template <class Visit>
 void with_codec(DType type, const Visit& visit) {
-  switch (type) {
+  switch (real_type(storage_type(type))) {
     case DType::Bool: return visit(BoolCodec{});
     case DType::UInt8: return visit(IntegerCodec<uint8_t>{});
     case DType::Int8: return visit(IntegerCodec<int8_t>{});
@@ -99,7 +99,7 @@ void with_codec(DType type, const Visit& visit) {
     case DType::Float16: return visit(HalfCodec<Eigen::half>{});
     case DType::BFloat16: return visit(HalfCodec<Eigen::bfloat16>{});
     case DType::Float32: return visit(FloatCodec{});
-    case DType::Object: ensure(false, "an object has no elements");
+    default: ensure(false, "an object has no elements");
   }
 }
 
@@ -109,6 +109,13 @@ Element truncated(double value, DType type) {
   if (type == DType::Int32) return static_cast<Element>(std::clamp(value, -0x1p31, 0x1p31 - 1));
   return value >= 0x1p63 ? std::numeric_limits<Element>::max()
                          : static_cast<Element>(std::max(value, -0x1p63));
+}
+
+// The offsets of all real parts, and then of all imaginary ones.
+HostTensor offsets_of_parts(const HostTensor& offsets) {
+  HostTensor parts(2 * offsets.size());
+  parts << 2 * offsets, 2 * offsets + 1;
+  return parts;
 }
 
 }  // namespace
@@ -145,6 +152,7 @@ HostTensor reinterpreted(HostTensor values, DType to) {
 }
 
 HostTensor load(const void* memory, DType type, HostTensor offsets) {
+  if (is_complex(type)) return load(memory, real_type(type), offsets_of_parts(offsets));
   with_codec(type, [&]<class Codec>(Codec) {
     for (Element& element : offsets) {
       typename Codec::Bits bits{};
@@ -156,6 +164,7 @@ HostTensor load(const void* memory, DType type, HostTensor offsets) {
 }
 
 void store(void* memory, DType type, const HostTensor& offsets, const HostTensor& values) {
+  if (is_complex(type)) return store(memory, real_type(type), offsets_of_parts(offsets), values);
   with_codec(type, [&]<class Codec>(Codec) {
     for (Eigen::Index i = 0; i < values.size(); ++i) {
       const auto bits = Codec::encode(values[i]);

@@ -1,5 +1,6 @@
 // How the evaluator holds values: 64 bits for each element, in row-major order. A float of any type
-// is the bits of a double, and an integer or a bool is an int64, so moving elements needs no type.
+// is the bits of a double, and an integer or a bool is an int64, so moving elements needs no type. A complex
+// tensor is its real parts followed by its imaginary ones; it is only loaded, stored, packed and unpacked.
 #pragma once
 
 #include <Eigen/Core>

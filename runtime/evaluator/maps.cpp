@@ -21,7 +21,8 @@ HostTensor elementwise(Operands operands, const Function& function) {
 // Instantiates the expression for each kind of number that the rule admits, so none can be missing.
 template <int Arity, TypeRule Rule, class Expression>
 HostTensor map_row(DType type, Operands operands, Precision precision, const Expression& expression) {
-  if constexpr (Rule != TypeRule::Bits && Rule != TypeRule::Integer && Rule != TypeRule::Select) {
+  constexpr bool kIsReal = Rule != TypeRule::Complex && Rule != TypeRule::Parts;
+  if constexpr (kIsReal && Rule != TypeRule::Bits && Rule != TypeRule::Integer && Rule != TypeRule::Select) {
     const RealExpressions reals{{}, type, precision};
     const auto on_elements = [&](auto... elements) -> Element {
       const auto result = expression(reals, to_real(elements)...);
@@ -29,7 +30,7 @@ HostTensor map_row(DType type, Operands operands, Precision precision, const Exp
     };
     if (is_floating(type)) return elementwise<Arity>(operands, on_elements);
   }
-  if constexpr (Rule != TypeRule::Floating) {
+  if constexpr (kIsReal && Rule != TypeRule::Floating) {
     const IntegerExpressions integers{{}, type};
     return elementwise<Arity>(operands,
                               [&](auto... elements) -> Element { return expression(integers, elements...); });
@@ -68,6 +69,10 @@ std::array<uint32_t, 4> philox_block(uint64_t seed, uint64_t stream, uint64_t bl
 }  // namespace
 
 HostTensor map(Op op, DType type, Operands operands, Precision precision) {
+  const HostTensor& first = *operands[0];
+  if (op == Op::RealPart) return first.head(first.size() / 2);
+  if (op == Op::ImagPart) return first.tail(first.size() / 2);
+  if (op == Op::MakeComplex) return (HostTensor(2 * first.size()) << first, *operands[1]).finished();
   return rounded(unrounded_map(op, type, operands, precision), result_type(op, type), precision);
 }
 

@@ -23,7 +23,8 @@ void check_in_range(Operands lookups, const Shape& limits, std::string_view fail
 HostTensor concatenate(Operands pieces, const Shape& sizes, int axis);
 
 // These three accumulate in double or int64, and leave the rounding to the caller. `sizes` are the operand's.
-std::pair<HostTensor, HostTensor> reduce(const Reduce& how, DType type, const Shape& sizes, Operands operands);
+std::pair<HostTensor, HostTensor> reduce(const Reduce& how, DType type, const Shape& sizes,
+                                         Operands operands);
 HostTensor scan(const Scan& how, DType type, const Shape& sizes, const HostTensor& values);
 HostTensor scatter(Op combine, DType type, HostTensor base, const HostTensor& offsets,
                    const HostTensor& updates);

@@ -78,7 +78,7 @@ TuningJob job_for(Segment& segment, std::span<const BufferSpec> buffers, const D
 std::vector<TuningJob> jobs_of(Plan& plan, Form form, const Device& gpu) {
   std::vector<Segment*> segments;
   for (Step& step : plan.steps) {
-    auto* const segment = std::get_if<Segment>(&step.work);
+    auto* const segment = std::get_if<Segment>(&step.action);
     if (segment != nullptr && segment->schedules.size() > 1) segments.push_back(segment);
   }
   if (segments.empty()) return {};

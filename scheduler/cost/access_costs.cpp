@@ -36,16 +36,16 @@ constexpr double kTreeRowInstructions = 120;
 
 AccessCosts::AccessCosts(const CostContext& context, const Tile& tile, ResourceUsage& usage)
     : context_(context), domain_(context.domain), tile_(tile), usage_(usage) {
-    elements_[0] = 1;
-    int lanes_left = kWarpSize;
-    for (int d = 0; d < domain_.rank(); ++d) {
-      const Split& split = tile.splits[d];
-      for (DimSet dims = 0; dims < dim_bit(d); ++dims) {
-        elements_.at(dims | dim_bit(d)) = elements_.at(dims) * split.per_thread();
-      }
-      warp_lanes_.at(d) = std::min(lanes_left, split.threads);
-      lanes_left /= warp_lanes_.at(d);
+  elements_[0] = 1;
+  int lanes_left = kWarpSize;
+  for (int d = 0; d < domain_.rank(); ++d) {
+    const Split& split = tile.splits[d];
+    for (DimSet dims = 0; dims < dim_bit(d); ++dims) {
+      elements_.at(dims | dim_bit(d)) = elements_.at(dims) * split.per_thread();
     }
+    warp_lanes_.at(d) = std::min(lanes_left, split.threads);
+    lanes_left /= warp_lanes_.at(d);
+  }
 }
 
 AccessStrategy AccessCosts::strategy_of(InstructionId access) const {
@@ -91,7 +91,8 @@ void AccessCosts::add_pass(const PassSummary& pass, double repeats) {
   stages_loads_ = stages_stores_ = false;
   for (const InstructionId id : pass.accesses)
     std::visit([&](const auto& strategy) { add(id, strategy, add_traffic(id)); }, strategy_of(id));
-  usage_.block_barriers += repeats_ * ((stages_loads_ ? (pass.loop >= 0 ? 2 : 1) : 0) + (stages_stores_ ? 2 : 0));
+  usage_.block_barriers +=
+      repeats_ * ((stages_loads_ ? (pass.loop >= 0 ? 2 : 1) : 0) + (stages_stores_ ? 2 : 0));
 }
 
 // A later loop rereads from L2, to the extent that what the resident blocks have read fits there.
@@ -168,7 +169,7 @@ void AccessCosts::add(InstructionId id, const Staging& staging, double dram_byte
   const double partial_chunks = std::ceil(2.0 * staging.runs / kWarpSize) / usage_.warps;
   double own_runs = 1;
   for (int d = 0; d < domain_.rank(); ++d)
-    own_runs *= contains(staging.apart, d) ? tile_.splits[d].per_thread() : 1;
+    own_runs *= contains(staging.outer_dims, d) ? tile_.splits[d].per_thread() : 1;
   usage_.requests += repeats_ * (chunks + kSharedRequest * requests);
   const int transactions =
       bank_conflicts(tile_, access, shape.contiguous_dims, staging, shifts ? 4 : shape.per_request * size);
@@ -194,7 +195,8 @@ void AccessCosts::add(InstructionId id, const TreeLayout& trees, double dram_byt
   tree_bytes_ += int64_t{trees.columns} * trees.slots * size_of(access.dtype);
   usage_.cache_trips += kTreeSearchTrips;
   usage_.block_barriers += kTreeBarriers;
-  usage_.instructions += 2 * elements_along(access.loop_dims) + kTreeRowInstructions * elements_along(access.dims);
+  usage_.instructions +=
+      2 * elements_along(access.loop_dims) + kTreeRowInstructions * elements_along(access.dims);
 }
 
 void AccessCosts::add_instructions(double count) {

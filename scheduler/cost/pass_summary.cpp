@@ -58,7 +58,7 @@ double instruction_count(const Domain& domain, const Instruction& instruction) {
 }
 
 double registers_per_element(const Instruction& instruction) {
-  return size_of(instruction.dtype) == 8 ? 2 : 1;
+  return std::max(size_of(instruction.dtype) / 4, 1);
 }
 
 // Whether a thread's vector elements or slots along some dimension all map to one memory element.
@@ -90,9 +90,9 @@ class PassSummarizer {
       if (!group.loops || !spans_loop(sink, tile.serial)) summary_.collectives.push_back(id);
       if (!spans_loop(sink, tile.serial)) add_live(id);
     }
-    for (const InstructionId id : pass.held) add_live(id);
+    for (const InstructionId id : pass.live_in) add_live(id);
     for (const InstructionId id : pass.computed) {
-      if (domain.instructions[id].kind == InstructionKind::Load || std::ranges::count(pass.kept, id) > 0)
+      if (domain.instructions[id].kind == InstructionKind::Load || std::ranges::count(pass.live_out, id) > 0)
         add_live(id);
     }
     summary_.prefetched = group.prefetched;

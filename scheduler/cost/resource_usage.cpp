@@ -29,7 +29,11 @@ constexpr double kPhaseInstructions = 10;
 class UsageCounter {
  public:
   UsageCounter(const CostContext& context, Tile& tile)
-      : domain_(context.domain), device_(context.device), context_(context), tile_(tile), accesses_(context, tile, usage_) {}
+      : domain_(context.domain),
+        device_(context.device),
+        context_(context),
+        tile_(tile),
+        accesses_(context, tile, usage_) {}
 
   std::optional<ResourceUsage> run(const ShouldPrune& should_prune) {
     if (tile_.staged.any()) {
@@ -55,7 +59,8 @@ class UsageCounter {
   // The total for one thread.
   double sum(const PerElement& amounts) const {
     double total = 0;
-    for (DimSet dims = 0; dims <= domain_.all_dims(); ++dims) total += amounts.at(dims) * accesses_.elements_along(dims);
+    for (DimSet dims = 0; dims <= domain_.all_dims(); ++dims)
+      total += amounts.at(dims) * accesses_.elements_along(dims);
     return total;
   }
 
@@ -64,7 +69,8 @@ class UsageCounter {
     for (const PassSummary& pass : context_.passes) {
       double live = sum(pass.registers);
       for (const InstructionId id : pass.live_loads) live += accesses_.load_registers(id);
-      for (const InstructionId id : pass.prefetched) live += std::holds_alternative<Staging>(accesses_.strategy_of(id)) ? 0 : accesses_.load_registers(id);
+      for (const InstructionId id : pass.prefetched)
+        live += std::holds_alternative<Staging>(accesses_.strategy_of(id)) ? 0 : accesses_.load_registers(id);
       peak = std::max(peak, live);
     }
     return kBaseRegisters + peak + std::min(accesses_.elements_along(domain_.all_dims()), kWorkingRegisters) +
@@ -164,8 +170,8 @@ class UsageCounter {
       const Collective collective = plan_collective(instruction, tile_);
       double shuffles = std::popcount(collective.lanes);
       double accesses = 0;
-      for (int number = 0; number < collective.rounds; ++number) {
-        const SharedPhase& phase = collective.round.at(number);
+      for (int number = 0; number < collective.phase_count; ++number) {
+        const SharedPhase& phase = collective.phases.at(number);
         shuffles += phase.shuffles;
         accesses += phase.reads + 1;
         (phase.cluster > 1 ? syncs_cluster : syncs_block) = true;
@@ -173,7 +179,7 @@ class UsageCounter {
                          (pass.loop >= 0 ? 2 : 1);
       }
       add_instructions(2 * (shuffles + accesses) * collective.values +
-                       kPhaseInstructions * collective.rounds);
+                       kPhaseInstructions * collective.phase_count);
       usage_.collective_ops += repeats_ * (shuffles + accesses) * collective.values;
       longest_chain = std::max(longest_chain, shuffles);
     }

@@ -177,6 +177,7 @@ bool depends_on_order(const Node& node) {
 }
 
 Domain build_domain(Graph graph, const std::vector<NodeId>& partial, Order order) {
+  for (Node& node : graph.nodes) node.dtype = storage_type(node.dtype);
   if (should_split_concat_stores(graph)) {
     try {
       return build({.graph = graph}, partial, true);

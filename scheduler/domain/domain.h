@@ -62,8 +62,9 @@ struct Instruction {
   int tensor = -1;  // index into Domain::tensors
   InstructionId guard = kNoInstruction;
   Scalar constant;
-  bool from_sizes = false;  // changes with the input sizes, so it is passed as a kernel parameter
-  int64_t limit = 0;
+  bool from_sizes = false;   // changes with the input sizes, so it is passed as a kernel parameter
+  bool is_narrowed = false;  // an int64 that is held in an int32; a true int32 wraps on overflow
+  int64_t limit = 0;         // the end of the range of positions that it may access; see InstructionKind
   NodeId checker = -1;  // of a Checked: the Gather or Scatter in Domain::graph that has its error message
 
   // An online reduction (ir/combiners.h) is two Reduce instructions. The terms of the second are relative to
@@ -134,8 +135,8 @@ class Refused : public std::runtime_error {
 };
 
 // Every write of `graph` must be a Store or a Scatter, and its outputs are the Stores that overwrite no
-// input. `partial` lists the reductions that store partial results; if the combiner counts, Result 2 is the element
-// count. Throws Refused.
+// input. `partial` lists the reductions that store partial results; if the combiner counts, Result 2 is the
+// element count. Throws Refused.
 Domain build_domain(Graph graph, const std::vector<NodeId>& partial = {}, Order order = Order::Free);
 
 }  // namespace fusewright

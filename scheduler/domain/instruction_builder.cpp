@@ -26,7 +26,7 @@ InstructionId InstructionBuilder::add(Instruction instruction) {
 InstructionId InstructionBuilder::add_narrowed(Instruction instruction, std::optional<Range> range) {
   if (!range || range->min <= INT32_MIN || range->max >= INT32_MAX) return add(std::move(instruction));
   instruction.dtype = DType::Int32;
-  instruction.limit = 1;  // keeps it distinct from a real int32, which wraps on overflow
+  instruction.is_narrowed = true;
   const InstructionId id = add(std::move(instruction));
   ranges_.emplace(id, *range);
   return id;

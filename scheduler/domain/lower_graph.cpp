@@ -357,7 +357,8 @@ class GraphLowering {
     results.at = root.at;
     for (const int axis : how.axes) results.at[axis] = 0;
     std::vector<InstructionId> operands;
-    for (const NodeId operand : node.operands) operands.push_back(builder_.convert(value_at(operand, root.at, {}), node.dtype));
+    for (const NodeId operand : node.operands)
+      operands.push_back(builder_.convert(value_at(operand, root.at, {}), node.dtype));
     // The first result reads only the first operand. It waits for all, since the second shares its loop.
     Instruction first{.kind = InstructionKind::Reduce,
                       .dtype = node.dtype,

@@ -16,7 +16,8 @@ class InstructionArithmetic final : public Arithmetic {
   }
   Id map(Op op, std::vector<Id> operands) override {
     const DType type = result_type(op, dtype(operands.back()));
-    return builder_.add({.kind = InstructionKind::Map, .dtype = type, .operands = std::move(operands), .op = op});
+    return builder_.add(
+        {.kind = InstructionKind::Map, .dtype = type, .operands = std::move(operands), .op = op});
   }
   Id exp_of_nonpositive(Id x) override {
     return builder_.add({.kind = InstructionKind::Exponential, .dtype = dtype(x), .operands = {x}});

@@ -43,9 +43,11 @@ std::vector<NodeId> two_level_reduction(Builder& b, const Node& node, int inner)
   std::erase(outer.axes, inner);
   outer.finishes = false;
   const int64_t count = b[value].elements() / node.elements();
-  if (!how.combiner().is_online()) return merge_partials(b, how, {b.reduce(how.reducer, value, outer.axes)}, inner, count);
+  if (!how.combiner().is_online())
+    return merge_partials(b, how, {b.reduce(how.reducer, value, outer.axes)}, inner, count);
   const auto [first, second] = b.reduce_pair(outer, node.operands);
-  const NodeId each = b.constant(Scalar::integer(count / b[value].shape[inner]), node.dtype, b.shape(first), true);
+  const NodeId each =
+      b.constant(Scalar::integer(count / b[value].shape[inner]), node.dtype, b.shape(first), true);
   return merge_partials(b, how, {first, second, each}, inner, count);
 }
 
@@ -171,8 +173,8 @@ Graph decompose(Graph graph, const Device& device, Order order) {
   }));
 }
 
-std::vector<NodeId> merge_partials(Builder& b, const Reduce& how, const std::vector<NodeId>& partials, int axis,
-                                   int64_t count) {
+std::vector<NodeId> merge_partials(Builder& b, const Reduce& how, const std::vector<NodeId>& partials,
+                                   int axis, int64_t count) {
   const Combiner& combiner = how.combiner();
   const NodeId first = b.reduce(plain_reducer(combiner.combine), partials[0], {axis});
   if (!combiner.is_online()) return {first};

@@ -32,7 +32,8 @@ TileRetargeter::TileRetargeter(const Domain& old, const Domain& domain, const De
 
 std::optional<RankedTile> TileRetargeter::retarget(const Tile& old, bool may_idle) {
   if (!is_alike_) return std::nullopt;
-  if (const auto chunks = chunk_rule(domain_, device_); chunks && !chunks->allows(domain_, old)) return std::nullopt;
+  if (const auto chunks = chunk_rule(domain_, device_); chunks && !chunks->allows(domain_, old))
+    return std::nullopt;
   Tile tile = old;
   for (int d = 0; d < domain_.rank(); ++d) {
     Split& split = tile.splits[d];

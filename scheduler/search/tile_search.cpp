@@ -126,7 +126,8 @@ class TileSearch {
   void choose_serial() {
     for (tile_.serial = -1; tile_.serial < domain_.rank(); ++tile_.serial) {
       if (fixed_ && fixed_->streams != (tile_.serial == 0)) continue;
-      const bool is_legal = contains(reduced_, tile_.serial) && !chunks_ && (tile_.serial == 0 || !tile_.peels);
+      const bool is_legal =
+          contains(reduced_, tile_.serial) && !chunks_ && (tile_.serial == 0 || !tile_.peels);
       if (tile_.serial < 0 || is_legal) choose_split(0, 1, 1);
     }
   }

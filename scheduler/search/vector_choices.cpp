@@ -36,7 +36,8 @@ std::vector<int> full_widths(const Domain& domain, int d) {
 // segmented and column reductions.
 bool allows_peeling(const Domain& domain, int width) {
   const auto needs_fixed_columns = [](const Instruction& v) {
-    return v.kind == InstructionKind::Scan || is_segmented(v) || (v.kind == InstructionKind::Reduce && contains(v.dims, 0));
+    return v.kind == InstructionKind::Scan || is_segmented(v) ||
+           (v.kind == InstructionKind::Reduce && contains(v.dims, 0));
   };
   if (width == 1 || domain.extents[0] < 4 * width ||
       std::ranges::any_of(domain.instructions, needs_fixed_columns))

@@ -14,7 +14,7 @@ namespace fusewright {
 // select bits of the thread index.
 struct SharedPhase {
   unsigned uniform_mask = 0;  // threads that differ only in these bits already hold the same value
-  unsigned apart = 0;         // threads that differ in these bits are combined
+  unsigned reduced_mask = 0;  // threads that differ in these bits are combined
   int cluster = 1;            // and so are this many blocks
   int slots = 0;              // shared-memory elements, per value of a thread
   int shuffles = 0;           // after the reads
@@ -24,8 +24,8 @@ struct SharedPhase {
 struct Collective {
   int values = 1;      // per thread
   unsigned lanes = 0;  // mask of the lane bits that shuffles combine first
-  int rounds = 0;
-  std::array<SharedPhase, 2> round;
+  int phase_count = 0;
+  std::array<SharedPhase, 2> phases;
 };
 
 // The type of a shared-memory slot. A store to another block of the cluster takes at least 4 bytes.

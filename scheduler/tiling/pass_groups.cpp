@@ -171,7 +171,7 @@ class PassGrouper {
     return pass;
   }
 
-  // Backward liveness analysis, which fills in `held` and `kept`.
+  // Backward liveness analysis, which fills in `live_in` and `live_out`.
   void mark_lifetimes() {
     InstructionSet live(instructions_.size());
     for (PassGroup& group : std::views::reverse(groups_)) {
@@ -186,8 +186,8 @@ class PassGrouper {
 
   void sweep(PassGroup& group, InstructionSet& live) const {
     for (Pass& pass : std::views::reverse(group.passes)) {
-      pass.kept = pass.computed;
-      std::erase_if(pass.kept, [&](InstructionId id) { return !live[id]; });
+      pass.live_out = pass.computed;
+      std::erase_if(pass.live_out, [&](InstructionId id) { return !live[id]; });
       for (const auto* list : {&pass.computed, &pass.sinks}) {
         for (const InstructionId id : *list) {
           for (const InstructionId input : inputs(id, group.loops))
@@ -197,7 +197,7 @@ class PassGrouper {
       for (const auto* list : {&pass.computed, &pass.sinks}) {
         for (const InstructionId id : *list) live[id] = false;
       }
-      pass.held = members(live);
+      pass.live_in = members(live);
     }
     for (const InstructionId id : group.prefetched) live[id] = false;
   }

@@ -13,8 +13,8 @@ namespace fusewright {
 struct Pass {
   std::vector<InstructionId> computed;  // in topological order
   std::vector<InstructionId> sinks;     // reductions, scans and writes
-  std::vector<InstructionId> held;      // live on entry: from earlier passes, for this or a later one
-  std::vector<InstructionId> kept;      // the part of `computed` that a later pass uses
+  std::vector<InstructionId> live_in;   // from earlier passes, for this or a later one
+  std::vector<InstructionId> live_out;  // the part of `computed` that a later pass uses
 };
 
 struct PassGroup {

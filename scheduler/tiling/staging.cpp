@@ -54,20 +54,20 @@ std::optional<Staging> plan_staging(const Domain& domain, const Tile& tile, cons
   const auto is_whole = [&](int d) {
     return tile.splits[d].cluster == 1 && tile.splits[d].per_block() >= domain.extents[d];
   };
-  Staging staging{.fastest = contiguous_dims[0].dim, .last = contiguous_dims[0]};
+  Staging staging{.fastest = contiguous_dims[0].dim, .slowest = contiguous_dims[0]};
   // The buffer is sized by the tile, not by the extents, so that other sizes get the same kernel.
-  int64_t capacity = tile.splits[staging.last.dim].per_block();
-  for (size_t k = 1; k < contiguous_dims.size() && is_whole(staging.last.dim); ++k) {
-    staging.whole |= dim_bit(staging.last.dim);
-    staging.last = contiguous_dims[k];
-    capacity *= tile.splits[staging.last.dim].per_block();
+  int64_t capacity = tile.splits[staging.slowest.dim].per_block();
+  for (size_t k = 1; k < contiguous_dims.size() && is_whole(staging.slowest.dim); ++k) {
+    staging.covered_dims |= dim_bit(staging.slowest.dim);
+    staging.slowest = contiguous_dims[k];
+    capacity *= tile.splits[staging.slowest.dim].per_block();
   }
-  const auto [dim, stride, factor] = staging.last;
+  const auto [dim, stride, factor] = staging.slowest;
   staging.run_bytes = std::min(tile.splits[dim].per_block(), domain.extents[dim]) * stride * size;
   if (staging.run_bytes < kMinRunBytes) return std::nullopt;
-  staging.apart = access.dims & ~staging.whole & ~dim_bit(dim);
+  staging.outer_dims = access.dims & ~staging.covered_dims & ~dim_bit(dim);
   for (int d = 0; d < domain.rank(); ++d) {
-    if (contains(staging.apart, d)) staging.runs *= static_cast<int>(tile.splits[d].per_block());
+    if (contains(staging.outer_dims, d)) staging.runs *= static_cast<int>(tile.splits[d].per_block());
   }
   const int64_t block_stride = is_whole(dim) ? 0 : tile.splits[dim].per_block() * stride;
   staging.aligned = domain.tensors[access.tensor].alignment == kMaxAlignment &&
@@ -86,7 +86,7 @@ int bank_conflicts(const Tile& tile, const Instruction& access,
     strides.at(contiguous.dim) = contiguous.stride * size_of(access.dtype);
   int64_t run_stride = int64_t{staging.pitch} * kMaxAlignment;
   for (int d = 0; d < length(tile.splits); ++d) {
-    if (contains(staging.apart, d))
+    if (contains(staging.outer_dims, d))
       strides.at(d) = std::exchange(run_stride, run_stride * tile.splits[d].per_block());
     strides.at(d) *= tile.splits[d].vector;
   }

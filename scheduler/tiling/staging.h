@@ -25,10 +25,10 @@ std::vector<ContiguousDim> find_contiguous_dims(const Domain& domain, const Inst
 // A block's part of a tensor is a set of contiguous runs. A run has the same address modulo 16 in shared
 // memory as in global memory.
 struct Staging {
-  int fastest = 0;     // the dimension with stride 1
-  DimSet whole = 0;    // the dimensions that each run covers completely
-  ContiguousDim last;  // the slowest dimension of a run, of which it covers the block's part
-  DimSet apart = 0;    // the remaining dimensions, which enumerate the runs
+  int fastest = 0;          // the dimension with stride 1
+  DimSet covered_dims = 0;  // the dimensions that each run covers completely
+  ContiguousDim slowest;    // the slowest dimension of a run, of which it covers the block's part
+  DimSet outer_dims = 0;    // the remaining dimensions, which enumerate the runs
   int runs = 1;
   int64_t run_bytes = 0;
   int pitch = 0;         // from one run to the next in shared memory, in chunks

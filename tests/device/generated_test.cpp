@@ -20,7 +20,7 @@ class GeneratedKernel : public testing::Test {
     const NodeId x = b.input(DType::Float32, {kRows, kColumns});
     b.output(b.map(Op::Div, {x, b.broadcast(b.reduce(Reducer::Sum, x, {1}), b.shape(x))}));
     const Plan plan = make_plan(b.graph(), device_for_target("sm_80"), {.tile_filter = {"held"}});
-    const Launch& launch = std::get<Segment>(plan.steps.at(0).work).schedules.at(0).launches.at(0);
+    const Launch& launch = std::get<Segment>(plan.steps.at(0).action).schedules.at(0).launches.at(0);
     kernel = generate_kernel(launch, plan.device, Form::Static);
   }
 

@@ -39,6 +39,52 @@ TEST(Library, OperationsGiveTheirValues) {
             (Floats{0, 0, 0, 0, 1, 1}));
 }
 
+TEST(Library, ScansPadsAndIndexing) {
+  using Floats = std::vector<float>;
+  const auto zeros = [](const auto& x) { return cast(x * 0, ElementType::Int64); };
+  EXPECT_EQ(result_of([](const auto& x) { return scan("cumsum", x, 1); }), (Floats{1, 3, 6, 4, 9, 15}));
+  EXPECT_EQ(result_of([](const auto& x) { return pad(x, {1, -2}, 9); }), (Floats{9, 1, 9, 4}));
+  EXPECT_EQ(result_of([&](const auto& x) { return gather(x, zeros(x) + 2, 1); }), (Floats{3, 3, 3, 6, 6, 6}));
+  EXPECT_EQ(result_of([&](const auto& x) { return take(x, reduce("argmax", x, {1}), 1); }),
+            (Floats{3, 3, 6, 6}));
+  EXPECT_EQ(result_of([&](const auto& x) { return scatter(x, zeros(x), 7, 1); }), (Floats{7, 2, 3, 7, 5, 6}));
+  EXPECT_EQ(result_of([&](const auto& x) { return scatter_add(x, zeros(x), x, 0); }),
+            (Floats{6, 9, 12, 4, 5, 6}));
+  EXPECT_THROW(result_of([&](const auto& x) { return gather(x, zeros(x) + 3, 1); }), std::out_of_range);
+  EXPECT_THROW(result_of([](const auto& x) { return scan("cumulate", x, 1); }), std::invalid_argument);
+}
+
+TEST(Library, Norms) {
+  const std::vector<float> centred = result_of([](const auto& x) { return layer_norm(x, 1, {}, {}, 0); });
+  EXPECT_FLOAT_EQ(centred[5], std::sqrt(1.5F));
+  const std::vector<float> scaled = result_of([](const auto& x) { return rms_norm(x, 2, x, 0); });
+  EXPECT_FLOAT_EQ(scaled[5], 36 / std::sqrt(91.0F / 6));
+  EXPECT_THROW(result_of([](const auto& x) { return rms_norm(x, 3); }), std::invalid_argument);
+}
+
+TEST(Library, RandomNumbersFollowTheirSeed) {
+  const auto drawn = [](int seed) { return result_of([&](const auto& x) { return rand_like(x, seed); }); };
+  EXPECT_EQ(drawn(1), drawn(1));
+  EXPECT_NE(drawn(1), drawn(2));
+  for (const float value : drawn(1)) EXPECT_TRUE(value >= 0 && value < 1);
+  const auto variance = [](const auto& x) {
+    const Expression many = randn_like(pad(x, {0, 9997}), 7);
+    return reduce("mean", many * many, {1});
+  };
+  for (const float value : result_of(variance)) EXPECT_NEAR(value, 1, 0.05);
+}
+
+TEST(Library, ComplexNumbers) {
+  using Complex = std::complex<double>;
+  Definition definition;
+  const Expression z = definition.input(ElementType::Complex128, 1);
+  definition.output(z * z + 1);
+  const Eigen::Array<Complex, 2, 1> given{Complex(0, 1), Complex(2, 3)};
+  const Array result = Runner(definition).run({from_eigen(given)})[0];
+  EXPECT_EQ(to_eigen<Complex>(result)(0), Complex(0, 0));
+  EXPECT_EQ(to_eigen<Complex>(result)(1), Complex(-4, 12));
+}
+
 TEST(Library, BlocksAreReadInPlaceAndViewsShareThem) {
   const auto block = kMatrix.rightCols(2);
   const Array view = of_matrix([](const auto& x) { return permute(x, {1, 0}); }).run({from_eigen(block)})[0];

@@ -40,7 +40,7 @@ Plan picker_plan(int64_t size = kSize) {
 }
 
 Kernel kernel_of(const Plan& plan, int schedule_index, int step = 0) {
-  const Schedule& schedule = std::get<Segment>(plan.steps.at(step).work).schedules.at(schedule_index);
+  const Schedule& schedule = std::get<Segment>(plan.steps.at(step).action).schedules.at(schedule_index);
   return generate_kernel(schedule.launches.at(0), plan.device, Form::Static);
 }
 
@@ -146,7 +146,7 @@ TEST_F(Autotune, EqualSegmentsAreTimedOnceEvenWithoutADisk) {
   Plan plan = picker_plan();
   plan.buffers.push_back(plan.buffers.back());
   Step twin = plan.steps.at(0);
-  for (Schedule& schedule : std::get<Segment>(twin.work).schedules) {
+  for (Schedule& schedule : std::get<Segment>(twin.action).schedules) {
     for (Location& tensor : schedule.launches[0].bodies[0].tensors)
       tensor.buffer += tensor.buffer == 2 ? 1 : 0;
   }

@@ -29,7 +29,7 @@ inline CompiledPlan written_plan(std::string_view body, Dimensions size = {}) {
   const Segment segment{.schedules = {{.workspace_bytes = kWrittenWorkspaceBytes}}};
   Plan plan{.graph = std::move(builder).finish(),
             .buffers = {{DType::Int32, {36}, {1}}, {DType::Int32}, {DType::Int32, {32}, {1}}},
-            .steps = {{.allocate = {2}, .work = segment, .release = {0}}},
+            .steps = {{.allocate = {2}, .action = segment, .release = {0}}},
             .outputs = {{.buffer = 2, .whole = true}}};
   return {std::move(plan), {{.kernels = {std::move(kernel)}}}};
 }

@@ -18,9 +18,9 @@ constexpr DType kFloat = DType::Float32;
 
 std::vector<BufferId> buffers_used(const Step& step) {
   std::vector<BufferId> used;
-  if (const auto* call = std::get_if<Call>(&step.work)) {
+  if (const auto* call = std::get_if<Call>(&step.action)) {
     for (const TensorRef& argument : call->arguments) used.push_back(argument.buffer);
-  } else if (const auto* segment = std::get_if<Segment>(&step.work)) {
+  } else if (const auto* segment = std::get_if<Segment>(&step.action)) {
     for (const Launch& launch : segment->schedules.at(0).launches) {
       for (const Body& body : launch.bodies) {
         for (const Location& location : body.tensors) used.push_back(location.buffer);
@@ -37,7 +37,7 @@ void expect_sound_lifetimes(const Plan& plan) {
   for (const Step& step : plan.steps) {
     live.insert(step.allocate.begin(), step.allocate.end());
     for (const BufferId buffer : buffers_used(step)) EXPECT_TRUE(live.contains(buffer)) << plan_text(plan);
-    if (const auto* call = std::get_if<Call>(&step.work)) {
+    if (const auto* call = std::get_if<Call>(&step.action)) {
       for (const auto& result : call->results) live.insert(result.value_or(kWorkspace));
     }
     for (const BufferId buffer : step.release) EXPECT_EQ(live.erase(buffer), 1U);
@@ -109,7 +109,7 @@ TEST_F(Segmenter, AKernelThatFreesMemoryRunsBeforeTheNextCall) {
   for (const NodeId result : results) b.output(b.reduce(Reducer::Sum, result, {1}));
   const Plan plan = planned();
   ASSERT_EQ(plan.steps.size(), 6U) << plan_text(plan);
-  for (size_t k = 0; k < 6; ++k) EXPECT_EQ(std::holds_alternative<Call>(plan.steps[k].work), k % 2 == 0);
+  for (size_t k = 0; k < 6; ++k) EXPECT_EQ(std::holds_alternative<Call>(plan.steps[k].action), k % 2 == 0);
 }
 
 TEST_F(Segmenter, AKernelThatTakesMemoryWaitsForItsCall) {
@@ -119,7 +119,7 @@ TEST_F(Segmenter, AKernelThatTakesMemoryWaitsForItsCall) {
   for (int k = 0; k < 3; ++k) b.opaque({.callee = k, .name = "f"}, {operands[k]});
   const Plan plan = planned();
   ASSERT_EQ(plan.steps.size(), 6U) << plan_text(plan);
-  for (size_t k = 0; k < 6; ++k) EXPECT_EQ(std::holds_alternative<Call>(plan.steps[k].work), k % 2 == 1);
+  for (size_t k = 0; k < 6; ++k) EXPECT_EQ(std::holds_alternative<Call>(plan.steps[k].action), k % 2 == 1);
 }
 
 TEST_F(Segmenter, AValueThatIsStoredAnywayIsNotStoredAgainForALaterKernel) {
@@ -141,8 +141,8 @@ TEST_F(Segmenter, DrawsThatDifferOnlyInTheirStreamsShareADomain) {
   Shape numbers;
   const Plan plan = planned();
   for (const Step& step : plan.steps) {
-    if (!std::holds_alternative<Segment>(step.work)) continue;
-    const Body& body = std::get<Segment>(step.work).schedules.at(0).launches.at(0).bodies.at(0);
+    if (!std::holds_alternative<Segment>(step.action)) continue;
+    const Body& body = std::get<Segment>(step.action).schedules.at(0).launches.at(0).bodies.at(0);
     domains.insert(body.domain.get());
     for (const auto [buffer, number] : body.tensors) {
       if (buffer == kImmediate) numbers.push_back(number);
@@ -178,7 +178,7 @@ TEST_F(Segmenter, SchedulesAreRankedAndFitTheirDevice) {
   for (const char* target : {"sm_75", "sm_80", "sm_90", "sm_100", "tiny"}) {
     const Plan plan = planned(target);
     for (const Step& step : plan.steps) {
-      const std::vector<Schedule>& schedules = std::get<Segment>(step.work).schedules;
+      const std::vector<Schedule>& schedules = std::get<Segment>(step.action).schedules;
       EXPECT_TRUE(std::ranges::is_sorted(schedules, {}, &Schedule::microseconds));
       for (const Schedule& schedule : schedules) {
         EXPECT_LE(schedule.launches.at(0).bodies.at(0).tile.threads(), plan.device.max_threads_per_block);

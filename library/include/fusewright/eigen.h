@@ -24,6 +24,16 @@ constexpr ElementType element_type_of() {
     return ElementType::Int32;
   else if constexpr (std::is_same_v<T, int64_t>)
     return ElementType::Int64;
+  else if constexpr (std::is_same_v<T, uint16_t>)
+    return ElementType::UInt16;
+  else if constexpr (std::is_same_v<T, uint32_t>)
+    return ElementType::UInt32;
+  else if constexpr (std::is_same_v<T, uint64_t>)
+    return ElementType::UInt64;
+  else if constexpr (std::is_same_v<T, std::complex<float>>)
+    return ElementType::Complex64;
+  else if constexpr (std::is_same_v<T, std::complex<double>>)
+    return ElementType::Complex128;
   else if constexpr (std::is_same_v<T, Eigen::half>)
     return ElementType::Float16;
   else if constexpr (std::is_same_v<T, Eigen::bfloat16>)

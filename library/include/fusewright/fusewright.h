@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -30,6 +31,12 @@ enum class ElementType : uint8_t {
   BFloat16,
   Float32,
   Float64,
+  UInt16,
+  UInt32,
+  UInt64,
+  Float8E8M0,
+  Complex64,
+  Complex128,
 };
 
 // A device is the ordinal of a GPU, or this.
@@ -86,7 +93,14 @@ Expression elementwise(std::string_view name, const std::vector<Expression>& ope
 // sum, prod, max, min, mean, argmax, argmin, any, all or logsumexp.
 Expression reduce(std::string_view name, const Expression& x, const std::vector<int>& axes,
                   bool keep_axes = false);
+// cumsum, cumprod, cummin or cummax.
+Expression scan(std::string_view name, const Expression& x, int axis);
 Expression softmax(const Expression& x, int axis);
+// Both norms work on the last `axis_count` axes, whose shape the weight and the bias must have.
+Expression layer_norm(const Expression& x, int axis_count, const std::optional<Expression>& weight = {},
+                      const std::optional<Expression>& bias = {}, const Expression& epsilon = 1e-5);
+Expression rms_norm(const Expression& x, int axis_count, const std::optional<Expression>& weight = {},
+                    const std::optional<Expression>& epsilon = {});
 Expression cast(const Expression& x, ElementType type);
 // One size may be -1.
 Expression reshape(const Expression& x, const std::vector<int64_t>& sizes);
@@ -94,6 +108,21 @@ Expression permute(const Expression& x, const std::vector<int>& order);
 // As Python's x[start:stop:step] along the axis.
 Expression slice(const Expression& x, int axis, int64_t start, int64_t stop = INT64_MAX, int64_t step = 1);
 Expression concat(const std::vector<Expression>& pieces, int axis);
+// Widths come in pairs (before, after), last axis first. Negative ones crop.
+Expression pad(const Expression& x, const std::vector<int64_t>& widths, const Expression& fill = 0);
+
+// An index out of range throws when the host runs the fusion, and fails an assertion on a GPU.
+// Replaces one axis of x by the axes of `index`, as an embedding lookup does.
+Expression take(const Expression& x, const Expression& index, int axis);
+// These are PyTorch's functions of the same names. `source` may be a number.
+Expression gather(const Expression& x, const Expression& index, int axis);
+Expression scatter(const Expression& x, const Expression& index, const Expression& source, int axis);
+Expression scatter_add(const Expression& x, const Expression& index, const Expression& source, int axis);
+
+// Random numbers with the shape and type of x: from [0, 1), or from the standard normal distribution. They
+// depend only on the seed and the offset, which are whole numbers.
+Expression rand_like(const Expression& x, const Expression& seed, const Expression& offset = 0);
+Expression randn_like(const Expression& x, const Expression& seed, const Expression& offset = 0);
 
 inline Expression operator-(const Expression& x) { return elementwise("neg", {x}); }
 inline Expression operator+(const Expression& a, const Expression& b) { return elementwise("add", {a, b}); }

@@ -1,7 +1,5 @@
 """What the executor needs of an array library."""
 
-import functools
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,6 +10,8 @@ from .._core import DType
 HOST = -1  # any other device is the ordinal of a GPU
 ALIGNMENT = 16
 DTYPES = {name: dtype for name, dtype in DType.__members__.items() if name != "object"}
+# The types that `fuse` and the torch.compile backend compute in.
+PLAIN_DTYPES = {name: dtype for name, dtype in DTYPES.items() if not dtype.is_encoded}
 
 Shape = tuple[int, ...]
 
@@ -96,13 +96,6 @@ def dtype_named(name: str, label: str) -> DType:
     if name not in DTYPES:
         raise TypeError(f"{label} must have one of the dtypes {', '.join(DTYPES)}, but has {name}")
     return DTYPES[name]
-
-
-@functools.cache
-def width_of(dtype: DType) -> int:
-    """The bytes of one element."""
-    bits = re.search(r"\d+", dtype.name)
-    return int(bits[0]) // 8 if bits else 1
 
 
 def element_range(sizes: Sequence[int], strides: Sequence[int]) -> range:

@@ -20,7 +20,7 @@ import numpy as np
 from .. import _core
 from .._core import DType
 from .._progress import LOG
-from .base import HOST, ArrayLibrary, Layout, Shape, Window, element_range, width_of
+from .base import HOST, ArrayLibrary, Layout, Shape, Window, element_range
 from .numpy import LIBRARY as NUMPY, dtype_from_numpy
 
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
@@ -161,13 +161,13 @@ class _Jax(ArrayLibrary):
         return Layout(array, address, dtype_from_numpy(array.dtype, label), array.shape, strides, HOST, False)
 
     def allocate(self, dtype: DType, sizes: Shape, strides: Shape, device: int) -> tuple[Any, int]:
-        size = _rounded(len(element_range(sizes, strides)) * width_of(dtype))
+        size = _rounded(len(element_range(sizes, strides)) * (dtype.bits // 8))
         memory = self._exported(_allocator(size, device)(), device, "fresh memory")
         return Window(memory.owner, memory.address, dtype, sizes, strides, device), memory.address
 
     def view(self, base: Any, sizes: Shape, strides: Shape, offset: int) -> Any:
         whole = self._window(base, "a view")
-        address = whole.address + offset * width_of(whole.dtype)
+        address = whole.address + offset * (whole.dtype.bits // 8)
         return Window(whole.owner, address, whole.dtype, sizes, strides, whole.device)
 
     def copy(self, target: Any, source: Any) -> None:

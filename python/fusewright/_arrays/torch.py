@@ -66,7 +66,7 @@ class _Torch(ArrayLibrary):
         _check_strided(array, label)
         if array.device.type not in ("cpu", "cuda"):
             raise ValueError(f"{label} must be on the cpu or a cuda device, but is on {array.device}")
-        if array.is_neg() or array._is_zerotensor():
+        if array.is_neg() or array.is_conj() or array._is_zerotensor():
             array = array.detach().clone()
         return _layout(array, label, _address(array, label), array.device.index if array.is_cuda else HOST)
 

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import numbers
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from types import TracebackType
 from typing import Any, overload
 
 from .. import _core
 from .._datatype import CORE_TYPES, DataType, dtype_name
-from .boundary import unsigned_bits
-from .encoded import memory
-from .encoded.operations import Operations
-from .encoded.values import Encoded, Result, cast, dtype_of, parts_of, plain
 from .handles import Value
+from .ops import Operations
 from .ops.random import generator_state
-from .recording import SUPPORTED_TYPES, Call, Recording
+from .recording import Call, Recording
 
 
 class FusionDefinition:
@@ -111,16 +108,16 @@ class FusionDefinition:
         order = hints.optional(hints.axes, "stride_order", stride_order)
         if order and sorted(axis + len(sizes) * (axis < 0) for axis in order) != list(range(len(sizes))):
             hints.reject("stride_order", f"an order of the {len(sizes)} axes", stride_order, ValueError)
-        dtype = call.datatype("dtype", dtype)
+        element = call.dtype("dtype", dtype)
         if call.flag("is_cpu", is_cpu) and sizes:
             call.reject("shape", "empty with is_cpu", shape, ValueError)
-        if dtype in CORE_TYPES:
-            f, element = call.fusion, CORE_TYPES[dtype]
-            return call.input(f.host_tensor_input(element) if is_cpu else f.tensor_input(element, sizes))
-        boundary, position = self._recording.boundary, len(self._recording.inputs)
         if is_cpu:
-            return call.input(boundary.value_input(position, dtype, is_tensor=True))
-        return call.input(boundary.tensor_input(position, dtype, sizes))
+            return self._value_input(call, element, is_tensor=True)
+        return call.input(call.fusion.tensor_input(element, sizes))
+
+    def _value_input(self, call: Call, dtype: _core.DType, *, is_tensor: bool) -> Value:
+        recording = self._recording
+        return call.input(recording.boundary.value_input(recording.input_count, dtype, is_tensor=is_tensor))
 
     def _tensor_like(
         self,
@@ -146,7 +143,7 @@ class FusionDefinition:
         call = self._call("from_pytorch")
         if isinstance(tensor, Value) or not (hasattr(tensor, "shape") and hasattr(tensor, "dtype")):
             call.reject("tensor", "a PyTorch tensor or a NumPy array", tensor)
-        supported = {datatype.value: datatype for datatype in SUPPORTED_TYPES}
+        supported = {datatype.value: datatype for datatype in CORE_TYPES}
         name = dtype_name(tensor.dtype)
         if name not in supported:
             call.reject("the tensor's dtype", f"one of {', '.join(supported)}", name)
@@ -167,18 +164,19 @@ class FusionDefinition:
         if dtype is DataType.Null:
             dtype = None
         if value is None:
-            dtype = call.datatype("dtype", DataType.Double if dtype is None else dtype)
-            if dtype in CORE_TYPES:
-                return call.input(call.fusion.number_input(CORE_TYPES[dtype]))
-            position = len(self._recording.inputs)
-            return call.input(self._recording.boundary.value_input(position, dtype, is_tensor=False))
+            return self._value_input(call, call.dtype("dtype", dtype or DataType.Double), is_tensor=False)
         if not isinstance(value, numbers.Complex):
             call.reject("value", "a bool, an int, a float or a complex", value)
-        is_unsigned = dtype is DataType.UInt64 and isinstance(value, numbers.Integral)
-        number = call.any_operand("value", unsigned_bits(int(value), "value") if is_unsigned else value)
         call.keep("value", value)
-        dtype = call.datatype("dtype", dtype_of(number) if dtype is None else dtype)
-        return call.result(cast(call.fusion, number, dtype))
+        wanted = call.optional(call.dtype, "dtype", dtype)
+        if wanted == _core.DType.uint64 and isinstance(value, numbers.Integral) and int(value) < 0:
+            call.reject("value", "0 or more for UInt64", value, ValueError)
+        number = call.operand("value", value)
+        if wanted is None:
+            wanted = call.dtype(
+                "dtype", DataType(_core.op_common_type([number], _core.Promotion.NVFUSER).name)
+            )
+        return call.result(call.fusion.cast(call.castable(number, wanted), wanted))
 
     def add_output(
         self,
@@ -195,47 +193,15 @@ class FusionDefinition:
         call = self._call("add_output")
         if isinstance(alias_input, Sequence) and stride_order is None:
             alias_input, stride_order = None, alias_input
-        x = call.any_tensor("output", output)
+        x = call.tensor("output", output)
         if alias_input is None:
-            self._return(x, call.optional(call.axes, "stride_order", stride_order))
+            _core.op_add_output(call.fusion, x, call.optional(call.axes, "stride_order", stride_order))
         elif stride_order is None:
-            target = call.any_tensor("alias_input", alias_input)
-            if isinstance(target, Encoded) and target.memory is None:
-                call.reject("alias_input", "an input in device memory", alias_input, ValueError)
-            call.fusion.as_one_operation("add_output", lambda: self._overwrite(target, x))
+            target = call.tensor("alias_input", alias_input)
+            _core.op_alias_output(call.fusion, call.castable(x, target.dtype), target)
         else:
             call.reject("stride_order", "left out with alias_input", stride_order)
         call.finish()
-
-    def _return(self, x: Result, order: Sequence[int] | None) -> None:
-        f = self._recording.fusion
-        if not isinstance(x, Encoded):
-            _core.op_add_output(f, x, order)
-            return
-        order = x.order if order is None else order
-        if order is not None:  # checked on a part, which has the rank that the caller knows
-            f.as_one_operation("add_output", lambda: _core.op_stride_order(f, x.parts[0], order))
-        packed_order = None if order is None else memory.packed_order(x, order)
-        self._store_packed(x, lambda packed: _core.op_add_output(f, packed, packed_order))
-        self._recording.boundary.output_types[f.output_count - 1] = x.dtype
-
-    def _overwrite(self, target: Result, x: Result) -> None:
-        f = self._recording.fusion
-        if not isinstance(target, Encoded):
-            _core.op_alias_output(f, plain(f, x, dtype_of(target)), target)
-        elif target.memory is not None:
-            is_alike = isinstance(x, Encoded) and x.dtype is target.dtype
-            value = Encoded(target.dtype, parts_of(x if is_alike else cast(f, x, target.dtype)))
-            f.expect_sizes(value.parts[0], f.sizes(target.parts[0]), "the new value")
-            destination = target.memory
-            self._store_packed(value, lambda packed: _core.op_alias_output(f, packed, destination))
-
-    def _store_packed(self, x: Encoded, store: Callable[[_core.Value], None]) -> None:
-        """Packs a tensor only once, so that the fusion can tell an output that also overwrites an input."""
-        known, key = self._recording.packed, (x.dtype, x.parts)
-        packed = known[key] if key in known else memory.packed(self._recording.fusion, x)
-        store(packed)
-        known[key] = packed
 
     def execute(self, inputs: Sequence[Any], **options: Any) -> list[Any]:
         """Runs the fusion, and gives a list of outputs of the inputs' own array type.
@@ -243,7 +209,7 @@ class FusionDefinition:
         The option `device` says where to run a fusion that has no tensor input.
         """
         executor, inputs = self._prepare_call(inputs, options.get("device"))
-        return self._recording.boundary.outputs(executor.execute(inputs, **options))
+        return executor.execute(inputs, **options)
 
     def validate(
         self, inputs: Sequence[Any], reference_outputs: Sequence[Any] | None = None, **options: Any
@@ -256,7 +222,7 @@ class FusionDefinition:
 
         executor, inputs = self._prepare_call(inputs, options.get("device"))
         r = self._recording
-        return validate(r.fusion, executor, inputs, reference_outputs, options, r.callees, r.boundary)
+        return validate(r.fusion, executor, inputs, reference_outputs, options, r.callees)
 
     def plan(self, inputs: Sequence[Any], target: str | None = None) -> _core.Plan:
         """Gives the kernels that these inputs would run on `target`, such as "sm_90". It needs no GPU."""
@@ -266,7 +232,7 @@ class FusionDefinition:
 
     def _fusion_inputs(self, inputs: Sequence[Any]) -> Sequence[Any]:
         boundary = self._recording.boundary
-        return inputs if boundary.is_plain else boundary.inputs(inputs, len(self._recording.inputs))
+        return inputs if boundary.is_plain else boundary.inputs(inputs, self._recording.input_count)
 
     def _prepare_call(self, given: Sequence[Any], device: object) -> tuple[_core.Executor, Sequence[Any]]:
         executor, inputs = self._complete(), self._fusion_inputs(given)
@@ -274,7 +240,7 @@ class FusionDefinition:
         if not recording.boundary.draw_count:
             return executor, inputs
         seed, offset = generator_state(inputs, device, recording.boundary.draw_count)
-        position = recording.boundary.seed_position(len(recording.inputs))
+        position = recording.boundary.seed_position(recording.input_count)
         if not isinstance(seed, int):
             executor = self._complete(captured=True)
         return executor, [*inputs[:position], seed, offset, *inputs[position + 2 :]]
@@ -289,7 +255,7 @@ class FusionDefinition:
         fusion = self._recording.fusion
         if captured:  # a CUDA graph would keep a seed that came by value
             fusion = fusion.reading_from_memory(
-                self._recording.boundary.seed_position(len(self._recording.inputs))
+                self._recording.boundary.seed_position(self._recording.input_count)
             )
         return _core.Executor(
             fusion,

@@ -6,8 +6,8 @@ import numbers
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NoReturn, TypeAlias
 
+from .. import _core
 from .._datatype import DataType
-from .encoded.values import Encoded, Result, parts_of
 
 if TYPE_CHECKING:
     from .recording import Recording
@@ -28,14 +28,13 @@ class Value:
     Its operators are the operations of `fd.ops`; `/` is `div` and `%` is `mod`, so both truncate integers.
     """
 
-    __slots__ = ("_encoded", "_name", "_recording", "_value")
+    __slots__ = ("_name", "_recording", "_value")
     # Makes NumPy's scalars leave their operators to ours.
     __array_ufunc__ = None
 
-    def __init__(self, recording: Recording, value: Result, name: str) -> None:
+    def __init__(self, recording: Recording, value: _core.Value, name: str) -> None:
         self._recording = recording
-        self._value = parts_of(value)[0]
-        self._encoded = value if isinstance(value, Encoded) else None
+        self._value = value
         self._name = name
 
     @property
@@ -45,7 +44,7 @@ class Value:
 
     def dtype(self) -> DataType:
         """Gives the element type."""
-        return self._encoded.dtype if self._encoded else DataType(self._value.dtype.name)
+        return DataType(self._value.dtype.name)
 
     def shape(self) -> list[Value]:
         """Gives a tensor's sizes, as scalars."""

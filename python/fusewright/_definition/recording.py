@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import math
 import numbers
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeVar
 
 from .. import _core
 from .._datatype import CORE_TYPES, DataType
 from .boundary import Boundary, unsigned_bits
-from .encoded import elementwise
-from .encoded.values import PART_TYPES, Encoded, Item, Result, complex_of, parts_of
 from .handles import Scalar, Tensor, Value
 
 _T = TypeVar("_T")
+_Operand = TypeVar("_Operand", bound=_core.Value | float)
 _AXIS_LIMIT = 2**31
 _INTEGER_LIMIT = 2**63
-SUPPORTED_TYPES = (*CORE_TYPES, *PART_TYPES)
 
 _SCRIPT = """\
 from fusewright import DataType, FusionDefinition
@@ -61,29 +61,18 @@ class Recording:
         self.fusion = _core.Fusion()
         self.is_open = True
         self.lines: list[str] = []
-        self.inputs: list[_core.Value] = []
+        self.input_count = 0
         self.callees: list[Callable[..., Sequence[Any]]] = []
         self.boundary = Boundary(self.fusion)
-        self.packed: dict[object, _core.Value] = {}  # the outputs of encoded types, as they are stored
         self._handle_count = 0
 
     def script(self) -> str:
         """Gives a program that defines an equal fusion."""
         return _SCRIPT.format(body="\n    ".join(self.lines) or "pass")
 
-    @contextlib.contextmanager
-    def unscripted(self) -> Iterator[None]:
-        """Keeps the calls made meanwhile out of the script, for an operation that is made of others."""
-        line_count, handle_count = len(self.lines), self._handle_count
-        try:
-            yield
-        finally:
-            del self.lines[line_count:]
-            self._handle_count = handle_count
-
-    def handle(self, value: Result) -> Value:
+    def handle(self, value: _core.Value) -> Value:
         """Names a value that has just been made."""
-        kind = self.scalar_type if parts_of(value)[0].is_scalar else self.tensor_type
+        kind = self.scalar_type if value.is_scalar else self.tensor_type
         self._handle_count += 1
         return kind(self, value, f"{kind.__name__[0]}{self._handle_count - 1}")
 
@@ -94,23 +83,19 @@ class Recording:
     def apply(self, name: str, *operands: object) -> Value:
         """Records an elementwise operation."""
         call = Call(self, name, positional=True)
-        encoded = (x._encoded for x in operands if isinstance(x, Value) and x._encoded)
-        is_unsigned = any(x.dtype is DataType.UInt64 for x in encoded)
-        take = call.unsigned_operand if is_unsigned else call.any_operand
-        items = [take(f"argument {k}", operand) for k, operand in enumerate(operands)]
-        return call.result(
-            self.fusion.as_one_operation(name, lambda: elementwise.apply(self.fusion, name, items))
-        )
+        call.allow_unsigned(*(x._value.dtype for x in operands if isinstance(x, Value)))
+        values = [call.operand(f"argument {k}", operand) for k, operand in enumerate(operands)]
+        return call.result(_core.op_apply(self.fusion, name, values))
 
     def shape(self, arg: Value) -> list[Value]:
         """Records the reading of every size."""
         call = Call(self, "shape")
-        return call.results(self.fusion.sizes(parts_of(call.any_tensor("arg", arg))[0]))
+        return call.results(self.fusion.sizes(call.tensor("arg", arg)))
 
     def size(self, arg: Value, dim: int) -> Value:
         """Records the reading of one size."""
         call = Call(self, "size")
-        x = parts_of(call.any_tensor("arg", arg))[0]
+        x = call.tensor("arg", arg)
         return call.result(self.fusion.size(x, call.axis("dim", dim)))
 
 
@@ -128,6 +113,7 @@ class Call:
         self._owner = owner
         self._positional = positional
         self._arguments: dict[str, object] = {}
+        self._takes_unsigned = False
 
     def reject(self, name: str, expected: str, given: object, error: type[Exception] = TypeError) -> NoReturn:
         """Raises an error that names the argument, what was expected and what came."""
@@ -148,6 +134,10 @@ class Call:
         """Takes a list of tensors."""
         return self._each(name, given, self._tensor)
 
+    def allow_unsigned(self, *dtypes: _core.DType) -> None:
+        """Lets later operands be ints above int64's range, if one of these types is uint64."""
+        self._takes_unsigned |= _core.DType.uint64 in dtypes
+
     def operand(self, name: str, given: object) -> _core.Value | float:
         """Takes a tensor, a scalar or a Python number."""
         self.keep(name, given)
@@ -156,40 +146,26 @@ class Call:
         if isinstance(given, bool):
             return given
         if isinstance(given, numbers.Integral):
+            if self._takes_unsigned and int(given) >= _INTEGER_LIMIT:
+                bits = unsigned_bits(int(given), f"{self._name}: {name}")
+                return self.fusion.constant(bits, _core.DType.uint64)
             return self._integer(name, given)
-        if not isinstance(given, numbers.Real):
-            self.reject(name, "a tensor or scalar of the fusion, or a real number", given)
-        return float(given)
-
-    def any_tensor(self, name: str, given: object) -> Result:
-        """Takes a tensor, which may be of an encoded type."""
-        self.keep(name, given)
-        return self._any_tensor(name, given)
-
-    def any_tensors(self, name: str, given: object) -> list[Result]:
-        """Takes a list of such tensors."""
-        return self._each(name, given, self._any_tensor)
-
-    def any_operand(self, name: str, given: object) -> Item:
-        """Takes what `operand` does, a value of an encoded type, or a complex number."""
-        self.keep(name, given)
-        if isinstance(given, Value):
-            return self._any_own(name, given)
         if isinstance(given, numbers.Real):
-            return self.operand(name, given)
+            return float(given)
         if not isinstance(given, numbers.Complex):
             self.reject(name, "a tensor or scalar of the fusion, or a number", given)
-        return complex_of(
-            *(self.fusion.constant(float(x), _core.DType.float64) for x in (given.real, given.imag))
-        )
+        return self.fusion.map("make_complex", [float(given.real), float(given.imag)])
 
-    def unsigned_operand(self, name: str, given: object) -> Item:
-        """Takes what `any_operand` does, or an int that only UInt64 holds."""
-        if not isinstance(given, numbers.Integral) or int(given) < _INTEGER_LIMIT:
-            return self.any_operand(name, given)
-        self.keep(name, given)
-        bits = unsigned_bits(int(given), f"{self._name}: {name}")
-        return Encoded(DataType.UInt64, (self.fusion.constant(bits, _core.DType.int64),))
+    def castable(self, x: _Operand, dtype: _core.DType | None) -> _Operand | _core.Value:
+        """Drops the imaginary part, with a warning, where a cast to `dtype` would."""
+        keeps_all = dtype is None or dtype.is_complex or dtype == _core.DType.bool
+        if keeps_all or not isinstance(x, _core.Value) or not x.dtype.is_complex:
+            return x
+        frame, level = inspect.currentframe(), 1
+        while frame is not None and frame.f_globals.get("__name__", "").startswith("fusewright."):
+            frame, level = frame.f_back, level + 1
+        warnings.warn(f"{self._name}: a cast to a real type discards the imaginary part", stacklevel=level)
+        return self.fusion.map("real_part", [x])
 
     def size(self, name: str, given: object) -> _core.Value | int:
         """Takes an int or a scalar."""
@@ -230,17 +206,14 @@ class Call:
         return self._each(name, given, self._flag)
 
     def dtype(self, name: str, given: object) -> _core.DType:
-        """Takes a DataType that is not encoded."""
-        return CORE_TYPES[self.datatype(name, given, tuple(CORE_TYPES))]
-
-    def datatype(self, name: str, given: object, allowed: Sequence[DataType] = SUPPORTED_TYPES) -> DataType:
         """Takes a DataType."""
         if not isinstance(given, DataType):
             self.reject(name, "a DataType", given)
-        if given not in allowed:
-            self.reject(name, f"one of {', '.join(known.name for known in allowed)}", given)
+        if given not in CORE_TYPES:
+            self.reject(name, f"one of {', '.join(known.name for known in CORE_TYPES)}", given)
         self.keep(name, given)
-        return given
+        self.allow_unsigned(CORE_TYPES[given])
+        return CORE_TYPES[given]
 
     def optional(self, take: Callable[[str, object], _T], name: str, given: object) -> _T | None:
         """Takes what `take` does, or nothing."""
@@ -255,18 +228,18 @@ class Call:
         finally:
             self.fusion.set_label("")
 
-    def input(self, value: Result) -> Value:
+    def input(self, value: _core.Value) -> Value:
         """Ends a call that adds an input."""
-        self._recording.inputs.append(parts_of(value)[0])
+        self._recording.input_count += 1
         return self.result(value)
 
-    def result(self, value: Result) -> Value:
+    def result(self, value: _core.Value) -> Value:
         """Ends a call that gives one value."""
         handle = self._recording.handle(value)
         self.finish(f"{handle._name} = ")
         return handle
 
-    def results(self, values: Sequence[Result]) -> list[Value]:
+    def results(self, values: Sequence[_core.Value]) -> list[Value]:
         """Ends a call that gives several."""
         handles = [self._recording.handle(value) for value in values]
         self.finish(f"{source_of(handles)} = ")
@@ -286,23 +259,13 @@ class Call:
         self.keep(name, given)
         return [take(f"{name}[{k}]", item) for k, item in enumerate(given)]
 
-    def _any_own(self, name: str, given: Value) -> Result:
+    def _own(self, name: str, given: Value) -> _core.Value:
         if given._recording is not self._recording:
             raise ValueError(
                 f"{self._name}: {name} must belong to this fusion, but is {given._name} of another fusion"
             )
-        return given._encoded or given._value
-
-    def _own(self, name: str, given: Value) -> _core.Value:
-        value = self._any_own(name, given)
-        if isinstance(value, Encoded):
-            self.reject(name, f"of another dtype than {value.dtype.value}", given)
-        return value
-
-    def _any_tensor(self, name: str, given: object) -> Result:
-        if not isinstance(given, Tensor):
-            self.reject(name, "a tensor of the fusion", given)
-        return self._any_own(name, given)
+        self.allow_unsigned(given._value.dtype)
+        return given._value
 
     def _tensor(self, name: str, given: object) -> _core.Value:
         if not isinstance(given, Tensor):

@@ -12,16 +12,14 @@ from numpy.typing import NDArray
 from .. import _core
 from .._arrays.base import DTYPES
 from .._datatype import dtype_name, smallest_normal
-from .boundary import Boundary, flattened
+from .boundary import flattened
 
 # The distance from 1 to the next float, and from 0.
 _SPACINGS = {
     name: (2.0**-dtype.fraction_bits, 2.0**-dtype.fraction_bits * smallest_normal(dtype))
     for name, dtype in DTYPES.items()
-    if dtype.is_floating
+    if dtype.is_floating or dtype.is_complex
 }
-_SPACINGS["float8_e8m0fnu"] = (1.0, 2.0**-127)
-_SPACINGS |= {"complex128": _SPACINGS["float64"], "complex64": _SPACINGS["float32"]}
 # In units of the last place: the errors of a chain of elementwise operations, and of a narrow value
 # that rounded the other way.
 _CHAIN_ERROR = 32
@@ -35,26 +33,22 @@ def validate(
     references: Sequence[Any] | None,
     options: dict[str, Any],
     callees: Sequence[Callable[..., Sequence[Any]]] = (),
-    boundary: Boundary | None = None,
 ) -> list[Any]:
     """Runs the fusion and gives its outputs, or raises AssertionError."""
-    boundary = boundary or Boundary(fusion)
     written = fusion.written_inputs if references is None else []
     if references is None:
         if written:
             fusion = fusion.returning_writes()
         evaluator = _core.Executor(fusion, callees=callees) if written else executor
-        references = boundary.outputs(evaluator.reference(inputs))
-        for k, position in enumerate(written, len(references) - len(written)):
-            references[k] = boundary.overwritten(position, references[k])
+        references = evaluator.reference(inputs)
     elif not isinstance(references, list | tuple):
         raise TypeError(f"validate: reference_outputs must be a list, but is a {type(references).__name__}")
     elif len(references) != fusion.output_count:
         raise ValueError(f"validate: expected {fusion.output_count} references, but got {len(references)}")
-    outputs = boundary.outputs(executor.execute(inputs, **options))
+    outputs = executor.execute(inputs, **options)
     inputs = flattened(inputs)
     results = {f"output {k}": output for k, output in enumerate(outputs)}
-    results |= {f"input {position}": boundary.overwritten(position, inputs[position]) for position in written}
+    results |= {f"input {position}": inputs[position] for position in written}
     roundings = fusion.rounding([list(x.shape) if getattr(x, "ndim", 0) else _number(x) for x in inputs])
     for (name, result), reference, rounding in zip(results.items(), references, roundings, strict=True):
         _compare(name, result, reference, rounding)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from .._core import op_triangle
 from . import dtypes, elementwise, operands
 from .dtypes import ElementType
 from .trace import active_trace, check_broadcasts_to, integer, integers, one_axis
@@ -95,23 +96,18 @@ def linspace(
     )
 
 
-def _diagonals(name: str, x: Traced) -> Traced:
-    """Gives column less row, over the last two axes."""
+def _triangle(name: str, x: Traced, k: int) -> Traced:
+    x = operands.array(name, x)
     one_axis(name, -2, x.ndim)
-    fusion = x._trace.fusion
-    rows, columns = (
-        Traced(x._trace, fusion.iota(fusion.size(x._value, k)), (x._shape[k],)) for k in (-2, -1)
-    )
-    return columns - rows[:, None]
+    kept = op_triangle(x._trace.fusion, x._value, integer(name, "k", k), name == "triu")
+    return Traced(x._trace, kept, x._shape)
 
 
 def tril(x: Traced, /, k: int = 0) -> Traced:
     """Zeroes what lies above diagonal k of the last two axes."""
-    x = operands.array("tril", x)
-    return elementwise.where(_diagonals("tril", x) <= integer("tril", "k", k), x, False)
+    return _triangle("tril", x, k)
 
 
 def triu(x: Traced, /, k: int = 0) -> Traced:
     """Zeroes what lies below diagonal k of the last two axes."""
-    x = operands.array("triu", x)
-    return elementwise.where(_diagonals("triu", x) >= integer("triu", "k", k), x, False)
+    return _triangle("triu", x, k)

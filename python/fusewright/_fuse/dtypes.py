@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from .. import _core
-from .._arrays.base import DTYPES
+from .._arrays.base import PLAIN_DTYPES
 from .._datatype import DataType, dtype_name, smallest_normal
 
 BOOLEAN, INTEGER, FLOATING = range(3)
@@ -21,7 +21,7 @@ class ElementType:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self._core = DTYPES[name]
+        self._core = PLAIN_DTYPES[name]
         self._category = FLOATING if self._core.is_floating else INTEGER if self._core.is_integer else BOOLEAN
 
     def __repr__(self) -> str:
@@ -34,7 +34,7 @@ class ElementType:
         return hash(self.name)
 
 
-_BY_NAME = {name: ElementType(name) for name in DTYPES}
+_BY_NAME = {name: ElementType(name) for name in PLAIN_DTYPES}
 _BY_CORE = {dtype._core: dtype for dtype in _BY_NAME.values()}
 _PYTHON_TYPES = {"int": "int64", "float": "float64"}
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any, TypeAlias
 
-from .._core import Value
+from .._core import Value, op_index, op_take_along_axis
 from . import dtypes, elementwise, operands, shapes
 from .trace import broadcast_shapes, check_broadcasts_to, integer, one_axis, refuse
 from .traced import Operand, Traced
@@ -96,36 +96,17 @@ def _sliced(x: Traced, items: list[_Item]) -> Traced:
     )
 
 
-def _common_sizes(indices: list[Traced]) -> list[Value]:
-    """The open sizes to which these broadcast. Nothing uses the sum, so it is never computed."""
-    total = indices[0]
-    for other in indices[1:]:
-        total = total + other
-    return total._trace.fusion.sizes(total._value)
-
-
 def _place_of_picks(axes: Collection[int]) -> int:
     """The indices' axes take the place of those that they pick along or, if these lie apart, come first."""
     return min(axes) if max(axes) - min(axes) + 1 == len(axes) else 0
 
 
 def _gathered(x: Traced, picks: dict[int, Traced]) -> Traced:
-    trace, fusion = x._trace, x._trace.fusion
-    common = broadcast_shapes("index", [indices._shape for indices in picks.values()])
+    shape = [size for axis, size in enumerate(x._shape) if axis not in picks]
     first = _place_of_picks(picks)
-    kept = [axis for axis in range(x.ndim) if axis not in picks]
-    places = {axis: k if k < first else k + len(common) for k, axis in enumerate(kept)}
-    sizes, shape = [fusion.size(x._value, axis) for axis in kept], [x._shape[axis] for axis in kept]
-    sizes[first:first], shape[first:first] = _common_sizes(list(picks.values())), common
-
-    def subscript(axis: int) -> int | Value:
-        if axis in places:
-            return places[axis]
-        trailing = range(picks[axis].ndim, picks[axis].ndim + len(kept) - first)
-        return fusion.unsqueeze(operands.cast(trace, picks[axis]._value, dtypes.int64), trailing)
-
-    subscripts = [subscript(axis) for axis in range(x.ndim)]
-    return Traced(trace, fusion.gather(x._value, sizes, subscripts, wrap=True), tuple(shape))
+    shape[first:first] = broadcast_shapes("index", [indices._shape for indices in picks.values()])
+    indices = [picks[axis]._value if axis in picks else None for axis in range(x.ndim)]
+    return Traced(x._trace, op_index(x._trace.fusion, x._value, indices, True), tuple(shape))
 
 
 def get_item(x: Traced, index: Any) -> Traced:
@@ -178,12 +159,7 @@ def take_along_axis(x: Traced, indices: Traced, /, axis: int = -1) -> Traced:
         raise ValueError(
             f"{name}: indices must have rank {x.ndim}, as x has, but have shape {indices._shape}"
         )
-    trace, fusion, along = x._trace, x._trace.fusion, one_axis(name, axis, x.ndim)
+    along = one_axis(name, axis, x.ndim)
     others = tuple(1 if k == along else size for k, size in enumerate(x._shape))
     shape = broadcast_shapes(name, [others, indices._shape])
-    own = [1 if k == along else size for k, size in enumerate(fusion.sizes(x._value))]
-    sizes = _common_sizes([indices, operands.filled(trace, own, others, 0, dtypes.int64)])
-    source = fusion.expand(x._value, [-1 if k == along else size for k, size in enumerate(sizes)])
-    picked = operands.cast(trace, indices._value, dtypes.int64)
-    subscripts = [picked if k == along else k for k in range(x.ndim)]
-    return Traced(trace, fusion.gather(source, sizes, subscripts, wrap=True), shape)
+    return Traced(x._trace, op_take_along_axis(x._trace.fusion, x._value, indices._value, along, True), shape)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .._arrays.base import Shape
-from .._core import Value
+from .._core import Promotion, Value, op_common_type
 from . import dtypes
 from .dtypes import ElementType
 from .trace import Trace, active_trace, check_broadcasts_to, plain_number, refuse
@@ -73,16 +73,8 @@ def default_type(of_number: ElementType) -> ElementType:
 
 def result_type(values: Sequence[Operand]) -> ElementType:
     """Arrays with axes outrank those without, and these numbers, unless their kind of type is higher."""
-    numbers = dtypes.joined(type_of(value) for value in values if is_number(value))
-    arrays = [value for value in values if not is_number(value)]
-    if not arrays:
-        return numbers
-    result = dtypes.joined(type_of(value) for value in arrays if shape_of(value))
-    rankless = dtypes.joined(type_of(value) for value in arrays if not shape_of(value))
-    for lower in (rankless, default_type(numbers)):
-        if lower._category > result._category:
-            result = lower
-    return result
+    stand_ins = [value._current if isinstance(value, Traced) else type(value)() for value in values]
+    return dtypes.of_core(op_common_type(stand_ins, Promotion.PYTORCH))
 
 
 def check_fits(name: str, values: Sequence[Operand], dtype: ElementType) -> None:

@@ -41,8 +41,7 @@ class LRUCache:
 
     def _find(self, fd: FusionDefinition, fresh: Any) -> Any:
         """Gives what is kept for an equal definition, or else keeps `fresh`."""
-        # The boundary tells apart types that the fusion stores alike, such as UInt64 and Int.
-        key = fd._recording.fusion.copy(), fd._recording.boundary.key()
+        key = fd._recording.fusion.copy()
         self._lookups += 1
         self._misses += key not in self._entries
         self._entries[key] = found = self._entries.pop(key, fresh)

@@ -8,8 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._datatype import DataType
-from .._definition import handles, recording
-from .._definition.encoded import operations
+from .._definition import handles, ops as operations, recording
 from .._definition.handles import Operand, Size, Value
 from .._definition.recording import Call
 from . import _checks
@@ -208,7 +207,7 @@ class Operations(operations.Operations):
     def cat(self, tensors: Sequence[Value], dim: int = 0, manual_padding: bool = False) -> Value:
         """Joins tensors along an axis. With `manual_padding`, `pad` has put each in its place already."""
         call = Call(self._recording, "cat")
-        if not call.flag("manual_padding", manual_padding) or not call.any_tensors("tensors", tensors):
+        if not call.flag("manual_padding", manual_padding) or not call.tensors("tensors", tensors):
             return super().cat(tensors, dim)
         if any(x._name not in self._recording.pads for x in tensors):
             call.reject("tensors", "results of pad with manual_padding", tensors, ValueError)

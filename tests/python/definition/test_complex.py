@@ -1,4 +1,4 @@
-"""Complex types, UInt64 and Float8_e8m0fnu in the definition API."""
+"""The encoded types, which are the complex ones, the wide unsigned ones and Float8_e8m0fnu, in the definition API."""
 
 import itertools
 import math
@@ -202,7 +202,7 @@ def test_a_product_is_one_kernel_of_vectors(dtype):
     accesses = re.findall(r"\b(?:ld|st)\.global\S*", kernel.compile().ptx)
     wide = [access for access in accesses if re.search(r"\.v(4\..32|2\..64)", access)]
     assert any(access.startswith("st") for access in wide)
-    assert dtype == torch.complex128 or wide == accesses  # its parts are loaded one by one
+    assert wide == accesses
 
 
 def test_unsigned_integers(executor):
@@ -227,6 +227,61 @@ def test_unsigned_integers(executor):
     c.expect(ops.sqrt(x), a.float().sqrt())
     c.check()
     assert torch.equal(run(lambda o, v: [o.cast(v, DataType.Double)], a.to(executor))[0].cpu(), a.double())
+
+
+@pytest.mark.parametrize("dtype", [np.uint16, np.uint32])
+def test_narrower_unsigned_integers_wrap_as_numpy_does(executor, dtype):
+    top = np.iinfo(dtype).max
+    numbers = np.array([0, 1, 6, top // 2, top // 2 + 1, top - 1, top], dtype)
+    a, b = (column.ravel() for column in np.meshgrid(numbers, numbers[1:]))
+    places = np.arange(a.size) % 5
+
+    def build(ops, x, y, at):
+        start = ops.full([5], 1, x.dtype())
+        return [
+            *(
+                x * y + 3,
+                x - y,
+                x / y,
+                x % y,
+                -x,
+                ~x,
+                x >> 1,
+                x << 3,
+                x < y,
+                ops.maximum(x, y),
+                ops.pow(x, 3),
+            ),
+            *(ops.cast(x, DataType.Double), ops.cast(ops.cast(x, DataType.Double), x.dtype())),
+            *(x + ops.cast(y, DataType.Int16), ops.sum(x), ops.min(y), ops.argmax(x), ops.cummax(x, 0)),
+            ops.index_put_accumulate(start, at, x),
+        ]
+
+    scattered = np.ones(5, dtype)
+    np.add.at(scattered, places, a)
+    expected = [
+        *(a * b + 3, a - b, a // b, a % b, -a, ~a, a >> 1, a << 3, a < b, np.maximum(a, b), a**3),
+        *(a.astype(np.float64), a),
+        *(a + b.astype(np.int16), a.sum(dtype=np.int64), b.min(), a.argmax(), np.maximum.accumulate(a)),
+        scattered,
+    ]
+    outputs = run(build, *(torch.from_numpy(x).to(executor) for x in (a, b, places)))
+    for output, wanted in zip(outputs, expected, strict=True):
+        np.testing.assert_array_equal(output.cpu().numpy(), wanted, strict=True)
+
+
+def test_uint64_orders_as_unsigned(quick_executor):
+    a = torch.tensor([5, 2**64 - 1, 2**63, 0], dtype=torch.uint64).to(quick_executor)
+    found = run(lambda o, x: [o.argmax(x), o.cummax(x, 0), *o.topk(x, 2, sorted=True), o.argsort(x, 0)], a)
+    top = 2**64 - 1
+    assert [x.tolist() for x in found] == [1, [5, top, top, top], [top, 2**63], [1, 2], [3, 0, 2, 1]]
+
+
+@pytest.mark.parametrize("dtype", [*COMPLEX, torch.uint64])
+def test_an_output_that_is_a_view_shares_its_inputs_memory(executor, dtype):
+    a = torch.arange(12).reshape(3, 4).to(dtype).to(executor)
+    (view,) = run(lambda ops, x: [ops.permute(x, [1, 0])], a)
+    assert view.data_ptr() == a.data_ptr() and view.tolist() == a.T.tolist()
 
 
 def test_numbers_that_only_uint64_holds(executor):

@@ -41,6 +41,15 @@ def exact_factors(f, x):
     return f.map("where", [f.map("lt", [size, INF]), f.map("copysign", [finite, x]), x])
 
 
+def exponentials(f, x, axis, op="exp", rate=1.0):
+    return f.map(op, [f.map("mul", [f.map("sub", [x, f.reduce("amax", x, [axis], True)]), rate])])
+
+
+def weighted_exponentials(f, x, axis):
+    """The weight is the magnitude, so a mask of the least float is a huge one."""
+    return [f.reduce("sum", f.map("mul", [exponentials(f, x, axis), f.map("abs", [x])]), [axis], False)]
+
+
 # Each reducer gives its results for one axis.
 REDUCERS = {
     "sum": lambda f, x, axis: [f.reduce("sum", x, [axis], False)],
@@ -49,6 +58,8 @@ REDUCERS = {
     "argmin": lambda f, x, axis: f.reduce_pair("argmin", x, [axis], False),
     "argmax": lambda f, x, axis: f.reduce_pair("argmax", x, [axis], False),
     "logsumexp": lambda f, x, axis: [f.logsumexp(x, [axis], False)],
+    "scaled exp2": lambda f, x, axis: [f.reduce("sum", exponentials(f, x, axis, "exp2", 0.3), [axis], False)],
+    "weighted": weighted_exponentials,
     "variance": lambda f, x, axis: f.var_mean(x, [axis], 1, False),
 }
 # The case whose tile is forced, the number of rows, their length, and the axis along which they lie.
@@ -102,6 +113,18 @@ def test_reducer_with_special_values(kernel_executor, tile, reducer, dtype):
     executor = case.executor(inputs)
     case.check(inputs, executor)
     case.check([normal(*inputs[0].shape).to(inputs[0])], executor)
+
+
+@pytest.mark.parametrize("tile", ["streamed", "streamed cluster", "split rows"])
+def test_masked_weights_do_not_overflow_before_the_max_is_seen(kernel_executor, tile):
+    def masked(count, length):
+        x = normal(count, length)
+        x[::2, :-3] = x[1::2, 3:] = torch.finfo(x.dtype).min
+        return x
+
+    case = reducing_case(tile, "weighted", masked)
+    (found,) = case.check(case.inputs(torch.float32, kernel_executor))
+    assert found.isfinite().all()
 
 
 @each_reducing_tile

@@ -1,4 +1,4 @@
-"""`fd.ops` for the types of the IR, put together from its parts. `_encoded` extends it to the others."""
+"""`fd.ops`, put together from its parts."""
 
 from .attention import Attention
 from .indexing import Indexing
@@ -9,4 +9,7 @@ from .shapes import Shapes
 
 
 class Operations(Attention, Indexing, Random, Reductions, Sequences, Shapes):
-    """Every operation, on values that are not encoded."""
+    """The operations that a fusion is made of. Negative dims count from the end.
+
+    A reduction takes `dims` or `dim`, each an int or a list; with neither it reduces every axis.
+    """

@@ -7,8 +7,7 @@ from typing import Any
 
 from ... import _core
 from ..._core import DType
-from ..._datatype import DataType, is_floating, wide_float
-from ..encoded.values import Encoded, parts_of
+from ..._datatype import DataType, is_floating
 from ..handles import Operand, Tensor, Value
 from ..recording import Call
 from .library_calls import LibraryCalls
@@ -36,14 +35,14 @@ class Attention(LibraryCalls):
             results: list[tuple[DType, Sequence[_core.Value | int]]]
             results = [
                 (q.dtype, sizes),
-                (wide_float(q.dtype), sizes[:-1]),
+                (q.dtype.compute_type, sizes[:-1]),
                 (DType.int64, [2]),
                 (DType.int64, []),
             ]
             return self._call_torch("sdpfa_fwd", _forward, [q, k, v], results, options)
 
         output, logsumexp, *state = call.fusion.as_one_operation("sdpfa_fwd", record)
-        found = call.results([output, logsumexp, *(Encoded(DataType.UInt64, (x,)) for x in state)])
+        found = call.results([output, logsumexp, *(call.fusion.cast(x, DType.uint64) for x in state)])
         return found[0], found[1], found[2], found[3]
 
     def sdpfa_bwd(
@@ -66,8 +65,8 @@ class Attention(LibraryCalls):
             call, query=query, key=key, value=value, grad_output=grad_output, output=output
         )
         rows = call.tensor("logsumexp", logsumexp)
-        if rows.dtype != wide_float(q.dtype):
-            call.reject("logsumexp", f"of dtype {wide_float(q.dtype).name}", logsumexp)
+        if rows.dtype != q.dtype.compute_type:
+            call.reject("logsumexp", f"of dtype {q.dtype.compute_type.name}", logsumexp)
         state = [_state(call, "philox_seed", philox_seed), _state(call, "philox_offset", philox_offset)]
         options = _options(call, dropout_p=dropout_p, is_causal=is_causal, scale=scale)
 
@@ -112,10 +111,10 @@ def _operands(call: Call, **given: Value) -> list[_core.Value]:
 
 
 def _state(call: Call, name: str, given: Value) -> _core.Value:
-    found = call.any_tensor(name, given)
+    found = call.tensor(name, given)
     if given.dtype() not in (DataType.UInt64, DataType.Int):
         call.reject(name, "UInt64 or Int", given)
-    return parts_of(found)[0]
+    return call.fusion.cast(found, DType.int64)
 
 
 def _options(call: Call, **given: Operand | None) -> list[_core.Value | float]:

@@ -33,7 +33,9 @@ class Elementwise:
     def cast(self, arg: Operand, dtype: DataType) -> Value:
         """Converts to another type. Floats round to the nearest even, or truncate to integers."""
         call = Call(self._recording, "cast")
-        return call.result(call.fusion.cast(call.operand("arg", arg), call.dtype("dtype", dtype)))
+        call.keep("arg", arg)
+        wanted = call.dtype("dtype", dtype)
+        return call.result(call.fusion.cast(call.castable(call.operand("arg", arg), wanted), wanted))
 
     def gelu(self, arg: Operand, approximate: Literal["none", "tanh"] = "none") -> Value:
         """The Gaussian error linear unit, as in PyTorch. It keeps the floating type of arg."""

@@ -12,7 +12,6 @@ from ..._core import DType
 from ..handles import Size, Value
 from ..recording import Call
 from .elementwise import Elementwise
-from .indexing import broadcast_size
 
 
 class LibraryCalls(Elementwise):
@@ -24,9 +23,7 @@ class LibraryCalls(Elementwise):
         a, b = _factors(call, arg1=arg1, arg2=arg2)
         with call.composite() as f:
             left, right = f.sizes(a), f.sizes(b)
-            short, batch = sorted((left[:-2], right[:-2]), key=len)
-            for k in range(-len(short), 0):
-                batch[k] = broadcast_size(f, batch[k], short[k])
+            batch = _core.op_broadcast_sizes(f, left[:-2], right[:-2])
             sizes = batch + left[-2:-1] + (right[-1:] if b.rank > 1 else [])
             (product,) = self._call_torch(
                 "matmul", lambda torch, *x: [torch.matmul(*x)], [a, b], [(a.dtype, sizes)]
@@ -62,15 +59,17 @@ class LibraryCalls(Elementwise):
         if isinstance(count, _core.Value) and "int" not in count.dtype.name:
             call.reject("k", "an integer", k)
         with call.composite() as f:
-            sizes = f.sizes(x)
+            keys, sizes = _keys(call, arg), f.sizes(x)
             sizes[axis] = f.cast(count, DType.int64)
             found = self._call_torch(
                 "topk",
                 lambda torch, x, k, dim, *flags: torch.topk(x, k, dim, *map(bool, flags)),
-                [x],
-                [(x.dtype, sizes), (DType.int64, sizes)],
+                [keys],
+                [(keys.dtype, sizes), (DType.int64, sizes)],
                 [count, *options],
             )
+            if x.dtype.is_encoded:
+                found[0] = _core.op_gather(f, x, found[1], axis)
             values, indices = call.results(found)
             return values, indices
 
@@ -85,7 +84,9 @@ class LibraryCalls(Elementwise):
             return [torch.argsort(x, dim=dim, descending=bool(descending), stable=bool(stable))]
 
         with call.composite() as f:
-            (order,) = self._call_torch("argsort", argsort, [x], [(DType.int64, f.sizes(x))], options)
+            (order,) = self._call_torch(
+                "argsort", argsort, [_keys(call, arg)], [(DType.int64, f.sizes(x))], options
+            )
             return call.result(order)
 
     def _call_torch(
@@ -120,11 +121,24 @@ class LibraryCalls(Elementwise):
         return values
 
 
+def _keys(call: Call, arg: Value) -> _core.Value:
+    """Gives a tensor that orders as arg does, in a type that PyTorch sorts."""
+    f, x = call.fusion, arg._value
+    if x.dtype.is_complex:
+        call.reject("arg", "real", arg)
+    if not x.dtype.is_encoded:
+        return x
+    keys = f.cast(x, DType.float32 if x.dtype.is_floating else DType.int64)
+    return f.map("bit_xor", [keys, -(2**63)]) if x.dtype == DType.uint64 else keys
+
+
 def _factors(call: Call, **given: Value) -> list[_core.Value]:
     values = [call.tensor(name, tensor) for name, tensor in given.items()]
     for name, tensor in given.items():
         if tensor.ndim == 0 and name != "bias":
             call.reject(name, "of rank 1 or more", tensor, ValueError)
+        if values[0].dtype.is_encoded and not values[0].dtype.is_complex:
+            call.reject(name, "of a dtype that PyTorch multiplies", tensor)
         if tensor._value.dtype != values[0].dtype:
             call.reject(name, f"of arg1's dtype {values[0].dtype.name}", tensor)
     return values

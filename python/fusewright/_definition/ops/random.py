@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import math
 import random
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ... import _core
 from ..._arrays import choose_place
 from ..._arrays.base import HOST
 from ..._core import DType
-from ..._datatype import DataType, is_floating, wide_float
+from ..._datatype import DataType
 from ..boundary import unsigned_bits
 from ..handles import Operand, Size, Tensor, Value
 from ..recording import Call
 from .elementwise import Elementwise
 
 _WORDS_PER_OFFSET = 4  # PyTorch's offset counts Philox's words, and ours its rounds
-_HIGH_WORDS = 2**62  # marks the stream of a Double's upper bits
 
 
 class Random(Elementwise):
@@ -39,7 +37,13 @@ class Random(Elementwise):
         call = Call(self._recording, "uniform")
         bounds = _scalars(call, minval=minval, maxval=maxval)
         return self._draw(
-            call, False, bounds, call.sizes("shape", shape), call.dtype("dtype", dtype), rng_seed, rng_offset
+            call,
+            _core.op_uniform,
+            bounds,
+            call.sizes("shape", shape),
+            call.dtype("dtype", dtype),
+            rng_seed,
+            rng_offset,
         )
 
     def normal(
@@ -56,14 +60,20 @@ class Random(Elementwise):
         call = Call(self._recording, "normal")
         moments = _scalars(call, mean=mean, std=std)
         return self._draw(
-            call, True, moments, call.sizes("shape", shape), call.dtype("dtype", dtype), rng_seed, rng_offset
+            call,
+            _core.op_normal,
+            moments,
+            call.sizes("shape", shape),
+            call.dtype("dtype", dtype),
+            rng_seed,
+            rng_offset,
         )
 
     def rand_like(self, arg: Value, *, rng_seed: Size | None = None, rng_offset: Size | None = None) -> Value:
         """Draws evenly from [0, 1), with the shape and the type of arg."""
         call = Call(self._recording, "rand_like")
         x = call.tensor("arg", arg)
-        return self._draw(call, False, [0, 1], call.fusion.sizes(x), x.dtype, rng_seed, rng_offset)
+        return self._draw(call, _core.op_uniform, [0, 1], call.fusion.sizes(x), x.dtype, rng_seed, rng_offset)
 
     def randn_like(
         self, arg: Value, *, rng_seed: Size | None = None, rng_offset: Size | None = None
@@ -71,23 +81,22 @@ class Random(Elementwise):
         """Draws from the standard normal distribution, with the shape and the type of arg."""
         call = Call(self._recording, "randn_like")
         x = call.tensor("arg", arg)
-        return self._draw(call, True, [0, 1], call.fusion.sizes(x), x.dtype, rng_seed, rng_offset)
+        return self._draw(call, _core.op_normal, [0, 1], call.fusion.sizes(x), x.dtype, rng_seed, rng_offset)
 
     def _draw(
         self,
         call: Call,
-        is_normal: bool,
+        distribution: Callable[..., _core.Value],
         parameters: Sequence[_core.Value | float],
         sizes: Sequence[_core.Value | int],
         dtype: DType,
         seed: Size | None,
         offset: Size | None,
     ) -> Value:
-        if not is_floating(dtype):
+        if not dtype.is_floating:
             call.reject("the dtype", "floating", DataType(dtype.name))
         if (seed is None) != (offset is None):
             call.reject("rng_offset", "given exactly when rng_seed is", offset, ValueError)
-        wide = wide_float(dtype)
         with call.composite() as f:
             if seed is None:
                 f.full(sizes, 0, dtype)  # checks the sizes while nothing needs taking back
@@ -95,42 +104,16 @@ class Random(Elementwise):
             else:
                 key = f.cast(call.size("rng_seed", seed), DType.int64)
                 stream = f.cast(call.size("rng_offset", offset), DType.int64)
-            unit = _unit(f, key, stream, sizes, wide, open_ends=is_normal)
-            a, b = (f.cast(parameter, wide) for parameter in parameters)
-            if is_normal:
-                standard = f.map("mul", [f.map("erfinv", [f.map("fma", [unit, 2, -1])]), math.sqrt(2)])
-                return call.result(f.cast(f.map("fma", [standard, b, a]), dtype))
-            drawn = f.cast(f.map("fma", [unit, f.map("sub", [b, a]), a]), dtype)
-            # Rounding may reach the upper bound, which is excluded.
-            return call.result(
-                f.map("where", [f.map("eq", [drawn, f.cast(b, dtype)]), f.cast(a, dtype), drawn])
-            )
+            return call.result(distribution(f, _core.Draw(key, stream, sizes, dtype), *parameters))
 
 
 def _scalars(call: Call, **given: Operand) -> list[_core.Value | float]:
     for name, value in given.items():
-        if isinstance(value, Tensor):
-            call.reject(name, "a scalar", value)
+        if isinstance(value, Tensor | complex) or (
+            isinstance(value, Value) and value._value.dtype.is_complex
+        ):
+            call.reject(name, "a scalar, and real", value)
     return [call.operand(name, value) for name, value in given.items()]
-
-
-def _unit(
-    f: _core.Fusion,
-    seed: _core.Value,
-    stream: _core.Value,
-    sizes: Sequence[_core.Value | int],
-    dtype: DType,
-    open_ends: bool,
-) -> _core.Value:
-    """Gives numbers in [0, 1) or (0, 1), with every digit of the type random."""
-    bits, digits = f.random(seed, stream, sizes), 24
-    if dtype == DType.float64:
-        high = f.cast(f.random(seed, f.map("bit_xor", [stream, _HIGH_WORDS]), sizes), DType.int64)
-        bits, digits = f.map("add", [f.map("shift_left", [high, 32]), f.cast(bits, DType.int64)]), 53
-    whole = f.map("bit_and", [bits, 2**digits - 1])
-    if open_ends:
-        whole = f.map("bit_or", [whole, 1])
-    return f.map("mul", [f.cast(whole, dtype), 2.0**-digits])
 
 
 def generator_state(inputs: Sequence[Any], device: object, draw_count: int) -> tuple[Any, int]:

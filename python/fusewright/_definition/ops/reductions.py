@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ... import _core
-from ..._datatype import DataType, is_floating, wide_float
+from ..._datatype import DataType
 from ..handles import Dims, Operand, Size, Value
-from ..recording import Call, Recording
+from ..recording import Call
 from .elementwise import Elementwise
 
 
@@ -79,7 +79,7 @@ class Reductions(Elementwise):
         axes = call.optional(call.axes, "dims", dims) if dim is None else call.axes("dim", dim)
         keep = call.flag("keepdim", keepdim)
         wanted = call.optional(call.dtype, "dtype", dtype)
-        return call.result(_core.op_reduce(call.fusion, name, x, axes, keep, wanted))
+        return call.result(_core.op_reduce(call.fusion, name, call.castable(x, wanted), axes, keep, wanted))
 
     def var(self, arg: Value, dims: Dims, correction: Operand = 1, keepdim: bool = False) -> Value:
         """Gives the variance, with the divisor max(count - correction, 0). Narrow floats give Float."""
@@ -170,42 +170,15 @@ class Reductions(Elementwise):
         """
         call = Call(self._recording, "batch_norm")
         x = call.tensor("arg", arg)
-        if x.rank < 2 or not is_floating(x.dtype):
-            call.reject(
-                "arg", "floating, and of rank 2 or more", arg, ValueError if x.rank < 2 else TypeError
-            )
         given = {"weight": weight, "bias": bias, "running_mean": running_mean, "running_var": running_var}
-        vectors = _channel_vectors(call, given)
+        for name, vector in given.items():
+            call.keep(name, vector)
+        vectors = [call.optional(call.tensor, name, vector) for name, vector in given.items()]
         rate, epsilon = call.operand("momentum", momentum), call.operand("eps", eps)
-        _check_running(call, self._recording, running_mean, running_var, call.flag("training", training))
-        channel = x.rank - 1 if call.flag("channels_last", channels_last) else 1
-        axes = [k for k in range(x.rank) if k != channel]
-        wide = wide_float(x.dtype)
-        with call.composite() as f:
-            for name, vector in vectors.items():
-                f.expect_sizes(vector, [f.size(x, channel)], name)
-            x = f.cast(x, wide)
-            widened = {name: f.cast(vector, wide) for name, vector in vectors.items()}
-            if training or running_mean is None:
-                variance, mean = f.var_mean(x, axes, 0, False)
-            else:
-                variance, mean = widened["running_var"], widened["running_mean"]
-            inverse_deviation = f.map("rsqrt", [f.map("add", [variance, f.cast(epsilon, wide)])])
-            steps = [("sub", mean), ("mul", inverse_deviation)]
-            steps += [
-                (op, widened[name]) for op, name in (("mul", "weight"), ("add", "bias")) if name in widened
-            ]
-            result = x
-            for op, vector in steps:
-                result = f.map(op, [result, f.unsqueeze(vector, axes)])
-            if training and running_mean is not None:
-                count = f.cast(f.count(x, axes), wide)
-                unbiased = f.map("mul", [variance, f.map("div", [count, f.map("sub", [count, 1])])])
-                for name, new in (("running_mean", mean), ("running_var", unbiased)):
-                    blended = _core.op_apply(f, "lerp", [widened[name], new, f.cast(rate, wide)])
-                    _core.op_alias_output(f, blended, vectors[name])
-            normalized, used_mean, used_scale = call.results([result, mean, inverse_deviation])
-            return normalized, used_mean, used_scale
+        how = _core.BatchNorm(*vectors, rate, epsilon, call.flag("training", training))
+        channel = -1 if call.flag("channels_last", channels_last) else 1
+        normalized, mean, scale = call.results(_core.op_batch_norm(call.fusion, x, channel, how))
+        return normalized, mean, scale
 
 
 def _variance_arguments(
@@ -228,30 +201,3 @@ def _normalized_sizes(
     if given is None:
         return [-1] * (max(parameter.rank, 1) if parameter else 1)
     return call.sizes("normalized_shape", given)
-
-
-def _channel_vectors(call: Call, given: dict[str, Value | None]) -> dict[str, _core.Value]:
-    vectors = {}
-    for name, vector in given.items():
-        call.keep(name, vector)
-        if vector is not None:
-            vectors[name] = call.tensor(name, vector)
-            if vector.ndim != 1:
-                call.reject(name, "of rank 1", vector, ValueError)
-    return vectors
-
-
-def _check_running(
-    call: Call, recording: Recording, mean: Value | None, variance: Value | None, training: bool
-) -> None:
-    if (mean is None) != (variance is None):
-        call.reject("running_var", "given exactly when running_mean is", variance, ValueError)
-    if mean is None or variance is None or not training:
-        return
-    # An update cannot be taken back, so both are checked before the first.
-    written = call.fusion.written_inputs
-    free = [value for position, value in enumerate(recording.inputs) if position not in written]
-    for name, vector in (("running_mean", mean), ("running_var", variance)):
-        if vector._value not in free:
-            call.reject(name, "an input that nothing else overwrites, in training", vector, ValueError)
-        free.remove(vector._value)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ... import _core
 from ..._core import DType
-from ..._datatype import is_floating, wide_float
+from ..._datatype import is_floating
 from ..handles import Operand, Size, Tensor, Value
 from ..recording import Call
 from .elementwise import Elementwise
@@ -22,34 +22,26 @@ class Sequences(Elementwise):
 
     def cumsum(self, arg: Value, dim: int, init: Operand | None = None) -> Value:
         """Gives the running sums, starting from `init`. Bools and integers give Int."""
-        return self._scan("cumsum", "add", arg, dim, init)
+        return self._scan("cumsum", arg, dim, init)
 
     def cumprod(self, arg: Value, dim: int, init: Operand | None = None) -> Value:
         """Gives the running products, starting from `init`. Bools and integers give Int."""
-        return self._scan("cumprod", "mul", arg, dim, init)
+        return self._scan("cumprod", arg, dim, init)
 
     def cummin(self, arg: Value, dim: int, init: Operand | None = None) -> Value:
         """Gives the smallest value so far, starting from `init`. NaN wins."""
-        return self._scan("cummin", "min", arg, dim, init)
+        return self._scan("cummin", arg, dim, init)
 
     def cummax(self, arg: Value, dim: int, init: Operand | None = None) -> Value:
         """Gives the largest value so far, starting from `init`. NaN wins."""
-        return self._scan("cummax", "max", arg, dim, init)
+        return self._scan("cummax", arg, dim, init)
 
-    def _scan(self, name: str, combine: str, arg: Value, dim: int, init: Operand | None) -> Value:
+    def _scan(self, name: str, arg: Value, dim: int, init: Operand | None) -> Value:
         call = Call(self._recording, name)
         x = call.tensor("arg", arg)
         axis = call.axis_of("dim", dim, max(x.rank, 1))
         first = call.optional(call.operand, "init", init)
-        if isinstance(init, Tensor):
-            call.reject("init", "a scalar", init)
-        dtype = DType.int64 if combine in ("add", "mul") and not is_floating(x.dtype) else x.dtype
-        wide = wide_float(dtype) if is_floating(dtype) else dtype
-        with call.composite() as f:
-            scanned = f.scan(combine, f.cast(x, wide), axis)
-            if first is not None:
-                scanned = f.map(combine, [f.cast(first, wide), scanned])
-            return call.result(f.cast(scanned, dtype))
+        return call.result(_core.op_scan(call.fusion, name, x, axis, first))
 
     def linear_recurrence(
         self, a: Operand, b: Operand, dim: int, init: Operand | None = None, reverse: bool = False

@@ -103,8 +103,10 @@ class Shapes(Elementwise):
         """Makes a tensor in which every element is `fill_value`."""
         call = Call(self._recording, "full")
         sizes = call.sizes("shape", shape)
-        fill = call.operand("fill_value", fill_value)
-        return call.result(call.fusion.full(sizes, fill, call.dtype("dtype", dtype)))
+        call.keep("fill_value", fill_value)
+        wanted = call.dtype("dtype", dtype)
+        fill = call.castable(call.operand("fill_value", fill_value), wanted)
+        return call.result(call.fusion.full(sizes, fill, wanted))
 
     def iota(
         self,
@@ -116,6 +118,8 @@ class Shapes(Elementwise):
         """Makes the `length` values start, start + step, ...; by default 0, 1, ..."""
         call = Call(self._recording, "iota")
         count = call.size("length", length)
+        if dtype is DataType.UInt64:
+            call.allow_unsigned(_core.DType.uint64)
         first = call.optional(call.operand, "start", start)
         stride = call.optional(call.operand, "step", step)
         return call.result(_core.op_iota(call.fusion, count, first, stride, call.dtype("dtype", dtype)))

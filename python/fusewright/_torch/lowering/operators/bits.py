@@ -10,7 +10,7 @@ from torch.fx import Node
 
 from ...._core import DType, Value
 from ..aliases import base_of, overwrites_input
-from ..context import TORCH_DTYPES, Context
+from ..context import Context
 from ..registry import TRANSLATIONS, Declined, translates
 from .terms import Term, is_floating, positions, term, widened
 from .tracing import decomposes
@@ -32,18 +32,13 @@ _CASTS = (aten._to_copy.default, prims.convert_element_type.default)
 _MOVERS = ("clone", "where", "masked_fill", "neg", "abs", "copysign", "nan_to_num")
 
 
-def width_of(dtype: DType) -> int:
-    """Gives the bits of one element in memory."""
-    return 8 * TORCH_DTYPES[dtype].itemsize
-
-
 def _reinterpreted(x: Term, dtype: DType) -> Term:
     return Term(x.fusion, x.fusion.reinterpret(x.value, dtype))
 
 
 def bits_of(x: Term) -> Term:
     """Gives the signed integer of the same width and bits. A narrow float's NaN may lose its payload."""
-    integer = _INTEGER_OF_WIDTH[width_of(x.dtype)]
+    integer = _INTEGER_OF_WIDTH[x.dtype.bits]
     if x.dtype not in _NARROW:
         return _reinterpreted(x, integer) if is_floating(x.dtype) else x.to(integer)
     (exponent, fraction), wide = _NARROW[x.dtype], x.to(DType.float32)
@@ -54,7 +49,7 @@ def bits_of(x: Term) -> Term:
 
 
 def _from_bits(bits: Term, dtype: DType) -> Term:
-    bits = bits.to(_INTEGER_OF_WIDTH[width_of(dtype)])
+    bits = bits.to(_INTEGER_OF_WIDTH[dtype.bits])
     if dtype not in _NARROW:
         return _reinterpreted(bits, dtype) if is_floating(dtype) else bits.to(dtype)
     (exponent, fraction), wide = _NARROW[dtype], bits.to(DType.int32)
@@ -72,7 +67,7 @@ def _from_bits(bits: Term, dtype: DType) -> Term:
 
 def _regrouped(context: Context, bits: Term) -> Term:
     """Splits or joins the elements of the last axis, low bits first, to the result's width."""
-    fusion, old, new = context.fusion, width_of(bits.dtype), width_of(context.dtype)
+    fusion, old, new = context.fusion, bits.dtype.bits, context.dtype.bits
     if old > new:
         shifts = (positions(context, old // new) * new).to(bits.dtype)
         parts = Term(fusion, fusion.unsqueeze(bits.value, [-1])).map("shift_right", shifts)
@@ -130,7 +125,7 @@ def _view_as_type(context: Context, x: Value, _: torch.dtype) -> Value:
     if not _can_fuse(context.node, x.dtype, context.dtype):
         raise Declined  # to PyTorch's view of the stored tensor, which runs no kernel
     bits = bits_of(Term(context.fusion, x))
-    if width_of(x.dtype) != width_of(context.dtype):
+    if x.dtype.bits != context.dtype.bits:
         bits = _regrouped(context, bits)
     return _from_bits(bits, context.dtype).value
 

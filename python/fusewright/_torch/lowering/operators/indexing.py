@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ...._core import DType, Value
+from ...._core import DType, Value, op_index, op_index_put, op_take
 from ...private import is_known
 from ..context import Context, Operand, Size
 from ..registry import Declined, translates
@@ -60,7 +60,7 @@ def _index_select(context: Context, x: Value, axis: int, index: Value) -> Value:
 
 @translates(aten.embedding.default)
 def _embedding(context: Context, table: Value, index: Value, *_: Any) -> Value:
-    return context.fusion.gather(table, context.shape, [context.fusion.unsqueeze(index, [-1]), index.rank])
+    return op_take(context.fusion, table, index, 0, False)
 
 
 @translates(aten.embedding_dense_backward.default, expensive=True)
@@ -86,32 +86,16 @@ def _is_mask(index: Value | None) -> bool:
     return index is not None and index.dtype in (DType.bool, DType.uint8)
 
 
-def _advanced(
-    context: Context, x: Value, indices: list[Value | None]
-) -> tuple[list[Size], list[int | Value]]:
-    """Gives the shape of x[indices], and the subscripts that pick it."""
-    given = {axis: index for axis, index in enumerate(indices) if index is not None}
-    device = context.meta(x).device
-    if not given or any(_is_mask(i) or (i.rank and context.meta(i).device != device) for i in given.values()):
+def _check_indices(context: Context, x: Value, indices: list[Value | None]) -> None:
+    given, device = [index for index in indices if index is not None], context.meta(x).device
+    if not given or any(_is_mask(i) or (i.rank and context.meta(i).device != device) for i in given):
         raise Declined
-    fusion = context.fusion
-    block = context.sizes(torch.broadcast_shapes(*(context.meta(index).shape for index in given.values())))
-    # The indices' axes take the place of the indexed ones if those are neighbours, and else come first.
-    start = min(given) if max(given) - min(given) < len(given) else 0
-    kept = [axis for axis in range(x.rank) if axis not in given]
-    own = context.shape_of(x)
-    sizes = [own[axis] for axis in kept[:start]] + block + [own[axis] for axis in kept[start:]]
-    subscripts: dict[int, int | Value] = {
-        axis: k if k < start else k + len(block) for k, axis in enumerate(kept)
-    }
-    for axis, index in given.items():
-        subscripts[axis] = fusion.unsqueeze(index, range(index.rank, index.rank + len(kept) - start))
-    return sizes, [subscripts[axis] for axis in range(x.rank)]
 
 
 @translates(aten.index.Tensor, aten._unsafe_index.Tensor)
 def _index(context: Context, x: Value, indices: list[Value | None]) -> Value:
-    return context.fusion.gather(x, *_advanced(context, x, indices), wrap=True)
+    _check_indices(context, x, indices)
+    return op_index(context.fusion, x, indices, True)
 
 
 def _put_under_mask(
@@ -134,10 +118,8 @@ def _index_put(
 ) -> Value:
     if any(map(_is_mask, indices)):
         return _put_under_mask(context, x, indices, values, add)
-    fusion = context.fusion
-    sizes, subscripts = _advanced(context, x, indices)
-    values = fusion.squeeze(context.cast(values, x.dtype), range(values.rank - len(sizes)))
-    return fusion.scatter(x, fusion.expand(values, sizes), subscripts, "add" if add else "copy", wrap=True)
+    _check_indices(context, x, indices)
+    return op_index_put(context.fusion, x, indices, context.cast(values, x.dtype), "add" if add else "copy")
 
 
 def _combined(

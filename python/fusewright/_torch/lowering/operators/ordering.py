@@ -10,7 +10,7 @@ from ...._core import DType, Value
 from ...private import is_known
 from ..context import Context, Operand, Size
 from ..registry import Declined, translates
-from .bits import bits_of, width_of
+from .bits import bits_of
 from .promotion import common_type
 from .terms import Term, integer, is_floating, term, widened
 
@@ -24,7 +24,7 @@ _MOST_MEMBERS = 256
 
 def _keys(x: Term) -> Term:
     """Gives signed integers in the order of x, with NaN last, that fit in the width of x."""
-    width, bits = width_of(x.dtype), bits_of(x)
+    width, bits = x.dtype.bits, bits_of(x)
     largest = 2 ** (width - 1) - 1
     if is_floating(x.dtype):
         is_nan = x.to(DType.float64 if width == 64 else DType.float32).is_nan()
@@ -39,7 +39,7 @@ def _smallest(context: Context, x: Value, axes: Sequence[int], skipped: Term) ->
 
     Its key is the greatest that has at most so many below it, and is found from the top digit down.
     """
-    keys, width = _keys(Term(context.fusion, x)), width_of(x.dtype)
+    keys, width = _keys(Term(context.fusion, x)), x.dtype.bits
     counter = DType.int32 if is_known(context.meta(x).numel() < 2**31) else DType.int64
     found, allowed = term(context, -(2 ** (width - 1)), keys.dtype), skipped.to(counter)
     for shift in range(width - _DIGIT, -1, -_DIGIT):
