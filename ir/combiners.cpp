@@ -96,10 +96,7 @@ constexpr Combiner kSumSquares = {
     .combine = Op::Add,
     .combine_second = Op::Add,
     .counts = true,
-    .statistic =
-        [](Arithmetic& a, Id sum, Id count) {
-          return a.map(Op::Div, {sum, a.map(Op::Max, {count, a.constant_like(count, Scalar::integer(1))})});
-        },
+    .statistic = [](Arithmetic& a, Id sum, Id count) { return a.map(Op::Div, {sum, count}); },
     .lift = [](Arithmetic& a, const Element& e) -> std::vector<Id> {
       const Id deviation = a.map(Op::Sub, {e.operands[0], e.statistic});
       return {deviation, deviation};

@@ -75,6 +75,7 @@ struct Combiner {
   int operands = 1;             // of one shape and type; `combine` reduces the first
   bool finds_position = false;  // the second result is an int64; otherwise the operands are floats
   bool counts = false;          // needs the number of elements
+  // `count` is at least 1, even before the first element.
   Id (*statistic)(Arithmetic&, Id first, Id count) = [](Arithmetic&, Id first, Id) { return first; };
   // Gives the element's term, or two factors of it, which kernels accumulate by fma.
   std::vector<Id> (*lift)(Arithmetic&, const Element&) = nullptr;

@@ -36,6 +36,7 @@ std::array<InstructionId, 3> lower_online_reduction(InstructionBuilder& builder,
   InstructionArithmetic arithmetic(builder);
   Instruction second = builder[first];
   InstructionId counted = kNoInstruction;
+  InstructionId divisor = kNoInstruction;
   if (combiner.counts) {
     second.count = builder.add({.kind = InstructionKind::Count,
                                 .dtype = count < INT32_MAX ? DType::Int32 : DType::Int64,
@@ -45,9 +46,10 @@ std::array<InstructionId, 3> lower_online_reduction(InstructionBuilder& builder,
                                 .partial = second.partial,
                                 .root = second.root});
     counted = builder.cast(second.count, second.dtype);
+    divisor = builder.map(Op::Max, {counted, builder.constant(Scalar::integer(1), second.dtype)});
   }
   second.op = *combiner.combine_second;
-  second.statistic = combiner.statistic(arithmetic, first, counted);
+  second.statistic = combiner.statistic(arithmetic, first, divisor);
   second.operands = combiner.lift(
       arithmetic, {.operands = std::move(operands),
                    .position = combiner.finds_position ? builder.position(position) : kNoInstruction,

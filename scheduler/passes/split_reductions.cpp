@@ -180,10 +180,11 @@ std::vector<NodeId> merge_partials(Builder& b, const Reduce& how, const std::vec
   if (!combiner.is_online()) return {first};
   const NodeId total = b.constant(Scalar::integer(count), b.dtype(first), b.shape(first), true);
   const NodeId own_count = combiner.counts ? partials[2] : -1;
+  const NodeId divisor = combiner.counts ? b.map(Op::Max, {own_count, b.constant_like(own_count, 1)}) : -1;
   const NodeId term = combiner.rescale(
       b, {.total = partials[1],
           .count = own_count,
-          .old_statistic = combiner.statistic(b, partials[0], own_count),
+          .old_statistic = combiner.statistic(b, partials[0], divisor),
           .new_statistic = b.broadcast(combiner.statistic(b, first, total), b.shape(partials[0])),
           .rate = how.rate});
   const NodeId second = b.reduce(plain_reducer(*combiner.combine_second), term, {axis});

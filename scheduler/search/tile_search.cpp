@@ -81,7 +81,7 @@ class TileSearch {
 
   void choose_vectors() {
     for (VectorChoice& choice :
-         vector_choices(domain_, {uses_heuristics_ && !is_small_, fixed_, may_stage_})) {
+         vector_choices(domain_, {uses_heuristics_ && !is_small_, fixed_, may_stage_, chunks_.has_value()})) {
       tile_ = std::move(choice.tile);
       shapes_ = std::move(choice.shapes);
       for (int threads = std::min(kSmallestBlock, device_.max_threads_per_block / 2);

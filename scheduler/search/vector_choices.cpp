@@ -1,6 +1,7 @@
 #include "scheduler/search/vector_choices.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "scheduler/domain/dimensions.h"
 #include "scheduler/tiling/segmented.h"
@@ -50,7 +51,11 @@ std::vector<Tile> every_combination(const Domain& domain, const VectorRules& rul
   std::vector<Tile> tiles(1);
   if (rules.fixed) tiles[0].splits.push_back(rules.fixed->split);
   for (int d = length(tiles[0].splits); d < domain.rank(); ++d) {
-    const WidthOptions options = width_options(domain, d, rules.prefers_vectors);
+    WidthOptions options = width_options(domain, d, rules.prefers_vectors);
+    if (d == 0 && rules.tries_every_width) {
+      for (int width = std::exchange(options, {}).back().first; width >= 1; width /= 2)
+        options.emplace_back(width, false);
+    }
     std::vector<Tile> longer;
     for (const Tile& tile : tiles) {
       for (const auto& [width, peels] : options) {

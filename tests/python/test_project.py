@@ -97,7 +97,7 @@ def test_the_python_package_has_no_import_cycle():
 
 def test_the_architecture_page_lists_the_layers_in_order():
     page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
-    assert re.findall(r"^\| `(\w+)/` \|", page, re.MULTILINE) == LAYERS
+    assert re.findall(r"^\| `([a-z]\w+)/` \| [^|]+ \| `\1/", page, re.MULTILINE) == LAYERS
 
 
 def test_definition_benchmark_checks_all_six_workloads(evaluator, tmp_path):

@@ -1,4 +1,4 @@
-"""The types, and the table of elementwise operations as ir/ops.h has it."""
+"""The plain types, and their elementwise operations as ir/ops.h has them."""
 
 import re
 from pathlib import Path
@@ -41,7 +41,7 @@ class Op(NamedTuple):
 def _read_table() -> dict[str, Op]:
     header = (Path(__file__).parents[2] / "ir" / "ops.h").read_text(encoding="utf-8")
     rows = re.findall(r"ROW\(\w+, +(\w+), +(\d), +(\w+),", header)
-    return {name: Op(name, int(arity), rule) for name, arity, rule in rows}
+    return {name: Op(name, int(arity), rule) for name, arity, rule in rows if rule in _TYPES_BY_RULE}
 
 
 OPS = _read_table()

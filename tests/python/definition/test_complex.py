@@ -1,4 +1,4 @@
-"""The encoded types, which are the complex ones, the wide unsigned ones and Float8_e8m0fnu, in the definition API."""
+"""The encoded types in the definition API: complex, wide unsigned and Float8_e8m0fnu."""
 
 import itertools
 import math
@@ -136,7 +136,7 @@ def test_layouts_aliases_and_host_scalars(executor, dtype):
     assert_same(inputs[1], a * (1 + 2j) + b.conj())
     for position, wrong, error, message in [
         (2, inputs[2].real, TypeError, "input 2 must have dtype complex"),
-        (2, inputs[1], ValueError, r"input 2 must have shape \[-1\]"),
+        (2, inputs[1], ValueError, "input 2 must have rank 1"),
         (1, inputs[1].conj(), ValueError, "input 1 is overwritten"),
         (0, 1j, TypeError, "input 0 must be a PyTorch tensor"),
     ]:
@@ -182,11 +182,11 @@ def test_what_complex_values_refuse():
     for define, message in [
         (lambda: z < z, "lt: the operands must be real"),
         (lambda: fd.ops.max(z), "max: arg must be real"),
-        (lambda: fd.ops.softmax(z), "softmax: arg must be of another dtype than complex64"),
-        (lambda: fd.ops.pad(x, [1, 1], 1j), "pad: value must be of dtype float32"),
-        (lambda: fd.ops.cat([z, x]), "cat: tensors must be of one dtype"),
+        (lambda: fd.ops.softmax(z), "softmax: arg must be real"),
+        (lambda: fd.ops.pad(x, [1, 1], 1j), "pad: value must be real"),
+        (lambda: fd.ops.cat([z, x]), "cat: tensor 1 must have dtype complex64"),
         (lambda: fd.ops.complex(x, 1.0), "complex: imag must be of real's dtype"),
-        (lambda: fd.ops.rand_like(z), "rand_like: arg must be"),
+        (lambda: fd.ops.rand_like(z), "rand_like: the dtype must be floating"),
     ]:
         with pytest.raises(TypeError, match=message):
             define()

@@ -135,7 +135,7 @@ BAD_DEFINITIONS = [
     (lambda fd, x: fd.define_tensor([2, 3], [1]), ValueError, "strides must be as many as"),
     (lambda fd, x: fd.define_tensor([-1], [1]), ValueError, "sizes must be 0 or more"),
     (lambda fd, x: fd.from_pytorch([1.0]), TypeError, "a PyTorch tensor or a NumPy array"),
-    (lambda fd, x: fd.from_pytorch(MATRIX.astype("uint16")), TypeError, "but is 'uint16'"),
+    (lambda fd, x: fd.from_pytorch(MATRIX.astype("m8[s]")), TypeError, "but is 'timedelta64"),
     (lambda fd, x: fd.define_scalar("1"), TypeError, "value must be a bool, an int, a float or a complex"),
     (lambda fd, x: fd.add_output(1.0), TypeError, "output must be a tensor"),
     (lambda fd, x: fd.add_output(other_tensor()), ValueError, "output must belong to this fusion"),

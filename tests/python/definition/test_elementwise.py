@@ -152,7 +152,7 @@ def test_every_operation_is_checked_and_the_rest_are_refused():
         for name in every_binary - binary.keys():
             with pytest.raises(TypeError, match=f"{name}: the operands must be"):
                 getattr(fd.ops, name)(x, x)
-    assert checked - {"clamp"} | {"imag"} == {op.name for op in _core.ELEMENTWISE_OPS if op.name}
+    assert checked - {"clamp"} | {"imag", "complex"} == {op.name for op in _core.ELEMENTWISE_OPS if op.name}
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32, torch.float64], ids=str)
