@@ -115,13 +115,13 @@ Kernel single_kernel(const Body& body, const BodyOptions& options) {
 
 }  // namespace
 
-Kernel generate_kernel(const Launch& launch, const Device& device, Form form) {
+Kernel generate_kernel(const Launch& launch, const Device& device, ShapeForm form) {
   const bool is_dependent_launch = device.architecture >= kFirstDependentLaunchArchitecture;
   Kernel kernel = launch.bodies.size() == 1
                       ? single_kernel(launch.bodies[0], {form, is_dependent_launch})
-                      : horizontal_kernel(launch, {Form::Dynamic, is_dependent_launch, true});
+                      : horizontal_kernel(launch, {ShapeForm::Dynamic, is_dependent_launch, true});
   kernel.is_dependent_launch = is_dependent_launch;
-  fill_in_fixed_numbers(kernel.arguments);
+  resolve_immediates(kernel.arguments);
   return kernel;
 }
 

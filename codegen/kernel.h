@@ -11,7 +11,7 @@
 namespace fusewright {
 
 // Static or dynamic shapes. The choice changes neither the tile nor the bits of a result.
-enum class Form : uint8_t {
+enum class ShapeForm : uint8_t {
   Static,   // sizes and strides are literals, except for the outermost extent
   Dynamic,  // they are parameters
 };
@@ -40,6 +40,6 @@ struct Kernel {
   std::vector<Argument> arguments;  // a horizontal fusion takes them all in one table parameter
 };
 
-Kernel generate_kernel(const Launch& launch, const Device& device, Form form);
+Kernel generate_kernel(const Launch& launch, const Device& device, ShapeForm form);
 
 }  // namespace fusewright

@@ -7,7 +7,7 @@
 
 namespace fusewright {
 
-KernelCache::Entry& KernelCache::entry_for(const Launch& launch, Form form) {
+KernelCache::Entry& KernelCache::entry_for(const Launch& launch, ShapeForm form) {
   std::vector<const Domain*> domains;
   std::vector<Tile> tiles;
   for (const Body& body : launch.bodies) {
@@ -22,7 +22,7 @@ KernelCache::Entry& KernelCache::entry_for(const Launch& launch, Form form) {
   return entries.back();
 }
 
-Kernel KernelCache::generate(const Launch& launch, Form form) {
+Kernel KernelCache::generate(const Launch& launch, ShapeForm form) {
   Entry& entry = entry_for(launch, form);
   std::vector<Location> locations;
   for (const Body& body : launch.bodies)
@@ -42,7 +42,7 @@ Kernel KernelCache::generate(const Launch& launch, Form form) {
     if (argument.kind == Argument::Kind::Pointer || argument.kind == Argument::Kind::Value)
       argument.location = locations[argument.location.buffer];
   }
-  fill_in_fixed_numbers(kernel.arguments);
+  resolve_immediates(kernel.arguments);
   return kernel;
 }
 

@@ -16,7 +16,7 @@ class KernelCache {
   explicit KernelCache(const Device& device) : device_(device) {}
 
   // The launch's domains must outlive the cache.
-  Kernel generate(const Launch& launch, Form form);
+  Kernel generate(const Launch& launch, ShapeForm form);
 
  private:
   struct Entry {
@@ -25,11 +25,11 @@ class KernelCache {
     Kernel kernel;  // in place of a buffer, each location has the tensor's number within the launch
   };
 
-  Entry& entry_for(const Launch& launch, Form form);
+  Entry& entry_for(const Launch& launch, ShapeForm form);
 
   const Device& device_;
   std::mutex mutex_;
-  std::map<std::pair<Form, std::vector<const Domain*>>, std::list<Entry>> entries_;
+  std::map<std::pair<ShapeForm, std::vector<const Domain*>>, std::list<Entry>> entries_;
 };
 
 }  // namespace fusewright

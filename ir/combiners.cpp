@@ -91,11 +91,11 @@ constexpr Combiner kMaxWeightedSumExp = {
     .finish = [](Arithmetic& a, Id max, Id sum) { return nan_if_masked(a, max, times(a, sum, kHeadroom)); }};
 
 // sum v; sum((v - mean v)^2), by Welford's method for chunks.
-constexpr Combiner kSumSquares = {
+constexpr Combiner kMoments = {
     .name = "moments",
     .combine = Op::Add,
     .combine_second = Op::Add,
-    .counts = true,
+    .needs_count = true,
     .statistic = [](Arithmetic& a, Id sum, Id count) { return a.map(Op::Div, {sum, count}); },
     .lift = [](Arithmetic& a, const Element& e) -> std::vector<Id> {
       const Id deviation = a.map(Op::Sub, {e.operands[0], e.statistic});
@@ -115,7 +115,7 @@ constexpr std::array kCombiners = {Combiner{"sum", Op::Add},
                                    position_of("argmax", Op::Max),
                                    kMaxSumExp,
                                    kMaxWeightedSumExp,
-                                   kSumSquares};
+                                   kMoments};
 
 }  // namespace
 

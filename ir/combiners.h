@@ -21,17 +21,7 @@
 namespace fusewright {
 
 // In the order of the table.
-enum class Reducer : uint8_t {
-  Sum,
-  Prod,
-  Min,
-  Max,
-  ArgMin,
-  ArgMax,
-  MaxSumExp,
-  MaxWeightedSumExp,
-  SumSquares
-};
+enum class Reducer : uint8_t { Sum, Prod, Min, Max, ArgMin, ArgMax, MaxSumExp, MaxWeightedSumExp, Moments };
 
 // What a combiner computes with. Each implementation numbers its own kind of value: nodes of a graph,
 // instructions of a kernel, expressions of the loop IR, or tensors on the host.
@@ -61,7 +51,7 @@ struct Combiner {
   // A second result so far, whose statistic changes.
   struct Partial {
     Id total = -1;
-    Id count = -1;  // of its elements, in their type; only with `counts`
+    Id count = -1;  // of its elements, in their type; only with `needs_count`
     Id old_statistic = -1;
     Id new_statistic = -1;
     double rate = 1;
@@ -74,7 +64,7 @@ struct Combiner {
   std::optional<Op> combine_second;
   int operands = 1;             // of one shape and type; `combine` reduces the first
   bool finds_position = false;  // the second result is an int64; otherwise the operands are floats
-  bool counts = false;          // needs the number of elements
+  bool needs_count = false;     // needs the number of elements
   // `count` is at least 1, even before the first element.
   Id (*statistic)(Arithmetic&, Id first, Id count) = [](Arithmetic&, Id first, Id) { return first; };
   // Gives the element's term, or two factors of it, which kernels accumulate by fma.

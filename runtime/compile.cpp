@@ -18,10 +18,10 @@ constexpr int kMaxTries = 4;
 
 Kernel kernel_by_rule(const Launch& launch, KernelCache& cache, FormRule rule, const Backend& backend) {
   if (rule != FormRule::Dynamic) {
-    Kernel static_kernel = cache.generate(launch, Form::Static);
+    Kernel static_kernel = cache.generate(launch, ShapeForm::Static);
     if (rule == FormRule::Static || backend.has_compiled(static_kernel)) return static_kernel;
   }
-  return cache.generate(launch, Form::Dynamic);
+  return cache.generate(launch, ShapeForm::Dynamic);
 }
 
 int compile_or_dump(const Kernel& kernel, Backend& backend) {
@@ -86,7 +86,7 @@ int choose_schedule(int schedules, const std::function<int(int)>& spilled_bytes)
   return best;
 }
 
-CompiledPlan generate_kernels(Plan plan, Form form) {
+CompiledPlan generate_kernels(Plan plan, ShapeForm form) {
   std::vector<KernelChoice> choices(plan.steps.size());
   KernelCache cache(plan.device);
   for (const int step : segment_steps(plan)) {

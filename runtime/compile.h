@@ -17,7 +17,7 @@ enum class FormRule : uint8_t {
 };
 
 // Each segment's cheapest schedule. Compiles nothing.
-CompiledPlan generate_kernels(Plan plan, Form form);
+CompiledPlan generate_kernels(Plan plan, ShapeForm form);
 // Each segment's cheapest schedule that does not spill, compiled on several threads.
 CompiledPlan compile_kernels(Plan plan, FormRule rule, Backend& backend);
 

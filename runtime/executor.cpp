@@ -80,7 +80,8 @@ std::shared_ptr<const Program> Executor::build(std::span<const InputFacts> input
     Plan plan = make_plan(std::move(simplified), device, planning, plan_cache_.get());
     const FormRule rule = form_rule(target);
     if (tunes)
-      autotune(plan, rule == FormRule::Static ? Form::Static : Form::Dynamic, target.ordinal, stream);
+      autotune(plan, rule == FormRule::Static ? ShapeForm::Static : ShapeForm::Dynamic, target.ordinal,
+               stream);
     return kernel_program(compile_kernels(std::move(plan), rule, backend), backend);
   } catch (const std::exception&) {
     rethrow_with_graph(graph);
@@ -107,7 +108,7 @@ CompiledPlan Executor::plan(std::span<const InputFacts> inputs, const Device& de
     verify(graph);
     CompiledPlan compiled =
         generate_kernels(make_plan(run_graph_passes(graph), device, options_.planning, plan_cache_.get()),
-                         options_.dynamic ? Form::Dynamic : Form::Static);
+                         options_.dynamic ? ShapeForm::Dynamic : ShapeForm::Static);
     if (const char* folder = dump_folder()) dump_plan(folder, compiled, device.architecture);
     return compiled;
   } catch (const std::exception&) {

@@ -32,9 +32,9 @@ bool is_alike(const Graph& first, const Graph& second) {
 
 // A horizontal fusion was filled up to the parameter limit at the old sizes, so no member may grow.
 bool needs_more_parameters(const Schedules& next, const Schedules& old) {
-  const auto slots = [](const Launch& launch) { return parameter_slots(launch.bodies[0]); };
-  return !std::ranges::equal(next.ranked[0].launches, old.ranked[0].launches, std::less_equal{}, slots,
-                             slots);
+  const auto words = [](const Launch& launch) { return parameter_words(launch.bodies[0]); };
+  return !std::ranges::equal(next.ranked[0].launches, old.ranked[0].launches, std::less_equal{}, words,
+                             words);
 }
 
 std::optional<Decisions> retarget_decisions(const Decisions& old, const SubgraphExtractor& extractor,

@@ -47,7 +47,7 @@ std::vector<std::string> kinds_of(const Domain& domain, const Tile& tile) {
   if (tile.peels) kinds.emplace_back("peeled");
   if (tile.staged.any()) kinds.emplace_back("staged");
   if (tile.prefetch) kinds.emplace_back("prefetch");
-  if (tile.hold == Hold::Results) kinds.emplace_back("keeps results");
+  if (tile.keeps == Keeps::Results) kinds.emplace_back("keeps results");
   return kinds;
 }
 

@@ -7,7 +7,7 @@
 #include "ir/passes/index_checks.h"
 #include "ir/support/error.h"
 #include "scheduler/fusion/horizontal.h"
-#include "scheduler/passes/split_reductions.h"
+#include "scheduler/passes/decompose.h"
 #include "scheduler/plan_cache.h"
 
 namespace fusewright {

@@ -30,7 +30,7 @@ struct Split {
 };
 
 // What stays in registers from one pass to the next.
-enum class Hold : uint8_t {
+enum class Keeps : uint8_t {
   Loads,    // the loaded inputs, still packed; values derived from them are recomputed
   Results,  // every value that a later pass uses
 };
@@ -52,7 +52,7 @@ struct Tile {
   // contiguous range.
   std::bitset<kMaxStagedTensors> staged;
   bool prefetch = false;  // issues loads early: for the next iteration, or for later passes
-  Hold hold = Hold::Loads;
+  Keeps keeps = Keeps::Loads;
   // Blocks and iterations run from the end of the data, which the previous kernel has just left in L2.
   bool backwards = false;
   int shared_bytes = 0;

@@ -9,16 +9,16 @@
 
 namespace fusewright {
 
-Accesses::Accesses(const Lowering& lowering) : strategy_of_(lowering.domain.instructions.size(), -1) {
+Accesses::Accesses(const LoweringContext& lowering) : strategy_of_(lowering.domain.instructions.size(), -1) {
   // Staged loads are issued first, so that they are in flight during the direct ones.
   enum Position : uint8_t { kStaged, kDirect, kTrees };
   std::map<InstructionId, Staging> stagings;
-  const std::vector<AccessShape> shapes = shape_accesses(lowering.domain, lowering.tile);
-  for (InstructionId id = 0; id < length(shapes); ++id) {
+  const std::vector<AccessPattern> patterns = access_patterns(lowering.domain, lowering.tile);
+  for (InstructionId id = 0; id < length(patterns); ++id) {
     const Instruction& access = lowering.domain.instructions[id];
     if (!access.accesses_memory()) continue;
     const AccessStrategy strategy =
-        plan_access(lowering.domain, lowering.tile, access, shapes[id].contiguous_dims);
+        plan_access(lowering.domain, lowering.tile, access, patterns[id].contiguous_dims);
     strategy_of_[id] = std::holds_alternative<TreeLayout>(strategy) ? kTrees : kDirect;
     if (const auto* staging = std::get_if<Staging>(&strategy)) {
       stagings.emplace(id, *staging);

@@ -11,7 +11,7 @@
 namespace fusewright {
 
 // The state that all of one kernel body's lowering uses.
-struct Lowering {
+struct LoweringContext {
   const Domain& domain;
   const Tile& tile;
   Parameters& parameters;
@@ -37,9 +37,9 @@ struct PrefetchSite {
 
 // Lowers the accesses of one body that have one strategy. This class is the direct strategy, and the others
 // override what they do differently.
-class AccessLowering : protected Lowering {
+class AccessLowering : protected LoweringContext {
  public:
-  explicit AccessLowering(const Lowering& lowering) : Lowering(lowering) {}
+  explicit AccessLowering(const LoweringContext& lowering) : LoweringContext(lowering) {}
   virtual ~AccessLowering() = default;
 
   // For the start of the kernel. Called last, when all accesses are lowered.
@@ -75,7 +75,7 @@ class AccessLowering : protected Lowering {
 // The lowering of each strategy that a body uses.
 class Accesses {
  public:
-  explicit Accesses(const Lowering& lowering);
+  explicit Accesses(const LoweringContext& lowering);
 
   AccessLowering& operator[](InstructionId access) const { return *lowerings_[strategy_of_[access]]; }
   const std::vector<std::unique_ptr<AccessLowering>>& all() const { return lowerings_; }

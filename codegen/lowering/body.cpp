@@ -123,7 +123,7 @@ class BodyLowering {
   Coordinates coordinates_;
   Registers registers_;
   Collectives collectives_;
-  Lowering lowering_;
+  LoweringContext lowering_;
   Accesses accesses_;
 
   int passes_ = 0;

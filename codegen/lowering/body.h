@@ -9,7 +9,7 @@
 namespace fusewright {
 
 struct BodyOptions {
-  Form form = Form::Static;
+  ShapeForm form = ShapeForm::Static;
   bool is_dependent_launch = false;
   // The body is one member of a horizontal fusion. The kernel that calls it waits for the previous kernel,
   // and passes the number of the block within the member as `block_index`.

@@ -50,11 +50,11 @@ const Reduce& Collectives::reduction_of(const Instruction& value) const {
 }
 
 Nest Collectives::kept_nest(const Instruction& value) const {
-  return coordinates_.nest_over(value.loop_dims & ~value.reduced_dims, Part::Body);
+  return coordinates_.nest_over(value.loop_dims & ~value.reduced_dims, Part::Main);
 }
 
 Nest Collectives::vector_nest(const Instruction& scan) const {
-  return coordinates_.nest_over(scan.loop_dims, Part::Body)
+  return coordinates_.nest_over(scan.loop_dims, Part::Main)
       .only(~element_level(std::countr_zero(scan.reduced_dims)));
 }
 
@@ -105,10 +105,10 @@ void Collectives::declare(Block& block, InstructionId id) {
 void Collectives::rescale(Block& block, InstructionId id) {
   const Instruction& value = domain_.instructions[id];
   const State& state = states_.at(id);
-  const Register& held = registers_.at(id, Part::Body);
+  const Register& held = registers_.at(id, Part::Main);
   const Expr own = registers_.current(held);
   const Expr from = state.last_statistic[coordinates_.iteration(held.nest)];
-  const Expr to = registers_.read(value.statistic, Part::Body);
+  const Expr to = registers_.read(value.statistic, Part::Main);
   const DType type = compute_type(domain_.instructions[value.statistic].dtype);
   ExprArithmetic arithmetic;
   Combiner::Partial partial{.total = arithmetic.add(own, value.dtype),
@@ -119,7 +119,7 @@ void Collectives::rescale(Block& block, InstructionId id) {
   const Arithmetic::Id rescaled = reduction_of(value).combiner().rescale(arithmetic, partial);
   block += coordinates_.loops(held.nest, {Assign{own, arithmetic[rescaled]}, Assign{from, to}});
   if (value.count != kNoInstruction)
-    block += Assign{state.last_count[0], registers_.read(value.count, Part::Body)};
+    block += Assign{state.last_count[0], registers_.read(value.count, Part::Main)};
 }
 
 void Collectives::accumulate(Block& block, InstructionId id, Part part) {
@@ -166,8 +166,8 @@ void Collectives::combine(Block& block, const std::vector<InstructionId>& ids, b
     const Collective collective = plan_collective(value, tile_);
     phases = std::max(phases, collective.phase_count);
     if (is_recurrence(value)) compose_vectors(block, id);
-    if (collective.lanes == 0) continue;
-    const Expr lanes = bit_mask(collective.lanes);
+    if (collective.lane_mask == 0) continue;
+    const Expr lanes = bit_mask(collective.lane_mask);
     const State& state = states_[id];
     if (is_recurrence(value)) {
       block +=
@@ -175,7 +175,7 @@ void Collectives::combine(Block& block, const std::vector<InstructionId>& ids, b
     } else if (value.kind == InstructionKind::Scan) {
       block += call("scan_lanes", {functor(value.op), lanes}, {state.totals, state.prefixes});
     } else {
-      block += call("combine_lanes", {functor(value.op), lanes}, {registers_.at(id, Part::Body).variable});
+      block += call("combine_lanes", {functor(value.op), lanes}, {registers_.at(id, Part::Main).variable});
     }
   }
   for (int number = 0; number < phases; ++number) add_phase(block, ids, number, in_loop);
@@ -201,13 +201,13 @@ void Collectives::add_phase(Block& block, const std::vector<InstructionId>& ids,
     const auto& phase = collective.phases.at(number);
     const State& state = states_[id];
     const bool is_scan = value.kind == InstructionKind::Scan;
-    const Expr values = is_scan ? state.totals : registers_.at(id, Part::Body).variable;
+    const Expr values = is_scan ? state.totals : registers_.at(id, Part::Main).variable;
     const std::string alias = registers_.new_name("Phase");
     const CType layout(alias);
-    block += Alias{alias, CType("Phase", {tile_.threads(), bit_mask(phase.uniform_mask),
+    block += Alias{alias, CType("Phase", {tile_.threads(), bit_mask(phase.replicated_mask),
                                           bit_mask(phase.reduced_mask), phase.cluster})};
-    const DType type = slot_type(value.dtype);
-    const int count = phase.slots * collective.values;
+    const DType type = shared_type(value.dtype);
+    const int count = phase.elements * collective.values;
     Expr buffer = var(registers_.new_name("buffer"));
     block += shared_array(compute_type(type), buffer, in_loop ? 2 * count : count);
     if (in_loop) buffer += parity * count;
@@ -243,7 +243,7 @@ void Collectives::finish_scan(Block& block, InstructionId id) {
   const Instruction& value = domain_.instructions[id];
   if (is_recurrence(value)) return finish_recurrence(block, id);
   const State& state = states_.at(id);
-  const Register& held = registers_.at(id, Part::Body);
+  const Register& held = registers_.at(id, Part::Main);
   const Nest vectors = vector_nest(value);
   const Expr prefix = state.prefixes[coordinates_.iteration(vectors)];
   const Expr total = state.totals[coordinates_.iteration(vectors)];

@@ -146,7 +146,7 @@ int Coordinates::loop_count(int variable, Part part) const {
 }
 
 Nest Coordinates::nest_over(DimSet dims, Part part) const {
-  Nest nest{0, contains(dims, 0) ? part : Part::Body};
+  Nest nest{0, contains(dims, 0) ? part : Part::Main};
   for (int d = 0; d < domain_.rank(); ++d) {
     if (!contains(dims, d)) continue;
     nest.levels |= slot_level(d) | (loop_count(element_variable(d), part) > 1 ? element_level(d) : 0);
@@ -220,7 +220,7 @@ Expr Coordinates::term(const Term& term, bool is_negated, const DataVariables& d
   } else if (atom.variable >= kPrologueVariable) {
     factor = var(atom.variable == kPrologueVariable ? "prologue" : "peeled");
   } else if (const int d = atom.variable / 2; atom.variable == slot_variable(d)) {
-    factor = slot_coordinate(d, Part::Body);
+    factor = slot_coordinate(d, Part::Main);
     is_literal |= term.coefficient == tile_.splits[d].vector;
   } else {
     factor = vector_element(d);

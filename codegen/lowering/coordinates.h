@@ -26,7 +26,7 @@ inline constexpr Levels kAllElements = 0xaa;
 // A nest of unrolled loops over a thread's elements: either those in vectors, or the peeled ones.
 struct Nest {
   Levels levels = 0;
-  Part part = Part::Body;
+  Part part = Part::Main;
 
   Nest only(Levels kept) const { return {levels & kept, part}; }
   auto operator<=>(const Nest&) const = default;

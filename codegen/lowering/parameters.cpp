@@ -33,14 +33,14 @@ bool needs_wide_indices(const Body& body) {
 
 }  // namespace
 
-void fill_in_fixed_numbers(std::vector<Argument>& arguments) {
+void resolve_immediates(std::vector<Argument>& arguments) {
   for (Argument& argument : arguments) {
     if (argument.location.buffer == kImmediate)
       argument = {.bits = static_cast<uint64_t>(argument.location.byte_offset)};
   }
 }
 
-Parameters::Parameters(const Body& body, Form form, bool is_dependent_launch)
+Parameters::Parameters(const Body& body, ShapeForm form, bool is_dependent_launch)
     : form_(form), is_wide_(needs_wide_indices(body)) {
   const Domain& domain = *body.domain;
   for (int number = 0; number < length(domain.tensors); ++number) {

@@ -15,13 +15,13 @@
 namespace fusewright {
 
 // Replaces each argument whose location holds a number of the plan, and no buffer, by that number.
-void fill_in_fixed_numbers(std::vector<Argument>& arguments);
+void resolve_immediates(std::vector<Argument>& arguments);
 
 class Parameters {
  public:
-  Parameters(const Body& body, Form form, bool is_dependent_launch);
+  Parameters(const Body& body, ShapeForm form, bool is_dependent_launch);
 
-  bool is_dynamic() const { return form_ == Form::Dynamic; }
+  bool is_dynamic() const { return form_ == ShapeForm::Dynamic; }
   // Indices have 32 bits unless an offset may not fit.
   DType index_type() const { return is_wide_ ? DType::Int64 : DType::Int32; }
   int64_t largest_index() const { return is_wide_ ? INT64_MAX : INT32_MAX; }
@@ -46,7 +46,7 @@ class Parameters {
   Expr find_or_add(const CType& type, const std::string& name, const Argument& argument);
   Expr magic(int64_t divisor);
 
-  Form form_;
+  ShapeForm form_;
   bool is_wide_ = false;
   std::vector<Expr> tensors_;
   std::vector<Parameter> declarations_;

@@ -9,11 +9,11 @@
 namespace fusewright {
 namespace {
 
-class PassLowering : Lowering {
+class PassLowering : LoweringContext {
  public:
-  PassLowering(const Lowering& lowering, const Accesses& accesses, Collectives& collectives, Block& block,
-               const Pass& pass, bool in_loop)
-      : Lowering(lowering),
+  PassLowering(const LoweringContext& lowering, const Accesses& accesses, Collectives& collectives,
+               Block& block, const Pass& pass, bool in_loop)
+      : LoweringContext(lowering),
         accesses_(accesses),
         collectives_(collectives),
         block_(block),
@@ -31,13 +31,13 @@ class PassLowering : Lowering {
       if (in_loop_ || !spans) sinks_.push_back(id);
       if (spans && sink.statistic != kNoInstruction) to_rescale_.push_back(id);
     }
-    form_groups();
+    form_nests();
     bool has_loaded = false;
-    for (const auto& [key, group] : groups_) {
-      if (key.wave % 2 == 0 && std::exchange(has_loaded, false)) block_ += call("pin_loads");
-      has_loaded |= key.wave % 2 == 1;
-      if (!group.sinks.empty()) rescale_ready_reductions();
-      lower_group(key, group);
+    for (const auto& [key, body] : nests_) {
+      if (key.round % 2 == 0 && std::exchange(has_loaded, false)) block_ += call("pin_loads");
+      has_loaded |= key.round % 2 == 1;
+      if (!body.sinks.empty()) rescale_ready_reductions();
+      lower_nest(key, body);
     }
     rescale_ready_reductions();
     collectives_.combine(block_, combined, in_loop_);
@@ -47,21 +47,21 @@ class PassLowering : Lowering {
   // A group is the instructions of one loop nest, and groups are emitted in the order of their keys. Waves
   // alternate between arithmetic (even) and loads (odd), so a load follows all that its address needs.
   // Within a wave, shallow nests come first, since deeper ones use their values.
-  struct GroupKey {
-    int wave = 0;
+  struct NestKey {
+    int round = 0;
     int depth = 0;
     Nest nest;
-    auto operator<=>(const GroupKey&) const = default;
+    auto operator<=>(const NestKey&) const = default;
   };
-  struct Group {
+  struct NestBody {
     std::vector<InstructionId> values;
     std::vector<InstructionId> sinks;
   };
   using Instance = std::pair<InstructionId, Part>;
 
-  static GroupKey key_of(int wave, const Nest& nest) {
+  static NestKey key_of(int round, const Nest& nest) {
     // The peeled elements come after the vectors, and do not depend on them.
-    return {wave, std::popcount(nest.levels) + (nest.part == Part::Peeled ? 2 * kMaxDimensions : 0), nest};
+    return {round, std::popcount(nest.levels) + (nest.part == Part::Peeled ? 2 * kMaxDimensions : 0), nest};
   }
 
   bool is_load(InstructionId id) const { return domain.instructions[id].kind == InstructionKind::Load; }
@@ -75,67 +75,67 @@ class PassLowering : Lowering {
     }
     for (const InstructionId id : pass_.live_in) {
       const Instruction& value = domain.instructions[id];
-      const bool would_widen = size_of(value.dtype) < 4 || tile.hold == Hold::Loads;
+      const bool would_widen = size_of(value.dtype) < 4 || tile.keeps == Keeps::Loads;
       if (!is_load(id) || !used.contains(id) || !would_widen || !contains(value.dims, 0)) continue;
-      const Register& held = registers.at(id, Part::Body);
+      const Register& held = registers.at(id, Part::Main);
       block_ += coordinates.loops(held.array_nest(), {call("keep_packed", {registers.current(held)})});
     }
   }
 
   // A fold needs its whole warp, so it comes before the last wave, which out-of-range threads skip.
-  int waves_early(InstructionId id) const {
+  int rounds_early(InstructionId id) const {
     return domain.instructions[id].kind == InstructionKind::Fold ? 2 : 0;
   }
 
   // Loads go as early as they can, to hide their latency. The rest goes as late as it can, to save registers.
-  std::map<InstructionId, int> assign_waves(int& last) const {
-    std::map<InstructionId, int> waves;
+  std::map<InstructionId, int> assign_rounds(int& last) const {
+    std::map<InstructionId, int> rounds;
     for (const InstructionId id : pass_.computed) {
-      int wave = 0;
+      int round = 0;
       for (const InstructionId operand : domain.instructions[id].operands) {
-        if (waves.contains(operand)) wave = std::max(wave, waves[operand] + waves[operand] % 2);
+        if (rounds.contains(operand)) round = std::max(round, rounds[operand] + rounds[operand] % 2);
       }
-      waves[id] = is_load(id) ? wave + 1 : wave;
-      last = std::max(last, waves[id] + waves[id] % 2 + waves_early(id));
+      rounds[id] = is_load(id) ? round + 1 : round;
+      last = std::max(last, rounds[id] + rounds[id] % 2 + rounds_early(id));
     }
-    for (auto& [id, wave] : waves) wave = is_load(id) ? wave : last - waves_early(id);
-    for (auto entry = waves.rbegin(); entry != waves.rend(); ++entry) {
+    for (auto& [id, round] : rounds) round = is_load(id) ? round : last - rounds_early(id);
+    for (auto entry = rounds.rbegin(); entry != rounds.rend(); ++entry) {
       for (const InstructionId operand : domain.instructions[entry->first].operands) {
-        if (!waves.contains(operand) || is_load(operand)) continue;
-        waves[operand] = std::min(waves[operand], entry->second - entry->second % 2);
+        if (!rounds.contains(operand) || is_load(operand)) continue;
+        rounds[operand] = std::min(rounds[operand], entry->second - entry->second % 2);
       }
     }
-    return waves;
+    return rounds;
   }
 
-  void form_groups() {
+  void form_nests() {
     int last = 0;
-    for (const auto& [id, wave] : assign_waves(last)) {
+    for (const auto& [id, round] : assign_rounds(last)) {
       for (const Part part : registers.parts(domain.instructions[id].dims)) {
         Register& held = registers.define(id, part);
         held.is_array |= std::ranges::count(pass_.live_out, id) > 0;
-        const GroupKey key = keys_[{id, part}] = key_of(wave, held.nest);
-        groups_[key].values.push_back(id);
+        const NestKey key = keys_[{id, part}] = key_of(round, held.nest);
+        nests_[key].values.push_back(id);
         note_uses(id, part, key);
       }
     }
     for (const InstructionId id : sinks_) {
       const DimSet loop_dims = domain.instructions[id].loop_dims;
       for (const Part part : registers.parts(loop_dims)) {
-        const GroupKey key = key_of(last, coordinates.nest_over(loop_dims, part));
-        groups_[key].sinks.push_back(id);
+        const NestKey key = key_of(last, coordinates.nest_over(loop_dims, part));
+        nests_[key].sinks.push_back(id);
         note_uses(id, part, key);
       }
     }
     for (const InstructionId id : to_rescale_)
-      registers.at(domain.instructions[id].statistic, Part::Body).is_array = true;
+      registers.at(domain.instructions[id].statistic, Part::Main).is_array = true;
   }
 
   // A value that is used outside its own group needs an array.
-  void note_uses(InstructionId id, Part part, const GroupKey& key) {
+  void note_uses(InstructionId id, Part part, const NestKey& key) {
     for (const InstructionId operand : domain.instructions[id].operands) {
       const auto found =
-          keys_.find({operand, contains(domain.instructions[operand].dims, 0) ? part : Part::Body});
+          keys_.find({operand, contains(domain.instructions[operand].dims, 0) ? part : Part::Main});
       if (found != keys_.end() && found->second != key) registers.at(operand, part).is_array = true;
     }
   }
@@ -144,29 +144,29 @@ class PassLowering : Lowering {
   // dimensions than the terms, so it is ready before they are accumulated.
   void rescale_ready_reductions() {
     std::erase_if(to_rescale_, [&](InstructionId id) {
-      const Instance statistic{domain.instructions[id].statistic, Part::Body};
+      const Instance statistic{domain.instructions[id].statistic, Part::Main};
       const bool is_ready = !keys_.contains(statistic) || lowered_.contains(statistic.first);
       if (is_ready) collectives_.rescale(block_, id);
       return is_ready;
     });
   }
 
-  void lower_group(const GroupKey& key, const Group& group) {
+  void lower_nest(const NestKey& key, const NestBody& body) {
     const Nest& nest = key.nest;
-    lowered_.insert(group.values.begin(), group.values.end());
-    if (key.wave % 2 == 1) {
-      accesses_.for_each(group.values,
+    lowered_.insert(body.values.begin(), body.values.end());
+    if (key.round % 2 == 1) {
+      accesses_.for_each(body.values,
                          [&](AccessLowering& how, auto& ids) { how.issue_loads(block_, ids, nest.part); });
-      accesses_.for_each(group.values,
+      accesses_.for_each(body.values,
                          [&](AccessLowering& how, auto& ids) { how.await_loads(block_, ids, nest.part); });
       return;
     }
-    accesses_.for_each(group.sinks, [&](AccessLowering& how, auto& ids) { how.begin_writes(block_, ids); });
-    const Expr in_range = group.sinks.empty() ? Expr() : coordinates.in_range(nest);
+    accesses_.for_each(body.sinks, [&](AccessLowering& how, auto& ids) { how.begin_writes(block_, ids); });
+    const Expr in_range = body.sinks.empty() ? Expr() : coordinates.in_range(nest);
     const bool has_scope = !in_range.empty() || coordinates.iterations(nest) > 1;
     WriteSite site{nest};
-    for (const InstructionId id : group.values) lower_value(site.per_element, id, nest, has_scope);
-    for (const InstructionId id : group.sinks) {
+    for (const InstructionId id : body.values) lower_value(site.per_element, id, nest, has_scope);
+    for (const InstructionId id : body.sinks) {
       if (domain.instructions[id].writes()) {
         accesses_[id].write(site, id);
       } else {
@@ -176,7 +176,7 @@ class PassLowering : Lowering {
     site.per_slot += coordinates.loops(nest.only(kAllElements), std::move(site.per_element));
     site.per_slot += std::move(site.stores);
     block_ += coordinates.loops(nest.only(kAllSlots), guarded(in_range, std::move(site.per_slot)));
-    accesses_.for_each(group.sinks, [&](AccessLowering& how, auto& ids) { how.finish_writes(block_, ids); });
+    accesses_.for_each(body.sinks, [&](AccessLowering& how, auto& ids) { how.finish_writes(block_, ids); });
   }
 
   // Without a scope, a scalar is visible to the later groups, and no array is needed.
@@ -184,7 +184,7 @@ class PassLowering : Lowering {
     const Instruction& value = domain.instructions[id];
     Register& held = registers.at(id, nest.part);
     const DType type =
-        value.kind == InstructionKind::Checked ? parameters.index_type() : compute_type(value.dtype);
+        value.kind == InstructionKind::CheckedIndex ? parameters.index_type() : compute_type(value.dtype);
     held.is_array &= has_scope;
     if (held.is_array) {
       block_ += register_array(type, held.variable, coordinates.iterations(nest), /*is_zeroed=*/true);
@@ -201,15 +201,15 @@ class PassLowering : Lowering {
   bool in_loop_;
   std::vector<InstructionId> sinks_;
   std::vector<InstructionId> to_rescale_;  // online reductions
-  std::map<Instance, GroupKey> keys_;
-  std::map<GroupKey, Group> groups_;
+  std::map<Instance, NestKey> keys_;
+  std::map<NestKey, NestBody> nests_;
   std::set<InstructionId> lowered_;
 };
 
 }  // namespace
 
-void lower_pass(const Lowering& lowering, const Accesses& accesses, Collectives& collectives, Block& block,
-                const Pass& pass, bool in_loop) {
+void lower_pass(const LoweringContext& lowering, const Accesses& accesses, Collectives& collectives,
+                Block& block, const Pass& pass, bool in_loop) {
   PassLowering(lowering, accesses, collectives, block, pass, in_loop).run();
 }
 

@@ -9,7 +9,7 @@
 
 namespace fusewright {
 
-void lower_pass(const Lowering& lowering, const Accesses& accesses, Collectives& collectives, Block& block,
-                const Pass& pass, bool in_loop);
+void lower_pass(const LoweringContext& lowering, const Accesses& accesses, Collectives& collectives,
+                Block& block, const Pass& pass, bool in_loop);
 
 }  // namespace fusewright

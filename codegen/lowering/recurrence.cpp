@@ -27,7 +27,7 @@ Collectives::AffineMap Collectives::current_map(const Expr& maps, const Instruct
 }
 
 Expr Collectives::current_factor(InstructionId id) const {
-  return states_.at(id).factors[coordinates_.iteration(registers_.at(id, Part::Body).nest)];
+  return states_.at(id).factors[coordinates_.iteration(registers_.at(id, Part::Main).nest)];
 }
 
 // An out-of-range element keeps a factor of 1 and a term of 0, and so changes nothing.
@@ -35,7 +35,7 @@ void Collectives::declare_recurrence(Block& block, InstructionId id) {
   const Instruction& value = domain_.instructions[id];
   State& state = states_[id];
   state.factors =
-      new_array(block, "factors", value.dtype, registers_.at(id, Part::Body).nest, Scalar::real(1));
+      new_array(block, "factors", value.dtype, registers_.at(id, Part::Main).nest, Scalar::real(1));
   if (!spans_threads(value)) return;
   state.totals = var(registers_.new_name("totals"));
   state.prefixes = var(registers_.new_name("prefixes"));
@@ -48,7 +48,7 @@ void Collectives::declare_recurrence(Block& block, InstructionId id) {
 void Collectives::compose_vectors(Block& block, InstructionId id) {
   const Instruction& value = domain_.instructions[id];
   if (!spans_threads(value)) return;
-  const Register& held = registers_.at(id, Part::Body);
+  const Register& held = registers_.at(id, Part::Main);
   const auto [factor, term] = current_map(states_.at(id).totals, value);
   const Expr a = current_factor(id);
   const Expr b = registers_.current(held);
@@ -59,7 +59,7 @@ void Collectives::compose_vectors(Block& block, InstructionId id) {
 void Collectives::finish_recurrence(Block& block, InstructionId id) {
   const Instruction& value = domain_.instructions[id];
   const State& state = states_.at(id);
-  const Register& held = registers_.at(id, Part::Body);
+  const Register& held = registers_.at(id, Part::Main);
   Expr h = state.carry[coordinates_.iteration(kept_nest(value))];
   if (spans_threads(value)) {
     // The state before each vector replaces the term of its prefix.

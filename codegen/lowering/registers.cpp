@@ -29,14 +29,14 @@ CType functor(Op op) {
 Expr identity(const Instruction& value) { return literal(identity_of(value.op, value.dtype), value.dtype); }
 
 std::vector<Part> Registers::parts(DimSet dims) const {
-  if (tile_.peels && contains(dims, 0)) return {Part::Body, Part::Peeled};
-  return {Part::Body};
+  if (tile_.peels && contains(dims, 0)) return {Part::Main, Part::Peeled};
+  return {Part::Main};
 }
 
 std::string Registers::new_name(std::string_view stem) { return text(stem, names_++); }
 
 Register& Registers::at(InstructionId id, Part part) {
-  return registers_.at({id, contains(value(id).dims, 0) ? part : Part::Body});
+  return registers_.at({id, contains(value(id).dims, 0) ? part : Part::Main});
 }
 
 Index Registers::tiled_index(const Instruction& value, Part part) const {
@@ -52,7 +52,7 @@ Index Registers::tiled_index(const Instruction& value, Part part) const {
 Levels Registers::operand_levels(const Instruction& value, Part part) {
   Levels levels = 0;
   for (const InstructionId operand : value.operands) {
-    if (!is_immediate(domain_.instructions[operand], tile_.serial)) levels |= at(operand, part).nest.levels;
+    if (!is_inlined(domain_.instructions[operand], tile_.serial)) levels |= at(operand, part).nest.levels;
   }
   return levels;
 }
@@ -73,7 +73,7 @@ Register& Registers::define(InstructionId id, Part part) {
   Register held{var(new_name(is_load ? "x" : "t")),
                 {operand_levels(own, part) | Coordinates::levels_of(tiled_index(own, part)), part}};
   // An out-of-range thread must neither fail an assertion, nor read what another overwrites.
-  if (own.kind == InstructionKind::Checked || (is_load && domain_.tensors[own.tensor].written))
+  if (own.kind == InstructionKind::CheckedIndex || (is_load && domain_.tensors[own.tensor].written))
     held.nest.levels |= coordinates_.nest_over(own.dims, part).levels & kAllSlots;
   if (is_load) {
     held.is_array = held.is_packed = true;
@@ -83,8 +83,8 @@ Register& Registers::define(InstructionId id, Part part) {
 }
 
 Register& Registers::define_array(InstructionId id, std::string_view stem) {
-  return registers_[{id, Part::Body}] = {var(new_name(stem)),
-                                         coordinates_.nest_over(value(id).dims, Part::Body), true};
+  return registers_[{id, Part::Main}] = {var(new_name(stem)),
+                                         coordinates_.nest_over(value(id).dims, Part::Main), true};
 }
 
 Expr Registers::current(const Register& held) const {
@@ -97,7 +97,7 @@ Expr Registers::read(InstructionId id, Part part) {
     const Expr& parameter = parameters_.tensor(own.tensor);
     return is_narrow_float(own.dtype) ? call("widen", {parameter}) : parameter;
   }
-  if (is_immediate(own, tile_.serial)) return parameters_.constant(own);
+  if (is_inlined(own, tile_.serial)) return parameters_.constant(own);
   const Register& held = at(id, part);
   if (!held.is_packed) return current(held);
   return call("get", {current(held), Coordinates::vector_element(held.vector_dim)});
@@ -133,7 +133,7 @@ Expr Registers::checked_index(InstructionId id, Part part) {
   const Instruction& own = value(id);
   const Expr asserts = parameters_.asserts() && is_active(id, part);
   const Expr limit = parameters_.size("limit", own.limit);
-  const Expr message = Expr::of(Expr::String{std::string(failure_of(domain_.graph[own.checker]))});
+  const Expr message = Expr::of(Expr::String{std::string(failure_of(domain_.graph[own.failure_node]))});
   return call("checked_index", {parameters_.index_type()},
               {read(own.operands[0], part), limit, asserts, message});
 }
@@ -168,7 +168,7 @@ Expr Registers::compute(InstructionId id, Part part) {
   switch (own.kind) {
     case InstructionKind::Position: return index(tiled_index(own, part), part);
     case InstructionKind::IsNegative: return index(tiled_index(own, part), part) < 0;
-    case InstructionKind::Checked: return checked_index(id, part);
+    case InstructionKind::CheckedIndex: return checked_index(id, part);
     case InstructionKind::Search: return search(own, part);
     case InstructionKind::Fold: return fold(id, part);
     case InstructionKind::Random: return random_bits(own, part);
@@ -176,7 +176,7 @@ Expr Registers::compute(InstructionId id, Part part) {
     case InstructionKind::Cast:
       return call(is_narrow_float(own.dtype) ? "round_to" : "convert", {own.dtype}, operands(1));
     case InstructionKind::Reinterpret: return call("reinterpret", {own.dtype}, operands(1));
-    case InstructionKind::Exponential: return call("exp_of_nonpositive", operands(1));
+    case InstructionKind::ExpOfNonpositive: return call("exp_of_nonpositive", operands(1));
     default: fail(ErrorKind::Internal, "internal error: value ", id, " has no expression");
   }
 }

@@ -4,9 +4,9 @@
 namespace fusewright {
 namespace {
 
-class SegmentedReduction : Lowering {
+class SegmentedReduction : LoweringContext {
  public:
-  SegmentedReduction(const Lowering& lowering, InstructionId id);
+  SegmentedReduction(const LoweringContext& lowering, InstructionId id);
 
   // Searches for the row in which the chunk starts, while the loads are still in flight.
   void begin(Block& block) const;
@@ -36,14 +36,14 @@ class SegmentedReduction : Lowering {
   Nest columns_;        // and over columns alone
 };
 
-SegmentedReduction::SegmentedReduction(const Lowering& lowering, InstructionId id)
-    : Lowering(lowering),
+SegmentedReduction::SegmentedReduction(const LoweringContext& lowering, InstructionId id)
+    : LoweringContext(lowering),
       id_(id),
       value_(domain.instructions[id]),
       trees_(lay_out_trees(value_, tile)),
       along_(tile.splits[trees_.dim]),
-      all_(coordinates.nest_over(value_.loop_dims, Part::Body)),
-      columns_(coordinates.nest_over(value_.dims, Part::Body)) {}
+      all_(coordinates.nest_over(value_.loop_dims, Part::Main)),
+      columns_(coordinates.nest_over(value_.dims, Part::Main)) {}
 
 void SegmentedReduction::begin(Block& block) const {
   const DType index_type = parameters.index_type();
@@ -56,14 +56,14 @@ void SegmentedReduction::begin(Block& block) const {
 }
 
 void SegmentedReduction::accumulate(Block& block) const {
-  block += Assign{current_term(), registers.read(value_.operands[0], Part::Body)};
+  block += Assign{current_term(), registers.read(value_.operands[0], Part::Main)};
 }
 
 void SegmentedReduction::finish(Block& block) const {
   const std::string tree = text("Tree_", id_);
   block += Alias{
-      tree, CType("RowTree", {functor(value_.op), along_.per_iteration(), trees_.columns, trees_.slots})};
-  block += shared_array(compute_type(value_.dtype), variable("trees"), trees_.columns * trees_.slots);
+      tree, CType("RowTree", {functor(value_.op), along_.per_iteration(), trees_.columns, trees_.tree_size})};
+  block += shared_array(compute_type(value_.dtype), variable("trees"), trees_.columns * trees_.tree_size);
 
   // The thread's part of a leaf's number and the loops' part have no bit in common, so each can be padded on
   // its own. The compiler then sees one address with constant offsets.
@@ -96,7 +96,7 @@ SegmentedReduction::Splits SegmentedReduction::splits() const {
   const InstructionId table = value_.operands[1];
   const Node& input = domain.graph[domain.graph.inputs[domain.instructions[table].tensor]];
   const Expr rows = parameters.size("rows", input.elements() - 1, true);
-  return {registers.read(table, Part::Body), registers.table_stride(table), rows};
+  return {registers.read(table, Part::Main), registers.table_stride(table), rows};
 }
 
 // The tree of the current column. Threads lie along the values and along at most one other dimension.
@@ -104,7 +104,7 @@ Expr SegmentedReduction::own_tree() const {
   if (trees_.columns == 1) return variable("trees");
   const Expr group = trees_.groups > 1 ? coordinates.thread_along(trees_.dim == 0 ? 1 : 0) : 0;
   const Expr column = parenthesized(coordinates.iteration(columns_)) * trees_.groups + group;
-  return variable("trees") + column * trees_.slots;
+  return variable("trees") + column * trees_.tree_size;
 }
 
 class TreeWrites final : public AccessLowering {
@@ -125,7 +125,7 @@ class TreeWrites final : public AccessLowering {
 
 }  // namespace
 
-std::unique_ptr<AccessLowering> make_tree_writes(const Lowering& lowering) {
+std::unique_ptr<AccessLowering> make_tree_writes(const LoweringContext& lowering) {
   return std::make_unique<TreeWrites>(lowering);
 }
 

@@ -7,6 +7,6 @@
 
 namespace fusewright {
 
-std::unique_ptr<AccessLowering> make_tree_writes(const Lowering& lowering);
+std::unique_ptr<AccessLowering> make_tree_writes(const LoweringContext& lowering);
 
 }  // namespace fusewright

@@ -48,8 +48,8 @@ void StagedAccesses::prefetch(const PrefetchSite& site, const std::vector<Instru
   reserve(site.before, loads);
   prefetched_ = reserved_;
   start_fetching(site.first, loads);
-  for (const InstructionId id : loads) registers.define(id, Part::Body);
-  await_loads(site.step, loads, Part::Body);
+  for (const InstructionId id : loads) registers.define(id, Part::Main);
+  await_loads(site.step, loads, Part::Main);
   release(site.step);
   start_fetching(site.next, loads);
 }
@@ -118,7 +118,7 @@ Index StagedAccesses::run_start(InstructionId access, const Indices& at) const {
 // A row is a thread's elements along the fastest dimension.
 Nest StagedAccesses::row_nest(InstructionId access) const {
   const int d = stagings_.at(access).fastest;
-  return coordinates.nest_over(domain.instructions[access].dims, Part::Body)
+  return coordinates.nest_over(domain.instructions[access].dims, Part::Main)
       .only(~(slot_level(d) | element_level(d)));
 }
 

@@ -13,7 +13,7 @@ namespace fusewright {
 
 class StagedAccesses final : public AccessLowering {
  public:
-  StagedAccesses(const Lowering& lowering, std::map<InstructionId, Staging> stagings)
+  StagedAccesses(const LoweringContext& lowering, std::map<InstructionId, Staging> stagings)
       : AccessLowering(lowering), stagings_(std::move(stagings)) {}
 
   Block declarations() const override;

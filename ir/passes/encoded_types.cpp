@@ -18,20 +18,20 @@ constexpr int kNanExponent = 255;
 constexpr int64_t kPowerPeriod = int64_t{1} << 62;  // of the powers of any odd number, modulo 2^64
 
 // The type of the one part of an unsigned integer.
-DType holder_of(DType type) { return type == DType::UInt16 ? DType::Int32 : DType::Int64; }
+DType part_type(DType type) { return type == DType::UInt16 ? DType::Int32 : DType::Int64; }
 
 // Drops the bits that the unsigned type does not have.
 Real wrapped(const Real& x, DType type) { return type == DType::UInt64 ? x : x & highest(type).as_integer(); }
 
 // A signed integer that orders as the unsigned one does. It is its own inverse.
-Real key(const Real& x, DType type = DType::UInt64) {
+Real order_key(const Real& x, DType type = DType::UInt64) {
   return type == DType::UInt64 ? map(Op::BitXor, {x, INT64_MIN}) : x;
 }
 
 // Half of `a` is in the range of signed division, and leaves the quotient at most 1 short.
 Real quotient(const Real& a, const Real& b) {
   const Real estimate = where(b < 0, 0, map(Op::ShiftRightLogical, {a, 1}) / b * 2);
-  return where(eq(b, 0), 0, estimate + (key(a - estimate * b) >= key(b)).to(DType::Int64));
+  return where(eq(b, 0), 0, estimate + (order_key(a - estimate * b) >= order_key(b)).to(DType::Int64));
 }
 
 Real remainder(const Real& a, const Real& b) { return where(eq(b, 0), 0, a - quotient(a, b) * b); }
@@ -42,9 +42,9 @@ Real uint64_map(Op op, const Real& a, const Real& b) {
     case Op::Lt:
     case Op::Le:
     case Op::Gt:
-    case Op::Ge: return map(op, {key(a), key(b)});
+    case Op::Ge: return map(op, {order_key(a), order_key(b)});
     case Op::Min:
-    case Op::Max: return key(map(op, {key(a), key(b)}));
+    case Op::Max: return order_key(map(op, {order_key(a), order_key(b)}));
     case Op::Div:
     case Op::FloorDiv: return quotient(a, b);
     case Op::Fmod:
@@ -104,7 +104,7 @@ Parts converted(const Parts& x, DType from, DType to) {
   if (!is_encoded(to)) return {plain.to(to)};
   if (to == DType::Float8E8M0) return {to_e8m0(plain)};
   if (to != DType::UInt64 || !is_floating(plain.dtype()))
-    return {wrapped(plain.to(DType::Int64).to(holder_of(to)), to)};
+    return {wrapped(plain.to(DType::Int64).to(part_type(to)), to)};
   return {where(plain >= 0x1p63, (plain - 0x1p63).to(DType::Int64) | INT64_MIN, plain.to(DType::Int64))};
 }
 
@@ -112,7 +112,7 @@ Parts unpacked(const Real& memory) {
   const DType type = memory.dtype();
   if (is_complex(type)) return {map(Op::RealPart, {memory}), map(Op::ImagPart, {memory})};
   const Real bits = memory.with_bits_as(storage_type(type));
-  return {is_integer(type) ? wrapped(bits.to(holder_of(type)), type) : bits};
+  return {is_integer(type) ? wrapped(bits.to(part_type(type)), type) : bits};
 }
 
 NodeId packed(const Parts& x, DType type) {
@@ -144,7 +144,7 @@ class Expansion {
       return memory;
     }
     if (node.is<Reduce>() && node.as<Reduce>().combiner().is_online()) {  // argmin or argmax
-      return b.add({node.operation, first[0].dtype(), node.shape, {key(first[0], node.dtype).id()}});
+      return b.add({node.operation, first[0].dtype(), node.shape, {order_key(first[0], node.dtype).id()}});
     }
     const Parts& parts = parts_[id] = compute(b, id, node);
     if (node.is<Scatter>()) return b.store(packed(parts, node.dtype), memory_strides(graph_, id));
@@ -159,8 +159,8 @@ class Expansion {
     if (node.is<Map>() && node.as<Map>().op != Op::Where && node.as<Map>().op != Op::Copy)
       return elementwise(id);
     if (node.is<Result>()) {
-      return {
-          key({b, b.add({node.operation, holder_of(node.dtype), node.shape, node.operands})}, node.dtype)};
+      return {order_key({b, b.add({node.operation, part_type(node.dtype), node.shape, node.operands})},
+                        node.dtype)};
     }
     Op combine = Op::Copy;
     if (node.is<Reduce>()) combine = node.as<Reduce>().combiner().combine;
@@ -196,13 +196,13 @@ class Expansion {
     for (int position = 0; position < length(node.operands); ++position) {
       if (!is_encoded(graph_[graph_[id].operands[position]].dtype)) continue;
       const Real& part = operand(id, position)[k];
-      node.operands[position] = (compares ? key(part, type) : part).id();
+      node.operands[position] = (compares ? order_key(part, type) : part).id();
       node.dtype = part.dtype();
     }
     if (node.is<Scatter>()) node.operands[0] = b.store(node.operands[0], memory_strides(graph_, id));
     const Real result(
         b, node.is<View>() ? b.view(node.operands[0], node.shape, node.as<View>().source) : b.add(node));
-    if (compares) return key(result, type);
+    if (compares) return order_key(result, type);
     return combine != Op::Copy && is_integer(type) ? wrapped(result, type) : result;
   }
 

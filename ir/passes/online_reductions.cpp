@@ -71,7 +71,7 @@ std::optional<OnlineReduction> match_square(const Graph& graph, const Node& term
   if (!is_map(deviation, Op::Sub)) return {};
   const NodeId value = deviation.operands[0];
   if (!is_mean(graph, {deviation.operands[1], axis_variables(deviation.shape)}, value, axes)) return {};
-  return OnlineReduction{{Reducer::SumSquares, axes}, {value}};
+  return OnlineReduction{{Reducer::Moments, axes}, {value}};
 }
 
 // The node's value if that is the same for all sizes, and otherwise 0.

@@ -46,7 +46,7 @@ std::string describe(const Kernel& kernel) {
 }
 
 // Fixed numbers, such as a random stream's id, change no time, but would give equal layers different keys.
-Launch without_fixed_numbers(Launch launch) {
+Launch without_immediates(Launch launch) {
   for (Body& body : launch.bodies) {
     for (Location& location : body.tensors) {
       if (location.buffer == kImmediate) location.byte_offset = 0;
@@ -55,7 +55,7 @@ Launch without_fixed_numbers(Launch launch) {
   return launch;
 }
 
-TuningJob job_for(Segment& segment, std::span<const BufferSpec> buffers, const Device& device, Form form,
+TuningJob job_for(Segment& segment, std::span<const BufferSpec> buffers, const Device& device, ShapeForm form,
                   const std::string& key_prefix) {
   TuningJob job{.segment = &segment, .key = key_prefix};
   ScratchLayout layout(buffers,
@@ -65,7 +65,7 @@ TuningJob job_for(Segment& segment, std::span<const BufferSpec> buffers, const D
     job.key += "schedule\n";
     for (const Launch& launch : segment.schedules[index].launches) {
       Kernel& kernel =
-          candidate.kernels.emplace_back(generate_kernel(without_fixed_numbers(launch), device, form));
+          candidate.kernels.emplace_back(generate_kernel(without_immediates(launch), device, form));
       for (Argument& argument : kernel.arguments) argument = layout.translate(argument);
       job.key += describe(kernel);
     }
@@ -75,7 +75,7 @@ TuningJob job_for(Segment& segment, std::span<const BufferSpec> buffers, const D
   return job;
 }
 
-std::vector<TuningJob> jobs_of(Plan& plan, Form form, const Device& gpu) {
+std::vector<TuningJob> jobs_of(Plan& plan, ShapeForm form, const Device& gpu) {
   std::vector<Segment*> segments;
   for (Step& step : plan.steps) {
     auto* const segment = std::get_if<Segment>(&step.action);
@@ -153,7 +153,7 @@ std::optional<int> timed_winner(TuningJob& job, Backend& backend, Timer& timer) 
 
 }  // namespace
 
-void autotune(Plan& plan, Form form, int ordinal, void* callers_stream) {
+void autotune(Plan& plan, ShapeForm form, int ordinal, void* callers_stream) {
   Backend& backend = cuda_backend(ordinal);
   const Device gpu = backend.device();
   const DiskCache disk;

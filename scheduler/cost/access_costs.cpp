@@ -49,19 +49,19 @@ AccessCosts::AccessCosts(const CostContext& context, const Tile& tile, ResourceU
 }
 
 AccessStrategy AccessCosts::strategy_of(InstructionId access) const {
-  return plan_access(domain_, tile_, domain_.instructions[access], context_.shapes[access].contiguous_dims);
+  return plan_access(domain_, tile_, domain_.instructions[access], context_.patterns[access].contiguous_dims);
 }
 
 double AccessCosts::elements_of(InstructionId access) const {
-  return elements_.at(domain_.instructions[access].dims) / context_.shapes[access].broadcast_factor;
+  return elements_.at(domain_.instructions[access].dims) / context_.patterns[access].broadcast_factor;
 }
 
 double AccessCosts::load_registers(InstructionId load) const {
-  const AccessShape& shape = context_.shapes[load];
+  const AccessPattern& pattern = context_.patterns[load];
   const double per_vector =
-      std::max(1.0, shape.per_address * size_of(domain_.instructions[load].dtype) / 4.0);
-  return elements_of(load) / shape.per_address * per_vector *
-             (shape.per_request == 1 ? kScalarLoadRegisters : 1) +
+      std::max(1.0, pattern.per_address * size_of(domain_.instructions[load].dtype) / 4.0);
+  return elements_of(load) / pattern.per_address * per_vector *
+             (pattern.per_request == 1 ? kScalarLoadRegisters : 1) +
          (tile_.peels ? 1 : 0);
 }
 
@@ -122,7 +122,7 @@ double AccessCosts::add_traffic(InstructionId id) {
     usage_.partial_bytes += static_cast<double>(partial_count(access, tile_)) * tensor_bytes;
     return 0;
   }
-  double bytes = context_.shapes[id].bytes;
+  double bytes = context_.patterns[id].bytes;
   if (!access.writes()) {
     bytes = std::min(bytes, tensor_bytes - traffic.read);
     traffic.read += bytes;
@@ -133,37 +133,39 @@ double AccessCosts::add_traffic(InstructionId id) {
 
 void AccessCosts::add(InstructionId id, Direct /*strategy*/, double dram_bytes) {
   const Instruction& access = domain_.instructions[id];
-  const AccessShape& shape = context_.shapes[id];
+  const AccessPattern& pattern = context_.patterns[id];
   const double elements = elements_of(id);
-  const double requests = elements / shape.per_request;
+  const double requests = elements / pattern.per_request;
   double lines = 1;
   for (int d = 0; d < domain_.rank(); ++d) {
     if (!contains(access.dims, d)) continue;
     const double lanes = warp_lanes_.at(d);
-    const auto vector_bytes = static_cast<double>(tile_.splits[d].vector * shape.stride_bytes);
-    lines *= d == shape.fast_dim ? std::clamp(lanes * vector_bytes / kCacheLineBytes, 1.0, lanes) : lanes;
+    const auto vector_bytes = static_cast<double>(tile_.splits[d].vector * pattern.stride_bytes);
+    lines *= d == pattern.fast_dim ? std::clamp(lanes * vector_bytes / kCacheLineBytes, 1.0, lanes) : lanes;
   }
   // Short rows that follow one another share their lines.
-  if (const int d = shape.next_dim; d >= 0) {
-    const auto gap =
-        static_cast<double>(shape.stride_bytes * domain_.extents[shape.fast_dim] * tile_.splits[d].vector);
+  if (const int d = pattern.next_dim; d >= 0) {
+    const auto gap = static_cast<double>(pattern.stride_bytes * domain_.extents[pattern.fast_dim] *
+                                         tile_.splits[d].vector);
     lines *= std::clamp(gap / kCacheLineBytes, 1.0 / warp_lanes_.at(d), 1.0);
   }
   usage_.requests += repeats_ * requests;
   usage_.lines += repeats_ * requests * lines;
-  const double repacking = shape.per_request < shape.per_address && size_of(access.dtype) < 4 ? 0.5 : 0;
-  add_instructions(requests * (1 + repacking) + elements / shape.per_address * shape.address_instructions);
-  add_uncoalesced(access, shape, dram_bytes);
+  const double repacking = pattern.per_request < pattern.per_address && size_of(access.dtype) < 4 ? 0.5 : 0;
+  add_instructions(requests * (1 + repacking) +
+                   elements / pattern.per_address * pattern.address_instructions);
+  add_uncoalesced(access, pattern, dram_bytes);
 }
 
 void AccessCosts::add(InstructionId id, const Staging& staging, double dram_bytes) {
   const Instruction& access = domain_.instructions[id];
-  const AccessShape& shape = context_.shapes[id];
+  const AccessPattern& pattern = context_.patterns[id];
   const int size = size_of(access.dtype);
-  const int vector_bytes = shape.per_address * size;
-  const bool shifts = !access.writes() && uses_shifted_load(shape.per_request * size, vector_bytes);
-  const double vectors = elements_of(id) / shape.per_address;
-  const double requests = vectors * (shifts ? vector_bytes / 4 + 1 : shape.per_address / shape.per_request);
+  const int vector_bytes = pattern.per_address * size;
+  const bool shifts = !access.writes() && uses_shifted_load(pattern.per_request * size, vector_bytes);
+  const double vectors = elements_of(id) / pattern.per_address;
+  const double requests =
+      vectors * (shifts ? vector_bytes / 4 + 1 : pattern.per_address / pattern.per_request);
   const auto chunks = static_cast<double>(ceil_div(staging.chunks(), tile_.threads()));
   const double run_lookup = staging.runs > 1 ? kRunInstructions : 0;
   const double partial_chunks = std::ceil(2.0 * staging.runs / kWarpSize) / usage_.warps;
@@ -171,8 +173,8 @@ void AccessCosts::add(InstructionId id, const Staging& staging, double dram_byte
   for (int d = 0; d < domain_.rank(); ++d)
     own_runs *= contains(staging.outer_dims, d) ? tile_.splits[d].per_thread() : 1;
   usage_.requests += repeats_ * (chunks + kSharedRequest * requests);
-  const int transactions =
-      bank_conflicts(tile_, access, shape.contiguous_dims, staging, shifts ? 4 : shape.per_request * size);
+  const int transactions = bank_conflicts(tile_, access, pattern.contiguous_dims, staging,
+                                          shifts ? 4 : pattern.per_request * size);
   usage_.lines += repeats_ * (chunks * kLinesPerChunk + requests * transactions);
   add_instructions(requests * (shifts ? 2 : 1.5) +
                    own_runs * (staging.aligned ? 1 : kMisalignedRunInstructions) +
@@ -192,7 +194,7 @@ void AccessCosts::add(InstructionId id, const Staging& staging, double dram_byte
 void AccessCosts::add(InstructionId id, const TreeLayout& trees, double dram_bytes) {
   const Instruction& access = domain_.instructions[id];
   add(id, Direct{}, dram_bytes);
-  tree_bytes_ += int64_t{trees.columns} * trees.slots * size_of(access.dtype);
+  tree_bytes_ += int64_t{trees.columns} * trees.tree_size * size_of(access.dtype);
   usage_.cache_trips += kTreeSearchTrips;
   usage_.block_barriers += kTreeBarriers;
   usage_.instructions +=
@@ -212,28 +214,28 @@ void AccessCosts::add_runs(const Instruction& access, double bytes, double run) 
 }
 
 // The penalties of an unstaged access: narrow requests, short runs and partly written sectors.
-void AccessCosts::add_uncoalesced(const Instruction& access, const AccessShape& shape, double bytes) {
-  if (shape.per_request * size_of(access.dtype) < kMaxAlignment) usage_.narrow_bytes += bytes;
-  const int d = shape.fast_dim;
+void AccessCosts::add_uncoalesced(const Instruction& access, const AccessPattern& pattern, double bytes) {
+  if (pattern.per_request * size_of(access.dtype) < kMaxAlignment) usage_.narrow_bytes += bytes;
+  const int d = pattern.fast_dim;
   if (d < 0) return;
   const Split& split = tile_.splits[d];
-  const auto stride_bytes = static_cast<double>(shape.stride_bytes);
+  const auto stride_bytes = static_cast<double>(pattern.stride_bytes);
   auto run = stride_bytes * static_cast<double>(std::min(split.per_iteration(), domain_.extents[d]));
-  if (split.per_iteration() >= domain_.extents[d] && shape.next_dim >= 0)
-    run *= static_cast<double>(tile_.splits[shape.next_dim].per_iteration());
+  if (split.per_iteration() >= domain_.extents[d] && pattern.next_dim >= 0)
+    run *= static_cast<double>(tile_.splits[pattern.next_dim].per_iteration());
   add_runs(access, bytes, run);
-  if (access.writes()) usage_.split_sector_bytes += bytes * split_sector_fraction(shape);
+  if (access.writes()) usage_.split_sector_bytes += bytes * split_sector_fraction(pattern);
 }
 
 // The fraction of a store's bytes whose request fills only part of a sector.
-double AccessCosts::split_sector_fraction(const AccessShape& shape) const {
-  const int d = shape.fast_dim;
+double AccessCosts::split_sector_fraction(const AccessPattern& pattern) const {
+  const int d = pattern.fast_dim;
   const auto warp_bytes =
-      static_cast<double>(warp_lanes_.at(d) * tile_.splits[d].vector * shape.stride_bytes);
-  if (warp_bytes < kSectorBytes || shape.per_request < shape.per_address) return 1;
+      static_cast<double>(warp_lanes_.at(d) * tile_.splits[d].vector * pattern.stride_bytes);
+  if (warp_bytes < kSectorBytes || pattern.per_request < pattern.per_address) return 1;
   // With an odd number of vectors per row, the requests of every other row start mid-sector.
-  const bool straddles =
-      shape.next_dim >= 0 && shape.stride_bytes * domain_.extents[d] % (2 * kMaxAlignment) == kMaxAlignment;
+  const bool straddles = pattern.next_dim >= 0 &&
+                         pattern.stride_bytes * domain_.extents[d] % (2 * kMaxAlignment) == kMaxAlignment;
   return straddles ? 0.5 * kSectorBytes / warp_bytes : 0;
 }
 

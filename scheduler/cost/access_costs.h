@@ -44,8 +44,8 @@ class AccessCosts {
   double add_traffic(InstructionId id);
   void add_instructions(double count);
   void add_runs(const Instruction& access, double bytes, double run);
-  void add_uncoalesced(const Instruction& access, const AccessShape& shape, double bytes);
-  double split_sector_fraction(const AccessShape& shape) const;
+  void add_uncoalesced(const Instruction& access, const AccessPattern& pattern, double bytes);
+  double split_sector_fraction(const AccessPattern& pattern) const;
 
   const CostContext& context_;
   const Domain& domain_;

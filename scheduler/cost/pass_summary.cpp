@@ -14,7 +14,7 @@ namespace {
 constexpr double kWideFactor = 3;  // 64-bit arithmetic against 32-bit
 constexpr double kIntegerDivision = 24;
 constexpr double kPhiloxWord = 16;  // a quarter of ten rounds
-constexpr double kDigit = 3;        // a division and a remainder by constants
+constexpr double kDivMod = 3;       // a division and a remainder by constants
 
 // These two stall on each of their loads, which is charged as instructions.
 constexpr double kSearchProbe = 20;
@@ -23,7 +23,7 @@ constexpr double kFold = 100;
 double index_instructions(const Index& index) {
   double count = 0;
   for (const Term& term : index.terms()) {
-    count += term.atom.is_variable() ? 0.25 : kDigit + index_instructions(*term.atom.base);
+    count += term.atom.is_variable() ? 0.25 : kDivMod + index_instructions(*term.atom.base);
   }
   return count;
 }
@@ -37,8 +37,8 @@ double instruction_count(const Domain& domain, const Instruction& instruction) {
     case InstructionKind::Store: return size_of(instruction.dtype) < 4 ? 0.5 : 0;
     case InstructionKind::Scatter: return 4;
     case InstructionKind::Random: return kPhiloxWord;
-    case InstructionKind::Checked: return 4;
-    case InstructionKind::Exponential: return 2 * width * width;
+    case InstructionKind::CheckedIndex: return 4;
+    case InstructionKind::ExpOfNonpositive: return 2 * width * width;
     case InstructionKind::Position:
     case InstructionKind::IsNegative: return 1 + index_instructions(instruction.index);
     case InstructionKind::Count: return 0;
@@ -168,42 +168,42 @@ std::vector<PassSummary> summarize_passes(const Domain& domain, const Tile& tile
   return passes;
 }
 
-std::vector<AccessShape> shape_accesses(const Domain& domain, const Tile& tile) {
+std::vector<AccessPattern> access_patterns(const Domain& domain, const Tile& tile) {
   const Vectorizer vectors(domain, tile);
-  std::vector<AccessShape> shapes(domain.instructions.size());
-  for (size_t id = 0; id < shapes.size(); ++id) {
+  std::vector<AccessPattern> patterns(domain.instructions.size());
+  for (size_t id = 0; id < patterns.size(); ++id) {
     const Instruction& instruction = domain.instructions[id];
     if (!instruction.accesses_memory()) continue;
     const AccessForm form = vectors.form(instruction);
-    AccessShape& shape = shapes[id];
-    shape.per_request = form.alignment / size_of(instruction.dtype);
-    shape.per_address = form.dim >= 0 ? tile.splits[form.dim].vector : 1;
-    shape.bytes = static_cast<double>(
+    AccessPattern& pattern = patterns[id];
+    pattern.per_request = form.alignment / size_of(instruction.dtype);
+    pattern.per_address = form.dim >= 0 ? tile.splits[form.dim].vector : 1;
+    pattern.bytes = static_cast<double>(
         std::min(domain.points(instruction.dims), domain.tensors[instruction.tensor].span) *
         size_of(instruction.dtype));
-    shape.address_instructions = 1 + index_instructions(form.offset);
+    pattern.address_instructions = 1 + index_instructions(form.offset);
     if (form.alignment < kMaxAlignment && !repeats_elements(domain, vectors, instruction))
-      shape.contiguous_dims = find_contiguous_dims(domain, instruction);
+      pattern.contiguous_dims = find_contiguous_dims(domain, instruction);
     // Overlapping windows are contiguous along two dimensions. Staging needs the vector to lie along its
     // runs.
-    if (!shape.contiguous_dims.empty() && form.dim >= 0 && form.dim != shape.contiguous_dims[0].dim)
-      shape.contiguous_dims.clear();
+    if (!pattern.contiguous_dims.empty() && form.dim >= 0 && form.dim != pattern.contiguous_dims[0].dim)
+      pattern.contiguous_dims.clear();
     for (int d = 0; d < domain.rank(); ++d) {
       // If the index does not use `d`, the access can still vary along it through a data variable.
       const bool is_broadcast =
           d != form.dim && instruction.index.uses(d) && !form.offset.uses(element_variable(d));
-      if (contains(instruction.dims, d) && is_broadcast) shape.broadcast_factor *= tile.splits[d].vector;
+      if (contains(instruction.dims, d) && is_broadcast) pattern.broadcast_factor *= tile.splits[d].vector;
       const int64_t stride_bytes = std::abs(stride_along(instruction.index, d)) * size_of(instruction.dtype);
-      if (stride_bytes > 0 && (shape.stride_bytes == 0 || stride_bytes < shape.stride_bytes))
-        std::tie(shape.fast_dim, shape.stride_bytes) = std::pair(d, stride_bytes);
+      if (stride_bytes > 0 && (pattern.stride_bytes == 0 || stride_bytes < pattern.stride_bytes))
+        std::tie(pattern.fast_dim, pattern.stride_bytes) = std::pair(d, stride_bytes);
     }
-    for (int d = 0; d < domain.rank() && shape.fast_dim >= 0; ++d) {
+    for (int d = 0; d < domain.rank() && pattern.fast_dim >= 0; ++d) {
       const int64_t stride_bytes = stride_along(instruction.index, d) * size_of(instruction.dtype);
-      if (d != shape.fast_dim && stride_bytes == shape.stride_bytes * domain.extents[shape.fast_dim])
-        shape.next_dim = d;
+      if (d != pattern.fast_dim && stride_bytes == pattern.stride_bytes * domain.extents[pattern.fast_dim])
+        pattern.next_dim = d;
     }
   }
-  return shapes;
+  return patterns;
 }
 
 }  // namespace fusewright

@@ -29,11 +29,11 @@ struct PassSummary {
   bool operator==(const PassSummary&) const = default;
 };
 
-// Depends only on the tile's `serial`, `hold` and `prefetch`.
+// Depends only on the tile's `serial`, `keeps` and `prefetch`.
 std::vector<PassSummary> summarize_passes(const Domain& domain, const Tile& tile);
 
 // The memory pattern of one access.
-struct AccessShape {
+struct AccessPattern {
   int per_request = 1;       // elements moved by one memory instruction
   int per_address = 1;       // elements that share one address computation
   int broadcast_factor = 1;  // vector elements that read the same memory element
@@ -48,6 +48,6 @@ struct AccessShape {
 };
 
 // By InstructionId. Depends only on the tile's vector widths and `peels`.
-std::vector<AccessShape> shape_accesses(const Domain& domain, const Tile& tile);
+std::vector<AccessPattern> access_patterns(const Domain& domain, const Tile& tile);
 
 }  // namespace fusewright

@@ -133,7 +133,7 @@ class UsageCounter {
     for (const PassSummary& pass : context_.passes) {
       double requests = 0;
       for (const InstructionId id : pass.accesses)
-        requests += accesses_.elements_of(id) / context_.shapes[id].per_request;
+        requests += accesses_.elements_of(id) / context_.patterns[id].per_request;
       if (tile_.staged.any()) requests = 0;
       const double instructions = sum(pass.instructions) + kPassInstructions + requests;
       bound.instructions += repeats_of(pass) * instructions;
@@ -168,15 +168,15 @@ class UsageCounter {
     for (const InstructionId id : pass.collectives) {
       const Instruction& instruction = domain_.instructions[id];
       const Collective collective = plan_collective(instruction, tile_);
-      double shuffles = std::popcount(collective.lanes);
+      double shuffles = std::popcount(collective.lane_mask);
       double accesses = 0;
       for (int number = 0; number < collective.phase_count; ++number) {
         const SharedPhase& phase = collective.phases.at(number);
         shuffles += phase.shuffles;
         accesses += phase.reads + 1;
         (phase.cluster > 1 ? syncs_cluster : syncs_block) = true;
-        shared_bytes_ += int64_t{phase.slots} * collective.values * size_of(slot_type(instruction.dtype)) *
-                         (pass.loop >= 0 ? 2 : 1);
+        shared_bytes_ += int64_t{phase.elements} * collective.values *
+                         size_of(shared_type(instruction.dtype)) * (pass.loop >= 0 ? 2 : 1);
       }
       add_instructions(2 * (shuffles + accesses) * collective.values +
                        kPhaseInstructions * collective.phase_count);

@@ -52,7 +52,7 @@ struct CostContext {
   const Domain& domain;
   const Device& device;
   const std::vector<PassSummary>& passes;
-  const std::vector<AccessShape>& shapes;
+  const std::vector<AccessPattern>& patterns;
   bool has_fixed_split = false;  // dimension 0's split is set by batch invariance, and must not change
   bool may_spill = false;        // accept a tile that needs more registers than there are
 };

@@ -18,12 +18,12 @@ RootSet root_bit(int root) { return RootSet{1} << static_cast<unsigned>(root); }
 
 // Loop variables that can be split in two or unified. Either gives the old variable a definition in terms of
 // others; the leaves, which have none, become the loop axes.
-class Factors {
+class LoopVariables {
  public:
   Index fresh(int64_t extent, RootSet roots) {
     if (extent == 1) return 0;
-    factors_.push_back({extent, roots, {}});
-    return Index::variable(length(factors_) - 1, extent);
+    variables_.push_back({extent, roots, {}});
+    return Index::variable(length(variables_) - 1, extent);
   }
 
   bool is_resolved(const Index& index) const {
@@ -37,17 +37,17 @@ class Factors {
     if (is_resolved(index)) return index;
     return index.substitute([&](const Atom& atom) {
       if (atom.variable >= kDataVariable) return Index::of(atom);
-      const std::optional<Index>& definition = factors_[atom.variable].definition;
+      const std::optional<Index>& definition = variables_[atom.variable].definition;
       return definition ? resolve(*definition) : Index::of(atom);
     });
   }
 
   // Splits variables to remove the index's digits (div and mod terms), as far as the extents divide.
-  Index without_digits(Index index) {
+  Index without_div_mod(Index index) {
     if (index.is_affine()) return index;
     do {
       index = resolve(index);
-    } while (split_a_digit(index));
+    } while (split_a_div_mod(index));
     return index;
   }
 
@@ -61,11 +61,11 @@ class Factors {
   // correct, and extents decide. Only variables of `peers`, the roots with equally large loops, may be split
   // to fit.
   void match_remaining(int root, RootSet peers) {
-    for (int unmatched = 0; unmatched < length(factors_); ++unmatched) {
-      if (!is_leaf(unmatched) || (factors_[unmatched].roots & root_bit(root)) != 0) continue;
-      const int partner = best_partner(unmatched, root, (factors_[unmatched].roots & peers) != 0);
+    for (int unmatched = 0; unmatched < length(variables_); ++unmatched) {
+      if (!is_leaf(unmatched) || (variables_[unmatched].roots & root_bit(root)) != 0) continue;
+      const int partner = best_partner(unmatched, root, (variables_[unmatched].roots & peers) != 0);
       if (partner < 0) throw Refused("they loop over different axes, and neither loop contains the other");
-      const int64_t common = std::gcd(factors_[unmatched].extent, factors_[partner].extent);
+      const int64_t common = std::gcd(variables_[unmatched].extent, variables_[partner].extent);
       const int inner = split_off_inner(unmatched, common);
       unite(inner, split_off_inner(partner, common));
     }
@@ -74,9 +74,9 @@ class Factors {
   // Numbers the leaves from 0, and returns their extents.
   Shape renumber() {
     Shape extents;
-    for (int id = 0; id < length(factors_); ++id) {
-      numbers_.push_back(Index::variable(length(extents), factors_[id].extent));
-      if (is_leaf(id)) extents.push_back(factors_[id].extent);
+    for (int id = 0; id < length(variables_); ++id) {
+      numbers_.push_back(Index::variable(length(extents), variables_[id].extent));
+      if (is_leaf(id)) extents.push_back(variables_[id].extent);
     }
     return extents;
   }
@@ -84,13 +84,13 @@ class Factors {
   Index renumbered(const Index& index) const { return resolve(index).substitute(numbers_); }
 
  private:
-  struct Factor {
+  struct LoopVariable {
     int64_t extent = 1;
     RootSet roots = 0;  // that loop over it
     std::optional<Index> definition;
   };
 
-  bool is_leaf(int id) const { return !factors_[id].definition; }
+  bool is_leaf(int id) const { return !variables_[id].definition; }
 
   static bool is_loop_term(const Term& term) {
     return term.atom.is_variable() && term.atom.variable < kDataVariable;
@@ -98,12 +98,12 @@ class Factors {
 
   // Splits a variable into outer * extent + inner, and returns the inner one.
   int split_off_inner(int id, int64_t extent) {
-    const Factor whole = factors_[id];
+    const LoopVariable whole = variables_[id];
     if (whole.extent == extent) return id;
     const Index outer = fresh(whole.extent / extent, whole.roots);
     const Index inner = fresh(extent, whole.roots);
-    factors_[id].definition = outer * extent + inner;
-    return length(factors_) - 1;
+    variables_[id].definition = outer * extent + inner;
+    return length(variables_) - 1;
   }
 
   // Splits the term's variable so that its outer part has the stride `boundary`, if that divides evenly.
@@ -116,10 +116,10 @@ class Factors {
     return true;
   }
 
-  bool split_a_digit(const Index& index) {
+  bool split_a_div_mod(const Index& index) {
     for (const auto& [digit, coefficient] : index.terms()) {
       if (digit.is_variable()) continue;
-      if (split_a_digit(*digit.base)) return true;
+      if (split_a_div_mod(*digit.base)) return true;
       for (const Term& term : digit.base->terms()) {
         if (split_at(term, digit.divisor) || split_at(term, digit.divisor * digit.modulus)) return true;
       }
@@ -129,12 +129,12 @@ class Factors {
 
   // Two axes of one root are never the same.
   bool may_unite(int first, int second) const {
-    return (factors_[first].roots & factors_[second].roots) == 0;
+    return (variables_[first].roots & variables_[second].roots) == 0;
   }
 
   void unite(int from, int to) {
-    factors_[to].roots |= factors_[from].roots;
-    factors_[from].definition = Index::variable(to, factors_[to].extent);
+    variables_[to].roots |= variables_[from].roots;
+    variables_[from].definition = Index::variable(to, variables_[to].extent);
   }
 
   bool unify_terms(const Term& first, const Term& second) {
@@ -162,16 +162,16 @@ class Factors {
   int best_partner(int unmatched, int root, bool may_split) const {
     int best = -1;
     int64_t best_score = 1;
-    for (int id = 0; id < length(factors_); ++id) {
-      if (!is_leaf(id) || (factors_[id].roots & root_bit(root)) == 0 || !may_unite(unmatched, id)) continue;
-      if (factors_[id].extent == factors_[unmatched].extent) return id;
-      const int64_t common = std::gcd(factors_[id].extent, factors_[unmatched].extent);
+    for (int id = 0; id < length(variables_); ++id) {
+      if (!is_leaf(id) || (variables_[id].roots & root_bit(root)) == 0 || !may_unite(unmatched, id)) continue;
+      if (variables_[id].extent == variables_[unmatched].extent) return id;
+      const int64_t common = std::gcd(variables_[id].extent, variables_[unmatched].extent);
       if (may_split && common > best_score) std::tie(best, best_score) = std::pair(id, common);
     }
     return best;
   }
 
-  std::vector<Factor> factors_;
+  std::vector<LoopVariable> variables_;
   Indices numbers_;
 };
 
@@ -202,8 +202,8 @@ std::vector<Root> list_roots(const Graph& graph, bool splits_concat_stores) {
 // or produces.
 class IndexPropagation {
  public:
-  IndexPropagation(const Graph& graph, Factors& factors)
-      : graph_(graph), factors_(factors), seen_(graph.size()) {}
+  IndexPropagation(const Graph& graph, LoopVariables& variables)
+      : graph_(graph), variables_(variables), seen_(graph.size()) {}
 
   void follow(const Root& root, int number) {
     root_ = number;
@@ -225,7 +225,7 @@ class IndexPropagation {
       return std::pair(node.is<Reduce>() || node.is<Scan>(), node.elements());
     });
     for (const Meeting& meeting : meetings_)
-      factors_.unify(seen_[meeting.node].positions[0], meeting.position);
+      variables_.unify(seen_[meeting.node].positions[0], meeting.position);
   }
 
  private:
@@ -248,7 +248,7 @@ class IndexPropagation {
 
   Indices through(const Indices& source, const Indices& at) {
     Indices result = substitute(source, at);
-    for (Index& index : result) index = factors_.without_digits(index);
+    for (Index& index : result) index = variables_.without_div_mod(index);
     return result;
   }
 
@@ -256,10 +256,10 @@ class IndexPropagation {
   void visit(NodeId id, const Indices& at) {
     const Node& node = graph_[id];
     if (node.is<Constant>() || node.is<Iota>() || node.is<Random>() || node.elements() == 1) return;
-    const auto is_resolved = [&](const Index& index) { return factors_.is_resolved(index); };
+    const auto is_resolved = [&](const Index& index) { return variables_.is_resolved(index); };
     if (std::ranges::all_of(at, is_resolved)) return meet(id, at);
     Indices resolved = at;
-    for (Index& index : resolved) index = factors_.resolve(index);
+    for (Index& index : resolved) index = variables_.resolve(index);
     meet(id, resolved);
   }
 
@@ -300,7 +300,7 @@ class IndexPropagation {
   }
 
   const Graph& graph_;
-  Factors& factors_;
+  LoopVariables& variables_;
   std::vector<Seen> seen_;
   std::vector<Meeting> meetings_;
   int root_ = 0;
@@ -310,25 +310,25 @@ class IndexPropagation {
 
 LoopAxes find_loop_axes(const Graph& graph, bool splits_concat_stores) {
   LoopAxes axes{.roots = list_roots(graph, splits_concat_stores)};
-  Factors factors;
-  IndexPropagation propagation(graph, factors);
+  LoopVariables variables;
+  IndexPropagation propagation(graph, variables);
   for (int number = 0; number < length(axes.roots); ++number) {
     Root& root = axes.roots[number];
     for (const int64_t size : graph[root.body].shape)
-      root.at.push_back(factors.fresh(size, root_bit(number)));
+      root.at.push_back(variables.fresh(size, root_bit(number)));
     propagation.follow(root, number);
-    if (graph[root.body].elements() > graph[axes.roots[axes.widest].body].elements()) axes.widest = number;
+    if (graph[root.body].elements() > graph[axes.roots[axes.largest].body].elements()) axes.largest = number;
   }
   propagation.unify_all();
   RootSet peers = 0;
   for (int number = 0; number < length(axes.roots); ++number) {
-    if (graph[axes.roots[number].body].elements() == graph[axes.roots[axes.widest].body].elements())
+    if (graph[axes.roots[number].body].elements() == graph[axes.roots[axes.largest].body].elements())
       peers |= root_bit(number);
   }
-  factors.match_remaining(axes.widest, peers);
-  axes.extents = factors.renumber();
+  variables.match_remaining(axes.largest, peers);
+  axes.extents = variables.renumber();
   for (Root& root : axes.roots) {
-    for (Index& index : root.at) index = factors.renumbered(index);
+    for (Index& index : root.at) index = variables.renumbered(index);
   }
   return axes;
 }

@@ -127,8 +127,8 @@ class Arrangement {
  private:
   // Sorts the axes by their strides in the largest access; ties go to the next access, then to logical order.
   void order_axes() {
-    const Root& widest = axes_.roots[axes_.widest];
-    const Index logical = linear_offset(widest.at, row_major_strides(graph_[widest.body].shape));
+    const Root& largest = axes_.roots[axes_.largest];
+    const Index logical = linear_offset(largest.at, row_major_strides(graph_[largest.body].shape));
     std::vector<Shape> keys(axes_.extents.size());
     for (int axis = 0; axis < length(keys); ++axis) {
       for (const Access& access : accesses_) {

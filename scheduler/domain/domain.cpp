@@ -65,7 +65,7 @@ bool only_feeds_stores(const Domain& domain, InstructionId load, DimSet loop_dim
         std::ranges::any_of(instruction.operands, [&](InstructionId operand) { return tainted[operand]; });
     const bool is_own_store = instruction.kind == InstructionKind::Store &&
                               instruction.loop_dims == loop_dims && !instruction.partial;
-    const bool has_effect = instruction.root >= 0 || instruction.kind == InstructionKind::Checked;
+    const bool has_effect = instruction.root >= 0 || instruction.kind == InstructionKind::CheckedIndex;
     if (tainted[id] && has_effect && !is_own_store) return false;
   }
   return true;

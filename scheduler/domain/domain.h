@@ -28,24 +28,24 @@ using InstructionId = int;
 inline constexpr InstructionId kNoInstruction = -1;
 
 // In an instruction's index, variable d is the coordinate along dimension d, and variable kDataVariable + i
-// is the result of the Checked instruction i.
+// is the result of the CheckedIndex instruction i.
 inline constexpr int kDataVariable = 1 << 20;
 
 enum class InstructionKind : uint8_t {
   Constant,
-  Parameter,   // a by-value `tensor`, or a pointer to a table of `limit` elements
-  Load,        // of `tensor` at `index`, where `guard` holds
-  Position,    // the value of `index`
-  IsNegative,  // index < 0
-  Checked,     // the operand if it lies in [0, limit); else an assertion fails where `guard` holds
-  Random,      // the random bits at position `index`; operands: seed and stream
-  Map,         // applies `op`; operands beyond its arity are evaluated only for their checks
+  Parameter,     // a by-value `tensor`, or a pointer to a table of `limit` elements
+  Load,          // of `tensor` at `index`, where `guard` holds
+  Position,      // the value of `index`
+  IsNegative,    // index < 0
+  CheckedIndex,  // the operand if it lies in [0, limit); else an assertion fails where `guard` holds
+  Random,        // the random bits at position `index`; operands: seed and stream
+  Map,           // applies `op`; operands beyond its arity are evaluated only for their checks
   Cast,
   Reinterpret,
-  Exponential,  // exp of a softmax term, whose argument is at most 0
-  Search,       // counts a sorted table's entries that are <= `index`; operands: table, two bounds
-  Fold,         // reduces column `index` of a table by `op`; operands: table, first and end row
-  Count,        // of the elements reduced so far; `constant` is the total
+  ExpOfNonpositive,  // exp of a softmax term, whose argument is at most 0
+  Search,            // counts a sorted table's entries that are <= `index`; operands: table, two bounds
+  Fold,              // reduces column `index` of a table by `op`; operands: table, first and end row
+  Count,             // of the elements reduced so far; `constant` is the total
   Reduce,
   Scan,
   Store,            // of the first operand to `tensor` at `index`
@@ -65,7 +65,8 @@ struct Instruction {
   bool from_sizes = false;   // changes with the input sizes, so it is passed as a kernel parameter
   bool is_narrowed = false;  // an int64 that is held in an int32; a true int32 wraps on overflow
   int64_t limit = 0;         // the end of the range of positions that it may access; see InstructionKind
-  NodeId checker = -1;  // of a Checked: the Gather or Scatter in Domain::graph that has its error message
+  NodeId failure_node =
+      -1;  // of a CheckedIndex: the Gather or Scatter in Domain::graph that has its error message
 
   // An online reduction (ir/combiners.h) is two Reduce instructions. The terms of the second are relative to
   // `statistic`, the running max or mean that follows from the first.

@@ -39,7 +39,7 @@ class GraphLowering {
       if (node.is<Store>()) add_store(number, body);
       if (node.is<Scatter>()) add_scatter(number, body);
       if (node.is<Scan>()) add_scan(number, body);
-      if (node.is<Segments>()) add_segments(number, body);
+      if (node.is<Segments>()) add_segmented_reduce(number, body);
       if (node.is<Reduce>()) add_reduction(number);
     }
     return std::move(builder_).take();
@@ -96,7 +96,7 @@ class GraphLowering {
     if (node.is<Segments>()) throw Refused("a segmented reduction is complete only after its kernel ends");
     if (node.is<Result>()) return root_result(node.operands[0], node.as<Result>().position, at);
     if (node.is<Reduce>() || node.is<Scan>()) return root_result(id, 0, at);
-    if (const Node* division = find_division_by_statistic(graph_, node)) {
+    if (const Node* division = find_division_by_reduction(graph_, node)) {
       const InstructionId dividend = value_at(division->operands[0], at, guard);
       const InstructionId divisor = value_at(division->operands[1], at, guard);
       if (builder_.is_exact_in(dividend, node.dtype) && builder_.is_exact_in(divisor, node.dtype))
@@ -189,12 +189,12 @@ class GraphLowering {
     std::vector<InstructionId> checked;
     for (size_t k = 0; k < limits.size(); ++k) {
       const InstructionId raw = value_at(node.operands[node.operands.size() - limits.size() + k], own, guard);
-      checked.push_back(builder_.add({.kind = InstructionKind::Checked,
+      checked.push_back(builder_.add({.kind = InstructionKind::CheckedIndex,
                                       .dtype = DType::Int64,
                                       .operands = {raw},
                                       .guard = guard.value,
                                       .limit = limits[k],
-                                      .checker = first_with_failure(failure_of(node))}));
+                                      .failure_node = first_with_failure(failure_of(node))}));
       at.push_back(Index::variable(kDataVariable + checked.back(), limits[k]));
     }
     return checked;
@@ -334,7 +334,7 @@ class GraphLowering {
     results_[root.node] = {root.at, {builder_.add(scan)}};
   }
 
-  void add_segments(int number, InstructionId body) {
+  void add_segmented_reduce(int number, InstructionId body) {
     const Root& root = axes_.roots[number];
     const Node& node = graph_[root.node];
     const auto stored = [&](const Output& output) { return graph_[output.node].operands[0]; };

@@ -20,7 +20,7 @@ class InstructionArithmetic final : public Arithmetic {
         {.kind = InstructionKind::Map, .dtype = type, .operands = std::move(operands), .op = op});
   }
   Id exp_of_nonpositive(Id x) override {
-    return builder_.add({.kind = InstructionKind::Exponential, .dtype = dtype(x), .operands = {x}});
+    return builder_.add({.kind = InstructionKind::ExpOfNonpositive, .dtype = dtype(x), .operands = {x}});
   }
 
  private:
@@ -37,7 +37,7 @@ std::array<InstructionId, 3> lower_online_reduction(InstructionBuilder& builder,
   Instruction second = builder[first];
   InstructionId counted = kNoInstruction;
   InstructionId divisor = kNoInstruction;
-  if (combiner.counts) {
+  if (combiner.needs_count) {
     second.count = builder.add({.kind = InstructionKind::Count,
                                 .dtype = count < INT32_MAX ? DType::Int32 : DType::Int64,
                                 .op = Op::Add,

@@ -6,7 +6,7 @@ namespace fusewright {
 namespace {
 
 // Such a divisor is the same for many of a thread's elements, which amortizes its reciprocal.
-bool is_broadcast_statistic(const Graph& graph, const Node& divisor) {
+bool is_broadcast_reduction(const Graph& graph, const Node& divisor) {
   const auto varies = [&](NodeId id) { return !graph[id].is<Constant>(); };
   const Node* node = &divisor;
   bool is_broadcast = false;
@@ -21,12 +21,12 @@ bool is_broadcast_statistic(const Graph& graph, const Node& divisor) {
 
 }  // namespace
 
-const Node* find_division_by_statistic(const Graph& graph, const Node& node) {
+const Node* find_division_by_reduction(const Graph& graph, const Node& node) {
   if (!node.is<Cast>() || node.dtype != DType::BFloat16) return nullptr;
   const Node& division = graph[node.operands[0]];
   if (!division.is<Map>() || division.as<Map>().op != Op::Div || division.dtype != DType::Float32)
     return nullptr;
-  return is_broadcast_statistic(graph, graph[division.operands[1]]) ? &division : nullptr;
+  return is_broadcast_reduction(graph, graph[division.operands[1]]) ? &division : nullptr;
 }
 
 InstructionId bfloat16_quotient(InstructionBuilder& builder, InstructionId dividend, InstructionId divisor) {

@@ -10,7 +10,7 @@ namespace fusewright {
 
 // If `node` rounds a division to bfloat16, and the divisor is a broadcast reduction result: that division.
 // Otherwise null.
-const Node* find_division_by_statistic(const Graph& graph, const Node& node);
+const Node* find_division_by_reduction(const Graph& graph, const Node& node);
 
 // Both operands must be exact in bfloat16.
 InstructionId bfloat16_quotient(InstructionBuilder& builder, InstructionId dividend, InstructionId divisor);

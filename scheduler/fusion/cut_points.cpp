@@ -69,7 +69,7 @@ class CutPointFinder {
       cut_points_.is_cut_point[id] = true;
       for (const NodeId source : cone.sources) cut_points_.readers[source].push_back(id);
       cut_points_.sources[id] = std::exchange(cone, {.nodes = 1, .sources = {id}}).sources;
-      if (graph_[id].is<Store>()) offer_backing(id);
+      if (graph_[id].is<Store>()) try_as_backing(id);
     }
     return std::move(cut_points_);
   }
@@ -145,7 +145,7 @@ class CutPointFinder {
   }
 
   // Makes the store its value's backing buffer, unless it writes in place or a scatter changes it later.
-  void offer_backing(NodeId store) {
+  void try_as_backing(NodeId store) {
     const NodeId value = graph_[store].operands[0];
     const Node& node = graph_[value];
     const bool is_computed =

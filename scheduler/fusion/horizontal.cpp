@@ -15,30 +15,30 @@ namespace {
 constexpr double kMaxMemberLaunches = 24;
 // All outputs of a fusion are live at once.
 constexpr int64_t kMaxBytesWritten = int64_t{256} << 20;
-constexpr int kMaxParameterSlots = kMaxParameterBytes / 8;
+constexpr int kMaxParameterWords = kMaxParameterBytes / 8;
 // Bounds compile time. Members with the same structure share their code, and count once.
 constexpr int kMaxDistinctInstructions = 400;
 constexpr int kFusionsTried = 6;
 // Across a call, or further apart than this, groups fuse only if both are sources or both are sinks.
 constexpr int kMaxDistance = 512;
 
-int index_slots(const Index& index) {
-  int slots = index.constant() != 0 ? 1 : 0;
+int index_words(const Index& index) {
+  int words = index.constant() != 0 ? 1 : 0;
   for (const auto& [atom, coefficient] : index.terms()) {
-    slots += (atom.is_variable() ? 2 : 5 + index_slots(*atom.base)) - (std::abs(coefficient) == 1 ? 1 : 0);
+    words += (atom.is_variable() ? 2 : 5 + index_words(*atom.base)) - (std::abs(coefficient) == 1 ? 1 : 0);
   }
-  return slots;
+  return words;
 }
 
 // What a fusion uses of each limit above.
 struct Footprint {
   int64_t bytes_written = 0;
-  int slots = 0;
+  int words = 0;
   int64_t shared_bytes = 0;
   std::map<size_t, int> instructions_by_structure;
 
   Footprint plus(const Footprint& other) const {
-    Footprint sum{bytes_written + other.bytes_written, slots + other.slots, shared_bytes + other.shared_bytes,
+    Footprint sum{bytes_written + other.bytes_written, words + other.words, shared_bytes + other.shared_bytes,
                   instructions_by_structure};
     sum.instructions_by_structure.insert(other.instructions_by_structure.begin(),
                                          other.instructions_by_structure.end());
@@ -48,7 +48,7 @@ struct Footprint {
   bool fits() const {
     int instructions = 0;
     for (const auto& structure : instructions_by_structure) instructions += structure.second;
-    return bytes_written <= kMaxBytesWritten && slots <= kMaxParameterSlots &&
+    return bytes_written <= kMaxBytesWritten && words <= kMaxParameterWords &&
            shared_bytes <= kMaxSharedBytes && instructions <= kMaxDistinctInstructions;
   }
 };
@@ -59,7 +59,7 @@ Footprint footprint_of(const Subgraph& subgraph, const Schedule& schedule) {
     footprint.bytes_written += subgraph.graph[output.node].bytes();
   for (const Launch& launch : schedule.launches) {
     const Body& body = launch.bodies[0];
-    footprint.slots = std::max(footprint.slots, parameter_slots(body));
+    footprint.words = std::max(footprint.words, parameter_words(body));
     footprint.shared_bytes = std::max<int64_t>(footprint.shared_bytes, body.tile.shared_bytes);
     size_t structure = 0;
     for (const Instruction& instruction : body.domain->instructions) {
@@ -125,18 +125,18 @@ class HorizontalFuser {
     candidates_.push_back(group);
   }
 
-  bool join(GroupId host, GroupId guest) {
-    OpenFusion& into = open_[host];
-    const OpenFusion& other = open_[guest];
-    const int distance = groups_.position(guest) - groups_.position(host);
+  bool join(GroupId earlier, GroupId later) {
+    OpenFusion& into = open_[earlier];
+    const OpenFusion& other = open_[later];
+    const int distance = groups_.position(later) - groups_.position(earlier);
     const bool is_near = into.calls_before == other.calls_before && distance <= kMaxDistance;
     const bool at_start = into.reads_only_inputs && other.reads_only_inputs;
     const bool at_end = into.feeds_nothing && other.feeds_nothing;
     if (distance < 0 || !(is_near || at_start || at_end)) return false;
     Footprint footprint = into.footprint.plus(other.footprint);
-    if (!footprint.fits() || groups_.feeds(host, guest) || groups_.has_group_between(host, guest))
+    if (!footprint.fits() || groups_.feeds(earlier, later) || groups_.has_group_between(earlier, later))
       return false;
-    groups_.merge(host, guest);
+    groups_.merge(earlier, later);
     into.fusion.push_back(other.fusion[0]);
     into.footprint = std::move(footprint);
     into.reads_only_inputs = at_start;
@@ -155,17 +155,17 @@ class HorizontalFuser {
 
 }  // namespace
 
-int parameter_slots(const Body& body) {
+int parameter_words(const Body& body) {
   const Domain& domain = *body.domain;
-  int slots = 4 + 3 * domain.rank() + length(domain.tensors);
+  int words = 4 + 3 * domain.rank() + length(domain.tensors);
   Indices seen;
   for (const Instruction& instruction : domain.instructions) {
-    slots += (instruction.from_sizes ? 1 : 0) +
-             (instruction.kind == InstructionKind::Checked || instruction.partial ? 2 : 0);
+    words += (instruction.from_sizes ? 1 : 0) +
+             (instruction.kind == InstructionKind::CheckedIndex || instruction.partial ? 2 : 0);
     if (std::ranges::count(seen, instruction.index) == 0)
-      slots += index_slots(seen.emplace_back(instruction.index));
+      words += index_words(seen.emplace_back(instruction.index));
   }
-  return slots;
+  return words;
 }
 
 std::vector<HorizontalFusion> fuse_horizontally(GroupGraph& groups, const SubgraphExtractor& extractor,

@@ -18,7 +18,7 @@ std::vector<HorizontalFusion> fuse_horizontally(GroupGraph& groups, const Subgra
                                                 ScheduleCache& standalone, ScheduleCache& horizontal);
 
 // An upper bound on the body's 8-byte kernel parameters, with dynamic shapes.
-int parameter_slots(const Body& body);
+int parameter_words(const Body& body);
 
 // A member's first kernel joins the fusion's first, and its merge kernel, if any, the second.
 void add_to_fusion(Schedule& fusion, Schedule member, const Device& device);

@@ -26,7 +26,7 @@ int64_t choose_chunk(const Node& values, int64_t rows, const Device& device) {
   return chunk;
 }
 
-NodeId segments_in_chunks(Builder& b, const Node& node, const Device& device) {
+NodeId segmented_in_chunks(Builder& b, const Node& node, const Device& device) {
   const Op combine = node.as<Segments>().combine;
   const NodeId splits = node.operands[1];
   const int64_t rows = node.shape[0];
@@ -81,7 +81,7 @@ Graph decompose_segmented(Graph graph, const Device& device) {
   if (std::ranges::none_of(graph.nodes, [](const Node& node) { return table_of(node).has_value(); }))
     return graph;
   return without_dead_nodes(rewrite(graph, [&](Builder& builder, NodeId, Node node, auto&) {
-    if (node.is<Segments>()) return segments_in_chunks(builder, node, device);
+    if (node.is<Segments>()) return segmented_in_chunks(builder, node, device);
     return node.is<RowSearch>() ? two_level_search(builder, node) : builder.add(std::move(node));
   }));
 }

@@ -10,14 +10,14 @@
 namespace fusewright {
 namespace {
 
-auto form_of(const Instruction& v) {
+auto structure_of(const Instruction& v) {
   return std::tie(v.kind, v.dtype, v.operands, v.op, v.tensor, v.partial, v.dims, v.loop_dims,
                   v.reduced_dims);
 }
 
-bool has_same_form(const Domain& first, const Domain& second) {
+bool has_same_structure(const Domain& first, const Domain& second) {
   if (first.rank() != second.rank() ||
-      !std::ranges::equal(first.instructions, second.instructions, {}, form_of, form_of))
+      !std::ranges::equal(first.instructions, second.instructions, {}, structure_of, structure_of))
     return false;
   for (int d = 0; d < first.rank(); ++d) {
     if (width_options(first, d, true) != width_options(second, d, true)) return false;
@@ -28,7 +28,7 @@ bool has_same_form(const Domain& first, const Domain& second) {
 }  // namespace
 
 TileRetargeter::TileRetargeter(const Domain& old, const Domain& domain, const Device& device)
-    : domain_(domain), device_(device), is_alike_(has_same_form(old, domain)) {}
+    : domain_(domain), device_(device), is_alike_(has_same_structure(old, domain)) {}
 
 std::optional<RankedTile> TileRetargeter::retarget(const Tile& old, bool may_idle) {
   if (!is_alike_) return std::nullopt;
@@ -48,23 +48,23 @@ std::optional<RankedTile> TileRetargeter::retarget(const Tile& old, bool may_idl
     if (is_held && (split.grid > 1 || (!may_idle && held_unroll(slots) < split.unroll))) return std::nullopt;
   }
   const std::optional<ResourceUsage> usage =
-      count_usage({domain_, device_, passes_of(tile), shapes_of(tile)}, tile);
+      count_usage({domain_, device_, passes_of(tile), patterns_of(tile)}, tile);
   if (!usage) return std::nullopt;
   return RankedTile{tile, microseconds(*usage, device_)};
 }
 
 const std::vector<PassSummary>& TileRetargeter::passes_of(const Tile& tile) {
-  const auto [entry, is_new] = passes_.try_emplace({tile.serial, tile.hold, tile.prefetch});
+  const auto [entry, is_new] = passes_.try_emplace({tile.serial, tile.keeps, tile.prefetch});
   if (is_new) entry->second = summarize_passes(domain_, tile);
   return entry->second;
 }
 
-const std::vector<AccessShape>& TileRetargeter::shapes_of(const Tile& tile) {
+const std::vector<AccessPattern>& TileRetargeter::patterns_of(const Tile& tile) {
   std::vector<int> widths;
   widths.reserve(tile.splits.size());
   for (const Split& split : tile.splits) widths.push_back(split.vector);
-  const auto [entry, is_new] = shapes_.try_emplace({std::move(widths), tile.peels});
-  if (is_new) entry->second = shape_accesses(domain_, tile);
+  const auto [entry, is_new] = patterns_.try_emplace({std::move(widths), tile.peels});
+  if (is_new) entry->second = access_patterns(domain_, tile);
   return entry->second;
 }
 

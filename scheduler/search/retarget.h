@@ -23,14 +23,14 @@ class TileRetargeter {
 
  private:
   const std::vector<PassSummary>& passes_of(const Tile& tile);
-  const std::vector<AccessShape>& shapes_of(const Tile& tile);
+  const std::vector<AccessPattern>& patterns_of(const Tile& tile);
 
   const Domain& domain_;
   const Device& device_;
   bool is_alike_;
   // Memoized, since the tiles of one domain mostly agree in the fields that these depend on.
-  std::map<std::tuple<int, Hold, bool>, std::vector<PassSummary>> passes_;
-  std::map<std::pair<std::vector<int>, bool>, std::vector<AccessShape>> shapes_;
+  std::map<std::tuple<int, Keeps, bool>, std::vector<PassSummary>> passes_;
+  std::map<std::pair<std::vector<int>, bool>, std::vector<AccessPattern>> patterns_;
 };
 
 }  // namespace fusewright

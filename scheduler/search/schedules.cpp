@@ -19,7 +19,7 @@ namespace {
 constexpr double kMergeKernelMargin = 1.25;
 
 // Relative to a copy, the least time that a split reduction is assumed to take.
-constexpr double kFloorMargin = 1.06;
+constexpr double kMinSplitToCopyRatio = 1.06;
 
 Launch launch_of(Body body) { return {{std::move(body)}}; }
 
@@ -62,7 +62,7 @@ class Ranking {
       const auto whole = std::make_shared<const Domain>(build_domain(graph_, {}, order_));
       for (const RankedTile& ranked : tiles_of(whole)) add(single_kernel(whole, ranked), {});
       for (const std::vector<NodeId>& reductions : splittable_reductions(*whole)) {
-        if (!is_near_floor(*whole)) add_split_schedules(reductions);
+        if (!beats_any_split(*whole)) add_split_schedules(reductions);
       }
       if (result_.ranked.empty() && result_.refusal.empty()) {
         result_.refusal = "no tile can hold all the data that their reductions need at once";
@@ -85,7 +85,7 @@ class Ranking {
   }
 
   // Whether the top k already beat a copy plus a second launch, so that no split reduction can win.
-  bool is_near_floor(const Domain& domain) const {
+  bool beats_any_split(const Domain& domain) const {
     double bytes = 0;
     for (const KernelTensor& tensor : domain.tensors) {
       bytes += static_cast<double>(std::min(tensor.span, domain.points(domain.all_dims())) *
@@ -93,7 +93,7 @@ class Ranking {
     }
     return length(result_.ranked) == count_ &&
            result_.ranked.back().microseconds <
-               merge_microseconds(device_, 0) + copy_microseconds(device_, bytes * kFloorMargin);
+               merge_microseconds(device_, 0) + copy_microseconds(device_, bytes * kMinSplitToCopyRatio);
   }
 
   // For each dimension, the reductions along it.

@@ -5,8 +5,8 @@
 #include <numeric>
 
 #include "ir/builder.h"
+#include "scheduler/passes/decompose.h"
 #include "scheduler/passes/layouts.h"
-#include "scheduler/passes/split_reductions.h"
 #include "scheduler/tiling/collectives.h"
 
 namespace fusewright {
@@ -16,7 +16,7 @@ constexpr int64_t kWorkspaceAlignment = 256;
 
 bool writes(const Node& node) { return node.is<Store>() || node.is<Scatter>(); }
 
-int result_count(const Combiner& combiner) { return combiner.counts ? 3 : combiner.is_online() ? 2 : 1; }
+int result_count(const Combiner& combiner) { return combiner.needs_count ? 3 : combiner.is_online() ? 2 : 1; }
 
 Node with_operands(Node node, const std::vector<NodeId>& renamed) {
   for (NodeId& operand : node.operands) operand = renamed[operand];
@@ -38,7 +38,7 @@ NodeId with_first_axis_at(Builder& builder, NodeId value, int axis) {
 }  // namespace
 
 SplitReduction::SplitReduction(const Graph& whole, const std::vector<NodeId>& reductions)
-    : whole_(whole), is_split_(whole.size()), is_late_(whole.size()), in_merge_(whole.size()) {
+    : whole_(whole), is_split_(whole.size()), after_split_(whole.size()), in_merge_(whole.size()) {
   classify(reductions);
   build_partial_graph();
 }
@@ -47,30 +47,30 @@ void SplitReduction::classify(const std::vector<NodeId>& reductions) {
   int64_t largest_result = 0;
   for (NodeId id = 0; id < whole_.size(); ++id) {
     const Node& node = whole_[id];
-    is_late_[id] = std::ranges::any_of(
-        node.operands, [&](NodeId operand) { return is_late_[operand] || is_split_[operand]; });
-    is_split_[id] = !is_late_[id] && std::ranges::count(reductions, id) > 0;
+    after_split_[id] = std::ranges::any_of(
+        node.operands, [&](NodeId operand) { return after_split_[operand] || is_split_[operand]; });
+    is_split_[id] = !after_split_[id] && std::ranges::count(reductions, id) > 0;
     if (is_split_[id]) largest_result = std::max(largest_result, node.elements());
   }
-  std::vector<bool> read_late(whole_.inputs.size());
+  std::vector<bool> read_by_merge(whole_.inputs.size());
   for (NodeId id = whole_.size() - 1; id >= 0; --id) {
     const Node& node = whole_[id];
-    in_merge_[id] = in_merge_[id] || is_late_[id];
-    if (is_late_[id] && node.elements() > largest_result) {
+    in_merge_[id] = in_merge_[id] || after_split_[id];
+    if (after_split_[id] && node.elements() > largest_result) {
       throw Refused("the reduction is spread over the whole GPU, and its result is needed by every element");
     }
-    if (in_merge_[id] && node.is<Input>()) read_late[node.as<Input>().position] = true;
+    if (in_merge_[id] && node.is<Input>()) read_by_merge[node.as<Input>().position] = true;
     const bool comes_from_workspace =
-        !is_late_[id] && (node.is<Reduce>() || node.is<Scan>() || node.is<Result>());
+        !after_split_[id] && (node.is<Reduce>() || node.is<Scan>() || node.is<Result>());
     if (!in_merge_[id] || comes_from_workspace) continue;
     for (const NodeId operand : node.operands) in_merge_[operand] = true;
   }
   for (NodeId id = 0; id < whole_.size(); ++id) {
-    if (is_late_[id] || !has_effect(whole_, id)) continue;
+    if (after_split_[id] || !has_effect(whole_, id)) continue;
     const Node& node = whole_[id];
     const Node& input =
         whole_[node.is<Scatter>() ? node.operands[0] : whole_.inputs[node.as<Store>().into.value_or(0)]];
-    if (read_late[input.as<Input>().position] || input.as<Input>().overlap_class >= 0) {
+    if (read_by_merge[input.as<Input>().position] || input.as<Input>().overlap_class >= 0) {
       throw Refused("the reduction's merge kernel would read an input after it is overwritten");
     }
   }
@@ -85,7 +85,7 @@ void SplitReduction::build_partial_graph() {
     outputs_.push_back({id, position});
   };
   for (NodeId id = 0; id < whole_.size(); ++id) {
-    if (is_late_[id]) continue;
+    if (after_split_[id]) continue;
     const Node& node = whole_[id];
     const NodeId copy = renamed[id] = builder.add(with_operands(node, renamed));
     if (is_split_[id]) {
@@ -156,7 +156,7 @@ MergeKernel SplitReduction::merge_kernel(const Domain& partial, const Tile& tile
     if (!in_merge_[id] || renamed[id] >= 0) continue;
     if (node.is<Result>() && is_split_[node.operands[0]]) {
       renamed[id] = results[node.operands[0]][node.as<Result>().position];
-    } else if (writes(node) && !is_late_[id]) {
+    } else if (writes(node) && !after_split_[id]) {
       renamed[id] = renamed[node.operands[0]];
     } else {
       renamed[id] = builder.add(with_operands(node, renamed));

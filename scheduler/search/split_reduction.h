@@ -40,9 +40,9 @@ class SplitReduction {
   void build_partial_graph();
 
   const Graph& whole_;
-  std::vector<bool> is_split_;  // by node of the whole graph, as are the next two
-  std::vector<bool> is_late_;   // depends on a split reduction
-  std::vector<bool> in_merge_;  // the merge kernel computes or reads it
+  std::vector<bool> is_split_;     // by node of the whole graph, as are the next two
+  std::vector<bool> after_split_;  // depends on a split reduction
+  std::vector<bool> in_merge_;     // the merge kernel computes or reads it
   Graph partial_graph_;
   std::vector<NodeId> partial_nodes_;  // the split reductions, in `partial_graph_`
   std::vector<PartialOutput> outputs_;

@@ -19,7 +19,7 @@ constexpr int kMaxFreeUnroll = 8;  // where registers need not hold the whole di
 constexpr int kSmallestBlock = 128;
 constexpr int kHorizontalBlock = 256;
 // Skip the prefetch and keep-results variants of a tile this much slower than the current top k.
-constexpr double kVariantPruneRatio = 1.6;
+constexpr double kPruneRatio = 1.6;
 // Of two persistent tiles that the model ranked equal, the staged one measured at least 10% slower.
 constexpr double kStagedLoopBias = 1.08;
 constexpr int kMinRun = 16;  // elements of a long row that adjacent threads should cover
@@ -60,17 +60,17 @@ class TileSearch {
   // One way to order the instructions into passes. It does not depend on the tile's sizes.
   struct Variant {
     int serial = -1;
-    Hold hold = Hold::Loads;
+    Keeps keeps = Keeps::Loads;
     bool prefetch = false;
     std::vector<PassSummary> passes;
   };
 
   void add_variants(int serial) {
     for (const bool prefetch : {false, true}) {
-      for (const Hold hold : {Hold::Loads, Hold::Results}) {
-        if (chunks_ && (prefetch || hold == Hold::Results)) continue;
-        Variant variant{serial, hold, prefetch};
-        variant.passes = summarize_passes(domain_, {.serial = serial, .prefetch = prefetch, .hold = hold});
+      for (const Keeps keeps : {Keeps::Loads, Keeps::Results}) {
+        if (chunks_ && (prefetch || keeps == Keeps::Results)) continue;
+        Variant variant{serial, keeps, prefetch};
+        variant.passes = summarize_passes(domain_, {.serial = serial, .prefetch = prefetch, .keeps = keeps});
         const auto same = [&](const Variant& other) {
           return other.serial == serial && other.passes == variant.passes;
         };
@@ -83,7 +83,7 @@ class TileSearch {
     for (VectorChoice& choice :
          vector_choices(domain_, {uses_heuristics_ && !is_small_, fixed_, may_stage_, chunks_.has_value()})) {
       tile_ = std::move(choice.tile);
-      shapes_ = std::move(choice.shapes);
+      patterns_ = std::move(choice.patterns);
       for (int threads = std::min(kSmallestBlock, device_.max_threads_per_block / 2);
            threads <= device_.max_threads_per_block; threads *= 2) {
         const bool suits_horizontal = threads == std::min(kHorizontalBlock, device_.max_threads_per_block);
@@ -195,12 +195,12 @@ class TileSearch {
     for (const Variant& variant : variants_) {
       if (variant.serial != tile_.serial) continue;
       trial_ = tile_;
-      trial_.hold = variant.hold;
+      trial_.keeps = variant.keeps;
       trial_.prefetch = variant.prefetch;
       // The first variant needs the fewest registers. If it is too large or too slow, skip the rest.
-      const bool is_first = !variant.prefetch && variant.hold == Hold::Loads;
+      const bool is_first = !variant.prefetch && variant.keeps == Keeps::Loads;
       const std::optional<ResourceUsage> usage =
-          count_usage({domain_, device_, variant.passes, shapes_, fixed_.has_value(), spills_}, trial_,
+          count_usage({domain_, device_, variant.passes, patterns_, fixed_.has_value(), spills_}, trial_,
                       is_first && is_full() ? should_prune_ : ShouldPrune());
       if (!usage && is_first) return;
       if (!usage || (is_partial_kernel_ && !splits_over_grid())) continue;
@@ -221,9 +221,7 @@ class TileSearch {
   }
 
   bool is_full() const { return length(best_) == query_.count; }
-  bool is_too_slow(double time) const {
-    return is_full() && time > best_.back().microseconds * kVariantPruneRatio;
-  }
+  bool is_too_slow(double time) const { return is_full() && time > best_.back().microseconds * kPruneRatio; }
 
   bool splits_over_grid() const {
     for (int d = 0; d < domain_.rank(); ++d) {
@@ -260,7 +258,7 @@ class TileSearch {
     return (!is_partial_kernel_ || splits_over_grid()) && is_too_slow(estimate(bound));
   };
   std::vector<Variant> variants_;
-  std::vector<AccessShape> shapes_;
+  std::vector<AccessPattern> patterns_;
   Tile tile_;                     // under construction
   Tile trial_;                    // its current variant, completed by count_usage()
   std::vector<RankedTile> best_;  // the top k, sorted

@@ -12,9 +12,9 @@ namespace {
 
 constexpr int kScanRun = 8;  // adjacent elements that a thread scans, if memory suggests no width
 // In a shorter row, the peeled prologue and tail are much of the work.
-constexpr int64_t kMinEasyPeeledRow = 512;
+constexpr int64_t kMinUnstagedPeeledRow = 512;
 // From this many vectors per row, the best unstaged tile measured faster than any staged one.
-constexpr int64_t kMinEasyOddVectors = 16;
+constexpr int64_t kMinUnstagedOddVectors = 16;
 
 // The widths that make 16 bytes of a large access that is contiguous along the dimension.
 std::vector<int> full_widths(const Domain& domain, int d) {
@@ -73,9 +73,9 @@ std::vector<Tile> every_combination(const Domain& domain, const VectorRules& rul
 // The tensors that have an access without full vectors, which staging could serve.
 std::bitset<kMaxStagedTensors> stageable(const Domain& domain, const VectorChoice& choice) {
   std::bitset<kMaxStagedTensors> tensors;
-  for (InstructionId id = 0; id < length(choice.shapes); ++id) {
+  for (InstructionId id = 0; id < length(choice.patterns); ++id) {
     const int tensor = domain.instructions[id].tensor;
-    if (!choice.shapes[id].contiguous_dims.empty() && tensor < kMaxStagedTensors) tensors.set(tensor);
+    if (!choice.patterns[id].contiguous_dims.empty() && tensor < kMaxStagedTensors) tensors.set(tensor);
   }
   return tensors;
 }
@@ -85,15 +85,17 @@ std::bitset<kMaxStagedTensors> stageable(const Domain& domain, const VectorChoic
 bool leaves_threads_idle(const Domain& domain, const Tile& tile) {
   const int64_t vectors = domain.extents[0] / tile.splits[0].vector;
   return contains(domain.cluster_local_dims(), 0) && vectors % 2 == 1 && vectors > 1 &&
-         vectors < kMinEasyOddVectors;
+         vectors < kMinUnstagedOddVectors;
 }
 
 // Whether staging has nothing to gain.
 bool has_full_vectors(const Domain& domain, const VectorChoice& choice) {
   if (stageable(domain, choice).any()) return false;
   if (!choice.tile.peels) return !leaves_threads_idle(domain, choice.tile);
-  const auto is_split = [](const AccessShape& shape) { return shape.per_request < shape.per_address; };
-  return domain.extents[0] >= kMinEasyPeeledRow && std::ranges::none_of(choice.shapes, is_split);
+  const auto is_split = [](const AccessPattern& pattern) {
+    return pattern.per_request < pattern.per_address;
+  };
+  return domain.extents[0] >= kMinUnstagedPeeledRow && std::ranges::none_of(choice.patterns, is_split);
 }
 
 }  // namespace
@@ -118,7 +120,7 @@ WidthOptions width_options(const Domain& domain, int dim, bool prefers_vectors) 
 std::vector<VectorChoice> vector_choices(const Domain& domain, const VectorRules& rules) {
   std::vector<VectorChoice> choices;
   for (const Tile& tile : every_combination(domain, rules))
-    choices.push_back({tile, shape_accesses(domain, tile)});
+    choices.push_back({tile, access_patterns(domain, tile)});
   const auto is_full = [&](const VectorChoice& choice) { return has_full_vectors(domain, choice); };
   if (!rules.may_stage || std::ranges::any_of(choices, is_full)) return choices;
   for (size_t k = 0, direct = choices.size(); k < direct; ++k) {

@@ -11,7 +11,7 @@ namespace fusewright {
 
 struct VectorChoice {
   Tile tile;  // only the vector widths, `peels` and `staged` are set
-  std::vector<AccessShape> shapes;
+  std::vector<AccessPattern> patterns;
 };
 
 struct VectorRules {

@@ -12,15 +12,15 @@ constexpr int kMaxSinglePhaseReads = 16;
 
 int combinations(unsigned mask) { return static_cast<int>(1U << static_cast<unsigned>(std::popcount(mask))); }
 
-SharedPhase make_phase(unsigned uniform, unsigned reduced, int cluster, int threads) {
+SharedPhase make_phase(unsigned replicated, unsigned reduced, int cluster, int threads) {
   const int parts = combinations(reduced) * cluster;
   // Must match codegen/device/collectives.cuh. Every thread reads up to four parts itself; more are divided
   // among lanes and combined by shuffles.
-  const int readers = parts <= 4 ? 1 : std::min(parts, combinations(uniform & kLaneBits));
-  return {.uniform_mask = uniform,
+  const int readers = parts <= 4 ? 1 : std::min(parts, combinations(replicated & kLaneBits));
+  return {.replicated_mask = replicated,
           .reduced_mask = reduced,
           .cluster = cluster,
-          .slots = parts * threads / combinations(uniform | reduced),
+          .elements = parts * threads / combinations(replicated | reduced),
           .shuffles = std::countr_zero(static_cast<unsigned>(readers)),
           .reads = parts / readers};
 }
@@ -55,13 +55,13 @@ Collective plan_collective(const Instruction& collective, const Tile& tile) {
     }
     threads *= split.threads;
   }
-  result.lanes = mask & kLaneBits;
+  result.lane_mask = mask & kLaneBits;
   const unsigned warps = mask & ~kLaneBits;
   if (warps == 0 && cluster == 1) return result;
-  const SharedPhase single = make_phase(result.lanes, warps, cluster, threads);
+  const SharedPhase single = make_phase(result.lane_mask, warps, cluster, threads);
   const bool is_single = warps == 0 || cluster == 1 || single.reads * result.values <= kMaxSinglePhaseReads;
   result.phase_count = is_single ? 1 : 2;
-  result.phases = {is_single ? single : make_phase(result.lanes, warps, 1, threads),
+  result.phases = {is_single ? single : make_phase(result.lane_mask, warps, 1, threads),
                    make_phase(mask, 0, cluster, threads)};
   return result;
 }

@@ -13,23 +13,23 @@ namespace fusewright {
 // One shared-memory phase: threads write their values, synchronize, and read those of the others. The masks
 // select bits of the thread index.
 struct SharedPhase {
-  unsigned uniform_mask = 0;  // threads that differ only in these bits already hold the same value
-  unsigned reduced_mask = 0;  // threads that differ in these bits are combined
-  int cluster = 1;            // and so are this many blocks
-  int slots = 0;              // shared-memory elements, per value of a thread
-  int shuffles = 0;           // after the reads
-  int reads = 0;              // per thread and value
+  unsigned replicated_mask = 0;  // threads that differ only in these bits already hold the same value
+  unsigned reduced_mask = 0;     // threads that differ in these bits are combined
+  int cluster = 1;               // and so are this many blocks
+  int elements = 0;              // shared-memory elements, per value of a thread
+  int shuffles = 0;              // after the reads
+  int reads = 0;                 // per thread and value
 };
 
 struct Collective {
-  int values = 1;      // per thread
-  unsigned lanes = 0;  // mask of the lane bits that shuffles combine first
+  int values = 1;          // per thread
+  unsigned lane_mask = 0;  // mask of the lane bits that shuffles combine first
   int phase_count = 0;
   std::array<SharedPhase, 2> phases;
 };
 
 // The type of a shared-memory slot. A store to another block of the cluster takes at least 4 bytes.
-constexpr DType slot_type(DType type) { return at_least_32_bits(type); }
+constexpr DType shared_type(DType type) { return at_least_32_bits(type); }
 
 // A linear recurrence. Its collective combines affine maps, so each element is two values.
 inline bool is_recurrence(const Instruction& instruction) {

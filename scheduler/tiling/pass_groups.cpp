@@ -27,7 +27,7 @@ class PassGrouper {
   PassGrouper(const Domain& domain, const Tile& tile)
       : domain_(domain), instructions_(domain.instructions), tile_(tile), available_(instructions_.size()) {
     for (InstructionId id = 0; id < length(instructions_); ++id)
-      available_[id] = is_immediate(instructions_[id], tile.serial);
+      available_[id] = is_inlined(instructions_[id], tile.serial);
   }
 
   std::vector<PassGroup> run() && {
@@ -166,7 +166,7 @@ class PassGrouper {
       (is_sink(id) ? pass.sinks : pass.computed).push_back(id);
       const bool is_recomputed =
           contains(instruction.dims, 0) && instruction.kind != InstructionKind::Load && !is_sink(id);
-      available_[id] = tile_.hold == Hold::Results || !is_recomputed || std::ranges::count(goals, id) > 0;
+      available_[id] = tile_.keeps == Keeps::Results || !is_recomputed || std::ranges::count(goals, id) > 0;
     }
     return pass;
   }
@@ -191,7 +191,7 @@ class PassGrouper {
       for (const auto* list : {&pass.computed, &pass.sinks}) {
         for (const InstructionId id : *list) {
           for (const InstructionId input : inputs(id, group.loops))
-            live[input] = !is_immediate(instructions_[input], tile_.serial);
+            live[input] = !is_inlined(instructions_[input], tile_.serial);
         }
       }
       for (const auto* list : {&pass.computed, &pass.sinks}) {
@@ -222,7 +222,7 @@ bool is_collective(const Instruction& instruction, int serial) {
   return instruction.kind == InstructionKind::Reduce || instruction.kind == InstructionKind::Scan;
 }
 
-bool is_immediate(const Instruction& instruction, int serial) {
+bool is_inlined(const Instruction& instruction, int serial) {
   if (instruction.kind == InstructionKind::Count) return !is_collective(instruction, serial);
   return instruction.kind == InstructionKind::Constant || instruction.kind == InstructionKind::Parameter;
 }

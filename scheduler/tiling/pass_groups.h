@@ -23,7 +23,7 @@ struct PassGroup {
   std::vector<Pass> passes;
 };
 
-// Depends only on the tile's `serial`, `hold` and `prefetch`.
+// Depends only on the tile's `serial`, `keeps` and `prefetch`.
 std::vector<PassGroup> group_passes(const Domain& domain, const Tile& tile);
 
 // Whether it accumulates across the iterations of the serial loop. The second result of such an online
@@ -32,6 +32,6 @@ bool spans_loop(const Instruction& instruction, int serial);
 // Whether threads combine it. A Count whose total is known beforehand is a constant.
 bool is_collective(const Instruction& instruction, int serial);
 // Whether it is emitted inline at each use, with no statement of its own.
-bool is_immediate(const Instruction& instruction, int serial);
+bool is_inlined(const Instruction& instruction, int serial);
 
 }  // namespace fusewright

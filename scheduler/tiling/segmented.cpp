@@ -32,8 +32,8 @@ TreeLayout lay_out_trees(const Instruction& segments, const Tile& tile) {
   for (; level > kTreeRadix; nodes += level) level /= kTreeRadix;
   // Against bank conflicts: pad by four slots per 32 nodes, and start each group's trees in another bank.
   const int64_t padded = nodes + nodes / kSharedBanks * 4;
-  trees.slots = static_cast<int>(ceil_div(padded, kSharedBanks) * kSharedBanks +
-                                 kSharedBanks / trees.groups % kSharedBanks);
+  trees.tree_size = static_cast<int>(ceil_div(padded, kSharedBanks) * kSharedBanks +
+                                     kSharedBanks / trees.groups % kSharedBanks);
   return trees;
 }
 

@@ -21,7 +21,7 @@ struct TreeLayout {
   int dim = 0;     // the reduced dimension
   int groups = 1;  // of threads, each with its own columns
   int columns = 1;
-  int slots = 0;  // shared-memory elements per tree
+  int tree_size = 0;  // shared-memory elements per tree
 };
 
 TreeLayout lay_out_trees(const Instruction& segments, const Tile& tile);

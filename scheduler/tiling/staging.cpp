@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kMinRunBytes = 64;
 
 // Loading whole chunks also reads neighbouring elements, so nothing may be writing those.
-bool may_read_around(const Domain& domain, int tensor) {
+bool may_overread(const Domain& domain, int tensor) {
   const auto& input = domain.graph[domain.graph.inputs[tensor]].as<Input>();
   return !domain.tensors[tensor].written && input.overlap_class < 0 &&
          std::ranges::none_of(input.strides, [](int64_t stride) { return stride < 0; });
@@ -23,7 +23,7 @@ bool suits_staging(const Domain& domain, const Instruction& access) {
   if (access.is_indirect() || access.dims != domain.all_dims() || access.partial) return false;
   if (access.kind == InstructionKind::Store) return true;
   return access.kind == InstructionKind::Load && access.operands.empty() &&
-         may_read_around(domain, access.tensor);
+         may_overread(domain, access.tensor);
 }
 
 }  // namespace

@@ -17,7 +17,7 @@ inline constexpr int kPrologueVariable = 2 * kMaxDimensions;
 inline constexpr int kPeeledVariable = kPrologueVariable + 1;
 
 // The aligned vectors of a row, or its peeled prologue and tail.
-enum class Part : uint8_t { Body, Peeled };
+enum class Part : uint8_t { Main, Peeled };
 
 struct AccessForm {
   Index offset;       // tiled; of the vector's first element
@@ -34,8 +34,8 @@ class Vectorizer {
  public:
   Vectorizer(const Domain& domain, const Tile& tile);
 
-  Index tiled(const Index& index, Part part = Part::Body) const;
-  AccessForm form(const Instruction& access, Part part = Part::Body) const;
+  Index tiled(const Index& index, Part part = Part::Main) const;
+  AccessForm form(const Instruction& access, Part part = Part::Main) const;
   // With peeling: the tiled find_row_start(). The prologue pads it to a multiple of the vector width.
   const Index& row_start() const { return row_start_; }
   // The length of the prologue: a constant, or kPrologueVariable.

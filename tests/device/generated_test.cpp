@@ -21,7 +21,7 @@ class GeneratedKernel : public testing::Test {
     b.output(b.map(Op::Div, {x, b.broadcast(b.reduce(Reducer::Sum, x, {1}), b.shape(x))}));
     const Plan plan = make_plan(b.graph(), device_for_target("sm_80"), {.tile_filter = {"held"}});
     const Launch& launch = std::get<Segment>(plan.steps.at(0).action).schedules.at(0).launches.at(0);
-    kernel = generate_kernel(launch, plan.device, Form::Static);
+    kernel = generate_kernel(launch, plan.device, ShapeForm::Static);
   }
 
   // In the kernel's own text, after its helpers.

@@ -40,8 +40,7 @@ TEST_F(Evaluator, PairedReductionsGiveBothResults) {
   expect(position, {1, 1, 1, 0});
   expect(b.reduce_pair({Reducer::ArgMin, {0, 1}}, {x}).second, {4});
   expect(b.reduce_pair({Reducer::MaxSumExp, {1}}, {x}).second, {std::exp(-3.0) + 2, kNaN, 2, kNaN});
-  expect(b.reduce_pair({Reducer::SumSquares, {0}}, {input(Float64, {1e9 + 1, 1e9 + 2, 1e9 + 3})}).second,
-         {2});
+  expect(b.reduce_pair({Reducer::Moments, {0}}, {input(Float64, {1e9 + 1, 1e9 + 2, 1e9 + 3})}).second, {2});
 }
 
 TEST_F(Evaluator, ScansEitherAxis) {

@@ -86,7 +86,7 @@ TEST_F(Simplifier, DoesNotPairAMaximumThatWasRounded) {
 
 TEST_F(Simplifier, PairsAMeanWithItsSquares) {
   output_squares_about_sum_over(8);
-  EXPECT_EQ(reducers(), Reducers{Reducer::SumSquares});
+  EXPECT_EQ(reducers(), Reducers{Reducer::Moments});
 }
 
 TEST_F(Simplifier, DoesNotPairSquaresAboutAnotherCentre) {

@@ -41,7 +41,7 @@ Plan picker_plan(int64_t size = kSize) {
 
 Kernel kernel_of(const Plan& plan, int schedule_index, int step = 0) {
   const Schedule& schedule = std::get<Segment>(plan.steps.at(step).action).schedules.at(schedule_index);
-  return generate_kernel(schedule.launches.at(0), plan.device, Form::Static);
+  return generate_kernel(schedule.launches.at(0), plan.device, ShapeForm::Static);
 }
 
 // The mock driver tells kernels apart only by their grids, and the cost model decides which schedule has
@@ -81,7 +81,7 @@ class Autotune : public testing::Test {
   bool favoured_wins(int ordinal = 0) const {
     Plan plan = picker_plan();
     state().launches.clear();
-    autotune(plan, Form::Static, ordinal, kCallersStream);
+    autotune(plan, ShapeForm::Static, ordinal, kCallersStream);
     const Kernel first = kernel_of(plan, 0);
     return is_favoured(first.blocks, first.threads);
   }
@@ -110,7 +110,7 @@ TEST_F(Autotune, AWinnerHoldsForOneSizeOnOneKindOfGpuInOneCache) {
   EXPECT_FALSE(state().launches.empty());
   state().launches.clear();
   Plan longer = picker_plan(2 * kSize);
-  autotune(longer, Form::Static, 0, kCallersStream);
+  autotune(longer, ShapeForm::Static, 0, kCallersStream);
   EXPECT_FALSE(state().launches.empty());
   DiskCache().clear();
   favoured_wins();
@@ -151,7 +151,7 @@ TEST_F(Autotune, EqualSegmentsAreTimedOnceEvenWithoutADisk) {
       tensor.buffer += tensor.buffer == 2 ? 1 : 0;
   }
   plan.steps.push_back(twin);
-  autotune(plan, Form::Static, 0, kCallersStream);
+  autotune(plan, ShapeForm::Static, 0, kCallersStream);
   EXPECT_EQ(state().launches.size(), 2 * launches);
   EXPECT_EQ(kernel_of(plan, 0, 1).source, favoured.source);
 }

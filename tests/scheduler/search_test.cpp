@@ -81,10 +81,10 @@ TEST_F(TileSearch, NoTileIsFasterThanItsLowerBound) {
     ASSERT_FALSE(tiles.empty());
     for (RankedTile& ranked : tiles) {
       const std::vector<PassSummary> passes = summarize_passes(*domain, ranked.tile);
-      const std::vector<AccessShape> shapes = shape_accesses(*domain, ranked.tile);
+      const std::vector<AccessPattern> patterns = access_patterns(*domain, ranked.tile);
       double lower_bound = 0;
       const std::optional<ResourceUsage> usage =
-          count_usage({*domain, device, passes, shapes}, ranked.tile, [&](const ResourceUsage& bound) {
+          count_usage({*domain, device, passes, patterns}, ranked.tile, [&](const ResourceUsage& bound) {
             lower_bound = microseconds(bound, device);
             return false;
           });

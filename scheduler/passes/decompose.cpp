@@ -1,4 +1,4 @@
-#include "scheduler/passes/split_reductions.h"
+#include "scheduler/passes/decompose.h"
 
 #include <algorithm>
 #include <limits>
@@ -51,7 +51,7 @@ std::vector<NodeId> two_level_reduction(Builder& b, const Node& node, int inner)
   return merge_partials(b, how, {first, second, each}, inner, count);
 }
 
-bool starves_device(const Node& node, const Shape& strides, const Device& device, Order order) {
+bool underfills_device(const Node& node, const Shape& strides, const Device& device, Order order) {
   const auto [combine, axis, reverse] = node.as<Scan>();
   const int64_t rows = ceil_div(node.elements() / node.shape[axis], strides[axis] == 1 ? 1 : kVectorElements);
   const bool are_few = order == Order::Fixed || 2 * rows * device.max_cluster < device.multiprocessors;
@@ -157,7 +157,7 @@ Graph decompose(Graph graph, const Device& device, Order order) {
   std::vector<NodeId> long_scans;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    if (node.is<Scan>() && starves_device(node, strides[id], device, order)) long_scans.push_back(id);
+    if (node.is<Scan>() && underfills_device(node, strides[id], device, order)) long_scans.push_back(id);
     if (!node.is<Reduce>() || order == Order::Fixed) continue;
     const NodeId value = node.operands[0];
     if (const auto axis = short_run(graph[value], node.as<Reduce>(), strides[value])) short_runs[id] = *axis;
@@ -179,8 +179,9 @@ std::vector<NodeId> merge_partials(Builder& b, const Reduce& how, const std::vec
   const NodeId first = b.reduce(plain_reducer(combiner.combine), partials[0], {axis});
   if (!combiner.is_online()) return {first};
   const NodeId total = b.constant(Scalar::integer(count), b.dtype(first), b.shape(first), true);
-  const NodeId own_count = combiner.counts ? partials[2] : -1;
-  const NodeId divisor = combiner.counts ? b.map(Op::Max, {own_count, b.constant_like(own_count, 1)}) : -1;
+  const NodeId own_count = combiner.needs_count ? partials[2] : -1;
+  const NodeId divisor =
+      combiner.needs_count ? b.map(Op::Max, {own_count, b.constant_like(own_count, 1)}) : -1;
   const NodeId term = combiner.rescale(
       b, {.total = partials[1],
           .count = own_count,
