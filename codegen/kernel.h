@@ -22,7 +22,7 @@ struct Argument {
     Pointer,  // to `location`
     Value,    // of the by-value input `location.buffer`, in the bytes of its own type
     Bits,     // `bits`
-    Asserts,  // `bits`, which is 1 and enables assertions. A timing run on arbitrary data passes 0
+    Asserts,  // `bits`: 1 turns index checks on. Autotuning, which runs on arbitrary data, passes 0
   };
   Kind kind = Kind::Bits;
   Location location;

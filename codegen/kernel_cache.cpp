@@ -1,4 +1,3 @@
-// Caches a kernel with placeholders for its buffers, and fills in those of each launch.
 #include "codegen/kernel_cache.h"
 
 #include <algorithm>

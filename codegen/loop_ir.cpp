@@ -1,4 +1,3 @@
-// The functions that build the loop IR.
 #include "codegen/loop_ir.h"
 
 #include <algorithm>

@@ -1,4 +1,3 @@
-// The functions of each online reduction, and then the table.
 #include "ir/combiners.h"
 
 #include <algorithm>
@@ -68,11 +67,11 @@ constexpr Combiner kMaxSumExp = {
         },
     .finish = nan_if_masked};
 
-// Until the true max is seen, terms are too large: a mask of the least float, used as its own weight, would
-// overflow the sum before it is rescaled to nothing. So the sum is kept this many times smaller.
+// Weights are divided by this, and the finished sum is multiplied by it. Before the true max is seen, masked
+// elements have exp(0) = 1, and weights as large as the mask (-FLT_MAX) would overflow the sum.
 constexpr double kHeadroom = 1 << 24;
 
-// max v; sum(exp(rate * (v - max v)) * w). A large weight can make a tiny exponential matter.
+// max v; sum(exp(rate * (v - max v)) * w). It uses the precise Exp, since a weight can magnify its error.
 constexpr Combiner kMaxWeightedSumExp = {
     .name = "maxweightedsumexp",
     .combine = Op::Max,
@@ -90,7 +89,7 @@ constexpr Combiner kMaxWeightedSumExp = {
         },
     .finish = [](Arithmetic& a, Id max, Id sum) { return nan_if_masked(a, max, times(a, sum, kHeadroom)); }};
 
-// sum v; sum((v - mean v)^2), by Welford's method for chunks.
+// sum v; sum((v - mean v)^2), by the parallel form of Welford's method.
 constexpr Combiner kMoments = {
     .name = "moments",
     .combine = Op::Add,

@@ -2,11 +2,11 @@
 //
 // A plain reduction merges its terms by one operation. An *online* reduction has a second result, whose terms
 // are relative to a *statistic* of the first, such as its max or mean. It still takes only one pass over the
-// data: terms are lifted against the statistic so far, and the total is rescaled when the statistic moves.
+// data: `lift` makes each term from the statistic so far, and `rescale` corrects the total if that changes.
 //
 //   init      first = the identity of `combine`;  second = the identity of `combine_second`
 //   combine   first = combine(first, x);          s = statistic(first)
-//             second = combine_second(rescale(second, the s before, s), lift(x, s))
+//             second = combine_second(rescale(second, previous s, s), lift(x, s))
 //   finish    second = finish(first, second)
 #pragma once
 
@@ -20,11 +20,11 @@
 
 namespace fusewright {
 
-// In the order of the table.
+// In the order of kCombiners, in combiners.cpp.
 enum class Reducer : uint8_t { Sum, Prod, Min, Max, ArgMin, ArgMax, MaxSumExp, MaxWeightedSumExp, Moments };
 
-// What a combiner computes with. Each implementation numbers its own kind of value: nodes of a graph,
-// instructions of a kernel, expressions of the loop IR, or tensors on the host.
+// The builder through which a combiner writes its formulas. An Id is a node of a graph, an instruction of a
+// kernel, an expression of the loop IR or a tensor on the host, by the implementation.
 class Arithmetic {
  public:
   using Id = int;
@@ -48,10 +48,10 @@ struct Combiner {
     Id statistic = -1;
     double rate = 1;  // see Reduce in ir/graph.h
   };
-  // A second result so far, whose statistic changes.
+  // The argument of `rescale`: a partial second result, and the statistic that it moves from and to.
   struct Partial {
     Id total = -1;
-    Id count = -1;  // of its elements, in their type; only with `needs_count`
+    Id count = -1;  // the number of its elements, as a float; only with `needs_count`
     Id old_statistic = -1;
     Id new_statistic = -1;
     double rate = 1;
@@ -63,8 +63,8 @@ struct Combiner {
   // The rest is for online reductions.
   std::optional<Op> combine_second;
   int operands = 1;             // of one shape and type; `combine` reduces the first
-  bool finds_position = false;  // the second result is an int64; otherwise the operands are floats
-  bool needs_count = false;     // needs the number of elements
+  bool finds_position = false;  // the second result is an int64 index; if not, operands must be floats
+  bool needs_count = false;     // `statistic` and `rescale` get the number of elements
   // `count` is at least 1, even before the first element.
   Id (*statistic)(Arithmetic&, Id first, Id count) = [](Arithmetic&, Id first, Id) { return first; };
   // Gives the element's term, or two factors of it, which kernels accumulate by fma.

@@ -1,4 +1,4 @@
-// What the search decides for a graph: its groups, the order of the steps, and their tiles. Buffers are not
+// The planner's choices for a graph: its groups, the order of the steps, and their tiles. Buffers are not
 // assigned yet, so the plan cache can reuse this at other sizes.
 #pragma once
 
@@ -17,7 +17,7 @@ struct Group {
 
 struct Decisions {
   std::vector<std::vector<Group>> steps;  // a step with several groups is a horizontal fusion
-  std::vector<Schedules> schedules;       // groups with equal subgraphs share an entry
+  std::vector<Schedules> schedules;       // one entry for each distinct subgraph
   std::vector<Refusal> refusals;
 };
 

@@ -20,8 +20,7 @@ struct Device {
   int64_t l2_bytes = 0;
   double bytes_per_microsecond = 0;  // bandwidth of a large copy, reads plus writes
   double cycles_per_microsecond = 0;
-  // Scales every fixed latency. The "tiny" device lowers it, so that small test inputs get the tiles of large
-  // ones.
+  // Scales every fixed latency. It is low on "tiny", so that small test inputs get the tiles of large ones.
   double latency_scale = 1;
 };
 

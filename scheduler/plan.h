@@ -1,5 +1,4 @@
-// The scheduler's output: a graph as a list of steps over buffers. It is plain data that any executor can
-// run.
+// The scheduler's output: a graph as a list of steps over buffers. It is plain data.
 #pragma once
 
 #include <memory>
@@ -22,7 +21,7 @@ using BufferId = int;
 // The scratch memory of the schedule that is running.
 inline constexpr BufferId kWorkspace = -1;
 
-// Marks a by-value argument that the plan itself supplies: the Location's `byte_offset` is the int64 to pass.
+// Stands for no buffer: the argument is a constant, and the Location's `byte_offset` holds its int64 value.
 // Random stream numbers reach kernels this way, so that layers which differ only in those share their code.
 inline constexpr BufferId kImmediate = kWorkspace - 1;
 
@@ -54,8 +53,7 @@ struct Body {
   std::vector<Location> tensors;  // one for each of the domain's tensors
 };
 
-// One kernel. It has several bodies after horizontal fusion: they are independent, and each gets a range of
-// the blocks.
+// One kernel. After horizontal fusion it has several independent bodies, each with a range of the blocks.
 struct Launch {
   std::vector<Body> bodies;
 };
@@ -69,7 +67,7 @@ struct Schedule {
   Buffer workspace() const { return {DType::UInt8, {workspace_bytes}, {1}}; }
 };
 
-// Nodes that are fused into one step.
+// Nodes that are fused into one step. Unrelated to the `Segments` node, which is a segmented reduction.
 struct Segment {
   std::vector<NodeId> nodes;
   std::vector<Schedule> schedules;  // cheapest first; the runtime takes the next if a kernel spills

@@ -30,7 +30,7 @@ bool is_alike(const Graph& first, const Graph& second) {
          std::ranges::equal(first.outputs, second.outputs, {}, &Output::node, &Output::node);
 }
 
-// A horizontal fusion was filled up to the parameter limit at the old sizes, so no member may grow.
+// A horizontal fusion may be at the limit of kernel parameters, so no member may need more at the new sizes.
 bool needs_more_parameters(const Schedules& next, const Schedules& old) {
   const auto words = [](const Launch& launch) { return parameter_words(launch.bodies[0]); };
   return !std::ranges::equal(next.ranked[0].launches, old.ranked[0].launches, std::less_equal{}, words,

@@ -9,7 +9,7 @@
 
 namespace fusewright {
 
-// Thread-safe. Nothing is evicted and the oldest match wins, so a given graph always gets the same plan.
+// Thread-safe. The oldest match wins, and a full cache takes no more, so a graph always gets the same plan.
 class PlanCache {
  public:
   Decisions decide(const SubgraphExtractor& extractor, const Device& device, const PlanOptions& options);

@@ -8,7 +8,7 @@ namespace fusewright {
 // The operations of a graph, on one line.
 std::string operations_text(const Graph& graph);
 // One line, such as "held; d1 = grid; d0 = 4 unrolled x 128 threads x 8 elements; blocks of 128".
-// docs/architecture.md defines the words.
+// docs/tiles.md defines the words.
 std::string tile_text(const Body& body);
 // The same, or for a horizontal fusion "shared by" and the number of bodies.
 std::string launch_text(const Launch& launch);

@@ -13,7 +13,7 @@
 namespace fusewright {
 namespace {
 
-// A buffer is large if it fills at least a quarter of L2.
+// For choose_direction(): a buffer is large if it fills at least a quarter of L2.
 constexpr int64_t kL2ToLargeBufferRatio = 4;
 
 // Turns groups into steps. Each value in memory gets a buffer, which is released after its last use.
@@ -117,7 +117,7 @@ class Planner {
     step.action = std::move(fused);
   }
 
-  // A kernel input that is no cut point is a constant passed by value.
+  // An input of a subgraph that is not a cut point is a random stream number (see kImmediate).
   Location source_location(NodeId id) {
     if (extractor_.cut_points().is_cut_point[id]) return {use(id)};
     return {kImmediate, graph_[id].as<Constant>().value.as_integer()};

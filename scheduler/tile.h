@@ -10,9 +10,9 @@
 
 namespace fusewright {
 
-// The factors of one dimension, outermost first. A coordinate along the dimension is
+// How one loop dimension is split into factors, outermost first. A coordinate along the dimension is
 //   ((((iteration * grid + block) * unroll + slot) * cluster + rank) * threads + thread) * vector + element
-// where `iteration` counts the serial loop, if this dimension has it.
+// where `iteration` counts the serial loop, if this dimension has it, and `rank` is a block of the cluster.
 struct Split {
   int64_t grid = 1;  // independent blocks, or clusters
   int unroll = 1;    // vectors per thread; each is a "slot"
@@ -39,7 +39,7 @@ enum class Keeps : uint8_t {
 // tiling/batch_invariance.h).
 enum class Order : uint8_t { Free, Fixed };
 
-// Only the first tensors of a kernel can be staged. Shared memory would not hold more.
+// The size of Tile::staged. A kernel's tensors with higher numbers are never staged.
 inline constexpr int kMaxStagedTensors = 64;
 
 struct Tile {
@@ -47,9 +47,8 @@ struct Tile {
   int serial = -1;            // the dimension that each thread loops over, or -1
   // Alignment peeling: dimension 0 has a scalar prologue and tail around its aligned vectors.
   bool peels = false;
-  // Bit k is set if tensor k's accesses go through shared memory where they lack full vectors (see
-  // tiling/staging.h). If any is, rank lies outside slot in Split's formula, so that each block covers a
-  // contiguous range.
+  // Bit k: tensor k's accesses go through shared memory where they lack full vectors (tiling/staging.h). If
+  // any bit is set, `rank` and `slot` swap places in Split's formula, so each block has a contiguous range.
   std::bitset<kMaxStagedTensors> staged;
   bool prefetch = false;  // issues loads early: for the next iteration, or for later passes
   Keeps keeps = Keeps::Loads;

@@ -1,5 +1,4 @@
-// The interface by which a pass lowers its loads and writes, whatever their strategy
-// (scheduler/tiling/access_strategy.h).
+// How a pass lowers its loads and writes of any strategy (scheduler/tiling/access_strategy.h).
 #pragma once
 
 #include <memory>
@@ -27,9 +26,9 @@ struct WriteSite {
   Block stores;       // in the loops over slots, after those over vector elements
 };
 
-// The places around a serial loop where a prefetch may add statements.
+// The places around a serial loop where a prefetch may add statements. A step is one iteration of it.
 struct PrefetchSite {
-  Block& before;  // the loop
+  Block& before;  // before the loop
   Block& first;   // before the loop, at the coordinates of its first step
   Block& step;    // at the start of each step
   Block& next;    // after that, at the coordinates of the next step, if there is one
@@ -42,12 +41,12 @@ class AccessLowering : protected LoweringContext {
   explicit AccessLowering(const LoweringContext& lowering) : LoweringContext(lowering) {}
   virtual ~AccessLowering() = default;
 
-  // For the start of the kernel. Called last, when all accesses are lowered.
+  // Statements for the start of the kernel. Called last, when their sizes are known.
   virtual Block declarations() const { return {}; }
   // Called at the start of a serial loop's body, and at its end.
   virtual void cross_loop_boundary() {}
 
-  // All strategies issue their loads before any waits. After both calls the registers are filled.
+  // Every strategy issues its loads before any strategy waits. After both calls the registers are filled.
   virtual void issue_loads(Block& block, const std::vector<InstructionId>& loads, Part part);
   virtual void await_loads(Block& /*block*/, const std::vector<InstructionId>& /*loads*/, Part /*part*/) {}
   // Software pipelining: each step takes what the step before loaded, and loads for the next.

@@ -45,7 +45,7 @@ class BodyLowering {
   }
 
  private:
-  // Without a cluster, the number of the block.
+  // The number of the cluster, or of the block if there are no clusters.
   Expr cluster_number() const {
     const Expr block = tile_.backwards ? parenthesized(var("gridDim.x") - 1 - block_index()) : block_index();
     return tile_.cluster() > 1 ? block / tile_.cluster() : block;

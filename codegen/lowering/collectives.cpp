@@ -1,4 +1,3 @@
-// The accumulators of reductions and scans, and the calls that combine them across threads.
 #include "codegen/lowering/collectives.h"
 
 #include <algorithm>
@@ -11,7 +10,7 @@
 namespace fusewright {
 namespace {
 
-// What the value's variable is called.
+// The stem of its variable's name. "first" is the first position of an argmin or argmax.
 std::string_view stem_of(const Instruction& value) {
   if (value.kind == InstructionKind::Scan) return "scan";
   if (value.kind == InstructionKind::Count) return "count";

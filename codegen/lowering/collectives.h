@@ -1,7 +1,6 @@
 // Lowers reductions and scans. Each thread accumulates its own elements. A *collective* then combines the
-// threads' values: by shuffles within a warp, and in up to two shared-memory phases across warps and across
-// the blocks of a cluster. scheduler/tiling/collectives.h plans it, and device/collectives.cuh has the
-// helpers.
+// threads' values: by shuffles within a warp, and in up to two shared-memory phases across warps and a
+// cluster's blocks. scheduler/tiling/collectives.h plans it, and device/collectives.cuh has the helpers.
 #pragma once
 
 #include <map>
@@ -17,8 +16,7 @@ class Collectives {
   Collectives(const Body& body, Coordinates& coordinates, Registers& registers)
       : domain_(*body.domain), tile_(body.tile), coordinates_(coordinates), registers_(registers) {}
 
-  // Declares what may be carried from one step of the serial loop to the next: a reduction's accumulator, or
-  // a scan's running total.
+  // Declares what may outlive a step of the serial loop: a reduction's accumulator or a scan's running total.
   void declare_carried(Block& block, InstructionId id);
   // Declares all that a pass needs and that is not declared before the loop.
   void declare(Block& block, InstructionId id);

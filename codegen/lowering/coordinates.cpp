@@ -198,7 +198,7 @@ Expr Coordinates::slot_coordinate(int dim, Part part) const {
   return parenthesized(var('i', dim) + times(loop_variable(slot_variable(dim)), slot_stride(dim)));
 }
 
-// The term without its coefficient's sign, unless `is_negated`.
+// The term with its coefficient's magnitude, negated if `is_negated`.
 Expr Coordinates::term(const Term& term, bool is_negated, const DataVariables& data) {
   const Atom& atom = term.atom;
   const int64_t scale = std::abs(term.coefficient);

@@ -3,6 +3,7 @@
 //
 // Along dimension d a thread holds `unroll` vectors. Its *slot* `u<d>` picks one of them, and `v<d>` picks an
 // element of that vector. `i<d>` is the coordinate of the first slot, counted in vectors.
+// Here a *step* is one iteration of the serial loop, and an *iteration* is one of the unrolled loops.
 //
 // With alignment peeling, a row's aligned vectors start after a `prologue` of single elements. A thread takes
 // at most one element of the prologue or of the tail, whose coordinate is `peeled`.
@@ -45,8 +46,7 @@ class Coordinates {
   // The serial loop, with an empty body.
   Serial serial_loop();
 
-  // The position along `dim` of this block in the grid, and of this thread in its cluster. Each is empty
-  // where there is only one.
+  // The position along `dim` of the block in the grid, and of the thread in its cluster. Empty if always 0.
   Expr block_along(int dim) const;
   Expr thread_along(int dim) const;
   // The coordinate of the block's first element. Only tiles with staging declare it.

@@ -54,7 +54,7 @@ Parameters::Parameters(const Body& body, ShapeForm form, bool is_dependent_launc
     } else if (tensor.read && tensor.by_value) {
       variable = add(type, "scalar", argument);
     } else if (tensor.read) {
-      // The compiler may move a load through a restricted pointer ahead of the wait for the previous kernel.
+      // No __restrict__ with dependent launch: the compiler could move loads above the wait.
       variable = add(type.const_pointer(!is_dependent_launch), "in", argument);
     }
   }

@@ -14,7 +14,7 @@
 
 namespace fusewright {
 
-// Replaces each argument whose location holds a number of the plan, and no buffer, by that number.
+// Turns each argument whose location is kImmediate into the constant that it holds.
 void resolve_immediates(std::vector<Argument>& arguments);
 
 class Parameters {

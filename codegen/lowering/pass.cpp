@@ -44,9 +44,9 @@ class PassLowering : LoweringContext {
   }
 
  private:
-  // A group is the instructions of one loop nest, and groups are emitted in the order of their keys. Waves
-  // alternate between arithmetic (even) and loads (odd), so a load follows all that its address needs.
-  // Within a wave, shallow nests come first, since deeper ones use their values.
+  // Identifies one loop nest of the pass; nests are emitted in the order of their keys. Rounds alternate
+  // between arithmetic (even) and loads (odd), so a load follows all that its address needs. Within a round,
+  // shallow nests come first, since deeper ones use their values.
   struct NestKey {
     int round = 0;
     int depth = 0;
@@ -82,7 +82,7 @@ class PassLowering : LoweringContext {
     }
   }
 
-  // A fold needs its whole warp, so it comes before the last wave, which out-of-range threads skip.
+  // A fold needs its whole warp, so it precedes the last round, which out-of-range threads skip.
   int rounds_early(InstructionId id) const {
     return domain.instructions[id].kind == InstructionKind::Fold ? 2 : 0;
   }
@@ -131,7 +131,7 @@ class PassLowering : LoweringContext {
       registers.at(domain.instructions[id].statistic, Part::Main).is_array = true;
   }
 
-  // A value that is used outside its own group needs an array.
+  // A value that is used outside its own nest needs an array.
   void note_uses(InstructionId id, Part part, const NestKey& key) {
     for (const InstructionId operand : domain.instructions[id].operands) {
       const auto found =
@@ -179,7 +179,7 @@ class PassLowering : LoweringContext {
     accesses_.for_each(body.sinks, [&](AccessLowering& how, auto& ids) { how.finish_writes(block_, ids); });
   }
 
-  // Without a scope, a scalar is visible to the later groups, and no array is needed.
+  // If the nest has no braces, a scalar is visible to the later nests, and no array is needed.
   void lower_value(Block& per_element, InstructionId id, const Nest& nest, bool has_scope) {
     const Instruction& value = domain.instructions[id];
     Register& held = registers.at(id, nest.part);

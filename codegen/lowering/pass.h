@@ -1,6 +1,6 @@
-// Lowers one pass: the part of a kernel between two collectives. Its loads come first. Each other value is
-// computed in a nest of only those loops in which it varies. The pass ends in its *sinks*: the reductions,
-// scans and writes that consume those values.
+// Lowers one pass (scheduler/tiling/pass_groups.h). Its loads come first. Each other value is computed in a
+// nest of only those loops in which it varies. The pass ends in its *sinks*: the reductions, scans and writes
+// that consume those values.
 #pragma once
 
 #include "codegen/lowering/access.h"

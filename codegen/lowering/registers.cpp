@@ -1,4 +1,3 @@
-// Where each value lives, and the expression for each kind of instruction.
 #include "codegen/lowering/registers.h"
 
 #include "ir/support/error.h"
@@ -41,7 +40,7 @@ Register& Registers::at(InstructionId id, Part part) {
 
 Index Registers::tiled_index(const Instruction& value, Part part) const {
   Index index = coordinates_.vectors().tiled(value.index, part);
-  // Rounding down keeps the sign, and may make a test the same for all elements of a vector.
+  // Dividing by the vector width keeps the sign, and may make the test the same for a whole vector.
   for (int d = 0; value.kind == InstructionKind::IsNegative && d < domain_.rank(); ++d) {
     const Index coarse = index / tile_.splits[d].vector;
     if (index.uses(element_variable(d)) && !coarse.uses(element_variable(d))) index = coarse;

@@ -1,4 +1,4 @@
-// The calls of a segmented reduction's helpers, and the layout of its trees in shared memory.
+// The calls of a segmented reduction's helpers. scheduler/tiling/segmented.h lays out the trees.
 #include "codegen/lowering/segmented.h"
 
 namespace fusewright {
@@ -65,8 +65,8 @@ void SegmentedReduction::finish(Block& block) const {
       tree, CType("RowTree", {functor(value_.op), along_.per_iteration(), trees_.columns, trees_.tree_size})};
   block += shared_array(compute_type(value_.dtype), variable("trees"), trees_.columns * trees_.tree_size);
 
-  // The thread's part of a leaf's number and the loops' part have no bit in common, so each can be padded on
-  // its own. The compiler then sees one address with constant offsets.
+  // A leaf's number is a sum of a per-thread and a per-iteration term with no bit in common, so `place` can
+  // pad each on its own. The compiler then sees one address with constant offsets.
   const Expr in_loops = coordinates.iteration({slot_level(trees_.dim)}) * (along_.threads * along_.vector) +
                         coordinates.iteration({element_level(trees_.dim)});
   const Expr leaf = call("place", {}, {thread() * along_.vector}, tree) + call("place", {}, {in_loops}, tree);

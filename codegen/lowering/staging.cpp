@@ -25,7 +25,7 @@ Block StagedAccesses::declarations() const {
   return {shared_array(CType("uint4"), var("staging"), size_)};
 }
 
-// The buffer may still be in use by another step.
+// Other threads may still use the buffer for another step, so the next reserve() needs a barrier.
 void StagedAccesses::cross_loop_boundary() {
   prefetched_ = 0;
   is_in_use_ = true;

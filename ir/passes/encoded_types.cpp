@@ -12,23 +12,23 @@ namespace {
 using namespace formula;
 using Parts = std::vector<Real>;
 
-constexpr int kMantissaBits = 23;  // of a float32
-constexpr int kHalfway = 1 << (kMantissaBits - 1);
+constexpr int kMantissaBits = 23;                   // of a float32
+constexpr int kHalfway = 1 << (kMantissaBits - 1);  // the top bit of the mantissa
 constexpr int kNanExponent = 255;
-constexpr int64_t kPowerPeriod = int64_t{1} << 62;  // of the powers of any odd number, modulo 2^64
+constexpr int64_t kPowerPeriod = int64_t{1} << 62;  // x^(n + this) = x^n modulo 2^64, for odd x
 
-// The type of the one part of an unsigned integer.
+// The signed type that holds an unsigned integer.
 DType part_type(DType type) { return type == DType::UInt16 ? DType::Int32 : DType::Int64; }
 
 // Drops the bits that the unsigned type does not have.
 Real wrapped(const Real& x, DType type) { return type == DType::UInt64 ? x : x & highest(type).as_integer(); }
 
-// A signed integer that orders as the unsigned one does. It is its own inverse.
+// Flips the top bit of a uint64, so that signed comparisons give its order. It is its own inverse.
 Real order_key(const Real& x, DType type = DType::UInt64) {
   return type == DType::UInt64 ? map(Op::BitXor, {x, INT64_MIN}) : x;
 }
 
-// Half of `a` is in the range of signed division, and leaves the quotient at most 1 short.
+// Unsigned division by signed: (a >> 1) / b * 2 is at most 1 too low, which the remainder shows.
 Real quotient(const Real& a, const Real& b) {
   const Real estimate = where(b < 0, 0, map(Op::ShiftRightLogical, {a, 1}) / b * 2);
   return where(eq(b, 0), 0, estimate + (order_key(a - estimate * b) >= order_key(b)).to(DType::Int64));
@@ -70,15 +70,14 @@ Real unsigned_map(Op op, const Parts& x, DType type) {
   return result.dtype() == DType::Bool ? result : wrapped(result, type);
 }
 
-// The first mantissa bit makes both 2^-127, which is subnormal, and NaN.
+// Codes 0 (2^-127, a subnormal) and 255 (NaN) also need the top bit of the mantissa.
 Real from_e8m0(const Real& exponent) {
   const Real wide = exponent.to(DType::Int32);
   const Real bits = map(Op::ShiftLeft, {wide, kMantissaBits});
   return where(eq(wide, 0) | eq(wide, kNanExponent), bits | kHalfway, bits).with_bits_as(DType::Float32);
 }
 
-// Rounds the magnitude to the nearest power of two, with ties going up. The lowest power is subnormal, so its
-// tie lies a bit further down.
+// Rounds |x| to the nearest power of two, ties up. Code 0 is a subnormal, so it has its own threshold.
 Real to_e8m0(const Real& x) {
   const Real bits = x.with_bits_as(DType::Int32) & INT32_MAX;
   const Real finite = map(Op::Min, {bits, kNanExponent << kMantissaBits});
@@ -86,12 +85,12 @@ Real to_e8m0(const Real& x) {
       .to(DType::UInt8);
 }
 
-// A plain value whose cast to `to` is that of the parts.
+// The first half of a cast: turns the parts into one plain value, which remains to be cast to `to`.
 Real decoded(const Parts& x, DType from, DType to) {
   if (from == DType::Float8E8M0) return from_e8m0(x[0]);
   if (is_complex(from) && to == DType::Bool) return ne(x[0], 0) | ne(x[1], 0);
   if (from != DType::UInt64 || !is_floating(to)) return x[0];
-  // The bit that halving drops must still break a tie.
+  // A uint64 from 2^63 up is halved first. Its low bit stays as a sticky bit, for correct rounding.
   const Real half = map(Op::ShiftRightLogical, {x[0], 1}) | (x[0] & 1);
   return where(x[0] < 0, half.to(to) * 2, x[0].to(to));
 }
@@ -125,7 +124,7 @@ class Expansion {
  public:
   explicit Expansion(const Graph& graph) : graph_(graph), parts_(graph.size()) {}
 
-  // An encoded value is replaced by its memory, if it has any. Its users take its parts instead.
+  // Records the node's parts, which its users compute on. Returns its form in memory if it has one.
   NodeId replace(Builder& b, NodeId id, Node node) {
     const bool reads_encoded =
         std::ranges::any_of(graph_[id].operands, [&](NodeId x) { return is_encoded(graph_[x].dtype); });
@@ -189,7 +188,7 @@ class Expansion {
     return is_complex(node.dtype) ? Parts{result.re, result.im} : Parts{result.re};
   }
 
-  // The same node on part k of its encoded operands. That serves whatever moves, adds or compares elements.
+  // Applies the node to part k of its encoded operands: right for nodes that move, add or compare elements.
   Real on_part(Builder& b, NodeId id, Node node, int k, Op combine) const {
     const DType type = node.dtype;
     const bool compares = combine == Op::Min || combine == Op::Max;

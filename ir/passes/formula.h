@@ -9,7 +9,7 @@
 
 namespace fusewright::formula {
 
-// A node of a builder, or a literal, which takes the type and shape of the node beside it.
+// A node of any type, not only a float; or a literal, which takes the type and shape of another operand.
 class Real {
  public:
   Real(Builder& builder, NodeId id) : builder_(&builder), id_(id) {}

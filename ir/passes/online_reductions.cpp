@@ -6,7 +6,7 @@
 namespace fusewright {
 namespace {
 
-// Shorter rows stay in registers, where one pass gains nothing, and a weighted sum costs a second max.
+// Shorter rows stay in registers, so one pass gains nothing, and the weighted form computes the max again.
 constexpr int64_t kMinWeightedTerms = 1024;
 // Beyond this factor, or its inverse, the order in which an exponent is scaled could decide an overflow.
 constexpr double kMaxRate = 1e20;
@@ -39,7 +39,7 @@ bool reads_own_row(const Graph& graph, const Access& access, NodeId value, const
          is_identity(access.at, node.shape);
 }
 
-// The node that is the max of each row of `value`, if the access reads that.
+// The reduction that the access reads, if that is the max of each row of `value`.
 std::optional<NodeId> find_max(const Graph& graph, const Access& access, NodeId value,
                                const std::vector<int>& axes) {
   // If the values were widened from a narrow float, casting their max to that type and back is exact.
@@ -74,7 +74,7 @@ std::optional<OnlineReduction> match_square(const Graph& graph, const Node& term
   return OnlineReduction{{Reducer::Moments, axes}, {value}};
 }
 
-// The node's value if that is the same for all sizes, and otherwise 0.
+// The value of a constant that does not depend on sizes; 0 for any other node.
 double fixed_number(const Node& node) {
   return node.is<Constant>() && !node.as<Constant>().from_sizes ? node.as<Constant>().value.as_real() : 0;
 }

@@ -13,7 +13,7 @@ struct OnlineReduction {
   std::vector<NodeId> operands;
 };
 
-// Matches sum((v - mean v)^2) and sum(exp(v - max v)). The node is then the reduction's second result. The
+// Matches a node that is sum((v - mean v)^2) or sum(exp(v - max v)), which is then the second result. The
 // exponential may have base 2, a positive constant factor or divisor in its exponent, and a weight.
 std::optional<OnlineReduction> match_online_reduction(const Graph& graph, NodeId id);
 

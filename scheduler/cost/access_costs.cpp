@@ -27,7 +27,7 @@ constexpr double kLinesPerChunk = 8;
 // The latency of a shared-memory request, relative to a global one.
 constexpr double kSharedRequest = 0.25;
 
-// A reduction tree: the search for the chunk's first row, its barriers, and the instructions for each column.
+// A segmented reduction: loads in the search for the chunk's first row, barriers, instructions per column.
 constexpr double kTreeSearchTrips = 2;
 constexpr double kTreeBarriers = 3;
 constexpr double kTreeRowInstructions = 120;

@@ -15,15 +15,14 @@ class AccessCosts {
   AccessCosts(const CostContext& context, const Tile& tile, ResourceUsage& usage);
 
   AccessStrategy strategy_of(InstructionId access) const;
-  // The elements that a thread has of a value that varies along these dimensions, and of an access.
+  // Elements per thread: of a value that varies along `dims`, and of an access.
   double elements_along(DimSet dims) const { return elements_.at(dims); }
   double elements_of(InstructionId access) const;
   // The registers that a load fills.
   double load_registers(InstructionId load) const;
-  // Staged loads and stores reuse one buffer. Loads that are prefetched for the next iteration need their own
-  // space.
+  // Staged loads and stores reuse one buffer, but loads prefetched for the next iteration need their own.
   int64_t staging_bytes() const;
-  // Of the reduction trees in the passes so far.
+  // The shared memory of segmented reductions' trees, in the passes added so far.
   int64_t tree_bytes() const { return tree_bytes_; }
 
   // Adds the accesses of a pass that runs `repeats` times. Passes must come in order.

@@ -16,7 +16,7 @@ constexpr double kIntegerDivision = 24;
 constexpr double kPhiloxWord = 16;  // a quarter of ten rounds
 constexpr double kDivMod = 3;       // a division and a remainder by constants
 
-// These two stall on each of their loads, which is charged as instructions.
+// A search and a fold stall on each of their loads, which is charged as instructions.
 constexpr double kSearchProbe = 20;
 constexpr double kFold = 100;
 
@@ -184,8 +184,7 @@ std::vector<AccessPattern> access_patterns(const Domain& domain, const Tile& til
     pattern.address_instructions = 1 + index_instructions(form.offset);
     if (form.alignment < kMaxAlignment && !repeats_elements(domain, vectors, instruction))
       pattern.contiguous_dims = find_contiguous_dims(domain, instruction);
-    // Overlapping windows are contiguous along two dimensions. Staging needs the vector to lie along its
-    // runs.
+    // Overlapping windows are contiguous along two dimensions, and staging needs vectors along its runs.
     if (!pattern.contiguous_dims.empty() && form.dim >= 0 && form.dim != pattern.contiguous_dims[0].dim)
       pattern.contiguous_dims.clear();
     for (int d = 0; d < domain.rank(); ++d) {

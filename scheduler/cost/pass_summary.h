@@ -36,7 +36,7 @@ std::vector<PassSummary> summarize_passes(const Domain& domain, const Tile& tile
 struct AccessPattern {
   int per_request = 1;       // elements moved by one memory instruction
   int per_address = 1;       // elements that share one address computation
-  int broadcast_factor = 1;  // vector elements that read the same memory element
+  int broadcast_factor = 1;  // how many of a thread's elements share one memory element
   double address_instructions = 0;
   double bytes = 0;  // distinct bytes, over the whole grid
 

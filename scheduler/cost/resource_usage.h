@@ -24,7 +24,7 @@ struct ResourceUsage {
   // Totals over the grid.
   double bytes_read = 0;  // from DRAM
   double bytes_written = 0;
-  double short_runs = 0;          // contiguous runs, where blocks access a tensor in several parts
+  double short_runs = 0;          // the number of contiguous runs, of accesses over several dimensions
   double burst_surplus = 0;       // bytes that DRAM wastes on runs shorter than a burst
   double split_sector_bytes = 0;  // written by requests that fill only part of a sector
   double narrow_bytes = 0;        // moved by requests of less than 16 bytes per thread
@@ -60,8 +60,8 @@ struct CostContext {
 // Branch-and-bound test. Gets a lower bound on the tile's resource usage, with the exact grid and occupancy.
 using ShouldPrune = std::function<bool(const ResourceUsage& lower_bound)>;
 
-// Nothing if the tile does not fit the device, or is pruned. Fills in the tile's `resident_blocks`, its
-// `shared_bytes`, and the grid of its serial dimension, which on entry is a limit on the launch's blocks.
+// Nothing if the tile does not fit the device, or is pruned. Sets the tile's `resident_blocks` and
+// `shared_bytes`. The serial dimension's `grid` comes in as a limit on all blocks, and is set to its value.
 std::optional<ResourceUsage> count_usage(const CostContext& context, Tile& tile,
                                          const ShouldPrune& should_prune = {});
 

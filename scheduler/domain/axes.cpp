@@ -42,7 +42,7 @@ class LoopVariables {
     });
   }
 
-  // Splits variables to remove the index's digits (div and mod terms), as far as the extents divide.
+  // Splits variables to remove the index's div and mod terms, as far as the extents divide.
   Index without_div_mod(Index index) {
     if (index.is_affine()) return index;
     do {
@@ -86,7 +86,7 @@ class LoopVariables {
  private:
   struct LoopVariable {
     int64_t extent = 1;
-    RootSet roots = 0;  // that loop over it
+    RootSet roots = 0;  // the roots that loop over it
     std::optional<Index> definition;
   };
 
@@ -127,7 +127,7 @@ class LoopVariables {
     return false;
   }
 
-  // Two axes of one root are never the same.
+  // Two variables of one root are different axes of its loop, and must stay apart.
   bool may_unite(int first, int second) const {
     return (variables_[first].roots & variables_[second].roots) == 0;
   }
@@ -198,8 +198,7 @@ std::vector<Root> list_roots(const Graph& graph, bool splits_concat_stores) {
   return roots;
 }
 
-// Propagates each root's index towards the inputs, and records where it meets a node that another root reads
-// or produces.
+// Propagates each root's index towards the inputs, and records where two roots reach the same node.
 class IndexPropagation {
  public:
   IndexPropagation(const Graph& graph, LoopVariables& variables)

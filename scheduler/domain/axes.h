@@ -23,7 +23,7 @@ struct Root {
 struct LoopAxes {
   Shape extents;  // variable k is axis k
   std::vector<Root> roots;
-  int largest = 0;  // a root that loops over every axis
+  int largest = 0;  // the root with the most elements; it loops over every axis
 };
 
 // With `splits_concat_stores`, each operand of a stored concatenation is a root. Throws Refused if no root's

@@ -115,8 +115,7 @@ class Arrangement {
         if (role > Role::Kept) result.reduced_dims[root] |= dim_bit(d);
       }
     }
-    // Under a fixed order, a single row is a batch of one: the block's spare threads lie along a second
-    // dimension.
+    // Under a fixed order a single row is a batch of one, so that spare threads have a second dimension.
     if (!fixed_.empty() && dims_.size() == 1) {
       result.extents.push_back(1);
       for (DimSet& loop_dims : result.loop_dims) loop_dims |= dim_bit(1);
@@ -167,8 +166,7 @@ class Arrangement {
     scan_ordered_.push_back(dim[0]);
   }
 
-  // Batch invariance: all order-dependent reductions and scans must run along one dimension, in logical
-  // order.
+  // Batch invariance: all order-dependent reductions and scans run along one dimension, in logical order.
   void fix_order() {
     for (int number = 0; number < length(axes_.roots); ++number) {
       const Root& root = axes_.roots[number];
@@ -222,8 +220,7 @@ class Arrangement {
   // Cuts the fastest dimension into rows and columns, in two cases:
   //   - The operands that all rows share, such as a bias, cost more than the rest. A thread can then load
   //     them once for several rows.
-  //   - An access is contiguous only within long rows of odd length. Flattened, it would divide for every
-  //     element.
+  //   - An access is contiguous only within long rows of odd length. A flat index would need a division.
   void cut_after_row() {
     if (dims_.empty()) return;
     const std::vector<int> dim = dims_[0];

@@ -33,7 +33,7 @@ inline constexpr int kDataVariable = 1 << 20;
 
 enum class InstructionKind : uint8_t {
   Constant,
-  Parameter,     // a by-value `tensor`, or a pointer to a table of `limit` elements
+  Parameter,     // a by-value `tensor`, or a pointer to a table (see table_of) of `limit` elements
   Load,          // of `tensor` at `index`, where `guard` holds
   Position,      // the value of `index`
   IsNegative,    // index < 0
@@ -45,7 +45,7 @@ enum class InstructionKind : uint8_t {
   ExpOfNonpositive,  // exp of a softmax term, whose argument is at most 0
   Search,            // counts a sorted table's entries that are <= `index`; operands: table, two bounds
   Fold,              // reduces column `index` of a table by `op`; operands: table, first and end row
-  Count,             // of the elements reduced so far; `constant` is the total
+  Count,             // the number of elements reduced so far; `constant` is the final number
   Reduce,
   Scan,
   Store,            // of the first operand to `tensor` at `index`
@@ -62,15 +62,14 @@ struct Instruction {
   int tensor = -1;  // index into Domain::tensors
   InstructionId guard = kNoInstruction;
   Scalar constant;
-  bool from_sizes = false;   // changes with the input sizes, so it is passed as a kernel parameter
-  bool is_narrowed = false;  // an int64 that is held in an int32; a true int32 wraps on overflow
-  int64_t limit = 0;         // the end of the range of positions that it may access; see InstructionKind
-  NodeId failure_node =
-      -1;  // of a CheckedIndex: the Gather or Scatter in Domain::graph that has its error message
+  bool from_sizes = false;     // changes with the input sizes, so it is passed as a kernel parameter
+  bool is_narrowed = false;    // an int64 that is held in an int32; a true int32 wraps on overflow
+  int64_t limit = 0;           // a number of elements: of a table, a checked axis or a result
+  NodeId failure_node = -1;    // the Gather or Scatter that has a CheckedIndex's error message
+  bool sums_products = false;  // a Reduce that accumulates the product of its first two operands by fma
 
-  // An online reduction (ir/combiners.h) is two Reduce instructions. The terms of the second are relative to
-  // `statistic`, the running max or mean that follows from the first.
-  bool sums_products = false;  // accumulates the product of its first two operands by fma
+  // An online reduction (ir/combiners.h) is two Reduce instructions, and only the second has these. Its terms
+  // are relative to `statistic`, the running max or mean from the first. `count` is a mean's Count.
   InstructionId statistic = kNoInstruction;
   InstructionId count = kNoInstruction;
 
@@ -81,8 +80,7 @@ struct Instruction {
   DimSet dims = 0;          // along which the result varies
   DimSet loop_dims = 0;     // over which its root loops
   DimSet reduced_dims = 0;  // which it reduces or scans; for a partial Store, those of its reduction
-  // For a Load of memory that the kernel overwrites: only the first thread along these dimensions loads, as
-  // only that thread stores.
+  // For a Load of memory that the kernel overwrites: along these, only the storing (first) thread loads.
   DimSet first_thread_dims = 0;
 
   bool writes() const {
@@ -135,9 +133,9 @@ class Refused : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// Every write of `graph` must be a Store or a Scatter, and its outputs are the Stores that overwrite no
-// input. `partial` lists the reductions that store partial results; if the combiner counts, Result 2 is the
-// element count. Throws Refused.
+// `graph` writes only by Stores and Scatters, and its outputs are the Stores that overwrite no input.
+// `partial` lists the reductions that store partial results; with Combiner::needs_count, their Result 2 is
+// the number of elements reduced. Throws Refused.
 Domain build_domain(Graph graph, const std::vector<NodeId>& partial = {}, Order order = Order::Free);
 
 }  // namespace fusewright

@@ -10,8 +10,7 @@
 
 namespace fusewright {
 
-// Tracks the ranges of int64 values. One that provably fits 32 bits, as most index arithmetic does, is
-// narrowed to int32.
+// Tracks the ranges of int64 values, and narrows to int32 those that provably fit, as most indices do.
 class InstructionBuilder {
  public:
   const Instruction& operator[](InstructionId id) const { return instructions_[id]; }

@@ -177,7 +177,7 @@ class GraphLowering {
     return selected == kNoInstruction ? builder_.constant({}, compute_type(node.dtype)) : selected;
   }
 
-  // Checks with the same message name the same node, so that equal checks are merged.
+  // Index checks with the same message name the same node, so that CSE merges equal ones.
   NodeId first_with_failure(std::string_view failure) const {
     return static_cast<NodeId>(std::ranges::find(graph_.nodes, failure, failure_of) - graph_.nodes.begin());
   }
@@ -359,7 +359,7 @@ class GraphLowering {
     std::vector<InstructionId> operands;
     for (const NodeId operand : node.operands)
       operands.push_back(builder_.convert(value_at(operand, root.at, {}), node.dtype));
-    // The first result reads only the first operand. It waits for all, since the second shares its loop.
+    // The first result reduces only operand 0. It lists all, so that it is ordered into the second's loop.
     Instruction first{.kind = InstructionKind::Reduce,
                       .dtype = node.dtype,
                       .operands = operands,

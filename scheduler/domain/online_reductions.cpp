@@ -5,7 +5,7 @@
 namespace fusewright {
 namespace {
 
-// Adds instructions as they are written. InstructionBuilder::map would widen a position that is an int32.
+// Emits a combiner's arithmetic. It bypasses InstructionBuilder::map, which would widen an int32 position.
 class InstructionArithmetic final : public Arithmetic {
  public:
   explicit InstructionArithmetic(InstructionBuilder& builder) : builder_(builder) {}

@@ -7,8 +7,8 @@
 
 namespace fusewright {
 
-// `first` is the Reduce instruction of the first result. `operands` and `position` are those of the current
-// element, one of `count`. Gives the first result, the second, and the running count if the combiner has one.
+// `first` is the first result's Reduce. `operands` and `position` are the current element's, and `count` is
+// the length of the reduction. Returns both results, and the running count if the combiner needs one.
 std::array<InstructionId, 3> lower_online_reduction(InstructionBuilder& builder, const Reduce& how,
                                                     InstructionId first, std::vector<InstructionId> operands,
                                                     const Index& position, int64_t count);

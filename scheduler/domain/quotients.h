@@ -8,8 +8,7 @@
 
 namespace fusewright {
 
-// If `node` rounds a division to bfloat16, and the divisor is a broadcast reduction result: that division.
-// Otherwise null.
+// The division that `node` rounds to bfloat16, if its divisor is a broadcast reduction result; else null.
 const Node* find_division_by_reduction(const Graph& graph, const Node& node);
 
 // Both operands must be exact in bfloat16.

@@ -10,8 +10,8 @@
 namespace fusewright {
 namespace {
 
-// These bound a cut point's cone, so that it can always be scheduled alone. A node counts once for each path
-// to it, since each path may read it at another index.
+// These bound a cut point's Cone (below), so that it can always be scheduled alone. A node counts once for
+// each path to it, since each path may read it at another index.
 constexpr int kMaxConeNodes = 64;
 constexpr int kMinConeNodes = 6;
 constexpr int kMaxConeReshapes = 3;
@@ -34,8 +34,8 @@ bool is_always_cut_point(const Node& node) {
 }
 
 int instructions(const Node& node) {
-  // At the limit, so that a value computed from random bits is not recomputed. Its users may share no other
-  // input, and would then never be candidates for a merge.
+  // With any further arithmetic this exceeds the limit, so a shared value of random bits is a cut point. If
+  // each user recomputed it, they might share no input, and never be candidates for a merge.
   if (node.is<Random>()) return kMaxRepeatedInstructions;
   // A bounded search takes a probe or two. Any other table lookup is too expensive to repeat.
   if (node.is<RowSearch>() && node.operands.size() > 1) return info(Op::Div).instructions;
@@ -90,8 +90,7 @@ class CutPointFinder {
           (node.is<View>() || node.is<Gather>()) && node.elements() > graph_[operand].elements();
       if (broadcasts || (is_transparent && repeated_[id])) repeated_[operand] = true;
     }
-    // An in-place store must run after every reader of the input, so it is kept apart from the computation of
-    // its value.
+    // An in-place store runs after all readers of the input, so its value may need an earlier kernel.
     if (node.is<Store>() && node.as<Store>().into) pinned_[node.operands[0]] = true;
     if (node.is<Store>() && std::ranges::count(scatter_bases_, id) == 0) stored_[node.operands[0]] = true;
     if (const std::optional<NodeId> table = table_of(node)) pinned_[*table] = true;
@@ -161,7 +160,7 @@ class CutPointFinder {
   std::vector<bool> pinned_;    // must be a cut point
   std::vector<bool> stored_;
   std::vector<int> node_limits_;
-  std::vector<NodeId> scatter_bases_;  // by a scatter
+  std::vector<NodeId> scatter_bases_;  // the nodes that a scatter updates in place
   std::vector<Cone> cones_;
   CutPoints cut_points_;
 };

@@ -14,8 +14,7 @@ struct CutPoints {
   // The edges between cut points: those that each one reads through ordinary nodes, and those that read it.
   std::vector<std::vector<NodeId>> sources;
   std::vector<std::vector<NodeId>> readers;
-  // The node whose buffer holds the value when another kernel reads it: the cut point itself, or a Store of
-  // it that the graph already has.
+  // The node whose buffer other kernels read: the cut point itself, or a Store of it that the graph has.
   std::vector<NodeId> backing;
 };
 

@@ -19,7 +19,7 @@ constexpr int kMaxParameterWords = kMaxParameterBytes / 8;
 // Bounds compile time. Members with the same structure share their code, and count once.
 constexpr int kMaxDistinctInstructions = 400;
 constexpr int kFusionsTried = 6;
-// Across a call, or further apart than this, groups fuse only if both are sources or both are sinks.
+// Across a call, or further apart than this, groups fuse only if both read only inputs or both feed nothing.
 constexpr int kMaxDistance = 512;
 
 int index_words(const Index& index) {

@@ -17,7 +17,7 @@ using HorizontalFusion = std::vector<std::vector<NodeId>>;
 std::vector<HorizontalFusion> fuse_horizontally(GroupGraph& groups, const SubgraphExtractor& extractor,
                                                 ScheduleCache& standalone, ScheduleCache& horizontal);
 
-// An upper bound on the body's 8-byte kernel parameters, with dynamic shapes.
+// An upper bound on the 8-byte words of the body's kernel parameters, with dynamic shapes.
 int parameter_words(const Body& body);
 
 // A member's first kernel joins the fusion's first, and its merge kernel, if any, the second.

@@ -33,7 +33,7 @@ struct Candidate {
   GroupId second = 0;
   size_t members = 0;  // of both groups when it was queued; detects stale entries
 
-  // Among equals, the earliest comes first.
+  // The larger saving leaves the queue first; among equals, the earlier pair.
   bool operator<(const Candidate& other) const {
     return std::tuple(saving, other.first, other.second) < std::tuple(other.saving, first, second);
   }
@@ -157,8 +157,7 @@ class Segmenter {
     return entry->second;
   }
 
-  // A scatter writes at unknown positions, so it fuses neither with the producer of its base nor with its
-  // readers.
+  // A scatter writes at unknown positions, so it fuses with neither its base's producer nor its readers.
   bool meets_at_scatter(GroupId first, GroupId second) const {
     for (const NodeId id : groups_.members(second)) {
       if (graph_[id].is<Scatter>() && groups_.group_of(graph_[id].operands[0]) == first) return true;

@@ -14,8 +14,7 @@ struct Reuse {
   BufferId to = 0;    // the step allocates it
 };
 
-// All such pairs under one of the step's schedules. A buffer may be in several, of which only one can be
-// used.
+// All such pairs under one of the step's schedules. A buffer may be in several, but only one can be used.
 std::vector<Reuse> find_reuses(const Plan& plan, const Step& step, const Schedule& schedule);
 
 }  // namespace fusewright

@@ -99,8 +99,7 @@ int64_t peak_of(const Problem& problem, const std::vector<int>& sequence, bool f
   return peak;
 }
 
-// List scheduling in program order, except that a kernel runs as soon as it is ready and frees more than it
-// allocates.
+// List scheduling in program order, but a ready kernel that frees more than it allocates runs at once.
 class Sequencer {
  public:
   explicit Sequencer(const Problem& problem)

@@ -14,7 +14,7 @@ namespace {
 // A contiguous axis whose size is a power of two, and at least this, vectorizes without a rewrite.
 constexpr int64_t kVectorElements = 8;
 constexpr int64_t kMaxShortRun = 64;
-// The first reduction must shrink the data by this factor.
+// The first of two_level_reduction()'s reductions must shrink the data by this factor.
 constexpr int64_t kMinShrinkage = 32;
 constexpr int64_t kScanChunk = 8192;
 // Chunks cost a second read and two more launches, which pays only from this many elements per block.

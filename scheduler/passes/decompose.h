@@ -13,8 +13,8 @@ namespace fusewright {
 // axes. A scan with too few rows to fill the device is cut into chunks. Also runs decompose_segmented().
 Graph decompose(Graph graph, const Device& device, Order order);
 
-// Combines partial results, which lie along `axis`, into the results of a reduction of `count` elements. If
-// the combiner counts, partials[2] is the number of elements in each.
+// Merges partial results, which lie along `axis`, into the results of a reduction of `count` elements.
+// `partials` has the first results, any second ones, and with Combiner::needs_count their element counts.
 std::vector<NodeId> merge_partials(Builder& b, const Reduce& how, const std::vector<NodeId>& partials,
                                    int axis, int64_t count);
 

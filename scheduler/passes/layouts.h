@@ -7,8 +7,7 @@
 
 namespace fusewright {
 
-// For each `wanted` node, dense strides in the memory order of what it is computed from, so that storing it
-// transposes nothing.
+// For each `wanted` node, dense strides in the memory order of its sources, so its store transposes nothing.
 std::vector<Shape> natural_strides(const Graph& graph, const std::vector<bool>& wanted);
 
 }  // namespace fusewright

@@ -1,5 +1,4 @@
-// Adapts tiles that were chosen for one domain to another that differs only in its extents. The plan cache
-// uses this in place of a search.
+// For the plan cache: adapts a domain's tiles to one that differs only in its extents, without a search.
 #pragma once
 
 #include <map>

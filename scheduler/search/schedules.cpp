@@ -18,7 +18,7 @@ namespace {
 // A merge kernel is built only for tiles whose rough estimate is within this factor of the top k.
 constexpr double kMergeKernelMargin = 1.25;
 
-// Relative to a copy, the least time that a split reduction is assumed to take.
+// A split reduction is assumed to take at least this multiple of a copy's time.
 constexpr double kMinSplitToCopyRatio = 1.06;
 
 Launch launch_of(Body body) { return {{std::move(body)}}; }

@@ -20,7 +20,7 @@ struct Schedules {
   std::string refusal;  // why there is no schedule, or why a split reduction was refused
 };
 
-// The same tiles for a graph that differs only in its sizes. Nothing if the cheapest does not suit them.
+// The same tiles for a graph that differs only in its sizes. Nothing if the cheapest tile does not fit them.
 std::optional<Schedules> retarget(const Schedules& schedules, const Graph& graph, const Device& device);
 
 // Ranks each distinct subgraph once, however many layers of a model have it.

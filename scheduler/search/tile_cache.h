@@ -1,5 +1,4 @@
-// Memoizes the tile search. The segmenter's trial merges, and the merge kernels of split reductions, produce
-// the same few domains many times.
+// Memoizes the tile search, since trial merges and split reductions produce the same domains many times.
 #pragma once
 
 #include <memory>

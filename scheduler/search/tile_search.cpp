@@ -18,7 +18,7 @@ constexpr std::array kHeldUnrolls = {1, 2, 3, 4, 5, 6, 8, 10, 13, 16};
 constexpr int kMaxFreeUnroll = 8;  // where registers need not hold the whole dimension
 constexpr int kSmallestBlock = 128;
 constexpr int kHorizontalBlock = 256;
-// Skip the prefetch and keep-results variants of a tile this much slower than the current top k.
+// A tile is dropped, with its remaining variants, once it is this many times slower than the k-th best.
 constexpr double kPruneRatio = 1.6;
 // Of two persistent tiles that the model ranked equal, the staged one measured at least 10% slower.
 constexpr double kStagedLoopBias = 1.08;
@@ -40,7 +40,7 @@ class TileSearch {
     }
   }
 
-  // If nothing fits, tries again without the heuristics, and then, if a rule fixes the split, with spills.
+  // If nothing fits, tries again without the heuristics, and then, if `fixed_` or `chunks_`, with spills.
   std::vector<RankedTile> run() && {
     if (fixed_ && !fixed_->is_possible) return {};
     if (chunks_ && (!chunks_->is_possible || query_.shares_launch)) return {};
@@ -57,7 +57,7 @@ class TileSearch {
   }
 
  private:
-  // One way to order the instructions into passes. It does not depend on the tile's sizes.
+  // One choice of `serial`, `keeps` and `prefetch`, with its passes. Those do not depend on the tile's sizes.
   struct Variant {
     int serial = -1;
     Keeps keeps = Keeps::Loads;
@@ -98,8 +98,7 @@ class TileSearch {
     return (is_chunked(d) ? chunks_->chunk : domain_.extents[d]) / tile_.splits[d].vector;
   }
 
-  // Distributes `threads` over the dimensions from `d` on. Only with `may_idle` can they outnumber the
-  // vectors.
+  // Distributes `threads` over the dimensions from `d` on. With `may_idle` they may outnumber the vectors.
   void choose_threads(int d, int threads, bool may_idle) {
     if (d == 0 && fixed_) {
       if (threads >= fixed_->split.threads) choose_threads(1, threads / fixed_->split.threads, may_idle);

@@ -11,7 +11,7 @@ namespace fusewright {
 namespace {
 
 constexpr int kScanRun = 8;  // adjacent elements that a thread scans, if memory suggests no width
-// In a shorter row, the peeled prologue and tail are much of the work.
+// Staging is tried for peeled rows shorter than this, where the prologue and tail are much of the work.
 constexpr int64_t kMinUnstagedPeeledRow = 512;
 // From this many vectors per row, the best unstaged tile measured faster than any staged one.
 constexpr int64_t kMinUnstagedOddVectors = 16;

@@ -18,7 +18,7 @@ struct VectorRules {
   bool prefers_vectors = true;  // dimension 0 is scalar only if it has no wider option
   std::optional<FixedSplit> fixed;
   bool may_stage = true;
-  bool tries_every_width = false;  // along dimension 0, where few other choices are left
+  bool tries_every_width = false;  // of dimension 0; for segmented reductions, which have few legal tiles
 };
 
 std::vector<VectorChoice> vector_choices(const Domain& domain, const VectorRules& rules);

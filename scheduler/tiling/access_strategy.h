@@ -14,7 +14,7 @@ struct Direct {};
 
 using AccessStrategy = std::variant<Direct, Staging, TreeLayout>;
 
-// `contiguous_dims` are those of the access's AccessPattern.
+// `contiguous_dims` come from the access's AccessPattern (cost/pass_summary.h).
 inline AccessStrategy plan_access(const Domain& domain, const Tile& tile, const Instruction& access,
                                   const std::vector<ContiguousDim>& contiguous_dims) {
   if (is_segmented(access)) return lay_out_trees(access, tile);

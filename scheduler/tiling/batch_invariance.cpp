@@ -18,7 +18,7 @@ constexpr int kStreamedElements = 16;  // per thread and iteration
 constexpr int64_t kMaxRowPerBlock = int64_t{1} << 18;
 constexpr int64_t kMinIterationsPerPartial = 4;
 constexpr int64_t kMaxPartialsPerRow = 1024;
-// One thread sums this many elements of a column.
+// The elements of a column that one thread sums into one partial result.
 constexpr int64_t kColumnTermsPerPartial = 128;
 
 int power_of_two_within(int64_t count, int most) {

@@ -15,7 +15,7 @@ namespace fusewright {
 struct FixedSplit {
   Split split;
   bool streams = false;     // the serial loop is on dimension 0
-  bool is_possible = true;  // false if the domain's use of partial results contradicts `split.grid`
+  bool is_possible = true;  // the sums agree on the split, and are partial exactly if `split.grid` > 1
 };
 
 // Nothing if the domain leaves the order free.

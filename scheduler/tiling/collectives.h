@@ -15,20 +15,20 @@ namespace fusewright {
 struct SharedPhase {
   unsigned replicated_mask = 0;  // threads that differ only in these bits already hold the same value
   unsigned reduced_mask = 0;     // threads that differ in these bits are combined
-  int cluster = 1;               // and so are this many blocks
-  int elements = 0;              // shared-memory elements, per value of a thread
+  int cluster = 1;               // the number of blocks that are combined
+  int elements = 0;              // of shared memory, for each of Collective::values
   int shuffles = 0;              // after the reads
   int reads = 0;                 // per thread and value
 };
 
 struct Collective {
   int values = 1;          // per thread
-  unsigned lane_mask = 0;  // mask of the lane bits that shuffles combine first
+  unsigned lane_mask = 0;  // the bits of the lane number that shuffles combine first
   int phase_count = 0;
   std::array<SharedPhase, 2> phases;
 };
 
-// The type of a shared-memory slot. A store to another block of the cluster takes at least 4 bytes.
+// The type of a value in shared memory. A store to another block of the cluster takes at least 4 bytes.
 constexpr DType shared_type(DType type) { return at_least_32_bits(type); }
 
 // A linear recurrence. Its collective combines affine maps, so each element is two values.

@@ -81,8 +81,7 @@ class PassGrouper {
     return goals;
   }
 
-  // The unavailable instructions that the goals depend on. Only operands of those that `enters` accepts are
-  // followed.
+  // The goals and their dependencies that are not yet available. The walk stops where `enters` is false.
   template <class Predicate>
   InstructionSet missing(const std::vector<InstructionId>& goals, bool in_loop, Predicate enters) const {
     InstructionSet needed(instructions_.size());
@@ -205,7 +204,7 @@ class PassGrouper {
   const Domain& domain_;
   const std::vector<Instruction>& instructions_;
   const Tile& tile_;
-  InstructionSet available_;  // in registers or immediate, at the point reached so far
+  InstructionSet available_;  // in registers or inlined, at the point reached so far
   std::vector<PassGroup> groups_;
 };
 

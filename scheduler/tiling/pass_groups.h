@@ -13,7 +13,7 @@ namespace fusewright {
 struct Pass {
   std::vector<InstructionId> computed;  // in topological order
   std::vector<InstructionId> sinks;     // reductions, scans and writes
-  std::vector<InstructionId> live_in;   // from earlier passes, for this or a later one
+  std::vector<InstructionId> live_in;   // computed by earlier passes, and used by this or a later one
   std::vector<InstructionId> live_out;  // the part of `computed` that a later pass uses
 };
 
@@ -26,10 +26,10 @@ struct PassGroup {
 // Depends only on the tile's `serial`, `keeps` and `prefetch`.
 std::vector<PassGroup> group_passes(const Domain& domain, const Tile& tile);
 
-// Whether it accumulates across the iterations of the serial loop. The second result of such an online
-// reduction is a sink twice: in the loop, and in a later group that rescales it to the final max or mean.
+// Whether it accumulates across the iterations of the serial loop. If so, an online reduction's second result
+// is a sink twice: in the loop, and in a later group that rescales it to the final max or mean.
 bool spans_loop(const Instruction& instruction, int serial);
-// Whether threads combine it. A Count whose total is known beforehand is a constant.
+// Whether threads combine it. A Count is a constant, unless it is partial or spans the loop.
 bool is_collective(const Instruction& instruction, int serial);
 // Whether it is emitted inline at each use, with no statement of its own.
 bool is_inlined(const Instruction& instruction, int serial);

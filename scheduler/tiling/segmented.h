@@ -16,12 +16,12 @@ int smallest_segmented_block(const Device& device);
 // The elements that one block reduces, over all its columns.
 int64_t segmented_block_elements(DType type, const Device& device);
 
-// A block has one tree for each column.
+// The access strategy of a segmented reduction's write. A block has one tree for each column.
 struct TreeLayout {
   int dim = 0;     // the reduced dimension
   int groups = 1;  // of threads, each with its own columns
   int columns = 1;
-  int tree_size = 0;  // shared-memory elements per tree
+  int tree_size = 0;  // in elements, with padding
 };
 
 TreeLayout lay_out_trees(const Instruction& segments, const Tile& tile);
@@ -30,8 +30,7 @@ inline bool is_segmented(const Instruction& instruction) {
   return instruction.kind == InstructionKind::SegmentedReduce;
 }
 
-// What a segmented reduction demands of its kernel's tile: each block takes exactly one chunk of the values,
-// for as many columns as fit.
+// A segmented reduction's constraint on the tile: a block takes one chunk, of as many columns as fit.
 struct ChunkRule {
   int dim = 0;  // along the values
   int64_t chunk = 0;

@@ -19,11 +19,11 @@ struct ContiguousDim {
 };
 
 // Fastest first; each one's stride is the span of those before it. Empty if the access cannot be staged: it
-// must be a direct, full-size load or store.
+// must be an unguarded load or a store over all dimensions, whose index does not depend on data.
 std::vector<ContiguousDim> find_contiguous_dims(const Domain& domain, const Instruction& access);
 
-// A block's part of a tensor is a set of contiguous runs. A run has the same address modulo 16 in shared
-// memory as in global memory.
+// The staged access strategy. A block's part of a tensor is a set of contiguous runs. A run has the same
+// address modulo 16 in shared memory as in global memory.
 struct Staging {
   int fastest = 0;          // the dimension with stride 1
   DimSet covered_dims = 0;  // the dimensions that each run covers completely

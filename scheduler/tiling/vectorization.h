@@ -16,9 +16,10 @@ inline constexpr int kPrologueVariable = 2 * kMaxDimensions;
 // With alignment peeling: the coordinate of an element of the prologue or the tail.
 inline constexpr int kPeeledVariable = kPrologueVariable + 1;
 
-// The aligned vectors of a row, or its peeled prologue and tail.
+// Main is all of a row or, with alignment peeling, its aligned vectors. Peeled is the prologue and tail.
 enum class Part : uint8_t { Main, Peeled };
 
+// How one access is vectorized.
 struct AccessForm {
   Index offset;       // tiled; of the vector's first element
   int dim = -1;       // along which the vector lies; -1 for a scalar access
