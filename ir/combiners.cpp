@@ -67,27 +67,37 @@ constexpr Combiner kMaxSumExp = {
         },
     .finish = nan_if_masked};
 
-// Weights are divided by this, and the finished sum is multiplied by it. Before the true max is seen, masked
-// elements have exp(0) = 1, and weights as large as the mask (-FLT_MAX) would overflow the sum.
-constexpr double kHeadroom = 1 << 24;
+// Until an unmasked element is seen, the masked ones have exp(0) = 1, and weights as large as the mask
+// (-FLT_MAX) would overflow the sum. So while the max is as low as a mask, the sum is kept scaled down.
+Id weight_scale(Arithmetic& a, Id max) {
+  constexpr double kHighestMask = -8192;
+  const auto number = [&](double value) { return a.constant_like(max, Scalar::real(value)); };
+  return a.map(Op::Where, {a.map(Op::Lt, {max, number(kHighestMask)}), number(0x1p-32), number(1)});
+}
+
+std::vector<Id> lift_weighted(Arithmetic& a, const Element& e) {
+  return {a.map(Op::Exp, {exponent(a, e.operands[0], e.statistic, e.rate)}),
+          a.map(Op::Mul, {e.operands[1], weight_scale(a, e.statistic)})};
+}
+
+Id rescale_weighted(Arithmetic& a, const Partial& p) {
+  const Id decay = a.map(Op::Exp, {exponent(a, p.old_statistic, p.new_statistic, p.rate)});
+  const Id growth = a.map(Op::Div, {weight_scale(a, p.new_statistic), weight_scale(a, p.old_statistic)});
+  return a.map(Op::Mul, {p.total, a.map(Op::Mul, {decay, growth})});
+}
 
 // max v; sum(exp(rate * (v - max v)) * w). It uses the precise Exp, since a weight can magnify its error.
-constexpr Combiner kMaxWeightedSumExp = {
-    .name = "maxweightedsumexp",
-    .combine = Op::Max,
-    .combine_second = Op::Add,
-    .operands = 2,
-    .statistic = finite_max,
-    .lift = [](Arithmetic& a, const Element& e) -> std::vector<Id> {
-      return {a.map(Op::Exp, {exponent(a, e.operands[0], e.statistic, e.rate)}),
-              times(a, e.operands[1], 1 / kHeadroom)};
-    },
-    .rescale =
-        [](Arithmetic& a, const Partial& p) {
-          return a.map(Op::Mul,
-                       {p.total, a.map(Op::Exp, {exponent(a, p.old_statistic, p.new_statistic, p.rate)})});
-        },
-    .finish = [](Arithmetic& a, Id max, Id sum) { return nan_if_masked(a, max, times(a, sum, kHeadroom)); }};
+constexpr Combiner kMaxWeightedSumExp = {.name = "maxweightedsumexp",
+                                         .combine = Op::Max,
+                                         .combine_second = Op::Add,
+                                         .operands = 2,
+                                         .statistic = finite_max,
+                                         .lift = lift_weighted,
+                                         .rescale = rescale_weighted,
+                                         .finish = [](Arithmetic& a, Id max, Id sum) {
+                                           return nan_if_masked(a, max,
+                                                                a.map(Op::Div, {sum, weight_scale(a, max)}));
+                                         }};
 
 // sum v; sum((v - mean v)^2), by the parallel form of Welford's method.
 constexpr Combiner kMoments = {

@@ -75,7 +75,7 @@ DEVICE void publish(Stored* buffer, const T (&values)[K]) {
 }
 
 // @helper publish_to_cluster
-// Sends the thread's part to every block. Threads with equal values send_to_peer to different blocks.
+// Sends the thread's part to every block. Threads with equal values send to different blocks.
 template <class P, class Stored, class T, int K>
 DEVICE void publish_to_cluster(Stored* buffer, const T (&values)[K], u64* mbarrier) {
   UNROLL for (int first = 0; first < P::kCluster; first += combinations(P::kReplicated)) {

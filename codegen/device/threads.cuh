@@ -82,7 +82,7 @@ DEVICE void cluster_store(T* location, int rank, Value given) {
 #endif
 
 // @helper init_mbarriers send_to_peer wait_mbarrier
-// Blocks of a cluster send_to_peer values with asynchronous stores, and the receiver waits on an mbarrier
+// Blocks of a cluster exchange values with asynchronous stores, and the receiver waits on an mbarrier
 // that counts their bytes. A cluster barrier would also wait for all earlier stores, and invalidate the L1
 // cache. A block must initialize its mbarriers before `cluster_arrive`.
 #if __CUDA_ARCH__ >= 900

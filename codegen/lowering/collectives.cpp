@@ -10,12 +10,12 @@
 namespace fusewright {
 namespace {
 
-// The stem of its variable's name. "first" is the first position of an argmin or argmax.
+// The stem of its variable's name.
 std::string_view stem_of(const Instruction& value) {
   if (value.kind == InstructionKind::Scan) return "scan";
   if (value.kind == InstructionKind::Count) return "count";
   if (value.op == Op::Add) return "sum";
-  return value.statistic != kNoInstruction ? "first" : info(value.op).name;
+  return value.statistic != kNoInstruction ? "position" : info(value.op).name;
 }
 
 // Writes a combiner's arithmetic as expressions.

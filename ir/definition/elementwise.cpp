@@ -283,7 +283,10 @@ Value clamp(Fusion& fusion, const Value& x, const std::optional<Value>& low,
   Value result = fusion.cast(x, type);
   if (low) fusion.check_numeric(*low, "min_val");
   if (high) fusion.check_numeric(*high, "max_val");
-  if (low) result = fusion.map(Op::Max, {result, fusion.cast(*low, type)});
+  const bool may_wrap = low && type == DType::UInt64 && low->dtype != type;
+  if (low)
+    result = fusion.map(Op::Max,
+                        {result, fusion.cast(may_wrap ? fusion.map(Op::Max, {*low, false}) : *low, type)});
   if (high) result = fusion.map(Op::Min, {result, fusion.cast(*high, type)});
   return fusion.cast(result, x.dtype);
 }

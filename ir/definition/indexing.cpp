@@ -175,8 +175,10 @@ Binder::Addressing Binder::addressing(const Primitive& p, int first_index, const
       result.indices.push_back(Index::variable(along, moved[along]));
       continue;
     }
-    NodeId index = node(p[first_index + length(result.tensors)], DType::Int64);
-    if (p.attributes.wrap) index = wrap_negative(*this, index, indexed[axis]);
+    const Value& given = p[first_index + length(result.tensors)];
+    NodeId index = node(given, DType::Int64);
+    // A huge uint64 looks negative here, and must stay out of range.
+    if (p.attributes.wrap && given.dtype != DType::UInt64) index = wrap_negative(*this, index, indexed[axis]);
     result.indices.push_back(Index::variable(length(moved) + length(result.tensors), indexed[axis]));
     result.limits.push_back(indexed[axis]);
     result.tensors.push_back(broadcast(index, moved, "an index"));

@@ -68,17 +68,27 @@ std::vector<Subscript> along(const Fusion& fusion, const Value& x, const Value& 
   return subscripts;
 }
 
-Value limit_norm(Fusion& fusion, const Value& rows, const Value& max_norm, const Value& norm_type) {
-  const DType wide = compute_type(rows.dtype);
-  const Value x = fusion.cast(rows, wide);
-  const Value limit = fusion.cast(max_norm, wide);
-  const Value order = fusion.cast(norm_type, wide);
+// The p-norm of each row. The formula fails at three orders, which count the nonzeros, or take an extreme.
+Value row_norms(Fusion& fusion, const Value& x, const Value& order) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
   const Value magnitudes = fusion.map(Op::Abs, {x});
   const Value total = fusion.reduce(Reducer::Sum, composites::power(fusion, magnitudes, order), {-1}, true);
-  const Value norm =
-      fusion.map(Op::Where, {fusion.map(Op::Eq, {order, std::numeric_limits<double>::infinity()}),
-                             fusion.reduce(Reducer::Max, magnitudes, {-1}, true),
-                             composites::power(fusion, total, fusion.map(Op::Reciprocal, {order}))});
+  Value norms = composites::power(fusion, total, fusion.map(Op::Reciprocal, {order}));
+  const auto at_order = [&](double special, Reducer reducer, const Value& terms) {
+    if (order.constant && order.constant->as_real() != special) return;
+    norms = fusion.map(
+        Op::Where, {fusion.map(Op::Eq, {order, special}), fusion.reduce(reducer, terms, {-1}, true), norms});
+  };
+  at_order(0, Reducer::Sum, fusion.cast(fusion.map(Op::Ne, {x, 0}), x.dtype));
+  at_order(kInfinity, Reducer::Max, magnitudes);
+  at_order(-kInfinity, Reducer::Min, magnitudes);
+  return norms;
+}
+
+Value limit_norm(Fusion& fusion, const Value& rows, const Value& max_norm, const Value& norm_type) {
+  const Value x = fusion.cast(rows, compute_type(rows.dtype));
+  const Value limit = fusion.cast(max_norm, x.dtype);
+  const Value norm = row_norms(fusion, x, fusion.cast(norm_type, x.dtype));
   const Value scaled =
       fusion.map(Op::Mul, {x, fusion.map(Op::Div, {limit, fusion.map(Op::Add, {norm, kRenormEpsilon})})});
   return fusion.cast(fusion.map(Op::Where, {fusion.map(Op::Gt, {norm, limit}), scaled, x}), rows.dtype);

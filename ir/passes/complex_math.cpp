@@ -71,7 +71,10 @@ Z log(const Z& z) {
   const Real large = of(Max, abs(z.re), abs(z.im));
   const Real small = of(Min, abs(z.re), abs(z.im));
   const Real near_one = of(Log1p, fma(large - 1, large + 1, small * small)) * 0.5;
-  return {where((large > 0.5) & (large < 2), near_one, of(Log, magnitude(z))), of(Atan2, z.im, z.re)};
+  const Real is_huge = large > kFar;  // its magnitude may overflow, so it is halved
+  const Real general = of(Log, magnitude(choose(is_huge, scaled(z, 0.5), z))) +
+                       where(is_huge, large.filled(std::numbers::ln2), 0);
+  return {where((large > 0.5) & (large < 2), near_one, general), of(Atan2, z.im, z.re)};
 }
 
 Z log1p(const Z& z) {
@@ -81,10 +84,10 @@ Z log1p(const Z& z) {
 }
 
 Z sqrt(const Z& z) {
-  // Halving first keeps the largest floats from overflowing, but would lose the smallest.
-  const Real length = magnitude(z);
-  const Real root =
-      of(Sqrt, where(length > 1, abs(z.re) * 0.5 + magnitude(scaled(z, 0.5)), (abs(z.re) + length) * 0.5));
+  // Scaling down first keeps the largest floats from overflowing, but would lose the smallest.
+  const Real is_huge = magnitude(z) > kFar;
+  const Z w = choose(is_huge, scaled(z, 0.25), z);
+  const Real root = of(Sqrt, (abs(w.re) + magnitude(w)) * 0.5) * where(is_huge, z.re.filled(2), 1);
   const Real large = where(is_infinite(z.im), kInfinity, root);
   const Real small = where(is_infinite(z.im), kInfinity, where(is_zero(z), 0, abs(z.im) / (root * 2)));
   return {where(z.re < 0, small, large), of(Copysign, where(z.re < 0, large, small), z.im)};
@@ -135,7 +138,10 @@ Z acos(const Z& z) {
 Z atanh(const Z& z) {
   const Real x = abs(z.re);
   const Real distance = of(Hypot, 1 - x, z.im);
-  const Real re = where(is_infinite(distance), 0, of(Log1p, x / distance * 4 / distance) * 0.25);
+  const Real beside_pole =
+      (std::numbers::ln2 - of(Log, distance)) * 0.5;  // where 4 / distance^2 may overflow
+  const Real general = of(Log1p, x / distance * 4 / distance) * 0.25;
+  const Real re = where(is_infinite(distance), 0, where(distance < 1 / (kFar * kFar), beside_pole, general));
   const Real angle = where(is_infinite(distance) & eq(z.im, z.im), of(Copysign, std::numbers::pi, z.im),
                            of(Atan2, 2 * z.im, (1 - x) * (1 + x) - z.im * z.im));
   return {of(Copysign, re, z.re), angle * 0.5};

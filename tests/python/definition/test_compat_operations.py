@@ -34,8 +34,8 @@ def test_placing_and_embedding(executor):
     c.expect(c.ops.scatter(x, j, 7, 0), a.scatter(0, picks, 7))
     c.expect(c.ops.index_put_accumulate(x, i, y), a.index_put([rows], b, True))
     c.expect(c.ops.embedding_fwd(j, x), a[picks])
-    for order in (None, 1.0, float("inf")):
-        expected = F.embedding(picks, a.clone(), None, 1.25, order or 2.0)
+    for order in (None, 1.0, 0.0, float("inf"), -float("inf")):
+        expected = F.embedding(picks, a.clone(), None, 1.25, 2.0 if order is None else order)
         c.expect(c.ops.embedding_fwd(j, x, None, 1.25, order), expected)
     check(c)
 

@@ -270,6 +270,26 @@ def test_narrower_unsigned_integers_wrap_as_numpy_does(executor, dtype):
         np.testing.assert_array_equal(output.cpu().numpy(), wanted, strict=True)
 
 
+def test_negative_numbers_do_not_wrap_into_uint64(evaluator):
+    a = torch.tensor([0, 3, 2**63, 2**64 - 1], dtype=torch.uint64)
+    clamped, unchanged = run(lambda o, x: [o.clamp(x, -1, 5), o.clamp(x, -1.0, 1e30)], a)
+    assert clamped.tolist() == [0, 3, 5, 5] and unchanged.tolist() == a.tolist()
+    with pytest.raises(IndexError, match="out of range"):
+        run(lambda o, *x: [o.index_put_accumulate(*x)], torch.zeros(4), a[3:], torch.ones(1))
+
+
+@pytest.mark.parametrize("dtype", COMPLEX)
+def test_functions_do_not_overflow_early(quick_executor, dtype):
+    huge, tiny = torch.finfo(dtype).max * 0.9, torch.finfo(dtype).tiny
+    z = torch.tensor(
+        [complex(huge, huge), complex(-huge, huge), complex(1, tiny), complex(-1, -tiny)], dtype=dtype
+    )
+    wide = z.numpy().astype(np.clongdouble)
+    found = run(lambda o, x: [o.sqrt(x), o.log(x), o.atanh(x)], z.to(quick_executor))
+    for output, expected in zip(found, [np.sqrt(wide), np.log(wide), np.arctanh(wide)], strict=True):
+        np.testing.assert_allclose(output.cpu().numpy(), expected, rtol=8 * torch.finfo(dtype).eps)
+
+
 def test_uint64_orders_as_unsigned(quick_executor):
     a = torch.tensor([5, 2**64 - 1, 2**63, 0], dtype=torch.uint64).to(quick_executor)
     found = run(lambda o, x: [o.argmax(x), o.cummax(x, 0), *o.topk(x, 2, sorted=True), o.argsort(x, 0)], a)

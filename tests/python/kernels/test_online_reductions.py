@@ -55,3 +55,10 @@ def test_values(kernel_executor, name):
     found = fused(name)(x.to(kernel_executor), w.to(kernel_executor))
     expected = SPELLINGS[name](torch, x.double(), w.double())
     torch.testing.assert_close(found.cpu(), expected.float())
+
+
+def test_tiny_weights_keep_their_digits(kernel_executor):
+    x, w = normal(2, 5000), torch.full((2, 5000), 1e-36)
+    found = fused("weight")(x.to(kernel_executor), w.to(kernel_executor))
+    expected = SPELLINGS["weight"](torch, x.double(), w.double())
+    torch.testing.assert_close(found.cpu(), expected.float(), rtol=1e-5, atol=0)
