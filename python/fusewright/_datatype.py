@@ -48,11 +48,6 @@ CORE_TYPES = {
 }
 
 
-def is_floating(dtype: _core.DType) -> bool:
-    """Tells whether the type is a float of any width."""
-    return dtype.is_floating
-
-
 def smallest_normal(dtype: _core.DType) -> float:
     """Gives the least positive number of a float type that has full precision."""
     exponent_bits = dtype.real_type.bits - dtype.fraction_bits - 1

@@ -1,7 +1,8 @@
 """PyTorch tensors. This module is imported only after the user has imported torch."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
 
 import torch
 
@@ -10,22 +11,6 @@ from .base import DTYPES, HOST, ArrayLibrary, Layout, Shape, dtype_named, elemen
 
 _TORCH_DTYPES: dict[DType, torch.dtype] = {dtype: getattr(torch, name) for name, dtype in DTYPES.items()}
 _SPACE_BYTES = 1 << 46  # between the made-up addresses of two storages
-
-
-class _Shortcuts(NamedTuple):
-    exchange_api: object
-    tensor_type: type
-    parameter_type: type
-    dtypes: dict[DType, torch.dtype]
-    is_neg: Callable[..., bool]
-    empty_on_host: Callable[..., torch.Tensor]
-    empty_on_gpu: Callable[..., torch.Tensor]
-    reinterpret: Callable[..., torch.Tensor]
-    tensor_uses: Callable[..., int]
-    storage_of: Callable[..., torch.UntypedStorage]
-    storage_uses: Callable[..., int]
-    storage_bytes: Callable[..., int]
-    is_resizable: Callable[..., bool]
 
 
 def in_forward_mode() -> bool:
@@ -109,7 +94,7 @@ class _Torch(ArrayLibrary):
     def shortcuts(self) -> object:
         try:
             guards: Any = torch._C._dynamo.guards
-            return _Shortcuts(
+            return SimpleNamespace(
                 exchange_api=torch.Tensor.__dlpack_c_exchange_api__,
                 tensor_type=torch.Tensor,
                 parameter_type=torch.nn.Parameter,

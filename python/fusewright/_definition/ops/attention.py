@@ -7,7 +7,7 @@ from typing import Any
 
 from ... import _core
 from ..._core import DType
-from ..._datatype import DataType, is_floating
+from ..._datatype import DataType
 from ..handles import Operand, Tensor, Value
 from ..recording import Call
 from .library_calls import LibraryCalls
@@ -99,7 +99,7 @@ def _backward(_torch: object, *arguments: Any) -> Sequence[Any]:
 def _operands(call: Call, **given: Value) -> list[_core.Value]:
     values = [call.tensor(name, tensor) for name, tensor in given.items()]
     query = values[0]
-    if query.rank < 3 or not is_floating(query.dtype):
+    if query.rank < 3 or not query.dtype.is_floating:
         error = ValueError if query.rank < 3 else TypeError
         call.reject("query", "floating, and of rank 3 or more", given["query"], error)
     for (name, tensor), x in zip(given.items(), values, strict=True):

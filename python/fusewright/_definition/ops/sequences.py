@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from ... import _core
 from ..._core import DType
-from ..._datatype import is_floating
 from ..handles import Operand, Size, Tensor, Value
 from ..recording import Call
 from .elementwise import Elementwise
@@ -60,15 +59,13 @@ class Sequences(Elementwise):
         backwards = call.flag("reverse", reverse)
         with call.composite() as f:
             promoted = _core.op_apply(f, "add", operands).dtype
-            wide = promoted if is_floating(promoted) else DType.float32
+            wide = promoted if promoted.is_floating else DType.float32
             states = f.recurrence(
                 f.cast(operands[0], wide), f.cast(operands[1], wide), axis, state, backwards
             )
             # Where `add` only widens a narrow float, the result goes back to it.
             given = {
-                x.dtype
-                for x in operands
-                if isinstance(x, _core.Value) and x.rank > 0 and is_floating(x.dtype)
+                x.dtype for x in operands if isinstance(x, _core.Value) and x.rank > 0 and x.dtype.is_floating
             }
             return call.result(f.cast(states, given.pop() if len(given) == 1 else wide))
 

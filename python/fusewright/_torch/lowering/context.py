@@ -17,11 +17,6 @@ CORE_DTYPES: dict[torch.dtype, DType] = {getattr(torch, name): dtype for name, d
 TORCH_DTYPES: dict[DType, torch.dtype] = {core: dtype for dtype, core in CORE_DTYPES.items()}
 
 
-def compute_type(dtype: DType) -> DType:
-    """Gives the type in which PyTorch does arithmetic on this one: float32 for the narrow floats."""
-    return dtype.compute_type
-
-
 def limits_of(dtype: torch.dtype) -> tuple[float, float]:
     """Gives the least and the greatest finite number of a type other than bool."""
     limits = torch.finfo(dtype) if dtype.is_floating_point else torch.iinfo(dtype)

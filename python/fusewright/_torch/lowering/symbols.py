@@ -89,7 +89,7 @@ class Symbols:
             return number
         result = self._evaluate(expression_of(number))
         if isinstance(number, torch.SymFloat):
-            return self._cast(result, DType.float64) if isinstance(result, Value) else float(result)
+            return self._fusion.cast(result, DType.float64) if isinstance(result, Value) else float(result)
         return result
 
     def scalars(self, numbers: Iterable[Any]) -> list[Any]:
@@ -123,7 +123,7 @@ class Symbols:
             # As in `s / 2`, which SymPy writes with a fraction once it knows that s is even.
             return self._round("round", result) if expression.is_integer else result
         if name in _ON_FLOATS:
-            return self._fusion.map(_ON_FLOATS[name], [self._cast(x, DType.float64) for x in operands])
+            return self._fusion.map(_ON_FLOATS[name], [self._fusion.cast(x, DType.float64) for x in operands])
         if name in _ROUNDINGS:
             return self._round(_ROUNDINGS[name], operands[0])
         if name in _UNARY:
@@ -132,14 +132,11 @@ class Symbols:
 
     def _combine(self, op: str, left: Any, right: Any) -> Value:
         if _is_real(left) or _is_real(right):
-            left, right = self._cast(left, DType.float64), self._cast(right, DType.float64)
+            left, right = self._fusion.cast(left, DType.float64), self._fusion.cast(right, DType.float64)
         return self._fusion.map(op, [left, right])
 
     def _round(self, op: str, number: Any) -> Any:
-        return self._cast(self._fusion.map(op, [number]), DType.int64) if _is_real(number) else number
-
-    def _cast(self, number: Any, dtype: DType) -> Value:
-        return self._fusion.cast(number, dtype)
+        return self._fusion.cast(self._fusion.map(op, [number]), DType.int64) if _is_real(number) else number
 
 
 def _is_real(number: Any) -> bool:

@@ -7,12 +7,13 @@ import contextlib
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
-import torch._decomp
-import torch._prims_common
+from torch._decomp import get_decompositions as get_decompositions
 from torch._inductor import inductor_prims
 from torch._ops import OpOverload
+from torch._prims_common import suggest_memory_format as suggest_memory_format
 from torch._subclasses import FakeTensor
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
@@ -30,31 +31,13 @@ STAGE = "fusewright_stage"
 # In that of a forward or inference pass: its `Updates`.
 UPDATES = "fusewright_updates"
 
-
-@contextlib.contextmanager
-def replacing(owner: object, name: str, value: object) -> Iterator[None]:
-    """Sets an attribute for the length of the block. Raises AttributeError if the release lacks it."""
-    original = inspect.getattr_static(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, original)
+# Sets an attribute for the length of a block. Raises AttributeError if the release lacks it.
+replacing = mock.patch.object
 
 
 def graphs_in(module: GraphModule) -> list[Graph]:
     """Gives a module's graph, and the bodies of its higher-order operators."""
     return [part.graph for part in module.modules() if isinstance(part, GraphModule)]
-
-
-def get_decompositions(operators: Sequence[Any]) -> dict[Any, Callable[..., Any]]:
-    """Gives PyTorch's own decompositions of these overloads or packets."""
-    return dict(torch._decomp.get_decompositions(operators))
-
-
-def suggest_memory_format(tensor: torch.Tensor) -> torch.memory_format:
-    """Gives the layout that PyTorch's norms choose for a result that follows this tensor."""
-    return torch._prims_common.suggest_memory_format(tensor)
 
 
 def expression_of(number: Any) -> Any:

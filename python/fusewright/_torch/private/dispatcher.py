@@ -58,11 +58,8 @@ class Dispatch:
         self.operator = operator
         is_composite = _C._dispatch_has_kernel_for_dispatch_key(operator.name(), _COMPOSITE)
         self.key = _COMPOSITE if is_composite else _AUTOGRAD
-        self._traced = operator.py_kernels.get(self.key, self.as_in_eager_mode)
-
-    def as_traced(self, *args: Any, **kwargs: Any) -> Any:
-        """Does what tracing would have done."""
-        return self._traced(*args, **kwargs)
+        # What tracing would have done.
+        self.as_traced: Callable[..., Any] = operator.py_kernels.get(self.key, self.as_in_eager_mode)
 
     def as_in_eager_mode(self, *args: Any, **kwargs: Any) -> Any:
         """Passes over the formula that tracing has in Python, if it has one."""

@@ -25,7 +25,7 @@ _TAG = "partitioner_tag"
 _PYTORCHS_CHOICE = partitioners.choose_saved_values_set
 
 
-def choosing_saved_values(choose: Chooser) -> contextlib.AbstractContextManager[None]:
+def choosing_saved_values(choose: Chooser) -> contextlib.AbstractContextManager[Any]:
     """Has PyTorch's partitioner ask `choose`, unless the user trades time for memory through its settings."""
 
     def hook(graph: Graph, facts: Any, memory_budget: float = 1, **options: Any) -> list[Node]:

@@ -8,7 +8,6 @@ from . import (  # noqa: F401
     elementwise,
     foreach,
     indexing,
-    internal,
     ordering,
     pooling,
     quantizing,

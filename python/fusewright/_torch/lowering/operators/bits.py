@@ -12,7 +12,7 @@ from ...._core import DType, Value
 from ..aliases import base_of, overwrites_input
 from ..context import Context
 from ..registry import TRANSLATIONS, Declined, translates
-from .terms import Term, is_floating, positions, term, widened
+from .terms import Term, positions, term, widened
 from .tracing import decomposes
 from .views import select
 
@@ -40,7 +40,7 @@ def bits_of(x: Term) -> Term:
     """Gives the signed integer of the same width and bits. A narrow float's NaN may lose its payload."""
     integer = _INTEGER_OF_WIDTH[x.dtype.bits]
     if x.dtype not in _NARROW:
-        return _reinterpreted(x, integer) if is_floating(x.dtype) else x.to(integer)
+        return _reinterpreted(x, integer) if x.dtype.is_floating else x.to(integer)
     (exponent, fraction), wide = _NARROW[x.dtype], x.to(DType.float32)
     sign = 1 << (exponent + fraction)
     rebiased = _reinterpreted(wide * 2.0 ** (2 ** (exponent - 1) - 128), DType.int32)
@@ -51,7 +51,7 @@ def bits_of(x: Term) -> Term:
 def _from_bits(bits: Term, dtype: DType) -> Term:
     bits = bits.to(_INTEGER_OF_WIDTH[dtype.bits])
     if dtype not in _NARROW:
-        return _reinterpreted(bits, dtype) if is_floating(dtype) else bits.to(dtype)
+        return _reinterpreted(bits, dtype) if dtype.is_floating else bits.to(dtype)
     (exponent, fraction), wide = _NARROW[dtype], bits.to(DType.int32)
     largest = (1 << (exponent + fraction)) - 1
     code = wide & largest
@@ -157,7 +157,7 @@ def _frexp(context: Context, x: Value) -> tuple[Value, Value]:
 @translates(aten.ldexp.Tensor)
 def _ldexp(context: Context, x: Value, exponent: Value) -> Value:
     v = widened(context, x)
-    if is_floating(exponent.dtype):
+    if exponent.dtype.is_floating:
         return (v * widened(context, exponent).map("exp2")).value
     return v.map("ldexp", term(context, exponent, DType.int32).to(v.dtype)).value
 

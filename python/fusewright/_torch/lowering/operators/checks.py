@@ -8,7 +8,7 @@ from torch import Tensor
 from ...._core import DType, Value
 from ..context import TORCH_DTYPES, Context, Operand, limits_of
 from ..registry import translates
-from .terms import Term, is_floating, term
+from .terms import Term, term
 
 _library = torch.library.Library("fusewright", "FRAGMENT")
 _library.define("check(Tensor x, Tensor holds, str operator, str problem) -> Tensor")
@@ -43,7 +43,7 @@ def required(x: Term, holds: Term, problem: str) -> Term:
 
 def nonzero_divisor(context: Context, divisor: Term, given: Operand) -> Term:
     """PyTorch refuses an integer divisor of 0 on the CPU alone. A fixed one has been left to it already."""
-    if is_floating(divisor.dtype) or context.result.device.type != "cpu" or not isinstance(given, Value):
+    if divisor.dtype.is_floating or context.result.device.type != "cpu" or not isinstance(given, Value):
         return divisor
     return required(divisor, divisor.ne(0), "ZeroDivisionError")
 
@@ -55,11 +55,11 @@ def convertible(context: Context, fill: Operand) -> Operand:
     (least, most), (low, high) = (limits_of(TORCH_DTYPES[x]) for x in (fill.dtype, context.dtype))
     if low <= least and most <= high:
         return fill
-    if context.dtype == DType.uint8 and not is_floating(fill.dtype):
+    if context.dtype == DType.uint8 and not fill.dtype.is_floating:
         low = -high  # these wrap
     value = term(context, fill, DType.float64)
     holds = (value >= float(low)) & (value <= float(high))
-    if is_floating(context.dtype):
+    if context.dtype.is_floating:
         holds |= ~(abs(value) < math.inf)
     problem = f"value cannot be converted to type {context.dtype.name} without overflow"
     return required(Term(context.fusion, fill), holds, problem).value

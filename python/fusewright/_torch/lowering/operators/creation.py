@@ -7,9 +7,9 @@ import torch
 
 from ...._core import DType, Value
 from ...private import hint
-from ..context import Context, Operand, Size, compute_type
+from ..context import Context, Operand, Size
 from ..registry import Declined, translates
-from .terms import Term, integer, is_floating, positions, term
+from .terms import Term, integer, positions, term
 
 aten = torch.ops.aten
 prims = torch.ops.prims
@@ -66,8 +66,8 @@ def _arange(context: Context, start: Operand, _: Operand, step: Operand = 1, **o
     if not isinstance(start, Value) and not isinstance(step, Value) and (start, step) == (0, 1):
         return context.fusion.iota(count)
     # PyTorch's CPU kernel counts in float64, and its CUDA kernel in the computing type.
-    real = DType.float64 if context.result.device.type == "cpu" else compute_type(context.dtype)
-    dtype = real if is_floating(context.dtype) else DType.int64
+    real = DType.float64 if context.result.device.type == "cpu" else context.dtype.compute_type
+    dtype = real if context.dtype.is_floating else DType.int64
     steps = positions(context, count).to(dtype)
     return steps.fma(term(context, step, dtype), term(context, start, dtype)).value
 
@@ -85,8 +85,8 @@ def _iota(context: Context, count: Size, start: Size, step: Size, **_: Any) -> V
 def _evenly_spaced(context: Context, start: Operand, stop: Operand, count: Size, **options: Any) -> Term:
     if options.get("pin_memory") or context.dtype == DType.bool:
         raise Declined
-    ends = dtype = compute_type(context.dtype)
-    if not is_floating(dtype):  # truncation shows the type in which each device's kernel computes
+    ends = dtype = context.dtype.compute_type
+    if not dtype.is_floating:  # truncation shows the type in which each device's kernel computes
         dtype = DType.float64 if context.result.device.type == "cpu" else DType.float32
     first, last = term(context, start, ends).to(dtype), term(context, stop, ends).to(dtype)
     at, gaps = positions(context, count), integer(context, count) - 1

@@ -7,13 +7,13 @@ from typing import Any
 import torch
 
 from ...._core import DType, Value
-from ...private import hint
-from ..context import TORCH_DTYPES, Context, Operand, compute_type, limits_of
+from ...private import FUSED_MULTIPLY_ADD, hint
+from ..context import TORCH_DTYPES, Context, Operand, limits_of
 from ..registry import Declined, translates
 from .checks import convertible, nonzero_divisor
 from .promotion import common_type, is_number, pointwise, precise, row
 from .rehearsal import probe
-from .terms import Like, Term, is_floating, term, widened
+from .terms import Like, Term, term, widened
 
 aten = torch.ops.aten
 prims = torch.ops.prims
@@ -45,7 +45,7 @@ _LOGICAL = {
 
 
 def _rounding(op: str) -> Callable[[Term], Term]:
-    return lambda x: x.map(op) if is_floating(x.dtype) else x
+    return lambda x: x.map(op) if x.dtype.is_floating else x
 
 
 def _comparison(op: str) -> Callable[..., Value]:
@@ -76,6 +76,7 @@ for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
 pointwise(aten.mul)(row("mul"))
 pointwise(aten.signbit, promote=_own_type)(row("signbit"))
 pointwise(aten.isnan, promote=_own_type)(Term.is_nan)
+pointwise(FUSED_MULTIPLY_ADD)(Term.fma)  # Dynamo writes it in place of other operators
 
 
 def _is_one(number: Operand) -> bool:
@@ -102,7 +103,7 @@ def _rsub(context: Context, x: Operand, y: Operand, alpha: Operand = 1) -> Value
 def _quotient(context: Context, x: Operand, y: Operand) -> Term:
     a = precise(context, x)
     # PyTorch's CUDA kernels multiply by a number's reciprocal, and its CPU kernels divide.
-    if is_floating(a.dtype) and context.result.device.type != "cpu" and is_number(context, y):
+    if a.dtype.is_floating and context.result.device.type != "cpu" and is_number(context, y):
         return a * term(context, y, a.dtype if isinstance(y, Value) else DType.float64).map("reciprocal").to(
             a.dtype
         )
@@ -137,7 +138,7 @@ def _div(context: Context, x: Operand, y: Operand, rounding_mode: str | None = N
     if rounding_mode == "floor":
         return _floor_divide(context, x, y)
     quotient = _quotient(context, x, y)
-    if rounding_mode is None or not is_floating(quotient.dtype):
+    if rounding_mode is None or not quotient.dtype.is_floating:
         return quotient.value
     # Between two tensors, PyTorch rounds the quotient to their type before it truncates.
     return (quotient if is_number(context, y) else quotient.to(context.dtype)).map("trunc").value
@@ -148,7 +149,7 @@ def _pow(context: Context, base: Operand, exponent: Operand) -> Value:
     x = widened(context, base)
     if x.dtype == DType.bool:
         return (x | ~widened(context, exponent)).value
-    if not isinstance(base, Value) and base == 2 and is_floating(x.dtype):
+    if not isinstance(base, Value) and base == 2 and x.dtype.is_floating:
         return widened(context, exponent).map("exp2").value
     if isinstance(exponent, Value) or exponent not in (1, 2, 3, 0.5, -0.5, -1, -2):
         return x.map("pow", widened(context, exponent)).value
@@ -181,7 +182,7 @@ def _is_odd_bound(context: Context, bound: Operand | None) -> bool:
         return False
     number = hint(context.meta(bound))
     low, high = limits_of(TORCH_DTYPES[context.dtype])
-    return math.isnan(number) if is_floating(context.dtype) else not low <= number <= high
+    return math.isnan(number) if context.dtype.is_floating else not low <= number <= high
 
 
 @translates(aten.clamp.default, aten.clamp.Tensor, aten.clamp_min)
@@ -194,7 +195,7 @@ def clamp(context: Context, x: Value, low: Operand | None = None, high: Operand 
         if bound is None:
             continue
         limit = precise(context, bound)
-        if on_host and is_floating(result.dtype) and not isinstance(bound, Value) and bound == 0:
+        if on_host and result.dtype.is_floating and not isinstance(bound, Value) and bound == 0:
             result = result.map(beyond, limit).where(limit, result)
         else:
             result = result.map(op, limit)
@@ -216,10 +217,10 @@ def _masked_fill(context: Context, x: Value, mask: Value, fill: Operand) -> Valu
 
 @translates(aten.round.decimals)
 def _round_decimals(context: Context, x: Value, decimals: int) -> Value:
-    if not is_floating(context.dtype):
+    if not context.dtype.is_floating:
         raise Declined
     # PyTorch's CUDA kernel holds the scale and the scaled value in a narrow float's own type.
-    held = compute_type(context.dtype) if context.result.device.type == "cpu" else context.dtype
+    held = context.dtype.compute_type if context.result.device.type == "cpu" else context.dtype
     a = widened(context, x)
     scale = widened(context, 10.0 ** abs(decimals) if abs(decimals) <= 308 else math.inf, held)
     whole = widened(context, (a / scale if decimals < 0 else a * scale).value, held).map("round")
@@ -234,7 +235,7 @@ def _nan_to_num(
     high: Operand | None = None,
     low: Operand | None = None,
 ) -> Value:
-    if not is_floating(x.dtype):
+    if not x.dtype.is_floating:
         return x
     limits, a = torch.finfo(TORCH_DTYPES[x.dtype]), widened(context, x)
     result = a.is_nan().where(widened(context, 0.0 if nan is None else nan), a)
@@ -244,7 +245,7 @@ def _nan_to_num(
 
 def _as_floating(context: Context, x: Operand) -> Term:
     own = _own_type(context, x)
-    return own if is_floating(own.dtype) else own.to(DType.float32)
+    return own if own.dtype.is_floating else own.to(DType.float32)
 
 
 pointwise(aten.isinf, promote=_as_floating)(lambda x: abs(x).eq(math.inf))

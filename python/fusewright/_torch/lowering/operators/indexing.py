@@ -11,7 +11,7 @@ from ...private import is_known
 from ..context import Context, Operand, Size
 from ..registry import Declined, translates
 from .checks import convertible
-from .terms import Term, integer, is_floating, positions, term, widened
+from .terms import Term, integer, positions, term, widened
 
 aten = torch.ops.aten
 
@@ -37,7 +37,7 @@ def _along(rank: int, axis: int, index: Value) -> list[int | Value]:
 
 def _check_repeatable(context: Context, combine: str) -> None:
     """A product of floats is the one scatter that always depends on the order of threads."""
-    if combine == "mul" and is_floating(context.dtype) and torch.are_deterministic_algorithms_enabled():
+    if combine == "mul" and context.dtype.is_floating and torch.are_deterministic_algorithms_enabled():
         raise Declined
 
 
@@ -144,7 +144,7 @@ def _combined(
     if how == "mean":
         start = fusion.full(fusion.sizes(x), int(include_self), DType.int32)
         counts = Term(fusion, fusion.scatter(start, fusion.full(sizes, 1, DType.int32), subscripts, "add"))
-        total = total.map("div" if is_floating(x.dtype) else "floor_div", counts.map("max", 1).to(x.dtype))
+        total = total.map("div" if x.dtype.is_floating else "floor_div", counts.map("max", 1).to(x.dtype))
     return fusion.reshape(total.value, context.shape)
 
 

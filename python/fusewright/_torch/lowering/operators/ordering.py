@@ -12,7 +12,7 @@ from ..context import Context, Operand, Size
 from ..registry import Declined, translates
 from .bits import bits_of
 from .promotion import common_type
-from .terms import Term, integer, is_floating, term, widened
+from .terms import Term, integer, term, widened
 
 aten = torch.ops.aten
 
@@ -26,7 +26,7 @@ def _keys(x: Term) -> Term:
     """Gives signed integers in the order of x, with NaN last, that fit in the width of x."""
     width, bits = x.dtype.bits, bits_of(x)
     largest = 2 ** (width - 1) - 1
-    if is_floating(x.dtype):
+    if x.dtype.is_floating:
         is_nan = x.to(DType.float64 if width == 64 else DType.float32).is_nan()
         bits = is_nan.where(largest, (bits < 0).where(bits.map("bit_xor", largest), bits))
     elif x.dtype == DType.uint8:
@@ -48,7 +48,7 @@ def _smallest(context: Context, x: Value, axes: Sequence[int], skipped: Term) ->
             threshold += 2**shift
             found = ((keys < threshold).to(counter).sum(axes, True) <= allowed).where(threshold, found)
     values = widened(context, x)
-    least = -math.inf if is_floating(x.dtype) else torch.iinfo(context.meta(x).dtype).min
+    least = -math.inf if x.dtype.is_floating else torch.iinfo(context.meta(x).dtype).min
     return Term(
         context.fusion, context.fusion.reduce("amax", keys.eq(found).where(values, least).value, axes, True)
     )

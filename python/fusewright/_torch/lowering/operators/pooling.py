@@ -11,9 +11,9 @@ import torch
 
 from ...._core import DType, Value
 from ...private import suggest_memory_format
-from ..context import TORCH_DTYPES, Context, Size, compute_type
+from ..context import TORCH_DTYPES, Context, Size
 from ..registry import Declined, translates
-from .terms import Term, integer, is_floating, positions, term, widened
+from .terms import Term, integer, positions, term, widened
 from .views import select
 
 aten = torch.ops.aten
@@ -128,10 +128,10 @@ def _largest(x: Term, count: int) -> tuple[Value, Term]:
     fusion, axes = x.fusion, range(-count, 0)
     best, first = fusion.reduce_pair("argmax", x.value, axes, False)
     tap = Term(fusion, first).to(DType.int32)
-    if not is_floating(x.dtype):
+    if not x.dtype.is_floating:
         return best, tap
     places = fusion.reshape(fusion.iota(fusion.count(x.value, axes)), fusion.sizes(x.value)[-count:])
-    nans = x.to(compute_type(x.dtype)).is_nan().where(fusion.cast(places, DType.int32), 0)
+    nans = x.to(x.dtype.compute_type).is_nan().where(fusion.cast(places, DType.int32), 0)
     return best, tap.map("max", fusion.reduce("amax", nans.value, axes, False))
 
 
@@ -146,7 +146,7 @@ def _max_pool(
     *_: Any,
 ) -> tuple[Value, Value]:
     windows = _windows(count, context.shape_of(x), context.shape, size, step, padding, dilation)
-    lowest = -math.inf if is_floating(x.dtype) else torch.iinfo(TORCH_DTYPES[x.dtype]).min
+    lowest = -math.inf if x.dtype.is_floating else torch.iinfo(TORCH_DTYPES[x.dtype]).min
     best, tap = _largest(_taps(context, Term(context.fusion, x), windows, lowest), count)
     index = integer(context, 0)
     for k, w in enumerate(windows):

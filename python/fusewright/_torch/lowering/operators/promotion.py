@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 import torch
 
 from ...._core import DType, Value
-from ..context import CORE_DTYPES, Context, Operand, compute_type
+from ..context import CORE_DTYPES, Context, Operand
 from ..registry import Declined, translates
-from .terms import Term, is_floating, term, widened
+from .terms import Term, term, widened
 
 _Formula = TypeVar("_Formula", bound=Callable[..., Term])
 
@@ -23,7 +23,7 @@ def is_number(context: Context, operand: Operand) -> bool:
 def precise(context: Context, operand: Operand) -> Term:
     """As `widened`, but a number is not rounded to a narrow float first."""
     if is_number(context, operand):
-        return term(context, operand, compute_type(context.dtype))
+        return term(context, operand, context.dtype.compute_type)
     return widened(context, operand)
 
 
@@ -35,7 +35,7 @@ def common_type(context: Context, x: Operand, y: Operand) -> DType:
             return operand
         if not operand.is_scalar:
             return context.meta(operand)
-        return 0.0 if is_floating(operand.dtype) else False if operand.dtype == DType.bool else 0
+        return 0.0 if operand.dtype.is_floating else False if operand.dtype == DType.bool else 0
 
     dtype = CORE_DTYPES.get(torch.result_type(stand_in(x), stand_in(y)))
     if dtype is None:

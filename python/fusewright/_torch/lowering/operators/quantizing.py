@@ -6,7 +6,7 @@ from ...._core import DType, Value
 from ..context import Context, Operand, Size
 from ..registry import Declined, translates
 from .checks import required
-from .terms import Term, is_floating, term, widened
+from .terms import Term, term, widened
 
 aten = torch.ops.aten
 
@@ -28,7 +28,7 @@ def _per_tensor(context: Context, x: Value, scale: Operand, zero: Size, *limits:
 def _per_channel(
     context: Context, x: Value, scale: Value, zero: Value, axis: int, *limits: int
 ) -> tuple[Value, Value]:
-    if is_floating(zero.dtype):
+    if zero.dtype.is_floating:
         raise Declined  # each device's kernel adds a fractional zero point at another step
     step, origin = (term(context, row, DType.float32).placed(axis, x.rank) for row in (scale, zero))
     holds = (origin >= limits[0]) & (origin <= limits[1])

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 import torch
 
 from ...._core import DType, Value
+from ...recurrence import LINEAR_RECURRENCE
 from ..context import Context, Operand
 from ..registry import Declined, translates
 from .terms import Term, positions, widened
@@ -172,3 +173,8 @@ translates(aten.cumprod.default, expensive=True)(_scan("mul"))
 translates(aten.logcumsumexp.default, aten._logcumsumexp.default, expensive=True)(_scan("logaddexp"))
 translates(aten.cummax.default, expensive=True)(_running_extreme("max"))
 translates(aten.cummin.default, expensive=True)(_running_extreme("min"))
+
+
+@translates(LINEAR_RECURRENCE, expensive=True)
+def _recurrence(context: Context, a: Value, b: Value, axis: int, init: Value | None, reverse: bool) -> Value:
+    return context.fusion.recurrence(a, b, axis, init, reverse)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ...._core import Value
-from ..context import Context, Operand, Size, compute_type
+from ..context import Context, Operand, Size
 from ..registry import Declined, translates
 from .terms import Like, Term, integer, positions, term
 
@@ -23,7 +23,7 @@ def _window(operator: Any) -> Callable[[Callable[..., Term]], None]:
         ) -> Value:
             if options.get("pin_memory"):
                 raise Declined
-            dtype, length = compute_type(context.dtype), integer(context, count)
+            dtype, length = context.dtype.compute_type, integer(context, count)
             position = positions(context, count).to(dtype) / (length if periodic else length - 1).to(dtype)
             values = formula(position, *(term(context, parameter, dtype) for parameter in parameters))
             return length.eq(1).where(1, values).value
