@@ -12,7 +12,7 @@ from . import private, rewrites, stage, streams
 from .autograd import partition, zero_tangents
 from .cache_key import cache_tag
 from .guards import as_strided, model_state, overlap
-from .lowering import operators, strided
+from .lowering import operators
 from .lowering.aliases import drop_needless_copies
 from .lowering.inputs import home_device, recompute_host_scalars
 from .lowering.operators import random
@@ -109,14 +109,7 @@ def trace(
     options: Options,
 ) -> Callable[..., Any]:
     """Hands the compiler each ATen graph: decomposed, rewritten and partitioned."""
-    table = {
-        operator: decomposition
-        for operator, decomposition in operators.decompositions().items()
-        if operator not in random.DECOMPOSITIONS
-    }
-    table |= strided.DECOMPOSITIONS
-    if options.fuse_random:
-        table |= random.DECOMPOSITIONS
+    table = operators.decompositions() | (random.DECOMPOSITIONS if options.fuse_random else {})
 
     def rewrite(whole: GraphModule) -> None:
         drop_needless_copies(whole.graph)

@@ -257,11 +257,15 @@ def test_rms_norm_as_cuda_spells_it():
     torch.testing.assert_close((y, *gradients), (expected, *torch.autograd.grad(expected, (x, weight), grad)))
 
 
-def test_batch_norm_backward_as_cudnn_spells_it():
+def test_batch_norm_backward_as_cudnn_spells_it(evaluator):
     x, weight, bias, grad = leaf(3, 4, 5), leaf(4), leaf(4), torch.randn(3, 4, 5)
     y, mean, rstd = torch.native_batch_norm(x, weight, bias, None, None, True, 0.1, 1e-5)
-    backward = decompositions()[aten.cudnn_batch_norm_backward.default]
-    gradients = backward(x, grad, weight, None, None, mean, rstd, 1e-5, None)
+    tensors = [t.detach() for t in (x, grad, weight, mean, rstd, torch.empty(0, dtype=torch.uint8))]
+
+    def backward(x, grad, weight, mean, rstd, reserve):
+        return aten.cudnn_batch_norm_backward(x, grad, weight, None, None, mean, rstd, 1e-5, reserve)
+
+    gradients = compiled(backward)(*tensors)
     torch.testing.assert_close(gradients, torch.autograd.grad(y, (x, weight, bias), grad))
 
 

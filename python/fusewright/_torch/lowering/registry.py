@@ -7,8 +7,9 @@ it is. It returns what the operator does: a `Value`, or a sequence with None for
 
 A translation deals only in values. Its caller casts each result to the node's dtype, and sees to strides,
 aliasing and fresh memory, so `clone` may return its argument. A node reaches its translation only if all
-its tensors are dense, have dtypes that a fusion takes, and have sizes that do not depend on data, and
-if eager mode accepts its types, shapes and numbers. Checks of data are the translation's own.
+its tensors are dense, have dtypes that a fusion takes, and have sizes that do not depend on data, if it
+asks for no pinned memory, and if eager mode accepts its types, shapes and numbers. Checks of data are the
+translation's own.
 """
 
 from collections.abc import Callable

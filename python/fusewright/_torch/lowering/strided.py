@@ -1,6 +1,5 @@
 """as_strided and its scatter, which see a tensor's memory as one row of elements."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,29 +7,8 @@ import torch
 from ..._core import DType, Fusion, Value
 from ..private import hint, is_known
 from .aliases import axes_by_stride, is_dense
-from .operators.guards import with_guards
 from .registry import Declined
 from .symbols import Symbols, last_offset
-
-aten = torch.ops.aten
-
-
-def _on_distinct_elements(scatter: Any) -> Callable[..., Any]:
-    def decomposition(base: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        pairs = zip(base.shape, base.stride(), strict=True)
-        is_expanded = any(is_known(stride == 0) and hint(size) > 1 for size, stride in pairs)
-        return (
-            scatter(base.clone(), *args, **kwargs) if is_expanded and hint(base.numel()) else NotImplemented
-        )
-
-    return decomposition
-
-
-# Tracing gives these the strides of an expanded base, where eager mode gives each element its own place.
-DECOMPOSITIONS = {
-    scatter: with_guards(scatter, _on_distinct_elements(scatter))
-    for scatter in (aten.slice_scatter.default, aten.select_scatter.default, aten.diagonal_scatter.default)
-}
 
 
 class Strided:

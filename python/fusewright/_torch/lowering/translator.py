@@ -182,7 +182,7 @@ class _Translator:
             return self._item(node, lookup)
         if not (node.target in TRANSLATIONS or node.target in _STRIDED) or not self._can_translate(node):
             raise Declined
-        if _is_refused(node):
+        if node.kwargs.get("pin_memory") or _is_refused(node):
             raise Declined
         if node.target is aten.as_strided.default:
             return self._as_strided(node, lookup)

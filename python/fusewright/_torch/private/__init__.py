@@ -3,9 +3,7 @@
 The few that running a fusion needs are in `_arrays/torch.py`, which imports none of PyTorch's compiler.
 """
 
-import contextlib
-import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from typing import Any
 from unittest import mock
 

@@ -1,6 +1,6 @@
 """Operators that make a tensor from numbers."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,17 +15,11 @@ aten = torch.ops.aten
 prims = torch.ops.prims
 
 
-def _filled(context: Context, fill: Operand, **options: Any) -> Value:
-    if options.get("pin_memory"):
-        raise Declined
+def _filled(fill: Operand, context: Context, *_: Any, **__: Any) -> Value:
     return context.fusion.full(context.shape, fill, context.dtype)
 
 
-def _constant(fill: int) -> Callable[..., Value]:
-    return lambda context, *_, **options: _filled(context, fill, **options)
-
-
-translates(aten.ones.default, aten.ones_like.default, aten.new_ones.default)(_constant(1))
+translates(aten.ones.default, aten.ones_like.default, aten.new_ones.default)(partial(_filled, 1))
 translates(
     aten.zeros.default,
     aten.zeros_like.default,
@@ -36,11 +30,11 @@ translates(
     aten.empty_like.default,
     aten.empty_permuted.default,
     aten.new_empty.default,
-)(_constant(0))
+)(partial(_filled, 0))
 
 
 @translates(aten.empty_strided.default, aten.new_empty_strided.default)
-def _empty_strided(context: Context, *_: Any, **options: Any) -> Value:
+def _empty_strided(context: Context, *_: Any, **__: Any) -> Value:
     span = 1
     for size, stride in sorted(
         zip(context.result.shape, context.result.stride(), strict=True), key=lambda axis: hint(axis[1])
@@ -48,20 +42,18 @@ def _empty_strided(context: Context, *_: Any, **options: Any) -> Value:
         if hint(size) > 1 and hint(stride) < hint(span):
             raise Declined  # its elements may share memory, so no kernel can store them
         span += (size - 1) * stride
-    return _filled(context, 0, **options)
+    return _filled(0, context)
 
 
 @translates(
     aten.full.default, aten.full_like.default, aten.new_full.default, aten.scalar_tensor.default, aten.fill
 )
-def _full(context: Context, *args: Any, **options: Any) -> Value:
-    return _filled(context, args[-1], **options)
+def _full(context: Context, *args: Any, **_: Any) -> Value:
+    return _filled(args[-1], context)
 
 
 @translates(aten.arange.start_step, aten.range.step, aten.range.default)
-def _arange(context: Context, start: Operand, _: Operand, step: Operand = 1, **options: Any) -> Value:
-    if options.get("pin_memory"):
-        raise Declined
+def _arange(context: Context, start: Operand, _: Operand, step: Operand = 1, **__: Any) -> Value:
     count = context.shape[0]
     if not isinstance(start, Value) and not isinstance(step, Value) and (start, step) == (0, 1):
         return context.fusion.iota(count)
@@ -73,8 +65,8 @@ def _arange(context: Context, start: Operand, _: Operand, step: Operand = 1, **o
 
 
 @translates(aten.arange.default, aten.arange.start)
-def _arange_by_one(context: Context, *bounds: Operand, **options: Any) -> Value:
-    return _arange(context, bounds[0] if len(bounds) == 2 else 0, bounds[-1], **options)
+def _arange_by_one(context: Context, *bounds: Operand, **_: Any) -> Value:
+    return _arange(context, bounds[0] if len(bounds) == 2 else 0, bounds[-1])
 
 
 @translates(prims.iota.default)
@@ -82,8 +74,8 @@ def _iota(context: Context, count: Size, start: Size, step: Size, **_: Any) -> V
     return _arange(context, start, count, step)
 
 
-def _evenly_spaced(context: Context, start: Operand, stop: Operand, count: Size, **options: Any) -> Term:
-    if options.get("pin_memory") or context.dtype == DType.bool:
+def _evenly_spaced(context: Context, start: Operand, stop: Operand, count: Size) -> Term:
+    if context.dtype == DType.bool:
         raise Declined
     ends = dtype = context.dtype.compute_type
     if not dtype.is_floating:  # truncation shows the type in which each device's kernel computes
@@ -98,15 +90,15 @@ def _evenly_spaced(context: Context, start: Operand, stop: Operand, count: Size,
 
 
 @translates(aten.linspace)
-def _linspace(context: Context, *args: Any, **options: Any) -> Value:
-    return _evenly_spaced(context, *args, **options).value
+def _linspace(context: Context, *args: Any, **_: Any) -> Value:
+    return _evenly_spaced(context, *args).value
 
 
 @translates(aten.logspace)
 def _logspace(
-    context: Context, start: Operand, stop: Operand, count: Size, base: Operand = 10.0, **options: Any
+    context: Context, start: Operand, stop: Operand, count: Size, base: Operand = 10.0, **_: Any
 ) -> Value:
-    exponents = _evenly_spaced(context, start, stop, count, **options)
+    exponents = _evenly_spaced(context, start, stop, count)
     return term(context, base, exponents.dtype).map("pow", exponents).value
 
 
@@ -120,37 +112,31 @@ def _lower_triangle(at: Term, columns: Term, offset: Term) -> tuple[Term, Term]:
 
     odd = (shortest * 2 - 1).to(DType.float64)
     row = (((odd * odd + at.to(DType.float64) * 8).map("sqrt") - odd) / 2).to(DType.int64)
-    row += (before(row + 1) <= at).to(DType.int64) - (before(row) > at).to(
-        DType.int64
-    )  # the root was rounded
+    # The root was rounded.
+    row += (before(row + 1) <= at).to(DType.int64) - (before(row) > at).to(DType.int64)
     row = row.map("min", columns - shortest)
     rest, width = at - before(row), columns.map("max", 1)
     return top + row + rest // width, rest % width
 
 
-def _triangle_indices(*, upper: bool) -> Callable[..., Value]:
-    def translation(context: Context, rows: Size, columns: Size, offset: Size = 0, **options: Any) -> Value:
-        if options.get("pin_memory"):
-            raise Declined
-        height, width, shift, count = (integer(context, n) for n in (rows, columns, offset, context.shape[1]))
-        at = positions(context, context.shape[1])
-        if upper:  # the lower triangle, turned by half a circle
-            row, column = _lower_triangle(count - 1 - at, width, width - height - shift)
-            row, column = height - 1 - row, width - 1 - column
-        else:
-            row, column = _lower_triangle(at, width, shift)
-        return positions(context, 2, 0, 2).eq(0).where(row, column).value
-
-    return translation
+def _triangle_indices(
+    upper: bool, context: Context, rows: Size, columns: Size, offset: Size = 0, **_: Any
+) -> Value:
+    height, width, shift, count = (integer(context, n) for n in (rows, columns, offset, context.shape[1]))
+    at = positions(context, context.shape[1])
+    if upper:  # the lower triangle, turned by half a circle
+        row, column = _lower_triangle(count - 1 - at, width, width - height - shift)
+        row, column = height - 1 - row, width - 1 - column
+    else:
+        row, column = _lower_triangle(at, width, shift)
+    return positions(context, 2, 0, 2).eq(0).where(row, column).value
 
 
-translates(aten.tril_indices.default)(_triangle_indices(upper=False))
-translates(aten.triu_indices.default)(_triangle_indices(upper=True))
+translates(aten.tril_indices.default)(partial(_triangle_indices, False))
+translates(aten.triu_indices.default)(partial(_triangle_indices, True))
 
 
 @translates(aten.eye.default, aten.eye.m)
-def _eye(context: Context, *_: Size, **options: Any) -> Value:
-    if options.get("pin_memory"):
-        raise Declined
+def _eye(context: Context, *_: Size, **__: Any) -> Value:
     rows, columns = context.shape
     return positions(context, rows, 0, 2).eq(positions(context, columns)).value

@@ -1,13 +1,13 @@
 """The operators that are taken apart while a graph is traced."""
 
-import functools
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...private import get_decompositions, suggest_memory_format
+from ...private import get_decompositions, hint, is_known, suggest_memory_format
 from ..aliases import axes_by_stride
 from ..registry import overloads
 from . import losses, norms  # noqa: F401  # they register their decompositions
@@ -20,6 +20,7 @@ aten = torch.ops.aten
 # PyTorch's decompositions of these are right and give good graphs.
 _BY_PYTORCH = """
     _batch_norm_no_update _batch_norm_with_update_functional batch_norm_backward cudnn_batch_norm
+    cudnn_batch_norm_backward miopen_batch_norm_backward
     binary_cross_entropy_backward binary_cross_entropy_with_logits
     huber_loss huber_loss_backward mse_loss mse_loss_backward smooth_l1_loss
     soft_margin_loss soft_margin_loss_backward
@@ -45,19 +46,23 @@ _KEEP_LAYOUT = {
 }
 
 
-def _keeping_layout(decomposition: Callable[..., Tensor], devices: tuple[str, ...]) -> Callable[..., Tensor]:
-    def decompose(x: Tensor, setting: Any) -> Tensor:
-        y = decomposition(x, setting)
-        return y.contiguous(memory_format=suggest_memory_format(x)) if x.device.type in devices else y
+def _keeping_layout(
+    decompose: Callable[..., Tensor], devices: tuple[str, ...], x: Tensor, setting: Any
+) -> Tensor:
+    y = decompose(x, setting)
+    return y.contiguous(memory_format=suggest_memory_format(x)) if x.device.type in devices else y
 
-    return decompose
 
-
-def _of_floats(decomposition: Callable[..., Tensor]) -> Callable[..., Any]:
+def _of_floats(decompose: Callable[..., Tensor], x: Tensor, *args: Any, **kwargs: Any) -> Any:
     """Eager mode interpolates bytes with fixed-point weights, which depend on the processor."""
-    return lambda x, *args, **kwargs: (
-        decomposition(x, *args, **kwargs) if x.is_floating_point() else NotImplemented
-    )
+    return decompose(x, *args, **kwargs) if x.is_floating_point() else NotImplemented
+
+
+def _on_distinct_elements(scatter: Any, base: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """Tracing keeps the strides of an expanded base, where eager mode gives each element its own place."""
+    pairs = zip(base.shape, base.stride(), strict=True)
+    is_expanded = any(is_known(stride == 0) and hint(size) > 1 for size, stride in pairs)
+    return scatter(base.clone(), *args, **kwargs) if is_expanded and hint(base.numel()) else NotImplemented
 
 
 # Tracing misjudges the strides of these results.
@@ -72,7 +77,7 @@ def _laid_out_as_a_sum(operator: Any, *operands: Any) -> Any:
 
 for _packet in (aten.copysign, aten.floor_divide, aten.special_xlog1py, aten.xlogy):
     for _overload in overloads(_packet):
-        decomposes(_overload)(functools.partial(_laid_out_as_a_sum, _overload))
+        decomposes(_overload)(partial(_laid_out_as_a_sum, _overload))
 
 
 @decomposes(aten.pow.Scalar)
@@ -94,16 +99,18 @@ def _roll(x: Tensor, shifts: list[int], axes: Sequence[int] = ()) -> Any:
     return aten.roll(x.contiguous(), shifts, axes).contiguous(memory_format=layout)
 
 
-@functools.cache
+@cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """Gives the table that tracing applies. It is explicit, since PyTorch's own sets drift."""
     table = get_decompositions([getattr(aten, name) for name in _BY_PYTORCH.split()])
     for operator, devices in _KEEP_LAYOUT.items():
-        table[operator] = _keeping_layout(table[operator], devices)
+        table[operator] = partial(_keeping_layout, table[operator], devices)
     for operator in (aten.upsample_bilinear2d.default, aten.upsample_bicubic2d.default):
-        table[operator] = _of_floats(table[operator])
+        table[operator] = partial(_of_floats, table[operator])
     table |= OWN_DECOMPOSITIONS
     for operator in losses.MIXING_TYPES:
-        table[operator] = functools.partial(losses.in_eager_type, operator, table[operator])
+        table[operator] = partial(losses.in_eager_type, operator, table[operator])
     table = {operator: unless_refused(operator, rule) for operator, rule in table.items()}
-    return table | {operator: with_guards(operator, table.get(operator)) for operator in GUARDS}
+    for operator in (aten.slice_scatter.default, aten.select_scatter.default, aten.diagonal_scatter.default):
+        table[operator] = partial(_on_distinct_elements, operator)
+    return table | {operator: partial(with_guards, operator, table.get(operator)) for operator in GUARDS}

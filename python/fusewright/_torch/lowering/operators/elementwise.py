@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -48,12 +49,9 @@ def _rounding(op: str) -> Callable[[Term], Term]:
     return lambda x: x.map(op) if x.dtype.is_floating else x
 
 
-def _comparison(op: str) -> Callable[..., Value]:
-    def translation(context: Context, x: Operand, y: Operand) -> Value:
-        dtype = common_type(context, x, y)
-        return widened(context, x, dtype).map(op, widened(context, y, dtype)).value
-
-    return translation
+def _comparison(op: str, context: Context, x: Operand, y: Operand) -> Value:
+    dtype = common_type(context, x, y)
+    return widened(context, x, dtype).map(op, widened(context, y, dtype)).value
 
 
 def _truth(context: Context, x: Operand) -> Term:
@@ -72,7 +70,7 @@ for _name, _op in _LOGICAL.items():
 for _name in ("ceil", "floor", "trunc", "round"):
     pointwise(getattr(aten, _name).default)(_rounding(_name))
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
-    translates(getattr(aten, _name))(_comparison(_name))
+    translates(getattr(aten, _name))(partial(_comparison, _name))
 pointwise(aten.mul)(row("mul"))
 pointwise(aten.signbit, promote=_own_type)(row("signbit"))
 pointwise(aten.isnan, promote=_own_type)(Term.is_nan)
@@ -104,21 +102,17 @@ def _quotient(context: Context, x: Operand, y: Operand) -> Term:
     a = precise(context, x)
     # PyTorch's CUDA kernels multiply by a number's reciprocal, and its CPU kernels divide.
     if a.dtype.is_floating and context.result.device.type != "cpu" and is_number(context, y):
-        return a * term(context, y, a.dtype if isinstance(y, Value) else DType.float64).map("reciprocal").to(
-            a.dtype
-        )
+        divisor = term(context, y, a.dtype if isinstance(y, Value) else DType.float64)
+        return a * divisor.map("reciprocal").to(a.dtype)
     return a / nonzero_divisor(context, precise(context, y), y)
 
 
-def _remainder(op: str) -> Callable[..., Value]:
-    def translation(context: Context, x: Operand, y: Operand) -> Value:
-        return widened(context, x).map(op, nonzero_divisor(context, widened(context, y), y)).value
-
-    return translation
+def _remainder(op: str, context: Context, x: Operand, y: Operand) -> Value:
+    return widened(context, x).map(op, nonzero_divisor(context, widened(context, y), y)).value
 
 
-translates(aten.fmod)(_remainder("fmod"))
-translates(aten.remainder)(_remainder("remainder"))
+translates(aten.fmod)(partial(_remainder, "fmod"))
+translates(aten.remainder)(partial(_remainder, "remainder"))
 
 
 @translates(aten.floor_divide)
@@ -341,8 +335,7 @@ def _logit_backward(grad: Term, x: Term, eps: Term | None = None) -> Term:
 
 
 @translates(aten._to_copy.default, prims.convert_element_type.default)
-def _to_copy(context: Context, x: Value, *_: Any, **options: Any) -> Value:
-    moves = context.meta(x).device != context.result.device
-    if options.get("pin_memory") or (moves and not is_number(context, x)):
+def _to_copy(context: Context, x: Value, *_: Any, **__: Any) -> Value:
+    if context.meta(x).device != context.result.device and not is_number(context, x):
         raise Declined
     return x

@@ -1,6 +1,7 @@
 """The `_foreach_*` operators: each item is translated as the plain operator."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -38,25 +39,20 @@ class _Item(Context):
         return self._item
 
 
-def _each(plain: Callable[..., Value]) -> Callable[..., list[Value]]:
-    def translation(context: Context, *args: Any, **kwargs: Any) -> list[Value]:
-        if any(isinstance(arg, Value) and arg.rank > 0 for arg in args):
-            raise Declined  # one number for each item, in a host tensor
-        return [
-            plain(
-                _Item(context, k),
-                *(arg[k] if isinstance(arg, list | tuple) else arg for arg in args),
-                **kwargs,
-            )
-            for k in range(len(context.result))
-        ]
-
-    return translation
+def _each(plain: Callable[..., Value], context: Context, *args: Any, **kwargs: Any) -> list[Value]:
+    if any(isinstance(arg, Value) and arg.rank > 0 for arg in args):
+        raise Declined  # one number for each item, in a host tensor
+    return [
+        plain(
+            _Item(context, k), *(arg[k] if isinstance(arg, list | tuple) else arg for arg in args), **kwargs
+        )
+        for k in range(len(context.result))
+    ]
 
 
 for _name, _operator in _PLAIN.items():
-    translates(getattr(aten, f"_foreach_{_name}"))(_each(TRANSLATIONS[_operator]))
-translates(aten._foreach_zero)(_each(lambda item, _: item.fusion.full(item.shape, 0, item.dtype)))
-translates(aten._foreach_powsum)(_each(reductions.sum_of_powers))
+    translates(getattr(aten, f"_foreach_{_name}"))(partial(_each, TRANSLATIONS[_operator]))
+translates(aten._foreach_zero)(partial(_each, lambda item, _: item.fusion.full(item.shape, 0, item.dtype)))
+translates(aten._foreach_powsum)(partial(_each, reductions.sum_of_powers))
 _norm = TRANSLATIONS[aten.linalg_vector_norm.default]
-translates(aten._foreach_norm)(_each(lambda item, x, order=2, *_, **__: _norm(item, x, order)))
+translates(aten._foreach_norm)(partial(_each, lambda item, x, order=2, *_, **__: _norm(item, x, order)))

@@ -5,6 +5,7 @@ mode would judge otherwise is traced again.
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,15 +22,10 @@ aten = torch.ops.aten
 GUARDS: dict[Any, Callable[..., None]] = {}
 
 
-def with_guards(operator: Any, decomposition: Callable[..., Any] | None) -> Callable[..., Any]:
-    """Gives a decomposition that first adds the operator's guards. With None, it does nothing else."""
-
-    def decompose(*args: Any, **kwargs: Any) -> Any:
-        if operator in GUARDS:
-            GUARDS[operator](*args, **kwargs)
-        return NotImplemented if decomposition is None else decomposition(*args, **kwargs)
-
-    return decompose
+def with_guards(operator: Any, decomposition: Callable[..., Any] | None, *args: Any, **kwargs: Any) -> Any:
+    """Adds the operator's guards, and then applies its decomposition, if it has one."""
+    GUARDS[operator](*args, **kwargs)
+    return NotImplemented if decomposition is None else decomposition(*args, **kwargs)
 
 
 def _guards(*operators: Any) -> Callable[[Callable[..., None]], None]:
@@ -94,24 +90,20 @@ def _pow(x: Tensor, exponent: Any) -> None:
         guarded(exponent < 0)
 
 
-def _converts(*positions: int) -> Callable[..., None]:
+def _converts(positions: list[int], *args: Any, dtype: torch.dtype | None = None, **_: Any) -> None:
     """The numbers at these positions are converted to the result's type, which must hold them."""
-
-    def add(*args: Any, dtype: torch.dtype | None = None, **_: Any) -> None:
-        dtype = dtype or getattr(args[0], "dtype", torch.float32)
-        if dtype.itemsize > 4 or dtype in (torch.bool, torch.bfloat16, torch.float32):
-            return
-        low, high = limits_of(dtype)
-        for number in (args[k] for k in positions if k < len(args)):
-            if isinstance(number, (torch.SymInt, torch.SymFloat)):
-                for holds in (number >= -high, number >= low, number <= high):
-                    guarded(holds)
-
-    return add
+    dtype = dtype or getattr(args[0], "dtype", torch.float32)
+    if dtype.itemsize > 4 or dtype in (torch.bool, torch.bfloat16, torch.float32):
+        return
+    low, high = limits_of(dtype)
+    for number in (args[k] for k in positions if k < len(args)):
+        if isinstance(number, (torch.SymInt, torch.SymFloat)):
+            for holds in (number >= -high, number >= low, number <= high):
+                guarded(holds)
 
 
-_guards(aten.scalar_tensor)(_converts(0))
-_guards(aten.full, aten.full_like, aten.fill.Scalar, aten.clamp_min, aten.clamp_max)(_converts(1))
-_guards(aten.clamp.default, aten.hardtanh, aten.threshold)(_converts(1, 2))
-_guards(aten.new_full, aten.masked_fill.Scalar, aten.constant_pad_nd)(_converts(2))
-_guards(aten.index_fill.int_Scalar, aten.scatter.value)(_converts(3))
+_guards(aten.scalar_tensor)(partial(_converts, [0]))
+_guards(aten.full, aten.full_like, aten.fill.Scalar, aten.clamp_min, aten.clamp_max)(partial(_converts, [1]))
+_guards(aten.clamp.default, aten.hardtanh, aten.threshold)(partial(_converts, [1, 2]))
+_guards(aten.new_full, aten.masked_fill.Scalar, aten.constant_pad_nd)(partial(_converts, [2]))
+_guards(aten.index_fill.int_Scalar, aten.scatter.value)(partial(_converts, [3]))

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ...._core import DType, Value, op_index, op_index_put, op_take
+from ...._core import DType, Value, op_gather, op_index, op_index_put, op_take
 from ...private import is_known
 from ..context import Context, Operand, Size
 from ..registry import Declined, translates
@@ -35,27 +35,19 @@ def _along(rank: int, axis: int, index: Value) -> list[int | Value]:
     return [index if other == axis % rank else other for other in range(rank)]
 
 
-def _check_repeatable(context: Context, combine: str) -> None:
-    """A product of floats is the one scatter that always depends on the order of threads."""
-    if combine == "mul" and context.dtype.is_floating and torch.are_deterministic_algorithms_enabled():
-        raise Declined
-
-
 @translates(aten.gather.default)
 def _gather(context: Context, x: Value, axis: int, index: Value, **_: Any) -> Value:
     fusion = context.fusion
     if is_known(context.result.numel() == 0):
         return fusion.full(context.shape, 0, context.dtype)
     x, index = _at_least_1d(context, x), _at_least_1d(context, index)
-    return fusion.reshape(fusion.gather(x, fusion.sizes(index), _along(x.rank, axis, index)), context.shape)
+    return fusion.reshape(op_gather(fusion, x, index, axis), context.shape)
 
 
 @translates(aten.index_select.default)
 def _index_select(context: Context, x: Value, axis: int, index: Value) -> Value:
-    x = _at_least_1d(context, x)
-    placed = integer(context, index).placed(axis % x.rank, x.rank).value
-    picked = context.fusion.gather(x, context.shape or [1], _along(x.rank, axis, placed))
-    return context.fusion.reshape(picked, context.shape)
+    x, index = _at_least_1d(context, x), _at_least_1d(context, index)
+    return context.fusion.reshape(op_take(context.fusion, x, index, axis, False), context.shape)
 
 
 @translates(aten.embedding.default)
@@ -132,7 +124,8 @@ def _combined(
 ) -> Value:
     """Scatters with one of PyTorch's named reductions."""
     fusion, combine = context.fusion, _COMBINERS[how] if how else "copy"
-    _check_repeatable(context, combine)
+    if combine == "mul" and context.dtype.is_floating and torch.are_deterministic_algorithms_enabled():
+        raise Declined  # a product of floats is the one scatter that always depends on the order of threads
     if how:
         x, updates = widened(context, x).value, widened(context, updates).value
     sizes = fusion.sizes(updates)

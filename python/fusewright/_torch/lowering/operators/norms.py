@@ -179,18 +179,13 @@ def _group_norm_backward(
     wanted: list[bool],
 ) -> _Gradients:
     shape, by_group = [batch, groups, channels // groups, area], [batch, groups, 1, 1]
-    g, rstd, scale = (
-        wide(grad).reshape(shape),
-        wide(rstd).reshape(by_group),
-        _shaped(weight, [*shape[1:3], 1]),
-    )
+    g, rstd = wide(grad).reshape(shape), wide(rstd).reshape(by_group)
+    scale = _shaped(weight, [*shape[1:3], 1])
     centred = wide(x).reshape(shape) - wide(mean).reshape(by_group)
     plain, weighted = total(g, [3]), total(g * centred, [3]) * rstd
     share = rstd / -(shape[2] * area)
-    slope, shift = (
-        total(fma(weighted, scale, None), [2]) * share * rstd,
-        total(fma(plain, scale, None), [2]) * share,
-    )
+    slope = total(fma(weighted, scale, None), [2]) * share * rstd
+    shift = total(fma(plain, scale, None), [2]) * share
     grad_x = fma(g, fma(rstd, scale, None), fma(centred, slope, shift))
     dtype = x.dtype if weight is None else weight.dtype
     return (
@@ -293,23 +288,6 @@ def _batch_norm_backward(
         _like(grad_x, x) if wanted[0] else None,
         weighted.reshape(x.shape[1]).to(dtype) if wanted[1] else None,
         plain.reshape(x.shape[1]).to(dtype) if wanted[2] else None,
-    )
-
-
-@decomposes(aten.cudnn_batch_norm_backward.default, aten.miopen_batch_norm_backward.default)
-def _library_batch_norm_backward(
-    x: Tensor,
-    grad: Tensor,
-    weight: Tensor,
-    running_mean: Tensor,
-    running_variance: Tensor,
-    mean: Tensor,
-    rstd: Tensor,
-    eps: float,
-    *_: Any,
-) -> _Gradients:
-    return _batch_norm_backward(
-        grad, x, weight, running_mean, running_variance, mean, rstd, True, eps, [True] * 3
     )
 
 

@@ -1,7 +1,8 @@
 """What can be known of an order without sorting: the k-th value, and a value's place in a sorted list."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -73,26 +74,20 @@ def _along(context: Context, x: Value, axis: int) -> list[int]:
     return [axis] if x.rank else []
 
 
-def _median_of_all(*, skips_nan: bool) -> Callable[..., Value]:
-    def translation(context: Context, x: Value) -> Value:
-        _check_elements(context, x)
-        return context.fusion.reshape(_median(context, x, range(x.rank), skips_nan=skips_nan).value, [])
-
-    return translation
+def _median_of_all(context: Context, x: Value, *, skips_nan: bool) -> Value:
+    _check_elements(context, x)
+    return context.fusion.reshape(_median(context, x, range(x.rank), skips_nan=skips_nan).value, [])
 
 
-def _median_of_rows(*, skips_nan: bool) -> Callable[..., tuple[Value, None]]:
-    def translation(context: Context, x: Value, axis: int, *_: bool) -> tuple[Value, None]:
-        median = _median(context, x, _along(context, x, axis), skips_nan=skips_nan)
-        return context.fusion.reshape(median.value, context.shape), None
-
-    return translation
+def _median_of_rows(context: Context, x: Value, axis: int, *_: bool, skips_nan: bool) -> tuple[Value, None]:
+    median = _median(context, x, _along(context, x, axis), skips_nan=skips_nan)
+    return context.fusion.reshape(median.value, context.shape), None
 
 
-translates(aten.median.default)(_median_of_all(skips_nan=False))
-translates(aten.nanmedian.default)(_median_of_all(skips_nan=True))
-translates(aten.median.dim)(_median_of_rows(skips_nan=False))
-translates(aten.nanmedian.dim)(_median_of_rows(skips_nan=True))
+translates(aten.median.default)(partial(_median_of_all, skips_nan=False))
+translates(aten.nanmedian.default)(partial(_median_of_all, skips_nan=True))
+translates(aten.median.dim)(partial(_median_of_rows, skips_nan=False))
+translates(aten.nanmedian.dim)(partial(_median_of_rows, skips_nan=True))
 
 
 @translates(aten.kthvalue.default)

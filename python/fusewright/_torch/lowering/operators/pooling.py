@@ -53,7 +53,13 @@ class _Window:
 
 
 def _windows(
-    count: int, source: list[Size], pooled: list[Size], size: Any, step: Any, padding: Any, dilation: Any = 1
+    count: int,
+    source: list[Size],
+    pooled: list[Size],
+    size: Any,
+    step: Any = (),
+    padding: Any = 0,
+    dilation: Any = 1,
 ) -> list[_Window]:
     def each(numbers: int | Sequence[int]) -> list[int]:
         listed = list(numbers) if isinstance(numbers, Sequence) else [numbers]
@@ -135,17 +141,8 @@ def _largest(x: Term, count: int) -> tuple[Value, Term]:
     return best, tap.map("max", fusion.reduce("amax", nans.value, axes, False))
 
 
-def _max_pool(
-    count: int,
-    context: Context,
-    x: Value,
-    size: Any,
-    step: Any = (),
-    padding: Any = 0,
-    dilation: Any = 1,
-    *_: Any,
-) -> tuple[Value, Value]:
-    windows = _windows(count, context.shape_of(x), context.shape, size, step, padding, dilation)
+def _max_pool(count: int, context: Context, x: Value, *settings: Any) -> tuple[Value, Value]:
+    windows = _windows(count, context.shape_of(x), context.shape, *settings[:4])
     lowest = -math.inf if x.dtype.is_floating else torch.iinfo(TORCH_DTYPES[x.dtype]).min
     best, tap = _largest(_taps(context, Term(context.fusion, x), windows, lowest), count)
     index = integer(context, 0)
@@ -160,19 +157,9 @@ def _max_pool(
     return best, index.value
 
 
-def _max_pool_backward(
-    count: int,
-    context: Context,
-    grad: Value,
-    x: Value,
-    size: Any,
-    step: Any,
-    padding: Any,
-    dilation: Any,
-    _: bool,
-    index: Value,
-) -> Value:
-    windows = _windows(count, context.shape, context.shape_of(grad), size, step, padding, dilation)
+def _max_pool_backward(count: int, context: Context, grad: Value, x: Value, *args: Any) -> Value:
+    *settings, _ceil_mode, index = args
+    windows = _windows(count, context.shape, context.shape_of(grad), *settings)
     winners = _covering(context, integer(context, index), windows, -1)
     shares = _covering(context, widened(context, grad), windows, 0)
     won = winners.eq(_flat_positions(context, context.shape, count)).where(shares, 0)
@@ -254,33 +241,16 @@ def _averaged(
     return x / elements.to(x.dtype)
 
 
-def _avg_pool(
-    count: int,
-    context: Context,
-    x: Value,
-    size: Any,
-    step: Any = (),
-    padding: Any = 0,
-    _: bool = False,
-    *divisor: Any,
-) -> Value:
-    windows = _windows(count, context.shape_of(x), context.shape, size, step, padding)
+def _avg_pool(count: int, context: Context, x: Value, *args: Any) -> Value:
+    settings, divisor = args[:3], args[4:]  # `ceil_mode`, between them, shows in the shapes
+    windows = _windows(count, context.shape_of(x), context.shape, *settings)
     total = _sum_last(context, _taps(context, widened(context, x), windows, 0), [w.size for w in windows])
     return _averaged(context, total, windows, *divisor).value
 
 
-def _avg_pool_backward(
-    count: int,
-    context: Context,
-    grad: Value,
-    x: Value,
-    size: Any,
-    step: Any,
-    padding: Any,
-    _: bool,
-    *divisor: Any,
-) -> Value:
-    windows = _windows(count, context.shape, context.shape_of(grad), size, step, padding)
+def _avg_pool_backward(count: int, context: Context, grad: Value, x: Value, *args: Any) -> Value:
+    settings, divisor = args[:3], args[4:]
+    windows = _windows(count, context.shape, context.shape_of(grad), *settings)
     shares = _covering(context, _averaged(context, widened(context, grad), windows, *divisor), windows, 0)
     rank = x.rank + count
     for k, w in enumerate(windows):

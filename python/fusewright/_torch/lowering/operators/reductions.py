@@ -1,7 +1,8 @@
 """Reductions and scans."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, Literal, TypeAlias
 
 import torch
@@ -24,38 +25,31 @@ def _named(x: Value, axes: _Axes) -> Sequence[int]:
     return [axes] if isinstance(axes, int) else axes or range(x.rank)
 
 
-def _plain(reducer: _Reducer) -> Callable[..., Value]:
-    def translation(context: Context, x: Value, axes: _Axes = None, keep: bool = False, **_: Any) -> Value:
-        return context.fusion.reduce(reducer, widened(context, x).value, _named(x, axes), keep)
-
-    return translation
-
-
-def _logical(reducer: _Reducer) -> Callable[..., Value]:
-    def translation(context: Context, x: Value, axes: _Axes = None, keep: bool = False) -> Value:
-        named = [] if isinstance(axes, Sequence) and not axes else _named(x, axes)
-        return context.fusion.reduce(reducer, context.cast(x, DType.bool), named, keep)
-
-    return translation
+def _plain(
+    reducer: _Reducer, context: Context, x: Value, axes: _Axes = None, keep: bool = False, **_: Any
+) -> Value:
+    return context.fusion.reduce(reducer, widened(context, x).value, _named(x, axes), keep)
 
 
-def _extreme(finder: _Finder) -> Callable[..., tuple[Value, Value]]:
-    def translation(
-        context: Context, x: Value, axis: int | None = None, keep: bool = False
-    ) -> tuple[Value, Value]:
-        return context.fusion.reduce_pair(finder, x, _named(x, axis), keep)
-
-    return translation
+def _logical(reducer: _Reducer, context: Context, x: Value, axes: _Axes = None, keep: bool = False) -> Value:
+    named = [] if isinstance(axes, Sequence) and not axes else _named(x, axes)
+    return context.fusion.reduce(reducer, context.cast(x, DType.bool), named, keep)
 
 
-translates(aten.sum.default, aten.sum.dim_IntList)(_plain("sum"))
-translates(aten.prod.default, aten.prod.dim_int)(_plain("prod"))
-translates(aten.amax.default, aten.max.default)(_plain("amax"))
-translates(aten.amin.default, aten.min.default)(_plain("amin"))
-translates(aten.any.default, aten.any.dim, aten.any.dims, aten._is_any_true.default)(_logical("amax"))
-translates(aten.all.default, aten.all.dim, aten.all.dims, aten._is_all_true.default)(_logical("amin"))
-_max = translates(aten.max.dim)(_extreme("argmax"))
-_min = translates(aten.min.dim)(_extreme("argmin"))
+def _extreme(
+    finder: _Finder, context: Context, x: Value, axis: int | None = None, keep: bool = False
+) -> tuple[Value, Value]:
+    return context.fusion.reduce_pair(finder, x, _named(x, axis), keep)
+
+
+translates(aten.sum.default, aten.sum.dim_IntList)(partial(_plain, "sum"))
+translates(aten.prod.default, aten.prod.dim_int)(partial(_plain, "prod"))
+translates(aten.amax.default, aten.max.default)(partial(_plain, "amax"))
+translates(aten.amin.default, aten.min.default)(partial(_plain, "amin"))
+translates(aten.any.default, aten.any.dim, aten.any.dims, aten._is_any_true)(partial(_logical, "amax"))
+translates(aten.all.default, aten.all.dim, aten.all.dims, aten._is_all_true)(partial(_logical, "amin"))
+_max = translates(aten.max.dim)(partial(_extreme, "argmax"))
+_min = translates(aten.min.dim)(partial(_extreme, "argmin"))
 translates(aten.argmax.default)(lambda *args: _max(*args)[1])
 translates(aten.argmin.default)(lambda *args: _min(*args)[1])
 
@@ -146,33 +140,26 @@ def _dist(context: Context, x: Value, y: Value, order: Operand = 2) -> Value:
     return _norm(context, (widened(context, x) - widened(context, y)).value, order)
 
 
-def _scan(combine: str) -> Callable[..., Value]:
-    def translation(context: Context, x: Value, axis: int, **_: Any) -> Value:
-        return context.fusion.scan(combine, widened(context, x).value, axis)
-
-    return translation
+def _scan(combine: str, context: Context, x: Value, axis: int, **_: Any) -> Value:
+    return context.fusion.scan(combine, widened(context, x).value, axis)
 
 
-def _running_extreme(combine: str) -> Callable[..., tuple[Value, Value]]:
-    def translation(context: Context, x: Value, axis: int) -> tuple[Value, Value]:
-        fusion, v = context.fusion, widened(context, x)
-        if x.rank == 0:
-            return x, fusion.full([], 0, DType.int64)
-        running = fusion.scan(combine, v.value, axis)
-        # A tie goes to the last position, and so does NaN.
-        places = (v.eq(running) | v.is_nan()).where(
-            positions(context, fusion.size(x, axis), axis % x.rank, x.rank), 0
-        )
-        return running, fusion.scan("max", places.value, axis)
-
-    return translation
+def _running_extreme(combine: str, context: Context, x: Value, axis: int) -> tuple[Value, Value]:
+    fusion, v = context.fusion, widened(context, x)
+    if x.rank == 0:
+        return x, fusion.full([], 0, DType.int64)
+    running = fusion.scan(combine, v.value, axis)
+    # A tie goes to the last position, and so does NaN.
+    is_reached = v.eq(running) | v.is_nan()
+    places = is_reached.where(positions(context, fusion.size(x, axis), axis % x.rank, x.rank), 0)
+    return running, fusion.scan("max", places.value, axis)
 
 
-translates(aten.cumsum.default, expensive=True)(_scan("add"))
-translates(aten.cumprod.default, expensive=True)(_scan("mul"))
-translates(aten.logcumsumexp.default, aten._logcumsumexp.default, expensive=True)(_scan("logaddexp"))
-translates(aten.cummax.default, expensive=True)(_running_extreme("max"))
-translates(aten.cummin.default, expensive=True)(_running_extreme("min"))
+translates(aten.cumsum.default, expensive=True)(partial(_scan, "add"))
+translates(aten.cumprod.default, expensive=True)(partial(_scan, "mul"))
+translates(aten.logcumsumexp.default, aten._logcumsumexp, expensive=True)(partial(_scan, "logaddexp"))
+translates(aten.cummax.default, expensive=True)(partial(_running_extreme, "max"))
+translates(aten.cummin.default, expensive=True)(partial(_running_extreme, "min"))
 
 
 @translates(LINEAR_RECURRENCE, expensive=True)

@@ -8,7 +8,7 @@ import torch
 
 from ...._core import Value
 from ..context import Context, Operand, Size
-from ..registry import Declined, translates
+from ..registry import translates
 from .terms import Like, Term, integer, positions, term
 
 aten = torch.ops.aten
@@ -19,10 +19,8 @@ def _window(operator: Any) -> Callable[[Callable[..., Term]], None]:
 
     def register(formula: Callable[..., Term]) -> None:
         def translation(
-            context: Context, count: Size, periodic: bool = True, *parameters: Operand, **options: Any
+            context: Context, count: Size, periodic: bool = True, *parameters: Operand, **_: Any
         ) -> Value:
-            if options.get("pin_memory"):
-                raise Declined
             dtype, length = context.dtype.compute_type, integer(context, count)
             position = positions(context, count).to(dtype) / (length if periodic else length - 1).to(dtype)
             values = formula(position, *(term(context, parameter, dtype) for parameter in parameters))

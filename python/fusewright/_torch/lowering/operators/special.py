@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import torch
 
@@ -35,23 +36,19 @@ def _bessel(op: str) -> Callable[[Term], Term]:
     return lambda x: abs(x).eq(math.inf).where(math.nan, x.map(op))
 
 
-def _chebyshev(slope: int, intercept: int, *, shifted: bool) -> Callable[[Term, Term], Term]:
-    def formula(x: Term, degree: Term) -> Term:
-        wide = x.to(DType.float64) * 2 - 1 if shifted else x.to(DType.float64)
-        return wide.map("chebyshev", degree.to(DType.float64), wide.fma(slope, intercept))
-
-    return formula
+def _chebyshev(kind: str, shifted: bool, x: Term, degree: Term) -> Term:
+    wide = x.to(DType.float64) * 2 - 1 if shifted else x.to(DType.float64)
+    return wide.map("chebyshev", degree.to(DType.float64), wide.fma(*_CHEBYSHEV_KINDS[kind]))
 
 
 for _name, _op in _ROWS.items():
     pointwise(getattr(aten, _name), promote=widened)(row(_op))
 for _name in ("bessel_j0", "bessel_j1", "bessel_y0", "bessel_y1"):
     pointwise(getattr(aten, f"special_{_name}"))(_bessel(_name))
-for _kind, _line in _CHEBYSHEV_KINDS.items():
-    pointwise(getattr(aten, f"special_chebyshev_polynomial_{_kind}"))(_chebyshev(*_line, shifted=False))
-    pointwise(getattr(aten, f"special_shifted_chebyshev_polynomial_{_kind}"))(
-        _chebyshev(*_line, shifted=True)
-    )
+for _kind in _CHEBYSHEV_KINDS:
+    _name = f"chebyshev_polynomial_{_kind}"
+    pointwise(getattr(aten, f"special_{_name}"))(partial(_chebyshev, _kind, False))
+    pointwise(getattr(aten, f"special_shifted_{_name}"))(partial(_chebyshev, _kind, True))
 pointwise(aten.special_hermite_polynomial_he)(lambda x, degree: x.map("hermite", degree, 1))
 pointwise(aten.special_hermite_polynomial_h)(lambda x, degree: x.map("hermite", degree, 2))
 pointwise(aten.i0, aten.special_modified_bessel_i0)(lambda x: x.map("bessel_i0e") * abs(x).map("exp"))

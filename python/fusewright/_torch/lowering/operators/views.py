@@ -1,14 +1,15 @@
 """Operators that rearrange elements in a way that does not depend on data."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 
-from ...._core import Value
+from ...._core import Value, op_broadcast_in_dim, op_triangle
 from ..context import Context, Operand, Size
 from ..registry import Declined, translates
-from .terms import Term, integer, positions
+from .terms import integer, positions
 from .tracing import decomposes
 
 aten = torch.ops.aten
@@ -64,8 +65,7 @@ def _expand(context: Context, x: Value, *_: Any, **__: Any) -> Value:
 
 @translates(prims.broadcast_in_dim.default)
 def _broadcast_in_dim(context: Context, x: Value, sizes: list[Size], places: list[int]) -> Value:
-    added = [axis for axis in range(len(sizes)) if axis not in places]
-    return context.fusion.expand(context.fusion.unsqueeze(x, added), sizes)
+    return op_broadcast_in_dim(context.fusion, x, sizes, places)
 
 
 @translates(aten.copy.default)
@@ -221,21 +221,12 @@ def _select_backward(context: Context, grad: Value, _: list[Size], axis: int, in
     return _select_scatter(context, _zeros(context), grad, axis, index)
 
 
-def _diagonal_number(context: Context, rows: int, columns: int) -> Term:
-    """Gives column minus row, for each element of the result."""
-    shape = context.shape
-    row, column = (positions(context, shape[axis], axis % len(shape), len(shape)) for axis in (rows, columns))
-    return column - row
+def _triangle(context: Context, x: Value, offset: Size = 0, *, upper: bool) -> Value:
+    return op_triangle(context.fusion, x, offset, upper)
 
 
-@translates(aten.tril.default)
-def _tril(context: Context, x: Value, offset: Size = 0) -> Value:
-    return (_diagonal_number(context, -2, -1) <= offset).where(x, 0).value
-
-
-@translates(aten.triu.default)
-def _triu(context: Context, x: Value, offset: Size = 0) -> Value:
-    return (_diagonal_number(context, -2, -1) >= offset).where(x, 0).value
+translates(aten.tril.default)(partial(_triangle, upper=False))
+translates(aten.triu.default)(partial(_triangle, upper=True))
 
 
 @translates(aten.diagonal.default, aten.diagonal_copy.default)
@@ -257,7 +248,8 @@ def _diagonal_scatter(
     padded = fusion.unsqueeze(fusion.pad(context.cast(update, base.dtype), [0, missing.value]), [-1])
     order = [*(axis for axis in range(rank) if axis not in (along, across)), along, across]
     spread = fusion.permute(padded, [order.index(axis) for axis in range(rank)])
-    return _diagonal_number(context, rows, columns).eq(offset).where(spread, base).value
+    row, column = (positions(context, context.shape[axis], axis % rank, rank) for axis in (rows, columns))
+    return (column - row).eq(offset).where(spread, base).value
 
 
 @translates(aten.diag_embed.default)
