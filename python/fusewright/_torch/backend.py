@@ -79,7 +79,7 @@ def _compile(module: GraphModule, inputs: Sequence[Any], options: Options) -> Ca
             dynamo_guards.guard_library_switches()
         run = _streamlined(module, inputs, wrapped, made)
         run = model_state.guarded(module, inputs, run, _in_pytorch(module, model_state.STATE_FALLBACK))
-        return overlap.guarded(module, inputs, first.updates, run)
+        return overlap.guarded(inputs, first.updates, run, _in_pytorch(module, overlap.OVERLAP_FALLBACK))
 
     try:
         return as_strided.guarded(module, build, _in_pytorch(module, as_strided.WINDOW_FALLBACK))

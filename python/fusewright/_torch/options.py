@@ -1,7 +1,7 @@
 """What `torch.compile(mode=..., options=...)` may set."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 from typing import Any
 
 # The options that each of Inductor's modes stands for.
@@ -22,12 +22,6 @@ class Options:
     autotune: bool = False
     batch_invariant: bool = False
     cuda_graphs: bool = False
-
-    def for_executor(self) -> dict[str, Any]:
-        """Gives the keywords of a CompiledGraph."""
-        return {
-            name: value for name, value in asdict(self).items() if name not in ("fuse_random", "cuda_graphs")
-        }
 
 
 def parse(mode: str | None, options: Mapping[str, Any] | None) -> Options:

@@ -114,7 +114,8 @@ class Pass(Cacheable):
             self._module,
             deterministic=self._deterministic,
             donated=self._donated,
-            **self._options.for_executor(),
+            autotune=self._options.autotune,
+            batch_invariant=self._options.batch_invariant,
         )
         self._run = self._graph.boxed(self._replaying if self._options.cuda_graphs else None)
         if self.zeros is not None:

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Graph, Node
-from torch.utils.checkpoint import CheckpointPolicy
 
 from ..lowering import aliases
 from ..lowering.symbols import is_number
+from ..nodes import is_recomputed, traced
 from ..private import fake_mode_of, is_known
 from ..private.joint_graph import is_backward
 
@@ -23,7 +23,6 @@ aten = torch.ops.aten
 # In the `meta` of a node that owns exposed memory: its `_Saved`.
 _STABLE = "fusewright_saved_in_eager_mode"
 _WHOLE = "whole"
-_RECOMPUTED = (CheckpointPolicy.MUST_RECOMPUTE, CheckpointPolicy.PREFER_RECOMPUTE)
 _OVERLAPPING_VIEWS = (aten.as_strided.default, aten.unfold.default)
 
 
@@ -89,7 +88,7 @@ def copy_unstable(forward: Graph, backward: Graph, first_saved: int) -> None:
     """Replaces each saved tensor that may change by a private copy."""
     root_of, end = aliases.roots(forward), forward.output_node()
     received = {node.name: node for node in backward.find_nodes(op="placeholder")}
-    served = _tangents_served(backward, lambda user: not is_number(user.meta.get("val")))
+    served = _tangents_served(backward, lambda user: not is_number(traced(user)))
     outputs: list[Any] = list(end.args[0])  # type: ignore[arg-type]
     for position, node in enumerate(outputs[first_saved:], first_saved):
         if not _is_tensor(node) or not is_exposed(root_of[node]) or node.name not in received:
@@ -107,13 +106,13 @@ def copy_unstable(forward: Graph, backward: Graph, first_saved: int) -> None:
 
 
 def _is_tensor(node: Any) -> bool:
-    meta = node.meta.get("val") if isinstance(node, Node) else None
+    meta = traced(node) if isinstance(node, Node) else None
     return isinstance(meta, torch.Tensor) and meta.layout == torch.strided
 
 
 def _reads_in_backward(user: Node) -> bool:
-    is_late = is_backward(user) or user.meta.get("recompute") in _RECOMPUTED
-    return is_late and not is_number(user.meta.get("val"))
+    is_late = is_backward(user) or is_recomputed(user)
+    return is_late and not is_number(traced(user))
 
 
 def _tangents_served(graph: Graph, reads: Callable[[Node], bool]) -> dict[Node, frozenset[str]]:
@@ -122,7 +121,7 @@ def _tangents_served(graph: Graph, reads: Callable[[Node], bool]) -> dict[Node, 
     upstream: dict[Node, frozenset[str]] = {}
     for node in graph.nodes:
         own = frozenset([node.name]) if node.op == "placeholder" and is_backward(node) else none
-        is_data = not is_number(node.meta.get("val"))
+        is_data = not is_number(traced(node))
         upstream[node] = own.union(*(upstream[x] for x in node.all_input_nodes)) if is_data else none
     served: dict[Node, frozenset[str]] = {}
     for node in reversed(graph.nodes):
@@ -156,7 +155,7 @@ def _reads_outside(node: Node, stable: Collection[str]) -> Iterator[bool]:
         if aliases.base_of(user) is node:
             yield from _reads_outside(user, stable)
         else:
-            yield not is_number(user.meta.get("val"))
+            yield not is_number(traced(user))
 
 
 def _copy_of(node: Node) -> Node:

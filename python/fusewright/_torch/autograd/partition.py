@@ -17,6 +17,7 @@ from ..lowering.inputs import home_device, is_plain
 from ..lowering.operators.random import PHILOX
 from ..lowering.registry import EXPENSIVE, TRANSLATIONS
 from ..lowering.symbols import is_number
+from ..nodes import is_recomputed, results_of, tensors_of, traced
 from ..private import hint, is_mutating
 from . import exposure
 
@@ -29,7 +30,6 @@ _NEGLIGIBLE = 4
 # A value this many times larger than what it comes from is not stored, even across a call.
 _WIDENED = 1.5
 _ALIGNMENT = 16
-_RECOMPUTED = (CheckpointPolicy.MUST_RECOMPUTE, CheckpointPolicy.PREFER_RECOMPUTE)
 
 
 def saved_values(graph: Graph, forward: set[Node], backward: set[Node]) -> list[Node] | None:
@@ -37,18 +37,12 @@ def saved_values(graph: Graph, forward: set[Node], backward: set[Node]) -> list[
     return _Partition(graph, forward).choose(backward)
 
 
-def _meta(node: Node) -> Any:
-    return node.meta.get("val")
-
-
 def _elements(node: Node) -> int:
-    meta = _meta(node)
-    tensors = meta if isinstance(meta, (list, tuple)) else [meta]
-    return sum(math.prod(map(hint, x.shape)) for x in tensors if isinstance(x, torch.Tensor))
+    return sum(math.prod(map(hint, x.shape)) for x in tensors_of(node))
 
 
 def _bytes(node: Node) -> int:
-    return _elements(node) * int(_meta(node).itemsize)
+    return _elements(node) * int(traced(node).itemsize)
 
 
 def _has_unaligned_rows(tensor: Any) -> bool:
@@ -108,18 +102,13 @@ class _Partition:
     def _is_call(self, node: Node) -> bool:
         if node.op != "call_function" or node.target is operator.getitem or self._is_view(node):
             return False
-        meta = _meta(node)
-        if is_number(meta):
+        if is_number(traced(node)):
             return hasattr(node.target, "namespace") and not str(node.target).startswith("aten.sym_")
-        results = [x for x in (meta if isinstance(meta, (list, tuple)) else [meta]) if x is not None]
-        at_home = all(is_plain(x) and (x.device == self._device or x.ndim == 0) for x in results)
+        at_home = all(is_plain(x) and (x.device == self._device or x.ndim == 0) for x in results_of(node))
         return node.target not in TRANSLATIONS or not at_home
 
-    def _is_redone(self, node: Node) -> bool:
-        return node.meta.get("recompute") in _RECOMPUTED
-
     def _cannot_repeat(self, node: Node) -> bool:
-        if node.op == "get_attr" or self._is_redone(node) or self._is_view(node):
+        if node.op == "get_attr" or is_recomputed(node) or self._is_view(node):
             return False
         if node.op == "placeholder" or node in self._calls or node.target is PHILOX:
             return True
@@ -127,18 +116,16 @@ class _Partition:
             return True
         if self._owner_of[node] is not self._root_of[node]:
             return True
-        if is_number(_meta(node)):
+        if is_number(traced(node)):
             return False
         shrinks = any(_elements(x) > _elements(node) for x in node.all_input_nodes)
-        return shrinks or isinstance(_meta(node), (list, tuple)) or node.target in EXPENSIVE
+        return shrinks or isinstance(traced(node), (list, tuple)) or node.target in EXPENSIVE
 
     def _note_stores(self) -> None:
         returned = self._graph.output_node().all_input_nodes
         for node in self._forward:
-            is_result = node in self._calls or (
-                node.target is operator.getitem and node.args[0] in self._calls
-            )
-            if is_result or any(x in self._calls and x in self._forward for x in node.users):
+            maker = node.args[0] if node.target is operator.getitem else node
+            if maker in self._calls or any(x in self._calls and x in self._forward for x in node.users):
                 self._written.add(self._root_of[node])
         self._written.update(self._root_of[node] for node in returned if node in self._forward)
 
@@ -148,18 +135,16 @@ class _Partition:
         after, before = self._calls_around(nodes)
         origin: dict[Node, int] = {}  # the bytes that computing a node again would read
         for node in nodes:
-            if self._is_view(node) or not isinstance(_meta(node), torch.Tensor):
+            if self._is_view(node) or not isinstance(traced(node), torch.Tensor):
                 continue
-            sources = [
-                root for root in map(self._root_of.__getitem__, node.all_input_nodes) if root in origin
-            ]
+            sources = [self._root_of[x] for x in node.all_input_nodes if self._root_of[x] in origin]
             streams = (
                 x
                 for x in sources
                 if self._is_computed(x) and before[x] <= after[node] and origin[x] > _bytes(x) / _WIDENED
             )
             is_large = (_elements(x) * _NEGLIGIBLE > _elements(node) > 0 for x in streams)
-            if self._is_computed(node) and not self._is_redone(node) and any(is_large):
+            if self._is_computed(node) and not is_recomputed(node) and any(is_large):
                 self._banned.add(node)
                 self._written.add(node)
             origin[node] = _bytes(node) if node in self._banned else sum(origin[x] for x in sources)
@@ -195,13 +180,13 @@ class _Partition:
         for node in self._graph.nodes:
             is_open = node not in backward and node not in self._calls and node.op != "placeholder"
             could_be = is_open and node.target is not PHILOX and early.issuperset(node.all_input_nodes)
-            if (node in self._forward or could_be) and not self._is_redone(node):
+            if (node in self._forward or could_be) and not is_recomputed(node):
                 early.add(node)
         return early
 
     def _is_left_for_calls(self, node: Node) -> bool:
         """Tells a tensor of the forward pass, or a narrower copy of one that its kernel can write as well."""
-        if not isinstance(_meta(node), torch.Tensor) or node.op == "get_attr":
+        if not isinstance(traced(node), torch.Tensor) or node.op == "get_attr":
             return False
         source = node
         while source not in self._forward and len(source.all_input_nodes) == 1:
@@ -221,7 +206,7 @@ class _Partition:
     # The cut.
 
     def _price(self, node: Node) -> float:
-        meta = _meta(node)
+        meta = traced(node)
         if is_number(meta):
             return 1
         if not isinstance(meta, torch.Tensor):
@@ -245,7 +230,7 @@ class _Partition:
         network, source, sink = networkx.DiGraph(), -1, -2
         network.add_nodes_from((source, sink))
         for node, k in number.items():
-            network.add_edge(k, k + 1, capacity=math.inf if self._is_redone(node) else self._price(node))
+            network.add_edge(k, k + 1, capacity=math.inf if is_recomputed(node) else self._price(node))
             feeds = [source] if node in self._banned else [number[x] + 1 for x in node.all_input_nodes]
             network.add_edges_from((feed, k) for feed in feeds)
             if node in needs:

@@ -7,6 +7,7 @@ import torch
 from torch.fx import Graph, Node
 
 from ..lowering.calls import name_of
+from ..nodes import tensors_of
 from ..private import depends_on_data, wrapped_operator
 
 _TAGS = (torch.Tag.cudagraph_unsafe, torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape)
@@ -34,16 +35,11 @@ def obstacle_in(graph: Graph, device: torch.device, fallbacks: Collection[str]) 
     for node in graph.nodes:
         if node.op != "call_function":
             continue
-        if any(depends_on_data(tensor) for tensor in _tensors(node)):
+        if any(depends_on_data(tensor) for tensor in tensors_of(node)):
             return f"the size of {node.name} depends on data"
         if name_of(node.target) in left and (reason := _obstacle_of_call(node, device)):
             return f"{name_of(node.target)} {reason}"
     return None
-
-
-def _tensors(node: Node) -> list[torch.Tensor]:
-    traced = node.meta.get("val")
-    return [x for x in (traced if isinstance(traced, (list, tuple)) else [traced]) if torch.is_tensor(x)]
 
 
 def _obstacle_of_call(node: Node, device: torch.device) -> str | None:
@@ -57,15 +53,12 @@ def _obstacle_of_call(node: Node, device: torch.device) -> str | None:
         return "waits for the device"
     if target.namespace in ("aten", "prims") and any(part in target.name() for part in _NAMES):
         return "cannot be captured"
-    # Tracing misplaces the seeds of attention, which are on the device in a capture.
-    tensors = (
-        []
-        if "attention" in target.name()
-        else [x for n in (node, *node.all_input_nodes) for x in _tensors(n)]
-    )
+    if "attention" in target.name():  # tracing misplaces its seeds, which are on the device in a capture
+        return None
+    tensors = (x for n in (node, *node.all_input_nodes) for x in tensors_of(n))
     return next((f"has a tensor on {x.device}" for x in tensors if x.device != device), None)
 
 
 def _has_mask(node: Node) -> bool:
     indices: Any = node.args[1]
-    return any(x.dtype in (torch.bool, torch.uint8) for index in indices if index for x in _tensors(index))
+    return any(x.dtype in (torch.bool, torch.uint8) for index in indices if index for x in tensors_of(index))

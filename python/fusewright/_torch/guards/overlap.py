@@ -8,11 +8,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.fx import GraphModule
 
 from ..._arrays.torch import LIBRARY
 from ..._core import OverlapFinder
-from ..._stats import count_fallback
 from ..lowering.symbols import last_offset
 from ..private import inner_tensors, storage_key, view_base
 from ..private.aot_tracing import Updates
@@ -21,7 +19,10 @@ OVERLAP_FALLBACK = "graph whose arguments overlap in a new way"
 
 
 def guarded(
-    module: GraphModule, example_inputs: Sequence[Any], updates: Updates, compiled: Callable[..., Any]
+    example_inputs: Sequence[Any],
+    updates: Updates,
+    compiled: Callable[..., Any],
+    in_pytorch: Callable[..., Any],
 ) -> Callable[..., Any]:
     """Gives a function that leaves such calls to PyTorch."""
     watched = [(k, k in updates.positions) for k, x in enumerate(example_inputs) if torch.is_tensor(x)]
@@ -44,8 +45,7 @@ def guarded(
         pairs = find_overlaps(inputs)
         if not (pairs or groups) or is_as_traced(inputs, pairs):
             return compiled(*inputs)
-        count_fallback(OVERLAP_FALLBACK)
-        return module(*inputs)
+        return in_pytorch(*inputs)
 
     return run
 

@@ -12,10 +12,9 @@ from ..private import ATTENTION_BINDINGS, direct_call, is_mutating
 from .symbols import last_offset
 
 aten = torch.ops.aten
-Callee = PreparedCall
 
 _ALIGNMENT = 16
-_NUMBER_KINDS = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+_NUMBER_KINDS = {torch.SymInt: "int", torch.SymFloat: "float", torch.SymBool: "bool"}
 # These parse their arguments in about half the time that torch.ops takes.
 _BINDINGS: dict[object, Callable[..., Any]] = {
     aten.mm.default: torch.mm,
@@ -38,17 +37,10 @@ _SELF_CONTAINED = (
 
 @dataclass(frozen=True)
 class Operand:
-    """Stands, among a call's arguments, for the executor's operand at this position."""
+    """Stands, among a call's arguments, for the executor's operand at this position, or for its number."""
 
     position: int
-
-
-@dataclass(frozen=True)
-class Number:
-    """Stands for a number that binding works out."""
-
-    position: int
-    kind: type
+    kind: str = "operand"  # for a number: "int", "float" or "bool"
 
 
 def name_of(target: Any) -> str:
@@ -76,12 +68,12 @@ class Call:
         self.operands.append(value)
         return Operand(len(self.operands) - 1)
 
-    def number(self, scalar: Value, traced: Any) -> Number:
+    def number(self, scalar: Value, traced: Any) -> Operand:
         """Adds a scalar, which binding must be able to work out."""
         self.numbers.append(scalar)
-        return Number(len(self.numbers) - 1, _NUMBER_KINDS[type(traced)])
+        return Operand(len(self.numbers) - 1, _NUMBER_KINDS[type(traced)])
 
-    def callee(self, *, counted: bool, many: bool) -> Callee:
+    def callee(self, *, counted: bool, many: bool) -> PreparedCall:
         """Gives what the executor calls. With `many`, the target returns several results."""
         return PreparedCall(
             _BINDINGS.get(self._target) or direct_call(self._target),
@@ -96,9 +88,7 @@ class Call:
 
 def _described(argument: Any) -> tuple[str, Any]:
     if type(argument) is Operand:
-        return "operand", argument.position
-    if type(argument) is Number:
-        return argument.kind.__name__, argument.position
+        return argument.kind, argument.position
     if isinstance(argument, (list, tuple, dict)):
         kind = next(kind for kind in (list, tuple, dict) if isinstance(argument, kind))
         items = [_described(item) for item in (argument.items() if isinstance(argument, dict) else argument)]

@@ -20,15 +20,8 @@ _COMPLAINTS = (InternalError, TypeError, ValueError)
 class CompiledGraph:
     """Translates a graph at once. Kernels are planned and compiled at the first call with each layout."""
 
-    def __init__(
-        self,
-        module: GraphModule,
-        *,
-        autotune: bool = False,
-        batch_invariant: bool = False,
-        deterministic: bool = False,
-        donated: Sequence[int] = (),
-    ) -> None:
+    def __init__(self, module: GraphModule, **options: Any) -> None:
+        """The options are those of an `Executor`."""
         self._module = module
         try:
             self._translation = translation = translate(module)
@@ -36,13 +29,7 @@ class CompiledGraph:
             raise fault(error, module, []) from error
         self.fallbacks = translation.fallbacks
         self._executor = Executor(
-            translation.fusion,
-            dynamic=translation.dynamic,
-            autotune=autotune,
-            deterministic=deterministic,
-            batch_invariant=batch_invariant,
-            callees=translation.callees,
-            donated=donated,
+            translation.fusion, dynamic=translation.dynamic, callees=translation.callees, **options
         )
 
     def plan(self, inputs: Sequence[object], target: str | None = None) -> Plan:

@@ -21,7 +21,8 @@ class Strided:
     def row_of(self, value: Value, meta: torch.Tensor) -> Value:
         """Gives the memory that eager mode would hold a tensor in, from its first element on."""
         if is_dense(meta.shape, meta.stride()):
-            return self._flatten(value, meta)
+            ordered = self._fusion.permute(value, axes_by_stride(meta))
+            return self._fusion.reshape(ordered, [self._symbols.scalar(meta.numel())])
         span = last_offset(meta.shape, meta.stride()) + 1
         row = self._fusion.full([self._symbols.scalar(span if hint(meta.numel()) else 0)], 0, value.dtype)
         return self._scatter(row, value, meta.shape, meta.stride(), 0)
@@ -47,10 +48,6 @@ class Strided:
         else:
             row = self._scatter(self.row_of(base, meta), update, sizes, strides, offset)
         return self.view(row, meta, 0)
-
-    def _flatten(self, value: Value, meta: torch.Tensor) -> Value:
-        ordered = self._fusion.permute(value, axes_by_stride(meta))
-        return self._fusion.reshape(ordered, [self._symbols.scalar(meta.numel())])
 
     def _scatter(self, row: Value, update: Value, sizes: Any, strides: Any, offset: Any) -> Value:
         fusion, scalar = self._fusion, self._symbols.scalar

@@ -8,15 +8,16 @@ the two are applied again to the stored tensor.
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch.fx import GraphModule, map_arg
 
-from ..._core import DType, Fusion, Value
+from ..._core import DType, Fusion, PreparedCall, Value
+from ..nodes import Node, results_of, traced
 from ..private import hint, is_known, is_written_as_strided
 from . import aliases
-from .calls import Call, Callee, Operand, name_of
+from .calls import Call, Operand, name_of
 from .context import CORE_DTYPES, Context
 from .inputs import (
     Extra,
@@ -36,9 +37,7 @@ from .strided import Strided
 from .symbols import Symbols, is_number, is_symbolic
 
 aten = torch.ops.aten
-# An fx node. Its arguments' types depend on its operator, which a type checker cannot follow.
-_Node: TypeAlias = Any
-_Lookup = Callable[[_Node], Any]
+_Lookup = Callable[[Node], Any]
 
 _STRIDED = (aten.as_strided.default, aten.as_strided_scatter.default)
 _SIZE_QUERIES = (
@@ -54,7 +53,7 @@ class Translation:
     """A fusion, and what it takes to call it in a graph's stead."""
 
     fusion: Fusion
-    callees: list[Callee]
+    callees: list[PreparedCall]
     fallbacks: list[str]
     extras: list[Extra]
     # For each output of the graph: an Operand for the fusion's output that it is, or else itself.
@@ -69,35 +68,26 @@ def translate(module: GraphModule) -> Translation:
     return _Translator(module).run()
 
 
-def _meta(node: _Node) -> Any:
-    return node.meta.get("val")
-
-
-def _results(node: _Node) -> Sequence[Any]:
-    meta = _meta(node)
-    return meta if isinstance(meta, (list, tuple)) else [meta]
-
-
 def _is_object(value: Any) -> bool:
     return isinstance(value, Value) and value.dtype == DType.object
 
 
-def _is_plain_arithmetic(node: _Node) -> bool:
-    return is_number(_meta(node)) and (node.target in _SIZE_QUERIES or not hasattr(node.target, "namespace"))
+def _is_plain_arithmetic(node: Node) -> bool:
+    return is_number(traced(node)) and (node.target in _SIZE_QUERIES or not hasattr(node.target, "namespace"))
 
 
-def _label(node: _Node) -> str:
+def _label(node: Node) -> str:
     """Gives the operator that the program called, by which an error of a kernel names this node."""
     packet = getattr(node.meta.get("original_aten") or node.target, "overloadpacket", None)
     return str(node.name if packet is None else packet.__name__.removesuffix("_forward"))
 
 
-def _is_refused(node: _Node) -> bool:
+def _is_refused(node: Node) -> bool:
     """The pieces of a decomposition are not judged, since the whole has been."""
     if str(node.meta.get("original_aten")) != str(node.target):  # tracing keeps a copy of the overload
         return False
-    made = sum(hint(result.numel()) for result in _results(node) if result is not None)
-    return is_refused(node.target, map_arg(node.args, _meta), map_arg(node.kwargs, _meta), made)
+    made = sum(hint(result.numel()) for result in results_of(node))
+    return is_refused(node.target, map_arg(node.args, traced), map_arg(node.kwargs, traced), made)
 
 
 class _Translator:
@@ -112,14 +102,14 @@ class _Translator:
         self._root_of = aliases.roots(self._graph)
         self._returned = aliases.returned_roots(self._graph, self._root_of)
         # For each input that is overwritten, its last copy_.
-        self._writes: dict[_Node, _Node] = {
+        self._writes: dict[Node, Node] = {
             node.args[0]: node for node in self._graph.nodes if aliases.overwrites_input(node)
         }
         self._unsized = of_unknown_size(self._graph)
-        self._uploads: dict[_Node, _Node] = uploaded_literals(self._graph, self._device)
-        self._values: dict[_Node, Any] = {}
-        self._in_memory: dict[_Node, Any] = {}
-        self._callees: list[Callee] = []
+        self._uploads: dict[Node, Node] = uploaded_literals(self._graph, self._device)
+        self._values: dict[Node, Any] = {}
+        self._in_memory: dict[Node, Any] = {}
+        self._callees: list[PreparedCall] = []
         self._fallbacks: list[str] = []
         self._dynamic = False
 
@@ -147,23 +137,23 @@ class _Translator:
         }
         for node in self._graph.find_nodes(op="placeholder"):
             value = self._inputs.placeholder(node, as_object=node in changed_by_calls)
-            if is_number(_meta(node)) and _is_object(value):  # fixed since it was traced
-                self._values[node] = self._symbols.scalar(_meta(node))
+            if is_number(traced(node)) and _is_object(value):  # fixed since it was traced
+                self._values[node] = self._symbols.scalar(traced(node))
             else:
                 self._values[node] = self._in_memory[node] = value
-            self._dynamic = self._dynamic or (is_plain(_meta(node)) and is_symbolic(_meta(node)))
+            self._dynamic = self._dynamic or (is_plain(traced(node)) and is_symbolic(traced(node)))
         for node in self._graph.find_nodes(op="get_attr"):
             constant = operator.attrgetter(node.target)(self._module)
             self._values[node] = self._in_memory[node] = self._inputs.constant(node, constant)
         for node, source in self._uploads.items():
             self._values[node] = self._inputs.uploaded(node, operator.attrgetter(source.target)(self._module))
 
-    def _is_uploaded(self, node: _Node) -> bool:
+    def _is_uploaded(self, node: Node) -> bool:
         if node.target is aten.lift_fresh_copy.default and node.users:
             return all(user in self._uploads for user in node.users)
         return node in self._uploads
 
-    def _visit(self, node: _Node) -> None:
+    def _visit(self, node: Node) -> None:
         if aliases.overwrites_input(node):  # left to `_finish`
             self._values[node] = self._in_memory[node] = self._values[node.args[0]]
             return
@@ -174,8 +164,8 @@ class _Translator:
 
     # Values.
 
-    def _translated(self, node: _Node, lookup: _Lookup) -> Any:
-        meta = _meta(node)
+    def _translated(self, node: Node, lookup: _Lookup) -> Any:
+        meta = traced(node)
         if _is_plain_arithmetic(node) and self._symbols.settles([meta]):
             return self._symbols.scalar(meta)
         if node.target is operator.getitem:
@@ -196,7 +186,7 @@ class _Translator:
             return [self._conformed(*pair) for pair in zip(result, meta, strict=True)]
         return self._conformed(result, meta)
 
-    def _item(self, node: _Node, lookup: _Lookup) -> Any:
+    def _item(self, node: Node, lookup: _Lookup) -> Any:
         base, index = node.args
         results = lookup(base)
         if not isinstance(results, list):
@@ -205,14 +195,14 @@ class _Translator:
             self._in_memory[node] = self._in_memory[base][index]
         return results[index]
 
-    def _can_translate(self, node: _Node) -> bool:
+    def _can_translate(self, node: Node) -> bool:
         if any(_is_object(self._values[source]) for source in node.all_input_nodes):
             return False
-        results = [result for result in _results(node) if result is not None]
+        results = results_of(node)
         if all(map(self._is_at_home, results)):
             return True
         # Arithmetic on host scalars moves into the kernels that use it.
-        operands = [meta for meta in map(_meta, node.all_input_nodes) if not is_number(meta)]
+        operands = [meta for meta in map(traced, node.all_input_nodes) if not is_number(meta)]
         return node.target not in _STRIDED and all(map(self._is_host_scalar, results + operands))
 
     def _is_at_home(self, meta: Any) -> bool:
@@ -236,9 +226,9 @@ class _Translator:
             raise ValueError(f"a translation gave rank {value.rank} for a result of rank {meta.ndim}")
         return value if value.dtype == dtype else self._fusion.cast(value, dtype)
 
-    def _as_strided(self, node: _Node, lookup: _Lookup) -> Value:
-        root, meta = self._root_of[node], _meta(node)
-        owner = _meta(root)
+    def _as_strided(self, node: Node, lookup: _Lookup) -> Value:
+        root, meta = self._root_of[node], traced(node)
+        owner = traced(root)
         if _is_object(self._values[root]) or not is_plain(owner) or owner.dtype != meta.dtype:
             raise Declined
         offset = meta.storage_offset() - owner.storage_offset()
@@ -249,46 +239,45 @@ class _Translator:
         row = self._inputs.storage(root, CORE_DTYPES[meta.dtype], whole=whole)
         return self._strided.view(row, meta, meta.storage_offset() if whole else offset)
 
-    def _as_strided_scatter(self, node: _Node) -> Value:
+    def _as_strided_scatter(self, node: Node) -> Value:
         base, update = node.args[:2]
-        sizes, strides, *given = map_arg(list(node.args[2:]), _meta)
-        offset = 0 if not given or given[0] is None else given[0] - _meta(base).storage_offset()
+        sizes, strides, *given = map_arg(list(node.args[2:]), traced)
+        offset = 0 if not given or given[0] is None else given[0] - traced(base).storage_offset()
         return self._strided.update(
-            self._values[base], _meta(base), self._values[update], (sizes, strides, offset)
+            self._values[base], traced(base), self._values[update], (sizes, strides, offset)
         )
 
     # Memory.
 
-    def _placed(self, node: _Node) -> Value:
+    def _placed(self, node: Node) -> Value:
         """Gives a node's tensor in memory and with its traced strides, or its object."""
         pending = [node]
         while pending:
-            if pending[-1] in self._in_memory:
+            last = pending[-1]
+            if last in self._in_memory:
                 pending.pop()
-            elif missing := [
-                source for source in self._sources(pending[-1]) if source not in self._in_memory
-            ]:
+            elif missing := [source for source in self._sources(last) if source not in self._in_memory]:
                 pending.extend(missing)
             else:
-                self._in_memory[pending[-1]] = self._materialized(pending[-1])
+                self._in_memory[last] = self._materialized(last)
         value: Value = self._in_memory[node]
         strides = self._strides(node, value)
         return value if strides is None else self._fusion.with_strides(value, strides)
 
-    def _strides(self, node: _Node, value: Value) -> list[Any] | None:
-        if _is_object(value) or not self._is_at_home(_meta(node)):
+    def _strides(self, node: Node, value: Value) -> list[Any] | None:
+        if _is_object(value) or not self._is_at_home(traced(node)):
             return None
-        return self._symbols.scalars(_meta(node).stride())
+        return self._symbols.scalars(traced(node).stride())
 
-    def _sources(self, node: _Node) -> list[_Node]:
+    def _sources(self, node: Node) -> list[Node]:
         """Lists what must be in memory before this node can be."""
-        if self._is_host_scalar(_results(node)[0]):
-            return [source for source in node.all_input_nodes if not is_number(_meta(source))]
+        if self._is_host_scalar(results_of(node)[0]):
+            return [source for source in node.all_input_nodes if not is_number(traced(source))]
         base = aliases.base_of(node)
         return [] if base is None else [base]
 
-    def _materialized(self, node: _Node) -> Any:
-        if self._is_host_scalar(_results(node)[0]):
+    def _materialized(self, node: Node) -> Any:
+        if self._is_host_scalar(results_of(node)[0]):
             return (
                 self._item(node, self._in_memory.get) if node.target is operator.getitem else self._call(node)
             )
@@ -299,8 +288,8 @@ class _Translator:
             return self._values[node]
         return self._translated(node, lambda source: self._in_memory.get(source, self._values[source]))
 
-    def _stored(self, node: _Node) -> Value:
-        fusion, value, meta = self._fusion, self._values[node], _meta(node)
+    def _stored(self, node: Node) -> Value:
+        fusion, value, meta = self._fusion, self._values[node], traced(node)
         sizes, strides = self._symbols.scalars(meta.shape), self._symbols.scalars(meta.stride())
         fusion.expect_sizes(value, sizes, node.name)
         if node not in self._returned:
@@ -312,7 +301,7 @@ class _Translator:
 
     # Calls.
 
-    def _call(self, node: _Node, after: Sequence[Value] = ()) -> Any:
+    def _call(self, node: Node, after: Sequence[Value] = ()) -> Any:
         # A view is read after its call returns, as is a collective's operand. No store would wait for that.
         lingers = aliases.base_of(node) is not None or starts_collective(node.target)
         copied = {x for x in node.all_input_nodes if lingers and self._root_of[x] in self._writes}
@@ -321,17 +310,17 @@ class _Translator:
         counted = self._is_fallback(node)
         if counted:
             self._fallbacks.append(name_of(node.target))
-        many = isinstance(_meta(node), (list, tuple))
+        many = isinstance(traced(node), (list, tuple))
         made = self._opaque(call, call.callee(counted=counted, many=many), after)
         if not many:
-            return self._result(made, 0, _meta(node), [node])
-        readers: list[list[_Node]] = [[] for _ in _meta(node)]
+            return self._result(made, 0, traced(node), [node])
+        readers: list[list[Node]] = [[] for _ in traced(node)]
         for user in node.users:
             readers[user.args[1]].append(user)
-        return [self._result(made, k, meta, readers[k]) for k, meta in enumerate(_meta(node))]
+        return [self._result(made, k, meta, readers[k]) for k, meta in enumerate(traced(node))]
 
-    def _argument(self, call: Call, source: _Node, *, copies: bool = False) -> Any:
-        value, meta = self._values[source], _meta(source)
+    def _argument(self, call: Call, source: Node, *, copies: bool = False) -> Any:
+        value, meta = self._values[source], traced(source)
         if not isinstance(value, Value):
             return value
         if is_number(meta) and source not in self._in_memory:
@@ -340,32 +329,32 @@ class _Translator:
         is_copied = copies and self._strides(source, value) is not None
         return call.operand(self._fusion.store(value) if is_copied else value)
 
-    def _opaque(self, call: Call, callee: Callee, after: Sequence[Value] = ()) -> Value:
+    def _opaque(self, call: Call, callee: PreparedCall, after: Sequence[Value] = ()) -> Value:
         self._callees.append(callee)
         return self._fusion.opaque(len(self._callees) - 1, call.name, [*call.operands, *after], call.numbers)
 
-    def _result(self, call: Value, position: int, meta: Any, nodes: list[_Node]) -> Value:
+    def _result(self, call: Value, position: int, meta: Any, nodes: list[Node]) -> Value:
         if not self._is_at_home(meta) or all(map(self._needs_no_kernel, nodes)):
             return self._fusion.opaque_result(call, position, DType.object, [], [])
         sizes, strides = self._symbols.scalars(meta.shape), self._symbols.scalars(meta.stride())
         return self._fusion.opaque_result(call, position, CORE_DTYPES[meta.dtype], sizes, strides)
 
-    def _needs_no_kernel(self, result: _Node) -> bool:
+    def _needs_no_kernel(self, result: Node) -> bool:
         return not result.users or is_library_state(result) or result in self._unsized
 
-    def _is_fallback(self, node: _Node) -> bool:
+    def _is_fallback(self, node: Node) -> bool:
         # Dynamo returns a Python float as a host tensor.
-        wraps_number = node.target is aten.scalar_tensor.default and self._is_host_scalar(_meta(node))
-        if node.target is aten.view.dtype and is_plain(_meta(node)):  # no kernel runs: see operators/bits.py
+        wraps_number = node.target is aten.scalar_tensor.default and self._is_host_scalar(traced(node))
+        if node.target is aten.view.dtype and is_plain(traced(node)):  # no kernel runs: see operators/bits.py
             return False
         return not (wraps_number or node.target in (SEED, operator.getitem) or _is_plain_arithmetic(node))
 
     # Outputs.
 
     def _finish(self) -> list[Any]:
-        end: _Node = self._graph.output_node()
+        end: Node = self._graph.output_node()
         returned = [node for node in end.all_input_nodes if isinstance(self._values[node], Value)]
-        placed = {node: self._placed(node) for node in returned if not is_number(_meta(node))}
+        placed = {node: self._placed(node) for node in returned if not is_number(traced(node))}
         placed |= self._as_objects([node for node in returned if node not in placed])
         self._overwrite_inputs(list(placed.values()))
         for node, value in placed.items():
@@ -373,7 +362,7 @@ class _Translator:
         positions = {node: Operand(k) for k, node in enumerate(placed)}
         return list(map_arg(end.args[0], lambda node: positions.get(node, self._values[node])))
 
-    def _as_objects(self, numbers: list[_Node]) -> dict[_Node, Value]:
+    def _as_objects(self, numbers: list[Node]) -> dict[Node, Value]:
         if not numbers:
             return {}
         call = Call(_python_numbers)
@@ -385,7 +374,7 @@ class _Translator:
         left = []
         for target, copy in self._writes.items():
             memory, source = self._values[target], copy.args[1]
-            if _is_object(memory) or _meta(target).device != self._device:
+            if _is_object(memory) or traced(target).device != self._device:
                 self._placed(source)  # before any input changes
                 left.append(copy)
             else:

@@ -13,7 +13,7 @@ from torch._functorch._aot_autograd.schemas import PlainTensorMeta
 from torch._guards import TracingContext
 from torch._inductor import codecache
 from torch._inductor.output_code import OutputCode
-from torch._ops import OpOverload, OpOverloadPacket
+from torch._ops import OpOverloadPacket
 from torch.fx import GraphModule
 from torch.utils._python_dispatch import _disable_current_modes
 
@@ -99,17 +99,10 @@ def drop_profiler_marker() -> None:
 
 def has_foreign_operator(module: GraphModule) -> bool:
     """Tells whether one of Dynamo's graphs calls an operator that is not PyTorch's own."""
-    targets = {
-        node.target for graph in graphs_in(module) for node in graph.nodes if node.op == "call_function"
-    }
-    names = (
-        _qualified_name(target) for target in targets if isinstance(target, (OpOverload, OpOverloadPacket))
-    )
+    targets = {node.target for graph in graphs_in(module) for node in graph.nodes}
+    packets = (getattr(target, "overloadpacket", target) for target in targets)
+    names = (packet._qualified_op_name for packet in packets if isinstance(packet, OpOverloadPacket))
     return any(name.partition("::")[0] not in _OWN_NAMESPACES for name in names)
-
-
-def _qualified_name(operator: Any) -> str:
-    return str(getattr(operator, "overloadpacket", operator)._qualified_op_name)
 
 
 def tracing_state() -> tuple[object, ...]:

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch.fx import Graph
 
+from ..nodes import Node, traced
 from ..private import hint
-from .editing import HALVES, Editor, Node, has_tensor_cores, is_static, item_of, nodes_of, traced
+from .editing import HALVES, Editor, has_tensor_cores, is_static, item_of, nodes_of
 
 aten = torch.ops.aten
 

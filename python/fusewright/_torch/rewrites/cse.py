@@ -11,8 +11,8 @@ from torch.fx import Graph
 
 from ..lowering import aliases
 from ..lowering.symbols import is_number
+from ..nodes import Node, traced
 from ..private import is_mutating
-from .editing import Node, traced
 
 
 def merge_duplicates(graph: Graph) -> None:

@@ -2,19 +2,18 @@
 
 import operator
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch.fx import Graph, map_arg
 
 from ..lowering.aliases import overwrites_input
 from ..lowering.inputs import home_device, is_plain
+from ..nodes import Node, traced
 from ..private import is_known, is_mutating
 from ..private.joint_graph import inferring_like
 
 aten = torch.ops.aten
-# An fx node. Its arguments' types depend on its operator, which a type checker cannot follow.
-Node: TypeAlias = Any
 
 _TENSOR_CORE_DEVICE = "cuda"
 HALVES = (torch.float16, torch.bfloat16)
@@ -22,11 +21,6 @@ RESHAPES = (aten.view.default, aten._unsafe_view.default)
 TRANSPOSES = (aten.permute.default, aten.transpose.int, aten.t.default)
 # What a node hands down to those that replace it: its pass, its checkpoint and its source.
 _INHERITED = ("partitioner_tag", "recompute", "ac_graph_id", "stack_trace", "custom", "memory_budget")
-
-
-def traced(node: Node) -> Any:
-    """Gives a node's fake tensor."""
-    return node.meta.get("val")
 
 
 def is_static(*sizes: Any) -> bool:

@@ -5,8 +5,9 @@ from typing import Any
 import torch
 from torch.fx import Graph
 
+from ..nodes import Node, traced
 from ..private import is_known
-from .editing import Editor, Node, are_equal, is_static, nodes_of, traced
+from .editing import Editor, are_equal, is_static, nodes_of
 
 aten = torch.ops.aten
 
@@ -59,17 +60,12 @@ def _compared_index(hit: Node, whole: torch.Tensor, axis: int) -> Node | None:
     if hit.target is not aten.eq.Tensor or _arange_of(hit.args[0]) is None:
         return None
     positions, index = hit.args
-    if not isinstance(index, torch.fx.Node) or {traced(positions).dtype, traced(index).dtype} != {
-        torch.int64
-    }:
+    if not all(isinstance(x, torch.fx.Node) and traced(x).dtype == torch.int64 for x in hit.args):
         return None
     along, across = [whole.shape[axis], *[1] * (-1 - axis)], list(whole.shape)
     across[axis] = 1
-    return (
-        index
-        if are_equal(traced(positions).shape, along) and are_equal(traced(index).shape, across)
-        else None
-    )
+    fits = are_equal(traced(positions).shape, along) and are_equal(traced(index).shape, across)
+    return index if fits else None
 
 
 def thin_embedding_gradients(graph: Graph) -> None:

@@ -13,6 +13,7 @@ from torch.fx import Graph
 
 from ..lowering import aliases
 from ..lowering.registry import TRANSLATIONS
+from ..nodes import Node, traced
 from ..private import hint, is_known, wrapped_operator
 from ..private.joint_graph import EFFICIENT_ATTENTION, convolves_in_tf32
 from .editing import (
@@ -20,12 +21,10 @@ from .editing import (
     RESHAPES,
     TRANSPOSES,
     Editor,
-    Node,
     are_equal,
     has_tensor_cores,
     lies_in_order,
     nodes_of,
-    traced,
 )
 
 aten = torch.ops.aten

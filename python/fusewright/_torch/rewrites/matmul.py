@@ -8,18 +8,17 @@ from torch.fx import Graph
 
 from ..lowering import aliases
 from ..lowering.registry import TRANSLATIONS
+from ..nodes import Node, traced
 from ..private import hint, is_known
 from ..private.joint_graph import is_backward
 from .editing import (
     HALVES,
     TRANSPOSES,
     Editor,
-    Node,
     has_tensor_cores,
     is_column_major,
     is_static,
     nodes_of,
-    traced,
     writes_midway,
 )
 

@@ -6,7 +6,8 @@ import torch
 from torch.fx import Graph
 
 from ..lowering.operators.pooling import MAX_POOL, MAX_POOL_BACKWARD
-from .editing import Editor, Node, is_static, item_of, nodes_of, traced
+from ..nodes import Node, traced
+from .editing import Editor, is_static, item_of, nodes_of
 
 aten = torch.ops.aten
 

@@ -6,17 +6,16 @@ import torch
 from torch.fx import Graph
 
 from ..lowering import aliases
+from ..nodes import Node, traced
 from ..private import hint, is_known
 from .editing import (
     RESHAPES,
     TRANSPOSES,
     Editor,
-    Node,
     has_tensor_cores,
     is_column_major,
     is_static,
     nodes_of,
-    traced,
     writes_midway,
 )
 
