@@ -6,15 +6,12 @@ import sys
 import traceback
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from .. import _core, _progress
 from .._callers import caller, printable
+from .._report.facts import Report, measure
 from .._stats import stats
 from . import run as _run
-
-if TYPE_CHECKING:
-    from .._report.facts import Report
 
 _NOTHING_RAN = (
     "fusewright explain: the script ran no fusion. Call a function that is decorated with @fusewright.fuse, "
@@ -75,8 +72,6 @@ class _Collector:
         self.reports: dict[object, Report] = {}
 
     def __call__(self, planner: _progress.Planner, place: _progress.Place) -> None:
-        from .._report.facts import Report
-
         plan, line = planner(self._target), caller()
         report = Report(plan, str(line), line.code, _progress.place_name(place))
         if isinstance(place, int) and _core.gpu_info(place)[1] == report.outline.architecture:
@@ -111,7 +106,7 @@ def _show(text: str) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """Gives the script's exit status."""
-    from .._report import facts, page, terminal  # which take a while to import
+    from .._report import page, terminal  # which take a while to import
 
     _take_late_options(options)
     try:
@@ -128,7 +123,7 @@ def run(options: argparse.Namespace) -> int:
     finally:
         _progress.OBSERVERS.remove(collector)
     reports, fallbacks = list(collector.reports.values()), Counter(stats()["fallbacks"]) - before
-    facts.measure(reports)
+    measure(reports)
     if reports:
         colour = _progress.has_colour(sys.stdout)
         _show(terminal.TextReport(colour=colour, source=options.source).text(reports, fallbacks))

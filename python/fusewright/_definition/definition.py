@@ -5,7 +5,6 @@ from __future__ import annotations
 import numbers
 import sys
 from collections.abc import Sequence
-from types import TracebackType
 from typing import Any, overload
 
 from .. import _core
@@ -48,9 +47,7 @@ class FusionDefinition:
         self._recording.is_open = True
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._recording.is_open = False
 
     def __repr__(self) -> str:
@@ -173,9 +170,8 @@ class FusionDefinition:
             call.reject("value", "0 or more for UInt64", value, ValueError)
         number = call.operand("value", value)
         if wanted is None:
-            wanted = call.dtype(
-                "dtype", DataType(_core.op_common_type([number], _core.Promotion.NVFUSER).name)
-            )
+            wanted = _core.op_common_type([number], _core.Promotion.NVFUSER)
+            call.keep("dtype", DataType(wanted.name))
         return call.result(call.fusion.cast(call.castable(number, wanted), wanted))
 
     def add_output(

@@ -128,11 +128,13 @@ class Call:
     def tensor(self, name: str, given: object) -> _core.Value:
         """Takes a tensor."""
         self.keep(name, given)
-        return self._tensor(name, given)
+        if not isinstance(given, Tensor):
+            self.reject(name, "a tensor of the fusion", given)
+        return self._own(name, given)
 
     def tensors(self, name: str, given: object) -> list[_core.Value]:
         """Takes a list of tensors."""
-        return self._each(name, given, self._tensor)
+        return self._each(name, given, self.tensor)
 
     def allow_unsigned(self, *dtypes: _core.DType) -> None:
         """Lets later operands be ints above int64's range, if one of these types is uint64."""
@@ -170,11 +172,13 @@ class Call:
     def size(self, name: str, given: object) -> _core.Value | int:
         """Takes an int or a scalar."""
         self.keep(name, given)
-        return self._size(name, given)
+        if isinstance(given, Scalar):
+            return self._own(name, given)
+        return self._integer(name, given, "an int or a scalar of the fusion")
 
     def sizes(self, name: str, given: object) -> list[_core.Value | int]:
         """Takes a list of ints and scalars."""
-        return self._each(name, given, self._size)
+        return self._each(name, given, self.size)
 
     def integers(self, name: str, given: object) -> list[int]:
         """Takes a list of ints."""
@@ -183,7 +187,10 @@ class Call:
     def axis(self, name: str, given: object) -> int:
         """Takes one axis."""
         self.keep(name, given)
-        return self._axis(name, given)
+        axis = self._integer(name, given)
+        if abs(axis) >= _AXIS_LIMIT:
+            self.reject(name, "an axis of the tensor", given, IndexError)
+        return axis
 
     def axis_of(self, name: str, given: object, rank: int) -> int:
         """Takes one axis of a tensor, and counts it from 0 up."""
@@ -194,16 +201,19 @@ class Call:
 
     def axes(self, name: str, given: object) -> list[int]:
         """Takes a list of axes, or one alone."""
-        return self._each(name, [given] if isinstance(given, numbers.Integral) else given, self._axis)
+        return self._each(name, [given] if isinstance(given, numbers.Integral) else given, self.axis)
 
     def flag(self, name: str, given: object) -> bool:
         """Takes a bool."""
         self.keep(name, given)
-        return self._flag(name, given)
+        flag = self._recording.as_flag(given)
+        if not isinstance(flag, bool):
+            self.reject(name, "a bool", given)
+        return flag
 
     def flags(self, name: str, given: object) -> list[bool]:
         """Takes a list of bools."""
-        return self._each(name, given, self._flag)
+        return self._each(name, given, self.flag)
 
     def dtype(self, name: str, given: object) -> _core.DType:
         """Takes a DataType."""
@@ -256,8 +266,10 @@ class Call:
     def _each(self, name: str, given: object, take: Callable[[str, object], _T]) -> list[_T]:
         if not isinstance(given, list | tuple | range):
             self.reject(name, "a list or a tuple", given)
-        self.keep(name, given)
-        return [take(f"{name}[{k}]", item) for k, item in enumerate(given)]
+        arguments = self._arguments | {name: given}
+        items = [take(f"{name}[{k}]", item) for k, item in enumerate(given)]
+        self._arguments = arguments  # the script has the list, and not its items
+        return items
 
     def _own(self, name: str, given: Value) -> _core.Value:
         if given._recording is not self._recording:
@@ -267,31 +279,9 @@ class Call:
         self.allow_unsigned(given._value.dtype)
         return given._value
 
-    def _tensor(self, name: str, given: object) -> _core.Value:
-        if not isinstance(given, Tensor):
-            self.reject(name, "a tensor of the fusion", given)
-        return self._own(name, given)
-
     def _integer(self, name: str, given: object, expected: str = "an int") -> int:
         if not isinstance(given, numbers.Integral) or isinstance(given, bool):
             self.reject(name, expected, given)
         if not -_INTEGER_LIMIT <= int(given) < _INTEGER_LIMIT:
             self.reject(name, "an int that fits 64 bits", given, ValueError)
         return int(given)
-
-    def _size(self, name: str, given: object) -> _core.Value | int:
-        if isinstance(given, Scalar):
-            return self._own(name, given)
-        return self._integer(name, given, "an int or a scalar of the fusion")
-
-    def _axis(self, name: str, given: object) -> int:
-        axis = self._integer(name, given)
-        if abs(axis) >= _AXIS_LIMIT:
-            self.reject(name, "an axis of the tensor", given, IndexError)
-        return axis
-
-    def _flag(self, name: str, given: object) -> bool:
-        flag = self._recording.as_flag(given)
-        if not isinstance(flag, bool):
-            self.reject(name, "a bool", given)
-        return flag

@@ -8,7 +8,6 @@ import importlib
 import numbers
 import sys
 from collections.abc import Callable, Sequence
-from types import TracebackType
 from typing import Any, NoReturn
 
 from .. import _core
@@ -41,10 +40,8 @@ class FusionDefinition(_Base):
         if id is not None:
             exec("\n".join(FusionCache.get()._lines(id)), {"fd": self, "DataType": DataType})
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        super().__exit__(kind, error, traceback)
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        super().__exit__(kind)
         if kind is None:
             self.id()  # numbers definitions in the order in which they end
 

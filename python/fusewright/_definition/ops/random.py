@@ -36,15 +36,8 @@ class Random(Elementwise):
         """Draws evenly from [minval, maxval)."""
         call = Call(self._recording, "uniform")
         bounds = _scalars(call, minval=minval, maxval=maxval)
-        return self._draw(
-            call,
-            _core.op_uniform,
-            bounds,
-            call.sizes("shape", shape),
-            call.dtype("dtype", dtype),
-            rng_seed,
-            rng_offset,
-        )
+        sizes, element = call.sizes("shape", shape), call.dtype("dtype", dtype)
+        return self._draw(call, _core.op_uniform, bounds, sizes, element, rng_seed, rng_offset)
 
     def normal(
         self,
@@ -59,15 +52,8 @@ class Random(Elementwise):
         """Draws from a normal distribution."""
         call = Call(self._recording, "normal")
         moments = _scalars(call, mean=mean, std=std)
-        return self._draw(
-            call,
-            _core.op_normal,
-            moments,
-            call.sizes("shape", shape),
-            call.dtype("dtype", dtype),
-            rng_seed,
-            rng_offset,
-        )
+        sizes, element = call.sizes("shape", shape), call.dtype("dtype", dtype)
+        return self._draw(call, _core.op_normal, moments, sizes, element, rng_seed, rng_offset)
 
     def rand_like(self, arg: Value, *, rng_seed: Size | None = None, rng_offset: Size | None = None) -> Value:
         """Draws evenly from [0, 1), with the shape and the type of arg."""
