@@ -1,7 +1,5 @@
 """The element types of the definition API."""
 
-from __future__ import annotations
-
 import enum
 
 from . import _core

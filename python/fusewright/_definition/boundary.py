@@ -1,7 +1,5 @@
 """The numbers that a call passes beyond the user's own: imaginary parts, and the generator's state."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Sequence
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Checks the arguments of each call of the definition API, and keeps the call as a line of a script."""
 
-from __future__ import annotations
-
 import contextlib
 import inspect
 import math

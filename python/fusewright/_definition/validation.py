@@ -1,7 +1,5 @@
 """Compares a fusion's outputs with references, within what rounding explains."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import Any

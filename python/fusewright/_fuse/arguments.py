@@ -1,7 +1,5 @@
 """The arguments and results of a fused function: arrays and numbers, nested in tuples, lists and dicts."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field

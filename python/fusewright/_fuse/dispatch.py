@@ -1,7 +1,5 @@
 """Lets `numpy.exp(x)`, `torch.exp(x)` and `x.exp()` trace, where they mean what our function does."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import sys

@@ -1,7 +1,5 @@
 """Checks the operands of an operation, and brings them to one type."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from .._arrays.base import Shape

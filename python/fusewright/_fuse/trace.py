@@ -1,7 +1,5 @@
 """The fusion that a function is being recorded into, and the checks that its operations share."""
 
-from __future__ import annotations
-
 import numbers
 import operator
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Gathers what a report says of a plan: compiles its kernels and, on a GPU, times them."""
 
-from __future__ import annotations
-
 import functools
 import os
 import re

@@ -3,8 +3,6 @@
 An arrow to a distant box would cross the whole picture, so its source is named again just above.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 import statistics

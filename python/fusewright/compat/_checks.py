@@ -1,7 +1,5 @@
 """Where nvFuser raises and the definition API does not. Most of it applies only on request."""
 
-from __future__ import annotations
-
 import numbers
 import re
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """What the debugging methods keep of a call, and the scripts that repeat one."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Errors as nvFuser's callers expect them, and the refusal of what is out of scope."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """The modules `nvfuser` and `nvfuser_direct`. Each has the names of all three dialects."""
 
-from __future__ import annotations
-
 import functools
 import importlib.machinery
 import importlib.util

@@ -1,7 +1,5 @@
 """Computes `sdpfa_fwd` and `sdpfa_bwd`, by the flash kernels or else by matrix products."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

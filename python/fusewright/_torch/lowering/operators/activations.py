@@ -86,7 +86,7 @@ def _rrelu(
     *_: Any,
 ) -> tuple[Value, Value]:
     if training:
-        raise Declined  # randomness.py has taken it apart, unless PyTorch's generator must draw
+        raise Declined  # random.py has taken it apart, unless PyTorch's generator must draw
     v = widened(context, x)
     return (v > 0).where(v, v * _mean_slope(context, v, low, high)).value, noise
 

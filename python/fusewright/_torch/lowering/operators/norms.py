@@ -1,7 +1,7 @@
 """Softmax and the norms. Each widens once, computes in float32 and rounds once.
 
-The reductions are spelled so that ir/pairing.h pairs them. A mean is always subtracted before anything is
-scaled, since folding it into a shift loses the digits of data that lies far from zero.
+The reductions are spelled so that ir/passes/online_reductions.h pairs them. A mean is always subtracted
+before anything is scaled, since folding it into a shift loses the digits of data that lies far from zero.
 """
 
 import math
