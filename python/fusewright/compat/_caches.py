@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 from .. import _core
@@ -28,7 +28,7 @@ class LRUCache:
         if not isinstance(max_fusions, int) or max_fusions < 1:
             raise ValueError(f"max_fusions must be an int of 1 or more, but is {max_fusions!r}")
         self._max_fusions = max_fusions
-        self._entries: OrderedDict[tuple[_core.Fusion, Hashable], Any] = OrderedDict()
+        self._entries: OrderedDict[_core.Fusion, Any] = OrderedDict()
         self._lookups = self._misses = 0
 
     def num_fusions(self) -> int:

@@ -113,7 +113,7 @@ def _inline_regions_on_updates(module: GraphModule) -> None:
                     call = graph.call_module(body.target, tuple(operands))
                 node.replace_all_uses_with(call, propagate_meta=True)
                 graph.erase_node(node)
-                graph.owning_module.recompile()  # type: ignore[union-attr]
+                graph.owning_module.recompile()  # type: ignore[union-attr, unused-ignore]
 
 
 def _check_outputs() -> None:

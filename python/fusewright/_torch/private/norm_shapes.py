@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
-from torch._dynamo import callback_handler, exc, symbolic_convert
+from torch._dynamo import exc, symbolic_convert
+from torch._dynamo.callback import callback_handler
 from torch._subclasses.fake_impls import op_implementations_dict
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import GraphModule, Node

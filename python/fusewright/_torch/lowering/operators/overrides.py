@@ -1,7 +1,7 @@
 """Operators that tracing gets wrong before the table of decompositions is asked."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -81,7 +81,7 @@ _ROW_MAJOR_UPDATES = """
     scatter_ scatter_add_ scatter_reduce_ renorm_ addmm_ baddbmm_ addbmm_ zero_
 """
 _PACKETS = [getattr(aten, name) for name in _ROW_MAJOR_UPDATES.split()]
-_OVERRIDES = {
+_OVERRIDES: dict[Any, Callable[..., Any]] = {
     **{
         getattr(x, name): _keeping_strides for x in _PACKETS for name in x.overloads() if "imname" not in name
     },
