@@ -81,7 +81,7 @@ def imports_of(statements, package):
             yield from imports_of(ast.iter_child_nodes(statement), package)
 
 
-def test_the_python_package_has_no_import_cycle():
+def test_the_python_package_has_no_import_cycle_and_no_mocks():
     imports = {"fusewright._core": set()}
     for path in (ROOT / "python").glob("fusewright/**/*.py"):
         package = ".".join(path.relative_to(ROOT / "python").parent.parts)
@@ -91,6 +91,7 @@ def test_the_python_package_has_no_import_cycle():
         module: {name if name in imports else name.rpartition(".")[0] for name in names}
         for module, names in imports.items()
     }
+    assert not any(name.startswith("unittest") for names in imports.values() for name in names)
     assert "fusewright._torch.options" in graph["fusewright._torch.backend"]
     graphlib.TopologicalSorter(graph).prepare()  # raises CycleError, which names the modules
 

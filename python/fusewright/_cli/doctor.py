@@ -17,7 +17,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 
@@ -183,8 +182,14 @@ def _kernel() -> _Finding:
     if on_gpu is not None:
         where, result = f"the GPU, through {on_gpu[0]}", fused(on_gpu[1](x))
     else:
-        with mock.patch.dict(os.environ, FUSEWRIGHT_SIMULATE=str(int(has_compiler))):
+        previous = os.environ.get("FUSEWRIGHT_SIMULATE")
+        os.environ["FUSEWRIGHT_SIMULATE"] = str(int(has_compiler))
+        try:
             where, result = f"the CPU, in the {'simulator' if has_compiler else 'evaluator'}", fused(x)
+        finally:
+            del os.environ["FUSEWRIGHT_SIMULATE"]
+            if previous is not None:
+                os.environ["FUSEWRIGHT_SIMULATE"] = previous
     if not np.allclose(result.tolist(), expected, rtol=_TOLERANCE, atol=0):
         return _Finding(_Status.FAIL, f"a softmax ran on {where}, and is WRONG", "fusewright cache clear")
     text = f"a softmax ran on {where}, and is right"

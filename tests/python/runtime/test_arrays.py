@@ -34,8 +34,8 @@ def test_tensors_of_every_dtype_go_in_without_a_copy(name):
     x = torch.tensor([1, 0, 1, 1, 0, 1]).to(getattr(torch, name))[1:]
     copy, view = copy_and_view(name).execute([x])
     assert type(copy) is torch.Tensor and copy.dtype == view.dtype == x.dtype
-    assert copy.float().tolist() == [0, 1, 1, 0, 1] and copy.data_ptr() != x.data_ptr()
-    assert view.float().tolist() == [1, 0] and view.data_ptr() == x[1:].data_ptr()
+    assert copy.tolist() == x.tolist() and copy.data_ptr() != x.data_ptr()
+    assert view.tolist() == x[1::2].tolist() and view.data_ptr() == x[1:].data_ptr()
 
 
 @pytest.mark.parametrize("backend", ["evaluator", "simulator"])

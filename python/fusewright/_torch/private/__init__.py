@@ -3,9 +3,10 @@
 The few that running a fusion needs are in `_arrays/torch.py`, which imports none of PyTorch's compiler.
 """
 
-from collections.abc import Callable
+import contextlib
+import inspect
+from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
 import torch
 from torch._decomp import get_decompositions as get_decompositions
@@ -29,8 +30,16 @@ STAGE = "fusewright_stage"
 # In that of a forward or inference pass: its `Updates`.
 UPDATES = "fusewright_updates"
 
-# Sets an attribute for the length of a block. Raises AttributeError if the release lacks it.
-replacing = mock.patch.object
+
+@contextlib.contextmanager
+def replacing(owner: object, name: str, value: object) -> Iterator[None]:
+    """Sets an attribute for the length of the block. Raises AttributeError if the release lacks it."""
+    original = inspect.getattr_static(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
 
 
 def graphs_in(module: GraphModule) -> list[Graph]:
