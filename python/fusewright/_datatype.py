@@ -1,7 +1,5 @@
 """The element types of the definition API."""
 
-from __future__ import annotations
-
 import enum
 
 from . import _core
@@ -46,11 +44,6 @@ CORE_TYPES = {
     for datatype in DataType
     if datatype.value in _core.DType.__members__
 }
-
-
-def is_floating(dtype: _core.DType) -> bool:
-    """Tells whether the type is a float of any width."""
-    return dtype.is_floating
 
 
 def smallest_normal(dtype: _core.DType) -> float:

@@ -12,7 +12,7 @@ from . import private, rewrites, stage, streams
 from .autograd import partition, zero_tangents
 from .cache_key import cache_tag
 from .guards import as_strided, model_state, overlap
-from .lowering import operators, strided
+from .lowering import operators
 from .lowering.aliases import drop_needless_copies
 from .lowering.inputs import home_device, recompute_host_scalars
 from .lowering.operators import random
@@ -79,7 +79,7 @@ def _compile(module: GraphModule, inputs: Sequence[Any], options: Options) -> Ca
             dynamo_guards.guard_library_switches()
         run = _streamlined(module, inputs, wrapped, made)
         run = model_state.guarded(module, inputs, run, _in_pytorch(module, model_state.STATE_FALLBACK))
-        return overlap.guarded(module, inputs, first.updates, run)
+        return overlap.guarded(inputs, first.updates, run, _in_pytorch(module, overlap.OVERLAP_FALLBACK))
 
     try:
         return as_strided.guarded(module, build, _in_pytorch(module, as_strided.WINDOW_FALLBACK))
@@ -109,14 +109,7 @@ def trace(
     options: Options,
 ) -> Callable[..., Any]:
     """Hands the compiler each ATen graph: decomposed, rewritten and partitioned."""
-    table = {
-        operator: decomposition
-        for operator, decomposition in operators.decompositions().items()
-        if operator not in random.DECOMPOSITIONS
-    }
-    table |= strided.DECOMPOSITIONS
-    if options.fuse_random:
-        table |= random.DECOMPOSITIONS
+    table = operators.decompositions() | (random.DECOMPOSITIONS if options.fuse_random else {})
 
     def rewrite(whole: GraphModule) -> None:
         drop_needless_copies(whole.graph)

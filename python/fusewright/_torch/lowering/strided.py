@@ -1,6 +1,5 @@
 """as_strided and its scatter, which see a tensor's memory as one row of elements."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,29 +7,8 @@ import torch
 from ..._core import DType, Fusion, Value
 from ..private import hint, is_known
 from .aliases import axes_by_stride, is_dense
-from .operators.guards import with_guards
 from .registry import Declined
 from .symbols import Symbols, last_offset
-
-aten = torch.ops.aten
-
-
-def _on_distinct_elements(scatter: Any) -> Callable[..., Any]:
-    def decomposition(base: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        pairs = zip(base.shape, base.stride(), strict=True)
-        is_expanded = any(is_known(stride == 0) and hint(size) > 1 for size, stride in pairs)
-        return (
-            scatter(base.clone(), *args, **kwargs) if is_expanded and hint(base.numel()) else NotImplemented
-        )
-
-    return decomposition
-
-
-# Tracing gives these the strides of an expanded base, where eager mode gives each element its own place.
-DECOMPOSITIONS = {
-    scatter: with_guards(scatter, _on_distinct_elements(scatter))
-    for scatter in (aten.slice_scatter.default, aten.select_scatter.default, aten.diagonal_scatter.default)
-}
 
 
 class Strided:
@@ -43,7 +21,8 @@ class Strided:
     def row_of(self, value: Value, meta: torch.Tensor) -> Value:
         """Gives the memory that eager mode would hold a tensor in, from its first element on."""
         if is_dense(meta.shape, meta.stride()):
-            return self._flatten(value, meta)
+            ordered = self._fusion.permute(value, axes_by_stride(meta))
+            return self._fusion.reshape(ordered, [self._symbols.scalar(meta.numel())])
         span = last_offset(meta.shape, meta.stride()) + 1
         row = self._fusion.full([self._symbols.scalar(span if hint(meta.numel()) else 0)], 0, value.dtype)
         return self._scatter(row, value, meta.shape, meta.stride(), 0)
@@ -69,10 +48,6 @@ class Strided:
         else:
             row = self._scatter(self.row_of(base, meta), update, sizes, strides, offset)
         return self.view(row, meta, 0)
-
-    def _flatten(self, value: Value, meta: torch.Tensor) -> Value:
-        ordered = self._fusion.permute(value, axes_by_stride(meta))
-        return self._fusion.reshape(ordered, [self._symbols.scalar(meta.numel())])
 
     def _scatter(self, row: Value, update: Value, sizes: Any, strides: Any, offset: Any) -> Value:
         fusion, scalar = self._fusion, self._symbols.scalar

@@ -5,14 +5,14 @@ The few that running a fusion needs are in `_arrays/torch.py`, which imports non
 
 import contextlib
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-import torch._decomp
-import torch._prims_common
+from torch._decomp import get_decompositions as get_decompositions
 from torch._inductor import inductor_prims
 from torch._ops import OpOverload
+from torch._prims_common import suggest_memory_format as suggest_memory_format
 from torch._subclasses import FakeTensor
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
@@ -45,16 +45,6 @@ def replacing(owner: object, name: str, value: object) -> Iterator[None]:
 def graphs_in(module: GraphModule) -> list[Graph]:
     """Gives a module's graph, and the bodies of its higher-order operators."""
     return [part.graph for part in module.modules() if isinstance(part, GraphModule)]
-
-
-def get_decompositions(operators: Sequence[Any]) -> dict[Any, Callable[..., Any]]:
-    """Gives PyTorch's own decompositions of these overloads or packets."""
-    return dict(torch._decomp.get_decompositions(operators))
-
-
-def suggest_memory_format(tensor: torch.Tensor) -> torch.memory_format:
-    """Gives the layout that PyTorch's norms choose for a result that follows this tensor."""
-    return torch._prims_common.suggest_memory_format(tensor)
 
 
 def expression_of(number: Any) -> Any:

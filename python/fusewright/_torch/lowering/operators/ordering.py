@@ -1,7 +1,8 @@
 """What can be known of an order without sorting: the k-th value, and a value's place in a sorted list."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from ..context import Context, Operand, Size
 from ..registry import Declined, translates
 from .bits import bits_of
 from .promotion import common_type
-from .terms import Term, integer, is_floating, term, widened
+from .terms import Term, integer, term, widened
 
 aten = torch.ops.aten
 
@@ -26,7 +27,7 @@ def _keys(x: Term) -> Term:
     """Gives signed integers in the order of x, with NaN last, that fit in the width of x."""
     width, bits = x.dtype.bits, bits_of(x)
     largest = 2 ** (width - 1) - 1
-    if is_floating(x.dtype):
+    if x.dtype.is_floating:
         is_nan = x.to(DType.float64 if width == 64 else DType.float32).is_nan()
         bits = is_nan.where(largest, (bits < 0).where(bits.map("bit_xor", largest), bits))
     elif x.dtype == DType.uint8:
@@ -48,7 +49,7 @@ def _smallest(context: Context, x: Value, axes: Sequence[int], skipped: Term) ->
             threshold += 2**shift
             found = ((keys < threshold).to(counter).sum(axes, True) <= allowed).where(threshold, found)
     values = widened(context, x)
-    least = -math.inf if is_floating(x.dtype) else torch.iinfo(context.meta(x).dtype).min
+    least = -math.inf if x.dtype.is_floating else torch.iinfo(context.meta(x).dtype).min
     return Term(
         context.fusion, context.fusion.reduce("amax", keys.eq(found).where(values, least).value, axes, True)
     )
@@ -73,26 +74,20 @@ def _along(context: Context, x: Value, axis: int) -> list[int]:
     return [axis] if x.rank else []
 
 
-def _median_of_all(*, skips_nan: bool) -> Callable[..., Value]:
-    def translation(context: Context, x: Value) -> Value:
-        _check_elements(context, x)
-        return context.fusion.reshape(_median(context, x, range(x.rank), skips_nan=skips_nan).value, [])
-
-    return translation
+def _median_of_all(context: Context, x: Value, *, skips_nan: bool) -> Value:
+    _check_elements(context, x)
+    return context.fusion.reshape(_median(context, x, range(x.rank), skips_nan=skips_nan).value, [])
 
 
-def _median_of_rows(*, skips_nan: bool) -> Callable[..., tuple[Value, None]]:
-    def translation(context: Context, x: Value, axis: int, *_: bool) -> tuple[Value, None]:
-        median = _median(context, x, _along(context, x, axis), skips_nan=skips_nan)
-        return context.fusion.reshape(median.value, context.shape), None
-
-    return translation
+def _median_of_rows(context: Context, x: Value, axis: int, *_: bool, skips_nan: bool) -> tuple[Value, None]:
+    median = _median(context, x, _along(context, x, axis), skips_nan=skips_nan)
+    return context.fusion.reshape(median.value, context.shape), None
 
 
-translates(aten.median.default)(_median_of_all(skips_nan=False))
-translates(aten.nanmedian.default)(_median_of_all(skips_nan=True))
-translates(aten.median.dim)(_median_of_rows(skips_nan=False))
-translates(aten.nanmedian.dim)(_median_of_rows(skips_nan=True))
+translates(aten.median.default)(partial(_median_of_all, skips_nan=False))
+translates(aten.nanmedian.default)(partial(_median_of_all, skips_nan=True))
+translates(aten.median.dim)(partial(_median_of_rows, skips_nan=False))
+translates(aten.nanmedian.dim)(partial(_median_of_rows, skips_nan=True))
 
 
 @translates(aten.kthvalue.default)
