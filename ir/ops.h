@@ -1,6 +1,6 @@
 // The elementwise operations of the graph. Each row needs a device expression (codegen/device/) and a CPU
-// expression (runtime/evaluator/); the build fails without either. The public operations, which are built
-// from these, are in definition/elementwise.cpp.
+// expression (expressions.h or runtime/evaluator/); the build fails without either. The public operations,
+// which are built from these, are in definition/elementwise.cpp.
 #pragma once
 
 #include <cstdint>

@@ -35,21 +35,6 @@ double RealExpressions::erfcinv(double x) { return x < 0.5 ? tail_erfcinv(x) : e
 // Unlike std::lgamma, it writes to no global.
 double RealExpressions::lgamma(double x) { return Eigen::numext::lgamma(x); }
 
-// As in Python: floor(a / b) is one too high where the quotient rounds up to a whole number.
-double RealExpressions::floor_div(double a, double b) {
-  if (b == 0) return a / b;
-  const double rest = std::fmod(a, b);
-  const double quotient = (a - rest) / b - (rest != 0 && (rest < 0) != (b < 0) ? 1 : 0);
-  if (quotient == 0) return std::copysign(0.0, a / b);
-  const double whole = std::floor(quotient);
-  return quotient - whole > 0.5 ? whole + 1 : whole;
-}
-
-double RealExpressions::remainder(double a, double b) {
-  const double rest = std::fmod(a, b);
-  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
-}
-
 double RealExpressions::nextafter(double a, double b) const {
   if (type == DType::Float64) return std::nextafter(a, b);
   return std::nextafter(static_cast<float>(a), static_cast<float>(b));
@@ -63,26 +48,6 @@ double RealExpressions::logaddexp(double a, double b) {
 double RealExpressions::fma(double a, double b, double c) const {
   if (type == DType::Float64 || precision == Precision::Wide) return std::fma(a, b, c);
   return std::fma(static_cast<float>(a), static_cast<float>(b), static_cast<float>(c));
-}
-
-Element IntegerExpressions::remainder(Element a, Element b) {
-  const Element rest = fmod(a, b);
-  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
-}
-
-Element IntegerExpressions::pow(Element base, Element exponent) {
-  if (exponent < 0 && abs(base) != 1) return 0;
-  Element power = 1;
-  for (uint64_t left = bits(exponent); left != 0; left /= 2) {
-    if (left % 2 == 1) power = mul(power, base);
-    base = mul(base, base);
-  }
-  return power;
-}
-
-Element IntegerExpressions::shift_right_logical(Element x, Element count) const {
-  if (bits(count) >= width()) return 0;
-  return static_cast<Element>((bits(x) & (UINT64_MAX >> (64 - width()))) >> count);
 }
 
 }  // namespace fusewright::evaluator

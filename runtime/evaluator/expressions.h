@@ -1,45 +1,23 @@
-// The CPU expression of each row of ir/ops.h, under the row's name. The caller rounds or wraps the result.
+// The CPU expressions that ir/expressions.h lacks, in the same form.
 #pragma once
 
-#include <algorithm>
 #include <cmath>
-#include <numeric>
 
+#include "ir/expressions.h"
 #include "runtime/evaluator/host_tensor.h"
 
 namespace fusewright::evaluator {
 
-template <class Number>
-struct OrderedExpressions {
-  static Number copy(Number x) { return x; }
-  static bool eq(Number a, Number b) { return a == b; }
-  static bool ne(Number a, Number b) { return a != b; }
-  static bool lt(Number a, Number b) { return a < b; }
-  static bool le(Number a, Number b) { return a <= b; }
-  static bool gt(Number a, Number b) { return a > b; }
-  static bool ge(Number a, Number b) { return a >= b; }
-};
-
 // The C library's functions, one element at a time: Eigen's vectorised ones are wrong for infinities and
 // subnormals, and its `max` drops NaN.
-struct RealExpressions : OrderedExpressions<double> {
+struct RealExpressions : FoldableRealExpressions {
   DType type = DType::Float64;
   Precision precision = Precision::Declared;
 
-  static double neg(double x) { return -x; }
-  static double abs(double x) { return std::abs(x); }
-  static double ceil(double x) { return std::ceil(x); }
-  static double floor(double x) { return std::floor(x); }
-  static double trunc(double x) { return std::trunc(x); }
-  static double round(double x) { return std::nearbyint(x); }
-  static double reciprocal(double x) { return 1 / x; }
-  static double sqrt(double x) { return std::sqrt(x); }
-  static double rsqrt(double x) { return 1 / std::sqrt(x); }
   static double exp(double x) { return std::exp(x); }
   static double exp2(double x) { return std::exp2(x); }
   static double expm1(double x) { return std::expm1(x); }
   static double log(double x) { return std::log(x); }
-  static double log2(double x) { return std::log2(x); }
   static double log10(double x) { return std::log10(x); }
   static double log1p(double x) { return std::log1p(x); }
   static double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
@@ -61,21 +39,6 @@ struct RealExpressions : OrderedExpressions<double> {
   static double erfcinv(double x);
   static double lgamma(double x);
   static double logb(double x) { return std::logb(x); }
-  static bool signbit(double x) { return std::signbit(x); }
-  static double add(double a, double b) { return a + b; }
-  static double sub(double a, double b) { return a - b; }
-  static double mul(double a, double b) { return a * b; }
-  static double div(double a, double b) { return a / b; }
-  static double floor_div(double a, double b);
-  static double fmod(double a, double b) { return std::fmod(a, b); }
-  static double remainder(double a, double b);
-  static double pow(double a, double b) { return std::pow(a, b); }
-  static double min(double a, double b) {
-    return std::isnan(a) || a < b || (a == b && std::signbit(a)) ? a : b;
-  }
-  static double max(double a, double b) {
-    return std::isnan(a) || a > b || (a == b && std::signbit(b)) ? a : b;
-  }
   static double atan2(double a, double b) { return std::atan2(a, b); }
   static double hypot(double a, double b) { return std::hypot(a, b); }
   static double copysign(double a, double b) { return std::copysign(a, b); }
@@ -106,41 +69,6 @@ struct RealExpressions : OrderedExpressions<double> {
   static double laguerre(double x, double degree);
   static double chebyshev(double x, double degree, double first);
   static double hermite(double x, double degree, double scale);
-};
-
-// Unsigned arithmetic wraps where signed arithmetic would be undefined.
-struct IntegerExpressions : OrderedExpressions<Element> {
-  DType type = DType::Int64;
-
-  static uint64_t bits(Element x) { return static_cast<uint64_t>(x); }
-  unsigned width() const { return 8 * size_of(type); }
-
-  static Element neg(Element x) { return sub(0, x); }
-  static Element abs(Element x) { return x < 0 ? neg(x) : x; }
-  static bool signbit(Element x) { return x < 0; }
-  Element bit_not(Element x) const { return type == DType::Bool ? 1 - x : ~x; }
-  static Element add(Element a, Element b) { return static_cast<Element>(bits(a) + bits(b)); }
-  static Element sub(Element a, Element b) { return static_cast<Element>(bits(a) - bits(b)); }
-  static Element mul(Element a, Element b) { return static_cast<Element>(bits(a) * bits(b)); }
-  static Element div(Element a, Element b) { return b == 0 || b == -1 ? mul(a, b) : a / b; }
-  static Element floor_div(Element a, Element b) {
-    return div(a, b) - (remainder(a, b) == fmod(a, b) ? 0 : 1);
-  }
-  static Element fmod(Element a, Element b) { return b == 0 || b == -1 ? 0 : a % b; }
-  static Element remainder(Element a, Element b);
-  static Element pow(Element base, Element exponent);
-  static Element min(Element a, Element b) { return std::min(a, b); }
-  static Element max(Element a, Element b) { return std::max(a, b); }
-  static Element bit_and(Element a, Element b) { return a & b; }
-  static Element bit_or(Element a, Element b) { return a | b; }
-  static Element bit_xor(Element a, Element b) { return a ^ b; }
-  Element shift_left(Element x, Element count) const { return bits(count) < width() ? x << count : 0; }
-  static Element shift_right(Element x, Element count) { return x >> std::min<uint64_t>(bits(count), 63); }
-  Element shift_right_logical(Element x, Element count) const;
-  static Element gcd(Element a, Element b) {
-    return static_cast<Element>(std::gcd(bits(abs(a)), bits(abs(b))));
-  }
-  static Element where(Element condition, Element a, Element b) { return condition != 0 ? a : b; }
 };
 
 }  // namespace fusewright::evaluator
