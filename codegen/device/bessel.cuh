@@ -1,5 +1,5 @@
 // The modified Bessel functions, scaled so that they neither overflow nor vanish, and Airy's Ai.
-// The evaluator compiles this text too (runtime/evaluator/special.cpp).
+// The evaluator compiles this text too (runtime/evaluator/special.h).
 
 // @helper kPi
 constexpr double kPi = 3.14159265358979323846;

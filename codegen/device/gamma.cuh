@@ -1,4 +1,4 @@
-// The relatives of the gamma function. The evaluator compiles this text too (runtime/evaluator/special.cpp).
+// The relatives of the gamma function. The evaluator compiles this text too (runtime/evaluator/special.h).
 
 // @helper op_erfcx
 // exp(x^2) erfc(x): as written while erfc is a normal number, then by the asymptotic series.

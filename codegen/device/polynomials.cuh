@@ -1,5 +1,5 @@
 // The orthogonal polynomials. A degree is truncated to an int64, and gives 0 if it is negative or is none.
-// The evaluator compiles this text too (runtime/evaluator/special.cpp).
+// The evaluator compiles this text too (runtime/evaluator/special.h).
 
 // @helper by_recurrence
 // Starts from P(0) = 1 and P(1) = first. `next` gives P(k + 1) from k, P(k) and P(k - 1).

@@ -48,27 +48,6 @@ struct RealExpressions : FoldableRealExpressions {
     return std::ldexp(x, static_cast<int>(std::fmax(std::fmin(n, 4096), -4096)));
   }
   double fma(double a, double b, double c) const;
-
-  // In special.cpp.
-  static double bessel_j0(double x);
-  static double bessel_j1(double x);
-  static double bessel_y0(double x);
-  static double bessel_y1(double x);
-  static double bessel_i0e(double x);
-  static double bessel_i1e(double x);
-  static double bessel_k0e(double x);
-  static double bessel_k1e(double x);
-  static double airy_ai(double x);
-  static double erfcx(double x);
-  static double digamma(double x);
-  static double trigamma(double x);
-  static double zeta(double s, double q);
-  static double igamma(double a, double x);
-  static double igammac(double a, double x);
-  static double legendre(double x, double degree);
-  static double laguerre(double x, double degree);
-  static double chebyshev(double x, double degree, double first);
-  static double hermite(double x, double degree, double scale);
 };
 
 }  // namespace fusewright::evaluator

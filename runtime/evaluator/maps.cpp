@@ -2,8 +2,8 @@
 #include <array>
 
 #include "ir/support/error.h"
-#include "runtime/evaluator/expressions.h"
 #include "runtime/evaluator/primitives.h"
+#include "runtime/evaluator/special.h"
 
 namespace fusewright::evaluator {
 namespace {
@@ -23,7 +23,7 @@ template <int Arity, TypeRule Rule, class Expression>
 HostTensor map_row(DType type, Operands operands, Precision precision, const Expression& expression) {
   constexpr bool kIsReal = Rule != TypeRule::Complex && Rule != TypeRule::Parts;
   if constexpr (kIsReal && Rule != TypeRule::Bits && Rule != TypeRule::Integer && Rule != TypeRule::Select) {
-    const RealExpressions reals{{}, type, precision};
+    const SpecialExpressions reals{{{}, type, precision}};
     const auto on_elements = [&](auto... elements) -> Element {
       const auto result = expression(reals, to_real(elements)...);
       return Rule == TypeRule::Predicate ? static_cast<Element>(result) : to_element(result);

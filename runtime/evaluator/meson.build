@@ -6,7 +6,6 @@ evaluator_library = static_library(
     'expressions.cpp',
     'maps.cpp',
     'movement.cpp',
-    'special.cpp',
     'host_tensor.cpp',
   ),
   # A fused multiply-add would round differently from the kernels.
