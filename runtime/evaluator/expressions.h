@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "ir/expressions.h"
-#include "runtime/evaluator/host_tensor.h"
+#include "runtime/evaluator/evaluator.h"
 
 namespace fusewright::evaluator {
 

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "ir/support/error.h"
+#include "runtime/evaluator/expressions.h"
 #include "runtime/simulator/fiber.h"
-#include "runtime/simulator/inverse_erf.h"
 
 namespace fusewright::simulator {
 namespace {
@@ -350,8 +350,8 @@ const Hooks& grid_hooks() {
       .cluster_arrive = Grid::hook<&Grid::cluster_arrive>,
       .cluster_wait = Grid::hook<&Grid::cluster_wait>,
       .fail_assertion = Grid::hook<&Grid::fail_assertion>,
-      .erfinv = inverse_erf,
-      .erfcinv = inverse_erfc,
+      .erfinv = evaluator::RealExpressions::erfinv,
+      .erfcinv = evaluator::RealExpressions::erfcinv,
   };
   return kHooks;
 }

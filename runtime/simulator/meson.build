@@ -15,7 +15,6 @@ simulator_sources = files(
   'fiber.cpp',
   'grid.cpp',
   'host_compiler.cpp',
-  'inverse_erf.cpp',
   'memory.cpp',
   'module.cpp',
   'shadow.cpp',
