@@ -63,10 +63,6 @@ HostTensor positions_by_row(const Shape& sizes, const std::vector<int>& axes) {
   return strided_offsets(moved_sizes, moved_strides);
 }
 
-Element element_of(Scalar value, DType type) {
-  return is_floating(type) ? to_element(value.as_real()) : value.as_integer();
-}
-
 Element identity_element(Op op, DType type) { return element_of(identity_of(op, type), type); }
 
 // Reduces each run of `width` elements.

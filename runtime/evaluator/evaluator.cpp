@@ -167,10 +167,7 @@ class Evaluator {
   void execute(const Input& input, NodeId id) { slots_[id].memory = inputs_[input.position]; }
 
   void execute(const Constant& constant, NodeId id) {
-    const Scalar& value = constant.value;
-    define(id, HostTensor::Constant(graph_[id].elements(), is_floating(graph_[id].dtype)
-                                                               ? to_element(value.as_real())
-                                                               : value.as_integer()));
+    define(id, HostTensor::Constant(graph_[id].elements(), element_of(constant.value, graph_[id].dtype)));
   }
 
   void execute(const Iota& /*iota*/, NodeId id) { define(id, strided_offsets(graph_[id].shape, {1})); }

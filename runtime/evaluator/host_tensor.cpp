@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <limits>
 
 #include "ir/support/error.h"
 
@@ -103,14 +102,6 @@ void with_codec(DType type, const Visit& visit) {
   }
 }
 
-Element truncated(double value, DType type) {
-  if (type == DType::Bool) return value != 0 ? 1 : 0;
-  if (std::isnan(value)) return 0;
-  if (type == DType::Int32) return static_cast<Element>(std::clamp(value, -0x1p31, 0x1p31 - 1));
-  return value >= 0x1p63 ? std::numeric_limits<Element>::max()
-                         : static_cast<Element>(std::max(value, -0x1p63));
-}
-
 // The offsets of all real parts, and then of all imaginary ones.
 HostTensor offsets_of_parts(const HostTensor& offsets) {
   HostTensor parts(2 * offsets.size());
@@ -131,7 +122,7 @@ HostTensor rounded(HostTensor values, DType type, Precision precision) {
 
 HostTensor converted(HostTensor values, DType from, DType to, Precision precision) {
   if (is_floating(from) && !is_floating(to)) {
-    for (Element& element : values) element = truncated(to_real(element), to);
+    for (Element& element : values) element = Scalar::real(to_real(element)).converted(to).as_integer();
   } else if (!is_floating(from) && is_floating(to)) {
     // By way of a double, a large integer would round twice.
     const bool single = to == DType::Float32 && precision == Precision::Declared;

@@ -17,6 +17,9 @@ using HostTensor = Eigen::Array<Element, Eigen::Dynamic, 1>;
 
 inline double to_real(Element element) { return std::bit_cast<double>(element); }
 inline Element to_element(double value) { return std::bit_cast<Element>(value); }
+inline Element element_of(Scalar value, DType type) {
+  return is_floating(type) ? to_element(value.as_real()) : value.as_integer();
+}
 
 // Rounds reals, or wraps integers, to values that the type can hold.
 HostTensor rounded(HostTensor values, DType type, Precision precision);
