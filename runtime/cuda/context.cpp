@@ -17,7 +17,7 @@ bool is_unreadable_image(CUresult result) {
 void check_loading(const Driver& api, CUresult result, std::string_view name) {
   if (is_unreadable_image(result)) {
     const NvrtcInfo nvrtc = nvrtc_info();
-    if (1000 * nvrtc.major + 10 * nvrtc.minor > api.version) {
+    if (nvrtc.version() > api.version) {
       fail(ErrorKind::Environment, "the driver, which is for CUDA ", cuda_release(api.version),
            ", cannot load what NVRTC ", nvrtc.major, '.', nvrtc.minor, " (", nvrtc.path, ") compiles. ",
            advice_on_nvrtc_for_driver(api.version));

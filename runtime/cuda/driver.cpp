@@ -2,7 +2,6 @@
 
 #include "runtime/errors.h"
 #include "runtime/support/fork_guard.h"
-#include "runtime/support/shared_library.h"
 
 namespace fusewright {
 namespace {
@@ -21,60 +20,24 @@ SharedLibrary open_library() {
 }
 
 int version_of(const SharedLibrary& library) {
-  decltype(&cuDriverGetVersion) get_version = nullptr;
-  library.find("cuDriverGetVersion", get_version);
+  FUSEWRIGHT_IMPORT(get_version, cuDriverGetVersion);
   int version = 0;
   return get_version(&version) == CUDA_SUCCESS ? version : 0;
 }
 
 Driver start_driver() {
   const SharedLibrary library = open_library();
-  Driver api{.version = version_of(library)};
-  if (api.version == 0) {
+  const int version = version_of(library);
+  if (version == 0) {
     fail(ErrorKind::Environment, library.path_of("cuDriverGetVersion"),
          " is a toolkit's stub, or a driver that does not work: take it off LD_LIBRARY_PATH. ", kAdvice);
   }
-  if (api.version < kOldestDriver) {
-    fail(ErrorKind::Environment, "the CUDA driver is for CUDA ", cuda_release(api.version),
+  if (version < kOldestDriver) {
+    fail(ErrorKind::Environment, "the CUDA driver is for CUDA ", cuda_release(version),
          ", but 12.0 or later is needed. ", kAdvice);
   }
-  library.find("cuGetErrorName", api.error_name);
-  library.find("cuGetErrorString", api.error_string);
-  library.find("cuDeviceGetCount", api.device_count);
-  library.find("cuDeviceGet", api.device);
-  library.find("cuDeviceGetName", api.device_name);
-  library.find("cuDeviceGetAttribute", api.device_attribute);
-  library.find("cuDevicePrimaryCtxRetain", api.retain_primary_context);
-  library.find("cuCtxGetCurrent", api.current_context);
-  library.find("cuCtxGetDevice", api.context_device);
-  library.find("cuCtxGetId", api.context_id);
-  library.find("cuCtxPushCurrent_v2", api.push_context);
-  library.find("cuCtxPopCurrent_v2", api.pop_context);
-  library.find("cuThreadExchangeStreamCaptureMode", api.exchange_capture_mode);
-  library.find("cuModuleLoadData", api.load_module);
-  library.find("cuModuleUnload", api.unload_module);
-  library.find("cuModuleGetFunction", api.module_function);
-  library.find("cuFuncSetAttribute", api.set_function_attribute);
-  library.find("cuOccupancyMaxActiveClusters", api.resident_clusters);
-  library.find("cuLaunchKernelEx", api.launch);
-  library.find("cuStreamIsCapturing", api.capture_status);
-  library.find("cuStreamGetCaptureInfo_v2", api.capture_info);
-  library.find("cuUserObjectCreate", api.create_user_object);
-  library.find("cuGraphRetainUserObject", api.retain_user_object);
-  library.find("cuStreamCreate", api.create_stream);
-  library.find("cuStreamDestroy_v2", api.destroy_stream);
-  library.find("cuStreamSynchronize", api.wait_for_stream);
-  library.find("cuEventCreate", api.create_event);
-  library.find("cuEventDestroy_v2", api.destroy_event);
-  library.find("cuEventRecord", api.record_event);
-  library.find("cuEventSynchronize", api.wait_for_event);
-  library.find("cuStreamWaitEvent", api.make_stream_wait);
-  library.find("cuEventElapsedTime", api.elapsed_time);  // older drivers lack its _v2
-  library.find("cuMemAlloc_v2", api.allocate_memory);
-  library.find("cuMemFree_v2", api.free_memory);
-  library.find("cuMemsetD8Async", api.fill_memory);
-  decltype(&cuInit) initialize = nullptr;
-  library.find("cuInit", initialize);
+  Driver api{library, version};
+  FUSEWRIGHT_IMPORT(initialize, cuInit);
   api.check(initialize(0), "start");
   return api;
 }
@@ -143,8 +106,9 @@ void Driver::leave() const noexcept {
 
 const Driver& driver() {
   const ForkGuard guard;
-  static const Driver api = start_driver();  // a static whose initializer throws is tried again
-  return api;
+  // A static whose initializer throws is tried again. It is never destroyed, since threads may outlive main.
+  static const auto* const api = new Driver(start_driver());
+  return *api;
 }
 
 CUcontext primary_context(const Driver& api, int ordinal) {

@@ -7,47 +7,51 @@
 #include <string>
 #include <string_view>
 
+#include "runtime/support/shared_library.h"
+
 namespace fusewright {
 
 struct Driver {
+  SharedLibrary library;
   int version = 0;  // 13000 for CUDA 13.0
-  decltype(&cuGetErrorName) error_name = nullptr;
-  decltype(&cuGetErrorString) error_string = nullptr;
-  decltype(&cuDeviceGetCount) device_count = nullptr;
-  decltype(&cuDeviceGet) device = nullptr;
-  decltype(&cuDeviceGetName) device_name = nullptr;
-  decltype(&cuDeviceGetAttribute) device_attribute = nullptr;
-  decltype(&cuDevicePrimaryCtxRetain) retain_primary_context = nullptr;
-  decltype(&cuCtxGetCurrent) current_context = nullptr;
-  decltype(&cuCtxGetDevice) context_device = nullptr;
-  decltype(&cuCtxGetId) context_id = nullptr;
-  decltype(&cuCtxPushCurrent_v2) push_context = nullptr;
-  decltype(&cuCtxPopCurrent_v2) pop_context = nullptr;
-  decltype(&cuThreadExchangeStreamCaptureMode) exchange_capture_mode = nullptr;
-  decltype(&cuModuleLoadData) load_module = nullptr;
-  decltype(&cuModuleUnload) unload_module = nullptr;
-  decltype(&cuModuleGetFunction) module_function = nullptr;
-  decltype(&cuFuncSetAttribute) set_function_attribute = nullptr;
-  decltype(&cuOccupancyMaxActiveClusters) resident_clusters = nullptr;
-  decltype(&cuLaunchKernelEx) launch = nullptr;
-  decltype(&cuStreamIsCapturing) capture_status = nullptr;
-  // cuStreamGetCaptureInfo_v2. Drivers before 12.3 lack its third version, which the header declares.
-  CUresult (*capture_info)(CUstream, CUstreamCaptureStatus*, cuuint64_t* id, CUgraph*,
-                           const CUgraphNode** dependencies, size_t* dependency_count) = nullptr;
-  decltype(&cuUserObjectCreate) create_user_object = nullptr;
-  decltype(&cuGraphRetainUserObject) retain_user_object = nullptr;
-  decltype(&cuStreamCreate) create_stream = nullptr;
-  decltype(&cuStreamDestroy_v2) destroy_stream = nullptr;
-  decltype(&cuStreamSynchronize) wait_for_stream = nullptr;
-  decltype(&cuEventCreate) create_event = nullptr;
-  decltype(&cuEventDestroy_v2) destroy_event = nullptr;
-  decltype(&cuEventRecord) record_event = nullptr;
-  decltype(&cuEventSynchronize) wait_for_event = nullptr;
-  decltype(&cuStreamWaitEvent) make_stream_wait = nullptr;
-  decltype(&cuEventElapsedTime) elapsed_time = nullptr;
-  decltype(&cuMemAlloc_v2) allocate_memory = nullptr;
-  decltype(&cuMemFree_v2) free_memory = nullptr;
-  decltype(&cuMemsetD8Async) fill_memory = nullptr;
+  FUSEWRIGHT_IMPORT(error_name, cuGetErrorName);
+  FUSEWRIGHT_IMPORT(error_string, cuGetErrorString);
+  FUSEWRIGHT_IMPORT(device_count, cuDeviceGetCount);
+  FUSEWRIGHT_IMPORT(device, cuDeviceGet);
+  FUSEWRIGHT_IMPORT(device_name, cuDeviceGetName);
+  FUSEWRIGHT_IMPORT(device_attribute, cuDeviceGetAttribute);
+  FUSEWRIGHT_IMPORT(retain_primary_context, cuDevicePrimaryCtxRetain);
+  FUSEWRIGHT_IMPORT(current_context, cuCtxGetCurrent);
+  FUSEWRIGHT_IMPORT(context_device, cuCtxGetDevice);
+  FUSEWRIGHT_IMPORT(context_id, cuCtxGetId);
+  FUSEWRIGHT_IMPORT(push_context, cuCtxPushCurrent_v2);
+  FUSEWRIGHT_IMPORT(pop_context, cuCtxPopCurrent_v2);
+  FUSEWRIGHT_IMPORT(exchange_capture_mode, cuThreadExchangeStreamCaptureMode);
+  FUSEWRIGHT_IMPORT(load_module, cuModuleLoadData);
+  FUSEWRIGHT_IMPORT(unload_module, cuModuleUnload);
+  FUSEWRIGHT_IMPORT(module_function, cuModuleGetFunction);
+  FUSEWRIGHT_IMPORT(set_function_attribute, cuFuncSetAttribute);
+  FUSEWRIGHT_IMPORT(resident_clusters, cuOccupancyMaxActiveClusters);
+  FUSEWRIGHT_IMPORT(launch, cuLaunchKernelEx);
+  FUSEWRIGHT_IMPORT(capture_status, cuStreamIsCapturing);
+  // Drivers before 12.3 lack its third version, which the header declares.
+  using CaptureInfo = CUresult(CUstream, CUstreamCaptureStatus*, cuuint64_t* id, CUgraph*,
+                               const CUgraphNode** dependencies, size_t* dependency_count);
+  CaptureInfo* const capture_info = library.find<CaptureInfo>("cuStreamGetCaptureInfo_v2");
+  FUSEWRIGHT_IMPORT(create_user_object, cuUserObjectCreate);
+  FUSEWRIGHT_IMPORT(retain_user_object, cuGraphRetainUserObject);
+  FUSEWRIGHT_IMPORT(create_stream, cuStreamCreate);
+  FUSEWRIGHT_IMPORT(destroy_stream, cuStreamDestroy_v2);
+  FUSEWRIGHT_IMPORT(wait_for_stream, cuStreamSynchronize);
+  FUSEWRIGHT_IMPORT(create_event, cuEventCreate);
+  FUSEWRIGHT_IMPORT(destroy_event, cuEventDestroy_v2);
+  FUSEWRIGHT_IMPORT(record_event, cuEventRecord);
+  FUSEWRIGHT_IMPORT(wait_for_event, cuEventSynchronize);
+  FUSEWRIGHT_IMPORT(make_stream_wait, cuStreamWaitEvent);
+  FUSEWRIGHT_IMPORT(elapsed_time, cuEventElapsedTime);  // older drivers lack its _v2
+  FUSEWRIGHT_IMPORT(allocate_memory, cuMemAlloc_v2);
+  FUSEWRIGHT_IMPORT(free_memory, cuMemFree_v2);
+  FUSEWRIGHT_IMPORT(fill_memory, cuMemsetD8Async);
 
   // Throws an environment error unless the result is success.
   void check(CUresult result, std::string_view action, std::string_view subject = "") const {

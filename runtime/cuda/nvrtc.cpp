@@ -129,9 +129,10 @@ std::vector<std::string> options_for(const NvrtcLibrary& api, int architecture) 
       "--fmad=false", "--ptxas-options=-v"};
   // NVRTC would lift the stack limit of the whole process while it runs, which helps only the main thread.
   options.emplace_back("--modify-stack-limit=false");
-  if (api.at_least(12, 4)) options.emplace_back("--minimal");  // skips declarations that no kernel uses
+  if (api.info.version() >= 12040)
+    options.emplace_back("--minimal");  // skips declarations that no kernel uses
   // Its own cache would load the driver, and keeps no report from ptxas.
-  if (api.at_least(12, 9)) options.emplace_back("--no-cache");
+  if (api.info.version() >= 12090) options.emplace_back("--no-cache");
   return options;
 }
 

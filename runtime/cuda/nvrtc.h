@@ -26,6 +26,8 @@ struct NvrtcInfo {
   std::string path;
   int major = 0;
   int minor = 0;
+
+  int version() const { return 1000 * major + 10 * minor; }  // as the driver counts: 12040 for 12.4
 };
 // Opens NVRTC if need be. Without one, the error says what to install, and a later call looks again.
 NvrtcInfo nvrtc_info();

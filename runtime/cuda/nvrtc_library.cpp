@@ -6,7 +6,6 @@
 #include "runtime/cuda/driver.h"
 #include "runtime/support/files.h"
 #include "runtime/support/fork_guard.h"
-#include "runtime/support/shared_library.h"
 
 namespace fusewright {
 namespace {
@@ -27,10 +26,8 @@ void preload_builtins(const NvrtcInfo& info) {
 }
 
 std::vector<int> supported_architectures(const SharedLibrary& library) {
-  decltype(&nvrtcGetNumSupportedArchs) get_count = nullptr;
-  decltype(&nvrtcGetSupportedArchs) get_all = nullptr;
-  library.find("nvrtcGetNumSupportedArchs", get_count);
-  library.find("nvrtcGetSupportedArchs", get_all);
+  FUSEWRIGHT_IMPORT(get_count, nvrtcGetNumSupportedArchs);
+  FUSEWRIGHT_IMPORT(get_all, nvrtcGetSupportedArchs);
   int count = 0;
   get_count(&count);
   std::vector<int> architectures(count);
@@ -40,30 +37,17 @@ std::vector<int> supported_architectures(const SharedLibrary& library) {
 
 NvrtcLibrary open_nvrtc(const std::string& name) {
   const SharedLibrary library(name);
-  decltype(&nvrtcVersion) get_version = nullptr;
-  library.find("nvrtcVersion", get_version);
-  NvrtcLibrary api{.info = {.path = library.path_of("nvrtcVersion")}};
-  get_version(&api.info.major, &api.info.minor);
+  FUSEWRIGHT_IMPORT(get_version, nvrtcVersion);
+  NvrtcInfo info{.path = library.path_of("nvrtcVersion")};
+  get_version(&info.major, &info.minor);
   // Earlier releases change the locale of the whole process, which no thread can undo safely.
-  if (1000 * api.info.major + 10 * api.info.minor < kOldestNvrtc) {
-    fail(ErrorKind::Environment, api.info.path, " is version ", api.info.major, '.', api.info.minor, ", but ",
+  if (info.version() < kOldestNvrtc) {
+    fail(ErrorKind::Environment, info.path, " is version ", info.major, '.', info.minor, ", but ",
          cuda_release(kOldestNvrtc), " or later is needed");
   }
-  preload_builtins(api.info);
+  preload_builtins(info);
   std::error_code ignored;
-  api.build = text(fs::file_size(api.info.path, ignored));
-  api.architectures = supported_architectures(library);
-  library.find("nvrtcGetErrorString", api.error_string);
-  library.find("nvrtcCreateProgram", api.create);
-  library.find("nvrtcDestroyProgram", api.destroy);
-  library.find("nvrtcCompileProgram", api.compile);
-  library.find("nvrtcGetProgramLogSize", api.log_size);
-  library.find("nvrtcGetProgramLog", api.log);
-  library.find("nvrtcGetPTXSize", api.ptx_size);
-  library.find("nvrtcGetPTX", api.ptx);
-  library.find("nvrtcGetCUBINSize", api.cubin_size);
-  library.find("nvrtcGetCUBIN", api.cubin);
-  return api;
+  return {library, info, text(fs::file_size(info.path, ignored)), supported_architectures(library)};
 }
 
 // A driver runs the cubins of its own major release and of earlier ones.

@@ -7,27 +7,25 @@
 #include <vector>
 
 #include "runtime/cuda/nvrtc.h"
+#include "runtime/support/shared_library.h"
 
 namespace fusewright {
 
 struct NvrtcLibrary {
+  SharedLibrary library;
   NvrtcInfo info;
   std::string build;  // tells patch releases apart, which the version does not
   std::vector<int> architectures;
-  decltype(&nvrtcGetErrorString) error_string = nullptr;
-  decltype(&nvrtcCreateProgram) create = nullptr;
-  decltype(&nvrtcDestroyProgram) destroy = nullptr;
-  decltype(&nvrtcCompileProgram) compile = nullptr;
-  decltype(&nvrtcGetProgramLogSize) log_size = nullptr;
-  decltype(&nvrtcGetProgramLog) log = nullptr;
-  decltype(&nvrtcGetPTXSize) ptx_size = nullptr;
-  decltype(&nvrtcGetPTX) ptx = nullptr;
-  decltype(&nvrtcGetCUBINSize) cubin_size = nullptr;
-  decltype(&nvrtcGetCUBIN) cubin = nullptr;
-
-  bool at_least(int major, int minor) const {
-    return info.major > major || (info.major == major && info.minor >= minor);
-  }
+  FUSEWRIGHT_IMPORT(error_string, nvrtcGetErrorString);
+  FUSEWRIGHT_IMPORT(create, nvrtcCreateProgram);
+  FUSEWRIGHT_IMPORT(destroy, nvrtcDestroyProgram);
+  FUSEWRIGHT_IMPORT(compile, nvrtcCompileProgram);
+  FUSEWRIGHT_IMPORT(log_size, nvrtcGetProgramLogSize);
+  FUSEWRIGHT_IMPORT(log, nvrtcGetProgramLog);
+  FUSEWRIGHT_IMPORT(ptx_size, nvrtcGetPTXSize);
+  FUSEWRIGHT_IMPORT(ptx, nvrtcGetPTX);
+  FUSEWRIGHT_IMPORT(cubin_size, nvrtcGetCUBINSize);
+  FUSEWRIGHT_IMPORT(cubin, nvrtcGetCUBIN);
 };
 
 const NvrtcLibrary& nvrtc_library();

@@ -18,9 +18,10 @@ class SharedLibrary {
   }
 
   template <class Function>
-  void find(const char* symbol, Function*& function) const {
-    function = reinterpret_cast<Function*>(::dlsym(handle_, symbol));
-    if (function == nullptr) fail(ErrorKind::Environment, name_, " has no function ", symbol);
+  Function* find(const char* symbol) const {
+    void* const address = ::dlsym(handle_, symbol);
+    if (address == nullptr) fail(ErrorKind::Environment, name_, " has no function ", symbol);
+    return reinterpret_cast<Function*>(address);
   }
 
   // The file in which the loader found it.
@@ -33,5 +34,8 @@ class SharedLibrary {
   std::string name_;
   void* handle_;
 };
+
+// Declares a variable or a member that points to a function of the SharedLibrary `library`.
+#define FUSEWRIGHT_IMPORT(name, symbol) decltype(symbol)* const name = library.find<decltype(symbol)>(#symbol)
 
 }  // namespace fusewright

@@ -16,8 +16,8 @@ class Gpu {
  public:
   Gpu() {
     const SharedLibrary library("libcuda.so.1");
-    library.find("cuMemcpyHtoD_v2", upload_);
-    library.find("cuMemcpyDtoH_v2", download_);
+    upload_ = library.find<decltype(cuMemcpyHtoD_v2)>("cuMemcpyHtoD_v2");
+    download_ = library.find<decltype(cuMemcpyDtoH_v2)>("cuMemcpyDtoH_v2");
     CUdevice device = 0;
     api_.check(api_.device(&device, 0), "find the GPU");
     for (const auto part :
