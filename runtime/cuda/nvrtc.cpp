@@ -56,58 +56,18 @@ class UndoSideEffects {
   std::array<Handler, 3> handlers_ = {{{SIGINT}, {SIGTERM}, {SIGXFSZ}}};
 };
 
-class Compilation {
- public:
-  Compilation(const NvrtcLibrary& api, const std::string& source) : api_(api) {
-    check(api.create(&program_, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
+void check(const NvrtcLibrary& api, nvrtcResult result, std::string_view log = "") {
+  if (result == NVRTC_SUCCESS) return;
+  if (result == NVRTC_ERROR_COMPILATION) {
+    fail(ErrorKind::Internal, "internal error: NVRTC rejected a kernel:\n", log);
   }
-  Compilation(const Compilation&) = delete;
-  Compilation& operator=(const Compilation&) = delete;
-  ~Compilation() { api_.destroy(&program_); }
+  if (result == NVRTC_ERROR_OUT_OF_MEMORY) throw std::bad_alloc();
+  const bool lacks_builtins = result == NVRTC_ERROR_BUILTIN_OPERATION_FAILURE;
+  fail(ErrorKind::Environment, api.info.path, " failed with ", api.error_string(result),
+       lacks_builtins ? ": the libnvrtc-builtins of its release must lie beside it\n" : "\n", log);
+}
 
-  void run(const std::vector<std::string>& options) {
-    std::vector<const char*> pointers;
-    pointers.reserve(options.size());
-    for (const std::string& option : options) pointers.push_back(option.c_str());
-    const nvrtcResult result = api_.compile(program_, static_cast<int>(pointers.size()), pointers.data());
-    if (result == NVRTC_ERROR_COMPILATION) {
-      fail(ErrorKind::Internal, "internal error: NVRTC rejected a kernel:\n", log());
-    }
-    if (result != NVRTC_SUCCESS) raise(result, log());
-  }
-
-  std::string log() const { return without_terminator(fetch(api_.log_size, api_.log)); }
-  std::string ptx() const { return without_terminator(fetch(api_.ptx_size, api_.ptx)); }
-  std::string cubin() const { return fetch(api_.cubin_size, api_.cubin); }
-
- private:
-  static std::string without_terminator(const std::string& bytes) {
-    return bytes.substr(0, bytes.find('\0'));
-  }
-
-  std::string fetch(decltype(&nvrtcGetPTXSize) get_size, decltype(&nvrtcGetPTX) get) const {
-    size_t size = 0;
-    check(get_size(program_, &size));
-    std::string bytes(size, '\0');
-    check(get(program_, bytes.data()));
-    return bytes;
-  }
-
-  void check(nvrtcResult result) const {
-    if (result != NVRTC_SUCCESS) raise(result, "");
-  }
-
-  [[noreturn]] void raise(nvrtcResult result, std::string_view log) const {
-    if (result == NVRTC_ERROR_OUT_OF_MEMORY) throw std::bad_alloc();
-    const bool lacks_builtins = result == NVRTC_ERROR_BUILTIN_OPERATION_FAILURE;
-    fail(ErrorKind::Environment, api_.info.path, " failed with ", api_.error_string(result),
-         lacks_builtins ? ": the libnvrtc-builtins of its release must lie beside it\n" : "\n", log);
-  }
-
-  UndoSideEffects undo_;
-  const NvrtcLibrary& api_;
-  nvrtcProgram program_ = nullptr;
-};
+std::string without_terminator(const std::string& bytes) { return bytes.substr(0, bytes.find('\0')); }
 
 // A cubin also runs on the later minor revisions of its architecture.
 int supported_architecture(const NvrtcLibrary& api, int architecture) {
@@ -171,11 +131,24 @@ std::optional<Binary> unpacked(std::string_view bytes) {
 }
 
 Binary compile(const NvrtcLibrary& api, const std::string& source, const std::vector<std::string>& options) {
-  Compilation compilation(api, source);
-  compilation.run(options);
-  const std::string log = compilation.log();
-  return {.cubin = compilation.cubin(),
-          .ptx = compilation.ptx(),
+  const UndoSideEffects undo;
+  nvrtcProgram program = nullptr;
+  check(api, api.create(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
+  const std::unique_ptr<nvrtcProgram, decltype(&nvrtcDestroyProgram)> owner(&program, api.destroy);
+  const auto fetch = [&](auto get_size, auto get) {
+    size_t size = 0;
+    check(api, get_size(program, &size));
+    std::string bytes(size, '\0');
+    check(api, get(program, bytes.data()));
+    return bytes;
+  };
+  std::vector<const char*> pointers;
+  for (const std::string& option : options) pointers.push_back(option.c_str());
+  const nvrtcResult result = api.compile(program, static_cast<int>(pointers.size()), pointers.data());
+  const std::string log = without_terminator(fetch(api.log_size, api.log));
+  check(api, result, log);
+  return {.cubin = fetch(api.cubin_size, api.cubin),
+          .ptx = without_terminator(fetch(api.ptx_size, api.ptx)),
           .registers = reported(log, " registers"),
           .spilled_bytes = reported(log, " bytes spill stores")};
 }

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cerrno>
+#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 
@@ -69,14 +70,9 @@ bool write_file_atomically(const std::string& path, std::string_view bytes) {
   return false;
 }
 
-uint64_t checksum(std::string_view bytes) {
+std::string checksum_text(std::string_view bytes) {
   uint64_t hash = 0xcbf29ce484222325;  // FNV-1a
   for (const char byte : bytes) hash = (hash ^ static_cast<uint8_t>(byte)) * 0x100000001b3;
-  return hash;
-}
-
-std::string checksum_text(std::string_view bytes) {
-  const uint64_t hash = checksum(bytes);
   std::string digits;
   for (int shift = 60; shift >= 0; shift -= 4) digits += "0123456789abcdef"[(hash >> shift) & 15];
   return digits;

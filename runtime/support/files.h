@@ -1,7 +1,6 @@
 // Reads and writes whole files, reads environment variables, and makes checksums.
 #pragma once
 
-#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -17,9 +16,8 @@ std::optional<std::string> read_private_file(const std::string& path);
 // Readers see the old file or the new one, never a part. Returns whether it was written.
 bool write_file_atomically(const std::string& path, std::string_view bytes);
 
-// The same in every process. It detects corruption, and is not cryptographic.
-uint64_t checksum(std::string_view bytes);
-// The checksum as 16 hexadecimal digits.
+// 16 hexadecimal digits that are the same in every process. They detect corruption, and are not
+// cryptographic.
 std::string checksum_text(std::string_view bytes);
 
 }  // namespace fusewright

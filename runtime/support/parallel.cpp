@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
+#include <future>
 #include <system_error>
 #include <thread>
 #include <vector>
@@ -53,17 +54,10 @@ void run_in_parallel(int count, const std::function<void(int)>& task) {
 }
 
 void run_on_large_stack(const std::function<void()>& task) {
-  struct Job {
-    const std::function<void()>& task;
-    std::exception_ptr error;
-  } job{task};
+  using Job = std::packaged_task<void()>;
+  Job job(task);
   const auto run = [](void* given) -> void* {
-    Job& own = *static_cast<Job*>(given);
-    try {
-      own.task();
-    } catch (...) {
-      own.error = std::current_exception();
-    }
+    (*static_cast<Job*>(given))();
     return nullptr;
   };
   pthread_attr_t attributes;
@@ -77,7 +71,7 @@ void run_on_large_stack(const std::function<void()>& task) {
   } else {
     run(&job);  // no thread could start, and this stack is usually large enough
   }
-  if (job.error) std::rethrow_exception(job.error);
+  job.get_future().get();
 }
 
 }  // namespace fusewright
