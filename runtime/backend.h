@@ -17,6 +17,8 @@ class LoadedKernel {
   virtual void launch(std::span<uint64_t> parameters, void* stream) const = 0;
 };
 
+using LoadedKernels = std::vector<std::unique_ptr<LoadedKernel>>;
+
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -30,6 +32,11 @@ class Backend {
   virtual int compile(const Kernel& kernel) = 0;
   // The kernel's arguments name `buffers`. Only the simulator looks at them, to check each access.
   virtual std::unique_ptr<LoadedKernel> load(const Kernel& kernel, std::span<const BufferSpec> buffers) = 0;
+  LoadedKernels load_all(std::span<const Kernel> kernels, std::span<const BufferSpec> buffers) {
+    LoadedKernels loaded;
+    for (const Kernel& kernel : kernels) loaded.push_back(load(kernel, buffers));
+    return loaded;
+  }
 
   // Makes the device current on this thread for a run, and returns whether `leave` must undo that.
   virtual bool enter() { return false; }

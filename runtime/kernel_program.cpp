@@ -10,8 +10,6 @@
 namespace fusewright {
 namespace {
 
-using LoadedKernels = std::vector<std::unique_ptr<LoadedKernel>>;  // of one step
-
 // The state of one run.
 class Run {
  public:
@@ -120,11 +118,8 @@ class KernelProgram final : public Program {
  public:
   KernelProgram(CompiledPlan compiled, Backend& backend)
       : Program(call_results(compiled.executable)), compiled_(std::move(compiled)), backend_(backend) {
-    for (const ExecutableStep& step : compiled_.executable.steps) {
-      LoadedKernels& loaded = loaded_.emplace_back();
-      for (const Kernel& kernel : step.kernels)
-        loaded.push_back(backend.load(kernel, compiled_.executable.buffers));
-    }
+    for (const ExecutableStep& step : compiled_.executable.steps)
+      loaded_.push_back(backend.load_all(step.kernels, compiled_.executable.buffers));
   }
 
   const CompiledPlan* compiled() const override { return &compiled_; }

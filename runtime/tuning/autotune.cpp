@@ -16,6 +16,7 @@
 namespace fusewright {
 namespace {
 
+constexpr int kWarmUps = 1;
 constexpr int kSamples = 5;
 // A smaller gain may be noise, so the cost model's order stands.
 constexpr double kLeastGain = 1.01;
@@ -23,8 +24,6 @@ constexpr double kLeastGain = 1.01;
 struct Candidate {
   int index = 0;                // among the segment's schedules
   std::vector<Kernel> kernels;  // with the arguments of a ScratchLayout
-  std::vector<std::unique_ptr<LoadedKernel>> loaded;
-  std::vector<float> milliseconds;
 };
 
 // The candidates of one segment. The key, under which the winner is cached, is equal for equal segments.
@@ -64,10 +63,9 @@ TuningJob job_for(Segment& segment, std::span<const BufferSpec> buffers, const D
     Candidate& candidate = job.candidates.emplace_back(Candidate{.index = index});
     job.key += "schedule\n";
     for (const Launch& launch : segment.schedules[index].launches) {
-      Kernel& kernel =
-          candidate.kernels.emplace_back(generate_kernel(without_fixed_numbers(launch), device, form));
-      for (Argument& argument : kernel.arguments) argument = layout.translate(argument);
-      job.key += describe(kernel);
+      candidate.kernels.push_back(
+          layout.translate(generate_kernel(without_fixed_numbers(launch), device, form)));
+      job.key += describe(candidate.kernels.back());
     }
   }
   job.copy_bytes = layout.bytes();
@@ -115,40 +113,16 @@ void compile_and_drop_spills(const std::vector<TuningJob*>& jobs, Backend& backe
   }
 }
 
-void launch(const Candidate& candidate, uint64_t copy_address, void* stream) {
-  for (size_t k = 0; k < candidate.kernels.size(); ++k) {
-    launch_on_scratch(candidate.kernels[k], *candidate.loaded[k], copy_address, stream);
-  }
-}
-
-float median_time(const Candidate& candidate) {
-  // The first sample only warms the kernels up.
-  std::vector<float> samples(candidate.milliseconds.begin() + 1, candidate.milliseconds.end());
-  std::ranges::sort(samples);
-  return samples[samples.size() / 2];
-}
-
-std::optional<int> timed_winner(TuningJob& job, Backend& backend, Timer& timer) {
-  std::vector<Candidate>& candidates = job.candidates;
+std::optional<int> timed_winner(const TuningJob& job, Timer& timer) {
+  const std::vector<Candidate>& candidates = job.candidates;
   if (candidates.size() < 2) return candidates.empty() ? 0 : candidates.front().index;
-  for (Candidate& candidate : candidates) {
-    for (const Kernel& kernel : candidate.kernels) candidate.loaded.push_back(backend.load(kernel, {}));
-  }
-  const int64_t copies = scratch_copies(job.copy_bytes);
-  const std::optional<uint64_t> scratch = timer.zeroed_scratch(copies * job.copy_bytes);
-  if (!scratch) return std::nullopt;
-  // They take turns, so that a drifting clock favours none.
-  for (int sample = 0; sample <= kSamples; ++sample) {
-    for (Candidate& candidate : candidates) {
-      candidate.milliseconds.push_back(timer.milliseconds([&](void* stream) {
-        for (int64_t copy = 0; copy < copies; ++copy)
-          launch(candidate, *scratch + copy * job.copy_bytes, stream);
-      }));
-    }
-  }
-  const Candidate& fastest = *std::ranges::min_element(candidates, {}, median_time);
-  const bool gains = median_time(fastest) * kLeastGain < median_time(candidates.front());
-  return gains ? fastest.index : candidates.front().index;
+  std::vector<std::span<const Kernel>> kernels;
+  for (const Candidate& candidate : candidates) kernels.emplace_back(candidate.kernels);
+  const std::vector<double> times = timer.time(kernels, job.copy_bytes, kWarmUps, kSamples);
+  if (times.empty()) return std::nullopt;
+  const auto fastest = std::ranges::min_element(times);
+  const bool gains = *fastest * kLeastGain < times.front();
+  return candidates[gains ? fastest - times.begin() : 0].index;
 }
 
 }  // namespace
@@ -169,12 +143,12 @@ void autotune(Plan& plan, Form form, int ordinal, void* callers_stream) {
     compile_and_drop_spills(untimed, backend);
     static std::mutex timing;  // two threads would slow each other's kernels
     const std::scoped_lock lock(timing);
-    Timer timer(ordinal, gpu.l2_bytes, callers_stream);
+    Timer timer(ordinal, callers_stream);
     for (TuningJob* job : untimed) {
       std::optional<int>& winner = winners.at(job->key);
       winner = cached_winner(*job, disk);  // another thread or process may have been first
       if (winner) continue;
-      winner = timed_winner(*job, backend, timer);
+      winner = timed_winner(*job, timer);
       if (winner) disk.write(job->key, text(*winner));
     }
   }

@@ -1,17 +1,11 @@
 #include "runtime/tuning/scratch.h"
 
-#include <algorithm>
-
 namespace fusewright {
 namespace {
 
 constexpr int64_t kBufferAlignment = 512;  // as PyTorch allocates
-constexpr int64_t kMaxCopies = 8;
-constexpr int64_t kBytesOfAllCopies = int64_t{256} << 20;
 
-int64_t aligned(int64_t bytes) {
-  return (bytes + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
-}
+int64_t aligned(int64_t bytes) { return ceil_div(bytes, kBufferAlignment) * kBufferAlignment; }
 
 }  // namespace
 
@@ -20,16 +14,16 @@ ScratchLayout::ScratchLayout(std::span<const BufferSpec> buffers, int64_t worksp
   append(kWorkspace, {.end = workspace_bytes}, 0);
 }
 
-Argument ScratchLayout::translate(const Argument& argument) {
-  switch (argument.kind) {
-    case Argument::Kind::Pointer: {
-      const auto [buffer, byte_offset] = argument.location;
-      return {.kind = Argument::Kind::Pointer, .location = {.byte_offset = origin(buffer) + byte_offset}};
+Kernel ScratchLayout::translate(Kernel kernel) {
+  for (Argument& argument : kernel.arguments) {
+    const auto [kind, location, bits] = argument;
+    if (kind == Argument::Kind::Pointer) {
+      argument = {kind, {.byte_offset = origin(location.buffer) + location.byte_offset}};
+    } else {
+      argument = {.bits = kind == Argument::Kind::Bits ? bits : 0};
     }
-    case Argument::Kind::Asserts:
-    case Argument::Kind::Value: return {};
-    default: return {.bits = argument.bits};
   }
+  return kernel;
 }
 
 int64_t ScratchLayout::origin(BufferId id) {
@@ -44,20 +38,6 @@ void ScratchLayout::append(BufferId id, ByteRange range, int misalignment) {
   const int64_t origin = bytes_ + aligned(-range.begin) + misalignment;
   origins_[id] = origin;
   bytes_ = aligned(origin + range.end);
-}
-
-int64_t scratch_copies(int64_t copy_bytes) {
-  return std::clamp<int64_t>(kBytesOfAllCopies / copy_bytes, 1, kMaxCopies);
-}
-
-void launch_on_scratch(const Kernel& kernel, const LoadedKernel& loaded, uint64_t base, void* stream) {
-  std::vector<uint64_t> parameters;
-  parameters.reserve(kernel.arguments.size());
-  for (const Argument& argument : kernel.arguments) {
-    const bool is_pointer = argument.kind == Argument::Kind::Pointer;
-    parameters.push_back(is_pointer ? base + argument.location.byte_offset : argument.bits);
-  }
-  loaded.launch(parameters, stream);
 }
 
 }  // namespace fusewright

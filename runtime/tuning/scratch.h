@@ -1,9 +1,9 @@
-// Runs a segment's kernels on scratch memory in place of their tensors, so that they can be timed.
+// Points a segment's kernels at scratch memory in place of their tensors, so that they can be timed.
 #pragma once
 
 #include <map>
 
-#include "runtime/backend.h"
+#include "runtime/executable.h"
 #include "runtime/support/byte_range.h"
 
 namespace fusewright {
@@ -14,9 +14,9 @@ class ScratchLayout {
   // `workspace_bytes` are set aside for kWorkspace, which only the kernels of a plan name.
   explicit ScratchLayout(std::span<const BufferSpec> buffers, int64_t workspace_bytes = 0);
 
-  // The result is a constant, or a pointer whose offset is from the start of the allocation. Thus it names no
-  // buffer. Assertions are turned off, since zeros need not be valid indices.
-  Argument translate(const Argument& argument);
+  // Each argument becomes a constant, or a pointer whose offset is from the start of the allocation. Thus it
+  // names no buffer. Assertions are turned off, since zeros need not be valid indices.
+  Kernel translate(Kernel kernel);
   int64_t bytes() const { return bytes_; }
 
  private:
@@ -27,10 +27,5 @@ class ScratchLayout {
   std::map<BufferId, int64_t> origins_;  // of element 0
   int64_t bytes_;
 };
-
-// Short kernels run several times in a sample, each time on its own copy of the layout. Gives how many.
-int64_t scratch_copies(int64_t copy_bytes);
-// The kernel's arguments have been translated.
-void launch_on_scratch(const Kernel& kernel, const LoadedKernel& loaded, uint64_t base, void* stream);
 
 }  // namespace fusewright

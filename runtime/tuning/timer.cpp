@@ -1,7 +1,6 @@
 #include "runtime/tuning/timer.h"
 
 #include <algorithm>
-#include <array>
 
 #include "runtime/tuning/scratch.h"
 
@@ -11,26 +10,21 @@ namespace {
 // Writing this many times its size empties L2. It also keeps the GPU busy while the host queues the
 // kernels, so that the host's time is not measured.
 constexpr int64_t kFlushesOfL2 = 4;
-constexpr size_t kSamples = 7;
+// Short kernels run several times in a sample, each time on its own copy of the layout.
+constexpr int64_t kMaxCopies = 8;
+constexpr int64_t kBytesOfAllCopies = int64_t{256} << 20;
+constexpr int kSamplesForReports = 7;
 
-std::optional<double> time_kernel(Kernel kernel, std::span<const BufferSpec> buffers, Backend& backend,
-                                  Timer& timer) {
-  ScratchLayout layout(buffers);
-  for (Argument& argument : kernel.arguments) argument = layout.translate(argument);
-  const std::unique_ptr<LoadedKernel> loaded = backend.load(kernel, {});
-  const int64_t copies = scratch_copies(layout.bytes());
-  const std::optional<uint64_t> scratch = timer.zeroed_scratch(copies * layout.bytes());
-  if (!scratch) return std::nullopt;
-  std::array<float, kSamples> samples = {};
-  for (float& sample : samples) {
-    sample = timer.milliseconds([&](void* stream) {
-      for (int64_t copy = 0; copy < copies; ++copy) {
-        launch_on_scratch(kernel, *loaded, *scratch + copy * layout.bytes(), stream);
-      }
-    });
+void launch_on_scratch(std::span<const Kernel> kernels, const LoadedKernels& loaded, uint64_t base,
+                       void* stream) {
+  for (size_t k = 0; k < kernels.size(); ++k) {
+    std::vector<uint64_t> parameters;
+    for (const Argument& argument : kernels[k].arguments) {
+      const bool is_pointer = argument.kind == Argument::Kind::Pointer;
+      parameters.push_back(is_pointer ? base + argument.location.byte_offset : argument.bits);
+    }
+    loaded[k]->launch(parameters, stream);
   }
-  std::ranges::sort(samples);
-  return 1e3 * samples[kSamples / 2] / static_cast<double>(copies);
 }
 
 }  // namespace
@@ -45,38 +39,58 @@ bool is_being_captured(int ordinal, void* stream) {
   return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-Timer::Timer(int ordinal, int64_t l2_bytes, void* callers_stream)
-    : api_(driver()),
+Timer::Timer(int ordinal, void* callers_stream)
+    : backend_(cuda_backend(ordinal)),
+      api_(driver()),
       scope_(api_, primary_context(api_, ordinal)),
       stream_(new_stream()),
       start_(new_event()),
-      stop_(new_event()),
-      memory_(nullptr,
-              [this](void* memory) {
-                api_.wait_for_stream(stream_.get());  // after an error, kernels may still be running
-                api_.free_memory(reinterpret_cast<CUdeviceptr>(memory));
-              }),
-      flushed_bytes_(static_cast<size_t>(kFlushesOfL2 * l2_bytes)) {
+      stop_(new_event()) {
   api_.check(api_.wait_for_stream(static_cast<CUstream>(callers_stream)), "finish earlier work");
 }
 
-std::optional<uint64_t> Timer::zeroed_scratch(int64_t bytes) {
-  memory_.reset();
-  const auto size = static_cast<size_t>(bytes);
-  CUdeviceptr address = 0;
-  const CUresult result = api_.allocate_memory(&address, size + flushed_bytes_);
-  if (result == CUDA_ERROR_OUT_OF_MEMORY) return std::nullopt;
+std::vector<double> Timer::time(const std::vector<std::span<const Kernel>>& candidates, int64_t layout_bytes,
+                                int warm_ups, int samples) {
+  std::vector<LoadedKernels> loaded;
+  for (const std::span<const Kernel> kernels : candidates) loaded.push_back(backend_.load_all(kernels, {}));
+  const int64_t copies = std::clamp<int64_t>(kBytesOfAllCopies / layout_bytes, 1, kMaxCopies);
+  const size_t scratch_bytes = copies * layout_bytes;
+  const size_t flushed_bytes = kFlushesOfL2 * backend_.device().l2_bytes;  // they follow the scratch memory
+  CUdeviceptr scratch = 0;
+  const CUresult result = api_.allocate_memory(&scratch, scratch_bytes + flushed_bytes);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) return {};
   api_.check(result, "allocate scratch memory");
-  memory_.reset(reinterpret_cast<void*>(address));
-  flushed_ = address + size;
-  api_.check(api_.fill_memory(address, 0, size, stream_.get()), "clear scratch memory");
-  return address;
+  const auto release = [&](const CUdeviceptr* memory) {
+    api_.wait_for_stream(stream_.get());  // after an error, kernels may still be running
+    api_.free_memory(*memory);
+  };
+  const std::unique_ptr<CUdeviceptr, decltype(release)> owner(&scratch, release);
+  api_.check(api_.fill_memory(scratch, 0, scratch_bytes, stream_.get()), "clear scratch memory");
+
+  std::vector<std::vector<float>> times(candidates.size());
+  // They take turns, so that a drifting clock favours none.
+  for (int sample = -warm_ups; sample < samples; ++sample) {
+    for (size_t candidate = 0; candidate < candidates.size(); ++candidate) {
+      api_.check(api_.fill_memory(scratch + scratch_bytes, 0, flushed_bytes, stream_.get()), "flush L2");
+      const float elapsed = milliseconds([&] {
+        for (int64_t copy = 0; copy < copies; ++copy)
+          launch_on_scratch(candidates[candidate], loaded[candidate], scratch + copy * layout_bytes,
+                            stream_.get());
+      });
+      if (sample >= 0) times[candidate].push_back(elapsed);
+    }
+  }
+  std::vector<double> medians;
+  for (std::vector<float>& own : times) {
+    std::ranges::sort(own);
+    medians.push_back(1e3 * own[samples / 2] / static_cast<double>(copies));
+  }
+  return medians;
 }
 
-float Timer::milliseconds(const std::function<void(void* stream)>& enqueue) {
-  api_.check(api_.fill_memory(flushed_, 0, flushed_bytes_, stream_.get()), "flush L2");
+float Timer::milliseconds(const std::function<void()>& enqueue) {
   api_.check(api_.record_event(start_.get(), stream_.get()), "record an event");
-  enqueue(stream_.get());
+  enqueue();
   api_.check(api_.record_event(stop_.get(), stream_.get()), "record an event");
   api_.check(api_.wait_for_stream(stream_.get()), "run the kernels that autotune times");
   float elapsed = 0;
@@ -97,12 +111,15 @@ Timer::Owned<CUevent_st> Timer::new_event() const {
 }
 
 std::vector<std::optional<double>> time_kernels(const Executable& executable, int ordinal) {
-  Backend& backend = cuda_backend(ordinal);
-  Timer timer(ordinal, backend.device().l2_bytes, nullptr);
+  Timer timer(ordinal, nullptr);
   std::vector<std::optional<double>> times;
   for (const ExecutableStep& step : executable.steps) {
     for (const Kernel& kernel : step.kernels) {
-      times.push_back(time_kernel(kernel, executable.buffers, backend, timer));
+      ScratchLayout layout(executable.buffers);
+      const Kernel translated = layout.translate(kernel);
+      const std::vector<double> medians =
+          timer.time({std::span(&translated, 1)}, layout.bytes(), 0, kSamplesForReports);
+      times.push_back(medians.empty() ? std::nullopt : std::optional(medians[0]));
     }
   }
   return times;

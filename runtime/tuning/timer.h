@@ -7,8 +7,8 @@
 #include <optional>
 #include <vector>
 
+#include "runtime/backend.h"
 #include "runtime/cuda/driver.h"
-#include "runtime/executable.h"
 
 namespace fusewright {
 
@@ -18,12 +18,12 @@ bool is_being_captured(int ordinal, void* stream);
 class Timer {
  public:
   // Waits for the work on the caller's stream, which would slow what is timed.
-  Timer(int ordinal, int64_t l2_bytes, void* callers_stream);
+  Timer(int ordinal, void* callers_stream);
 
-  // Frees the last scratch memory, and gives the address of the next. Empty if the GPU has too little.
-  std::optional<uint64_t> zeroed_scratch(int64_t bytes);
-  // The time of the work that `enqueue` puts on the stream, with no scratch memory in L2 at its start.
-  float milliseconds(const std::function<void(void* stream)>& enqueue);
+  // The median microseconds of each candidate, whose kernels a layout of `layout_bytes` has translated. They
+  // run on zero-filled memory that starts outside L2. Empty if the GPU has too little memory.
+  std::vector<double> time(const std::vector<std::span<const Kernel>>& candidates, int64_t layout_bytes,
+                           int warm_ups, int samples);
 
  private:
   template <class Resource>
@@ -31,16 +31,15 @@ class Timer {
 
   Owned<CUstream_st> new_stream() const;
   Owned<CUevent_st> new_event() const;
+  // The time of the work that `enqueue` puts on the stream.
+  float milliseconds(const std::function<void()>& enqueue);
 
+  Backend& backend_;
   const Driver& api_;
   ContextScope scope_;
   Owned<CUstream_st> stream_;
   Owned<CUevent_st> start_;
   Owned<CUevent_st> stop_;
-  std::unique_ptr<void, std::function<void(void*)>>
-      memory_;  // the scratch memory, then what is written to flush L2
-  size_t flushed_bytes_;
-  CUdeviceptr flushed_ = 0;
 };
 
 // For reports: the microseconds of each kernel in turn, on zero-filled scratch memory that starts outside L2.
