@@ -101,23 +101,10 @@ class Run {
   bool must_leave_ = false;
 };
 
-std::vector<CallResults> call_results(const Executable& executable) {
-  std::vector<CallResults> calls;
-  for (const ExecutableStep& step : executable.steps) {
-    if (!step.call) continue;
-    CallResults& results = calls.emplace_back(step.call->results.size());
-    for (size_t k = 0; k < results.size(); ++k) {
-      if (const auto id = step.call->results[k])
-        results[k].emplace(static_cast<const Buffer&>(executable.buffers[*id]));
-    }
-  }
-  return calls;
-}
-
 class KernelProgram final : public Program {
  public:
   KernelProgram(CompiledPlan compiled, Backend& backend)
-      : Program(call_results(compiled.executable)), compiled_(std::move(compiled)), backend_(backend) {
+      : Program(compiled.plan.graph), compiled_(std::move(compiled)), backend_(backend) {
     for (const ExecutableStep& step : compiled_.executable.steps)
       loaded_.push_back(backend.load_all(step.kernels, compiled_.executable.buffers));
   }

@@ -11,28 +11,10 @@
 namespace fusewright {
 namespace {
 
-std::vector<CallResults> call_results(const Graph& graph) {
-  std::vector<CallResults> calls;
-  std::unordered_map<NodeId, size_t> call_of;
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    const Node& node = graph[id];
-    if (node.is<Opaque>()) {
-      call_of[id] = calls.size();
-      calls.emplace_back();
-    } else if (node.is<Result>() && call_of.contains(node.operands.front())) {
-      const auto& [position, strides] = node.as<Result>();
-      CallResults& results = calls[call_of[node.operands.front()]];
-      results.resize(std::max(length(results), position + 1));
-      results[position] = Buffer{node.dtype, node.shape, strides};
-    }
-  }
-  return calls;
-}
-
 class EvaluatorProgram final : public Program {
  public:
   EvaluatorProgram(Graph graph, Precision precision)
-      : Program(call_results(graph)), graph_(std::move(graph)), precision_(precision) {}
+      : Program(graph), graph_(std::move(graph)), precision_(precision) {}
 
  private:
   void execute(std::span<const Handle> inputs, Host& host, void* /*stream*/,
@@ -51,6 +33,22 @@ std::string_view bytes_of(std::span<const int64_t> key) {
 }
 
 }  // namespace
+
+Program::Program(const Graph& graph) {
+  std::unordered_map<NodeId, size_t> call_of;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    if (node.is<Opaque>()) {
+      call_of[id] = call_results_.size();
+      call_results_.emplace_back();
+    } else if (node.is<Result>() && call_of.contains(node.operands.front())) {
+      const auto& [position, strides] = node.as<Result>();
+      CallResults& results = call_results_[call_of[node.operands.front()]];
+      results.resize(std::max(length(results), position + 1));
+      results[position] = Buffer{node.dtype, node.shape, strides};
+    }
+  }
+}
 
 void Program::run(std::span<const Handle> inputs, Host& host, void* stream, Handles& outputs) const {
   try {

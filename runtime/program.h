@@ -37,7 +37,8 @@ class Program {
   virtual const CompiledPlan* compiled() const { return nullptr; }
 
  protected:
-  explicit Program(std::vector<CallResults> call_results) : call_results_(std::move(call_results)) {}
+  // The program makes the calls of this graph, in its order.
+  explicit Program(const Graph& graph);
 
  private:
   virtual void execute(std::span<const Handle> inputs, Host& host, void* stream, Handles& outputs) const = 0;
