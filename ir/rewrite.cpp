@@ -2,25 +2,6 @@
 #include "ir/rewrite.h"
 
 namespace fusewright {
-namespace {
-
-template <class TakeNode>
-Graph rebuild(const Graph& graph, const Replacement& replace, TakeNode take_node) {
-  const std::vector<bool> live = live_nodes(graph);
-  Builder builder(graph.size());
-  std::vector<NodeId> renamed(graph.size(), -1);
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    if (!live[id]) continue;
-    Node node = take_node(id);
-    for (NodeId& operand : node.operands) operand = renamed[operand];
-    renamed[id] = replace(builder, id, std::move(node), renamed);
-  }
-  Graph result = std::move(builder).finish();
-  for (const Output& output : graph.outputs) result.outputs.push_back({renamed[output.node], output.strides});
-  return result;
-}
-
-}  // namespace
 
 std::vector<bool> live_nodes(const Graph& graph) {
   std::vector<bool> live(graph.size());
@@ -33,13 +14,19 @@ std::vector<bool> live_nodes(const Graph& graph) {
   return live;
 }
 
-Graph rewrite(const Graph& graph, const Replacement& replace) {
-  return rebuild(graph, replace, [&](NodeId id) { return graph[id]; });
-}
-
-Graph rewrite(Graph&& graph, const Replacement& replace) {
-  Graph own = std::move(graph);
-  return rebuild(own, replace, [&](NodeId id) { return std::move(own.nodes[id]); });
+Graph rewrite(Graph graph, const Replacement& replace) {
+  const std::vector<bool> live = live_nodes(graph);
+  Builder builder(graph.size());
+  std::vector<NodeId> renamed(graph.size(), -1);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (!live[id]) continue;
+    Node& node = graph.nodes[id];
+    for (NodeId& operand : node.operands) operand = renamed[operand];
+    renamed[id] = replace(builder, id, std::move(node), renamed);
+  }
+  Graph result = std::move(builder).finish();
+  for (const Output& output : graph.outputs) result.outputs.push_back({renamed[output.node], output.strides});
+  return result;
 }
 
 // Compacts in place. Renumbering cannot make two nodes equal, so this needs no Builder for CSE.

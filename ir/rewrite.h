@@ -14,10 +14,8 @@ using Replacement = std::function<NodeId(Builder&, NodeId, Node, const std::vect
 
 // For each node, whether it is an input, or an output or a side effect depends on it.
 std::vector<bool> live_nodes(const Graph& graph);
-// Copies the live nodes.
-Graph rewrite(const Graph& graph, const Replacement& replace);
-// Moves the nodes out instead, so `replace` must not read the old graph.
-Graph rewrite(Graph&& graph, const Replacement& replace);
+// Uses up its own graph, so a caller whose `replace` reads the old graph passes a copy.
+Graph rewrite(Graph graph, const Replacement& replace);
 Graph without_dead_nodes(Graph graph);
 
 }  // namespace fusewright
