@@ -305,6 +305,19 @@ NodeId Builder::segments(Op combine, NodeId values, NodeId splits) {
   return add({Segments{combine}, dtype(values), sizes, {values, splits}});
 }
 
+RowExtents Builder::row_extents(NodeId splits, int64_t count, std::string_view operation) {
+  const std::string failure = text(operation, ": row_splits decrease or are out of range");
+  // iota[n] is n, so this gather returns its indices, and its bounds check validates them.
+  const auto in_range = [&](NodeId numbers) {
+    return gather(iota(count + 1), {numbers}, {{Index::variable(1, count + 1)}, {count + 1}, failure});
+  };
+  const NodeId wide = cast(splits, DType::Int64);
+  const int64_t rows = graph_[splits].elements() - 1;
+  const NodeId starts = in_range(slice(wide, 0, 0, rows));
+  const NodeId ends = in_range(slice(wide, 0, 1, rows));
+  return {starts, ends, in_range(map(Op::Sub, {ends, starts}))};
+}
+
 NodeId Builder::search(NodeId splits, int64_t count) {
   const DType type = graph_[splits].elements() < INT32_MAX ? DType::Int32 : DType::Int64;
   return count == 0 ? empty(type, {0}) : add({RowSearch{}, type, {count}, {splits}});

@@ -12,6 +12,13 @@
 
 namespace fusewright {
 
+// Of a segmented reduction: int64 nodes, with one element for each row.
+struct RowExtents {
+  NodeId starts = 0;
+  NodeId ends = 0;
+  NodeId lengths = 0;
+};
+
 class Builder final : public Arithmetic {
  public:
   // Reserves space for this many nodes.
@@ -58,6 +65,9 @@ class Builder final : public Arithmetic {
   // `initial` has size 1 along the axis, and is the state before the first step.
   NodeId recurrence(NodeId factors, NodeId terms, int axis, bool reverse, std::optional<NodeId> initial = {});
   NodeId segments(Op combine, NodeId values, NodeId splits);
+  // Every element is in [0, count]. Computing `lengths` fails if the splits decrease or are out of range,
+  // with a message that names `operation`.
+  RowExtents row_extents(NodeId splits, int64_t count, std::string_view operation);
   // A RowSearch: for each position in [0, count), the number of splits at or below it.
   NodeId search(NodeId splits, int64_t count);
 

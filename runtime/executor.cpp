@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "ir/definition/fusion.h"
 #include "ir/passes/deterministic_scatter.h"
 #include "ir/passes/simplifier.h"
-#include "ir/size_limits.h"
 #include "ir/verifier.h"
 #include "runtime/cuda/nvrtc.h"
 #include "runtime/dump.h"
@@ -20,12 +20,24 @@ namespace {
 
 // Each time the GPU refuses a cluster, the limit on its size is halved: from 16 blocks down to one.
 constexpr int kMaxPlans = 5;
+// Per kernel. More than fits in any GPU's memory, yet few enough for one grid.
+constexpr int64_t kMaxLoopElements = int64_t{1} << 40;
+
+void check_loop_sizes(const Graph& graph) {
+  for (const Node& node : graph.nodes) {
+    if (!node.is<Store>() && !node.is<Reduce>() && !node.is<Scan>() && !node.is<Scatter>()) continue;
+    const Node& looped = graph[node.operands.back()];
+    if (looped.elements() <= kMaxLoopElements) continue;
+    fail(ErrorKind::Value, "a kernel may write or reduce at most 2^40 elements, but would do so for shape ",
+         shape_text(looped.shape));
+  }
+}
 
 }  // namespace
 
 Executor::Executor(std::shared_ptr<const Fusion> fusion, ExecutorOptions options)
     : fusion_(std::move(fusion)),
-      declarations_(input_declarations(*fusion_)),
+      declarations_(fusion_->inputs()),
       options_(std::move(options)),
       programs_(options_.programs_kept),
       plan_cache_(options_.dynamic ? std::make_shared<PlanCache>() : nullptr) {}

@@ -85,12 +85,6 @@ ExecutionTarget ExecutionTarget::on_host() {
   return {simulates ? Kind::Simulator : Kind::Evaluator};
 }
 
-void check_input_count(size_t expected, size_t given) {
-  if (given == expected) return;
-  fail(ErrorKind::Value, "the fusion takes ", expected, expected == 1 ? " input" : " inputs", ", but got ",
-       given);
-}
-
 Signature::Signature(std::span<const InputDeclaration> declarations, std::span<const Operand> operands,
                      ExecutionTarget target, std::pmr::memory_resource* memory)
     : target_(target), key_(memory) {

@@ -51,6 +51,4 @@ class Signature {
   std::pmr::vector<int64_t> key_;
 };
 
-void check_input_count(size_t expected, size_t given);
-
 }  // namespace fusewright

@@ -31,7 +31,7 @@ struct InputFacts {
   bool operator==(const InputFacts&) const = default;
 };
 
-const std::vector<InputDeclaration>& input_declarations(const Fusion& fusion);
+void check_input_count(size_t expected, size_t given);
 // Throws if the inputs do not match their declarations, or if a shape that follows from them is invalid.
 Graph bind(const Fusion& fusion, std::span<const InputFacts> inputs);
 

@@ -7,10 +7,12 @@
 #include <exception>
 #include <tuple>
 
-#include "ir/size_limits.h"
-
 namespace fusewright {
 namespace {
+
+// docs/numerics-and-limits.md states these limits.
+constexpr int kMaxRank = 64;               // as in NumPy
+constexpr int kMaxPrimitives = 2'000'000;  // one operation of a user records a few
 
 // Unlike an address, a serial number is not reused once its fusion is gone.
 uint64_t next_serial() {

@@ -130,6 +130,7 @@ class Fusion {
   size_t hash() const;
   // One line for each input, primitive and aliasing output.
   std::string str() const;
+  const std::vector<InputDeclaration>& inputs() const { return inputs_; }
   int primitive_count() const { return length(primitives_); }
   int output_count() const { return output_count_; }
   bool scatters() const { return scatters_; }
@@ -174,7 +175,6 @@ class Fusion {
   Axes checked_axes(const Axes& axes, int rank) const;
 
  private:
-  friend const std::vector<InputDeclaration>& input_declarations(const Fusion& fusion);
   friend Graph bind(const Fusion& fusion, std::span<const InputFacts> inputs);
 
   // Appends the primitive. `result` gives its type, and is returned with its id set.

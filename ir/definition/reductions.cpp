@@ -170,8 +170,7 @@ Values batch_norm(Fusion& fusion, const Value& x, int channel, const BatchNorm& 
   const Value unbiased =
       fusion.map(Op::Mul, {variance, fusion.map(Op::Div, {count, fusion.map(Op::Sub, {count, 1})})});
   const auto blended = [&](const Value& old, const Value& fresh, std::string_view argument) {
-    const bool is_free =
-        old.storage == Value::Storage::Input && !input_declarations(fusion)[old.input].written;
+    const bool is_free = old.storage == Value::Storage::Input && !fusion.inputs()[old.input].written;
     if (!is_free || (argument == "running_var" && old == *how.running_mean))
       fusion.reject(ErrorKind::Value, argument,
                     " must be an input that nothing else overwrites, in training");

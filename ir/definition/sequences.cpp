@@ -4,7 +4,6 @@
 
 #include "ir/definition/binder.h"
 #include "ir/definition/fusion.h"
-#include "ir/row_extents.h"
 
 namespace fusewright {
 namespace {
@@ -69,7 +68,7 @@ class SegmentedRows {
     return b_.constant(Scalar::integer(number), type);
   }
   NodeId column(NodeId node) { return b_.cast(b_.reshape(node, {b_[node].elements(), 1}), DType::Int64); }
-  NodeId lengths() { return column(row_extents(b_, splits_, count_, operation_).lengths); }
+  NodeId lengths() { return column(b_.row_extents(splits_, count_, operation_).lengths); }
   NodeId is_filled() { return map(Op::Gt, {lengths(), integer(0)}); }
 
   NodeId logsumexp(NodeId values) {

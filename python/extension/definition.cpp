@@ -70,7 +70,7 @@ using FusionClass = py::class_<Fusion, std::shared_ptr<Fusion>>;
 using OptionalValue = std::optional<Value>;
 
 std::vector<int> written_inputs(const Fusion& fusion) {
-  const std::vector<InputDeclaration>& declarations = input_declarations(fusion);
+  const std::vector<InputDeclaration>& declarations = fusion.inputs();
   std::vector<int> positions;
   for (int position = 0; position < length(declarations); ++position) {
     if (declarations[position].written) positions.push_back(position);
@@ -80,7 +80,7 @@ std::vector<int> written_inputs(const Fusion& fusion) {
 
 // Each input comes as its shape or, at rank 0, as its value.
 std::vector<Rounding> rounding(const Fusion& fusion, const py::list& inputs) {
-  const std::vector<InputDeclaration>& declarations = input_declarations(fusion);
+  const std::vector<InputDeclaration>& declarations = fusion.inputs();
   std::vector<InputFacts> facts;
   for (size_t k = 0; k < std::min(inputs.size(), declarations.size()); ++k) {
     const Shape sizes = declarations[k].sizes.empty() ? Shape{} : inputs[k].cast<Shape>();

@@ -4,7 +4,6 @@
 #include <bit>
 
 #include "ir/rewrite.h"
-#include "ir/row_extents.h"
 #include "scheduler/tiling/segmented.h"
 
 namespace fusewright {
@@ -42,7 +41,7 @@ NodeId segments_in_chunks(Builder& b, const Node& node, const Device& device) {
   const NodeId partials =
       b.add({Segments{combine, chunk}, node.dtype, {rows + chunks, node.shape[1]}, {values, splits}});
 
-  const auto [starts, ends, lengths] = row_extents(b, splits, count, "segment_reduce");
+  const auto [starts, ends, lengths] = b.row_extents(splits, count, "segment_reduce");
   const auto with = [&](Op op, NodeId value, int64_t number, bool from_sizes = false) {
     return b.map(op, {value, b.constant(Scalar::integer(number), DType::Int64, {rows}, from_sizes)});
   };

@@ -34,8 +34,8 @@ TEST_F(Definition, OnlyNumbersThatShapesUseSetShapes) {
   const Value length = fusion.number_input(DType::Int64);
   const Value fill = fusion.number_input(DType::Int64);
   fusion.output(fusion.full({fusion.map(Op::Mul, {length, 2})}, fill, DType::Int64));
-  EXPECT_TRUE(input_declarations(fusion)[0].sets_shape);
-  EXPECT_FALSE(input_declarations(fusion)[1].sets_shape);
+  EXPECT_TRUE(fusion.inputs()[0].sets_shape);
+  EXPECT_FALSE(fusion.inputs()[1].sets_shape);
   const Graph bound = graph({number(3), {}});
   EXPECT_EQ(bound[bound.outputs[0].node].shape, Shape{6});
   EXPECT_TRUE(bound[bound.inputs[1]].as<Input>().by_value);
@@ -56,7 +56,7 @@ TEST_F(Definition, AFailedCallLeavesNoTrace) {
   EXPECT_EQ(error_of([&] { ops::slice(fusion, x, {start, 0.5}, {4, 4}); }),
             "slice: the start must be an integer, but has dtype float64");
   EXPECT_EQ(fusion.primitive_count(), count);
-  EXPECT_FALSE(input_declarations(fusion)[1].sets_shape);
+  EXPECT_FALSE(fusion.inputs()[1].sets_shape);
 }
 
 TEST_F(Definition, PrintsItsPrimitives) {
