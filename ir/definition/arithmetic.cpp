@@ -117,11 +117,9 @@ DType Fusion::operand_type(Op op, const Values& operands) const {
   const Value& model = named != typed.end() ? *named : *std::ranges::max_element(typed, {}, width);
   for (const Value& operand : typed) {
     const bool adapts = operand.is_literal() && (is_inexact(model.dtype) || !is_floating(operand.dtype));
-    if (!adapts) check_same_type(operand, model, "every operand");
+    if (!adapts) check_dtype(operand, model.dtype, "every operand");
   }
-  if (op == Op::Where && operands[0].dtype != DType::Bool) {
-    reject(ErrorKind::Type, "the condition must have dtype bool, but has ", name_of(operands[0].dtype));
-  }
+  if (op == Op::Where) check_dtype(operands[0], DType::Bool, "the condition");
   if (is_complex(model.dtype) && !formula::has_complex_formula(op))
     reject(ErrorKind::Type, "the operands must be real, but have dtype ", name_of(model.dtype));
   if (accepts(op, compute_type(model.dtype))) return model.dtype;

@@ -152,8 +152,9 @@ Value log_softmax(Fusion& fusion, const Value& x, int axis) {
   return fusion.cast(fusion.map(Op::Sub, {row.shifted, fusion.map(Op::Log, {row.sum})}), x.dtype);
 }
 
-Normalized layer_norm(Fusion& fusion, const Value& x, const Axes& axes, const std::optional<Value>& weight,
-                      const std::optional<Value>& bias, const Value& epsilon) {
+std::tuple<Value, Value, Value> layer_norm(Fusion& fusion, const Value& x, const Axes& axes,
+                                           const std::optional<Value>& weight,
+                                           const std::optional<Value>& bias, const Value& epsilon) {
   const Fusion::Scope scope(fusion, "layer_norm");
   const Value wide = widened(fusion, x);
   const auto [centre, squares] = moments(fusion, wide, axes);
@@ -162,8 +163,8 @@ Normalized layer_norm(Fusion& fusion, const Value& x, const Axes& axes, const st
   return {fusion.cast(scale_and_shift(fusion, normalized, weight, bias), x.dtype), centre, scale};
 }
 
-Normalized rms_norm(Fusion& fusion, const Value& x, const Axes& axes, const std::optional<Value>& weight,
-                    const std::optional<Value>& epsilon) {
+std::pair<Value, Value> rms_norm(Fusion& fusion, const Value& x, const Axes& axes,
+                                 const std::optional<Value>& weight, const std::optional<Value>& epsilon) {
   const Fusion::Scope scope(fusion, "rms_norm");
   const Value wide = widened(fusion, x);
   const double machine_epsilon = wide.dtype == DType::Float32 ? std::numeric_limits<float>::epsilon()
@@ -172,8 +173,7 @@ Normalized rms_norm(Fusion& fusion, const Value& x, const Axes& axes, const std:
   const Value scale =
       inverse_deviation(fusion, squares, count(fusion, x, axes), epsilon.value_or(machine_epsilon));
   const Value normalized = fusion.map(Op::Mul, {wide, scale});
-  return {fusion.cast(scale_and_shift(fusion, normalized, weight, std::nullopt), x.dtype), std::nullopt,
-          scale};
+  return {fusion.cast(scale_and_shift(fusion, normalized, weight, std::nullopt), x.dtype), scale};
 }
 
 Value gelu(Fusion& fusion, const Value& x, bool tanh_approximation) {

@@ -3,6 +3,8 @@
 // type. Means, variances and silu also take complex numbers.
 #pragma once
 
+#include <tuple>
+
 #include "ir/definition/fusion.h"
 
 namespace fusewright::composites {
@@ -19,18 +21,14 @@ Value logsumexp(Fusion& fusion, const Value& x, const Axes& axes, bool keep_axes
 Value softmax(Fusion& fusion, const Value& x, int axis);
 Value log_softmax(Fusion& fusion, const Value& x, int axis);
 
-// A norm's result and its statistics, which keep the reduced axes and have the compute type. The weight and
-// the bias of a norm broadcast against x.
-struct Normalized {
-  Value result;
-  std::optional<Value> mean;
-  Value inverse_deviation;
-};
-Normalized layer_norm(Fusion& fusion, const Value& x, const Axes& axes, const std::optional<Value>& weight,
-                      const std::optional<Value>& bias, const Value& epsilon);
+// A norm gives its result, its mean if it takes one, and its inverse deviation. The statistics keep the
+// reduced axes and have the compute type. The weight and the bias broadcast against x.
+std::tuple<Value, Value, Value> layer_norm(Fusion& fusion, const Value& x, const Axes& axes,
+                                           const std::optional<Value>& weight,
+                                           const std::optional<Value>& bias, const Value& epsilon);
 // The default epsilon is the machine epsilon of the compute type.
-Normalized rms_norm(Fusion& fusion, const Value& x, const Axes& axes, const std::optional<Value>& weight,
-                    const std::optional<Value>& epsilon);
+std::pair<Value, Value> rms_norm(Fusion& fusion, const Value& x, const Axes& axes,
+                                 const std::optional<Value>& weight, const std::optional<Value>& epsilon);
 
 Value gelu(Fusion& fusion, const Value& x, bool tanh_approximation);
 Value silu(Fusion& fusion, const Value& x);

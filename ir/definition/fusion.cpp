@@ -112,10 +112,9 @@ void Fusion::check_element_type(DType type) const {
   if (type == DType::Object) reject(ErrorKind::Type, "dtype must be a type of numbers, but is object");
 }
 
-void Fusion::check_same_type(const Value& value, const Value& model, std::string_view argument) const {
-  if (value.dtype == model.dtype) return;
-  reject(ErrorKind::Type, argument, " must have dtype ", name_of(model.dtype), ", but has ",
-         name_of(value.dtype));
+void Fusion::check_dtype(const Value& value, DType type, std::string_view argument) const {
+  if (value.dtype == type) return;
+  reject(ErrorKind::Type, argument, " must have dtype ", name_of(type), ", but has ", name_of(value.dtype));
 }
 
 int Fusion::checked_axis(int axis, int rank) const {

@@ -189,7 +189,7 @@ class Fusion {
   Values need_bounds(const std::optional<Value>& start, const std::optional<Value>& stop, const Value& step);
   void set_needed(int id, bool needed);
   void check_element_type(DType type) const;
-  void check_same_type(const Value& value, const Value& model, std::string_view argument) const;
+  void check_dtype(const Value& value, DType type, std::string_view argument) const;
   // Checks the subscripts, and adds them to the axes and the operands of a Gather or a Scatter.
   void add_subscripts(Primitive& primitive, const std::vector<Subscript>& subscripts, int indexed_rank,
                       int moved_rank) const;

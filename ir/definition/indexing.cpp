@@ -49,7 +49,7 @@ Value Fusion::cat(const Values& tensors, int axis) {
   for (size_t k = 0; k < tensors.size(); ++k) {
     const std::string argument = text("tensor ", k);
     check_tensor(tensors[k], argument);
-    check_same_type(tensors[k], tensors[0], argument);
+    check_dtype(tensors[k], tensors[0].dtype, argument);
     if (tensors[k].rank == tensors[0].rank) continue;
     reject(ErrorKind::Value, argument, " must have rank ", tensors[0].rank, ", but has rank ",
            tensors[k].rank);
@@ -106,7 +106,7 @@ Value Fusion::slice_scatter(const Value& base, const Value& update, int axis,
   const Scope scope(*this, "slice_scatter");
   check_tensor(base, "the base");
   check_numeric(update, "the update");
-  if (!update.is_literal()) check_same_type(update, base, "the update");
+  if (!update.is_literal()) check_dtype(update, base.dtype, "the update");
   axis = checked_axis(axis, base.rank);
   const Values operands = concatenated({base}, need_bounds(start, stop, step), {update});
   return record(Value::tensor(base.dtype, base.rank), {Opcode::SliceScatter, operands, {.axes = {axis}}});
@@ -195,8 +195,7 @@ Value Fusion::check(const Value& tensor, const Value& holds, std::string_view me
   const Scope scope(*this, "check");
   check_numeric(tensor, "arg");
   check_numeric(holds, "the condition");
-  if (holds.dtype != DType::Bool)
-    reject(ErrorKind::Type, "the condition must have dtype bool, but has ", name_of(holds.dtype));
+  check_dtype(holds, DType::Bool, "the condition");
   return record(Value::tensor(tensor.dtype, std::max(tensor.rank, holds.rank)),
                 {Opcode::Check, {tensor, holds}, {.text = failure_text(message)}});
 }
@@ -232,7 +231,7 @@ Value Fusion::scatter(const Value& base, const Value& updates, const std::vector
   const Scope scope(*this, "scatter");
   check_tensor(base, "the base");
   check_tensor(updates, "the updates");
-  check_same_type(updates, base, "the updates");
+  check_dtype(updates, base.dtype, "the updates");
   Primitive primitive{Opcode::Scatter,
                       {base, updates},
                       {.op = combine, .text = failure_text(kIndexOutOfRange), .wrap = wrap}};

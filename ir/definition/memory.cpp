@@ -124,7 +124,7 @@ void Fusion::store_into(const Value& input, const Value& tensor) {
     reject(ErrorKind::Value, "the tensor to overwrite must be an input in device memory, but is ",
            input.input < 0 ? "computed" : "a host scalar");
   }
-  check_same_type(tensor, input, "the new value");
+  check_dtype(tensor, input.dtype, "the new value");
   if (inputs_[input.input].written) {
     reject(ErrorKind::Value, "input ", input.input, " can be overwritten once, but already is");
   }

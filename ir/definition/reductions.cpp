@@ -33,13 +33,9 @@ std::pair<Value, Value> wide_var_mean(Fusion& fusion, const Value& x, const Axes
   return composites::var_mean(fusion, fusion.cast(x, type), reduced, correction, keep_axes);
 }
 
-// The last axes of a tensor, with the sizes that a norm expects of them.
-struct NormalizedAxes {
-  Axes axes;
-  Values sizes;
-};
-
-NormalizedAxes normalized_axes(Fusion& fusion, const Value& x, const Values& normalized) {
+// The last axes of x. They must have the sizes `normalized`, and so must the weight and the bias.
+Axes normalized_axes(Fusion& fusion, const Value& x, const Values& normalized,
+                     const std::optional<Value>& weight, const std::optional<Value>& bias) {
   fusion.check_tensor(x, "arg");
   if (normalized.empty() || length(normalized) > x.rank) {
     fusion.reject(ErrorKind::Value, "normalized_shape must have from 1 to ", x.rank, " sizes, but has ",
@@ -49,13 +45,11 @@ NormalizedAxes normalized_axes(Fusion& fusion, const Value& x, const Values& nor
   Values expected(first, -1);
   expected.insert(expected.end(), normalized.begin(), normalized.end());
   fusion.expect_sizes(x, expected, "arg");
-  const Values sizes = fusion.sizes(x);
-  return {axis_range(first, x.rank), Values(sizes.begin() + first, sizes.end())};
-}
-
-void check_parameter(Fusion& fusion, const std::optional<Value>& parameter, const NormalizedAxes& norm,
-                     std::string_view argument) {
-  if (parameter) fusion.expect_sizes(*parameter, norm.sizes, argument);
+  Values sizes = fusion.sizes(x);
+  sizes.erase(sizes.begin(), sizes.begin() + first);
+  if (weight) fusion.expect_sizes(*weight, sizes, "weight");
+  if (bias) fusion.expect_sizes(*bias, sizes, "bias");
+  return axis_range(first, x.rank);
 }
 
 }  // namespace
@@ -119,20 +113,17 @@ Value scan(Fusion& fusion, std::string_view name, const Value& x, int axis,
 Value layer_norm(Fusion& fusion, const Value& x, const Values& normalized, const std::optional<Value>& weight,
                  const std::optional<Value>& bias, const Value& epsilon) {
   const Fusion::Scope scope(fusion, "layer_norm");
-  const NormalizedAxes norm = normalized_axes(fusion, x, normalized);
-  check_parameter(fusion, weight, norm, "weight");
-  check_parameter(fusion, bias, norm, "bias");
+  const Axes axes = normalized_axes(fusion, x, normalized, weight, bias);
   fusion.check_scalar(epsilon, "eps");
-  return composites::layer_norm(fusion, x, norm.axes, weight, bias, epsilon).result;
+  return std::get<0>(composites::layer_norm(fusion, x, axes, weight, bias, epsilon));
 }
 
 Value rms_norm(Fusion& fusion, const Value& x, const Values& normalized, const std::optional<Value>& weight,
                const std::optional<Value>& epsilon) {
   const Fusion::Scope scope(fusion, "rms_norm");
-  const NormalizedAxes norm = normalized_axes(fusion, x, normalized);
-  check_parameter(fusion, weight, norm, "weight");
+  const Axes axes = normalized_axes(fusion, x, normalized, weight, std::nullopt);
   if (epsilon) fusion.check_scalar(*epsilon, "eps");
-  return composites::rms_norm(fusion, x, norm.axes, weight, epsilon).result;
+  return composites::rms_norm(fusion, x, axes, weight, epsilon).first;
 }
 
 Values batch_norm(Fusion& fusion, const Value& x, int channel, const BatchNorm& how) {

@@ -193,23 +193,9 @@ void bind_composites(FusionClass& fusion) {
       .def("log_softmax", &composites::log_softmax, "x"_a, "axis"_a)
       .def("gelu", &composites::gelu, "x"_a, "tanh_approximation"_a)
       .def("silu", &composites::silu, "x"_a)
-      .def("power", &composites::power, "base"_a, "exponent"_a);
-  fusion.def(
-      "layer_norm",
-      [](Fusion& self, const Value& x, const Axes& axes, const OptionalValue& weight,
-         const OptionalValue& bias, const Value& epsilon) {
-        const auto norm = composites::layer_norm(self, x, axes, weight, bias, epsilon);
-        return std::tuple(norm.result, norm.mean, norm.inverse_deviation);
-      },
-      "x"_a, "axes"_a, "weight"_a, "bias"_a, "epsilon"_a);
-  fusion.def(
-      "rms_norm",
-      [](Fusion& self, const Value& x, const Axes& axes, const OptionalValue& weight,
-         const OptionalValue& epsilon) {
-        const auto norm = composites::rms_norm(self, x, axes, weight, epsilon);
-        return std::pair(norm.result, norm.inverse_deviation);
-      },
-      "x"_a, "axes"_a, "weight"_a, "epsilon"_a);
+      .def("power", &composites::power, "base"_a, "exponent"_a)
+      .def("layer_norm", &composites::layer_norm, "x"_a, "axes"_a, "weight"_a, "bias"_a, "epsilon"_a)
+      .def("rms_norm", &composites::rms_norm, "x"_a, "axes"_a, "weight"_a, "epsilon"_a);
 }
 
 void bind_public_operations(py::module_& module) {

@@ -56,9 +56,10 @@ TEST(Composites, SpendFewInstructions) {
             "sub exp reciprocal mul");
   EXPECT_EQ(maps_of([](Fusion& f, const Value& x) { return composites::gelu(f, x, true); }),
             "mul fma mul sigmoid mul");
-  EXPECT_EQ(
-      maps_of([](Fusion& f, const Value& x) { return composites::layer_norm(f, x, {1}, x, x, 1e-5).result; }),
-      "div sub mul div add rsqrt mul fma");
+  EXPECT_EQ(maps_of([](Fusion& f, const Value& x) {
+              return std::get<0>(composites::layer_norm(f, x, {1}, x, x, 1e-5));
+            }),
+            "div sub mul div add rsqrt mul fma");
   const auto power = [](double exponent) {
     return maps_of([=](Fusion& f, const Value& x) { return ops::apply(f, "pow", {x, exponent}); });
   };
