@@ -2,6 +2,7 @@
 // passes/online_reductions.h matches both.
 #include "ir/definition/composites.h"
 
+#include <cmath>
 #include <limits>
 #include <numbers>
 
@@ -167,8 +168,7 @@ std::pair<Value, Value> rms_norm(Fusion& fusion, const Value& x, const Axes& axe
                                  const std::optional<Value>& weight, const std::optional<Value>& epsilon) {
   const Fusion::Scope scope(fusion, "rms_norm");
   const Value wide = widened(fusion, x);
-  const double machine_epsilon = wide.dtype == DType::Float32 ? std::numeric_limits<float>::epsilon()
-                                                              : std::numeric_limits<double>::epsilon();
+  const double machine_epsilon = std::ldexp(1.0, -info(wide.dtype).fraction_bits);
   const Value squares = fusion.reduce(Reducer::Sum, fusion.map(Op::Mul, {wide, wide}), axes, true);
   const Value scale =
       inverse_deviation(fusion, squares, count(fusion, x, axes), epsilon.value_or(machine_epsilon));

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <limits>
 
 #include "ir/rewrite.h"
 
@@ -96,10 +95,7 @@ class ScatterRewriter {
     return with_integer(Op::BitAnd, b_.reinterpret(value, bits), highest(bits).as_integer());
   }
 
-  int precision() const {
-    return scatter_.dtype == DType::Float32 ? std::numeric_limits<float>::digits
-                                            : std::numeric_limits<double>::digits;
-  }
+  int precision() const { return info(scatter_.dtype).fraction_bits + 1; }
   int64_t least_normal_bits() const { return int64_t{1} << (precision() - 1); }
   int64_t infinity_bits() const {
     return (scatter_.dtype == DType::Float32 ? INT32_MAX : INT64_MAX) - (least_normal_bits() - 1);
