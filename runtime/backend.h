@@ -5,10 +5,21 @@
 #include <memory>
 #include <span>
 
+#include "ir/support/error.h"
 #include "runtime/executable.h"
 #include "runtime/host.h"
 
 namespace fusewright {
+
+// The driver has no memory to load or launch a kernel. Tensors are the Host's, and fail in its own way.
+struct OutOfDeviceMemory : Error {
+  explicit OutOfDeviceMemory(const std::string& message) : Error(ErrorKind::Environment, message) {}
+};
+
+// The GPU cannot hold a kernel's cluster. The backend has lowered its limit, so planning again helps.
+struct ClusterTooLarge : Error {
+  explicit ClusterTooLarge(const std::string& message) : Error(ErrorKind::Environment, message) {}
+};
 
 class LoadedKernel {
  public:

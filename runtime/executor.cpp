@@ -8,7 +8,6 @@
 #include "ir/verifier.h"
 #include "runtime/cuda/nvrtc.h"
 #include "runtime/dump.h"
-#include "runtime/errors.h"
 #include "runtime/support/arena.h"
 #include "runtime/support/fork_guard.h"
 #include "runtime/tuning/autotune.h"

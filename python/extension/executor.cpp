@@ -11,7 +11,6 @@
 #include "python/extension/gil.h"
 #include "python/extension/module.h"
 #include "python/extension/plan.h"
-#include "runtime/errors.h"
 #include "runtime/support/arena.h"
 
 namespace py = pybind11;

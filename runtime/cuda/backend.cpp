@@ -9,7 +9,6 @@
 
 #include "ir/support/error.h"
 #include "runtime/cuda/context.h"
-#include "runtime/errors.h"
 #include "runtime/support/arena.h"
 
 namespace fusewright {

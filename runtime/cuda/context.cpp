@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "runtime/errors.h"
+#include "runtime/backend.h"
 
 namespace fusewright {
 namespace {

@@ -1,6 +1,6 @@
 #include "runtime/cuda/driver.h"
 
-#include "runtime/errors.h"
+#include "runtime/backend.h"
 #include "runtime/support/fork_guard.h"
 
 namespace fusewright {

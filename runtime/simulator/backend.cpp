@@ -1,12 +1,12 @@
 // The Backend of the simulator: tells it which memory each launch may touch.
 #include "runtime/backend.h"
 
+#include <algorithm>
 #include <list>
 #include <mutex>
 #include <set>
 #include <unordered_set>
 
-#include "runtime/simulator/aligned_copy.h"
 #include "runtime/simulator/simulator.h"
 #include "runtime/stats.h"
 #include "runtime/support/byte_range.h"
@@ -17,6 +17,42 @@ namespace {
 constexpr size_t kSourcesRemembered = 4096;
 
 ByteRange range_of(const Buffer& buffer) { return byte_range(buffer.dtype, buffer.sizes, buffer.strides); }
+
+// Stands in for one region during one launch. Kernels need aligned elements, but a tensor on the host may
+// start at any byte, as in a mapped checkpoint.
+class AlignedCopy {
+ public:
+  // The copy of `first_element` lies at a multiple of kMaxAlignment.
+  AlignedCopy(const Region& original, const std::byte* first_element)
+      : original_(original), memory_(original.bytes + kMaxAlignment), copy_(original) {
+    const auto unpadded = reinterpret_cast<uintptr_t>(memory_.data() + (first_element - original.begin));
+    copy_.begin = memory_.data() + -unpadded % kMaxAlignment;
+    std::copy_n(original.begin, original.bytes, copy_.begin);
+    if (original.writable) before_.assign(original.begin, original.begin + original.bytes);
+  }
+  AlignedCopy(const AlignedCopy&) = delete;
+  AlignedCopy& operator=(const AlignedCopy&) = delete;
+
+  const Region& region() const { return copy_; }
+
+  // Turns an address in the original into that in the copy.
+  uint64_t moved(uint64_t address) const {
+    return address - reinterpret_cast<uint64_t>(original_.begin) + reinterpret_cast<uint64_t>(copy_.begin);
+  }
+
+  // Only the bytes that changed, since another tensor may lie in the gaps of this one.
+  void write_back() const {
+    for (size_t k = 0; k < before_.size(); ++k) {
+      if (copy_.begin[k] != before_[k]) original_.begin[k] = copy_.begin[k];
+    }
+  }
+
+ private:
+  Region original_;
+  std::vector<std::byte> before_;  // empty if the region is read-only
+  std::vector<std::byte> memory_;
+  Region copy_;
+};
 
 class SimulatedKernel final : public LoadedKernel {
  public:
@@ -32,12 +68,12 @@ class SimulatedKernel final : public LoadedKernel {
   }
 
   void launch(std::span<uint64_t> parameters, void* /*stream*/) const override {
-    std::list<simulator::AlignedCopy> copies;
+    std::list<AlignedCopy> copies;
     std::vector<Region> regions;
     regions.reserve(used_buffers_.size());
     for (const UsedBuffer& used : used_buffers_) regions.push_back(aligned_region(used, parameters, copies));
     simulate(kernel_, parameters, regions);
-    for (const simulator::AlignedCopy& copy : copies) copy.write_back();
+    for (const AlignedCopy& copy : copies) copy.write_back();
   }
 
  private:
@@ -51,13 +87,13 @@ class SimulatedKernel final : public LoadedKernel {
 
   // If the buffer is off its type's alignment, adds a copy, and points the parameters into that.
   Region aligned_region(const UsedBuffer& used, std::span<uint64_t> parameters,
-                        std::list<simulator::AlignedCopy>& copies) const {
+                        std::list<AlignedCopy>& copies) const {
     const auto [buffer, byte_offset] = kernel_.arguments[used.argument].location;
     const uint64_t address = parameters[used.argument] - byte_offset;
     auto* const first_element = reinterpret_cast<std::byte*>(address);
     const Region region = {first_element + used.range.begin, used.range.size(), used.writable};
     if (address % used.element_bytes == 0) return region;
-    const simulator::AlignedCopy& copy = copies.emplace_back(region, first_element);
+    const AlignedCopy& copy = copies.emplace_back(region, first_element);
     for (size_t k = 0; k < parameters.size(); ++k) {
       const Argument& argument = kernel_.arguments[k];
       if (argument.kind == Argument::Kind::Pointer && argument.location.buffer == buffer)

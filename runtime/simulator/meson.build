@@ -10,7 +10,6 @@ configure_file(
 )
 
 simulator_sources = files(
-  'aligned_copy.cpp',
   'backend.cpp',
   'fiber.cpp',
   'grid.cpp',

@@ -25,7 +25,7 @@ LEVELS = {
     "codegen": ["device/ kernel loop_ir prelude", "lowering/", "*"],
     "runtime": [
         "support/",
-        "backend errors executable host stats",
+        "backend executable host stats",
         "cuda/ evaluator/ simulator/",
         "*",
         "tuning/",

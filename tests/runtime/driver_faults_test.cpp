@@ -4,9 +4,9 @@
 #include <cstdio>
 #include <functional>
 
+#include "runtime/backend.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/cuda/nvrtc.h"
-#include "runtime/errors.h"
 #include "tests/runtime/cuda_fixture.h"
 
 namespace fusewright {
