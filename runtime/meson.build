@@ -17,7 +17,6 @@ runtime_library = static_library(
     'cuda/backend.cpp',
     'cuda/context.cpp',
     'cuda/driver.cpp',
-    'cuda/event.cpp',
     'cuda/nvrtc.cpp',
     'cuda/nvrtc_library.cpp',
     'dump.cpp',

@@ -104,6 +104,18 @@ void Driver::leave() const noexcept {
   pop_context(&popped);
 }
 
+Owned<CUstream_st> Driver::new_stream() const {
+  CUstream stream = nullptr;
+  check(create_stream(&stream, CU_STREAM_NON_BLOCKING), "create a stream");
+  return {stream, destroy_stream};
+}
+
+Owned<CUevent_st> Driver::new_event(CUevent_flags flags) const {
+  CUevent event = nullptr;
+  check(create_event(&event, flags), "create an event");
+  return {event, destroy_event};
+}
+
 const Driver& driver() {
   const ForkGuard guard;
   // A static whose initializer throws is tried again. It is never destroyed, since threads may outlive main.

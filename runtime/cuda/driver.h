@@ -3,6 +3,7 @@
 
 #include <cuda.h>
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -10,6 +11,10 @@
 #include "runtime/support/shared_library.h"
 
 namespace fusewright {
+
+// A stream or an event, which goes with its owner.
+template <class Resource>
+using Owned = std::unique_ptr<Resource, CUresult (*)(Resource*)>;
 
 struct Driver {
   SharedLibrary library;
@@ -63,6 +68,9 @@ struct Driver {
   // belong to that one, the null stream too. Returns whether `leave` must undo it.
   bool enter(CUcontext primary) const;
   void leave() const noexcept;
+
+  Owned<CUstream_st> new_stream() const;
+  Owned<CUevent_st> new_event(CUevent_flags flags) const;
 };
 
 // Lets the thread load and allocate even while a stream is being captured.

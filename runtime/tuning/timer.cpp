@@ -43,9 +43,9 @@ Timer::Timer(int ordinal, void* callers_stream)
     : backend_(cuda_backend(ordinal)),
       api_(driver()),
       scope_(api_, primary_context(api_, ordinal)),
-      stream_(new_stream()),
-      start_(new_event()),
-      stop_(new_event()) {
+      stream_(api_.new_stream()),
+      start_(api_.new_event(CU_EVENT_DEFAULT)),
+      stop_(api_.new_event(CU_EVENT_DEFAULT)) {
   api_.check(api_.wait_for_stream(static_cast<CUstream>(callers_stream)), "finish earlier work");
 }
 
@@ -96,18 +96,6 @@ float Timer::milliseconds(const std::function<void()>& enqueue) {
   float elapsed = 0;
   api_.check(api_.elapsed_time(&elapsed, start_.get(), stop_.get()), "read a time");
   return elapsed;
-}
-
-Timer::Owned<CUstream_st> Timer::new_stream() const {
-  CUstream stream = nullptr;
-  api_.check(api_.create_stream(&stream, CU_STREAM_NON_BLOCKING), "create a stream");
-  return {stream, api_.destroy_stream};
-}
-
-Timer::Owned<CUevent_st> Timer::new_event() const {
-  CUevent event = nullptr;
-  api_.check(api_.create_event(&event, CU_EVENT_DEFAULT), "create an event");
-  return {event, api_.destroy_event};
 }
 
 std::vector<std::optional<double>> time_kernels(const Executable& executable, int ordinal) {

@@ -26,11 +26,6 @@ class Timer {
                            int warm_ups, int samples);
 
  private:
-  template <class Resource>
-  using Owned = std::unique_ptr<Resource, CUresult (*)(Resource*)>;
-
-  Owned<CUstream_st> new_stream() const;
-  Owned<CUevent_st> new_event() const;
   // The time of the work that `enqueue` puts on the stream.
   float milliseconds(const std::function<void()>& enqueue);
 
