@@ -1,7 +1,5 @@
 #include "python/extension/arrays.h"
 
-#include <dlpack/dlpack.h>
-
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -10,7 +8,6 @@
 #include <unordered_map>
 
 #include "ir/support/error.h"
-#include "python/extension/dlpack.h"
 
 namespace py = pybind11;
 
@@ -149,40 +146,26 @@ class FastTorch final : public Library {
 
   Array read(py::handle array, Label label, std::pmr::memory_resource& memory) override {
     DLTensor tensor;
-    if (is_plain(array) && call_fast(is_neg_, array).ptr() == Py_False && to_dltensor(array, tensor)) {
-      const std::optional<DType> dtype = dtype_from(tensor.dtype);
-      const std::optional<int> device = device_of(tensor);
-      // A complex tensor may be lazily conjugated.
-      if (dtype && !is_complex(*dtype) && device && tensor.data != nullptr &&
-          (tensor.strides != nullptr || tensor.ndim == 0)) {
-        return {.object = py::reinterpret_borrow<py::object>(array),
-                .data = data_of(tensor),
-                .dtype = *dtype,
-                .sizes = copy_into(tensor.shape, tensor.ndim, memory),
-                .strides = copy_into(tensor.strides, tensor.ndim, memory),
-                .device = *device};
-      }
-    }
-    return Library::read(array, label, memory);
+    const std::optional<DType> dtype = read_quickly(array, tensor) ? dtype_from(tensor.dtype) : std::nullopt;
+    if (!dtype || tensor.data == nullptr) return Library::read(array, label, memory);
+    return {.object = py::reinterpret_borrow<py::object>(array),
+            .data = data_of(tensor),
+            .dtype = *dtype,
+            .sizes = copy_into(tensor.shape, tensor.ndim, memory),
+            .strides = copy_into(tensor.strides, tensor.ndim, memory),
+            .device = *device_of(tensor)};
   }
 
   std::optional<ArrayLayout> quick_layout(py::handle object) const override {
     DLTensor tensor;
-    if (!is_plain(object) || call_fast(is_neg_, object).ptr() != Py_False || !to_dltensor(object, tensor)) {
-      return std::nullopt;
-    }
-    const std::optional<int> device = device_of(tensor);
-    // A complex tensor may be lazily conjugated.
-    if (!device || tensor.dtype.code == kDLComplex || (tensor.strides == nullptr && tensor.ndim > 0)) {
-      return std::nullopt;
-    }
+    if (!read_quickly(object, tensor)) return std::nullopt;
     const auto rank = static_cast<size_t>(tensor.ndim);
     return ArrayLayout{.data = data_of(tensor),
                        .type_code = tensor.dtype.code,
                        .element_bytes = tensor.dtype.bits * tensor.dtype.lanes / 8,
                        .sizes = {tensor.shape, rank},
                        .strides = {tensor.strides, rank},
-                       .device = *device};
+                       .device = *device_of(tensor)};
   }
 
   Allocation allocate(DType type, const Shape& sizes, const Shape& strides, int device) override {
@@ -229,6 +212,13 @@ class FastTorch final : public Library {
     if (api_.dltensor_from_py_object_no_sync(array.ptr(), &tensor) == 0) return true;
     PyErr_Clear();
     return false;
+  }
+
+  // False unless the DLTensor says all about the object. A complex tensor may be lazily conjugated.
+  bool read_quickly(py::handle object, DLTensor& tensor) const {
+    return is_plain(object) && call_fast(is_neg_, object).ptr() == Py_False && to_dltensor(object, tensor) &&
+           device_of(tensor) && tensor.dtype.code != kDLComplex &&
+           (tensor.strides != nullptr || tensor.ndim == 0);
   }
 
   const DLPackExchangeAPI& api_;

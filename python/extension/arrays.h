@@ -2,6 +2,7 @@
 // shortcuts that skip Python for plain PyTorch tensors. Everything here needs the GIL.
 #pragma once
 
+#include <dlpack/dlpack.h>
 #include <pybind11/pybind11.h>
 
 #include <memory_resource>
@@ -18,6 +19,9 @@ namespace fusewright::python {
 // Devices are ordinals of GPUs, or this.
 inline constexpr int kHostDevice = -1;
 std::string device_text(int device);
+
+// Empty for a type that no fusion takes.
+std::optional<DType> dtype_from(DLDataType type);
 
 // Names an array in an error message. The text is built only when it is needed.
 struct Label {

@@ -38,8 +38,6 @@ uint64_t bits_of_number(py::object number, DType type, int position) {
        std::string(py::str(number)));
 }
 
-}  // namespace
-
 Objects gather_inputs(py::handle inputs, std::span<const InputDeclaration> declarations, bool flatten,
                       std::pmr::memory_resource& memory) {
   if (!is_list_or_tuple(inputs.ptr())) {
@@ -61,9 +59,13 @@ Objects gather_inputs(py::handle inputs, std::span<const InputDeclaration> decla
   return objects;
 }
 
-CallInputs::CallInputs(Objects given, std::span<const InputDeclaration> declarations, Reading reading,
-                       std::pmr::memory_resource& memory)
-    : objects(std::move(given)), operands(objects.size(), &memory), memory_(memory) {
+}  // namespace
+
+CallInputs::CallInputs(py::handle given, std::span<const InputDeclaration> declarations, bool flatten,
+                       Reading reading, std::pmr::memory_resource& memory)
+    : objects(gather_inputs(given, declarations, flatten, memory)),
+      operands(objects.size(), &memory),
+      memory_(memory) {
   const py::object spaces = reading == Reading::LayoutsOnly ? py::dict() : py::object();
   for (int position = 0; position < length(objects); ++position) {
     const InputDeclaration& declared = declarations[position];

@@ -14,14 +14,11 @@ enum class Reading : uint8_t {
   LayoutsOnly,  // for planning: arrays need have no memory, and their devices do not matter
 };
 
-// With `flatten`, a list or tuple among them stands for its items, unless an object is declared there.
-Objects gather_inputs(pybind11::handle inputs, std::span<const InputDeclaration> declarations, bool flatten,
-                      std::pmr::memory_resource& memory);
-
 // Handle k is that of input k.
 struct CallInputs {
-  CallInputs(Objects given, std::span<const InputDeclaration> declarations, Reading reading,
-             std::pmr::memory_resource& memory);
+  // With `flatten`, a list or tuple among them stands for its items, unless an object is declared there.
+  CallInputs(pybind11::handle given, std::span<const InputDeclaration> declarations, bool flatten,
+             Reading reading, std::pmr::memory_resource& memory);
 
   Objects objects;
   std::pmr::vector<Operand> operands;

@@ -1,6 +1,4 @@
 // DLPack capsules, in and out, and the ordering of streams that goes with them.
-#include "python/extension/dlpack.h"
-
 #include <pybind11/stl.h>
 
 #include <algorithm>

@@ -117,7 +117,7 @@ class PythonExecutor {
     }
     Arena arena;
     const auto declarations = executor_.declarations();
-    CallInputs inputs(gather_inputs(arguments.inputs, declarations, mode != Mode::Boxed, arena), declarations,
+    CallInputs inputs(arguments.inputs, declarations, mode != Mode::Boxed,
                       mode == Mode::Reference ? Reading::HostCopies : Reading::InPlace, arena);
     const ExecutionTarget execution_target = execution_target_for(mode, inputs, arguments.device);
     const auto program =
@@ -133,7 +133,7 @@ class PythonExecutor {
   bool is_prepared(py::handle given, py::handle device) {
     Arena arena;
     const auto declarations = executor_.declarations();
-    CallInputs inputs(gather_inputs(given, declarations, true, arena), declarations, Reading::InPlace, arena);
+    CallInputs inputs(given, declarations, true, Reading::InPlace, arena);
     const ExecutionTarget execution_target = execution_target_for(Mode::Execute, inputs, device);
     return executor_.find(Signature(declarations, inputs.operands, execution_target, &arena)) != nullptr;
   }
@@ -142,8 +142,7 @@ class PythonExecutor {
     const Device device = !target && plan_for_ ? *plan_for_ : device_for_target(target.value_or("sm_90"));
     Arena arena;
     const auto declarations = executor_.declarations();
-    const CallInputs inputs(gather_inputs(given, declarations, true, arena), declarations,
-                            Reading::LayoutsOnly, arena);
+    const CallInputs inputs(given, declarations, true, Reading::LayoutsOnly, arena);
     const std::vector<InputFacts> facts = Signature(declarations, inputs.operands, {}, &arena).facts();
     const WithoutGil unlocked;
     return report_of(executor_.plan(facts, device));
