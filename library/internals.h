@@ -9,15 +9,20 @@
 namespace fusewright {
 inline namespace v1 {
 
+struct Expression::State {
+  std::shared_ptr<Fusion> fusion;  // null for a literal
+  Value value;
+};
+
 struct Definition::State {
   Fusion fusion;
 };
 
 struct Internals {
-  static Expression wrap(const std::shared_ptr<Fusion>& fusion, const Value& value);
-  static const Value& value(const Expression& expression);
-  // Null for a literal.
-  static const std::shared_ptr<Fusion>& fusion(const Expression& expression);
+  static Expression wrap(const std::shared_ptr<Fusion>& fusion, const Value& value) {
+    return Expression(std::make_shared<const Expression::State>(Expression::State{fusion, value}));
+  }
+  static const Expression::State& state(const Expression& expression) { return *expression.state_; }
   static const Fusion& fusion(const Definition& definition) { return definition.state_->fusion; }
 };
 
