@@ -59,10 +59,7 @@ class ArrayHost final : public Host {
 
   // They refer to the inputs' sizes, which stay where they are when `arrays_` grows.
   std::span<const Operand> operands() const { return operands_; }
-  ExecutionTarget place() const {
-    return device_ == kHost ? ExecutionTarget::on_host()
-                            : ExecutionTarget{ExecutionTarget::Kind::Cuda, device_};
-  }
+  ExecutionTarget place() const { return ExecutionTarget::of_device(device_); }
   const Array& operator[](const Handle& handle) const { return arrays_.at(handle.id); }
 
   Handle allocate(DType type, const Shape& sizes, const Shape& strides) override {

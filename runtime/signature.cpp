@@ -79,7 +79,8 @@ Scalar scalar_from_bits(int64_t bits, DType type) {
 
 }  // namespace
 
-ExecutionTarget ExecutionTarget::on_host() {
+ExecutionTarget ExecutionTarget::of_device(int device) {
+  if (device != -1) return {Kind::Cuda, device};
   const char* value = std::getenv("FUSEWRIGHT_SIMULATE");
   const bool simulates = value != nullptr && *value != '\0' && std::strcmp(value, "0") != 0;
   return {simulates ? Kind::Simulator : Kind::Evaluator};

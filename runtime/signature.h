@@ -22,8 +22,9 @@ struct ExecutionTarget {
   Kind kind = Kind::Evaluator;
   int ordinal = 0;  // of the GPU
 
-  // For arrays in the host's memory: the simulator while FUSEWRIGHT_SIMULATE is on, else the evaluator.
-  static ExecutionTarget on_host();
+  // For arrays on the GPU of this ordinal. -1 is the host: the simulator while FUSEWRIGHT_SIMULATE is on,
+  // else the evaluator.
+  static ExecutionTarget of_device(int device);
   bool operator==(const ExecutionTarget&) const = default;
 };
 

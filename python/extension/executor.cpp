@@ -166,8 +166,7 @@ class PythonExecutor {
       checked_device_ = inputs.device;
     }
     if (mode == Mode::Reference) return {ExecutionTarget::Kind::Reference};
-    return inputs.device == kHostDevice ? ExecutionTarget::on_host()
-                                        : ExecutionTarget{ExecutionTarget::Kind::Cuda, inputs.device};
+    return ExecutionTarget::of_device(inputs.device);
   }
 
   std::shared_ptr<const Program> program_for(const Signature& signature, const CallInputs& inputs) {
