@@ -81,8 +81,8 @@ TEST(Library, ComplexNumbers) {
   definition.output(z * z + 1);
   const Eigen::Array<Complex, 2, 1> given{Complex(0, 1), Complex(2, 3)};
   const Array result = Runner(definition).run({from_eigen(given)})[0];
-  EXPECT_EQ(to_eigen<Complex>(result)(0), Complex(0, 0));
-  EXPECT_EQ(to_eigen<Complex>(result)(1), Complex(-4, 12));
+  EXPECT_EQ(to_eigen<Complex>(result)(0, 0), Complex(0, 0));
+  EXPECT_EQ(to_eigen<Complex>(result)(1, 0), Complex(-4, 12));
 }
 
 TEST(Library, BlocksAreReadInPlaceAndViewsShareThem) {
