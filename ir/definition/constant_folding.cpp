@@ -8,17 +8,25 @@
 namespace fusewright {
 namespace {
 
-// Empty if the table lacks the operation. A unary one ignores `b`, and a bool comes as 0 or 1.
+// Empty if the expression takes neither one number nor two. A bool comes as 0 or 1.
+template <class Table, class Number, class Expression>
+std::optional<Number> compute_row(const Table& table, Number a, Number b, const Expression& expression) {
+  if constexpr (requires { expression(table, a); }) return expression(table, a);
+  if constexpr (requires { expression(table, a, b); }) return expression(table, a, b);
+  return std::nullopt;
+}
+
+// Empty if the table lacks the operation.
 template <class Number, class Table>
 std::optional<Number> compute(const Table& table, Op op, Number a, Number b) {
-#define FUSEWRIGHT_ROW(id, name, ...)                    \
-  if constexpr (requires { table.name(a); }) {           \
-    if (op == Op::id) return table.name(a);              \
-  } else if constexpr (requires { table.name(a, b); }) { \
-    if (op == Op::id) return table.name(a, b);           \
-  }
-  FUSEWRIGHT_OPS(FUSEWRIGHT_ROW)
+  switch (op) {
+#define FUSEWRIGHT_ROW(id, name, ...) \
+  case Op::id:                        \
+    return compute_row(table, a, b,   \
+                       [](const auto& t, auto... x) -> decltype(t.name(x...)) { return t.name(x...); });
+    FUSEWRIGHT_OPS(FUSEWRIGHT_ROW)
 #undef FUSEWRIGHT_ROW
+  }
   return std::nullopt;
 }
 
