@@ -27,7 +27,9 @@ inline constexpr std::array<DeviceType, 8> kComputeTypes = {{{DType::Bool, "bool
 inline std::vector<Op> operations_on(DType type) {
   std::vector<Op> ops;
   for (int row = 0; row <= static_cast<int>(Op::Where); ++row) {
-    if (accepts(static_cast<Op>(row), type)) ops.push_back(static_cast<Op>(row));
+    const auto op = static_cast<Op>(row);
+    // A result must fit one word, which a complex128 does not.
+    if (accepts(op, type) && size_of(result_type(op, type)) <= 8) ops.push_back(op);
   }
   return ops;
 }
