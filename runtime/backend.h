@@ -5,10 +5,21 @@
 #include <memory>
 #include <span>
 
+#include "ir/support/error.h"
 #include "runtime/executable.h"
 #include "runtime/host.h"
 
 namespace fusewright {
+
+// The driver has no memory to load or launch a kernel. Tensors are the Host's, and fail in its own way.
+struct OutOfDeviceMemory : Error {
+  explicit OutOfDeviceMemory(const std::string& message) : Error(ErrorKind::Environment, message) {}
+};
+
+// The GPU cannot hold a kernel's cluster. The backend has lowered its limit, so planning again helps.
+struct ClusterTooLarge : Error {
+  explicit ClusterTooLarge(const std::string& message) : Error(ErrorKind::Environment, message) {}
+};
 
 class LoadedKernel {
  public:
@@ -16,6 +27,8 @@ class LoadedKernel {
   // `parameters` has an 8-byte slot for each argument.
   virtual void launch(std::span<uint64_t> parameters, void* stream) const = 0;
 };
+
+using LoadedKernels = std::vector<std::unique_ptr<LoadedKernel>>;
 
 class Backend {
  public:
@@ -30,6 +43,11 @@ class Backend {
   virtual int compile(const Kernel& kernel) = 0;
   // The kernel's arguments name `buffers`. Only the simulator looks at them, to check each access.
   virtual std::unique_ptr<LoadedKernel> load(const Kernel& kernel, std::span<const BufferSpec> buffers) = 0;
+  LoadedKernels load_all(std::span<const Kernel> kernels, std::span<const BufferSpec> buffers) {
+    LoadedKernels loaded;
+    for (const Kernel& kernel : kernels) loaded.push_back(load(kernel, buffers));
+    return loaded;
+  }
 
   // Makes the device current on this thread for a run, and returns whether `leave` must undo that.
   virtual bool enter() { return false; }

@@ -79,16 +79,11 @@ Scalar scalar_from_bits(int64_t bits, DType type) {
 
 }  // namespace
 
-ExecutionTarget ExecutionTarget::on_host() {
+ExecutionTarget ExecutionTarget::of_device(int device) {
+  if (device != -1) return {Kind::Cuda, device};
   const char* value = std::getenv("FUSEWRIGHT_SIMULATE");
   const bool simulates = value != nullptr && *value != '\0' && std::strcmp(value, "0") != 0;
   return {simulates ? Kind::Simulator : Kind::Evaluator};
-}
-
-void check_input_count(size_t expected, size_t given) {
-  if (given == expected) return;
-  fail(ErrorKind::Value, "the fusion takes ", expected, expected == 1 ? " input" : " inputs", ", but got ",
-       given);
 }
 
 Signature::Signature(std::span<const InputDeclaration> declarations, std::span<const Operand> operands,

@@ -10,12 +10,10 @@ configure_file(
 )
 
 simulator_sources = files(
-  'aligned_copy.cpp',
   'backend.cpp',
   'fiber.cpp',
   'grid.cpp',
   'host_compiler.cpp',
-  'inverse_erf.cpp',
   'memory.cpp',
   'module.cpp',
   'shadow.cpp',
