@@ -1,6 +1,6 @@
 // Types and declarations that the other helpers build on.
 //
-// An @helper line starts a section and lists the names that it defines. A kernel gets the sections that it
+// A marker line starts a section and lists the names that it defines. A kernel gets the sections that it
 // names, and those that they name in turn; text above a file's first section is in no kernel. A section
 // may use only earlier ones, in the order of codegen/meson.build. Whatever stands under
 // `#ifndef FUSEWRIGHT_SIMULATOR` has its counterpart in runtime/simulator/kernel/.
