@@ -122,7 +122,8 @@ NodeId Builder::cast(NodeId value, DType type) {
   const Node& node = graph_[value];
   if (node.dtype == type) return value;
   if (node.elements() == 0) return empty(type, shape(value));
-  const bool widened = node.is<Cast>() && is_narrow_float(dtype(node.operands[0]));
+  const bool widened =
+      node.is<Cast>() && !node.as<Cast>().reinterpret && is_narrow_float(dtype(node.operands[0]));
   if (widened && dtype(node.operands[0]) == type) return node.operands[0];
   const bool is_narrow = is_narrow_float(node.dtype) || is_narrow_float(type);
   if (is_narrow && node.dtype != DType::Float32 && type != DType::Float32) {

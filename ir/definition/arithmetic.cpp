@@ -188,9 +188,11 @@ BoundValue Binder::bind_cast(const Primitive& p) {
 Value Fusion::reinterpret(const Value& value, DType type) {
   const Scope scope(*this, "reinterpret");
   check_numeric(value, "arg");
-  if (size_of(type) != size_of(value.dtype) || is_encoded(type) || is_encoded(value.dtype) ||
-      (size_of(type) < 4 && type != value.dtype)) {
-    reject(ErrorKind::Type, "expected int32 with float32, or int64 with float64, but got ",
+  const bool is_plain = !is_encoded(type) && !is_encoded(value.dtype);
+  const bool are_words = is_plain && size_of(type) == size_of(value.dtype) && size_of(type) >= 4;
+  if (!are_words && storage_type(type) != storage_type(value.dtype)) {
+    reject(ErrorKind::Type,
+           "expected int32 with float32, int64 with float64, or types that are stored alike, but got ",
            name_of(value.dtype), " with ", name_of(type));
   }
   return record({value.kind, type, value.rank}, {Opcode::Reinterpret, {value}});

@@ -120,6 +120,12 @@ NodeId packed(const Parts& x, DType type) {
       .id();
 }
 
+// Between a type and its storage type.
+Parts reinterpreted(const Parts& x, DType from, DType to) {
+  if (from == DType::Float8E8M0 || to == DType::Float8E8M0) return x;  // its part is its bits
+  return converted(x, from, to);
+}
+
 class Expansion {
  public:
   explicit Expansion(const Graph& graph) : graph_(graph), parts_(graph.size()) {}
@@ -154,7 +160,10 @@ class Expansion {
   const Parts& operand(NodeId id, int position) const { return parts_[graph_[id].operands[position]]; }
 
   Parts compute(Builder& b, NodeId id, const Node& node) const {
-    if (node.is<Cast>()) return converted(operand(id, 0), graph_[graph_[id].operands[0]].dtype, node.dtype);
+    if (node.is<Cast>()) {
+      const auto cast = node.as<Cast>().reinterpret ? reinterpreted : converted;
+      return cast(operand(id, 0), graph_[graph_[id].operands[0]].dtype, node.dtype);
+    }
     if (node.is<Map>() && node.as<Map>().op != Op::Where && node.as<Map>().op != Op::Copy)
       return elementwise(id);
     if (node.is<Result>()) {

@@ -110,6 +110,7 @@ void bind_values(py::module_& module) {
   types.def_property_readonly("is_floating", &is_floating)
       .def_property_readonly("is_complex", &is_complex)
       .def_property_readonly("is_encoded", &is_encoded)
+      .def_property_readonly("storage_type", &storage_type)
       .def_property_readonly("real_type", &real_type)
       .def_property_readonly("is_integer", &is_integer)
       .def_property_readonly("is_signed_integer",

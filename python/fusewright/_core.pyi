@@ -43,6 +43,7 @@ class DType:
     is_signed_integer: builtins.bool
     compute_type: DType
     real_type: DType
+    storage_type: DType
     bits: int
     fraction_bits: int
     largest: float

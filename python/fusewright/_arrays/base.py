@@ -10,7 +10,7 @@ from .._core import DType
 HOST = -1  # any other device is the ordinal of a GPU
 ALIGNMENT = 16
 DTYPES = {name: dtype for name, dtype in DType.__members__.items() if name != "object"}
-# The types that `fuse` and the torch.compile backend compute in.
+# The types that `fuse` computes in.
 PLAIN_DTYPES = {name: dtype for name, dtype in DTYPES.items() if not dtype.is_encoded}
 
 Shape = tuple[int, ...]

@@ -6,14 +6,15 @@ from typing import Any, TypeAlias
 import torch
 from torch.fx import Node
 
-from ..._arrays.base import PLAIN_DTYPES
+from ..._arrays.base import DTYPES
 from ..._core import DType, Fusion, Value
 
 # A tensor or a run-time scalar, or a Python number.
 Operand: TypeAlias = Value | float
 Size: TypeAlias = Value | int
 
-CORE_DTYPES: dict[torch.dtype, DType] = {getattr(torch, name): dtype for name, dtype in PLAIN_DTYPES.items()}
+CORE_DTYPES: dict[torch.dtype, DType] = {getattr(torch, name): dtype for name, dtype in DTYPES.items()}
+ENCODED_DTYPES = frozenset(dtype for dtype, core in CORE_DTYPES.items() if core.is_encoded)
 TORCH_DTYPES: dict[DType, torch.dtype] = {core: dtype for dtype, core in CORE_DTYPES.items()}
 
 

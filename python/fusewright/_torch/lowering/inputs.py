@@ -11,8 +11,8 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from ..._core import DType, Fusion, Value
 from ..private import expression_of, is_ragged_size
-from .context import CORE_DTYPES
-from .registry import TRANSLATIONS
+from .context import CORE_DTYPES, ENCODED_DTYPES
+from .registry import TRANSLATIONS, translations_for
 from .symbols import SYMBOLIC, Symbols, is_number, is_symbolic
 
 aten = torch.ops.aten
@@ -50,9 +50,14 @@ def recompute_host_scalars(graph: Graph) -> None:
             node.meta.setdefault("ac_graph_id", 0)
 
 
-def is_plain(meta: Any) -> bool:
+def is_reachable(meta: Any) -> bool:
     """Tells whether this is a tensor of a layout and dtype that a fusion takes."""
     return isinstance(meta, torch.Tensor) and meta.layout == torch.strided and meta.dtype in CORE_DTYPES
+
+
+def is_plain(meta: Any) -> bool:
+    """Tells whether it also has a type that every translation takes."""
+    return is_reachable(meta) and meta.dtype not in ENCODED_DTYPES
 
 
 def starts_collective(target: Any) -> bool:
@@ -61,7 +66,7 @@ def starts_collective(target: Any) -> bool:
 
 
 def is_library_state(node: Node) -> bool:
-    """Tells tensors that only libraries read: small integer ones, and those that a collective is filling.
+    """Tells tensors that only libraries read: small integer or encoded ones, and a collective's.
 
     Tracing misjudges the device and size of some, such as attention's seed, so they travel unchecked. A copy
     of a collective's result into its traced layout must wait until the result is there.
@@ -70,9 +75,13 @@ def is_library_state(node: Node) -> bool:
     maker: Any = node.args[0].target if node.target is operator.getitem else node.target  # type: ignore[union-attr]
     if starts_collective(maker):
         return True
-    if meta.ndim > 1 or meta.dtype.is_floating_point or is_symbolic(meta):
+    if meta.dtype not in ENCODED_DTYPES and (
+        meta.ndim > 1 or meta.dtype.is_floating_point or is_symbolic(meta)
+    ):
         return False
-    return not any(user.target in TRANSLATIONS or user.target in _READ_AS_MEMORY for user in node.users)
+    return not any(
+        user.target in translations_for(user) or user.target in _READ_AS_MEMORY for user in node.users
+    )
 
 
 def _may_be_token(node: Node) -> bool:
@@ -82,10 +91,11 @@ def _may_be_token(node: Node) -> bool:
     return is_passed_on and not is_symbolic(meta) and meta.shape == (0,)
 
 
-def _is_updated_lazy_view(node: Node) -> bool:
-    """Kernels get a copy of a lazily negated tensor, so only PyTorch can write it."""
+def _is_left_to_pytorch(node: Node) -> bool:
+    """Tells an input that kernels do not read. They would get a lazy view's copy, which cannot be updated."""
+    meta = node.meta["val"]
     is_updated = any(user.target is aten.copy_.default and user.args[0] is node for user in node.users)
-    return is_updated and node.meta["val"].is_neg()
+    return bool(meta.is_conj() or (is_updated and (meta.is_neg() or meta.dtype in ENCODED_DTYPES)))
 
 
 def of_unknown_size(graph: Graph) -> set[Node]:
@@ -131,9 +141,9 @@ class Inputs:
             number = self._fusion.number_input(_NUMBER_TYPES[type(meta)])
             self._symbols.define(meta, number)
             return number
-        if as_object or not is_plain(meta) or (not is_symbolic(meta) and not node.users):
+        if as_object or not is_reachable(meta) or (not is_symbolic(meta) and not node.users):
             return self._fusion.object_input()
-        is_object = is_library_state(node) or _may_be_token(node) or _is_updated_lazy_view(node)
+        is_object = is_library_state(node) or _may_be_token(node) or _is_left_to_pytorch(node)
         return self._fusion.object_input() if is_object else self._tensor(meta)
 
     def constant(self, node: Node, constant: object) -> Value:
@@ -161,7 +171,7 @@ class Inputs:
     def _tensor(self, meta: Any) -> Value:
         dtype = CORE_DTYPES[meta.dtype]
         if meta.device != self._device:
-            is_host_scalar = meta.device.type == "cpu" and meta.ndim == 0
+            is_host_scalar = meta.device.type == "cpu" and meta.ndim == 0 and is_plain(meta)
             return self._fusion.host_tensor_input(dtype) if is_host_scalar else self._fusion.object_input()
         self.has_tensor = True
         value = self._fusion.tensor_input(dtype, [size if type(size) is int else -1 for size in meta.shape])

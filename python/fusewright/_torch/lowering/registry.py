@@ -15,12 +15,18 @@ translation's own.
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from torch.fx import Node
+
+from ..nodes import tensors_of
 from ..private import is_mutating
+from .context import ENCODED_DTYPES
 
 Translation = Callable[..., Any]
 _Function = TypeVar("_Function", bound=Translation)
 
 TRANSLATIONS: dict[object, Translation] = {}
+# For the nodes that have a tensor of an encoded type. See operators/encoded.py.
+ENCODED_TRANSLATIONS: dict[object, Translation] = {}
 # Operators that cost too much to recompute in the backward graph, or might not give the same bits again.
 # The partitioner recognises reductions by their sizes, so they need no flag.
 EXPENSIVE: set[object] = set()
@@ -28,6 +34,12 @@ EXPENSIVE: set[object] = set()
 
 class Declined(Exception):
     """Raised by a translation, before it adds to the fusion, to leave the node to PyTorch."""
+
+
+def translations_for(node: Node) -> dict[object, Translation]:
+    """Gives the table that applies to the types of a node's operands and results."""
+    tensors = (x for each in (node, *node.all_input_nodes) for x in tensors_of(each))
+    return ENCODED_TRANSLATIONS if any(x.dtype in ENCODED_DTYPES for x in tensors) else TRANSLATIONS
 
 
 def overloads(operator: Any) -> list[Any]:

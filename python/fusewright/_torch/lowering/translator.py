@@ -25,14 +25,16 @@ from .inputs import (
     home_device,
     is_library_state,
     is_plain,
+    is_reachable,
     of_unknown_size,
     starts_collective,
     uploaded_literals,
 )
+from .operators.bits import TYPE_VIEWS
 from .operators.float8 import TorchFusion
 from .operators.random import SEED, draw_seed
 from .operators.rehearsal import is_refused
-from .registry import TRANSLATIONS, Declined
+from .registry import TRANSLATIONS, Declined, translations_for
 from .strided import Strided
 from .symbols import Symbols, is_number, is_symbolic
 
@@ -141,7 +143,7 @@ class _Translator:
                 self._values[node] = self._symbols.scalar(traced(node))
             else:
                 self._values[node] = self._in_memory[node] = value
-            self._dynamic = self._dynamic or (is_plain(traced(node)) and is_symbolic(traced(node)))
+            self._dynamic = self._dynamic or (is_reachable(traced(node)) and is_symbolic(traced(node)))
         for node in self._graph.find_nodes(op="get_attr"):
             constant = operator.attrgetter(node.target)(self._module)
             self._values[node] = self._in_memory[node] = self._inputs.constant(node, constant)
@@ -170,7 +172,9 @@ class _Translator:
             return self._symbols.scalar(meta)
         if node.target is operator.getitem:
             return self._item(node, lookup)
-        if not (node.target in TRANSLATIONS or node.target in _STRIDED) or not self._can_translate(node):
+        translations = translations_for(node)
+        is_strided = node.target in _STRIDED and translations is TRANSLATIONS
+        if not (node.target in translations or is_strided) or not self._can_translate(node):
             raise Declined
         if node.kwargs.get("pin_memory") or _is_refused(node):
             raise Declined
@@ -181,7 +185,7 @@ class _Translator:
         operands = {source: lookup(source) for source in node.all_input_nodes}
         args, kwargs = map_arg((node.args, node.kwargs), operands.__getitem__)
         context = Context(self._fusion, node, operands, self._symbols.scalar)
-        result = TRANSLATIONS[node.target](context, *args, **kwargs)
+        result = translations[node.target](context, *args, **kwargs)
         if isinstance(meta, (list, tuple)):
             return [self._conformed(*pair) for pair in zip(result, meta, strict=True)]
         return self._conformed(result, meta)
@@ -206,7 +210,7 @@ class _Translator:
         return node.target not in _STRIDED and all(map(self._is_host_scalar, results + operands))
 
     def _is_at_home(self, meta: Any) -> bool:
-        if not is_plain(meta) or meta.device != self._device:
+        if not is_reachable(meta) or meta.device != self._device:
             return False
         if not is_symbolic(meta):
             return True
@@ -334,7 +338,7 @@ class _Translator:
         return self._fusion.opaque(len(self._callees) - 1, call.name, [*call.operands, *after], call.numbers)
 
     def _result(self, call: Value, position: int, meta: Any, nodes: list[Node]) -> Value:
-        if not self._is_at_home(meta) or all(map(self._needs_no_kernel, nodes)):
+        if not self._is_at_home(meta) or meta.is_conj() or all(map(self._needs_no_kernel, nodes)):
             return self._fusion.opaque_result(call, position, DType.object, [], [])
         sizes, strides = self._symbols.scalars(meta.shape), self._symbols.scalars(meta.stride())
         return self._fusion.opaque_result(call, position, CORE_DTYPES[meta.dtype], sizes, strides)
@@ -345,7 +349,7 @@ class _Translator:
     def _is_fallback(self, node: Node) -> bool:
         # Dynamo returns a Python float as a host tensor.
         wraps_number = node.target is aten.scalar_tensor.default and self._is_host_scalar(traced(node))
-        if node.target is aten.view.dtype and is_plain(traced(node)):  # no kernel runs: see operators/bits.py
+        if node.target in (*TYPE_VIEWS, aten._conj.default) and is_reachable(traced(node)):  # no kernel runs
             return False
         return not (wraps_number or node.target in (SEED, operator.getitem) or _is_plain_arithmetic(node))
 

@@ -6,6 +6,7 @@ from . import (  # noqa: F401
     creation,
     distances,
     elementwise,
+    encoded,
     foreach,
     indexing,
     ordering,

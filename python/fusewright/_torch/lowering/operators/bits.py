@@ -27,6 +27,7 @@ _NARROW = {
     DType.float8_e5m2: (5, 2),
     DType.float8_e4m3fn: (4, 3),
 }
+TYPE_VIEWS = (aten.view.dtype, aten.view_as_real.default, aten.view_as_complex.default)
 _CASTS = (aten._to_copy.default, prims.convert_element_type.default)
 # They are tagged as pointwise, but hand an operand on bit for bit.
 _MOVERS = ("clone", "where", "masked_fill", "neg", "abs", "copysign", "nan_to_num")
@@ -91,10 +92,11 @@ def _computes(node: Node) -> bool:
 
 
 def _keeps_type(view: Node) -> bool:
-    return base_of(view) is not None and view.target is not aten.view.dtype
+    return base_of(view) is not None and view.target not in TYPE_VIEWS
 
 
-def _readers(node: Node) -> Iterator[Node]:
+def readers(node: Node) -> Iterator[Node]:
+    """Gives the users of a tensor, looking through the views that keep its type."""
     pending = [node]
     while pending:
         viewed = pending.pop()
@@ -113,9 +115,9 @@ def _can_fuse(node: Node, source: DType, target: DType) -> bool:
     if source in _NARROW and not _computes(maker):
         return False
     if target in _NARROW or target == DType.bool:
-        return all(map(_computes, _readers(node)))
+        return all(map(_computes, readers(node)))
     # A view that is returned, or handed to PyTorch, must share its base's memory.
-    return all(reader.target in TRANSLATIONS or overwrites_input(reader) for reader in _readers(node))
+    return all(reader.target in TRANSLATIONS or overwrites_input(reader) for reader in readers(node))
 
 
 @translates(aten.view.dtype)

@@ -38,7 +38,7 @@ def common_type(context: Context, x: Operand, y: Operand) -> DType:
         return 0.0 if operand.dtype.is_floating else False if operand.dtype == DType.bool else 0
 
     dtype = CORE_DTYPES.get(torch.result_type(stand_in(x), stand_in(y)))
-    if dtype is None:
+    if dtype is None or dtype.is_encoded:
         raise Declined
     return dtype
 
