@@ -9,7 +9,7 @@ from torch.fx import GraphModule
 
 from .._stats import count_fallback
 from . import private, rewrites, stage, streams
-from .autograd import partition, zero_tangents
+from .autograd import output_views, partition, zero_tangents
 from .cache_key import cache_tag
 from .guards import as_strided, model_state, overlap
 from .lowering import operators
@@ -44,6 +44,7 @@ def compile_graph(
     """Compiles one of Dynamo's graphs, and its backward pass when that first runs."""
     settings = parse(mode, options)
     norm_shapes.retrace_if_misjudged(module)
+    private.note_silent_updates(module)
     backend = functools.partial(_compile, options=settings)
     if not streams.uses_streams(module):
         return backend(module, example_inputs)
@@ -77,7 +78,7 @@ def _compile(module: GraphModule, inputs: Sequence[Any], options: Options) -> Ca
         first = made.get("inference") or made["forward"]
         if first.calls_pytorch:
             dynamo_guards.guard_library_switches()
-        run = _streamlined(module, inputs, wrapped, made)
+        run = output_views.linked(module, _streamlined(module, inputs, wrapped, made))
         run = model_state.guarded(module, inputs, run, _in_pytorch(module, model_state.STATE_FALLBACK))
         return overlap.guarded(inputs, first.updates, run, _in_pytorch(module, overlap.OVERLAP_FALLBACK))
 

@@ -198,6 +198,31 @@ def test_an_overlap_that_cannot_be_traced(evaluator, alias):
     check_calls(lambda x, y: (x.mul_(2) + 1, y + 1), calls, evaluator, [OVERLAP_FALLBACK])
 
 
+def test_overlapping_arguments_of_no_base_with_dynamic_sizes(evaluator):
+    def run(wrap):
+        x = torch.arange(24.0).reshape(6, 4).clone()
+        result = wrap(lambda x, y: x.mul_(2).sum() + y)(x, x.view(2, 3, 4).detach())
+        return x, result
+
+    torch.testing.assert_close(run(lambda f: compiled(f, dynamic=True)), run(lambda f: f))
+
+
+@pytest.mark.parametrize("first", [lambda y: y, lambda y: y[1:]])
+def test_outputs_that_share_memory_share_their_history(quick_executor, first):
+    def function(x):
+        y = x.t() * 2
+        return first(y), y[:3].t()
+
+    def run(wrap):
+        weight = torch.full((), 3.0, device=quick_executor, requires_grad=True)
+        a, b = wrap(function)(torch.arange(24.0, device=quick_executor).view(4, 6))
+        a.mul_(weight)
+        (b.sum() + weight).backward()
+        return b, weight.grad
+
+    torch.testing.assert_close(run(compiled), run(lambda f: f))
+
+
 def test_a_lazily_conjugated_argument_is_updated(evaluator):
     def calls():
         return [(torch.complex(whole(4), whole(4)).conj(),)]
@@ -290,6 +315,12 @@ def update_through_window(x):
     return x + 1
 
 
+def list_update_through_window(x):
+    window = x.as_strided((12,), (1,))
+    torch._foreach_add_([window], 1)
+    return window * 2
+
+
 def window_on_updated_result(x):
     return (x.t() * 2).cumsum_(0).as_strided((12,), (1,)) + 1
 
@@ -302,6 +333,7 @@ def window_on_updated_result(x):
         (placed_window_after_update, ["whole", "offset", "whole"], 1),
         (update_through_window, ["gaps"], 1),
         (update_through_window, ["offset", "whole"], 0),
+        (list_update_through_window, ["gaps"], 1),
         (window_on_updated_result, ["whole"], 1),
     ],
 )

@@ -51,7 +51,7 @@ def test_a_replay_follows_cudnns_switch_for_tf32(cuda):
     convolve, x = torch.nn.Conv2d(64, 64, 3).to(cuda), torch.randn(8, 64, 32, 32, device=cuda)
     twin = compiled(convolve, mode="reduce-overhead")
     for allowed in (True, False):
-        with torch.no_grad(), setting(torch.backends.cudnn, "allow_tf32", allowed):
+        with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=allowed):
             results, expected = [twin(x) for _ in range(4)], convolve(x)
     close(results, [expected] * 4, rtol=2e-5, atol=2e-5)
 
@@ -67,7 +67,9 @@ def test_tangents_of_forward_mode_are_kept(evaluator, warm):
     twin, x, tangent = compiled(lambda x: (x * x).sum()), torch.randn(5), torch.randn(5)
     if warm:
         twin(x)
-    with counting() as growth, forward_ad.dual_level():
+    with forward_ad.dual_level():
+        with counting() as growth:
+            twin(x)
         result = forward_ad.unpack_dual(twin(forward_ad.make_dual(x, tangent)))
     close(result.tangent, (2 * x * tangent).sum())
     assert growth["fallbacks"] == {FORWARD_MODE_FALLBACK: 1}

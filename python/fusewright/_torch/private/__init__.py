@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch._decomp import get_decompositions as get_decompositions
 from torch._inductor import inductor_prims
-from torch._ops import OpOverload
+from torch._ops import OpOverload, OpOverloadPacket
 from torch._prims_common import suggest_memory_format as suggest_memory_format
-from torch._subclasses import FakeTensor
-from torch.fx import Graph, GraphModule, Node
+from torch._subclasses import FakeTensor as FakeTensor
+from torch.fx import Graph, GraphModule, Node, map_arg
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
@@ -141,6 +141,30 @@ def inner_tensors(tensor: Any) -> list[torch.Tensor]:
         return inner_tensors(torch._C._functorch.get_unwrapped(tensor))
     is_strided = tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_meta)
     return [tensor] if is_strided and torch._C._has_storage(tensor) else []
+
+
+def note_silent_updates(module: GraphModule) -> None:
+    """Shows `was_written` the updates that leave a traced tensor's version as it was.
+
+    Those are the updates of lists, such as `_foreach_add_`, and by operators that a library defines.
+    """
+    for node in (node for graph in graphs_in(module) for node in graph.nodes if node.op == "call_function"):
+        tensors = (x.meta.get("example_value") for x in _silently_updated(node))
+        torch.autograd.graph.increment_version([x for x in tensors if isinstance(x, torch.Tensor)])
+
+
+def _silently_updated(node: Node) -> list[Node]:
+    """Gives the operands that such an operator may change, or more."""
+    target: Any = node.target
+    name = getattr(target, "__name__", "").split(".")[0]
+    if name.startswith(("_foreach_", "_fused_", "_amp_")) and name.endswith("_"):
+        written: list[Node] = []
+        map_arg(node.args[:1] if name.startswith("_foreach_") else node.args, written.append)
+        return written
+    overloads = (
+        [getattr(target, x) for x in target.overloads()] if type(target) is OpOverloadPacket else [target]
+    )
+    return node.all_input_nodes if any(is_mutating(x) and x.namespace != "aten" for x in overloads) else []
 
 
 def was_written(node: Node) -> bool:

@@ -89,6 +89,10 @@ def compile_with_autograd(
         if "does not yet handle" in str(error) and "input mutations" in str(error):
             raise UntraceableOverlap from error
         raise
+    except RuntimeError as error:
+        if "size_bytes_is_heap_allocated_" in str(error):  # from making up a base of symbolic size
+            raise UntraceableOverlap from error
+        raise
 
 
 class _MisplacedOutput(Exception):

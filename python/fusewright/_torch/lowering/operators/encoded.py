@@ -27,7 +27,8 @@ _MOVERS = """clone alias detach lift_fresh_copy view _unsafe_view squeeze unsque
     slice select unbind split split_with_sizes flip repeat roll cat stack slice_scatter select_scatter
     slice_backward select_backward index index_select gather zeros zeros_like new_zeros"""
 # By ATen's name, the names in ir/definition/elementwise.cpp of the functions of complex numbers.
-_FUNCTIONS = {name: name for name in "abs neg exp log sqrt rsqrt reciprocal sin cos tanh".split()}
+# rsqrt stays with PyTorch, which at an infinity gives NaN on a CPU and zero on a GPU.
+_FUNCTIONS = {name: name for name in "abs neg exp log sqrt reciprocal sin cos tanh".split()}
 _FUNCTIONS |= {"mul": "mul", "div": "truediv"}
 _LEAST_E8M0 = 2.0**-127
 _above_least_e8m0 = probe(lambda x: x.to(torch.float8_e8m0fnu), 1.25 * _LEAST_E8M0)

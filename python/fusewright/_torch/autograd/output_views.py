@@ -1,0 +1,59 @@
+"""Tells autograd which of a graph's outputs are views of one tensor.
+
+AOTAutograd does so only for outputs that need a gradient, or are views of an argument. The others would share
+memory but no history, so a later update of one would not reach the gradient of another.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+
+from ..private import FakeTensor, storage_key, view_base
+
+
+def linked(module: GraphModule, compiled: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives a function that takes such outputs of one of Dynamo's graphs again, as views of their base."""
+    families = _families(module)
+    if not families:
+        return compiled
+
+    def run(*inputs: Any) -> list[Any]:
+        outputs = list(compiled(*inputs))
+        for owner, views in families:
+            base = _whole_storage(outputs[views[0]]) if owner is None else outputs[owner]
+            for k in views:
+                outputs[k] = base.as_strided(
+                    outputs[k].shape, outputs[k].stride(), outputs[k].storage_offset()
+                )
+        return outputs
+
+    return run
+
+
+def _families(module: GraphModule) -> list[tuple[int | None, list[int]]]:
+    """Gives, for each base with several outputs, its own position if it is returned, and its views'."""
+    given = {storage_key(x.meta.get("example_value")) for x in module.graph.find_nodes(op="placeholder")}
+    returned: Any = module.graph.output_node().args[0]
+    owners: dict[int, int] = {}
+    views: dict[int, list[int]] = {}
+    for position, node in enumerate(returned):
+        output: Any = node.meta.get("example_value") if isinstance(node, Node) else None
+        if not _is_plain(output) or storage_key(output) in given:
+            continue
+        base = view_base(output)
+        if base is None:
+            owners[id(output)] = position
+        elif _is_plain(base) and base.dtype == output.dtype:
+            views.setdefault(id(base), []).append(position)
+    return [(owners.get(base), found) for base, found in views.items() if base in owners or len(found) > 1]
+
+
+def _is_plain(traced: Any) -> bool:
+    is_strided = type(traced) is FakeTensor and traced.layout == torch.strided
+    return is_strided and not (traced.requires_grad or traced.is_conj() or traced.is_neg())
+
+
+def _whole_storage(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.as_strided((tensor.untyped_storage().nbytes() // tensor.element_size(),), (1,), 0).detach()
