@@ -223,6 +223,22 @@ def test_outputs_that_share_memory_share_their_history(quick_executor, first):
     torch.testing.assert_close(run(compiled), run(lambda f: f))
 
 
+def test_an_output_and_its_detached_twin_keep_their_own_gradients(quick_executor):
+    def function(x):
+        centred = x - x.mean()
+        return centred.detach().mul_(x), centred
+
+    x = torch.tensor([1.0, 2.0, 6.0], device=quick_executor, requires_grad=True)
+    compiled(function)(x * 1)[0].sum().backward()
+    assert x.grad.tolist() == [-2, -1, 3]
+
+
+def test_an_output_and_its_detached_twin_are_two_tensors(quick_executor):
+    y, twin = compiled(lambda x: (y := x * 2, y.detach()))(torch.ones(3, device=quick_executor))
+    twin.unsqueeze_(0).add_(1)
+    assert y.tolist() == [3, 3, 3]
+
+
 def test_a_lazily_conjugated_argument_is_updated(evaluator):
     def calls():
         return [(torch.complex(whole(4), whole(4)).conj(),)]

@@ -38,7 +38,7 @@ def _families(module: GraphModule) -> list[tuple[int | None, list[int]]]:
     returned: Any = module.graph.output_node().args[0]
     owners: dict[int, int] = {}
     views: dict[int, list[int]] = {}
-    for position, node in enumerate(returned):
+    for position, node in enumerate(returned if isinstance(returned, (list, tuple)) else ()):
         output: Any = node.meta.get("example_value") if isinstance(node, Node) else None
         if not _is_plain(output) or storage_key(output) in given:
             continue
