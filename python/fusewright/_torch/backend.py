@@ -80,7 +80,8 @@ def _compile(module: GraphModule, inputs: Sequence[Any], options: Options) -> Ca
             dynamo_guards.guard_library_switches()
         run = output_views.linked(module, _streamlined(module, inputs, wrapped, made))
         run = model_state.guarded(module, inputs, run, _in_pytorch(module, model_state.STATE_FALLBACK))
-        return overlap.guarded(inputs, first.updates, run, _in_pytorch(module, overlap.OVERLAP_FALLBACK))
+        in_pytorch = _in_pytorch(module, overlap.OVERLAP_FALLBACK)
+        return overlap.guarded(inputs, first.updates, "forward" in made, run, in_pytorch)
 
     try:
         return as_strided.guarded(module, build, _in_pytorch(module, as_strided.WINDOW_FALLBACK))

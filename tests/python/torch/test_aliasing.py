@@ -239,6 +239,19 @@ def test_an_output_and_its_detached_twin_are_two_tensors(quick_executor):
     assert y.tolist() == [3, 3, 3]
 
 
+@pytest.mark.parametrize("sharing", [(False, True), (True, False)])
+def test_gradient_of_a_row_beside_updated_rows(evaluator, sharing):
+    def run(wrap):
+        function = wrap(lambda row, rest: rest.mul_(2).sum() + row.sin().sum())
+        x = torch.arange(12.0).view(3, 4).requires_grad_()
+        for shares in sharing:
+            base = x * 1
+            function(base[-1], (base if shares else x * 1)[:-1]).backward()
+        return x.grad
+
+    torch.testing.assert_close(run(compiled), run(lambda f: f))
+
+
 def test_a_lazily_conjugated_argument_is_updated(evaluator):
     def calls():
         return [(torch.complex(whole(4), whole(4)).conj(),)]

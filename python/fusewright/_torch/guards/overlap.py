@@ -21,6 +21,7 @@ OVERLAP_FALLBACK = "graph whose arguments overlap in a new way"
 def guarded(
     example_inputs: Sequence[Any],
     updates: Updates,
+    trains: bool,
     compiled: Callable[..., Any],
     in_pytorch: Callable[..., Any],
 ) -> Callable[..., Any]:
@@ -29,7 +30,12 @@ def guarded(
     if not updates.positions or len(watched) < 2:
         return compiled
     find_overlaps = OverlapFinder(LIBRARY, watched, _address_ranges).find
-    groups = _traced_groups(example_inputs, updates, find_overlaps(tuple(example_inputs)))
+    traced_pairs = find_overlaps(tuple(example_inputs))
+    groups = _traced_groups(example_inputs, updates, traced_pairs)
+    # These are updated after the forward pass has saved its tensors. That gives every other view of their
+    # storage a new version, even one that they do not overlap, and autograd would then refuse it.
+    late = {k for k in updates.positions if trains and example_inputs[k].requires_grad}
+    late -= {k for pair in traced_pairs for k in pair}
     group_of = {k: number for number, group in enumerate(groups) for k in group}
     traced = [places(example_inputs, group) for group in groups]
     # For arguments that are views of no tensor, AOTAutograd makes up a base, and traces it at a wrong size.
@@ -42,6 +48,8 @@ def guarded(
         return is_traced_right and is_known and [places(inputs, group) for group in groups] == traced
 
     def run(*inputs: Any) -> Any:
+        if late and any(not late.isdisjoint(group) for group in storage_groups(inputs)):
+            return in_pytorch(*inputs)
         pairs = find_overlaps(inputs)
         if not (pairs or groups) or is_as_traced(inputs, pairs):
             return compiled(*inputs)
