@@ -11,7 +11,7 @@ from .._stats import count_fallback
 from . import private, rewrites, stage, streams
 from .autograd import output_views, partition, zero_tangents
 from .cache_key import cache_tag
-from .guards import as_strided, model_state, overlap
+from .guards import as_strided, model_state, overlap, reshapes
 from .lowering import operators
 from .lowering.aliases import drop_needless_copies
 from .lowering.inputs import home_device, recompute_host_scalars
@@ -70,6 +70,8 @@ def _compile(module: GraphModule, inputs: Sequence[Any], options: Options) -> Ca
     arguments = zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True)
     if any(private.was_written(node) and x.is_conj() for node, x in arguments):  # tracing drops the flag
         return _in_pytorch(module, CONJUGATE_FALLBACK)
+    if reshapes.is_mistraced(module.graph):
+        return _in_pytorch(module, reshapes.RESHAPE_FALLBACK)
 
     def build() -> Callable[..., Any]:
         tag = cache_tag(module, inputs, options)

@@ -252,6 +252,31 @@ def test_gradient_of_a_row_beside_updated_rows(evaluator, sharing):
     torch.testing.assert_close(run(compiled), run(lambda f: f))
 
 
+@pytest.mark.parametrize("copy", [torch.flatten, torch.Tensor.contiguous, lambda x: x.reshape(4, 2)])
+def test_a_reshape_that_copies_misses_a_later_update(evaluator, copy):
+    def function(x):
+        before = copy(x)
+        x.mul_(2)
+        return before, before + 1, copy(x)
+
+    def run(wrap):
+        base = torch.arange(16.0).view(2, 8).requires_grad_() * 1
+        return wrap(function)(base[:, :4]), base
+
+    torch.testing.assert_close(run(compiled), run(lambda f: f))
+
+
+def test_an_argument_saved_only_for_an_overwritten_value_may_change(evaluator):
+    def run(wrap):
+        x = torch.linspace(-1, 1, 8).requires_grad_()
+        result = wrap(lambda x: (x.sin().copy_(x) * (x + 1)).sum())(x)
+        x.data.add_(1)
+        result.backward()
+        return x.grad
+
+    torch.testing.assert_close(run(compiled), run(lambda f: f))
+
+
 def test_a_lazily_conjugated_argument_is_updated(evaluator):
     def calls():
         return [(torch.complex(whole(4), whole(4)).conj(),)]

@@ -23,6 +23,8 @@ aten = torch.ops.aten
 # In the `meta` of a node that owns exposed memory: its `_Saved`.
 _STABLE = "fusewright_saved_in_eager_mode"
 _WHOLE = "whole"
+# In the place of a tangent: the gradient of a value that was overwritten. What meets only that has no effect.
+_ZERO = frozenset(["zero"])
 _OVERLAPPING_VIEWS = (aten.as_strided.default, aten.unfold.default)
 
 
@@ -122,7 +124,9 @@ def _tangents_served(graph: Graph, reads: Callable[[Node], bool]) -> dict[Node, 
     for node in graph.nodes:
         own = frozenset([node.name]) if node.op == "placeholder" and is_backward(node) else none
         is_data = not is_number(traced(node))
-        upstream[node] = own.union(*(upstream[x] for x in node.all_input_nodes)) if is_data else none
+        found = own.union(*(upstream[x] for x in node.all_input_nodes)) if is_data else none
+        is_zero = found and node.target is aten.zeros_like.default
+        upstream[node] = _ZERO if is_zero else (found - _ZERO or found)
     served: dict[Node, frozenset[str]] = {}
     for node in reversed(graph.nodes):
         users = (user for user in node.users if user.op != "output" and reads(user))
