@@ -11,7 +11,7 @@ bool is_memory(const Graph& graph, NodeId id) {
 }
 
 const Shape& memory_strides(const Graph& graph, NodeId memory) {
-  const Node& node = graph[graph[memory].is<Scatter>() ? graph[memory].operands[0] : memory];
+  const Node& node = graph[buffer_owner(graph, memory)];
   if (node.is<Input>()) return node.as<Input>().strides;
   return node.is<Store>() ? node.as<Store>().strides : node.as<Result>().strides;
 }

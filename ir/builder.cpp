@@ -72,6 +72,7 @@ NodeId Builder::add(Node node) {
     input->position = length(graph_.inputs);
     graph_.inputs.push_back(id);
   }
+  node.origin = origin_;
   graph_.nodes.push_back(std::move(node));
   return id;
 }

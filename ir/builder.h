@@ -89,6 +89,8 @@ class Builder final : public Arithmetic {
 
   // Adds a node with CSE and no other simplification. Its operands must be ids in this graph.
   NodeId add(Node node);
+  // Nodes that are added from now on get this origin.
+  void set_origin(Origin origin) { origin_ = origin; }
   Graph finish() && { return std::move(graph_); }
 
  private:
@@ -96,6 +98,7 @@ class Builder final : public Arithmetic {
   NodeId empty(DType type, const Shape& sizes) { return constant({}, type, sizes); }
 
   Graph graph_;
+  Origin origin_;
   HashIndex shared_;
   std::map<std::pair<Shape, Shape>, Indices> reshapes_;  // a cache, by the old and the new sizes
 };

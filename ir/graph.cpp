@@ -50,11 +50,16 @@ std::string_view failure_of(const Node& node) {
   return node.is<Scatter>() ? node.as<Scatter>().failure : std::string_view();
 }
 
+NodeId buffer_owner(const Graph& graph, NodeId id) {
+  while (graph[id].is<Scatter>()) id = graph[id].operands[0];
+  return id;
+}
+
 std::optional<int> overwritten_input(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
   if (node.is<Store>()) return node.as<Store>().into;
-  if (!node.is<Scatter>() || !graph[node.operands[0]].is<Input>()) return std::nullopt;
-  return graph[node.operands[0]].as<Input>().position;
+  const Node& owner = graph[buffer_owner(graph, id)];
+  return node.is<Scatter>() && owner.is<Input>() ? std::optional(owner.as<Input>().position) : std::nullopt;
 }
 
 bool has_effect(const Graph& graph, NodeId id) {

@@ -63,6 +63,9 @@ struct Cast {
 // index expressions is the position along this node's axis k.
 struct View {
   Indices source;
+  // Set only by the scheduler, on a view that flips one bit of the position along one axis. A kernel may then
+  // take each element from the thread that computed it, and not compute it again.
+  bool is_exchange = false;
   bool operator==(const View&) const = default;
 };
 
@@ -85,7 +88,9 @@ struct Gather {
 
 // Operands: the base, the updates, then int64 index tensors of the updates' shape. The result is the base
 // with update i combined into element target(i); variables are as in Gather, over the updates' axes. It works
-// in place, so the base is a Store with no other user, or an Input.
+// in place, so the base is a Store with no other user. The scheduler also makes scatters that update an input
+// (scheduler/passes/updates.h). Their base is that Input or its last such update, whose other users see the
+// old value, and they may have no index tensors.
 struct Scatter {
   Indices target;
   Shape limits;
@@ -180,11 +185,19 @@ struct Store {
 using Operation = std::variant<Input, Constant, Iota, Map, Cast, View, Concat, Gather, Scatter, Reduce, Scan,
                                Segments, RowSearch, Fold, Random, Opaque, Result, Store>;
 
+// The position, in its Fusion, of the primitive for which a node was first made, or -1. Only reports read it,
+// so it never tells two nodes apart.
+struct Origin {
+  int primitive = -1;
+  bool operator==(const Origin& /*other*/) const { return true; }
+};
+
 struct Node {
   Operation operation;
   DType dtype = DType::Float32;
   Shape shape;
   std::vector<NodeId> operands;
+  Origin origin = {};
 
   template <class Kind>
   bool is() const {
@@ -222,6 +235,8 @@ struct Graph {
 std::optional<NodeId> table_of(const Node& node);
 // The error message of a Gather's or a Scatter's bounds check. Empty for any other node.
 std::string_view failure_of(const Node& node);
+// The node that has the buffer in which this one lies: itself, or the first base of a chain of scatters.
+NodeId buffer_owner(const Graph& graph, NodeId id);
 // The position of the input that the node writes to, if any.
 std::optional<int> overwritten_input(const Graph& graph, NodeId id);
 // Whether the node must run even if no output depends on it.

@@ -22,6 +22,7 @@ Graph rewrite(Graph graph, const Replacement& replace) {
     if (!live[id]) continue;
     Node& node = graph.nodes[id];
     for (NodeId& operand : node.operands) operand = renamed[operand];
+    builder.set_origin(node.origin);
     renamed[id] = replace(builder, id, std::move(node), renamed);
   }
   Graph result = std::move(builder).finish();

@@ -39,17 +39,21 @@ enum class Keeps : uint8_t {
 // tiling/batch_invariance.h).
 enum class Order : uint8_t { Free, Fixed };
 
-// The size of Tile::staged. A kernel's tensors with higher numbers are never staged.
-inline constexpr int kMaxStagedTensors = 64;
+// Bit k stands for tensor k of a kernel. Tensors with higher numbers are always accessed directly.
+using TensorSet = std::bitset<64>;
+inline bool contains(const TensorSet& tensors, int tensor) {
+  return static_cast<size_t>(tensor) < tensors.size() && tensors[tensor];
+}
 
 struct Tile {
   std::vector<Split> splits;  // by dimension; dimension 0 maps to adjacent threads
   int serial = -1;            // the dimension that each thread loops over, or -1
   // Alignment peeling: dimension 0 has a scalar prologue and tail around its aligned vectors.
   bool peels = false;
-  // Bit k: tensor k's accesses go through shared memory where they lack full vectors (tiling/staging.h). If
-  // any bit is set, `rank` and `slot` swap places in Split's formula, so each block has a contiguous range.
-  std::bitset<kMaxStagedTensors> staged;
+  // Their accesses go through shared memory where they lack full vectors (tiling/staging.h). If there are any,
+  // `rank` and `slot` swap places in Split's formula, so each block has a contiguous range.
+  TensorSet staged;
+  TensorSet patched;      // their loads are served from patches where that saves requests (tiling/patches.h)
   bool prefetch = false;  // issues loads early: for the next iteration, or for later passes
   Keeps keeps = Keeps::Loads;
   // Blocks and iterations run from the end of the data, which the previous kernel has just left in L2.
@@ -57,7 +61,6 @@ struct Tile {
   int shared_bytes = 0;
   int resident_blocks = 1;  // per multiprocessor; limits the registers that the compiler may use
 
-  bool stages(int tensor) const { return tensor < kMaxStagedTensors && staged[tensor]; }
   int threads() const;
   int cluster() const;
   int64_t blocks() const;

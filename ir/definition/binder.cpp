@@ -64,6 +64,7 @@ Graph bind(const Fusion& fusion, std::span<const InputFacts> inputs) {
   check_inputs(fusion.inputs_, inputs);
   Binder binder(fusion.inputs_, inputs, fusion.trailing_count_, fusion.primitive_count());
   for (const Primitive& primitive : fusion.primitives_) {
+    binder.builder.set_origin({static_cast<int>(&primitive - fusion.primitives_.data())});
     try {
       binder.visit(primitive);
     } catch (const Error& error) {

@@ -71,11 +71,11 @@ std::vector<Tile> every_combination(const Domain& domain, const VectorRules& rul
 }
 
 // The tensors that have an access without full vectors, which staging could serve.
-std::bitset<kMaxStagedTensors> stageable(const Domain& domain, const VectorChoice& choice) {
-  std::bitset<kMaxStagedTensors> tensors;
+TensorSet stageable(const Domain& domain, const VectorChoice& choice) {
+  TensorSet tensors;
   for (InstructionId id = 0; id < length(choice.patterns); ++id) {
     const int tensor = domain.instructions[id].tensor;
-    if (!choice.patterns[id].contiguous_dims.empty() && tensor < kMaxStagedTensors) tensors.set(tensor);
+    if (!choice.patterns[id].contiguous_dims.empty() && tensor < length(tensors)) tensors.set(tensor);
   }
   return tensors;
 }

@@ -18,7 +18,7 @@ using AccessStrategy = std::variant<Direct, Staging, TreeLayout>;
 inline AccessStrategy plan_access(const Domain& domain, const Tile& tile, const Instruction& access,
                                   const std::vector<ContiguousDim>& contiguous_dims) {
   if (is_segmented(access)) return lay_out_trees(access, tile);
-  if (!tile.stages(access.tensor)) return Direct{};
+  if (!contains(tile.staged, access.tensor)) return Direct{};
   const std::optional<Staging> staging = plan_staging(domain, tile, access, contiguous_dims);
   return staging ? AccessStrategy(*staging) : Direct{};
 }
