@@ -45,10 +45,6 @@ class Collectives {
     Expr carry;           // the total of the earlier slots and steps
     Expr factors;         // recurrence: `a` of each element
   };
-  // h -> factor * h + term
-  struct AffineMap {
-    Expr factor, term;
-  };
 
   const Reduce& reduction_of(const Instruction& value) const;
   Expr new_array(Block& block, std::string_view stem, DType type, const Nest& nest, Scalar initial);
@@ -64,7 +60,6 @@ class Collectives {
   // These are in recurrence.cpp.
   bool spans_threads(const Instruction& recurrence) const;
   Block loops_in_scan_order(const Instruction& recurrence, const Nest& nest, Block body) const;
-  AffineMap current_map(const Expr& maps, const Instruction& recurrence) const;
   Expr current_factor(InstructionId id) const;
   void declare_recurrence(Block& block, InstructionId id);
   void compose_vectors(Block& block, InstructionId id);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "codegen/lowering/collectives.h"
+#include "scheduler/tiling/collectives.h"
 
 namespace fusewright {
 
@@ -17,13 +18,6 @@ Block Collectives::loops_in_scan_order(const Instruction& recurrence, const Nest
   const int dim = std::countr_zero(recurrence.reduced_dims);
   const Levels descending = domain_.runs_in_reverse() ? slot_level(dim) | element_level(dim) : 0;
   return coordinates_.loops(nest, std::move(body), descending);
-}
-
-// An array of maps holds the factors of all vectors, and then their terms.
-Collectives::AffineMap Collectives::current_map(const Expr& maps, const Instruction& recurrence) const {
-  const Nest vectors = vector_nest(recurrence);
-  const Expr vector = coordinates_.iteration(vectors);
-  return {maps[vector], maps[coordinates_.iterations(vectors) + vector]};
 }
 
 Expr Collectives::current_factor(InstructionId id) const {
@@ -40,7 +34,8 @@ void Collectives::declare_recurrence(Block& block, InstructionId id) {
   state.totals = var(registers_.new_name("totals"));
   state.prefixes = var(registers_.new_name("prefixes"));
   for (const Expr& maps : {state.totals, state.prefixes}) {
-    block += register_array(compute_type(value.dtype), maps, 2 * coordinates_.iterations(vector_nest(value)));
+    block += register_array(compute_type(value.dtype), maps,
+                            kWordsPerAffineMap * coordinates_.iterations(vector_nest(value)));
     block += call("fill_identity_maps", {maps});
   }
 }
@@ -49,11 +44,10 @@ void Collectives::compose_vectors(Block& block, InstructionId id) {
   const Instruction& value = domain_.instructions[id];
   if (!spans_threads(value)) return;
   const Register& held = registers_.at(id, Part::Main);
-  const auto [factor, term] = current_map(states_.at(id).totals, value);
-  const Expr a = current_factor(id);
-  const Expr b = registers_.current(held);
-  block += loops_in_scan_order(value, held.nest,
-                               {Assign{factor, factor * a}, Assign{term, call_op(Op::Fma, {a, term, b})}});
+  const Expr vector = coordinates_.iteration(vector_nest(value));
+  block += loops_in_scan_order(
+      value, held.nest,
+      {call("append_step", {states_.at(id).totals, vector, current_factor(id), registers_.current(held)})});
 }
 
 void Collectives::finish_recurrence(Block& block, InstructionId id) {
@@ -62,13 +56,13 @@ void Collectives::finish_recurrence(Block& block, InstructionId id) {
   const Register& held = registers_.at(id, Part::Main);
   Expr h = state.carry[coordinates_.iteration(kept_nest(value))];
   if (spans_threads(value)) {
-    // The state before each vector replaces the term of its prefix.
-    const AffineMap prefix = current_map(state.prefixes, value);
-    const AffineMap total = current_map(state.totals, value);
-    block += loops_in_scan_order(value, vector_nest(value),
-                                 {Assign{prefix.term, call("apply_map", {prefix.factor, prefix.term, h})},
-                                  Assign{h, call("apply_map", {total.factor, total.term, h})}});
-    h = prefix.term;
+    const Nest vectors = vector_nest(value);
+    const Expr vector = coordinates_.iteration(vectors);
+    const Expr before = new_array(block, "before", value.dtype, vectors, {})[vector];
+    block += loops_in_scan_order(value, vectors,
+                                 {Assign{before, call("apply_map", {state.prefixes, vector, h})},
+                                  Assign{h, call("apply_map", {state.totals, vector, h})}});
+    h = before;
   }
   const Expr own = registers_.current(held);
   block += loops_in_scan_order(value, held.nest,

@@ -1,7 +1,6 @@
 #include "scheduler/passes/decompose.h"
 
 #include <algorithm>
-#include <limits>
 #include <map>
 
 #include "ir/rewrite.h"
@@ -55,7 +54,9 @@ bool underfills_device(const Node& node, const Shape& strides, const Device& dev
   const auto [combine, axis, reverse] = node.as<Scan>();
   const int64_t rows = ceil_div(node.elements() / node.shape[axis], strides[axis] == 1 ? 1 : kVectorElements);
   const bool are_few = order == Order::Fixed || 2 * rows * device.max_cluster < device.multiprocessors;
-  return combine != Op::LogAddExp && are_few && node.shape[axis] >= kMinScanPerBlock * device.max_cluster;
+  // A chunk's total must be a plain reduction. A recurrence's product of factors would overflow.
+  return combine != Op::LogAddExp && combine != Op::Fma && are_few &&
+         node.shape[axis] >= kMinScanPerBlock * device.max_cluster;
 }
 
 // A scan's axis, padded and cut into chunks. The new axis after it runs along each chunk.
@@ -80,12 +81,10 @@ class Chunks {
     return b_.slice(b_.reshape(value, padded), axis_, 0, scan_.shape[axis_]);
   }
 
-  // Shifts by one chunk in the scan's direction, which turns an inclusive scan into an exclusive one.
+  // Shifts by one chunk, which turns an inclusive scan into an exclusive one.
   NodeId delayed(NodeId value, Scalar first) {
-    const bool reverse = scan_.as<Scan>().reverse;
     const NodeId edge = filled(b_.shape(value), 1, first);
-    const NodeId rest = b_.slice(value, axis_, reverse ? 1 : 0, sizes_[axis_] - 1);
-    return b_.concat({reverse ? rest : edge, reverse ? edge : rest}, axis_);
+    return b_.concat({edge, b_.slice(value, axis_, 0, sizes_[axis_] - 1)}, axis_);
   }
 
  private:
@@ -102,35 +101,9 @@ class Chunks {
   Shape sizes_;
 };
 
-// Reduces each chunk to an affine map h -> a * h + b, scans those maps, and then runs each chunk again from
-// its true initial state.
-NodeId recurrence_in_chunks(Builder& b, const Node& node) {
-  const auto [combine, axis, reverse] = node.as<Scan>();
-  Chunks chunks(b, node);
-  const NodeId factors = chunks.cut(node.operands[0], Scalar::real(1));
-  const NodeId terms = chunks.cut(node.operands[1], Scalar::real(0));
-  const Shape sizes = b.shape(terms);
-  const int64_t chunk = sizes[axis + 1];
-  const NodeId positions = b.view(b.iota(chunk), sizes, {Index::variable(axis + 1, chunk)});
-  const NodeId is_last =
-      b.map(Op::Eq, {positions, b.constant(Scalar::integer(reverse ? 0 : chunk - 1), DType::Int64, sizes)});
-  const NodeId from_zero = b.recurrence(factors, terms, axis + 1, reverse);
-  const NodeId chunk_terms = b.reduce(
-      Reducer::Sum, b.map(Op::Where, {is_last, from_zero, b.constant_like(from_zero, 0)}), {axis + 1});
-  // Clamped, since an infinite product times a state of zero would give NaN.
-  const double most =
-      node.dtype == DType::Float32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
-  NodeId product = b.reduce(Reducer::Prod, factors, {axis + 1});
-  product = b.map(
-      Op::Max, {b.map(Op::Min, {product, b.constant_like(product, most)}), b.constant_like(product, -most)});
-  const NodeId before = chunks.delayed(b.recurrence(product, chunk_terms, axis, reverse), Scalar::real(0));
-  return chunks.joined(b.recurrence(factors, terms, axis + 1, reverse, before));
-}
-
 // Reduce, then scan: each chunk's own scan is offset by the exclusive scan of the chunks' totals.
 NodeId scan_in_chunks(Builder& b, const Node& node) {
   const auto [combine, axis, reverse] = node.as<Scan>();
-  if (combine == Op::Fma) return recurrence_in_chunks(b, node);
   Chunks chunks(b, node);
   const Scalar identity = identity_of(combine, node.dtype);
   const NodeId cut = chunks.cut(node.operands[0], identity);

@@ -42,7 +42,7 @@ int64_t partial_count(const Instruction& partial_store, const Tile& tile) {
 
 Collective plan_collective(const Instruction& collective, const Tile& tile) {
   Collective result{.values = per_thread(tile, collective.loop_dims & ~collective.reduced_dims)};
-  if (is_recurrence(collective)) result.values *= 2;
+  if (is_recurrence(collective)) result.values *= kWordsPerAffineMap;
   unsigned mask = 0;
   int threads = 1;
   int cluster = 1;

@@ -21,6 +21,8 @@ BINARY(fmod) BINARY(pow) BINARY(atan2) BINARY(hypot) BINARY(copysign) BINARY(nex
 extern "C" double fma(double, double, double);
 extern "C" float ldexpf(float, int);
 extern "C" double ldexp(double, int);
+extern "C" float frexpf(float, int*);
+extern "C" double frexp(double, int*);
 
 DEVICE double rsqrt(double x) { return 1 / sqrt(x); }
 DEVICE float rsqrtf(float x) { return rsqrt(x); }

@@ -70,18 +70,36 @@ def test_every_tile_keeps_the_order_of_time(kernel_executor, tile, reverse):
     assert torch.equal(states.view(torch.int32), executor.execute(inputs)[0].view(torch.int32))
 
 
+INF = float("inf")
+# Steps (a, b) that follow a state of 1. Between them lie steps that change nothing.
+EXTREMES = {
+    "a zero state under a product that overflows": [(0, 0), (1e30, 0), (1e30, 0), (1e30, 3)],
+    "a tiny state under a product that overflows": [(1e-35, 0), (1e30, 0), (1e30, 0)],
+    "a huge state under a product that underflows": [(1e35, 0), (1e-30, 0), (1e-30, 0), (1e25, 0)],
+    "an infinite state under a product that underflows": [(1, INF), (1e-30, 0), (-1e-30, 0), (1e-30, 1)],
+    "an infinite state times zero": [(1, INF), (0, 1)],
+    "an infinite factor": [(1, -3), (INF, 1), (-0.5, 1), (-INF, 0)],
+    "an infinite factor on a zero state": [(2, -2), (INF, 1)],
+    "an infinite factor, then an infinite term of its sign": [(1, -3), (INF, 0), (1, -INF)],
+    "an infinite factor, then an infinite term of the other sign": [(1, -3), (INF, 0), (1, INF)],
+}
+
+
 @each_direction
-def test_one_long_row_is_cut_into_chunks_and_a_zero_state_survives_growth(kernel_executor, reverse):
-    a, b = slow_factors(140_001), normal(140_001)
-    a[:20_000], b[:20_000] = 2, 0  # the product of these factors overflows
-    a, b = (a.flip(0), b.flip(0)) if reverse else (a, b)
-    case = Case((), lambda f, a, b: [f.recurrence(a, b, 0, None, reverse)], lambda: [a, b], target="sm_80")
+@pytest.mark.parametrize("tile", ["a warp", "a block", "a cluster"])
+def test_extreme_factors_give_what_a_loop_gives(kernel_executor, tile, reverse):
+    words, helper, (_, steps), _ = TILES[tile]
+    rows = [(extreme, gap) for extreme in EXTREMES.values() for gap in (1, 3, steps // 5)]
+    a, b = torch.ones(len(rows), steps), torch.zeros(len(rows), steps)
+    for row, (extreme, gap) in enumerate(rows):
+        for k, step in enumerate(extreme):
+            a[row, 3 + k * gap], b[row, 3 + k * gap] = step
+    a, b = (a.flip(1), b.flip(1)) if reverse else (a, b)
+    case = Case(words, lambda f, a, b: [f.recurrence(a, b, 1, 1.0, reverse)], lambda: [a, b], helper)
     inputs = case.inputs(torch.float32, kernel_executor)
-    executor = case.executor(inputs)
-    assert len(executor.plan(inputs).kernels) > 1
-    expected = executor.reference([a, b])[0].float()
-    assert expected.isfinite().all()
-    torch.testing.assert_close(executor.execute(inputs)[0].cpu(), expected, rtol=1e-4, atol=2e-4)
+    (states,) = case.executor(inputs).execute(inputs)
+    expected = stepwise(a, b, 1, 1.0, reverse).float()
+    torch.testing.assert_close(states.cpu(), expected, rtol=1e-5, atol=0, equal_nan=True)
 
 
 @each_direction
