@@ -15,7 +15,6 @@ scheduler_library = static_library(
     'domain/lower_graph.cpp',
     'domain/online_reductions.cpp',
     'domain/quotients.cpp',
-    'domain/rotations.cpp',
     'fusion/cut_points.cpp',
     'fusion/group_graph.cpp',
     'fusion/horizontal.cpp',

@@ -9,7 +9,6 @@
 #include "scheduler/domain/instruction_builder.h"
 #include "scheduler/domain/online_reductions.h"
 #include "scheduler/domain/quotients.h"
-#include "scheduler/domain/rotations.h"
 
 namespace fusewright {
 namespace {
@@ -147,15 +146,6 @@ class GraphLowering {
 
   InstructionId concatenate(const Node& node, const Indices& at, const Guard& guard) {
     const int axis = node.as<Concat>().axis;
-    if (const std::optional<Rotation> rotation = find_rotation(graph_, node)) {
-      const InstructionId source = value_at(rotation->source, substitute(rotation->at, at), guard);
-      std::vector<InstructionId> operands = {is_negative(at[axis] - node.shape[axis] / 2)};
-      for (const std::vector<NodeId>& ops : rotation->ops) {
-        InstructionId& value = operands.emplace_back(source);
-        for (const NodeId op : ops) value = elementwise(graph_[op], {value});
-      }
-      return builder_.map(Op::Where, operands);
-    }
     InstructionId selected = kNoInstruction;
     int64_t start = 0;
     for (const NodeId operand : node.operands) {
