@@ -31,7 +31,7 @@ class Boundary:
         """Whether a call can go straight to the executor."""
         return self._trailing_count == 0
 
-    def value_input(self, position: int, dtype: DType, *, is_tensor: bool) -> _core.Value:
+    def value_input(self, position: int, dtype: DType, is_tensor: bool) -> _core.Value:
         """Adds a number, or a host tensor of rank 0. Kernels take a complex one as two parameters."""
         f, part = self._fusion, dtype.real_type
         real = f.host_tensor_input(part) if is_tensor else f.number_input(part)

@@ -31,18 +31,16 @@ class FusionDefinition:
     """
 
     def __init__(self, *, autotune: bool = False, batch_invariant: bool = False) -> None:
-        for name, value in {"autotune": autotune, "batch_invariant": batch_invariant}.items():
+        self._options: dict[str, Any] = {"autotune": autotune, "batch_invariant": batch_invariant}
+        for name, value in self._options.items():
             if not isinstance(value, bool):
                 raise TypeError(f"{name} must be a bool, but is {value!r}")
-        self._autotune = autotune
-        self._batch_invariant = batch_invariant
-        self._recording = Recording()
-        self._executor: _core.Executor | None = None
-        self._variants: dict[tuple[bool, bool], _core.Executor] = {}
-        self.ops = Operations(self._recording)
+        # Once the fusion is complete: by whether it is deterministic, and whether it is being captured.
+        self._executors: dict[tuple[bool, bool], _core.Executor] | None = None
+        self._start_recording()
 
     def __enter__(self) -> FusionDefinition:
-        if self._executor is not None:
+        if self._executors is not None:
             raise RuntimeError("a fusion that has been run or planned cannot change; define a new one")
         self._recording.is_open = True
         return self
@@ -109,12 +107,8 @@ class FusionDefinition:
         if call.flag("is_cpu", is_cpu) and sizes:
             call.reject("shape", "empty with is_cpu", shape, ValueError)
         if is_cpu:
-            return self._value_input(call, element, is_tensor=True)
+            return call.value_input(element, is_tensor=True)
         return call.input(call.fusion.tensor_input(element, sizes))
-
-    def _value_input(self, call: Call, dtype: _core.DType, *, is_tensor: bool) -> Value:
-        recording = self._recording
-        return call.input(recording.boundary.value_input(recording.input_count, dtype, is_tensor=is_tensor))
 
     def _tensor_like(
         self,
@@ -130,7 +124,10 @@ class FusionDefinition:
             call.reject("sizes", "0 or more each", sizes, ValueError)
         if len(call.integers("strides", strides)) != len(example):
             call.reject("strides", f"as many as the {len(example)} sizes", strides, ValueError)
-        return self._tensor_of_shape(_declared_shape(call, example, static_sizes), False, dtype, is_cpu)
+        is_static = call.flag("static_sizes", static_sizes)
+        return self._tensor_of_shape(
+            [n if is_static or n == 1 else -1 for n in example], False, dtype, is_cpu
+        )
 
     def from_pytorch(self, tensor: Any, static_sizes: bool = False) -> Value:
         """Adds an input like this PyTorch tensor or NumPy array, as `define_tensor(sizes, strides)` does.
@@ -146,9 +143,7 @@ class FusionDefinition:
             call.reject("the tensor's dtype", f"one of {', '.join(supported)}", name)
         sizes = [int(size) for size in tensor.shape]
         is_cpu = not sizes and str(getattr(tensor, "device", "cpu")) == "cpu"
-        return self._tensor_of_shape(
-            _declared_shape(call, sizes, static_sizes), False, supported[name], is_cpu
-        )
+        return self._tensor_like(sizes, [1] * len(sizes), supported[name], static_sizes, is_cpu)
 
     def define_scalar(self, value: complex | DataType | None = None, dtype: DataType | None = None) -> Value:
         """Adds a constant or, without a value, an input that takes a Python number.
@@ -161,7 +156,7 @@ class FusionDefinition:
         if dtype is DataType.Null:
             dtype = None
         if value is None:
-            return self._value_input(call, call.dtype("dtype", dtype or DataType.Double), is_tensor=False)
+            return call.value_input(call.dtype("dtype", dtype or DataType.Double), is_tensor=False)
         if not isinstance(value, numbers.Complex):
             call.reject("value", "a bool, an int, a float or a complex", value)
         call.keep("value", value)
@@ -244,49 +239,36 @@ class FusionDefinition:
     def _call(self, name: str) -> Call:
         return Call(self._recording, name, owner="fd")
 
-    def _make_executor(self) -> _core.Executor:
-        return self._new_executor(deterministic=False)
+    def _start_recording(self) -> None:
+        self._recording = Recording()
+        self.ops = Operations(self._recording)
 
-    def _new_executor(self, *, deterministic: bool, captured: bool = False) -> _core.Executor:
-        fusion = self._recording.fusion
-        if captured:  # a CUDA graph would keep a seed that came by value
-            fusion = fusion.reading_from_memory(
-                self._recording.boundary.seed_position(self._recording.input_count)
-            )
-        return _core.Executor(
-            fusion,
-            autotune=self._autotune,
-            deterministic=deterministic,
-            batch_invariant=self._batch_invariant,
-            callees=self._recording.callees,
-        )
+    def _executor_table(self) -> dict[tuple[bool, bool], _core.Executor]:
+        return {}
 
     def _complete(self, *, captured: bool = False) -> _core.Executor:
-        fusion = self._recording.fusion
-        if self._executor is None:
+        recording, fusion = self._recording, self._recording.fusion
+        if self._executors is None:
             if fusion.output_count == 0 and not fusion.written_inputs:
                 raise NotImplementedError("the fusion has no output; add one with add_output")
-            self._executor = self._make_executor()
-            self._recording.is_open = False
+            self._executors, recording.is_open = self._executor_table(), False
             # Later calls go straight to C++, unless `execute` is a subclass's or has work of its own.
-            has_work = fusion.scatters or not self._recording.boundary.is_plain
+            has_work = fusion.scatters or not recording.boundary.is_plain
             if type(self).execute is FusionDefinition.execute and not has_work:
-                vars(self).setdefault("execute", self._executor.execute)
-        variant = (fusion.scatters and _wants_determinism(), captured)
-        if not any(variant):
-            return self._executor
-        if variant not in self._variants:
-            self._variants[variant] = self._new_executor(deterministic=variant[0], captured=captured)
-        return self._variants[variant]
+                vars(self).setdefault("execute", self._complete().execute)
+        deterministic = fusion.scatters and _wants_determinism()
+        if (deterministic, captured) not in self._executors:
+            if captured:  # a CUDA graph would keep a seed that came by value
+                fusion = fusion.reading_from_memory(recording.boundary.seed_position(recording.input_count))
+            self._executors[deterministic, captured] = _core.Executor(
+                fusion, deterministic=deterministic, callees=recording.callees, **self._options
+            )
+        return self._executors[deterministic, captured]
 
 
 def _wants_determinism() -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and bool(torch.are_deterministic_algorithms_enabled())
-
-
-def _declared_shape(call: Call, sizes: list[int], static_sizes: bool) -> list[int]:
-    return sizes if call.flag("static_sizes", static_sizes) else [1 if size == 1 else -1 for size in sizes]
 
 
 def _check_contiguity(call: Call, contiguity: object, rank: int) -> None:

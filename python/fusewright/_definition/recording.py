@@ -1,7 +1,6 @@
 """Checks the arguments of each call of the definition API, and keeps the call as a line of a script."""
 
 import contextlib
-import inspect
 import math
 import numbers
 import warnings
@@ -9,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeVar
 
 from .. import _core
+from .._callers import caller
 from .._datatype import CORE_TYPES, DataType
 from .boundary import Boundary, unsigned_bits
 from .handles import Scalar, Tensor, Value
@@ -17,18 +17,6 @@ _T = TypeVar("_T")
 _Operand = TypeVar("_Operand", bound=_core.Value | float)
 _AXIS_LIMIT = 2**31
 _INTEGER_LIMIT = 2**63
-
-_SCRIPT = """\
-from fusewright import DataType, FusionDefinition
-
-
-def nvfuser_fusion(fd: FusionDefinition) -> None:
-    {body}
-
-
-with FusionDefinition() as fd:
-    nvfuser_fusion(fd)
-"""
 
 
 def source_of(argument: object) -> str:
@@ -64,9 +52,16 @@ class Recording:
         self.boundary = Boundary(self.fusion)
         self._handle_count = 0
 
-    def script(self) -> str:
+    def function(self, name: str) -> str:
+        """Gives the source of a function that records an equal fusion."""
+        return (
+            f"def {name}(fd: FusionDefinition) -> None:\n    " + ("\n    ".join(self.lines) or "pass") + "\n"
+        )
+
+    def script(self, module: str = "fusewright", name: str = "nvfuser_fusion") -> str:
         """Gives a program that defines an equal fusion."""
-        return _SCRIPT.format(body="\n    ".join(self.lines) or "pass")
+        imports = f"from {module} import DataType, FusionDefinition"
+        return f"{imports}\n\n\n{self.function(name)}\n\nwith FusionDefinition() as fd:\n    {name}(fd)\n"
 
     def handle(self, value: _core.Value) -> Value:
         """Names a value that has just been made."""
@@ -161,10 +156,8 @@ class Call:
         keeps_all = dtype is None or dtype.is_complex or dtype == _core.DType.bool
         if keeps_all or not isinstance(x, _core.Value) or not x.dtype.is_complex:
             return x
-        frame, level = inspect.currentframe(), 1
-        while frame is not None and frame.f_globals.get("__name__", "").startswith("fusewright."):
-            frame, level = frame.f_back, level + 1
-        warnings.warn(f"{self._name}: a cast to a real type discards the imaginary part", stacklevel=level)
+        problem = f"{self._name}: a cast to a real type discards the imaginary part"
+        warnings.warn_explicit(problem, UserWarning, *caller())
         return self.fusion.map("real_part", [x])
 
     def size(self, name: str, given: object) -> _core.Value | int:
@@ -213,6 +206,14 @@ class Call:
         """Takes a list of bools."""
         return self._each(name, given, self.flag)
 
+    def choice(self, name: str, given: object, known: Sequence[str]) -> str:
+        """Takes one of some words."""
+        if not isinstance(given, str) or given not in known:
+            error = ValueError if isinstance(given, str) else TypeError
+            self.reject(name, f"one of {', '.join(map(repr, known))}", given, error)
+        self.keep(name, given)
+        return given
+
     def dtype(self, name: str, given: object) -> _core.DType:
         """Takes a DataType."""
         if not isinstance(given, DataType):
@@ -240,6 +241,10 @@ class Call:
         """Ends a call that adds an input."""
         self._recording.input_count += 1
         return self.result(value)
+
+    def value_input(self, dtype: _core.DType, *, is_tensor: bool) -> Value:
+        """Ends a call that adds an input which kernels take by value."""
+        return self.input(self._recording.boundary.value_input(self._recording.input_count, dtype, is_tensor))
 
     def result(self, value: _core.Value) -> Value:
         """Ends a call that gives one value."""

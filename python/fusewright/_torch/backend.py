@@ -7,11 +7,10 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from .._stats import count_fallback
 from . import private, rewrites, stage, streams
 from .autograd import output_views, partition, zero_tangents
 from .cache_key import cache_tag
-from .guards import as_strided, model_state, overlap, reshapes
+from .guards import Mistraced, as_strided, guarded, model_state, overlap, reshapes
 from .lowering import operators
 from .lowering.aliases import drop_needless_copies
 from .lowering.inputs import home_device, recompute_host_scalars
@@ -30,7 +29,6 @@ from .rewrites import attention_masks
 
 FORWARD_MODE_FALLBACK = "graph under forward-mode differentiation"
 CONJUGATE_FALLBACK = "graph that updates a lazily conjugated argument"
-SPLIT_FALLBACK = "graph that returns a split of an updated argument"
 STREAM_FALLBACK = "graph with streams and a torch.func transform"
 _PLAIN_INPUTS = (torch.Tensor, torch.nn.Parameter, torch.SymInt, int)
 
@@ -54,11 +52,7 @@ def compile_graph(
 
 
 def _in_pytorch(function: Callable[..., Any], reason: str) -> Callable[..., Any]:
-    def run(*inputs: Any) -> Any:
-        count_fallback(reason)
-        return function(*inputs)
-
-    return run
+    return guarded(function, function, {reason: lambda _: True})
 
 
 def _compile(module: GraphModule, inputs: Sequence[Any], options: Options) -> Callable[..., Any]:
@@ -72,25 +66,18 @@ def _compile(module: GraphModule, inputs: Sequence[Any], options: Options) -> Ca
         return _in_pytorch(module, CONJUGATE_FALLBACK)
     if reshapes.is_mistraced(module.graph):
         return _in_pytorch(module, reshapes.RESHAPE_FALLBACK)
-
-    def build() -> Callable[..., Any]:
-        tag = cache_tag(module, inputs, options)
-        with aot_cache.caching(tag), stage.collecting() as made:
-            wrapped = trace(module, inputs, lambda graph: stage.Pass(graph, options), options)
-        first = made.get("inference") or made["forward"]
-        if first.calls_pytorch:
-            dynamo_guards.guard_library_switches()
-        run = output_views.linked(module, _streamlined(module, inputs, wrapped, made))
-        run = model_state.guarded(module, inputs, run, _in_pytorch(module, model_state.STATE_FALLBACK))
-        in_pytorch = _in_pytorch(module, overlap.OVERLAP_FALLBACK)
-        return overlap.guarded(inputs, first.updates, "forward" in made, run, in_pytorch)
-
     try:
-        return as_strided.guarded(module, build, _in_pytorch(module, as_strided.WINDOW_FALLBACK))
-    except aot_tracing.LostAlias:
-        return _in_pytorch(module, SPLIT_FALLBACK)
-    except aot_tracing.UntraceableOverlap:
-        return _in_pytorch(module, overlap.OVERLAP_FALLBACK)
+        checks = {as_strided.WINDOW_FALLBACK: as_strided.check_for(module.graph)}
+        with aot_cache.caching(cache_tag(module, inputs, options)), stage.collecting() as made:
+            wrapped = trace(module, inputs, lambda graph: stage.Pass(graph, options), options)
+    except Mistraced as fallback:
+        return _in_pytorch(module, str(fallback))
+    first = made.get("inference") or made["forward"]
+    if first.calls_pytorch:
+        dynamo_guards.guard_library_switches()
+    checks[aot_tracing.OVERLAP_FALLBACK] = overlap.check_for(inputs, first.updates, "forward" in made)
+    run = output_views.linked(module, _streamlined(module, inputs, wrapped, made))
+    return guarded(model_state.guarded(run, module, inputs), module, checks)
 
 
 def _streamlined(

@@ -1,5 +1,6 @@
-"""Reads what tracing noted on the nodes of an ATen graph."""
+"""Reads what tracing noted on the nodes of an ATen graph, or of one of Dynamo's."""
 
+import operator
 from typing import Any, TypeAlias
 
 import torch
@@ -12,6 +13,22 @@ Node: TypeAlias = Any
 def traced(node: Node) -> Any:
     """Gives a node's fake tensor, its number, or a sequence of those."""
     return node.meta.get("val")
+
+
+def example(node: Node) -> Any:
+    """As `traced`, in one of Dynamo's graphs."""
+    return node.meta.get("example_value")
+
+
+def attribute(node: Node) -> Any:
+    """Gives the constant or the nested module that a `get_attr` node stands for."""
+    return operator.attrgetter(node.target)(node.graph.owning_module)
+
+
+def called_name(node: Node) -> str:
+    """Gives the name of the function, method or operator that a node calls, without an overload's."""
+    name = getattr(node.target, "__name__", node.target) if node.op.startswith("call_") else ""
+    return str(name).partition(".")[0]
 
 
 def results_of(node: Node) -> list[Any]:

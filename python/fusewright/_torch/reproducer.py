@@ -1,6 +1,5 @@
 """The error for a fault of our own, with a script that repeats it."""
 
-import operator
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -10,11 +9,11 @@ from torch.fx import GraphModule
 
 from .._core import InternalError
 from .lowering.symbols import SYMBOLIC, is_number, is_symbolic
+from .nodes import attribute
 from .private import hint
 
 _PROLOGUE = """\
 import math
-import operator
 from math import inf, nan
 
 import torch
@@ -32,7 +31,7 @@ def tensor(sizes, strides, offset, dtype, place):
 
 def fault(error: Exception, module: GraphModule, inputs: Sequence[object]) -> InternalError:
     """Gives the error to raise. Its attribute `script` has the script alone."""
-    script = reproducing_script(module, inputs)
+    script = _script(module, inputs)
     result = InternalError(
         f"{type(error).__name__}: {error}\n\n"
         f"This is a fault in Fusewright. Please report it, with this script:\n\n{script}"
@@ -41,7 +40,7 @@ def fault(error: Exception, module: GraphModule, inputs: Sequence[object]) -> In
     return result
 
 
-def reproducing_script(module: GraphModule, inputs: Sequence[object]) -> str:
+def _script(module: GraphModule, inputs: Sequence[object]) -> str:
     """Writes a script that compiles the graph, for inputs laid out like these, or else as traced."""
     traced = [node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")]
     dynamic = any(isinstance(x, SYMBOLIC) or (_is_strided(x) and is_symbolic(x)) for x in traced)
@@ -52,12 +51,11 @@ def reproducing_script(module: GraphModule, inputs: Sequence[object]) -> str:
 
 def _class_text(name: str, module: GraphModule) -> str:
     members = []
-    for attribute in dict.fromkeys(node.target for node in module.graph.find_nodes(op="get_attr")):
-        value = operator.attrgetter(attribute)(module)
+    for member, value in {x.target: attribute(x) for x in module.graph.find_nodes(op="get_attr")}.items():
         if isinstance(value, GraphModule):
-            members.append(f"{_class_text(attribute, value)}\n{attribute} = {attribute}()\n")
+            members.append(f"{_class_text(member, value)}\n{member} = {member}()\n")
         else:
-            members.append(f"{attribute} = {_expression(value)}\n")
+            members.append(f"{member} = {_expression(value)}\n")
     members.append(module.graph.python_code("self").src.strip() + "\n")
     return f"class {name}(torch.nn.Module):\n" + textwrap.indent("\n".join(members), "    ")
 

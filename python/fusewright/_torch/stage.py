@@ -2,7 +2,7 @@
 
 import contextlib
 import contextvars
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -15,7 +15,7 @@ from .lowering.compiled import CompiledGraph
 from .lowering.inputs import home_device
 from .options import Options
 from .private import cuda
-from .private.aot_cache import Cacheable, Stage, has_foreign_hooks, stage_of, without_autocast
+from .private.aot_cache import OutputCode, Stage, has_foreign_hooks, outside_autograd, stage_of
 from .private.aot_tracing import Updates
 from .private.cuda import Boxed
 from .private.pickling import freeze, thaw
@@ -34,7 +34,7 @@ def collecting() -> Iterator[dict[str, "Pass"]]:
         _collected.reset(token)
 
 
-class Pass(Cacheable):
+class Pass(OutputCode):
     """A backward pass is translated when it first runs, and any other at once."""
 
     _run: Boxed | None
@@ -42,10 +42,7 @@ class Pass(Cacheable):
     _donated: tuple[int, ...]
 
     def __init__(self, module: GraphModule, options: Options) -> None:
-        super().__init__()
-        self._stage: Stage = stage_of(module)
-        self._options = options
-        self._start(module)
+        self._start(module, stage_of(module), options)
 
     def __call__(self, inputs: Any) -> Any:
         """Runs the graph, and empties the list."""
@@ -65,14 +62,17 @@ class Pass(Cacheable):
         """Whether a forward or inference pass leaves any operator to PyTorch."""
         return bool(self._graph.fallbacks)
 
-    def saved(self) -> Any:
-        """Gives what the cache keeps."""
-        return self._stage, self._options, freeze(self._module)
+    def prepare_for_serialization(self) -> None:
+        """AOTAutograd's cache calls this on a copy, and then pickles that."""
+        self.__dict__ = {"_saved": (freeze(self._module), self._stage, self._options)}
 
-    def restore(self, saved: Any) -> None:
-        """Takes it back, perhaps in another process."""
-        self._stage, self._options, frozen = saved
-        self._start(thaw(frozen))
+    def post_compile(self, *_: Any, **__: Any) -> None:
+        """AOTAutograd calls this on what it has loaded, perhaps in another process."""
+        frozen, stage, options = vars(self).pop("_saved")
+        self._start(thaw(frozen), stage, options)
+
+    def set_triton_bundle(self, triton_bundle: Any) -> None:
+        """There is none."""
 
     def unwrapped(self, input_count: int) -> Callable[..., Any] | None:
         """Gives a function of Dynamo's inputs that skips AOTAutograd's wrappers, if they would do little."""
@@ -80,11 +80,13 @@ class Pass(Cacheable):
         if versioned is None or run is None or input_count != len(self._placeholders()):
             return None
         if versioned or self._graph.calls_pytorch or self._replayer is not None:
-            return _outside_autograd(run, versioned)
+            return outside_autograd(run, versioned)
         return self._graph.unboxed()
 
-    def _start(self, module: GraphModule) -> None:
-        self._module = module
+    def _start(self, module: GraphModule, stage: Stage, options: Options) -> None:
+        super().__init__()
+        self._boxed_call = True
+        self._module, self._stage, self._options = module, stage, options
         self._run = None
         self._donated = self._stage.donated
         # Read now, since a backward pass is translated later.
@@ -142,17 +144,3 @@ class Pass(Cacheable):
 
     def _placeholders(self) -> list[Node]:
         return list(self._module.graph.find_nodes(op="placeholder"))
-
-
-def _outside_autograd(run: Boxed, versioned: Sequence[int]) -> Callable[..., Any]:
-    run = without_autocast(run)
-
-    def call(*inputs: Any) -> Any:
-        if versioned:
-            torch.autograd.graph.increment_version([inputs[k] for k in versioned])
-        if not torch.is_grad_enabled():
-            return run(list(inputs))
-        with torch.no_grad():
-            return run(list(inputs))
-
-    return call

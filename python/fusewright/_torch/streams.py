@@ -6,13 +6,15 @@ Each section between two of those is compiled alone, and runs on the stream that
 
 import contextlib
 import itertools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node, map_arg
 from torch.fx.node import map_aggregate
 
+from .nodes import attribute, example
+from .private import graphs_in
 from .private.dynamo_streams import (
     chosen_stream,
     is_handle,
@@ -25,17 +27,10 @@ from .private.dynamo_streams import (
 Compiler = Callable[[GraphModule], Callable[..., Any]]
 
 
-class _Section(NamedTuple):
-    run: Callable[..., Sequence[Any]]
-    operands: list[Node]
-    results: list[Node]
-    stream: int | None
-
-
 def uses_streams(module: GraphModule) -> bool:
     """Tells one of Dynamo's graphs that chooses a stream or orders streams, perhaps in a nested graph."""
-    graphs = (part.graph for part in module.modules() if isinstance(part, GraphModule))
-    return any(orders_streams(node) or chosen_stream(node) is not None for g in graphs for node in g.nodes)
+    nodes = (node for graph in graphs_in(module) for node in graph.nodes)
+    return any(orders_streams(node) or chosen_stream(node) is not None for node in nodes)
 
 
 def in_sections(module: GraphModule, compiler: Compiler) -> Callable[..., Any]:
@@ -43,11 +38,11 @@ def in_sections(module: GraphModule, compiler: Compiler) -> Callable[..., Any]:
     graph = module.graph
     placeholders, returned = list(graph.find_nodes(op="placeholder")), graph.output_node().args[0]
     nodes = [node for node in graph.nodes if node.op not in ("placeholder", "get_attr", "output")]
-    runs = itertools.groupby(nodes, lambda node: (_is_fusable(module, node), chosen_stream(node)))
+    runs = itertools.groupby(nodes, lambda node: (_is_fusable(node), chosen_stream(node)))
     sections = [
         _section(module, list(run), stream, compiler if fuses else None) for (fuses, stream), run in runs
     ]
-    constants = {node: _attribute(module, node) for node in graph.find_nodes(op="get_attr")}
+    constants = {node: attribute(node) for node in graph.find_nodes(op="get_attr")}
 
     @with_cuda_streams()
     def run(*inputs: Any) -> Any:
@@ -61,19 +56,14 @@ def in_sections(module: GraphModule, compiler: Compiler) -> Callable[..., Any]:
     return run
 
 
-def _attribute(module: GraphModule, node: Node) -> Any:
-    return torch.fx.Interpreter(module).fetch_attr(str(node.target))
-
-
-def _is_fusable(module: GraphModule, node: Node) -> bool:
-    bodies = (_attribute(module, source) for source in node.all_input_nodes if source.op == "get_attr")
+def _is_fusable(node: Node) -> bool:
+    bodies = (attribute(source) for source in node.all_input_nodes if source.op == "get_attr")
     has_streams_inside = any(isinstance(body, GraphModule) and uses_streams(body) for body in bodies)
     return not (orders_streams(node) or is_handle(node) or sets_context(node) or has_streams_inside)
 
 
-def _section(
-    module: GraphModule, nodes: list[Node], stream: int | None, compiler: Compiler | None
-) -> _Section:
+def _section(module: GraphModule, nodes: list[Node], stream: int | None, compiler: Compiler | None) -> Any:
+    """Gives the function for these nodes, its operands, its results, and the stream to run it on."""
     inside = set(nodes)
     sources = dict.fromkeys(x for node in nodes for x in node.all_input_nodes if x not in inside)
     operands = [node for node in sources if node.op != "get_attr"]
@@ -86,8 +76,6 @@ def _section(
     graph.output(tuple(copies[node] for node in results))
     section = GraphModule(module, graph)
     traced: list[Any] = []
-    map_aggregate([node.meta.get("example_value") for node in (*operands, *nodes)], traced.append)
+    map_aggregate([example(node) for node in (*operands, *nodes)], traced.append)
     is_on_gpu = any(torch.is_tensor(x) and x.is_cuda for x in traced)
-    return _Section(
-        compiler(section) if compiler else section, operands, results, stream if is_on_gpu else None
-    )
+    return compiler(section) if compiler else section, operands, results, stream if is_on_gpu else None

@@ -18,7 +18,7 @@ _MAX_FUSIONS = 16384
 class _Entry:
     id: int
     lines: tuple[str, ...]  # the script from which `FusionDefinition(id)` rebuilds it
-    executor: _core.Executor | None = None
+    executors: dict[Any, _core.Executor] = dataclasses.field(default_factory=dict)
 
 
 class LRUCache:

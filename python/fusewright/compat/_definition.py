@@ -31,8 +31,6 @@ class FusionDefinition(_Base):
 
     def __init__(self, id: int | None = None, max_length: int = 1024) -> None:
         super().__init__()
-        self._recording = Recording()
-        self.ops = Operations(self._recording)
         self._last_inputs: list[Any] | None = None
         self._saved_inputs: list[Any] | None = None
         self._debug_output: str | None = None
@@ -46,8 +44,7 @@ class FusionDefinition(_Base):
             self.id()  # numbers definitions in the order in which they end
 
     def __repr__(self) -> str:
-        body = "\n    ".join(self._recording.lines) or "pass"
-        return f"def {self._function_name()}(fd: FusionDefinition) -> None:\n    {body}\n"
+        return self._recording.function(self._function_name())
 
     def definition(self) -> None:
         """A subclass defines the fusion here. It is called at the first use."""
@@ -195,9 +192,9 @@ class FusionDefinition(_Base):
             print(self.repro_script_for(inputs))
         if "torch" not in sys.modules and not any(getattr(x, "ndim", 0) for x in inputs):
             _import_torch_for_gpu()
-        with _profiling.measured() if options.get("profile") else contextlib.nullcontext() as profile:
+        with _profiling.PythonProfiler() if options.get("profile") else contextlib.nullcontext() as profiler:
             outputs = run(inputs, **options)
-        self._last_inputs, self._profile = described, profile or self._profile
+        self._last_inputs, self._profile = described, profiler.profile if profiler else self._profile
         self._debug_output = str(self._last_plan()) if options.get("capture_debug_output") else None
         return outputs
 
@@ -216,15 +213,16 @@ class FusionDefinition(_Base):
         _checks.check_strides(self._call("define_tensor"), strides)
         return super()._tensor_like(sizes, strides, *args, **kwargs)
 
+    def _start_recording(self) -> None:
+        self._recording = Recording()
+        self.ops = Operations(self._recording)
+
     def _function_name(self) -> str:
         return "nvfuser_fusion"
 
     def _script(self) -> str:
         self._define()
-        return (
-            f"import torch\nfrom {self._module_name} import DataType, FusionDefinition\n\n\n{self!r}\n\n"
-            f"with FusionDefinition() as fd:\n    {self._function_name()}(fd)\n"
-        )
+        return "import torch\n" + self._recording.script(self._module_name, self._function_name())
 
     def _plan_like(self, described: Sequence[Any]) -> _core.Plan:
         inputs = _debugging.stand_ins(described)
@@ -244,24 +242,19 @@ class FusionDefinition(_Base):
             with self:
                 self.definition()
         except BaseException:
-            # Half a definition must not run at the next call.
-            self._recording = Recording()
-            self.ops = Operations(self._recording)
+            self._start_recording()  # half a definition must not run at the next call
             raise
 
     def _complete(self, *, captured: bool = False) -> _core.Executor:
-        if self._executor is None:
+        if self._executors is None:
             for hook in _SCHEDULING_HOOKS:
                 if getattr(type(self), hook) is not getattr(FusionDefinition, hook):
                     refuse(f"a subclass's {hook}")
             self._define()
         return super()._complete(captured=captured)
 
-    def _make_executor(self) -> _core.Executor:
-        entry = FusionCache.get()._entry(self)
-        if entry.executor is None:
-            entry.executor = super()._make_executor()
-        return entry.executor
+    def _executor_table(self) -> dict[tuple[bool, bool], _core.Executor]:
+        return FusionCache.get()._entry(self).executors
 
 
 class NumberedFusionDefinition(FusionDefinition):

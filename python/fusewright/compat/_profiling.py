@@ -39,24 +39,16 @@ class PythonProfiler:
         self._running = contextlib.ExitStack()
 
     def __enter__(self) -> PythonProfiler:
-        self.profile = self._running.enter_context(measured())
+        self.profile = Profile()
+        self._running.enter_context(_kernel_times(self.profile))
+        self._before, self._start = stats(), time.perf_counter()
         return self
 
     def __exit__(self, *_exception: object) -> None:
+        self.profile.host_microseconds = (time.perf_counter() - self._start) * 1e6
+        self.profile.launches = stats()["launches"] - self._before["launches"]
+        self.profile.compiled = stats()["compiled"] - self._before["compiled"]
         self._running.close()
-
-
-@contextlib.contextmanager
-def measured() -> Iterator[Profile]:
-    """Gives a profile, which is complete when the block ends."""
-    profile = Profile()
-    with _kernel_times(profile):
-        before, start = stats(), time.perf_counter()
-        yield profile
-        profile.host_microseconds = (time.perf_counter() - start) * 1e6
-        after = stats()
-    profile.launches = after["launches"] - before["launches"]
-    profile.compiled = after["compiled"] - before["compiled"]
 
 
 @contextlib.contextmanager

@@ -1,7 +1,5 @@
 """nvFuser's module-level functions."""
 
-from __future__ import annotations
-
 import operator
 import re
 from collections.abc import Callable, Sequence

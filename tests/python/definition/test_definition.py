@@ -88,7 +88,7 @@ BAD_OPERATIONS = [
     (lambda o, x, n: o.where(x, x, x), TypeError, "the condition must have dtype bool, but has float32"),
     (lambda o, x, n: o.cast(x, "float16"), TypeError, "dtype must be a DataType, but is 'float16'"),
     (lambda o, x, n: o.cast(x, DataType.Float4_e2m1fn), TypeError, "but is DataType.Float4_e2m1fn"),
-    (lambda o, x, n: o.gelu(x, "fast"), ValueError, "approximate must be 'none' or 'tanh'"),
+    (lambda o, x, n: o.gelu(x, "fast"), ValueError, "approximate must be one of 'none', 'tanh'"),
     (lambda o, x, n: o.gelu(n), TypeError, "gelu: arg must be floating, but has dtype int64"),
     (lambda o, x, n: o.sum(x, 2), IndexError, "sum: axis 2 is out of range for rank 2: expected -2 to 1"),
     (lambda o, x, n: o.sum(x, 2**40), IndexError, "dims[0] must be an axis"),

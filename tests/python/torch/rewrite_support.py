@@ -27,9 +27,9 @@ def graphs(monkeypatch):
     monkeypatch.setattr("fusewright._torch.backend.cache_tag", lambda *_: None)
     seen, start = [], stage.Pass._start
 
-    def spy(self, module):
+    def spy(self, module, *rest):
         seen.append(module.graph)
-        start(self, module)
+        start(self, module, *rest)
 
     monkeypatch.setattr(stage.Pass, "_start", spy)
     return seen

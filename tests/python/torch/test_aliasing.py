@@ -10,7 +10,7 @@ from backend_support import check_calls, compiled
 
 from fusewright._torch.backend import CONJUGATE_FALLBACK
 from fusewright._torch.guards.as_strided import WINDOW_FALLBACK
-from fusewright._torch.guards.overlap import OVERLAP_FALLBACK
+from fusewright._torch.private.aot_tracing import OVERLAP_FALLBACK
 
 
 def whole(*shape):

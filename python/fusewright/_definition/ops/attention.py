@@ -1,8 +1,7 @@
 """`fd.ops.sdpfa_fwd` and `sdpfa_bwd`: PyTorch's flash attention, with its arguments and results."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
+from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 from ... import _core
@@ -32,14 +31,9 @@ class Attention(LibraryCalls):
 
         def record() -> list[_core.Value]:
             sizes = _check_sizes(call.fusion, q, k, v)
-            results: list[tuple[DType, Sequence[_core.Value | int]]]
-            results = [
-                (q.dtype, sizes),
-                (q.dtype.compute_type, sizes[:-1]),
-                (DType.int64, [2]),
-                (DType.int64, []),
-            ]
-            return self._call_torch("sdpfa_fwd", _forward, [q, k, v], results, options)
+            state: list[Any] = [(DType.int64, [2]), (DType.int64, [])]
+            results = [(q.dtype, sizes), (q.dtype.compute_type, sizes[:-1]), *state]
+            return self._call_torch("sdpfa_fwd", _in_torch("forward"), [q, k, v], results, options)
 
         output, logsumexp, *state = call.fusion.as_one_operation("sdpfa_fwd", record)
         found = call.results([output, logsumexp, *(call.fusion.cast(x, DType.uint64) for x in state)])
@@ -77,23 +71,16 @@ class Attention(LibraryCalls):
                 f.expect_sizes(x, sizes[:-1] if x is rows else sizes, name)
             results = [(x.dtype, f.sizes(x)) for x in (q, k, v)]
             return self._call_torch(
-                "sdpfa_bwd", _backward, [grad, q, k, v, out, rows, *state], results, options
+                "sdpfa_bwd", _in_torch("backward"), [grad, q, k, v, out, rows, *state], results, options
             )
 
         grad_query, grad_key, grad_value = call.results(call.fusion.as_one_operation("sdpfa_bwd", record))
         return grad_query, grad_key, grad_value
 
 
-def _forward(_torch: object, *arguments: Any) -> Sequence[Any]:
-    from .attention_torch import forward
-
-    return forward(*arguments)
-
-
-def _backward(_torch: object, *arguments: Any) -> Sequence[Any]:
-    from .attention_torch import backward
-
-    return backward(*arguments)
+def _in_torch(name: str) -> Callable[..., Any]:
+    """Importing PyTorch waits for the first call."""
+    return lambda _, *arguments: getattr(import_module(".attention_torch", __package__), name)(*arguments)
 
 
 def _operands(call: Call, **given: Value) -> list[_core.Value]:

@@ -1,7 +1,5 @@
 """The elementwise part of `fd.ops`. Most of it follows from the table in ir/definition/elementwise.cpp."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal
 
@@ -41,10 +39,8 @@ class Elementwise:
         """The Gaussian error linear unit, as in PyTorch. It keeps the floating type of arg."""
         call = Call(self._recording, "gelu")
         x = call.operand("arg", arg)
-        if not isinstance(approximate, str) or approximate not in ("none", "tanh"):
-            call.reject("approximate", "'none' or 'tanh'", approximate, ValueError)
-        call.keep("approximate", approximate)
-        return call.result(call.fusion.gelu(x, approximate == "tanh"))
+        in_tanh = call.choice("approximate", approximate, ("none", "tanh")) == "tanh"
+        return call.result(call.fusion.gelu(x, in_tanh))
 
 
 def _method(op: _core.ElementwiseOp) -> Callable[..., Value]:

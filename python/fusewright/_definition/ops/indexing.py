@@ -1,7 +1,5 @@
 """The part of `fd.ops` that picks and places elements by index."""
 
-from __future__ import annotations
-
 from ... import _core
 from ..handles import Operand, Size, Value
 from ..recording import Call

@@ -1,7 +1,5 @@
 """The part of `fd.ops` that PyTorch computes, between the generated kernels."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -25,10 +23,7 @@ class LibraryCalls(Elementwise):
             left, right = f.sizes(a), f.sizes(b)
             batch = _core.op_broadcast_sizes(f, left[:-2], right[:-2])
             sizes = batch + left[-2:-1] + (right[-1:] if b.rank > 1 else [])
-            (product,) = self._call_torch(
-                "matmul", lambda torch, *x: [torch.matmul(*x)], [a, b], [(a.dtype, sizes)]
-            )
-            return call.result(product)
+            return call.result(self._product("matmul", [a, b], sizes))
 
     def linear(self, arg1: Value, arg2: Value, bias: Value | None = None) -> Value:
         """Calls `torch.nn.functional.linear` on the input arg1 and the weight arg2."""
@@ -38,13 +33,7 @@ class LibraryCalls(Elementwise):
             call.reject("arg2", "of rank 1 or 2", arg2, ValueError)
         with call.composite() as f:
             sizes = f.sizes(operands[0])[:-1] + f.sizes(operands[1])[:-1]
-            (product,) = self._call_torch(
-                "linear",
-                lambda torch, *x: [torch.nn.functional.linear(*x)],
-                operands,
-                [(operands[0].dtype, sizes)],
-            )
-            return call.result(product)
+            return call.result(self._product("linear", operands, sizes))
 
     def topk(
         self, arg: Value, k: Size, dim: int = -1, largest: bool = True, sorted: bool = False
@@ -88,6 +77,13 @@ class LibraryCalls(Elementwise):
                 "argsort", argsort, [_keys(call, arg)], [(DType.int64, f.sizes(x))], options
             )
             return call.result(order)
+
+    def _product(self, name: str, operands: list[_core.Value], sizes: Sequence[Any]) -> _core.Value:
+        """Records a call of ATen's operator of this name."""
+        result = (operands[0].dtype, sizes)
+        return self._call_torch(
+            name, lambda torch, *x: [getattr(torch.ops.aten, name)(*x)], operands, [result]
+        )[0]
 
     def _call_torch(
         self,

@@ -1,7 +1,5 @@
 """The random part of `fd.ops`, and the generator's state for the draws that have no seed."""
 
-from __future__ import annotations
-
 import random
 import sys
 from collections.abc import Callable, Sequence
@@ -95,9 +93,8 @@ class Random(Elementwise):
 
 def _scalars(call: Call, **given: Operand) -> list[_core.Value | float]:
     for name, value in given.items():
-        if isinstance(value, Tensor | complex) or (
-            isinstance(value, Value) and value._value.dtype.is_complex
-        ):
+        is_complex = isinstance(value, Value) and value._value.dtype.is_complex
+        if is_complex or isinstance(value, Tensor | complex):
             call.reject(name, "a scalar, and real", value)
     return [call.operand(name, value) for name, value in given.items()]
 

@@ -1,7 +1,5 @@
 """The reductions and norms of `fd.ops`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from ... import _core
@@ -13,22 +11,7 @@ from .elementwise import Elementwise
 
 def _reduction(name: str, doc: str) -> Callable[..., Value]:
     def method(
-        self: Reductions,
-        arg: Value,
-        dims: Dims | None = None,
-        keepdim: bool = False,
-        *,
-        dim: Dims | None = None,
-    ) -> Value:
-        return self._reduce(name, arg, dims, dim, keepdim, None)
-
-    method.__name__, method.__qualname__, method.__doc__ = name, name, doc
-    return method
-
-
-def _typed_reduction(name: str, doc: str) -> Callable[..., Value]:
-    def method(
-        self: Reductions,
+        self: Elementwise,
         arg: Value,
         dims: Dims | DataType | None = None,
         keepdim: bool = False,
@@ -36,7 +19,16 @@ def _typed_reduction(name: str, doc: str) -> Callable[..., Value]:
         *,
         dim: Dims | None = None,
     ) -> Value:
-        return self._reduce(name, arg, dims, dim, keepdim, dtype)
+        call = Call(self._recording, name)
+        if isinstance(dims, DataType) and dtype is None:
+            dims, dtype = None, dims
+        if dim is not None and dims is not None:
+            call.reject("dim", "left out when dims is given", dim)
+        x = call.tensor("arg", arg)
+        axes = call.optional(call.axes, "dims", dims) if dim is None else call.axes("dim", dim)
+        keep = call.flag("keepdim", keepdim)
+        wanted = call.optional(call.dtype, "dtype", dtype)
+        return call.result(_core.op_reduce(call.fusion, name, call.castable(x, wanted), axes, keep, wanted))
 
     method.__name__, method.__qualname__, method.__doc__ = name, name, doc
     return method
@@ -45,15 +37,15 @@ def _typed_reduction(name: str, doc: str) -> Callable[..., Value]:
 class Reductions(Elementwise):
     """Operations that combine the elements along axes."""
 
-    sum = _typed_reduction("sum", "Adds up. Bools and integers give Int; `dtype` casts arg first.")
-    prod = _typed_reduction("prod", "Multiplies up. Bools and integers give Int; `dtype` casts arg first.")
-    max = _typed_reduction(
+    sum = _reduction("sum", "Adds up. Bools and integers give Int; `dtype` casts arg first.")
+    prod = _reduction("prod", "Multiplies up. Bools and integers give Int; `dtype` casts arg first.")
+    max = _reduction(
         "max", "Gives the largest value. NaN wins, and no elements give the lowest value of the type."
     )
-    min = _typed_reduction(
+    min = _reduction(
         "min", "Gives the smallest value. NaN wins, and no elements give the highest value of the type."
     )
-    mean = _typed_reduction("mean", "Gives the mean of floats, in their type; `dtype` casts arg first.")
+    mean = _reduction("mean", "Gives the mean of floats, in their type; `dtype` casts arg first.")
     argmax = _reduction(
         "argmax", "Gives the first row-major position, over the reduced axes, of the largest value or of NaN."
     )
@@ -66,20 +58,6 @@ class Reductions(Elementwise):
     logsumexp = _reduction(
         "logsumexp", "Gives log(sum(exp(arg))) without overflow. Floats keep their type; others give Float."
     )
-
-    def _reduce(
-        self, name: str, arg: Value, dims: object, dim: object, keepdim: bool, dtype: object
-    ) -> Value:
-        call = Call(self._recording, name)
-        if isinstance(dims, DataType) and dtype is None:
-            dims, dtype = None, dims
-        if dim is not None and dims is not None:
-            call.reject("dim", "left out when dims is given", dim)
-        x = call.tensor("arg", arg)
-        axes = call.optional(call.axes, "dims", dims) if dim is None else call.axes("dim", dim)
-        keep = call.flag("keepdim", keepdim)
-        wanted = call.optional(call.dtype, "dtype", dtype)
-        return call.result(_core.op_reduce(call.fusion, name, call.castable(x, wanted), axes, keep, wanted))
 
     def var(self, arg: Value, dims: Dims, correction: Operand = 1, keepdim: bool = False) -> Value:
         """Gives the variance, with the divisor max(count - correction, 0). Narrow floats give Float."""

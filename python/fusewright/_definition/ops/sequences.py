@@ -1,7 +1,5 @@
 """The part of `fd.ops` for scans, linear recurrences and ragged rows."""
 
-from __future__ import annotations
-
 from ... import _core
 from ..._core import DType
 from ..handles import Operand, Size, Tensor, Value
@@ -60,9 +58,8 @@ class Sequences(Elementwise):
         with call.composite() as f:
             promoted = _core.op_apply(f, "add", operands).dtype
             wide = promoted if promoted.is_floating else DType.float32
-            states = f.recurrence(
-                f.cast(operands[0], wide), f.cast(operands[1], wide), axis, state, backwards
-            )
+            factors, terms = (f.cast(x, wide) for x in operands)
+            states = f.recurrence(factors, terms, axis, state, backwards)
             # Where `add` only widens a narrow float, the result goes back to it.
             given = {
                 x.dtype for x in operands if isinstance(x, _core.Value) and x.rank > 0 and x.dtype.is_floating
@@ -76,7 +73,7 @@ class Sequences(Elementwise):
         """
         call = Call(self._recording, "segment_reduce")
         x, splits = call.tensor("values", values), call.tensor("row_splits", row_splits)
-        name, last = _choice(call, "op", op, _REDUCTIONS), _choice(call, "ties", ties, _TIES) == "last"
+        name, last = call.choice("op", op, _REDUCTIONS), call.choice("ties", ties, _TIES) == "last"
         with call.composite() as f:
             return call.result(f.segment_reduce(name, x, splits, last))
 
@@ -90,11 +87,3 @@ class Sequences(Elementwise):
         count = call.size("size", size)
         with call.composite() as f:
             return call.result(f.segment_broadcast(x, splits, count))
-
-
-def _choice(call: Call, name: str, given: str, known: tuple[str, ...]) -> str:
-    if not isinstance(given, str) or given not in known:
-        error = ValueError if isinstance(given, str) else TypeError
-        call.reject(name, f"one of {', '.join(map(repr, known))}", given, error)
-    call.keep(name, given)
-    return given

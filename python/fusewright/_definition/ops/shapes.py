@@ -1,7 +1,5 @@
 """The part of `fd.ops` that reads shapes, rearranges elements and makes tensors."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from ... import _core

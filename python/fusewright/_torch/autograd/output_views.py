@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
+from ..nodes import example
 from ..private import FakeTensor, storage_key, view_base
 
 
@@ -24,9 +25,8 @@ def linked(module: GraphModule, compiled: Callable[..., Any]) -> Callable[..., A
         for owner, views in families:
             base = _whole_storage(outputs[views[0]]) if owner is None else outputs[owner]
             for k in views:
-                outputs[k] = base.as_strided(
-                    outputs[k].shape, outputs[k].stride(), outputs[k].storage_offset()
-                )
+                view = outputs[k]
+                outputs[k] = base.as_strided(view.shape, view.stride(), view.storage_offset())
         return outputs
 
     return run
@@ -34,12 +34,12 @@ def linked(module: GraphModule, compiled: Callable[..., Any]) -> Callable[..., A
 
 def _families(module: GraphModule) -> list[tuple[int | None, list[int]]]:
     """Gives, for each base with several outputs, its own position if it is returned, and its views'."""
-    given = {storage_key(x.meta.get("example_value")) for x in module.graph.find_nodes(op="placeholder")}
+    given = {storage_key(example(x)) for x in module.graph.find_nodes(op="placeholder")}
     returned: Any = module.graph.output_node().args[0]
     owners: dict[int, int] = {}
     views: dict[int, list[int]] = {}
     for position, node in enumerate(returned if isinstance(returned, (list, tuple)) else ()):
-        output: Any = node.meta.get("example_value") if isinstance(node, Node) else None
+        output: Any = example(node) if isinstance(node, Node) else None
         if not _is_plain(output) or storage_key(output) in given:
             continue
         base = view_base(output)

@@ -1,6 +1,5 @@
 """Decides, for each call of a graph, whether to run it, record it as a CUDA graph, or replay one."""
 
-import logging
 import operator
 import threading
 import warnings
@@ -14,6 +13,7 @@ import torch
 
 from ..._arrays.torch import LIBRARY
 from ..._core import replay_key
+from ..._progress import LOG
 from ..private.cuda import Boxed, Gpu
 from ..private.dynamo_guards import library_switches
 from .capture import Lane, Recording, Unrecordable
@@ -24,9 +24,6 @@ _MOST_LANES = 128
 # After inputs that seemed to stay in place have moved this often, all but the resident ones are copied.
 _MOST_MOVES = 4
 
-_NOT_REPLAYED = "a graph is not replayed, because %s"
-
-log = logging.getLogger("fusewright")
 # Recordings share memory, so nothing may come between a replay and the copies around it.
 _lock = threading.RLock()
 # By device and stream, for the recordings that lend nothing.
@@ -64,7 +61,8 @@ class _Kind:
     moves: int = 0
 
     def __post_init__(self) -> None:
-        self._settle()
+        self._pick = _picker(self.steady)
+        self._expected = self._pick(self.addresses)
 
     def follow(self, addresses: tuple[int, ...]) -> None:
         """Drops the recordings that would read an input in its old place."""
@@ -74,11 +72,7 @@ class _Kind:
         self.recordings.clear()
         stayed = {k for k in self.steady if addresses[k] == self.addresses[k]}
         self.steady = stayed if self.moves < _MOST_MOVES else set()
-        self._settle()
-
-    def _settle(self) -> None:
-        self._pick = _picker(self.steady)
-        self._expected = self._pick(self.addresses)
+        self.__post_init__()
 
 
 class Replayer:
@@ -107,7 +101,7 @@ class Replayer:
     def stop(self, reason: object) -> None:
         """Makes every later call a plain run."""
         if self._records:
-            log.info(_NOT_REPLAYED, reason)
+            LOG.info("a graph is not replayed, because %s", reason)
         self._records = False
 
     def __call__(self, inputs: list[Any]) -> list[Any]:

@@ -11,20 +11,16 @@ import torch
 from torch.fx import GraphModule
 
 from ..._core import InternalError
+from ..._stats import count_fallback
 from ..private import is_model_state
 
 STATE_FALLBACK = "graph whose parameter or buffer was reshaped in place"
 
 
-def guarded(
-    module: GraphModule,
-    example_inputs: Sequence[Any],
-    compiled: Callable[..., Any],
-    in_pytorch: Callable[..., Any],
-) -> Callable[..., Any]:
+def guarded(compiled: Callable[..., Any], module: GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
     """Gives a function that leaves such calls to PyTorch."""
     placeholders = module.graph.find_nodes(op="placeholder")
-    traced = {k: _facts(example_inputs[k]) for k, node in enumerate(placeholders) if is_model_state(node)}
+    traced = {k: _facts(examples[k]) for k, node in enumerate(placeholders) if is_model_state(node)}
     if not traced:
         return compiled
 
@@ -34,7 +30,8 @@ def guarded(
         except InternalError:
             if all(_facts(inputs[k]) == facts for k, facts in traced.items()):
                 raise
-        return in_pytorch(*inputs)
+        count_fallback(STATE_FALLBACK)
+        return module(*inputs)
 
     return run
 

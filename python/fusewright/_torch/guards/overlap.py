@@ -4,7 +4,7 @@ AOTAutograd builds the traced call's overlaps into the graph, and Dynamo does no
 looks only at storages, so it misses tensors that share memory by other means, as two from NumPy may.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,30 +12,25 @@ import torch
 from ..._arrays.torch import LIBRARY
 from ..._core import OverlapFinder
 from ..lowering.symbols import last_offset
-from ..private import inner_tensors, storage_key, view_base
+from ..private import inner_tensors, shares_storage, storage_key, view_base
 from ..private.aot_tracing import Updates
+from . import Check
 
-OVERLAP_FALLBACK = "graph whose arguments overlap in a new way"
 
-
-def guarded(
-    example_inputs: Sequence[Any],
-    updates: Updates,
-    trains: bool,
-    compiled: Callable[..., Any],
-    in_pytorch: Callable[..., Any],
-) -> Callable[..., Any]:
-    """Gives a function that leaves such calls to PyTorch."""
+def check_for(example_inputs: Sequence[Any], updates: Updates, trains: bool) -> Check | None:
+    """Gives the check for such calls, if the graph needs one."""
     watched = [(k, k in updates.positions) for k, x in enumerate(example_inputs) if torch.is_tensor(x)]
     if not updates.positions or len(watched) < 2:
-        return compiled
+        return None
     find_overlaps = OverlapFinder(LIBRARY, watched, _address_ranges).find
     traced_pairs = find_overlaps(tuple(example_inputs))
-    groups = _traced_groups(example_inputs, updates, traced_pairs)
+    paired = {k for pair in traced_pairs for k in pair}
+    # The arguments, by storage, whose places in that storage the trace relies on.
+    involved = updates.positions if updates.merges_arguments else paired
+    groups = [group for group in storage_groups(example_inputs) if not involved.isdisjoint(group)]
     # These are updated after the forward pass has saved its tensors. That gives every other view of their
     # storage a new version, even one that they do not overlap, and autograd would then refuse it.
-    late = {k for k in updates.positions if trains and example_inputs[k].requires_grad}
-    late -= {k for pair in traced_pairs for k in pair}
+    late = {k for k in updates.positions if trains and example_inputs[k].requires_grad} - paired
     group_of = {k: number for number, group in enumerate(groups) for k in group}
     traced = [places(example_inputs, group) for group in groups]
     # For arguments that are views of no tensor, AOTAutograd makes up a base, and traces it at a wrong size.
@@ -43,25 +38,17 @@ def guarded(
         any(view_base(example_inputs[k]) is not None for k in group) for group in groups
     )
 
-    def is_as_traced(inputs: Sequence[Any], pairs: list[tuple[int, int]]) -> bool:
-        is_known = all(a in group_of and group_of[a] == group_of.get(b) for a, b in pairs)
-        return is_traced_right and is_known and [places(inputs, group) for group in groups] == traced
-
-    def run(*inputs: Any) -> Any:
-        if late and any(not late.isdisjoint(group) for group in storage_groups(inputs)):
-            return in_pytorch(*inputs)
+    def is_mistraced(inputs: Any) -> bool:
+        may_share = late and any(shares_storage(inputs[k]) for k in late)
+        if may_share and any(not late.isdisjoint(group) for group in storage_groups(inputs)):
+            return True
         pairs = find_overlaps(inputs)
-        if not (pairs or groups) or is_as_traced(inputs, pairs):
-            return compiled(*inputs)
-        return in_pytorch(*inputs)
+        if not (pairs or groups):
+            return False
+        is_known = all(a in group_of and group_of[a] == group_of.get(b) for a, b in pairs)
+        return not (is_traced_right and is_known and [places(inputs, group) for group in groups] == traced)
 
-    return run
-
-
-def _traced_groups(inputs: Sequence[Any], updates: Updates, pairs: list[tuple[int, int]]) -> list[list[int]]:
-    """Gives the arguments, by storage, whose places in that storage the trace relies on."""
-    involved = updates.positions if updates.merges_arguments else {k for pair in pairs for k in pair}
-    return [group for group in storage_groups(inputs) if not involved.isdisjoint(group)]
+    return is_mistraced
 
 
 def storage_groups(inputs: Sequence[Any]) -> list[list[int]]:

@@ -60,17 +60,6 @@ def returned_roots(graph: Graph, root_of: dict[Node, Node]) -> set[Node]:
     return {root_of[node] for node in graph.output_node().all_input_nodes}
 
 
-def outputs_by_root(graph: Graph) -> list[list[int]]:
-    """Groups the positions of the outputs that share computed memory. A repeated node counts once."""
-    root_of = roots(graph)
-    returned: Any = graph.output_node().args[0]
-    groups: dict[Node, dict[Node, int]] = {}
-    for position, node in enumerate(returned):
-        if isinstance(node, Node) and torch.is_tensor(node.meta.get("val")) and not is_given(root_of[node]):
-            groups.setdefault(root_of[node], {}).setdefault(node, position)
-    return [list(group.values()) for group in groups.values() if len(group) > 1]
-
-
 def written_nodes(node: Node) -> list[Node]:
     """Gives the arguments that a node changes in place."""
     found: list[Node] = []

@@ -28,7 +28,6 @@ class CompiledGraph:
         except Exception as error:
             raise fault(error, module, []) from error
         self.fallbacks = translation.fallbacks
-        self._sharers = aliases.outputs_by_root(module.graph)
         self._executor = Executor(
             translation.fusion, dynamic=translation.dynamic, callees=translation.callees, **options
         )
@@ -71,8 +70,6 @@ class CompiledGraph:
             return [output if k is None else results[k] for k, output in zip(picks, outputs, strict=True)]
 
         wrapped = run if wrap is None else wrap(run)
-        if self._sharers:
-            wrapped = functools.partial(_with_distinct_outputs, wrapped, self._sharers)
 
         def run_with_extras(inputs: list[Any]) -> list[Any]:
             inputs.extend([extra(inputs) for extra in extras])
@@ -84,7 +81,7 @@ class CompiledGraph:
 
     def unboxed(self) -> Callable[..., list[Any]]:
         """Gives a function of the inputs themselves, with as few frames as can be."""
-        if self._translation.extras or self._sharers or self._picks() is not None:
+        if self._translation.extras or self._picks() is not None:
             boxed = self.boxed()
             return lambda *inputs: boxed(list(inputs))
         execute = self._execute()
@@ -114,15 +111,3 @@ class CompiledGraph:
         has_frames = any(frame.f_code is not watch.__code__ for frame in frames)
         if not has_frames and not hasattr(error, "_raised_by_callee"):
             raise fault(error, self._module, inputs) from error
-
-
-def _with_distinct_outputs(run: Boxed, sharers: list[list[int]], inputs: list[Any]) -> list[Any]:
-    """The executor gives one object for `y` and `y.detach()`, where autograd needs one for each history."""
-    outputs = list(run(inputs))
-    for positions in sharers:
-        seen = set()
-        for k in positions:
-            if id(outputs[k]) in seen:
-                outputs[k] = outputs[k].detach()
-            seen.add(id(outputs[k]))
-    return outputs

@@ -1,6 +1,6 @@
 """What a translation knows of its node."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import torch
@@ -33,7 +33,9 @@ class Context:
         self.fusion = fusion
         self.node = node
         self._operands = operands
-        self._scalar = scalar
+        # Gives a symbolic number, or arithmetic on such, as a scalar; a fixed one as a Python number.
+        # Never compare a symbolic number, or call `int` on it: that adds a guard, and so a recompilation.
+        self.scalar = scalar
 
     @property
     def result(self) -> Any:
@@ -48,7 +50,7 @@ class Context:
     @property
     def shape(self) -> list[Size]:
         """The sizes of the result, or of the first of several."""
-        return self.sizes(self._first_result().shape)
+        return list(map(self.scalar, self._first_result().shape))
 
     def meta(self, argument: Any) -> Any:
         """Gives what tracing gave for an argument: a fake tensor, a symbolic number or the number itself."""
@@ -58,18 +60,7 @@ class Context:
 
     def shape_of(self, argument: Value) -> list[Size]:
         """Gives an argument's sizes: an int where a size is fixed, and a scalar where it is symbolic."""
-        return self.sizes(self.meta(argument).shape)
-
-    def sizes(self, numbers: Iterable[int | torch.SymInt]) -> list[Size]:
-        """Applies `scalar` to each."""
-        return [self._scalar(number) for number in numbers]
-
-    def scalar(self, number: Any) -> Any:
-        """Gives a symbolic number, or arithmetic on such, as a scalar; a fixed one as a Python number.
-
-        Never compare a symbolic number, or call `int` on it: that adds a guard, and so a recompilation.
-        """
-        return self._scalar(number)
+        return list(map(self.scalar, self.meta(argument).shape))
 
     def cast(self, operand: Operand, dtype: DType) -> Value:
         """Gives a tensor, a scalar or a Python number in this type."""

@@ -6,15 +6,15 @@ the two are applied again to the stored tensor.
 """
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.fx import GraphModule, map_arg
+from torch.fx import Graph, GraphModule, map_arg
 
 from ..._core import DType, Fusion, PreparedCall, Value
-from ..nodes import Node, results_of, traced
+from ..nodes import Node, attribute, results_of, traced
 from ..private import hint, is_known, is_written_as_strided
 from . import aliases
 from .calls import Call, Operand, name_of
@@ -65,11 +65,6 @@ class Translation:
     dynamic: bool
 
 
-def translate(module: GraphModule) -> Translation:
-    """Translates a functional graph, whose only mutations are of its inputs."""
-    return _Translator(module).run()
-
-
 def _is_object(value: Any) -> bool:
     return isinstance(value, Value) and value.dtype == DType.object
 
@@ -93,9 +88,8 @@ def _is_refused(node: Node) -> bool:
 
 
 class _Translator:
-    def __init__(self, module: GraphModule) -> None:
-        self._module = module
-        self._graph = module.graph
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
         self._device = home_device(self._graph)
         self._fusion = TorchFusion(self._device)
         self._symbols = Symbols(self._fusion)
@@ -145,10 +139,9 @@ class _Translator:
                 self._values[node] = self._in_memory[node] = value
             self._dynamic = self._dynamic or (is_reachable(traced(node)) and is_symbolic(traced(node)))
         for node in self._graph.find_nodes(op="get_attr"):
-            constant = operator.attrgetter(node.target)(self._module)
-            self._values[node] = self._in_memory[node] = self._inputs.constant(node, constant)
+            self._values[node] = self._in_memory[node] = self._inputs.constant(node, attribute(node))
         for node, source in self._uploads.items():
-            self._values[node] = self._inputs.uploaded(node, operator.attrgetter(source.target)(self._module))
+            self._values[node] = self._inputs.uploaded(node, attribute(source))
 
     def _is_uploaded(self, node: Node) -> bool:
         if node.target is aten.lift_fresh_copy.default and node.users:
@@ -359,12 +352,30 @@ class _Translator:
         end: Node = self._graph.output_node()
         returned = [node for node in end.all_input_nodes if isinstance(self._values[node], Value)]
         placed = {node: self._placed(node) for node in returned if not is_number(traced(node))}
+        placed |= {node: self._detached(node) for node in self._twins(list(placed))}
         placed |= self._as_objects([node for node in returned if node not in placed])
         self._overwrite_inputs(list(placed.values()))
         for node, value in placed.items():
             self._fusion.output(value, self._strides(node, value))
         positions = {node: Operand(k) for k, node in enumerate(placed)}
         return list(map_arg(end.args[0], lambda node: positions.get(node, self._values[node])))
+
+    def _twins(self, outputs: list[Node]) -> Iterator[Node]:
+        """The executor gives one object for all outputs that are the whole of one buffer."""
+        seen: dict[Node, Node] = {}
+        for node in outputs:
+            meta, root = traced(node), self._root_of[node]
+            if aliases.is_given(root) or not is_reachable(meta) or meta.ndim != traced(root).ndim:
+                continue
+            is_part = any(is_known(a != b) for a, b in zip(meta.shape, traced(root).shape, strict=True))
+            if not is_part and seen.setdefault(root, node) is not node:
+                yield node
+
+    def _detached(self, node: Node) -> Value:
+        """Autograd needs an object for each history, as for `y` and `y.detach()`."""
+        call = Call(torch.Tensor.detach)
+        call.bind([node], {}, lambda source: self._argument(call, source))
+        return self._result(self._opaque(call, call.callee(counted=False, many=False)), 0, None, [])
 
     def _as_objects(self, numbers: list[Node]) -> dict[Node, Value]:
         if not numbers:
@@ -390,3 +401,8 @@ class _Translator:
 
 def _python_numbers(*numbers: object) -> tuple[object, ...]:
     return numbers
+
+
+def translate(module: GraphModule) -> Translation:
+    """Translates a functional graph, whose only mutations are of its inputs."""
+    return _Translator(module.graph).run()

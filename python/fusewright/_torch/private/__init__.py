@@ -19,16 +19,13 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statica
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from ..._arrays.torch import in_forward_mode as in_forward_mode
+from ..nodes import called_name, example
 
 FUSED_MULTIPLY_ADD = inductor_prims.fma
 ATTENTION_BINDINGS = {
     getattr(torch.ops.aten, name).default: getattr(torch, name)
     for name in (f"_scaled_dot_product_{kind}_attention" for kind in ("cudnn", "efficient", "flash"))
 }
-# In the `meta` of a module to compile: "inference", "forward" or "backward".
-STAGE = "fusewright_stage"
-# In that of a forward or inference pass: its `Updates`.
-UPDATES = "fusewright_updates"
 
 
 @contextlib.contextmanager
@@ -103,11 +100,7 @@ def written_arguments(node: Node) -> list[Any]:
 
 def wrapped_operator(node: Node) -> Any:
     """Gives a node's target, or the mutating operator that it stands for."""
-    return (
-        node.args[0]
-        if getattr(node.target, "__name__", "").startswith("auto_functionalized")
-        else node.target
-    )
+    return node.args[0] if called_name(node).startswith("auto_functionalized") else node.target
 
 
 def is_written_as_strided(node: Node) -> bool:
@@ -124,6 +117,12 @@ def storage_key(traced: Any) -> int | None:
     """Gives a number that is the same for traced tensors that share memory, and None for anything else."""
     has_storage = isinstance(traced, torch.Tensor) and torch._C._has_storage(traced)
     return int(traced.untyped_storage()._cdata) if has_storage else None
+
+
+def shares_storage(tensor: torch.Tensor) -> bool:
+    """Tells whether any other tensor is on this one's storage, which its Python object also holds."""
+    key = storage_key(tensor)
+    return key is not None and torch._C._storage_Use_Count(key) > 2
 
 
 def view_base(tensor: torch.Tensor) -> torch.Tensor | None:
@@ -149,14 +148,14 @@ def note_silent_updates(module: GraphModule) -> None:
     Those are the updates of lists, such as `_foreach_add_`, and by operators that a library defines.
     """
     for node in (node for graph in graphs_in(module) for node in graph.nodes if node.op == "call_function"):
-        tensors = (x.meta.get("example_value") for x in _silently_updated(node))
+        tensors = (example(x) for x in _silently_updated(node))
         torch.autograd.graph.increment_version([x for x in tensors if isinstance(x, torch.Tensor)])
 
 
 def _silently_updated(node: Node) -> list[Node]:
     """Gives the operands that such an operator may change, or more."""
     target: Any = node.target
-    name = getattr(target, "__name__", "").split(".")[0]
+    name = called_name(node)
     if name.startswith(("_foreach_", "_fused_", "_amp_")) and name.endswith("_"):
         written: list[Node] = []
         map_arg(node.args[:1] if name.startswith("_foreach_") else node.args, written.append)
@@ -169,7 +168,7 @@ def _silently_updated(node: Node) -> list[Node]:
 
 def was_written(node: Node) -> bool:
     """Tells whether one of Dynamo's graphs may change this tensor in place."""
-    traced = node.meta.get("example_value")
+    traced = example(node)
     return isinstance(traced, torch.Tensor) and bool(traced.is_inference() or traced._version > 0)
 
 

@@ -1,7 +1,7 @@
 """What AOTAutograd knows of a pass, and its cache on disk. All of that is private to PyTorch."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,13 +12,13 @@ from torch._functorch._aot_autograd import autograd_cache
 from torch._functorch._aot_autograd.schemas import PlainTensorMeta
 from torch._guards import TracingContext
 from torch._inductor import codecache
-from torch._inductor.output_code import OutputCode
+from torch._inductor.output_code import OutputCode as OutputCode
 from torch._ops import OpOverloadPacket
 from torch.fx import GraphModule
 from torch.utils._python_dispatch import _disable_current_modes
 
-from . import STAGE, UPDATES, graphs_in, replacing
-from .aot_tracing import Updates
+from . import graphs_in, replacing
+from .aot_tracing import STAGE, UPDATES, Updates
 from .cuda import Boxed
 from .dynamo_guards import library_switches
 
@@ -71,14 +71,18 @@ def stage_of(module: GraphModule) -> Stage:
     return Stage(name, updates, static, versioned=None if has_epilogue else versioned)
 
 
-def without_autocast(run: Boxed) -> Boxed:
-    """A traced graph has its casts. Dynamo guards on autocast, so its state now is that of each call."""
-    if not torch._C._is_any_autocast_enabled():
-        return run
+def outside_autograd(run: Boxed, versioned: Sequence[int]) -> Callable[..., Any]:
+    """Does what AOTAutograd's wrappers would for an inference graph that raises these inputs' versions."""
+    # A traced graph has its casts. Dynamo guards on autocast, so its state now is that of each call.
+    has_autocast = torch._C._is_any_autocast_enabled()
 
-    def call(inputs: list[Any]) -> list[Any]:
-        with torch._C._DisableAutocast():
-            return run(inputs)
+    def call(*inputs: Any) -> Any:
+        if versioned:
+            torch.autograd.graph.increment_version([inputs[k] for k in versioned])
+        if not (has_autocast or torch.is_grad_enabled()):
+            return run(list(inputs))
+        with torch.no_grad(), torch._C._DisableAutocast():
+            return run(list(inputs))
 
     return call
 
@@ -174,32 +178,3 @@ def _real_saves() -> contextlib.AbstractContextManager[Any]:
             return save(*args, **kwargs)
 
     return replacing(autograd_cache.AOTAutogradCache, "save", staticmethod(real_save))
-
-
-class Cacheable(OutputCode):
-    """A boxed function that AOTAutograd's cache can keep."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._boxed_call = True
-
-    def saved(self) -> Any:
-        """Gives what to keep, which must pickle."""
-        raise NotImplementedError
-
-    def restore(self, saved: Any) -> None:
-        """Takes it back. `__init__` has not run."""
-        raise NotImplementedError
-
-    def prepare_for_serialization(self) -> None:
-        """AOTAutograd calls this on a copy."""
-        self.__dict__ = {"_saved": self.saved()}
-
-    def post_compile(self, *_: Any, **__: Any) -> None:
-        """AOTAutograd calls this on what it has loaded."""
-        saved = self._saved  # type: ignore[attr-defined]
-        Cacheable.__init__(self)
-        self.restore(saved)
-
-    def set_triton_bundle(self, triton_bundle: Any) -> None:
-        """There is none."""

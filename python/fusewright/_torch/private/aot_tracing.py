@@ -1,6 +1,7 @@
 """Runs AOTAutograd, and reads its private notes on which of Dynamo's arguments each input stands for."""
 
 import functools
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import torch
 import torch._functorch.config
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch._aot_autograd import descriptors
+from torch._functorch._aot_autograd.runtime_wrappers import merge_view_inputs
 from torch._functorch._aot_autograd.schemas import MutationType, OutputType
 from torch._functorch.partitioners import default_partition, min_cut_rematerialization_partition
 from torch._guards import TracingContext
@@ -15,9 +17,17 @@ from torch.fx import Graph, GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
 from ..autograd import exposure
+from ..guards import Mistraced
 from ..lowering import aliases
-from . import STAGE, UPDATES, graphs_in, was_written
+from . import graphs_in, was_written
 from .joint_graph import tag_custom_backward
+
+OVERLAP_FALLBACK = "graph whose arguments overlap in a new way"
+SPLIT_FALLBACK = "graph that returns a split of an updated argument"
+# In the `meta` of a module to compile: "inference", "forward" or "backward".
+STAGE = "fusewright_stage"
+# In that of a forward or inference pass: its `Updates`.
+UPDATES = "fusewright_updates"
 
 
 class Updates(NamedTuple):
@@ -85,26 +95,16 @@ def compile_with_autograd(
         return backend(keep_inference_input_mutations=True)(module, example_inputs)
     except _MisplacedOutput:
         return backend(keep_inference_input_mutations=False)(module, example_inputs)
-    except AssertionError as error:
-        if "does not yet handle" in str(error) and "input mutations" in str(error):
-            raise UntraceableOverlap from error
-        raise
-    except RuntimeError as error:
-        if "size_bytes_is_heap_allocated_" in str(error):  # from making up a base of symbolic size
-            raise UntraceableOverlap from error
+    except (AssertionError, RuntimeError) as error:
+        # It cannot merge views of different types, of symbolic sizes, or that autograd knows nothing of.
+        frames = traceback.walk_tb(error.__traceback__)
+        if any(frame.f_code is merge_view_inputs.__code__ for frame, _ in frames):
+            raise Mistraced(OVERLAP_FALLBACK) from error
         raise
 
 
 class _MisplacedOutput(Exception):
     """The graph must be traced again, with every update made after it."""
-
-
-class LostAlias(Exception):
-    """The traced graph would return a copy of what is a view of an argument in eager mode."""
-
-
-class UntraceableOverlap(Exception):
-    """An updated argument overlaps one of another type, or one that autograd does not know as its view."""
 
 
 def _inline_regions_on_updates(module: GraphModule) -> None:
@@ -134,7 +134,7 @@ def _check_outputs() -> None:
         if is_input and update == MutationType.MUTATED_IN_GRAPH:
             raise _MisplacedOutput
         if is_part and update == MutationType.MUTATED_OUT_GRAPH:  # from `unbind` or `split`
-            raise LostAlias
+            raise Mistraced(SPLIT_FALLBACK)
 
 
 def _python_floats(graph: Graph) -> set[int]:

@@ -65,19 +65,15 @@ class Gpu:
         """Gives a graph of `execute`, which does not run, and its results. Both functions use the pool."""
         graph = torch.cuda.CUDAGraph()
         pool.handle = pool.handle or torch.cuda.graph_pool_handle()
-        with self._on_capture_stream(), _without_collection(), _own_cublas_workspace():
+        with self._on_capture_stream(), _undisturbed():
             _begin(graph, pool.handle)
             try:
                 results = execute(make_inputs())
             except BaseException:
-                self._abandon(graph, pool)
+                with contextlib.suppress(RuntimeError):
+                    self._finish(graph, pool)
                 raise
-            try:
-                _end(graph)
-            except RuntimeError:
-                self._recover(graph, pool)
-                raise
-        pool.anchor = pool.anchor or graph
+            self._finish(graph, pool)
         return graph, results
 
     @contextlib.contextmanager
@@ -93,24 +89,20 @@ class Gpu:
         finally:
             current.wait_stream(aside)
 
-    def _abandon(self, graph: Any, pool: Pool) -> None:
+    def _finish(self, graph: Any, pool: Pool) -> None:
         try:
             _end(graph)
-        except RuntimeError:
-            self._recover(graph, pool)
-        else:
-            pool.anchor = pool.anchor or graph
-
-    def _recover(self, graph: Any, pool: Pool) -> None:
-        """CUDA refused the capture, and PyTorch may still think that it goes on."""
-        _failed_graphs.append(graph)
-        with contextlib.suppress(RuntimeError):
-            _C._cuda_endAllocateToPool(self.ordinal, pool.handle)
-        pool.handle = pool.anchor = None
-        # Only a capture that ends well lets the generator draw again.
-        empty = torch.cuda.CUDAGraph()
-        _begin(empty, None)
-        _end(empty)
+        except RuntimeError:  # CUDA refused the capture, and PyTorch may still think that it goes on
+            _failed_graphs.append(graph)
+            with contextlib.suppress(RuntimeError):
+                _C._cuda_endAllocateToPool(self.ordinal, pool.handle)
+            pool.handle = pool.anchor = None
+            # Only a capture that ends well lets the generator draw again.
+            empty = torch.cuda.CUDAGraph()
+            _begin(empty, None)
+            _end(empty)
+            raise
+        pool.anchor = pool.anchor or graph
 
 
 def gpu_for(device: torch.device) -> Gpu | None:
@@ -131,22 +123,14 @@ def _end(graph: Any) -> None:
 
 
 @contextlib.contextmanager
-def _without_collection() -> Iterator[None]:
-    """Destroying an old graph would spoil the capture."""
+def _undisturbed() -> Iterator[None]:
+    """Collecting an old graph would spoil the capture, and an older workspace could be freed under it."""
     was_enabled = gc.isenabled()
     gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@contextlib.contextmanager
-def _own_cublas_workspace() -> Iterator[None]:
-    """A workspace that outlived the capture could be freed under the graph."""
     _C._cuda_clearCublasWorkspaces()
     try:
         yield
     finally:
         _C._cuda_clearCublasWorkspaces()
+        if was_enabled:
+            gc.enable()

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch._dispatch.python import no_python_dispatcher
-from torch._ops import OpOverload
 from torch.fx.experimental.symbolic_shapes import guard_or_true
 from torch.utils._python_dispatch import _disable_current_modes
 
@@ -29,11 +28,6 @@ def in_eager_mode() -> Iterator[None]:
         torch.no_grad(),
     ):
         yield
-
-
-def is_aten(target: Any) -> bool:
-    """Tells an overload of one of ATen's operators."""
-    return isinstance(target, OpOverload) and target.namespace == "aten"
 
 
 @functools.cache

@@ -42,9 +42,8 @@ def guard_library_switches() -> None:
 
     def add(builder: Any, guard: Any) -> None:
         traced = library_switches()
-        _add_check(
-            builder.guard_manager.root, guard, lambda _: library_switches() == traced, "library switches"
-        )
+        root = builder.guard_manager.root
+        root.add_lambda_guard(lambda _: library_switches() == traced, ["library switches"], guard.user_stack)
 
     _install(add)
 
@@ -65,17 +64,14 @@ def guard_signs_of_zeros() -> None:
                 continue
             if type(value := builder.get(guard)) is float and value == 0:
                 has_sign = functools.partial(_has_sign, math.copysign(1, value))
-                _add_check(builder.get_guard_manager(guard), guard, has_sign, f"sign of {guard.name}")
+                manager = builder.get_guard_manager(guard)
+                manager.add_lambda_guard(has_sign, [f"sign of {guard.name}"], guard.user_stack)
 
     _install(add)
 
 
 def _has_sign(sign: float, value: object) -> bool:
     return isinstance(value, float) and math.copysign(1, value) == sign
-
-
-def _add_check(manager: Any, guard: Any, holds: Callable[[Any], bool], name: str) -> None:
-    manager.add_lambda_guard(holds, [name], guard.user_stack)
 
 
 def _install(add: Callable[[Any, Any], None]) -> None:

@@ -13,33 +13,33 @@ from torch._dynamo import graph_bytecode_inputs
 from torch._dynamo.variables import streams
 from torch.fx import Graph, GraphModule, Node
 
+from ..nodes import called_name, example
+
 _STREAM_CALLS = ("set_stream", "synchronize", "current_stream", "record_stream")
 _CONTEXT_CALLS = re.compile("_(enter|exit|set)_|set_autocast|clear_autocast|autocast_|_saved_tensors_hooks")
-
-
-def _name(node: Node) -> str:
-    return str(getattr(node.target, "__name__", node.target)) if node.op.startswith("call_") else ""
 
 
 def orders_streams(node: Node) -> bool:
     """Tells a node that switches, records or waits for a stream or an event."""
     is_operator = node.op == "call_function" and str(node.target).startswith("streams.")
-    return is_operator or _name(node) in _STREAM_CALLS or any(map(is_handle, node.all_input_nodes))
+    return is_operator or called_name(node) in _STREAM_CALLS or any(map(is_handle, node.all_input_nodes))
 
 
 def is_handle(node: Node) -> bool:
     """Tells a node whose value is a stream or an event."""
-    return isinstance(node.meta.get("example_value"), (torch.Stream, torch.Event, torch.cuda.Event))
+    return isinstance(example(node), (torch.Stream, torch.Event, torch.cuda.Event))
 
 
 def sets_context(node: Node) -> bool:
     """Tells a node that changes a mode for those after it, as entering autocast does."""
-    return bool(_CONTEXT_CALLS.match(_name(node)))
+    return bool(_CONTEXT_CALLS.match(called_name(node)))
 
 
 def has_transform(graph: Graph) -> bool:
     """Tells a graph with a `torch.func` transform, inside which nothing can be compiled alone."""
-    return any(_name(node).endswith(("_increment_nesting", "_enter_dual_level")) for node in graph.nodes)
+    return any(
+        called_name(node).endswith(("_increment_nesting", "_enter_dual_level")) for node in graph.nodes
+    )
 
 
 def chosen_stream(node: Node) -> int | None:

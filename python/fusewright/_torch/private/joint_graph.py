@@ -84,11 +84,6 @@ def inferring_like(traced: Any) -> Iterator[None]:
         yield
 
 
-def convolves_in_tf32() -> bool:
-    """Tells whether cuDNN may use tensor cores for float32."""
-    return bool(torch._C._get_fp32_precision_getter("cuda", "conv") == "tf32")
-
-
 def next_autograd_number() -> int:
     """Gives the number of the next node that autograd makes on this thread."""
     return int(torch._C._autograd._get_sequence_nr())

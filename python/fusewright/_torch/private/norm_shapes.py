@@ -14,6 +14,7 @@ from torch._subclasses.fake_impls import op_implementations_dict
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import GraphModule, Node
 
+from ..nodes import called_name, example
 from . import graphs_in, hint
 
 aten = torch.ops.aten
@@ -53,11 +54,7 @@ def retrace_if_misjudged(module: GraphModule) -> None:
 
 
 def _may_be_misjudged(node: Node) -> bool:
-    if not (
-        node.op.startswith("call_") and _CALLERS.match(getattr(node.target, "__name__", str(node.target)))
-    ):
-        return False
-    operands = (x.meta.get("example_value") for x in node.all_input_nodes)
+    operands = map(example, node.all_input_nodes if _CALLERS.match(called_name(node)) else ())
     return any(isinstance(x, torch.Tensor) and 1 in map(hint, x.shape) for x in operands)
 
 

@@ -15,7 +15,7 @@ from ..lowering import aliases
 from ..lowering.registry import TRANSLATIONS
 from ..nodes import Node, traced
 from ..private import hint, is_known, wrapped_operator
-from ..private.joint_graph import EFFICIENT_ATTENTION, convolves_in_tf32
+from ..private.joint_graph import EFFICIENT_ATTENTION
 from .editing import (
     HALVES,
     RESHAPES,
@@ -52,7 +52,7 @@ def convolve_channels_last(graph: Graph) -> None:
         count = 2 if node.target is aten.convolution.default else 3
         x, weight = map(traced, node.args[count - 2 : count])
         groups = node.args[8 if count == 2 else 9]
-        uses_tf32 = x.dtype == torch.float32 and convolves_in_tf32()
+        uses_tf32 = x.dtype == torch.float32 and torch.backends.cudnn.conv.fp32_precision == "tf32"
         if x.ndim != 4 or groups != 1 or not (has_tensor_cores(x) and (x.dtype in HALVES or uses_tf32)):
             continue
         if math.prod(map(hint, x.shape)) >= _MIN_ELEMENTS and all(
@@ -73,9 +73,7 @@ def attend_in_place(graph: Graph) -> None:
             query = copies.ordered(node, query, _HEADS_INSIDE)
         if first == 0:
             _call_with(node, [query, *others])
-        elif (result := _uncopied(node.args[4])) is not node.args[4] or [query, *others] != list(
-            node.args[1:4]
-        ):
+        elif [query, *others, result := _uncopied(node.args[4])] != list(node.args[1:5]):
             grad = copies.ordered(node, node.args[0], aliases.axes_by_stride(traced(result)))
             _call_with(node, [grad, query, *others, result])
 
@@ -123,15 +121,13 @@ def merge_copies(graph: Graph) -> None:
         aliases.drop_needless_copies(graph)
 
 
-def _root_of(node: Node) -> Node:
-    while (base := aliases.base_of(node)) is not None:
-        node = base
-    return node
+def _lies_in_input(node: Node) -> bool:
+    return aliases.is_given(node) if (base := aliases.base_of(node)) is None else _lies_in_input(base)
 
 
 def _copied(node: Node) -> Node:
     """Looks behind a copy, unless it is of an input, which may change before the backward pass."""
-    is_copy = node.target is aten.clone.default and not aliases.is_given(_root_of(node.args[0]))
+    is_copy = node.target is aten.clone.default and not _lies_in_input(node.args[0])
     return node.args[0] if is_copy else node
 
 
@@ -169,7 +165,7 @@ class _Copies:
 def _read_from_copy(make: Editor, node: Node, copy: Node) -> None:
     """Has later kernels read the copy, so that only one of the two is stored or saved."""
     readers = [x for x in node.users if copy < x and x.target in TRANSLATIONS and aliases.base_of(x) is None]
-    if readers and not aliases.is_given(_root_of(node)):
+    if readers and not _lies_in_input(node):
         back = make(aten.clone.default, copy)
         back.meta["val"] = traced(node)
         for reader in readers:
@@ -188,11 +184,8 @@ def _call_with(node: Node, leading: list[Node]) -> None:
     for item in list(node.users):
         old: Any = traced(item)
         new = make.item(call, item.args[1])
-        if (
-            isinstance(old, torch.Tensor)
-            and old.ndim == 4
-            and not are_equal(old.stride(), traced(new).stride())
-        ):
+        is_image = isinstance(old, torch.Tensor) and old.ndim == 4
+        if is_image and not are_equal(old.stride(), traced(new).stride()):
             make.replace(item, new)
         else:
             new.meta["val"] = old

@@ -75,16 +75,14 @@ def _mean_slope(context: Context, x: Term, low: Operand, high: Operand) -> Term:
     return ((term(context, low, DType.float64) + term(context, high, DType.float64)) / 2).to(x.dtype)
 
 
+def rrelu_settings(low: Any = 1 / 8, high: Any = 1 / 3, training: bool = False, generator: Any = None) -> Any:
+    """Fills in the defaults."""
+    return low, high, training, generator
+
+
 @translates(aten.rrelu_with_noise_functional.default)
-def _rrelu(
-    context: Context,
-    x: Value,
-    noise: Value,
-    low: Operand = 1 / 8,
-    high: Operand = 1 / 3,
-    training: bool = False,
-    *_: Any,
-) -> tuple[Value, Value]:
+def _rrelu(context: Context, x: Value, noise: Value, *settings: Any) -> tuple[Value, Value]:
+    low, high, training, _ = rrelu_settings(*settings)
     if training:
         raise Declined  # random.py has taken it apart, unless PyTorch's generator must draw
     v = widened(context, x)
@@ -92,16 +90,8 @@ def _rrelu(
 
 
 @translates(aten.rrelu_with_noise_backward.default)
-def _rrelu_backward(
-    context: Context,
-    grad: Value,
-    x: Value,
-    noise: Value,
-    low: Operand,
-    high: Operand,
-    training: bool,
-    _: bool,
-) -> Value:
+def _rrelu_backward(context: Context, grad: Value, x: Value, noise: Value, *settings: Any) -> Value:
+    low, high, training, _ = settings
     g = widened(context, grad)
     if training:
         return (g * widened(context, noise)).value
@@ -177,16 +167,9 @@ def _celu(x: Term, alpha: Like = 1) -> Term:
 
 
 @translates(aten.elu_backward.default)
-def _elu_backward(
-    context: Context,
-    grad: Value,
-    alpha: Operand,
-    scale: Operand,
-    input_scale: Operand,
-    is_result: bool,
-    x: Value,
-) -> Value:
-    g, a, outer, inner, v = (precise(context, operand) for operand in (grad, alpha, scale, input_scale, x))
+def _elu_backward(context: Context, *args: Any) -> Value:
+    *operands, is_result, x = args
+    g, a, outer, inner, v = (precise(context, operand) for operand in (*operands, x))
     slope = v + a * outer if is_result else (v * inner).map("exp") * (a * outer)
     is_curved = ~(v > 0) if math.isnan(_slope_at_nan(context)) else v <= 0
     return (g * is_curved.where(slope * inner, outer)).value

@@ -81,21 +81,18 @@ def _is_one(number: Operand) -> bool:
     return not isinstance(number, Value) and number == 1
 
 
-@translates(aten.add.Tensor, aten.add.Scalar)
-def _add(context: Context, x: Operand, y: Operand, alpha: Operand = 1) -> Value:
+def _add(op: str, context: Context, x: Operand, y: Operand, alpha: Operand = 1) -> Value:
     a, b = precise(context, x), precise(context, y)
-    return (a + b if _is_one(alpha) else b.fma(precise(context, alpha), a)).value
+    if _is_one(alpha):
+        return a.map(op, b).value
+    return b.fma(precise(context, alpha) if op == "add" else -precise(context, alpha), a).value
 
 
-@translates(aten.sub.Tensor, aten.sub.Scalar)
-def _sub(context: Context, x: Operand, y: Operand, alpha: Operand = 1) -> Value:
-    a, b = precise(context, x), precise(context, y)
-    return (a - b if _is_one(alpha) else b.fma(-precise(context, alpha), a)).value
-
-
-@translates(aten.rsub.Tensor, aten.rsub.Scalar)
-def _rsub(context: Context, x: Operand, y: Operand, alpha: Operand = 1) -> Value:
-    return _sub(context, y, x, alpha)
+translates(aten.add.Tensor, aten.add.Scalar)(partial(_add, "add"))
+translates(aten.sub.Tensor, aten.sub.Scalar)(partial(_add, "sub"))
+translates(aten.rsub.Tensor, aten.rsub.Scalar)(
+    lambda context, x, y, alpha=1: _add("sub", context, y, x, alpha)
+)
 
 
 def _quotient(context: Context, x: Operand, y: Operand) -> Term:
@@ -253,19 +250,9 @@ def sign(x: Term) -> Term:
     return x if x.dtype == DType.bool else (x > 0).to(x.dtype) - (x < 0).to(x.dtype)
 
 
-@pointwise(aten.fmax)
-def _fmax(x: Term, y: Term) -> Term:
-    return ((x > y) | y.is_nan()).where(x, y)
-
-
-@pointwise(aten.fmin)
-def _fmin(x: Term, y: Term) -> Term:
-    return ((x < y) | y.is_nan()).where(x, y)
-
-
-@pointwise(aten.heaviside)
-def _heaviside(x: Term, at_zero: Term) -> Term:
-    return x.eq(0).where(at_zero, (x > 0).to(x.dtype))
+pointwise(aten.fmax)(lambda x, y: ((x > y) | y.is_nan()).where(x, y))
+pointwise(aten.fmin)(lambda x, y: ((x < y) | y.is_nan()).where(x, y))
+pointwise(aten.heaviside)(lambda x, at_zero: x.eq(0).where(at_zero, (x > 0).to(x.dtype)))
 
 
 @pointwise(aten.lcm)

@@ -93,23 +93,26 @@ def _layer_norm_backward(
     grad: Tensor,
     x: Tensor,
     normalized: list[int],
-    mean: Tensor,
+    mean: Tensor | None,
     rstd: Tensor,
     weight: Tensor | None,
     bias: Tensor | None,
     wanted: list[bool],
 ) -> _Gradients:
+    """Without a mean, it is the gradient of RMS norm."""
     outer, inner = _split_axes(x, normalized)
     kept = [*x.shape[: len(outer)], *[1] * len(inner)]
     g, rstd = wide(grad), wide(rstd).reshape(kept)
-    unit, scaled = (wide(x) - wide(mean).reshape(kept)) * rstd, fma(g, weight, None)
-    slope, shift = (total(term, inner) / -math.prod(normalized) for term in (scaled * unit, scaled))
+    unit = (wide(x) if mean is None else wide(x) - wide(mean).reshape(kept)) * rstd
+    scaled = fma(g, weight, None)
+    slope = total(scaled * unit, inner) / -math.prod(normalized)
+    shifted = scaled if mean is None else scaled + total(scaled, inner) / -math.prod(normalized)
     # The terms cancel before rstd, which is large for a constant row, can magnify their rounding.
-    grad_x = fma(unit, slope, scaled + shift) * rstd
+    grad_x = fma(unit, slope, shifted) * rstd
     return (
         grad_x.to(x.dtype).contiguous() if wanted[0] else None,
         _parameter_gradient(g * unit, outer, weight) if wanted[1] and weight is not None else None,
-        _parameter_gradient(g, outer, bias) if wanted[2] and bias is not None else None,
+        _parameter_gradient(g, outer, bias) if bias is not None and wanted[2] else None,
     )
 
 
@@ -127,14 +130,7 @@ def _rms_norm(x: Tensor, normalized: list[int], weight: Tensor | None, eps: floa
 def _rms_norm_backward(
     grad: Tensor, x: Tensor, normalized: list[int], rstd: Tensor, weight: Tensor | None, wanted: list[bool]
 ) -> _Gradients:
-    outer, inner = _split_axes(x, normalized)
-    g, rstd = wide(grad), wide(rstd).reshape([*x.shape[: len(outer)], *[1] * len(inner)])
-    unit, scaled = wide(x) * rstd, fma(g, weight, None)
-    grad_x = fma(unit, total(scaled * unit, inner) / -math.prod(normalized), scaled) * rstd
-    return (
-        grad_x.to(x.dtype).contiguous() if wanted[0] else None,
-        _parameter_gradient(g * unit, outer, weight) if wanted[1] and weight is not None else None,
-    )
+    return _layer_norm_backward(grad, x, normalized, None, rstd, weight, None, wanted)[:2]
 
 
 def _like(y: Tensor, x: Tensor) -> Tensor:
@@ -250,16 +246,9 @@ def _batch_norm_without_running(
 
 
 @decomposes(aten._native_batch_norm_legit_no_training.default)
-def _batch_norm_in_evaluation(
-    x: Tensor,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    mean: Tensor,
-    variance: Tensor,
-    momentum: float,
-    eps: float,
-) -> tuple[Any, ...]:
-    return _batch_norm(x, weight, bias, mean, variance, False, momentum, eps)[:3]
+def _batch_norm_in_evaluation(*args: Any) -> tuple[Any, ...]:
+    *tensors, momentum, eps = args
+    return _batch_norm(*tensors, training=False, momentum=momentum, eps=eps)[:3]  # type: ignore[misc]
 
 
 @decomposes(aten.native_batch_norm_backward.default)

@@ -107,6 +107,12 @@ def _covering(context: Context, pooled: Term, windows: list[_Window], fill: floa
     return pooled
 
 
+def _offsets(context: Context, w: _Window, axis: int, rank: int) -> Term:
+    """Gives how far each element lies from the start of each covering window, which lie along `axis`."""
+    phase = (positions(context, w.length, w.axis, rank) + w.padding) % w.step
+    return (w.overlap - 1 - positions(context, w.overlap, axis, rank)) * w.step + phase
+
+
 def _sum_last(context: Context, x: Term, sizes: list[int]) -> Term:
     """Sums over the last axes, which have these sizes."""
     first = x.value.rank - len(sizes)
@@ -141,19 +147,24 @@ def _largest(x: Term, count: int) -> tuple[Value, Term]:
     return best, tap.map("max", fusion.reduce("amax", nans.value, axes, False))
 
 
+def _winners(context: Context, x: Value, windows: list[_Window]) -> tuple[Value, Term]:
+    """Gives each window's maximum, and its position in the window."""
+    lowest = -math.inf if x.dtype.is_floating else torch.iinfo(TORCH_DTYPES[x.dtype]).min
+    best, tap = _largest(_taps(context, Term(context.fusion, x), windows, lowest), len(windows))
+    # Padding ties with a window of lowest values, whose first real element must win.
+    first_real = term(context, 0, DType.int32)
+    for w in windows:
+        skipped = (w.dilation - 1 - _starts(context, w, x.rank)).map("max", 0) // w.dilation
+        first_real = first_real * w.size + skipped.to(DType.int32)
+    return best, tap.map("max", first_real)
+
+
 def _max_pool(count: int, context: Context, x: Value, *settings: Any) -> tuple[Value, Value]:
     windows = _windows(count, context.shape_of(x), context.shape, *settings[:4])
-    lowest = -math.inf if x.dtype.is_floating else torch.iinfo(TORCH_DTYPES[x.dtype]).min
-    best, tap = _largest(_taps(context, Term(context.fusion, x), windows, lowest), count)
-    index = integer(context, 0)
+    (best, tap), index = _winners(context, x, windows), integer(context, 0)
     for k, w in enumerate(windows):
-        start = _starts(context, w, x.rank)
         offset = (tap / math.prod(later.size for later in windows[k + 1 :])).map("fmod", w.size)
-        # Padding ties with a window of lowest values, whose first real element must win.
-        first_real = start.map("max", start % w.dilation)
-        index = index * w.length + (offset * w.dilation).to(DType.int64).map("add", start).map(
-            "max", first_real
-        )
+        index = index * w.length + (offset * w.dilation).to(DType.int64) + _starts(context, w, x.rank)
     return best, index.value
 
 
@@ -198,14 +209,8 @@ _library.impl("max_pool_backward", _max_pool_backward_in_pytorch, "CompositeExpl
 
 @translates(MAX_POOL, expensive=True)
 def _max_pool_by_taps(context: Context, x: Value, plane: list[int], *settings: Any) -> tuple[Value, Value]:
-    windows = _windows(len(plane), context.shape_of(x), context.shape, *settings)
-    best, tap = _largest(_taps(context, Term(context.fusion, x), windows, -math.inf), len(plane))
-    # Padding ties with a window of -inf, whose first real element must win.
-    first_real = term(context, 0, DType.int32)
-    for w in windows:
-        skipped = (w.dilation - 1 - _starts(context, w, x.rank)).map("max", 0) // w.dilation
-        first_real = first_real * w.size + skipped.to(DType.int32)
-    return best, tap.map("max", first_real).value
+    best, tap = _winners(context, x, _windows(len(plane), context.shape_of(x), context.shape, *settings))
+    return best, tap.value
 
 
 @translates(MAX_POOL_BACKWARD, expensive=True)
@@ -217,9 +222,7 @@ def _max_pool_backward_by_taps(
     # For each window that may cover an element, the element's position in it, or one that never wins.
     own = term(context, 0, DType.int32)
     for k, w in enumerate(windows):
-        phase = (positions(context, w.length, w.axis, rank) + w.padding) % w.step
-        steps_back = w.overlap - 1 - positions(context, w.overlap, grad.rank + k, rank)
-        offset = (steps_back * w.step + phase).to(DType.int32)
+        offset = _offsets(context, w, grad.rank + k, rank).to(DType.int32)
         is_tap = (offset < w.reach) & (offset % w.dilation).eq(0)
         own = is_tap.where(own * w.size + offset // w.dilation, 256)
     winners = _covering(context, Term(context.fusion, taps), windows, 0).to(DType.int32)
@@ -252,12 +255,9 @@ def _avg_pool_backward(count: int, context: Context, grad: Value, x: Value, *arg
     settings, divisor = args[:3], args[4:]
     windows = _windows(count, context.shape, context.shape_of(grad), *settings)
     shares = _covering(context, _averaged(context, widened(context, grad), windows, *divisor), windows, 0)
-    rank = x.rank + count
     for k, w in enumerate(windows):
         if w.size % w.step:
-            phase = (positions(context, w.length, w.axis, rank) + w.padding) % w.step
-            steps_back = w.overlap - 1 - positions(context, w.overlap, x.rank + k, rank)
-            shares = (steps_back * w.step + phase < w.size).where(shares, 0)
+            shares = (_offsets(context, w, x.rank + k, x.rank + count) < w.size).where(shares, 0)
     return _sum_last(context, shares, [w.overlap for w in windows]).value
 
 

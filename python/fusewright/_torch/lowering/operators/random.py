@@ -18,6 +18,7 @@ from ...private import depends_on_data, fake_mode_of
 from ..aliases import axes_by_stride
 from ..context import Context, Size
 from ..registry import overloads, translates
+from .activations import rrelu_settings
 from .checks import checked
 from .rehearsal import unless_refused
 
@@ -196,14 +197,8 @@ def _masked(x: Tensor, kept: Tensor, scale: float) -> Tensor:
 
 
 @_decomposes(aten.rrelu_with_noise_functional.default)
-def _rrelu(
-    x: Tensor,
-    _: Tensor,
-    low: float = 1 / 8,
-    high: float = 1 / 3,
-    training: bool = False,
-    generator: Any = None,
-) -> Any:
+def _rrelu(x: Tensor, _: Tensor, *settings: Any) -> Any:
+    low, high, training, generator = rrelu_settings(*settings)
     if not training or generator is not None or not low <= high:
         return NotImplemented
     slopes = torch.where(x <= 0, _unit(x) * (high - low) + low, 1).to(x.dtype)

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from ...private import hint, is_view_operator
-from ...private.dispatcher import in_eager_mode, is_aten, size_arguments
+from ...private.dispatcher import in_eager_mode, size_arguments
 from ..symbols import SYMBOLIC
 
 _HOST, _META = torch.device("cpu"), torch.device("meta")
@@ -154,11 +154,9 @@ def probe(function: Callable[[torch.Tensor], torch.Tensor], at: float) -> Callab
 @functools.cache
 def _is_tried(operator: Any) -> bool:
     # Tracing runs eager mode's own code for a view.
-    return (
-        is_aten(operator)
-        and not is_view_operator(operator)
-        and (operator.name() in _ALSO_TRIED or not any(part in operator.name() for part in _UNTRIED))
-    )
+    if getattr(operator, "namespace", None) != "aten" or is_view_operator(operator):
+        return False
+    return operator.name() in _ALSO_TRIED or not any(part in operator.name() for part in _UNTRIED)
 
 
 def _described(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _Call:
