@@ -41,7 +41,7 @@ class Backend {
   virtual bool has_compiled(const Kernel& kernel) const = 0;
   // Returns the bytes that one thread spills.
   virtual int compile(const Kernel& kernel) = 0;
-  // The kernel's arguments name `buffers`. Only the simulator looks at them, to check each access.
+  // The kernel's arguments name `buffers`, which must outlive it. The simulator checks accesses by them.
   virtual std::unique_ptr<LoadedKernel> load(const Kernel& kernel, std::span<const BufferSpec> buffers) = 0;
   LoadedKernels load_all(std::span<const Kernel> kernels, std::span<const BufferSpec> buffers) {
     LoadedKernels loaded;

@@ -28,7 +28,7 @@ int alignment_of(const Operand& operand, size_t position, ExecutionTarget target
   const auto address = reinterpret_cast<uintptr_t>(operand.handle.data);
   const int alignment = 1 << std::countr_zero(address | kMaxAlignment);
   if (alignment >= size_of(operand.dtype)) return alignment;
-  // The evaluator reads at any address, and the simulator runs on a fully aligned copy.
+  // A CPU reads at any address, and the simulator then counts alignment from element 0.
   if (target.kind != ExecutionTarget::Kind::Cuda) return kMaxAlignment;
   fail(ErrorKind::Value, "input ", position, " should be aligned to the ", size_of(operand.dtype),
        " bytes of a ", name_of(operand.dtype), ", but is aligned to ", alignment, ": pass a copy");

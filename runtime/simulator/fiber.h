@@ -1,51 +1,41 @@
 // A coroutine with its own stack. Each simulated thread runs on one, so that it can pause at a barrier.
 #pragma once
 
+#include <csetjmp>
 #include <cstddef>
-
-// Sanitizers follow swapcontext, but not a switch of registers, which is much faster.
-#if defined(__has_feature)
-#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
-#define FUSEWRIGHT_UCONTEXT
-#endif
-#endif
-#if !defined(__x86_64__) || defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-#define FUSEWRIGHT_UCONTEXT
-#endif
-
-#ifdef FUSEWRIGHT_UCONTEXT
-#include <ucontext.h>
-#endif
 
 namespace fusewright::simulator {
 
 class Fiber {
  public:
-  Fiber();
+  // The first resume calls `entry`, which must never return.
+  explicit Fiber(void (*entry)());
   Fiber(const Fiber&) = delete;
   Fiber& operator=(const Fiber&) = delete;
+  // Abandons whatever is on the stack.
   ~Fiber();
 
-  // Abandons whatever is on the stack. The next resume calls `entry`, which must pause rather than return.
-  void restart(void (*entry)());
   // Runs the fiber until it pauses.
-  void resume();
+  void resume() { jump(caller_, own_); }
   // Called on the fiber: goes back to the caller of resume.
-  void pause();
+  void pause() { jump(own_, caller_); }
 
  private:
-  std::byte* mapping_;
-  std::byte* top_;
-#ifdef FUSEWRIGHT_UCONTEXT
-  ucontext_t own_{};
-  ucontext_t caller_{};
-  void* own_thread_ = nullptr;  // as ThreadSanitizer knows them
-  void* calling_thread_ = nullptr;
-  int restarts_ = 0;
-#else
-  void* own_ = nullptr;  // stack pointers
-  void* caller_ = nullptr;
-#endif
+  // One side of a switch. Only sanitizers need more than its registers.
+  struct Context {
+    std::jmp_buf registers = {};
+    const void* stack = nullptr;
+    size_t stack_bytes = 0;
+    void* thread = nullptr;
+  };
+
+  void jump(Context& from, Context& to);
+  static void start();
+
+  void (*entry_)();  // null once it has started
+  void* mapping_;
+  Context own_;
+  Context caller_;
 };
 
 }  // namespace fusewright::simulator

@@ -136,7 +136,7 @@ class Grid {
     const Request request = {reinterpret_cast<uintptr_t>(address), bytes, use, false};
     const GlobalMemory::Area* area = memory_.find(request.address, bytes);
     if (area == nullptr) refuse(request, "is out of bounds");
-    if ((request.address & (bytes - 1)) != 0) refuse(request, "is off alignment");
+    if (!area->is_aligned(request.address, bytes)) refuse(request, "is off alignment");
     if (use != Use::Load && !area->writable) refuse(request, "is to read-only memory");
     if (area->shadow != nullptr) record(request, *area->shadow, request.address - area->origin, bytes);
   }
@@ -166,10 +166,6 @@ class Grid {
       wake(warp.waiting);
     }
     return offered[static_cast<unsigned>(source_lane) % kLanes];
-  }
-
-  Bits shuffle_xor(Bits bits, int lane_mask) {
-    return shuffle(bits, static_cast<int>(current_->index) ^ lane_mask);
   }
 
   void block_barrier(int line) {
@@ -219,13 +215,14 @@ class Grid {
     std::ranges::reverse(ready_);
   }
 
-  static void thread_main() {
-    Grid& grid = *running_grid;
-    do {
+  // A fiber that pauses here is idle, and may next be resumed by another launch.
+  [[noreturn]] static void thread_main() {
+    while (true) {
+      Grid& grid = *running_grid;
       grid.module_.run_thread(grid.parameters_);
       grid.current_->waits_at = nullptr;
-    } while (grid.hand_fiber_over());
-    grid.current_->fiber->pause();
+      if (!grid.hand_fiber_over()) grid.current_->fiber->pause();
+    }
   }
 
   // Threads that never wait run one after another on one stack, with no switch between them.
@@ -240,10 +237,9 @@ class Grid {
   void run_current_thread() {
     std::unique_ptr<Fiber>& fiber = current_->fiber;
     if (!fiber) {
-      if (idle_fibers.empty()) idle_fibers.push_back(std::make_unique<Fiber>());
+      if (idle_fibers.empty()) idle_fibers.push_back(std::make_unique<Fiber>(thread_main));
       fiber = std::move(idle_fibers.back());
       idle_fibers.pop_back();
-      fiber->restart(thread_main);
     }
     fiber->resume();
     if (failure_) std::rethrow_exception(failure_);
@@ -345,7 +341,6 @@ const Hooks& grid_hooks() {
       .own_slot = Grid::hook<&Grid::own_slot>,
       .peer_slot = Grid::hook<&Grid::peer_slot>,
       .shuffle = Grid::hook<&Grid::shuffle>,
-      .shuffle_xor = Grid::hook<&Grid::shuffle_xor>,
       .block_barrier = Grid::hook<&Grid::block_barrier>,
       .cluster_arrive = Grid::hook<&Grid::cluster_arrive>,
       .cluster_wait = Grid::hook<&Grid::cluster_wait>,

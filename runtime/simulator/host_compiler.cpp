@@ -2,13 +2,15 @@
 
 #include <fcntl.h>
 #include <spawn.h>
-#include <sys/utsname.h>
+#include <sys/auxv.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <filesystem>
+#include <iterator>
+#include <sstream>
 #include <system_error>
 #include <vector>
 
@@ -33,13 +35,8 @@ constexpr std::string_view kAdvice =
 std::string error_text(int code) { return std::generic_category().message(code); }
 
 std::vector<std::string> split_at_spaces(std::string_view line) {
-  std::vector<std::string> parts;
-  for (size_t begin = line.find_first_not_of(' '); begin != std::string_view::npos;) {
-    const size_t end = line.find(' ', begin);
-    parts.emplace_back(line.substr(begin, end - begin));
-    begin = line.find_first_not_of(' ', end);
-  }
-  return parts;
+  std::istringstream words{std::string(line)};
+  return {std::istream_iterator<std::string>(words), {}};
 }
 
 // A program with any options, or just a path, which may then have spaces.
@@ -47,23 +44,14 @@ std::vector<std::string> compiler() {
   const std::string named = environment("CXX");
   std::error_code ignored;
   if (std::filesystem::is_regular_file(named, ignored)) return {named};
-  std::vector<std::string> parts = split_at_spaces(named);
-  if (parts.empty()) parts.emplace_back("c++");
-  return parts;
-}
-
-std::string processor() {
-  utsname system{};
-  ::uname(&system);
-  return system.machine;
+  const std::vector<std::string> parts = split_at_spaces(named);
+  return parts.empty() ? split_at_spaces("c++") : parts;
 }
 
 // Returns false if it failed. If this process ignores SIGCHLD, only a missing output shows that.
 bool run_program(std::vector<std::string> command, const std::string& log) {
-  std::vector<char*> arguments;
-  arguments.reserve(command.size() + 1);
-  for (std::string& part : command) arguments.push_back(part.data());
-  arguments.push_back(nullptr);
+  std::vector<char*> arguments(command.size() + 1);
+  std::ranges::transform(command, arguments.begin(), [](std::string& part) { return part.data(); });
 
   posix_spawn_file_actions_t actions;
   ::posix_spawn_file_actions_init(&actions);
@@ -76,19 +64,15 @@ bool run_program(std::vector<std::string> command, const std::string& log) {
     fail(ErrorKind::Environment, "cannot run '", command[0], "' (", error_text(code), "); ", kAdvice);
 
   int status = 0;
-  while (::waitpid(child, &status, 0) < 0 && errno == EINTR) {
-  }
+  TEMP_FAILURE_RETRY(::waitpid(child, &status, 0));
   if (WIFSIGNALED(status))
     fail(ErrorKind::Environment, "'", command[0], "' ended on signal ", WTERMSIG(status));
   return WEXITSTATUS(status) == 0;
 }
 
-struct Outcome {
-  std::optional<std::string> object;
-  std::string log;
-};
-
-Outcome compile(std::vector<std::string> command, std::string_view source) {
+// The object, if it compiles, and the compiler's messages.
+std::pair<std::optional<std::string>, std::string> compile(std::vector<std::string> command,
+                                                           std::string_view source) {
   const WorkFolder folder;
   command.insert(command.end(), {folder.write("kernel.cpp", source), "-o", folder.path_of("kernel.so")});
   const bool succeeded = run_program(std::move(command), folder.path_of("log"));
@@ -122,26 +106,28 @@ std::string WorkFolder::write(std::string_view name, std::string_view bytes) con
   return path;
 }
 
-SharedObject shared_object_for(const Kernel& kernel) {
+std::string shared_object_for(const Kernel& kernel) {
   std::vector<std::string> command = compiler();
   std::ranges::move(split_at_spaces(kFlags), std::back_inserter(command));
   const std::string source = text(kKernelSideText, "#line 1 \"", kernel.name, ".cu\"\n", kernel.source,
                                   "\nSIMULATE(", kernel.name, ")\n");
-  const std::string key = text("simulator ", processor(), " ", join(command, " "), "\n", source);
+  const auto* const processor = reinterpret_cast<const char*>(::getauxval(AT_PLATFORM));
+  const std::string key = text("simulator ", processor, " ", join(command, " "), "\n", source);
   const DiskCache cache;
   if (std::optional<std::string> cached = cache.read(key)) {
     ++stats().disk_hits;
-    return {std::move(*cached), false};
+    return *std::move(cached);
   }
-  Outcome outcome = compile(command, source);
-  if (!outcome.object) {
+  const auto [object, log] = compile(command, source);
+  if (!object) {
     // The kernel is at fault only if the compiler can build the text that every kernel shares.
-    ensure(!compile(command, kKernelSideText).object, "kernel ", kernel.name,
-           " does not compile for the simulator:\n", outcome.log);
-    fail(ErrorKind::Environment, "'", join(compiler(), " "), "' does not work; ", kAdvice, "\n", outcome.log);
+    ensure(!compile(command, kKernelSideText).first, "kernel ", kernel.name,
+           " does not compile for the simulator:\n", log);
+    fail(ErrorKind::Environment, "'", join(compiler(), " "), "' does not work; ", kAdvice, "\n", log);
   }
-  cache.write(key, *outcome.object);
-  return {std::move(*outcome.object), true};
+  cache.write(key, *object);
+  ++stats().compiled;
+  return *object;
 }
 
 }  // namespace fusewright::simulator

@@ -23,11 +23,7 @@ class WorkFolder {
   std::string path_;
 };
 
-struct SharedObject {
-  std::string bytes;
-  bool compiled = false;  // rather than read from the disk cache
-};
-
-SharedObject shared_object_for(const Kernel& kernel);
+// The shared object's bytes, from the disk cache if it has them.
+std::string shared_object_for(const Kernel& kernel);
 
 }  // namespace fusewright::simulator

@@ -33,8 +33,11 @@ class GlobalMemory {
     bool writable = false;
     Shadow* shadow = nullptr;  // shared by regions that overlap; null where nothing can be written
     uintptr_t origin = 0;      // the address of the shadow's byte 0
+    uintptr_t skew = 0;        // as in Region
+
+    bool is_aligned(uintptr_t address, size_t bytes) const { return ((address - skew) & (bytes - 1)) == 0; }
   };
-  // Null unless one region holds all the bytes. A writable region comes before others.
+  // Null unless one region holds all the bytes. Of several, it prefers one that allows the access.
   const Area* find(uintptr_t address, size_t bytes) const;
   std::span<const Extent> extents() const { return extents_; }
 

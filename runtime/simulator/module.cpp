@@ -4,7 +4,6 @@
 #include <elf.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "ir/support/error.h"
 #include "runtime/simulator/host_compiler.h"
@@ -29,38 +28,21 @@ void* open_library(const std::string& shared_object) {
   return library;
 }
 
-template <class Record>
-Record record_at(const std::string& image, size_t table, size_t index) {
-  const size_t offset = table + index * sizeof(Record);
-  ensure(offset + sizeof(Record) <= image.size(), "a simulated kernel's shared object is cut short");
-  Record record;
-  std::memcpy(&record, image.data() + offset, sizeof(Record));
-  return record;
-}
-
-Elf64_Shdr section_at(const std::string& image, size_t index) {
-  return record_at<Elf64_Shdr>(image, record_at<Elf64_Ehdr>(image, 0, 0).e_shoff, index);
-}
-
-Elf64_Shdr symbol_table(const std::string& image) {
-  for (size_t index = 0; index < record_at<Elf64_Ehdr>(image, 0, 0).e_shnum; ++index) {
-    if (section_at(image, index).sh_type == SHT_SYMTAB) return section_at(image, index);
-  }
-  fail(ErrorKind::Environment, "the simulator needs a kernel's symbols, but CXX strips them");
-}
-
 // The shared arrays are the functions' static variables. Only the symbol table knows their sizes.
 std::vector<Extent> find_shared_arrays(const std::string& image, uintptr_t entry_address) {
-  const Elf64_Shdr symbols = symbol_table(image);
-  const size_t names = section_at(image, symbols.sh_link).sh_offset;
+  const auto& header = *reinterpret_cast<const Elf64_Ehdr*>(image.data());  // the loader has accepted it
+  const std::span sections(reinterpret_cast<const Elf64_Shdr*>(&image.at(header.e_shoff)), header.e_shnum);
+  const auto table = std::ranges::find(sections, Elf64_Word{SHT_SYMTAB}, &Elf64_Shdr::sh_type);
+  if (table == sections.end())
+    fail(ErrorKind::Environment, "the simulator needs a kernel's symbols, but CXX strips them");
   std::vector<Extent> arrays;
   uintptr_t base = 0;
-  for (size_t index = 0; index < symbols.sh_size / sizeof(Elf64_Sym); ++index) {
-    const auto symbol = record_at<Elf64_Sym>(image, symbols.sh_offset, index);
-    const std::string_view name = &image.at(names + symbol.st_name);
+  for (const Elf64_Sym& symbol : std::span(reinterpret_cast<const Elf64_Sym*>(&image.at(table->sh_offset)),
+                                           table->sh_size / sizeof(Elf64_Sym))) {
+    const std::string_view name = &image.at(sections[table->sh_link].sh_offset + symbol.st_name);
     if (name == kEntry) base = entry_address - symbol.st_value;
     if (name.starts_with("_ZZ") && ELF64_ST_TYPE(symbol.st_info) == STT_OBJECT &&
-        section_at(image, symbol.st_shndx).sh_type == SHT_NOBITS) {
+        sections[symbol.st_shndx].sh_type == SHT_NOBITS) {
       arrays.push_back({symbol.st_value, symbol.st_size});
     }
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <unordered_map>
 
 #include "ir/support/error.h"
@@ -18,28 +19,22 @@ constexpr size_t kMaxLoadedModules = 2048;
 
 struct CacheEntry {
   std::mutex loading;
-  std::unique_ptr<const simulator::Module> module;
+  std::optional<simulator::Module> module;
 };
 
-std::shared_ptr<CacheEntry> entry_for(const std::string& source) {
-  const ForkGuard guard;
-  static std::mutex mutex;
-  static auto& entries =
-      *new std::unordered_map<std::string, std::shared_ptr<CacheEntry>>;  // threads may outlive main
-  const std::scoped_lock lock(mutex);
-  if (const auto found = entries.find(source); found != entries.end()) return found->second;
-  if (entries.size() >= kMaxLoadedModules) entries.clear();
-  return entries[source] = std::make_shared<CacheEntry>();
-}
+std::mutex entries_mutex;
+// By source. Never destroyed, since threads may outlive main.
+auto* const entries = new std::unordered_map<std::string, std::shared_ptr<CacheEntry>>;
 
-// Returns whether it compiled.
-bool load_into(CacheEntry& entry, const Kernel& kernel) {
+std::shared_ptr<CacheEntry> loaded_entry(const Kernel& kernel) {
   const ForkGuard guard;
-  const std::scoped_lock lock(entry.loading);
-  if (entry.module) return false;
-  const simulator::SharedObject object = simulator::shared_object_for(kernel);
-  entry.module = std::make_unique<simulator::Module>(object.bytes, simulator::grid_hooks());
-  return object.compiled;
+  std::unique_lock lock(entries_mutex);
+  if (entries->size() >= kMaxLoadedModules && !entries->contains(kernel.source)) entries->clear();
+  const auto entry = entries->try_emplace(kernel.source, std::make_shared<CacheEntry>()).first->second;
+  lock.unlock();
+  const std::scoped_lock loading(entry->loading);
+  if (!entry->module) entry->module.emplace(simulator::shared_object_for(kernel), simulator::grid_hooks());
+  return entry;
 }
 
 // Refuses what the driver would refuse, and what the simulator cannot number.
@@ -71,11 +66,15 @@ void check_launch(const Kernel& kernel, const simulator::Module& module, size_t 
 
 }  // namespace
 
-bool prepare_simulation(const Kernel& kernel) { return load_into(*entry_for(kernel.source), kernel); }
+void prepare_simulation(const Kernel& kernel) { loaded_entry(kernel); }
+
+bool is_simulation_prepared(const Kernel& kernel) {
+  const std::scoped_lock lock(entries_mutex);
+  return entries->contains(kernel.source);
+}
 
 void simulate(const Kernel& kernel, std::span<const uint64_t> parameters, std::span<const Region> regions) {
-  const std::shared_ptr<CacheEntry> entry = entry_for(kernel.source);
-  load_into(*entry, kernel);
+  const std::shared_ptr<CacheEntry> entry = loaded_entry(kernel);
   check_launch(kernel, *entry->module, parameters.size());
   simulator::run_grid(kernel, *entry->module, parameters, regions);
 }

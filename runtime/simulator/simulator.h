@@ -14,11 +14,13 @@ struct Region {
   std::byte* begin = nullptr;
   size_t bytes = 0;
   bool writable = false;
+  // Alignment is judged from this address on, since a tensor on the host may start at any byte.
+  uintptr_t skew = 0;  // below kMaxAlignment
 };
 
 // Compiles the kernel with the host's C++ compiler unless this process already has. Thread-safe.
-// Returns whether it compiled.
-bool prepare_simulation(const Kernel& kernel);
+void prepare_simulation(const Kernel& kernel);
+bool is_simulation_prepared(const Kernel& kernel);
 // `parameters` has an 8-byte slot for each argument. Throws an internal error that names the kernel, the
 // block and the thread for an access out of bounds or off alignment, a race, a read of shared memory that
 // nothing wrote, or a barrier that not all threads reach.

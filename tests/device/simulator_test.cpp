@@ -231,11 +231,13 @@ class HostCompiler : public testing::Test {
 TEST_F(HostCompiler, BuildsATextOnce) {
   const Kernel kernel = written_kernel({}, "", "// built once");
   const int64_t hits = stats().disk_hits;
-  EXPECT_TRUE(prepare_simulation(kernel));
-  EXPECT_FALSE(prepare_simulation(kernel));
+  const int64_t compiled = stats().compiled;
+  prepare_simulation(kernel);
+  prepare_simulation(kernel);
   EXPECT_EQ(stats().disk_hits, hits);
-  EXPECT_FALSE(simulator::shared_object_for(kernel).compiled);
+  simulator::shared_object_for(kernel);
   EXPECT_EQ(stats().disk_hits, hits + 1);
+  EXPECT_EQ(stats().compiled, compiled + 1);
 }
 
 TEST_F(HostCompiler, ShowsWhyATextIsRejected) {
@@ -254,7 +256,7 @@ TEST_F(HostCompiler, AMissingOrBrokenOneIsAFaultOfTheEnvironment) {
     EXPECT_NE(message.find("set CXX"), std::string::npos) << message;
   }
   ::setenv("CXX", working.c_str(), 1);
-  EXPECT_TRUE(prepare_simulation(kernel));
+  EXPECT_NO_THROW(prepare_simulation(kernel));
 }
 
 }  // namespace

@@ -35,7 +35,9 @@ DEVICE unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a 
 template <class Word>
 DEVICE Word atomicCAS(Word* word, Word expected, Word desired) {
   fusewright_hooks->check_global(word, sizeof(Word), simulator::Use::Atomic);
-  return __sync_val_compare_and_swap(word, expected, desired);
+  const Word old = *word;  // one host thread runs the whole launch
+  if (old == expected) *word = desired;
+  return old;
 }
 
 template <class Chunk>
@@ -92,10 +94,7 @@ DEVICE T shuffle(T value, int source_lane) {
 
 template <class T>
 DEVICE T shuffle_xor(T value, int lane_mask) {
-  InWord<T> bits = {0};
-  bits.value = value;
-  bits.word = fusewright_hooks->shuffle_xor(bits.word, lane_mask);
-  return bits.value;
+  return shuffle(value, threadIdx.x ^ lane_mask);
 }
 
 DEVICE void block_barrier(int line = __builtin_LINE()) { fusewright_hooks->block_barrier(line); }

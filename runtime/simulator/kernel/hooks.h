@@ -17,7 +17,6 @@ struct Hooks {
   void* (*own_slot)(const void* slot, int bytes, int alignment, Use use);
   void* (*peer_slot)(const void* slot, int bytes, int alignment, int rank);
   unsigned long long (*shuffle)(unsigned long long bits, int source_lane);
-  unsigned long long (*shuffle_xor)(unsigned long long bits, int lane_mask);
   void (*block_barrier)(int line);
   void (*cluster_arrive)(bool orders_memory);
   void (*cluster_wait)();
