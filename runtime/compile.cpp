@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <climits>
-#include <optional>
 
 #include "codegen/kernel_cache.h"
 #include "ir/support/error.h"
@@ -37,9 +36,8 @@ KernelChoice compile_segment(const Segment& segment, KernelCache& cache, FormRul
   std::vector<std::vector<Kernel>> tried(segment.schedules.size());
   const int index = choose_schedule(length(segment.schedules), [&](int candidate) {
     std::vector<Kernel>& kernels = tried[candidate];
-    for (const Launch& launch : segment.schedules[candidate].launches) {
+    for (const Launch& launch : segment.schedules[candidate].launches)
       kernels.push_back(kernel_by_rule(launch, cache, rule, backend));
-    }
     std::vector<int> spills(kernels.size());
     run_in_parallel(length(kernels), [&](int k) { spills[k] = compile_or_dump(kernels[k], backend); });
     return spills.empty() ? 0 : std::ranges::max(spills);
@@ -47,25 +45,10 @@ KernelChoice compile_segment(const Segment& segment, KernelCache& cache, FormRul
   return {index, std::move(tried[index])};
 }
 
-// The cheapest schedule, if it needs no compiler and does not spill.
-std::optional<KernelChoice> choice_without_compiling(const Segment& segment, KernelCache& cache,
-                                                     FormRule rule, Backend& backend) {
-  KernelChoice choice;
-  for (const Launch& launch : segment.schedules.front().launches) {
-    const Kernel& kernel = choice.kernels.emplace_back(kernel_by_rule(launch, cache, rule, backend));
-    if (!backend.has_compiled(kernel) || compile_or_dump(kernel, backend) >= kHarmlessSpillBytes)
-      return std::nullopt;
-  }
-  return choice;
-}
-
 std::vector<int> segment_steps(const Plan& plan) {
   std::vector<int> steps;
   for (int step = 0; step < length(plan.steps); ++step) {
-    const auto* segment = std::get_if<Segment>(&plan.steps[step].action);
-    if (segment == nullptr) continue;
-    ensure(!segment->schedules.empty(), "step ", step, " has no schedule");
-    steps.push_back(step);
+    if (std::holds_alternative<Segment>(plan.steps[step].action)) steps.push_back(step);
   }
   return steps;
 }
@@ -102,22 +85,22 @@ CompiledPlan compile_kernels(Plan plan, FormRule rule, Backend& backend) {
   stats().segments_wanted += length(steps);
   std::vector<KernelChoice> choices(plan.steps.size());
   KernelCache cache(plan.device);
-  const auto finish = [&](int step, KernelChoice choice) {
-    choices[step] = std::move(choice);
+  const auto finish = [&](int step) {
+    choices[step] = compile_segment(segment_at(plan, step), cache, rule, backend);
     ++stats().segments_ready;
+  };
+  const auto is_compiled = [&](const Launch& launch) {
+    return backend.has_compiled(kernel_by_rule(launch, cache, rule, backend));
   };
   std::vector<int> pending;
   for (const int step : steps) {
-    if (std::optional<KernelChoice> choice =
-            choice_without_compiling(segment_at(plan, step), cache, rule, backend)) {
-      finish(step, std::move(*choice));
+    if (std::ranges::all_of(segment_at(plan, step).schedules.at(0).launches, is_compiled)) {
+      finish(step);
     } else {
       pending.push_back(step);
     }
   }
-  run_in_parallel(length(pending), [&](int k) {
-    finish(pending[k], compile_segment(segment_at(plan, pending[k]), cache, rule, backend));
-  });
+  run_in_parallel(length(pending), [&](int k) { finish(pending[k]); });
   return {std::move(plan), std::move(choices)};
 }
 

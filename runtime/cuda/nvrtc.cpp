@@ -4,10 +4,10 @@
 #include <charconv>
 #include <clocale>
 #include <csignal>
-#include <cstring>
 #include <future>
 #include <mutex>
 #include <optional>
+#include <sstream>
 #include <unordered_map>
 
 #include "ir/support/error.h"
@@ -108,26 +108,21 @@ int reported(std::string_view log, std::string_view unit) {
   return largest;
 }
 
-using Header = std::array<uint64_t, 3>;  // registers, spilled bytes, the cubin's size
-
+// An entry of the disk cache, whose key has the version of this format: a line of numbers, the cubin, the
+// PTX.
 std::string packed(const Binary& binary) {
-  const Header header = {static_cast<uint64_t>(binary.registers), static_cast<uint64_t>(binary.spilled_bytes),
-                         binary.cubin.size()};
-  return text(std::string_view(reinterpret_cast<const char*>(header.data()), sizeof header), binary.cubin,
+  return text(binary.registers, ' ', binary.spilled_bytes, ' ', binary.cubin.size(), '\n', binary.cubin,
               binary.ptx);
 }
 
-std::optional<Binary> unpacked(std::string_view bytes) {
-  Header header = {};
-  if (bytes.size() < sizeof header) return std::nullopt;
-  std::memcpy(header.data(), bytes.data(), sizeof header);
-  bytes.remove_prefix(sizeof header);
-  const auto [registers, spilled_bytes, cubin_size] = header;
-  if (cubin_size > bytes.size()) return std::nullopt;
-  return Binary{.cubin = std::string(bytes.substr(0, cubin_size)),
-                .ptx = std::string(bytes.substr(cubin_size)),
-                .registers = static_cast<int>(registers),
-                .spilled_bytes = static_cast<int>(spilled_bytes)};
+Binary unpacked(const std::string& entry) {
+  Binary binary;
+  size_t cubin_size = 0;
+  std::istringstream(entry) >> binary.registers >> binary.spilled_bytes >> cubin_size;
+  const size_t start = entry.find('\n') + 1;
+  binary.cubin = entry.substr(start, cubin_size);
+  binary.ptx = entry.substr(start + cubin_size);
+  return binary;
 }
 
 Binary compile(const NvrtcLibrary& api, const std::string& source, const std::vector<std::string>& options) {
@@ -156,12 +151,12 @@ Binary compile(const NvrtcLibrary& api, const std::string& source, const std::ve
 Binary read_or_compile(const std::string& source, int architecture) {
   const NvrtcLibrary& api = nvrtc_library();
   const std::vector<std::string> options = options_for(api, architecture);
-  const std::string key = text("cubin 1\nnvrtc ", api.info.major, '.', api.info.minor, ' ', api.build, '\n',
+  const std::string key = text("cubin 2\nnvrtc ", api.info.major, '.', api.info.minor, ' ', api.build, '\n',
                                join(options, " "), '\n', source);
   const DiskCache disk;
-  if (std::optional<Binary> stored = unpacked(disk.read(key).value_or(""))) {
+  if (const std::optional<std::string> entry = disk.read(key)) {
     ++stats().disk_hits;
-    return *std::move(stored);
+    return unpacked(*entry);
   }
   Binary binary;
   run_on_large_stack([&] { binary = compile(api, source, options); });  // NVRTC recurses over the text
@@ -191,24 +186,16 @@ std::shared_ptr<const Binary> compile_cuda(const std::string& source, int archit
   const ForkGuard guard;
   const std::string key = memory_key(source, architecture);
   Binaries& all = binaries();
-  std::promise<std::shared_ptr<const Binary>> promise;
   std::unique_lock lock(all.mutex);
   if (auto binary = all.ready.find(key)) return binary;
-  const auto [entry, must_compile] = all.pending.try_emplace(key, promise.get_future());
-  const auto result = entry->second;
+  // The first thread to wait for a deferred task runs it.
+  const auto task = [=] { return std::make_shared<const Binary>(read_or_compile(source, architecture)); };
+  const auto result = all.pending.try_emplace(key, std::async(std::launch::deferred, task)).first->second;
   lock.unlock();
-  if (must_compile) {
-    std::shared_ptr<const Binary> binary;
-    try {
-      binary = std::make_shared<const Binary>(read_or_compile(source, architecture));
-      promise.set_value(binary);
-    } catch (...) {
-      promise.set_exception(std::current_exception());
-    }
-    lock.lock();
-    if (binary) all.ready.insert(key, binary);
-    all.pending.erase(key);
-  }
+  result.wait();
+  lock.lock();
+  all.pending.erase(key);
+  all.ready.insert(key, result.get());
   return result.get();
 }
 

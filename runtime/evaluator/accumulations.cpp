@@ -193,29 +193,21 @@ HostTensor recurrence(const Scan& how, const Shape& sizes, const HostTensor& fac
 
 HostTensor reduce_segments(Op combine, DType type, const Shape& sizes, const HostTensor& values,
                            const HostTensor& splits) {
-  check_splits(splits, sizes[0]);
   const int64_t columns = sizes[1];
-  const Accumulation accumulate{combine, type};
-  HostTensor result = HostTensor::Constant((splits.size() - 1) * columns, identity_element(combine, type));
-  std::vector<double> lost;
-  for (Eigen::Index row = 0; row + 1 < splits.size(); ++row) {
-    lost.assign(columns, 0);
-    for (int64_t i = splits[row] * columns; i < splits[row + 1] * columns; ++i) {
-      Element& total = result[row * columns + i % columns];
-      total = accumulate(total, lost[i % columns], values[i]);
-    }
-  }
-  return result;
+  HostTensor offsets(values.size());
+  // Values outside all rows go to two extra ones, at either end.
+  const HostTensor rows = search(splits, sizes[0]);
+  for (int64_t i = 0; i < values.size(); ++i) offsets[i] = rows[i / columns] * columns + i % columns;
+  const HostTensor base =
+      HostTensor::Constant((splits.size() + 1) * columns, identity_element(combine, type));
+  return scatter(combine, type, base, offsets, values).segment(columns, (splits.size() - 1) * columns);
 }
 
 HostTensor search(const HostTensor& splits, int64_t count) {
   check_splits(splits, count);
   HostTensor result(count);
-  Element passed = 0;
-  for (int64_t i = 0; i < count; ++i) {
-    while (passed < splits.size() && splits[passed] <= i) ++passed;
-    result[i] = passed;
-  }
+  for (int64_t i = 0; i < count; ++i)
+    result[i] = std::upper_bound(splits.begin(), splits.end(), i) - splits.begin();
   return result;
 }
 

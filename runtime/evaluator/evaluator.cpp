@@ -16,21 +16,16 @@ using SharedTensor = std::shared_ptr<const HostTensor>;
 
 constexpr NodeId kUnused = -1;
 
-Address required_address(const Graph& graph, NodeId id) {
-  auto address = address_of(graph, id);
-  if (!address) fail(ErrorKind::Internal, "internal error: %", id, " is not addressable");
-  return *std::move(address);
-}
-
 // A call takes the memory behind a view, so the view's elements are not worked out for it.
 NodeId needed_for(const Graph& graph, NodeId user, NodeId operand) {
-  return graph[user].is<Opaque>() ? required_address(graph, operand).memory : operand;
+  return graph[user].is<Opaque>() ? address_of(graph, operand).value().memory : operand;
 }
 
 // For each node, the last one that needs it: graph.size() if the end of the call does.
 std::vector<NodeId> find_last_uses(const Graph& graph) {
   std::vector<NodeId> last(graph.size(), kUnused);
-  for (const Output& output : graph.outputs) last[required_address(graph, output.node).memory] = graph.size();
+  for (const Output& output : graph.outputs)
+    last[address_of(graph, output.node).value().memory] = graph.size();
   for (NodeId id = graph.size() - 1; id >= 0; --id) {
     if (has_effect(graph, id)) last[id] = graph[id].is<Opaque>() ? std::max(last[id], id) : graph.size();
     if (last[id] == kUnused) continue;
@@ -81,7 +76,7 @@ class Evaluator {
     std::vector<Handle> outputs;
     outputs.reserve(graph_.outputs.size());
     for (const Output& output : graph_.outputs) {
-      Address address = required_address(graph_, output.node);
+      Address address = address_of(graph_, output.node).value();
       address.strides = output.strides;
       const auto target = overwritten_input(graph_, address.memory);
       outputs.push_back(handle_for(output.node, address, target ? inputs_[*target] : memory(address.memory)));
@@ -249,7 +244,7 @@ class Evaluator {
     std::vector<Handle> arguments;
     std::vector<Handle> views;
     for (const NodeId argument : graph_[id].operands) {
-      const Address address = required_address(graph_, argument);
+      const Address address = address_of(graph_, argument).value();
       arguments.push_back(handle_for(argument, address, memory(address.memory)));
       if (!is_whole(argument, address)) views.push_back(arguments.back());
     }

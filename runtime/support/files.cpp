@@ -4,8 +4,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <array>
-#include <cerrno>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -13,27 +11,13 @@
 namespace fusewright {
 namespace {
 
-bool write_all(int file, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = ::write(file, bytes.data(), bytes.size());
-    if (count < 0 && errno == EINTR) continue;
-    if (count <= 0) return false;
-    bytes.remove_prefix(static_cast<size_t>(count));
-  }
-  return true;
-}
-
+// Takes a descriptor, or the -1 of a failed open.
 std::optional<std::string> read_and_close(int file) {
-  std::string bytes;
-  std::array<char, 16384> piece{};
-  ssize_t count = 0;
-  do {
-    count = ::read(file, piece.data(), piece.size());
-    if (count > 0) bytes.append(piece.data(), static_cast<size_t>(count));
-  } while (count > 0 || (count < 0 && errno == EINTR));
+  struct stat status = {};
+  std::string bytes(::fstat(file, &status) == 0 ? status.st_size : 0, '\0');
+  const bool is_whole = ::read(file, bytes.data(), bytes.size()) == std::ssize(bytes);
   ::close(file);
-  if (count < 0) return std::nullopt;
-  return bytes;
+  return is_whole ? std::optional(std::move(bytes)) : std::nullopt;
 }
 
 }  // namespace
@@ -44,13 +28,11 @@ std::string environment(const char* variable) {
 }
 
 std::optional<std::string> read_file(const std::string& path) {
-  const int file = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  return file < 0 ? std::nullopt : read_and_close(file);
+  return read_and_close(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
 }
 
 std::optional<std::string> read_private_file(const std::string& path) {
   const int file = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);  // opening a pipe would wait
-  if (file < 0) return std::nullopt;
   struct stat status = {};
   if (::fstat(file, &status) == 0 && S_ISREG(status.st_mode) &&
       (status.st_uid == ::geteuid() || status.st_uid == 0) && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0) {
@@ -64,7 +46,8 @@ bool write_file_atomically(const std::string& path, std::string_view bytes) {
   std::string temporary = path + ".XXXXXX";
   const int file = ::mkostemp(temporary.data(), O_CLOEXEC);
   if (file < 0) return false;
-  const bool written = write_all(file, bytes);
+  // A plain file takes less than it is given only when there is no more room.
+  const bool written = ::write(file, bytes.data(), bytes.size()) == std::ssize(bytes);
   if (::close(file) == 0 && written && std::rename(temporary.c_str(), path.c_str()) == 0) return true;
   ::unlink(temporary.c_str());
   return false;

@@ -72,11 +72,14 @@ std::vector<double> Timer::time(const std::vector<std::span<const Kernel>>& cand
   for (int sample = -warm_ups; sample < samples; ++sample) {
     for (size_t candidate = 0; candidate < candidates.size(); ++candidate) {
       api_.check(api_.fill_memory(scratch + scratch_bytes, 0, flushed_bytes, stream_.get()), "flush L2");
-      const float elapsed = milliseconds([&] {
-        for (int64_t copy = 0; copy < copies; ++copy)
-          launch_on_scratch(candidates[candidate], loaded[candidate], scratch + copy * layout_bytes,
-                            stream_.get());
-      });
+      api_.check(api_.record_event(start_.get(), stream_.get()), "record an event");
+      for (int64_t copy = 0; copy < copies; ++copy)
+        launch_on_scratch(candidates[candidate], loaded[candidate], scratch + copy * layout_bytes,
+                          stream_.get());
+      api_.check(api_.record_event(stop_.get(), stream_.get()), "record an event");
+      api_.check(api_.wait_for_stream(stream_.get()), "run the kernels that autotune times");
+      float elapsed = 0;  // milliseconds
+      api_.check(api_.elapsed_time(&elapsed, start_.get(), stop_.get()), "read a time");
       if (sample >= 0) times[candidate].push_back(elapsed);
     }
   }
@@ -86,16 +89,6 @@ std::vector<double> Timer::time(const std::vector<std::span<const Kernel>>& cand
     medians.push_back(1e3 * own[samples / 2] / static_cast<double>(copies));
   }
   return medians;
-}
-
-float Timer::milliseconds(const std::function<void()>& enqueue) {
-  api_.check(api_.record_event(start_.get(), stream_.get()), "record an event");
-  enqueue();
-  api_.check(api_.record_event(stop_.get(), stream_.get()), "record an event");
-  api_.check(api_.wait_for_stream(stream_.get()), "run the kernels that autotune times");
-  float elapsed = 0;
-  api_.check(api_.elapsed_time(&elapsed, start_.get(), stop_.get()), "read a time");
-  return elapsed;
 }
 
 std::vector<std::optional<double>> time_kernels(const Executable& executable, int ordinal) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -26,9 +25,6 @@ class Timer {
                            int warm_ups, int samples);
 
  private:
-  // The time of the work that `enqueue` puts on the stream.
-  float milliseconds(const std::function<void()>& enqueue);
-
   Backend& backend_;
   const Driver& api_;
   ContextScope scope_;

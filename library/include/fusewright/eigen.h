@@ -2,6 +2,8 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <algorithm>
+#include <array>
 #include <stdexcept>
 #include <type_traits>
 
@@ -10,40 +12,20 @@
 namespace fusewright {
 inline namespace v1 {
 
+template <class T, class... Types>
+constexpr size_t position_among() {
+  static_assert((std::is_same_v<T, Types> || ...), "no fusion takes elements of this type");
+  constexpr std::array kMatches = {std::is_same_v<T, Types>...};
+  return std::ranges::find(kMatches, true) - kMatches.begin();
+}
+
+// The types are in the order of ElementType. Eigen has no floats of 8 bits.
 template <class T>
 constexpr ElementType element_type_of() {
-  if constexpr (std::is_same_v<T, bool>)
-    return ElementType::Bool;
-  else if constexpr (std::is_same_v<T, uint8_t>)
-    return ElementType::UInt8;
-  else if constexpr (std::is_same_v<T, int8_t>)
-    return ElementType::Int8;
-  else if constexpr (std::is_same_v<T, int16_t>)
-    return ElementType::Int16;
-  else if constexpr (std::is_same_v<T, int32_t>)
-    return ElementType::Int32;
-  else if constexpr (std::is_same_v<T, int64_t>)
-    return ElementType::Int64;
-  else if constexpr (std::is_same_v<T, uint16_t>)
-    return ElementType::UInt16;
-  else if constexpr (std::is_same_v<T, uint32_t>)
-    return ElementType::UInt32;
-  else if constexpr (std::is_same_v<T, uint64_t>)
-    return ElementType::UInt64;
-  else if constexpr (std::is_same_v<T, std::complex<float>>)
-    return ElementType::Complex64;
-  else if constexpr (std::is_same_v<T, std::complex<double>>)
-    return ElementType::Complex128;
-  else if constexpr (std::is_same_v<T, Eigen::half>)
-    return ElementType::Float16;
-  else if constexpr (std::is_same_v<T, Eigen::bfloat16>)
-    return ElementType::BFloat16;
-  else if constexpr (std::is_same_v<T, float>)
-    return ElementType::Float32;
-  else {
-    static_assert(std::is_same_v<T, double>, "no fusion takes elements of this type");
-    return ElementType::Float64;
-  }
+  return static_cast<ElementType>(
+      position_among<T, bool, uint8_t, int8_t, int16_t, int32_t, int64_t, void, void, Eigen::half,
+                     Eigen::bfloat16, float, double, uint16_t, uint32_t, uint64_t, void, std::complex<float>,
+                     std::complex<double>>());
 }
 
 // Refers to a matrix, array, block or map, which must outlive the result. A vector type has rank 1.
