@@ -46,9 +46,10 @@ bool write_file_atomically(const std::string& path, std::string_view bytes) {
   std::string temporary = path + ".XXXXXX";
   const int file = ::mkostemp(temporary.data(), O_CLOEXEC);
   if (file < 0) return false;
-  // A plain file takes less than it is given only when there is no more room.
-  const bool written = ::write(file, bytes.data(), bytes.size()) == std::ssize(bytes);
-  if (::close(file) == 0 && written && std::rename(temporary.c_str(), path.c_str()) == 0) return true;
+  ssize_t count = 0;
+  while (!bytes.empty() && (count = ::write(file, bytes.data(), bytes.size())) > 0)
+    bytes.remove_prefix(count);
+  if (::close(file) == 0 && bytes.empty() && std::rename(temporary.c_str(), path.c_str()) == 0) return true;
   ::unlink(temporary.c_str());
   return false;
 }
