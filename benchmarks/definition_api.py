@@ -19,10 +19,10 @@ import torch
 import workloads
 from fusewright import DataType, FusionDefinition
 from fusewright._cli.demo import add_rms_norm, bias_gelu, define
-from fusewright._cli.timing import copy_microseconds
 from measuring import compiled, empty_caches, least_bytes, measure, wall_seconds
 from options import make_parser, parse_for_gpu, save
 from registry import Workload
+from timing import copy_microseconds
 
 
 def softmax(fd, dtype, x):

@@ -9,7 +9,7 @@ import math
 import torch
 
 from fusewright import DataType, FusionDefinition
-from fusewright._cli.timing import device_microseconds
+from timing import device_microseconds
 
 
 def layer_norm_backward(ops, x, grad, weight):

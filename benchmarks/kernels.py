@@ -14,10 +14,10 @@ from pathlib import Path
 
 import torch
 
-from fusewright._cli.timing import copy_microseconds
 from measuring import compiled, empty_caches, least_bytes, measure
 from options import add_workload_options, chosen_workloads, make_parser, parse_for_gpu, save
 from registry import Workload
+from timing import copy_microseconds
 
 PEERS = ("eager", "inductor", "inductor-tuned")
 

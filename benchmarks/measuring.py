@@ -1,4 +1,4 @@
-"""How the benchmarks check a result, and time all but the device, which fusewright._cli.timing does."""
+"""How the benchmarks check a result, and time all but the device, which timing.py does."""
 
 import contextlib
 import os
@@ -10,7 +10,7 @@ from unittest import mock
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from fusewright._cli.timing import clone, device_microseconds
+from timing import clone, device_microseconds
 
 TOLERANCE = {torch.float8_e4m3fn: 2e-2, torch.bfloat16: 1e-2, torch.float16: 2e-3, torch.float32: 1e-4}
 

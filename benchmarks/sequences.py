@@ -19,8 +19,8 @@ from pathlib import Path
 import torch
 
 from fusewright import DataType, FusionDefinition
-from fusewright._cli.timing import copy_microseconds, device_microseconds
 from options import make_parser, parse_for_gpu, save
+from timing import copy_microseconds, device_microseconds
 
 # Each case names the peer that its target is set against, and the least speed as a multiple of that peer's.
 POOLINGS = {(512, 64, 1024): ("copy", 0.85), (65536, 1, 256): ("thread per channel", 10)}

@@ -15,11 +15,11 @@ from unittest import mock
 import torch
 
 from fusewright import _core
-from fusewright._cli.timing import replay_microseconds, rotated_inputs, settle
 from fusewright._torch.lowering import compiled as backend
 from measuring import compiled, least_bytes
 from options import add_workload_options, chosen_workloads, make_parser, parse_for_gpu, save
 from registry import Workload
+from timing import replay_microseconds, rotated_inputs, settle
 
 RANKS = [0, 1, 2, 3, 4, 6, 9, 13, 18, 25, 35, 50, 70, 100, 140]
 KINDS = [

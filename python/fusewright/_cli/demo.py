@@ -5,20 +5,18 @@ import inspect
 import math
 import os
 import textwrap
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from .. import DataType, FusionDefinition, InternalError
+from .. import DataType, FusionDefinition
 from .._core import Plan
 from .._definition.handles import Value
-from .._report.facts import split_source
+from .._report.facts import Report, measure, split_source
 
 _WIDTH = 4096
-_TARGET_WITHOUT_GPU = "sm_90"
 
 
 def bias_gelu(fd: FusionDefinition, dtype: DataType, x: Value, bias: Value) -> None:
@@ -111,16 +109,11 @@ def _show(heading: str, body: str) -> None:
     print(f"{heading}:\n{textwrap.indent(body.rstrip(), '    ')}\n")
 
 
-def _compile(plan: Plan) -> None:
-    start = time.perf_counter()
-    try:
-        size = sum(len(kernel.compile().cubin) for kernel in plan.kernels)
-    except InternalError:
-        raise
-    except RuntimeError as error:  # the CPU needs no NVRTC, so the demo goes on
-        print(f"Not compiled: {error}")
-    else:
-        print(f"Compiled with NVRTC: {size} bytes of cubin, in {(time.perf_counter() - start) * 1e3:.0f} ms")
+def _show_figures(plan: Plan, machine: _Machine) -> None:
+    report = Report(plan, gpu=0 if machine.has_gpu else None)
+    measure([report])
+    lines = [f"{heading}: {text}" for facts in report.kernels for heading, text in facts.figures().items()]
+    _show("Measured", "\n".join(lines + report.notes))
 
 
 def _check(example: _Example, machine: _Machine, inputs: list[Any], outputs: list[Any]) -> bool:
@@ -137,35 +130,20 @@ def _check(example: _Example, machine: _Machine, inputs: list[Any], outputs: lis
     return is_right
 
 
-def _show_bandwidth(fd: FusionDefinition, inputs: list[Any], outputs: list[Any]) -> None:
-    from .timing import copy_microseconds, device_microseconds
-
-    moved = sum(x.nbytes for x in inputs + outputs)
-    fused = device_microseconds(lambda *args: fd.execute(args), tuple(inputs), moved)
-    copy = copy_microseconds(moved)
-    print(
-        f"Timed: {fused:.1f} us, or {moved / fused / 1e3:.0f} GB/s; "
-        f"that is {copy / fused:.0%} of a copy's {moved / copy / 1e3:.0f} GB/s"
-    )
-
-
 def _present(example: _Example, machine: _Machine, with_source: bool) -> bool:
     inputs = [machine.random((machine.rows, _WIDTH)[-rank:]) for rank in example.ranks]
     print(f"\n== {example.title}, {machine.rows} x {_WIDTH}, {inputs[0].dtype} ==\n")
     _show("Definition", inspect.getsource(example.definition))
     fd = define(example.definition, machine.dtype, inputs)
-    plan = fd.plan(inputs, target=None if machine.has_gpu else _TARGET_WITHOUT_GPU)
+    plan = fd.plan(inputs, target=None if machine.has_gpu else "sm_90")
     _show("Plan", str(plan))
     if with_source:
         helpers, kernel = split_source(plan.kernels[0].source)
         _show(f"Kernel, after {len(helpers.splitlines())} lines of helpers", kernel)
-    _compile(plan)
     outputs = fd.execute(inputs)
+    _show_figures(plan, machine)
     print(f"Ran on {machine.description}")
-    is_right = _check(example, machine, inputs, outputs)
-    if is_right and machine.has_gpu:
-        _show_bandwidth(fd, inputs, outputs)
-    return is_right
+    return _check(example, machine, inputs, outputs)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

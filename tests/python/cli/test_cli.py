@@ -13,13 +13,13 @@ def test_demo_needs_only_numpy(evaluator):
     done = subprocess.run([sys.executable, "-c", script, "demo"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "fw_" in done.stdout
-    for line in ("Plan:", "Compiled with NVRTC", "Ran on the CPU, in the evaluator", "float64: right"):
+    for line in ("Plan:", "registers: ", "Ran on the CPU, in the evaluator", "float64: right"):
         assert done.stdout.count(line) == 2
 
 
 def test_demo_runs_its_kernels(kernel_executor, capsys):
     assert _cli.main(["demo"] if kernel_executor == "cuda" else ["demo", "--cpu"]) == 0
-    expected = "of a copy's" if kernel_executor == "cuda" else "under the simulator"
+    expected = "of copy speed" if kernel_executor == "cuda" else "under the simulator"
     assert capsys.readouterr().out.count(expected) == 2
 
 

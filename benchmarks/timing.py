@@ -1,4 +1,4 @@
-"""Times work on a GPU. `fusewright demo` and the benchmarks share it."""
+"""Times work on a GPU."""
 
 import math
 import statistics
