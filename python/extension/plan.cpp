@@ -55,8 +55,7 @@ py::object outline_step(const CompiledPlan& compiled, int number) {
   py::list launches;
   for (const Kernel& kernel : step.kernels)
     launches.append(outline_launch(kernel, schedule.launches[launches.size()]));
-  return record("Step")("launches"_a = launches, "nodes"_a = segment->nodes,
-                        "microseconds"_a = schedule.microseconds);
+  return record("Step")("launches"_a = launches, "nodes"_a = segment->nodes);
 }
 
 py::object outline(const PlanReport& report) {
@@ -167,7 +166,8 @@ void bind_plans(py::module_& module) {
       "time_kernels",
       [](const PlanReport& plan, int ordinal) { return time_kernels(plan.compiled.executable, ordinal); },
       "plan"_a, "ordinal"_a, Unlocked());
-  module.def("check_target", [](std::string_view target) { device_for_target(target); }, "target"_a);
+  module.def(
+      "check_target", [](std::string_view target) { device_for_target(target); }, "target"_a);
 }
 
 }  // namespace fusewright::python

@@ -200,21 +200,13 @@ def _kernel() -> _Finding:
     return _Finding(_Status.OK, text)
 
 
-def _guarded_kernel() -> _Finding:
-    try:
-        return _kernel()
-    except RuntimeError as error:
-        fix = _nvrtc().fix or "FUSEWRIGHT_DUMP=dump fusewright demo   # shows the whole error"
-        return _Finding(_Status.FAIL, _first_sentence(error), fix)
-
-
 _CHECKS = {
     "Driver": _driver,
     "GPU": _gpus,
     "NVRTC": _nvrtc,
     "PyTorch": _torch,
     "Cache": _disk_cache,
-    "Kernel": _guarded_kernel,
+    "Kernel": _kernel,
 }
 
 
@@ -227,7 +219,11 @@ def run(options: argparse.Namespace) -> int:
     print(f"Fusewright {version()}, Python {platform.python_version()}, NumPy {np.__version__}\n")
     failures = 0
     for subject, check in _CHECKS.items():
-        finding = check()
+        try:
+            finding = check()
+        except RuntimeError as error:
+            fix = _nvrtc().fix or "FUSEWRIGHT_DUMP=dump fusewright demo   # shows the whole error"
+            finding = _Finding(_Status.FAIL, _first_sentence(error), fix)
         mark = finding.status.name.lower().ljust(4)
         mark = f"\x1b[{finding.status.value}m{mark}\x1b[0m" if has_colour(sys.stdout) else mark
         print(f"{mark}  {subject:<8} {finding.text}", flush=True)

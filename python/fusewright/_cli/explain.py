@@ -122,7 +122,8 @@ def run(options: argparse.Namespace) -> int:
         status = _run_script(options)
     finally:
         _progress.OBSERVERS.remove(collector)
-    reports, fallbacks = list(collector.reports.values()), Counter(stats()["fallbacks"]) - before
+    reports = list(collector.reports.values())
+    fallbacks = dict((Counter(stats()["fallbacks"]) - before).most_common())
     measure(reports)
     if reports:
         colour = _progress.has_colour(sys.stdout)

@@ -39,11 +39,8 @@ class KernelFacts:
     @property
     def share_of_copy(self) -> float | None:
         """Its speed, over that of a copy which moves as many bytes."""
-        return (
-            self.copy_microseconds / self.microseconds
-            if self.microseconds and self.copy_microseconds
-            else None
-        )
+        own, copy = self.microseconds, self.copy_microseconds
+        return copy / own if own and copy else None
 
     def figures(self) -> dict[str, str]:
         """Gives its tile and numbers in words, by heading."""

@@ -1,7 +1,7 @@
 """A compiled plan as plain records, which `_core.outline` fills in.
 
-Buffers, launches and outputs mirror runtime/executable.h, and are all that an export needs. Nodes, tiles,
-estimates and splits come from the plan, and explain them in reports.
+Buffers, launches and outputs mirror runtime/executable.h, and are all that an export needs. Nodes, tiles
+and splits come from the plan, and explain them in reports.
 """
 
 from collections.abc import Sequence
@@ -65,7 +65,6 @@ class Step(NamedTuple):
     call: str | None = None
     launches: Sequence[Launch] = ()
     nodes: Sequence[int] = ()
-    microseconds: float = 0  # estimated
 
 
 class Split(NamedTuple):

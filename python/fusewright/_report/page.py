@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from html import escape
 from importlib.resources import files
 
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
 from pygments.lexers import CudaLexer
-from pygments.token import Token
 
 from .._core import Plan
 from .facts import KernelFacts, Report, StepFacts, gpu_for, measure, split_source, totals, why_called
@@ -22,19 +23,12 @@ _ZOOM_BUTTONS = (
     '<button data-zoom="in" aria-label="Zoom in">+</button><button data-zoom="fit">Fit</button>'
     '<button data-zoom="full">100%</button></div>'
 )
-_TOKEN_STYLES = (
-    (Token.Comment, "remark"),
-    (Token.Keyword, "keyword"),
-    (Token.Literal, "literal"),
-    (Token.Name.Builtin, "name"),
-    (Token.Name.Function, "name"),
-)
 _SCROLL_BAR = 16
 _OPEN_SOURCES = 2  # a report with more kernels starts with their sources folded
 
 
 def page(title: str, reports: Sequence[Report], fallbacks: Mapping[str, int]) -> str:
-    """Gives a whole page. `fallbacks` counts each operator's calls."""
+    """Gives a whole page. `fallbacks` counts each operator's calls, the most frequent first."""
     summary = "" if len(reports) == 1 else f"{counted(len(reports), 'fusion')}: {totals(reports)}"
     is_short = sum(len(report.kernels) for report in reports) <= _OPEN_SOURCES
     sections = [_fusion(report, f"fusion-{k}", is_short) for k, report in enumerate(reports, 1)]
@@ -93,9 +87,9 @@ def _contents(reports: Sequence[Report]) -> str:
 def _fallbacks(fallbacks: Mapping[str, int]) -> str:
     if not fallbacks:
         return ""
-    ranked = sorted(fallbacks.items(), key=lambda item: -item[1])
     rows = [
-        [f"<code>{escape(name)}</code>", f"{calls:,}", escape(why_called(name))] for name, calls in ranked
+        [f"<code>{escape(name)}</code>", f"{calls:,}", escape(why_called(name))]
+        for name, calls in fallbacks.items()
     ]
     return f"<section><h2>What fell back</h2>{_table(['Operator', 'Calls', 'Why'], rows)}</section>\n"
 
@@ -162,9 +156,4 @@ def _kernel(facts: KernelFacts, chip: str, is_open: bool) -> str:
 
 @functools.lru_cache(maxsize=1024)  # kernels share most of their helpers
 def _highlighted(source: str) -> str:
-    """Marks only the tokens that get a colour, which keeps a page small."""
-    pieces = []
-    for token, text in CudaLexer().get_tokens(source):
-        style = next((style for kind, style in _TOKEN_STYLES if token in kind), None)
-        pieces.append(f'<span class="{style}">{escape(text, False)}</span>' if style else escape(text, False))
-    return "".join(pieces)
+    return str(highlight(source, CudaLexer(), HtmlFormatter(nowrap=True)))

@@ -23,12 +23,11 @@ class TextReport:
         self._source = source
 
     def text(self, reports: Sequence[Report], fallbacks: Mapping[str, int]) -> str:
-        """Gives the whole report. `fallbacks` counts each operator's calls."""
+        """Gives the whole report. `fallbacks` counts each operator's calls, the most frequent first."""
         lines = [line for k, report in enumerate(reports, 1) for line in self._fusion(k, report)]
         if fallbacks:
             lines += ["", self._styled("Left to PyTorch", _BOLD)]
-            ranked = sorted(fallbacks.items(), key=lambda item: -item[1])
-            lines += [f"  {name}: {counted(calls, 'call')}" for name, calls in ranked]
+            lines += [f"  {name}: {counted(calls, 'call')}" for name, calls in fallbacks.items()]
         lines += ["", self._styled(f"{counted(len(reports), 'fusion')}: {totals(reports)}", _BOLD)]
         return "\n".join(lines)
 

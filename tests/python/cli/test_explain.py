@@ -70,7 +70,7 @@ def test_page_is_one_file_and_the_script_survives(explain, arguments):
     text = Path("script.html").read_text()
     assert Path("script.py").read_text() == TWO_FUSIONS
     assert not re.search(r'(src|href)="(?!#|data:)|url\(|@import', text)
-    assert "# &lt;b&gt;&amp;" in text and "Split from" in text and '<span class="keyword">' in text
+    assert "# &lt;b&gt;&amp;" in text and "Split from" in text and '<span class="k">' in text
 
 
 def test_what_fell_back_is_reported(explain):
