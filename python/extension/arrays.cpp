@@ -265,7 +265,7 @@ Library& Library::from_python(py::handle library) {
 }
 
 Library::Library(py::handle library)
-    : library_(py::reinterpret_borrow<py::object>(library)), finish_(library.attr("finisher")()) {}
+    : library_(py::reinterpret_borrow<py::object>(library)), finish_(library.attr("finish")) {}
 
 std::string Library::name() const { return library_.attr("name").cast<std::string>(); }
 

@@ -39,29 +39,22 @@ class py::detail::type_caster<fusewright::Value> : public type_caster_base<fusew
 };
 
 // An Op and a Reducer come as their names.
-template <>
-class py::detail::type_caster<fusewright::Op> {
-  PYBIND11_TYPE_CASTER(fusewright::Op, const_name("str"));
-  bool load(handle source, bool /*convert*/) {
-    const std::string given = str(source);
-    const std::optional<fusewright::Op> op = fusewright::find_op(given);
-    if (!op) throw value_error("no row of the table of operations is named '" + given + "'");
-    value = *op;
-    return true;
-  }
-};
-
-template <>
-class py::detail::type_caster<fusewright::Reducer> {
-  PYBIND11_TYPE_CASTER(fusewright::Reducer, const_name("str"));
-  bool load(handle source, bool /*convert*/) {
-    const std::string given = str(source);
-    const auto found = fusewright::find_reducer(given);
-    if (!found) throw value_error("no reducer is named '" + given + "'");
+template <class Row, auto find>
+struct RowCaster {
+  PYBIND11_TYPE_CASTER(Row, py::detail::const_name("str"));
+  bool load(py::handle source, bool /*convert*/) {
+    const std::string given = py::str(source);
+    const std::optional<Row> found = find(given);
+    if (!found) throw py::value_error("no row of the table is named '" + given + "'");
     value = *found;
     return true;
   }
 };
+template <>
+class py::detail::type_caster<fusewright::Op> : public RowCaster<fusewright::Op, fusewright::find_op> {};
+template <>
+class py::detail::type_caster<fusewright::Reducer>
+    : public RowCaster<fusewright::Reducer, fusewright::find_reducer> {};
 
 namespace fusewright::python {
 namespace {

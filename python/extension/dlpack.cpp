@@ -27,25 +27,19 @@ constexpr std::array kDlpackTypes = {
 #undef FUSEWRIGHT_ROW
 };
 
-// Leaves the capsule unconsumed, so it still owns the tensor.
-py::tuple read_dlpack(const py::capsule& capsule, const std::string& label) {
+// Leaves the capsule unconsumed, so it still owns the tensor. The caller has checked the type and the device.
+py::tuple read_dlpack(const py::capsule& capsule) {
   const auto* const managed =
       static_cast<DLManagedTensor*>(PyCapsule_GetPointer(capsule.ptr(), kCapsuleName));
   if (managed == nullptr) throw py::error_already_set();
   const DLTensor& tensor = managed->dl_tensor;
-  const std::optional<DType> dtype = dtype_from(tensor.dtype);
-  if (!dtype) fail(ErrorKind::Type, label, " has DLPack type ", tensor.dtype.code, ", which no fusion takes");
-  const DLDeviceType kind = tensor.device.device_type;
-  if (kind != kDLCPU && kind != kDLCUDA && kind != kDLCUDAManaged) {
-    fail(ErrorKind::Value, label, " must be on the cpu or a cuda device, but is on DLPack device type ",
-         static_cast<int>(kind));
-  }
   const Shape sizes(tensor.shape, tensor.shape + tensor.ndim);
   const Shape strides = tensor.strides == nullptr ? row_major_strides(sizes)
                                                   : Shape(tensor.strides, tensor.strides + tensor.ndim);
-  return py::make_tuple(reinterpret_cast<uintptr_t>(tensor.data) + tensor.byte_offset, *dtype,
-                        py::tuple(py::cast(sizes)), py::tuple(py::cast(strides)),
-                        kind == kDLCPU ? kHostDevice : tensor.device.device_id);
+  return py::make_tuple(reinterpret_cast<uintptr_t>(tensor.data) + tensor.byte_offset,
+                        dtype_from(tensor.dtype).value(), py::tuple(py::cast(sizes)),
+                        py::tuple(py::cast(strides)),
+                        tensor.device.device_type == kDLCPU ? kHostDevice : tensor.device.device_id);
 }
 
 struct Exported {
@@ -98,7 +92,7 @@ std::optional<DType> dtype_from(DLDataType type) {
 }
 
 void bind_dlpack(py::module_& module) {
-  module.def("read_dlpack", &read_dlpack, "capsule"_a, "label"_a);
+  module.def("read_dlpack", &read_dlpack, "capsule"_a);
   module.def("make_dlpack", &make_dlpack, "owner"_a, "address"_a, "dtype"_a, "sizes"_a, "device"_a);
   py::class_<CudaEvent>(module, "CudaEvent")
       .def(py::init([](int ordinal, uintptr_t stream) {

@@ -233,7 +233,7 @@ PyObject* entry(PyObject* self, PyObject* const* values, Py_ssize_t positional, 
     if (executor == nullptr) fail(ErrorKind::Type, "the executor was never initialized");
     return executor->run(mode, parse_arguments(values, positional, names)).release().ptr();
   } catch (const std::exception&) {
-    raise_current_exception();
+    py::detail::try_translate_exceptions();
     return nullptr;
   }
 }

@@ -38,30 +38,15 @@ void bind_errors(py::module_& module) {
   py::register_local_exception_translator([](std::exception_ptr thrown) {
     try {
       if (thrown) std::rethrow_exception(thrown);
-    } catch (const Error&) {
-      raise_current_exception();
+    } catch (const Error& error) {
+      raise(exception_type(error.kind()), error.what());
+    } catch (const std::logic_error& error) {
+      raise(internal_error, error.what());
     }
   });
 }
 
 }  // namespace
-
-void raise_current_exception() {
-  try {
-    throw;
-  } catch (const Error& error) {
-    raise(exception_type(error.kind()), error.what());
-  } catch (py::error_already_set& error) {
-    error.restore();
-  } catch (const py::builtin_exception& error) {
-    error.set_error();
-  } catch (const std::bad_alloc&) {
-    PyErr_NoMemory();
-  } catch (const std::exception& error) {
-    raise(internal_error, error.what());
-  }
-}
-
 }  // namespace fusewright::python
 
 PYBIND11_MODULE(_core, module) {

@@ -20,7 +20,4 @@ void bind_prepared_call(pybind11::module_& module);
 void bind_cuda_graph_key(pybind11::module_& module);
 void bind_overlap(pybind11::module_& module);
 
-// Sets the Python exception that stands for the C++ exception being handled.
-void raise_current_exception();
-
 }  // namespace fusewright::python

@@ -121,6 +121,7 @@ void bind_prepared_call(py::module_& module) {
       .def(py::init<py::object, const py::list&, py::tuple, bool, py::handle, py::object, bool>(),
            "function"_a, "arguments"_a, "keywords"_a = py::tuple(), py::kw_only(), "many"_a = false,
            "counted_as"_a = py::none(), "realign"_a = py::none(), "self_contained"_a = false);
+  module.def("count_fallback", [](const std::string& name) { ++call_counts()[name]; });
   module.def("call_counts", [] { return call_counts(); });
 }
 

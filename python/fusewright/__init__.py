@@ -1,9 +1,11 @@
 """Fuses elementwise operations and reductions into CUDA kernels."""
 
+import os as _os
+import sys as _sys
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
-from . import _version, _wheels
+from . import _core, _version
 from ._core import InternalError as InternalError, Kernel as Kernel, Plan as Plan
 from ._datatype import DataType as DataType
 from ._definition.definition import FusionDefinition as FusionDefinition
@@ -49,4 +51,8 @@ if not TYPE_CHECKING:
         return _import_module(f".{name}", __name__)
 
 
-_wheels.announce_nvrtc_folders()
+# Where NVIDIA's wheels put NVRTC. Folders that do not exist yet count too, for a wheel installed later.
+_roots = [_os.fsencode(_os.path.abspath(root)) for root in _sys.path if isinstance(root, str)]
+_core.set_nvrtc_folders(
+    [root + b"/nvidia/%s/lib" % name for root in _roots for name in (b"cu13", b"cuda_nvrtc")]
+)

@@ -4,7 +4,7 @@ import builtins
 from collections.abc import Callable, Iterable, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
+from typing import Any, ClassVar, Final, Literal, TypeAlias, TypeVar
 
 from ._report.outline import Outline
 
@@ -52,22 +52,15 @@ class DType:
 def promote_types(a: DType, b: DType, /) -> DType: ...
 
 class Value:
-    @property
-    def dtype(self) -> DType: ...
-    @property
-    def rank(self) -> int: ...
-    @property
-    def is_scalar(self) -> bool: ...
-    @property
-    def constant(self) -> float | None: ...
+    dtype: Final[DType]
+    rank: Final[int]
+    is_scalar: Final[bool]
+    constant: Final[float | None]
 
 class Rounding:
-    @property
-    def coarsest(self) -> DType: ...
-    @property
-    def longest_reduction(self) -> int: ...
-    @property
-    def longest_product(self) -> int: ...
+    coarsest: Final[DType]
+    longest_reduction: Final[int]
+    longest_product: Final[int]
 
 # A Python number is a literal: in `map`, it takes the type of the operands beside it.
 _Operand: TypeAlias = Value | float
@@ -116,14 +109,10 @@ class Fusion:
     def __init__(self) -> None: ...
     def copy(self) -> Fusion: ...
     def set_label(self, label: str) -> None: ...
-    @property
-    def primitive_count(self) -> int: ...
-    @property
-    def output_count(self) -> int: ...
-    @property
-    def scatters(self) -> bool: ...
-    @property
-    def written_inputs(self) -> list[int]: ...
+    primitive_count: Final[int]
+    output_count: Final[int]
+    scatters: Final[bool]
+    written_inputs: Final[list[int]]
     def returning_writes(self) -> Fusion: ...
     def reading_from_memory(self, position: int, /) -> Fusion: ...
     def as_one_operation(self, name: str, record: Callable[[], _T]) -> _T:
@@ -281,77 +270,28 @@ def op_stride_order(fusion: Fusion, x: Value, order: _Axes, /) -> Value: ...
 def op_add_output(fusion: Fusion, x: Value, order: _Axes | None, /) -> None: ...
 def op_alias_output(fusion: Fusion, x: Value, input: Value, /) -> None: ...
 
-# The runtime. docs/runtime.md explains it.
+# The runtime, which docs/runtime.md explains. python/extension/plan.cpp has the public docstrings.
 class Binary:
-    """A kernel as NVRTC compiled it."""
-
-    @property
-    def registers(self) -> int:
-        """The registers of one thread."""
-
-    @property
-    def spills(self) -> int:
-        """The bytes that one thread spills."""
-
-    @property
-    def ptx(self) -> str:
-        """The PTX text."""
-
-    @property
-    def cubin(self) -> bytes:
-        """The machine code."""
+    registers: Final[int]
+    spills: Final[int]
+    ptx: Final[str]
+    cubin: Final[bytes]
 
 class Kernel:
-    """One generated kernel."""
-
-    @property
-    def name(self) -> str:
-        """The name that a profiler shows."""
-
-    @property
-    def source(self) -> str:
-        """CUDA C that includes no header."""
-
-    @property
-    def tile(self) -> str:
-        """How the work is spread over the GPU, in one line."""
-
-    @property
-    def blocks(self) -> int:
-        """The blocks of the grid."""
-
-    @property
-    def threads(self) -> int:
-        """The threads of a block."""
-
-    @property
-    def cluster(self) -> int:
-        """The blocks of a cluster."""
-
-    @property
-    def bytes_read(self) -> int:
-        """The bytes that it must read; an element counts once."""
-
-    @property
-    def bytes_written(self) -> int:
-        """The bytes that it writes."""
-
-    def compile(self, target: str | None = None) -> Binary:
-        """Compiles with NVRTC, by default for the plan's target."""
+    name: Final[str]
+    source: Final[str]
+    tile: Final[str]
+    blocks: Final[int]
+    threads: Final[int]
+    cluster: Final[int]
+    bytes_read: Final[int]
+    bytes_written: Final[int]
+    def compile(self, target: str | None = None) -> Binary: ...
 
 class Plan:
-    """The kernels of one call. str() explains them, and a notebook draws them."""
-
-    @property
-    def kernels(self) -> list[Kernel]:
-        """The kernels, in the order in which they run."""
-
-    def html(self) -> str:
-        """Gives the report of `fusewright explain` as one self-contained page."""
-
-    def export(self, dir: str | PathLike[str], name: str = "fusion") -> list[Path]:
-        """Writes CUDA files, with a launcher called `name`, that build with nvcc alone. Gives their paths."""
-
+    kernels: Final[list[Kernel]]
+    def html(self) -> str: ...
+    def export(self, dir: str | PathLike[str], name: str = "fusion") -> list[Path]: ...
     def _repr_html_(self) -> str: ...
 
 def outline(plan: Plan) -> Outline: ...
@@ -359,7 +299,7 @@ def time_kernels(plan: Plan, ordinal: int) -> list[float | None]: ...  # microse
 def check_target(target: str) -> None: ...
 
 # Address, type, sizes, strides and device.
-def read_dlpack(capsule: object, label: str) -> tuple[int, DType, tuple[int, ...], tuple[int, ...], int]: ...
+def read_dlpack(capsule: object) -> tuple[int, DType, tuple[int, ...], tuple[int, ...], int]: ...
 def make_dlpack(owner: object, address: int, dtype: DType, sizes: Sequence[int], device: int) -> object: ...
 
 class CudaEvent:
@@ -423,7 +363,8 @@ def driver_version() -> int: ...  # 13000 for CUDA 13.0
 def gpu_count() -> int: ...
 def gpu_info(ordinal: int) -> tuple[str, int]: ...  # name, architecture
 def counts() -> tuple[int, int, int]: ...  # compiled, disk hits, launches
-def call_counts() -> dict[str, int]: ...  # by `counted_as`
+def count_fallback(operator: str, /) -> None: ...  # as a PreparedCall does for its `counted_as`
+def call_counts() -> dict[str, int]: ...
 def replay_key(library: object, inputs: list[Any], device: int) -> tuple[bytes, tuple[int, ...]] | None:
     """Gives the stream with the inputs' layouts and numbers, and their addresses. None for other objects."""
 

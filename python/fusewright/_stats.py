@@ -1,12 +1,11 @@
 """This process's counts."""
 
 import threading
-from collections import Counter
 from typing import TypedDict
 
 from . import _core
+from ._core import count_fallback as count_fallback
 
-_fallbacks: Counter[str] = Counter()
 _replays = 0
 _lock = threading.Lock()
 
@@ -30,17 +29,10 @@ def stats() -> Stats:
     graphs, whose kernels and operators count only when they are recorded.
     """
     compiled, disk_hits, launches = _core.counts()
-    with _lock:
-        fallbacks = dict(_fallbacks + Counter(_core.call_counts()))
-        return Stats(
-            compiled=compiled, disk_hits=disk_hits, launches=launches, replays=_replays, fallbacks=fallbacks
-        )
-
-
-def count_fallback(operator: str) -> None:
-    """Records one call of an operator that PyTorch ran."""
-    with _lock:
-        _fallbacks[operator] += 1
+    fallbacks = {operator: count for operator, count in _core.call_counts().items() if count}
+    return Stats(
+        compiled=compiled, disk_hits=disk_hits, launches=launches, replays=_replays, fallbacks=fallbacks
+    )
 
 
 def count_replay() -> None:

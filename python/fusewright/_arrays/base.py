@@ -1,7 +1,7 @@
 """What the executor needs of an array library."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -45,6 +45,8 @@ class ArrayLibrary(ABC):
 
     name: str
     out_of_memory: type[Exception] = RuntimeError  # for when the driver has no room for a kernel
+    # What a call's outputs and device go through once its work is queued, if anything.
+    finish: Any = None
 
     @abstractmethod
     def read(self, array: Any, label: str) -> Layout:
@@ -81,10 +83,6 @@ class ArrayLibrary(ABC):
     def mark_written(self, arrays: Sequence[Any]) -> None:
         """Tells the library that these arrays are about to change."""
         return
-
-    def finisher(self) -> Callable[[list[Any], int], list[Any]] | None:
-        """What a call's outputs and device go through once its work is queued, if anything."""
-        return None
 
     def shortcuts(self) -> object:
         """What lets python/extension/arrays.cpp skip this class, or None."""

@@ -4,12 +4,9 @@ from typing import Any
 
 import cupy
 
-from .. import _core
 from .._core import DType
 from .base import HOST, ArrayLibrary, Layout, Shape, element_range
-from .numpy import EXTENDED_TYPES, LIBRARY as NUMPY, dtype_from_numpy, numpy_dtype
-
-_NO_ORDERING = -1  # for DLPack: the kernels run on CuPy's own stream
+from .numpy import LIBRARY as NUMPY, dtype_from_numpy, numpy_dtype
 
 
 def _array_at(pointer: Any, dtype: Any, sizes: Shape, strides: Shape) -> Any:
@@ -31,11 +28,8 @@ class _CuPy(ArrayLibrary):
                 f"{label} must be aligned to its {width}-byte elements, but has strides of {steps} bytes: "
                 "pass array.copy()"
             )
-        if min(steps, default=0) < 0 or dtype in EXTENDED_TYPES:
-            # Not every release of CuPy exports these by DLPack.
-            strides = tuple(step // width for step in steps)
-            return Layout(array, array.data.ptr, dtype, array.shape, strides, array.device.id, True)
-        return Layout(array, *_core.read_dlpack(array.__dlpack__(stream=_NO_ORDERING), label), True)
+        strides = tuple(step // width for step in steps)
+        return Layout(array, array.data.ptr, dtype, array.shape, strides, array.data.device_id, True)
 
     def allocate(self, dtype: DType, sizes: Shape, strides: Shape, device: int) -> tuple[Any, int]:
         if device == HOST:

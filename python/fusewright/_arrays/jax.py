@@ -7,7 +7,6 @@ it has imported.
 
 import collections
 import functools
-import importlib
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,10 +15,10 @@ from typing import Any
 import jax
 import jax.dlpack
 import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
 
 from .. import _core
 from .._core import DType
-from .._progress import LOG
 from .base import HOST, ArrayLibrary, Layout, Shape, Window, element_range
 from .numpy import LIBRARY as NUMPY, dtype_from_numpy
 
@@ -50,8 +49,7 @@ def _compiled(function: Callable[[], Any], ordinal: int) -> Callable[[], Any]:
 
 @functools.cache
 def _allocator(size: int, ordinal: int) -> Callable[[], Any]:
-    unfilled = getattr(jax.lax, "empty", jax.numpy.zeros)
-    return _compiled(lambda: unfilled((size,), np.uint8), ordinal)
+    return _compiled(lambda: jax.lax.empty((size,), np.uint8), ordinal)
 
 
 def _rounded(size: int) -> int:
@@ -95,26 +93,14 @@ class _Export:
         return _core.make_dlpack(window.owner, window.address, window.dtype, window.sizes, window.device)
 
 
-def _compute_stream(ordinal: int) -> int | None:
-    """Gives the stream on which JAX computes. Only an experimental callback is told it."""
-    seen: list[int] = []
-    try:
-        wrap = importlib.import_module("jax.experimental.buffer_callback").buffer_callback
-        probe = wrap(lambda context, _: seen.append(context.stream), jax.ShapeDtypeStruct((1,), np.uint8))
-        _compiled(probe, ordinal)().block_until_ready()
-    except Exception as error:
-        LOG.debug("JAX does not tell its stream, so each call makes it wait by a computation: %s", error)
-    return seen[0] if seen else None
-
-
 @functools.cache
-def _fence(ordinal: int) -> Callable[[_core.CudaEvent], object]:
-    """Makes all that JAX computes later wait for a mark. It may be about to overwrite a donated input."""
-    stream = _compute_stream(ordinal)
-    if stream is not None:
-        return lambda written: written.precede(stream)
-    byte, use = LIBRARY.allocate(DType.uint8, (1,), (1,), ordinal)[0], jax.jit(lambda x: x + 1)
-    return lambda written: use(jax.dlpack.from_dlpack(_Export(byte, written)))
+def _compute_stream(ordinal: int) -> int:
+    """Gives the stream on which JAX computes. Only a callback is told it."""
+    seen: list[int] = []
+    result = jax.ShapeDtypeStruct((1,), np.uint8)
+    probe = buffer_callback(lambda context, _: seen.append(context.stream), result)
+    _compiled(probe, ordinal)().block_until_ready()
+    return seen[0]
 
 
 class _Borrowed(threading.local):
@@ -142,14 +128,14 @@ class _Jax(ArrayLibrary):
         device, *others = array.devices()
         if others:
             raise ValueError(f"{label} must be on one device, but is sharded over {1 + len(others)}")
-        return self._exported(array, HOST if device.platform == "cpu" else device.local_hardware_id, label)
+        return self._exported(array, HOST if device.platform == "cpu" else device.local_hardware_id)
 
-    def _exported(self, array: Any, device: int, label: str) -> Window:
+    def _exported(self, array: Any, device: int) -> Window:
         stream = None if device == HOST else _stream(device)
         capsule = array.__dlpack__(stream=stream)
         if stream is not None:
             self._borrowed.arrays.append(array)
-        return Window(capsule, *_core.read_dlpack(capsule, label))
+        return Window(capsule, *_core.read_dlpack(capsule))
 
     def read(self, array: Any, label: str) -> Layout:
         window = self._window(array, label)
@@ -162,7 +148,7 @@ class _Jax(ArrayLibrary):
 
     def allocate(self, dtype: DType, sizes: Shape, strides: Shape, device: int) -> tuple[Any, int]:
         size = _rounded(len(element_range(sizes, strides)) * (dtype.bits // 8))
-        memory = self._exported(_allocator(size, device)(), device, "fresh memory")
+        memory = self._exported(_allocator(size, device)(), device)
         return Window(memory.owner, memory.address, dtype, sizes, strides, device), memory.address
 
     def view(self, base: Any, sizes: Shape, strides: Shape, offset: int) -> Any:
@@ -180,13 +166,10 @@ class _Jax(ArrayLibrary):
     def stream(self, device: int) -> int:
         return _stream(device)
 
-    def finisher(self) -> Callable[[list[Any], int], list[Any]]:
-        return self._finish
-
-    def _finish(self, outputs: list[Any], device: int) -> list[Any]:
+    def finish(self, outputs: list[Any], device: int) -> list[Any]:
         written = None if device == HOST else _core.CudaEvent(device, _stream(device))
         if written is not None:
-            _fence(device)(written)
+            written.precede(_compute_stream(device))  # JAX may be about to overwrite a donated input
             self._return_borrowed(written)
         return [self._imported(output, written) for output in outputs]
 

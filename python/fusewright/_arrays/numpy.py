@@ -6,27 +6,23 @@ import sys
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from .._core import DType
-from .base import ALIGNMENT, DTYPES, HOST, ArrayLibrary, Layout, Shape, dtype_named, element_range
+from .base import ALIGNMENT, HOST, ArrayLibrary, Layout, Shape, dtype_named, element_range
 
-# Of the narrow floats, NumPy has only float16.
-EXTENDED_TYPES = frozenset(each for each in DTYPES.values() if each.compute_type != each) - {DType.float16}
 _OUR_TYPES: dict[object, DType] = {}  # a dtype's name is slow to get
-
-
-def extended_dtype(name: str) -> Any:
-    """A type that NumPy has only through ml_dtypes."""
-    try:
-        return np.dtype(getattr(importlib.import_module("ml_dtypes"), name))
-    except ImportError as error:
-        raise RuntimeError(f"NumPy has no {name} of its own: run `pip install ml_dtypes`") from error
 
 
 @functools.cache
 def numpy_dtype(dtype: DType) -> Any:
     """NumPy's type for ours, which CuPy and JAX use too."""
-    return extended_dtype(dtype.name) if dtype in EXTENDED_TYPES else np.dtype(dtype.name)
+    if dtype.compute_type == dtype or dtype == DType.float16:  # the only narrow float that NumPy has
+        return np.dtype(dtype.name)
+    try:
+        return np.dtype(getattr(importlib.import_module("ml_dtypes"), dtype.name))
+    except ImportError as error:
+        raise RuntimeError(f"NumPy has no {dtype.name} of its own: run `pip install ml_dtypes`") from error
 
 
 def dtype_from_numpy(dtype: Any, label: str) -> DType:
@@ -38,20 +34,6 @@ def dtype_from_numpy(dtype: Any, label: str) -> DType:
 
 def _address(array: Any) -> int:
     return int(array.__array_interface__["data"][0])
-
-
-class _Window:
-    """Shows NumPy other elements of an array's memory, and keeps that alive."""
-
-    def __init__(self, base: Any, sizes: Shape, strides: Shape, offset: int) -> None:
-        self.base = base
-        self.__array_interface__ = {
-            "version": 3,
-            "typestr": f"|V{base.itemsize}",
-            "data": (_address(base) + offset * base.itemsize, not base.flags.writeable),
-            "shape": sizes,
-            "strides": tuple(stride * base.itemsize for stride in strides),
-        }
 
 
 class _NumPy(ArrayLibrary):
@@ -89,7 +71,9 @@ class _NumPy(ArrayLibrary):
         return array, _address(array)
 
     def view(self, base: Any, sizes: Shape, strides: Shape, offset: int) -> Any:
-        return np.asarray(_Window(base, sizes, strides, offset)).view(base.dtype)
+        raw = base.view(f"V{base.itemsize}")  # as_strided loses some types of ml_dtypes
+        first = as_strided(raw, (2,), (offset * base.itemsize,))[1:]
+        return as_strided(first, sizes, [stride * base.itemsize for stride in strides]).view(base.dtype)
 
     def copy(self, target: Any, source: Any) -> None:
         np.copyto(target, source)

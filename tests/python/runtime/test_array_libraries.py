@@ -2,7 +2,6 @@
 
 import gc
 import os
-import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -142,24 +141,8 @@ def test_jax_gets_its_gpu_memory_back():
     assert float(x.max()) == float(x.min()) == 1
 
 
-@pytest.fixture(params=["told", "untold"])
-def jax_stream(request, monkeypatch):
-    """Runs a test with JAX's stream known, and as on a release that does not tell it."""
-    jax_on("cuda")
-    from fusewright._arrays import jax as jax_arrays
-
-    if request.param == "told":
-        assert jax_arrays._compute_stream(0) == jax_arrays._compute_stream(0) is not None
-    else:
-        monkeypatch.setitem(sys.modules, "jax.experimental.buffer_callback", None)
-        assert jax_arrays._compute_stream(0) is None
-    jax_arrays._fence.cache_clear()
-    yield
-    jax_arrays._fence.cache_clear()
-
-
 @pytest.mark.parametrize("side", ["argument", "result"])
-def test_jax_may_donate_at_once_on_the_gpu(side, jax_stream, cuda):
+def test_jax_may_donate_at_once_on_the_gpu(side, cuda):
     from fusewright._arrays.jax import LIBRARY
 
     library, jax, torch = jax_on("cuda"), pytest.importorskip("jax"), pytest.importorskip("torch")
@@ -214,5 +197,5 @@ def test_cupy_is_ordered_on_its_gpu_stream(cupy):
 @pytest.mark.parametrize("sizes", [(2, 3), (2, 0)])
 def test_only_an_empty_export_has_a_null_pointer(sizes):
     capsule = _core.make_dlpack(X, X.ctypes.data, _core.DType.float32, sizes, -1)
-    address, _, read_sizes, *_ = _core.read_dlpack(capsule, "the export")
+    address, _, read_sizes, *_ = _core.read_dlpack(capsule)
     assert (address, read_sizes) == (0 if 0 in sizes else X.ctypes.data, sizes)
