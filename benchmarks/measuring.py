@@ -12,7 +12,13 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from timing import clone, device_microseconds
 
-TOLERANCE = {torch.float8_e4m3fn: 2e-2, torch.bfloat16: 1e-2, torch.float16: 2e-3, torch.float32: 1e-4}
+TOLERANCE = {
+    torch.float8_e4m3fn: 2e-2,
+    torch.bfloat16: 1e-2,
+    torch.float16: 2e-3,
+    torch.float32: 1e-4,
+    torch.float64: 1e-6,
+}
 
 
 @contextlib.contextmanager
@@ -50,7 +56,12 @@ def compiled(fn: Callable, runner: str) -> Callable:
 
 
 def least_bytes(fn: Callable, args: tuple) -> int:
-    """Every input read once; every output, and every input that fn changes, written once."""
+    """Every input read once; every output, and every input that fn changes, written once.
+
+    A function that writes only a small part of an input states its bytes itself, as `fn.bytes`.
+    """
+    if hasattr(fn, "bytes"):
+        return fn.bytes
     inputs = clone(args)
     outputs = tree_leaves(fn(*inputs))
     pairs = zip(tree_leaves(inputs), tree_leaves(args), strict=True)

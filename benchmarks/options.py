@@ -31,10 +31,11 @@ def save(options: argparse.Namespace, figures: object) -> None:
 
 
 def add_workload_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--workloads", default="workloads", help="the module that lists them")
+    parser.add_argument("--workloads", default="workloads", help="the modules that list them, with commas")
     parser.add_argument("--only", default="", help="a regular expression over 'family name'")
 
 
 def chosen_workloads(options: argparse.Namespace) -> list[Workload]:
-    importlib.import_module(options.workloads)
+    for module in options.workloads.split(","):
+        importlib.import_module(module)
     return [each for each in WORKLOADS if re.search(options.only, f"{each.family} {each.name}")]
