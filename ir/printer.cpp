@@ -50,6 +50,7 @@ Description describe(const Gather& gather) {
 }
 
 Description describe(const Scatter& scatter) {
+  if (scatter.limits.empty() && scatter.combine == Op::Copy) return {"update", indices_text(scatter.target)};
   return {"scatter" + text_if(scatter.combine != Op::Copy, '_', info(scatter.combine).name),
           indices_text(scatter.target), "limits=" + shape_text(scatter.limits)};
 }

@@ -4,6 +4,7 @@ python.extension_module(
     'extension/arrays.cpp',
     'extension/call_host.cpp',
     'extension/call_inputs.cpp',
+    'extension/cost_model.cpp',
     'extension/cuda_graph_key.cpp',
     'extension/definition.cpp',
     'extension/dlpack.cpp',

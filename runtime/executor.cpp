@@ -19,16 +19,17 @@ namespace {
 
 // Each time the GPU refuses a cluster, the limit on its size is halved: from 16 blocks down to one.
 constexpr int kMaxPlans = 5;
-// Per kernel. More than fits in any GPU's memory, yet few enough for one grid.
-constexpr int64_t kMaxLoopElements = int64_t{1} << 40;
+// A kernel reduces at most 2 to this power elements, which takes any GPU hours.
+constexpr int kMaxReducedBits = 56;
 
 void check_loop_sizes(const Graph& graph) {
   for (const Node& node : graph.nodes) {
     if (!node.is<Store>() && !node.is<Reduce>() && !node.is<Scan>() && !node.is<Scatter>()) continue;
     const Node& looped = graph[node.operands.back()];
-    if (looped.elements() <= kMaxLoopElements) continue;
-    fail(ErrorKind::Value, "a kernel may write or reduce at most 2^40 elements, but would do so for shape ",
-         shape_text(looped.shape));
+    const int bits = node.is<Reduce>() ? kMaxReducedBits : kMaxWrittenBits;
+    if (looped.elements() <= int64_t{1} << bits) continue;
+    fail(ErrorKind::Value, "a kernel may ", node.is<Reduce>() ? "reduce" : "write", " at most 2^", bits,
+         " elements, but would do so for shape ", shape_text(looped.shape));
   }
 }
 

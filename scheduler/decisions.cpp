@@ -9,6 +9,17 @@
 #include "scheduler/memory/ordering.h"
 
 namespace fusewright {
+namespace {
+
+void check_results_fit(const Graph& graph) {
+  for (const Output& output : graph.outputs) {
+    if (graph[output.node].elements() <= int64_t{1} << kMaxWrittenBits) continue;
+    fail(ErrorKind::Value, "a kernel may write at most 2^", kMaxWrittenBits,
+         " elements, but would do so for shape ", shape_text(graph[output.node].shape));
+  }
+}
+
+}  // namespace
 
 Decisions decide(const SubgraphExtractor& extractor, const Device& device, const PlanOptions& options) {
   const Graph& graph = extractor.graph();
@@ -32,6 +43,7 @@ Decisions decide(const SubgraphExtractor& extractor, const Device& device, const
       Group& group = groups.emplace_back(members);
       if (!needs_kernel(graph, members[0])) continue;
       group.subgraph = extractor.extract(members);
+      check_results_fit(group.subgraph.graph);
       const Schedules& schedules = (fusion.size() == 1 ? standalone : horizontal)[group.subgraph.graph];
       ensure(!schedules.ranked.empty(), "node ", members[0], " cannot be scheduled: ", schedules.refusal);
       const auto [entry, is_new] = indices.try_emplace(&schedules, length(decisions.schedules));

@@ -9,6 +9,9 @@
 
 namespace fusewright {
 
+// A kernel writes at most 2 to this power elements: more than fits in any GPU, yet few enough for one grid.
+inline constexpr int kMaxWrittenBits = 40;
+
 struct Group {
   std::vector<NodeId> members;  // cut points, sorted
   Subgraph subgraph;

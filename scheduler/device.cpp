@@ -1,5 +1,6 @@
 #include "scheduler/device.h"
 
+#include <array>
 #include <vector>
 
 #include "ir/support/error.h"
@@ -9,6 +10,9 @@ namespace {
 
 constexpr int64_t kKiB = 1 << 10;
 constexpr int64_t kMiB = 1 << 20;
+// All that NVRTC 12.2 to 13 compile for, from sm_75 on.
+constexpr std::array kArchitectures = {75, 80, 86, 87, 88, 89, 90, 100, 101, 103, 110, 120, 121};
+constexpr double kH200BytesPerMicrosecond = 4.24e6;  // measured; otherwise it is like an H100
 
 // The H100's bandwidth is measured; the others' is nine tenths of the data sheet's.
 const std::vector<Device>& known_devices() {
@@ -28,12 +32,16 @@ const std::vector<Device>& known_devices() {
 
 Device device_for_target(std::string_view target) {
   if (target == "tiny") return {"tiny", 90, 8, 128, 2, 64, 4, 80, 16 * kKiB, 4096, 4e3, 100, 0.02};
-  std::vector<std::string> names;
-  for (const Device& device : known_devices()) {
-    if (device.name == target) return device;
-    names.push_back(device.name);
+  if (target == "h100" || target == "h200") {
+    Device device = device_for_architecture(90);
+    if (target == "h200") device.bytes_per_microsecond = kH200BytesPerMicrosecond;
+    return device;
   }
-  fail(ErrorKind::Value, "target: expected one of ", join(names), " or tiny, got '", target, "'");
+  for (const int architecture : kArchitectures) {
+    if (target == text("sm_", architecture)) return device_for_architecture(architecture);
+  }
+  fail(ErrorKind::Value, "target: expected one of sm_", join(kArchitectures, ", sm_"),
+       ", h100, h200 or tiny, got '", target, "'");
 }
 
 Device device_for_architecture(int architecture) {

@@ -46,6 +46,7 @@ std::vector<std::string> kinds_of(const Domain& domain, const Tile& tile) {
   if (tile.cluster() > 1) kinds.emplace_back("cluster");
   if (tile.peels) kinds.emplace_back("peeled");
   if (tile.staged.any()) kinds.emplace_back("staged");
+  if (tile.patched.any()) kinds.emplace_back("patched");
   if (tile.prefetch) kinds.emplace_back("prefetch");
   if (tile.keeps == Keeps::Results) kinds.emplace_back("keeps results");
   return kinds;

@@ -6,8 +6,12 @@
 #include "ir/address.h"
 #include "ir/passes/index_checks.h"
 #include "ir/support/error.h"
+#include "scheduler/cost/model.h"
 #include "scheduler/fusion/horizontal.h"
+#include "scheduler/passes/concatenations.h"
 #include "scheduler/passes/decompose.h"
+#include "scheduler/passes/selections.h"
+#include "scheduler/passes/updates.h"
 #include "scheduler/plan_cache.h"
 
 namespace fusewright {
@@ -37,24 +41,19 @@ class Planner {
   }
 
  private:
-  // A scatter updates its base in place, and has no buffer of its own.
-  NodeId owner(NodeId memory) const {
-    return graph_[memory].is<Scatter>() ? graph_[memory].operands[0] : memory;
-  }
-
   // An output that covers its whole buffer is allocated with the caller's sizes and strides, so that it is
   // not returned as a view.
   void note_output_layout(const Output& output) {
     const std::optional<Address> address = address_of(graph_, output.node);
-    if (!address || !graph_[owner(address->memory)].is<Store>()) return;
+    if (!address || !graph_[buffer_owner(graph_, address->memory)].is<Store>()) return;
     const Node& node = graph_[output.node];
     const Node& memory = graph_[address->memory];
     const int64_t span = element_span(memory.shape, memory_strides(graph_, address->memory));
     if (address->offset != 0 || node.elements() != memory.elements() ||
         element_span(node.shape, output.strides) != span)
       return;
-    if (output.node == address->memory || !output_layouts_.contains(owner(address->memory))) {
-      output_layouts_[owner(address->memory)] = {node.dtype, node.shape, output.strides};
+    if (output.node == address->memory || !output_layouts_.contains(buffer_owner(graph_, address->memory))) {
+      output_layouts_[buffer_owner(graph_, address->memory)] = {node.dtype, node.shape, output.strides};
     }
   }
 
@@ -68,7 +67,7 @@ class Planner {
   }
 
   BufferId use(NodeId memory) {
-    const BufferId buffer = buffers_.at(owner(memory));
+    const BufferId buffer = buffers_.at(buffer_owner(graph_, memory));
     last_use_[buffer] = length(plan_.steps) - 1;
     return buffer;
   }
@@ -175,12 +174,24 @@ class Planner {
   std::vector<int> last_use_;  // by buffer: a step, or -1 to keep it
 };
 
+// Runs the graph passes, and finds the cut points. Where a step needs both the old and the new value of an
+// input, that input cannot be updated in place, and the passes run again without it.
+std::pair<Graph, CutPoints> prepare(const Graph& given, const Device& device, Order order) {
+  for (std::set<int> excluded;;) {
+    Graph graph = simplify_concatenations(with_updates_in_place(given, launch_bytes(device), excluded));
+    graph = with_complete_index_checks(decompose(select_rows_first(std::move(graph)), device, order));
+    CutPoints cut_points = find_cut_points(graph);
+    const std::optional<int> stuck = find_unorderable_update(graph, cut_points);
+    if (!stuck) return {std::move(graph), std::move(cut_points)};
+    excluded.insert(*stuck);
+  }
+}
+
 }  // namespace
 
 Plan make_plan(Graph graph, const Device& device, const PlanOptions& options, PlanCache* plan_cache) {
-  Plan plan{.graph = with_complete_index_checks(decompose(std::move(graph), device, options.order)),
-            .device = device};
-  const CutPoints cut_points = find_cut_points(plan.graph);
+  auto [prepared, cut_points] = prepare(graph, device, options.order);
+  Plan plan{.graph = std::move(prepared), .device = device};
   const SubgraphExtractor extractor(plan.graph, cut_points);
   const Decisions decisions = plan_cache != nullptr ? plan_cache->decide(extractor, device, options)
                                                     : decide(extractor, device, options);

@@ -92,6 +92,20 @@ struct Format<f16> {
   static DEVICE float rounded(float x) { return decode(encode(x, 0), 0); }
 };
 
+// @helper BoundedE4M3
+// Encodes values that are known not to overflow; any that do saturate.
+struct BoundedE4M3 {
+  static DEVICE u32 encode(float low, float high) {
+#if __CUDA_ARCH__ >= 890
+    u16 pair;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+    return pair;
+#else
+    return narrow_bits<4, 3>(low, 0x7e) | narrow_bits<4, 3>(high, 0x7e) << 8;
+#endif
+  }
+};
+
 // @helper e4m3
 struct e4m3 {
   u8 bits;
@@ -110,13 +124,9 @@ struct Format<e4m3> {
 #endif
   }
   static DEVICE u32 encode(float low, float high) {
-#if __CUDA_ARCH__ >= 890
-    u16 pair;  // the instruction saturates, but overflow must give NaN
-    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
-    return pair | (fabsf(low) > 464 ? 0x7fu : 0) | (fabsf(high) > 464 ? 0x7f00u : 0);
-#else
-    return narrow_bits<4, 3>(low, 0x7f) | narrow_bits<4, 3>(high, 0x7f) << 8;
-#endif
+    // Overflow gives NaN.
+    return BoundedE4M3::encode(low, high) | (fabsf(low) > 464 ? 0x7fu : 0) |
+           (fabsf(high) > 464 ? 0x7f00u : 0);
   }
   static DEVICE float rounded(float x) { return decode(encode(x, 0), 0); }
 };
@@ -158,3 +168,21 @@ DEVICE typename Format<T>::Value widen(T x) {
     return Format<T>::decode(x.bits, 0);
   }
 }
+
+// @helper bf16_add bf16_sub bf16_mul
+// Arithmetic on floats that are exact in bfloat16, rounded to bfloat16. Such a float is a packed pair of
+// itself and 0, so one packed instruction does both steps.
+#if __CUDA_ARCH__ >= 900
+#define BF16_OPERATION(name, symbol)                                                                       \
+  DEVICE float bf16_##name(float a, float b) {                                                             \
+    u32 pair;                                                                                              \
+    asm(#name ".rn.bf16x2 %0, %1, %2;" : "=r"(pair) : "r"(reinterpret<u32>(a)), "r"(reinterpret<u32>(b))); \
+    return reinterpret<float>(pair);                                                                       \
+  }
+#else
+#define BF16_OPERATION(name, symbol) \
+  DEVICE float bf16_##name(float a, float b) { return round_to<bf16>(a symbol b); }
+#endif
+BF16_OPERATION(add, +)
+BF16_OPERATION(sub, -)
+BF16_OPERATION(mul, *)

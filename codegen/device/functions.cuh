@@ -169,7 +169,18 @@ DEVICE float op_reciprocal(float x) { return 1 / x; }
 DEVICE double op_reciprocal(double x) { return 1 / x; }
 
 // @helper op_sigmoid
-DEVICE float op_sigmoid(float x) { return 1 / (1 + expf(-x)); }
+DEVICE float op_sigmoid(float x) {
+#ifdef __CUDA_ARCH__
+  // The steps of a correctly rounded reciprocal, without its branch: a quarter of the sum is never too large
+  // for them. An infinite sum makes the error NaN, which fmaxf drops.
+  const float quarter = fmaf(expf(-x), 0.25f, 0.25f);
+  float estimate;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(estimate) : "f"(quarter));
+  return fmaf(estimate, fmaxf(fmaf(-quarter, estimate, 1), -1), estimate) * 0.25f;
+#else
+  return 1 / (1 + expf(-x));
+#endif
+}
 DEVICE double op_sigmoid(double x) { return 1 / (1 + exp(-x)); }
 
 // @helper op_logaddexp

@@ -15,7 +15,7 @@ DEVICE typename Format<T>::Value get(const Vec<T, N>& vec, int i) {
     return reinterpret<T>(
         uint4{vec.words[4 * i], vec.words[4 * i + 1], vec.words[4 * i + 2], vec.words[4 * i + 3]});
   } else if constexpr (sizeof(T) == 8) {
-    return reinterpret<T>(vec.words[2 * i] | u64(vec.words[2 * i + 1]) << 32);
+    return reinterpret<T>(uint2{vec.words[2 * i], vec.words[2 * i + 1]});
   } else if constexpr (sizeof(T) == 4) {
     return reinterpret<T>(vec.words[i]);
   } else {
@@ -25,7 +25,7 @@ DEVICE typename Format<T>::Value get(const Vec<T, N>& vec, int i) {
 }
 
 // @helper pack
-template <class T, int N>
+template <class T, class Encoder = Format<T>, int N>
 DEVICE Vec<T, N> pack(const typename Format<T>::Value (&values)[N]) {
   Vec<T, N> vec = {};
   if constexpr (sizeof(T) == 16) {
@@ -35,11 +35,11 @@ DEVICE Vec<T, N> pack(const typename Format<T>::Value (&values)[N]) {
   } else if constexpr (sizeof(T) == 4) {
     UNROLL for (int i = 0; i < N; ++i) vec.words[i] = reinterpret<u32>(values[i]);
   } else if constexpr (N == 1) {
-    vec.words[0] = Format<T>::encode(values[0], 0);
+    vec.words[0] = Encoder::encode(values[0], 0);
   } else {
     constexpr int kElements = 4 / sizeof(T);
     UNROLL for (int i = 0; i < N; i += 2) {
-      vec.words[i / kElements] |= Format<T>::encode(values[i], values[i + 1]) << i % kElements * 8;
+      vec.words[i / kElements] |= Encoder::encode(values[i], values[i + 1]) << i % kElements * 8;
     }
   }
   return vec;
@@ -121,16 +121,14 @@ DEVICE void store(T* p, const Vec<T, N>& vec) {
   }
 }
 
-// @helper scatter_store
-// Several threads may store to one element; one of them wins.
-template <class T>
-DEVICE void scatter_store(T* p, typename Format<T>::Value value) {
+// @helper Scattered
+// The address space of a scatter's `store`. Several threads may store to one element; one of them wins.
+struct Scattered {
+  template <class Word>
+  static DEVICE void write(void* p, int offset, Word word) {
 #ifdef FUSEWRIGHT_SIMULATOR
-  check_scatter(p);
+    check_scatter((Word*)((char*)p + offset));
 #endif
-  if constexpr (sizeof(value) == sizeof(T)) {
-    *p = value;
-  } else {
-    p->bits = Format<T>::encode(value, 0);
+    *(Word*)((char*)p + offset) = word;
   }
-}
+};

@@ -3,30 +3,55 @@
 
 #include <utility>
 
+#include "codegen/lowering/patches.h"
+#include "codegen/lowering/scatters.h"
 #include "codegen/lowering/segmented.h"
 #include "codegen/lowering/staging.h"
 #include "scheduler/cost/pass_summary.h"
 
 namespace fusewright {
+namespace {
+
+constexpr double kLargestE4M3 = 448;
+
+// Whether a min and a max with constants keep the value within `bound` of 0.
+bool is_clamped(const Domain& domain, InstructionId id, double bound) {
+  bool is_above = false;
+  bool is_below = false;
+  for (const Instruction* value = &domain.instructions[id]; value->kind == InstructionKind::Map;
+       value = &domain.instructions[value->operands[0]]) {
+    if (value->op != Op::Min && value->op != Op::Max) break;
+    const Instruction& limit = domain.instructions[value->operands[1]];
+    if (limit.kind != InstructionKind::Constant || limit.from_sizes ||
+        !(std::abs(limit.constant.as_real()) <= bound))
+      break;
+    (value->op == Op::Min ? is_below : is_above) = true;
+    if (is_above && is_below) return true;
+  }
+  return false;
+}
+
+}  // namespace
 
 Accesses::Accesses(const LoweringContext& lowering) : strategy_of_(lowering.domain.instructions.size(), -1) {
-  // Staged loads are issued first, so that they are in flight during the direct ones.
-  enum Position : uint8_t { kStaged, kDirect, kTrees };
   std::map<InstructionId, Staging> stagings;
+  PatchesByLoad patches;
   const std::vector<AccessPattern> patterns = access_patterns(lowering.domain, lowering.tile);
   for (InstructionId id = 0; id < length(patterns); ++id) {
     const Instruction& access = lowering.domain.instructions[id];
     if (!access.accesses_memory()) continue;
-    const AccessStrategy strategy =
-        plan_access(lowering.domain, lowering.tile, access, patterns[id].contiguous_dims);
-    strategy_of_[id] = std::holds_alternative<TreeLayout>(strategy) ? kTrees : kDirect;
-    if (const auto* staging = std::get_if<Staging>(&strategy)) {
-      stagings.emplace(id, *staging);
-      strategy_of_[id] = kStaged;
-    }
+    const AccessStrategy strategy = plan_access(lowering.domain, lowering.tile, access,
+                                                patterns[id].contiguous_dims, patterns[id].patch.get());
+    strategy_of_[id] = static_cast<int>(strategy.index());
+    if (const auto* staging = std::get_if<Staging>(&strategy)) stagings.emplace(id, *staging);
+    if (patterns[id].patch) patches.emplace(id, patterns[id].patch);
   }
+  // In the order of AccessStrategy.
   lowerings_.push_back(std::make_unique<StagedAccesses>(lowering, std::move(stagings)));
   lowerings_.push_back(std::make_unique<AccessLowering>(lowering));
+  lowerings_.push_back(make_patched_loads(lowering, std::move(patches)));
+  lowerings_.push_back(make_atomic_writes(lowering));
+  lowerings_.push_back(make_binned_writes(lowering));
   lowerings_.push_back(make_tree_writes(lowering));
 }
 
@@ -42,7 +67,9 @@ Expr AccessLowering::load_vector(InstructionId load, const AccessForm& form, Par
 
 Expr AccessLowering::store_vector(InstructionId store, const AccessForm& form, Part part,
                                   const Expr& vector) const {
-  return call("store", {form.alignment}, {global_address(store, form, part), vector});
+  TemplateArguments how = {form.alignment};
+  if (domain.instructions[store].kind == InstructionKind::Scatter) how.emplace_back(CType("Scattered"));
+  return call("store", how, {global_address(store, form, part), vector});
 }
 
 Statement AccessLowering::declare_loaded(InstructionId load, Part part, const Expr& array) const {
@@ -75,18 +102,20 @@ void AccessLowering::issue_loads(Block& block, const std::vector<InstructionId>&
 
 void AccessLowering::prefetch(const PrefetchSite& site, const std::vector<InstructionId>& loads) {
   for (const InstructionId id : loads) {
-    for (const Part part : registers.parts(domain.instructions[id].dims)) {
-      const Register& held = registers.define(id, part);
-      Register ahead = held;
-      ahead.variable = var("next_", held.variable.name());
-      site.before += declare_loaded(id, part, ahead.variable);
-      site.first += load_into(id, part, ahead.variable);
-      site.next += load_into(id, part, ahead.variable);
-      site.step += declare_loaded(id, part, held.variable);
-      site.step +=
-          coordinates.loops(held.array_nest(), {Assign{registers.current(held), registers.current(ahead)}});
-    }
+    for (const Part part : registers.parts(domain.instructions[id].dims)) prefetch_direct(site, id, part);
   }
+}
+
+void AccessLowering::prefetch_direct(const PrefetchSite& site, InstructionId load, Part part) {
+  const Register& held = registers.define(load, part);
+  Register ahead = held;
+  ahead.variable = var("next_", held.variable.name());
+  site.before += declare_loaded(load, part, ahead.variable);
+  site.first += load_into(load, part, ahead.variable);
+  site.next += load_into(load, part, ahead.variable);
+  site.step += declare_loaded(load, part, held.variable);
+  site.step +=
+      coordinates.loops(held.array_nest(), {Assign{registers.current(held), registers.current(ahead)}});
 }
 
 // A store fills a vector inside the loops over elements, and writes it after them.
@@ -98,14 +127,9 @@ void AccessLowering::write(WriteSite& site, InstructionId id) {
   // Along the dimensions that the write does not loop over, all threads hold the same value: one writes.
   const DimSet replicated = domain.all_dims() & ~own.loop_dims;
   const Expr is_first = coordinates.is_first(replicated, replicated & ~own.reduced_dims);
-  if (own.kind == InstructionKind::Scatter) {
-    const Expr target = global_address(id, form, part);
-    site.per_element +=
-        guarded(is_first, {own.op == Op::Copy ? call("scatter_store", {target, value})
-                                              : call("atomic_combine", {functor(own.op)}, {target, value})});
-    return;
-  }
-  const Nest vectors = site.nest.only(kAllElements & ~element_level(form.dim));
+  // A scatter's index may exist only in the innermost loop.
+  const bool is_single = own.kind == InstructionKind::Scatter && form.dim < 0;
+  const Nest vectors = site.nest.only(is_single ? 0 : kAllElements & ~element_level(form.dim));
   Expr vector = var(registers.new_name("y"));
   DeclareArray array{
       DeclareArray::Storage::Registers, compute_type(own.dtype), vector, {vector_width(form.dim)}};
@@ -115,8 +139,11 @@ void AccessLowering::write(WriteSite& site, InstructionId id) {
   }
   site.per_slot += std::move(array);
   site.per_element += Assign{vector[Coordinates::vector_element(form.dim)], value};
-  const Expr store = store_vector(id, form, part, call("pack", {own.dtype}, {vector}));
-  site.stores += guarded(is_first, coordinates.loops(vectors, {store}));
+  TemplateArguments format = {own.dtype};
+  if (own.dtype == DType::Float8E4M3 && is_clamped(domain, own.operands[0], kLargestE4M3))
+    format.emplace_back(CType("BoundedE4M3"));
+  const Expr store = store_vector(id, form, part, call("pack", format, {vector}));
+  (is_single ? site.per_element : site.stores) += guarded(is_first, coordinates.loops(vectors, {store}));
 }
 
 }  // namespace fusewright

@@ -53,7 +53,7 @@ class AccessLowering : protected LoweringContext {
   virtual void prefetch(const PrefetchSite& site, const std::vector<InstructionId>& loads);
 
   // Before the nest that computes the written values, in it, and after it.
-  virtual void begin_writes(Block& /*block*/, const std::vector<InstructionId>& /*writes*/) {}
+  virtual void begin_writes(Block& /*block*/, const std::vector<InstructionId>& /*writes*/, Part /*part*/) {}
   virtual void write(WriteSite& site, InstructionId id);
   virtual void finish_writes(Block& /*block*/, const std::vector<InstructionId>& /*writes*/) {}
 
@@ -64,9 +64,10 @@ class AccessLowering : protected LoweringContext {
   // These two move the thread's current vector.
   virtual Expr load_vector(InstructionId load, const AccessForm& form, Part part) const;
   virtual Expr store_vector(InstructionId store, const AccessForm& form, Part part, const Expr& vector) const;
+  Expr global_address(InstructionId access, const AccessForm& form, Part part) const;
+  void prefetch_direct(const PrefetchSite& site, InstructionId load, Part part);
 
  private:
-  Expr global_address(InstructionId access, const AccessForm& form, Part part) const;
   Statement declare_loaded(InstructionId load, Part part, const Expr& array) const;
   Block load_into(InstructionId load, Part part, const Expr& array) const;
 };

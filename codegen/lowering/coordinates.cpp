@@ -170,13 +170,15 @@ int Coordinates::iterations(const Nest& nest) const {
   return count;
 }
 
-Expr Coordinates::iteration(const Nest& nest) const {
+Expr Coordinates::iteration(const Nest& nest, std::pair<int, int> flipped) const {
   Expr sum;
   int stride = iterations(nest);
   for (const int variable : loop_order(nest.levels)) {
     const int count = loop_count(variable, nest.part);
     stride /= count;
-    if (count > 1) sum += times(loop_variable(variable), stride);
+    const Expr& own = loop_variable(variable);
+    if (count > 1)
+      sum += times(variable == flipped.first ? call("op_bit_xor", {own, flipped.second}) : own, stride);
   }
   return sum.or_zero();
 }

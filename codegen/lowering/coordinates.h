@@ -60,7 +60,8 @@ class Coordinates {
   static Levels levels_of(const Index& tiled);
   int iterations(const Nest& nest) const;
   // The number of the current iteration, which indexes an array with an entry for each.
-  Expr iteration(const Nest& nest) const;
+  // `flipped` is a loop variable and a mask of its bits, which then count as inverted.
+  Expr iteration(const Nest& nest, std::pair<int, int> flipped = {-1, 0}) const;
   // Wraps the body in the nest's loops. Those in `descending` run backwards.
   Block loops(const Nest& nest, Block body, Levels descending = 0) const;
 

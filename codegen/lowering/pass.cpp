@@ -82,9 +82,13 @@ class PassLowering : LoweringContext {
     }
   }
 
-  // A fold needs its whole warp, so it precedes the last round, which out-of-range threads skip.
+  // These need their whole warp, so they precede the last round, which out-of-range threads skip.
   int rounds_early(InstructionId id) const {
-    return domain.instructions[id].kind == InstructionKind::Fold ? 2 : 0;
+    return domain.instructions[id].kind == InstructionKind::Fold ? 2 : rounds_after_operand(id);
+  }
+  // An exchange reads other elements of its operand than the current one, so that must be complete.
+  int rounds_after_operand(InstructionId id) const {
+    return domain.instructions[id].kind == InstructionKind::Exchange ? 2 : 0;
   }
 
   // Loads go as early as they can, to hide their latency. The rest goes as late as it can, to save registers.
@@ -95,14 +99,15 @@ class PassLowering : LoweringContext {
       for (const InstructionId operand : domain.instructions[id].operands) {
         if (rounds.contains(operand)) round = std::max(round, rounds[operand] + rounds[operand] % 2);
       }
-      rounds[id] = is_load(id) ? round + 1 : round;
+      rounds[id] = is_load(id) ? round + 1 : round + rounds_after_operand(id);
       last = std::max(last, rounds[id] + rounds[id] % 2 + rounds_early(id));
     }
     for (auto& [id, round] : rounds) round = is_load(id) ? round : last - rounds_early(id);
     for (auto entry = rounds.rbegin(); entry != rounds.rend(); ++entry) {
       for (const InstructionId operand : domain.instructions[entry->first].operands) {
         if (!rounds.contains(operand) || is_load(operand)) continue;
-        rounds[operand] = std::min(rounds[operand], entry->second - entry->second % 2);
+        rounds[operand] =
+            std::min(rounds[operand], entry->second - entry->second % 2 - rounds_after_operand(entry->first));
       }
     }
     return rounds;
@@ -161,7 +166,8 @@ class PassLowering : LoweringContext {
                          [&](AccessLowering& how, auto& ids) { how.await_loads(block_, ids, nest.part); });
       return;
     }
-    accesses_.for_each(body.sinks, [&](AccessLowering& how, auto& ids) { how.begin_writes(block_, ids); });
+    accesses_.for_each(body.sinks,
+                       [&](AccessLowering& how, auto& ids) { how.begin_writes(block_, ids, nest.part); });
     const Expr in_range = body.sinks.empty() ? Expr() : coordinates.in_range(nest);
     const bool has_scope = !in_range.empty() || coordinates.iterations(nest) > 1;
     WriteSite site{nest};

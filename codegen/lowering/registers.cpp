@@ -1,6 +1,7 @@
 #include "codegen/lowering/registers.h"
 
 #include "ir/support/error.h"
+#include "scheduler/tiling/exchanges.h"
 #include "scheduler/tiling/pass_groups.h"
 
 namespace fusewright {
@@ -38,32 +39,12 @@ Register& Registers::at(InstructionId id, Part part) {
   return registers_.at({id, contains(value(id).dims, 0) ? part : Part::Main});
 }
 
-Index Registers::tiled_index(const Instruction& value, Part part) const {
-  Index index = coordinates_.vectors().tiled(value.index, part);
-  // Dividing by the vector width keeps the sign, and may make the test the same for a whole vector.
-  for (int d = 0; value.kind == InstructionKind::IsNegative && d < domain_.rank(); ++d) {
-    const Index coarse = index / tile_.splits[d].vector;
-    if (index.uses(element_variable(d)) && !coarse.uses(element_variable(d))) index = coarse;
-  }
-  return index;
-}
-
 Levels Registers::operand_levels(const Instruction& value, Part part) {
   Levels levels = 0;
   for (const InstructionId operand : value.operands) {
     if (!is_inlined(domain_.instructions[operand], tile_.serial)) levels |= at(operand, part).nest.levels;
   }
   return levels;
-}
-
-AccessForm Registers::form_of(InstructionId access, Part part) {
-  const Instruction& own = value(access);
-  AccessForm form = coordinates_.vectors().form(own, part);
-  // A load whose guard or indirect index differs within the vector goes element by element.
-  if (own.kind == InstructionKind::Load && (operand_levels(own, part) & element_level(form.dim)) != 0) {
-    form = {.offset = tiled_index(own, part), .alignment = size_of(own.dtype)};
-  }
-  return form;
 }
 
 Register& Registers::define(InstructionId id, Part part) {
@@ -99,7 +80,37 @@ Expr Registers::read(InstructionId id, Part part) {
   if (is_inlined(own, tile_.serial)) return parameters_.constant(own);
   const Register& held = at(id, part);
   if (!held.is_packed) return current(held);
-  return call("get", {current(held), Coordinates::vector_element(held.vector_dim)});
+  return call("get", {current(held), held.picks != nullptr ? place_in_patch(*held.picks)
+                                                           : Coordinates::vector_element(held.vector_dim)});
+}
+
+// A sum of strides times the loop variables where that fits, and otherwise a table.
+Expr Registers::place_in_patch(const Patch::Picks& picks) const {
+  const std::vector<int>& positions = picks.positions;
+  Expr sum = positions[0] == 0 ? Expr() : Expr(positions[0]);
+  std::vector<int> sums = {positions[0]};
+  for (int d = 0; d < domain_.rank(); ++d) {
+    if (!contains(picks.dims, d)) continue;
+    const int inner = length(sums);
+    const int stride = positions[inner] - positions[0];
+    for (int k = inner; k < inner * tile_.splits[d].vector; ++k) sums.push_back(sums[k - inner] + stride);
+    sum += stride == 1 ? Coordinates::vector_element(d) : Coordinates::vector_element(d) * stride;
+  }
+  if (sums == positions) return sum.or_zero();
+  const Nest elements = coordinates_.nest_over(picks.dims, Part::Main).only(kAllElements);
+  return call("nth", TemplateArguments(positions.begin(), positions.end()),
+              {coordinates_.iteration(elements)});
+}
+
+Expr Registers::exchange(const Instruction& value) {
+  const std::optional<ExchangeRoute> route = route_exchange(value, tile_);
+  if (!route) fail(ErrorKind::Internal, "internal error: the tile has no route for an exchange");
+  const Register& held = at(value.operands[0], Part::Main);
+  if (route->level == ExchangeRoute::Level::Lane) return call("shuffle_xor", {current(held), route->mask});
+  const int variable =
+      route->level == ExchangeRoute::Level::Slot ? slot_variable(route->dim) : element_variable(route->dim);
+  return held.is_array ? held.variable[coordinates_.iteration(held.nest, {variable, route->mask})]
+                       : held.variable;
 }
 
 Expr Registers::guard_of(InstructionId id, Part part) {
@@ -170,8 +181,11 @@ Expr Registers::compute(InstructionId id, Part part) {
     case InstructionKind::CheckedIndex: return checked_index(id, part);
     case InstructionKind::Search: return search(own, part);
     case InstructionKind::Fold: return fold(id, part);
+    case InstructionKind::Exchange: return exchange(own);
     case InstructionKind::Random: return random_bits(own, part);
-    case InstructionKind::Map: return call_op(own.op, operands(info(own.op).arity));
+    case InstructionKind::Map:
+      return is_narrow_float(own.dtype) ? call(text("bf16_", info(own.op).name), operands(2))
+                                        : call_op(own.op, operands(info(own.op).arity));
     case InstructionKind::Cast:
       return call(is_narrow_float(own.dtype) ? "round_to" : "convert", {own.dtype}, operands(1));
     case InstructionKind::Reinterpret: return call("reinterpret", {own.dtype}, operands(1));

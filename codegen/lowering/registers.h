@@ -7,19 +7,21 @@
 #include <vector>
 
 #include "codegen/lowering/coordinates.h"
+#include "scheduler/tiling/patches.h"
 
 namespace fusewright {
 
 // The variable that holds one thread's elements of a value.
 struct Register {
   Expr variable;
-  Nest nest;               // the loops in which the value varies
-  bool is_array = false;   // else it is a scalar, declared inside those loops
-  bool is_packed = false;  // an array of Vec, as loaded; an element is unpacked where it is read
-  int vector_dim = -1;     // the dimension along which a Vec lies, if any
+  Nest nest;                            // the loops in which the value varies
+  bool is_array = false;                // else it is a scalar, declared inside those loops
+  bool is_packed = false;               // an array of Vec, as loaded; an element is unpacked where it is read
+  int vector_dim = -1;                  // the dimension along which a Vec lies, if any
+  const Patch::Picks* picks = nullptr;  // if each Vec is a patch: where the elements lie in it
 
   // The loops that index the array.
-  Nest array_nest() const { return nest.only(~element_level(vector_dim)); }
+  Nest array_nest() const { return nest.only(picks != nullptr ? kAllSlots : ~element_level(vector_dim)); }
 };
 
 class Registers {
@@ -38,7 +40,9 @@ class Registers {
   Register& define_array(InstructionId id, std::string_view stem);
   Register& at(InstructionId id, Part part);
   // How a load or a store is vectorized.
-  AccessForm form_of(InstructionId access, Part part);
+  AccessForm form_of(InstructionId access, Part part) const {
+    return coordinates_.vectors().form(value(access), part);
+  }
 
   // The register's entry for the current iteration, which may be assigned to.
   Expr current(const Register& held) const;
@@ -55,13 +59,17 @@ class Registers {
 
  private:
   const Instruction& value(InstructionId id) const { return domain_.instructions[id]; }
-  Index tiled_index(const Instruction& value, Part part) const;
+  Index tiled_index(const Instruction& value, Part part) const {
+    return coordinates_.vectors().tiled(value, part);
+  }
   Levels operand_levels(const Instruction& value, Part part);
   // Whether the current element is in range and passes the value's guard. Empty if it always does.
   Expr is_active(InstructionId id, Part part);
   Expr random_bits(const Instruction& value, Part part);
   Expr checked_index(InstructionId id, Part part);
   Expr search(const Instruction& value, Part part);
+  Expr place_in_patch(const Patch::Picks& picks) const;
+  Expr exchange(const Instruction& value);
   Expr fold(InstructionId id, Part part);
 
   const Domain& domain_;

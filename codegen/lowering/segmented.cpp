@@ -111,7 +111,7 @@ class TreeWrites final : public AccessLowering {
  public:
   using AccessLowering::AccessLowering;
 
-  void begin_writes(Block& block, const std::vector<InstructionId>& writes) override {
+  void begin_writes(Block& block, const std::vector<InstructionId>& writes, Part /*part*/) override {
     for (const InstructionId id : writes) reduction(id).begin(block);
   }
   void write(WriteSite& site, InstructionId id) override { reduction(id).accumulate(site.per_element); }

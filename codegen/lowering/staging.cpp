@@ -54,7 +54,7 @@ void StagedAccesses::prefetch(const PrefetchSite& site, const std::vector<Instru
   start_fetching(site.next, loads);
 }
 
-void StagedAccesses::begin_writes(Block& block, const std::vector<InstructionId>& writes) {
+void StagedAccesses::begin_writes(Block& block, const std::vector<InstructionId>& writes, Part /*part*/) {
   reserve(block, writes);
   for (const InstructionId id : writes) locate_rows(block, id);
 }

@@ -21,7 +21,7 @@ class StagedAccesses final : public AccessLowering {
   void issue_loads(Block& block, const std::vector<InstructionId>& loads, Part part) override;
   void await_loads(Block& block, const std::vector<InstructionId>& loads, Part part) override;
   void prefetch(const PrefetchSite& site, const std::vector<InstructionId>& loads) override;
-  void begin_writes(Block& block, const std::vector<InstructionId>& writes) override;
+  void begin_writes(Block& block, const std::vector<InstructionId>& writes, Part part) override;
   void finish_writes(Block& block, const std::vector<InstructionId>& writes) override;
 
  private:

@@ -90,6 +90,16 @@ std::optional<Value> small_power(Fusion& fusion, const Value& base, double expon
   if (exponent == 0.5) return fusion.map(Op::Sqrt, {base});
   if (exponent == -0.5) return fusion.map(Op::Rsqrt, {base});
   if (exponent == -1) return fusion.map(Op::Reciprocal, {base});
+  if (exponent == 4) return fusion.map(Op::Mul, {square(), square()});
+  if (std::abs(exponent) == 1.5) {
+    // A power of -0 or -infinity is that of +0 or infinity, where their roots are not.
+    constexpr double kInfinity = std::numeric_limits<double>::infinity();
+    const Value x = fusion.map(
+        Op::Where, {fusion.map(Op::Eq, {base, -kInfinity}), kInfinity, fusion.map(Op::Add, {base, 0})});
+    if (exponent > 0) return fusion.map(Op::Mul, {x, fusion.map(Op::Sqrt, {x})});
+    const Value root = fusion.map(Op::Rsqrt, {x});
+    return fusion.map(Op::Mul, {fusion.map(Op::Mul, {root, root}), root});
+  }
   if (exponent == -2) return fusion.map(Op::Reciprocal, {square()});
   return std::nullopt;
 }

@@ -12,14 +12,6 @@
 namespace fusewright {
 namespace {
 
-std::vector<int> use_counts(const Graph& graph) {
-  std::vector<int> uses(graph.size());
-  for (const Node& node : graph.nodes) {
-    for (const NodeId operand : node.operands) ++uses[operand];
-  }
-  return uses;
-}
-
 // Forms online reductions. A plain reduction that equals the first result of an online one is replaced by
 // that result. An online reduction whose second result is dead becomes a plain one.
 Graph merge_reductions(const Graph& graph) {
@@ -63,17 +55,15 @@ Graph merge_reductions(const Graph& graph) {
   });
 }
 
-// Finds the stores that can reuse other memory: an equal store's, a scatter's, or an overwritten input's.
+// Finds the stores that can reuse other memory: an equal store's, or a scatter's.
 class StoreSharing {
  public:
-  explicit StoreSharing(const Graph& graph)
-      : graph_(graph), uses_(use_counts(graph)), returned_(graph.size()), taken_(graph.size()) {
+  explicit StoreSharing(const Graph& graph) : graph_(graph), returned_(graph.size()), taken_(graph.size()) {
     for (const Output& output : graph.outputs) {
       if (const auto address = address_of(graph, output.node)) returned_[address->memory] = true;
     }
     for (NodeId id = 0; id < graph.size(); ++id) {
       if (graph[id].is<Scatter>()) taken_[graph[id].operands[0]] = true;
-      if (graph[id].is<Store>() && graph[id].as<Store>().into) scatter_in_place(id);
     }
     for (NodeId id = 0; id < graph.size(); ++id) {
       const auto* store = std::get_if<Store>(&graph[id].operation);
@@ -85,20 +75,6 @@ class StoreSharing {
   std::map<NodeId, NodeId> replacements() && { return std::move(replacements_); }
 
  private:
-  // For `input[i] = updates`: if nothing else reads the old input, the scatter can write to it directly.
-  void scatter_in_place(NodeId store) {
-    const NodeId input = graph_.inputs[graph_[store].as<Store>().into.value_or(0)];
-    const NodeId scatter = graph_[store].operands[0];
-    if (!graph_[scatter].is<Scatter>() || returned_[scatter] || uses_[input] != 1) return;
-    const NodeId base = graph_[scatter].operands[0];
-    if (graph_[base].operands != std::vector{input} || graph_[input].as<Input>().overlap_class >= 0) return;
-    // Views that were addressable in the base's layout must stay so.
-    if (uses_[scatter] > 1 && !has_layout(base, graph_[input].as<Input>().strides)) return;
-    replacements_[base] = input;
-    replacements_[store] = scatter;
-    returned_[scatter] = true;
-  }
-
   void share(NodeId id) {
     const NodeId value = graph_[id].operands[0];
     const Shape& strides = graph_[id].as<Store>().strides;
@@ -119,7 +95,6 @@ class StoreSharing {
   }
 
   const Graph& graph_;
-  std::vector<int> uses_;
   std::vector<bool> returned_;
   std::vector<bool> taken_;                        // the base of a scatter, which modifies it
   std::map<NodeId, std::vector<NodeId>> holders_;  // value -> the memory nodes that hold it

@@ -54,6 +54,7 @@ PYBIND11_MODULE(_core, module) {
   bind_errors(module);
   bind_definition(module);
   bind_plans(module);
+  bind_cost_model(module);
   bind_dlpack(module);
   bind_toolchain(module);
   bind_prepared_call(module);

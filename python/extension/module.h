@@ -13,6 +13,7 @@ using Unlocked = pybind11::call_guard<WithoutGil>;
 // DType, Value and Fusion, which is held by std::shared_ptr.
 void bind_definition(pybind11::module_& module);
 void bind_plans(pybind11::module_& module);
+void bind_cost_model(pybind11::module_& module);
 void bind_dlpack(pybind11::module_& module);
 void bind_toolchain(pybind11::module_& module);
 void bind_executor(pybind11::module_& module);

@@ -5,14 +5,13 @@
 #include <cmath>
 #include <utility>
 
+#include "scheduler/domain/dimensions.h"
 #include "scheduler/hardware.h"
 #include "scheduler/tiling/collectives.h"
 
 namespace fusewright {
 namespace {
 
-// An H100's L2 has two halves, which may each hold a copy of the same data.
-constexpr double kUsableL2 = 0.5;
 // From what ptxas reports for sm_90.
 constexpr double kScalarLoadRegisters = 1.25;
 
@@ -26,6 +25,14 @@ constexpr double kPartialChunkInstructions = 50;
 constexpr double kLinesPerChunk = 8;
 // The latency of a shared-memory request, relative to a global one.
 constexpr double kSharedRequest = 0.25;
+
+// A patch counts as contiguous along a dimension on which its elements lie at most this far apart.
+constexpr double kMaxPatchStep = 4;
+
+// The cost of an atomic on one of a few addresses, in stores of its size; and the instructions to update a
+// bin.
+constexpr double kContendedAtomic = 64;
+constexpr double kBinInstructions = 12;
 
 // A segmented reduction: loads in the search for the chunk's first row, barriers, instructions per column.
 constexpr double kTreeSearchTrips = 2;
@@ -49,7 +56,16 @@ AccessCosts::AccessCosts(const CostContext& context, const Tile& tile, ResourceU
 }
 
 AccessStrategy AccessCosts::strategy_of(InstructionId access) const {
-  return plan_access(domain_, tile_, domain_.instructions[access], context_.patterns[access].contiguous_dims);
+  const AccessPattern& pattern = context_.patterns[access];
+  return plan_access(domain_, tile_, domain_.instructions[access], pattern.contiguous_dims,
+                     pattern.patch.get());
+}
+
+double AccessCosts::patches_of(InstructionId load, const Patch& patch) const {
+  double count = 1;
+  for (int d = 0; d < domain_.rank(); ++d)
+    count *= contains(domain_.instructions[load].dims, d) ? tile_.splits[d].unroll : 1;
+  return count / length(patch.picks);
 }
 
 double AccessCosts::elements_of(InstructionId access) const {
@@ -58,6 +74,13 @@ double AccessCosts::elements_of(InstructionId access) const {
 
 double AccessCosts::load_registers(InstructionId load) const {
   const AccessPattern& pattern = context_.patterns[load];
+  if (pattern.patch && std::holds_alternative<const Patch*>(strategy_of(load))) {
+    double bytes = 0;
+    for (const Patch::Run& run : pattern.patch->runs)
+      bytes += run.is_skewed() ? run.requests * run.request_bytes
+                               : run.elements * size_of(domain_.instructions[load].dtype);
+    return patches_of(load, *pattern.patch) * bytes / 4 + (tile_.peels ? 1 : 0);
+  }
   const double per_vector =
       std::max(1.0, pattern.per_address * size_of(domain_.instructions[load].dtype) / 4.0);
   return elements_of(load) / pattern.per_address * per_vector *
@@ -95,15 +118,12 @@ void AccessCosts::add_pass(const PassSummary& pass, double repeats) {
       repeats_ * ((stages_loads_ ? (pass.loop >= 0 ? 2 : 1) : 0) + (stages_stores_ ? 2 : 0));
 }
 
-// A later loop rereads from L2, to the extent that what the resident blocks have read fits there.
 void AccessCosts::start_loop(int loop) {
   loop_ = loop;
   double bytes = 0;
-  for (const Traffic& traffic : traffic_) bytes += traffic.read;
-  const double in_flight = bytes * std::min(1.0, usage_.capacity / usage_.blocks);
-  const double hit_rate =
-      std::min(1.0, kUsableL2 * static_cast<double>(context_.device.l2_bytes) / (in_flight + 1));
-  for (Traffic& traffic : traffic_) traffic.read *= hit_rate;
+  for (Traffic& traffic : traffic_) bytes += traffic.unread_again = traffic.read;
+  usage_.bytes_in_flight =
+      std::max(usage_.bytes_in_flight, bytes * std::min(1.0, usage_.capacity / usage_.blocks));
 }
 
 // Counts the bytes that pass through L2 and DRAM, which are the same under every strategy. Returns DRAM's.
@@ -116,6 +136,9 @@ double AccessCosts::add_traffic(InstructionId id) {
   const double tensor_bytes = static_cast<double>(domain_.tensors[access.tensor].span) * size;
   // A second access to a tensor in the same loop hits L1, as does any read of a small tensor.
   const bool is_repeated = std::exchange(traffic.last_loop, loop_) == loop_;
+  for (int d = 0; d < length(context_.patterns[id].halo); ++d)
+    moved *= 1 + static_cast<double>(context_.patterns[id].halo[d]) /
+                     static_cast<double>(tile_.splits[d].per_block());
   if (access.writes() || (!is_repeated && tensor_bytes > kL1Bytes * context_.device.latency_scale))
     usage_.l2_bytes += moved;
   if (access.partial) {
@@ -124,7 +147,10 @@ double AccessCosts::add_traffic(InstructionId id) {
   }
   double bytes = context_.patterns[id].bytes;
   if (!access.writes()) {
-    bytes = std::min(bytes, tensor_bytes - traffic.read);
+    const double again = std::min(bytes, traffic.unread_again);
+    traffic.unread_again -= again;
+    usage_.bytes_reread += again;
+    bytes = std::min(bytes - again, tensor_bytes - traffic.read);
     traffic.read += bytes;
   }
   (access.writes() ? usage_.bytes_written : usage_.bytes_read) += bytes;
@@ -190,11 +216,58 @@ void AccessCosts::add(InstructionId id, const Staging& staging, double dram_byte
   usage_.l2_bytes += dram_bytes / run * kMaxAlignment / size * kSectorBytes;
 }
 
+void AccessCosts::add(InstructionId id, const Patch* patch, double dram_bytes) {
+  const Instruction& access = domain_.instructions[id];
+  const int size = size_of(access.dtype);
+  double lines = 1;
+  double run_bytes = size;
+  for (int d = 0; d < domain_.rank(); ++d) {
+    if (!contains(access.dims, d)) continue;
+    const Split& split = tile_.splits[d];
+    const double lanes = warp_lanes_.at(d);
+    const auto step =
+        static_cast<double>(std::abs(stride_along(patch->runs[0].start, slot_variable(d))) * size);
+    lines *= access.index.uses(d) ? std::clamp(lanes * step / kCacheLineBytes, 1.0, lanes) : lanes;
+    if (step <= kMaxPatchStep * std::max(run_bytes, 1.0 * split.vector * size))
+      run_bytes *= static_cast<double>(std::min(split.per_iteration(), domain_.extents[d]));
+  }
+  const double patches = patches_of(id, *patch);
+  for (const Patch::Run& run : patch->runs) {
+    usage_.requests += repeats_ * patches * run.requests;
+    usage_.lines += repeats_ * patches * run.requests * lines;
+    add_instructions(patches * (run.instructions(size) + context_.patterns[id].address_instructions));
+  }
+  add_runs(access, dram_bytes, run_bytes);
+}
+
+// Only sums of float32 have vector atomics. Those on few addresses wait for one another.
+void AccessCosts::add(InstructionId id, Atomic /*strategy*/, double dram_bytes) {
+  const Instruction& access = domain_.instructions[id];
+  const AccessPattern& pattern = context_.patterns[id];
+  add(id, Direct{}, dram_bytes);
+  const bool has_vectors =
+      access.op == Op::Add && access.dtype == DType::Float32 && context_.device.architecture >= 90;
+  const double bytes = static_cast<double>(domain_.points(access.loop_dims)) * size_of(access.dtype);
+  const double passes = has_vectors ? pattern.per_address / pattern.per_request : pattern.per_address;
+  usage_.l2_bytes += bytes * (bin_capacity(domain_, access) > 0 ? kContendedAtomic : passes);
+}
+
+void AccessCosts::add(InstructionId id, Binned /*strategy*/, double /*dram_bytes*/) {
+  const Instruction& access = domain_.instructions[id];
+  const int bins = bin_capacity(domain_, access);
+  own_shared_bytes_ += int64_t{bins} * size_of(access.dtype);
+  // The more warps share the bins, the more often an update must be tried again.
+  add_instructions((kBinInstructions + 2 * usage_.warps) * elements_of(id) +
+                   kBinInstructions * static_cast<double>(ceil_div(bins, tile_.threads())));
+  usage_.block_barriers += 2 * repeats_;
+  usage_.l2_bytes += repeats_ * usage_.blocks * bins * size_of(access.dtype) * kContendedAtomic;
+}
+
 // The rows are written directly, once the trees are built.
 void AccessCosts::add(InstructionId id, const TreeLayout& trees, double dram_bytes) {
   const Instruction& access = domain_.instructions[id];
   add(id, Direct{}, dram_bytes);
-  tree_bytes_ += int64_t{trees.columns} * trees.tree_size * size_of(access.dtype);
+  own_shared_bytes_ += int64_t{trees.columns} * trees.tree_size * size_of(access.dtype);
   usage_.cache_trips += kTreeSearchTrips;
   usage_.block_barriers += kTreeBarriers;
   usage_.instructions +=

@@ -22,23 +22,29 @@ class AccessCosts {
   double load_registers(InstructionId load) const;
   // Staged loads and stores reuse one buffer, but loads prefetched for the next iteration need their own.
   int64_t staging_bytes() const;
-  // The shared memory of segmented reductions' trees, in the passes added so far.
-  int64_t tree_bytes() const { return tree_bytes_; }
+  // The shared memory of segmented reductions' trees and of bins, in the passes added so far.
+  int64_t own_shared_bytes() const { return own_shared_bytes_; }
 
   // Adds the accesses of a pass that runs `repeats` times. Passes must come in order.
   void add_pass(const PassSummary& pass, double repeats);
 
  private:
   struct Traffic {
-    double read = 0;  // bytes already read that are still cached
+    double read = 0;          // distinct bytes so far
+    double unread_again = 0;  // those of earlier loops that this loop has not read yet
     int last_loop = -1;
   };
 
   // One for each strategy. `dram_bytes` is what the access moves to or from DRAM, over the whole grid.
   void add(InstructionId id, Direct, double dram_bytes);
   void add(InstructionId id, const Staging& staging, double dram_bytes);
+  void add(InstructionId id, const Patch* patch, double dram_bytes);
+  void add(InstructionId id, Atomic, double dram_bytes);
+  void add(InstructionId id, Binned, double dram_bytes);
   void add(InstructionId id, const TreeLayout& trees, double dram_bytes);
 
+  // How many of the patch a thread loads, divided among the loads that share it.
+  double patches_of(InstructionId load, const Patch& patch) const;
   void start_loop(int loop);
   double add_traffic(InstructionId id);
   void add_instructions(double count);
@@ -53,7 +59,7 @@ class AccessCosts {
   PerElement elements_{};                         // per thread, by DimSet
   std::array<int, kMaxDimensions> warp_lanes_{};  // the lanes of a warp along each dimension
   std::vector<Traffic> traffic_;                  // by tensor
-  int64_t tree_bytes_ = 0;
+  int64_t own_shared_bytes_ = 0;
   int loop_ = 0;
 
   // Of the current pass.

@@ -1,13 +1,14 @@
 // The cost model: estimates a kernel's time from its resource usage.
 #pragma once
 
+#include "scheduler/cost/constants.h"
 #include "scheduler/cost/resource_usage.h"
 #include "scheduler/device.h"
 
 namespace fusewright {
 
 // Must not fall when a count rises, since the search prunes by lower bounds.
-double microseconds(const ResourceUsage& usage, const Device& device);
+double microseconds(const ResourceUsage& usage, const Device& device, const CostConstants& fit = {});
 double copy_microseconds(const Device& device, double bytes);
 // A rough time for the merge kernel of a split reduction, with this many bytes of partial results. With 0
 // bytes, the cost of one more launch.

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <unordered_set>
 
 #include "scheduler/domain/dimensions.h"
+#include "scheduler/domain/taps.h"
 #include "scheduler/tiling/pass_groups.h"
 #include "scheduler/tiling/vectorization.h"
 
@@ -35,7 +37,8 @@ double instruction_count(const Domain& domain, const Instruction& instruction) {
   switch (instruction.kind) {
     case InstructionKind::Load: return 0;
     case InstructionKind::Store: return size_of(instruction.dtype) < 4 ? 0.5 : 0;
-    case InstructionKind::Scatter: return 4;
+    case InstructionKind::Scatter: return 1;
+    case InstructionKind::Exchange: return 0;
     case InstructionKind::Random: return kPhiloxWord;
     case InstructionKind::CheckedIndex: return 4;
     case InstructionKind::ExpOfNonpositive: return 2 * width * width;
@@ -78,6 +81,53 @@ bool is_large_load(const Domain& domain, const Instruction& access) {
          domain.points(access.dims) * kMinorAccessRatio >= domain.points(domain.all_dims());
 }
 
+// Numbers the values of one vector of a thread's elements, as the compiler will. Taps read the same places of
+// a patch, so what is computed from them repeats.
+void find_values_of_taps(const Domain& domain, const Vectorizer& vectors,
+                         std::vector<AccessPattern>& patterns) {
+  const int elements = vectors.elements(domain.all_dims());
+  std::vector<size_t> numbers(domain.instructions.size());
+  std::vector<int> distinct(numbers.size());
+  std::unordered_set<size_t> seen;
+  for (int element = 0; element < elements; ++element) {
+    // The element's number among those of the vectors along these dimensions.
+    const auto along = [&](DimSet dims) {
+      int number = 0;
+      for (int d = domain.rank() - 1; d >= 0; --d) {
+        const int width = vectors.elements(dim_bit(d));
+        if (contains(dims, d)) number = number * width + element / vectors.elements(dim_bit(d) - 1) % width;
+      }
+      return number;
+    };
+    for (InstructionId id = 0; id < length(numbers); ++id) {
+      const Instruction& value = domain.instructions[id];
+      size_t& number = numbers[id] = mix_hash(mix_hash(1, id), along(vectors.varying_dims(id)));
+      if (const Patch* patch = patterns[id].patch.get()) {
+        const Patch::Picks& picks = patch->picks.at(id);
+        number = mix_hash(mix_hash(2, patch->picks.begin()->first), picks.positions[along(picks.dims)]);
+      } else if (value.kind == InstructionKind::Map || value.kind == InstructionKind::Cast) {
+        number = mix_hash(mix_hash(3, static_cast<size_t>(value.op)), static_cast<size_t>(value.dtype));
+        for (const InstructionId operand : value.operands) number = mix_hash(number, numbers[operand]);
+      }
+      distinct[id] += seen.insert(number).second ? 1 : 0;
+    }
+  }
+  for (size_t id = 0; id < numbers.size(); ++id)
+    patterns[id].shared_fraction =
+        1 - static_cast<double>(distinct[id]) / vectors.elements(domain.instructions[id].dims);
+}
+
+void add_patches(const Domain& domain, const Tile& tile, const Vectorizer& vectors,
+                 std::vector<AccessPattern>& patterns) {
+  const std::vector<std::shared_ptr<const Patch>> patches = plan_patches(domain, vectors, tile.patched);
+  bool has_taps = false;
+  for (size_t id = 0; id < patterns.size(); ++id) {
+    patterns[id].patch = patches[id];
+    has_taps |= patches[id] && patches[id]->picks.size() > 1;
+  }
+  if (has_taps) find_values_of_taps(domain, vectors, patterns);
+}
+
 class PassSummarizer {
  public:
   PassSummarizer(const Domain& domain, const Tile& tile, const PassGroup& group, const Pass& pass)
@@ -96,6 +146,7 @@ class PassSummarizer {
         add_live(id);
     }
     summary_.prefetched = group.prefetched;
+    summary_.computed = pass.computed;
   }
 
   PassSummary take() && { return std::move(summary_); }
@@ -115,6 +166,11 @@ class PassSummarizer {
     summary_.instructions.at(instruction.dims | instruction.loop_dims) +=
         instruction_count(domain_, instruction);
     if (instruction.accesses_memory()) summary_.accesses.push_back(id);
+    if (instruction.kind == InstructionKind::Exchange) {
+      // All of its operand is computed before any is exchanged.
+      if (summary_.exchanges.empty()) add_live(id);
+      summary_.exchanges.push_back(id);
+    }
     for (const InstructionId operand_id : instruction.operands) {
       const Instruction& operand = domain_.instructions[operand_id];
       trips_[id] = std::max(trips_[id], trips_[operand_id]);
@@ -171,11 +227,15 @@ std::vector<PassSummary> summarize_passes(const Domain& domain, const Tile& tile
 std::vector<AccessPattern> access_patterns(const Domain& domain, const Tile& tile) {
   const Vectorizer vectors(domain, tile);
   std::vector<AccessPattern> patterns(domain.instructions.size());
-  for (size_t id = 0; id < patterns.size(); ++id) {
+  const std::vector<Shape> halos = find_halos(domain, domain.extents);
+  for (InstructionId id = 0; id < length(patterns); ++id) {
     const Instruction& instruction = domain.instructions[id];
+    patterns[id].shared_fraction = 1 - static_cast<double>(vectors.elements(vectors.varying_dims(id))) /
+                                           vectors.elements(instruction.dims);
     if (!instruction.accesses_memory()) continue;
     const AccessForm form = vectors.form(instruction);
     AccessPattern& pattern = patterns[id];
+    if (!instruction.writes()) pattern.halo = halos[instruction.tensor];
     pattern.per_request = form.alignment / size_of(instruction.dtype);
     pattern.per_address = form.dim >= 0 ? tile.splits[form.dim].vector : 1;
     pattern.bytes = static_cast<double>(
@@ -202,7 +262,22 @@ std::vector<AccessPattern> access_patterns(const Domain& domain, const Tile& til
         pattern.next_dim = d;
     }
   }
+  if (tile.patched.any()) add_patches(domain, tile, vectors, patterns);
   return patterns;
+}
+
+std::vector<PassSummary> without_shared_values(std::vector<PassSummary> passes, const Domain& domain,
+                                               const std::vector<AccessPattern>& patterns) {
+  for (PassSummary& pass : passes) {
+    for (const InstructionId id : pass.computed) {
+      const Instruction& value = domain.instructions[id];
+      const bool unpacks = value.kind == InstructionKind::Load && size_of(value.dtype) < 4;
+      double& count = pass.instructions.at(value.dims);
+      count = std::max(
+          count - patterns[id].shared_fraction * (unpacks ? 1 : instruction_count(domain, value)), 0.0);
+    }
+  }
+  return passes;
 }
 
 }  // namespace fusewright

@@ -7,6 +7,7 @@
 
 #include "scheduler/domain/domain.h"
 #include "scheduler/tile.h"
+#include "scheduler/tiling/patches.h"
 #include "scheduler/tiling/staging.h"
 
 namespace fusewright {
@@ -19,12 +20,14 @@ struct PassSummary {
   int loop = -1;  // which of the kernel's serial loops it lies in, if any
   PerElement instructions{};
   PerElement registers{};  // of all live values but loads
+  std::vector<InstructionId> computed;
   std::vector<InstructionId> live_loads;
   std::vector<InstructionId> prefetched;   // for the next iteration
   std::vector<InstructionId> accesses;     // made in this pass
   std::vector<InstructionId> collectives;  // combined at its end
-  int round_trips = 0;                     // the longest chain of dependent loads
-  bool reaches_dram = false;               // it has a load that is too large to come from the cache
+  std::vector<InstructionId> exchanges;
+  int round_trips = 0;        // the longest chain of dependent loads
+  bool reaches_dram = false;  // it has a load that is too large to come from the cache
 
   bool operator==(const PassSummary&) const = default;
 };
@@ -45,9 +48,19 @@ struct AccessPattern {
   int next_dim = -1;         // the dimension that continues `fast_dim` without a gap, if any
 
   std::vector<ContiguousDim> contiguous_dims;  // empty unless it lacks full vectors and can be staged
+
+  std::shared_ptr<const Patch> patch;
+  Shape halo;  // of its tensor, by dimension (domain/taps.h); empty if there is none
+
+  // For an instruction of any kind: the fraction of its elements that equal another that the thread computes.
+  double shared_fraction = 0;
 };
 
-// By InstructionId. Depends only on the tile's vector widths and `peels`.
+// By InstructionId. Depends only on the tile's vector widths, `peels` and `patched`.
 std::vector<AccessPattern> access_patterns(const Domain& domain, const Tile& tile);
+
+// The passes, less the instructions for values that equal others under these patterns.
+std::vector<PassSummary> without_shared_values(std::vector<PassSummary> passes, const Domain& domain,
+                                               const std::vector<AccessPattern>& patterns);
 
 }  // namespace fusewright

@@ -8,6 +8,7 @@
 #include "scheduler/cost/access_costs.h"
 #include "scheduler/hardware.h"
 #include "scheduler/tiling/collectives.h"
+#include "scheduler/tiling/exchanges.h"
 
 namespace fusewright {
 namespace {
@@ -40,7 +41,7 @@ class UsageCounter {
       shared_bytes_ = accesses_.staging_bytes();
       if (shared_bytes_ == 0 || shared_bytes_ > kMaxSharedBytes) return std::nullopt;
     }
-    if (!compute_occupancy()) return std::nullopt;
+    if (!can_exchange() || !compute_occupancy()) return std::nullopt;
     size_serial_grid();
     if (tile_.blocks() > INT32_MAX) return std::nullopt;
     usage_.blocks = static_cast<double>(tile_.blocks());
@@ -49,13 +50,21 @@ class UsageCounter {
     usage_.resident = tile_.resident_blocks;
     if (should_prune && should_prune(usage_lower_bound())) return std::nullopt;
     for (const PassSummary& pass : context_.passes) add_pass(pass);
-    shared_bytes_ += accesses_.tree_bytes();
+    shared_bytes_ += accesses_.own_shared_bytes();
     if (shared_bytes_ > kMaxSharedBytes) return std::nullopt;
     tile_.shared_bytes = static_cast<int>(shared_bytes_);
     return usage_;
   }
 
  private:
+  bool can_exchange() const {
+    return std::ranges::all_of(context_.passes, [&](const PassSummary& pass) {
+      return std::ranges::all_of(pass.exchanges, [&](InstructionId id) {
+        return route_exchange(domain_.instructions[id], tile_).has_value();
+      });
+    });
+  }
+
   // The total for one thread.
   double sum(const PerElement& amounts) const {
     double total = 0;
@@ -132,9 +141,11 @@ class UsageCounter {
     ResourceUsage bound = usage_;
     for (const PassSummary& pass : context_.passes) {
       double requests = 0;
-      for (const InstructionId id : pass.accesses)
-        requests += accesses_.elements_of(id) / context_.patterns[id].per_request;
-      if (tile_.staged.any()) requests = 0;
+      for (const InstructionId id : pass.accesses) {
+        const AccessPattern& pattern = context_.patterns[id];
+        if (!pattern.patch && tile_.staged.none())
+          requests += accesses_.elements_of(id) / pattern.per_request;
+      }
       const double instructions = sum(pass.instructions) + kPassInstructions + requests;
       bound.instructions += repeats_of(pass) * instructions;
       bound.code_size += instructions;
@@ -150,6 +161,13 @@ class UsageCounter {
     accesses_.add_pass(pass, repeats_);
     add_trips(usage_, pass);
     add_collectives(pass);
+    for (const InstructionId id : pass.exchanges) {
+      const std::optional<ExchangeRoute> route = route_exchange(domain_.instructions[id], tile_);
+      if (!route || route->level != ExchangeRoute::Level::Lane) continue;
+      const double shuffles = accesses_.elements_along(domain_.instructions[id].dims);
+      add_instructions(shuffles);
+      usage_.lines += repeats_ * shuffles;
+    }
   }
 
   // A peeled prologue and tail add one element per thread.
@@ -203,6 +221,14 @@ class UsageCounter {
 std::optional<ResourceUsage> count_usage(const CostContext& context, Tile& tile,
                                          const ShouldPrune& should_prune) {
   return UsageCounter(context, tile).run(should_prune);
+}
+
+std::optional<ResourceUsage> usage_of(const Domain& domain, Tile tile, const Device& device) {
+  if (tile.serial >= 0 && tile.splits[tile.serial].grid > 1) tile.splits[tile.serial].grid = tile.blocks();
+  const std::vector<AccessPattern> patterns = access_patterns(domain, tile);
+  return count_usage(
+      {domain, device, without_shared_values(summarize_passes(domain, tile), domain, patterns), patterns},
+      tile);
 }
 
 }  // namespace fusewright

@@ -13,6 +13,7 @@
 
 namespace fusewright {
 
+// Only doubles: benchmarks/tiles.py records them as a row of numbers.
 struct ResourceUsage {
   double blocks = 0;
   double capacity = 0;  // blocks resident on the whole device
@@ -24,6 +25,8 @@ struct ResourceUsage {
   // Totals over the grid.
   double bytes_read = 0;  // from DRAM
   double bytes_written = 0;
+  double bytes_reread = 0;        // by a later loop of the kernel
+  double bytes_in_flight = 0;     // that the resident blocks read before they read any again
   double short_runs = 0;          // the number of contiguous runs, of accesses over several dimensions
   double burst_surplus = 0;       // bytes that DRAM wastes on runs shorter than a burst
   double split_sector_bytes = 0;  // written by requests that fill only part of a sector
@@ -64,5 +67,7 @@ using ShouldPrune = std::function<bool(const ResourceUsage& lower_bound)>;
 // `shared_bytes`. The serial dimension's `grid` comes in as a limit on all blocks, and is set to its value.
 std::optional<ResourceUsage> count_usage(const CostContext& context, Tile& tile,
                                          const ShouldPrune& should_prune = {});
+// The same for a tile that the search has completed.
+std::optional<ResourceUsage> usage_of(const Domain& domain, Tile tile, const Device& device);
 
 }  // namespace fusewright

@@ -59,11 +59,12 @@ class LoopVariables {
 
   // Unifies each variable that `root` lacks with one of its own. No data links them, so any pairing is
   // correct, and extents decide. Only variables of `peers`, the roots with equally large loops, may be split
-  // to fit.
-  void match_remaining(int root, RootSet peers) {
+  // to fit. With `may_differ`, a variable that has no partner stays an axis of its own.
+  void match_remaining(int root, RootSet peers, bool may_differ) {
     for (int unmatched = 0; unmatched < length(variables_); ++unmatched) {
       if (!is_leaf(unmatched) || (variables_[unmatched].roots & root_bit(root)) != 0) continue;
       const int partner = best_partner(unmatched, root, (variables_[unmatched].roots & peers) != 0);
+      if (partner < 0 && may_differ) continue;
       if (partner < 0) throw Refused("they loop over different axes, and neither loop contains the other");
       const int64_t common = std::gcd(variables_[unmatched].extent, variables_[partner].extent);
       const int inner = split_off_inner(unmatched, common);
@@ -198,6 +199,16 @@ std::vector<Root> list_roots(const Graph& graph, bool splits_concat_stores) {
   return roots;
 }
 
+// Whether a reduction's result is far larger than every input, as one for each pair of two sets is. Storing
+// it would cost more than threads that idle along another root's axis.
+bool is_pairwise(const Graph& graph) {
+  int64_t largest = 1;
+  for (const NodeId id : graph.inputs) largest = std::max(largest, graph[id].elements());
+  return std::ranges::any_of(graph.nodes, [&](const Node& node) {
+    return node.is<Reduce>() && node.elements() / kMinPairwiseRatio >= largest;
+  });
+}
+
 // Propagates each root's index towards the inputs, and records where two roots reach the same node.
 class IndexPropagation {
  public:
@@ -324,7 +335,7 @@ LoopAxes find_loop_axes(const Graph& graph, bool splits_concat_stores) {
     if (graph[axes.roots[number].body].elements() == graph[axes.roots[axes.largest].body].elements())
       peers |= root_bit(number);
   }
-  variables.match_remaining(axes.largest, peers);
+  variables.match_remaining(axes.largest, peers, is_pairwise(graph));
   axes.extents = variables.renumber();
   for (Root& root : axes.roots) {
     for (Index& index : root.at) index = variables.renumbered(index);

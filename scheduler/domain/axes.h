@@ -12,6 +12,9 @@
 
 namespace fusewright {
 
+// A value is *pairwise* if it has this many times more elements than any tensor that it is computed from.
+inline constexpr int64_t kMinPairwiseRatio = 16;
+
 // A reduction, scan or write, with its position in the common loop.
 struct Root {
   NodeId node = 0;
@@ -23,7 +26,7 @@ struct Root {
 struct LoopAxes {
   Shape extents;  // variable k is axis k
   std::vector<Root> roots;
-  int largest = 0;  // the root with the most elements; it loops over every axis
+  int largest = 0;  // the root with the most elements; it loops over every axis, unless the graph is pairwise
 };
 
 // With `splits_concat_stores`, each operand of a stored concatenation is a root. Throws Refused if no root's

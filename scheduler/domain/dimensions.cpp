@@ -1,9 +1,11 @@
 #include "scheduler/domain/dimensions.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <numeric>
 
+#include "scheduler/domain/taps.h"
 #include "scheduler/hardware.h"
 
 namespace fusewright {
@@ -11,6 +13,11 @@ namespace {
 
 // Rows of at least this length are worth alignment peeling.
 constexpr int64_t kMinPeeledRow = 256;
+
+// Shorter rows would leave a stencil's threads with too little that is contiguous.
+constexpr int64_t kMinStencilRow = 64;
+constexpr int64_t kMaxHeldAxis = 8;
+constexpr int kMinSharedWork = 8;  // instructions
 
 // A broadcast gets a dimension of its own only for rows of a multiple of this length.
 constexpr int64_t kMinBroadcastRow = 8;
@@ -33,12 +40,12 @@ std::optional<int> ordered_axis(const Node& node) {
   return node.is<Scan>() ? std::optional(node.as<Scan>().axis) : std::nullopt;
 }
 
-// The index where `variable` is 1 and all others are 0.
-int64_t evaluate_at_unit(const Index& index, int variable) {
+// The index where `variable` has this value and all others are 0.
+int64_t evaluate_at(const Index& index, int variable, int64_t position) {
   int64_t sum = index.constant();
   for (const auto& [atom, coefficient] : index.terms()) {
-    const int64_t value = atom.is_variable() ? static_cast<int64_t>(atom.variable == variable)
-                                             : evaluate_at_unit(*atom.base, variable) / atom.divisor;
+    const int64_t value = atom.is_variable() ? (atom.variable == variable ? position : 0)
+                                             : evaluate_at(*atom.base, variable, position) / atom.divisor;
     sum += coefficient * (atom.modulus == 0 ? value : value % atom.modulus);
   }
   return sum;
@@ -90,7 +97,15 @@ class Arrangement {
     if (domain.order == Order::Fixed) fix_order();
     for (const Access& access : accesses_) {
       if (access.bytes * kMinorAccessRatio < accesses_[0].bytes) break;
-      cut_before(static_cast<int>(std::ranges::find(access.strides, 1) - access.strides.begin()));
+      const auto axis = static_cast<int>(std::ranges::find(access.strides, 1) - access.strides.begin());
+      if (access.writes || !follows_pair(axis)) cut_before(axis);
+    }
+    if (domain.processor == Processor::Gpu) {
+      cut_at_halos(domain);
+      cut_around_shared_work(domain);
+      for (const Access& access : accesses_) {
+        if (access.bytes * kMinorAccessRatio >= accesses_[0].bytes) cut_after_short_runs(access);
+      }
     }
     cut_after_short_run();
     cut_after_row();
@@ -185,6 +200,12 @@ class Arrangement {
     }
   }
 
+  // Whether only an axis of two elements is faster, as when two tensors are interleaved. A patch serves such
+  // a load, and the pairs stay in whole vectors.
+  bool follows_pair(int axis) const {
+    return !dims_.empty() && dims_[0].size() > 1 && dims_[0][1] == axis && axes_.extents[dims_[0][0]] == 2;
+  }
+
   // Splits the axis's dimension so that the axis is the fastest of a new one, if that is allowed.
   void cut_before(int axis) {
     if (length(dims_) == kMaxDimensions) return;
@@ -195,6 +216,48 @@ class Arrangement {
       dim.erase(place, dim.end());
       dims_.push_back(std::move(outer));
       return;
+    }
+  }
+
+  // An axis along which a stencil has taps starts a dimension, so that a tile can hold neighbours along it.
+  void cut_at_halos(const Domain& domain) {
+    const std::vector<Shape> halos = find_halos(domain, axes_.extents);
+    for (const std::vector<int>& dim : std::vector(dims_)) {
+      int64_t row = 1;
+      for (const int axis : dim) {
+        const auto has_taps = [&](const Shape& halo) { return !halo.empty() && halo[axis] > 0; };
+        const bool is_long = row >= kMinPeeledRow || (row >= kMinStencilRow && row % kMinBroadcastRow == 0);
+        if (is_long && std::ranges::any_of(halos, has_taps)) cut_before(axis);
+        row *= axes_.extents[axis];
+      }
+    }
+  }
+
+  // Where a large access leaves its dimension after less than a cache line, the axis that continues it starts
+  // a dimension too. A block can then cover several of those short runs.
+  void cut_after_short_runs(const Access& access) {
+    const auto is_first = [&](const std::vector<int>& dim) { return access.strides[dim[0]] == 1; };
+    const auto dim = std::ranges::find_if(dims_, is_first);
+    if (dim == dims_.end()) return;
+    const int64_t run = flat_run(access, *dim).second;
+    const auto next = static_cast<int>(std::ranges::find(access.strides, run) - access.strides.begin());
+    if (run * access.element_size < kCacheLineBytes) cut_before(next);
+  }
+
+  // A short axis along which most of the arithmetic is the same, such as the components of a force, gets a
+  // dimension of its own. A thread can then hold all of it, and do that arithmetic once.
+  void cut_around_shared_work(const Domain& domain) {
+    for (const std::vector<int>& dim : std::vector(dims_)) {
+      if (dim.size() < 2 || axes_.extents[dim[0]] > kMaxHeldAxis) continue;
+      std::vector<unsigned> varies(domain.instructions.size());  // bit 0: along dim[0]; bit 1: along dim[1]
+      std::array<int, 4> work{};
+      for (size_t id = 0; id < varies.size(); ++id) {
+        const Instruction& value = domain.instructions[id];
+        varies[id] = (value.index.uses(dim[0]) ? 1U : 0U) | (value.index.uses(dim[1]) ? 2U : 0U);
+        for (const InstructionId operand : value.operands) varies[id] |= varies[operand];
+        if (value.kind == InstructionKind::Map) work.at(varies[id]) += info(value.op).instructions;
+      }
+      if (work[2] > std::max(work[3], kMinSharedWork)) cut_before(dim[1]);
     }
   }
 
@@ -267,7 +330,17 @@ class Arrangement {
 }  // namespace
 
 int64_t stride_along(const Index& offset, int variable) {
-  return evaluate_at_unit(offset, variable) - evaluate_at_unit(offset, -1);
+  const int64_t second = evaluate_at(offset, variable, 1);
+  const int64_t stride = second - evaluate_at(offset, variable, 0);
+  if (stride >= 0) return stride;
+  const int64_t next = evaluate_at(offset, variable, 2) - second;
+  return std::abs(next) < -stride ? next : stride;  // a roll may wrap around at its first step
+}
+
+int64_t spread_along(const Index& offset, int variable, int count) {
+  Shape offsets(count);
+  for (int k = 0; k < count; ++k) offsets[k] = evaluate_at(offset, variable, k);
+  return std::ranges::max(offsets) - std::ranges::min(offsets);
 }
 
 Dimensions arrange_dimensions(const Domain& domain, const LoopAxes& axes) {

@@ -5,6 +5,7 @@
 #include "scheduler/domain/axes.h"
 #include "scheduler/domain/dimensions.h"
 #include "scheduler/domain/lower_graph.h"
+#include "scheduler/hardware.h"
 
 namespace fusewright {
 namespace {
@@ -84,6 +85,8 @@ void check_overwrite(Domain& domain, const Instruction& store) {
         (overlap_class(other.tensor) < 0 || overlap_class(other.tensor) != overlap_class(store.tensor))) {
       continue;
     }
+    const bool is_apart = other.index.max() < store.index.min() || other.index.min() > store.index.max();
+    if (is_same && is_apart) continue;
     const DimSet idle = domain.all_dims() & ~store.loop_dims;
     if (!is_same || other.writes() || store.kind == InstructionKind::Scatter || other.index != store.index ||
         (idle != 0 && !only_feeds_stores(domain, id, store.loop_dims))) {
@@ -96,7 +99,7 @@ void check_overwrite(Domain& domain, const Instruction& store) {
 Domain build(Domain domain, const std::vector<NodeId>& partial, bool splits_concat_stores) {
   const LoopAxes axes = find_loop_axes(domain.graph, splits_concat_stores);
   for (const Root& root : axes.roots) domain.roots.push_back(root.node);
-  domain.instructions = lower_graph(domain.graph, axes, partial, domain.order);
+  domain.instructions = lower_graph(domain, axes, partial);
   domain.tensors = list_tensors(domain.graph, domain.instructions);
   move_to_dimensions(domain, arrange_dimensions(domain, axes));
   for (const Instruction& instruction : domain.instructions) {
@@ -107,7 +110,7 @@ Domain build(Domain domain, const std::vector<NodeId>& partial, bool splits_conc
 }
 
 // Whether to store each operand of a concatenation separately. Operands of equal shape then run in one loop,
-// share their loads, and need no select.
+// share their loads, and need no select. Finely interleaved ones would write parts of sectors.
 bool should_split_concat_stores(const Graph& graph) {
   int64_t operand_size = 0;
   int64_t largest_other_store = 0;
@@ -119,7 +122,9 @@ bool should_split_concat_stores(const Graph& graph) {
       largest_other_store = std::max(largest_other_store, node.elements());
       continue;
     }
-    if (node.as<Store>().into) return false;
+    const int axis = stored.as<Concat>().axis;
+    const int64_t run = node.as<Store>().strides[axis] * graph[stored.operands[0]].shape[axis];
+    if (node.as<Store>().into || run * size_of(node.dtype) < kSectorBytes) return false;
     for (const NodeId operand : stored.operands) {
       if (graph[operand].shape != graph[stored.operands[0]].shape) return false;
       operand_size = graph[operand].elements();
@@ -176,16 +181,16 @@ bool depends_on_order(const Node& node) {
   return combiner.combine == Op::Add || combiner.combine == Op::Mul || combiner.combine_second == Op::Add;
 }
 
-Domain build_domain(Graph graph, const std::vector<NodeId>& partial, Order order) {
+Domain build_domain(Graph graph, const std::vector<NodeId>& partial, Order order, Processor processor) {
   for (Node& node : graph.nodes) node.dtype = storage_type(node.dtype);
   if (should_split_concat_stores(graph)) {
     try {
-      return build({.graph = graph}, partial, true);
+      return build({.graph = graph, .processor = processor}, partial, true);
     } catch (const Refused&) {
-      return build({.graph = std::move(graph)}, partial, false);
+      return build({.graph = std::move(graph), .processor = processor}, partial, false);
     }
   }
-  return build({.graph = std::move(graph), .order = order}, partial, false);
+  return build({.graph = std::move(graph), .order = order, .processor = processor}, partial, false);
 }
 
 }  // namespace fusewright

@@ -39,10 +39,11 @@ enum class InstructionKind : uint8_t {
   IsNegative,    // index < 0
   CheckedIndex,  // the operand if it lies in [0, limit); else an assertion fails where `guard` holds
   Random,        // the random bits at position `index`; operands: seed and stream
-  Map,           // applies `op`; operands beyond its arity are evaluated only for their checks
+  Map,  // applies `op`, and rounds to `dtype`; operands beyond its arity are only there for their checks
   Cast,
   Reinterpret,
   ExpOfNonpositive,  // exp of a softmax term, whose argument is at most 0
+  Exchange,          // the operand at the coordinates where the bit `index` is flipped (tiling/exchanges.h)
   Search,            // counts a sorted table's entries that are <= `index`; operands: table, two bounds
   Fold,              // reduces column `index` of a table by `op`; operands: table, first and end row
   Count,             // the number of elements reduced so far; `constant` is the final number
@@ -103,9 +104,14 @@ struct KernelTensor {
   bool written = false;
 };
 
+// What will run a domain. Only a GPU's has exchanges, arithmetic on narrow floats, and formulas for
+// divisions.
+enum class Processor : uint8_t { Gpu, Cpu };
+
 struct Domain {
   Graph graph;
   Order order = Order::Free;
+  Processor processor = Processor::Gpu;
   Shape extents;  // dimension 0 is the most contiguous one, or the one with a fixed order
   std::vector<KernelTensor> tensors;
   std::vector<NodeId> roots;
@@ -136,6 +142,7 @@ class Refused : public std::runtime_error {
 // `graph` writes only by Stores and Scatters, and its outputs are the Stores that overwrite no input.
 // `partial` lists the reductions that store partial results; with Combiner::needs_count, their Result 2 is
 // the number of elements reduced. Throws Refused.
-Domain build_domain(Graph graph, const std::vector<NodeId>& partial = {}, Order order = Order::Free);
+Domain build_domain(Graph graph, const std::vector<NodeId>& partial = {}, Order order = Order::Free,
+                    Processor processor = Processor::Gpu);
 
 }  // namespace fusewright

@@ -20,15 +20,30 @@ constexpr int kMaxEvaluationsPerNode = 160;
 // guarded only where they could leave their tensor. Unguarded loads can be vectorized.
 constexpr int64_t kThinPadding = 16;
 
+// The loop axis of two elements that turns one position into the other when it is reversed, if there is one.
+std::optional<Index> flipped_variable(const Indices& from, const Indices& to) {
+  const auto [own, other] = std::ranges::mismatch(from, to);
+  const Index difference = own == from.end() ? 0 : *other - *own;
+  if (difference.terms().size() != 1) return std::nullopt;
+  const Atom bit = difference.terms()[0].atom;
+  if (!bit.is_variable() || bit.extent != 2 || bit.variable >= kDataVariable) return std::nullopt;
+  const auto flipped = [&](const Index& index) {
+    return index.substitute(
+        [&](const Atom& atom) { return atom == bit ? Index(1) - Index::of(atom) : Index::of(atom); });
+  };
+  return std::ranges::equal(from, to, {}, flipped) ? std::optional(Index::of(bit)) : std::nullopt;
+}
+
 class GraphLowering {
  public:
-  GraphLowering(const Graph& graph, const LoopAxes& axes, const std::vector<NodeId>& partial, Order order)
-      : graph_(graph),
+  GraphLowering(const Domain& domain, const LoopAxes& axes, const std::vector<NodeId>& partial)
+      : graph_(domain.graph),
         axes_(axes),
         partial_(partial),
-        order_(order),
-        evaluations_(graph.size()),
-        results_(graph.size()) {}
+        order_(domain.order),
+        is_gpu_(domain.processor == Processor::Gpu),
+        evaluations_(graph_.size()),
+        results_(graph_.size()) {}
 
   std::vector<Instruction> run() && {
     for (int number = 0; number < length(axes_.roots); ++number) {
@@ -85,7 +100,7 @@ class GraphLowering {
       return builder_.constant(node.as<Constant>().value, node.dtype, node.as<Constant>().from_sizes);
     }
     if (node.is<Iota>()) return builder_.position(at[0]);
-    if (node.is<View>()) return value_at(node.operands[0], substitute(node.as<View>().source, at), guard);
+    if (node.is<View>()) return view(node, at, guard);
     if (node.is<Store>()) return operand(0);
     if (node.is<Concat>()) return concatenate(node, at, guard);
     if (node.is<Gather>()) return gather(node, at, guard);
@@ -95,15 +110,51 @@ class GraphLowering {
     if (node.is<Segments>()) throw Refused("a segmented reduction is complete only after its kernel ends");
     if (node.is<Result>()) return root_result(node.operands[0], node.as<Result>().position, at);
     if (node.is<Reduce>() || node.is<Scan>()) return root_result(id, 0, at);
-    if (const Node* division = find_division_by_reduction(graph_, node)) {
-      const InstructionId dividend = value_at(division->operands[0], at, guard);
-      const InstructionId divisor = value_at(division->operands[1], at, guard);
-      if (builder_.is_exact_in(dividend, node.dtype) && builder_.is_exact_in(divisor, node.dtype))
-        return bfloat16_quotient(builder_, dividend, divisor);
-    }
+    if (const InstructionId value = is_gpu_ ? in_fewer_instructions(node, at, guard) : kNoInstruction;
+        value != kNoInstruction)
+      return value;
     std::vector<InstructionId> operands(node.operands.size());
     for (int k = 0; k < length(operands); ++k) operands[k] = operand(k);
     return elementwise(node, operands);
+  }
+
+  // The forms of quotients.h, and bfloat16 arithmetic that rounds by itself. Else kNoInstruction.
+  InstructionId in_fewer_instructions(const Node& node, const Indices& at, const Guard& guard) {
+    const auto operands_of = [&](const Node& binary) {
+      return std::array{value_at(binary.operands[0], at, guard), value_at(binary.operands[1], at, guard)};
+    };
+    if (order_ == Order::Free && has_shared_divisor(graph_, node)) {
+      const auto [dividend, divisor] = operands_of(node);
+      return shared_quotient(builder_, dividend, divisor);
+    }
+    if (!node.is<Cast>() || node.dtype != DType::BFloat16) return kNoInstruction;
+    const Node& wide = graph_[node.operands[0]];
+    const Op op = wide.is<Map>() ? wide.as<Map>().op : Op::Copy;
+    if (op != Op::Add && op != Op::Sub && op != Op::Mul && !is_division_by_reduction(graph_, wide))
+      return kNoInstruction;
+    const auto [a, b] = operands_of(wide);
+    if (!builder_.is_exact_in(a, node.dtype) || !builder_.is_exact_in(b, node.dtype)) return kNoInstruction;
+    if (op == Op::Div) return bfloat16_quotient(builder_, a, b);
+    return builder_.add({.kind = InstructionKind::Map, .dtype = node.dtype, .operands = {a, b}, .op = op});
+  }
+
+  InstructionId view(const Node& node, const Indices& at, const Guard& guard) {
+    const Indices source = substitute(node.as<View>().source, at);
+    // Under a guard, the partner's thread may not have computed its value.
+    if (is_gpu_ && node.as<View>().is_exchange && guard.value == kNoInstruction &&
+        !graph_[node.operands[0]].is<Input>()) {
+      if (const std::optional<Index> bit = flipped_variable(at, source)) {
+        const InstructionId own = builder_.convert(value_at(node.operands[0], at, guard), node.dtype);
+        const InstructionKind kind = builder_[own].kind;
+        if (kind == InstructionKind::Map || kind == InstructionKind::Cast) {
+          return builder_.add({.kind = InstructionKind::Exchange,
+                               .dtype = builder_[own].dtype,
+                               .operands = {own},
+                               .index = *bit});
+        }
+      }
+    }
+    return value_at(node.operands[0], source, guard);
   }
 
   InstructionId elementwise(const Node& node, const std::vector<InstructionId>& operands) {
@@ -218,11 +269,11 @@ class GraphLowering {
     const Node& node = graph_[id];
     if (!node.is<Input>()) throw Refused("a table must be in memory before it is searched");
     const auto& input = node.as<Input>();
-    const auto overwrites = [&](const Node& other) {
-      return other.is<Store>() && other.as<Store>().into &&
-             (other.as<Store>().into == input.position || input.overlap_class >= 0);
+    const auto overwrites = [&](const Root& root) {
+      const std::optional<int> written = overwritten_input(graph_, root.node);
+      return written && (written == input.position || input.overlap_class >= 0);
     };
-    if (std::ranges::any_of(graph_.nodes, overwrites))
+    if (std::ranges::any_of(axes_.roots, overwrites))
       throw Refused("other threads would read an input while it is being overwritten");
     return builder_.add({.kind = InstructionKind::Parameter,
                          .dtype = node.dtype,
@@ -298,11 +349,16 @@ class GraphLowering {
     Indices at = root.at;
     std::vector<InstructionId> operands = add_data_variables(node, how.limits, at, {});
     operands.insert(operands.begin(), value_to_store(body, node.dtype));
-    builder_.add({.kind = InstructionKind::Scatter,
+    const Index index = linear_offset(substitute(how.target, at), memory_strides(graph_, root.node));
+    // With no index tensors, and a place for each update, it is a store to a part of the tensor.
+    bool is_store = how.limits.empty() && how.combine == Op::Copy;
+    for (const Index& position : root.at)
+      position.for_each_variable([&](const Atom& atom) { is_store &= index.uses(atom.variable); });
+    builder_.add({.kind = is_store ? InstructionKind::Store : InstructionKind::Scatter,
                   .dtype = node.dtype,
                   .operands = operands,
                   .op = how.combine,
-                  .index = linear_offset(substitute(how.target, at), memory_strides(graph_, root.node)),
+                  .index = index,
                   .tensor = graph_[node.operands[0]].as<Input>().position,
                   .root = number});
   }
@@ -359,7 +415,7 @@ class GraphLowering {
     // No fma under a fixed order: whether the multiplication is in this kernel can change with the sizes.
     const bool may_fuse = order_ == Order::Free && how.reducer == Reducer::Sum && is_floating(node.dtype);
     if (const Instruction& term = builder_[first.operands[0]];
-        may_fuse && term.op == Op::Mul && term.kind == InstructionKind::Map) {
+        may_fuse && term.op == Op::Mul && term.kind == InstructionKind::Map && term.dtype == node.dtype) {
       first.operands = term.operands;
       first.sums_products = true;
     }
@@ -375,6 +431,7 @@ class GraphLowering {
   const LoopAxes& axes_;
   const std::vector<NodeId>& partial_;
   Order order_;
+  bool is_gpu_;
   InstructionBuilder builder_;
   std::vector<std::vector<Evaluation>> evaluations_;
   std::vector<RootResults> results_;
@@ -382,9 +439,9 @@ class GraphLowering {
 
 }  // namespace
 
-std::vector<Instruction> lower_graph(const Graph& graph, const LoopAxes& axes,
-                                     const std::vector<NodeId>& partial, Order order) {
-  return GraphLowering(graph, axes, partial, order).run();
+std::vector<Instruction> lower_graph(const Domain& domain, const LoopAxes& axes,
+                                     const std::vector<NodeId>& partial) {
+  return GraphLowering(domain, axes, partial).run();
 }
 
 }  // namespace fusewright

@@ -15,7 +15,7 @@ namespace fusewright {
 
 // Indices are over the loop axes, and Instruction::root indexes `axes.roots`. Throws Refused if the rule
 // above is broken, or if the kernel grows too large.
-std::vector<Instruction> lower_graph(const Graph& graph, const LoopAxes& axes,
-                                     const std::vector<NodeId>& partial, Order order);
+std::vector<Instruction> lower_graph(const Domain& domain, const LoopAxes& axes,
+                                     const std::vector<NodeId>& partial);
 
 }  // namespace fusewright

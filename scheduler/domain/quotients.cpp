@@ -1,9 +1,13 @@
 #include "scheduler/domain/quotients.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace fusewright {
 namespace {
+
+constexpr int64_t kSharedRow = 8;  // in rows of a multiple of this length, each vector has one divisor
+constexpr int kFractionBits = 23;  // of a float32
 
 // Such a divisor is the same for many of a thread's elements, which amortizes its reciprocal.
 bool is_broadcast_reduction(const Graph& graph, const Node& divisor) {
@@ -21,12 +25,9 @@ bool is_broadcast_reduction(const Graph& graph, const Node& divisor) {
 
 }  // namespace
 
-const Node* find_division_by_reduction(const Graph& graph, const Node& node) {
-  if (!node.is<Cast>() || node.dtype != DType::BFloat16) return nullptr;
-  const Node& division = graph[node.operands[0]];
-  if (!division.is<Map>() || division.as<Map>().op != Op::Div || division.dtype != DType::Float32)
-    return nullptr;
-  return is_broadcast_reduction(graph, graph[division.operands[1]]) ? &division : nullptr;
+bool is_division_by_reduction(const Graph& graph, const Node& node) {
+  return node.is<Map>() && node.as<Map>().op == Op::Div &&
+         is_broadcast_reduction(graph, graph[node.operands[1]]);
 }
 
 InstructionId bfloat16_quotient(InstructionBuilder& builder, InstructionId dividend, InstructionId divisor) {
@@ -40,6 +41,42 @@ InstructionId bfloat16_quotient(InstructionBuilder& builder, InstructionId divid
   const InstructionId reciprocal = builder.map(Op::Reciprocal, {builder.map(Op::Mul, {divisor, scale})});
   const InstructionId product = builder.map(Op::Mul, {builder.map(Op::Mul, {dividend, scale}), reciprocal});
   return builder.cast(product, DType::BFloat16);
+}
+
+bool has_shared_divisor(const Graph& graph, const Node& node) {
+  if (!node.is<Map>() || node.as<Map>().op != Op::Div || node.dtype != DType::Float32) return false;
+  if (node.rank() == 0 || node.shape.back() % kSharedRow != 0) return false;
+  const Node* divisor = &graph[node.operands[1]];
+  while (divisor->is<Cast>()) divisor = &graph[divisor->operands[0]];
+  if (divisor->is<Constant>()) {  // the compiler multiplies by the reciprocal of a power of two itself
+    int exponent = 0;
+    const auto& constant = divisor->as<Constant>();
+    return constant.from_sizes || std::abs(std::frexp(constant.value.as_real(), &exponent)) != 0.5;
+  }
+  const auto varies = [&](const Index& index) { return index.uses(node.rank() - 1); };
+  return divisor->is<View>() && std::ranges::none_of(divisor->as<View>().source, varies);
+}
+
+InstructionId shared_quotient(InstructionBuilder& builder, InstructionId dividend, InstructionId divisor) {
+  const auto field = [&](int exponent) {
+    return builder.constant(Scalar::integer(exponent << kFractionBits), DType::Int32);
+  };
+  const auto with_bits = [&](InstructionId value, DType type) {
+    return builder.add({.kind = InstructionKind::Reinterpret, .dtype = type, .operands = {value}});
+  };
+  // Scale both operands by a power of two, so that the divisor is positive and near 1.
+  const InstructionId exponent = builder.map(Op::BitAnd, {with_bits(divisor, DType::Int32), field(255)});
+  const InstructionId inverse =
+      builder.map(Op::Max, {builder.map(Op::Sub, {field(253), exponent}), field(1)});
+  const InstructionId scale = builder.map(Op::Copysign, {with_bits(inverse, DType::Float32), divisor});
+  const InstructionId b = builder.map(Op::Mul, {divisor, scale});
+  const InstructionId reciprocal = builder.map(Op::Reciprocal, {b});
+  const InstructionId a = builder.map(Op::Mul, {dividend, scale});
+  const InstructionId estimate = builder.map(Op::Mul, {a, reciprocal});
+  const InstructionId excess = builder.map(Op::Fma, {estimate, b, builder.map(Op::Neg, {a})});
+  const InstructionId quotient = builder.map(Op::Fma, {builder.map(Op::Neg, {excess}), reciprocal, estimate});
+  // An infinity anywhere makes the correction NaN, and needs none.
+  return builder.map(Op::Where, {builder.map(Op::Eq, {quotient, quotient}), quotient, estimate});
 }
 
 }  // namespace fusewright

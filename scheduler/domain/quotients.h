@@ -1,6 +1,5 @@
-// Peephole for normalization in bfloat16. A division costs ten instructions and a branch. If both operands
-// and the result are bfloat16, multiplying by the reciprocal gives the same bits for every pair of operands,
-// and a row needs only one reciprocal.
+// Division by a value that many elements share. A division costs ten instructions and a branch, so these
+// forms take the divisor's reciprocal once.
 #pragma once
 
 #include "ir/graph.h"
@@ -8,10 +7,15 @@
 
 namespace fusewright {
 
-// The division that `node` rounds to bfloat16, if its divisor is a broadcast reduction result; else null.
-const Node* find_division_by_reduction(const Graph& graph, const Node& node);
-
-// Both operands must be exact in bfloat16.
+// Whether the node divides by a broadcast result of a reduction.
+bool is_division_by_reduction(const Graph& graph, const Node& node);
+// Both operands must be exact in bfloat16. Multiplying by the reciprocal then gives the bits of a division.
 InstructionId bfloat16_quotient(InstructionBuilder& builder, InstructionId dividend, InstructionId divisor);
+
+// Whether the node divides float32s by a value that is the same along its last axis.
+bool has_shared_divisor(const Graph& graph, const Node& node);
+// The product with the reciprocal, corrected by its remainder (Markstein's method). It has the bits of a
+// division, except that a quotient below 2^-100 may be two units in the last place off.
+InstructionId shared_quotient(InstructionBuilder& builder, InstructionId dividend, InstructionId divisor);
 
 }  // namespace fusewright

@@ -19,6 +19,7 @@ constexpr int kMaxConeReshapes = 3;
 // this multiple of the value's own bytes.
 constexpr int kMaxRepeatedInstructions = 40;
 constexpr double kMaxRepeatedBytes = 1.25;
+constexpr int kMinTaps = 4;
 
 // All that must be computed to get a node from the nearest cut points, which are its `sources`.
 struct Cone {
@@ -48,6 +49,7 @@ class CutPointFinder {
   explicit CutPointFinder(const Graph& graph)
       : graph_(graph),
         uses_(graph.size()),
+        taps_(graph.size()),
         repeated_(graph.size()),
         pinned_(graph.size()),
         stored_(graph.size()),
@@ -55,6 +57,7 @@ class CutPointFinder {
         cones_(graph.size()) {
     for (NodeId id = graph.size() - 1; id >= 0; --id) note_uses(id);
     for (const NodeId id : find_overgrown_views(graph)) pinned_[id] = true;
+    pin_operands_of_updates();
   }
 
   CutPoints run() && {
@@ -88,6 +91,8 @@ class CutPointFinder {
       uses_[operand] += is_transparent ? uses_[id] : 1;
       const bool broadcasts =
           (node.is<View>() || node.is<Gather>()) && node.elements() > graph_[operand].elements();
+      if (node.is<View>() && !broadcasts && node.elements() > graph_[operand].elements() / 2)
+        ++taps_[operand];
       if (broadcasts || (is_transparent && repeated_[id])) repeated_[operand] = true;
     }
     // An in-place store runs after all readers of the input, so its value may need an earlier kernel.
@@ -95,6 +100,19 @@ class CutPointFinder {
     if (node.is<Store>() && std::ranges::count(scatter_bases_, id) == 0) stored_[node.operands[0]] = true;
     if (const std::optional<NodeId> table = table_of(node)) pinned_[*table] = true;
     if (node.is<Scatter>()) scatter_bases_.push_back(node.operands[0]);
+  }
+
+  // What an update computes from an updated input may need a kernel that runs before that input changes.
+  void pin_operands_of_updates() {
+    std::vector<bool> reads_updated(graph_.size());
+    for (const NodeId base : scatter_bases_) reads_updated[base] = !graph_[base].is<Store>();
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      for (const NodeId operand : graph_[id].operands) {
+        if (!reads_updated[operand]) continue;
+        if (!is_always_cut_point(graph_[id])) reads_updated[id] = true;
+        if (is_update(graph_, id)) pinned_[operand] = true;
+      }
+    }
   }
 
   bool widens(const Node& node) const {
@@ -112,7 +130,9 @@ class CutPointFinder {
       cone.instructions += part.instructions;
       cone.sources.insert(cone.sources.end(), part.sources.begin(), part.sources.end());
     }
-    if (node.is<View>() && !std::ranges::all_of(node.as<View>().source, &Index::is_affine)) ++cone.reshapes;
+    const auto* view = std::get_if<View>(&node.operation);
+    if (view != nullptr && !view->is_exchange && !std::ranges::all_of(view->source, &Index::is_affine))
+      ++cone.reshapes;
     std::ranges::sort(cone.sources);
     cone.sources.erase(std::ranges::unique(cone.sources).begin(), cone.sources.end());
     return cone;
@@ -128,6 +148,8 @@ class CutPointFinder {
     // A value that is broadcast is computed once by its producer, unless it is trivial.
     const auto is_input = [&](NodeId source) { return graph_[source].is<Input>(); };
     if (repeated_[id] && (cone.instructions > 2 || !std::ranges::all_of(cone.sources, is_input))) return true;
+    // So is one that a stencil reads, unless the cost model finds that computing it for each tap is quicker.
+    if (taps_[id] >= kMinTaps && (cone.instructions > 2 || node.is<Gather>())) return true;
     int64_t bytes = 0;
     for (const NodeId source : cone.sources) {
       const bool is_parameter = is_input(source) && graph_[source].as<Input>().by_value;
@@ -156,6 +178,7 @@ class CutPointFinder {
 
   const Graph& graph_;
   std::vector<int> uses_;
+  std::vector<int> taps_;       // the views that read most of it, as a stencil does
   std::vector<bool> repeated_;  // some use reads each element several times
   std::vector<bool> pinned_;    // must be a cut point
   std::vector<bool> stored_;

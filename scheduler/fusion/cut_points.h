@@ -18,6 +18,11 @@ struct CutPoints {
   std::vector<NodeId> backing;
 };
 
+// Whether the node is a scatter that updates an input in place.
+inline bool is_update(const Graph& graph, NodeId id) {
+  return graph[id].is<Scatter>() && has_effect(graph, id);
+}
+
 CutPoints find_cut_points(const Graph& graph);
 
 }  // namespace fusewright

@@ -31,6 +31,16 @@ GroupGraph::GroupGraph(const Graph& graph, const CutPoints& cut_points)
   number_positions();
 }
 
+std::optional<int> find_unorderable_update(const Graph& graph, const CutPoints& cut_points) {
+  std::optional<GroupGraph> groups;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (!is_update(graph, id)) continue;
+    if (!groups) groups.emplace(graph, cut_points);
+    if (groups->position(id) < 0) return overwritten_input(graph, id);
+  }
+  return std::nullopt;
+}
+
 void GroupGraph::add_edge(NodeId earlier, NodeId later) {
   const GroupId first = group_of_[earlier];
   const GroupId second = group_of_[later];
@@ -39,9 +49,12 @@ void GroupGraph::add_edge(NodeId earlier, NodeId later) {
   groups_[second].predecessors.insert(first);
 }
 
-// Every reader of an input's memory runs before the store that overwrites it.
+// Every reader of an input's memory runs before the store or the scatter that overwrites it.
 void GroupGraph::order_overwrites(const Graph& graph, const CutPoints& cut_points) {
   for (NodeId id = 0; id < graph.size(); ++id) {
+    if (is_update(graph, id)) {
+      for (const NodeId reader : cut_points.readers[graph[id].operands[0]]) add_edge(reader, id);
+    }
     if (!graph[id].is<Store>() || !has_effect(graph, id)) continue;
     const NodeId target = graph.inputs[graph[id].as<Store>().into.value_or(0)];
     const int overlap_class = graph[target].as<Input>().overlap_class;
@@ -62,14 +75,12 @@ void GroupGraph::order_overwrites(const Graph& graph, const CutPoints& cut_point
 void GroupGraph::number_positions() {
   std::priority_queue<GroupId, std::vector<GroupId>, std::greater<>> ready;
   std::vector<size_t> waiting(groups_.size());
-  int unplaced = 0;
   for (GroupId id = 0; id < length(groups_); ++id) {
     if (groups_[id].members.empty()) continue;
-    ++unplaced;
     waiting[id] = groups_[id].predecessors.size();
     if (waiting[id] == 0) ready.push(id);
   }
-  for (int position = 0; !ready.empty(); ++position, --unplaced) {
+  for (int position = 0; !ready.empty(); ++position) {
     Group& group = groups_[ready.top()];
     ready.pop();
     group.position = position;
@@ -77,7 +88,6 @@ void GroupGraph::number_positions() {
       if (--waiting[next] == 0) ready.push(next);
     }
   }
-  ensure(unplaced == 0, "the steps of a plan wait for one another");
 }
 
 std::vector<GroupId> GroupGraph::in_order() const {
@@ -86,10 +96,11 @@ std::vector<GroupId> GroupGraph::in_order() const {
     if (!groups_[id].members.empty()) order.push_back(id);
   }
   std::ranges::sort(order, {}, [&](GroupId id) { return position(id); });
+  ensure(order.empty() || position(order[0]) >= 0, "the steps of a plan wait for one another");
   return order;
 }
 
-std::vector<GroupId> GroupGraph::reached(GroupId start, GroupId end, std::set<GroupId> Group::* edges) const {
+std::vector<GroupId> GroupGraph::reached(GroupId start, GroupId end, std::set<GroupId> Group::*edges) const {
   const int low = std::min(position(start), position(end));
   const int high = std::max(position(start), position(end));
   std::vector<GroupId> found = {start};

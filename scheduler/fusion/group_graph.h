@@ -18,7 +18,7 @@ class GroupGraph {
 
   GroupId group_of(NodeId cut_point) const { return group_of_[cut_point]; }
   const std::vector<NodeId>& members(GroupId group) const { return groups_[group].members; }
-  // In the topological order.
+  // In the topological order; -1 if the group lies on a cycle, or after one.
   int position(GroupId group) const { return groups_[group].position; }
   std::vector<GroupId> in_order() const;
 
@@ -36,17 +36,20 @@ class GroupGraph {
     std::vector<NodeId> members;  // sorted
     std::set<GroupId> predecessors;
     std::set<GroupId> successors;
-    int position = 0;
+    int position = -1;
   };
 
   void add_edge(NodeId earlier, NodeId later);
   void order_overwrites(const Graph& graph, const CutPoints& cut_points);
   void number_positions();
   // The groups reachable from `start` by `edges` whose positions lie between `start` and `end`, in order.
-  std::vector<GroupId> reached(GroupId start, GroupId end, std::set<GroupId> Group::* edges) const;
+  std::vector<GroupId> reached(GroupId start, GroupId end, std::set<GroupId> Group::*edges) const;
 
   std::vector<GroupId> group_of_;
   std::vector<Group> groups_;
 };
+
+// The position of an input whose updates in place make the steps wait for one another, if there is one.
+std::optional<int> find_unorderable_update(const Graph& graph, const CutPoints& cut_points);
 
 }  // namespace fusewright

@@ -29,14 +29,14 @@ std::vector<NodeId> find_overgrown_views(const Graph& graph) {
   for (NodeId id = graph.size() - 1; id >= 0; --id) {
     const Node& node = graph[id];
     ReadIndex read = std::move(longest[id]);
-    if (node.is<View>()) {
+    if (node.is<View>() && !node.as<View>().is_exchange) {
       const Indices& source = node.as<View>().source;
       read = read.at ? read_index(substitute(source, *read.at)) : read_index(source);
       if (read.atoms > kMaxAtoms) {
         views.push_back(id);
         read = read_index(source);
       }
-    } else if (!node.is<Map>() && !node.is<Cast>() && !node.is<Concat>()) {
+    } else if (!node.is<Map>() && !node.is<Cast>() && !node.is<Concat>() && !node.is<View>()) {
       continue;
     }
     for (const NodeId operand : node.operands) {

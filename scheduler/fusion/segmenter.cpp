@@ -1,6 +1,7 @@
 #include "scheduler/fusion/segmenter.h"
 
 #include <algorithm>
+#include <cmath>
 #include <iterator>
 #include <map>
 #include <queue>
@@ -151,8 +152,8 @@ class Segmenter {
     const auto [entry, is_new] = times_.try_emplace(group);
     if (is_new) {
       const Schedules& schedules = schedules_[extractor_.extract(groups_.members(group)).graph];
-      ensure(!schedules.ranked.empty(), "node ", group, " cannot be scheduled: ", schedules.refusal);
-      entry->second = schedules.ranked[0].microseconds;
+      // A pairwise value may be too large for any grid, and still fuse with the reduction that reads it.
+      entry->second = schedules.ranked.empty() ? INFINITY : schedules.ranked[0].microseconds;
     }
     return entry->second;
   }

@@ -64,8 +64,7 @@ const Shape& SubgraphExtractor::strides(NodeId cut_point) const {
 
 Input SubgraphExtractor::input_for(NodeId source) const {
   if (!cut_points_.is_cut_point[source]) return {.by_value = true};
-  const Node& node = graph_[source];
-  const Node& owner = node.is<Scatter>() ? graph_[node.operands[0]] : node;
+  const Node& owner = graph_[buffer_owner(graph_, source)];
   return owner.is<Input>() ? owner.as<Input>() : Input{.strides = strides(source)};
 }
 

@@ -35,8 +35,7 @@ struct Problem {
 
 // The node whose buffer holds a cut point. A scatter uses its base's.
 NodeId buffer_of(const Graph& graph, const CutPoints& cut_points, NodeId cut_point) {
-  const NodeId backing = cut_points.backing[cut_point];
-  return graph[backing].is<Scatter>() ? graph[backing].operands[0] : backing;
+  return buffer_owner(graph, cut_points.backing[cut_point]);
 }
 
 void add_tensors(Problem& problem, const Graph& graph, const CutPoints& cut_points,

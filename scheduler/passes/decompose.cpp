@@ -1,9 +1,11 @@
 #include "scheduler/passes/decompose.h"
 
 #include <algorithm>
+#include <bit>
 #include <map>
 
 #include "ir/rewrite.h"
+#include "scheduler/domain/axes.h"
 #include "scheduler/passes/layouts.h"
 #include "scheduler/passes/segmented.h"
 
@@ -15,9 +17,49 @@ constexpr int64_t kVectorElements = 8;
 constexpr int64_t kMaxShortRun = 64;
 // The first of two_level_reduction()'s reductions must shrink the data by this factor.
 constexpr int64_t kMinShrinkage = 32;
-constexpr int64_t kScanChunk = 8192;
+constexpr int64_t kScanChunk = 8192;  // elements, over the scans of a block
+constexpr int64_t kScanColumns = 16;  // adjacent scans that a block needs for whole DRAM bursts
 // Chunks cost a second read and two more launches, which pays only from this many elements per block.
 constexpr int64_t kMinScanPerBlock = 32768;
+
+// A pairwise reduction of this many terms or fewer is unrolled.
+constexpr int64_t kMaxUnrolledTerms = 8;
+
+// For each node, the elements of the largest tensor that it is computed from by maps and views.
+Shape source_elements(const Graph& graph) {
+  Shape elements(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    for (const NodeId operand : node.operands) elements[id] = std::max(elements[id], elements[operand]);
+    if (!node.is<Map>() && !node.is<Cast>() && !node.is<View>() && !node.is<Constant>())
+      elements[id] = node.elements();
+  }
+  return elements;
+}
+
+// Whether it is a short reduction for each pair of two sets, such as the distances between points.
+bool is_short_pairwise(const Graph& graph, const Node& node, int64_t sources) {
+  const auto& how = node.as<Reduce>();
+  return !how.combiner().is_online() && how.axes.size() == 1 &&
+         node.elements() / kMinPairwiseRatio >= sources &&
+         graph[node.operands[0]].shape[how.axes[0]] <= kMaxUnrolledTerms;
+}
+
+// As elementwise operations the result can be recomputed wherever it is needed, and is never stored.
+NodeId unrolled_reduction(Builder& b, const Node& node) {
+  const Node terms = b[node.operands[0]];
+  const int axis = node.as<Reduce>().axes[0];
+  const Op combine = node.as<Reduce>().combiner().combine;
+  const bool sums_products =
+      combine == Op::Add && is_floating(node.dtype) && terms.is<Map>() && terms.as<Map>().op == Op::Mul;
+  NodeId total = b.constant(identity_of(combine, node.dtype), node.dtype, node.shape);
+  for (int64_t k = 0; k < terms.shape[axis]; ++k) {
+    const auto term = [&](NodeId value) { return b.slice(value, axis, k, 1); };
+    total = sums_products ? b.map(Op::Fma, {term(terms.operands[0]), term(terms.operands[1]), total})
+                          : b.map(combine, {total, term(node.operands[0])});
+  }
+  return total;
+}
 
 // The reduction's contiguous axis, if it is short and kept axes lie between it and the other reduced ones.
 std::optional<int> short_run(const Node& operand, const Reduce& how, const Shape& strides) {
@@ -50,22 +92,31 @@ std::vector<NodeId> two_level_reduction(Builder& b, const Node& node, int inner)
   return merge_partials(b, how, {first, second, each}, inner, count);
 }
 
-bool underfills_device(const Node& node, const Shape& strides, const Device& device, Order order) {
+// How many scans a block runs side by side. Under a fixed order that must not change the chunks.
+int64_t scans_per_block(const Node& node, const Shape& strides, Order order) {
+  const int axis = node.as<Scan>().axis;
+  const auto scans = static_cast<uint64_t>(std::min(node.elements() / node.shape[axis], kScanColumns));
+  return strides[axis] == 1 || order == Order::Fixed ? 1 : static_cast<int64_t>(std::bit_floor(scans));
+}
+
+bool underfills_device(const Node& node, int64_t together, const Device& device, Order order) {
   const auto [combine, axis, reverse] = node.as<Scan>();
-  const int64_t rows = ceil_div(node.elements() / node.shape[axis], strides[axis] == 1 ? 1 : kVectorElements);
-  const bool are_few = order == Order::Fixed || 2 * rows * device.max_cluster < device.multiprocessors;
+  const int64_t clusters = ceil_div(node.elements() / node.shape[axis], together);
+  const bool are_few = order == Order::Fixed || clusters * device.max_cluster < device.multiprocessors;
   // A chunk's total must be a plain reduction. A recurrence's product of factors would overflow.
   return combine != Op::LogAddExp && combine != Op::Fma && are_few &&
-         node.shape[axis] >= kMinScanPerBlock * device.max_cluster;
+         node.shape[axis] * together >= kMinScanPerBlock * device.max_cluster;
 }
 
 // A scan's axis, padded and cut into chunks. The new axis after it runs along each chunk.
 class Chunks {
  public:
-  Chunks(Builder& b, const Node& scan) : b_(b), scan_(scan), axis_(scan.as<Scan>().axis), sizes_(scan.shape) {
+  Chunks(Builder& b, const Node& scan, int64_t longest)
+      : b_(b), scan_(scan), axis_(scan.as<Scan>().axis), sizes_(scan.shape) {
     const int64_t size = scan.shape[axis_];
-    int64_t chunk = kScanChunk;
-    while (size % chunk != 0 && chunk > kScanChunk / 8) chunk -= kVectorElements;
+    int64_t chunk = longest;
+    while (size % chunk != 0 && chunk > longest / 8) chunk -= kVectorElements;
+    if (size % chunk != 0) chunk = longest;
     sizes_[axis_] = chunk;
     sizes_.insert(sizes_.begin() + axis_, ceil_div(size, chunk));
   }
@@ -102,9 +153,9 @@ class Chunks {
 };
 
 // Reduce, then scan: each chunk's own scan is offset by the exclusive scan of the chunks' totals.
-NodeId scan_in_chunks(Builder& b, const Node& node) {
+NodeId scan_in_chunks(Builder& b, const Node& node, int64_t together) {
   const auto [combine, axis, reverse] = node.as<Scan>();
-  Chunks chunks(b, node);
+  Chunks chunks(b, node, kScanChunk / together);
   const Scalar identity = identity_of(combine, node.dtype);
   const NodeId cut = chunks.cut(node.operands[0], identity);
   const NodeId totals = b.scan(combine, b.reduce(plain_reducer(combine), cut, {axis + 1}), axis);
@@ -127,18 +178,25 @@ Graph decompose(Graph graph, const Device& device, Order order) {
   graph = decompose_segmented(std::move(graph), device);
   const std::vector<Shape> strides = natural_strides(graph, reduced_or_scanned(graph));
   std::map<NodeId, int> short_runs;
-  std::vector<NodeId> long_scans;
+  std::map<NodeId, int64_t> long_scans;
+  std::vector<NodeId> pairwise;
+  const Shape sources = source_elements(graph);
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    if (node.is<Scan>() && underfills_device(node, strides[id], device, order)) long_scans.push_back(id);
+    if (node.is<Scan>()) {
+      const int64_t together = scans_per_block(node, strides[id], order);
+      if (underfills_device(node, together, device, order)) long_scans[id] = together;
+    }
     if (!node.is<Reduce>() || order == Order::Fixed) continue;
     const NodeId value = node.operands[0];
+    if (is_short_pairwise(graph, node, sources[value])) pairwise.push_back(id);
     if (const auto axis = short_run(graph[value], node.as<Reduce>(), strides[value])) short_runs[id] = *axis;
   }
-  if (short_runs.empty() && long_scans.empty()) return graph;
+  if (short_runs.empty() && long_scans.empty() && pairwise.empty()) return graph;
   std::map<NodeId, std::vector<NodeId>> results;
   return without_dead_nodes(rewrite(graph, [&](Builder& builder, NodeId id, Node node, auto&) {
-    if (std::ranges::binary_search(long_scans, id)) return scan_in_chunks(builder, node);
+    if (long_scans.contains(id)) return scan_in_chunks(builder, node, long_scans[id]);
+    if (std::ranges::binary_search(pairwise, id)) return unrolled_reduction(builder, node);
     if (short_runs.contains(id)) return (results[id] = two_level_reduction(builder, node, short_runs[id]))[0];
     const bool is_replaced = node.is<Result>() && results.contains(graph[id].operands[0]);
     return is_replaced ? results[graph[id].operands[0]][node.as<Result>().position]

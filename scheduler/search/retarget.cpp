@@ -48,7 +48,9 @@ std::optional<RankedTile> TileRetargeter::retarget(const Tile& old, bool may_idl
     if (is_held && (split.grid > 1 || (!may_idle && held_unroll(slots) < split.unroll))) return std::nullopt;
   }
   const std::optional<ResourceUsage> usage =
-      count_usage({domain_, device_, passes_of(tile), patterns_of(tile)}, tile);
+      count_usage({domain_, device_, without_shared_values(passes_of(tile), domain_, patterns_of(tile)),
+                   patterns_of(tile)},
+                  tile);
   if (!usage) return std::nullopt;
   return RankedTile{tile, microseconds(*usage, device_)};
 }

@@ -21,6 +21,16 @@ constexpr double kMergeKernelMargin = 1.25;
 // A split reduction is assumed to take at least this multiple of a copy's time.
 constexpr double kMinSplitToCopyRatio = 1.06;
 
+bool is_exchange(const Node& node) { return node.is<View>() && node.as<View>().is_exchange; }
+
+// For where no tile has the partners in one warp: each thread then computes its own.
+Graph without_exchanges(Graph graph) {
+  for (Node& node : graph.nodes) {
+    if (is_exchange(node)) std::get<View>(node.operation).is_exchange = false;
+  }
+  return graph;
+}
+
 Launch launch_of(Body body) { return {{std::move(body)}}; }
 
 Schedule single_kernel(const std::shared_ptr<const Domain>& domain, const RankedTile& ranked) {
@@ -215,11 +225,13 @@ ScheduleCache::~ScheduleCache() = default;
 const Schedules& ScheduleCache::operator[](const Graph& graph) {
   if (const auto known = known_.find(graph); known != known_.end()) return known->second;
   const int count = options_.schedules_kept + options_.skip_schedules;
-  Schedules schedules =
-      Ranking(graph, device_, *tiles_, count, shares_launch_, options_.order, options_.tile_filter).run();
-  if (schedules.ranked.empty() && !options_.tile_filter.empty()) {
-    schedules = Ranking(graph, device_, *tiles_, count, shares_launch_, options_.order, {}).run();
-  }
+  const auto rank = [&](const Graph& ranked, const std::vector<std::string>& filter) {
+    return Ranking(ranked, device_, *tiles_, count, shares_launch_, options_.order, filter).run();
+  };
+  Schedules schedules = rank(graph, options_.tile_filter);
+  if (schedules.ranked.empty() && !options_.tile_filter.empty()) schedules = rank(graph, {});
+  if (schedules.ranked.empty() && std::ranges::any_of(graph.nodes, is_exchange))
+    schedules = rank(without_exchanges(graph), {});
   const int skipped = options_.skip_schedules % std::max(length(schedules.ranked), 1);
   schedules.ranked.erase(schedules.ranked.begin(), schedules.ranked.begin() + skipped);
   schedules.split_nodes.erase(schedules.split_nodes.begin(), schedules.split_nodes.begin() + skipped);

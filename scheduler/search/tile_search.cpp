@@ -63,6 +63,7 @@ class TileSearch {
     Keeps keeps = Keeps::Loads;
     bool prefetch = false;
     std::vector<PassSummary> passes;
+    std::vector<PassSummary> vectorized;  // the same under the current vector widths
   };
 
   void add_variants(int serial) {
@@ -80,10 +81,12 @@ class TileSearch {
   }
 
   void choose_vectors() {
-    for (VectorChoice& choice :
-         vector_choices(domain_, {uses_heuristics_ && !is_small_, fixed_, may_stage_, chunks_.has_value()})) {
+    for (VectorChoice& choice : vector_choices(domain_, {uses_heuristics_ && !is_small_, fixed_, may_stage_,
+                                                         chunks_.has_value(), !query_.shares_launch})) {
       tile_ = std::move(choice.tile);
       patterns_ = std::move(choice.patterns);
+      for (Variant& variant : variants_)
+        variant.vectorized = without_shared_values(variant.passes, domain_, patterns_);
       for (int threads = std::min(kSmallestBlock, device_.max_threads_per_block / 2);
            threads <= device_.max_threads_per_block; threads *= 2) {
         const bool suits_horizontal = threads == std::min(kHorizontalBlock, device_.max_threads_per_block);
@@ -199,7 +202,7 @@ class TileSearch {
       // The first variant needs the fewest registers. If it is too large or too slow, skip the rest.
       const bool is_first = !variant.prefetch && variant.keeps == Keeps::Loads;
       const std::optional<ResourceUsage> usage =
-          count_usage({domain_, device_, variant.passes, patterns_, fixed_.has_value(), spills_}, trial_,
+          count_usage({domain_, device_, variant.vectorized, patterns_, fixed_.has_value(), spills_}, trial_,
                       is_first && is_full() ? should_prune_ : ShouldPrune());
       if (!usage && is_first) return;
       if (!usage || (is_partial_kernel_ && !splits_over_grid())) continue;

@@ -4,7 +4,8 @@
 #include <utility>
 
 #include "scheduler/domain/dimensions.h"
-#include "scheduler/tiling/segmented.h"
+#include "scheduler/domain/taps.h"
+#include "scheduler/tiling/access_strategy.h"
 #include "scheduler/tiling/vectorization.h"
 
 namespace fusewright {
@@ -16,8 +17,21 @@ constexpr int64_t kMinUnstagedPeeledRow = 512;
 // From this many vectors per row, the best unstaged tile measured faster than any staged one.
 constexpr int64_t kMinUnstagedOddVectors = 16;
 
-// The widths that make 16 bytes of a large access that is contiguous along the dimension.
-std::vector<int> full_widths(const Domain& domain, int d) {
+// A load is dense along a dimension if this many elements lie within this many places.
+constexpr int kDenseElements = 8;
+constexpr int64_t kDenseSpread = 32;
+constexpr int kMaxHaloWidth = 4;
+
+bool is_contiguous(const Instruction& access, int d) { return stride_along(access.index, d) == 1; }
+
+// Whether a patch can serve the load with few requests: it is reversed, strided or repeated.
+bool is_dense(const Instruction& access, int d) {
+  const int64_t spread = access.writes() ? 0 : spread_along(access.index, d, kDenseElements);
+  return spread > 0 && spread < kDenseSpread;
+}
+
+// The widths that make 16 bytes of a large access that is contiguous along the dimension, or else dense.
+std::vector<int> full_widths(const Domain& domain, int d, bool (*suits)(const Instruction&, int)) {
   std::vector<int> widths;
   const auto bytes = [&](const Instruction& v) {
     return v.accesses_memory() ? domain.points(v.dims) * size_of(v.dtype) : 0;
@@ -26,10 +40,9 @@ std::vector<int> full_widths(const Domain& domain, int d) {
   for (const Instruction& instruction : domain.instructions) largest = std::max(largest, bytes(instruction));
   for (const Instruction& instruction : domain.instructions) {
     if (instruction.accesses_memory() && bytes(instruction) * kMinorAccessRatio >= largest &&
-        stride_along(instruction.index, d) == 1)
+        suits(instruction, d))
       widths.push_back(kMaxAlignment / size_of(instruction.dtype));
   }
-  if (widths.empty() && contains(domain.scanned_dims(), d)) widths = {kScanRun, 2 * kScanRun};
   return widths;
 }
 
@@ -103,7 +116,15 @@ bool has_full_vectors(const Domain& domain, const VectorChoice& choice) {
 WidthOptions width_options(const Domain& domain, int dim, bool prefers_vectors) {
   WidthOptions options;
   int widest = 1;
-  for (int width : full_widths(domain, dim)) {
+  std::vector<int> widths = full_widths(domain, dim, is_contiguous);
+  if (widths.empty() && contains(domain.scanned_dims(), dim)) widths = {kScanRun, 2 * kScanRun};
+  // Atomics that have no vector form are coalesced only if adjacent threads take adjacent elements.
+  if (widths.empty() || std::ranges::any_of(domain.instructions, is_atomic)) prefers_vectors = false;
+  if (widths.empty()) widths = full_widths(domain, dim, is_dense);
+  const auto has_halo = [&](const Shape& halo) { return !halo.empty() && halo[dim] > 0; };
+  if (widths.empty() && std::ranges::any_of(find_halos(domain, domain.extents), has_halo))
+    widths = {kMaxHaloWidth};
+  for (int width : widths) {
     if (dim == 0 && allows_peeling(domain, width)) options.emplace_back(width, true);
     while (domain.extents[dim] % width != 0) width /= 2;
     options.emplace_back(width, false);
@@ -119,8 +140,14 @@ WidthOptions width_options(const Domain& domain, int dim, bool prefers_vectors) 
 
 std::vector<VectorChoice> vector_choices(const Domain& domain, const VectorRules& rules) {
   std::vector<VectorChoice> choices;
-  for (const Tile& tile : every_combination(domain, rules))
-    choices.push_back({tile, access_patterns(domain, tile)});
+  for (Tile& tile : every_combination(domain, rules)) {
+    if (rules.may_patch) tile.patched.set();
+    VectorChoice& choice = choices.emplace_back(tile, access_patterns(domain, tile));
+    choice.tile.patched.reset();
+    for (InstructionId id = 0; id < length(choice.patterns); ++id) {
+      if (choice.patterns[id].patch) choice.tile.patched.set(domain.instructions[id].tensor);
+    }
+  }
   const auto is_full = [&](const VectorChoice& choice) { return has_full_vectors(domain, choice); };
   if (!rules.may_stage || std::ranges::any_of(choices, is_full)) return choices;
   for (size_t k = 0, direct = choices.size(); k < direct; ++k) {

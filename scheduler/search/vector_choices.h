@@ -10,7 +10,7 @@
 namespace fusewright {
 
 struct VectorChoice {
-  Tile tile;  // only the vector widths, `peels` and `staged` are set
+  Tile tile;  // only the vector widths, `peels`, `staged` and `patched` are set
   std::vector<AccessPattern> patterns;
 };
 
@@ -19,6 +19,7 @@ struct VectorRules {
   std::optional<FixedSplit> fixed;
   bool may_stage = true;
   bool tries_every_width = false;  // of dimension 0; for segmented reductions, which have few legal tiles
+  bool may_patch = true;           // patches take more parameters than a horizontal fusion allows for
 };
 
 std::vector<VectorChoice> vector_choices(const Domain& domain, const VectorRules& rules);

@@ -4,6 +4,7 @@
 
 #include <variant>
 
+#include "scheduler/tiling/patches.h"
 #include "scheduler/tiling/segmented.h"
 #include "scheduler/tiling/staging.h"
 
@@ -11,16 +12,24 @@ namespace fusewright {
 
 // Each thread accesses its own elements in global memory, as vectors where it can.
 struct Direct {};
+// A scatter that combines, by atomics on global memory.
+struct Atomic {};
+// The same into a small tensor: each block combines its updates in a private copy in shared memory, its
+// *bins*, and then makes one atomic for each bin that it used.
+struct Binned {};
 
-using AccessStrategy = std::variant<Direct, Staging, TreeLayout>;
+// A pass issues its loads in this order, so staged ones are in flight during the others.
+using AccessStrategy = std::variant<Staging, Direct, const Patch*, Atomic, Binned, TreeLayout>;
 
-// `contiguous_dims` come from the access's AccessPattern (cost/pass_summary.h).
-inline AccessStrategy plan_access(const Domain& domain, const Tile& tile, const Instruction& access,
-                                  const std::vector<ContiguousDim>& contiguous_dims) {
-  if (is_segmented(access)) return lay_out_trees(access, tile);
-  if (!contains(tile.staged, access.tensor)) return Direct{};
-  const std::optional<Staging> staging = plan_staging(domain, tile, access, contiguous_dims);
-  return staging ? AccessStrategy(*staging) : Direct{};
+inline bool is_atomic(const Instruction& access) {
+  return access.kind == InstructionKind::Scatter && access.op != Op::Copy;
 }
+
+// The number of bins for an atomic scatter, or 0 if its tensor is too large.
+int bin_capacity(const Domain& domain, const Instruction& scatter);
+
+// `contiguous_dims` and `patch` come from the access's AccessPattern (cost/pass_summary.h).
+AccessStrategy plan_access(const Domain& domain, const Tile& tile, const Instruction& access,
+                           const std::vector<ContiguousDim>& contiguous_dims, const Patch* patch);
 
 }  // namespace fusewright

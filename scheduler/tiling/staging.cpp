@@ -6,18 +6,12 @@
 #include <utility>
 
 #include "scheduler/hardware.h"
+#include "scheduler/tiling/vectorization.h"
 
 namespace fusewright {
 namespace {
 
 constexpr int64_t kMinRunBytes = 64;
-
-// Loading whole chunks also reads neighbouring elements, so nothing may be writing those.
-bool may_overread(const Domain& domain, int tensor) {
-  const auto& input = domain.graph[domain.graph.inputs[tensor]].as<Input>();
-  return !domain.tensors[tensor].written && input.overlap_class < 0 &&
-         std::ranges::none_of(input.strides, [](int64_t stride) { return stride < 0; });
-}
 
 bool suits_staging(const Domain& domain, const Instruction& access) {
   if (access.is_indirect() || access.dims != domain.all_dims() || access.partial) return false;

@@ -28,17 +28,74 @@ std::optional<Index> find_row_start(const Domain& domain) {
   return best;
 }
 
+bool may_overread(const Domain& domain, int tensor) {
+  const auto& input = domain.graph[domain.graph.inputs[tensor]].as<Input>();
+  return !domain.tensors[tensor].written && input.overlap_class < 0 &&
+         std::ranges::none_of(input.strides, [](int64_t stride) { return stride < 0; });
+}
+
 Vectorizer::Vectorizer(const Domain& domain, const Tile& tile) : domain_(domain) {
   for (int d = 0; d < domain.rank(); ++d) {
     const int64_t width = widths_.emplace_back(tile.splits[d].vector);
     coordinates_.push_back(Index::variable(slot_variable(d), domain.extents[d] / width) * width +
                            Index::variable(element_variable(d), width));
   }
-  if (!tile.peels) return;
-  row_start_ = tiled(find_row_start(domain).value_or(0));
-  prologue_ = row_start_ * -1 % widths_[0];
-  if (!prologue_.is_constant()) prologue_ = Index::variable(kPrologueVariable, widths_[0]);
-  coordinates_[0] = coordinates_[0] + prologue_;
+  if (tile.peels) {
+    row_start_ = tiled(find_row_start(domain).value_or(0));
+    prologue_ = row_start_ * -1 % widths_[0];
+    if (!prologue_.is_constant()) prologue_ = Index::variable(kPrologueVariable, widths_[0]);
+    coordinates_[0] = coordinates_[0] + prologue_;
+  }
+  find_varying();
+}
+
+void Vectorizer::find_varying() {
+  const std::vector<Instruction>& instructions = domain_.instructions;
+  varying_.resize(instructions.size());
+  for (InstructionId id = 0; id < length(instructions); ++id) {
+    const Instruction& value = instructions[id];
+    if (!value.index.is_constant() && !value.writes()) varying_[id] = element_dims(tiled(value));
+    for (const InstructionId operand : value.operands) varying_[id] |= varying_[operand];
+    if (value.root < 0) continue;
+    varying_[id] = 0;
+    for (int d = 0; d < domain_.rank(); ++d) varying_[id] |= widths_[d] > 1 ? value.dims & dim_bit(d) : 0;
+  }
+}
+
+Index Vectorizer::tiled(const Instruction& instruction, Part part) const {
+  Index index = tiled(instruction.index, part);
+  for (int d = 0; instruction.kind == InstructionKind::IsNegative && d < domain_.rank(); ++d) {
+    const Index coarse = index / widths_[d];
+    if (index.uses(element_variable(d)) && !coarse.uses(element_variable(d))) index = coarse;
+  }
+  return index;
+}
+
+DimSet Vectorizer::element_dims(const Index& tiled) const {
+  DimSet dims = 0;
+  for (int d = 0; d < domain_.rank(); ++d) dims |= tiled.uses(element_variable(d)) ? dim_bit(d) : 0;
+  return dims;
+}
+
+int Vectorizer::elements(DimSet dims) const {
+  int64_t count = 1;
+  for (int d = 0; d < domain_.rank(); ++d) count *= contains(dims, d) ? widths_[d] : 1;
+  return static_cast<int>(count);
+}
+
+DimSet Vectorizer::data_dims(const Instruction& access) const {
+  DimSet dims = 0;
+  access.index.for_each_variable([&](const Atom& atom) {
+    if (atom.variable >= kDataVariable) dims |= varying_[atom.variable - kDataVariable];
+  });
+  return dims;
+}
+
+std::pair<int64_t, int64_t> Vectorizer::congruence(const Index& offset) const {
+  // prologue + row_start is a multiple of the vector width, so subtracting it keeps the alignment.
+  const int64_t prologues = offset.coefficient(kPrologueVariable);
+  const Index rest = offset - (prologue_ + row_start_) * prologues;
+  return {std::gcd((rest - rest.constant()).known_factor(), prologues * widths_[0]), rest.constant()};
 }
 
 Index Vectorizer::tiled(const Index& index, Part part) const {
@@ -52,14 +109,14 @@ Index Vectorizer::tiled(const Index& index, Part part) const {
 AccessForm Vectorizer::form(const Instruction& access, Part part) const {
   const int size = size_of(access.dtype);
   AccessForm form{.offset = tiled(access.index, part), .alignment = size};
-  if (access.kind == InstructionKind::Scatter) return form;
+  // An access whose guard or indirect index differs within a vector goes element by element.
+  const DimSet scalar_dims =
+      data_dims(access) | (access.guard == kNoInstruction ? 0 : varying_[access.guard]);
   for (int d = 0; d < domain_.rank(); ++d) {
     const std::optional<Index> start = without_unit_stride(form.offset, element_variable(d), widths_[d]);
-    if (!start) continue;
-    // prologue + row_start is a multiple of the vector width, so subtracting it keeps the alignment.
-    const int64_t prologues = start->coefficient(kPrologueVariable);
-    const int64_t factor = (*start - (prologue_ + row_start_) * prologues).known_factor();
-    const int64_t bytes = std::gcd(factor, widths_[prologues == 0 ? d : 0]) * size;
+    if (!start || contains(scalar_dims, d)) continue;
+    const auto [factor, residue] = congruence(*start);
+    const int64_t bytes = std::gcd(std::gcd(factor, residue), widths_[d]) * size;
     form.offset = *start;
     form.dim = d;
     form.alignment = static_cast<int>(

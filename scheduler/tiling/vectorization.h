@@ -30,12 +30,26 @@ struct AccessForm {
 // aligns this access.
 std::optional<Index> find_row_start(const Domain& domain);
 
+// Whether a kernel may load a tensor's elements beyond those that it needs: nothing may be writing those.
+bool may_overread(const Domain& domain, int tensor);
+
 // Depends only on the tile's vector widths and `peels`.
 class Vectorizer {
  public:
   Vectorizer(const Domain& domain, const Tile& tile);
 
   Index tiled(const Index& index, Part part = Part::Main) const;
+  // The instruction's own index. That of an IsNegative keeps only its sign, and may be the same for a vector.
+  Index tiled(const Instruction& instruction, Part part = Part::Main) const;
+  // The dimensions along whose vectors a tiled index varies, and the elements of those vectors.
+  DimSet element_dims(const Index& tiled) const;
+  int elements(DimSet dims) const;
+  // The same for an instruction's value.
+  DimSet varying_dims(InstructionId id) const { return varying_[id]; }
+  // The dimensions along whose vectors the data in an access's index varies.
+  DimSet data_dims(const Instruction& access) const;
+  // A tiled offset is `residue` modulo `factor`, which is 0 for a constant.
+  std::pair<int64_t, int64_t> congruence(const Index& offset) const;
   AccessForm form(const Instruction& access, Part part = Part::Main) const;
   // With peeling: the tiled find_row_start(). The prologue pads it to a multiple of the vector width.
   const Index& row_start() const { return row_start_; }
@@ -43,11 +57,14 @@ class Vectorizer {
   const Index& prologue() const { return prologue_; }
 
  private:
+  void find_varying();
+
   const Domain& domain_;
   Shape widths_;
   Indices coordinates_;
   Index row_start_;
   Index prologue_;
+  std::vector<DimSet> varying_;  // by instruction
 };
 
 }  // namespace fusewright

@@ -17,13 +17,21 @@ struct Dimensions {
   int cluster = 1;
 };
 
-// In the body, `at` is the thread's index in the grid.
+inline constexpr std::string_view kScatterStore = R"(template <class T>
+DEVICE void scatter_store(T* p, typename Format<T>::Value value) {
+  const typename Format<T>::Value one[] = {value};
+  store<sizeof(T), Scattered>(p, pack<T>(one));
+}
+)";
+
+// In the body, `at` is the thread's index in the grid, and `scatter_store` writes one element.
 inline Kernel written_kernel(Dimensions size, std::string_view parameters, std::string_view body) {
   const std::string head = size.cluster > 1
                                ? text("CLUSTER_KERNEL(", size.threads, ", 1, ", size.cluster, ")")
                                : text("KERNEL(", size.threads, ", 1)");
-  const std::string code = text(head, " fw_test(", parameters, ") {\n  const int at = blockIdx.x * ",
-                                size.threads, " + threadIdx.x;\n", body, "\n}\n");
+  const std::string code =
+      text(kScatterStore, head, " fw_test(", parameters, ") {\n  const int at = blockIdx.x * ", size.threads,
+           " + threadIdx.x;\n", body, "\n}\n");
   return {"fw_test", prelude_for(code) + code, size.blocks, size.threads, size.cluster};
 }
 

@@ -108,12 +108,5 @@ TEST_F(Simplifier, AnOutputSharesMemoryWithAnArgumentButNotWithAnOutput) {
   EXPECT_EQ(count<Store>(), 2);
 }
 
-TEST_F(Simplifier, AScatterWritesAnInputDirectlyUnlessItsOldValueIsRead) {
-  b.store_into(x, scatter_into(x));
-  EXPECT_EQ(count<Store>(), 0);
-  b.output(b.reduce(Reducer::Sum, x, {0}));
-  EXPECT_EQ(count<Store>(), 3);
-}
-
 }  // namespace
 }  // namespace fusewright

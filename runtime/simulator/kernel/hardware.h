@@ -72,6 +72,12 @@ DEVICE void shared_store(T* slot, Value value) {
   *(T*)fusewright_hooks->own_slot(slot, sizeof(T), alignof(T), simulator::Use::Store) = value;
 }
 
+// The element's place, for an atomic update of shared memory.
+template <class T>
+DEVICE T* shared_atomic(T* slot) {
+  return (T*)fusewright_hooks->own_slot(slot, sizeof(T), alignof(T), simulator::Use::Atomic);
+}
+
 template <class T, class Value>
 DEVICE void cluster_store(T* slot, int rank, Value value) {
   *(T*)fusewright_hooks->peer_slot(slot, sizeof(T), alignof(T), rank) = value;

@@ -1,4 +1,4 @@
-"""Dividing bfloat16s by a statistic of their row takes no division, and gives the bits of one."""
+"""Divisions, sigmoids and powers in fewer instructions than the general ones, with their values."""
 
 import pytest
 import torch
@@ -18,14 +18,14 @@ def divided_by_largest(f, x, y):
 
 def executor_for(x, y):
     executor = executor_of(divided_by_largest, [x, y])
-    return executor, any("op_div(" in kernel.source for kernel in executor.plan([x, y]).kernels)
+    return executor, any("op_fma(" in kernel.source for kernel in executor.plan([x, y]).kernels)
 
 
 def check_every_dividend(divisors):
     x = EVERY.to(divisors.device).view(-1, 1024).repeat(len(divisors), 1)
     y = divisors.repeat_interleave(len(EVERY)).view_as(x)
-    executor, divides = executor_for(x, y)
-    assert not divides
+    executor, corrects = executor_for(x, y)
+    assert not corrects
     (got,), expected = executor.execute([x, y]), x / y
     assert ((got.view(torch.int16) == expected.view(torch.int16)) | (got.isnan() & expected.isnan())).all()
 
@@ -44,6 +44,44 @@ def test_every_divisor(cuda):
     [(torch.bfloat16, torch.float32), (torch.bfloat16, torch.float16), (torch.float16,) * 2],
     ids=str,
 )
-def test_other_types_are_divided(dtypes):
-    _, divides = executor_for(*(torch.empty(64, 1024, dtype=dtype, device="meta") for dtype in dtypes))
-    assert divides
+def test_other_types_correct_the_product(dtypes):
+    _, corrects = executor_for(*(torch.empty(64, 1024, dtype=dtype, device="meta") for dtype in dtypes))
+    assert corrects
+
+
+SPECIAL = [0.0, -0.0, torch.inf, -torch.inf, torch.nan, 1e-45, -3e-39, 2**-126, 1, -3, 2**127, 3.4028234e38]
+
+
+def any_floats(count, seed):
+    bits = torch.randint(-(2**31), 2**31, (count,), generator=torch.Generator().manual_seed(seed))
+    return torch.cat((torch.tensor(SPECIAL), bits.int().view(torch.float32)))[:count]
+
+
+def test_a_shared_float32_divisor_gives_the_bits_of_a_division(kernel_executor):
+    rows, columns = (64, 512) if kernel_executor == "cpu" else (8192, 8192)
+    divisors = torch.cat(
+        (any_floats(rows // 2, 1), 1 + torch.rand(rows // 2 - 1), torch.tensor([2 - 2**-23]))
+    )
+    x = any_floats(columns, 2).repeat(rows, 1).to(kernel_executor)
+    y = divisors[:, None].to(kernel_executor)
+    executor = executor_of(lambda f, x, y: [f.map("div", [x, y])], [x, y])
+    assert "op_div(" not in executor.plan([x, y]).kernels[0].source
+    (got,), expected = executor.execute([x, y]), x / y
+    places = (got.view(torch.int32) - expected.view(torch.int32)).abs()
+    allowed = 2 * ((expected.abs() < 2**-100) & (x != 0) & y.isfinite())
+    assert ((places <= allowed) | (got.isnan() & expected.isnan())).all()
+
+
+def test_sigmoid_has_the_bits_of_its_formula(cuda):
+    x = torch.cat((any_floats(1 << 22, 3), torch.linspace(-110, 20, 1 << 22))).to(cuda)
+    (got,) = executor_of(lambda f, x: [f.map("sigmoid", [x])], [x]).execute([x])
+    torch.testing.assert_close(got, x.sigmoid(), rtol=0, atol=2**-149, equal_nan=True)
+
+
+@pytest.mark.parametrize("exponent", [1.5, -1.5, 4])
+def test_powers_without_pow(executor, exponent):
+    x = torch.tensor([*SPECIAL, 0.3, 1e20, 1e-20, 7e9]).to(executor)
+    got = torch.compile(lambda x: x**exponent, backend="fusewright", dynamic=False)(x)
+    expected = (x.double() ** exponent).float()
+    torch.testing.assert_close(got, expected, rtol=1e-6, atol=1e-44, equal_nan=True)
+    assert torch.equal(got.signbit() | got.isnan(), expected.signbit() | expected.isnan())

@@ -1,0 +1,15 @@
+// Finds stencils. Loads of one tensor at nearby positions are its *taps*, and the distance between the
+// outermost ones is the *halo*: what a tile must load beyond its own elements.
+#pragma once
+
+#include <vector>
+
+#include "scheduler/domain/domain.h"
+
+namespace fusewright {
+
+// For each tensor with several taps: its halo along each variable of the instructions' indices, which have
+// these extents. Empty for any other tensor.
+std::vector<Shape> find_halos(const Domain& domain, const Shape& extents);
+
+}  // namespace fusewright

@@ -1,0 +1,39 @@
+#include "scheduler/tiling/access_strategy.h"
+
+#include <algorithm>
+
+namespace fusewright {
+namespace {
+
+constexpr int64_t kMaxBinBytes = int64_t{32} * 1024;
+constexpr int64_t kMinUpdatesPerBin = 2;  // in one block
+
+bool fills_bins(const Domain& domain, const Tile& tile, const Instruction& scatter) {
+  int64_t updates = 1;
+  for (int d = 0; d < domain.rank(); ++d) {
+    if (contains(scatter.loop_dims, d)) updates *= std::min(tile.splits[d].per_block(), domain.extents[d]);
+  }
+  const int bins = bin_capacity(domain, scatter);
+  return bins > 0 && updates >= kMinUpdatesPerBin * bins && !tile.peels;
+}
+
+}  // namespace
+
+int bin_capacity(const Domain& domain, const Instruction& scatter) {
+  const int64_t span = domain.tensors[scatter.tensor].span;
+  const bool fits = span <= kMaxBinBytes / size_of(scatter.dtype) && scatter.index.min() >= 0;
+  return fits ? static_cast<int>(next_power_of_two(span)) : 0;
+}
+
+AccessStrategy plan_access(const Domain& domain, const Tile& tile, const Instruction& access,
+                           const std::vector<ContiguousDim>& contiguous_dims, const Patch* patch) {
+  if (is_segmented(access)) return lay_out_trees(access, tile);
+  if (is_atomic(access)) return fills_bins(domain, tile, access) ? AccessStrategy(Binned{}) : Atomic{};
+  if (contains(tile.staged, access.tensor)) {
+    if (const std::optional<Staging> staging = plan_staging(domain, tile, access, contiguous_dims))
+      return *staging;
+  }
+  return patch != nullptr ? AccessStrategy(patch) : Direct{};
+}
+
+}  // namespace fusewright

@@ -1,0 +1,185 @@
+#include "scheduler/tiling/patches.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+#include <utility>
+
+namespace fusewright {
+namespace {
+
+constexpr int kWordBytes = 4;
+constexpr int kMaxPatchBytes = 384;
+constexpr int kMaxPicks = 4096;  // over all loads; bounds the time to plan
+// Elements at least this far apart start a new run.
+constexpr int kGapBytes = 2 * kMaxAlignment;
+// A warp's request keeps the L1 cache busy for as long as it takes to issue this many instructions.
+constexpr double kInstructionsPerRequest = 12;
+constexpr double kLeastGain = 1.1;
+
+constexpr int64_t floor_to(int64_t value, int64_t unit) { return value - (value % unit + unit) % unit; }
+
+double cost_of(const Patch::Run& run, int size) {
+  return run.requests * kInstructionsPerRequest + run.instructions(size);
+}
+
+// One element that one load reads.
+struct Use {
+  int64_t offset = 0;  // from a base that does not depend on the element
+  InstructionId load = 0;
+  int element = 0;
+  auto operator<=>(const Use&) const = default;
+};
+
+class PatchPlanner {
+ public:
+  PatchPlanner(const Domain& domain, const Vectorizer& vectors, const std::vector<InstructionId>& loads)
+      : domain_(domain),
+        vectors_(vectors),
+        loads_(loads),
+        tensor_(domain.tensors[domain.instructions[loads[0]].tensor]),
+        size_(size_of(tensor_.dtype)) {}
+
+  std::shared_ptr<const Patch> run() && {
+    double direct = 0;
+    int picks = 0;
+    bool may_gain = false;
+    for (const InstructionId id : loads_) {
+      const AccessForm form = vectors_.form(domain_.instructions[id]);
+      const DimSet dims = patch_.picks[id].dims =
+          vectors_.element_dims(vectors_.tiled(domain_.instructions[id].index));
+      const int count = vectors_.elements(dims);
+      const int requests = count * size_ / form.alignment;
+      patch_.picks[id].positions.resize(count);
+      picks += count;
+      direct += requests * (kInstructionsPerRequest + 1);
+      may_gain |= (count > 1 && form.alignment < std::min(count * size_, kMaxAlignment)) ||
+                  (loads_.size() > 1 && std::popcount(dims) > 1);
+    }
+    if (!may_gain || picks > kMaxPicks) return nullptr;
+    for (const InstructionId id : loads_) list_uses(id);
+    double cost = 0;
+    for (auto& [base, uses] : uses_) {
+      std::ranges::sort(uses);
+      const auto is_gap = [&](const Use& a, const Use& b) {
+        return (b.offset - a.offset) * size_ >= kGapBytes;
+      };
+      for (auto first = uses.begin(); first != uses.end();) {
+        const auto end = std::adjacent_find(first, uses.end(), is_gap);
+        const std::span<const Use> near(first, end == uses.end() ? end : end + 1);
+        cost += cost_of(add_run(base, near), size_);
+        if (cost * kLeastGain >= direct || patch_.elements * size_ > kMaxPatchBytes) return nullptr;
+        first += std::ssize(near);
+      }
+    }
+    return std::make_shared<const Patch>(std::move(patch_));
+  }
+
+ private:
+  // Fixing the element often leaves the same base, also where the index divides or wraps around.
+  void list_uses(InstructionId id) {
+    const Index offset = vectors_.tiled(domain_.instructions[id].index);
+    const Patch::Picks& picks = patch_.picks[id];
+    for (int element = 0; element < length(picks.positions); ++element) {
+      const Index fixed = offset.substitute([&](const Atom& atom) {
+        const int dim = atom.variable / 2;
+        if (atom.variable >= kPrologueVariable || atom.variable != element_variable(dim))
+          return Index::of(atom);
+        return Index(element / vectors_.elements(picks.dims & (dim_bit(dim) - 1)) % atom.extent);
+      });
+      uses_[fixed - fixed.constant()].push_back({fixed.constant(), id, element});
+    }
+  }
+
+  // Covers bytes [low, high) after an aligned address. The requests at either end are as small as can be.
+  static void cover(Patch::Run& run, int64_t& low, int64_t& high) {
+    const int unit = run.request_bytes;
+    run.requests = static_cast<int>((floor_to(high - 1, unit) - floor_to(low, unit)) / unit + 1);
+    const auto enclosing = [](int64_t first, int64_t last) {
+      int64_t bytes = kWordBytes;
+      while (floor_to(first, bytes) != floor_to(last, bytes)) bytes *= 2;
+      return std::pair(floor_to(first, bytes), floor_to(first, bytes) + bytes);
+    };
+    const int64_t start = enclosing(low, std::min(high, floor_to(low, unit) + unit) - 1).first;
+    high = enclosing(std::max(low, floor_to(high - 1, unit)), high - 1).second;
+    low = start;
+  }
+
+  // The run that serves these uses with requests of this size, and the offset of its start from the base.
+  std::pair<Patch::Run, int64_t> run_with(int request_bytes, const Index& base,
+                                          std::span<const Use> uses) const {
+    const auto [factor, residue] = vectors_.congruence(base);
+    Patch::Run run{.request_bytes = request_bytes,
+                   .known_bytes = static_cast<int>(std::gcd(factor * size_, int64_t{request_bytes}))};
+    int64_t low = (uses.front().offset + residue) * size_;
+    int64_t high = (uses.back().offset + residue + 1) * size_;
+    if (run.is_skewed()) {
+      low = floor_to(low, std::min(run.known_bytes, std::max(size_, kWordBytes)));
+      run.phase = static_cast<int>(low - floor_to(low, run.known_bytes));
+      run.requests =
+          static_cast<int>(ceil_div(high - low + request_bytes - run.known_bytes + run.phase, request_bytes));
+    } else {
+      cover(run, low, high);
+      run.phase = static_cast<int>(low - floor_to(low, request_bytes));
+    }
+    run.elements = static_cast<int>(ceil_div(high - low, kWordBytes) * kWordBytes / size_);
+    run.may_straddle = tensor_.span * size_ % request_bytes != 0;
+    run.may_leave = run.may_straddle || run.is_skewed() || std::ranges::any_of(uses, [&](const Use& use) {
+                      return domain_.instructions[use.load].guard != kNoInstruction;
+                    });
+    return {run, low / size_ - residue};
+  }
+
+  const Patch::Run& add_run(const Index& base, std::span<const Use> uses) {
+    auto [run, start] = run_with(std::max(size_, kWordBytes), base, uses);
+    for (int bytes = 2 * run.request_bytes; bytes <= tensor_.alignment; bytes *= 2) {
+      const auto wider = run_with(bytes, base, uses);
+      if (cost_of(wider.first, size_) < cost_of(run, size_)) std::tie(run, start) = wider;
+    }
+    run.start = base + start;
+    run.position = std::exchange(patch_.elements, patch_.elements + run.elements);
+    for (const Use& use : uses) {
+      patch_.picks[use.load].positions[use.element] = run.position + static_cast<int>(use.offset - start);
+      if (std::ranges::count(run.loads, use.load) == 0) run.loads.push_back(use.load);
+    }
+    return patch_.runs.emplace_back(std::move(run));
+  }
+
+  const Domain& domain_;
+  const Vectorizer& vectors_;
+  const std::vector<InstructionId>& loads_;
+  const KernelTensor& tensor_;
+  int size_;
+  std::map<Index, std::vector<Use>> uses_;  // by base
+  Patch patch_;
+};
+
+}  // namespace
+
+double Patch::Run::instructions(int element_size) const {
+  const int words = elements * element_size / kWordBytes;
+  double count = requests * (may_straddle ? 5 : may_leave ? 3 : 1);
+  // Each bit of the skew selects every word; those below a word take one funnel shift.
+  for (int bit = request_bytes / 2; bit >= std::max(known_bytes, 2); bit /= 2) count += words + 2;
+  return count;
+}
+
+std::vector<std::shared_ptr<const Patch>> plan_patches(const Domain& domain, const Vectorizer& vectors,
+                                                       const TensorSet& tensors) {
+  std::map<std::pair<int, DimSet>, std::vector<InstructionId>> groups;
+  for (InstructionId id = 0; id < length(domain.instructions); ++id) {
+    const Instruction& load = domain.instructions[id];
+    if (load.kind != InstructionKind::Load || !contains(tensors, load.tensor)) continue;
+    if (may_overread(domain, load.tensor) && domain.tensors[load.tensor].alignment >= kWordBytes &&
+        size_of(load.dtype) < kMaxAlignment && vectors.data_dims(load) == 0)
+      groups[{load.tensor, load.dims}].push_back(id);
+  }
+  std::vector<std::shared_ptr<const Patch>> patches(domain.instructions.size());
+  for (const auto& [key, loads] : groups) {
+    const std::shared_ptr<const Patch> patch = PatchPlanner(domain, vectors, loads).run();
+    for (const InstructionId id : loads) patches[id] = patch;
+  }
+  return patches;
+}
+
+}  // namespace fusewright

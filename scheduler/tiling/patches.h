@@ -1,0 +1,51 @@
+// Patches: the access strategy for loads that are not whole, aligned vectors of their own, such as a
+// stencil's taps, a shifted or padded row, or every second element.
+//
+// A *patch* is all that one vector of a thread's elements reads of a tensor, over all such loads. The thread
+// loads it once, as a few contiguous *runs* in aligned requests, and each load then picks its elements from
+// registers. With vectors along several dimensions, a patch is a register tile with its halo.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "scheduler/tiling/vectorization.h"
+
+namespace fusewright {
+
+struct Patch {
+  struct Run {
+    Index start;  // tiled
+    int elements = 0;
+    int position = 0;  // of its first element in the patch; on a word boundary
+    // Requests are of up to `request_bytes`, and aligned to their own size. The start's address is known
+    // modulo `known_bytes`, where it is `phase` bytes. If that is too little, the run is *skewed*: the thread
+    // loads the aligned memory around it, and shifts it into place.
+    int request_bytes = 0;
+    int known_bytes = 0;
+    int phase = 0;
+    int requests = 0;
+    bool may_leave = false;     // some request may lie outside the tensor
+    bool may_straddle = false;  // or partly outside it
+    std::vector<InstructionId> loads;
+
+    bool is_skewed() const { return known_bytes < request_bytes; }
+    double instructions(int element_size) const;
+  };
+  // Where one load finds its elements.
+  struct Picks {
+    DimSet dims = 0;             // along whose vectors it varies
+    std::vector<int> positions;  // for each element of those vectors, the lowest dimension fastest
+  };
+
+  std::vector<Run> runs;
+  std::map<InstructionId, Picks> picks;
+  int elements = 0;
+};
+
+// By InstructionId: the patch of each load of these tensors, where it takes fewer requests than direct loads.
+std::vector<std::shared_ptr<const Patch>> plan_patches(const Domain& domain, const Vectorizer& vectors,
+                                                       const TensorSet& tensors);
+
+}  // namespace fusewright
