@@ -1,15 +1,19 @@
-"""Times many tiles of each workload, to show how far the cost model's choice is from the best of them.
+"""Times many tiles of each workload, and records them with the cost model's counts for fit_costs.py.
 
-    python benchmarks/tiles.py --json tiles.json
+    python benchmarks/tiles.py --target h200 --workloads workloads,mixed --json tiles.json
 
-The tiles are the model's cheapest, a sample of dearer ones, and the cheapest of each kind.
+The tiles are the model's cheapest, a sample of dearer ones, and the cheapest of each kind. Several processes
+compile at once, and take turns on the GPU.
 """
 
+import contextlib
 import functools
+import importlib
 import itertools
+import multiprocessing
+import os
 import statistics
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import torch
@@ -19,13 +23,11 @@ from fusewright._torch.lowering import compiled as backend
 from measuring import compiled, least_bytes
 from options import add_workload_options, chosen_workloads, make_parser, parse_for_gpu, save
 from registry import Workload
-from timing import replay_microseconds, rotated_inputs, settle
+from timing import replay_microseconds, rotated_inputs
 
-RANKS = [0, 1, 2, 3, 4, 6, 9, 13, 18, 25, 35, 50, 70, 100, 140]
+RANKS = [0, 1, 3, 6, 10, 16, 25, 40, 70]
 KINDS = [
-    "held",
     "held;",
-    "streamed",
     "streamed;",
     "split",
     "cluster",
@@ -33,12 +35,18 @@ KINDS = [
     "keeps",
     "staged",
     "peeled",
+    "patched",
+    "blocks",
 ]
-CLUSTERS = [f"{size} blocks x" for size in (2, 4, 8, 16)]
-BLOCKS = [f"blocks of {threads}" for threads in (128, 256, 512)]
-RANKS_OF_A_KIND = [0, 5]
+BLOCKS = [f"blocks of {threads}" for threads in (128, 512)]
 REPLAYS = 3
 MAX_SPILLED_BYTES = 32  # past this, the executor would run another tile
+
+gpu_turn = None  # a lock that the processes share
+
+
+class Translated(BaseException):
+    """Ends a compiled call before it runs."""
 
 
 def translated(fn, args) -> tuple[Callable, list]:
@@ -46,87 +54,104 @@ def translated(fn, args) -> tuple[Callable, list]:
     seen = []
 
     def record(fusion, **options):
-        executor = _core.Executor(fusion, **options)
-
         def execute_boxed(inputs):
             seen.extend([functools.partial(_core.Executor, fusion, **options), list(inputs)])
-            return executor.execute_boxed(inputs)
+            raise Translated
 
         return mock.Mock(execute_boxed=execute_boxed)
 
-    with mock.patch.object(backend, "Executor", record):
+    with mock.patch.object(backend, "Executor", record), contextlib.suppress(Translated):
         compiled(fn, "fusewright")(*args)
     make_executor, inputs = seen
     return make_executor, inputs
 
 
-def candidates(
-    make_executor: Callable, inputs: list, pool: ThreadPoolExecutor
-) -> list[tuple[_core.Executor, list]]:
-    """Executors with different tiles, the model's choice first, each with a description of its kernels."""
-    filters = [[kind, block] for kind in KINDS + CLUSTERS for block in BLOCKS]
-    choices = [([], rank) for rank in RANKS] + list(itertools.product(filters, RANKS_OF_A_KIND))
-    executors = [make_executor(tile_filter=kinds, skip_schedules=rank) for kinds, rank in choices]
+def candidates(make_executor: Callable, inputs: list, target: str) -> list[tuple[_core.Executor, _core.Plan]]:
+    """Executors with different tiles that do not spill, the model's choice first."""
+    choices = [([], rank) for rank in RANKS] + [
+        (list(words), 0) for words in itertools.product(KINDS, BLOCKS)
+    ]
     distinct = {}
-    for executor, plan in zip(executors, pool.map(lambda e: e.plan(inputs), executors), strict=True):
+    for words, rank in choices:
+        executor = make_executor(target=target, tile_filter=words, skip_schedules=rank)
+        plan = executor.plan(inputs)
         distinct.setdefault(str(plan), (executor, plan))
-
-    def describe(entry):
-        executor, plan = entry
-        kernels = [
-            {"tile": k.tile, "blocks": k.blocks, "registers": binary.registers, "spills": binary.spills}
-            for k, binary in ((k, k.compile()) for k in plan.kernels)
-        ]
-        if all(kernel["spills"] < MAX_SPILLED_BYTES for kernel in kernels):
-            executor.execute(inputs)
-            return executor, kernels
-        return None, kernels
-
-    return list(pool.map(describe, distinct.values()))
+    return [
+        (executor, plan)
+        for executor, plan in distinct.values()
+        if _core.resource_usages(plan) and all(k.compile().spills < MAX_SPILLED_BYTES for k in plan.kernels)
+    ]
 
 
-def microseconds(executor: _core.Executor, input_sets: list) -> float:
-    """Captures by hand, since torch.cuda.graph collects garbage each time."""
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        graph.capture_begin()
-        outputs = [executor.execute(inputs) for inputs in input_sets]
-        graph.capture_end()
-    return replay_microseconds(graph, REPLAYS) / len(outputs)
+class Captures:
+    """Captures graphs into one pool: memory that went back to the driver would slow the kernels."""
+
+    def __init__(self) -> None:
+        self.stream, self.pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
+        self.latest = None  # keeps the pool alive
+
+    def microseconds(self, executor: _core.Executor, input_sets: list) -> float:
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.stream(self.stream):
+            graph.capture_begin(pool=self.pool)
+            outputs = [executor.execute(inputs) for inputs in input_sets]
+            graph.capture_end()
+        self.latest = graph
+        return replay_microseconds(graph, REPLAYS) / len(outputs)
 
 
-def sweep(workload: Workload, pool: ThreadPoolExecutor) -> list[dict]:
-    fn, args, *_ = workload.build("cuda")
-    moved = least_bytes(fn, args)
+captures = functools.cache(Captures)
+
+
+def sweep(target: str, workload: Workload) -> tuple[str, tuple | None, list[dict]]:
+    with gpu_turn:
+        fn, args, *_ = workload.build("cuda")
+        moved = least_bytes(fn, args)
+        torch.cuda.synchronize()
     make_executor, inputs = translated(fn, args)
-    found = candidates(make_executor, inputs, pool)
-    input_sets = rotated_inputs(inputs, moved)
-    torch.cuda.synchronize()
-    settle()
-    rows = []
-    for executor, kernels in found:
-        rows.append({"kernels": kernels})
-        if executor is not None:
-            rows[-1]["us"] = microseconds(executor, input_sets)
-        if torch.cuda.memory_reserved() > torch.cuda.mem_get_info()[1] / 2:
-            torch.cuda.empty_cache()  # each graph had a pool of its own
-            settle()
-    torch.cuda.empty_cache()
-    return rows
+    found = candidates(make_executor, inputs, target)
+    for executor, _ in found:
+        executor.execute(inputs)  # loads the kernels
+    device, rows = None, []
+    with gpu_turn:
+        input_sets = rotated_inputs(inputs, max(moved, 50_000_000))
+        torch.cuda.synchronize()
+        for executor, plan in found:
+            device, usages = _core.resource_usages(plan)
+            time = captures().microseconds(executor, input_sets)
+            counts = [[float(f"{count:.4g}") for count in usage] for usage in usages]
+            rows.append({"us": round(time, 2), "tiles": [k.tile for k in plan.kernels], "counts": counts})
+    return workload.name, device, rows
+
+
+def start_process(lock, modules: list[str]) -> None:
+    global gpu_turn
+    gpu_turn = lock
+    for module in modules:
+        importlib.import_module(module)
 
 
 def main() -> None:
     parser = make_parser(__doc__)
     add_workload_options(parser)
+    parser.add_argument("--target", required=True, help="the GPU to plan for, such as h200 or sm_80")
+    parser.add_argument("--processes", type=int, default=min(os.cpu_count() or 1, 14))
     options = parse_for_gpu(parser)
-    report, losses = {}, []
-    with ThreadPoolExecutor() as pool:
-        for workload in chosen_workloads(options):
-            rows = report[workload.name] = sweep(workload, pool)
-            times = [row["us"] for row in rows if "us" in row]
+    context = multiprocessing.get_context("spawn")
+    report, losses = {"gpu": torch.cuda.get_device_name(), "workloads": {}}, []
+    with context.Pool(
+        options.processes, start_process, (context.Lock(), options.workloads.split(","))
+    ) as pool:
+        for name, device, rows in pool.imap_unordered(
+            functools.partial(sweep, options.target), chosen_workloads(options)
+        ):
+            if not rows:
+                continue
+            report["device"], report["workloads"][name] = device, rows
+            times = [row["us"] for row in rows]
             losses.append(times[0] / min(times))
             print(
-                f"{workload.name:44}{len(times):3} tiles, chosen {times[0]:7.1f}, best {min(times):7.1f} us",
+                f"{name:44}{len(times):3} tiles, chosen {times[0]:7.1f}, best {min(times):7.1f} us",
                 flush=True,
             )
             save(options, report)
