@@ -108,7 +108,7 @@ class Arrangement {
       }
     }
     cut_after_short_run();
-    cut_after_row();
+    cut_after_row(domain.cuts_rows);
     std::ranges::sort(dims_, {}, [&](const std::vector<int>& dim) {
       return std::pair(dim != fixed_, std::ranges::find(order_, dim[0]));
     });
@@ -284,7 +284,8 @@ class Arrangement {
   //   - The operands that all rows share, such as a bias, cost more than the rest. A thread can then load
   //     them once for several rows.
   //   - An access is contiguous only within long rows of odd length. A flat index would need a division.
-  void cut_after_row() {
+  // With `always`, rows of any length are cut.
+  void cut_after_row(bool always) {
     if (dims_.empty()) return;
     const std::vector<int> dim = dims_[0];
     int64_t row = 1;
@@ -300,7 +301,7 @@ class Arrangement {
         broadcast_surplus += access.strides[dim[k]] == 0 ? bytes : -bytes;
       }
       if (broadcast_surplus > 0 && row % kMinBroadcastRow == 0) return cut_around_broadcast(dim, k);
-      if (ends_flat_run && row >= kMinPeeledRow && row % 4 != 0) return cut_before(dim[k]);
+      if (ends_flat_run && (always || (row >= kMinPeeledRow && row % 4 != 0))) return cut_before(dim[k]);
     }
   }
 

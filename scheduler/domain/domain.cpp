@@ -133,6 +133,16 @@ bool should_split_concat_stores(const Graph& graph) {
   return operand_size >= std::max<int64_t>(largest_other_store, 1);
 }
 
+// `seed` has only the graph and the options.
+Domain build_either_way(Domain seed, const std::vector<NodeId>& partial) {
+  if (!should_split_concat_stores(seed.graph)) return build(std::move(seed), partial, false);
+  try {
+    return build(seed, partial, true);
+  } catch (const Refused&) {
+    return build(std::move(seed), partial, false);
+  }
+}
+
 }  // namespace
 
 bool Instruction::is_indirect() const {
@@ -183,14 +193,18 @@ bool depends_on_order(const Node& node) {
 
 Domain build_domain(Graph graph, const std::vector<NodeId>& partial, Order order, Processor processor) {
   for (Node& node : graph.nodes) node.dtype = storage_type(node.dtype);
-  if (should_split_concat_stores(graph)) {
-    try {
-      return build({.graph = graph, .processor = processor}, partial, true);
-    } catch (const Refused&) {
-      return build({.graph = std::move(graph), .processor = processor}, partial, false);
-    }
-  }
-  return build({.graph = std::move(graph), .order = order, .processor = processor}, partial, false);
+  return build_either_way({.graph = std::move(graph), .order = order, .processor = processor}, partial);
+}
+
+std::optional<Domain> with_rows_cut(const Domain& flat) {
+  const auto divides = [](const Instruction& access) {
+    return access.accesses_memory() && std::ranges::any_of(access.index.terms(), [](const Term& term) {
+             return !term.atom.is_variable() && term.atom.base->uses(0);
+           });
+  };
+  if (std::ranges::none_of(flat.instructions, divides)) return std::nullopt;
+  Domain cut = build_either_way({.graph = flat.graph, .order = flat.order, .cuts_rows = true}, {});
+  return cut.rank() > flat.rank() ? std::optional(std::move(cut)) : std::nullopt;
 }
 
 }  // namespace fusewright

@@ -6,6 +6,7 @@
 // flattens the axes into dimensions (dimensions.h).
 #pragma once
 
+#include <optional>
 #include <stdexcept>
 #include <vector>
 
@@ -112,7 +113,8 @@ struct Domain {
   Graph graph;
   Order order = Order::Free;
   Processor processor = Processor::Gpu;
-  Shape extents;  // dimension 0 is the most contiguous one, or the one with a fixed order
+  bool cuts_rows = false;  // see with_rows_cut()
+  Shape extents;           // dimension 0 is the most contiguous one, or the one with a fixed order
   std::vector<KernelTensor> tensors;
   std::vector<NodeId> roots;
   std::vector<Instruction> instructions;  // in topological order
@@ -144,5 +146,10 @@ class Refused : public std::runtime_error {
 // the number of elements reduced. Throws Refused.
 Domain build_domain(Graph graph, const std::vector<NodeId>& partial = {}, Order order = Order::Free,
                     Processor processor = Processor::Gpu);
+
+// The other way to arrange a domain whose accesses divide its first dimension into rows: with the rows and
+// the columns as dimensions of their own. That saves the divisions, and may cost whole vectors. Nothing if
+// there are no such rows. The domain must have no partial results.
+std::optional<Domain> with_rows_cut(const Domain& flat);
 
 }  // namespace fusewright

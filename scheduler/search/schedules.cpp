@@ -71,8 +71,9 @@ class Ranking {
     try {
       const auto whole = std::make_shared<const Domain>(build_domain(graph_, {}, order_));
       for (const RankedTile& ranked : tiles_of(whole)) add(single_kernel(whole, ranked), {});
+      if (!is_near_copy_speed(*whole) && !shares_launch_) add_with_rows_cut(*whole);
       for (const std::vector<NodeId>& reductions : splittable_reductions(*whole)) {
-        if (!beats_any_split(*whole)) add_split_schedules(reductions);
+        if (!is_near_copy_speed(*whole)) add_split_schedules(reductions);
       }
       if (result_.ranked.empty() && result_.refusal.empty()) {
         result_.refusal = "no tile can hold all the data that their reductions need at once";
@@ -94,8 +95,9 @@ class Ranking {
     return rank_tiles(*domain, device_, {count_, shares_launch_, matches});
   }
 
-  // Whether the top k already beat a copy plus a second launch, so that no split reduction can win.
-  bool beats_any_split(const Domain& domain) const {
+  // Whether the top k already beat a copy plus a second launch, so that no split reduction can win, and
+  // another arrangement could gain little.
+  bool is_near_copy_speed(const Domain& domain) const {
     double bytes = 0;
     for (const KernelTensor& tensor : domain.tensors) {
       bytes += static_cast<double>(std::min(tensor.span, domain.points(domain.all_dims())) *
@@ -118,6 +120,13 @@ class Ranking {
       if (!nodes.empty()) sets.insert(std::move(nodes));
     }
     return sets;
+  }
+
+  void add_with_rows_cut(const Domain& flat) {
+    std::optional<Domain> cut = with_rows_cut(flat);
+    if (!cut) return;
+    const auto domain = std::make_shared<const Domain>(std::move(*cut));
+    for (const RankedTile& ranked : tiles_of(domain)) add(single_kernel(domain, ranked), {});
   }
 
   void add_split_schedules(const std::vector<NodeId>& reductions) {
@@ -172,6 +181,8 @@ class Retargeting {
       first = std::make_shared<const Domain>(
           split_nodes.empty() ? build_domain(graph_)
                               : split.emplace(graph_, split_nodes).partial_domain(Order::Free));
+      if (std::optional<Domain> cut = body.domain->cuts_rows ? with_rows_cut(*first) : std::nullopt)
+        first = std::make_shared<const Domain>(std::move(*cut));
       retargeter = std::make_unique<TileRetargeter>(*body.domain, *first, device_);
     }
     const std::optional<RankedTile> ranked = retargeter->retarget(body.tile, false);
