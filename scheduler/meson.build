@@ -30,6 +30,7 @@ scheduler_library = static_library(
     'plan_cache.cpp',
     'plan_text.cpp',
     'planner.cpp',
+    'search/cpu_schedule.cpp',
     'search/retarget.cpp',
     'search/schedules.cpp',
     'search/split_reduction.cpp',

@@ -9,6 +9,7 @@
 #include "scheduler/fusion/horizontal.h"
 #include "scheduler/passes/decompose.h"
 #include "scheduler/plan_cache.h"
+#include "scheduler/search/cpu_schedule.h"
 
 namespace fusewright {
 namespace {
@@ -178,8 +179,8 @@ class Planner {
 }  // namespace
 
 Plan make_plan(Graph graph, const Device& device, const PlanOptions& options, PlanCache* plan_cache) {
-  Plan plan{.graph = with_complete_index_checks(decompose(std::move(graph), device, options.order)),
-            .device = device};
+  if (!is_cpu(device)) graph = decompose(std::move(graph), device, options.order);
+  Plan plan{.graph = with_complete_index_checks(std::move(graph)), .device = device};
   const CutPoints cut_points = find_cut_points(plan.graph);
   const SubgraphExtractor extractor(plan.graph, cut_points);
   const Decisions decisions = plan_cache != nullptr ? plan_cache->decide(extractor, device, options)

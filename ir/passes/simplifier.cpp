@@ -22,7 +22,7 @@ std::vector<int> use_counts(const Graph& graph) {
 
 // Forms online reductions. A plain reduction that equals the first result of an online one is replaced by
 // that result. An online reduction whose second result is dead becomes a plain one.
-Graph merge_reductions(const Graph& graph) {
+Graph merge_reductions(const Graph& graph, bool forms_online) {
   using Key = std::tuple<NodeId, std::vector<int>, Op>;
   const auto key = [](NodeId value, const Reduce& how) {
     return Key{value, how.axes, how.combiner().combine};
@@ -34,7 +34,7 @@ Graph merge_reductions(const Graph& graph) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (!live[id]) continue;
     const Node& node = graph[id];
-    if (const auto match = match_online_reduction(graph, id)) {
+    if (const auto match = forms_online ? match_online_reduction(graph, id) : std::nullopt) {
       matches.emplace(id, *match);
       if (match->operands.size() == 1) online.emplace(key(match->operands[0], match->how), match->how);
     } else if (node.is<Result>() && node.as<Result>().position == 1 && graph[node.operands[0]].is<Reduce>()) {
@@ -128,8 +128,8 @@ class StoreSharing {
 
 }  // namespace
 
-Graph simplify(const Graph& graph) {
-  Graph merged = without_dead_nodes(merge_reductions(graph));
+Graph simplify(const Graph& graph, bool forms_online_reductions) {
+  Graph merged = without_dead_nodes(merge_reductions(graph, forms_online_reductions));
   const std::map<NodeId, NodeId> replacements = StoreSharing(merged).replacements();
   if (replacements.empty()) return merged;
   return rewrite(std::move(merged), [&](Builder& builder, NodeId id, Node node, const auto& renamed) {

@@ -7,6 +7,7 @@
 #include "scheduler/domain/domain.h"
 #include "scheduler/fusion/segmenter.h"
 #include "scheduler/hardware.h"
+#include "scheduler/search/cpu_schedule.h"
 
 namespace fusewright {
 namespace {
@@ -87,7 +88,7 @@ class HorizontalFuser {
     for (const GroupId group : ordered) {
       calls += graph_[group].is<Opaque>() ? 1 : 0;
       open_[group] = {.fusion = {groups_.members(group)}, .calls_before = calls};
-      if (ordered.size() > 1 && needs_kernel(graph_, group)) offer(group);
+      if (ordered.size() > 1 && !is_cpu(standalone_.device()) && needs_kernel(graph_, group)) offer(group);
     }
     std::vector<HorizontalFusion> steps;
     for (const GroupId group : groups_.in_order()) steps.push_back(std::move(open_[group].fusion));

@@ -8,6 +8,7 @@
 #include "scheduler/cost/model.h"
 #include "scheduler/domain/domain.h"
 #include "scheduler/plan_text.h"
+#include "scheduler/search/cpu_schedule.h"
 #include "scheduler/search/retarget.h"
 #include "scheduler/search/split_reduction.h"
 #include "scheduler/search/tile_cache.h"
@@ -214,6 +215,8 @@ ScheduleCache::~ScheduleCache() = default;
 
 const Schedules& ScheduleCache::operator[](const Graph& graph) {
   if (const auto known = known_.find(graph); known != known_.end()) return known->second;
+  if (is_cpu(device_))
+    return known_.emplace(graph, cpu_schedules(graph, device_, options_.order)).first->second;
   const int count = options_.schedules_kept + options_.skip_schedules;
   Schedules schedules =
       Ranking(graph, device_, *tiles_, count, shares_launch_, options_.order, options_.tile_filter).run();
