@@ -6,6 +6,7 @@
 #include "ir/passes/deterministic_scatter.h"
 #include "ir/passes/simplifier.h"
 #include "ir/verifier.h"
+#include "runtime/cpu/program.h"
 #include "runtime/cuda/nvrtc.h"
 #include "runtime/dump.h"
 #include "runtime/support/arena.h"
@@ -80,6 +81,8 @@ std::shared_ptr<const Program> Executor::build(std::span<const InputFacts> input
     verify(graph);
     if (target.kind == ExecutionTarget::Kind::Evaluator) return evaluator_program(graph, Precision::Declared);
     if (target.kind == ExecutionTarget::Kind::Reference) return evaluator_program(graph, Precision::Wide);
+    if (target.kind == ExecutionTarget::Kind::Cpu)
+      return cpu_program(run_graph_passes(graph, false), options_.planning.order);
     Backend& backend =
         target.kind == ExecutionTarget::Kind::Cuda ? cuda_backend(target.ordinal) : simulator_backend();
     const Device device = options_.plan_for ? *options_.plan_for : backend.device();
@@ -99,9 +102,10 @@ std::shared_ptr<const Program> Executor::build(std::span<const InputFacts> input
   }
 }
 
-Graph Executor::run_graph_passes(const Graph& graph) const {
+Graph Executor::run_graph_passes(const Graph& graph, bool is_for_gpu) const {
   const bool is_deterministic = options_.deterministic || options_.planning.order == Order::Fixed;
-  Graph simplified = is_deterministic ? simplify(with_repeatable_scatters(graph)) : simplify(graph);
+  Graph simplified =
+      is_deterministic ? simplify(with_repeatable_scatters(graph), is_for_gpu) : simplify(graph, is_for_gpu);
   check_loop_sizes(simplified);
   return simplified;
 }

@@ -49,7 +49,7 @@ class Executor {
  private:
   std::shared_ptr<const Program> build(std::span<const InputFacts> inputs, ExecutionTarget target,
                                        void* stream) const;
-  Graph run_graph_passes(const Graph& graph) const;
+  Graph run_graph_passes(const Graph& graph, bool is_for_gpu = true) const;
   FormRule form_rule(ExecutionTarget target) const;
 
   std::shared_ptr<const Fusion> fusion_;

@@ -35,6 +35,10 @@ class Host {
   // Whether a kernel may overwrite the handle's memory: it has exactly `bytes` bytes, releasing the handle
   // would free it, and no other stream uses it.
   virtual bool can_donate(const Handle& /*handle*/, int64_t /*bytes*/) { return false; }
+  // Called now and then during long work on the CPU. It may throw, which ends the call.
+  virtual void check_for_interrupt() {}
+  // Whether the host's library calls run on OpenMP's threads, which kernels on the CPU should then use too.
+  virtual bool uses_openmp() const { return false; }
 };
 
 }  // namespace fusewright

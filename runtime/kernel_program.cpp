@@ -2,10 +2,10 @@
 #include <cstring>
 
 #include "ir/support/error.h"
+#include "runtime/buffers.h"
 #include "runtime/dump.h"
 #include "runtime/program.h"
 #include "runtime/stats.h"
-#include "runtime/support/arena.h"
 
 namespace fusewright {
 namespace {
@@ -19,9 +19,8 @@ class Run {
         backend_(backend),
         host_(host),
         stream_(stream),
-        buffers_(specs_.size(), &arena_) {
+        buffers_(specs_.size(), inputs, host) {
     ensure(length(inputs) == executable.input_count, "a program got the wrong number of inputs");
-    std::copy(inputs.begin(), inputs.end(), buffers_.begin());
     must_leave_ = backend.enter();
   }
   Run(const Run&) = delete;
@@ -33,15 +32,12 @@ class Run {
   void run_step(const ExecutableStep& step, const LoadedKernels& loaded) {
     for (const BufferAssignment& assignment : step.assignments)
       buffers_[assignment.buffer] = assign(assignment);
-    if (step.call) make_call(*step.call);
+    if (step.call) buffers_.make_call(*step.call);
     for (size_t k = 0; k < loaded.size(); ++k) launch(step.kernels[k], *loaded[k]);
     for (const BufferId id : step.release) host_.release(buffers_[id]);
   }
 
-  Handle tensor(const TensorRef& ref) {
-    const Handle& base = buffers_[ref.buffer];
-    return ref.whole ? base : host_.view(base, ref.sizes, ref.strides, ref.offset);
-  }
+  Handle tensor(const TensorRef& ref) { return buffers_.tensor(ref); }
 
  private:
   Handle assign(const BufferAssignment& assignment) {
@@ -56,7 +52,7 @@ class Run {
     return handle;
   }
 
-  uint64_t parameter_for(const Argument& argument) const {
+  uint64_t parameter_for(const Argument& argument) {
     const auto [buffer, byte_offset] = argument.location;
     if (argument.kind == Argument::Kind::Pointer)
       return reinterpret_cast<uint64_t>(buffers_[buffer].data) + static_cast<uint64_t>(byte_offset);
@@ -73,31 +69,12 @@ class Run {
     loaded.launch(parameters_, stream_);
   }
 
-  void make_call(const Call& call) {
-    arguments_.clear();
-    for (const TensorRef& ref : call.arguments) arguments_.push_back(tensor(ref));
-    const std::vector<Handle> results = host_.call(call.callee, arguments_);
-    for (size_t k = 0; k < arguments_.size(); ++k) {
-      if (!call.arguments[k].whole) host_.release(arguments_[k]);
-    }
-    for (size_t k = 0; k < std::max(results.size(), call.results.size()); ++k) {
-      const std::optional<BufferId> buffer = k < call.results.size() ? call.results[k] : std::nullopt;
-      if (buffer) {
-        buffers_[*buffer] = results.at(k);
-      } else if (k < results.size()) {
-        host_.release(results[k]);
-      }
-    }
-  }
-
   std::span<const BufferSpec> specs_;
   Backend& backend_;
   Host& host_;
   void* stream_;
-  Arena arena_;
-  Handles buffers_;
-  Handles arguments_{&arena_};
-  std::pmr::vector<uint64_t> parameters_{&arena_};
+  Buffers buffers_;
+  std::pmr::vector<uint64_t> parameters_{buffers_.memory()};
   bool must_leave_ = false;
 };
 

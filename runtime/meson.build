@@ -1,4 +1,5 @@
 subdir('evaluator')
+subdir('cpu')
 subdir('simulator')
 
 runtime_needs = [
@@ -8,6 +9,7 @@ runtime_needs = [
   dependency('threads'),
   evaluator_dependency,
   ir_dependency,
+  primitives_dependency,
 ]
 runtime_library = static_library(
   'fusewright_runtime',
@@ -33,6 +35,7 @@ runtime_library = static_library(
     'tuning/scratch.cpp',
     'tuning/timer.cpp',
   ),
+  cpu_sources,
   simulator_sources,
   dependencies: runtime_needs,
   gnu_symbol_visibility: 'hidden',

@@ -1,5 +1,5 @@
 // A fusion that is ready to run on inputs of one signature: an Executable whose kernels are loaded on a GPU
-// or in the simulator, or else a graph for the evaluator.
+// or in the simulator, a plan for the CPU executor, or a graph for the evaluator.
 #pragma once
 
 #include <list>
@@ -33,7 +33,7 @@ class Program {
   // What the host must deliver for a run's call number `call`, counting from 0.
   const CallResults& results_of_call(int call) const { return call_results_.at(call); }
 
-  // Null for the evaluator.
+  // Null for the CPU executor and the evaluator.
   virtual const CompiledPlan* compiled() const { return nullptr; }
 
  protected:

@@ -77,13 +77,17 @@ Scalar scalar_from_bits(int64_t bits, DType type) {
   return Scalar::integer(bits).converted(type);
 }
 
+bool is_on(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value != nullptr && *value != '\0' && std::strcmp(value, "0") != 0;
+}
+
 }  // namespace
 
 ExecutionTarget ExecutionTarget::of_device(int device) {
   if (device != -1) return {Kind::Cuda, device};
-  const char* value = std::getenv("FUSEWRIGHT_SIMULATE");
-  const bool simulates = value != nullptr && *value != '\0' && std::strcmp(value, "0") != 0;
-  return {simulates ? Kind::Simulator : Kind::Evaluator};
+  if (is_on("FUSEWRIGHT_SIMULATE")) return {Kind::Simulator};
+  return {is_on("FUSEWRIGHT_EVALUATE") ? Kind::Evaluator : Kind::Cpu};
 }
 
 Signature::Signature(std::span<const InputDeclaration> declarations, std::span<const Operand> operands,

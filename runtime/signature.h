@@ -16,6 +16,7 @@ struct ExecutionTarget {
   enum class Kind : uint8_t {
     Evaluator,
     Reference,  // the evaluator with Precision::Wide
+    Cpu,
     Simulator,
     Cuda,
   };
@@ -23,7 +24,7 @@ struct ExecutionTarget {
   int ordinal = 0;  // of the GPU
 
   // For arrays on the GPU of this ordinal. -1 is the host: the simulator while FUSEWRIGHT_SIMULATE is on,
-  // else the evaluator.
+  // the evaluator while FUSEWRIGHT_EVALUATE is, and else the CPU executor.
   static ExecutionTarget of_device(int device);
   bool operator==(const ExecutionTarget&) const = default;
 };

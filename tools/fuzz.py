@@ -1,6 +1,7 @@
 """Runs random fusions as generated kernels, and compares them with the evaluator.
 
     python tools/fuzz.py 0 500                                # in the simulator
+    python tools/fuzz.py 0 10000 --device host                # on the CPU executor
     python tools/fuzz.py 0 10000 --device cuda --processes 14
 
 Each failure is shrunk, and left as a script. Run that with this folder on PYTHONPATH, and the device as its
@@ -15,7 +16,7 @@ import sys
 import time
 from pathlib import Path
 
-from fuzzing import recipes
+from fuzzing import harness, recipes
 
 REPORT_SECONDS = 10
 SHRINKING_SECONDS = 20
@@ -89,7 +90,7 @@ def work(slot, progress, options, deadline):
         progress.add(progress.passed if error is None else progress.failed)
         if error is not None:
             shrink_and_report(seed, recipe, error, options)
-            if options.device != "cpu":
+            if options.device == "cuda":
                 return
 
 
@@ -125,7 +126,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("first", type=int, help="the first seed")
     parser.add_argument("count", type=int)
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--device", choices=harness.EXECUTORS, default="cpu")
     parser.add_argument("--processes", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start no fusion after this")
     parser.add_argument("--shrink", type=float, default=SHRINKING_SECONDS, help="seconds for each failure")

@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 
 from fusewright import _core
-from fuzzing.harness import numpy_type, simulating, to_numpy, to_torch
+from fuzzing.harness import EXECUTORS, numpy_type, running_on, to_numpy, to_torch
 from fuzzing.primitives import OPS, Op
 
 SAMPLES = 1 << 18
@@ -76,7 +76,7 @@ def _results(op: Op, operands: list[list[np.ndarray]], device: str) -> list[np.n
     inputs = [
         to_torch(array, device) if device == "cuda" else array for arrays in operands for array in arrays
     ]
-    with simulating(device == "cpu"):
+    with running_on(EXECUTORS.get(device, device)):
         return [to_numpy(result) for result in _core.Executor(fusion).execute(inputs)]
 
 
@@ -102,7 +102,7 @@ def _domain_text(op: Op) -> str:
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--device", choices=EXECUTORS, default="cpu")
     parser.add_argument("--samples", type=int, default=SAMPLES, help="for each operation and type")
     parser.add_argument("--only", nargs="+", choices=[op.name for op in MEASURED], metavar="OPERATION")
     options = parser.parse_args()

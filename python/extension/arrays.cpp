@@ -144,6 +144,8 @@ class FastTorch final : public Library {
     for (size_t k = 0; k < dtypes_.size(); ++k) dtypes_[k] = dtypes[py::cast(static_cast<DType>(k))];
   }
 
+  bool uses_openmp() const override { return true; }
+
   Array read(py::handle array, Label label, std::pmr::memory_resource& memory) override {
     DLTensor tensor;
     const std::optional<DType> dtype = read_quickly(array, tensor) ? dtype_from(tensor.dtype) : std::nullopt;

@@ -77,6 +77,8 @@ class Library {
   // Whether the caller's one reference is all that keeps the array and its memory alive, and that memory is
   // exactly `bytes` bytes from the library's own allocator. False where that cannot be told.
   virtual bool is_sole_owner(pybind11::handle /*array*/, int64_t /*bytes*/) const { return false; }
+  // Whether its operations on the CPU run on OpenMP's threads. Needs no GIL.
+  virtual bool uses_openmp() const { return false; }
   // The CUstream on which the library queues this thread's work.
   virtual void* stream(int device);
 

@@ -112,6 +112,11 @@ bool CallHost::can_donate(const Handle& handle, int64_t bytes) {
   return library_.is_sole_owner(object(handle), bytes);
 }
 
+void CallHost::check_for_interrupt() {
+  const WithGil gil(takes_gil_);
+  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+}
+
 void CallHost::expose(std::span<const Handle> handles) {
   for (const Handle& handle : handles) {
     slots_[handle.id].is_exposed = true;

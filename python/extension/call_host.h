@@ -34,6 +34,8 @@ class CallHost final : public Host {
   std::vector<Handle> call(const Opaque& callee, std::span<const Handle> arguments) override;
   void release(const Handle& handle) override;
   bool can_donate(const Handle& handle, int64_t bytes) override;
+  void check_for_interrupt() override;
+  bool uses_openmp() const override { return library_.uses_openmp(); }
 
   const pybind11::object& object(const Handle& handle) const { return slot(handle).object; }
 

@@ -75,7 +75,7 @@ std::shared_ptr<const Program> prepare_with_progress(Executor& executor, const S
       }
     }
   };
-  // Without a target: what runs or, for the evaluator, what an H100 would.
+  // Without a target: what runs or, where no kernel is compiled, what an H100 would run.
   const auto plan = [&](const std::optional<std::string>& target) {
     const WithoutGil unlocked;
     if (!target && program->compiled() != nullptr) return report_of(*program->compiled());
@@ -84,8 +84,9 @@ std::shared_ptr<const Program> prepare_with_progress(Executor& executor, const S
   if (execution_target.kind == ExecutionTarget::Kind::Reference) {
     prepare();
   } else {
-    const char* const on_host =
-        execution_target.kind == ExecutionTarget::Kind::Simulator ? "simulator" : "evaluator";
+    const char* on_host = "CPU executor";
+    if (execution_target.kind == ExecutionTarget::Kind::Simulator) on_host = "simulator";
+    if (execution_target.kind == ExecutionTarget::Kind::Evaluator) on_host = "evaluator";
     py::module_::import("fusewright._progress")
         .attr("watch")(py::cpp_function(prepare), py::cpp_function(plan),
                        execution_target.kind == ExecutionTarget::Kind::Cuda

@@ -12,7 +12,7 @@ from typing import TextIO, TypeAlias
 from . import _core
 from ._callers import caller
 
-# The ordinal of a GPU, "evaluator" or "simulator".
+# The ordinal of a GPU, "CPU executor", "evaluator" or "simulator".
 Place: TypeAlias = int | str
 # Gives the plan for a target or, without one, that which runs. It is valid only while its receiver runs.
 Planner: TypeAlias = Callable[[str | None], _core.Plan]
@@ -41,7 +41,7 @@ def watch(prepare: Callable[[], None], plan: Planner, place: Place) -> None:
             now[0] - compiled,
             now[1] - disk_hits,
         )
-        if place != "evaluator" and LOG.isEnabledFor(logging.DEBUG):
+        if place not in ("CPU executor", "evaluator") and LOG.isEnabledFor(logging.DEBUG):
             LOG.debug("%s", str(plan(None)).rstrip())
     for observer in OBSERVERS:
         observer(plan, place)

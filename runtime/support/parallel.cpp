@@ -14,8 +14,6 @@
 namespace fusewright {
 namespace {
 
-// Bounds memory: each compile holds a hundred megabytes or more.
-constexpr int kMaxThreads = 32;
 constexpr size_t kLargeStackBytes = size_t{256} << 20;  // only the pages that are touched take memory
 
 int usable_cores() {

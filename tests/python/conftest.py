@@ -15,9 +15,17 @@ def _private_cache(tmp_path_factory):
 
 @pytest.fixture
 def evaluator(monkeypatch):
-    """Runs host arrays on the evaluator; gives the torch device."""
+    """Runs host arrays on the CPU executor, as by default; gives the torch device."""
+    monkeypatch.delenv("FUSEWRIGHT_EVALUATE", raising=False)
     monkeypatch.delenv("FUSEWRIGHT_SIMULATE", raising=False)
     return "cpu"
+
+
+@pytest.fixture
+def on_evaluator(monkeypatch):
+    """Runs host arrays on the evaluator."""
+    monkeypatch.delenv("FUSEWRIGHT_SIMULATE", raising=False)
+    monkeypatch.setenv("FUSEWRIGHT_EVALUATE", "1")
 
 
 @pytest.fixture

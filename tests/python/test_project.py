@@ -28,7 +28,7 @@ LEVELS = {
         "backend executable host stats",
         "cuda/ evaluator/ simulator/",
         "*",
-        "tuning/",
+        "cpu/ tuning/",
         "executor",
     ],
 }
@@ -108,6 +108,13 @@ def test_definition_benchmark_checks_all_six_workloads(evaluator, tmp_path):
     report = json.loads(path.read_text())
     assert len(report["rows"]) == 6
     assert set(report["host us"]) == {"fd.execute", "torch.add"}
+
+
+def test_cpu_benchmark_checks_all_seven_functions(evaluator, tmp_path):
+    path = tmp_path / "figures.json"
+    options = ["--elements", "10000", "--threads", "1", "--repeats", "1", "--no-peers", "--no-models"]
+    subprocess.run([sys.executable, ROOT / "benchmarks" / "cpu.py", *options, "--json", path], check=True)
+    assert len(json.loads(path.read_text())["1"]) == 14
 
 
 KERNEL = "void fw_add(float* out, float* in) { out[0] = op_exp(in[0]) + in[1]; }  // adds"

@@ -48,9 +48,18 @@ std::vector<double> on_filled(Executor& executor, ExecutionTarget::Kind kind, co
       executor.execute(std::array{Operand{x, DType::Float32, sizes, strides}}, {kind}, host).at(0));
 }
 
+TEST_F(Threads, EachShareLargeKernelsOnTheCpuAmongFurtherThreads) {
+  Executor shared(row_sums_of(Op::Neg));
+  at_once(4, [&](int thread) {
+    const Shape sizes = thread % 2 == 0 ? Shape{2, 700'001} : Shape{1400, 1001};
+    EXPECT_EQ(on_filled(shared, ExecutionTarget::Kind::Cpu, sizes, thread),
+              std::vector(sizes[0], -static_cast<double>(sizes[1] * thread)));
+  });
+}
+
 TEST_F(Threads, RunTheSameAndTheirOwnFusionsWhilePlansAreEvicted) {
   for (const ExecutionTarget::Kind kind :
-       {ExecutionTarget::Kind::Evaluator, ExecutionTarget::Kind::Simulator}) {
+       {ExecutionTarget::Kind::Evaluator, ExecutionTarget::Kind::Cpu, ExecutionTarget::Kind::Simulator}) {
     Executor shared(row_sums_of(Op::Neg), {.programs_kept = 2});
     at_once(kThreads, [&](int thread) {
       Executor own(row_sums_of(thread % 2 == 0 ? Op::Abs : Op::Neg));

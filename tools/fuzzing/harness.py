@@ -2,9 +2,10 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -13,7 +14,8 @@ from fusewright import _core
 
 from .primitives import FLOATS
 
-_SIMULATE = "FUSEWRIGHT_SIMULATE"
+# For each device of the tools, the executor that is tested. "host" needs no compiler, and is far quicker.
+EXECUTORS = {"cpu": "simulator", "host": "CPU executor", "cuda": "cuda"}
 
 
 class Layout(NamedTuple):
@@ -52,17 +54,13 @@ class Array:
 Input = Array | Sequence[float]
 
 
-@contextlib.contextmanager
-def simulating(is_on: bool) -> Iterator[None]:
-    """Sends host arrays to the simulator, or else to the evaluator."""
-    before = os.environ.get(_SIMULATE)
-    os.environ[_SIMULATE] = str(int(is_on))
-    try:
-        yield
-    finally:
-        del os.environ[_SIMULATE]
-        if before is not None:
-            os.environ[_SIMULATE] = before
+def running_on(executor: str) -> contextlib.AbstractContextManager:
+    """Sends host arrays to the "simulator" or the "evaluator", or else to the CPU executor."""
+    return mock.patch.dict(
+        os.environ,
+        FUSEWRIGHT_SIMULATE=str(int(executor == "simulator")),
+        FUSEWRIGHT_EVALUATE=str(int(executor == "evaluator")),
+    )
 
 
 def numpy_type(name: str) -> np.dtype:
@@ -157,9 +155,9 @@ class _Call:
 
     def run(self, executor: _core.Executor, *, as_kernels: bool) -> list[np.ndarray]:
         """Gives the outputs, and then all memory of the inputs, gaps included."""
-        on_gpu = as_kernels and self.device != "cpu"
+        on_gpu = as_kernels and self.device == "cuda"
         memory = {k: to_torch(x, self.device) if on_gpu else _aligned_copy(x) for k, x in self.memory.items()}
-        with simulating(as_kernels):
+        with running_on(EXECUTORS[self.device] if as_kernels else "evaluator"):
             outputs = executor.execute(self._arguments(memory))
         return [to_numpy(array) for array in (*outputs, *memory.values())]
 
@@ -169,11 +167,13 @@ class _Call:
     def run_donating(self, executor: _core.Executor) -> list[np.ndarray]:
         """Gives the outputs of kernels that may overwrite any input that shares no memory."""
         arguments = self._arguments({k: to_torch(x, self.device) for k, x in self.memory.items()})
-        with simulating(True):
+        with running_on("simulator"):
             return [to_numpy(array) for array in executor.execute_boxed(arguments)]
 
     def may_donate_to(self, outputs: Sequence[np.ndarray]) -> bool:
         """Only PyTorch's tensors can be donated, and they cannot be reversed."""
+        if self.device == "host":  # the CPU executor reuses no memory
+            return False
         layouts = [given.layouts[self.number] for given in self.inputs if isinstance(given, Array)]
         if self.device == "cpu" and any(step < 0 for layout in layouts for step in layout.strides):
             return False
@@ -187,7 +187,7 @@ class _Call:
                 continue
             own = memory[k if given.shares is None else given.shares]
             # PyTorch has no negative strides.
-            view = _view(own, given.layouts[self.number], may_reverse=self.device == "cpu")
+            view = _view(own, given.layouts[self.number], may_reverse=self.device != "cuda")
             arguments.append(view.cpu() if given.on_host and not isinstance(view, np.ndarray) else view)
         return arguments
 

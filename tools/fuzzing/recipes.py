@@ -99,9 +99,9 @@ def _random_options(choice: random.Random, on_gpu: bool) -> dict[str, Any]:
 
 def recipe_for(seed: int, device: str) -> Recipe:
     choice = random.Random(seed)
-    on_gpu = device != "cpu"
+    on_gpu = device == "cuda"
     calls = choice.choice([1] * 8 + [2, 3])
-    limit = ELEMENTS * (32 if on_gpu and choice.random() < 0.15 else 1)
+    limit = ELEMENTS * (32 if device != "cpu" and choice.random() < 0.15 else 1)
     names = choice.choices(list(STEPS), [step.weight for step in STEPS.values()], k=choice.randint(1, 7))
     rank = choice.choice([1, 2, 2, 3] if seed % 2 else [0, 5, 6] + [1, 4] * 4 + [2, 2, 3] * 8)
     shape, options = _random_shape(choice, calls, limit, rank), _random_options(choice, on_gpu)

@@ -78,7 +78,7 @@ def _cpu(reason: str) -> _Machine:
     simulated = os.environ.get("FUSEWRIGHT_SIMULATE", "") not in ("", "0")
     generator = np.random.default_rng(0)
     return _Machine(
-        description=f"the CPU, {'under the simulator' if simulated else 'in the evaluator'} ({reason})",
+        description=f"the CPU{', under the simulator' if simulated else ''} ({reason})",
         xp=np,
         random=lambda shape: generator.standard_normal(shape, dtype=np.float32),
         rows=64,

@@ -185,7 +185,7 @@ def _kernel() -> _Finding:
         previous = os.environ.get("FUSEWRIGHT_SIMULATE")
         os.environ["FUSEWRIGHT_SIMULATE"] = str(int(has_compiler))
         try:
-            where, result = f"the CPU, in the {'simulator' if has_compiler else 'evaluator'}", fused(x)
+            where, result = f"the CPU{', in the simulator' if has_compiler else ''}", fused(x)
         finally:
             del os.environ["FUSEWRIGHT_SIMULATE"]
             if previous is not None:

@@ -13,7 +13,7 @@ def test_demo_needs_only_numpy(evaluator):
     done = subprocess.run([sys.executable, "-c", script, "demo"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "fw_" in done.stdout
-    for line in ("Plan:", "Compiled with NVRTC", "Ran on the CPU, in the evaluator", "float64: right"):
+    for line in ("Plan:", "Compiled with NVRTC", "Ran on the CPU (", "float64: right"):
         assert done.stdout.count(line) == 2
 
 

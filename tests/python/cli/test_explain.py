@@ -54,7 +54,8 @@ def test_terminal_report_names_each_fusion_kernel_and_split(explain):
     assert "arguments ['-n', '--html']" in out and not Path("script.html").exists()
     assert "Fusion 1, script.py:12  y = both_ways(x)" in out and "Fusion 2, script.py:13" in out
     assert (
-        "float32[512, 512] -> float32[512, 512]" in out and "planned for sm_80, ran on the evaluator" in out
+        "float32[512, 512] -> float32[512, 512]" in out
+        and "planned for sm_80, ran on the CPU executor" in out
     )
     assert re.search(r"split +from step 0: \w+", out) and re.search(r"registers +\d+", out)
     assert "2.05 kB read, 2.05 kB written" in out and "KERNEL(" in out

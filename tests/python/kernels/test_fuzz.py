@@ -31,6 +31,17 @@ def test_random_fusions(kernel_executor, seeds):
             raise AssertionError(f"seed {seed} fails; `{command}` shrinks it") from error
 
 
+@pytest.mark.parametrize(("vector_bytes", "first"), [(16, 0), (32, 200), (64, 400)])
+def test_random_fusions_on_the_cpu_executor(monkeypatch, vector_bytes, first):
+    monkeypatch.setenv("FUSEWRIGHT_VECTOR_BYTES", str(vector_bytes))
+    for seed in range(first, first + 200):
+        try:
+            recipes.run(recipes.recipe_for(seed, "host"), "host")
+        except Exception as error:
+            command = f"FUSEWRIGHT_VECTOR_BYTES={vector_bytes} python tools/fuzz.py {seed} 1 --device host"
+            raise AssertionError(f"seed {seed} fails; `{command}` shrinks it") from error
+
+
 def test_the_fuzzer_reaches_every_primitive_operation_and_type():
     text = "".join(recipes.script_for(recipes.recipe_for(seed, "cpu")) for seed in range(2500))
     assert set(re.findall(r"f\.map\('(\w+)'", text)) == set(OPS)

@@ -177,12 +177,12 @@ BAD_SPLITS = {
 
 
 @pytest.mark.parametrize("splits", BAD_SPLITS.values(), ids=BAD_SPLITS)
-@pytest.mark.parametrize("host", ["evaluator", "simulator"])
+@pytest.mark.parametrize("host", ["evaluator", "on_evaluator", "simulator"])
 def test_bad_splits_raise_on_the_host(request, host, splits):
     """The simulator would report an access out of bounds, or a race, as an internal error."""
     request.getfixturevalue(host)
     inputs = [normal(9000), torch.tensor(splits, dtype=torch.int32)]
-    message = "row_splits must" if host == "evaluator" else "out of range"
+    message = "row_splits must" if host == "on_evaluator" else "out of range"
     with pytest.raises(IndexError, match=message):
         reducer("sum", *inputs).execute(inputs)
     with FusionDefinition() as fd:

@@ -39,3 +39,12 @@ def test_no_error_on_a_gpu_is_above_the_tables(cuda, part):
         single, _, *narrow = TABLE[op.name]
         for units, stated in zip(ulps.measure(op, cuda, ulps.SAMPLES), [single, *narrow], strict=True):
             assert units.max() <= math.ceil(stated), op.name
+
+
+@pytest.mark.parametrize("vector_bytes", [16, 32, 64])
+def test_no_error_of_the_cpu_executor_is_above_the_tables(monkeypatch, vector_bytes):
+    monkeypatch.setenv("FUSEWRIGHT_VECTOR_BYTES", str(vector_bytes))
+    for op in ulps.MEASURED:
+        single, *narrow = ulps.measure(op, "host", 2048 if op.name in ulps.DOMAINS else 16384)
+        assert single.max() <= max(TABLE[op.name][0], 0.501), op.name  # where it rounds a float64
+        assert max(units.max() for units in narrow) <= max(*TABLE[op.name][2:], 0.51), op.name
