@@ -63,7 +63,7 @@ Schedule operand_by_operand(const Graph& graph, const Device& device, Order orde
     Graph part = graph;
     part.nodes[store].operands = {operand};
     part.nodes[store].shape = graph[operand].shape;
-    Domain domain = build_domain(without_dead_nodes(std::move(part)), {}, order);
+    Domain domain = build_domain(without_dead_nodes(std::move(part)), {}, order, Processor::Cpu);
     for (Instruction& instruction : domain.instructions) {
       if (instruction.writes())
         instruction.index = instruction.index + start * graph[store].as<Store>().strides[axis];
@@ -103,7 +103,7 @@ double cpu_microseconds(int instructions, int64_t points) {
 Schedules cpu_schedules(const Graph& graph, const Device& device, Order order) {
   try {
     Schedule best;
-    add_kernel(best, build_domain(graph, {}, order), device);
+    add_kernel(best, build_domain(graph, {}, order, Processor::Cpu), device);
     if (only_stores_a_concat(graph)) {
       Schedule pieces = operand_by_operand(graph, device, order);
       if (pieces.microseconds < best.microseconds) best = std::move(pieces);
