@@ -13,6 +13,7 @@
 #include "scheduler/passes/selections.h"
 #include "scheduler/passes/updates.h"
 #include "scheduler/plan_cache.h"
+#include "scheduler/search/cpu_schedule.h"
 
 namespace fusewright {
 namespace {
@@ -178,8 +179,11 @@ class Planner {
 // input, that input cannot be updated in place, and the passes run again without it.
 std::pair<Graph, CutPoints> prepare(const Graph& given, const Device& device, Order order) {
   for (std::set<int> excluded;;) {
-    Graph graph = simplify_concatenations(with_updates_in_place(given, launch_bytes(device), excluded));
-    graph = with_complete_index_checks(decompose(select_rows_first(std::move(graph)), device, order));
+    Graph graph = with_updates_in_place(given, launch_bytes(device), excluded);
+    if (!is_cpu(device)) graph = simplify_concatenations(std::move(graph));
+    graph = select_rows_first(std::move(graph));
+    if (!is_cpu(device)) graph = decompose(std::move(graph), device, order);
+    graph = with_complete_index_checks(std::move(graph));
     CutPoints cut_points = find_cut_points(graph);
     const std::optional<int> stuck = find_unorderable_update(graph, cut_points);
     if (!stuck) return {std::move(graph), std::move(cut_points)};
