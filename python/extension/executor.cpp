@@ -59,8 +59,10 @@ Arguments parse_arguments(PyObject* const* values, Py_ssize_t positional, PyObje
 }
 
 // Executor::prepare without the GIL, under fusewright/_progress.py, which shows progress and feeds reports.
+// Unless it is None, `watch` is called in the place of that module's.
 std::shared_ptr<const Program> prepare_with_progress(Executor& executor, const Signature& signature,
-                                                     void* stream, const Library& library) {
+                                                     void* stream, const Library& library,
+                                                     const py::object& watch) {
   const ExecutionTarget execution_target = signature.target();
   std::shared_ptr<const Program> program;
   // A library's pool may hold all the memory that the driver needs for a kernel.
@@ -86,11 +88,11 @@ std::shared_ptr<const Program> prepare_with_progress(Executor& executor, const S
   } else {
     const char* const on_host =
         execution_target.kind == ExecutionTarget::Kind::Simulator ? "simulator" : "evaluator";
-    py::module_::import("fusewright._progress")
-        .attr("watch")(py::cpp_function(prepare), py::cpp_function(plan),
-                       execution_target.kind == ExecutionTarget::Kind::Cuda
-                           ? py::cast(execution_target.ordinal)
-                           : py::cast(on_host));
+    const py::object usual = py::module_::import("fusewright._progress").attr("watch");
+    (watch.is_none() ? usual : watch)(py::cpp_function(prepare), py::cpp_function(plan),
+                                      execution_target.kind == ExecutionTarget::Kind::Cuda
+                                          ? py::cast(execution_target.ordinal)
+                                          : py::cast(on_host));
   }
   return program;
 }
@@ -98,11 +100,12 @@ std::shared_ptr<const Program> prepare_with_progress(Executor& executor, const S
 class PythonExecutor {
  public:
   PythonExecutor(std::shared_ptr<const Fusion> fusion, ExecutorOptions options, py::tuple callees,
-                 Donation donation)
+                 Donation donation, py::object watch)
       : plan_for_(options.plan_for),
         executor_(std::move(fusion), std::move(options)),
         callees_(std::move(callees)),
-        donation_(std::move(donation)) {
+        donation_(std::move(donation)),
+        watch_(std::move(watch)) {
     const int count = length(executor_.declarations());
     for (const int position : donation_.inputs) {
       if (position < 0 || position >= count)
@@ -120,8 +123,9 @@ class PythonExecutor {
     CallInputs inputs(arguments.inputs, declarations, mode != Mode::Boxed,
                       mode == Mode::Reference ? Reading::HostCopies : Reading::InPlace, arena);
     const ExecutionTarget execution_target = execution_target_for(mode, inputs, arguments.device);
-    const auto program =
-        program_for(Signature(declarations, inputs.operands, execution_target, &arena), inputs);
+    const Signature signature(declarations, inputs.operands, execution_target, &arena);
+    const auto program = program_for(signature, inputs);
+    if (mode == Mode::Execute) last_executed_ = signature;
     if (mode == Mode::Execute) mark_written(inputs);
     if (mode == Mode::Boxed && PyList_SetSlice(arguments.inputs.ptr(), 0, PY_SSIZE_T_MAX, nullptr) != 0) {
       throw py::error_already_set();
@@ -138,12 +142,18 @@ class PythonExecutor {
     return executor_.find(Signature(declarations, inputs.operands, execution_target, &arena)) != nullptr;
   }
 
+  // Compiles and loads what a call on that GPU would, from the layouts alone.
+  void prepare(py::handle given, int ordinal) {
+    const Signature signature = signature_of_layouts(given, ExecutionTarget::of_device(ordinal));
+    const WithoutGil unlocked;
+    executor_.prepare(signature);
+  }
+
+  // For inputs of None, it takes those of the last `execute`.
   PlanReport plan(py::handle given, const std::optional<std::string>& target) const {
     const Device device = !target && plan_for_ ? *plan_for_ : device_for_target(target.value_or("sm_90"));
-    Arena arena;
-    const auto declarations = executor_.declarations();
-    const CallInputs inputs(given, declarations, true, Reading::LayoutsOnly, arena);
-    const std::vector<InputFacts> facts = Signature(declarations, inputs.operands, {}, &arena).facts();
+    const std::vector<InputFacts> facts =
+        given.is_none() && last_executed_ ? last_executed_->facts() : signature_of_layouts(given, {}).facts();
     const WithoutGil unlocked;
     return report_of(executor_.plan(facts, device));
   }
@@ -152,6 +162,13 @@ class PythonExecutor {
   PyObject* callees() const { return callees_.objects.ptr(); }
 
  private:
+  Signature signature_of_layouts(py::handle given, ExecutionTarget target) const {
+    Arena arena;
+    const auto declarations = executor_.declarations();
+    const CallInputs inputs(given, declarations, true, Reading::LayoutsOnly, arena);
+    return {declarations, inputs.operands, target, std::pmr::get_default_resource()};
+  }
+
   // Where no input is a tensor, this also chooses the library and the device.
   ExecutionTarget execution_target_for(Mode mode, CallInputs& inputs, py::handle device) {
     if (inputs.first_tensor < 0) {
@@ -172,7 +189,7 @@ class PythonExecutor {
   std::shared_ptr<const Program> program_for(const Signature& signature, const CallInputs& inputs) {
     if (auto program = executor_.find(signature)) return program;
     void* const stream = inputs.device == kHostDevice ? nullptr : inputs.library->stream(inputs.device);
-    return prepare_with_progress(executor_, signature, stream, *inputs.library);
+    return prepare_with_progress(executor_, signature, stream, *inputs.library, watch_);
   }
 
   void mark_written(const CallInputs& inputs) const {
@@ -214,6 +231,8 @@ class PythonExecutor {
   Executor executor_;
   Callees callees_;
   Donation donation_;
+  py::object watch_;
+  std::optional<Signature> last_executed_;
   py::object checked_name_;  // the last `device` argument, which agreed with this device
   int checked_device_ = kHostDevice;
 };
@@ -261,7 +280,7 @@ std::unique_ptr<PythonExecutor> make_executor(const std::shared_ptr<Fusion>& fus
                                               const std::optional<std::string>& target,
                                               std::vector<std::string> tile_filter, int skip_schedules,
                                               const py::iterable& callees, std::vector<int> donated,
-                                              int64_t min_donated_bytes) {
+                                              int64_t min_donated_bytes, py::object watch) {
   if (skip_schedules < 0)
     fail(ErrorKind::Value, "skip_schedules must not be negative, but is ", skip_schedules);
   ExecutorOptions options{.dynamic = dynamic,
@@ -272,7 +291,7 @@ std::unique_ptr<PythonExecutor> make_executor(const std::shared_ptr<Fusion>& fus
                                        .order = batch_invariant ? Order::Fixed : Order::Free}};
   if (target) options.plan_for = device_for_target(*target);
   return std::make_unique<PythonExecutor>(fusion, std::move(options), py::tuple(callees),
-                                          Donation{std::move(donated), min_donated_bytes});
+                                          Donation{std::move(donated), min_donated_bytes}, std::move(watch));
 }
 
 }  // namespace
@@ -283,9 +302,10 @@ void bind_executor(py::module_& module) {
   type.def(py::init(&make_executor), "fusion"_a.none(false), py::kw_only(), "dynamic"_a = false,
            "autotune"_a = false, "deterministic"_a = false, "batch_invariant"_a = false,
            "target"_a = py::none(), "tile_filter"_a = py::tuple(), "skip_schedules"_a = 0,
-           "callees"_a = py::tuple(), "donated"_a = py::tuple(),
-           "min_donated_bytes"_a = Donation{}.min_bytes);
+           "callees"_a = py::tuple(), "donated"_a = py::tuple(), "min_donated_bytes"_a = Donation{}.min_bytes,
+           "watch"_a = py::none());
   type.def("plan", &PythonExecutor::plan, "inputs"_a, "target"_a = py::none());
+  type.def("prepare", &PythonExecutor::prepare, "inputs"_a, "ordinal"_a);
   type.def("is_prepared", &PythonExecutor::is_prepared, "inputs"_a, "device"_a = py::none());
   add_entry<Mode::Execute>(type, "execute", "Runs the fusion on a list of inputs, and returns its outputs.");
   add_entry<Mode::Boxed>(type, "execute_boxed", "As execute, but empties the list to free inputs early.");

@@ -28,8 +28,8 @@ py::list outline_nodes(const Graph& graph) {
   py::list nodes;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    nodes.append(
-        make(operation_name(node), name_of(node.dtype), node.shape, node.operands, node_text(graph, id)));
+    nodes.append(make(operation_name(node), name_of(node.dtype), node.shape, node.operands,
+                      node_text(graph, id), node.origin.primitive));
   }
   return nodes;
 }
@@ -167,7 +167,8 @@ void bind_plans(py::module_& module) {
       "time_kernels",
       [](const PlanReport& plan, int ordinal) { return time_kernels(plan.compiled.executable, ordinal); },
       "plan"_a, "ordinal"_a, Unlocked());
-  module.def("check_target", [](std::string_view target) { device_for_target(target); }, "target"_a);
+  module.def(
+      "check_target", [](std::string_view target) { device_for_target(target); }, "target"_a);
 }
 
 }  // namespace fusewright::python

@@ -31,11 +31,22 @@ void bind_toolchain(py::module_& module) {
   Py_AtExit(stop_other_threads_work);
   module.def("set_nvrtc_folders", &set_nvrtc_folders, "folders"_a);
   module.def("compile_cuda", &compile_for, "source"_a, "target"_a, Unlocked());
+  module.def("binary_mark", &binary_mark);
+  module.def(
+      "binaries_used_since",
+      [](uint64_t mark) {
+        py::dict used;
+        for (const auto& [key, bytes] : binaries_used_since(mark)) used[py::bytes(key)] = py::bytes(bytes);
+        return used;
+      },
+      "mark"_a);
+  module.def("provide_binary", &provide_binary, "binary"_a);
   module.def("nvrtc_info", [] {
     const NvrtcInfo info = nvrtc_info();
     return py::make_tuple(path_from(info.path), info.major, info.minor);
   });
-  module.def("driver_version", [] { return driver().version; }, Unlocked());
+  module.def(
+      "driver_version", [] { return driver().version; }, Unlocked());
   module.def("gpu_count", &cuda_device_count, Unlocked());
   module.def(
       "gpu_info",

@@ -174,6 +174,7 @@ struct Binaries {
   std::mutex mutex;
   SharedCache<std::string, Binary> ready;
   std::unordered_map<std::string, std::shared_future<std::shared_ptr<const Binary>>> pending;
+  std::unordered_map<std::string, std::shared_ptr<const Binary>> provided;
 };
 
 Binaries& binaries() {
@@ -194,6 +195,11 @@ std::shared_ptr<const Binary> compile_cuda(const std::string& source, int archit
   std::promise<std::shared_ptr<const Binary>> promise;
   std::unique_lock lock(all.mutex);
   if (auto binary = all.ready.find(key)) return binary;
+  if (const auto provided = all.provided.find(key); provided != all.provided.end()) {
+    ++stats().disk_hits;
+    all.ready.insert(key, provided->second);
+    return provided->second;
+  }
   const auto [entry, must_compile] = all.pending.try_emplace(key, promise.get_future());
   const auto result = entry->second;
   lock.unlock();
@@ -216,6 +222,25 @@ bool has_compiled_cuda(const std::string& source, int architecture) {
   const std::string key = memory_key(source, architecture);
   const std::scoped_lock lock(binaries().mutex);
   return binaries().ready.contains(key) || binaries().pending.contains(key);
+}
+
+uint64_t binary_mark() {
+  const std::scoped_lock lock(binaries().mutex);
+  return binaries().ready.clock();
+}
+
+std::vector<PackedBinary> binaries_used_since(uint64_t mark) {
+  const std::scoped_lock lock(binaries().mutex);
+  std::vector<PackedBinary> used;
+  for (const auto& [key, binary] : binaries().ready.used_since(mark)) used.emplace_back(key, packed(*binary));
+  return used;
+}
+
+void provide_binary(PackedBinary binary) {
+  std::optional<Binary> read = unpacked(binary.second);
+  if (!read) fail(ErrorKind::Value, "a compiled kernel is cut short");
+  const std::scoped_lock lock(binaries().mutex);
+  binaries().provided.try_emplace(std::move(binary.first), std::make_shared<const Binary>(*std::move(read)));
 }
 
 void forget_unused_binaries() {

@@ -2,8 +2,10 @@
 // the locale, the signal handlers and the limit on the stack as they were.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace fusewright {
@@ -39,6 +41,14 @@ std::string advice_on_nvrtc_for_driver(int driver_version);
 std::shared_ptr<const Binary> compile_cuda(const std::string& source, int architecture);
 // Whether this process has that result, or is making it.
 bool has_compiled_cuda(const std::string& source, int architecture);
+
+// A result of compile_cuda as two strings of bytes, for another process that may have no NVRTC.
+using PackedBinary = std::pair<std::string, std::string>;
+// A mark, and the results that compile_cuda has given since such a mark.
+uint64_t binary_mark();
+std::vector<PackedBinary> binaries_used_since(uint64_t mark);
+// From now on, compile_cuda gives this result for its source without opening NVRTC.
+void provide_binary(PackedBinary binary);
 
 inline constexpr size_t kUnusedBinariesKept = 256;
 // Frees the oldest results beyond that many that nobody holds. It is called before a plan is made, since a

@@ -26,6 +26,18 @@ class SharedCache {
 
   void insert(const Key& key, Pointer value) { entries_[key] = {std::move(value), ++clock_}; }
 
+  // Counts the finds and inserts so far.
+  uint64_t clock() const { return clock_; }
+
+  // The entries that were found or inserted after the clock read `start`.
+  std::vector<std::pair<Key, Pointer>> used_since(uint64_t start) const {
+    std::vector<std::pair<Key, Pointer>> used;
+    for (const auto& [key, entry] : entries_) {
+      if (entry.last_use > start) used.emplace_back(key, entry.value);
+    }
+    return used;
+  }
+
   // If more than `limit` values are unused, removes and returns all but the latest `limit / 2` of them.
   std::vector<Pointer> trim(size_t limit) {
     if (entries_.size() <= limit) return {};

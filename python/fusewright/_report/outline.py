@@ -16,6 +16,7 @@ class Node(NamedTuple):
     shape: list[int]
     operands: list[int]
     text: str
+    primitive: int = -1  # the position in the fusion of what it was first made for
 
 
 class Output(NamedTuple):
