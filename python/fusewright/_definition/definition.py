@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 from .. import _core
@@ -29,6 +29,8 @@ class FusionDefinition:
     With `autotune`, the first call on a GPU with each layout times the few best tiles of each kernel.
     With `batch_invariant`, a row's result has the same bits whatever other rows come with it.
     """
+
+    _validates_leniently = False
 
     def __init__(self, *, autotune: bool = False, batch_invariant: bool = False) -> None:
         self._options: dict[str, Any] = {"autotune": autotune, "batch_invariant": batch_invariant}
@@ -213,7 +215,8 @@ class FusionDefinition:
 
         executor, inputs = self._prepare_call(inputs, options.get("device"))
         r = self._recording
-        return validate(r.fusion, executor, inputs, reference_outputs, options, r.callees)
+        is_lenient = reference_outputs is not None or self._validates_leniently
+        return validate(r.fusion, executor, inputs, reference_outputs, options, r.callees, is_lenient)
 
     def plan(self, inputs: Sequence[Any], target: str | None = None) -> _core.Plan:
         """Gives the kernels that these inputs would run on `target`, such as "sm_90". It needs no GPU."""
@@ -246,16 +249,20 @@ class FusionDefinition:
     def _executor_table(self) -> dict[tuple[bool, bool], _core.Executor]:
         return {}
 
+    def _direct_call(self) -> Callable[..., list[Any]] | None:
+        """Gives the executor's own `execute`, unless each call has work to do in Python."""
+        has_work = self._recording.fusion.scatters or not self._recording.boundary.is_plain
+        return None if has_work else self._complete().execute
+
     def _complete(self, *, captured: bool = False) -> _core.Executor:
         recording, fusion = self._recording, self._recording.fusion
         if self._executors is None:
             if fusion.output_count == 0 and not fusion.written_inputs:
                 raise NotImplementedError("the fusion has no output; add one with add_output")
             self._executors, recording.is_open = self._executor_table(), False
-            # Later calls go straight to C++, unless `execute` is a subclass's or has work of its own.
-            has_work = fusion.scatters or not recording.boundary.is_plain
-            if type(self).execute is FusionDefinition.execute and not has_work:
-                vars(self).setdefault("execute", self._complete().execute)
+            # Later calls go straight to C++, unless `execute` is a subclass's.
+            if type(self).execute is FusionDefinition.execute and (direct := self._direct_call()):
+                vars(self).setdefault("execute", direct)
         deterministic = fusion.scatters and _wants_determinism()
         if (deterministic, captured) not in self._executors:
             if captured:  # a CUDA graph would keep a seed that came by value

@@ -47,10 +47,15 @@ class Recording:
         self.fusion = _core.Fusion()
         self.is_open = True
         self.lines: list[str] = []
-        self.input_count = 0
+        self.inputs: list[str] = []  # their names
         self.callees: list[Callable[..., Sequence[Any]]] = []
         self.boundary = Boundary(self.fusion)
         self._handle_count = 0
+
+    @property
+    def input_count(self) -> int:
+        """The number of inputs that the user has defined."""
+        return len(self.inputs)
 
     def function(self, name: str) -> str:
         """Gives the source of a function that records an equal fusion."""
@@ -72,6 +77,10 @@ class Recording:
     def as_flag(self, given: object) -> object:
         """Lets a dialect take more than bools for a flag."""
         return given
+
+    def as_size(self, scalar: _core.Value) -> _core.Value:
+        """Lets a dialect take more than integers for a size."""
+        return scalar
 
     def apply(self, name: str, *operands: object) -> Value:
         """Records an elementwise operation."""
@@ -164,7 +173,7 @@ class Call:
         """Takes an int or a scalar."""
         self.keep(name, given)
         if isinstance(given, Scalar):
-            return self._own(name, given)
+            return self._recording.as_size(self._own(name, given))
         return self._integer(name, given, "an int or a scalar of the fusion")
 
     def sizes(self, name: str, given: object) -> list[_core.Value | int]:
@@ -239,8 +248,9 @@ class Call:
 
     def input(self, value: _core.Value) -> Value:
         """Ends a call that adds an input."""
-        self._recording.input_count += 1
-        return self.result(value)
+        handle = self.result(value)
+        self._recording.inputs.append(handle._name)
+        return handle
 
     def value_input(self, dtype: _core.DType, *, is_tensor: bool) -> Value:
         """Ends a call that adds an input which kernels take by value."""

@@ -29,6 +29,11 @@ def is_whole(x: Value) -> bool:
     return _category(x) in ("bool", "integer")
 
 
+def is_narrow(x: Value) -> bool:
+    """Tells whether a value is a float of under 32 bits."""
+    return x.dtype().name.startswith(_NARROW_FLOATS)
+
+
 def _check_category(call: Call, name: str, given: object, model: object) -> None:
     is_checked = isinstance(given, Scalar) or (is_strict and isinstance(given, numbers.Number))
     if is_checked and _category(model) not in (None, _category(given)):
@@ -55,7 +60,7 @@ def _slice(call: Call, strides: object = None, **_others: object) -> None:
 
 
 def _var_mean(call: Call, arg: object, **_others: object) -> None:
-    if is_strict and isinstance(arg, Tensor) and arg.dtype().name.startswith(_NARROW_FLOATS):
+    if is_strict and isinstance(arg, Tensor) and is_narrow(arg):
         call.reject("arg", "cast to Float first", arg)
 
 

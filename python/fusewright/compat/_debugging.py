@@ -1,5 +1,7 @@
 """What the debugging methods keep of a call, and the scripts that repeat one."""
 
+import contextlib
+import importlib
 import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -21,8 +23,8 @@ class _Layout(NamedTuple):
     def span(self) -> int:
         return self.offset + len(element_range(self.sizes, self.strides))
 
-    def on_meta(self) -> Any:
-        memory = sys.modules["torch"].empty(self.span(), dtype=self.dtype, device="meta")
+    def empty(self) -> Any:
+        memory = sys.modules["torch"].empty(self.span(), dtype=self.dtype, device=self.device)
         return memory.as_strided(self.sizes, self.strides, self.offset)
 
     def source(self) -> str:
@@ -41,17 +43,19 @@ def layouts(inputs: Sequence[Any]) -> list[Any]:
     ]
 
 
-def stand_ins(described: Sequence[Any]) -> list[Any]:
-    """Gives inputs that plan as those described did."""
-    return [x.on_meta() if isinstance(x, _Layout) else x for x in described]
+def fakes(described: Sequence[Any]) -> list[Any]:
+    """Gives the inputs that were described, with PyTorch's fake tensors for the real ones."""
+    if not any(isinstance(x, _Layout) for x in described):
+        return list(described)
+    with importlib.import_module("torch._subclasses").FakeTensorMode():
+        return [x.empty() if isinstance(x, _Layout) else x for x in described]
 
 
-def target(inputs: Sequence[Any]) -> str | None:
-    """Gives the architecture of the GPU that the inputs, or those described, are on."""
-    for x in inputs:
-        device = getattr(x, "device", None)
-        if getattr(device, "type", None) == "cuda" and _core.gpu_count():
-            return f"sm_{_core.gpu_info(getattr(device, 'index', 0))[1]}"
+def target() -> str | None:
+    """Gives the architecture of the first GPU, if there is one that Fusewright has a description of."""
+    with contextlib.suppress(RuntimeError, ValueError):
+        _core.check_target(name := f"sm_{_core.gpu_info(0)[1]}")
+        return name
     return None
 
 
@@ -63,4 +67,4 @@ def call_source(described: Sequence[Any]) -> str:
                 f"a script's inputs must be PyTorch tensors or numbers, but one is a {type(x).__name__}"
             )
     lines = "".join(f"    {x.source() if isinstance(x, _Layout) else source_of(x)},\n" for x in described)
-    return f"\ninputs = [\n{lines}]\noutputs = fd.execute(inputs)\n"
+    return f"\ninputs = [\n{lines}]\nfd.execute(inputs)\n"

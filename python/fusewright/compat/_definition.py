@@ -7,7 +7,8 @@ import functools
 import importlib
 import numbers
 import sys
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 from .. import _core
@@ -15,23 +16,44 @@ from .._datatype import DataType, dtype_name
 from .._definition import definition as _definition
 from .._definition.handles import Value
 from . import _checks, _debugging, _profiling
-from ._caches import FusionCache
-from ._errors import FusionValueError, OutOfScope, raises_runtime_errors, refuse
+from ._caches import Fusion, FusionCache, FusionExecutorCache
+from ._errors import (
+    FusionTypeError,
+    FusionValueError,
+    OutOfScope,
+    raise_as_runtime_error,
+    raises_runtime_errors,
+    refuse,
+)
 from ._spellings import Operations, Recording, Scalar, Vector, check_in_scope, respelled
 
 _Base = _definition.FusionDefinition
 _DATATYPES = {datatype.value: datatype for datatype in DataType}
+_OPTIONS = {
+    "save_repro_inputs",
+    "_enable_options",
+    "_disable_options",
+    "override_user_schedule",
+    "print_repro",
+    "profile",
+    "capture_debug_output",
+}
 _SCHEDULING_HOOKS = ("schedule", "multidevice_schedule")
 
 
 class FusionDefinition(_Base):
     """A definition in any of nvFuser's dialects, made in a `with` block or by a subclass's `definition`."""
 
+    _recording: Recording
     _module_name = "nvfuser_direct"
+    _validates_leniently = True
 
     def __init__(self, id: int | None = None, max_length: int = 1024) -> None:
         super().__init__()
-        self._last_inputs: list[Any] | None = None
+        # From the first call on, the quickest function that runs the fusion.
+        self._execute: Callable[..., list[Any]] | None = None
+        self._last_executor: _core.Executor | None = None
+        self._has_cache = False
         self._saved_inputs: list[Any] | None = None
         self._debug_output: str | None = None
         self._profile: _profiling.Profile | None = None
@@ -96,14 +118,23 @@ class FusionDefinition(_Base):
     def add_output(self, output: Value, *args: Any, **kwargs: Any) -> None:
         """Makes a tensor the next result, with a `stride_order`, or writes it over an `alias_input`."""
         _checks.check_output(self._call("add_output"), output, self._recording.lines)
+        count = self._recording.fusion.output_count
         super().add_output(output, *args, **kwargs)
+        self._recording.outputs += [output] * (self._recording.fusion.output_count - count)
 
-    def execute(self, inputs: Sequence[Any], **options: Any) -> list[Any]:
+    def execute(self, inputs: Iterable[Any], *, device: object = None, **options: Any) -> list[Any]:
         """Runs the fusion, and gives a list of outputs."""
-        return self._run(super().execute, inputs, options)
+        is_usual = self._execute and type(inputs) in (list, tuple)
+        if not is_usual or (options and (not options.keys() <= _OPTIONS or any(options.values()))):
+            return self._run(super().execute, inputs, options | {"device": device})
+        try:
+            return self._execute(inputs, device=device)  # type: ignore[misc]
+        except (TypeError, ValueError, IndexError) as error:
+            _refuse_distributed(inputs)
+            raise_as_runtime_error(error)
 
     def validate(
-        self, inputs: Sequence[Any], reference_outputs: Sequence[Any] | None = None, **options: Any
+        self, inputs: Iterable[Any], reference_outputs: Sequence[Any] | None = None, **options: Any
     ) -> list[Any]:
         """Runs the fusion, and raises AssertionError if an output is wrong."""
         validate = functools.partial(super().validate, reference_outputs=reference_outputs)
@@ -130,7 +161,7 @@ class FusionDefinition(_Base):
 
     def cuda_code_for(self, inputs: Sequence[Any], intrinsic_code: bool = False, **_options: object) -> str:
         """Gives the source of the kernels for these inputs."""
-        return _code(self._plan_like(inputs))
+        return _code(self.plan(inputs, _debugging.target()))
 
     def last_cuda_code(self, intrinsic_code: bool = False, **_options: object) -> str:
         """Gives the source of the kernels for the last call's inputs."""
@@ -138,7 +169,7 @@ class FusionDefinition(_Base):
 
     def scheduled_fusion_ir_for(self, inputs: Sequence[Any], *_flags: bool, **_options: object) -> str:
         """Gives the plan for these inputs."""
-        return str(self._plan_like(inputs))
+        return str(self.plan(inputs, _debugging.target()))
 
     def last_scheduled_fusion_ir(self, *_flags: bool, **_options: object) -> str:
         """Gives the plan for the last call's inputs."""
@@ -155,16 +186,34 @@ class FusionDefinition(_Base):
         return self._debug_output
 
     @property
-    def fusion(self) -> _Fusion:
-        """The recorded operations, for printing."""
-        return _Fusion(self)
+    def fake_inputs(self) -> list[Any]:
+        """The inputs of the last call with `save_repro_inputs`, as fake tensors."""
+        if self._saved_inputs is None:
+            raise AttributeError("fake_inputs needs an earlier execute with save_repro_inputs=True")
+        return _debugging.fakes(self._saved_inputs)
 
     @property
-    def fec(self) -> _ExecutorCache:
-        """The kernels and plans. It exists from the first call on."""
-        if self._last_inputs is None:
+    def fusion(self) -> Fusion:
+        """The recorded operations."""
+        return Fusion(self)
+
+    # nvFuser's callers delete this once a cache owns the fusion.
+    _fusion = fusion.deleter(lambda self: None)  # type: ignore[attr-defined]
+
+    @property
+    def fec(self) -> FusionExecutorCache:
+        """The kernels and plans. It exists from the first call on, or once it is set."""
+        if not self._has_cache:
             raise AttributeError("fec exists only after the first execute")
-        return _ExecutorCache(self)
+        return FusionExecutorCache(self.fusion)
+
+    @fec.setter
+    def fec(self, cache: FusionExecutorCache) -> None:
+        if not isinstance(cache, FusionExecutorCache):
+            raise FusionTypeError(f"fec must be a FusionExecutorCache, but is {cache!r}")
+        if cache.fusion() != self.fusion:
+            raise FusionValueError("fec must be the cache of an equal fusion")
+        self._has_cache = True
 
     @property
     def sched(self) -> NoReturn:
@@ -178,24 +227,28 @@ class FusionDefinition(_Base):
     manual_validate = OutOfScope("manual_validate")
 
     @raises_runtime_errors
-    def _run(
-        self, run: Callable[..., list[Any]], inputs: Sequence[Any], options: dict[str, Any]
-    ) -> list[Any]:
-        if not isinstance(inputs, list | tuple):
+    def _run(self, run: Callable[..., list[Any]], inputs: Any, options: dict[str, Any]) -> list[Any]:
+        if hasattr(inputs, "shape") or isinstance(inputs, str) or not isinstance(inputs, Iterable):
             return run(inputs, **options)  # which has the error for that
+        inputs = list(inputs)
         _refuse_distributed(inputs)
-        described = _debugging.layouts(inputs)
         # These come first, since it is a call that fails that needs repeating.
         if options.get("save_repro_inputs"):
-            self._saved_inputs = described
+            self._saved_inputs = _debugging.layouts(inputs)
         if options.get("print_repro"):
             print(self.repro_script_for(inputs))
         if "torch" not in sys.modules and not any(getattr(x, "ndim", 0) for x in inputs):
             _import_torch_for_gpu()
         with _profiling.PythonProfiler() if options.get("profile") else contextlib.nullcontext() as profiler:
             outputs = run(inputs, **options)
-        self._last_inputs, self._profile = described, profiler.profile if profiler else self._profile
+        self._has_cache, self._profile = True, profiler.profile if profiler else self._profile
         self._debug_output = str(self._last_plan()) if options.get("capture_debug_output") else None
+        # A call that follows one with debugging output must come here, to clear that.
+        self._execute = (
+            None
+            if self._debug_output
+            else self._direct_call() or functools.partial(_Base.execute, weakref.proxy(self))
+        )
         return outputs
 
     def _tensor_of_shape(
@@ -224,16 +277,15 @@ class FusionDefinition(_Base):
         self._define()
         return "import torch\n" + self._recording.script(self._module_name, self._function_name())
 
-    def _plan_like(self, described: Sequence[Any]) -> _core.Plan:
-        inputs = _debugging.stand_ins(described)
-        with contextlib.suppress(ValueError):  # a GPU that has no description falls back on the default
-            return self.plan(inputs, _debugging.target(described))
-        return self.plan(inputs)
-
     def _last_plan(self) -> _core.Plan:
-        if self._last_inputs is None:
+        if self._last_executor is None:
             raise RuntimeError("the fusion has not been executed, so it has no last call")
-        return self._plan_like(self._last_inputs)
+        return self._last_executor.plan(None, _debugging.target())
+
+    def _prepare_call(self, given: Sequence[Any], device: object) -> tuple[_core.Executor, Sequence[Any]]:
+        executor, inputs = super()._prepare_call(given, device)
+        self._last_executor = executor
+        return executor, inputs
 
     def _define(self) -> None:
         if self._recording.lines:
@@ -264,26 +316,6 @@ class NumberedFusionDefinition(FusionDefinition):
 
     def _function_name(self) -> str:
         return f"nvfuser_fusion_id{self.id()}"
-
-
-class _Fusion:
-    def __init__(self, fd: FusionDefinition) -> None:
-        self.print_math = fd.fusion_ir
-
-    def __str__(self) -> str:
-        return self.print_math()
-
-
-class _ExecutorCache:
-    def __init__(self, fd: FusionDefinition) -> None:
-        self.get_cuda_kernel = fd.cuda_code_for
-        self.get_scheduled_ir = fd.scheduled_fusion_ir_for
-        self._fd = fd
-
-    @raises_runtime_errors
-    def is_compiled(self, inputs: Sequence[Any], device: object = None) -> bool:
-        """Tells whether a call on these inputs would find its plan and kernels ready."""
-        return self._fd._complete().is_prepared(self._fd._fusion_inputs(inputs), device)
 
 
 def _code(plan: _core.Plan) -> str:

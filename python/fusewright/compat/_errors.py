@@ -8,6 +8,9 @@ from typing import Any, NoReturn, TypeVar, cast
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 # Of several devices, or of scheduling by hand.
 _OUT_OF_SCOPE_NAME = re.compile("(?i)^(?!_).*(mesh|multidevice|dtensor|shard|parallel|communicat|schedul)")
+_SCHEDULING_NAMES = (
+    "MemoryType LoadStoreOpType CacheOp IdMappingMode SwizzleType IterDomain KernelExecutor".split()
+)
 
 
 class FusionTypeError(TypeError, RuntimeError):
@@ -25,6 +28,13 @@ class FusionIndexError(IndexError, RuntimeError):
 _RUNTIME_ERRORS = {TypeError: FusionTypeError, ValueError: FusionValueError, IndexError: FusionIndexError}
 
 
+def raise_as_runtime_error(error: Exception) -> NoReturn:
+    """Raises a TypeError, a ValueError or an IndexError as one that is a RuntimeError as well."""
+    if type(error) not in _RUNTIME_ERRORS:
+        raise error
+    raise _RUNTIME_ERRORS[type(error)](*error.args).with_traceback(error.__traceback__) from None
+
+
 def raises_runtime_errors(function: _Function) -> _Function:
     """Makes each of the function's TypeErrors, ValueErrors and IndexErrors a RuntimeError as well."""
 
@@ -33,9 +43,7 @@ def raises_runtime_errors(function: _Function) -> _Function:
         try:
             return function(*args, **kwargs)
         except (TypeError, ValueError, IndexError) as error:
-            if type(error) not in _RUNTIME_ERRORS:
-                raise
-            raise _RUNTIME_ERRORS[type(error)](*error.args).with_traceback(error.__traceback__) from None
+            raise_as_runtime_error(error)
 
     return cast(_Function, translated)
 
@@ -66,6 +74,10 @@ class OutOfScope:
 
 def unknown_name(owner: str, name: str) -> OutOfScope:
     """Answers for an attribute that is not defined."""
-    if _OUT_OF_SCOPE_NAME.match(name) or (_OUT_OF_SCOPE_NAME.match(owner) and not name.startswith("_")):
+    if (
+        name in _SCHEDULING_NAMES
+        or _OUT_OF_SCOPE_NAME.match(name)
+        or (_OUT_OF_SCOPE_NAME.match(owner) and not name.startswith("_"))
+    ):
         return OutOfScope(f"{owner}.{name}")
     raise AttributeError(f"{owner} has no attribute {name!r}")

@@ -19,6 +19,11 @@ class KernelTime:
     name: str
     microseconds: float
 
+    @property
+    def time_ms(self) -> float:
+        """The same time."""
+        return self.microseconds / 1e3
+
 
 @dataclasses.dataclass
 class Profile:
@@ -30,11 +35,31 @@ class Profile:
     # None without a GPU, under another profiler, and while a CUDA graph is captured.
     kernels: list[KernelTime] | None = None
 
+    @property
+    def segments(self) -> int:
+        """The generated kernels that ran."""
+        return self.launches
+
+    @property
+    def kernel_profiles(self) -> list[KernelTime]:
+        """The kernels that were timed."""
+        return self.kernels or []
+
+    @property
+    def kernel_time_ms(self) -> float:
+        """The sum of their times."""
+        return sum(kernel.time_ms for kernel in self.kernel_profiles)
+
+    @property
+    def host_time_ms(self) -> float:
+        """The time on the host."""
+        return self.host_microseconds / 1e3
+
 
 class PythonProfiler:
     """Fills `profile` with what happens in its `with` block."""
 
-    def __init__(self) -> None:
+    def __init__(self, auto_scheduled: bool = False) -> None:
         self.profile = Profile()
         self._running = contextlib.ExitStack()
 
@@ -49,6 +74,31 @@ class PythonProfiler:
         self.profile.launches = stats()["launches"] - self._before["launches"]
         self.profile.compiled = stats()["compiled"] - self._before["compiled"]
         self._running.close()
+
+
+class FusionProfileTimer:
+    """A clock for pytest-benchmark that advances only by the time of a definition's profiled kernels."""
+
+    def __init__(self) -> None:
+        self.fd: Any = None
+        self.current_time = 0.0
+        self._counted: Profile | None = None
+
+    def set_fd(self, fd: Any) -> None:
+        """Chooses the definition, whose calls must have `profile=True`."""
+        self.fd = fd
+
+    def __call__(self) -> float:
+        """Gives the clock's seconds."""
+        profile = getattr(self.fd, "_profile", None)
+        if profile is not None and profile is not self._counted:
+            self.current_time += profile.kernel_time_ms / 1e3
+            self._counted = profile
+        return self.current_time
+
+    def cleanup(self) -> None:
+        """Forgets the definition."""
+        self.fd = None
 
 
 @contextlib.contextmanager

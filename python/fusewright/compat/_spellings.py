@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from .. import _core
 from .._datatype import DataType
 from .._definition import handles, ops as operations, recording
 from .._definition.handles import Operand, Size, Value
@@ -26,7 +27,7 @@ _KEYWORDS = {
     "define_scalar": {"val": "value"},
     "define_constant": {"val": "value"},
 }
-_OUT_OF_SCOPE = """grouped_mm scaled_mm cutlass_nvfp4_grouped_mm preprocess_grouped_matmul_input_sf
+_OUT_OF_SCOPE = """scaled_mm cutlass_nvfp4_grouped_mm preprocess_grouped_matmul_input_sf
     nv_block_quantize nv_grouped_block_quantize _matmul_nn _matmul_nt _matmul_tn _matmul_tt""".split()
 # The definition API refuses these on bools, as PyTorch does. Here they are done on integers, as in C.
 _INTEGER_ARITHMETIC = ("neg", "sub", "sub_alpha", "div", "mod", "fmod", "remainder", "pow", "frac", "lerp")
@@ -60,7 +61,7 @@ def respelled(method: Callable[..., Any]) -> Callable[..., Any]:
             raise TypeError(f"{name}: {error}") from None
         arguments = dict(bound)
         if name in _REDUCTIONS:
-            _respell_reduction(name, arguments)
+            _respell_reduction(self, name, arguments)
         if name in _checks.OPERATIONS:
             _checks.OPERATIONS[name](Call(self._recording, name), **arguments)
         return method(self, **arguments)
@@ -68,7 +69,7 @@ def respelled(method: Callable[..., Any]) -> Callable[..., Any]:
     return translated
 
 
-def _respell_reduction(name: str, arguments: dict[str, Any]) -> None:
+def _respell_reduction(ops: Operations, name: str, arguments: dict[str, Any]) -> None:
     dims = arguments.get("dims", DataType.Null)
     if dims is None:
         raise TypeError(f"{name}: dims must be an int or a list, or be left out, but is None")
@@ -77,6 +78,10 @@ def _respell_reduction(name: str, arguments: dict[str, Any]) -> None:
             raise RuntimeError(f"{name}: dims must name an axis, but is empty")
         if getattr(arguments["arg"], "ndim", None) == 0:
             arguments["dims"] = [0]
+    if name in ("max", "min"):
+        dtype = arguments.pop("dims" if isinstance(arguments.get("dims"), DataType) else "dtype", None)
+        if dtype not in (None, DataType.Null):
+            arguments["arg"] = ops.cast(arguments["arg"], dtype)
     if isinstance(arguments.get("correction"), bool):
         arguments["correction"] = int(arguments["correction"])
 
@@ -111,6 +116,18 @@ class _Methods(Value):
     def index(self) -> int:
         """The number in the value's name."""
         return int(self._name[1:])
+
+    def is_tensor(self) -> bool:
+        """Tells a tensor from a scalar."""
+        return isinstance(self, Tensor)
+
+    def is_scalar(self) -> bool:
+        """Tells a scalar from a tensor."""
+        return not self.is_tensor()
+
+    def is_symbolic(self) -> bool:
+        """Tells a value that is known only when the fusion runs."""
+        return self.is_tensor() or self._value.constant is None
 
     def __bool__(self) -> bool:  # type: ignore[override]
         return True  # so that `if bias:` asks whether there is one
@@ -149,6 +166,19 @@ class Recording(recording.Recording):
         super().__init__()
         # By the name of each result of `pad`, its arguments.
         self.pads: dict[str, tuple[Value, Sequence[Size], Operand | None]] = {}
+        self.handles: dict[str, Value] = {}
+        self.outputs: list[Value] = []
+
+    def handle(self, value: _core.Value) -> Value:
+        """Also keeps the handle."""
+        made = super().handle(value)
+        return self.handles.setdefault(made._name, made)
+
+    def as_size(self, scalar: _core.Value) -> _core.Value:
+        """Takes a float too, as Thunder's divisions give."""
+        if not scalar.dtype.is_floating:
+            return scalar
+        return self.fusion.cast(self.fusion.map("round", [scalar]), _core.DType.int64)
 
     def as_flag(self, given: object) -> object:
         """Takes 0 and 1 too."""
@@ -162,6 +192,12 @@ class Recording(recording.Recording):
             return self._apply_as(DataType.Int, name, operands, DataType.Bool)
         if name == "silu" and isinstance(operands[0], Value) and _checks.is_whole(operands[0]):
             return self._apply_as(DataType.Float, name, operands, operands[0].dtype())
+        if name == "where" and any(isinstance(x, Tensor) and _checks.is_whole(x) for x in operands[1:]):
+            # Thunder masks labels with a zero of the logits' type, and 16 bits would not hold them.
+            widen = functools.partial(operations.Operations(self).cast, dtype=DataType.Float)
+            operands = tuple(
+                widen(x) if isinstance(x, Scalar) and _checks.is_narrow(x) else x for x in operands
+            )
         return super().apply(name, *operands)
 
     def _apply_as(self, wide: DataType, name: str, operands: Sequence[Operand], result: DataType) -> Value:
@@ -198,6 +234,31 @@ class Operations(operations.Operations):
             args = args[1:]
         return super().squeeze(arg, *args, **kwargs)
 
+    def take_along_axis(self, arg: Value, index: Value, dim: int) -> Value:
+        """Also takes an index that promotion has made floating."""
+        is_floating = isinstance(index, Tensor) and index._value.dtype.is_floating
+        return super().take_along_axis(arg, self.cast(index, DataType.Int) if is_floating else index, dim)
+
+    def uniform(self, *args: Any, **kwargs: Any) -> Value:
+        """Takes the seed and the offset by position too, ahead of the dtype."""
+        return super().uniform(*args[:3], **_named_draw(args[3:]), **kwargs)
+
+    def normal(self, *args: Any, **kwargs: Any) -> Value:
+        """Likewise."""
+        return super().normal(*args[:3], **_named_draw(args[3:]), **kwargs)
+
+    def sdpfa_fwd(self, *args: Any, **kwargs: Any) -> tuple[Value, Value, Value, Value]:
+        """Takes a bias and a mask by position too, ahead of dropout_p."""
+        if (
+            len(args) > 6
+            or any(isinstance(x, Tensor) for x in args[3:5])
+            or (len(args) > 3 and "dropout_p" in kwargs)
+        ):
+            return super().sdpfa_fwd(
+                *args[:3], *args[5:], **dict(zip(("bias", "mask"), args[3:5], strict=False)), **kwargs
+            )
+        return super().sdpfa_fwd(*args, **kwargs)
+
     def pad(self, arg: Value, pad_widths: Sequence[Size], value: Operand | None = None) -> Value:
         """Pads with `value`, or 0. Widths come as (before, after), last axis first; negative ones crop."""
         padded = super().pad(arg, pad_widths, value)
@@ -232,6 +293,13 @@ class Operations(operations.Operations):
                 )
                 start = f.map("add", [start, f.size(piece._value, dim)])
         return joined
+
+
+def _named_draw(rest: Sequence[Any]) -> dict[str, Any]:
+    names = ("dtype",) if len(rest) == 1 else ("rng_seed", "rng_offset", "dtype")
+    if len(rest) > len(names):
+        raise TypeError(f"a draw takes at most 6 positional arguments, but got {3 + len(rest)}")
+    return dict(zip(names, rest, strict=False))
 
 
 for _name in dir(Operations):

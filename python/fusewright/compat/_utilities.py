@@ -1,5 +1,9 @@
 """nvFuser's module-level functions."""
 
+import contextlib
+import functools
+import gc
+import importlib
 import operator
 import re
 from collections.abc import Callable, Sequence
@@ -14,6 +18,23 @@ _SCALAR_TYPES = {
     float: DataType.Double,
     complex: DataType.ComplexDouble,
 }
+# By nvFuser's name for a property of a GPU, PyTorch's.
+_PROPERTIES = {
+    "name": "name",
+    "compute_capability_major": "major",
+    "compute_capability_minor": "minor",
+    "gmem_bytes": "total_memory",
+    "sm_count": "multi_processor_count",
+    "max_threads_per_block": "max_threads_per_block",
+    "max_threads_per_sm": "max_threads_per_multi_processor",
+    "smem_bytes_per_block": "shared_memory_per_block",
+    "smem_bytes_per_sm": "shared_memory_per_multiprocessor",
+    "regs_per_sm": "regs_per_multiprocessor",
+    "l2_bytes": "L2_cache_size",
+    "clock_rate_khz": "clock_rate",
+    "mem_clock_khz": "memory_clock_rate",
+    "mem_bus_width_bits": "memory_bus_width",
+}
 
 
 def _release(text: object) -> list[int]:
@@ -24,7 +45,7 @@ def _by_release(compare: Callable[[Any, Any], Any]) -> Callable[[str, object], b
     return lambda self, other: bool(compare(_release(self), _release(other)))
 
 
-class _Version(str):
+class Version(str):
     """A string that orders by its numbers, so that 0.2.36 comes after 0.2.9."""
 
     __lt__ = _by_release(operator.lt)
@@ -35,7 +56,39 @@ class _Version(str):
 
 def version() -> str:
     """Gives the release of nvFuser whose API this follows."""
-    return _Version("0.2.36")
+    return Version("0.2.36")
+
+
+def get_device_properties() -> dict[str, Any] | None:
+    """Describes PyTorch's current GPU, if it has one."""
+    cuda = importlib.import_module("torch").cuda
+    if not cuda.is_available():
+        return None
+    found = cuda.get_device_properties(cuda.current_device())
+    properties = {f"gpu_{name}": getattr(found, field) for name, field in _PROPERTIES.items()}
+    return properties | {
+        "gpu_peak_bandwidth_gbps": 2 * found.memory_clock_rate * found.memory_bus_width / 8e6
+    }
+
+
+def clear_cuda_cache() -> None:
+    """Gives the memory that nothing uses back to the driver."""
+    gc.collect()
+    importlib.import_module("torch").cuda.empty_cache()
+
+
+def retry_on_oom_or_skip_test(test: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorates a test: out of a GPU's memory, it runs again with the cache emptied, or is skipped."""
+
+    @functools.wraps(test)
+    def retried(*args: Any, **kwargs: Any) -> Any:
+        for _ in range(2):
+            with contextlib.suppress(importlib.import_module("torch").OutOfMemoryError):
+                return test(*args, **kwargs)
+            clear_cuda_cache()
+        return importlib.import_module("pytest").skip("the GPU has too little memory")
+
+    return retried
 
 
 def torch_dtype_to_nvfuser_dtype(dtype: Any) -> DataType:

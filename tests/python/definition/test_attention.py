@@ -1,4 +1,4 @@
-"""`sdpfa_fwd` and `sdpfa_bwd`."""
+"""`sdpfa_fwd`, `sdpfa_bwd` and `grouped_mm`."""
 
 import pytest
 import torch
@@ -86,3 +86,38 @@ def test_bad_attention(evaluator):
     ]:
         with pytest.raises(ValueError, match=message):
             forward.execute(inputs)
+
+
+@pytest.mark.parametrize("given", [["bias"], ["mask"], ["bias", "mask"]])
+def test_a_bias_and_a_mask(quick_executor, given):
+    exact = [sample(2, 3, 7, 8).roll(k, -2).requires_grad_() for k in range(3)]
+    extras = {"bias": sample(3, 7, 7), "mask": torch.ones(7, 7, dtype=torch.bool).tril(1)}
+    addend = extras["bias"] * ("bias" in given)
+    addend = addend.masked_fill(~extras["mask"], -torch.inf) if "mask" in given else addend
+    expected = torch.nn.functional.scaled_dot_product_attention(*exact, addend)
+    inputs = [x.detach().to(quick_executor) for x in (*exact, *map(extras.get, given))]
+    with FusionDefinition() as fd:
+        q, k, v, *others = map(fd.from_pytorch, inputs)
+        named = dict(zip(given, others, strict=True))
+        output, rows, *state = fd.ops.sdpfa_fwd(q, k, v, **named)
+        for result in (output, *fd.ops.sdpfa_bwd(q, q, k, v, output, rows, None, None, *state, **named)):
+            fd.add_output(result)
+    wanted = (expected, *torch.autograd.grad(expected, exact, exact[0]))
+    for actual, reference in zip(rebuilt(fd).execute(inputs), wanted, strict=True):
+        close(actual, reference)
+
+
+@pytest.mark.parametrize("ranks", [(2, 3), (3, 2), (2, 2)])
+def test_grouped_products(quick_executor, ranks):
+    a, b = (sample(*[3, 16, 16][-rank:], dtype=torch.bfloat16) for rank in ranks)
+    parts = [slice(0, 8), slice(8, 8), slice(8, 16)]
+    if ranks == (2, 2):
+        expected = torch.stack([a[:, part] @ b[part] for part in parts])
+    elif a.ndim == 2:
+        expected = torch.cat([a[part] @ each for part, each in zip(parts, b, strict=True)])
+    else:
+        expected = torch.cat([each @ b[:, part] for part, each in zip(parts, a, strict=True)], 1)
+    inputs = [x.to(quick_executor) for x in (a, b, torch.tensor([8, 8, 16]))]
+    with FusionDefinition() as fd:
+        fd.add_output(fd.ops.grouped_mm(*map(fd.from_pytorch, inputs)))
+    close(*rebuilt(fd).execute(inputs), expected)

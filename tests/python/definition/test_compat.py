@@ -10,7 +10,7 @@ import torch
 
 from definition_cases import assert_same, datatype, sample
 from fusewright import DataType, _cli, compat
-from fusewright.compat import _checks
+from fusewright.compat import _checks, _profiling
 from fusewright.compat._modules import MODULES
 
 
@@ -151,7 +151,12 @@ def test_debugging(executor, nv):
     names = {}
     exec(fd.last_repro_script(), names)
     assert names["inputs"][0].stride() == a.stride()
-    assert torch.equal(names["outputs"][0], -names["inputs"][0])
+    assert torch.equal(*names["fd"].execute(names["inputs"]), -names["inputs"][0])
+    assert fd.last_repro_script().endswith("\nfd.execute(inputs)\n")  # Thunder cuts that line out by its text
+    assert [(x.shape, x.stride(), x.device) for x in fd.fake_inputs] == [(a.shape, a.stride(), a.device)]
+    fd.execute([sample(2, 2).to(executor)])
+    fd.execute([a])
+    assert fd.debug_output() is None and fd.last_scheduled_fusion_ir() == str(fd.plan([a]))
     alive = weakref.ref(a)
     del a
     assert alive() is None
@@ -168,10 +173,16 @@ def test_profiles_and_what_is_compiled(kernel_executor):
     assert_same(*fd.execute([a], profile=True), a.cpu())
     assert fd.fec.is_compiled([a.clone()]) and not fd.fec.is_compiled([a[:5]])
     assert "segment_set asks for a boundary" in fd.last_scheduled_fusion_ir()
-    with nv.PythonProfiler() as profiler:
+    with nv.PythonProfiler(auto_scheduled=True) as profiler:
         fd.execute([a])
         fd.execute([a], profile=True)
     assert (fd.profile().launches, profiler.profile.launches, profiler.profile.compiled) == (2, 4, 0)
+    assert profiler.profile.segments == 4 and profiler.profile.host_time_ms > 0
+    assert (
+        (profiler.profile.kernel_time_ms > 0)
+        == bool(profiler.profile.kernel_profiles)
+        == (kernel_executor == "cuda")
+    )
     assert profiler.profile.host_microseconds > 0 and fd.profile().kernels is None
     if kernel_executor == "cuda":
         assert [k.name.startswith("fw_") and k.microseconds > 0 for k in profiler.profile.kernels] == [
@@ -254,6 +265,105 @@ def test_caches(nv):
     assert cached(nv) is not kept
 
 
+def test_a_cache_compiles_a_definition_that_then_runs(evaluator, nv):
+    cache, a, caches = nv.LRUCache(max_fusions=3), sample(2, 3), []
+    for fd in (negation(nv), negation(nv)):
+        fd.fec = cache.cache_compile(fd.fusion)
+        caches.append(cache.cache_compile(fd.fusion))
+        del fd._fusion
+        assert_same(*fd.execute({"a": a}.values()), -a)
+        assert_same(*fd.fec.execute([a]), -a)
+    assert cache.num_fusions() == 1 and caches[0] is caches[1]
+    assert fd.fusion == fd.fusion == caches[0].fusion() != negation(nv, 1).fusion
+    with pytest.raises(RuntimeError, match="an equal fusion"):
+        negation(nv, 1).fec = caches[0]
+
+
+def test_handles_and_fusions_tell_what_they_are(nv):
+    with nv.FusionDefinition() as fd:
+        x, given, fixed = fd.define_tensor([-1]), fd.define_scalar(DataType.Double), fd.define_scalar(4.0)
+        fd.add_output(y := x * given)
+        fd.add_output(-y, alias_input=x)
+    assert [(v.is_tensor(), v.is_symbolic()) for v in (x, given, fixed)] == [
+        (True, True),
+        (False, True),
+        (False, False),
+    ]
+    assert list(map(id, fd.fusion.inputs() + fd.fusion.outputs())) == list(map(id, (x, given, y)))
+
+
+def test_a_later_call_raises_as_the_first(evaluator, nv):
+    fd = negation(nv)
+    fd.execute([sample(2, 3)])
+    with pytest.raises(RuntimeError, match="input 0"):
+        fd.execute([sample(2)])
+    with pytest.raises(RuntimeError, match="unexpected keyword"):
+        fd.execute([sample(2, 3)], unheard_of=False)
+
+
+def test_what_thunder_sends(quick_executor, nv):
+    scores, labels = sample(2, 1000, dtype=torch.bfloat16), torch.tensor([[999], [-7]])
+    q, rows = sample(1, 2, 6, 8), sample(49, 3)
+    with nv.FusionDefinition() as fd:
+        x, picks, heads, y = (
+            fd.define_tensor([-1] * t.ndim, dtype=datatype(t.dtype)) for t in (scores, labels, q, rows)
+        )
+        count = fd.define_scalar(DataType.Int)
+        kept = fd.ops.where(picks >= 0, picks, fd.define_scalar(0, dtype=DataType.BFloat16))
+        causal = torch.nn.functional.scaled_dot_product_attention(q, q, q, is_causal=True, scale=0.25)
+        cases = [
+            (fd.ops.take_along_axis(x, kept, dim=1), scores.gather(1, labels.clamp(0))),
+            (fd.ops.reshape(y, [fd.ops.mul(147, fd.ops.reciprocal(count)), count]), rows.view(3, 49)),
+            (fd.ops.sdpfa_fwd(heads, heads, heads, None, None, 0.0, True, 0.25)[0], causal),
+            (fd.ops.sdpfa_fwd(heads, heads, heads, 0.0, True, 0.25)[0], causal),
+            (fd.ops.max(y, [0], False, DataType.Double), rows.amax(0).double()),
+            (fd.ops.min(y, DataType.Double), rows.min().double()),
+        ]
+        for output, _ in cases:
+            fd.add_output(output)
+        fd.add_output(fd.ops.uniform(0.0, 1.0, [7], count, 3, DataType.Float))
+        fd.add_output(fd.ops.uniform(0.0, 1.0, [7], rng_seed=count, rng_offset=3))
+    *outputs, by_position, by_name = fd.execute(
+        [*(t.to(quick_executor) for t in (scores, labels, q, rows)), 49]
+    )
+    torch.testing.assert_close(outputs, [expected for _, expected in cases], check_device=False)
+    assert torch.equal(by_position, by_name)
+
+
+def test_names_of_other_modules(nv):
+    from nvfuser._C import DataType as OldDataType
+    from nvfuser_direct import LoadStoreOpType, MemoryType
+    from nvfuser_direct.benchmark_utils import FusionProfileTimer
+    from nvfuser_direct.nvfuser_direct_version import Version
+    from nvfuser_direct.pytorch_utils import DEVICE_PROPERTIES, retry_on_oom_or_skip_test
+
+    assert OldDataType is DataType and nv.version() > Version("0.2.9")
+    assert (
+        DEVICE_PROPERTIES["gpu_peak_bandwidth_gbps"] > 10
+        if torch.cuda.is_available()
+        else not DEVICE_PROPERTIES
+    )
+    for name in (LoadStoreOpType, MemoryType):
+        with pytest.raises(NotImplementedError, match="out of scope"):
+            name()
+    errors = [torch.OutOfMemoryError() for _ in range(3)]
+
+    @retry_on_oom_or_skip_test
+    def hungry():
+        if errors:
+            raise errors.pop()
+        return "ran"
+
+    with pytest.raises(pytest.skip.Exception):
+        hungry()
+    assert hungry() == "ran"
+    timer, fd = FusionProfileTimer(), negation(nv)
+    timer.set_fd(fd)
+    fd.execute([sample(2, 3)], profile=True)
+    fd.profile().kernels = [_profiling.KernelTime("fw_neg", 2e3)]
+    assert [timer(), timer()] == [2e-3, 2e-3]
+
+
 def test_an_id_follows_the_meaning_and_not_the_spelling(nv):
     def id_of(body, dtype=nv.DataType.Float, contiguity=False):
         with nv.FusionDefinition() as fd:
@@ -309,7 +419,8 @@ def test_module_functions(nv):
         (lambda fd, x: x & x, RuntimeError, "must be integers or bools"),
         (lambda fd, x: fd.define_tensor([-2]), RuntimeError, "each size must be"),
         (lambda fd, x: fd.add_output(x.size(0)), TypeError, "must be a tensor"),
-        (lambda fd, x: fd.ops.max(x, DataType.Float), RuntimeError, "dtype must not be given"),
+        (lambda fd, x: fd.ops.grouped_mm(x, x, x), RuntimeError, "two matrices"),
+        (lambda fd, x: setattr(fd, "fec", 1), TypeError, "must be a FusionExecutorCache"),
         (lambda fd, x: fd.ops.pad(x, [1, 1], fd.define_scalar(1)), RuntimeError, "category, floating"),
         (lambda fd, x: fd.ops.iota(3, x.size(0), None, DataType.Half), RuntimeError, "start must be of"),
         (lambda fd, x: fd.ops.cat([x, x], 0, True), RuntimeError, "results of pad"),

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from definition_cases import Cases, assert_same, rebuilt, sample
+from definition_cases import Cases, assert_same, datatype, rebuilt, sample
 from fusewright import DataType, FusionDefinition, _core
 
 
@@ -219,3 +219,25 @@ def test_empty_tensors_rank_0_and_narrow_types(evaluator):
         c.ops.index_put_accumulate(point + c.ops.full([2], 0, DataType.Float), i, point), sample().expand(2)
     )
     check(c)
+
+
+# For each: the definition of a result from two tensors, and what eager mode makes of it.
+ROUNDED_EACH_STEP = {
+    "cancellation": (lambda o, x, y: x * y - 1, lambda x, y: x * y - 1),
+    "long sum": (lambda o, x, y: o.sum(x * y - 1), lambda x, y: (x * y - 1).sum()),
+    "mean": (lambda o, x, y: o.mean(x * y, 1), lambda x, y: (x * y).mean(1)),
+    "long product": (lambda o, x, y: o.prod(x / y, 0), lambda x, y: (x / y).prod(0)),
+    "matmul": (lambda o, x, y: o.sum(o.linear(x, y) * x.size(0), 0), lambda x, y: (x @ y.T * len(x)).sum(0)),
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("name", ROUNDED_EACH_STEP)
+def test_validate_accepts_eager_16_bit_references_and_no_wrong_one(evaluator, name, dtype):
+    define, eager = ROUNDED_EACH_STEP[name]
+    x, y = (1 + torch.randn(2, 16, 200, generator=torch.Generator().manual_seed(0)) / 8).to(dtype)
+    with FusionDefinition() as fd:
+        fd.add_output(fd.ops.cast(define(fd.ops, fd.from_pytorch(x), fd.from_pytorch(y)), datatype(dtype)))
+    fd.validate([x, y], [eager(x, y)])
+    with pytest.raises(AssertionError, match="differs from its reference"):
+        fd.validate([x, y], [eager(x * 1.1, y)])

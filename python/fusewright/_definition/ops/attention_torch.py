@@ -11,12 +11,18 @@ _FLASH_MAX_FEATURES = 256
 
 
 def forward(
-    query: Tensor, key: Tensor, value: Tensor, dropout_p: float, is_causal: float, scale: float | None = None
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    addend: Tensor | None,
+    dropout_p: float,
+    is_causal: float,
+    scale: float | None = None,
 ) -> Sequence[Tensor]:
     """Gives the output, the logsumexp, and the two tensors of the generator's state, as int64."""
     scale = _checked_scale(query, key, dropout_p, scale)
     seed, offset = query.new_zeros(2, dtype=torch.int64), query.new_zeros((), dtype=torch.int64)
-    if _suits_flash(query, value):
+    if addend is None and _suits_flash(query, value):
         found = torch.ops.aten._scaled_dot_product_flash_attention(
             *map(_for_flash, (query, key, value)), dropout_p, bool(is_causal), scale=scale
         )
@@ -26,7 +32,7 @@ def forward(
     if dropout_p:
         seed[0].random_()
     q, k, v = _widened(query, key, value)
-    scores = _scores(q, k, is_causal, scale)
+    scores = _scores(q, k, addend, is_causal, scale)
     # As in the flash kernels, a row that sees nothing has an infinite logsumexp, and so no weight.
     logsumexp = scores.logsumexp(-1)
     logsumexp = logsumexp.masked_fill(logsumexp == -math.inf, math.inf)
@@ -43,6 +49,7 @@ def backward(
     logsumexp: Tensor,
     seed: Tensor,
     offset: Tensor,
+    addend: Tensor | None,
     dropout_p: float,
     is_causal: float,
     scale: float | None = None,
@@ -53,7 +60,7 @@ def backward(
         raise ValueError(
             f"sdpfa_bwd: philox_seed must have the 2 elements from sdpfa_fwd, but has {seed.numel()}"
         )
-    if _suits_flash(query, value):
+    if addend is None and _suits_flash(query, value):
         if seed.numel() != 2:
             seed = query.new_zeros(2, dtype=torch.int64)
         state = (x.to(query.device).contiguous().view(torch.uint64) for x in (seed, offset))
@@ -65,7 +72,7 @@ def backward(
         )
         return [_from_flash(grad, x) for grad, x in zip(grads, (query, key, value), strict=True)]
     q, k, v, grad, out = _widened(query, key, value, grad_output, output)
-    weights = (_scores(q, k, is_causal, scale) - logsumexp[..., None]).exp()
+    weights = (_scores(q, k, addend, is_causal, scale) - logsumexp[..., None]).exp()
     kept = _dropout(weights, dropout_p, seed)
     grad_scores = weights * (grad @ v.mT * kept - (grad * out).sum(-1, True)) * scale
     shared = (grad_scores.mT @ q, (weights * kept).mT @ grad)
@@ -114,8 +121,10 @@ def _widened(query: Tensor, key: Tensor, value: Tensor, *others: Tensor) -> list
     return [x if x.dtype == torch.float64 else x.float() for x in (query, *shared, *others)]
 
 
-def _scores(q: Tensor, k: Tensor, is_causal: float, scale: float) -> Tensor:
+def _scores(q: Tensor, k: Tensor, addend: Tensor | None, is_causal: float, scale: float) -> Tensor:
     scores = q @ k.mT * scale
+    if addend is not None:
+        scores += addend
     if not is_causal:
         return scores
     rows, columns = scores.shape[-2:]

@@ -35,6 +35,25 @@ class LibraryCalls(Elementwise):
             sizes = f.sizes(operands[0])[:-1] + f.sizes(operands[1])[:-1]
             return call.result(self._product("linear", operands, sizes))
 
+    def grouped_mm(self, mat1: Value, mat2: Value, offsets: Value) -> Value:
+        """Calls `torch._grouped_mm`: one product for each group, where `offsets` has the groups' ends.
+
+        Groups divide the rows of a matrix mat1 where mat2 has rank 3, the columns of a matrix mat2 where mat1
+        has, and otherwise the summed axis.
+        """
+        call = Call(self._recording, "grouped_mm")
+        a, b = _factors(call, mat1=mat1, mat2=mat2)
+        ends = call.tensor("offsets", offsets)
+        if (a.rank, b.rank) not in ((2, 2), (2, 3), (3, 2)):
+            call.reject(
+                "mat1 and mat2", "two matrices, or one and a tensor of rank 3", [mat1, mat2], ValueError
+            )
+        if ends.rank != 1 or not ends.dtype.is_integer:
+            call.reject("offsets", "integers of rank 1", offsets)
+        with call.composite() as f:
+            sizes = [*(f.sizes(ends) if a.rank == b.rank else []), f.size(a, -2), f.size(b, -1)]
+            return call.result(self._product("_grouped_mm", [a, b, f.cast(ends, DType.int32)], sizes))
+
     def topk(
         self, arg: Value, k: Size, dim: int = -1, largest: bool = True, sorted: bool = False
     ) -> tuple[Value, Value]:
@@ -136,7 +155,7 @@ def _factors(call: Call, **given: Value) -> list[_core.Value]:
         if values[0].dtype.is_encoded and not values[0].dtype.is_complex:
             call.reject(name, "of a dtype that PyTorch multiplies", tensor)
         if tensor._value.dtype != values[0].dtype:
-            call.reject(name, f"of arg1's dtype {values[0].dtype.name}", tensor)
+            call.reject(name, f"of {next(iter(given))}'s dtype {values[0].dtype.name}", tensor)
     return values
 
 
