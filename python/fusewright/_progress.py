@@ -1,16 +1,17 @@
 """Sees each first call of a fusion with a new layout: shows its progress, logs it, and tells observers."""
 
 import contextlib
+import contextvars
 import logging
 import os
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import TextIO, TypeAlias
+from typing import NamedTuple, TextIO, TypeAlias
 
 from . import _core
-from ._callers import caller
+from ._callers import Line, caller
 
 # The ordinal of a GPU, "evaluator" or "simulator".
 Place: TypeAlias = int | str
@@ -18,6 +19,8 @@ Place: TypeAlias = int | str
 Planner: TypeAlias = Callable[[str | None], _core.Plan]
 
 LOG = logging.getLogger("fusewright")
+# While observers run for a graph of torch.compile: what the graph is, and where its primitives come from.
+ORIGIN: contextvars.ContextVar["Origin | None"] = contextvars.ContextVar("origin", default=None)
 OBSERVERS: list[Callable[[Planner, Place], None]] = []
 
 _QUIET_SECONDS = 1.0
@@ -26,8 +29,16 @@ _ERASE_LINE = "\r\x1b[K"
 _terminal = threading.Lock()
 
 
+class Origin(NamedTuple):
+    """The place of a fusion in the user's model."""
+
+    role: str  # such as "forward pass"
+    # From the position of a primitive to its module and its line.
+    source_of: Callable[[int], tuple[str | None, Line | None]]
+
+
 def watch(prepare: Callable[[], None], plan: Planner, place: Place) -> None:
-    """Calls `prepare`, which plans and compiles. python/extension/executor.cpp is the only caller."""
+    """Calls `prepare`, which plans and compiles. python/extension/executor.cpp calls it."""
     start, (compiled, disk_hits, _) = time.perf_counter(), _core.counts()
     with progress():
         prepare()

@@ -74,9 +74,19 @@ class _Collector:
     def __call__(self, planner: _progress.Planner, place: _progress.Place) -> None:
         plan, line = planner(self._target), caller()
         report = Report(plan, str(line), line.code, _progress.place_name(place))
+        if origin := _progress.ORIGIN.get():
+            report.title += f", {origin.role}"
+            report.sources = [origin.source_of(node.primitive) for node in report.outline.nodes]
         if isinstance(place, int) and _core.gpu_info(place)[1] == report.outline.architecture:
             report.gpu = place
-        key = (line, place, str(plan), tuple(node.text for node in report.outline.nodes))
+        key = (
+            report.title,
+            tuple(report.sources),
+            line,
+            place,
+            str(plan),
+            tuple(node.text for node in report.outline.nodes),
+        )
         if self.reports.setdefault(key, report) is not report:
             self.reports[key].repeats += 1
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from .. import _core
+from .._callers import Line
 from .._fuse.function import fuse
 from .._progress import progress
 from .formatting import counted, size_text
@@ -19,6 +20,12 @@ from .outline import Outline, Split
 _LIBRARY_WORK = re.compile(r"mm\b|mv\b|matmul|linear|convolution|attention|dot\b")
 _BOOKKEEPING = re.compile(r"_|draw_seed$|getitem$")
 _TYPES_SHOWN = 4
+_SOURCES_SHOWN = 8
+# These are shared by whatever equals them, so their origins would mislead.
+_IDLE = ("input", "constant", "iota")
+
+# A module of the user's model, and a line. Either may be unknown.
+Source = tuple[str | None, Line | None]
 
 
 @dataclass
@@ -27,6 +34,7 @@ class KernelFacts:
 
     kernel: _core.Kernel
     tiles: Sequence[str]  # one for each group that shares it
+    sources: Sequence[Source] = ()
     binary: _core.Binary | None = None
     microseconds: float | None = None
     copy_microseconds: float | None = None
@@ -49,7 +57,8 @@ class KernelFacts:
         """Gives its tile and numbers in words, by heading."""
         kernel = self.kernel
         clusters = f", in clusters of {kernel.cluster}" if kernel.cluster > 1 else ""
-        found = {"tile": kernel.tile}
+        found = {"from": _sources_text(self.sources)} if self.sources else {}
+        found["tile"] = kernel.tile
         if len(self.tiles) > 1:
             found["tile"] += "".join(f"\n{count} x {tile}" for tile, count in Counter(self.tiles).items())
         found["grid"] = f"{counted(kernel.blocks, 'block')} of {counted(kernel.threads, 'thread')}{clusters}"
@@ -90,6 +99,7 @@ class Report:
     gpu: int | None = None  # on which to time it
     repeats: int = 1
     notes: list[str] = field(default_factory=list)
+    sources: Sequence[Source] = ()  # of each node, under torch.compile
 
     @functools.cached_property
     def outline(self) -> Outline:
@@ -99,11 +109,16 @@ class Report:
     @functools.cached_property
     def kernels(self) -> list[KernelFacts]:
         """In the order in which they run."""
-        launches = [launch for step in self.outline.steps for launch in step.launches]
+        launches = [(step, launch) for step in self.outline.steps for launch in step.launches]
         return [
-            KernelFacts(kernel, launch.tiles)
-            for kernel, launch in zip(self.plan.kernels, launches, strict=True)
+            KernelFacts(kernel, launch.tiles, self._sources_of(step.nodes))
+            for kernel, (step, launch) in zip(self.plan.kernels, launches, strict=True)
         ]
+
+    def _sources_of(self, nodes: Sequence[int]) -> list[Source]:
+        """Takes those of a step's nodes that compute something."""
+        working = (k for k in nodes if self.sources and self.outline.nodes[k].operation not in _IDLE)
+        return list(dict.fromkeys(self.sources[k] for k in working if any(self.sources[k])))
 
     @functools.cached_property
     def steps(self) -> list[StepFacts]:
@@ -156,6 +171,12 @@ def _calls_awaited(outline: Outline) -> dict[int, int]:
         for number, step in enumerate(outline.steps)
     }
     return {step: call for step, call in awaited.items() if call >= 0}
+
+
+def _sources_text(sources: Sequence[Source]) -> str:
+    rows = ["  ".join(filter(None, (module, line and f"{line}  {line.code}"))) for module, line in sources]
+    rest = [f"and {len(rows) - _SOURCES_SHOWN} more"] if len(rows) > _SOURCES_SHOWN else []
+    return "\n".join(rows[:_SOURCES_SHOWN] + rest)
 
 
 def type_text(dtype: str, shape: Sequence[int]) -> str:

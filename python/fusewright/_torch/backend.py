@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from . import private, rewrites, stage, streams
+from . import kernel_files, private, rewrites, stage, streams
 from .autograd import output_views, partition, zero_tangents
 from .cache_key import cache_tag
+from .deployment import Deployable
 from .guards import Mistraced, as_strided, guarded, model_state, overlap, reshapes
-from .lowering import operators
+from .lowering import control_flow, operators
 from .lowering.aliases import drop_needless_copies
 from .lowering.inputs import home_device, recompute_host_scalars
 from .lowering.operators import random
@@ -25,7 +26,7 @@ from .private import (
     joint_graph,
     norm_shapes,
 )
-from .rewrites import attention_masks
+from .rewrites import attention_masks, flex_attention, scans
 
 FORWARD_MODE_FALLBACK = "graph under forward-mode differentiation"
 CONJUGATE_FALLBACK = "graph that updates a lazily conjugated argument"
@@ -41,6 +42,7 @@ def compile_graph(
 ) -> Callable[..., Any]:
     """Compiles one of Dynamo's graphs, and its backward pass when that first runs."""
     settings = parse(mode, options)
+    kernel_files.read_cache_artifacts()
     norm_shapes.retrace_if_misjudged(module)
     private.note_silent_updates(module)
     backend = functools.partial(_compile, options=settings)
@@ -52,6 +54,8 @@ def compile_graph(
 
 
 def _in_pytorch(function: Callable[..., Any], reason: str) -> Callable[..., Any]:
+    if aot_cache.compiles_ahead():
+        raise NotImplementedError(f"aot_compile cannot save this function, as it has a {reason}")
     return guarded(function, function, {reason: lambda _: True})
 
 
@@ -76,8 +80,15 @@ def _compile(module: GraphModule, inputs: Sequence[Any], options: Options) -> Ca
     if first.calls_pytorch:
         dynamo_guards.guard_library_switches()
     checks[aot_tracing.OVERLAP_FALLBACK] = overlap.check_for(inputs, first.updates, "forward" in made)
-    run = output_views.linked(module, _streamlined(module, inputs, wrapped, made))
+    families = output_views.families_of(module)
+    if aot_cache.compiles_ahead():
+        return Deployable(wrapped, made, families, checks | {FORWARD_MODE_FALLBACK: _has_tangents})
+    run = output_views.linked(families, _streamlined(module, inputs, wrapped, made))
     return guarded(model_state.guarded(run, module, inputs), module, checks)
+
+
+def _has_tangents(_inputs: Sequence[Any]) -> bool:
+    return private.in_forward_mode()
 
 
 def _streamlined(
@@ -100,6 +111,7 @@ def trace(
     options: Options,
 ) -> Callable[..., Any]:
     """Hands the compiler each ATen graph: decomposed, rewritten and partitioned."""
+    scans.replace_associative_scans(module)
     table = operators.decompositions() | (random.DECOMPOSITIONS if options.fuse_random else {})
 
     def rewrite(whole: GraphModule) -> None:
@@ -108,6 +120,13 @@ def trace(
         if options.fuse_random:
             random.use_philox(whole.graph, home_device(whole.graph))
         rewrites.apply(whole.graph)
+
+    def finish(graph: GraphModule) -> Callable[..., Any]:
+        for body in control_flow.nested_bodies(graph):
+            rewrite(body)
+        for part in (graph, *control_flow.nested_bodies(graph)):
+            flex_attention.hand_to_inductor(part.graph, options.autotune)
+        return compiler(graph)
 
     def attend(dispatch: dispatcher.Dispatch, *args: Any, **kwargs: Any) -> Any:
         result = attention_masks.attend_with_dense_mask(not options.fuse_random, *args, **kwargs)
@@ -118,4 +137,4 @@ def trace(
         joint_graph.choosing_saved_values(partition.saved_values),
         dispatcher.intercepting(torch.ops.aten.scaled_dot_product_attention.default, attend),
     ):
-        return aot_tracing.compile_with_autograd(module, example_inputs, table, rewrite, compiler)
+        return aot_tracing.compile_with_autograd(module, example_inputs, table, rewrite, finish)

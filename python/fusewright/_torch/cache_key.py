@@ -10,15 +10,24 @@ import torch
 from torch.fx import GraphModule
 
 from .. import _core
+from .._progress import OBSERVERS
 from .guards.overlap import places, storage_groups
+from .nodes import called_name
 from .options import Options
-from .private import is_model_state, was_written
+from .private import graphs_in, is_model_state, was_written
 from .private.aot_cache import has_foreign_operator, has_opaque_function, tracing_state
+from .rewrites.flex_attention import is_flex_attention
 
 
 def cache_tag(module: GraphModule, example_inputs: Sequence[Any], options: Options) -> str | None:
     """Gives None for a graph whose trace depends on code or data that no key covers."""
     if has_foreign_operator(module) or has_opaque_function(module):
+        return None
+    # The key covers neither the code of a Triton kernel, nor the release of Triton that compiles attention.
+    nodes = (node for graph in graphs_in(module) for node in graph.nodes)
+    if any(is_flex_attention(node) or called_name(node).startswith("triton_kernel") for node in nodes):
+        return None
+    if OBSERVERS:  # a report names lines, and a stored trace has none
         return None
     if _holds_tensors(module) or not all(map(_is_covered, example_inputs)):
         return None
@@ -38,8 +47,7 @@ def _build() -> str:
     package, digest = Path(__file__).parents[1], hashlib.sha256()
     for path in sorted(package.rglob("*.py")):
         digest.update(f"{path.relative_to(package)} {path.stat().st_size}\n".encode() + path.read_bytes())
-    extension = Path(_core.__file__).stat()
-    return f"{digest.hexdigest()} {extension.st_size} {extension.st_mtime_ns}"
+    return f"{digest.hexdigest()} {Path(_core.__file__).stat().st_size}"
 
 
 def _holds_tensors(module: GraphModule) -> bool:

@@ -42,6 +42,13 @@ def tensors_of(node: Node) -> list[torch.Tensor]:
     return [x for x in results_of(node) if isinstance(x, torch.Tensor)]
 
 
+def is_higher_order(node: Node, *names: str) -> bool:
+    """Tells a call of a higher-order operator, and given names, of one of those."""
+    return getattr(node.target, "namespace", None) == "higher_order" and (
+        not names or called_name(node) in names
+    )
+
+
 def is_recomputed(node: Node) -> bool:
     """Tells a node that the backward pass is to compute again, as under a checkpoint."""
     return node.meta.get("recompute") in (CheckpointPolicy.MUST_RECOMPUTE, CheckpointPolicy.PREFER_RECOMPUTE)

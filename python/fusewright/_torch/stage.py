@@ -13,6 +13,7 @@ from .cuda_graphs.capturability import obstacle_in
 from .cuda_graphs.replayer import Ends, Replayer
 from .lowering.compiled import CompiledGraph
 from .lowering.inputs import home_device
+from .lowering.sections import SectionedGraph, compile_module, needs_sections
 from .options import Options
 from .private import cuda
 from .private.aot_cache import OutputCode, Stage, has_foreign_hooks, outside_autograd, stage_of
@@ -62,6 +63,12 @@ class Pass(OutputCode):
         """Whether a forward or inference pass leaves any operator to PyTorch."""
         return bool(self._graph.fallbacks)
 
+    def fusions(self) -> list[CompiledGraph]:
+        """Translates it, if need be."""
+        if self._run is None:
+            self._translate()
+        return self._graph.fusions
+
     def prepare_for_serialization(self) -> None:
         """AOTAutograd's cache calls this on a copy, and then pickles that."""
         self.__dict__ = {"_saved": (freeze(self._module), self._stage, self._options)}
@@ -79,7 +86,12 @@ class Pass(OutputCode):
         versioned, run = self._stage.versioned, self._run
         if versioned is None or run is None or input_count != len(self._placeholders()):
             return None
-        if versioned or self._graph.calls_pytorch or self._replayer is not None:
+        if (
+            isinstance(self._graph, SectionedGraph)
+            or versioned
+            or self._graph.calls_pytorch
+            or self._replayer
+        ):
             return outside_autograd(run, versioned)
         return self._graph.unboxed()
 
@@ -96,8 +108,8 @@ class Pass(OutputCode):
         passes = _collected.get({})
         passes[self._stage.name] = self
         self._forward = passes.get("forward") if self._stage.name == "backward" else None
-        # A replay needs each gradient at one address, in one layout.
-        is_open = self._stage.name == "backward" and not self._options.cuda_graphs
+        # A replay needs each gradient at one address and in one layout, and a section in the traced one.
+        is_open = stage.name == "backward" and not (options.cuda_graphs or needs_sections(module.graph))
         self.zeros = Zeros.for_graph(module.graph) if is_open else None
         if self._stage.name != "backward":
             self._translate()
@@ -112,8 +124,9 @@ class Pass(OutputCode):
             self._replayer.stop("saved-tensor hooks see its activations")
 
     def _translate(self) -> Boxed:
-        self._graph = CompiledGraph(
+        self._graph = compile_module(
             self._module,
+            role=f"{self._stage.name} pass",
             deterministic=self._deterministic,
             donated=self._donated,
             autotune=self._options.autotune,

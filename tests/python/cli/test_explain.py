@@ -224,3 +224,36 @@ def test_a_thousand_nodes_in_a_browser(thousand_nodes, tmp_path):
     found = json.loads(html.unescape(re.search("<title>(.*?)</title>", dom)[1]))
     assert found.pop("boxes") > 700 and found.pop("colours") == min(len(report.steps), 8)
     assert found == {"errors": [], "links": True, "fits": True, "zoomed": True, "spilled": 0}
+
+
+TRAINING = """
+import torch
+from fusewright._torch.backend import compile_graph
+
+class Gate(torch.nn.Module):
+    def forward(self, x):
+        return x * x.sigmoid()
+
+model = torch.nn.Sequential(torch.nn.LayerNorm(8), torch.nn.Linear(8, 8), Gate())
+
+def loss(x):
+    return model(x).square().sum()
+
+torch.compile(loss, backend=compile_graph)(torch.ones(4, 8)).backward()
+"""
+
+
+def test_a_model_has_its_passes_modules_and_lines(explain):
+    pytest.importorskip("torch").compiler.reset()
+    status, out, _ = explain(TRAINING, "--html", "page.html", "script.py")
+    forward, backward = re.split("Fusion 2, ", out)
+    assert (
+        status == 0
+        and "script.py:11, forward pass" in forward
+        and backward.startswith("script.py:14, backward pass")
+    )
+    for text in (forward, backward, html.unescape(Path("page.html").read_text())):
+        assert "model.2 (Gate)  script.py:7  return x * x.sigmoid()" in text
+        assert "model.0 (LayerNorm)  script.py:12" in text
+    before_product = forward.partition("aten.addmm")[0]
+    assert "LayerNorm" in before_product and "Gate" not in before_product

@@ -10,9 +10,16 @@ from unittest import mock
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as collectives
-from backend_support import compiled
+from backend_support import beyond_libraries, compiled, counting
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import Shard
+from torch.distributed.tensor.parallel import (
+    ColwiseParallel,
+    RowwiseParallel,
+    SequenceParallel,
+    parallelize_module,
+)
 
 import fusewright
 
@@ -69,6 +76,46 @@ def sharded(model):
     return model
 
 
+class Layer(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm, self.up, self.down = (
+            torch.nn.LayerNorm(16),
+            torch.nn.Linear(16, 32),
+            torch.nn.Linear(32, 16),
+        )
+
+    def forward(self, x):
+        return x + self.down(torch.nn.functional.gelu(self.up(self.norm(x))))
+
+
+def check_tensor_parallel(device, splits_sequence):
+    """Each rank has a part of the weights and, if it splits the sequence, a part of the positions."""
+    torch.manual_seed(0)
+    whole, mesh = Layer().to(device), init_device_mesh(device, (dist.get_world_size(),))
+    plan = {"up": ColwiseParallel(), "down": RowwiseParallel()}
+    if splits_sequence:
+        plan = {
+            "norm": SequenceParallel(),
+            "up": ColwiseParallel(input_layouts=Shard(1)),
+            "down": RowwiseParallel(output_layouts=Shard(1)),
+        }
+    spread = parallelize_module(copy.deepcopy(whole), mesh, plan)
+
+    def own(x):
+        return x.chunk(dist.get_world_size(), 1)[dist.get_rank()].contiguous() if splits_sequence else x
+
+    x = torch.randn(3, 4, 16, device=device)
+    with counting() as growth:
+        got, expected = compiled(spread, fullgraph=True)(own(x)), whole(x)
+        for y in (got, expected):
+            y.square().sum().backward()
+    torch.testing.assert_close(got, own(expected))
+    gradients = [getattr(p.grad, "full_tensor", p.grad.clone)() for p in spread.parameters()]
+    torch.testing.assert_close(gradients, [p.grad for p in whole.parameters()], rtol=1e-4, atol=1e-4)
+    assert growth["launches"] and all("c10d" in name for name in beyond_libraries(growth["fallbacks"]))
+
+
 def exchange(small, large):
     """The ranks use the results in opposite orders or not at all, and any order of the calls would run."""
     group = dist.group.WORLD
@@ -101,6 +148,8 @@ def main(rank, count, device, store):
             check_training(replicated, device, **settings)
         check_training(sharded, device, **settings)
         check_collectives(device, **settings)
+    for splits_sequence in (False, True):
+        check_tensor_parallel(device, splits_sequence)
     # The last rank finds on disk what only the first has compiled.
     for turn in range(count):
         before = fusewright.stats()

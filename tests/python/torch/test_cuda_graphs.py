@@ -253,7 +253,10 @@ def test_graph_that_waits_for_the_device_is_not_recorded(device, caplog):
     [
         (lambda x: torch.linalg.inv(x), "cannot be captured"),
         (lambda x: x.index_put([x > 0], x.flatten()[:2]), "waits for the device"),
-        (lambda x: torch.cond(x.sum() > 0, lambda y: y.sin(), lambda y: y.cos(), (x,)), "cond runs Python"),
+        (
+            lambda x: torch.cond(x.sum() > 0, lambda y: y.sin(), lambda y: y.cos(), (x,)),
+            "cond waits for the device",
+        ),
     ],
 )
 def test_calls_that_cannot_be_captured(device, caplog, function, reason):

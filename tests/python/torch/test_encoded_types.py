@@ -31,6 +31,9 @@ PROGRAMS = {
     "parts": lambda z, x: torch.complex(z.imag * x, z.real) + torch.polar(x, z.real),
     "reductions": lambda z, x: (z.sum(0), z.mean(), (z * x).sum(1, keepdim=True)),
     "movement": lambda z, x: torch.cat([z.T.flip(0), x.T])[1:] * 2,
+    "phases": lambda z, x: (z.sgn() + (z * 0).sgn(), z.angle(), z**2 - z**3, 1 - z + torch.ones_like(z)),
+    "comparisons": lambda z, x: (z == z.real + z.imag * 1j, z != 0, x == z.real + 0j),
+    "updates": lambda z, x: (z.mul_(x).add_(1j), z[1].copy_(x[0]), torch.view_as_real(z)[2].neg_().sum()),
     "choice": lambda z, x: torch.where(x > 0, z, x).to(torch.complex128),
 }
 
@@ -49,7 +52,7 @@ def test_gradients(quick_executor, dtype):
     def calls():
         return [tuple(torch.randn(4, 6, dtype=dtype, requires_grad=True) for _ in range(2))]
 
-    check_calls(lambda a, b: (a * b.conj()).sum(0) + a.exp(), calls, quick_executor)
+    check_calls(lambda a, b: (a * b.conj()).sum(0) + a.exp().abs(), calls, quick_executor)
 
 
 @each_complex

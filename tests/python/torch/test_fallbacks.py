@@ -1,6 +1,8 @@
 """What is left to PyTorch, options, and errors."""
 
+import linecache
 import runpy
+import warnings
 from unittest import mock
 
 import pytest
@@ -11,6 +13,7 @@ from backend_support import check_calls, compiled, counting
 
 import fusewright
 from fusewright._torch.lowering.registry import TRANSLATIONS
+from fusewright._torch.options import Options, parse
 
 aten = torch.ops.aten
 received = []
@@ -25,11 +28,6 @@ def scaled(x: torch.Tensor, factor: int) -> torch.Tensor:
 
 
 scaled.register_fake(lambda x, factor: torch.empty_like(x))
-
-
-@torch.library.custom_op("fusewright_tests::double_", mutates_args=["x"])
-def double_(x: torch.Tensor) -> None:
-    x.mul_(2)
 
 
 def one(*shape, **options):
@@ -81,15 +79,6 @@ def test_custom_operator_with_a_symbolic_argument(evaluator):
     check_calls(lambda x: scaled(x + 1, x.shape[0] * 2 + 1), calls, evaluator, names, dynamic=True)
 
 
-def test_mutating_custom_operator(executor):
-    def function(x):
-        before = x + 1
-        double_(x)
-        return before, x + 1
-
-    check_calls(function, one(9), executor, ["auto_functionalized_v2"])
-
-
 def test_error_of_an_operator_is_its_own(evaluator):
     with pytest.raises(ValueError, match="the factor is negative"):
         compiled(lambda x: scaled(x + 1, -1))(torch.ones(3))
@@ -114,13 +103,6 @@ def test_sizes_that_depend_on_data(executor):
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True):
         twin = compiled(function, fullgraph=True)
         torch.testing.assert_close((twin(x), twin(-x)), (function(x), function(-x)))
-
-
-def test_control_flow(evaluator):
-    def function(x):
-        return torch.cond(x.sum() > 0, lambda y: y.sin(), lambda y: y.cos(), (x * 2,)) + 1
-
-    check_calls(function, lambda: [(torch.ones(4),), (-torch.ones(4),)], evaluator, ["cond"])
 
 
 def test_constants(executor):
@@ -168,11 +150,43 @@ def test_collectives(evaluator, tmp_path):
         ({"mode": "fastest"}, "mode must be one of 'default', 'reduce-overhead'.*but is 'fastest'"),
         ({"options": {"speed": 11}}, "an option must be one of 'fuse_random'.*but is 'speed'"),
         ({"options": {"fuse_random": 1}}, "option 'fuse_random' must be a bool, but is 1"),
+        ({"options": {"trace.enabled": True}}, "an option of Inductor's; here, run `fusewright explain`"),
+        ({"options": {"triton.cudagraph_skip_dynamic_graphs": True}}, "Inductor's; here, use 'cuda_graphs'"),
     ],
 )
 def test_bad_settings(settings, message):
     with pytest.raises(Exception, match=message):
         compiled(lambda x: x + 1, **settings)(torch.ones(2))
+
+
+def test_inductors_options_stand_for_ours():
+    theirs = {"triton.cudagraphs": True, "max-autotune": True, "fallback_random": True, "shape_padding": True}
+    assert parse(None, theirs) == Options(cuda_graphs=True, autotune=True, fuse_random=False)
+    assert parse(None, {"coordinate_descent_tuning": True, "autotune": False}) == Options()
+    with torch._inductor.config.patch(fallback_random=True):
+        assert parse("reduce-overhead", None) == Options(cuda_graphs=True, fuse_random=False)
+        assert parse(None, {"fallback_random": False}) == Options()
+
+
+def test_a_graph_that_runs_in_pytorch_warns_once_at_the_users_line(evaluator):
+    twin, memory = compiled(lambda a, b: a.add_(b.clone())), torch.zeros(4)
+    twin(torch.zeros(3), torch.zeros(3))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("default")
+        for _ in range(3):
+            twin(memory[:3], memory[1:])
+    (warning,) = caught
+    assert "overlap in a new way" in str(warning.message)
+    assert linecache.getline(warning.filename, warning.lineno).count("lambda a, b")
+
+
+def test_a_large_elementwise_call_warns_at_its_line(evaluator):
+    def function(x):
+        return x.bitwise_xor(x)
+
+    with pytest.warns(UserWarning, match="aten.bitwise_xor.Tensor is not fused") as caught:
+        compiled(function)(torch.zeros(1 << 20, dtype=torch.uint16))
+    assert caught[0].lineno == function.__code__.co_firstlineno + 1
 
 
 @pytest.mark.parametrize(

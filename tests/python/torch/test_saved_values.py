@@ -181,3 +181,48 @@ def test_a_custom_backward_reads_its_tensors_when_it_runs(graphs, evaluator):
 def test_a_nested_region_trains_with_max_pooling(quick_executor):
     block = torch.compiler.nested_compile_region(lambda x: F.max_pool2d(x, 2, 1).sin())
     same_gradient(lambda h: block(block(h[None])), call, quick_executor, fullgraph=True)
+
+
+def unpacked(weight):
+    return torch.stack([weight & 15, weight >> 4], -1).flatten(1)[:, ::2] - 8.0
+
+
+@pytest.mark.parametrize(
+    ("dtype", "widen"),
+    [
+        (torch.int8, lambda weight: weight.float()),
+        (torch.float8_e4m3fn, lambda weight: weight.float()),
+        (torch.uint8, unpacked),
+        (torch.uint8, lambda weight: torch.linspace(-1, 1, 16, device=weight.device)[weight.long() & 15]),
+    ],
+)
+def test_a_frozen_quantized_weight_is_saved_as_it_is(quick_executor, dtype, widen):
+    def function(x, weight, scales):
+        return F.silu(F.linear(x, widen(weight) * scales))
+
+    with torch.device(quick_executor):
+        x, weight, scales = (
+            torch.randn(4, 64, requires_grad=True),
+            torch.randint(99, (96, 64)).to(dtype),
+            torch.rand(96, 1) / 99,
+        )
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda each: saved.append(each) or each, lambda each: each):
+        result = compiled(function)(x, weight, scales)
+    assert [each.data_ptr() for each in saved if each.numel() >= weight.numel()] == [weight.data_ptr()]
+    gradients = (torch.autograd.grad(y.sum(), x) for y in (result, function(x, weight, scales)))
+    torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)
+
+
+def test_a_quantized_weight_that_the_call_updates_is_copied(quick_executor):
+    def function(x, weight):
+        y = x @ weight.float()
+        weight.add_(1)
+        return y
+
+    x, weight = (
+        torch.ones(2, 64, device=quick_executor, requires_grad=True),
+        torch.ones(64, 64, device=quick_executor, dtype=torch.int8),
+    )
+    compiled(function)(x, weight).sum().backward()
+    assert x.grad.unique().tolist() == [64]

@@ -49,13 +49,13 @@ def test_loaded_graph_gives_the_same_results(request, place, dynamic, gradient):
             check_calls(views_and_constants, calls, request.getfixturevalue(place), dynamic=dynamic)
 
 
-def test_graph_with_bodies_is_traced_anew(evaluator):
+def test_loaded_graph_has_its_bodies(evaluator):
     def calls():
         return [(torch.randn(3), torch.ones(2) * sign) for sign in (1, -1)]
 
-    with hits(0):
-        for _ in range(2):
-            check_calls(branches, calls, evaluator, ["cond"])
+    for count in (0, 1):
+        with hits(count):
+            check_calls(branches, calls, evaluator)
 
 
 def test_loaded_model_draws_the_same_numbers_and_keeps_its_graph(evaluator):

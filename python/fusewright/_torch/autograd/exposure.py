@@ -22,6 +22,8 @@ aten = torch.ops.aten
 
 # In the `meta` of a node that owns exposed memory: its `_Saved`.
 _STABLE = "fusewright_saved_in_eager_mode"
+# In that of an input which the call changes.
+_UPDATED = "fusewright_updated"
 _WHOLE = "whole"
 # In the place of a tangent: the gradient of a value that was overwritten. What meets only that has no effect.
 _ZERO = frozenset(["zero"])
@@ -61,6 +63,7 @@ class Exposure:
         for node in filter(_is_tensor, graph.find_nodes(op="placeholder")):
             if node not in private and not is_backward(node):
                 node.meta[_STABLE] = _Saved() if node in updated else saved[node]
+                node.meta[_UPDATED] = node in updated
         self._of_outputs = [saved[root_of[node]] for node in self._outputs()]
 
     def mark_outputs(self) -> None:
@@ -79,6 +82,12 @@ class Exposure:
 def is_exposed(root: Node) -> bool:
     """Tells a node whose memory the caller can reach."""
     return _STABLE in root.meta
+
+
+def save_as_it_is(given: Node) -> None:
+    """Spares an input its copy, unless the call changes it. Autograd refuses a change by the caller."""
+    if not given.meta.get(_UPDATED):
+        given.meta.pop(_STABLE, None)
 
 
 def needs_copy(root: Node) -> bool:

@@ -13,10 +13,12 @@ from torch.fx import GraphModule, Node
 from ..nodes import example
 from ..private import FakeTensor, storage_key, view_base
 
+# For each base with several outputs: its own position if it is returned, and its views'.
+Families = list[tuple[int | None, list[int]]]
 
-def linked(module: GraphModule, compiled: Callable[..., Any]) -> Callable[..., Any]:
-    """Gives a function that takes such outputs of one of Dynamo's graphs again, as views of their base."""
-    families = _families(module)
+
+def linked(families: Families, compiled: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives a function that takes such outputs again, as views of their base."""
     if not families:
         return compiled
 
@@ -32,8 +34,8 @@ def linked(module: GraphModule, compiled: Callable[..., Any]) -> Callable[..., A
     return run
 
 
-def _families(module: GraphModule) -> list[tuple[int | None, list[int]]]:
-    """Gives, for each base with several outputs, its own position if it is returned, and its views'."""
+def families_of(module: GraphModule) -> Families:
+    """Finds such outputs in one of Dynamo's graphs."""
     given = {storage_key(example(x)) for x in module.graph.find_nodes(op="placeholder")}
     returned: Any = module.graph.output_node().args[0]
     owners: dict[int, int] = {}

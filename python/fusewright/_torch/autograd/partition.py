@@ -30,6 +30,9 @@ _NEGLIGIBLE = 4
 # A value this many times larger than what it comes from is not stored, even across a call.
 _WIDENED = 1.5
 _ALIGNMENT = 16
+# The types in which weights are quantized or packed. Below this size, such a tensor is taken for a mask.
+_QUANTIZED = (torch.int8, torch.uint8, torch.int16, torch.int32, torch.float8_e4m3fn, torch.float8_e5m2)
+_LEAST_WEIGHT_BYTES = 2048
 
 
 def saved_values(graph: Graph, forward: set[Node], backward: set[Node]) -> list[Node] | None:
@@ -79,6 +82,11 @@ class _Partition:
         late = wanted - early
         roots = {self._root_of[x] for call in late & self._calls for x in call.all_input_nodes}
         operands = {root for root in roots & early if self._is_left_for_calls(root)}
+        for root in list(operands):
+            if weights := self._quantized_sources(root):
+                operands.remove(root)
+                for weight in weights:
+                    exposure.save_as_it_is(weight)
         self._held |= operands
         self._written |= operands
         needs = backward & early
@@ -194,6 +202,15 @@ class _Partition:
         root = self._root_of[source]
         is_copy = root in self._forward and self._is_computed(root) and _elements(root) == _elements(node) > 0
         return node in self._forward or (is_copy and _bytes(node) < _bytes(root))
+
+    def _quantized_sources(self, node: Node) -> list[Node]:
+        """Gives the quantized inputs of which a node is a widened copy, which kernels could compute again."""
+        if not self._is_computed(node) or not traced(node).is_floating_point():
+            return []
+        origins = [x for x in self._ancestors([node], self._banned) if x in self._banned and tensors_of(x)]
+        if any(x.op != "placeholder" for x in origins) or sum(map(_bytes, origins)) * _WIDENED > _bytes(node):
+            return []
+        return [x for x in origins if traced(x).dtype in _QUANTIZED and _bytes(x) >= _LEAST_WEIGHT_BYTES]
 
     def _sizes_for_views(self, node: Node) -> list[Node]:
         """Gives what else it takes to get from a tensor to this view of it."""

@@ -6,9 +6,11 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
+from ..lowering import control_flow
 from ..lowering.calls import name_of
-from ..nodes import tensors_of
+from ..nodes import is_higher_order, tensors_of
 from ..private import depends_on_data, wrapped_operator
+from ..rewrites.flex_attention import is_inductor_kernel
 
 _TAGS = (torch.Tag.cudagraph_unsafe, torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape)
 # These wait only to count a mask.
@@ -37,15 +39,22 @@ def obstacle_in(graph: Graph, device: torch.device, fallbacks: Collection[str]) 
             continue
         if any(depends_on_data(tensor) for tensor in tensors_of(node)):
             return f"the size of {node.name} depends on data"
-        if name_of(node.target) in left and (reason := _obstacle_of_call(node, device)):
-            return f"{name_of(node.target)} {reason}"
+        if is_higher_order(node, *control_flow.BRANCHES):
+            return f"{name_of(node.target)} waits for the device"
+        for body in control_flow.bodies_of(node).values() if control_flow.is_control_flow(node) else ():
+            if reason := obstacle_in(body.graph, device, left):
+                return reason
+        name = name_of(wrapped_operator(node))
+        is_call = name in left or name_of(node.target) in left
+        if is_call and (reason := _obstacle_of_call(node, device)):
+            return f"{name} {reason}"
     return None
 
 
 def _obstacle_of_call(node: Node, device: torch.device) -> str | None:
     target: Any = wrapped_operator(node)
     if not hasattr(target, "overloadpacket"):
-        return "runs Python"
+        return None if is_inductor_kernel(target) else "runs Python"
     # NCCL wants all ranks to capture a collective or none, and each rank decides for itself.
     if "c10d" in target.namespace or target.namespace in ("_dtensor", "symm_mem"):
         return "is a collective"

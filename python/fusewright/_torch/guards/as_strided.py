@@ -4,6 +4,10 @@ AOTAutograd turns an update into a new tensor, which has neither the old one's s
 its elements, and then applies the program's `as_strided` to that. `aot_eager` gives wrong numbers there.
 """
 
+import functools
+from collections.abc import Sequence
+from typing import Any
+
 import torch
 from torch.fx import Graph, Node
 
@@ -27,7 +31,7 @@ def check_for(graph: Graph) -> Check | None:
                 raise Mistraced(WINDOW_FALLBACK)
             if owner.op == "placeholder" and not _stays_inside(window, example(owner)):
                 watched.add(placeholders.index(owner))
-    return (lambda inputs: not all(_fills_storage(inputs[k]) for k in watched)) if watched else None
+    return functools.partial(_has_part, watched) if watched else None
 
 
 def _is_window_on_update(node: Node) -> bool:
@@ -43,5 +47,5 @@ def _stays_inside(window: Node, owner: torch.Tensor) -> bool:
     return is_known(view.storage_offset() - owner.storage_offset() + reach < owner.numel())
 
 
-def _fills_storage(tensor: torch.Tensor) -> bool:
-    return tensor.untyped_storage().nbytes() == tensor.numel() * tensor.element_size()
+def _has_part(watched: set[int], inputs: Sequence[Any]) -> bool:
+    return any(inputs[k].untyped_storage().nbytes() != inputs[k].nbytes for k in watched)

@@ -11,8 +11,8 @@ import torch
 from torch.fx import GraphModule
 
 from ..._core import InternalError
-from ..._stats import count_fallback
 from ..private import is_model_state
+from . import fall_back
 
 STATE_FALLBACK = "graph whose parameter or buffer was reshaped in place"
 
@@ -30,8 +30,7 @@ def guarded(compiled: Callable[..., Any], module: GraphModule, examples: Sequenc
         except InternalError:
             if all(_facts(inputs[k]) == facts for k, facts in traced.items()):
                 raise
-        count_fallback(STATE_FALLBACK)
-        return module(*inputs)
+        return fall_back(module, inputs, STATE_FALLBACK)
 
     return run
 

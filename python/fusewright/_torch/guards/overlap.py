@@ -4,7 +4,8 @@ AOTAutograd builds the traced call's overlaps into the graph, and Dynamo does no
 looks only at storages, so it misses tensors that share memory by other means, as two from NumPy may.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -20,35 +21,50 @@ from . import Check
 def check_for(example_inputs: Sequence[Any], updates: Updates, trains: bool) -> Check | None:
     """Gives the check for such calls, if the graph needs one."""
     watched = [(k, k in updates.positions) for k, x in enumerate(example_inputs) if torch.is_tensor(x)]
-    if not updates.positions or len(watched) < 2:
-        return None
-    find_overlaps = OverlapFinder(LIBRARY, watched, _address_ranges).find
-    traced_pairs = find_overlaps(tuple(example_inputs))
-    paired = {k for pair in traced_pairs for k in pair}
-    # The arguments, by storage, whose places in that storage the trace relies on.
-    involved = updates.positions if updates.merges_arguments else paired
-    groups = [group for group in storage_groups(example_inputs) if not involved.isdisjoint(group)]
-    # These are updated after the forward pass has saved its tensors. That gives every other view of their
-    # storage a new version, even one that they do not overlap, and autograd would then refuse it.
-    late = {k for k in updates.positions if trains and example_inputs[k].requires_grad} - paired
-    group_of = {k: number for number, group in enumerate(groups) for k in group}
-    traced = [places(example_inputs, group) for group in groups]
-    # For arguments that are views of no tensor, AOTAutograd makes up a base, and traces it at a wrong size.
-    is_traced_right = not updates.merges_arguments or all(
-        any(view_base(example_inputs[k]) is not None for k in group) for group in groups
+    return (
+        _Check(example_inputs, watched, updates, trains) if updates.positions and len(watched) > 1 else None
     )
 
-    def is_mistraced(inputs: Any) -> bool:
+
+class _Check:
+    def __init__(
+        self, inputs: Sequence[Any], watched: list[tuple[int, bool]], updates: Updates, trains: bool
+    ):
+        self._watched = watched
+        paired = {k for pair in self._find_overlaps(tuple(inputs)) for k in pair}
+        # The arguments, by storage, whose places in that storage the trace relies on.
+        involved = updates.positions if updates.merges_arguments else paired
+        self._groups = [group for group in storage_groups(inputs) if not involved.isdisjoint(group)]
+        self._group_of = {k: number for number, group in enumerate(self._groups) for k in group}
+        self._places = [places(inputs, group) for group in self._groups]
+        # These are updated after the forward pass has saved its tensors. That gives every other view of their
+        # storage a new version, even one that they do not overlap, and autograd would then refuse it.
+        self._late = {k for k in updates.positions if trains and inputs[k].requires_grad} - paired
+        # For arguments that are views of no tensor, AOTAutograd makes up a base, and traces it at a wrong
+        # size.
+        self._is_traced_right = not updates.merges_arguments or all(
+            any(view_base(inputs[k]) is not None for k in group) for group in self._groups
+        )
+
+    @functools.cached_property
+    def _find_overlaps(self) -> Callable[[tuple[Any, ...]], list[tuple[int, int]]]:
+        return OverlapFinder(LIBRARY, self._watched, _address_ranges).find
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_find_overlaps"}
+
+    def __call__(self, inputs: Any) -> bool:
+        late, group_of = self._late, self._group_of
         may_share = late and any(shares_storage(inputs[k]) for k in late)
         if may_share and any(not late.isdisjoint(group) for group in storage_groups(inputs)):
             return True
-        pairs = find_overlaps(inputs)
-        if not (pairs or groups):
+        pairs = self._find_overlaps(inputs)
+        if not (pairs or group_of):
             return False
-        is_known = all(a in group_of and group_of[a] == group_of.get(b) for a, b in pairs)
-        return not (is_traced_right and is_known and [places(inputs, group) for group in groups] == traced)
-
-    return is_mistraced
+        is_known = self._is_traced_right and all(
+            a in group_of and group_of[a] == group_of.get(b) for a, b in pairs
+        )
+        return not is_known or [places(inputs, group) for group in self._groups] != self._places
 
 
 def storage_groups(inputs: Sequence[Any]) -> list[list[int]]:

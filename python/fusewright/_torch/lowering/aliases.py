@@ -67,6 +67,13 @@ def written_nodes(node: Node) -> list[Node]:
     return found
 
 
+def written_inputs(graph: Graph) -> set[int]:
+    """Gives the positions of the inputs that the graph changes in place."""
+    root_of = roots(graph)
+    written = {root_of[target] for node in graph.nodes for target in written_nodes(node)}
+    return {k for k, node in enumerate(graph.find_nodes(op="placeholder")) if node in written}
+
+
 def axes_by_stride(tensor: torch.Tensor) -> list[int]:
     """Lists the axes from the outermost in memory to the innermost."""
     strides = [hint(stride) for stride in tensor.stride()]

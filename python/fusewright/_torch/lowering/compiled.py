@@ -1,17 +1,27 @@
 """One ATen graph, ready to call."""
 
+import bisect
 import functools
 import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
+import torch
 from torch.fx import GraphModule
 
+from ..._callers import Line
 from ..._core import Executor, InternalError, Plan
-from ..._progress import watch
+from ..._progress import ORIGIN, Origin, Place, Planner, watch
+from ..kernel_files import KernelLog
+from ..nodes import Node, traced
+from ..private import depends_on_data, hint
 from ..private.cuda import Boxed
+from ..private.dispatcher import in_eager_mode
 from ..reproducer import fault
+from ..sources import line_of, module_of
 from . import aliases, calls, operators  # noqa: F401  (importing the operators registers them)
+from .inputs import home_device, is_reachable
+from .symbols import is_number, last_offset
 from .translator import translate
 
 _COMPLAINTS = (InternalError, TypeError, ValueError)
@@ -20,17 +30,36 @@ _COMPLAINTS = (InternalError, TypeError, ValueError)
 class CompiledGraph:
     """Translates a graph at once. Kernels are planned and compiled at the first call with each layout."""
 
-    def __init__(self, module: GraphModule, **options: Any) -> None:
-        """The options are those of an `Executor`."""
+    def __init__(self, module: GraphModule, role: str = "graph", **options: Any) -> None:
+        """Reports call it by its role. The options are those of an `Executor`."""
         self._module = module
         try:
             self._translation = translation = translate(module)
         except Exception as error:
             raise fault(error, module, []) from error
         self.fallbacks = translation.fallbacks
+        self.kernels = KernelLog()
+        origin = Origin(role, functools.partial(_source_of, translation.origins))
+        options["watch"] = functools.partial(_watch, origin, self.kernels)
         self._executor = Executor(
             translation.fusion, dynamic=translation.dynamic, callees=translation.callees, **options
         )
+
+    @property
+    def fusions(self) -> list["CompiledGraph"]:
+        """It is its own only fusion."""
+        return [self]
+
+    def prepare(self) -> None:
+        """Compiles the kernels for the traced layouts, unless those depend on data or lie on no GPU."""
+        graph = self._module.graph
+        examples, device = list(map(traced, graph.find_nodes(op="placeholder"))), home_device(graph)
+        if device.type == "cuda" and not depends_on_data(list(filter(torch.is_tensor, examples))):
+            with in_eager_mode(), self.kernels.recording(device.index):
+                given = list(map(_stand_in, examples))
+                self._executor.prepare(
+                    given + [extra(given) for extra in self._translation.extras], device.index
+                )
 
     def plan(self, inputs: Sequence[object], target: str | None = None) -> Plan:
         """Gives the kernels for these inputs, which may be fake."""
@@ -45,11 +74,7 @@ class CompiledGraph:
     @property
     def written_inputs(self) -> set[int]:
         """The positions of the inputs that a kernel or a call overwrites."""
-        graph = self._module.graph
-        root_of = aliases.roots(graph)
-        written = {root_of[target] for node in graph.nodes for target in aliases.written_nodes(node)}
-        by_calls = (k for k, node in enumerate(graph.find_nodes(op="placeholder")) if node in written)
-        return {*by_calls, *self._translation.fusion.written_inputs}
+        return aliases.written_inputs(self._module.graph)
 
     def boxed(self, wrap: Callable[[Boxed], Boxed] | None = None) -> Boxed:
         """Gives the function for AOTAutograd. It empties its list, to free inputs at their last use.
@@ -108,6 +133,33 @@ class CompiledGraph:
     def _raise_if_fault(self, error: Exception, inputs: Sequence[Any]) -> None:
         # PyTorch has checked the program, so a complaint of the executor's own is our fault.
         frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)][1:]
-        has_frames = any(frame.f_code is not watch.__code__ for frame in frames)
+        has_frames = any(frame.f_code not in (watch.__code__, _watch.__code__) for frame in frames)
         if not has_frames and not hasattr(error, "_raised_by_callee"):
             raise fault(error, self._module, inputs) from error
+
+
+def _watch(
+    origin: Origin, kernels: KernelLog, prepare: Callable[[], None], plan: Planner, place: Place
+) -> None:
+    token = ORIGIN.set(origin)
+    try:
+        with kernels.recording(place):
+            watch(prepare, plan, place)
+    finally:
+        ORIGIN.reset(token)
+
+
+def _source_of(origins: list[tuple[int, Node]], primitive: int) -> tuple[str | None, Line | None]:
+    position = bisect.bisect_right(origins, primitive, key=lambda origin: origin[0]) - 1
+    node = origins[position][1]
+    return (None, None) if position < 0 or node.op == "output" else (module_of(node), line_of(node))
+
+
+def _stand_in(example: Any) -> Any:
+    """Gives a number, or a tensor without memory, as it was traced."""
+    if not is_reachable(example):
+        return hint(example) if is_number(example) else None
+    sizes, strides = list(map(hint, example.shape)), list(map(hint, example.stride()))
+    offset = hint(example.storage_offset())
+    span = max(offset + last_offset(sizes, strides) + 1, 0)
+    return torch.empty(span, dtype=example.dtype, device="meta").as_strided(sizes, strides, offset)

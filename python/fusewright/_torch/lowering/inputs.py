@@ -10,6 +10,7 @@ from torch.fx import Graph, Node
 from torch.utils.checkpoint import CheckpointPolicy
 
 from ..._core import DType, Fusion, Value
+from ..nodes import traced
 from ..private import expression_of, is_ragged_size
 from .context import CORE_DTYPES, ENCODED_DTYPES
 from .registry import TRANSLATIONS, translations_for
@@ -94,8 +95,8 @@ def _may_be_token(node: Node) -> bool:
 def _is_left_to_pytorch(node: Node) -> bool:
     """Tells an input that kernels do not read. They would get a lazy view's copy, which cannot be updated."""
     meta = node.meta["val"]
-    is_updated = any(user.target is aten.copy_.default and user.args[0] is node for user in node.users)
-    return bool(meta.is_conj() or (is_updated and (meta.is_neg() or meta.dtype in ENCODED_DTYPES)))
+    updates = [x.args[1] for x in node.users if x.target is aten.copy_.default and x.args[0] is node]
+    return bool(meta.is_conj() or any(meta.is_neg() or traced(update).is_conj() for update in updates))
 
 
 def of_unknown_size(graph: Graph) -> set[Node]:

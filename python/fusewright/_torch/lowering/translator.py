@@ -14,11 +14,13 @@ import torch
 from torch.fx import Graph, GraphModule, map_arg
 
 from ..._core import DType, Fusion, PreparedCall, Value
-from ..nodes import Node, attribute, results_of, traced
-from ..private import hint, is_known, is_written_as_strided
+from ..nodes import Node, attribute, called_name, is_higher_order, results_of, tensors_of, traced
+from ..private import depends_on_data, hint, is_known, is_written_as_strided, wrapped_operator
+from ..sources import line_of, warn
 from . import aliases
 from .calls import Call, Operand, name_of
 from .context import CORE_DTYPES, Context
+from .control_flow import bodies_of
 from .inputs import (
     Extra,
     Inputs,
@@ -41,7 +43,10 @@ from .symbols import Symbols, is_number, is_symbolic
 aten = torch.ops.aten
 _Lookup = Callable[[Node], Any]
 
+# With this many elements, a pass over a tensor takes longer than its launch.
+_COSTLY_ELEMENTS = 1 << 20
 _STRIDED = (aten.as_strided.default, aten.as_strided_scatter.default)
+_EXTREMES = ("max", "min", "amax", "amin", "aminmax", "argmax", "argmin")
 _SIZE_QUERIES = (
     aten.sym_size.int,
     aten.sym_stride.int,
@@ -63,6 +68,8 @@ class Translation:
     # Only where no input shows it.
     device: torch.device | None
     dynamic: bool
+    # Each node that was translated, after the position of its first primitive.
+    origins: list[tuple[int, Node]]
 
 
 def _is_object(value: Any) -> bool:
@@ -111,16 +118,19 @@ class _Translator:
 
     def run(self) -> Translation:
         self._declare_inputs()
+        origins: list[tuple[int, Node]] = []
         for node in self._graph.nodes:
             if node.op == "call_function" and not self._is_uploaded(node):
                 self._fusion.set_label(_label(node))
+                origins.append((self._fusion.primitive_count, node))
                 self._visit(node)
         self._fusion.set_label("")
+        origins.append((self._fusion.primitive_count, self._graph.output_node()))
         outputs = self._finish()
         device = None if self._inputs.has_tensor else self._device
         extras = self._inputs.extras
         return Translation(
-            self._fusion, self._callees, self._fallbacks, extras, outputs, device, self._dynamic
+            self._fusion, self._callees, self._fallbacks, extras, outputs, device, self._dynamic, origins
         )
 
     def _declare_inputs(self) -> None:
@@ -175,6 +185,8 @@ class _Translator:
             return self._as_strided(node, lookup)
         if node.target is aten.as_strided_scatter.default:
             return self._as_strided_scatter(node)
+        if called_name(node) in _EXTREMES and _label(node) == called_name(node):
+            self._require_elements(node)
         operands = {source: lookup(source) for source in node.all_input_nodes}
         args, kwargs = map_arg((node.args, node.kwargs), operands.__getitem__)
         context = Context(self._fusion, node, operands, self._symbols.scalar)
@@ -182,6 +194,15 @@ class _Translator:
         if isinstance(meta, (list, tuple)):
             return [self._conformed(*pair) for pair in zip(result, meta, strict=True)]
         return self._conformed(result, meta)
+
+    def _require_elements(self, node: Node) -> None:
+        """Tracing lets a size that depends on data be 0 here, where eager mode raises."""
+        source = traced(node.args[0])
+        if depends_on_data(source):
+            call, counts = Call(_check_elements), (source.numel(), results_of(node)[0].numel())
+            sizes = [call.number(self._symbols.scalar(n), n) if type(n) is not int else n for n in counts]
+            call.bind([called_name(node), *sizes], {}, lambda source: source)
+            self._opaque(call, call.callee(counted=False, many=False))
 
     def _item(self, node: Node, lookup: _Lookup) -> Any:
         base, index = node.args
@@ -307,6 +328,8 @@ class _Translator:
         counted = self._is_fallback(node)
         if counted:
             self._fallbacks.append(name_of(node.target))
+            if cost := self._cost_of_fallback(node):
+                warn(f"{name_of(wrapped_operator(node))} {cost}.", line_of(node))
         many = isinstance(traced(node), (list, tuple))
         made = self._opaque(call, call.callee(counted=counted, many=many), after)
         if not many:
@@ -338,6 +361,20 @@ class _Translator:
 
     def _needs_no_kernel(self, result: Node) -> bool:
         return not result.users or is_library_state(result) or result in self._unsized
+
+    def _cost_of_fallback(self, node: Node) -> str | None:
+        """Says why a call is much slower than what Inductor makes of it, if it is."""
+        if called_name(node).startswith("auto_functionalized"):
+            return "gets copies of the tensors that it writes"
+        if is_higher_order(node) and bodies_of(node) and not called_name(node).startswith("flex_attention"):
+            return "runs its body in PyTorch, with nothing fused"
+        large = [x for x in tensors_of(node) if is_reachable(x) and hint(x.numel()) >= _COSTLY_ELEMENTS]
+        if large and torch.Tag.pointwise in getattr(node.target, "tags", ()):
+            if large[0].device != self._device:
+                return f"is not fused on {large[0].device}, since this graph's kernels run on {self._device}"
+            if not any(x.is_complex() for each in (node, *node.all_input_nodes) for x in tensors_of(each)):
+                return "is not fused with these arguments, so it reads and writes its tensors by itself"
+        return None
 
     def _is_fallback(self, node: Node) -> bool:
         # Dynamo returns a Python float as a host tensor.
@@ -397,6 +434,11 @@ class _Translator:
                 self._fusion.store_into(memory, self._fusion.expand(value, self._fusion.sizes(memory)))
         for copy in left:
             self._call(copy, after=outputs)
+
+
+def _check_elements(name: str, given: int, wanted: int) -> None:
+    if given == 0 < wanted:
+        raise RuntimeError(f"{name}(): the reduced axes have no elements")
 
 
 def _python_numbers(*numbers: object) -> tuple[object, ...]:

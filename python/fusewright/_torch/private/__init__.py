@@ -15,8 +15,10 @@ from torch._ops import OpOverload, OpOverloadPacket
 from torch._prims_common import suggest_memory_format as suggest_memory_format
 from torch._subclasses import FakeTensor as FakeTensor
 from torch.fx import Graph, GraphModule, Node, map_arg
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
+from torch.fx.experimental.symbolic_shapes import free_symbols, free_unbacked_symbols, statically_known_true
+from torch.types import py_sym_types
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+from torch.utils._pytree import tree_leaves
 
 from ..._arrays.torch import in_forward_mode as in_forward_mode
 from ..nodes import called_name, example
@@ -50,10 +52,14 @@ def expression_of(number: Any) -> Any:
 
 
 def hint(number: Any) -> Any:
-    """Gives the value that a number had while it was traced, and adds no guard. One from data counts as 2."""
+    """Gives the value that a number had while it was traced, and adds no guard. One from data counts as 8."""
     if isinstance(number, (int, float)):
         return number
-    return 2 if number.node.hint is None else number.node.hint
+    node = number.node
+    if node.hint is not None:
+        return node.hint
+    traced = node.shape_env.backed_var_to_val
+    return node.pytype(node.expr.subs({x: traced.get(x, 8) for x in node.expr.free_symbols}))
 
 
 def is_known(condition: Any) -> bool:
@@ -66,9 +72,20 @@ def is_ragged_size(number: Any) -> bool:
     return isinstance(number, torch.SymInt) and bool(number.node.is_nested_int())
 
 
-def depends_on_data(tensor: torch.Tensor) -> bool:
-    """Tells whether a traced tensor has a size that only running the graph settles."""
-    return bool(free_unbacked_symbols(tensor))
+def symbols_in(traced: Any) -> list[Any]:
+    """Lists the SymPy symbols in a node's traced numbers, and in the layouts of its traced tensors."""
+    leaves = (x for x in tree_leaves(traced) if isinstance(x, (torch.Tensor, *py_sym_types)))
+    return list(dict.fromkeys(symbol for leaf in leaves for symbol in free_symbols(leaf)))
+
+
+def is_from_data(symbol: Any) -> bool:
+    """Tells a symbol whose value only running the graph settles."""
+    return bool(free_unbacked_symbols(symbol))
+
+
+def depends_on_data(traced: Any) -> bool:
+    """Tells whether a traced value has such a symbol."""
+    return any(map(is_from_data, symbols_in(traced)))
 
 
 def fake_mode_of(tensor: Any) -> Any:

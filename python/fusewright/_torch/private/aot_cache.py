@@ -3,17 +3,23 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
 import torch._functorch.config
 from torch._dynamo import codegen, symbolic_convert
+from torch._dynamo.aot_compile_types import (
+    BundledAOTAutogradSerializableCallable,
+    SerializableCallable as SerializableCallable,
+)
 from torch._functorch._aot_autograd import autograd_cache
 from torch._functorch._aot_autograd.schemas import PlainTensorMeta
 from torch._guards import TracingContext
 from torch._inductor import codecache
 from torch._inductor.output_code import OutputCode as OutputCode
 from torch._ops import OpOverloadPacket
+from torch.compiler._cache import CacheArtifactManager
 from torch.fx import GraphModule
 from torch.utils._python_dispatch import _disable_current_modes
 
@@ -136,6 +142,33 @@ def has_foreign_hooks() -> bool:
     return hooks is not None and getattr(hooks[0], "__module__", None) != "torch.utils.checkpoint"
 
 
+def record_artifact(key: str, content: bytes) -> None:
+    """Has `save_cache_artifacts` keep these bytes, which loading puts in a file in `folder_of` the key."""
+    CacheArtifactManager.record_artifact(autograd_cache.AOTAutogradCacheArtifact.type(), key, content)
+
+
+def folder_of(key: str) -> Path:
+    """Gives the folder of a key's entries."""
+    return Path(autograd_cache.AOTAutogradCache._get_tmp_dir_for_key(key))
+
+
+def save_trace(function: Callable[..., Any]) -> bytes:
+    """Takes what AOTAutograd made for `aot_compile`, or what `load_trace` gave."""
+    kind = BundledAOTAutogradSerializableCallable
+    with _disable_current_modes():
+        return kind.serialize_compile_artifacts(kind(function))
+
+
+def load_trace(data: bytes) -> Any:
+    """Gives that function back."""
+    return BundledAOTAutogradSerializableCallable.deserialize_compile_artifacts(data).compiled_fn
+
+
+def compiles_ahead() -> bool:
+    """Tells whether the graph is being compiled for `aot_compile`."""
+    return bool(torch._functorch.config.bypass_autograd_cache_key)
+
+
 @contextlib.contextmanager
 def caching(tag: str | None) -> Iterator[None]:
     """Has AOTAutograd hand over both passes at once and, given a tag for its keys, use its cache."""
@@ -143,7 +176,8 @@ def caching(tag: str | None) -> Iterator[None]:
     keys: Any = torch.compiler.config
     cached = {} if tag is None else {"force_autograd_cache": True, "bundled_autograd_cache": True}
     tagged = keys.patch(cache_key_tag=f"{keys.cache_key_tag}{tag or ''}")
-    with config.patch(force_non_lazy_backward_lowering=True, **cached), tagged, _quick_keys(), _real_saves():
+    quick = contextlib.nullcontext() if tag is None else _quick_keys()
+    with config.patch(force_non_lazy_backward_lowering=True, **cached), tagged, quick, _real_saves():
         yield
 
 

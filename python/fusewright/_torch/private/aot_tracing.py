@@ -19,7 +19,7 @@ from torch.utils._pytree import tree_leaves
 from ..autograd import exposure
 from ..guards import Mistraced
 from ..lowering import aliases
-from . import graphs_in, was_written
+from ..rewrites import regions
 from .joint_graph import tag_custom_backward
 
 OVERLAP_FALLBACK = "graph whose arguments overlap in a new way"
@@ -46,13 +46,14 @@ def compile_with_autograd(
     compiler: Callable[[GraphModule], Callable[..., Any]],
 ) -> Callable[..., Any]:
     """Runs AOTAutograd. `rewrite` sees the forward and backward passes as one graph."""
-    _inline_regions_on_updates(module)
+    regions.inline_before_tracing(module)
     floats = _python_floats(module.graph)
 
     def partition(joint: GraphModule, inputs: Any, **options: Any) -> Any:
         graph, output_count = joint.graph, options["num_fwd_outputs"]
-        if "desc" not in graph.output_node().meta:  # a nested region, whose body PyTorch runs
+        if "desc" not in graph.output_node().meta:  # a nested region, which is inlined in the whole graph
             return default_partition(joint, inputs, **options)
+        regions.inline(graph)
         tag_custom_backward(graph)
         updates, updated = _updates(graph), _updated_arguments(graph)
         placeholders = {node: _argument(node.meta.get("desc")) for node in graph.find_nodes(op="placeholder")}
@@ -77,6 +78,7 @@ def compile_with_autograd(
         if stage != "backward":
             _check_outputs()
         if stage == "inference":
+            regions.inline(graph.graph)
             graph.meta[UPDATES] = _updates(graph.graph)
             aliases.return_views_of_inputs(graph.graph, _new_values(graph.graph))
             rewrite(graph)
@@ -105,19 +107,6 @@ def compile_with_autograd(
 
 class _MisplacedOutput(Exception):
     """The graph must be traced again, with every update made after it."""
-
-
-def _inline_regions_on_updates(module: GraphModule) -> None:
-    """A nested region saves all its operands, so autograd would refuse an update that eager mode allows."""
-    for graph in graphs_in(module):
-        for node in graph.find_nodes(op="call_function", target=torch.ops.higher_order.invoke_subgraph):
-            body, _, *operands = node.args
-            if any(map(was_written, node.all_input_nodes)):
-                with graph.inserting_before(node):
-                    call = graph.call_module(body.target, tuple(operands))
-                node.replace_all_uses_with(call, propagate_meta=True)
-                graph.erase_node(node)
-                graph.owning_module.recompile()  # type: ignore[union-attr, unused-ignore]
 
 
 def _check_outputs() -> None:

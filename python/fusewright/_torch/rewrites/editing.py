@@ -20,7 +20,16 @@ HALVES = (torch.float16, torch.bfloat16)
 RESHAPES = (aten.view.default, aten._unsafe_view.default)
 TRANSPOSES = (aten.permute.default, aten.transpose.int, aten.t.default)
 # What a node hands down to those that replace it: its pass, its checkpoint and its source.
-_INHERITED = ("partitioner_tag", "recompute", "ac_graph_id", "stack_trace", "custom", "memory_budget")
+INHERITED = (
+    "partitioner_tag",
+    "recompute",
+    "ac_graph_id",
+    "stack_trace",
+    "custom",
+    "memory_budget",
+    "nn_module_stack",
+    "fwd_nn_module_stack",
+)
 
 
 def is_static(*sizes: Any) -> bool:
@@ -80,7 +89,7 @@ class Editor:
         """Makes a node."""
         with self._node.graph.inserting_before(self._node):
             node = self._node.graph.call_function(target, args, kwargs)
-        node.meta.update({key: self._node.meta[key] for key in _INHERITED if key in self._node.meta})
+        node.meta.update({key: self._node.meta[key] for key in INHERITED if key in self._node.meta})
         values, options = map_arg((args, kwargs), traced)
         with inferring_like(self._model):
             node.meta["val"] = target(*values, **options)
@@ -110,16 +119,22 @@ class Editor:
             return node
         return self(aten.clone.default, node, memory_format=torch.contiguous_format)
 
-    def replace(self, old: Node, new: Node) -> None:
-        """Hands the old node's users the new one, or a copy of it where its layout would surprise them.
+    def laid_out(self, node: Node, want: Any) -> Node:
+        """Gives a node, or a copy of it if its layout is not that of this traced tensor.
 
         A copy is only a value, which is stored if a call or an output needs it.
         """
-        want, got = traced(old), traced(new)
+        if not isinstance(want, torch.Tensor) or want.layout != torch.strided:
+            return node
+        got = traced(node)
         if not are_equal((*want.stride(), want.storage_offset()), (*got.stride(), got.storage_offset())):
-            new = self(aten.clone.default, new)
-            new.meta["val"] = want
-        old.replace_all_uses_with(new)
+            node = self(aten.clone.default, node)
+            node.meta["val"] = want
+        return node
+
+    def replace(self, old: Node, new: Node) -> None:
+        """Hands the old node's users the new one, in the layout that they expect."""
+        old.replace_all_uses_with(self.laid_out(new, traced(old)))
 
 
 def lies_in_order(tensor: torch.Tensor, order: Sequence[int]) -> bool:

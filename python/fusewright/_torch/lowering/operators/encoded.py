@@ -13,7 +13,7 @@ from torch.fx import Node
 from ...._core import DType, Value, op_apply, op_reduce
 from ...nodes import tensors_of
 from ..aliases import overwrites_input
-from ..context import Context
+from ..context import CORE_DTYPES, Context
 from ..registry import ENCODED_TRANSLATIONS, TRANSLATIONS, Declined, overloads, translations_for
 from .bits import readers
 from .rehearsal import probe
@@ -25,7 +25,8 @@ aten = torch.ops.aten
 # These only move elements, so their ordinary translations serve every type.
 _MOVERS = """clone alias detach lift_fresh_copy view _unsafe_view squeeze unsqueeze expand permute transpose t
     slice select unbind split split_with_sizes flip repeat roll cat stack slice_scatter select_scatter
-    slice_backward select_backward index index_select gather zeros zeros_like new_zeros"""
+    slice_backward select_backward index index_select gather zeros zeros_like new_zeros
+    ones ones_like new_ones"""
 # By ATen's name, the names in ir/definition/elementwise.cpp of the functions of complex numbers.
 # rsqrt stays with PyTorch, which at an infinity gives NaN on a CPU and zero on a GPU.
 _FUNCTIONS = {name: name for name in "abs neg exp log sqrt reciprocal sin cos tanh".split()}
@@ -62,6 +63,41 @@ def _add(name: str, context: Context, x: Any, y: Any, alpha: Any = 1) -> Value:
     if isinstance(alpha, Value) or alpha != 1:
         y = _function("mul", context, y, alpha)
     return _function(name, context, x, y)
+
+
+def _power(context: Context, x: Value, exponent: Any) -> Value:
+    if isinstance(exponent, Value) or exponent not in (2, 3):  # eager mode multiplies just for these
+        raise Declined
+    square = _function("mul", context, x, x)
+    return square if exponent == 2 else _function("mul", context, square, x)
+
+
+def _parts(context: Context, z: Value) -> tuple[Term, Term]:
+    if not z.dtype.is_complex:
+        raise Declined
+    whole = Term(context.fusion, z)
+    return whole.map("real_part"), whole.map("imag_part")
+
+
+def _angle(context: Context, z: Value) -> Value:
+    real, imaginary = _parts(context, z)
+    return imaginary.map("atan2", real).value
+
+
+def _sign(context: Context, z: Value) -> Value:
+    length = Term(context.fusion, _function("abs", context, z))
+    return context.map("make_complex", *(length.eq(0).where(0, x / length).value for x in _parts(context, z)))
+
+
+def _comparison(name: str, context: Context, x: Value, y: Any) -> Value:
+    dtype = CORE_DTYPES.get(torch.result_type(context.meta(x), context.meta(y)), DType.object)
+    return op_apply(context.fusion, name, [_complex(context, each, dtype) for each in (x, y)])
+
+
+def _copy(context: Context, target: Value, source: Value, *_: Any) -> Any:
+    if source.dtype != target.dtype and not target.dtype.is_complex:
+        raise Declined
+    return TRANSLATIONS[aten.copy.default](context, target, source)
 
 
 def _where(context: Context, condition: Value, x: Value, y: Value) -> Value:
@@ -138,6 +174,15 @@ for _name, _ours in _FUNCTIONS.items():
     )
 _translates(partial(_add, "add"), aten.add.Tensor, aten.add.Scalar)
 _translates(partial(_add, "sub"), aten.sub.Tensor, aten.sub.Scalar)
+_translates(
+    lambda context, x, y, alpha=1: _add("sub", context, y, x, alpha), aten.rsub.Tensor, aten.rsub.Scalar
+)
+_translates(_power, aten.pow.Tensor_Scalar)
+_translates(_angle, aten.angle.default)
+_translates(_sign, aten.sgn.default)
+_translates(partial(_comparison, "eq"), aten.eq.Tensor, aten.eq.Scalar)
+_translates(partial(_comparison, "ne"), aten.ne.Tensor, aten.ne.Scalar)
+_translates(_copy, aten.copy.default)
 _translates(_where, aten.where.self)
 _translates(partial(_reduce, "sum"), aten.sum.default, aten.sum.dim_IntList)
 _translates(partial(_reduce, "mean"), aten.mean.default, aten.mean.dim)

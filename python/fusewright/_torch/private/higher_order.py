@@ -1,0 +1,71 @@
+"""PyTorch's higher-order operators, and Inductor, whose workings are all private."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._higher_order_ops import auto_functionalize, triton_kernel_wrap
+from torch._higher_order_ops.associative_scan import generic_associative_scan as generic_associative_scan
+from torch._ops import OpOverload
+from torch.fx import GraphModule, Node
+from torch.utils._triton import has_triton as has_triton
+
+# Each stands for a call that writes its arguments. It writes copies instead, and returns them.
+FUNCTIONAL_OPERATOR = auto_functionalize.auto_functionalized_v2
+FUNCTIONAL_TRITON = triton_kernel_wrap.triton_kernel_wrapper_functional
+LAUNCH_TRITON = triton_kernel_wrap.triton_kernel_wrapper_mutation_dense
+
+# Takes the position of a base, and the view of it: an operator and its further arguments, or nothing.
+ViewMaker = Callable[..., Node]
+
+
+def implementation_of(operator: Any) -> Any:
+    """Gives the Python function that runs a higher-order operator on real tensors."""
+    plain = operator.py_kernels[torch._C.DispatchKey.CompositeExplicitAutograd]
+    # Only the dispatcher, which is slow, can go through a mode.
+    return lambda *args, **kwargs: (operator if torch._C._len_torch_dispatch_stack() else plain)(
+        *args, **kwargs
+    )
+
+
+def result_count(node: Node) -> int | None:
+    """Gives how many results a functional operator has of its own, or None if it is no plain operator."""
+    operator = node.args[0]
+    if not isinstance(operator, OpOverload) or any(x.alias_info for x in operator._schema.returns):
+        return None
+    return len(operator._schema.returns)
+
+
+def own_arguments(node: Node, view: ViewMaker) -> dict[str, Any]:
+    """Gives the arguments of the operator that a functional one stands for."""
+    kwargs: dict[str, Any] = dict(node.kwargs)
+    bases = kwargs.pop("_all_bases")
+    operator: Any = node.args[0]
+    names, types = auto_functionalize.get_mutable_args_from_schema(operator._schema)
+
+    def argument(info: Any) -> Any:
+        if info is None or isinstance(info, list):
+            return info and list(map(argument, info))
+        if isinstance(info, auto_functionalize.SliceViewInfo):
+            return view(info.base_index, torch.ops.aten.slice.Tensor, info.dim, info.start, info.end)
+        if isinstance(info, auto_functionalize.AsStridedViewInfo):
+            window = info.size, info.stride, info.storage_offset
+            return view(info.base_index, torch.ops.aten.as_strided.default, *window)
+        return view(info.base_index)
+
+    views = auto_functionalize.read_view_information_from_args(names, types, kwargs, bases)
+    return kwargs | {name: argument(info) for name, info in views.items()}
+
+
+def compile_with_inductor(module: GraphModule, examples: Sequence[Any], autotune: bool) -> Any:
+    """Call it while a graph is being compiled, whose guards then cover what Inductor assumes of sizes."""
+    options = {"config_patches": {"max_autotune": autotune, "triton.cudagraphs": False}}
+    with torch.no_grad():
+        return torch._inductor.standalone_compile(
+            module, list(examples), dynamic_shapes="from_tracing_context", options=options, aot=True
+        )
+
+
+def inductor_setting(name: str) -> Any:
+    """Gives a value of `torch._inductor.config`. Raises AttributeError for an unknown name."""
+    return getattr(torch._inductor.config, name)
