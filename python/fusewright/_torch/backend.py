@@ -8,7 +8,7 @@ import torch
 from torch.fx import GraphModule
 
 from . import kernel_files, private, rewrites, stage, streams
-from .autograd import output_views, partition, zero_tangents
+from .autograd import output_views, zero_tangents
 from .cache_key import cache_tag
 from .deployment import Deployable
 from .guards import Mistraced, as_strided, guarded, model_state, overlap, reshapes
@@ -23,7 +23,7 @@ from .private import (
     dispatcher,
     dynamo_guards,
     dynamo_streams,
-    joint_graph,
+    higher_order,
     norm_shapes,
 )
 from .rewrites import attention_masks, flex_attention, scans
@@ -134,7 +134,7 @@ def trace(
 
     with (
         operators.overrides(),
-        joint_graph.choosing_saved_values(partition.saved_values),
+        higher_order.tracing_views_by_strides(),
         dispatcher.intercepting(torch.ops.aten.scaled_dot_product_attention.default, attend),
     ):
         return aot_tracing.compile_with_autograd(module, example_inputs, table, rewrite, finish)

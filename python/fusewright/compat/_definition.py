@@ -322,7 +322,7 @@ def _code(plan: _core.Plan) -> str:
     return "\n".join(kernel.source for kernel in plan.kernels)
 
 
-def _refuse_distributed(inputs: Sequence[object]) -> None:
+def _refuse_distributed(inputs: Iterable[object]) -> None:
     module = sys.modules.get("torch.distributed.tensor")
     if hasattr(module, "DTensor") and any(isinstance(x, vars(module)["DTensor"]) for x in inputs):
         refuse("a DTensor")

@@ -241,11 +241,11 @@ class Operations(operations.Operations):
 
     def uniform(self, *args: Any, **kwargs: Any) -> Value:
         """Takes the seed and the offset by position too, ahead of the dtype."""
-        return super().uniform(*args[:3], **_named_draw(args[3:]), **kwargs)
+        return _draw(super().uniform, *args, **kwargs)
 
     def normal(self, *args: Any, **kwargs: Any) -> Value:
         """Likewise."""
-        return super().normal(*args[:3], **_named_draw(args[3:]), **kwargs)
+        return _draw(super().normal, *args, **kwargs)
 
     def sdpfa_fwd(self, *args: Any, **kwargs: Any) -> tuple[Value, Value, Value, Value]:
         """Takes a bias and a mask by position too, ahead of dropout_p."""
@@ -254,9 +254,8 @@ class Operations(operations.Operations):
             or any(isinstance(x, Tensor) for x in args[3:5])
             or (len(args) > 3 and "dropout_p" in kwargs)
         ):
-            return super().sdpfa_fwd(
-                *args[:3], *args[5:], **dict(zip(("bias", "mask"), args[3:5], strict=False)), **kwargs
-            )
+            kwargs.update(zip(("bias", "mask"), args[3:5], strict=False))
+            args = args[:3] + args[5:]
         return super().sdpfa_fwd(*args, **kwargs)
 
     def pad(self, arg: Value, pad_widths: Sequence[Size], value: Operand | None = None) -> Value:
@@ -295,11 +294,10 @@ class Operations(operations.Operations):
         return joined
 
 
-def _named_draw(rest: Sequence[Any]) -> dict[str, Any]:
-    names = ("dtype",) if len(rest) == 1 else ("rng_seed", "rng_offset", "dtype")
-    if len(rest) > len(names):
-        raise TypeError(f"a draw takes at most 6 positional arguments, but got {3 + len(rest)}")
-    return dict(zip(names, rest, strict=False))
+def _draw(method: Callable[..., Value], /, *args: Any, **kwargs: Any) -> Value:
+    if len(args) < 5:
+        return method(*args, **kwargs)
+    return method(*args[:3], *args[5:], rng_seed=args[3], rng_offset=args[4], **kwargs)
 
 
 for _name in dir(Operations):

@@ -13,6 +13,7 @@ from torch._higher_order_ops import map as map_rows, scan, while_loop
 from torch._higher_order_ops.associative_scan import associative_scan, associative_scan_op
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
+from fusewright._torch.private import higher_order
 from fusewright._torch.rewrites import regions
 
 MM = "aten.mm.default"
@@ -183,6 +184,27 @@ def test_flex_attention_without_its_kernel_warns_once_of_its_memory(evaluator):
     (warning,) = (w for w in caught if "flex_attention" in str(w.message))
     assert "2.1 MB" in str(warning.message)
     assert (warning.filename, warning.lineno) == (__file__, attend.__code__.co_firstlineno + 4)
+
+
+def test_inductor_gets_flex_attention_and_nothing_else(evaluator, monkeypatch):
+    given = []
+
+    def compile_with_inductor(module, examples, autotune):
+        given.extend(node.target for node in module.graph.nodes if hasattr(node.target, "namespace"))
+        return module
+
+    monkeypatch.setattr("fusewright._torch.rewrites.flex_attention._KERNEL_DEVICE", "cpu")
+    monkeypatch.setattr(higher_order, "has_triton", lambda: True)
+    monkeypatch.setattr(higher_order, "compile_with_inductor", compile_with_inductor)
+    monkeypatch.setattr("torch.nn.attention.flex_attention._validate_device", lambda *_: None)
+    x, slopes = torch.randn(1, 2, 8, 16, requires_grad=True), torch.rand(2)
+    scores = slopes[:, None, None] * (torch.arange(8) - torch.arange(8)[:, None])
+    results = (
+        compiled(attend, fullgraph=True)(x, slopes),
+        F.scaled_dot_product_attention(x * 2, x.sin(), x, scores) + 1,
+    )
+    torch.testing.assert_close(*((y, torch.autograd.grad(y.sum(), x)) for y in results))
+    assert [target.name() for target in given] == ["flex_attention", "flex_attention_backward"]
 
 
 @pytest.mark.parametrize("dynamic", [False, True])

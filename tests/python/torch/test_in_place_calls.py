@@ -110,11 +110,18 @@ def into_a_copy(write, cache, rows):
     return copy.t()
 
 
+def through_both_kinds(write, cache, rows):
+    write(cache[::2], rows)
+    old = swap([cache[:4], cache[4:]])[0]
+    write(cache[1:], rows)
+    return old
+
+
 IN_PLACE = [between_readers, twice, through_views, between_updates]
 
 
 def calls():
-    return [(torch.randn(offset + 8, 3)[offset:], torch.randn(2, 3)) for offset in (0, 2)]
+    return [(torch.randn(offset + 8, 3)[offset:], torch.randn(2, 3)) for offset in (2, 0)]
 
 
 @pytest.mark.parametrize(
@@ -133,6 +140,10 @@ def test_the_call_gets_the_argument_itself(quick_executor, writer, case):
         function(writer[0], cache, rows)
         addresses.append(list(written))
     assert addresses[0] == addresses[1]
+
+
+def test_views_of_an_argument_at_an_offset(quick_executor, writer):
+    check_calls(lambda *args: through_both_kinds(writer[0], *args), calls, quick_executor, [writer[1], SWAP])
 
 
 def test_in_kernels_and_with_changing_sizes(kernel_executor):

@@ -35,6 +35,8 @@ class CompiledGraph:
         self._module = module
         try:
             self._translation = translation = translate(module)
+        except Warning:  # the user has made it an error
+            raise
         except Exception as error:
             raise fault(error, module, []) from error
         self.fallbacks = translation.fallbacks

@@ -36,7 +36,9 @@ def nested_bodies(module: GraphModule) -> list[GraphModule]:
 
 def call_with_bodies(node: Node, compile_body: Callable[[GraphModule], Boxed]) -> None:
     """Makes the node a call of a Python function, which has the compiled bodies."""
-    functions = {x: _unboxed(compile_body(body), body) for x, body in bodies_of(node).items()}
+    functions: dict[Node, Any] = {
+        x: _unboxed(compile_body(body), body) for x, body in bodies_of(node).items()
+    }
     run = implementation_of(node.target)
     if called_name(node) == "scan":
         run = functools.partial(_scan, run)

@@ -51,9 +51,17 @@ def writes_copies(node: Node) -> bool:
 
 def restore_writes(graph: Graph) -> None:
     """A tensor whose old value is still needed gets a copy, which the kernel that computes it can write."""
-    for node in list(filter(writes_copies, graph.nodes)):
+    calls = list(filter(writes_copies, graph.nodes))
+    # Read now, since an earlier call may put a tensor with another offset in a base's place.
+    offsets = {
+        node: [traced(x).storage_offset() for x in node.kwargs.get("_all_bases", ())] for node in calls
+    }
+    for node in calls:
         with graph.inserting_before(node):
-            (_restore_triton if node.target is higher_order.FUNCTIONAL_TRITON else _restore_operator)(node)
+            if node.target is higher_order.FUNCTIONAL_TRITON:
+                _restore_triton(node)
+            else:
+                _restore_operator(node, offsets[node])
         graph.erase_node(node)
         graph.eliminate_dead_code(lambda x: not is_view(x) or ALONE in x.meta)
 
@@ -66,20 +74,23 @@ def _restore_triton(node: Node) -> None:
     _alone(node, higher_order.LAUNCH_TRITON, (), options | {"kwargs": arguments})
 
 
-def _restore_operator(node: Node) -> None:
+def _restore_operator(node: Node, offsets: list[Any]) -> None:
     bases, count = node.kwargs["_all_bases"], higher_order.result_count(node)
     first = max(count or 0, 1)  # the place of the first base among the results
     read = [x for name, x in node.kwargs.items() if name != "_all_bases"]
     written = _writable(node, dict(enumerate(bases, first)), read)
 
-    def view(position: int, kind: Any = None, *window: Any) -> Node:
-        base = written[first + position]
-        if kind is aten.as_strided.default:  # the base's own offset may change between calls
-            origin = traced(bases[position]).storage_offset()
-            if type(origin) is not int:
-                origin = _alone(node, aten.sym_storage_offset.default, (bases[position],))
-            return _alone(node, _window, (base, *window, origin))
-        return base if kind is None else _alone(node, kind, (base, *window))
+    def view(position: int, *window: Any) -> Node:
+        if not window:
+            return written[first + position]
+        origin = offsets[position]  # the base's real offset may be another
+        if type(origin) is not int:  # then it is an input's
+            given = (x for x in node.graph.find_nodes(op="placeholder") if is_reachable(traced(x)))
+            owner = next(
+                (x for x in given if is_known(traced(x).storage_offset() == origin)), bases[position]
+            )
+            origin = _alone(node, aten.sym_storage_offset.default, (owner,))
+        return _alone(node, _window, (written[first + position], *window, origin))
 
     call = _alone(node, node.args[0], (), higher_order.own_arguments(node, view))
     call.meta["val"] = traced(node)[0] if first == 1 else traced(node)[:first]
@@ -101,8 +112,12 @@ def _alone(model: Node, target: Any, args: Any, kwargs: Any = None) -> Node:
 
 
 def _substitute(old: Node, new: Node) -> None:
-    old.replace_all_uses_with(new)
+    """Tracing gives a new value the old one's offset or 0, so the views' offsets are worked out again."""
+    views = [user for user in old.replace_all_uses_with(new) if is_view(user)]
     old.graph.erase_node(old)
+    for view in views:
+        view.meta["val"] = _applied(view, view.target, traced(view.args[0]), view.args[1:])
+        views += filter(is_view, view.users)
 
 
 def _writable(call: Node, written: dict[Any, Node], read: Any) -> dict[Any, Node]:
@@ -141,6 +156,8 @@ def _needless_scatters(call: Node, written: dict[Any, Node], root_of: dict[Node,
     # For each node that holds new values: where it would lie in the root's memory, and whose values it has.
     places = {x: traced(written[x.args[1]]) for x in call.users if x.args[1] in written}
     holds = {x: {x.args[1]} for x in places}
+    if any(_has_fixed_offset(call.graph, x) for x in (root, *written.values())):
+        return None
     scatters: list[Node] = []
     for node in _following(call):
         base: Any = node.args[0] if node.args else None
@@ -148,7 +165,8 @@ def _needless_scatters(call: Node, written: dict[Any, Node], root_of: dict[Node,
             places[node], holds[node] = _applied(node, node.target, places[base], node.args[1:]), holds[base]
         elif node.target in _WINDOWS and node.args[1] in places and (base in places or root_of[base] is root):
             whole = places.get(base, traced(base))
-            if _lie_alike(_applied(node, _WINDOWS[node.target], whole, node.args[2:]), places[node.args[1]]):
+            window, update = _applied(node, _WINDOWS[node.target], whole, node.args[2:]), places[node.args[1]]
+            if _lie_alike(window, update) and is_known(window.storage_offset() == update.storage_offset()):
                 places[node], holds[node] = whole, holds.get(base, set()) | holds[node.args[1]]
                 scatters.append(node)
     # Equal tensors may have been merged. Views of one tensor come together again, and are read only then.
@@ -159,6 +177,15 @@ def _needless_scatters(call: Node, written: dict[Any, Node], root_of: dict[Node,
     if is_input and any(user.op == "output" for x in places for user in x.users):
         return None
     return None if _is_read_after(root, call, root_of, scatters) else scatters
+
+
+def _has_fixed_offset(graph: Graph, node: Node) -> bool:
+    """Tells a tensor at an offset, which could not take the place of one at 0 under an `as_strided`."""
+    windows = (
+        graph.find_nodes(op="call_function", target=x)
+        for x in (aten.as_strided.default, aten.as_strided_scatter.default)
+    )
+    return any(windows) and not is_known(traced(node).storage_offset() == 0)
 
 
 def _following(node: Node) -> Iterator[Node]:
@@ -177,8 +204,7 @@ def _lie_alike(a: Any, b: Any) -> bool:
     if not (is_reachable(a) and is_reachable(b)) or (a.dtype, a.ndim) != (b.dtype, b.ndim):
         return False
     axes = zip(a.shape, b.shape, a.stride(), b.stride(), strict=True)
-    are_alike = (is_known(m == n) and (is_known(m == 1) or is_known(s == t)) for m, n, s, t in axes)
-    return all(are_alike) and is_known(a.storage_offset() == b.storage_offset())
+    return all(is_known(m == n) and (is_known(m == 1) or is_known(s == t)) for m, n, s, t in axes)
 
 
 def _final_copy(root: Node) -> Node | None:
@@ -227,7 +253,7 @@ def _store_before(end: Node, given: Node, version: Node) -> None:
     root_of = aliases.roots(graph)
     if root_of[version] is not version or version in aliases.returned_roots(graph, root_of):
         return
-    if ALONE in version.meta or _is_read_after(given, end.prev, root_of):
+    if ALONE in version.meta or _has_fixed_offset(graph, given) or _is_read_after(given, end.prev, root_of):
         return
     moved = {version: given}
     with graph.inserting_before(end):

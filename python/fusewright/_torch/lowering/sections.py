@@ -71,7 +71,8 @@ class SectionedGraph:
         self.fusions: list[CompiledGraph] = []
         self._role, self._options = role, options
         graph = self._prepared(module)
-        placeholders, returned = graph.find_nodes(op="placeholder"), graph.output_node().args[0]
+        placeholders = graph.find_nodes(op="placeholder")
+        returned: Any = graph.output_node().args[0]
         sources = symbol_sources(graph)
         sections = [(extract(nodes, sources), is_fused) for nodes, is_fused in _sections(graph)]
         passed = [*placeholders, *(x for section, _ in sections for x in section.results)]
@@ -173,7 +174,9 @@ def _fallback_name(node: Node) -> str | None:
 
 def _is_free(node: Node) -> bool:
     """Tells a node that launches no kernel and waits for none."""
-    return in_place.is_view(node) or _follows_operands(node)
+    # The offset of `as_strided` is as traced, which only a fusion allows for.
+    is_plain_view = in_place.is_view(node) and node.target is not aten.as_strided.default
+    return is_plain_view or _follows_operands(node)
 
 
 def _follows_operands(node: Node) -> bool:

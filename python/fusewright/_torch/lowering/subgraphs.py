@@ -36,7 +36,7 @@ def symbol_sources(graph: Graph) -> dict[Any, Node]:
 
 def _is_early(number: Node, tensor: Node) -> bool:
     """Tells a number that exists whenever the tensor does."""
-    return number < tensor or number.op == "placeholder"
+    return bool(number < tensor) or number.op == "placeholder"
 
 
 def extract(nodes: Sequence[Node], sources: dict[Any, Node]) -> Subgraph:

@@ -74,6 +74,8 @@ def is_ragged_size(number: Any) -> bool:
 
 def symbols_in(traced: Any) -> list[Any]:
     """Lists the SymPy symbols in a node's traced numbers, and in the layouts of its traced tensors."""
+    if type(traced) is FakeTensor and not traced._has_symbolic_sizes_strides:
+        return []  # as for most nodes, and quickly
     leaves = (x for x in tree_leaves(traced) if isinstance(x, (torch.Tensor, *py_sym_types)))
     return list(dict.fromkeys(symbol for leaf in leaves for symbol in free_symbols(leaf)))
 

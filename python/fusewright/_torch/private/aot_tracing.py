@@ -17,10 +17,11 @@ from torch.fx import Graph, GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
 from ..autograd import exposure
+from ..autograd.partition import saved_values
 from ..guards import Mistraced
 from ..lowering import aliases
 from ..rewrites import regions
-from .joint_graph import tag_custom_backward
+from .joint_graph import choosing_saved_values, tag_custom_backward
 
 OVERLAP_FALLBACK = "graph whose arguments overlap in a new way"
 SPLIT_FALLBACK = "graph that returns a split of an updated argument"
@@ -66,7 +67,8 @@ def compile_with_autograd(
         aliases.return_views_of_inputs(graph, _new_values(graph))
         rewrite(joint)
         exposed.mark_outputs()
-        with torch._functorch.config.patch(cse=False):  # `rewrite` has done that
+        # `rewrite` has merged equal nodes.
+        with torch._functorch.config.patch(cse=False), choosing_saved_values(saved_values):
             forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
         exposure.copy_unstable(forward.graph, backward.graph, output_count)
         forward.meta[UPDATES] = updates

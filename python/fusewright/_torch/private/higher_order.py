@@ -1,5 +1,6 @@
 """PyTorch's higher-order operators, and Inductor, whose workings are all private."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,12 +11,14 @@ from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
 from torch.utils._triton import has_triton as has_triton
 
+from . import replacing
+
 # Each stands for a call that writes its arguments. It writes copies instead, and returns them.
 FUNCTIONAL_OPERATOR = auto_functionalize.auto_functionalized_v2
 FUNCTIONAL_TRITON = triton_kernel_wrap.triton_kernel_wrapper_functional
 LAUNCH_TRITON = triton_kernel_wrap.triton_kernel_wrapper_mutation_dense
 
-# Takes the position of a base, and the view of it: an operator and its further arguments, or nothing.
+# Takes the position of a base, and the sizes, strides and offset of the view of it, if it is not the whole.
 ViewMaker = Callable[..., Node]
 
 
@@ -26,6 +29,11 @@ def implementation_of(operator: Any) -> Any:
     return lambda *args, **kwargs: (operator if torch._C._len_torch_dispatch_stack() else plain)(
         *args, **kwargs
     )
+
+
+def tracing_views_by_strides() -> contextlib.AbstractContextManager[None]:
+    """PyTorch would note some written views as slices, whose bounds are wrong if the base has an offset."""
+    return replacing(auto_functionalize, "try_use_slice", lambda *_: None)
 
 
 def result_count(node: Node) -> int | None:
@@ -46,11 +54,8 @@ def own_arguments(node: Node, view: ViewMaker) -> dict[str, Any]:
     def argument(info: Any) -> Any:
         if info is None or isinstance(info, list):
             return info and list(map(argument, info))
-        if isinstance(info, auto_functionalize.SliceViewInfo):
-            return view(info.base_index, torch.ops.aten.slice.Tensor, info.dim, info.start, info.end)
         if isinstance(info, auto_functionalize.AsStridedViewInfo):
-            window = info.size, info.stride, info.storage_offset
-            return view(info.base_index, torch.ops.aten.as_strided.default, *window)
+            return view(info.base_index, info.size, info.stride, info.storage_offset)
         return view(info.base_index)
 
     views = auto_functionalize.read_view_information_from_args(names, types, kwargs, bases)

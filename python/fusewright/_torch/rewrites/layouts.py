@@ -32,6 +32,7 @@ aten = torch.ops.aten
 # Each lists the axes from the outermost in memory to the innermost.
 _CHANNELS_LAST = (0, 2, 3, 1)
 _HEADS_INSIDE = (0, 2, 1, 3)
+_CUDNN: Any = torch.backends.cudnn
 _VECTOR = 8
 _MIN_ELEMENTS = 1 << 16
 _ATTENTION = (
@@ -52,7 +53,7 @@ def convolve_channels_last(graph: Graph) -> None:
         count = 2 if node.target is aten.convolution.default else 3
         x, weight = map(traced, node.args[count - 2 : count])
         groups = node.args[8 if count == 2 else 9]
-        uses_tf32 = x.dtype == torch.float32 and torch.backends.cudnn.conv.fp32_precision == "tf32"
+        uses_tf32 = x.dtype == torch.float32 and _CUDNN.conv.fp32_precision == "tf32"
         if x.ndim != 4 or groups != 1 or not (has_tensor_cores(x) and (x.dtype in HALVES or uses_tf32)):
             continue
         if math.prod(map(hint, x.shape)) >= _MIN_ELEMENTS and all(

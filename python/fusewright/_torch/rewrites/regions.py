@@ -4,6 +4,8 @@ Equal regions are traced once, and equal kernels are planned and compiled once. 
 kernels fuse across them, and the partitioner sees the whole model.
 """
 
+from typing import Any
+
 from torch.fx import Graph, GraphModule, map_arg
 
 from ..nodes import Node, attribute, example, is_higher_order, traced
@@ -60,7 +62,7 @@ def _inline(region: Node, body: GraphModule) -> None:
         copy.meta = {key: x for key, x in node.meta.items() if key != "partitioner_tag"} | own
         if node.op == "get_attr":
             copy.target = f"{region.args[0].target}.{node.target}"
-    results = map_arg(body.graph.output_node().args[0], copies.__getitem__)
+    results: Any = map_arg(body.graph.output_node().args[0], copies.__getitem__)
     for item in list(region.users):
         item.replace_all_uses_with(make.laid_out(results[item.args[1]], traced(item)))
         graph.erase_node(item)

@@ -58,7 +58,7 @@ class _Solver:
         self._known = self._interpreter.env = dict(zip(inputs[len(xs) :], (*xs, *fixed), strict=True))
 
     def solve(self) -> list[Tensor]:
-        if any(x.shape != self._xs[0].shape for x in self._xs):
+        if any(x.shape != self._xs[0].shape or x.dtype == torch.bool for x in self._xs):
             raise _NoScan
         solved: dict[int, Tensor] = {}
         while len(solved) < len(self._xs):
@@ -69,7 +69,8 @@ class _Solver:
                     solved[k] = self._leaf(self._results[k], self._states[k], self._xs[k])
                 except _NoScan:
                     continue
-                self._known[self._states[k]] = solved[k].roll(1, 0)  # the first step reads no state
+                # The first step has no state, and any value of the leaf will do.
+                self._known[self._states[k]] = torch.cat([solved[k][:1], solved[k][:-1]])
                 break
             if len(solved) == count:
                 raise _NoScan
@@ -82,7 +83,7 @@ class _Solver:
                 self._known[node] = self._interpreter.run_node(node)
 
     def _leaf(self, result: Node, state: Node, x: Tensor) -> Tensor:
-        is_first = (torch.arange(len(x), device=x.device) == 0).view(-1, *[1] * (x.ndim - 1))
+        is_first = (torch.arange(x.shape[0], device=x.device) == 0).view(-1, *[1] * (x.ndim - 1))
 
         def after_first(first: Any, later: Any) -> Tensor:
             return torch.where(is_first, first, later).to(x.dtype).expand_as(x)
@@ -106,7 +107,7 @@ class _Solver:
         states: Tensor = LINEAR_RECURRENCE(factors, from_start(0 if term is None else term), 0, None, False)
         return states
 
-    def _affine(self, node: Node, state: Node) -> tuple[Any, Any]:
+    def _affine(self, node: Node, state: Node) -> tuple[Any, ...]:
         """Gives the factor and the term by which a node follows from the state, or None for each."""
         if node is state:
             return 1, None
