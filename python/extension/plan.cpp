@@ -167,8 +167,7 @@ void bind_plans(py::module_& module) {
       "time_kernels",
       [](const PlanReport& plan, int ordinal) { return time_kernels(plan.compiled.executable, ordinal); },
       "plan"_a, "ordinal"_a, Unlocked());
-  module.def(
-      "check_target", [](std::string_view target) { device_for_target(target); }, "target"_a);
+  module.def("check_target", [](std::string_view target) { device_for_target(target); }, "target"_a);
 }
 
 }  // namespace fusewright::python

@@ -45,8 +45,7 @@ void bind_toolchain(py::module_& module) {
     const NvrtcInfo info = nvrtc_info();
     return py::make_tuple(path_from(info.path), info.major, info.minor);
   });
-  module.def(
-      "driver_version", [] { return driver().version; }, Unlocked());
+  module.def("driver_version", [] { return driver().version; }, Unlocked());
   module.def("gpu_count", &cuda_device_count, Unlocked());
   module.def(
       "gpu_info",

@@ -12,6 +12,8 @@ import pytest
 def test_a_gpt_follows_eager_modes_loss(quick_executor):
     if importlib.util.find_spec("thunder") is None:
         pytest.skip("needs lightning-thunder")
+    if not hasattr(pytest.importorskip("torch").Tensor, "align_as"):
+        pytest.skip("Thunder 0.2.6 cannot be imported with a PyTorch that has no named tensors")
     command = [sys.executable, Path(__file__).with_name("thunder_gpt.py"), quick_executor]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]

@@ -49,13 +49,14 @@ def test_loaded_graph_gives_the_same_results(request, place, dynamic, gradient):
             check_calls(views_and_constants, calls, request.getfixturevalue(place), dynamic=dynamic)
 
 
-def test_loaded_graph_has_its_bodies(evaluator):
-    def calls():
-        return [(torch.randn(3), torch.ones(2) * sign) for sign in (1, -1)]
-
-    for count in (0, 1):
-        with hits(count):
-            check_calls(branches, calls, evaluator)
+def test_a_saved_graph_has_its_bodies(evaluator):
+    x = torch.randn(3)
+    with torch._dynamo.config.patch(enable_aot_compile=True):
+        ahead = compiled(branches, fullgraph=True).aot_compile(((x, torch.ones(2)), {}))
+    saved = ahead._artifacts.compiled_fn
+    loaded = saved.deserialize_compile_artifacts(saved.serialize_compile_artifacts(saved))
+    for y in (torch.ones(2), -torch.ones(2)):
+        torch.testing.assert_close(*loaded(y, x), branches(x, y))
 
 
 def test_loaded_model_draws_the_same_numbers_and_keeps_its_graph(evaluator):

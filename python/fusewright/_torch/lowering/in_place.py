@@ -135,6 +135,8 @@ def _writable(call: Node, written: dict[Any, Node], read: Any) -> dict[Any, Node
             _substitute(scatter, scatter.args[0])
         if is_allocation(root):  # a kernel would fill it
             root.meta[ALONE] = True
+            if list(root.users) == [call]:  # where it cuts no fusion in two
+                call.prepend(root)
     for item in list(call.users):
         if item.args[1] in chosen:
             _substitute(item, chosen[item.args[1]])
