@@ -57,6 +57,8 @@ def writer(request, monkeypatch):
     """A function that adds rows to a cache, and the name of its fallback."""
     monkeypatch.setattr(triton_kernel_wrap, "get_mutated_tensors", lambda *_, **__: ["cache"])
     monkeypatch.setattr("fusewright._torch.backend.cache_tag", lambda *_: None)
+    for table in ("id_to_kernel", "kernel_to_id"):  # which `aot_compile` would later try to save
+        monkeypatch.setattr(triton_kernel_wrap.kernel_side_table, table, {})
     return (store, STORE) if request.param == "operator" else (launch, "triton kernel")
 
 

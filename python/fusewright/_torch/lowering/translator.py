@@ -14,13 +14,12 @@ import torch
 from torch.fx import Graph, GraphModule, map_arg
 
 from ..._core import DType, Fusion, PreparedCall, Value
-from ..nodes import Node, attribute, called_name, is_higher_order, results_of, tensors_of, traced
-from ..private import depends_on_data, hint, is_known, is_written_as_strided, wrapped_operator
-from ..sources import line_of, warn
+from ..nodes import Node, attribute, called_name, results_of, traced
+from ..private import depends_on_data, hint, is_known, is_written_as_strided
 from . import aliases
 from .calls import Call, Operand, name_of
 from .context import CORE_DTYPES, Context
-from .control_flow import bodies_of
+from .costly_calls import warn_if_costly
 from .inputs import (
     Extra,
     Inputs,
@@ -43,8 +42,6 @@ from .symbols import Symbols, is_number, is_symbolic
 aten = torch.ops.aten
 _Lookup = Callable[[Node], Any]
 
-# With this many elements, a pass over a tensor takes longer than its launch.
-_COSTLY_ELEMENTS = 1 << 20
 _STRIDED = (aten.as_strided.default, aten.as_strided_scatter.default)
 _EXTREMES = ("max", "min", "amax", "amin", "aminmax", "argmax", "argmin")
 _SIZE_QUERIES = (
@@ -328,8 +325,7 @@ class _Translator:
         counted = self._is_fallback(node)
         if counted:
             self._fallbacks.append(name_of(node.target))
-            if cost := self._cost_of_fallback(node):
-                warn(f"{name_of(wrapped_operator(node))} {cost}.", line_of(node))
+            warn_if_costly(node, self._device)
         many = isinstance(traced(node), (list, tuple))
         made = self._opaque(call, call.callee(counted=counted, many=many), after)
         if not many:
@@ -361,20 +357,6 @@ class _Translator:
 
     def _needs_no_kernel(self, result: Node) -> bool:
         return not result.users or is_library_state(result) or result in self._unsized
-
-    def _cost_of_fallback(self, node: Node) -> str | None:
-        """Says why a call is much slower than what Inductor makes of it, if it is."""
-        if called_name(node).startswith("auto_functionalized"):
-            return "gets copies of the tensors that it writes"
-        if is_higher_order(node) and bodies_of(node) and not called_name(node).startswith("flex_attention"):
-            return "runs its body in PyTorch, with nothing fused"
-        large = [x for x in tensors_of(node) if is_reachable(x) and hint(x.numel()) >= _COSTLY_ELEMENTS]
-        if large and torch.Tag.pointwise in getattr(node.target, "tags", ()):
-            if large[0].device != self._device:
-                return f"is not fused on {large[0].device}, since this graph's kernels run on {self._device}"
-            if not any(x.is_complex() for each in (node, *node.all_input_nodes) for x in tensors_of(each)):
-                return "is not fused with these arguments, so it reads and writes its tensors by itself"
-        return None
 
     def _is_fallback(self, node: Node) -> bool:
         # Dynamo returns a Python float as a host tensor.
