@@ -28,8 +28,8 @@ py::list outline_nodes(const Graph& graph) {
   py::list nodes;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    nodes.append(
-        make(operation_name(node), name_of(node.dtype), node.shape, node.operands, node_text(graph, id)));
+    nodes.append(make(operation_name(node), name_of(node.dtype), node.shape, node.operands,
+                      node_text(graph, id), node.origin.primitive));
   }
   return nodes;
 }
