@@ -1,7 +1,7 @@
 """Times chains of array operations under `fusewright.fuse`, beside cupy.fuse, jax.jit and plain CuPy.
 
 A figure is the wall time of one call in a long run of them, so it is the GPU's time or the host's, whichever
-is longer. The chain at 1,024 elements shows the host's.
+is longer. The chain at 1,024 elements shows the host's. The last rows run only under JAX.
 """
 
 import argparse
@@ -17,7 +17,7 @@ import numpy as np
 import fusewright
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-CALLS, ROUNDS, SETS = 40, 3, 2
+CALLS, ROUNDS, SETS = 100, 5, 2
 SLOW_MICROSECONDS = 20e3  # such a call is timed once
 
 
@@ -84,9 +84,10 @@ def runners(chain: Callable, inputs: list) -> dict[str, tuple]:
     return {
         "CuPy": (on(cupy), *of_cupy),
         "cupy.fuse": (cupy.fuse(on(cupy)), *of_cupy),
-        "fuse on CuPy": (fusewright.fuse(on(fusewright)), *of_cupy),
+        "fuse on CuPy": (fusewright.fuse(on(cupy)), *of_cupy),
         "jax.jit": (jax.jit(on(jax.numpy)), *of_jax),
-        "fuse on JAX": (fusewright.fuse(on(fusewright)), *of_jax),
+        "fuse on JAX": (fusewright.fuse(on(jax.numpy)), *of_jax),
+        "fuse in jax.jit": (jax.jit(fusewright.fuse(on(jax.numpy))), *of_jax),
     }
 
 
@@ -111,17 +112,57 @@ def measure(chain: Callable, shapes: list[tuple[int, ...]]) -> dict[str, float |
     return row
 
 
+def jax_cases() -> dict[str, tuple[Callable, Callable, list[tuple[int, ...]]]]:
+    """For each: the function to decorate, what is made of it inside `jax.jit`, and the inputs' shapes."""
+    import jax
+
+    def layer_norm(x, weight, bias):
+        return (x - x.mean(-1, keepdims=True)) * jax.lax.rsqrt(
+            x.var(-1, keepdims=True) + 1e-5
+        ) * weight + bias
+
+    def both_passes(function):
+        def run(gradient, *inputs):
+            result, backward = jax.vjp(function, *inputs)
+            return result, backward(gradient)
+
+        return run
+
+    return {
+        "softmax, 2048 x 50257": (lambda x: jax.nn.softmax(x), lambda f: f, [(2048, 50257)]),
+        "layer norm, forward and backward": (layer_norm, both_passes, [LARGE, LARGE, LARGE[1:], LARGE[1:]]),
+        "standardize columns by mean and std": (lambda x: (x - x.mean(0)) / x.std(0), lambda f: f, [LARGE]),
+    }
+
+
+def measure_in_jit(function: Callable, around: Callable, shapes: list[tuple[int, ...]]) -> dict[str, float]:
+    import jax
+
+    keys = iter(jax.random.split(jax.random.key(0), SETS * len(shapes)))
+    sets = [[jax.random.normal(next(keys), shape) for shape in shapes] for _ in range(SETS)]
+    jitted = {
+        "jax.jit": jax.jit(around(function)),
+        "fuse in jax.jit": jax.jit(around(fusewright.fuse(function))),
+    }
+    for expected, result in zip(*(jax.tree.leaves(each(*sets[0])) for each in jitted.values()), strict=True):
+        error = float(abs(result - expected).max() / abs(expected).max())
+        assert error < 1e-4, f"fuse is wrong, by {error:.1e}"
+    return {name: microseconds(each, sets, jax.block_until_ready) for name, each in jitted.items()}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", metavar="REGEX", help="the chains to run")
     parser.add_argument("--json", metavar="FILE", help="where to write the figures")
     options = parser.parse_args()
     rows = {}
-    for title, (chain, shapes) in CHAINS.items():
+    jobs = {title: (measure, case) for title, case in CHAINS.items()}
+    jobs |= {title: (measure_in_jit, case) for title, case in jax_cases().items()}
+    for title, (run, case) in jobs.items():
         if re.search(options.only, title):
-            rows[title] = measure(chain, shapes)
+            rows[title] = run(*case)
             cells = (
-                f"{name} {'-' if time is None else f'{time:.0f} us'}" for name, time in rows[title].items()
+                f"{name} {'-' if time is None else f'{time:.1f} us'}" for name, time in rows[title].items()
             )
             print(f"{title}: {', '.join(cells)}", flush=True)
     if options.json:

@@ -4,6 +4,7 @@ wheels = {
   'eigen': {'cmeel-eigen': 'cmeel.prefix/include/eigen3'},
   'cuda': {'nvidia-cuda-runtime': 'nvidia/cu13/include', 'nvidia-cuda-nvrtc': 'nvidia/cu13/include'},
   'dlpack': get_option('python') ? {'apache-tvm-ffi': 'tvm_ffi/include'} : {},
+  'xla': get_option('python') ? {'jaxlib': 'jaxlib/include'} : {},
 }
 locate = 'import importlib.metadata as m, sys; print(m.distribution(sys.argv[1]).locate_file(sys.argv[2]).resolve(True))'
 
@@ -24,3 +25,4 @@ endforeach
 eigen = declare_dependency(compile_args: include_flags['eigen'])
 cuda_headers = declare_dependency(compile_args: include_flags['cuda'])
 dlpack_headers = declare_dependency(compile_args: include_flags['dlpack'])
+xla_headers = declare_dependency(compile_args: include_flags['xla'])

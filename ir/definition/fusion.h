@@ -124,6 +124,9 @@ class Fusion {
   Fusion returning_writes() const;
   // A copy that takes a device tensor of rank 0 in place of a trailing input.
   Fusion reading_from_memory(int position) const;
+  // A copy for a caller that supplies all memory, as XLA does. Each output becomes a further input, which is
+  // overwritten. Numbers and host tensors become device tensors of rank 0, unless they set a shape.
+  Fusion on_buffers() const;
 
   // Equal fusions bind to equal graphs, and raise equal errors.
   bool operator==(const Fusion& other) const;

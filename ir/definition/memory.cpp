@@ -146,6 +146,27 @@ Fusion Fusion::returning_writes() const {
   return result;
 }
 
+Fusion Fusion::on_buffers() const {
+  Fusion result = *this;
+  result.aliasing_outputs_.clear();
+  result.output_count_ = 0;
+  for (InputDeclaration& input : result.inputs_) {
+    if (!input.sets_shape) input.kind = InputDeclaration::Kind::Tensor;
+  }
+  for (int id = 0; id < primitive_count(); ++id) {
+    if (primitives_[id].opcode != Opcode::Output) continue;
+    Value value = primitives_[id][0];
+    // A store that only places the output would now be a second copy.
+    if (!value.is_literal() && primitives_[value.id].opcode == Opcode::Store)
+      value = primitives_[value.id][0];
+    const Value buffer = result.tensor_input(value.dtype, Shape(value.rank, -1));
+    result.store_into(buffer, value);
+    Primitive& replaced = result.primitives_[id];  // by one that does nothing, so that ids stay
+    replaced = {.opcode = Opcode::Constant, .operands = {0}, .foldable = true, .label = replaced.label};
+  }
+  return result;
+}
+
 void Fusion::output(const Value& value, const std::optional<Values>& strides) {
   const Scope scope(*this, "add_output");
   check_own(value, "output");

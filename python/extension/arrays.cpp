@@ -1,5 +1,7 @@
 #include "python/extension/arrays.h"
 
+#include <dlpack/dlpack.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -76,6 +78,24 @@ Array array_from(const py::tuple& layout, std::pmr::memory_resource& memory) {
           .writable = layout[6].cast<bool>()};
 }
 
+// Empty for a type that no fusion takes.
+std::optional<DType> dtype_from(DLDataType type) {
+  static constexpr std::array kTypes = {
+#define FUSEWRIGHT_ROW(id, name, code, category, bits, ...) DLDataType{code, bits, 1},
+      FUSEWRIGHT_DTYPES(FUSEWRIGHT_ROW)
+#undef FUSEWRIGHT_ROW
+  };
+  for (size_t row = 0; row < kTypes.size(); ++row) {
+    const DLDataType known = kTypes.at(row);
+    if (known.code == type.code && known.bits == type.bits && type.lanes == 1) return static_cast<DType>(row);
+  }
+  return std::nullopt;
+}
+
+py::object interned(const char* name) {
+  return py::reinterpret_steal<py::object>(PyUnicode_InternFromString(name));
+}
+
 // Null unless the capsule holds a table that this build understands.
 const DLPackExchangeAPI* exchange_api(py::handle capsule) {
   constexpr const char* kName = "dlpack_exchange_api";
@@ -122,7 +142,7 @@ class ReferenceCounter {
   py::object storage_uses_;
   py::object storage_bytes_;
   py::object is_resizable_;
-  py::object address_name_ = py::reinterpret_steal<py::object>(PyUnicode_InternFromString("_cdata"));
+  py::object address_name_ = interned("_cdata");
   Counts of_fresh_;
 };
 
@@ -146,7 +166,8 @@ class FastTorch final : public Library {
 
   Array read(py::handle array, Label label, std::pmr::memory_resource& memory) override {
     DLTensor tensor;
-    const std::optional<DType> dtype = read_quickly(array, tensor) ? dtype_from(tensor.dtype) : std::nullopt;
+    const std::optional<DType> dtype =
+        !is_negated(array) && read_quickly(array, tensor) ? dtype_from(tensor.dtype) : std::nullopt;
     if (!dtype || tensor.data == nullptr) return Library::read(array, label, memory);
     return {.object = py::reinterpret_borrow<py::object>(array),
             .data = data_of(tensor),
@@ -157,6 +178,10 @@ class FastTorch final : public Library {
   }
 
   std::optional<ArrayLayout> quick_layout(py::handle object) const override {
+    return is_negated(object) ? std::nullopt : memory_layout(object);
+  }
+
+  std::optional<ArrayLayout> memory_layout(py::handle object) const override {
     DLTensor tensor;
     if (!read_quickly(object, tensor)) return std::nullopt;
     const auto rank = static_cast<size_t>(tensor.ndim);
@@ -214,11 +239,14 @@ class FastTorch final : public Library {
     return false;
   }
 
-  // False unless the DLTensor says all about the object. A complex tensor may be lazily conjugated.
+  bool is_negated(py::handle object) const {
+    return is_plain(object) && call_fast(is_neg_, object).ptr() != Py_False;
+  }
+
+  // False unless the DLTensor says all about the memory. A complex tensor may be lazily conjugated.
   bool read_quickly(py::handle object, DLTensor& tensor) const {
-    return is_plain(object) && call_fast(is_neg_, object).ptr() == Py_False && to_dltensor(object, tensor) &&
-           device_of(tensor) && tensor.dtype.code != kDLComplex &&
-           (tensor.strides != nullptr || tensor.ndim == 0);
+    return is_plain(object) && to_dltensor(object, tensor) && device_of(tensor) &&
+           tensor.dtype.code != kDLComplex && (tensor.strides != nullptr || tensor.ndim == 0);
   }
 
   const DLPackExchangeAPI& api_;
@@ -232,8 +260,70 @@ class FastTorch final : public Library {
   std::array<py::object, static_cast<size_t>(DType::Object)> dtypes_;
 };
 
+// The fast path for CuPy's arrays, whose attributes are compiled code. What is unusual uses the base class.
+class FastCuPy final : public Library {
+ public:
+  FastCuPy(py::handle library, py::handle shortcuts)
+      : Library(library),
+        array_type_(shortcuts.attr("array_type")),
+        current_stream_(shortcuts.attr("current_stream")) {
+    for (const auto& [ours, theirs] : py::dict(shortcuts.attr("dtypes")))
+      dtypes_.at(static_cast<size_t>(ours.cast<DType>())) = py::reinterpret_borrow<py::object>(theirs);
+  }
+
+  Array read(py::handle array, Label label, std::pmr::memory_resource& memory) override {
+    if (!py::type::handle_of(array).is(array_type_)) return Library::read(array, label, memory);
+    const py::object theirs = array.attr(dtype_);
+    const auto* const row =
+        std::ranges::find_if(dtypes_, [&](const py::object& each) { return each.is(theirs); });
+    if (row == dtypes_.end()) return Library::read(array, label, memory);
+    const auto dtype = static_cast<DType>(row - dtypes_.begin());
+    const py::tuple steps = array.attr(strides_);
+    const std::span<int64_t> strides = make_span(steps.size(), memory);
+    for (size_t axis = 0; axis < strides.size(); ++axis) {
+      const auto step = steps[axis].cast<int64_t>();
+      if (step % size_of(dtype) != 0) return Library::read(array, label, memory);
+      strides[axis] = step / size_of(dtype);
+    }
+    const py::object pointer = array.attr(data_);
+    return {.object = py::reinterpret_borrow<py::object>(array),
+            .data = pointer_from(pointer.attr(ptr_)),
+            .dtype = dtype,
+            .sizes = copy_into(array.attr(shape_), memory),
+            .strides = strides,
+            .device = pointer.attr(device_id_).cast<int>()};
+  }
+
+  Allocation allocate(DType type, const Shape& sizes, const Shape& strides, int device) override {
+    const py::object& dtype = dtypes_.at(static_cast<size_t>(type));
+    if (device != kHostDevice && dtype && strides == row_major_strides(sizes)) {
+      py::object fresh = call_fast(array_type_, tuple_of(sizes), dtype);  // on the current GPU
+      const py::object pointer = fresh.attr(data_);
+      if (pointer.attr(device_id_).cast<int>() == device)
+        return {std::move(fresh), pointer_from(pointer.attr(ptr_))};
+    }
+    return Library::allocate(type, sizes, strides, device);
+  }
+
+  void* stream(int device) override {
+    return pointer_from(call_fast(current_stream_, py::int_(device)).attr(ptr_));
+  }
+
+ private:
+  py::object array_type_;
+  py::object current_stream_;
+  std::array<py::object, static_cast<size_t>(DType::Object)> dtypes_;  // null for those that NumPy lacks
+  py::object data_ = interned("data");
+  py::object device_id_ = interned("device_id");
+  py::object dtype_ = interned("dtype");
+  py::object ptr_ = interned("ptr");
+  py::object shape_ = interned("shape");
+  py::object strides_ = interned("strides");
+};
+
 std::unique_ptr<Library> make_library(py::handle library) {
   const py::object shortcuts = library.attr("shortcuts")();
+  if (py::hasattr(shortcuts, "array_type")) return std::make_unique<FastCuPy>(library, shortcuts);
   const DLPackExchangeAPI* api = shortcuts.is_none() ? nullptr : exchange_api(shortcuts.attr("exchange_api"));
   if (api == nullptr) return std::make_unique<Library>(library);
   return std::make_unique<FastTorch>(library, shortcuts, *api);
@@ -264,8 +354,9 @@ Library& Library::from_python(py::handle library) {
   return *all.at(library.ptr());
 }
 
-Library::Library(py::handle library)
-    : library_(py::reinterpret_borrow<py::object>(library)), finish_(library.attr("finish")) {}
+Library::Library(py::handle library) : library_(py::reinterpret_borrow<py::object>(library)) {
+  if (!library.attr("execute").is_none()) delegate_ = library.attr("execute");
+}
 
 std::string Library::name() const { return library_.attr("name").cast<std::string>(); }
 

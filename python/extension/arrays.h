@@ -1,8 +1,7 @@
 // The arrays of PyTorch, NumPy and their like. fusewright/_arrays/ knows each library; this side adds
-// shortcuts that skip Python for plain PyTorch tensors. Everything here needs the GIL.
+// shortcuts that skip Python for PyTorch and CuPy. Everything here needs the GIL.
 #pragma once
 
-#include <dlpack/dlpack.h>
 #include <pybind11/pybind11.h>
 
 #include <memory_resource>
@@ -19,9 +18,6 @@ namespace fusewright::python {
 // Devices are ordinals of GPUs, or this.
 inline constexpr int kHostDevice = -1;
 std::string device_text(int device);
-
-// Empty for a type that no fusion takes.
-std::optional<DType> dtype_from(DLDataType type);
 
 // Names an array in an error message. The text is built only when it is needed.
 struct Label {
@@ -71,6 +67,8 @@ class Library {
   virtual Array read(pybind11::handle array, Label label, std::pmr::memory_resource& memory);
   // Reads a layout without running Python code. Empty where that is impossible, or the object is no array.
   virtual std::optional<ArrayLayout> quick_layout(pybind11::handle /*object*/) const { return std::nullopt; }
+  // Likewise, but does not ask whether the values are those in memory, as those of a negated view are not.
+  virtual std::optional<ArrayLayout> memory_layout(pybind11::handle /*object*/) const { return std::nullopt; }
   virtual Allocation allocate(DType type, const Shape& sizes, const Shape& strides, int device);
   virtual pybind11::object view(pybind11::handle base, const Shape& sizes, const Shape& strides,
                                 int64_t offset);
@@ -80,10 +78,8 @@ class Library {
   // The CUstream on which the library queues this thread's work.
   virtual void* stream(int device);
 
-  // The outputs of a call whose work is queued, as the user gets them.
-  pybind11::object finish(pybind11::object outputs, int device) const {
-    return finish_.is_none() ? std::move(outputs) : finish_(outputs, device);
-  }
+  // For a library that runs fusions itself, what takes the executor and the inputs. Else null.
+  const pybind11::object& delegate() const { return delegate_; }
   // As `read`, but the array need have no memory, and then gets an address in `spaces` that is made up.
   Array read_layout(pybind11::handle array, Label label, const pybind11::dict& spaces,
                     std::pmr::memory_resource& memory) const;
@@ -92,7 +88,7 @@ class Library {
 
  private:
   pybind11::object library_;
-  pybind11::object finish_;
+  pybind11::object delegate_;
 };
 
 // A function of fusewright/_arrays/__init__.py.

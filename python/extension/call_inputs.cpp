@@ -72,7 +72,10 @@ CallInputs::CallInputs(py::handle given, std::span<const InputDeclaration> decla
     Operand& operand = operands[position];
     operand.handle.id = position;
     operand.dtype = declared.dtype;
-    if (declared.kind == Kind::Number) {
+    // `fuse` gives a Python float where PyTorch's tracing has a host tensor.
+    const bool is_float = declared.kind == Kind::HostTensor && declared.dtype == DType::Float64 &&
+                          PyFloat_CheckExact(objects[position].ptr());
+    if (declared.kind == Kind::Number || is_float) {
       operand.handle.data = keep(bits_of_number(objects[position], declared.dtype, position));
     } else if (declared.kind != Kind::Object) {
       read_array(position, declared, reading, spaces);

@@ -11,6 +11,7 @@
 #include "python/extension/gil.h"
 #include "python/extension/module.h"
 #include "python/extension/plan.h"
+#include "python/extension/xla.h"
 #include "runtime/support/arena.h"
 
 namespace py = pybind11;
@@ -60,7 +61,8 @@ Arguments parse_arguments(PyObject* const* values, Py_ssize_t positional, PyObje
 
 // Executor::prepare without the GIL, under fusewright/_progress.py, which shows progress and feeds reports.
 std::shared_ptr<const Program> prepare_with_progress(Executor& executor, const Signature& signature,
-                                                     void* stream, const Library& library) {
+                                                     void* stream, const Library& library,
+                                                     const std::vector<std::string>& input_names) {
   const ExecutionTarget execution_target = signature.target();
   std::shared_ptr<const Program> program;
   // A library's pool may hold all the memory that the driver needs for a kernel.
@@ -78,8 +80,9 @@ std::shared_ptr<const Program> prepare_with_progress(Executor& executor, const S
   // Without a target: what runs or, for the evaluator, what an H100 would.
   const auto plan = [&](const std::optional<std::string>& target) {
     const WithoutGil unlocked;
-    if (!target && program->compiled() != nullptr) return report_of(*program->compiled());
-    return report_of(executor.plan(signature.facts(), device_for_target(target.value_or("sm_90"))));
+    if (!target && program->compiled() != nullptr) return report_of(*program->compiled(), input_names);
+    return report_of(executor.plan(signature.facts(), device_for_target(target.value_or("sm_90"))),
+                     input_names);
   };
   if (execution_target.kind == ExecutionTarget::Kind::Reference) {
     prepare();
@@ -99,8 +102,9 @@ class PythonExecutor {
  public:
   PythonExecutor(std::shared_ptr<const Fusion> fusion, ExecutorOptions options, py::tuple callees,
                  Donation donation)
-      : plan_for_(options.plan_for),
-        executor_(std::move(fusion), std::move(options)),
+      : fusion_(std::move(fusion)),
+        options_(std::move(options)),
+        executor_(fusion_, options_),
         callees_(std::move(callees)),
         donation_(std::move(donation)) {
     const int count = length(executor_.declarations());
@@ -110,7 +114,7 @@ class PythonExecutor {
     }
   }
 
-  py::object run(Mode mode, const Arguments& arguments) {
+  py::object run(py::handle self, Mode mode, const Arguments& arguments) {
     if (mode == Mode::Boxed && !PyList_Check(arguments.inputs.ptr())) {
       fail(ErrorKind::Type, "inputs must be a list, but is of type ",
            Py_TYPE(arguments.inputs.ptr())->tp_name);
@@ -120,6 +124,10 @@ class PythonExecutor {
     CallInputs inputs(arguments.inputs, declarations, mode != Mode::Boxed,
                       mode == Mode::Reference ? Reading::HostCopies : Reading::InPlace, arena);
     const ExecutionTarget execution_target = execution_target_for(mode, inputs, arguments.device);
+    if (mode != Mode::Reference && inputs.library->delegate()) {
+      const py::tuple objects = py::cast(std::vector(inputs.objects.begin(), inputs.objects.end()));
+      return inputs.library->delegate()(self, objects);
+    }
     const auto program =
         program_for(Signature(declarations, inputs.operands, execution_target, &arena), inputs);
     if (mode == Mode::Execute) mark_written(inputs);
@@ -139,19 +147,41 @@ class PythonExecutor {
   }
 
   PlanReport plan(py::handle given, const std::optional<std::string>& target) const {
-    const Device device = !target && plan_for_ ? *plan_for_ : device_for_target(target.value_or("sm_90"));
-    Arena arena;
-    const auto declarations = executor_.declarations();
-    const CallInputs inputs(given, declarations, true, Reading::LayoutsOnly, arena);
-    const std::vector<InputFacts> facts = Signature(declarations, inputs.operands, {}, &arena).facts();
+    const Device device =
+        !target && options_.plan_for ? *options_.plan_for : device_for_target(target.value_or("sm_90"));
+    const std::vector<InputFacts> facts = facts_of(given);
     const WithoutGil unlocked;
-    return report_of(executor_.plan(facts, device));
+    return report_of(executor_.plan(facts, device), input_names);
   }
+
+  // Gives the key of a custom call, the position and type of each input that it takes, and the type and shape
+  // of each result.
+  py::tuple xla_call(py::handle given) const {
+    const std::vector<InputFacts> facts = facts_of(given);
+    const Graph graph = fusewright::bind(*fusion_, facts);
+    py::list operands;
+    for (int k = 0; k < length(facts); ++k) {
+      if (!facts[k].value) operands.append(py::make_tuple(k, facts[k].dtype));
+    }
+    py::list results;
+    for (const auto& output : graph.outputs)
+      results.append(py::make_tuple(graph[output.node].dtype, py::tuple(py::cast(graph[output.node].shape))));
+    return py::make_tuple(register_with_xla(*fusion_, options_, facts), operands, results);
+  }
+
+  std::vector<std::string> input_names;  // for reports and exports; may be empty
 
   // For the garbage collector, since a callee may refer to its executor.
   PyObject* callees() const { return callees_.objects.ptr(); }
 
  private:
+  std::vector<InputFacts> facts_of(py::handle given) const {
+    Arena arena;
+    const auto declarations = executor_.declarations();
+    const CallInputs inputs(given, declarations, true, Reading::LayoutsOnly, arena);
+    return Signature(declarations, inputs.operands, {}, &arena).facts();
+  }
+
   // Where no input is a tensor, this also chooses the library and the device.
   ExecutionTarget execution_target_for(Mode mode, CallInputs& inputs, py::handle device) {
     if (inputs.first_tensor < 0) {
@@ -172,7 +202,7 @@ class PythonExecutor {
   std::shared_ptr<const Program> program_for(const Signature& signature, const CallInputs& inputs) {
     if (auto program = executor_.find(signature)) return program;
     void* const stream = inputs.device == kHostDevice ? nullptr : inputs.library->stream(inputs.device);
-    return prepare_with_progress(executor_, signature, stream, *inputs.library);
+    return prepare_with_progress(executor_, signature, stream, *inputs.library, input_names);
   }
 
   void mark_written(const CallInputs& inputs) const {
@@ -207,10 +237,11 @@ class PythonExecutor {
     for (int k = 0; k < length(outputs); ++k) {
       PyList_SET_ITEM(results.ptr(), k, host.object(outputs[k]).inc_ref().ptr());
     }
-    return inputs.library->finish(std::move(results), inputs.device);
+    return results;
   }
 
-  std::optional<Device> plan_for_;
+  std::shared_ptr<const Fusion> fusion_;
+  ExecutorOptions options_;
   Executor executor_;
   Callees callees_;
   Donation donation_;
@@ -218,20 +249,12 @@ class PythonExecutor {
   int checked_device_ = kHostDevice;
 };
 
-// Null before __init__ has run.
-PythonExecutor* executor_of(PyObject* self) {
-  auto* const instance = reinterpret_cast<py::detail::instance*>(self);
-  if (!instance->simple_layout) return nullptr;
-  const py::detail::value_and_holder held = instance->get_value_and_holder();
-  return held.holder_constructed() ? held.value_ptr<PythonExecutor>() : nullptr;
-}
-
 template <Mode mode>
 PyObject* entry(PyObject* self, PyObject* const* values, Py_ssize_t positional, PyObject* names) {
   try {
-    PythonExecutor* const executor = executor_of(self);
+    PythonExecutor* const executor = constructed<PythonExecutor>(self);
     if (executor == nullptr) fail(ErrorKind::Type, "the executor was never initialized");
-    return executor->run(mode, parse_arguments(values, positional, names)).release().ptr();
+    return executor->run(self, mode, parse_arguments(values, positional, names)).release().ptr();
   } catch (const std::exception&) {
     py::detail::try_translate_exceptions();
     return nullptr;
@@ -251,7 +274,7 @@ void let_collector_see_callees(PyHeapTypeObject* heap_type) {
   heap_type->ht_type.tp_flags |= Py_TPFLAGS_HAVE_GC;
   heap_type->ht_type.tp_traverse = [](PyObject* self, visitproc visit, void* arg) {
     Py_VISIT(Py_TYPE(self));
-    if (const PythonExecutor* executor = executor_of(self)) Py_VISIT(executor->callees());
+    if (const PythonExecutor* executor = constructed<PythonExecutor>(self)) Py_VISIT(executor->callees());
     return 0;
   };
 }
@@ -286,6 +309,8 @@ void bind_executor(py::module_& module) {
            "callees"_a = py::tuple(), "donated"_a = py::tuple(),
            "min_donated_bytes"_a = Donation{}.min_bytes);
   type.def("plan", &PythonExecutor::plan, "inputs"_a, "target"_a = py::none());
+  type.def("xla_call", &PythonExecutor::xla_call, "inputs"_a);
+  type.def_readwrite("input_names", &PythonExecutor::input_names);
   type.def("is_prepared", &PythonExecutor::is_prepared, "inputs"_a, "device"_a = py::none());
   add_entry<Mode::Execute>(type, "execute", "Runs the fusion on a list of inputs, and returns its outputs.");
   add_entry<Mode::Boxed>(type, "execute_boxed", "As execute, but empties the list to free inputs early.");

@@ -54,10 +54,11 @@ PYBIND11_MODULE(_core, module) {
   bind_errors(module);
   bind_definition(module);
   bind_plans(module);
-  bind_dlpack(module);
+  bind_xla(module);
   bind_toolchain(module);
   bind_prepared_call(module);
   bind_executor(module);
   bind_cuda_graph_key(module);
   bind_overlap(module);
+  bind_call_reader(module);
 }

@@ -82,7 +82,8 @@ py::object outline(const PlanReport& report) {
     splits.append(record("Split")(refusal.first_step, refusal.second_step, refusal.reason));
   }
   return record("Outline")(plan.device.name, executable.architecture, outline_nodes(plan.graph),
-                           plan.graph.inputs, outputs, buffers, workspace.bytes, steps, splits);
+                           plan.graph.inputs, outputs, buffers, workspace.bytes, steps, splits,
+                           report.input_names);
 }
 
 void bind_kernel(py::module_& module) {
@@ -117,7 +118,7 @@ void bind_kernel(py::module_& module) {
 
 }  // namespace
 
-PlanReport report_of(CompiledPlan compiled) {
+PlanReport report_of(CompiledPlan compiled, std::vector<std::string> input_names) {
   std::vector<KernelReport> reports;
   for (int step = 0; step < length(compiled.executable.steps); ++step) {
     const std::vector<Kernel>& kernels = compiled.executable.steps[step].kernels;
@@ -127,7 +128,7 @@ PlanReport report_of(CompiledPlan compiled) {
           {kernels[k], launch_text(launch), bytes_moved(launch), compiled.executable.architecture});
     }
   }
-  return {std::move(compiled), std::move(reports)};
+  return {std::move(compiled), std::move(reports), std::move(input_names)};
 }
 
 int architecture_of(std::string_view target) {
@@ -166,8 +167,7 @@ void bind_plans(py::module_& module) {
       "time_kernels",
       [](const PlanReport& plan, int ordinal) { return time_kernels(plan.compiled.executable, ordinal); },
       "plan"_a, "ordinal"_a, Unlocked());
-  module.def(
-      "check_target", [](std::string_view target) { device_for_target(target); }, "target"_a);
+  module.def("check_target", [](std::string_view target) { device_for_target(target); }, "target"_a);
 }
 
 }  // namespace fusewright::python

@@ -19,9 +19,10 @@ struct KernelReport : Kernel {
 struct PlanReport {
   CompiledPlan compiled;
   std::vector<KernelReport> kernels;
+  std::vector<std::string> input_names;  // empty where the inputs have only positions
 };
 
-PlanReport report_of(CompiledPlan compiled);
+PlanReport report_of(CompiledPlan compiled, std::vector<std::string> input_names);
 // 90 for "sm_90". NVRTC knows more architectures than the scheduler describes.
 int architecture_of(std::string_view target);
 

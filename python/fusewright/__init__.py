@@ -12,15 +12,19 @@ from ._definition.definition import FusionDefinition as FusionDefinition
 from ._definition.handles import Scalar as Scalar, Tensor as Tensor, Value as Value
 from ._fuse.function import FusedFunction as FusedFunction, fuse as fuse
 from ._fuse.namespace import *  # noqa: F403
-from ._fuse.traced import Traced as Traced
+from ._fuse.namespace import __array_namespace_info__ as __array_namespace_info__
 from ._stats import stats as stats
 
 __version__: str
+__array_api_version__ = "2024.12"
 
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
 
-    def __getattr__(name: str) -> Callable[..., Traced]:
+    from ._fuse.numpy.array import Traced as Traced
+
+    def __getattr__(name: str) -> Callable[..., Any]:
         """Stands for the elementwise functions, which are made from a table on import."""
 
 
@@ -46,6 +50,8 @@ if not TYPE_CHECKING:
         """Puts off what is slow until its first use. `fusewright.torch` imports PyTorch."""
         if name == "__version__":
             return _version.version()
+        if name == "Traced":
+            return _import_module("._fuse.numpy.array", __name__).Traced
         if name not in ("compat", "torch"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return _import_module(f".{name}", __name__)

@@ -4,11 +4,13 @@ import linecache
 import os
 import sys
 import threading
+import traceback
 from types import FrameType
 from typing import NamedTuple
 
 _LIBRARIES = frozenset(
-    "fusewright nvfuser torch functorch numpy contextlib functools threading runpy concurrent".split()
+    """fusewright nvfuser torch functorch numpy scipy cupy cupyx jax contextlib functools threading runpy
+    concurrent""".split()
 )
 
 
@@ -41,10 +43,22 @@ def caller() -> Line:
     return line or Line("<unknown>", 0)
 
 
+def line_of(error: BaseException) -> Line | None:
+    """Gives the innermost line of the user's through which an error has passed."""
+    passed = [
+        Line(frame.f_code.co_filename, number)
+        for frame, number in traceback.walk_tb(error.__traceback__)
+        if _is_users(frame)
+    ]
+    return passed[-1] if passed else None
+
+
+def _is_users(frame: FrameType) -> bool:
+    name = frame.f_globals.get("__name__") or "torch"  # generated code has none
+    return str(name).partition(".")[0] not in _LIBRARIES
+
+
 def _innermost(frame: FrameType | None) -> Line | None:
-    while frame is not None:
-        package = str(frame.f_globals.get("__name__") or "torch").partition(".")[0]  # generated code has none
-        if package not in _LIBRARIES:
-            return Line(frame.f_code.co_filename, frame.f_lineno)
+    while frame is not None and not _is_users(frame):
         frame = frame.f_back
-    return None
+    return frame and Line(frame.f_code.co_filename, frame.f_lineno)

@@ -5,9 +5,10 @@ import inspect
 from collections.abc import Callable
 from typing import TypeVar
 
-from ._core import ElementwiseOp
+from ._core import ELEMENTWISE_OPS, ElementwiseOp
 
 _T = TypeVar("_T")
+ARRAY_NAMES = frozenset(op.array_name for op in ELEMENTWISE_OPS if op.array_name)
 
 
 def function_for(op: ElementwiseOp, name: str, body: Callable[..., _T], *leading: str) -> Callable[..., _T]:

@@ -173,4 +173,6 @@ def test_readme_lists_every_page():
 
 def test_the_page_on_fuse_names_every_function():
     named = set(re.findall(r"\w+", (ROOT / "docs/fuse.md").read_text(encoding="utf-8")))
-    assert {name for name in vars(array_functions) if not name.startswith("_")} - named == set()
+    assert {
+        name for name, x in vars(array_functions).items() if name[0] != "_" and type(x) is not type(re)
+    } - named == set()

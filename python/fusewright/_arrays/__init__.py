@@ -9,7 +9,7 @@ import operator
 import sys
 from typing import Any, cast
 
-from .base import HOST, ArrayLibrary, Window
+from .base import HOST, ArrayLibrary
 
 
 def _load(module: str) -> ArrayLibrary:
@@ -26,7 +26,7 @@ def library_of(array: object, label: str) -> ArrayLibrary:
     cupy, jax = sys.modules.get("cupy"), sys.modules.get("jax")
     if cupy is not None and isinstance(array, cupy.ndarray):
         return _load(".cupy")
-    if jax is not None and isinstance(array, jax.Array | jax.core.Tracer | Window):
+    if jax is not None and isinstance(array, jax.Array | jax.core.Tracer | jax.ShapeDtypeStruct):
         return _load(".jax")
     raise TypeError(
         f"{label} must be an array of PyTorch, CuPy, JAX or NumPy, but is of type {_type_name(array)}"

@@ -1,8 +1,8 @@
 """What the executor needs of an array library."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .._core import DType
@@ -10,8 +10,6 @@ from .._core import DType
 HOST = -1  # any other device is the ordinal of a GPU
 ALIGNMENT = 16
 DTYPES = {name: dtype for name, dtype in DType.__members__.items() if name != "object"}
-# The types that `fuse` computes in.
-PLAIN_DTYPES = {name: dtype for name, dtype in DTYPES.items() if not dtype.is_encoded}
 
 Shape = tuple[int, ...]
 
@@ -28,25 +26,13 @@ class Layout(NamedTuple):
     writable: bool
 
 
-@dataclass(slots=True)
-class Window:
-    """Stands for an array during a call, where its library has no views of any strides."""
-
-    owner: object  # keeps the memory alive
-    address: int
-    dtype: DType
-    sizes: Shape
-    strides: Shape
-    device: int
-
-
 class ArrayLibrary(ABC):
     """One library. `label` is what an error calls the array."""
 
     name: str
     out_of_memory: type[Exception] = RuntimeError  # for when the driver has no room for a kernel
-    # What a call's outputs and device go through once its work is queued, if anything.
-    finish: Any = None
+    # For a library that runs fusions itself: what takes an executor and its inputs, and gives the outputs.
+    execute: Any = None
 
     @abstractmethod
     def read(self, array: Any, label: str) -> Layout:
@@ -94,6 +80,11 @@ def dtype_named(name: str, label: str) -> DType:
     if name not in DTYPES:
         raise TypeError(f"{label} must have one of the dtypes {', '.join(DTYPES)}, but has {name}")
     return DTYPES[name]
+
+
+def row_major_strides(sizes: Sequence[int]) -> Shape:
+    """The strides of a dense array whose last axis is the fastest."""
+    return tuple(math.prod(sizes[axis + 1 :]) for axis in range(len(sizes)))
 
 
 def element_range(sizes: Sequence[int], strides: Sequence[int]) -> range:

@@ -1,11 +1,12 @@
 """CuPy arrays. This module is imported only after the user has imported cupy."""
 
+from types import SimpleNamespace
 from typing import Any
 
 import cupy
 
 from .._core import DType
-from .base import HOST, ArrayLibrary, Layout, Shape, element_range
+from .base import DTYPES, HOST, ArrayLibrary, Layout, Shape, element_range
 from .numpy import LIBRARY as NUMPY, dtype_from_numpy, numpy_dtype
 
 
@@ -62,6 +63,13 @@ class _CuPy(ArrayLibrary):
         with cupy.cuda.Device(device):
             if not cupy.cuda.get_current_stream().is_capturing():
                 cupy.get_default_memory_pool().free_all_blocks()
+
+    def shortcuts(self) -> object:
+        own = [each for each in DTYPES.values() if each.compute_type == each or each == DType.float16]
+        dtypes = {each: numpy_dtype(each) for each in own}
+        return SimpleNamespace(
+            array_type=cupy.ndarray, current_stream=cupy.cuda.get_current_stream, dtypes=dtypes
+        )
 
 
 LIBRARY = _CuPy()

@@ -22,7 +22,7 @@ import numpy as np
 
 from .. import _core
 from .._fuse.function import fuse
-from .._fuse.reductions import softmax
+from .._fuse.namespace import softmax
 from .._progress import has_colour
 from .._report.formatting import counted
 from .._version import OLDEST_TORCH, version

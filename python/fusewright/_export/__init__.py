@@ -9,20 +9,14 @@ from string import Template
 from .. import _core
 from . import launcher
 
-_RESERVED = frozenset(
-    """main example workspace stream alignas alignof and and_eq asm auto bitand bitor bool break case catch
-    char char8_t char16_t char32_t class co_await co_return co_yield compl concept const const_cast consteval
-    constexpr constinit continue decltype default delete do double dynamic_cast else enum explicit export
-    extern false float for friend goto if inline int long mutable namespace new noexcept not not_eq nullptr
-    operator or or_eq private protected public register reinterpret_cast requires return short signed sizeof
-    static static_assert static_cast struct switch template this thread_local throw true try typedef typeid
-    typename union unsigned using virtual void volatile wchar_t while xor xor_eq""".split()
-)
-
 
 def export(plan: _core.Plan, folder: str | os.PathLike[str], name: str) -> list[Path]:
     """Is `Plan.export`."""
-    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) or name in _RESERVED:
+    if (
+        not isinstance(name, str)
+        or not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII)
+        or name in launcher.RESERVED
+    ):
         raise ValueError(f"name must be usable as the name of a C++ function, but is {name!r}")
     outline = _core.outline(plan)
     for number, step in enumerate(outline.steps):

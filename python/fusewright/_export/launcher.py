@@ -1,6 +1,7 @@
 """The parts of the exported files that depend on the plan. The templates beside this file hold the rest."""
 
 import re
+import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,6 +9,20 @@ from .._arrays.base import DTYPES, element_range
 from .._core import Kernel
 from .._report.outline import Argument, Buffer, Outline
 
+RESERVED = frozenset(
+    """main example workspace stream alignas alignof and and_eq asm auto bitand bitor bool break case catch
+    char char8_t char16_t char32_t class co_await co_return co_yield compl concept const const_cast consteval
+    constexpr constinit continue decltype default delete do double dynamic_cast else enum explicit export
+    extern false float for friend goto if inline int long mutable namespace new noexcept not not_eq nullptr
+    operator or or_eq private protected public register reinterpret_cast requires return short signed sizeof
+    static static_assert static_cast struct switch template this thread_local throw true try typedef typeid
+    typename union unsigned using virtual void volatile wchar_t while xor xor_eq""".split()
+)
+# What the templates use in the scope of a parameter, and the macros of a C library that look like a name.
+_OWN_NAMES = frozenset(
+    """argc argv assert bits_of check errno error fits folder launch linux read save slots std stderr
+    stdin stdout unix upload""".split()
+)
 _HEADERS = {"float16": "cuda_fp16.h", "bfloat16": "cuda_bf16.h", "float8": "cuda_fp8.h"}
 
 
@@ -16,7 +31,12 @@ class Parameter(NamedTuple):
 
     name: str
     buffer: Buffer
-    is_input: bool
+    file: str  # in which the example has its values: inputK or outputK
+
+    @property
+    def is_input(self) -> bool:
+        """Whether the caller supplies its values too."""
+        return self.file.startswith("input")
 
     @property
     def element(self) -> str:
@@ -42,13 +62,38 @@ class Interface:
         self.outline = outline
         self.name = name
         # By the number of their buffer.
-        self.parameters = {
-            k: Parameter(f"input{k}", outline.buffers[k], True) for k in range(len(outline.inputs))
-        }
+        self.parameters: dict[int, Parameter] = {}
+        self.constants: dict[int, int] = {}  # the bits of each number that the function itself supplies
+        for k, buffer in enumerate(outline.buffers[: len(outline.inputs)]):
+            given = outline.input_name(k) or ""
+            if not given.startswith("="):
+                self.parameters[k] = Parameter(self._name_for(k), buffer, f"input{k}")
+            elif buffer.by_value:
+                packed = (
+                    struct.pack("d", float(given[1:]))
+                    if buffer.dtype == "float64"
+                    else struct.pack("q", int(given[1:]))
+                )
+                (self.constants[k],) = struct.unpack("Q", packed)
+            else:
+                raise ValueError(
+                    "a constant array cannot be exported: pass it to the function as an argument"
+                )
         for k, output in enumerate(outline.outputs):
             self.parameters.setdefault(
-                output.buffer, Parameter(f"output{k}", outline.buffers[output.buffer], False)
+                output.buffer, Parameter(f"output{k}", outline.buffers[output.buffer], f"output{k}")
             )
+
+    def _name_for(self, position: int) -> str:
+        """Gives the user's name for an input, unless C++ or the exported files cannot have it."""
+        name = "_".join(re.findall(r"[A-Za-z0-9]+", self.outline.input_name(position) or ""))
+        taken = (
+            RESERVED | _OWN_NAMES | {self.name, *(parameter.name for parameter in self.parameters.values())}
+        )
+        is_free = re.fullmatch(r"[a-z]\w*|[A-Z]", name) and not re.match(
+            rf"(in|out)put\d|cuda|{self.name}_", name
+        )
+        return name if is_free and name not in taken and not name.endswith("_t") else f"input{position}"
 
 
 def kernel_file(kernel: Kernel, number: int, name: str) -> str:
@@ -100,6 +145,8 @@ def _slot(argument: Argument, interface: Interface) -> str:
     """Gives the C++ expression of a kernel's parameter."""
     if argument.kind == "bits":
         return f"{argument.bits}ULL"
+    if argument.buffer in interface.constants:
+        return f"{interface.constants[argument.buffer]}ULL"
     if (start := interface.outline.buffers[argument.buffer].workspace_offset) is not None:
         return f"bits_of(workspace) + {start + argument.byte_offset}"
     offset = argument.byte_offset
@@ -144,7 +191,7 @@ def example_fields(interface: Interface) -> dict[str, str]:
     loads, saves = [], []
     for parameter in interface.parameters.values():
         name, element, elements = parameter.name, parameter.element, parameter.elements
-        source = f'folder, "{name}"' if parameter.is_input else "nullptr, nullptr"
+        source = f'folder, "{parameter.file}"' if parameter.is_input else "nullptr, nullptr"
         if parameter.buffer.by_value:
             value = f"*reinterpret_cast<{element}*>(read({source}, sizeof({element})).data())"
             loads.append(f"  const {element} {name} = {value};")
@@ -155,7 +202,7 @@ def example_fields(interface: Interface) -> dict[str, str]:
             f"  auto* const {name} = static_cast<{element}*>(upload(read({source}, {size}), {before}));"
         )
         if parameter.buffer.writable:
-            saved = f"{name}_after" if parameter.is_input else name
+            saved = f"{parameter.file}_after" if parameter.is_input else parameter.file
             saves.append(f'  save(folder, "{saved}", {name}, {size}, {before});')
     names = [parameter.name for parameter in interface.parameters.values()]
     return {

@@ -1,1 +1,1 @@
-"""`fuse`, and the array functions that it traces."""
+"""The decorator `fuse`. docs/architecture.md explains its parts."""

@@ -3,28 +3,58 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import inspect
 import types
 from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
 from typing import Any, overload
 
-from .._core import Plan
+from .._arrays import library_of
+from .._callers import caller
+from .._core import CallReader, Plan, count_fallback
 from .._progress import LOG
-from .arguments import describe, fix_floats, map_leaves
-from .compiled import Recorded, positional_names
-from .trace import ACTIVE
+from .frontend import Call, Frontend, History, Origin
+from .nests import MISSING, Role
+from .numbers import is_real_float
+from .recording import Trace, unfused
+from .scope import Scope, Wrapper
+from .substitution import origins_of
+from .tracing import IN_PROGRESS, Mismatch, NotFusible, Untraceable, active
 
-_TRACES_KEPT = 512
+_KEYS_KEPT = 512
+_TRACES_PER_KEY = 32
 _TRACES_BEFORE_WARNING = 32
+# By precedence: each one's module and class.
+_FRONT_ENDS = {
+    "PyTorch tensor": (".torch.frontend", "Tracer"),
+    "JAX array": (".jax.frontend", "Tracer"),
+    "CuPy array": (".numpy.frontend", "CuPyTracer"),
+    "NumPy array": (".numpy.frontend", "Tracer"),
+}
 
 
-class FusedFunction:
+def _front_end(library: str) -> type[Frontend]:
+    module, name = _FRONT_ENDS[library]
+    found: type[Frontend] = getattr(importlib.import_module(module, __package__), name)
+    return found
+
+
+@dataclass
+class _Family:
+    """The calls whose keys differ only in sizes and strides."""
+
+    history: History = field(default_factory=History)
+    general: list[Trace] = field(default_factory=list)  # the traces that have symbolic sizes
+
+
+class FusedFunction(Wrapper):
     """What `fuse` makes of a function. Call it as the function, or ask for its `plan`."""
 
     __name__: str
 
     def __init__(
-        self, function: Callable[..., Any], static: str | Iterable[str], options: dict[str, bool]
+        self, function: Callable[..., Any], static: str | Iterable[str], options: dict[str, Any]
     ) -> None:
         if not callable(function):
             raise TypeError(f"fuse takes a function, but got {function!r}; give its options by keyword")
@@ -35,22 +65,33 @@ class FusedFunction:
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._options = options
-        self._static = frozenset([static] if isinstance(static, str) else static)
-        self._static_positions = _positions(function, self._static)
-        # By what `describe` gives, and for a function that reads sizes by the shapes too.
-        self._recorded: dict[Hashable, Recorded] = {}
-        self._variants = 0
+        self._static = _checked_names(function, static)
+        self._scope = Scope(function)
+        self._root = self._scope.sealed(function)
+        self._literals = History()
+        self._trace_count = 0
+        self._has_run_plain = False
+        self._forget()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Runs the function as generated kernels, and gives arrays of the arguments' own library."""
-        if ACTIVE.get() is not None:
-            return self._function(*args, **kwargs)
-        recorded, inputs = self._find(args, kwargs)
+        """Gives what the function gives, and computes that in generated kernels."""
+        if IN_PROGRESS.thread is not None:
+            with IN_PROGRESS.lock:  # another thread's stand-ins must be gone
+                if active() is not None:
+                    return self._function(*args, **kwargs)
         try:
-            return recorded.run(inputs)
-        except (TypeError, ValueError, IndexError) as error:
-            complaint = type(error)(recorded.reworded(error))
-        raise self._after_retracing(complaint, args, kwargs)
+            result = self._run(self._root, args, kwargs, self._traces)
+            if result is not MISSING:
+                return result
+            trace, nodes = self._new_trace(args, kwargs, only_plans=False)
+            return trace.run(nodes)
+        except NotFusible as error:
+            reason = str(error)
+        count_fallback(reason)
+        if not self._has_run_plain:
+            self._has_run_plain = True
+            LOG.warning("%s: %s runs unfused, as a %s", caller(), self.__name__, reason)
+        return self._function(*args, **kwargs)
 
     def plan(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> Plan:
         """Gives the kernels that these arguments would run on `target`, by default "sm_90". It needs no GPU.
@@ -62,12 +103,11 @@ class FusedFunction:
                 f"plan: target must name a GPU, as 'sm_90' does, but is of type {type(target).__name__}; "
                 "pass the function's own target by position"
             )
-        recorded, inputs = self._find(args, kwargs)
         try:
-            return recorded.plan(inputs, target)
-        except (TypeError, ValueError, IndexError) as error:
-            complaint = type(error)(recorded.reworded(error))
-        raise self._after_retracing(complaint, args, kwargs)
+            trace, nodes = self._new_trace(args, kwargs, only_plans=True)
+            return trace.plan(nodes, target)
+        except NotFusible as reason:
+            raise TypeError(f"plan: {self.__name__} would run unfused, as a {reason}") from None
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -78,79 +118,112 @@ class FusedFunction:
     def __repr__(self) -> str:
         return f"<fused function {self.__name__}>"
 
-    def _find(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Recorded, list[Any]]:
-        if self._static:
-            args, kwargs = self._with_fixed_floats(args, kwargs)
-        inputs: list[Any] = []
-        key: Hashable = describe(args, inputs)
-        if kwargs:
-            key = (key, tuple(kwargs), describe(kwargs.values(), inputs), None)
-        try:
-            recorded = self._recorded.get(key)
-        except TypeError:
-            self._reject_unhashable(args, kwargs)
-            raise
-        if recorded is not None and not recorded.reads_sizes:
-            return recorded, inputs
-        sized_key = (tuple([getattr(value, "shape", None) for value in inputs]), key, "sized")
-        is_new = recorded is None
-        recorded = self._recorded.get(sized_key)
-        if recorded is None:
-            recorded = Recorded(self._function, args, kwargs, self._options)
-            self._keep(recorded, [key, sized_key] if recorded.reads_sizes else [key], is_new)
-        return recorded, inputs
+    def _forget(self) -> None:
+        """Starts anew, since keys now cover more state."""
+        self._traces: dict[Hashable, tuple[Trace, ...]] = {}
+        self._families: dict[Hashable, _Family] = {}
+        self._reader = CallReader(self._scope.kind_of, list(self._scope.variables), MISSING, Mismatch)
+        self._run = self._reader.run
 
-    def _with_fixed_floats(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        return (
-            tuple(fix_floats(arg) if k in self._static_positions else arg for k, arg in enumerate(args)),
-            {name: fix_floats(arg) if name in self._static else arg for name, arg in kwargs.items()},
+    def _new_trace(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], *, only_plans: bool
+    ) -> tuple[Trace, list[Any]]:
+        roots = (self._root, args, kwargs)
+        with IN_PROGRESS.lock:
+            if self._scope.grow([self._function, args, kwargs]):
+                self._forget()
+            origins = origins_of(*roots, self._scope)
+            key, nodes = self._reader.read(*roots)
+            library = self._library(nodes, origins)
+            if any([self._scope.watch(switch) for switch in _front_end(library).switches]):  # noqa: C419
+                self._forget()
+                key, nodes = self._reader.read(*roots)
+            family = self._families.setdefault(key[0], _Family())
+            known = self._traces.get(key, ())
+            fitting = (
+                each for each in family.general if each not in known and each.fits and each.fits(nodes)
+            )
+            trace = None if only_plans else next(fitting, None)
+            if trace is None:
+                histories = (self._literals, family.history)
+                trace = self._traced(
+                    library, Call(roots, self._scope, nodes, origins, self._options, *histories, only_plans)
+                )
+                family.general[:0] = [trace] if trace.fits and not only_plans else []
+                del family.general[_TRACES_PER_KEY:]
+                self._count_trace(is_new_size=bool(not known and family.history.varies("key", hash(key))))
+            if not only_plans:
+                self._traces[key] = (trace, *known)[:_TRACES_PER_KEY]
+            for cache in (self._traces, self._families):
+                if len(cache) > _KEYS_KEPT:
+                    del cache[next(iter(cache))]
+            return trace, nodes
+
+    def _libraries(self, nodes: list[Any]) -> dict[int, str]:
+        """Gives, by slot, the library of each array."""
+        arrays = [
+            k for k, node in enumerate(nodes) if self._scope.kind_of(node).role in (Role.ARRAY, Role.TENSOR)
+        ]
+        return {slot: library_of(nodes[slot], "").name for slot in arrays}
+
+    def _library(self, nodes: list[Any], origins: list[Origin]) -> str:
+        """The arguments decide or, if none is an array, the state does."""
+        libraries = self._libraries(nodes)
+        present = {name for slot, name in libraries.items() if origins[slot].parameter} or set(
+            libraries.values()
         )
+        return next((name for name in _FRONT_ENDS if name in present), "NumPy array")
 
-    def _keep(self, recorded: Recorded, keys: list[Hashable], is_new_variant: bool) -> None:
-        LOG.debug("traced %s for %s", self.__name__, "these sizes" if recorded.reads_sizes else "all sizes")
-        self._recorded.update(dict.fromkeys(keys, recorded))
-        for oldest in list(self._recorded)[:-_TRACES_KEPT]:
-            self._recorded.pop(oldest, None)
-        self._variants += is_new_variant
-        if is_new_variant and self._variants == _TRACES_BEFORE_WARNING:
+    def _traced(self, library: str, call: Call) -> Trace:
+        new_frontend, libraries = _front_end(library), self._libraries(call.nodes)
+        takes = new_frontend(call).takes
+        for slot in libraries:
+            node, origin = call.nodes[slot], call.origins[slot]
+            if libraries[slot] == library and takes(node):
+                call.arrays.append(slot)
+            elif origin.parameter or type(node).__module__ != "numpy" or node.dtype.hasobject:
+                what = "kernels cannot take" if libraries[slot] == library else f"is no {library}"
+                return unfused(f"function whose array {origin.name} {what}")
+        call.floats = [slot for slot in range(len(call.nodes)) if self._may_change(call, slot)]
+        try:
+            return new_frontend(call).trace()
+        except (NotFusible, Untraceable):
+            raise
+        except Exception:
+            if not call.floats:
+                raise
+        call.floats = []  # perhaps some function takes only a real float
+        return new_frontend(call).trace()
+
+    def _may_change(self, call: Call, slot: int) -> bool:
+        """A float of the state is a constant, until it is seen to change."""
+        value, parameter = call.nodes[slot], call.origins[slot].parameter
+        if not is_real_float(value) or parameter in self._static:
+            return False
+        return parameter is not None or call.sizes.varies(slot, value)
+
+    def _count_trace(self, *, is_new_size: bool) -> None:
+        LOG.debug("traced %s", self.__name__)
+        self._trace_count += not is_new_size
+        if not is_new_size and self._trace_count == _TRACES_BEFORE_WARNING:
             LOG.warning(
-                "%s has been traced %d times. Each new value of an int, str or static argument is traced and "
-                "may compile: pass a number that keeps changing as a float.",
+                "%s has been traced %d times. Each new value of an int, a string, or a float that Python "
+                "looks at is traced and may compile: pass a number that keeps changing as a float.",
                 self.__name__,
-                self._variants,
+                self._trace_count,
             )
 
-    def _after_retracing(
-        self, complaint: Exception, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Exception:
-        """Sizes that do not fit raise here, at the user's own line, unless it was these that were traced."""
-        Recorded(self._function, *self._with_fixed_floats(args, kwargs), self._options)
-        return complaint
 
-    def _reject_unhashable(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        def check(leaf: Any, label: str) -> None:
-            if not isinstance(leaf, Hashable) and not hasattr(leaf, "dtype"):
-                raise TypeError(
-                    f"{self.__name__}: {label} must be an array, a number, a tuple, list or dict of such, or "
-                    f"hashable, but is a {type(leaf).__name__}"
-                ) from None
-
-        for name, arg in [
-            *zip(positional_names(self._function, len(args)), args, strict=True),
-            *kwargs.items(),
-        ]:
-            map_leaves(arg, check, name)
+# torch.compile then traces the plain function, and so fuses it with its neighbours.
+FusedFunction.__call__._torchdynamo_inline = lambda self, /, *args, **kwargs: self._function(*args, **kwargs)  # type: ignore[attr-defined]
 
 
-def _positions(function: Callable[..., Any], static: frozenset[str]) -> frozenset[int]:
-    if not static:
-        return frozenset()
-    known = list(inspect.signature(function).parameters)
-    if unknown := static - set(known):
+def _checked_names(function: Callable[..., Any], static: str | Iterable[str]) -> frozenset[str]:
+    names = frozenset([static] if isinstance(static, str) else static)
+    known = list(inspect.signature(function).parameters) if names else []
+    if unknown := names - set(known):
         raise ValueError(f"static must name parameters among {', '.join(known)}, but has {min(unknown)!r}")
-    return frozenset(k for k, name in enumerate(positional_names(function, len(known))) if name in static)
+    return names
 
 
 @overload
@@ -184,9 +257,9 @@ def fuse(
         def rms_norm(x, weight, eps=1e-6):
             return x * fusewright.rsqrt((x * x).mean(axis=-1, keepdims=True) + eps) * weight
 
-    The function runs once, on `Traced` arrays, for each mix of types and ranks. Float arguments are
-    parameters of the kernels, unless `static` names them. Ints, strings and whatever else the function
-    reads are part of the trace. `autotune` and `batch_invariant` are as for `FusionDefinition`.
+    It gives what the plain function gives, or raises an error that names the line. The function is traced
+    once for each mix of types and shapes. Float arguments are parameters of the kernels, unless `static`
+    names them. `autotune` and `batch_invariant` are as for `FusionDefinition`.
     """
     options = {"autotune": autotune, "batch_invariant": batch_invariant}
     if function is None:

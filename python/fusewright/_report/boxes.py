@@ -6,6 +6,7 @@ import math
 import re
 from dataclasses import dataclass, field
 
+from .._callers import printable
 from .facts import type_text
 from .outline import Node, Outline
 
@@ -32,6 +33,10 @@ class Box:
 def _short_type(node: Node) -> str:
     dtype = re.sub(r"^[a-z]+(?=\d)", lambda found: _SHORT_TYPES[found[0]], node.dtype)
     return f"{dtype} {'×'.join(map(str, node.shape))}".strip()  # noqa: RUF001
+
+
+def _fitted(label: str) -> str:
+    return printable(label if len(label) <= _LONGEST_LABEL else label[: _LONGEST_LABEL - 1] + "…")
 
 
 def _constants(nodes: list[Node]) -> dict[int, str]:
@@ -64,7 +69,12 @@ class _Picker:
         self._shown: dict[int, Box] = {}  # by node: its latest box
         for position, number in enumerate(outline.inputs):
             node = self._nodes[number]
-            self._shown[number] = Box("input", f"input {position}", _short_type(node), node.text)
+            self._shown[number] = Box(
+                "input",
+                _fitted(outline.input_name(position) or f"input {position}"),
+                _short_type(node),
+                node.text,
+            )
 
     def pick(self) -> list[list[Box]]:
         calls = (number for number, node in enumerate(self._nodes) if node.operation == "call")
@@ -98,11 +108,14 @@ class _Picker:
         label = (call or node.operation).removesuffix(".default")
         if any(operand in self._constants for operand in node.operands):
             label += f"({', '.join(self._constants.get(operand, '·') for operand in node.operands)})"
-        if len(label) > _LONGEST_LABEL:
-            label = label[: _LONGEST_LABEL - 1] + "…"
         sources = dict.fromkeys(self._source(operand) for operand in node.operands)
         box = Box(
-            kind, label, "" if call else _short_type(node), node.text, step, list(filter(None, sources))
+            kind,
+            _fitted(label),
+            "" if call else _short_type(node),
+            node.text,
+            step,
+            list(filter(None, sources)),
         )
         box.recomputed = number in self._shown
         self._shown[number] = box

@@ -1,6 +1,7 @@
 """Gathers what a report says of a plan: compiles its kernels and, on a GPU, times them."""
 
 import functools
+import math
 import os
 import re
 from collections import Counter
@@ -11,14 +12,16 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from .. import _core
-from .._fuse.function import fuse
+from .._callers import printable
 from .._progress import progress
 from .formatting import counted, size_text
 from .outline import Outline, Split
 
 _LIBRARY_WORK = re.compile(r"mm\b|mv\b|matmul|linear|convolution|attention|dot\b")
+_ARRAY_LIBRARY = re.compile(r"(numpy|scipy|cupyx?|jax)\.")
 _BOOKKEEPING = re.compile(r"_|draw_seed$|getitem$")
 _TYPES_SHOWN = 4
+_LARGE_FACTOR, _LARGE_BYTES = 8, 1 << 20  # a temporary beyond both is pointed out
 
 
 @dataclass
@@ -88,6 +91,9 @@ class Report:
     repeats: int = 1
     notes: list[str] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        self.notes += _large_temporaries(self.outline)
+
     @functools.cached_property
     def outline(self) -> Outline:
         """The plan's records."""
@@ -126,6 +132,10 @@ class Report:
         inputs, outputs = (
             [type_text(outline.nodes[k].dtype, outline.nodes[k].shape) for k in side] for side in sides
         )
+        names = map(outline.input_name, range(len(inputs)))
+        inputs = [
+            f"{printable(name)}: {text}" if name else text for name, text in zip(names, inputs, strict=True)
+        ]
         return f"{_listed(inputs)} -> {_listed(outputs)}"
 
     @property
@@ -135,6 +145,23 @@ class Report:
         return (
             f"planned for {self.outline.device}" + (f", ran on {self.ran_on}" if self.ran_on else "") + again
         )
+
+
+def _large_temporaries(outline: Outline) -> list[str]:
+    """Points out memory that the program's inputs and outputs give no hint of."""
+    sizes = [
+        math.prod(size for size, step in zip(x.sizes, x.strides, strict=True) if step) * x.width
+        for x in outline.buffers
+    ]
+    ends = {*range(len(outline.inputs)), *(output.buffer for output in outline.outputs)}
+    total = sum(sizes[k] for k in ends)
+    limit = max(_LARGE_FACTOR * total, _LARGE_BYTES)
+    return [
+        f"A temporary, {type_text(buffer.dtype, buffer.sizes)}, takes {size_text(size)}, far more than the "
+        f"{size_text(total)} of all inputs and outputs. The splits and calls below say why it is stored."
+        for buffer, size in zip(outline.buffers, sizes, strict=True)
+        if size > limit
+    ]
 
 
 def _calls_awaited(outline: Outline) -> dict[int, int]:
@@ -169,9 +196,18 @@ def why_called(name: str) -> str:
     """Tells why an operator is in no kernel."""
     if _BOOKKEEPING.match(name):
         return "bookkeeping on the host"
+    if _ARRAY_LIBRARY.match(name):
+        return (
+            "left to the array library, since no kernel is generated for this function with these arguments"
+        )
     if _LIBRARY_WORK.search(name):
         return "left to PyTorch, whose libraries do matrix products, convolutions and attention"
     return "left to PyTorch, since no kernel is generated for this operator with these arguments"
+
+
+def who_runs(calls: Iterable[str | None]) -> str:
+    """Names what these calls are left to."""
+    return "the array library" if any(_ARRAY_LIBRARY.match(name or "") for name in calls) else "PyTorch"
 
 
 def totals(reports: Iterable[Report]) -> str:
@@ -182,7 +218,8 @@ def totals(reports: Iterable[Report]) -> str:
     parts = [counted(len(kernels), "kernel"), f"{size_text(sum(facts.moved for facts in kernels))} moved"]
     if kernels and all(facts.microseconds for facts in kernels):
         parts.append(f"{sum(facts.microseconds or 0 for facts in kernels):,.1f} us")
-    return ", ".join([*parts, f"{counted(calls, 'call')} left to PyTorch" if calls else "nothing fell back"])
+    left = f"{counted(calls, 'call')} left to {who_runs(step.call for step in steps)}"
+    return ", ".join([*parts, left if calls else "nothing fell back"])
 
 
 def split_source(source: str) -> tuple[str, str]:
@@ -231,7 +268,6 @@ def _copy_microseconds(moved: int, architecture: int, gpu: int) -> float | None:
     # Planning reads only an array's layout, so one element can stand for many.
     source = np.lib.stride_tricks.as_strided(np.empty(4, np.float32), (max(moved // 8, 1),), (4,))
     target = "sm_90" if architecture >= 90 else "sm_75"  # a copy differs only in its dependent launch
-    return _core.time_kernels(_copy.plan(source, target=target), gpu)[0]
-
-
-_copy = fuse(lambda x: x.copy())
+    fusion = _core.Fusion()
+    fusion.output(fusion.store(fusion.tensor_input(_core.DType.float32, [-1])))
+    return _core.time_kernels(_core.Executor(fusion).plan([source], target), gpu)[0]

@@ -87,3 +87,8 @@ class Outline(NamedTuple):
     workspace_bytes: int
     steps: list[Step]
     splits: list[Split]
+    input_names: list[str]  # the user's, or "=" and the value of a constant; may be short, or hold empty ones
+
+    def input_name(self, position: int) -> str | None:
+        """Gives the user's name for an input, if it has one."""
+        return "".join(self.input_names[position : position + 1]) or None

@@ -6,7 +6,7 @@ from pygments import highlight
 from pygments.formatters import TerminalFormatter
 from pygments.lexers import CudaLexer
 
-from .facts import Report, StepFacts, split_source, totals, why_called
+from .facts import Report, StepFacts, split_source, totals, who_runs, why_called
 from .formatting import counted
 
 _BOLD, _FAINT = "1", "2"
@@ -26,7 +26,7 @@ class TextReport:
         """Gives the whole report. `fallbacks` counts each operator's calls, the most frequent first."""
         lines = [line for k, report in enumerate(reports, 1) for line in self._fusion(k, report)]
         if fallbacks:
-            lines += ["", self._styled("Left to PyTorch", _BOLD)]
+            lines += ["", self._styled(f"Left to {who_runs(fallbacks)}", _BOLD)]
             lines += [f"  {name}: {counted(calls, 'call')}" for name, calls in fallbacks.items()]
         lines += ["", self._styled(f"{counted(len(reports), 'fusion')}: {totals(reports)}", _BOLD)]
         return "\n".join(lines)

@@ -224,3 +224,13 @@ def test_a_thousand_nodes_in_a_browser(thousand_nodes, tmp_path):
     found = json.loads(html.unescape(re.search("<title>(.*?)</title>", dom)[1]))
     assert found.pop("boxes") > 700 and found.pop("colours") == min(len(report.steps), 8)
     assert found == {"errors": [], "links": True, "fits": True, "zoomed": True, "spilled": 0}
+
+
+def test_a_report_has_the_function_s_names_and_points_out_a_large_temporary():
+    def nearest(points, centres):
+        return np.sort(abs(points[:, None] - centres), axis=1)[:, 0] * 2
+
+    page = fw.fuse(nearest).plan(np.ones(1024), np.ones(512)).html()
+    assert "points: float64[1024], centres: float64[512]" in page and ">centres<" in page
+    assert "A temporary, float64[1024, 512], takes 4" in page
+    assert "A temporary" not in fw.fuse(fw.softmax).plan(np.ones((1024, 512))).html()

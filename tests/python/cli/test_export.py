@@ -22,7 +22,7 @@ def mixed(x, table, rows, seen, scale):
     """Has a number, a gather, temporaries, a write in place, and results of two types."""
     y = fw.softmax(x * scale + table[rows], axis=-1)
     seen += y.sum(axis=0)
-    return y - y.mean(axis=0), x[1:, ::2], y.astype(fw.bfloat16)
+    return y - y.mean(axis=0), x[1:, ::2], fw.astype(y, fw.bfloat16)
 
 
 @fw.fuse
@@ -77,14 +77,26 @@ def test_header_describes_the_call(tmp_path):
     mixed.plan(*mixed_inputs()).export(tmp_path)
     header = " ".join((tmp_path / "fusion.h").read_text().split())
     assert (
-        "cudaError_t fusion( const float* input0, const float* input1, const int64_t* input2, float* input3, "
-        "double input4, float* output0, float* output1, __nv_bfloat16* output2, void* workspace,"
+        "cudaError_t fusion( const float* x, const float* table, const int64_t* rows, float* seen, "
+        "double scale, float* output0, float* output1, __nv_bfloat16* output2, void* workspace,"
     ) in header
 
-    assert "input3 float32[512], strides [1], aligned to 16; is overwritten" in header
+    assert "seen float32[512], strides [1], aligned to 16; is overwritten" in header
     fw.fuse(lambda x: (x[1:, ::2], -x)).plan(np.empty((3, 8), np.int8)).export(tmp_path)
     header = (tmp_path / "fusion.h").read_text()
-    assert "is a view at input0 + 8: int8[2, 4], strides [8, 2]" in header and "int8_t* output0" not in header
+    assert "is a view at x + 8: int8[2, 4], strides [8, 2]" in header and "int8_t* output0" not in header
+
+
+def test_parameters_get_only_names_that_c_allows(tmp_path):
+    fused = fw.fuse(lambda int, read, größe, NULL, d: (int + read + größe + NULL + d["a); b"]) * len(int))
+    for size in (4, 5):  # the second plan has the size as a parameter of its kernel
+        fused.plan(*[np.ones(size) for _ in range(4)], {"a); b": 0.5}).export(tmp_path)
+    header = " ".join((tmp_path / "fusion.h").read_text().split())
+    names = re.findall(r"(\w+),", header.partition("cudaError_t fusion(")[2])
+    assert names == ["input0", "input1", "gr_e", "input3", "d_a_b", "output0", "workspace"]
+    assert "5ULL" in (tmp_path / "fusion.cu").read_text()
+    with pytest.raises(ValueError, match="constant array cannot be exported"):
+        fw.fuse(lambda x: x * np.array(range(20))).plan(np.ones(20)).export(tmp_path)
 
 
 def test_temporaries_share_the_workspace_only_once_they_are_dead():

@@ -1,26 +1,29 @@
-"""The decorator: arguments, traces, writes in place, gradients and errors."""
+"""The decorator on NumPy arrays: arguments, traces, state, and errors."""
 
 import collections
 import dataclasses
+import functools
+import gc
 import inspect
-import itertools
 import logging
 import math
 import pickle
+import random
+import time
+import types
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import fusewright as fw
+from function_fuzzing.comparison import compare
 
-torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.usefixtures("evaluator")
 X = np.arange(12, dtype=np.float32).reshape(3, 4)
-
-
-@pytest.fixture(autouse=True)
-def _on_the_evaluator(evaluator):
-    pass
+X.flags.writeable = False
+SCALE, TABLE = 2.0, np.ones(4)
 
 
 @fw.fuse
@@ -29,333 +32,335 @@ def rms_norm(x, weight, eps=1e-6):
     return x * fw.rsqrt((x * x).mean(axis=-1, keepdims=True) + eps) * weight
 
 
-def counting(function, **options):
-    """Gives the fused function, and a list that grows with each trace."""
-    traces = []
-
-    def counted(*args, **kwargs):
-        traces.append(args)
-        return function(*args, **kwargs)
-
-    counted.__signature__ = inspect.signature(function)
-    return fw.fuse(counted, **options), traces
+@pytest.fixture
+def traces(caplog):
+    """Gives what counts the traces so far."""
+    caplog.set_level(logging.DEBUG, "fusewright")
+    return lambda: sum(record.getMessage().startswith("traced ") for record in caplog.records)
 
 
-def test_a_chain_is_one_kernel_for_every_float(kernel_executor):
-    x, weight = torch.randn(8, 256, device=kernel_executor), torch.randn(256, device=kernel_executor)
-    rms_norm(x, weight, 0.5)
+def test_a_chain_is_one_kernel_for_every_float(simulator):
+    rms_norm(X, X[0], 0.5)
     before = fw.stats()
-    torch.testing.assert_close(
-        rms_norm(x, weight, 0.25), torch.nn.functional.rms_norm(x, (256,), weight, 0.25)
-    )
+    got = rms_norm(X, X[0], 0.25)
     assert (fw.stats()["launches"] - before["launches"], fw.stats()["compiled"]) == (1, before["compiled"])
-
-
-def test_picks_and_writes_run_as_kernels(kernel_executor):
-    def step(logits, labels, seen):
-        seen[1::2] += 1
-        return fw.logsumexp(logits, axis=-1) - logits[fw.arange(len(labels)), labels]
-
-    logits, labels = (
-        torch.randn(6, 40, device=kernel_executor),
-        torch.randint(40, (6,), device=kernel_executor),
-    )
-    seen = torch.zeros(4, device=kernel_executor)
-    expected = torch.nn.functional.cross_entropy(logits, labels, reduction="none")
-    torch.testing.assert_close(fw.fuse(step)(logits, labels, seen), expected)
-    assert seen.tolist() == [0, 1, 0, 1]
-
-
-def test_plan_needs_only_layouts():
-    x, weight = (
-        torch.empty(shape, dtype=torch.bfloat16, device="meta") for shape in ((16384, 4096), (4096,))
-    )
-    (kernel,) = rms_norm.plan(x, weight=weight, target="sm_80").kernels
-    assert (kernel.bytes_read, kernel.bytes_written) == (x.nbytes + weight.nbytes, x.nbytes)
-    assert "plan for sm_90" in str(rms_norm.plan(x, weight))
+    np.testing.assert_allclose(got, X / np.sqrt((X * X).mean(-1, keepdims=True) + 0.25) * X[0], rtol=1e-6)
 
 
 def test_it_looks_like_its_function():
     assert (rms_norm.__name__, rms_norm.__doc__) == ("rms_norm", "Scales each row.")
     assert list(inspect.signature(rms_norm).parameters) == ["x", "weight", "eps"]
     assert pickle.loads(pickle.dumps(rms_norm)) is rms_norm
-
-    class Layer:
-        scale = 3
-
-        @fw.fuse
-        def forward(self, x):
-            return rms_norm(x, 1) * self.scale
-
-    np.testing.assert_allclose(Layer().forward(X), rms_norm(X, 1) * 3, rtol=1e-6)
+    assert compare(lambda x: rms_norm(x, 1) * 3, lambda: [X]) == {}
+    assert compare(np.exp, lambda: [X]) == compare(np.cumsum, lambda: [X]) == {}
 
 
-def test_one_trace_serves_all_sizes_and_floats():
-    fused, traces = counting(lambda x, scale, axis=0: x.sum(axis=axis) * scale)
-    for x, scale in ((X, 2.0), (X[:1, :2], np.float32(0.5)), (X.T, -1.0)):
-        np.testing.assert_array_equal(fused(x, scale), x.sum(0) * scale)
-    assert len(traces) == 1
-    np.testing.assert_array_equal(fused(X, 2.0, axis=1), X.sum(1) * 2)
-    assert fused(X.astype(np.int8), 2).dtype == np.int64
-    assert len(traces) == 3
+def test_one_trace_serves_all_floats(traces):
+    fused = fw.fuse(lambda x, scale, axis=0: x.sum(axis=axis) * (1 - scale**2))
+    for scale in (2.0, 0.5, -0.0):
+        np.testing.assert_array_equal(fused(X, scale), X.sum(0) * (1 - scale**2), strict=True)
+    assert traces() == 1
+    np.testing.assert_array_equal(fused(X, 2.0, axis=1), X.sum(1) * -3)
+    assert traces() == 2
 
 
-def test_a_function_that_reads_sizes_is_traced_for_each_shape():
-    fused, traces = counting(lambda x: x / x.shape[0] if x.shape[0] > 2 else -x)
-    for x, expected in ((X, X / 3), (X[:2], -X[:2]), (X, X / 3)):
-        np.testing.assert_array_equal(fused(x), expected)
-    assert len(traces) == 2
+def test_a_float_that_python_looks_at_is_checked(traces):
+    fused = fw.fuse(lambda x, p: x * p if p > 0 else x * math.copysign(2, p))
+    assert [fused(X, p)[0, 1] for p in (3.0, 4.0, 0.0, -0.0, 0.0, 5.0)] == [3, 4, 2, -2, 2, 5]
+    assert traces() == 3
 
 
-def test_static_floats_are_part_of_the_trace():
-    fused, traces = counting(lambda x, p: x * math.copysign(2, p), static="p")
-    assert [fused(X, p)[0, 1] for p in (0.0, -0.0, 0.0)] == [2, -2, 2]
-    assert fused(X, p=-1.0)[0, 1] == -2
-    assert len(traces) == 3
+def test_static_floats_are_part_of_the_trace(traces):
+    fused = fw.fuse(lambda x, p: x**p, static="p")
+    assert [fused(X, 2.0)[0, 3], fused(X, 3.0)[0, 3], fused(X, p=2.0)[0, 3], fused(X, 2.0)[0, 3]] == [
+        9,
+        27,
+        9,
+        9,
+    ]
+    assert traces() == 3
 
 
-def test_numbers_compute_in_double_as_in_python():
-    got = fw.fuse(lambda x, beta, step: x / fw.sqrt(1 - beta**step))(X, 0.999999999, 3.0)
-    np.testing.assert_allclose(got, X / math.sqrt(1 - 0.999999999**3), rtol=1e-6)
-    assert got.dtype == np.float32
+def test_floats_compute_as_in_python():
+    def function(x, t, dt):
+        return x / fw.sqrt(1 - 0.999999999**t), t + dt, 1 / dt, dt**0.5, round(t), isinstance(dt, float)
+
+    fused = fw.fuse(function)
+    for dt in (0.1, -0.1):
+        compare(function, lambda dt=dt: [X, 1e8, dt], fused)
+    assert fused(X, 1e8, 0.1)[1] == 1e8 + 0.1
+    with pytest.raises(ZeroDivisionError):
+        fused(X, 1.0, 0.0)
+    compare(lambda u, k, h: (u * k, u * h), lambda: [np.array([200], np.uint8), np.int64(2), np.float32(0.1)])
+
+
+def test_sizes_and_ints_need_few_kernels():
+    centre = fw.fuse(lambda x, step: x * step - x.sum(axis=0) / len(x))
+    plans = [centre.plan(np.empty((rows, 256), np.float32), rows % 7 + 2) for rows in range(100, 130)]
+    assert len({kernel.source for plan in plans for kernel in plan.kernels}) < 10
+    for rows in (3, 2):
+        compare(centre.__wrapped__, lambda rows=rows: [X[:rows], rows], centre)
 
 
 def test_many_traces_are_warned_of_once(caplog):
     fused = fw.fuse(lambda x, step: x * step)
     with caplog.at_level(logging.WARNING, "fusewright"):
+        assert [fused(np.ones(size), 1).size for size in range(40)] == list(range(40))
+        assert not caplog.records
         assert [fused(X, step)[0, 1] for step in range(40)] == list(range(40))
     assert ["as a float" in record.getMessage() for record in caplog.records] == [True]
 
 
-def test_arguments_and_results_nest():
-    Pair = collections.namedtuple("Pair", "low high")
-    fused = fw.fuse(lambda pair, *, extra: {"sum": [pair.low + pair.high * extra["k"], None], "same": pair})
-    result = fused(Pair(X, X), extra={"k": 2.0})
-    np.testing.assert_array_equal(result["sum"][0], X * 3)
-    assert result["sum"][1] is None and result["same"].high is X
-    assert fw.fuse(lambda x: x)(X) is X
-    assert not np.shares_memory(fw.fuse(lambda x: x.copy())(X), X)
+Pair = collections.namedtuple("Pair", "low high")
 
 
-def test_threads_trace_and_call_at_once():
-    fused = fw.fuse(lambda x, k: x * k + x.shape[0])
-    with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(lambda k: fused(X, k % 5)[0, 1], range(50))) == [k % 5 + 3 for k in range(50)]
-
-
-def write_whole(x, y):
-    x -= 0.5 * y
-    return x + 1
-
-
-def write_slices(x, y):
-    row, alias = x[0], x
-    x[:, 1] += y[:, 2]
-    x[::-2, None, 2:] = 7
-    row *= 2
-    return row + alias[1], x.T * 1
-
-
-def write_computed(x, y):
-    z = x * 2
-    before, view = z.copy(), z.reshape(-1)
-    z[z > 9] = -1
-    z /= 4
-    return before, view
-
-
-@pytest.mark.parametrize("function", [write_whole, write_slices, write_computed])
-def test_writes_in_place_agree_with_numpy(function):
-    ours, theirs = X.copy(), X.copy()
-    np.testing.assert_equal(fw.fuse(function)(ours, X + 1), function(theirs, X + 1))
-    np.testing.assert_array_equal(ours, theirs)
-
-
-def test_a_tensor_that_needs_a_gradient_is_never_detached_silently():
-    x, weight = torch.randn(2, 4), torch.nn.Parameter(torch.ones(4))
-    with torch.no_grad():
-        assert not rms_norm(x, weight).requires_grad
-    with pytest.raises(RuntimeError, match=r"rms_norm: weight needs a gradient.*torch\.compile"):
-        rms_norm(x, weight)
-    assert len(rms_norm.plan(x, weight).kernels) == 1
-    with torch.autograd.forward_ad.dual_level(), pytest.raises(RuntimeError, match="x needs a gradient"):
-        rms_norm(torch.autograd.forward_ad.make_dual(x, x), weight.detach())
-
-
-def test_branching_names_the_line():
-    def clamped(x):
-        if x.sum() > 0:
-            return x
-        return -x
-
-    with pytest.raises(TypeError) as caught:
-        fw.fuse(clamped)(X)
-    line = clamped.__code__.co_firstlineno + 1
-    assert str(caught.value).startswith(f"{__file__}:{line}: cannot branch")
-    assert "if x.sum() > 0:" in str(caught.value) and "fusewright.where" in str(caught.value)
-
-
-def test_sizes_that_do_not_fit_raise_at_the_line_even_after_a_good_call():
-    rms_norm(X, X[0])
-    with pytest.raises(ValueError, match=r"shapes \(3, 4\) and \(3,\) do not broadcast") as caught:
-        rms_norm(X, X[:, 0])
-    assert "rms_norm" in [entry.name for entry in caught.traceback]
-
-
-def add_in_place(x, y):
-    z = x * 2
-    z += y
-    return z
-
-
-def add_to_rows(x, y):
-    z = x * 2
-    z[:1] *= y[:1]
-    return z
-
-
-def fill_by_mask(x, y):
-    z = x * 2
-    z[y > 5] = 0
-    return z
-
-
-@pytest.mark.parametrize(
-    "function",
-    [
-        add_in_place,
-        add_to_rows,
-        fill_by_mask,
-        write_whole,
-        lambda x, y: fw.layer_norm(x, y),
-        lambda x, y: fw.layer_norm(x, bias=y),
-        lambda x, y: fw.rms_norm(x, y),
-        lambda x, y: fw.rms_norm(x, eps=y),
-        lambda x, y: fw.full_like(x, y),
-        lambda x, y: fw.concat([x, y]),
-        lambda x, y: fw.stack([x, y]),
-        lambda x, y: fw.broadcast_to(x, (3, 4)) + y,
-        lambda x, y: fw.take_along_axis(x, (y * 0).astype(int), axis=1),
-        lambda x, y: x[2] + y[-3],
-        lambda x, y: x[1:2].squeeze(0) + y.reshape(-1, 2).sum(),
-    ],
-)
-def test_a_trace_gives_at_other_sizes_what_a_fresh_one_would(function):
-    def outcome(fused, shapes):
-        try:
-            return fused(*(X[:rows, :columns].copy() for rows, columns in shapes))
-        except (ValueError, IndexError) as error:
-            return str(error)
-
-    warm = fw.fuse(function)
-    warm(X.copy(), X.copy())
-    for shapes in itertools.product([(3, 4), (1, 4), (3, 1), (2, 3), (0, 4)], repeat=2):
-        np.testing.assert_equal(outcome(warm, shapes), outcome(fw.fuse(function), shapes), str(shapes))
-
-
-@pytest.mark.parametrize("name", ["sqrt", "log", "log2", "log10", "arccos", "arcsin", "arctanh"])
-def test_a_namesake_of_a_numpy_function_is_refused(name):
-    with pytest.raises(TypeError, match=rf"math\S*\.{name} cannot be traced"):
-        fw.fuse(lambda x: getattr(np.emath, name)(x))(-X)
-
-
-def test_a_namesake_of_a_pytorch_function_is_refused():
-    def relu(x):
-        if torch.overrides.has_torch_function_unary(x):
-            return torch.overrides.handle_torch_function(relu, (x,), x)
-        return x.clamp(0, 6)
-
-    with pytest.raises(TypeError, match=rf"{__name__}\.relu cannot be traced"):
-        fw.fuse(relu)(X)
-
-
-def assign_to_transpose(x):
-    x.T[0] = 1
-
-
-def add_a_fraction(x):
-    y = x.astype(int)
-    y += 0.5
-
-
-@dataclasses.dataclass
+@dataclasses.dataclass(frozen=True, slots=True)
 class Holder:
     value: object
 
 
+def test_arguments_and_results_nest():
+    def function(pair, held, *, extra):
+        total = pair.low + pair.high * extra["k"] + held.value
+        return {
+            "sum": [total, None],
+            "same": pair,
+            "held": Holder(total).value,
+            "new": types.SimpleNamespace(a=-total),
+        }
+
+    compare(functools.partial(function, extra={"k": 2.0}), lambda: [Pair(X, X + 1), Holder(2.0)])
+    assert fw.fuse(lambda x: x)(X) is X
+    assert fw.fuse(lambda x: Holder(x + 1))(X).value[0, 0] == 1
+    fresh = fw.fuse(lambda x: [np.zeros(2), []])
+    first, second = fresh(X), fresh(X)
+    assert first[1] is not second[1] and not np.shares_memory(first[0], second[0])
+
+
+def test_scalars_are_copies():
+    def total(x):
+        s = x[0]
+        for k in range(1, len(x)):
+            s += x[k]
+        return s
+
+    compare(total, lambda: [np.array([1.0, 2.0, 3.0])])
+    compare(lambda t: t - t.mean(), lambda: [1_700_000_000 + np.arange(4)])
+
+
+def test_results_keep_their_order_in_memory_and_their_zeros():
+    assert fw.fuse(lambda x: x + 1)(np.ones((3, 4), order="F")).flags.f_contiguous
+    assert not np.signbit(fw.fuse(lambda x: x % 2.0)(np.array([-0.0])))[0]
+
+
+def test_globals_and_closures_are_checked_on_each_call(monkeypatch, traces):
+    offset = 0.0
+
+    def helper(x):
+        return x * SCALE + np.exp(TABLE)
+
+    fused = fw.fuse(lambda x: helper(x) + offset)
+    for step in range(5):
+        np.testing.assert_allclose(fused(X), helper(X) + offset)
+        offset += 1
+        monkeypatch.setitem(globals(), "SCALE", SCALE + 1)
+        monkeypatch.setitem(globals(), "TABLE", TABLE.copy())
+        np.testing.assert_allclose(fused(X), helper(X) + offset)
+        TABLE[0] = step
+    assert traces() == 2  # the second has the floats as parameters
+    assert globals()["np"] is inspect.getmodule(np.ndarray) and type(TABLE) is np.ndarray
+
+
+class Solver:
+    dt = 0.1
+
+    def __init__(self):
+        self.u, self.t, self.history = np.ones(3), 0.0, []
+
+    @property
+    def rate(self):
+        return -self.u
+
+    def step(self):
+        self.u = self.u + self.dt * self.rate
+        self.t += self.dt
+        return self.u.sum()
+
+    fused_step = fw.fuse(step)
+
+
+def test_a_method_reads_and_writes_its_instance_and_does_not_keep_it(traces):
+    ours, theirs = Solver(), Solver()
+    for step in range(8):
+        assert ours.fused_step() == pytest.approx(theirs.step())
+        assert ours.t == theirs.t and vars(ours).keys() == vars(theirs).keys()
+        ours.history.append(step)  # which the method does not name
+        if step == 4:
+            ours.dt = theirs.dt = 0.5
+    assert traces() <= 4
+    gone = [weakref.ref(ours), weakref.ref(ours.u)]
+    del ours
+    gc.collect()
+    assert [each() for each in gone] == [None, None]
+
+
+def test_writes_into_containers_and_variables_are_kept():
+    count = 0
+
+    def step(state, log):
+        nonlocal count
+        count += 1
+        state["u"] = state.pop("v") + count
+        log.append(state["u"].sum())
+        log.reverse()
+
+    fused, log = fw.fuse(step), []
+    for expected in (1, 2):
+        state = {"v": np.zeros(2)}
+        fused(state, log)
+        assert (count, list(state), state["u"].tolist()) == (expected, ["u"], [expected] * 2)
+    assert log == [4, 2]
+
+
+def test_a_failed_trace_leaves_no_stand_in_behind():
+    state = {"u": X}
+    with pytest.raises(KeyError):
+        fw.fuse(lambda state: state.update(v=state["u"]) or state["w"])(state)
+    assert list(state) == ["u"] and state["u"] is X
+
+
+@functools.cache
+def cached_table():
+    return np.arange(4)
+
+
+def test_a_cache_in_a_helper_gets_real_arrays():
+    compare(lambda x: x * cached_table() + np.ones(4), lambda: [X])
+    assert type(cached_table()) is np.ndarray
+
+
+def test_fresh_closures_share_a_trace(traces):
+    fused = fw.fuse(lambda f, x: f(x))
+    for k in range(4):
+        weight = np.full(4, k)
+        assert fused(lambda x, weight=weight: x + weight, X)[0, 0] == k
+    assert traces() == 1
+
+
+def bump(a, b):
+    a += 1
+    b *= 2
+    return a + b
+
+
 @pytest.mark.parametrize(
-    ("function", "error", "message"),
+    ("split", "is_fused"),
     [
-        (lambda x: math.sqrt(x[0, 0]), TypeError, "fusewright.sqrt for math.sqrt"),
-        (lambda x: x + X, TypeError, "not an argument of the fused function"),
-        (lambda x: X + x, TypeError, "not an argument of the fused function"),
-        (lambda x: torch.ones(4) * x, TypeError, "not an argument of the fused function"),
-        (lambda x: x + "1", TypeError, "expected an array or a number, but got a str"),
-        (lambda x: x @ x.T, TypeError, "matrix product is not fused"),
-        (lambda x: np.sort(x), TypeError, "numpy.sort cannot be traced"),
-        (lambda x: np.linalg.norm(x), TypeError, "numpy.linalg.norm cannot be traced"),
-        (lambda x: x.cumsum(0), AttributeError, "use fusewright.cumulative_sum"),
-        (lambda x: np.add.reduce(x), TypeError, "numpy.add.reduce cannot be traced"),
-        (lambda x: np.exp(x, where=True), TypeError, r"Use fusewright.exp\(x\)"),
-        (lambda x: np.asarray(x), TypeError, "cannot make a real array"),
-        (lambda x: torch.var(x), TypeError, "Use fusewright.var"),
-        (lambda x: x.sum(dim=0), TypeError, "dim"),
-        (lambda x: x.float(), AttributeError, r"'float': use x.astype\(dtype\)"),
-        (lambda x: x.softmax(0), AttributeError, "use fusewright.softmax"),
-        (lambda x: x[x > 0], TypeError, "cannot pick by a mask"),
-        (lambda x: x[x], TypeError, "indices must be integers"),
-        (lambda x: x[[0, 1]], TypeError, "an index must be"),
-        (lambda x: x[3], IndexError, r"index 3 is out of range for axis 0 of shape \(3, 4\)"),
-        (lambda x: x[0, 0, 0], IndexError, "at most 2 indices"),
-        (lambda x: x[x.astype(int)], IndexError, "out of range"),
-        (lambda x: x.sum(axis=2), IndexError, "sum: axis 2 is out of range"),
-        (lambda x: x.sum(axis=(0, -2)), ValueError, "twice"),
-        (lambda x: x.reshape(5, -1), ValueError, r"\(3, 4\) cannot take shape \(5, -1\)"),
-        (lambda x: fw.concat([x, x.T]), ValueError, "may differ only along axis 0"),
-        (lambda x: x.astype("complex64"), TypeError, "dtype must be one of"),
-        (lambda x: Holder(x), TypeError, "not in a Holder"),
-        (assign_to_transpose, TypeError, "another view"),
-        (add_a_fraction, TypeError, "float32 result cannot be written to int64"),
+        (lambda x: (x, x), True),
+        (lambda x: (x[:, 0], x[:, 1]), True),
+        (lambda x: (x[1:], x[:-1]), False),
+        (lambda x: (x, x[::-1]), False),
     ],
 )
-def test_a_mistake_in_the_function_is_explained(function, error, message):
-    with pytest.raises(error, match=message):
+def test_arguments_that_share_memory_see_each_other_s_writes(split, is_fused):
+    fused = fw.fuse(bump)
+    fused(*(x.copy("K") for x in split(X.copy())))
+    assert (compare(bump, lambda: split(X.copy()), fused) == {}) == is_fused
+
+
+def test_arrays_that_kernels_cannot_take_run_unfused_with_a_warning(caplog):
+    with caplog.at_level(logging.WARNING, "fusewright"):
+        assert fw.fuse(lambda x: x.sum())(np.ma.masked_greater(X, 2)) == 3
+    assert "runs unfused" in caplog.text
+    with pytest.raises(TypeError, match="would run unfused"):
+        fw.fuse(lambda x: x).plan(np.array(["a"]))
+
+
+def test_threads_trace_and_call_at_once():
+    fused = fw.fuse(lambda x, k: x * k + x.shape[0] + np.sum(TABLE))
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda k: fused(X, k % 5)[0, 1], range(50))) == [k % 5 + 7 for k in range(50)]
+
+
+def swallowing(x):
+    try:
+        return x * float(x.sum())
+    except TypeError:
+        return x
+
+
+def into_a_real_array(x):
+    import numpy
+
+    total = numpy.zeros(4)
+    total += x[0]
+
+
+GENERATOR, COUNTER = np.random.default_rng(0), iter(range(9))
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x if x.sum() > 0 else -x, "cannot branch"),
+        (lambda x: math.sqrt(x[0, 0]), "take its values"),
+        (lambda x: x.tolist(), "take its values"),
+        (swallowing, "take its values"),
+        (lambda x: x[x > 0], "size of this array depends"),
+        (lambda x: len(x[x > 0]), "size of this array depends"),
+        (lambda x: x[x > 0] + x[x > 1], "size of this array depends"),
+        (lambda x: np.unique(x), "size of this array depends"),
+        (lambda x: np.where(x > 0), "size of this array depends"),
+        (into_a_real_array, "into a real array"),
+        (lambda x: x + np.random.rand(4), "something else on each call"),
+        (lambda x: x + GENERATOR.normal(), "something else on each call"),
+        (lambda x: x + random.random(), "something else on each call"),
+        (lambda x: x + time.time(), "something else on each call"),
+        (lambda x: x + next(COUNTER), "something else on each call"),
+        (lambda x: lambda: x, "gives a closure"),
+    ],
+)
+def test_what_cannot_be_traced_names_its_line(function, message):
+    with pytest.raises(TypeError, match=message) as caught:
         fw.fuse(function)(X)
+    path, line, _ = str(caught.value).split(":", 2)
+    assert path == __file__ and int(line) - function.__code__.co_firstlineno in range(5)
+
+
+@pytest.mark.parametrize(
+    "text",
+    """x[3]; x[0, 0, 0]; x[x]; x.sum(axis=2); x.reshape(5, -1); x + x.T; np.concatenate([x, x.T]); x[:0].max()
+    x.sum(dim=0); x.float(); x.astype(int).__iadd__(0.5); x.astype("u1") + 300; x.__setitem__(0, 1); x @ x
+    (x > 0) - (x > 1); x + "1"; x[x.astype(int)]; x[x > 99].max()""".replace("\n    ", "; ").split("; "),
+)
+def test_a_mistake_raises_as_in_numpy(text):
+    function = eval(f"lambda x: {text}")
+    with pytest.raises(Exception) as plain:
+        function(X)
+    expected = RuntimeError if "99" in text else plain.type  # from a check inside the kernel
+    with pytest.raises(expected) as fused:
+        fw.fuse(function)(X)
+    assert "<string>" in str(fused.value) or "<string>" in [str(entry.path) for entry in fused.traceback]
 
 
 def test_a_mistake_in_the_call_is_explained():
-    with pytest.raises(TypeError, match="rms_norm: weight must be a NumPy array, as x is, but is a PyTorch"):
-        rms_norm(X, torch.ones(4))
-    with pytest.raises(TypeError, match="the dtype of x must be one of"):
-        rms_norm(X.astype(np.complex64), X)
-    with pytest.raises(TypeError, match=r"weight\[0\] must be an array.*but is a set"):
-        rms_norm(X, [set()])
+    with pytest.raises(TypeError, match=r"weight\[0\] is a dict_keys, in which a change cannot be seen"):
+        rms_norm(X, [{}.keys()])
     with pytest.raises(TypeError, match="missing 1 required positional argument: 'weight'"):
         rms_norm(X)
-    with pytest.raises(ValueError, match="x is overwritten, so it must be writable"):
-        fw.fuse(write_whole)(np.broadcast_to(X, X.shape), X)
-    with pytest.raises(ValueError, match="static must name parameters among x, y, but has 'z'"):
-        fw.fuse(static="z")(write_whole)
+    with pytest.raises(ValueError, match="static must name parameters among a, b, but has 'z'"):
+        fw.fuse(static="z")(bump)
     with pytest.raises(TypeError, match=r"target must name a GPU.*of type ndarray; pass the function's own"):
         fw.fuse(lambda x, target: x - target).plan(X, target=X)
-    with pytest.raises(TypeError, match=r"exp works only inside .*@fusewright\.fuse"):
-        fw.exp(X)
-
-
-def test_a_value_cannot_outlive_its_trace():
-    kept = []
-    fw.fuse(lambda x: kept.append(x) or -x)(X)
-    with pytest.raises(TypeError, match="from an earlier trace"):
-        fw.fuse(lambda x: x + kept[0])(X)
 
 
 def test_a_long_chain_traces_without_recursion():
-    def chain(x):
+    def chain(x, s):
         for _ in range(1200):
-            x = x[::-1]
-        return x + 1
+            x, s = x[::-1], s + 1
+        return x + s
 
-    np.testing.assert_array_equal(fw.fuse(chain)(X), X + 1)
+    np.testing.assert_array_equal(fw.fuse(chain)(X, 0.0), X + 1200)
 
 
 def test_a_float_argument_costs_no_kernel_of_its_own():

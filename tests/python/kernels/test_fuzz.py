@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fusewright._arrays.base import PLAIN_DTYPES
+from fusewright._arrays.base import DTYPES
 from fuzzing import harness, recipes
 from fuzzing.primitives import OPS, TYPES
 
@@ -34,7 +34,11 @@ def test_random_fusions(kernel_executor, seeds):
 def test_the_fuzzer_reaches_every_primitive_operation_and_type():
     text = "".join(recipes.script_for(recipes.recipe_for(seed, "cpu")) for seed in range(2500))
     assert set(re.findall(r"f\.map\('(\w+)'", text)) == set(OPS)
-    assert set(re.findall(r"DType\.(\w+)", text)) == set(TYPES) == set(PLAIN_DTYPES)
+    assert (
+        set(re.findall(r"DType\.(\w+)", text))
+        == set(TYPES)
+        == {name for name, x in DTYPES.items() if not x.is_encoded}
+    )
     primitives = """tensor_input host_tensor_input number_input constant iota random map cast reinterpret
         reduce reduce_pair scan expand reshape permute squeeze unsqueeze slice flip windows as_strided cat pad
         slice_scatter gather scatter opaque store with_strides store_into

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import fusewright as fw
-from fusewright import _core
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes most of a shared GPU
 X = np.random.default_rng(0).standard_normal((6, 40), dtype=np.float32)
@@ -68,7 +67,7 @@ def test_results_are_the_library_s_own(library):
 
 def test_views_and_degenerate_shapes_come_back(library):
     def views(x):
-        return x.T, x[1:, 1::3], x[:0] + 1, x[2, 3] * 2, x.reshape(-1), x[3:3]
+        return x.T, x[1:, 1::3], x[:0] + 1, x[2, 3, ...], x.reshape(-1), x[3:3]
 
     for got, expected in zip(fw.fuse(views)(library.put(X)), views(X), strict=True):
         assert library.owns(got)
@@ -86,8 +85,6 @@ def test_a_definition_executes_and_validates(library):
 @pytest.mark.parametrize("platform", ["cpu", "cuda"])
 def test_jax_types_and_memory(platform, evaluator):
     library, jnp = jax_on(platform), pytest.importorskip("jax.numpy")
-    x = library.put(X)
-    assert fw.fuse(lambda x: x.reshape(-1))(x).unsafe_buffer_pointer() == x.unsafe_buffer_pointer()
     double = fw.fuse(lambda x: x + x)
     for dtype in (jnp.bfloat16, jnp.float16, jnp.int8, jnp.bool_):
         narrow = library.put(X.astype(dtype))
@@ -99,27 +96,31 @@ def test_jax_types_and_memory(platform, evaluator):
     np.testing.assert_array_equal(np.stack(results), [(X + k) * 2 for k in range(12)])
 
 
-def test_jax_arrays_never_change(evaluator):
-    def bumped(x):
-        x += 1
-        return x
-
-    def overwritten(x):
-        x[0] = 1
-
-    x = jax_on("cpu").put(X)
-    np.testing.assert_array_equal(fw.fuse(bumped)(x), X + 1)
-    with pytest.raises(ValueError, match="x is overwritten, so it must be writable"):
-        fw.fuse(overwritten)(x)
-    np.testing.assert_array_equal(x, X)
-
-
-def test_jax_tracers_and_mixed_libraries_are_refused(evaluator):
+def test_a_definition_takes_numbers_and_gives_views_with_jax_arrays(evaluator):
     jax, x = pytest.importorskip("jax"), jax_on("cpu").put(X)
-    with pytest.raises(TypeError, match="x must hold values, but is a JAX tracer"):
-        jax.jit(centred)(x, 1.0)
-    with pytest.raises(TypeError, match="scale must be a JAX array, as x is, but is a NumPy array"):
-        centred(x, X)
+    with fw.FusionDefinition() as fd:
+        t, scale, rows = (
+            fd.define_tensor([-1, -1]),
+            fd.define_scalar(),
+            fd.define_scalar(dtype=fw.DataType.Int),
+        )
+        fd.add_output(fd.ops.cast(fd.ops.mul(fd.ops.reshape(t, [rows, -1]), scale), fw.DataType.Float))
+        fd.add_output(fd.ops.permute(t, [1, 0]))
+        fd.add_output(fd.ops.argmax(t, 0))
+    for scale, rows in ((0.5, 2), (2.0, 2), (2.0, 3)):
+        expected = X.reshape(rows, -1) * scale, X.T, X.argmax(0).astype(np.int32)
+        for got, wanted in zip(fd.execute([x, scale, rows]), expected, strict=True):
+            np.testing.assert_array_equal(np.asarray(got), wanted, strict=True)
+    with pytest.raises(TypeError, match="input 0 must hold values, but is a JAX tracer"):
+        jax.jit(lambda x: fd.execute([x, 1.0, 2]))(x)
+
+
+def test_a_definition_cannot_overwrite_a_jax_array(evaluator):
+    with fw.FusionDefinition() as fd:
+        t = fd.define_tensor([-1, -1])
+        fd.add_output(fd.ops.neg(t), t)
+    with pytest.raises(ValueError, match="is overwritten, so it must be writable"):
+        fd.execute([jax_on("cpu").put(X)])
 
 
 def test_jax_is_ordered_on_the_gpu():
@@ -141,22 +142,6 @@ def test_jax_gets_its_gpu_memory_back():
     assert float(x.max()) == float(x.min()) == 1
 
 
-@pytest.mark.parametrize("side", ["argument", "result"])
-def test_jax_may_donate_at_once_on_the_gpu(side, cuda):
-    from fusewright._arrays.jax import LIBRARY
-
-    library, jax, torch = jax_on("cuda"), pytest.importorskip("jax"), pytest.importorskip("torch")
-    scaled = fw.fuse(lambda x: x * 8)
-    cleared = jax.jit(lambda x: x * 0, donate_argnums=0)
-    for _ in range(3):
-        x = jax.numpy.ones(1 << 20, np.float32)
-        with torch.cuda.stream(torch.cuda.ExternalStream(LIBRARY.stream(0))):
-            torch.cuda._sleep(10**8)  # cycles, so that the kernel is still queued when JAX gets its turn
-        y = scaled(x)
-        kept, gone = (y, cleared(x)) if side == "argument" else (y + 0, cleared(y))
-        assert library.owns(kept) and (float(kept.min()), float(kept.max()), float(gone.max())) == (8, 8, 0)
-
-
 def test_cupy_layouts_memory_and_writes_on_the_gpu(cupy):
     def update(x, y):
         x += y
@@ -170,10 +155,12 @@ def test_cupy_layouts_memory_and_writes_on_the_gpu(cupy):
     np.testing.assert_array_equal(view.get(), X[1::2, 2:])
     used = pool.used_bytes()
     result = fw.fuse(update)(x[:3], x[3:])
-    assert pool.used_bytes() > used
+    assert result.data.mem is x.data.mem
     np.testing.assert_array_equal(x[:3].get(), X[:3] + X[3:])
     np.testing.assert_array_equal(result.get(), (X[:3] + X[3:])[::-1])
-    del result
+    doubled = fw.fuse(lambda x: x * 2)(x)
+    assert pool.used_bytes() > used
+    del doubled
     assert pool.used_bytes() == used
 
 
@@ -192,10 +179,3 @@ def test_cupy_is_ordered_on_its_gpu_stream(cupy):
         x.fill(5)
         graph.launch(stream)
         assert float(y.min()) == float(y.max()) == 6
-
-
-@pytest.mark.parametrize("sizes", [(2, 3), (2, 0)])
-def test_only_an_empty_export_has_a_null_pointer(sizes):
-    capsule = _core.make_dlpack(X, X.ctypes.data, _core.DType.float32, sizes, -1)
-    address, _, read_sizes, *_ = _core.read_dlpack(capsule)
-    assert (address, read_sizes) == (0 if 0 in sizes else X.ctypes.data, sizes)

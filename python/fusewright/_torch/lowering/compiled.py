@@ -95,6 +95,11 @@ class CompiledGraph:
 
         return run
 
+    def bare(self) -> Callable[[Any], list[Any]] | None:
+        """Gives the executor's own entry, where a run needs nothing around it."""
+        is_plain = not self.calls_pytorch and self._picks() is None and self._translation.device is None
+        return self._executor.execute if is_plain else None
+
     def _execute(self) -> Boxed:
         device, execute = self._translation.device, self._executor.execute_boxed
         return execute if device is None else functools.partial(execute, device=device)

@@ -1,0 +1,149 @@
+"""One trace of a function of JAX arrays."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax.interpreters import partial_eval
+
+from ... import _core
+from ..._arrays.base import row_major_strides
+from ..._callers import line_of
+from .. import substitution
+from ..frontend import Call, Frontend
+from ..numbers import Number, fixed
+from ..recording import Trace
+from ..tracing import Mismatch, refuse_value
+from . import regions
+from .primitive import FUSED, Settings, evaluate
+from .regions import Region
+from .translations import constant, type_of
+
+# Arithmetic on floats is Python's, and each result that meets an array is an input of the jaxpr. A jaxpr's
+# inputs are fixed before it is traced, so it starts with this many to spare.
+_SPARE_FLOATS = 16
+_OF_VALUES = (
+    jax.errors.ConcretizationTypeError,
+    jax.errors.NonConcreteBooleanIndexError,
+    jax.errors.TracerArrayConversionError,
+    jax.errors.TracerIntegerConversionError,
+)
+
+# So that a jitted function, as most of jax.numpy's are, gets a traced scalar for a Number.
+jax.tree_util.register_pytree_node(Number, lambda x: ([x.__jax_array__()], None), lambda _, leaves: leaves[0])
+
+
+def _switches() -> tuple[object, ...]:
+    config = jax.config
+    return config.jax_enable_x64, config.jax_default_matmul_precision, config.jax_numpy_dtype_promotion
+
+
+class Tracer(Frontend):
+    """Has JAX make the jaxpr. Each call runs that under `jax.jit`, with its regions fused."""
+
+    library = "jax"
+
+    def __init__(self, call: Call) -> None:
+        super().__init__(call)
+        self._spare: list[Any] = []
+        self._floats: dict[int, Any] = {}  # by slot, the spare input that each has got
+
+    def takes(self, array: Any) -> bool:
+        """Whatever kernels cannot take stays with XLA."""
+        return True
+
+    def is_traced(self, value: object) -> bool:
+        """See `Frontend`."""
+        return type(value) is not Number and isinstance(value, jax.Array)
+
+    def operand(self, number: Number) -> Any:
+        """Gives a weakly typed scalar."""
+        if number._slot not in self._floats and self._spare and type(number._value) is float:
+            self._floats[number._slot] = self._spare.pop(0)
+        return (
+            self._floats[number._slot] if number._slot in self._floats else jax.numpy.asarray(fixed(number))
+        )
+
+    def _run(self, *inputs: Any) -> list[Any]:
+        arrays = self.call.arrays
+        self._spare = list(inputs[len(arrays) :])
+        return list(substitution.record(self, dict(zip(arrays, inputs, strict=False))).results.values())
+
+    def trace(self) -> Trace:
+        """See `Frontend`."""
+        call = self.call
+        spare = [0.0] * (_SPARE_FLOATS + len(call.floats) if call.floats else 0)
+        try:
+            jaxpr, constants = regions.flattened(
+                lambda *x: self._run(*x), *(call.nodes[k] for k in call.arrays), *spare
+            )
+        except _OF_VALUES as error:
+            refuse_value(line_of(error))
+        unused = [self.recording.constant()] * (len(spare) - len(self._floats))
+        slots = [*call.arrays, *self._floats, *unused, *map(self.recording.constant, constants)]
+        jaxpr, used = partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
+        slots = [slot for slot, is_used in zip(slots, used, strict=True) if is_used]
+        names = [call.origins[slot].name if slot < len(call.origins) else "" for slot in slots]
+        options = tuple(call.options.items())
+        function = functools.partial(_fused, jaxpr, dict(zip(jaxpr.invars, names, strict=True)), options)
+        function.__name__ = getattr(call.roots[0], "__name__", "fused")  # type: ignore[attr-defined]
+        plan = functools.partial(_plan, jaxpr, names, call.options)
+        return self.recording.finish(
+            _guarded(jax.jit(function)), plan, slots, list(self.recording.results), names
+        )
+
+
+def _guarded(jitted: Callable[..., Any]) -> Callable[[Any], Any]:
+    switches = _switches()
+
+    def execute(inputs: Sequence[Any]) -> Any:
+        if _switches() != switches:
+            raise Mismatch
+        return jitted(*inputs)
+
+    return execute
+
+
+def _fused(
+    jaxpr: Any, names: dict[Any, str], options: tuple[tuple[str, Any], ...], *operands: Any
+) -> list[Any]:
+    """What stays with XLA is bound as it is, so that differentiation need not repeat a product."""
+
+    def run_region(region: Region, given: list[Any]) -> Any:
+        for name in regions.left_to_xla(region):
+            _core.count_fallback(name)
+        if not region.is_generated:
+            return evaluate(region.jaxpr, *given)
+        settings = Settings(options, tuple(names.get(variable, "") for variable in region.jaxpr.invars))
+        return FUSED.bind(*given, jaxpr=region.jaxpr, settings=settings)
+
+    return regions.run(jaxpr, operands, run_region)
+
+
+def _plan(
+    jaxpr: Any, names: list[str], options: dict[str, Any], inputs: Any, target: str | None
+) -> _core.Plan:
+    """Gives one plan, in which each of XLA's regions is a call."""
+    fusion = _core.Fusion()
+
+    def run_region(region: Region, given: list[_core.Value]) -> list[_core.Value]:
+        left = regions.left_to_xla(region)
+        if not left:
+            return regions.translate(fusion, region.jaxpr, given)
+        made, results = fusion.opaque(0, ", ".join(dict.fromkeys(left)), given, []), []
+        for k, variable in enumerate(region.jaxpr.outvars):
+            shape = variable.aval.shape
+            results.append(fusion.opaque_result(made, k, type_of(variable), shape, row_major_strides(shape)))
+        return results
+
+    declared = regions.declare(fusion, jaxpr.invars)
+    for result in regions.run(
+        jaxpr, declared, run_region, lambda atom: constant(fusion, atom.val, type_of(atom))
+    ):
+        _core.op_add_output(fusion, result, None)
+    executor = _core.Executor(fusion, **options)
+    executor.input_names = names
+    return executor.plan([jax.ShapeDtypeStruct(x.aval.shape, x.aval.dtype) for x in jaxpr.invars], target)

@@ -1,0 +1,196 @@
+"""What a fused function makes of each type: a constant, a float, an array, or a nest of further values.
+
+python/extension/call_reader.cpp reads these kinds on every call. Arrays, floats and mutable nests are the
+*nodes* of a call. All else is part of the key of its trace.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import enum
+import functools
+import operator
+import sys
+import types
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from .._arrays import library_of
+
+Items = dict[Any, Any]
+MISSING = object()  # a variable that is not set
+
+
+class Role(enum.IntEnum):
+    """How a value enters the key and the nodes."""
+
+    FIXED = 0
+    NUMBER = 1
+    ARRAY = 2
+    TENSOR = 3  # an array that C++ can describe by itself
+    MUTABLE = 4
+    IMMUTABLE = 5
+
+
+class Kind(NamedTuple):
+    """The treatment of one type."""
+
+    role: Role
+    # Of an array, all but its sizes and strides. Of a nest, its items; None for a plain sequence or dict.
+    facts: Callable[[Any], Any] | None = None
+    layout: Callable[[Any], Any] | None = None  # sizes and strides; of a function, whether it is the user's
+    # Gives a nest these items in place of those that it has. For an immutable one it gives a new nest.
+    put: Callable[[Any, Items], Any] | None = None
+
+    def items(self, nest: Any) -> Items:
+        """Gives a nest's items, in the order in which they are visited."""
+        if self.facts is not None:
+            return dict(self.facts(nest))
+        return dict(nest if isinstance(nest, dict) else enumerate(nest))
+
+    def stored(self, nest: Any, items: Items) -> Any:
+        """Gives the nest with these items."""
+        assert self.put is not None
+        made = self.put(nest, items)
+        return nest if self.role is Role.MUTABLE else made
+
+
+def _is_wrapped(tensor: Any) -> bool:
+    """Tells a tensor inside a torch.func transform."""
+    return bool(sys.modules["torch"]._C._functorch.is_functorch_wrapped_tensor(tensor))
+
+
+FIXED = Kind(Role.FIXED)
+_STRIDED = operator.attrgetter("shape", "strides")
+_ARRAY_KINDS = {
+    "NumPy array": Kind(Role.ARRAY, operator.attrgetter("dtype", "ndim", "flags.writeable"), _STRIDED),
+    "CuPy array": Kind(Role.ARRAY, operator.attrgetter("dtype", "ndim", "data.device_id"), _STRIDED),
+    "JAX array": Kind(Role.ARRAY, operator.attrgetter("aval")),
+    "PyTorch tensor": Kind(
+        Role.TENSOR,
+        lambda x: (
+            x.dtype,
+            x.ndim,
+            x.device,
+            x.requires_grad,
+            x.layout,
+            x.is_conj(),
+            _is_wrapped(x),
+        ),
+        lambda x: (x.shape, x.stride()) if str(x.layout) == "torch.strided" and not x.is_nested else None,
+    ),
+}
+
+
+def new_tuple(cls: Any, *values: Any) -> Any:
+    """Makes a tuple of any subclass."""
+    return cls(*values) if hasattr(cls, "_fields") else cls(values)
+
+
+def _put_sequence(nest: Any, items: Items) -> None:
+    nest.clear()
+    nest.extend(items.values())
+
+
+def _put_mapping(nest: Any, items: Items) -> None:
+    if list(nest) != list(items):
+        nest.clear()
+    for key, item in items.items():
+        if key not in nest or nest[key] is not item:
+            nest[key] = item
+
+
+def _put_set(nest: Any, items: Items) -> None:
+    nest.clear()
+    nest.update(items)
+
+
+def _parts(build: Callable[..., Any], *names: str) -> Kind:
+    """An immutable object that is made of these attributes."""
+    return Kind(
+        Role.IMMUTABLE,
+        lambda value: {name: getattr(value, name) for name in names},
+        put=lambda _, items: build(*items.values()),
+    )
+
+
+_BUILT_IN_KINDS: dict[type, Kind] = {
+    tuple: Kind(Role.IMMUTABLE, put=lambda old, items: new_tuple(type(old), *items.values())),
+    list: Kind(Role.MUTABLE, put=_put_sequence),
+    collections.deque: Kind(Role.MUTABLE, put=_put_sequence),
+    bytearray: Kind(Role.MUTABLE, put=_put_sequence),
+    set: Kind(Role.MUTABLE, dict.fromkeys, put=_put_set),
+    dict: Kind(Role.MUTABLE, lambda nest: dict(nest.items()), put=_put_mapping),
+    slice: _parts(slice, "start", "stop", "step"),
+    types.MethodType: _parts(types.MethodType, "__func__", "__self__"),
+    functools.partial: _parts(
+        lambda func, args, keywords: functools.partial(func, *args, **keywords), "func", "args", "keywords"
+    ),
+}
+
+
+def built_in_kind(value: object) -> Kind | None:
+    """Gives the kind of a number, an array, or one of Python's containers."""
+    numpy = sys.modules.get("numpy")
+    if type(value) in (float, complex):
+        return Kind(Role.NUMBER)
+    if numpy is not None and issubclass(type(value), numpy.generic):
+        return Kind(Role.NUMBER) if isinstance(value, numpy.inexact) else FIXED
+    if type(value) is dict:
+        return Kind(Role.MUTABLE, put=_put_mapping)
+    for base, kind in _BUILT_IN_KINDS.items():
+        if issubclass(type(value), base):
+            return kind
+    with contextlib.suppress(TypeError):
+        return _ARRAY_KINDS[library_of(value, "").name]
+    return None
+
+
+def attributes(cls: type, watched: set[str] | None) -> Kind:
+    """Gives the kind of an object whose items are these attributes, or all."""
+    slots = [
+        (name, member)
+        for base in cls.__mro__
+        for name, member in vars(base).items()
+        if isinstance(member, types.MemberDescriptorType) and not name.endswith("__")
+    ]
+
+    def items(value: object) -> Items:
+        found = dict(getattr(value, "__dict__", ()))
+        for name, member in slots:
+            with contextlib.suppress(AttributeError):
+                found[name] = member.__get__(value)
+        return found if watched is None else {name: item for name, item in found.items() if name in watched}
+
+    def put(value: object, new: Items) -> None:
+        # Past the class's own __setattr__, which has had its say while the function was traced.
+        members, old = dict(slots), items(value)
+        for name in old.keys() - new.keys():
+            members[name].__delete__(value) if name in members else vars(value).pop(name)
+        for name, item in new.items():
+            members[name].__set__(value, item) if name in members else vars(value).__setitem__(name, item)
+
+    return Kind(Role.MUTABLE, items, put=put)
+
+
+def cell_items(function: Any) -> Items:
+    """Gives the variables of a function's closure."""
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            found[name] = cell.cell_contents
+        except ValueError:
+            found[name] = MISSING
+    return found
+
+
+def put_function(function: Any, items: Items) -> None:
+    """Sets a function's closure and defaults."""
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        if items.get(name, MISSING) is not MISSING:
+            cell.cell_contents = items[name]
+        elif name in items:
+            del cell.cell_contents
+    for name in items.keys() & {"__defaults__", "__kwdefaults__"}:
+        setattr(function, name, items[name])

@@ -1,0 +1,231 @@
+"""Decides how one call of a NumPy function is traced.
+
+In order: a rule generates it; NumPy's own Python code for it runs on traced arrays; it is computed now,
+if all its arrays are constants; or it becomes a library call.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from ..._arrays.base import DTYPES
+from ..._progress import LOG
+from ..modules import original_of
+from ..numbers import Number, example, fixed
+from ..tracing import Untraceable
+from . import stand_ins
+from .array import Selection, Traced, refuse_selection
+from .memory import Declined
+
+if TYPE_CHECKING:
+    from .frontend import Tracer
+
+Rule = Callable[..., Any]
+_Rule = TypeVar("_Rule", bound=Rule)
+RULES: dict[object, Rule] = {}  # each takes the tracer, and then its function's arguments
+CREATING: set[object] = {np.tri, np.indices, np.identity}  # these are traced even without a traced argument
+TAKING_SELECTIONS: set[object] = set()
+
+_KNOWN_ELEMENTS = 4096  # the largest result whose values are worked out while tracing
+_INLINED_PRIMITIVES = 5000  # a library's function that records more has a loop over elements
+# These look only at types and shapes.
+_QUESTIONS = frozenset(
+    getattr(np, name)
+    for name in """can_cast common_type iscomplexobj isfortran isrealobj isscalar issubdtype iterable ndim
+    result_type shape size""".split()
+)
+
+
+def rule(*functions: object) -> Callable[[_Rule], _Rule]:
+    """Registers what generates these functions. It raises an error for arguments that it cannot take."""
+
+    def register(body: _Rule) -> _Rule:
+        RULES.update(dict.fromkeys(functions, body))
+        return body
+
+    return register
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """Goes through a nest of arguments."""
+    if type(value) is dict or issubclass(type(value), tuple | list):
+        for item in value.values() if type(value) is dict else value:
+            yield from leaves(item)
+    elif type(value) is slice:
+        yield from (value.start, value.stop, value.step)
+    else:
+        yield value
+
+
+def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
+    """Rebuilds a nest of arguments or results."""
+    if type(value) is dict:
+        return {key: mapped(item, change) for key, item in value.items()}
+    if type(value) is slice:
+        return slice(*(change(bound) for bound in (value.start, value.stop, value.step)))
+    if not issubclass(type(value), tuple | list):
+        return change(value)
+    items = [mapped(item, change) for item in value]
+    return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+
+
+def unknowns(value: Any) -> list[Any]:
+    """Lists the leaves whose values may differ from call to call."""
+    return [
+        x for x in leaves(value) if type(x) in (Number, Selection) or (type(x) is Traced and x._known is None)
+    ]
+
+
+def real_of(leaf: Any) -> Any:
+    """Gives the value of a leaf that is known, or of a float, to which the trace is then tied."""
+    return leaf._known if type(leaf) is Traced else fixed(original_of(leaf))
+
+
+def _layout_of(leaf: Any) -> Any:
+    if type(leaf) is Selection:
+        refuse_selection()
+    if type(leaf) is Traced:
+        return leaf._phantom[()] if leaf._is_scalar else leaf._phantom
+    return example(leaf)
+
+
+def name_of(function: Any) -> str:
+    """Gives such as "numpy.linalg.solve"."""
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc):
+        return f"numpy.{owner.__name__}.{function.__name__}"
+    module = getattr(function, "__module__", None) or "numpy"
+    public = [part for part in module.split(".") if not part.startswith("_")] or ["numpy"]
+    return ".".join(
+        [*public, getattr(function, "__qualname__", None) or getattr(function, "__name__", "function")]
+    )
+
+
+def dispatch(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[str, Any], own: Any) -> Any:
+    """Is `Tracer.dispatch`."""
+    from . import library_calls, rules
+
+    if function in _QUESTIONS:
+        return function(*mapped(tuple(args), _layout_of), **kwargs)
+    given = list(leaves((args, kwargs)))
+    if function not in CREATING and not any(type(x) in (Traced, Number, Selection) for x in given):
+        if library_calls.is_on_host(own or function, function):
+            return _finished(tracer, _computed_now(tracer, function, args, kwargs))
+        return _finished(tracer, library_calls.call(tracer, own or function, args, kwargs))
+    is_known = not unknowns(given) and library_calls.is_on_host(function, function)
+    reals = mapped((tuple(args), kwargs), real_of) if is_known else None
+    constants = {x._storage: x._storage.known for x in given if is_known and type(x) is Traced}
+    generate = rules.find(function)
+    try:
+        if any(type(x) is Selection for x in given) and not rules.takes_selections(function):
+            raise Declined
+        with tracer.attempt():
+            result = (
+                _generated(tracer, generate, args, kwargs)
+                if generate
+                else _inlined(tracer, function, args, kwargs)
+            )
+    except Exception as error:
+        # These rules raise only what NumPy has told them.
+        is_strict = function in (operator.getitem, operator.setitem) or isinstance(function, np.ufunc)
+        if is_strict and not isinstance(error, Declined):
+            tracer.refusal = error if isinstance(error, Untraceable) else tracer.refusal
+            raise
+        if not is_known and tracer.depth and not library_calls.is_always_better(function):
+            raise
+        LOG.debug("%s is not generated: %r", name_of(function), error)
+    else:
+        if reals is not None and generate is not None:
+            result = _with_contents(result, function, reals, constants)
+        return _finished(tracer, result)
+    if any(type(x) is Selection for x in given):
+        refuse_selection()
+    if is_known:
+        return _finished(tracer, _computed_now(tracer, function, args, kwargs))
+    return _finished(tracer, library_calls.call(tracer, own or function, args, kwargs))
+
+
+def _generated(tracer: Tracer, generate: Rule, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Takes care of `out` for all rules but those of ufuncs, which get a tuple."""
+    kwargs = {key: x for key, x in kwargs.items() if x is not np._NoValue}
+    out = None if type(kwargs.get("out")) is tuple else kwargs.pop("out", None)
+    with np.errstate(all="ignore"):
+        result = generate(tracer, *args, **kwargs)
+    if out is None:
+        return result
+    if type(out) is not Traced or (out.shape, out.dtype) != (result.shape, result.dtype):
+        raise Declined
+    out._assign(result._value)
+    return out
+
+
+def _inlined(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    source = stand_ins.on_stand_ins(function)
+    if source is None:
+        raise Declined
+    if tracer.depth == 1:
+        tracer.inlining_limit = tracer.fusion.primitive_count + _INLINED_PRIMITIVES
+    try:
+        return source(*args, **kwargs)
+    finally:
+        tracer.inlining_limit = None if tracer.depth == 1 else tracer.inlining_limit
+
+
+def _with_contents(result: Any, function: Any, reals: Any, constants: dict[Any, Any]) -> Any:
+    """Works out the values of what was generated from constants, so that Python may look at them."""
+    made = [x for x in leaves(result) if type(x) is Traced and x._storage not in constants and not x._views]
+    has_written = any(storage.known is None for storage in constants)
+    if not (made or has_written) or any(x.size > _KNOWN_ELEMENTS for x in made):
+        return result
+    real = function(*reals[0], **{key: x for key, x in reals[1].items() if key != "device"})
+    for storage, known in constants.items():
+        storage.known = known
+    for traced, contents in zip(leaves(result), leaves(real), strict=False):
+        if any(traced is x for x in made):
+            traced._storage.known = np.asarray(contents)
+    return result
+
+
+def _computed_now(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    operands = [(x, x._known) for x in leaves((args, kwargs)) if type(x) is Traced]
+    before = [real.tobytes() for _, real in operands]
+    reals = {id(x): real for x, real in operands}
+    args, kwargs = mapped((tuple(args), kwargs), lambda x: reals[id(x)] if id(x) in reals else real_of(x))
+    result = function(*args, **kwargs)
+    for (operand, real), contents in zip(operands, before, strict=True):
+        if real.tobytes() != contents:
+            operand._storage.value = None
+
+    def traced(real: Any) -> Any:
+        if type(real) is not np.ndarray or real.dtype.name not in DTYPES:
+            return real
+        base = next((x for x, own in operands if real is own or np.may_share_memory(real, own)), None)
+        if base is not None and real is reals[id(base)]:
+            return base
+        array = tracer.known(real.copy("K"))
+        if base is not None:
+            array._storage.borrowed = (base._storage, tracer.value_of(base._storage))
+        return array
+
+    return mapped(result, traced)
+
+
+def _finished(tracer: Tracer, result: Any) -> Any:
+    """CuPy has no scalars, and a NumPy scalar that is known is best given as it is."""
+
+    def finish(leaf: Any) -> Any:
+        if type(leaf) is not Traced or not leaf._is_scalar:
+            return leaf
+        if tracer.xp is not np and not tracer.depth:
+            return Traced(tracer, leaf._storage, leaf._phantom)
+        return leaf if leaf._known is None else leaf._known
+
+    if tracer.inlining_limit is not None and tracer.fusion.primitive_count > tracer.inlining_limit:
+        raise Declined
+    return (
+        mapped(result, finish) if any(type(x) is Traced and x._is_scalar for x in leaves(result)) else result
+    )

@@ -1,0 +1,150 @@
+"""Ends a trace: decides which arrays the fusion gives, which are views of those, and which inputs change."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ... import _core
+from ..._arrays import library_of
+from ..._arrays.base import element_range
+from ..recording import Execute, Trace
+from ..tracing import NotFusible
+from .array import Traced
+from .memory import Storage
+from .phantoms import axis_order, dense_strides, phantom
+
+if TYPE_CHECKING:
+    from .frontend import Tracer
+
+OVERLAP = "function whose arguments overlap, and that writes to one"
+_OVERLAP_WORK = 10_000  # NumPy's limit on the search for a shared element
+
+
+def _executor(tracer: Tracer, fusion: _core.Fusion) -> _core.Executor:
+    changes = [any(tracer.varying_axes(slot)) for slot in tracer.call.arrays]
+    executor = _core.Executor(fusion, dynamic=any(changes), callees=tracer.callees, **tracer.call.options)
+    executor.input_names = tracer.names
+    return executor
+
+
+def _anchor(tracer: Tracer) -> None:
+    """A fusion finds its library and its device by a tensor among its inputs."""
+    if not any(storage.original for storage in tracer.storages):
+        slot = tracer.recording.constant(tracer.xp.zeros(1, bool))
+        tracer.once(
+            "anchor",
+            lambda: tracer.add_input(tracer.fusion.tensor_input(_core.DType.bool, [1]), slot, "unused"),
+        )
+
+
+def evaluator(tracer: Tracer, arrays: Sequence[Traced]) -> Execute:
+    """Gives what computes these arrays from the inputs so far, and has no other effect."""
+    values = [array._value for array in arrays]
+    _anchor(tracer)
+    fusion = tracer.fusion.copy()
+    for value in values:
+        fusion.output(fusion.store(value))
+    return _executor(tracer, fusion).execute
+
+
+def _replayed(array: Traced) -> Callable[[Any], Any]:
+    steps: list[Any] = [view.replay for view in array._views]
+    return lambda base: functools.reduce(lambda real, step: step(real), steps, base)
+
+
+def _stored(tracer: Tracer, array: Traced) -> _core.Value:
+    return tracer.fusion.store(array._value, dense_strides(array.shape, axis_order(array._phantom)))
+
+
+def finish(tracer: Tracer) -> Trace:
+    """Compiles the fusion."""
+    recording, sharers = tracer.recording, dict[Storage, list[Traced]]()
+    for array in recording.results.values():
+        sharers.setdefault(array._storage, []).append(array)
+    outputs: dict[int, _core.Value] = {}  # by slot
+    shown: list[_core.Value] = []  # what a plan has as outputs: the results, in order
+    bases: dict[Storage, int] = {}
+    for slot, array in recording.results.items():
+        storage = array._storage
+        is_alone = storage.slot is None and len(sharers[storage]) == 1 and array._phantom.flags.writeable
+        if is_alone or array._is_scalar or any(view.replay is None for view in array._views):
+            shown.append(_stored(tracer, array))
+            is_number = array._is_scalar or (storage.is_python_bool and not array.ndim)
+            whole = recording.constant() if is_number else slot
+            outputs[whole] = shown[-1]
+            if is_number:
+                recording.view(slot, bool if storage.is_python_bool else operator.itemgetter(()), whole)
+            continue
+        if storage not in bases:
+            bases[storage] = recording.constant() if storage.slot is None else storage.slot
+            if storage.slot is None:
+                outputs[bases[storage]] = _stored(tracer, Traced(tracer, storage, storage.phantom))
+        recording.view(slot, _replayed(array), bases[storage])
+        if tracer.call.only_plans:
+            shown.append(
+                array._value if storage.slot is not None else array._layers(outputs[bases[storage]])[-1]
+            )
+    written = [storage for storage in tracer.storages if storage.value is not storage.original]
+    for storage in written:
+        assert storage.original is not None and storage.value is not None
+        tracer.fusion.store_into(storage.original, storage.value)
+    _check_overlap(tracer, written)
+    _anchor(tracer)
+    for value in shown if tracer.call.only_plans else outputs.values():
+        is_view = tracer.call.only_plans and value not in outputs.values()
+        _core.op_add_output(tracer.fusion, value, None) if is_view and written else tracer.fusion.output(
+            value
+        )
+    executor = _executor(tracer, tracer.fusion)
+    return recording.finish(
+        executor.execute, executor.plan, tracer.inputs, list(outputs), tracer.names, (None, executor.execute)
+    )
+
+
+def _check_overlap(tracer: Tracer, written: list[Storage]) -> None:
+    """The trace takes each array to have memory of its own. Where that matters and is not so, NumPy runs."""
+    read = [storage for storage in tracer.storages if storage.original is not None]
+    if not written or len(read) < 2 or tracer.call.only_plans:
+        return
+    slots: list[Any] = [storage.slot for storage in read]
+    address = operator.attrgetter("ctypes.data" if tracer.xp is np else "data.ptr")
+    layouts = [(storage.phantom.shape, storage.phantom.strides, storage.phantom.itemsize) for storage in read]
+
+    def ranges_of(array: Any) -> list[tuple[int, int]]:
+        reach, start = _reach(array.shape, array.strides), address(array)
+        return [(start + reach.start, start + reach.stop + array.itemsize - 1)] if reach else []
+
+    watched = [(k, storage in written) for k, storage in enumerate(read)]
+    find = _core.OverlapFinder(library_of(tracer.call.nodes[slots[0]], ""), watched, ranges_of).find
+
+    def check(*arrays: Any) -> None:
+        for a, b in find(arrays):
+            if _share_elements(layouts[a], layouts[b], address(arrays[b]) - address(arrays[a])):
+                raise NotFusible(OVERLAP)
+
+    tracer.recording.before(check, *slots)
+
+
+_reach = functools.lru_cache(maxsize=256)(element_range)
+
+
+@functools.lru_cache(maxsize=256)
+def _share_elements(first: tuple[Any, Any, int], second: tuple[Any, Any, int], distance: int) -> bool:
+    """Two columns of one matrix do not. Each layout is a shape, strides and an element's size, in bytes."""
+    margin = abs(distance) + sum(
+        len(element_range(shape, strides)) + size for shape, strides, size in (first, second)
+    )
+    memory = phantom([2 * margin], np.uint8)
+    a, b = (
+        np.ndarray(shape, f"V{size}", memory, margin + shift, strides)
+        for (shape, strides, size), shift in ((first, 0), (second, distance))
+    )
+    try:
+        return bool(np.shares_memory(a, b, max_work=_OVERLAP_WORK))
+    except np.exceptions.TooHardError:
+        return True

@@ -1,0 +1,168 @@
+"""The work of a call around its kernels: checks and arithmetic on floats before, results and writes after.
+
+It is a straight line of steps over a list of *slots*. The first slots hold the call's nodes.
+"""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+from .._core import Plan
+from .tracing import Mismatch, NotFusible
+
+Execute = Callable[[Any], Sequence[Any]]
+Planner = Callable[[Any, "str | None"], Plan]
+
+
+class Step(NamedTuple):
+    """Fills one slot from others."""
+
+    slot: int
+    function: Callable[..., Any]
+    operands: Callable[[list[Any]], Sequence[Any]]
+
+
+class Direct(NamedTuple):
+    """A trace that has no step, so that C++ runs it with no Python frame between."""
+
+    holds: Callable[[], bool] | None
+    pick: Callable[[list[Any]], Sequence[Any]]  # the inputs, from the nodes
+    execute: Execute
+    arrange: Callable[[Sequence[Any]], Any]  # the result, from the outputs
+
+
+class Trace(NamedTuple):
+    """A function, as recorded for calls of one key. Each member takes a call's nodes."""
+
+    run: Callable[[list[Any]], Any]
+    direct: Direct | None  # does what `run` does, faster
+    plan: Planner
+    # For a trace with symbolic sizes: whether it also holds for these, which have another key.
+    fits: Callable[[list[Any]], bool] | None = None
+
+
+def unfused(reason: str) -> Trace:
+    """Gives the trace of a call that is left to the plain function."""
+
+    def decline(*_: object) -> NoReturn:
+        raise NotFusible(reason)
+
+    return Trace(decline, None, decline)
+
+
+def _picker(slots: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
+    if len(slots) > 1:
+        return operator.itemgetter(*slots)
+    return operator.itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))
+
+
+def _expect(value: object, expected: object) -> None:
+    # The text tells the zeros apart, and makes NaN equal itself.
+    if value is not expected and repr(value) != repr(expected):
+        raise Mismatch
+
+
+class Recording:
+    """Collects the steps while a function is traced."""
+
+    def __init__(self, node_count: int) -> None:
+        self.results: dict[int, Any] = {}  # by slot, each traced array that outlives the call
+        self.returned = 0  # the slot of the function's result
+        self._node_count = node_count
+        self._rest: list[Any] = []
+        self._before: list[Step] = []
+        self._views: list[Step] = []
+        self._after: list[Step] = []
+        self._tuples: dict[int, tuple[int, ...]] = {}  # by slot, the slots of their items
+
+    def constant(self, value: object = None) -> int:
+        """Gives a new slot that starts with this value."""
+        self._rest.append(value)
+        return self._node_count + len(self._rest) - 1
+
+    def before(self, function: Callable[..., Any], *operands: int) -> int:
+        """Adds a step that has no effect, and may raise Mismatch."""
+        self._before.append(Step(self.constant(), function, _picker(operands)))
+        return self._before[-1].slot
+
+    def expect(self, slot: int, value: object) -> None:
+        """Ties the trace to the value of a number."""
+        self.before(_expect, slot, self.constant(value))
+
+    def view(self, slot: int, function: Callable[[Any], Any], base: int) -> None:
+        """Fills a result's slot from an input's or an output's."""
+        self._views.append(Step(slot, function, _picker([base])))
+
+    def after(self, function: Callable[..., Any], *operands: int) -> int:
+        """Adds a step that builds a result, or repeats a write."""
+        self._after.append(Step(self.constant(), function, _picker(operands)))
+        return self._after[-1].slot
+
+    def pack(self, *operands: int) -> int:
+        """Adds a step that builds a plain tuple."""
+        slot = self.after(lambda *parts: parts, *operands)
+        self._tuples[slot] = operands
+        return slot
+
+    def prepared(self, nodes: list[Any]) -> list[Any]:
+        """Gives the slots, as far as they are known before the kernels run."""
+        slots = nodes + self._rest
+        try:
+            for slot, function, operands in self._before:
+                slots[slot] = function(*operands(slots))
+        except (ArithmeticError, ValueError):  # a new trace raises this at the user's line
+            raise Mismatch from None
+        return slots
+
+    def finish(
+        self,
+        execute: Execute,
+        plan: Planner,
+        inputs: Sequence[int],
+        outputs: Sequence[int],
+        names: list[str],
+        bare: tuple[Callable[[], bool] | None, Execute] | None = None,
+    ) -> Trace:
+        """Gives the trace that passes the slots `inputs`, which have these names, and fills `outputs`.
+
+        `bare` is a check and a function in C++ that together can stand for `execute`.
+        """
+        self.results = {}
+        pick, after, returned = _picker(inputs), self._views + self._after, self.returned
+        is_single = not after and list(outputs) == [returned]
+        is_tuple = len(after) == 1 and self._tuples.get(returned) == tuple(outputs)
+        direct = None
+        if (
+            bare
+            and (is_single or is_tuple)
+            and not self._before
+            and max(inputs, default=0) < self._node_count
+        ):
+            direct = Direct(bare[0], pick, bare[1], tuple if is_tuple else operator.itemgetter(0))
+
+        def run(nodes: list[Any]) -> Any:
+            slots = self.prepared(nodes)
+            try:
+                results = execute(pick(slots))
+            except (TypeError, ValueError) as error:
+                _name_inputs(error, names)
+                raise
+            for slot, result in zip(outputs, results):  # noqa: B905  (strict is slow)
+                slots[slot] = result
+            for slot, function, operands in after:
+                slots[slot] = function(*operands(slots))
+            return slots[returned]
+
+        return Trace(run, direct, lambda nodes, target: plan(pick(self.prepared(nodes)), target))
+
+
+def _name_inputs(error: Exception, names: list[str]) -> None:
+    """The executor knows its inputs only by position."""
+    if error.args and str(error.args[0]).startswith("input "):
+        known = dict(enumerate(names))
+        error.args = (
+            re.sub(r"\binput (\d+)", lambda found: known.get(int(found[1]), found[0]), error.args[0]),
+        )

@@ -1,0 +1,251 @@
+"""Runs a function with stand-ins wherever it may find an array or a float, and records what it leaves behind.
+
+Stand-ins go into the very lists, dicts, objects, closures and globals that the function reaches. Afterwards
+each gets its contents back, and any change is recorded as a write that every call repeats.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+import types
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from .._callers import Line
+from . import nests
+from .frontend import Call, Frontend, Origin
+from .modules import original_of
+from .nests import Items, Kind, Role, attributes, new_tuple
+from .numbers import Number
+from .recording import Recording
+from .scope import Scope
+from .tracing import Mismatch, activated, refuse
+
+_NESTS = (Role.MUTABLE, Role.IMMUTABLE)
+
+
+def first_line(function: Any) -> Line | None:
+    """Gives the line of the `def`, for a problem that has no line of its own."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return code and Line(code.co_filename, code.co_firstlineno)
+
+
+def positional_names(function: Callable[..., Any], count: int) -> list[str]:
+    """Gives a name for each of the first arguments."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except ValueError:  # a built-in may have no signature
+        parameters = []
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
+    return (names + [f"{rest}[{k}]" for k in range(count - len(names))])[:count]
+
+
+def origins_of(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], scope: Scope) -> list[Origin]:
+    """Says where each node of a call is. Raises for a value that cannot be part of a key."""
+    found: list[Origin] = []
+    seen: dict[int, object] = {}
+
+    def visit(value: Any, name: str, parameter: str | None) -> None:
+        kind = scope.kind_of(value)
+        if kind.role is Role.FIXED and type(value).__hash__ is None:
+            problem = f"{name} is a {type(value).__name__}, in which a change cannot be seen"
+            refuse(problem, "Pass arrays, numbers, hashable values, or nests of them.", first_line(function))
+        if kind.role is Role.FIXED or id(value) in seen:
+            return
+        if kind.role is not Role.IMMUTABLE:
+            found.append(Origin(name, parameter))
+        if kind.role not in (Role.NUMBER, Role.IMMUTABLE):
+            seen[id(value)] = value
+        for key, item in kind.items(value).items() if kind.role in _NESTS else ():
+            if scope.kind_of(key).role in (Role.ARRAY, Role.TENSOR):
+                refuse(f"{name} has arrays as its keys", "Key it by names.", first_line(function))
+            if isinstance(value, tuple | list | dict):
+                visit(item, f"{name}[{key!r}]", parameter)
+            else:
+                visit(item, str(key) if type(value) is types.FunctionType else f"{name}.{key}", None)
+
+    visit(function, getattr(function, "__name__", "self"), None)
+    for name, arg in zip(positional_names(function, len(args)), args, strict=True):
+        visit(arg, name, name.partition("[")[0])
+    found.append(Origin("kwargs", None))
+    for name, arg in kwargs.items():
+        visit(arg, name, name)
+    for variable in scope.variables:
+        visit(variable.get(), variable.name, None)
+    return found
+
+
+def record(frontend: Frontend, stand_ins: Mapping[int, Any]) -> Recording:
+    """Runs the function once. `stand_ins` has one for each of the call's traced arrays, by slot."""
+    frontend.recording = Recording(len(frontend.call.nodes))
+    substitution = _Substitution(frontend, stand_ins)
+    with activated(frontend):
+        try:
+            function, args, kwargs = substitution.enter()
+            result = function(*args, **kwargs)
+            if frontend.refusal is not None:
+                raise frontend.refusal
+            frontend.recording.returned = substitution.slot_of(result)
+            substitution.record_writes()
+        finally:
+            substitution.leave()
+    return frontend.recording
+
+
+def _expect_contents(array: Any, contents: bytes) -> None:
+    if array.tobytes() != contents:
+        raise Mismatch
+
+
+def _differ(a: Items, b: Items) -> bool:
+    return list(a) != list(b) or any(x is not y for x, y in zip(a.values(), b.values(), strict=True))
+
+
+class _Substitution:
+    def __init__(self, frontend: Frontend, stand_ins: Mapping[int, Any]) -> None:
+        self._frontend = frontend
+        self._call: Call = frontend.call
+        self._recording = frontend.recording
+        self._stand_ins = stand_ins
+        self._floats = set(self._call.floats)
+        self._count = 0  # of the nodes so far
+        self._seen: dict[int, Any] = {}  # by the id of a node: what stands for it
+        self._slots: dict[int, tuple[int, object]] = {}  # by id: its slot, and itself, which keeps the id
+        # A slot, and the items before and after substitution.
+        self._nests: list[tuple[int, Kind, Items, Items]] = []
+        self._variables: list[tuple[Any, Any, Any]] = []
+        self._constants: list[tuple[int, bytes]] = []
+
+    def enter(self) -> list[Any]:
+        roots = [self._visit(root) for root in self._call.roots]
+        for variable in self._call.scope.variables:
+            old = variable.get()
+            new = self._visit(old)
+            self._variables.append((variable, old, new))
+            if new is not old:
+                variable.set(new)
+        return roots
+
+    def leave(self) -> None:
+        for slot, kind, old, _ in self._nests:
+            if _differ(kind.items(self._call.nodes[slot]), old):
+                kind.stored(self._call.nodes[slot], old)
+        for variable, old, _ in self._variables:
+            if variable.get() is not old:
+                variable.set(old)
+
+    def _visit(self, value: Any) -> Any:
+        if id(value) in self._seen:
+            return self._seen[id(value)]
+        kind = self._call.scope.kind_of(value)
+        if kind.role is Role.FIXED:
+            return self._frontend.wrapped(value)
+        if kind.role is Role.IMMUTABLE:
+            wrapped = self._frontend.wrapped(value)  # a method of a random generator, for one
+            old = kind.items(value)
+            new = {key: self._visit(item) for key, item in old.items()}
+            if type(value) is types.MethodType:  # which must get its very own `self`
+                return wrapped
+            return kind.stored(value, new) if _differ(new, old) else value
+        slot, self._count = self._count, self._count + 1
+        if kind.role is Role.NUMBER:
+            if slot in self._floats:
+                return Number(self._recording, slot, value)
+            self._recording.expect(slot, value)
+            return value
+        stand_in = self._stand_ins.get(slot, value)
+        if type(value) is types.FunctionType:
+            stand_in = self._frontend.wrapped(value)
+        self._seen[id(value)], self._slots[id(stand_in)] = stand_in, (slot, stand_in)
+        if kind.role is Role.MUTABLE:
+            old = kind.items(value)
+            new = {key: self._visit(item) for key, item in old.items()}
+            self._nests.append((slot, kind, old, old))
+            if _differ(new, old):
+                kind.stored(value, new)
+            self._nests[-1] = (slot, kind, old, kind.items(value))
+        elif slot not in self._stand_ins:  # a NumPy array that another library takes as a constant
+            self._constants.append((slot, value.tobytes()))
+            self._recording.before(_expect_contents, slot, self._recording.constant(self._constants[-1][1]))
+        return stand_in
+
+    def record_writes(self) -> None:
+        for slot, contents in self._constants:
+            if self._call.nodes[slot].tobytes() != contents:
+                self._refuse(f"writes to {self._call.origins[slot].name}, a NumPy array that is not traced")
+        for slot, kind, _, placed in self._nests:
+            if _differ(items := kind.items(self._call.nodes[slot]), placed):
+                self._recording.after(_storing(kind, list(items)), slot, *map(self.slot_of, items.values()))
+        for variable, _, placed in self._variables:
+            if variable.get() is not placed:
+                self._recording.after(variable.set, self.slot_of(variable.get()))
+
+    def slot_of(self, value: Any) -> int:
+        """Gives the slot in which each call finds what this value stands for."""
+        if id(value) not in self._slots:
+            self._slots[id(value)] = (-1, value)
+            self._slots[id(value)] = (self._new_slot(value), value)
+        if self._slots[id(value)][0] < 0:
+            self._refuse(f"makes a {type(value).__name__} that contains itself")
+        return self._slots[id(value)][0]
+
+    def _new_slot(self, value: Any) -> int:
+        recording = self._recording
+        if type(value) is Number:
+            value._owner()
+            return value._slot
+        if self._frontend.is_traced(value):
+            slot = recording.constant()
+            recording.results[slot] = value
+            return slot
+        value = self._frontend.plain(original_of(value))
+        kind = self._call.scope.kind_of(value)
+        if kind.role in (Role.ARRAY, Role.TENSOR):  # each call must get one of its own
+            return recording.after(functools.partial(copy.deepcopy, copy.deepcopy(value)))
+        if kind.role not in _NESTS:
+            if type(value) is types.GeneratorType:
+                self._refuse("gives a generator, whose work would not be traced")
+            return recording.constant(value)
+        if type(value) is types.FunctionType:
+            if value.__closure__ and id(value.__code__) in self._call.scope.codes:
+                self._refuse("gives a closure, which may hold traced values")
+            return recording.constant(value)
+        if kind.role is Role.MUTABLE and not type(value).__module__.startswith(("builtins", "collections")):
+            return self._new_object(value, kind)
+        items = kind.items(value)
+        slots = [self.slot_of(item) for item in items.values()]
+        if type(value) is tuple:
+            return recording.pack(*slots)
+        if isinstance(value, tuple):
+            return recording.after(functools.partial(new_tuple, type(value)), *slots)
+        return recording.after(_building(value, kind, list(items)), *slots)
+
+    def _new_object(self, value: Any, kind: Kind) -> int:
+        """An object of the user's has attributes, and as a subclass of dict or list it has items too."""
+        cls, everything = type(value), attributes(type(value), None)
+        base = next(
+            base for base in cls.__mro__ if type(vars(base).get("__new__")) is types.BuiltinFunctionType
+        )
+        slot = self._recording.after(functools.partial(base.__new__, cls))
+        for part in [kind, everything] if nests.built_in_kind(value) else [everything]:
+            items = part.items(value)
+            self._recording.after(_storing(part, list(items)), slot, *map(self.slot_of, items.values()))
+        return slot
+
+    def _refuse(self, problem: str) -> None:
+        advice = "Return arrays and numbers, in tuples, lists, dicts or objects."
+        refuse(f"the fused function {problem}", advice, first_line(self._call.roots[0]))
+
+
+def _storing(kind: Kind, keys: list[Any]) -> Callable[..., Any]:
+    return lambda nest, *items: kind.stored(nest, dict(zip(keys, items, strict=True)))
+
+
+def _building(model: Any, kind: Kind, keys: list[Any]) -> Callable[..., Any]:
+    """Gives what makes a container like this one, of other items."""
+    empty = kind.stored(copy.copy(model), {}) if kind.role is Role.MUTABLE else None
+    store = _storing(kind, keys)
+    return lambda *items: store(copy.copy(empty), *items)

@@ -1,0 +1,213 @@
+"""One trace of a function of PyTorch tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from ..._arrays.torch import LIBRARY
+from ..._core import InternalError, OverlapFinder
+from ..._torch.guards import Mistraced
+from ..._torch.options import Options
+from ..._torch.private import function_tracing
+from .. import substitution
+from ..frontend import Call, Frontend
+from ..numbers import Number, fixed
+from ..recording import Trace, unfused
+from ..scope import Variable
+from ..tracing import Mismatch, NotFusible, refuse, refuse_value
+from . import functions
+
+_OVERLAP = "function whose arguments overlap, and that writes to one"
+_TRANSFORM = "function under forward-mode differentiation or a torch.func transform"
+# These take a tensor of rank 0 on the host just as they take a number.
+_ARITHMETIC = frozenset(
+    """add sub subtract rsub mul multiply div divide true_divide truediv rdiv rtruediv radd rmul iadd isub
+    imul idiv itruediv lt le gt ge eq ne less less_equal greater greater_equal not_equal""".split()
+)
+# And these take one on the other operands' device.
+_TAKING_TENSORS = frozenset(
+    """clamp clip clamp_min clamp_max where lerp masked_fill fill setitem pow rpow remainder
+    floor_divide""".split()
+)
+_OF_AUTOGRAD = frozenset(
+    "grad grad_fn backward register_hook retain_grad requires_grad_ data_ptr untyped_storage".split()
+)
+_OF_VALUES = frozenset("__bool__ __int__ __float__ __index__ __complex__ __array__ item tolist numpy".split())
+
+
+class _Watch(TorchFunctionMode):
+    """Refuses what a trace would silently get wrong, and says where a value was asked for."""
+
+    def __torch_function__(self, func: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func.__self__ if func.__name__ in ("__get__", "__set__") else func, "__name__", "")
+        if name in _OF_AUTOGRAD or (name == "data" and func.__name__ == "__set__"):
+            refuse(f"`{name}` cannot be traced", "Use it outside the fused function, and pass tensors in.")
+        try:
+            return func(*args, **(kwargs or {}))
+        except Exception as error:
+            if name in _OF_VALUES or function_tracing.depends_on_values(error):
+                refuse_value()
+            raise
+
+
+def call_with_numbers(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Calls one of PyTorch's functions, among whose arguments is a `Number`.
+
+    Where the function takes a tensor as it takes a number, it gets one. Elsewhere the float is fixed.
+    """
+    name, kwargs = function.__name__.strip("_"), dict(kwargs)
+    tensors = [x for x in tree_leaves((args, kwargs)) if torch.is_tensor(x)]
+    like = next(iter(tensors[1:] if name == "where" else tensors), None)
+    is_float = like is not None and like.is_floating_point()
+    if type(kwargs.get("alpha")) is Number:
+        if name in ("add", "sub", "subtract") and is_float and len(tensors) == len(args) == 2:
+            return _with_scaled_second(function, *args, **kwargs)
+        kwargs["alpha"] = fixed(kwargs["alpha"])
+
+    def operand(number: Any) -> Any:
+        if name in _ARITHMETIC and is_float and args[0] is like and getattr(like, "ndim", 0):
+            return functions.host_tensor(number)
+        takes_tensor = name in _ARITHMETIC or (name in _TAKING_TENSORS and is_float)
+        return functions.as_tensor(number, like) if takes_tensor and like is not None else fixed(number)
+
+    converted = (Number, int, float) if name in ("clamp", "clip") else Number  # those take no mix of the two
+    args, kwargs = tree_map_only(converted, operand, (args, kwargs))
+    return function(*args, **kwargs)
+
+
+def _with_scaled_second(function: Any, x: Any, y: Any, *, alpha: Number, **options: Any) -> Any:
+    dtype = torch.result_type(x, y)
+    wide = torch.promote_types(dtype, torch.float32)  # the product must not be rounded to a narrow float
+    result = function(x, y.to(wide) * alpha, **options)
+    return result if result is x or options else result.to(dtype)
+
+
+class Tracer(Frontend):
+    """Has AOTAutograd run the function, which it does more than once."""
+
+    library = "torch"
+    switches = (Variable(*function_tracing.FORWARD_LEVEL),)
+
+    def __init__(self, call: Call) -> None:
+        super().__init__(call)
+        self.device = torch.device("cpu")
+        self._slots: list[int] = []  # of the inputs
+        self._numbers: dict[int, Any] = {}
+        self._error: tuple[Exception, tuple[Any, ...]] | None = None  # the function's own, and its message
+
+    def takes(self, array: Any) -> bool:
+        """A plan needs only layouts."""
+        is_dense = array.layout == torch.strided and not (array.is_nested or array.is_quantized)
+        if self.call.only_plans or not is_dense:
+            return bool(is_dense)
+        if function_tracing.is_transforming():
+            raise NotFusible(_TRANSFORM)
+        is_plain = type(array) in (torch.Tensor, torch.nn.Parameter) and not array.is_conj()
+        return is_plain and array.device.type in ("cpu", "cuda")
+
+    def is_traced(self, value: object) -> bool:
+        """See `Frontend`."""
+        return issubclass(type(value), torch.Tensor)
+
+    def plain(self, value: Any) -> Any:
+        """A size that is returned ties the trace to that size."""
+        if type(value) is torch.Size:
+            return torch.Size(map(int, value))
+        convert: Any = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}.get(type(value))
+        return convert(value) if convert else value
+
+    def operand(self, number: Number) -> Any:
+        """Gives a float64 tensor of rank 0 on the host. Arithmetic on those moves into the kernels."""
+
+        def leaf(x: Any) -> Any:
+            return torch.scalar_tensor(fixed(x), dtype=torch.float64, device="cpu")
+
+        return number._lowered(leaf, lambda name, x: getattr(torch, name)(*x), self._numbers)
+
+    def _run(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
+        given = dict(zip(self._slots, inputs, strict=True))
+        self._numbers = {slot: given.pop(slot) for slot in self.call.floats}
+        try:
+            with _Watch():
+                return list(substitution.record(self, given).results.values())
+        except Exception as error:
+            self._error = (error, error.args)
+            raise
+
+    def trace(self) -> Trace:
+        """See `Frontend`."""
+        call = self.call
+        call.floats = [
+            slot for slot in call.floats if type(call.nodes[slot]) is float or call.nodes[slot].itemsize == 8
+        ]
+        self._slots = sorted(call.arrays + call.floats)
+        tensors = [call.nodes[slot] for slot in call.arrays]
+        self.device = next((function_tracing.place_of(x) for x in tensors if not x.is_cpu), self.device)
+        examples = [call.nodes[slot] for slot in self._slots]
+        varying = [self.varying_axes(slot) if slot in call.arrays else [] for slot in self._slots]
+        # Random numbers stay PyTorch's, so that a seed gives what it gives the plain function.
+        options = Options(fuse_random=False, **call.options)
+        try:
+            compiled = function_tracing.compile_function(self._run, examples, varying, options)
+        except Mistraced as reason:
+            return unfused(str(reason))
+        except InternalError:
+            raise
+        except Exception as failure:
+            if self._error is None:
+                problem = "PyTorch cannot compile this function: " + str(failure).partition("\n")[0]
+                refuse(
+                    problem,
+                    "Run that part outside the fused function.",
+                    substitution.first_line(call.roots[0]),
+                )
+            error = self._error[0]
+            error.args = self._error[1]  # without what PyTorch adds of the graph that it was running
+            raise error from None
+        names = [call.origins[slot].name for slot in self._slots]
+        compiled.name_inputs(names)
+        execute = self._guarded(compiled)
+        pick = self._slots
+        trace = self.recording.finish(
+            execute,
+            compiled.plan,
+            pick,
+            list(self.recording.results),
+            names,
+            compiled.bare and (compiled.holds, compiled.bare),
+        )
+        fits = compiled.fits
+        return trace._replace(fits=fits and (lambda nodes: fits([nodes[slot] for slot in pick])))
+
+    def _guarded(self, compiled: function_tracing.Compiled) -> Callable[[Any], Any]:
+        """Gives what runs it, if PyTorch's switches are as they were and the arguments do not overlap."""
+        run, holds, is_transforming = compiled.run, compiled.holds, function_tracing.is_transforming
+        watched = [
+            (k, k in compiled.written) for k, slot in enumerate(self._slots) if slot in self.call.arrays
+        ]
+        overlaps = (
+            OverlapFinder(LIBRARY, watched, _ranges_of).find
+            if compiled.written and len(watched) > 1
+            else None
+        )
+
+        def execute(inputs: Any) -> Any:
+            if is_transforming():
+                raise NotFusible(_TRANSFORM)
+            if not holds():
+                raise Mismatch
+            if overlaps is not None and overlaps(tuple(inputs)):
+                raise NotFusible(_OVERLAP)
+            return run(*inputs)
+
+        return execute
+
+
+def _ranges_of(tensor: torch.Tensor) -> list[tuple[int, int]]:
+    storage = tensor.untyped_storage()
+    return [(storage.data_ptr(), storage.data_ptr() + storage.nbytes())]

@@ -1,0 +1,117 @@
+"""Compiles a Python function of tensors without Dynamo, for `fuse`. Its fake inputs need private names."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._dynamo.source import LocalSource
+from torch._guards import TracingContext, tracing
+from torch._subclasses.fake_tensor import DataDependentOutputException, FakeTensorMode
+from torch.fx import Graph, GraphModule
+from torch.fx.experimental import symbolic_shapes as symbolic
+
+from ..._arrays.torch import in_forward_mode
+from ..._core import Plan
+from .. import backend, stage
+from ..options import Options
+from .dynamo_guards import library_switches
+
+# The variable that tells whether forward-mode differentiation is on.
+FORWARD_LEVEL = (vars(torch.autograd.forward_ad), "_current_level")
+_are_transforms_active = torch._C._are_functorch_transforms_active
+
+
+def is_transforming() -> bool:
+    """Tells whether tensors may carry tangents, or a batch that their shapes do not show."""
+    return _are_transforms_active() or in_forward_mode()
+
+
+def depends_on_values(error: Exception) -> bool:
+    """Tells the errors by which tracing says that it would need a tensor's values."""
+    return isinstance(error, DataDependentOutputException | symbolic.GuardOnDataDependentSymNode)
+
+
+class Compiled:
+    """A function whose inputs are tensors and Python floats."""
+
+    def __init__(self, wrapped: Callable[..., Any], made: dict[str, stage.Pass], examples: list[Any]) -> None:
+        self._first = first = made.get("inference") or made["forward"]
+        self.written = first.updates.positions
+        self.fits: Callable[[list[Any]], bool] | None = None  # for symbolic sizes
+        # Whether the switches are as they were: gradients, autocast, the default type and the like.
+        self.holds: Callable[[], bool] = torch._C._dynamo.guards.GlobalStateGuard().check
+        if first.calls_pytorch:
+            holds, switches = self.holds, library_switches()
+            self.holds = lambda: holds() and library_switches() == switches
+        direct = first.unwrapped(len(examples)) if set(made) == {"inference"} else None
+        self.run = run = direct or wrapped
+        # Only the executor takes a float as it is, and only for a host tensor beside tensors on a GPU.
+        takes_floats = (
+            direct and not first.calls_pytorch and any(getattr(x, "is_cuda", False) for x in examples)
+        )
+        self.bare = (
+            first._graph.bare() if direct and not self.written and hasattr(first._graph, "bare") else None
+        )
+        if not takes_floats and not all(map(torch.is_tensor, examples)):
+            self.bare = None
+            self.run = lambda *inputs: run(*map(_as_tensor, inputs))
+
+    def plan(self, inputs: Sequence[Any], target: str | None) -> Plan:
+        """Gives the kernels of the inference or the forward pass."""
+        if not hasattr(self._first._graph, "plan"):
+            raise TypeError("plan: this function runs as several fusions, which `fusewright explain` shows")
+        return self._first._graph.plan(list(map(_as_tensor, inputs)), target)
+
+    def name_inputs(self, names: list[str]) -> None:
+        """Sets what reports and exports call them."""
+        if hasattr(self._first._graph, "_executor"):
+            self._first._graph._executor.input_names = names
+
+
+def _as_tensor(value: Any) -> Any:
+    return value if torch.is_tensor(value) else torch.scalar_tensor(value, dtype=torch.float64, device="cpu")
+
+
+def place_of(tensor: torch.Tensor) -> torch.device:
+    """A tensor without memory is planned for as if it were on a GPU."""
+    return torch.device("cuda", 0) if tensor.is_meta else tensor.device
+
+
+def _fake(mode: FakeTensorMode, example: torch.Tensor, varying: list[bool], name: str) -> Any:
+    """Gives a tensor with memory of its own, whatever the example shares."""
+    alone = torch.empty_strided(example.shape, example.stride(), dtype=example.dtype, device="meta")
+    if example.requires_grad:
+        with torch.enable_grad():
+            alone.requires_grad_()
+            copy = alone if example.is_leaf else alone.clone()  # only a copy may be updated
+        alone = copy if copy.stride() == alone.stride() else alone
+    sizes = [symbolic.DimDynamic.DUCK if varies else symbolic.DimDynamic.STATIC for varies in varying]
+    context: Any = symbolic.StatelessSymbolicContext(dynamic_sizes=sizes)
+    fake = mode.from_tensor(alone, source=LocalSource(name), symbolic_context=context)
+    fake.fake_device = place_of(example)
+    return fake
+
+
+def compile_function(
+    function: Callable[..., list[torch.Tensor]],
+    examples: list[Any],
+    varying: list[list[bool]],
+    options: Options,
+) -> Compiled:
+    """`varying` tells, for each input, which of its sizes are to be symbolic."""
+    sizes = symbolic.ShapeEnv(allow_scalar_outputs=False, allow_dynamic_output_shape_ops=True)
+    mode = FakeTensorMode(shape_env=sizes)
+    tensors = list(map(_as_tensor, examples))
+    fakes = [_fake(mode, x, axes, f"t{k}") for k, (x, axes) in enumerate(zip(tensors, varying, strict=True))]
+    graph = Graph()
+    inputs = tuple(graph.placeholder(f"t{k}") for k in range(len(fakes)))
+    graph.output(graph.call_function(lambda *given: function(*given), inputs))
+    module = GraphModule(torch.nn.Module(), graph)
+    with tracing(TracingContext(mode)), stage.collecting() as made:
+        wrapped = backend.trace(module, fakes, lambda each: stage.Pass(each, options), options)
+    module.graph = Graph()  # the function holds this call's arguments
+    compiled = Compiled(wrapped, made, examples)
+    if any(map(any, varying)):
+        guards = sizes.produce_guards_expression(fakes, ignore_static=False) or "True"
+        compiled.fits = lambda given: bool(sizes.evaluate_guards_expression(guards, given))
+    return compiled

@@ -1,0 +1,1 @@
+"""Compares decorated functions with plain ones. tools/fuzz_functions.py runs it."""
