@@ -149,6 +149,9 @@ class FusedFunction(Wrapper):
                 trace = self._traced(
                     library, Call(roots, self._scope, nodes, origins, self._options, *histories, only_plans)
                 )
+                if self._scope.imports and self._scope.grow([self._function]):  # it imported a new module
+                    self._forget()
+                    return self._new_trace(args, kwargs, only_plans=only_plans)
                 family.general[:0] = [trace] if trace.fits and not only_plans else []
                 del family.general[_TRACES_PER_KEY:]
                 self._count_trace(is_new_size=bool(not known and family.history.varies("key", hash(key))))

@@ -84,6 +84,7 @@ class Scope:
     def __init__(self, function: object) -> None:
         self.variables: list[Variable] = []
         self.names: set[str] = set()  # that the code mentions
+        self.imports: set[str] = set()  # the modules that it imports as it runs
         self.codes: dict[int, types.CodeType] = {}  # of the user's functions, by id
         self.stand_ins: dict[object, Any] = {}  # one for each module or function, so that `is` holds
         self._package = package_of(getattr(inspect.unwrap(function), "__module__", None))  # type: ignore[arg-type]
@@ -107,7 +108,8 @@ class Scope:
         """Takes in what these values reach, and tells whether that changes how calls are read."""
         start = before = self._size()
         while True:
-            self._search([*roots, *(variable.get() for variable in self.variables)])
+            modules = [sys.modules.get(name) for name in sorted(self.imports)]
+            self._search([*roots, *modules, *(variable.get() for variable in self.variables)])
             if self._size() == before:
                 return before != start
             before = self._size()
@@ -216,8 +218,10 @@ class Scope:
     def _read(self, code: types.CodeType, variables: dict[str, Any]) -> None:
         self.codes[id(code)] = code
         self.names.update(code.co_names)
-        for name, is_written in _globals_of(code):
-            if is_written or name in variables:
+        for use, name in _uses_in(code):
+            if use == "IMPORT_NAME":
+                self.imports.add(name)
+            elif use != "LOAD_GLOBAL" or name in variables:
                 self.watch(Variable(variables, name))
         for constant in code.co_consts:
             if isinstance(constant, types.CodeType):
@@ -234,7 +238,7 @@ class Scope:
 
 
 @functools.lru_cache(maxsize=1024)
-def _globals_of(code: types.CodeType) -> list[tuple[str, bool]]:
-    """Gives each global that the code names, and whether it is written there."""
-    uses = (use for use in dis.get_instructions(code) if use.opname.endswith("_GLOBAL"))
-    return [(use.argval, use.opname != "LOAD_GLOBAL") for use in uses]
+def _uses_in(code: types.CodeType) -> list[tuple[str, str]]:
+    """Gives each instruction that names a global or imports a module, with that name."""
+    uses = ((use.opname, use.argval) for use in dis.get_instructions(code))
+    return [use for use in uses if use[0].endswith("_GLOBAL") or use[0] == "IMPORT_NAME"]

@@ -6,11 +6,14 @@ each gets its contents back, and any change is recorded as a write that every ca
 
 from __future__ import annotations
 
+import builtins
+import contextlib
 import copy
 import functools
 import inspect
+import sys
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from .._callers import Line
@@ -21,7 +24,7 @@ from .nests import Items, Kind, Role, attributes, new_tuple
 from .numbers import Number
 from .recording import Recording
 from .scope import Scope
-from .tracing import Mismatch, activated, refuse
+from .tracing import Mismatch, activated, active, refuse
 
 _NESTS = (Role.MUTABLE, Role.IMMUTABLE)
 
@@ -82,7 +85,7 @@ def record(frontend: Frontend, stand_ins: Mapping[int, Any]) -> Recording:
     """Runs the function once. `stand_ins` has one for each of the call's traced arrays, by slot."""
     frontend.recording = Recording(len(frontend.call.nodes))
     substitution = _Substitution(frontend, stand_ins)
-    with activated(frontend):
+    with activated(frontend), _importing_stand_ins(frontend):
         try:
             function, args, kwargs = substitution.enter()
             result = function(*args, **kwargs)
@@ -93,6 +96,23 @@ def record(frontend: Frontend, stand_ins: Mapping[int, Any]) -> Recording:
         finally:
             substitution.leave()
     return frontend.recording
+
+
+@contextlib.contextmanager
+def _importing_stand_ins(frontend: Frontend) -> Iterator[None]:
+    """An import inside the function gives what a global would. For all other code it is as ever."""
+    scope, original = frontend.call.scope, builtins.__import__
+
+    def importing(*args: Any, **kwargs: Any) -> Any:
+        module = original(*args, **kwargs)
+        is_traced = active() is frontend and id(sys._getframe(1).f_code) in scope.codes
+        return frontend.wrapped(module) if is_traced else module
+
+    builtins.__import__ = importing if scope.imports else original
+    try:
+        yield
+    finally:
+        builtins.__import__ = original
 
 
 def _expect_contents(array: Any, contents: bytes) -> None:

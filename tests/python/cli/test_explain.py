@@ -226,6 +226,14 @@ def test_a_thousand_nodes_in_a_browser(thousand_nodes, tmp_path):
     assert found == {"errors": [], "links": True, "fits": True, "zoomed": True, "spilled": 0}
 
 
+def test_a_function_inside_jax_jit_is_explained(explain):
+    pytest.importorskip("jax")
+    source = "import jax, fusewright as fw\nf = fw.fuse(lambda logits: jax.nn.softmax(logits))\n"
+    source += "jax.jit(f)(jax.numpy.ones((8, 64)))"
+    status, out, _ = explain(source)
+    assert status == 0 and "logits: float32[8, 64]" in out and "1 fusion: 1 kernel" in out
+
+
 def test_a_report_has_the_function_s_names_and_points_out_a_large_temporary():
     def nearest(points, centres):
         return np.sort(abs(points[:, None] - centres), axis=1)[:, 0] * 2

@@ -9,6 +9,7 @@ import logging
 import math
 import pickle
 import random
+import sys
 import time
 import types
 import weakref
@@ -239,6 +240,24 @@ def test_a_cache_in_a_helper_gets_real_arrays():
     assert type(cached_table()) is np.ndarray
 
 
+def test_an_import_inside_the_function_is_like_a_global(monkeypatch, tmp_path):
+    def function(x):
+        import numpy.linalg
+        import settings_of_a_test
+        from numpy import zeros
+
+        total = zeros(4)
+        total += numpy.linalg.norm(numpy.asarray(x), axis=0) * settings_of_a_test.gain
+        return total
+
+    (tmp_path / "settings_of_a_test.py").write_text("gain = 1.0")
+    monkeypatch.syspath_prepend(tmp_path)
+    fused = fw.fuse(function)
+    fused(X)  # which is the first to import it
+    sys.modules["settings_of_a_test"].gain = 2.0
+    assert compare(function, lambda: [X], fused) == {}
+
+
 def test_fresh_closures_share_a_trace(traces):
     fused = fw.fuse(lambda f, x: f(x))
     for k in range(4):
@@ -290,10 +309,13 @@ def swallowing(x):
 
 
 def into_a_real_array(x):
-    import numpy
+    cached_table().__iadd__(x[0].astype(int))
 
-    total = numpy.zeros(4)
-    total += x[0]
+
+def importing_chance(x):
+    from random import random
+
+    return x + random()
 
 
 GENERATOR, COUNTER = np.random.default_rng(0), iter(range(9))
@@ -311,6 +333,7 @@ GENERATOR, COUNTER = np.random.default_rng(0), iter(range(9))
         (lambda x: x[x > 0] + x[x > 1], "size of this array depends"),
         (lambda x: np.unique(x), "size of this array depends"),
         (lambda x: np.where(x > 0), "size of this array depends"),
+        (importing_chance, "something else on each call"),
         (into_a_real_array, "into a real array"),
         (lambda x: x + np.random.rand(4), "something else on each call"),
         (lambda x: x + GENERATOR.normal(), "something else on each call"),

@@ -145,6 +145,12 @@ def test_64_bits_follow_the_switch():
         compare(fused.__wrapped__, lambda: [jnp.ones(2, jnp.int8)], fused)
 
 
+def test_the_size_of_a_named_axis_is_followed():
+    centred = jax.vmap(fw.fuse(lambda x: x - lax.pmean(x, "rows")), axis_name="rows")
+    for rows in (2, 3, 2):
+        assert_same(centred(sample(rows, 4)), sample(rows, 4) - sample(rows, 4).mean(0))
+
+
 def test_temporaries_and_a_long_run_of_calls(monkeypatch):
     monkeypatch.setenv("FUSEWRIGHT_SIMULATE", "1")
     fused, x = fw.fuse(lambda x: x - x.mean(0) + x.max(1)[::-1, None] + 1), jnp.zeros((256, 64))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -34,11 +35,6 @@ _OF_VALUES = (
 
 # So that a jitted function, as most of jax.numpy's are, gets a traced scalar for a Number.
 jax.tree_util.register_pytree_node(Number, lambda x: ([x.__jax_array__()], None), lambda _, leaves: leaves[0])
-
-
-def _switches() -> tuple[object, ...]:
-    config = jax.config
-    return config.jax_enable_x64, config.jax_default_matmul_precision, config.jax_numpy_dtype_promotion
 
 
 class Tracer(Frontend):
@@ -89,22 +85,23 @@ class Tracer(Frontend):
         names = [call.origins[slot].name if slot < len(call.origins) else "" for slot in slots]
         options = tuple(call.options.items())
         function = functools.partial(_fused, jaxpr, dict(zip(jaxpr.invars, names, strict=True)), options)
-        function.__name__ = getattr(call.roots[0], "__name__", "fused")  # type: ignore[attr-defined]
+        execute = _jitted_once(function, getattr(call.roots[0], "__name__", "fused"))
         plan = functools.partial(_plan, jaxpr, names, call.options)
-        return self.recording.finish(
-            _guarded(jax.jit(function)), plan, slots, list(self.recording.results), names
-        )
+        return self.recording.finish(execute, plan, slots, list(self.recording.results), names)
 
 
-def _guarded(jitted: Callable[..., Any]) -> Callable[[Any], Any]:
-    switches = _switches()
+def _jitted_once(function: Callable[..., Any], name: str) -> Callable[[Any], Any]:
+    """JAX traces again when its switches, or the sizes of named axes, have changed. Then so must `fuse`."""
+    traces = itertools.count()
 
-    def execute(inputs: Sequence[Any]) -> Any:
-        if _switches() != switches:
+    def once(*inputs: Any) -> Any:
+        if next(traces):
             raise Mismatch
-        return jitted(*inputs)
+        return function(*inputs)
 
-    return execute
+    once.__name__ = once.__qualname__ = name
+    jitted = jax.jit(once)
+    return lambda inputs: jitted(*inputs)
 
 
 def _fused(

@@ -185,7 +185,7 @@ class Traced(Dispatching):
         if self._known is None:
             refuse(
                 "cannot make a real array of a traced one",
-                "Call the library through a global name, as in `np.asarray`, or do this outside.",
+                "Use NumPy's own functions, or make this call outside the fused function.",
             )
         frozen = np.array(self._known, dtype)
         frozen.flags.writeable = bool(copy)

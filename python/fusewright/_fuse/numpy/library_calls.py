@@ -197,5 +197,5 @@ def refuse_real_target() -> None:
     """Refuses a write into an array that was made out of the trace's sight."""
     refuse(
         "cannot write traced values into a real array",
-        "Make it through a global name, as in `np.zeros`, and not through an import inside the function.",
+        "Pass it as an argument, or make it in the fused function.",
     )

@@ -45,7 +45,7 @@ class _Watch(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func.__self__ if func.__name__ in ("__get__", "__set__") else func, "__name__", "")
-        if name in _OF_AUTOGRAD or (name == "data" and func.__name__ == "__set__"):
+        if name in _OF_AUTOGRAD or (func.__name__ == "__set__" and name not in ("real", "imag")):
             refuse(f"`{name}` cannot be traced", "Use it outside the fused function, and pass tensors in.")
         try:
             return func(*args, **(kwargs or {}))
