@@ -71,6 +71,7 @@ def runners(chain: Callable, inputs: list) -> dict[str, tuple]:
     """For each: the function, its sets of inputs, and what waits for a result."""
     import cupy
     import jax
+    import torch
 
     def on(xp):
         def chained(*arrays):  # cupy.fuse needs a name that C allows
@@ -81,10 +82,15 @@ def runners(chain: Callable, inputs: list) -> dict[str, tuple]:
     of_cupy = [[x.copy() for x in inputs] for _ in range(SETS)], lambda _: cupy.cuda.Device().synchronize()
     cupy.cuda.Device().synchronize()
     of_jax = [[jax.numpy.from_dlpack(x).copy() for x in inputs] for _ in range(SETS)], jax.block_until_ready
+    of_torch = (
+        [[torch.from_dlpack(x) for x in each] for each in of_cupy[0]],
+        lambda _: torch.cuda.synchronize(),
+    )
     return {
         "CuPy": (on(cupy), *of_cupy),
         "cupy.fuse": (cupy.fuse(on(cupy)), *of_cupy),
         "fuse on CuPy": (fusewright.fuse(on(cupy)), *of_cupy),
+        "fuse on PyTorch": (fusewright.fuse(on(fusewright)), *of_torch),
         "jax.jit": (jax.jit(on(jax.numpy)), *of_jax),
         "fuse on JAX": (fusewright.fuse(on(jax.numpy)), *of_jax),
         "fuse in jax.jit": (jax.jit(fusewright.fuse(on(jax.numpy))), *of_jax),

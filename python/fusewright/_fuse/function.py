@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import inspect
@@ -83,8 +84,11 @@ class FusedFunction(Wrapper):
             result = self._run(self._root, args, kwargs, self._traces)
             if result is not MISSING:
                 return result
-            trace, nodes = self._new_trace(args, kwargs, only_plans=False)
-            return trace.run(nodes)
+            for _ in range(_TRACES_PER_KEY):  # one that was made for other sizes may turn out not to hold
+                trace, nodes = self._new_trace(args, kwargs, only_plans=False)
+                with contextlib.suppress(Mismatch):
+                    return trace.run(nodes)
+            raise NotFusible("function whose state changes while it is traced")
         except NotFusible as error:
             reason = str(error)
         count_fallback(reason)
@@ -135,7 +139,7 @@ class FusedFunction(Wrapper):
             origins = origins_of(*roots, self._scope)
             key, nodes = self._reader.read(*roots)
             library = self._library(nodes, origins)
-            if any([self._scope.watch(switch) for switch in _front_end(library).switches]):  # noqa: C419
+            if sum(map(self._scope.watch, _front_end(library).switches)):
                 self._forget()
                 key, nodes = self._reader.read(*roots)
             family = self._families.setdefault(key[0], _Family())
@@ -153,7 +157,7 @@ class FusedFunction(Wrapper):
                     self._forget()
                     return self._new_trace(args, kwargs, only_plans=only_plans)
                 family.general[:0] = [trace] if trace.fits and not only_plans else []
-                del family.general[_TRACES_PER_KEY:]
+                del family.general[_TRACES_PER_KEY // 2 :]
                 self._count_trace(is_new_size=bool(not known and family.history.varies("key", hash(key))))
             if not only_plans:
                 self._traces[key] = (trace, *known)[:_TRACES_PER_KEY]
@@ -172,9 +176,8 @@ class FusedFunction(Wrapper):
     def _library(self, nodes: list[Any], origins: list[Origin]) -> str:
         """The arguments decide or, if none is an array, the state does."""
         libraries = self._libraries(nodes)
-        present = {name for slot, name in libraries.items() if origins[slot].parameter} or set(
-            libraries.values()
-        )
+        of_arguments = {name for slot, name in libraries.items() if origins[slot].parameter}
+        present = of_arguments or set(libraries.values())
         return next((name for name in _FRONT_ENDS if name in present), "NumPy array")
 
     def _traced(self, library: str, call: Call) -> Trace:

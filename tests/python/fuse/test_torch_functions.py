@@ -84,6 +84,8 @@ def test_a_size_that_changes_becomes_symbolic(traces):
     for rows in (3, 4, 5, 6, 7, 4):
         compare(function, lambda rows=rows: [sample(rows, 5)], fused)
     assert traces() == 2
+    with torch.no_grad():
+        compare(function, lambda: [sample(8, 5)], fused)
     for shape in ((10, 5), (1, 5), (4, 6)):
         compare(function, lambda shape=shape: [sample(*shape)], fused)
     compare(function, lambda: [sample(5, 8).T], fused)
