@@ -11,6 +11,7 @@
 #include "python/extension/gil.h"
 #include "python/extension/module.h"
 #include "python/extension/plan.h"
+#include "python/extension/xla.h"
 #include "runtime/support/arena.h"
 
 namespace py = pybind11;
@@ -62,7 +63,8 @@ Arguments parse_arguments(PyObject* const* values, Py_ssize_t positional, PyObje
 // Unless it is None, `watch` is called in the place of that module's.
 std::shared_ptr<const Program> prepare_with_progress(Executor& executor, const Signature& signature,
                                                      void* stream, const Library& library,
-                                                     const py::object& watch) {
+                                                     const py::object& watch,
+                                                     const std::vector<std::string>& input_names) {
   const ExecutionTarget execution_target = signature.target();
   std::shared_ptr<const Program> program;
   // A library's pool may hold all the memory that the driver needs for a kernel.
@@ -80,8 +82,9 @@ std::shared_ptr<const Program> prepare_with_progress(Executor& executor, const S
   // Without a target: what runs or, where no kernel is compiled, what an H100 would run.
   const auto plan = [&](const std::optional<std::string>& target) {
     const WithoutGil unlocked;
-    if (!target && program->compiled() != nullptr) return report_of(*program->compiled());
-    return report_of(executor.plan(signature.facts(), device_for_target(target.value_or("sm_90"))));
+    if (!target && program->compiled() != nullptr) return report_of(*program->compiled(), input_names);
+    return report_of(executor.plan(signature.facts(), device_for_target(target.value_or("sm_90"))),
+                     input_names);
   };
   if (execution_target.kind == ExecutionTarget::Kind::Reference) {
     prepare();
@@ -102,8 +105,9 @@ class PythonExecutor {
  public:
   PythonExecutor(std::shared_ptr<const Fusion> fusion, ExecutorOptions options, py::tuple callees,
                  Donation donation, py::object watch)
-      : plan_for_(options.plan_for),
-        executor_(std::move(fusion), std::move(options)),
+      : fusion_(std::move(fusion)),
+        options_(std::move(options)),
+        executor_(fusion_, options_),
         callees_(std::move(callees)),
         donation_(std::move(donation)),
         watch_(std::move(watch)) {
@@ -114,7 +118,7 @@ class PythonExecutor {
     }
   }
 
-  py::object run(Mode mode, const Arguments& arguments) {
+  py::object run(py::handle self, Mode mode, const Arguments& arguments) {
     if (mode == Mode::Boxed && !PyList_Check(arguments.inputs.ptr())) {
       fail(ErrorKind::Type, "inputs must be a list, but is of type ",
            Py_TYPE(arguments.inputs.ptr())->tp_name);
@@ -124,6 +128,10 @@ class PythonExecutor {
     CallInputs inputs(arguments.inputs, declarations, mode != Mode::Boxed,
                       mode == Mode::Reference ? Reading::HostCopies : Reading::InPlace, arena);
     const ExecutionTarget execution_target = execution_target_for(mode, inputs, arguments.device);
+    if (mode != Mode::Reference && inputs.library->delegate()) {
+      const py::tuple objects = py::cast(std::vector(inputs.objects.begin(), inputs.objects.end()));
+      return inputs.library->delegate()(self, objects);
+    }
     const Signature signature(declarations, inputs.operands, execution_target, &arena);
     const auto program = program_for(signature, inputs);
     if (mode == Mode::Execute) last_executed_ = signature;
@@ -152,12 +160,30 @@ class PythonExecutor {
 
   // For inputs of None, it takes those of the last `execute`.
   PlanReport plan(py::handle given, const std::optional<std::string>& target) const {
-    const Device device = !target && plan_for_ ? *plan_for_ : device_for_target(target.value_or("sm_90"));
+    const Device device =
+        !target && options_.plan_for ? *options_.plan_for : device_for_target(target.value_or("sm_90"));
     const std::vector<InputFacts> facts =
         given.is_none() && last_executed_ ? last_executed_->facts() : signature_of_layouts(given, {}).facts();
     const WithoutGil unlocked;
-    return report_of(executor_.plan(facts, device));
+    return report_of(executor_.plan(facts, device), input_names);
   }
+
+  // Gives the key of a custom call, the position and type of each input that it takes, and the type and shape
+  // of each result.
+  py::tuple xla_call(py::handle given) const {
+    const std::vector<InputFacts> facts = signature_of_layouts(given, {}).facts();
+    const Graph graph = fusewright::bind(*fusion_, facts);
+    py::list operands;
+    for (int k = 0; k < length(facts); ++k) {
+      if (!facts[k].value) operands.append(py::make_tuple(k, facts[k].dtype));
+    }
+    py::list results;
+    for (const auto& output : graph.outputs)
+      results.append(py::make_tuple(graph[output.node].dtype, py::tuple(py::cast(graph[output.node].shape))));
+    return py::make_tuple(register_with_xla(*fusion_, options_, facts), operands, results);
+  }
+
+  std::vector<std::string> input_names;  // for reports and exports; may be empty
 
   // For the garbage collector, since a callee may refer to its executor.
   PyObject* callees() const { return callees_.objects.ptr(); }
@@ -190,7 +216,7 @@ class PythonExecutor {
   std::shared_ptr<const Program> program_for(const Signature& signature, const CallInputs& inputs) {
     if (auto program = executor_.find(signature)) return program;
     void* const stream = inputs.device == kHostDevice ? nullptr : inputs.library->stream(inputs.device);
-    return prepare_with_progress(executor_, signature, stream, *inputs.library, watch_);
+    return prepare_with_progress(executor_, signature, stream, *inputs.library, watch_, input_names);
   }
 
   void mark_written(const CallInputs& inputs) const {
@@ -225,10 +251,11 @@ class PythonExecutor {
     for (int k = 0; k < length(outputs); ++k) {
       PyList_SET_ITEM(results.ptr(), k, host.object(outputs[k]).inc_ref().ptr());
     }
-    return inputs.library->finish(std::move(results), inputs.device);
+    return results;
   }
 
-  std::optional<Device> plan_for_;
+  std::shared_ptr<const Fusion> fusion_;
+  ExecutorOptions options_;
   Executor executor_;
   Callees callees_;
   Donation donation_;
@@ -238,20 +265,12 @@ class PythonExecutor {
   int checked_device_ = kHostDevice;
 };
 
-// Null before __init__ has run.
-PythonExecutor* executor_of(PyObject* self) {
-  auto* const instance = reinterpret_cast<py::detail::instance*>(self);
-  if (!instance->simple_layout) return nullptr;
-  const py::detail::value_and_holder held = instance->get_value_and_holder();
-  return held.holder_constructed() ? held.value_ptr<PythonExecutor>() : nullptr;
-}
-
 template <Mode mode>
 PyObject* entry(PyObject* self, PyObject* const* values, Py_ssize_t positional, PyObject* names) {
   try {
-    PythonExecutor* const executor = executor_of(self);
+    PythonExecutor* const executor = constructed<PythonExecutor>(self);
     if (executor == nullptr) fail(ErrorKind::Type, "the executor was never initialized");
-    return executor->run(mode, parse_arguments(values, positional, names)).release().ptr();
+    return executor->run(self, mode, parse_arguments(values, positional, names)).release().ptr();
   } catch (const std::exception&) {
     py::detail::try_translate_exceptions();
     return nullptr;
@@ -271,7 +290,7 @@ void let_collector_see_callees(PyHeapTypeObject* heap_type) {
   heap_type->ht_type.tp_flags |= Py_TPFLAGS_HAVE_GC;
   heap_type->ht_type.tp_traverse = [](PyObject* self, visitproc visit, void* arg) {
     Py_VISIT(Py_TYPE(self));
-    if (const PythonExecutor* executor = executor_of(self)) Py_VISIT(executor->callees());
+    if (const PythonExecutor* executor = constructed<PythonExecutor>(self)) Py_VISIT(executor->callees());
     return 0;
   };
 }
@@ -307,6 +326,8 @@ void bind_executor(py::module_& module) {
            "watch"_a = py::none());
   type.def("plan", &PythonExecutor::plan, "inputs"_a, "target"_a = py::none());
   type.def("prepare", &PythonExecutor::prepare, "inputs"_a, "ordinal"_a);
+  type.def("xla_call", &PythonExecutor::xla_call, "inputs"_a);
+  type.def_readwrite("input_names", &PythonExecutor::input_names);
   type.def("is_prepared", &PythonExecutor::is_prepared, "inputs"_a, "device"_a = py::none());
   add_entry<Mode::Execute>(type, "execute", "Runs the fusion on a list of inputs, and returns its outputs.");
   add_entry<Mode::Boxed>(type, "execute_boxed", "As execute, but empties the list to free inputs early.");

@@ -258,3 +258,21 @@ def test_a_model_has_its_passes_modules_and_lines(explain):
         assert "model.0 (LayerNorm)  script.py:12" in text
     before_product = forward.partition("aten.addmm")[0]
     assert "LayerNorm" in before_product and "Gate" not in before_product
+
+
+def test_a_function_inside_jax_jit_is_explained(explain):
+    pytest.importorskip("jax")
+    source = "import jax, fusewright as fw\nf = fw.fuse(lambda logits: jax.nn.softmax(logits))\n"
+    source += "jax.jit(f)(jax.numpy.ones((8, 64)))"
+    status, out, _ = explain(source)
+    assert status == 0 and "logits: float32[8, 64]" in out and "1 fusion: 1 kernel" in out
+
+
+def test_a_report_has_the_function_s_names_and_points_out_a_large_temporary():
+    def nearest(points, centres):
+        return np.sort(abs(points[:, None] - centres), axis=1)[:, 0] * 2
+
+    page = fw.fuse(nearest).plan(np.ones(1024), np.ones(512)).html()
+    assert "points: float64[1024], centres: float64[512]" in page and ">centres<" in page
+    assert "A temporary, float64[1024, 512], takes 4" in page
+    assert "A temporary" not in fw.fuse(fw.softmax).plan(np.ones((1024, 512))).html()
