@@ -124,7 +124,10 @@ class CutPointFinder {
     Cone cone{.nodes = 1, .instructions = instructions(node)};
     for (size_t k = 0; k < node.operands.size(); ++k) {
       if (k > 0 && node.operands[k] == node.operands[k - 1] && !node.is<Concat>()) continue;
-      const Cone& part = cones_[node.operands[k]];
+      // A call is passed a view as the memory under it, even where kernels read a copy of the view.
+      const std::optional<Address> passed =
+          node.is<Opaque>() ? address_of(graph_, node.operands[k]) : std::nullopt;
+      const Cone& part = cones_[passed ? passed->memory : node.operands[k]];
       cone.nodes += part.nodes;
       cone.reshapes = std::max(cone.reshapes, part.reshapes);
       cone.instructions += part.instructions;

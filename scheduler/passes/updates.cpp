@@ -10,8 +10,9 @@
 namespace fusewright {
 namespace {
 
-constexpr int kMaxWrites = 64;   // of one input
-constexpr int kMaxNesting = 32;  // of views, concatenations and scatters between two versions
+constexpr int kMaxWrites = 64;    // of one input
+constexpr int kMaxNesting = 32;   // of views, concatenations and scatters between two versions
+constexpr int kMaxVisits = 4096;  // in the search from one node, which takes every path to a shared operand
 
 // A new value for a part of the input. `target` maps the value's axes to the input's.
 struct Write {
@@ -55,6 +56,7 @@ class VersionFinder {
   std::vector<Edit> edits_up_to(NodeId last) {
     for (NodeId id = input_ + 1; id <= last; ++id) {
       if (graph_[id].shape != sizes_) continue;
+      visits_ = 0;
       if (auto found = derive(id, axis_variables(sizes_), 0)) versions_.emplace(id, std::move(*found));
     }
     std::vector<Edit> edits;
@@ -68,14 +70,14 @@ class VersionFinder {
   bool is_version(NodeId id) const { return id == input_ || versions_.contains(id); }
 
   // Whether the node is the window `at` of some version, with edits.
-  std::optional<Derivation> window(NodeId id, const Indices& at, int depth) const {
+  std::optional<Derivation> window(NodeId id, const Indices& at, int depth) {
     if (graph_[id].shape != sizes_ || !is_identity(at, sizes_)) return derive(id, at, depth + 1);
     return is_version(id) ? std::optional(Derivation{id}) : std::nullopt;
   }
 
-  std::optional<Derivation> derive(NodeId id, const Indices& at, int depth) const {
+  std::optional<Derivation> derive(NodeId id, const Indices& at, int depth) {
     const Node& node = graph_[id];
-    if (depth > kMaxNesting) return std::nullopt;
+    if (depth > kMaxNesting || ++visits_ > kMaxVisits) return std::nullopt;
     if (node.is<Concat>()) return derive_concatenation(id, at, depth);
     if (node.is<View>()) {
       const NodeId operand = node.operands[0];
@@ -91,7 +93,7 @@ class VersionFinder {
   }
 
   // The largest operand that is a window decides the version. Operands that do not follow from it are writes.
-  std::optional<Derivation> derive_concatenation(NodeId id, const Indices& at, int depth) const {
+  std::optional<Derivation> derive_concatenation(NodeId id, const Indices& at, int depth) {
     const int axis = graph_[id].as<Concat>().axis;
     std::vector<std::pair<Write, std::optional<Derivation>>> parts;
     std::optional<Derivation> whole;
@@ -122,6 +124,7 @@ class VersionFinder {
   NodeId input_;
   Shape sizes_;
   std::map<NodeId, Derivation> versions_;
+  int visits_ = 0;
 };
 
 class Updater {
@@ -141,6 +144,8 @@ class Updater {
         graph_[value].is<Concat>() || graph_[value].is<Scatter>() || graph_[value].is<View>();
     if (!may_be_version || graph_[input].as<Input>().overlap_class >= 0) return;
     const std::vector<Edit> edits = VersionFinder(graph_, input).edits_up_to(value);
+    // A node that lands in two places cannot be one window of the input.
+    if (std::ranges::adjacent_find(edits, {}, &Edit::node) != edits.end()) return;
     int writes = 0;
     for (const Edit& edit : edits) {
       // An output must not become the input's memory, nor a call's operand memory that changes again.

@@ -93,10 +93,40 @@ def returns_a_copy_between_updates(u):
     return between
 
 
-@pytest.mark.parametrize("function", [old_and_new_meet, permutes_itself, returns_a_copy_between_updates])
+def multiplies_the_old_rows(u):
+    old = u.clone()[:-1]
+    u[1:] = old
+    return old @ u[:, :8]
+
+
+def writes_one_value_twice(u):
+    rows = torch.cat([u[0:2], u[6:8]])
+    u.copy_(torch.cat([rows, rows, u[8:]]))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        old_and_new_meet,
+        permutes_itself,
+        returns_a_copy_between_updates,
+        multiplies_the_old_rows,
+        writes_one_value_twice,
+    ],
+)
 def test_every_reader_sees_its_own_version(kernel_executor, function):
     check(function, whole(64, 64), device=kernel_executor)
     check(function, whole(64, 64).t(), device=kernel_executor)
+
+
+def test_a_call_reads_a_stored_view_before_its_argument_changes(kernel_executor):
+    def program(x, z, w):
+        old = x.clone()[:4]
+        z.copy_(old)
+        x.mul_(2)
+        return old @ (w + x.amax())
+
+    check(program, whole(64, 64), whole(4, 64), whole(64, 8), device=kernel_executor)
 
 
 def test_two_arguments_swap_a_row(kernel_executor):
