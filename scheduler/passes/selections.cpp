@@ -11,6 +11,7 @@ namespace fusewright {
 namespace {
 
 constexpr int kMaxMovedNodes = 64;
+constexpr int kColumnGatherCost = 16;  // relative to reading adjacent columns
 
 // A view or a gather that picks rows along one axis of its source, and leaves the other axes as they are.
 struct Selection {
@@ -96,6 +97,15 @@ std::map<NodeId, int> movable_nodes(const Graph& graph, NodeId selecting, int ax
   return moved;
 }
 
+// Columns that are gathered cost a memory sector for each element, so reducing all of them is often quicker.
+bool gathers_many_columns(const Graph& graph, const Selection& how, const std::map<NodeId, int>& moved) {
+  return how.indices && std::ranges::any_of(moved, [&](const auto& entry) {
+           const Node& node = graph[entry.first];
+           return node.is<Reduce>() && entry.second == node.rank() - 1 &&
+                  how.rows * kColumnGatherCost > node.shape.back();
+         });
+}
+
 // Applies a selection, whose node is `selecting`, to another value along another axis.
 NodeId select(Builder& b, const Node& selecting, const Selection& how, NodeId value, int axis) {
   Shape sizes = b.shape(value);
@@ -124,8 +134,8 @@ Graph select_rows_first(Graph graph) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     const std::optional<Selection> how = as_selection(graph, graph[id]);
     if (!how) continue;
-    if (auto moved = movable_nodes(graph, id, how->axis, uses); !moved.empty())
-      moves[id] = {*how, std::move(moved)};
+    auto moved = movable_nodes(graph, id, how->axis, uses);
+    if (!moved.empty() && !gathers_many_columns(graph, *how, moved)) moves[id] = {*how, std::move(moved)};
   }
   if (moves.empty()) return graph;
   return without_dead_nodes(rewrite(graph, [&](Builder& b, NodeId id, Node selecting, const auto& renamed) {

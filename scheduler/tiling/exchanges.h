@@ -21,8 +21,7 @@ struct ExchangeRoute {
 inline std::optional<ExchangeRoute> route_exchange(const Instruction& exchange, const Tile& tile) {
   const Atom& bit = exchange.index.terms()[0].atom;
   const int dim = bit.is_variable() ? bit.variable : bit.base->terms()[0].atom.variable;
-  if (dim < 0 || !std::has_single_bit(static_cast<uint64_t>(bit.divisor)) || (dim == 0 && tile.peels))
-    return std::nullopt;
+  if (dim < 0 || !std::has_single_bit(static_cast<uint64_t>(bit.divisor)) || tile.peels) return std::nullopt;
   const Split& split = tile.splits[dim];
   const auto route = [&](ExchangeRoute::Level level, int64_t mask, bool is_possible) {
     return is_possible ? std::optional(ExchangeRoute{level, dim, static_cast<int>(mask)}) : std::nullopt;

@@ -27,6 +27,11 @@ def test_partners_in_other_warps_are_recomputed(kernel_executor):
     check(lambda x: hadamard(x, 12), whole(2, 4096), device=kernel_executor)
 
 
+@pytest.mark.parametrize("width", [37, 1001])
+def test_a_butterfly_across_rows_of_odd_length(kernel_executor, width):
+    check(lambda x: (hadamard(x.t(), 1).t() * 3).sum(1), whole(2, width), device=kernel_executor)
+
+
 def rotate_half(x, turn):
     x = x * 2 + 1
     low, high = x.chunk(2, -1)
@@ -95,3 +100,9 @@ def test_rows_that_are_also_used_whole_stay_where_they_are(kernel_executor):
 def test_a_selected_row_out_of_range_is_still_an_error(simulator):
     with pytest.raises(IndexError, match="out of range"):
         check(lambda x, rows: centred(x)[rows], whole(19, 72), torch.tensor([0, 19]), device=simulator)
+
+
+def test_a_permutation_of_columns_follows_their_reduction(simulator):
+    x, order = whole(64, 256), torch.arange(256).flip(0)
+    plan = check(lambda x, order: x.sum(0, keepdim=True)[:, order], x, order, device=simulator)
+    assert len(plan.kernels) == 2
