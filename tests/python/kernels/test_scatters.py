@@ -58,13 +58,19 @@ def test_replaced_rows_are_stored_as_vectors(kernel_executor):
 def test_embedding_bag(kernel_executor, is_ragged, mode, padding):
     ids = targets(96, 11)
     ids[:8] = 3
+    table = whole(11, 24)
+    table[3:5, 0] = torch.nan  # a max keeps it only from a bag's first member
 
     def bags(table, ids, offsets):
         if is_ragged:
             return F.embedding_bag(ids, table, offsets, mode=mode, padding_idx=padding)
         return F.embedding_bag(ids.view(12, 8), table, mode=mode, padding_idx=padding)
 
-    check(bags, whole(11, 24), ids, torch.tensor([0, 8, 8, 9, 50]), device=kernel_executor, exact=False)
+    check(bags, table, ids, torch.tensor([0, 8, 8, 9, 50]), device=kernel_executor, exact=False)
+
+
+def test_bags_of_one_index(quick_executor):
+    check(F.embedding_bag, targets(5, 10).view(5, 1), whole(10, 8), device=quick_executor)
 
 
 @pytest.mark.parametrize("mode", ["sum", "mean"])

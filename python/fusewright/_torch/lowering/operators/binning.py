@@ -21,7 +21,7 @@ def _common_bag_size(context: Context, indices: Value, bags: Any) -> int | None:
     offsets: Any = context.node.args[2]
     if offsets.target is not aten.arange.start_step:
         return None
-    start, _, step = offsets.args
+    start, _, step = (*offsets.args, 1)[:3]
     is_regular = (
         start == 0 and isinstance(step, int) and is_known(bags * step == context.meta(indices).numel())
     )
@@ -65,7 +65,7 @@ def _embedding_bag(
         if size is None:
             return Term(fusion, fusion.segment_reduce(name, values.value, splits, False))
         rows = fusion.reshape(values.value, [bags, size, *fusion.sizes(values.value)[1:]])
-        return Term(fusion, fusion.reduce("amax" if name == "max" else name, rows, [1], False))
+        return Term(fusion, fusion.reduce(name if name == "sum" else f"a{name}", rows, [1], False))
 
     rows = widened(context, op_take(fusion, table, indices, 0, False))
     if weights is not None:
@@ -74,11 +74,17 @@ def _embedding_bag(
     members = by_bag("sum", is_member.to(DType.int64))
     if padding >= 0:
         rows = is_member.placed(0, 2).where(rows, -math.inf if mode == _MAX else 0)
-    totals = by_bag("max" if mode == _MAX else "sum", rows)
+    if mode == _MAX:
+        # PyTorch starts from a bag's first member and takes each that is greater, so only that may be NaN.
+        last = integer(context, count) - 1
+        first = by_bag("min", is_member.where(positions(context, count), last)).map("min", last)
+        leading = Term(fusion, op_take(fusion, rows.value, first.value, 0, False))
+        largest = by_bag("max", rows.eq(rows).where(rows, -math.inf))
+        totals = (members > 0).placed(0, 2).where(leading.eq(leading).where(largest, leading), 0)
+    else:
+        totals = by_bag("sum", rows)
     if mode == _MEAN:
         totals = totals / members.map("max", 1).to(totals.dtype).placed(0, 2)
-    if mode == _MAX:
-        totals = (members > 0).placed(0, 2).where(totals, 0)
 
     # The other results serve PyTorch's backward pass. It leaves some empty, or one element longer.
     bag_of = fusion.segment_broadcast(fusion.iota(bags), splits, count)
@@ -101,7 +107,7 @@ def _histc(context: Context, x: Value, bins: Any = 100, low: Any = 0, high: Any 
     if x.dtype not in (DType.float32, DType.float64) or not is_fixed or bins < 1:
         raise Declined
     limits = torch.finfo(context.result.dtype)
-    if not (abs(low) + abs(high)) * limits.eps < high - low < limits.max / 2:
+    if not (abs(low) + abs(high)) * limits.eps < high - low < limits.max / 2 / bins:
         raise Declined
     fusion, values = context.fusion, widened(context, x)
     is_inside = (values >= low) & (values <= high)
