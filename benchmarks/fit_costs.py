@@ -1,6 +1,6 @@
 """Fits the cost model's constants to tile timings, and states its error on other workloads.
 
-    python benchmarks/fit_costs.py benchmarks/recorded/tiles-*.json --hold-out mixed:1x --write
+    python benchmarks/fit_costs.py tiles.json --hold-out mixed:1x --write
 
 It needs no GPU. tiles.py records the timings, on any GPU. `--write` puts the constants in
 scheduler/cost/constants.h; build again to use them.
