@@ -46,7 +46,9 @@ Accesses::Accesses(const LoweringContext& lowering) : strategy_of_(lowering.doma
     if (const auto* staging = std::get_if<Staging>(&strategy)) stagings.emplace(id, *staging);
     if (patterns[id].patch) patches.emplace(id, patterns[id].patch);
   }
-  // In the order of AccessStrategy.
+  static_assert(
+      std::is_same_v<AccessStrategy, std::variant<Staging, Direct, const Patch*, Atomic, Binned, TreeLayout>>,
+      "the lowerings follow the order of the strategies");
   lowerings_.push_back(std::make_unique<StagedAccesses>(lowering, std::move(stagings)));
   lowerings_.push_back(std::make_unique<AccessLowering>(lowering));
   lowerings_.push_back(make_patched_loads(lowering, std::move(patches)));

@@ -170,7 +170,7 @@ int Coordinates::iterations(const Nest& nest) const {
   return count;
 }
 
-Expr Coordinates::iteration(const Nest& nest, std::pair<int, int> flipped) const {
+Expr Coordinates::iteration(const Nest& nest, FlippedBits flipped) const {
   Expr sum;
   int stride = iterations(nest);
   for (const int variable : loop_order(nest.levels)) {
@@ -178,7 +178,7 @@ Expr Coordinates::iteration(const Nest& nest, std::pair<int, int> flipped) const
     stride /= count;
     const Expr& own = loop_variable(variable);
     if (count > 1)
-      sum += times(variable == flipped.first ? call("op_bit_xor", {own, flipped.second}) : own, stride);
+      sum += times(variable == flipped.variable ? call("op_bit_xor", {own, flipped.mask}) : own, stride);
   }
   return sum.or_zero();
 }

@@ -33,6 +33,12 @@ struct Nest {
   auto operator<=>(const Nest&) const = default;
 };
 
+// Bits of a loop variable that count as inverted.
+struct FlippedBits {
+  int variable = -1;
+  int mask = 0;
+};
+
 class Coordinates {
  public:
   Coordinates(const Body& body, Parameters& parameters);
@@ -60,8 +66,7 @@ class Coordinates {
   static Levels levels_of(const Index& tiled);
   int iterations(const Nest& nest) const;
   // The number of the current iteration, which indexes an array with an entry for each.
-  // `flipped` is a loop variable and a mask of its bits, which then count as inverted.
-  Expr iteration(const Nest& nest, std::pair<int, int> flipped = {-1, 0}) const;
+  Expr iteration(const Nest& nest, FlippedBits flipped = {}) const;
   // Wraps the body in the nest's loops. Those in `descending` run backwards.
   Block loops(const Nest& nest, Block body, Levels descending = 0) const;
 

@@ -249,15 +249,18 @@ class Arrangement {
   void cut_around_shared_work(const Domain& domain) {
     for (const std::vector<int>& dim : std::vector(dims_)) {
       if (dim.size() < 2 || axes_.extents[dim[0]] > kMaxHeldAxis) continue;
-      std::vector<unsigned> varies(domain.instructions.size());  // bit 0: along dim[0]; bit 1: along dim[1]
+      constexpr unsigned kAlongShort = 1;
+      constexpr unsigned kAlongNext = 2;
+      std::vector<unsigned> varies(domain.instructions.size());
       std::array<int, 4> work{};
       for (size_t id = 0; id < varies.size(); ++id) {
         const Instruction& value = domain.instructions[id];
-        varies[id] = (value.index.uses(dim[0]) ? 1U : 0U) | (value.index.uses(dim[1]) ? 2U : 0U);
+        varies[id] =
+            (value.index.uses(dim[0]) ? kAlongShort : 0U) | (value.index.uses(dim[1]) ? kAlongNext : 0U);
         for (const InstructionId operand : value.operands) varies[id] |= varies[operand];
         if (value.kind == InstructionKind::Map) work.at(varies[id]) += info(value.op).instructions;
       }
-      if (work[2] > std::max(work[3], kMinSharedWork)) cut_before(dim[1]);
+      if (work[kAlongNext] > std::max(work[kAlongShort | kAlongNext], kMinSharedWork)) cut_before(dim[1]);
     }
   }
 

@@ -45,12 +45,6 @@ class Simplifier : public testing::Test {
     b.output(b.reduce(Reducer::Sum, b.map(Op::Mul, {deviation, deviation}), {1}));
   }
 
-  NodeId scatter_into(NodeId base) {
-    const NodeId rows = b.input(DType::Int64, {2, 8});
-    const Scatter how{.target = {Index::variable(2, 8), Index::variable(1, 8)}, .limits = {8}};
-    return b.scatter(base, b.input(DType::Float32, {2, 8}), {rows}, how);
-  }
-
   Builder b;
   NodeId x = b.input(DType::Float32, {8, 8});
 };

@@ -40,7 +40,7 @@ def test_a_size_keeps_its_plan():
     assert [planned(executor, rows(count)) for count in counts] == first
 
 
-@pytest.mark.parametrize("width", [512, 1024, 4096])
+@pytest.mark.parametrize("width", [512, 1024, 2048])
 def test_a_loop_that_blocks_share_keeps_its_blocks(width):
     case = Case((), lambda f, x: f.var_mean(wide(f, x), [0], 1, False), shaped())
     count = 2**26 // width
