@@ -24,6 +24,7 @@ from .private import (
     dynamo_guards,
     dynamo_streams,
     higher_order,
+    joint_graph,
     norm_shapes,
 )
 from .rewrites import attention_masks, flex_attention, scans
@@ -135,6 +136,7 @@ def trace(
     with (
         operators.overrides(),
         higher_order.tracing_views_by_strides(),
+        joint_graph.saving_no_output(),
         dispatcher.intercepting(torch.ops.aten.scaled_dot_product_attention.default, attend),
     ):
         return aot_tracing.compile_with_autograd(module, example_inputs, table, rewrite, finish)

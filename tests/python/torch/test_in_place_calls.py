@@ -144,8 +144,12 @@ def test_the_call_gets_the_argument_itself(quick_executor, writer, case):
     assert addresses[0] == addresses[1]
 
 
-def test_views_of_an_argument_at_an_offset(quick_executor, writer):
-    check_calls(lambda *args: through_both_kinds(writer[0], *args), calls, quick_executor, [writer[1], SWAP])
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_views_of_an_argument_at_an_offset(quick_executor, writer, dynamic):
+    names = [writer[1], SWAP]
+    check_calls(
+        lambda *args: through_both_kinds(writer[0], *args), calls, quick_executor, names, dynamic=dynamic
+    )
 
 
 def test_in_kernels_and_with_changing_sizes(kernel_executor):

@@ -19,7 +19,7 @@ def test_pytorch_calls_every_replacement(evaluator, monkeypatch, tmp_path):
     originals, called = {}, set()
 
     def replacing(owner, name, value):
-        originals[owner, name] = inspect.getattr_static(owner, name)
+        originals.setdefault((owner, name), inspect.getattr_static(owner, name))
 
         def spy(*args, **kwargs):
             called.add((owner, name))

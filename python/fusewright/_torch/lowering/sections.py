@@ -14,7 +14,7 @@ from torch.fx import Graph, GraphModule
 
 from ..._stats import count_fallback
 from ..nodes import Node, attribute, called_name, traced
-from ..private import is_from_data, symbols_in
+from ..private import depends_on_data, is_from_data, symbols_in
 from ..private.cuda import Boxed
 from ..private.higher_order import LAUNCH_TRITON
 from . import aliases, control_flow, in_place
@@ -181,6 +181,9 @@ def _is_free(node: Node) -> bool:
 
 def _follows_operands(node: Node) -> bool:
     """Tells arithmetic and assertions on numbers. They come first, so that a fusion gets only valid sizes."""
+    if node.target is aten.sym_storage_offset.default and ALONE not in node.meta:
+        # A fusion gives the traced offset, which a tensor that was written in place may not have.
+        return bool(node.args[0].op == "placeholder") or depends_on_data(traced(node))
     is_arithmetic = is_number(traced(node)) and (
         not hasattr(node.target, "namespace") or "sym_" in str(node.target)
     )

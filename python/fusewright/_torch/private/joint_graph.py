@@ -41,6 +41,24 @@ def choosing_saved_values(choose: Chooser) -> contextlib.AbstractContextManager[
     return replacing(partitioners, "choose_saved_values_set", hook)
 
 
+def saving_no_output() -> contextlib.AbstractContextManager[Any]:
+    """Has a `scan`'s body save a copy of its result. PyTorch would save the result, and then refuse that."""
+
+    def hook(graph: Graph, facts: Any, *args: Any, **kwargs: Any) -> list[Node]:
+        saved, end = list(_PYTORCHS_CHOICE(graph, facts, *args, **kwargs)), graph.output_node()
+        results = set(end.all_input_nodes).intersection(facts.required_fw_nodes)
+        for k, node in enumerate(saved):
+            if node in results and node.op != "placeholder" and torch.is_tensor(node.meta.get("val")):
+                with graph.inserting_after(node):
+                    saved[k] = copy = graph.call_function(torch.ops.aten.clone.default, (node,))
+                copy.meta.update(node.meta)
+                for user in [x for x in node.users if x not in (copy, end)]:
+                    user.replace_input_with(node, copy)
+        return saved
+
+    return replacing(partitioners, "choose_saved_values_set", hook)
+
+
 def _is_unrepeatable(node: Node) -> bool:
     """Tells a random draw, which a small budget would repeat. A checkpoint restores the generator."""
     if "recompute" in node.meta:
