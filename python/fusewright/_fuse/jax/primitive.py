@@ -147,5 +147,5 @@ ad.primitive_transposes[FUSED] = _transpose
 batching.primitive_batchers[FUSED] = _batch
 partial_eval.dce_rules[FUSED] = _drop_unused
 mlir.register_lowering(FUSED, _lower_to_xla)
-mlir.register_lowering(FUSED, functools.partial(_lower, "evaluator"), platform="cpu")
+mlir.register_lowering(FUSED, functools.partial(_lower, "CPU"), platform="cpu")
 mlir.register_lowering(FUSED, functools.partial(_lower, 0), platform="cuda")
