@@ -167,7 +167,8 @@ def gpt2_training():
     import torch
     import transformers
 
-    config = transformers.GPT2Config(n_layer=4, n_embd=256, n_head=4, vocab_size=8192, use_cache=False)
+    sizes = {"n_layer": 4, "n_embd": 256, "n_head": 4, "vocab_size": 8192}
+    config = transformers.GPT2Config(**sizes, bos_token_id=1, eos_token_id=2, use_cache=False)
     ids = torch.randint(config.vocab_size, (8, 128))
 
     def step(model):

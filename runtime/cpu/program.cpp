@@ -40,7 +40,10 @@ class CpuProgram final : public Program {
       for (const BufferId id : step.allocate)
         buffers[id] =
             host.allocate(plan_.buffers[id].dtype, plan_.buffers[id].sizes, plan_.buffers[id].strides);
-      if (const auto* call = std::get_if<Call>(&step.action)) buffers.make_call(*call);
+      if (const auto* call = std::get_if<Call>(&step.action)) {
+        team.dismiss();
+        buffers.make_call(*call);
+      }
       for (const Launch& launch : launches_of(step)) run(launch.bodies[0], buffers, team);
       for (const BufferId id : step.release) host.release(buffers[id]);
     }

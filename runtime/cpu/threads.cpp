@@ -16,6 +16,8 @@ namespace fusewright::cpu {
 namespace {
 
 constexpr std::chrono::milliseconds kTimeBetweenChecks{50};
+// Waking a thread can take a millisecond, so one that waits stays ready for a while.
+constexpr std::chrono::microseconds kTimeBeforeSleeping{500};
 // The work that pays for starting one thread, and for waking OpenMP's.
 constexpr double kMicrosecondsPerNewThread = 100;
 constexpr double kMicrosecondsForOpenMp = 20;
@@ -47,12 +49,45 @@ int64_t threads_asked_for() {
 
 }  // namespace
 
-void Team::run(double microseconds, int64_t parts, const std::function<void(bool)>& work) const {
-  const std::thread::id caller = std::this_thread::get_id();
+template <class Condition>
+void Team::wait_until(const Condition& holds) {
+  const auto deadline = std::chrono::steady_clock::now() + kTimeBeforeSleeping;
+  while (!holds() && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
+  if (holds()) return;
+  std::unique_lock lock(sleeping_);
+  changed_.wait(lock, holds);
+}
+
+void Team::announce() {
+  const std::scoped_lock lock(sleeping_);
+  changed_.notify_all();
+}
+
+void Team::help() {
+  while (!is_dismissed_) {
+    const int64_t seen = jobs_;
+    ++working_;
+    if (const Work* const work = offered_) (*work)(false);
+    if (--working_ == 0) announce();
+    wait_until([&] { return jobs_ != seen || is_dismissed_; });
+  }
+}
+
+void Team::dismiss() {
+  if (helpers_.empty()) return;
+  is_dismissed_ = true;
+  announce();
+  for (std::thread& helper : helpers_) helper.join();
+  helpers_.clear();
+  is_dismissed_ = false;
+}
+
+void Team::run(double microseconds, int64_t parts, const Work& work) {
   const OpenMp* const openmp = host_.uses_openmp() ? loaded_openmp() : nullptr;
   const int64_t allowed = openmp != nullptr ? openmp->max_threads() : threads_asked_for();
   if (openmp != nullptr && !is_forked && allowed > 1 && microseconds >= kMicrosecondsForOpenMp) {
     // New threads inherit the modes of floating point, such as flushing subnormals, but these do not.
+    const std::thread::id caller = std::this_thread::get_id();
     std::fenv_t modes;
     std::fegetenv(&modes);
     auto body = [&] {
@@ -68,8 +103,18 @@ void Team::run(double microseconds, int64_t parts, const std::function<void(bool
   }
   const auto worthwhile =
       static_cast<int64_t>(std::clamp<double>(microseconds / kMicrosecondsPerNewThread, 1, kMaxThreads));
-  run_in_parallel(static_cast<int>(std::min({allowed, worthwhile, parts})),
-                  [&](int) { work(std::this_thread::get_id() == caller); });
+  const int64_t wanted = std::min({allowed, worthwhile, parts});
+  offered_ = &work;
+  ++jobs_;
+  announce();
+  try {
+    while (length(helpers_) + 1 < wanted && length(helpers_) + 1 < usable_cores())
+      helpers_.emplace_back(&Team::help, this);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): those that did start do all the work
+  }
+  work(true);
+  offered_ = nullptr;
+  wait_until([&] { return working_ == 0; });
 }
 
 void Team::check_for_interrupt() {

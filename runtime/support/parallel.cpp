@@ -16,12 +16,12 @@ namespace {
 
 constexpr size_t kLargeStackBytes = size_t{256} << 20;  // only the pages that are touched take memory
 
+}  // namespace
+
 int usable_cores() {
   cpu_set_t cores;
   return ::sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : kMaxThreads;
 }
-
-}  // namespace
 
 void run_in_parallel(int count, const std::function<void(int)>& task) {
   std::atomic<int> next = 0;

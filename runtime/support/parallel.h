@@ -8,6 +8,9 @@ namespace fusewright {
 // Bounds memory: each compile holds a hundred megabytes or more.
 inline constexpr int kMaxThreads = 32;
 
+// By the calling thread's affinity.
+int usable_cores();
+
 // Runs task(0) to task(count - 1) on this thread and on others, which end before it returns.
 // After a failure no further task starts, and the error is thrown here.
 void run_in_parallel(int count, const std::function<void(int)>& task);
