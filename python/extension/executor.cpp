@@ -11,6 +11,7 @@
 #include "python/extension/gil.h"
 #include "python/extension/module.h"
 #include "python/extension/plan.h"
+#include "python/extension/xla.h"
 #include "runtime/support/arena.h"
 
 namespace py = pybind11;
@@ -59,8 +60,11 @@ Arguments parse_arguments(PyObject* const* values, Py_ssize_t positional, PyObje
 }
 
 // Executor::prepare without the GIL, under fusewright/_progress.py, which shows progress and feeds reports.
+// Unless it is None, `watch` is called in the place of that module's.
 std::shared_ptr<const Program> prepare_with_progress(Executor& executor, const Signature& signature,
-                                                     void* stream, const Library& library) {
+                                                     void* stream, const Library& library,
+                                                     const py::object& watch,
+                                                     const std::vector<std::string>& input_names) {
   const ExecutionTarget execution_target = signature.target();
   std::shared_ptr<const Program> program;
   // A library's pool may hold all the memory that the driver needs for a kernel.
@@ -78,8 +82,9 @@ std::shared_ptr<const Program> prepare_with_progress(Executor& executor, const S
   // Without a target: what runs or, where no kernel is compiled, what an H100 would run.
   const auto plan = [&](const std::optional<std::string>& target) {
     const WithoutGil unlocked;
-    if (!target && program->compiled() != nullptr) return report_of(*program->compiled());
-    return report_of(executor.plan(signature.facts(), device_for_target(target.value_or("sm_90"))));
+    if (!target && program->compiled() != nullptr) return report_of(*program->compiled(), input_names);
+    return report_of(executor.plan(signature.facts(), device_for_target(target.value_or("sm_90"))),
+                     input_names);
   };
   if (execution_target.kind == ExecutionTarget::Kind::Reference) {
     prepare();
@@ -87,11 +92,11 @@ std::shared_ptr<const Program> prepare_with_progress(Executor& executor, const S
     const char* on_host = "CPU executor";
     if (execution_target.kind == ExecutionTarget::Kind::Simulator) on_host = "simulator";
     if (execution_target.kind == ExecutionTarget::Kind::Evaluator) on_host = "evaluator";
-    py::module_::import("fusewright._progress")
-        .attr("watch")(py::cpp_function(prepare), py::cpp_function(plan),
-                       execution_target.kind == ExecutionTarget::Kind::Cuda
-                           ? py::cast(execution_target.ordinal)
-                           : py::cast(on_host));
+    const py::object usual = py::module_::import("fusewright._progress").attr("watch");
+    (watch.is_none() ? usual : watch)(py::cpp_function(prepare), py::cpp_function(plan),
+                                      execution_target.kind == ExecutionTarget::Kind::Cuda
+                                          ? py::cast(execution_target.ordinal)
+                                          : py::cast(on_host));
   }
   return program;
 }
@@ -99,11 +104,13 @@ std::shared_ptr<const Program> prepare_with_progress(Executor& executor, const S
 class PythonExecutor {
  public:
   PythonExecutor(std::shared_ptr<const Fusion> fusion, ExecutorOptions options, py::tuple callees,
-                 Donation donation)
-      : plan_for_(options.plan_for),
-        executor_(std::move(fusion), std::move(options)),
+                 Donation donation, py::object watch)
+      : fusion_(std::move(fusion)),
+        options_(std::move(options)),
+        executor_(fusion_, options_),
         callees_(std::move(callees)),
-        donation_(std::move(donation)) {
+        donation_(std::move(donation)),
+        watch_(std::move(watch)) {
     const int count = length(executor_.declarations());
     for (const int position : donation_.inputs) {
       if (position < 0 || position >= count)
@@ -111,7 +118,7 @@ class PythonExecutor {
     }
   }
 
-  py::object run(Mode mode, const Arguments& arguments) {
+  py::object run(py::handle self, Mode mode, const Arguments& arguments) {
     if (mode == Mode::Boxed && !PyList_Check(arguments.inputs.ptr())) {
       fail(ErrorKind::Type, "inputs must be a list, but is of type ",
            Py_TYPE(arguments.inputs.ptr())->tp_name);
@@ -121,8 +128,13 @@ class PythonExecutor {
     CallInputs inputs(arguments.inputs, declarations, mode != Mode::Boxed,
                       mode == Mode::Reference ? Reading::HostCopies : Reading::InPlace, arena);
     const ExecutionTarget execution_target = execution_target_for(mode, inputs, arguments.device);
-    const auto program =
-        program_for(Signature(declarations, inputs.operands, execution_target, &arena), inputs);
+    if (mode != Mode::Reference && inputs.library->delegate()) {
+      const py::tuple objects = py::cast(std::vector(inputs.objects.begin(), inputs.objects.end()));
+      return inputs.library->delegate()(self, objects);
+    }
+    const Signature signature(declarations, inputs.operands, execution_target, &arena);
+    const auto program = program_for(signature, inputs);
+    if (mode == Mode::Execute) last_executed_ = signature;
     if (mode == Mode::Execute) mark_written(inputs);
     if (mode == Mode::Boxed && PyList_SetSlice(arguments.inputs.ptr(), 0, PY_SSIZE_T_MAX, nullptr) != 0) {
       throw py::error_already_set();
@@ -139,20 +151,51 @@ class PythonExecutor {
     return executor_.find(Signature(declarations, inputs.operands, execution_target, &arena)) != nullptr;
   }
 
-  PlanReport plan(py::handle given, const std::optional<std::string>& target) const {
-    const Device device = !target && plan_for_ ? *plan_for_ : device_for_target(target.value_or("sm_90"));
-    Arena arena;
-    const auto declarations = executor_.declarations();
-    const CallInputs inputs(given, declarations, true, Reading::LayoutsOnly, arena);
-    const std::vector<InputFacts> facts = Signature(declarations, inputs.operands, {}, &arena).facts();
+  // Compiles and loads what a call on that GPU would, from the layouts alone.
+  void prepare(py::handle given, int ordinal) {
+    const Signature signature = signature_of_layouts(given, ExecutionTarget::of_device(ordinal));
     const WithoutGil unlocked;
-    return report_of(executor_.plan(facts, device));
+    executor_.prepare(signature);
   }
+
+  // For inputs of None, it takes those of the last `execute`.
+  PlanReport plan(py::handle given, const std::optional<std::string>& target) const {
+    const Device device =
+        !target && options_.plan_for ? *options_.plan_for : device_for_target(target.value_or("sm_90"));
+    const std::vector<InputFacts> facts =
+        given.is_none() && last_executed_ ? last_executed_->facts() : signature_of_layouts(given, {}).facts();
+    const WithoutGil unlocked;
+    return report_of(executor_.plan(facts, device), input_names);
+  }
+
+  // Gives the key of a custom call, the position and type of each input that it takes, and the type and shape
+  // of each result.
+  py::tuple xla_call(py::handle given) const {
+    const std::vector<InputFacts> facts = signature_of_layouts(given, {}).facts();
+    const Graph graph = fusewright::bind(*fusion_, facts);
+    py::list operands;
+    for (int k = 0; k < length(facts); ++k) {
+      if (!facts[k].value) operands.append(py::make_tuple(k, facts[k].dtype));
+    }
+    py::list results;
+    for (const auto& output : graph.outputs)
+      results.append(py::make_tuple(graph[output.node].dtype, py::tuple(py::cast(graph[output.node].shape))));
+    return py::make_tuple(register_with_xla(*fusion_, options_, facts), operands, results);
+  }
+
+  std::vector<std::string> input_names;  // for reports and exports; may be empty
 
   // For the garbage collector, since a callee may refer to its executor.
   PyObject* callees() const { return callees_.objects.ptr(); }
 
  private:
+  Signature signature_of_layouts(py::handle given, ExecutionTarget target) const {
+    Arena arena;
+    const auto declarations = executor_.declarations();
+    const CallInputs inputs(given, declarations, true, Reading::LayoutsOnly, arena);
+    return {declarations, inputs.operands, target, std::pmr::get_default_resource()};
+  }
+
   // Where no input is a tensor, this also chooses the library and the device.
   ExecutionTarget execution_target_for(Mode mode, CallInputs& inputs, py::handle device) {
     if (inputs.first_tensor < 0) {
@@ -173,7 +216,7 @@ class PythonExecutor {
   std::shared_ptr<const Program> program_for(const Signature& signature, const CallInputs& inputs) {
     if (auto program = executor_.find(signature)) return program;
     void* const stream = inputs.device == kHostDevice ? nullptr : inputs.library->stream(inputs.device);
-    return prepare_with_progress(executor_, signature, stream, *inputs.library);
+    return prepare_with_progress(executor_, signature, stream, *inputs.library, watch_, input_names);
   }
 
   void mark_written(const CallInputs& inputs) const {
@@ -208,31 +251,26 @@ class PythonExecutor {
     for (int k = 0; k < length(outputs); ++k) {
       PyList_SET_ITEM(results.ptr(), k, host.object(outputs[k]).inc_ref().ptr());
     }
-    return inputs.library->finish(std::move(results), inputs.device);
+    return results;
   }
 
-  std::optional<Device> plan_for_;
+  std::shared_ptr<const Fusion> fusion_;
+  ExecutorOptions options_;
   Executor executor_;
   Callees callees_;
   Donation donation_;
+  py::object watch_;
+  std::optional<Signature> last_executed_;
   py::object checked_name_;  // the last `device` argument, which agreed with this device
   int checked_device_ = kHostDevice;
 };
 
-// Null before __init__ has run.
-PythonExecutor* executor_of(PyObject* self) {
-  auto* const instance = reinterpret_cast<py::detail::instance*>(self);
-  if (!instance->simple_layout) return nullptr;
-  const py::detail::value_and_holder held = instance->get_value_and_holder();
-  return held.holder_constructed() ? held.value_ptr<PythonExecutor>() : nullptr;
-}
-
 template <Mode mode>
 PyObject* entry(PyObject* self, PyObject* const* values, Py_ssize_t positional, PyObject* names) {
   try {
-    PythonExecutor* const executor = executor_of(self);
+    PythonExecutor* const executor = constructed<PythonExecutor>(self);
     if (executor == nullptr) fail(ErrorKind::Type, "the executor was never initialized");
-    return executor->run(mode, parse_arguments(values, positional, names)).release().ptr();
+    return executor->run(self, mode, parse_arguments(values, positional, names)).release().ptr();
   } catch (const std::exception&) {
     py::detail::try_translate_exceptions();
     return nullptr;
@@ -252,7 +290,7 @@ void let_collector_see_callees(PyHeapTypeObject* heap_type) {
   heap_type->ht_type.tp_flags |= Py_TPFLAGS_HAVE_GC;
   heap_type->ht_type.tp_traverse = [](PyObject* self, visitproc visit, void* arg) {
     Py_VISIT(Py_TYPE(self));
-    if (const PythonExecutor* executor = executor_of(self)) Py_VISIT(executor->callees());
+    if (const PythonExecutor* executor = constructed<PythonExecutor>(self)) Py_VISIT(executor->callees());
     return 0;
   };
 }
@@ -262,7 +300,7 @@ std::unique_ptr<PythonExecutor> make_executor(const std::shared_ptr<Fusion>& fus
                                               const std::optional<std::string>& target,
                                               std::vector<std::string> tile_filter, int skip_schedules,
                                               const py::iterable& callees, std::vector<int> donated,
-                                              int64_t min_donated_bytes) {
+                                              int64_t min_donated_bytes, py::object watch) {
   if (skip_schedules < 0)
     fail(ErrorKind::Value, "skip_schedules must not be negative, but is ", skip_schedules);
   ExecutorOptions options{.dynamic = dynamic,
@@ -273,7 +311,7 @@ std::unique_ptr<PythonExecutor> make_executor(const std::shared_ptr<Fusion>& fus
                                        .order = batch_invariant ? Order::Fixed : Order::Free}};
   if (target) options.plan_for = device_for_target(*target);
   return std::make_unique<PythonExecutor>(fusion, std::move(options), py::tuple(callees),
-                                          Donation{std::move(donated), min_donated_bytes});
+                                          Donation{std::move(donated), min_donated_bytes}, std::move(watch));
 }
 
 }  // namespace
@@ -284,9 +322,12 @@ void bind_executor(py::module_& module) {
   type.def(py::init(&make_executor), "fusion"_a.none(false), py::kw_only(), "dynamic"_a = false,
            "autotune"_a = false, "deterministic"_a = false, "batch_invariant"_a = false,
            "target"_a = py::none(), "tile_filter"_a = py::tuple(), "skip_schedules"_a = 0,
-           "callees"_a = py::tuple(), "donated"_a = py::tuple(),
-           "min_donated_bytes"_a = Donation{}.min_bytes);
+           "callees"_a = py::tuple(), "donated"_a = py::tuple(), "min_donated_bytes"_a = Donation{}.min_bytes,
+           "watch"_a = py::none());
   type.def("plan", &PythonExecutor::plan, "inputs"_a, "target"_a = py::none());
+  type.def("prepare", &PythonExecutor::prepare, "inputs"_a, "ordinal"_a);
+  type.def("xla_call", &PythonExecutor::xla_call, "inputs"_a);
+  type.def_readwrite("input_names", &PythonExecutor::input_names);
   type.def("is_prepared", &PythonExecutor::is_prepared, "inputs"_a, "device"_a = py::none());
   add_entry<Mode::Execute>(type, "execute", "Runs the fusion on a list of inputs, and returns its outputs.");
   add_entry<Mode::Boxed>(type, "execute_boxed", "As execute, but empties the list to free inputs early.");

@@ -16,6 +16,7 @@ class Node(NamedTuple):
     shape: list[int]
     operands: list[int]
     text: str
+    primitive: int = -1  # the position in the fusion of what it was first made for
 
 
 class Output(NamedTuple):
@@ -87,3 +88,8 @@ class Outline(NamedTuple):
     workspace_bytes: int
     steps: list[Step]
     splits: list[Split]
+    input_names: list[str]  # the user's, or "=" and the value of a constant; may be short, or hold empty ones
+
+    def input_name(self, position: int) -> str | None:
+        """Gives the user's name for an input, if it has one."""
+        return "".join(self.input_names[position : position + 1]) or None
