@@ -20,10 +20,10 @@ DEVICE Vec<T, N> load_inside(const T* tensor, Offset at, Offset span) {
   return vec;
 }
 
-// N elements from `at` on, whose address is `Phase` bytes after a multiple of `Request` bytes.
-template <int N, int Request, int Phase, bool MayLeave, bool MayStraddle, class T, class Offset, class Span>
+// N elements from `at` on, whose address is `Residue` bytes after a multiple of `Request` bytes.
+template <int N, int Request, int Residue, bool MayLeave, bool MayStraddle, class T, class Offset, class Span>
 DEVICE Vec<T, N> load_run(const T* tensor, Offset at, Span span) {
-  constexpr int kBytes = N * sizeof(T) < Request - Phase ? N * sizeof(T) : Request - Phase;
+  constexpr int kBytes = N * sizeof(T) < Request - Residue ? N * sizeof(T) : Request - Residue;
   constexpr int kFirst = kBytes / sizeof(T);
   const Vec<T, kFirst> first =
       load_inside<kFirst, MayLeave, MayStraddle>(tensor, decltype(at + span)(at), decltype(at + span)(span));
@@ -38,11 +38,11 @@ DEVICE Vec<T, N> load_run(const T* tensor, Offset at, Span span) {
 
 // @helper without_skew
 // `vec` was loaded from the multiple of `Request` bytes at or before element `at`. This shifts that element
-// to the front. Its address is known to be `Phase` modulo `Known` bytes.
-template <int Request, int Known, int Phase, class T, int N, class Offset>
+// to the front. Its address is known to be `Residue` modulo `Known` bytes.
+template <int Request, int Known, int Residue, class T, int N, class Offset>
 DEVICE Vec<T, N> without_skew(Vec<T, N> vec, Offset at) {
   constexpr int kWords = Vec<T, N>::kWords;
-  const u32 skew = (u32(at) * u32(sizeof(T)) & (Request - Known)) | Phase;
+  const u32 skew = (u32(at) * u32(sizeof(T)) & (Request - Known)) | Residue;
   UNROLL for (int step = 2; step > 0; --step) {
     if (8 * step > Request) continue;
     UNROLL for (int w = 0; w < kWords - step; ++w) vec.words[w] =

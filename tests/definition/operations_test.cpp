@@ -66,7 +66,8 @@ TEST(Composites, SpendFewInstructions) {
   EXPECT_EQ(power(3), "mul mul");
   EXPECT_EQ(power(-0.5), "rsqrt");
   EXPECT_EQ(power(-2), "mul reciprocal");
-  EXPECT_EQ(power(1.5), "pow");
+  EXPECT_EQ(power(1.5), "eq add where sqrt mul");
+  EXPECT_EQ(power(1.25), "pow");
 }
 
 TEST_F(Definition, RoundingCountsOnlyWhatIsComputedOn) {

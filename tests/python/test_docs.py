@@ -26,7 +26,7 @@ PATH = re.compile(r"(?<![\w./<>$~-])\w[\w./-]*(?:\.(?:py|h|cpp|cuh|json|build)\b
 # What a command writes, what the reader writes, and other projects' files.
 NOT_IN_THE_REPOSITORY = {
     *("build-address/", "build-dev/", "build-thread/", "fuzz-failures/", "kernels.json", "widths.json"),
-    *("balance.py", "script.py", "train.py", "cuda.h", "dlpack.h", "nvrtc.h", "src/"),
+    *("balance.py", "script.py", "train.py", "cuda.h", "dlpack.h", "nvrtc.h", "src/", "tiles.json"),
 }
 BLOCK = re.compile(r"^(?: *<!-- ([^\n]*) -->\n+)?( *)```(\w*)\n(.*?)^\2```$", re.MULTILINE | re.DOTALL)
 

@@ -101,7 +101,7 @@ def test_a_script_that_fails_is_still_reported(explain, ending, status, said):
     ("arguments", "message"),
     [
         (["absent.py"], "expected the path of a script"),
-        (["script.py", "--target", "h100"], "expected one of sm_75"),
+        (["script.py", "--target", "sm_35"], "expected one of sm_75"),
         (["script.py", "--html", "no/such/folder.html"], "can be written"),
     ],
 )

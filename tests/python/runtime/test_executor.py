@@ -135,8 +135,8 @@ def test_kernels_start_literal_and_turn_general_once(kernel_executor):
 
     run = scaled_sum()
     assert [kernels_built(run, columns) for columns in (1000, 1000, 1008, 1016, 1000)] == [1, 0, 1, 0, 0]
-    assert kernels_built(scaled_sum(dynamic=True), 992) == 0
-    assert kernels_built(scaled_sum(), 992) == 1
+    assert kernels_built(scaled_sum(dynamic=True), 1016) == 0
+    assert kernels_built(scaled_sum(), 1016) == 1
 
 
 def test_threads_share_an_executor_and_one_compile(executor):
@@ -177,7 +177,7 @@ def test_a_planned_kernel_compiles():
     assert binary.registers > 0 and binary.spills == 0
     assert kernel.name in binary.ptx and binary.cubin.startswith(b"\x7fELF")
     with pytest.raises(ValueError, match="sm_90"):
-        adder().plan([x, x], target="h100")
+        adder().plan([x, x], target="hopper")
 
 
 def suffixes(folder):

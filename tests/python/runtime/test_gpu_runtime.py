@@ -131,7 +131,8 @@ def test_unloading_spares_queued_kernels_and_captured_graphs(cuda):
     for number in range(140):  # more than the unused kernels that stay loaded
         torch.cuda._sleep(50_000_000 * (number > 120))
         results += new_fusion(number + 2).execute([x])
-    with torch.cuda.graph(later := torch.cuda.CUDAGraph()):  # these first calls unload during a capture
+    # These first calls unload during a capture. It takes seconds, in which JAX's threads may call CUDA.
+    with torch.cuda.graph(later := torch.cuda.CUDAGraph(), capture_error_mode="thread_local"):
         results += [new_fusion(number + 2).execute([x])[0] for number in range(140, 210)]
     x.fill_(0.5)
     graph.replay()
