@@ -176,15 +176,14 @@ def test_a_bare_write_and_an_empty_result_take_no_kernel(kernel_executor):
 @pytest.mark.parametrize("trains", [False, True])
 def test_several_written_tensors(quick_executor, trains):
     def function(x, pair):
-        first, second = torch.zeros(3), torch.zeros(3)
+        first, second = x.new_zeros(3), x.new_zeros(3)
         old = swap([first, second])[1] + swap(list(pair.unbind()))[0]
         return (x * first + second * old).sin() * pair[1]
 
     def arguments():
         return [(torch.randn(3, requires_grad=trains), torch.randn(2, 3))]
 
-    with torch.device(quick_executor):
-        check_calls(function, arguments, quick_executor, [SWAP])
+    check_calls(function, arguments, quick_executor, [SWAP])
 
 
 def test_a_saved_tensor_keeps_its_value(quick_executor, writer):

@@ -42,18 +42,22 @@ def choosing_saved_values(choose: Chooser) -> contextlib.AbstractContextManager[
 
 
 def saving_no_output() -> contextlib.AbstractContextManager[Any]:
-    """Has a `scan`'s body save a copy of its result. PyTorch would save the result, and then refuse that."""
+    """Keeps what a `scan`'s body saves apart from its results and gradients. PyTorch refuses such aliases."""
 
     def hook(graph: Graph, facts: Any, *args: Any, **kwargs: Any) -> list[Node]:
         saved, end = list(_PYTORCHS_CHOICE(graph, facts, *args, **kwargs)), graph.output_node()
-        results = set(end.all_input_nodes).intersection(facts.required_fw_nodes)
         for k, node in enumerate(saved):
-            if node in results and node.op != "placeholder" and torch.is_tensor(node.meta.get("val")):
-                with graph.inserting_after(node):
-                    saved[k] = copy = graph.call_function(torch.ops.aten.clone.default, (node,))
-                copy.meta.update(node.meta)
-                for user in [x for x in node.users if x not in (copy, end)]:
-                    user.replace_input_with(node, copy)
+            if end not in node.users or node.op == "placeholder" or not torch.is_tensor(node.meta.get("val")):
+                continue
+            readers = [end]  # of a gradient, which the backward pass copies
+            if is_result := node in facts.required_fw_nodes:
+                readers = [user for user in node.users if user is not end]
+            with graph.inserting_after(node):
+                copy = graph.call_function(torch.ops.aten.clone.default, (node,))
+            copy.meta.update(node.meta)
+            saved[k] = copy if is_result else node
+            for reader in readers:
+                reader.replace_input_with(node, copy)
         return saved
 
     return replacing(partitioners, "choose_saved_values_set", hook)
