@@ -25,6 +25,8 @@ _CHAIN_ERROR = 32
 _NARROW_ERROR = 2
 # A lenient comparison allows this many times the largest change in so many trials.
 _NOISE_FACTOR, _TRIALS = 3, 3
+# The most that it allows a product, as a part of its value. A long one's noise would exceed the whole.
+_PRODUCT_NOISE = 0.25
 
 
 def validate(
@@ -68,7 +70,10 @@ def validate(
             narrow = next((dtype for dtype in ("bfloat16", "float16") if dtype in types), None)
             if not is_lenient or narrow is None or dtype_name(result.dtype) not in _SPACINGS:
                 raise
-            _compare(name, result, reference, roundings[k], noise(narrow)[k])
+            allowed = noise(narrow)[k]
+            if roundings[k].longest_product > 1:
+                allowed = np.fmin(allowed, _PRODUCT_NOISE * np.abs(_as_numpy(result)))
+            _compare(name, result, reference, roundings[k], allowed)
     return outputs
 
 

@@ -241,3 +241,14 @@ def test_validate_accepts_eager_16_bit_references_and_no_wrong_one(evaluator, na
     fd.validate([x, y], [eager(x, y)])
     with pytest.raises(AssertionError, match="differs from its reference"):
         fd.validate([x, y], [eager(x * 1.1, y)])
+
+
+@pytest.mark.parametrize("factor", [0, 2])
+def test_validate_refuses_a_wrong_long_product(evaluator, factor):
+    x = (1 + sample(4, 4096) / 100).bfloat16()
+    with FusionDefinition() as fd:
+        wide = fd.ops.cast(fd.from_pytorch(x), DataType.Float)
+        fd.add_output(fd.ops.cast(fd.ops.prod(wide, 1), DataType.BFloat16))
+    fd.validate([x], [x.float().prod(1)])
+    with pytest.raises(AssertionError, match="differs from its reference"):
+        fd.validate([x], [x.float().prod(1) * factor])

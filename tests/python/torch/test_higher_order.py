@@ -95,6 +95,10 @@ def test_bodies_are_compiled(quick_executor, function, trains):
         return [(torch.randn(4, 6, requires_grad=trains), torch.tensor(limit)) for limit in (3.0, -30.0)]
 
     counts_steps = ["aten._local_scalar_dense.default"] if trains and function is looping else []
+    if counts_steps and quick_executor == "cuda":  # the backward pass counts in tensors on the host
+        counts_steps += [
+            f"aten.{x}" for x in ("add.Tensor", "lt.Scalar", "rsub.Scalar", "sub.Tensor", "zeros.default")
+        ]
     check_calls(function, calls, quick_executor, counts_steps, fullgraph=True)
 
 

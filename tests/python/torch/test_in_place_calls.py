@@ -152,6 +152,26 @@ def test_views_of_an_argument_at_an_offset(quick_executor, writer, dynamic):
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*another dtype")
+@pytest.mark.parametrize(
+    ("dtype", "view"),
+    [
+        (torch.complex64, lambda x: torch.view_as_real(x)[1]),
+        (torch.float32, lambda x: torch.view_as_complex(x.view(4, 3, 2))[1]),
+    ],
+)
+@pytest.mark.parametrize("is_argument", [False, True])
+def test_a_view_of_another_dtype(evaluator, writer, dtype, view, is_argument):
+    def function(x):
+        y = x if is_argument else x * 2
+        writer[0](view(y), torch.ones(2))
+        return y + 1
+
+    torch.manual_seed(0)
+    x = torch.randn(4, 6, dtype=dtype)
+    torch.testing.assert_close(*((f(own := x.clone()), own) for f in (compiled(function), function)))
+
+
 def test_in_kernels_and_with_changing_sizes(kernel_executor):
     def sized():
         return [(torch.randn(size + 1, 3)[1:], torch.randn(2, 3)) for size in (8, 11)]

@@ -1,7 +1,7 @@
 """PyTorch's higher-order operators, and Inductor, whose workings are all private."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -9,14 +9,17 @@ from torch._higher_order_ops import auto_functionalize, triton_kernel_wrap
 from torch._higher_order_ops.associative_scan import generic_associative_scan as generic_associative_scan
 from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
+from torch.utils._pytree import tree_leaves
 from torch.utils._triton import has_triton as has_triton
 
+from ..guards import Mistraced
 from . import replacing
 
 # Each stands for a call that writes its arguments. It writes copies instead, and returns them.
 FUNCTIONAL_OPERATOR = auto_functionalize.auto_functionalized_v2
 FUNCTIONAL_TRITON = triton_kernel_wrap.triton_kernel_wrapper_functional
 LAUNCH_TRITON = triton_kernel_wrap.triton_kernel_wrapper_mutation_dense
+RETYPED_FALLBACK = "custom operator that writes a view of another dtype"
 
 # Takes the position of a base, and the sizes, strides and offset of the view of it, if it is not the whole.
 ViewMaker = Callable[..., Node]
@@ -31,9 +34,30 @@ def implementation_of(operator: Any) -> Any:
     )
 
 
-def tracing_views_by_strides() -> contextlib.AbstractContextManager[None]:
+class _RetypedView(Exception):
+    """FX adds to the message of an error that passes through it."""
+
+
+@contextlib.contextmanager
+def tracing_views_by_strides() -> Iterator[None]:
     """PyTorch would note some written views as slices, whose bounds are wrong if the base has an offset."""
-    return replacing(auto_functionalize, "try_use_slice", lambda *_: None)
+    note_views = auto_functionalize.write_view_information_to_args
+
+    def checked(names: Any, types: Any, kwargs: Any, *rest: Any) -> None:
+        for view in filter(torch.is_tensor, tree_leaves([kwargs[name] for name in names])):
+            base = auto_functionalize.get_base(view)
+            if base is not None and base.dtype != view.dtype:  # PyTorch would keep only the strides
+                raise _RetypedView
+        note_views(names, types, kwargs, *rest)
+
+    try:
+        with (
+            replacing(auto_functionalize, "try_use_slice", lambda *_: None),
+            replacing(auto_functionalize, "write_view_information_to_args", checked),
+        ):
+            yield
+    except _RetypedView:
+        raise Mistraced(RETYPED_FALLBACK) from None
 
 
 def result_count(node: Node) -> int | None:
