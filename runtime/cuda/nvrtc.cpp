@@ -224,10 +224,9 @@ std::vector<PackedBinary> binaries_used_since(uint64_t mark) {
 }
 
 void provide_binary(PackedBinary binary) {
-  std::optional<Binary> read = unpacked(binary.second);
-  if (!read) fail(ErrorKind::Value, "a compiled kernel is cut short");
+  auto read = std::make_shared<const Binary>(unpacked(binary.second));
   const std::scoped_lock lock(binaries().mutex);
-  binaries().provided.try_emplace(std::move(binary.first), std::make_shared<const Binary>(*std::move(read)));
+  binaries().provided.try_emplace(std::move(binary.first), std::move(read));
 }
 
 void forget_unused_binaries() {
