@@ -22,7 +22,7 @@ def test_a_gpt_follows_eager_modes_loss(quick_executor):
     exact = report["dropout 0.0"]
     assert {"take_along_axis", "alias_input"} <= set(report["used"])
     assert exact["thunder"] == pytest.approx(exact["eager"], rel=1e-4)
-    assert exact["eager"][-1] < exact["eager"][0] * 0.6
+    assert exact["eager"][-1] < exact["eager"][0] / 2
     if quick_executor == "cuda":  # the masks differ, so only the course of the loss can agree
         dropped = report["dropout 0.1"]
         assert "uniform" in report["used"] and dropped["thunder"] != exact["thunder"]

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 
 import fusewright.compat
 
-WORDS, WIDTH, HEADS, LENGTH, STEPS = 300, 32, 2, 16, 12
+WORDS, WIDTH, HEADS, LENGTH, STEPS = 300, 32, 2, 16, 13
 
 
 class Block(torch.nn.Module):

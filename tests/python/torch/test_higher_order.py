@@ -153,6 +153,18 @@ def test_associative_scans_and_their_gradients(quick_executor, name):
     assert not growth["fallbacks"]
 
 
+@pytest.mark.parametrize("extreme", [torch.maximum, torch.minimum])
+def test_ties_in_a_scan_share_the_gradient(quick_executor, extreme):
+    def combine(a, b):
+        return [extreme(a, b)]
+
+    x = torch.tensor([1, 1, 0, 2, 2, 2, 0, 0, torch.inf], device=quick_executor, requires_grad=True)
+    weights = torch.arange(1.0, 10, device=quick_executor)
+    got = compiled(lambda x: associative_scan_op(combine, [x], ()), fullgraph=True)(x)
+    results = [(y, torch.autograd.grad(y, x, weights)) for (y,) in (got, in_sequence(combine, [x]))]
+    torch.testing.assert_close(*results)
+
+
 @pytest.mark.parametrize("name", ["sum", "state space", "online softmax"])
 def test_an_associative_scan_is_a_generated_scan(kernel_executor, name):
     combine, leaves, most = COMBINERS[name]

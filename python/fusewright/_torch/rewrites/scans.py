@@ -18,11 +18,32 @@ from ..private import graphs_in
 from ..private.higher_order import generic_associative_scan
 from ..recurrence import DATA_TYPES, LINEAR_RECURRENCE
 
+
+class _RunningExtreme(torch.autograd.Function):
+    """As `cummax` or `cummin`, but a tie shares the gradient at each step, as in `maximum`."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, is_max: bool) -> Tensor:
+        extremes = (x.cummax(0) if is_max else x.cummin(0)).values
+        ctx.save_for_backward(x, extremes)
+        ctx.is_max = is_max
+        return extremes
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        x, extremes = ctx.saved_tensors
+        state, new = (extremes[:-1], x[1:]) if ctx.is_max else (-extremes[:-1], -x[1:])
+        share, edge = torch.where(state == new, 0.5, 1.0).to(x.dtype), torch.ones_like(x[:1])
+        to_state = torch.cat([share.masked_fill(state < new, 0), edge])
+        to_new = torch.cat([edge, share.masked_fill(state > new, 0)])
+        return LINEAR_RECURRENCE(to_state, gradient, 0, None, True) * to_new, None
+
+
 _SCANS: dict[str, Callable[[Tensor], Tensor]] = {
     "add": lambda x: x.cumsum(0, dtype=x.dtype),
     "logaddexp": lambda x: x.logcumsumexp(0),
-    **dict.fromkeys(("max", "maximum"), lambda x: x.cummax(0).values),
-    **dict.fromkeys(("min", "minimum"), lambda x: x.cummin(0).values),
+    **dict.fromkeys(("max", "maximum"), lambda x: _RunningExtreme.apply(x, True)),
+    **dict.fromkeys(("min", "minimum"), lambda x: _RunningExtreme.apply(x, False)),
 }
 
 
