@@ -73,8 +73,7 @@ Description describe(const Segments& segments) {
 Description describe(const Opaque& opaque) {
   Description result{"call", opaque.name};
   // The name comes from a user, and the text may end up in a comment of a kernel.
-  std::ranges::replace_if(
-      result[1], [](char c) { return c < ' ' || c > '~' || c == '\\' || c == '*'; }, '?');
+  std::ranges::replace_if(result[1], [](char c) { return c < ' ' || c > '~' || c == '\\' || c == '*'; }, '?');
   for (const Scalar& number : opaque.numbers) result.push_back(number.str());
   return result;
 }

@@ -50,8 +50,8 @@ struct Tile {
   int serial = -1;            // the dimension that each thread loops over, or -1
   // Alignment peeling: dimension 0 has a scalar prologue and tail around its aligned vectors.
   bool peels = false;
-  // Their accesses go through shared memory where they lack full vectors (tiling/staging.h). If there are any,
-  // `rank` and `slot` swap places in Split's formula, so each block has a contiguous range.
+  // Their accesses go through shared memory where they lack full vectors (tiling/staging.h). If there are
+  // any, `rank` and `slot` swap places in Split's formula, so each block has a contiguous range.
   TensorSet staged;
   TensorSet patched;      // their loads are served from patches where that saves requests (tiling/patches.h)
   bool prefetch = false;  // issues loads early: for the next iteration, or for later passes

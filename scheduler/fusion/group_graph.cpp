@@ -100,7 +100,7 @@ std::vector<GroupId> GroupGraph::in_order() const {
   return order;
 }
 
-std::vector<GroupId> GroupGraph::reached(GroupId start, GroupId end, std::set<GroupId> Group::*edges) const {
+std::vector<GroupId> GroupGraph::reached(GroupId start, GroupId end, std::set<GroupId> Group::* edges) const {
   const int low = std::min(position(start), position(end));
   const int high = std::max(position(start), position(end));
   std::vector<GroupId> found = {start};

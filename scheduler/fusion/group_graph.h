@@ -43,7 +43,7 @@ class GroupGraph {
   void order_overwrites(const Graph& graph, const CutPoints& cut_points);
   void number_positions();
   // The groups reachable from `start` by `edges` whose positions lie between `start` and `end`, in order.
-  std::vector<GroupId> reached(GroupId start, GroupId end, std::set<GroupId> Group::*edges) const;
+  std::vector<GroupId> reached(GroupId start, GroupId end, std::set<GroupId> Group::* edges) const;
 
   std::vector<GroupId> group_of_;
   std::vector<Group> groups_;

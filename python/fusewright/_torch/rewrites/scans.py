@@ -39,11 +39,12 @@ class _RunningExtreme(torch.autograd.Function):
         return LINEAR_RECURRENCE(to_state, gradient, 0, None, True) * to_new, None
 
 
+_running_extreme: Callable[[Tensor, bool], Tensor] = _RunningExtreme.apply
 _SCANS: dict[str, Callable[[Tensor], Tensor]] = {
     "add": lambda x: x.cumsum(0, dtype=x.dtype),
     "logaddexp": lambda x: x.logcumsumexp(0),
-    **dict.fromkeys(("max", "maximum"), lambda x: _RunningExtreme.apply(x, True)),
-    **dict.fromkeys(("min", "minimum"), lambda x: _RunningExtreme.apply(x, False)),
+    **dict.fromkeys(("max", "maximum"), lambda x: _running_extreme(x, True)),
+    **dict.fromkeys(("min", "minimum"), lambda x: _running_extreme(x, False)),
 }
 
 

@@ -1,7 +1,7 @@
 """Operators that total values by bag or by bin."""
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -14,6 +14,7 @@ from .terms import Term, integer, positions, widened
 aten = torch.ops.aten
 
 _SUM, _MEAN, _MAX = range(3)
+_DENSE_REDUCTIONS: dict[str, Literal["sum", "amin", "amax"]] = {"sum": "sum", "min": "amin", "max": "amax"}
 
 
 def _common_bag_size(context: Context, indices: Value, bags: Any) -> int | None:
@@ -65,7 +66,7 @@ def _embedding_bag(
         if size is None:
             return Term(fusion, fusion.segment_reduce(name, values.value, splits, False))
         rows = fusion.reshape(values.value, [bags, size, *fusion.sizes(values.value)[1:]])
-        return Term(fusion, fusion.reduce(name if name == "sum" else f"a{name}", rows, [1], False))
+        return Term(fusion, fusion.reduce(_DENSE_REDUCTIONS[name], rows, [1], False))
 
     rows = widened(context, op_take(fusion, table, indices, 0, False))
     if weights is not None:
