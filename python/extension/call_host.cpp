@@ -117,6 +117,17 @@ void CallHost::check_for_interrupt() {
   if (PyErr_CheckSignals() != 0) throw py::error_already_set();
 }
 
+bool CallHost::uses_openmp() const {
+  if (!library_.uses_openmp()) return false;
+  // PyTorch passes its number of threads on to OpenMP only when a thread first asks for it.
+  thread_local bool has_asked = false;
+  if (!std::exchange(has_asked, true)) {
+    const WithGil gil(takes_gil_);
+    py::module_::import("torch").attr("get_num_threads")();
+  }
+  return true;
+}
+
 void CallHost::expose(std::span<const Handle> handles) {
   for (const Handle& handle : handles) {
     slots_[handle.id].is_exposed = true;

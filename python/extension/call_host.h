@@ -35,7 +35,7 @@ class CallHost final : public Host {
   void release(const Handle& handle) override;
   bool can_donate(const Handle& handle, int64_t bytes) override;
   void check_for_interrupt() override;
-  bool uses_openmp() const override { return library_.uses_openmp(); }
+  bool uses_openmp() const override;
 
   const pybind11::object& object(const Handle& handle) const { return slot(handle).object; }
 

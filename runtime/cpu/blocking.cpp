@@ -105,7 +105,8 @@ std::vector<Access> accesses_by_size(const Domain& domain) {
   return accesses;
 }
 
-// The dimensions by their strides in the largest access. Ties go to the next access.
+// The dimensions by their strides in the largest access. Ties go to the next access. A scatter that replaces
+// keeps its own order.
 std::vector<int> memory_order(const Domain& domain) {
   std::vector<Shape> keys(domain.rank());
   for (const Access& access : accesses_by_size(domain)) {
@@ -113,7 +114,8 @@ std::vector<int> memory_order(const Domain& domain) {
   }
   std::vector<int> order(domain.rank());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](int d) -> const Shape& { return keys[d]; });
+  if (!replaces_in_order(domain))
+    std::ranges::stable_sort(order, {}, [&](int d) -> const Shape& { return keys[d]; });
   return order;
 }
 
@@ -207,10 +209,7 @@ Blocking choose_blocking(const Domain& domain, int64_t points) {
   if (!contains(held, 0))
     points = std::max(points, std::min(domain.points(held), 2 * kBlocksInHeldRow) * points / 4);
 
-  // A scatter's updates keep their order, since the last of several to one element wins.
-  const bool scatters =
-      std::ranges::count(domain.instructions, InstructionKind::Scatter, &Instruction::kind) > 0;
-  const std::optional<int> across = scatters ? std::nullopt : transposed_dim(domain);
+  const std::optional<int> across = replaces_in_order(domain) ? std::nullopt : transposed_dim(domain);
   if (across) {
     widen(0, std::min(points, kTransposedRun * domain.points(held)));
     widen(*across, points);

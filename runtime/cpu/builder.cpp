@@ -127,10 +127,14 @@ Register RoutineBuilder::new_map(Op op, std::vector<Register> operands) {
   const DType type = operands.back().type;
   const int cost = info(op).instructions;
   if (op == Op::BitNot && type == DType::Bool) return map(Op::Eq, {operands[0], constant({}, type)});
+  if (is_integer(type) && size_of(type) <= 4 && (op == Op::Div || op == Op::FloorDiv))
+    return quotient(op, operands[0], operands[1]);
   if (op == Op::Sigmoid) return sigmoid(operands[0]);
   if (std::optional<Operation> operation = map_per_row(op, operands)) return add(*std::move(operation));
   Primitive primitive = arithmetic(op, type);
   if (!primitive) primitive = vector_function(op, type);
+  if (primitive && (op == Op::Log || op == Op::Log2 || op == Op::Log10))
+    return logarithm(std::move(primitive), operands[0], cost);
   if (primitive) return add(elementwise(std::move(primitive), result_type(op, type), operands, cost));
   for (Register& operand : operands) operand = cast(operand, DType::Float64);
   return cast(add(elementwise(scalar_function(op, type), DType::Float64, operands, 8 * cost)), type);
@@ -157,6 +161,26 @@ std::optional<Operation> RoutineBuilder::map_per_row(Op op, const std::vector<Re
     return operation;
   }
   return std::nullopt;
+}
+
+// libmvec takes zeros one at a time, and they are common here, as in an entropy. So it gets ones in their
+// place.
+Register RoutineBuilder::logarithm(Primitive function, const Register& x, int cost) {
+  const Register is_zero = map(Op::Eq, {x, constant({}, x.type)});
+  const Register nonzero = map(Op::Where, {is_zero, constant(Scalar::real(1), x.type), x});
+  const Register result = add(elementwise(std::move(function), x.type, {nonzero}, cost));
+  return map(Op::Where, {is_zero, constant(lowest(x.type), x.type), result});
+}
+
+// Only floats are divided in vectors. One with enough bits never rounds a quotient to a whole number.
+Register RoutineBuilder::quotient(Op op, const Register& a, const Register& b) {
+  const DType real = size_of(a.type) < 2 ? DType::Float32 : DType::Float64;
+  Register exact = map(Op::Div, {cast(a, real), cast(b, real)});
+  if (op == Op::FloorDiv) exact = map(Op::Floor, {exact});
+  // The least int32 over -1 must wrap, where a cast would saturate.
+  const Register whole = cast(cast(exact, a.type == DType::Int32 ? DType::Int64 : DType::Int32), a.type);
+  const Register zero = constant({}, a.type);
+  return map(Op::Where, {map(Op::Eq, {b, zero}), zero, whole});
 }
 
 // From exp(-|x|), which cannot overflow.

@@ -61,6 +61,8 @@ class RoutineBuilder {
                   const Make& make);
   Register new_map(Op op, std::vector<Register> operands);
   std::optional<Operation> map_per_row(Op op, const std::vector<Register>& operands);
+  Register logarithm(Primitive function, const Register& x, int cost);
+  Register quotient(Op op, const Register& a, const Register& b);
   Register sigmoid(const Register& x);
 
   Routine routine_;

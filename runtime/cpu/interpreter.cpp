@@ -152,7 +152,9 @@ class Interpreter {
     const std::vector<int64_t> offsets = partial_offsets(loop);
     const Scratch partials(loop.ranges * offsets.back());
     Ranges ranges(loop.ranges);
+    std::atomic<int> busy_helpers = 0;
     team_.run(loop.microseconds, loop.ranges, [&](bool is_caller) {
+      if (!is_caller) ++busy_helpers;
       try {
         // The caller has no other use for the part of its scratch memory that belongs to this loop.
         const Scratch scratch(is_caller ? 0 : routine_.scratch_bytes);
@@ -162,9 +164,11 @@ class Interpreter {
         worker.ranges_ = &ranges;
         while (const std::optional<int64_t> range = ranges.take())
           worker.run_range(loop, *range, partials.data() + *range * offsets.back(), offsets);
+        if (is_caller) team_.watch_until([&] { return busy_helpers == 0; });
       } catch (...) {
         ranges.fail_from(-1);  // an interrupt, or no memory
       }
+      if (!is_caller) --busy_helpers;
     });
     ranges.rethrow_failure();
     for (int64_t range = 0; range < loop.ranges; ++range) {

@@ -117,6 +117,18 @@ void Team::run(double microseconds, int64_t parts, const Work& work) {
   wait_until([&] { return working_ == 0; });
 }
 
+void Team::watch_until(const std::function<bool()>& is_done) {
+  const auto start = std::chrono::steady_clock::now();
+  while (!is_done()) {
+    check_for_interrupt();
+    if (std::chrono::steady_clock::now() - start < 4 * kTimeBeforeSleeping) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(kTimeBeforeSleeping / 4);
+    }
+  }
+}
+
 void Team::check_for_interrupt() {
   if (std::chrono::steady_clock::now() - last_check_ < kTimeBetweenChecks) return;
   host_.check_for_interrupt();

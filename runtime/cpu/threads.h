@@ -32,6 +32,8 @@ class Team {
   // Lets the host stop the call by throwing. It is cheap, since it only asks every few hundredths of a
   // second. Only the calling thread may do this.
   void check_for_interrupt();
+  // Does that while it waits for other threads.
+  void watch_until(const std::function<bool()>& is_done);
 
  private:
   void help();

@@ -92,7 +92,7 @@ class Arrangement {
         axes_(axes),
         accesses_(accesses_by_size(domain, axes.extents)),
         roles_(roles_by_axis(graph_, axes)) {
-    order_axes();
+    order_axes(replaces_in_order(domain));
     group_by_role();
     if (domain.order == Order::Fixed) fix_order();
     for (const Access& access : accesses_) {
@@ -140,11 +140,12 @@ class Arrangement {
 
  private:
   // Sorts the axes by their strides in the largest access; ties go to the next access, then to logical order.
-  void order_axes() {
+  void order_axes(bool is_logical) {
     const Root& largest = axes_.roots[axes_.largest];
     const Index logical = linear_offset(largest.at, row_major_strides(graph_[largest.body].shape));
     std::vector<Shape> keys(axes_.extents.size());
     for (int axis = 0; axis < length(keys); ++axis) {
+      if (is_logical) keys[axis].push_back(logical.coefficient(axis));
       for (const Access& access : accesses_) {
         keys[axis].push_back(access.strides[axis] == 0 ? INT64_MAX : access.strides[axis]);
       }
@@ -332,6 +333,13 @@ class Arrangement {
 };
 
 }  // namespace
+
+bool replaces_in_order(const Domain& domain) {
+  return domain.processor == Processor::Cpu &&
+         std::ranges::any_of(domain.instructions, [](const Instruction& each) {
+           return each.kind == InstructionKind::Scatter && each.op == Op::Copy;
+         });
+}
 
 int64_t stride_along(const Index& offset, int variable) {
   const int64_t second = evaluate_at(offset, variable, 1);

@@ -20,6 +20,10 @@ struct Dimensions {
 // that both can be vectorized. Throws Refused.
 Dimensions arrange_dimensions(const Domain& domain, const LoopAxes& axes);
 
+// Whether a CPU's scatter replaces elements, so that the last update in row-major order must win. The
+// dimensions then follow that order, and not memory.
+bool replaces_in_order(const Domain& domain);
+
 // The change of `offset` when `variable` goes from 0 to 1 and all others are 0: its stride, if it is affine.
 int64_t stride_along(const Index& offset, int variable);
 // The distance between the least and the greatest `offset` over the first `count` values of `variable`.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/rewrite.h"
+#include "scheduler/domain/dimensions.h"
 
 namespace fusewright {
 namespace {
@@ -35,6 +36,8 @@ double estimated_microseconds(const Domain& domain, const Device& device) {
 // Throws Refused.
 void add_kernel(Schedule& schedule, Domain domain, const Device& device) {
   nest_levels(domain);
+  if (replaces_in_order(domain) && domain.roots.size() > 1)
+    throw Refused("a scatter's loops must keep its own order");
   if (domain.order == Order::Fixed && domain.runs_in_reverse() &&
       std::ranges::any_of(domain.graph.nodes, &Node::is<Reduce>))
     throw Refused("batch invariance lets no kernel sum in reverse");

@@ -174,3 +174,29 @@ def test_a_padded_polynomial_takes_no_degree_from_the_gaps_of_its_input():
 
     ((got, expected),) = beside_the_evaluator(body, degrees)
     np.testing.assert_array_equal(got, expected)
+
+
+@pytest.mark.parametrize("shape", [(3, 3), (70, 50), (5, 3000), (9, 4, 7)])
+def test_the_last_update_in_row_major_order_wins_whatever_the_layouts(shape):
+    def body(f, x, values, index):
+        return [f.scatter(x, values, [index], "copy"), f.reduce("sum", values, [0], False)]
+
+    index = np.random.default_rng(0).integers(0, math.prod(shape) // 2, shape)
+    values = np.arange(index.size, dtype="f8").reshape(shape)
+    for layouts in itertools.product([np.ascontiguousarray, np.asfortranarray], repeat=2):
+        for got, expected in beside_the_evaluator(
+            body, np.zeros(index.size), layouts[0](values), layouts[1](index)
+        ):
+            np.testing.assert_array_equal(got, expected)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i1", "i2", "i4"])
+def test_small_integers_divide_exactly(dtype):
+    limits = np.iinfo(dtype)
+    near = [limits.min, limits.min // 3, 0, limits.max // 2, limits.max]
+    numbers = np.unique(np.clip(np.add.outer(near, np.arange(-70, 71)), limits.min, limits.max)).astype(dtype)
+    operands = np.meshgrid(numbers, numbers)
+    for got, expected in beside_the_evaluator(
+        lambda f, *x: [f.map(op, list(x)) for op in ("div", "floor_div")], *operands
+    ):
+        np.testing.assert_array_equal(got, expected)

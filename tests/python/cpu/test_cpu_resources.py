@@ -24,7 +24,7 @@ SHARE_OF_OTHERS = """
 
     waves = fw.fuse(lambda x: fw.sin(x[:, None] * x[None]).sum(axis=1))
 
-    def share_of_others(x):
+    def share_of_others(x, waves=waves):
         waves(x)
         own, total = time.thread_time(), time.process_time()
         waves(x)
@@ -51,13 +51,20 @@ def test_threads_follow_the_variable_and_the_affinity():
 @needs_two_cores
 def test_tensors_follow_pytorchs_threads_and_a_forked_child_works():
     script = """
+    from concurrent.futures import ThreadPoolExecutor
     import torch
+    from fusewright import DataType, FusionDefinition
     from runtime_support import in_child
 
     tensor = torch.from_numpy(x)
     torch.set_num_threads(1)
     assert share_of_others(tensor) < 0.02
     alone = waves(tensor).numpy()
+    with FusionDefinition() as fd:
+        fd.add_output(fd.ops.sum(fd.ops.sin(fd.define_tensor([-1, -1], dtype=DataType.Double)), [1]))
+    with ThreadPoolExecutor(1) as pool:  # PyTorch has not yet run on its thread
+        rows = tensor.expand(len(x), -1)
+        assert pool.submit(share_of_others, rows, lambda x: fd.execute([x])).result() < 0.02
     torch.set_num_threads(2)
     assert share_of_others(tensor) > 0.1
 
@@ -90,6 +97,24 @@ def test_ctrl_c_stops_a_long_call_and_the_next_call_works(monkeypatch, threads):
         signal.signal(signal.SIGINT, previous)
     assert time.process_time() - sent[0] < 1
     assert waves(np.zeros(1000)) == 0
+
+
+@needs_two_cores
+def test_signals_are_handled_while_the_caller_waits_for_another_thread(monkeypatch):
+    """Each row is one thread's work, and the second is far slower: its arguments are huge."""
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    steps = 30_000_000
+    totals = fw.fuse(lambda x: fw.cumulative_sum(fw.sin(x * (1 + fw.arange(steps))), axis=1).max(axis=1))
+    handled = []
+    previous = signal.signal(signal.SIGALRM, lambda *_: handled.append(time.process_time()))
+    signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
+    try:
+        totals(np.array([[1e-9], [1e200]]))
+        handled.append(time.process_time())
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+    assert max(np.diff(handled)) < 0.5
 
 
 def megabytes_beyond_the_output(function, *arrays):
