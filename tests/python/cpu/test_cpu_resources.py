@@ -154,3 +154,11 @@ def test_a_bad_width_of_vectors_is_refused(monkeypatch):
     monkeypatch.setenv("FUSEWRIGHT_VECTOR_BYTES", "wide")
     with pytest.raises(RuntimeError, match="FUSEWRIGHT_VECTOR_BYTES should be 16, 32 or 64, but is 'wide'"):
         fw.fuse(lambda x: x + 1)(np.ones(3))
+
+
+@pytest.mark.parametrize(("width", "calls"), [(3, 0), (16, 1)])
+def test_all_but_the_smallest_products_go_to_the_library(width, calls):
+    x, w = np.ones((100, width)), np.ones((width, width))
+    before = sum(fw.stats()["fallbacks"].values())
+    np.testing.assert_array_equal(fw.fuse(lambda x, w: x @ w + 1)(x, w), x @ w + 1)
+    assert sum(fw.stats()["fallbacks"].values()) - before == calls

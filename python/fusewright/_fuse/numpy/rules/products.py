@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from ..frontend import Tracer
 
 # A product with more multiplications than this for each element of its largest array is the library's.
-_WORK_PER_ELEMENT = 16
+# Arithmetic binds sooner on a CPU.
+_WORK_PER_ELEMENT = {"numpy": 4, "cupy": 16}
 
 
 def _contract(
@@ -41,7 +42,9 @@ def _contract(
         return aligned[0] if np.ndim(model) else aligned[0][()]  # a view
     sizes = np.broadcast_shapes(*(x.shape for x in aligned))
     shape = sizes[: len(kept)]
-    if math.prod(sizes) > _WORK_PER_ELEMENT * max(math.prod(shape), *(x.size for x in operands)):
+    if math.prod(sizes) > _WORK_PER_ELEMENT[tracer.module] * max(
+        math.prod(shape), *(x.size for x in operands)
+    ):
         raise Declined
     wide = np.result_type(model.dtype, np.float32) if model.dtype.kind in "fV" else model.dtype
     product = functools.reduce(np.multiply, [x.astype(wide) for x in aligned])
