@@ -150,9 +150,11 @@ class FusedFunction(Wrapper):
             trace = None if only_plans else next(fitting, None)
             if trace is None:
                 histories = (self._literals, family.history)
-                trace = self._traced(
-                    library, Call(roots, self._scope, nodes, origins, self._options, *histories, only_plans)
-                )
+                call = Call(roots, self._scope, nodes, origins, self._options, *histories, only_plans)
+                try:
+                    trace = self._traced(library, call)
+                finally:
+                    del call.roots, call.nodes  # a front end has cycles, which would hold the arrays for long
                 if self._scope.imports and self._scope.grow([self._function]):  # it imported a new module
                     self._forget()
                     return self._new_trace(args, kwargs, only_plans=only_plans)

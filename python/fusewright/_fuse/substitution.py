@@ -49,13 +49,14 @@ def positional_names(function: Callable[..., Any], count: int) -> list[str]:
 def origins_of(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], scope: Scope) -> list[Origin]:
     """Says where each node of a call is. Raises for a value that cannot be part of a key."""
     found: list[Origin] = []
+    line = first_line(function)
     seen: dict[int, object] = {}
 
     def visit(value: Any, name: str, parameter: str | None) -> None:
         kind = scope.kind_of(value)
         if kind.role is Role.FIXED and type(value).__hash__ is None:
             problem = f"{name} is a {type(value).__name__}, in which a change cannot be seen"
-            refuse(problem, "Pass arrays, numbers, hashable values, or nests of them.", first_line(function))
+            refuse(problem, "Pass arrays, numbers, hashable values, or nests of them.", line)
         if kind.role is Role.FIXED or id(value) in seen:
             return
         if kind.role is not Role.IMMUTABLE:
@@ -64,7 +65,7 @@ def origins_of(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], sco
             seen[id(value)] = value
         for key, item in kind.items(value).items() if kind.role in _NESTS else ():
             if scope.kind_of(key).role in (Role.ARRAY, Role.TENSOR):
-                refuse(f"{name} has arrays as its keys", "Key it by names.", first_line(function))
+                refuse(f"{name} has arrays as its keys", "Key it by names.", line)
             if isinstance(value, tuple | list | dict):
                 visit(item, f"{name}[{key!r}]", parameter)
             else:
@@ -78,6 +79,7 @@ def origins_of(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], sco
         visit(arg, name, name)
     for variable in scope.variables:
         visit(variable.get(), variable.name, None)
+    seen.clear()  # `visit` refers to itself, and so would hold the arrays for long
     return found
 
 

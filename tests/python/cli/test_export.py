@@ -171,6 +171,6 @@ def test_exported_program_gives_the_same_bits_on_the_gpu(function, make_inputs, 
     expected = {f"output{k}": result for k, result in enumerate(pytree.tree_leaves(function(*on_gpu)))}
     expected |= {f"input{k}_after": value for k, value in enumerate(pytree.tree_leaves(on_gpu))}
     written = [*tmp_path.glob("output*.bin"), *tmp_path.glob("*_after.bin")]
-    assert len(written) == {mixed: 4, optimizer_step: 5, long_rows: 1}[function]
+    assert len(written) == {mixed: 3, optimizer_step: 5, long_rows: 1}[function]
     for path in written:
         assert path.read_bytes() == expected[path.stem].view(torch.uint8).cpu().numpy().tobytes(), path.name

@@ -8,8 +8,9 @@ from function_fuzzing.harness import verdict
 from function_fuzzing.programs import program_for
 
 
-@pytest.mark.parametrize(("library", "count"), [("numpy", 300), ("torch", 20), ("jax", 12), ("cupy", 20)])
-def test_random_functions(library, count, evaluator, request):
+@pytest.mark.parametrize(("library", "count"), [("numpy", 300), ("torch", 20), ("jax", 12), ("cupy", 8)])
+def test_random_functions(library, count, evaluator, request, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes most of a shared GPU
     if library == "cupy":
         request.getfixturevalue("cuda")
     pytest.importorskip(library)

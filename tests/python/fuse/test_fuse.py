@@ -205,6 +205,18 @@ def test_a_method_reads_and_writes_its_instance_and_does_not_keep_it(traces):
     assert [each() for each in gone] == [None, None]
 
 
+def test_an_argument_is_freed_without_the_collector():
+    x = np.ones(3)
+    gone = weakref.ref(x)
+    gc.disable()
+    try:
+        fw.fuse(lambda held: np.sort(held["x"] + 1))({"x": x})
+        del x
+        assert gone() is None
+    finally:
+        gc.enable()
+
+
 def test_writes_into_containers_and_variables_are_kept():
     count = 0
 

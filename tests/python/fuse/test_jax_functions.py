@@ -134,6 +134,7 @@ def test_arguments_can_be_donated_and_never_change():
 
     x = jnp.arange(4.0)
     assert fw.fuse(bumped)(x).tolist() == [-1.5, -0.5, 0.5, 1.5] and x.tolist() == [0, 1, 2, 3]
+    x = jnp.arange(4.0)  # one that the host has read may still be lent to NumPy
     assert jax.jit(fw.fuse(bumped), donate_argnums=0)(x).tolist() == [-1.5, -0.5, 0.5, 1.5]
     assert x.is_deleted()
 

@@ -11,10 +11,10 @@ from function_fuzzing.comparison import compare, on_host
 from fusewright._fuse.namespace.elementwise import FROM_TABLE
 
 torch = pytest.importorskip("torch")
-jnp = pytest.importorskip("jax.numpy")
+jax = pytest.importorskip("jax")
 F = torch.nn.functional
 pytestmark = pytest.mark.usefixtures("evaluator")
-LIBRARIES = {"numpy": np.array, "torch": torch.tensor, "jax": jnp.array}
+LIBRARIES = {"numpy": np.array, "torch": torch.tensor, "jax": jax.numpy.array}
 
 # The same text runs on NumPy and on Fusewright. x has rank 3, and i holds small indices.
 STANDARD = """
@@ -38,6 +38,13 @@ xp.maximum(x, s); xp.subtract(1, x); xp.less(s, x); xp.real(x); xp.imag(x); xp.c
 xp.nextafter(x, x * 2); xp.empty_like(x).shape; xp.isdtype(x.dtype, "real floating")
 xp.can_cast(xp.int8, i.dtype); xp.isin(i, i[:1]); xp.result_type(x, xp.float16) == xp.float32
 """
+
+
+@pytest.fixture(autouse=True)
+def _jax_on_the_cpu():
+    """On a GPU its products have only the precision of TF32."""
+    with jax.default_device(jax.devices("cpu")[0]):
+        yield
 
 
 def inputs(make=np.array):

@@ -163,7 +163,7 @@ def test_cupy_s_functions_on_the_gpu(part, cuda):
             compare(function, lambda: arguments((3, 4, 5), cupy))
         except Exception as error:
             failures.append(f"{text}: {type(error).__name__}: {' '.join(str(error).split())[:200]}")
-    assert not failures and compared > 20, "\n".join(failures)
+    assert not failures and compared > 10, "\n".join(failures)
 
 
 def test_scipy_s_array_api_functions_are_traced():

@@ -33,6 +33,11 @@ _TWINS = {
     "cupy.lib.stride_tricks": "numpy.lib.stride_tricks",
     "cupyx.scipy.special": "scipy.special",
 }
+# What CuPy's function gives, from what NumPy's does, where that differs.
+_AS_IN_CUPY: dict[Any, Callable[[Any], Any]] = {
+    np.diag: lambda view: view.copy(),
+    np.gradient: lambda found: list(found) if type(found) is tuple else found,
+}
 
 
 class _LibraryGlobals(dict[str, Any]):
@@ -88,7 +93,8 @@ class _Function(StandIn):
         twin = function if frontend.xp is np else _twin_of(function)
         if isinstance(twin, np.ufunc) and all(map(is_scalar, args)):
             return twin(*args, **kwargs)
-        return frontend.dispatch(twin, args, kwargs, function)
+        result = frontend.dispatch(twin, args, kwargs, function)
+        return _AS_IN_CUPY[twin](result) if twin is not function and twin in _AS_IN_CUPY else result
 
     def __getitem__(self, index: Any) -> Any:
         """Serves such as `np.r_`."""
