@@ -28,7 +28,7 @@ def main() -> int:
             outcome = "different" if isinstance(error, AssertionError) else "failed"
             detail = "".join(traceback.format_exception(error, limit=-2))[-1200:]
         counts[outcome] += 1
-        if detail or (outcome == "refused" and options.show_refused):
+        if detail or (outcome in ("refused", "unfused") and options.show_refused):
             print(f"seed {seed}, {outcome}: {program.layouts}\n{program.source}\n{detail}", flush=True)
     print(f"{options.library}: {', '.join(f'{count} {outcome}' for outcome, count in counts.most_common())}")
     return int(counts["different"] + counts["failed"] > 0)

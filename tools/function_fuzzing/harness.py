@@ -1,6 +1,5 @@
 """Runs one random function, plain and decorated, on several sets of arguments."""
 
-import traceback
 import warnings
 
 import fusewright as fw
@@ -12,7 +11,7 @@ CALLS = 3
 
 
 def verdict(program: Program) -> str:
-    """Gives "generated", "with library calls" or "refused". Raises for a difference, or another error."""
+    """Gives "generated", "with library calls", "unfused" or "refused". Raises for a difference."""
     plain, decorated = program.function(), program.function()
     fused, left = fw.fuse(decorated), {}
     # An error in one float type may show in a wider one.
@@ -26,14 +25,11 @@ def verdict(program: Program) -> str:
             continue
         try:
             left |= compare(plain, lambda call=call: program.arguments(call), fused, **options)
-        except (TypeError, RuntimeError) as error:
-            is_ours = str(error).startswith("<string>:")
-            frames = traceback.extract_tb(error.__traceback__)
-            is_pytorch_s = "/site-packages/torch/" in frames[-1].filename and any(
-                x.name == "function" for x in frames
-            )
-            if is_ours or is_pytorch_s:  # either way it names the function's line
+        except TypeError as error:
+            if str(error).startswith("<string>:"):  # it names the function's line
                 return "refused"
             raise
         assert_same(decorated.__globals__["G"], plain.__globals__["G"])
+    if any(name.startswith("function") for name in left):
+        return "unfused"
     return "with library calls" if left else "generated"

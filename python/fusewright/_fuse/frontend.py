@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from .modules import guard_against_chance
+from .modules import guard_against_chance, original_of
 from .numbers import Number, fixed
 from .recording import Recording, Trace
 from .scope import Scope, Variable
@@ -48,6 +48,8 @@ class Call:
     only_plans: bool
     arrays: list[int] = field(default_factory=list)  # the slots of the arrays that are traced
     floats: list[int] = field(default_factory=list)  # and of the floats
+    may_be_symbolic: bool = True  # whether the function may see sizes that are no ints
+    has_symbolic_sizes: bool = False
 
 
 class Frontend(ABC):
@@ -80,6 +82,13 @@ class Frontend(ABC):
     def plain(self, value: Any) -> Any:
         """Gives the constant for which a result stands."""
         return value
+
+    def class_of(self, value: Any) -> type:
+        """Gives what `type` gives in the plain function."""
+        cls: type = (
+            value.__class__ if type(value) is Number or self.is_traced(value) else type(original_of(value))
+        )
+        return cls
 
     def operand(self, number: Number) -> Any:
         """Gives a float in a form that the library takes."""

@@ -12,16 +12,17 @@ from dataclasses import dataclass, field
 from typing import Any, overload
 
 from .._arrays import library_of
-from .._callers import caller
-from .._core import CallReader, Plan, count_fallback
+from .._callers import caller, line_of
+from .._core import CallReader, InternalError, Plan, count_fallback
 from .._progress import LOG
 from .frontend import Call, Frontend, History, Origin
+from .modules import check_steady
 from .nests import MISSING, Role
 from .numbers import is_real_float
 from .recording import Trace, unfused
 from .scope import Scope, Wrapper
 from .substitution import origins_of
-from .tracing import IN_PROGRESS, Mismatch, NotFusible, Untraceable, active
+from .tracing import IN_PROGRESS, Mismatch, NotFusible, NotThisTime, Untraceable, active
 
 _KEYS_KEPT = 512
 _TRACES_PER_KEY = 32
@@ -91,11 +92,12 @@ class FusedFunction(Wrapper):
             raise NotFusible("function whose state changes while it is traced")
         except NotFusible as error:
             reason = str(error)
+        result = self._function(*args, **kwargs)  # a mistake of the user's raises here, as it would anyway
         count_fallback(reason)
         if not self._has_run_plain:
             self._has_run_plain = True
             LOG.warning("%s: %s runs unfused, as a %s", caller(), self.__name__, reason)
-        return self._function(*args, **kwargs)
+        return result
 
     def plan(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> Plan:
         """Gives the kernels that these arguments would run on `target`, by default "sm_90". It needs no GPU.
@@ -194,14 +196,29 @@ class FusedFunction(Wrapper):
                 return unfused(f"function whose array {origin.name} {what}")
         call.floats = [slot for slot in range(len(call.nodes)) if self._may_change(call, slot)]
         try:
-            return new_frontend(call).trace()
-        except (NotFusible, Untraceable):
+            check_steady(self._scope, new_frontend.library)
+            return self._attempts(new_frontend, call)
+        except NotThisTime:
             raise
-        except Exception:
-            if not call.floats:
+        except NotFusible as reason:
+            return unfused(str(reason))
+
+    def _attempts(self, new_frontend: type[Frontend], call: Call) -> Trace:
+        """Some functions take only a real float or a real int, and some no stand-in for an array."""
+        while True:
+            try:
+                return new_frontend(call).trace()
+            except (Untraceable, InternalError):
                 raise
-        call.floats = []  # perhaps some function takes only a real float
-        return new_frontend(call).trace()
+            except Exception as error:
+                if call.floats or call.has_symbolic_sizes:
+                    call.floats, call.may_be_symbolic, call.has_symbolic_sizes = [], False, False
+                    continue
+                if call.only_plans:
+                    raise
+                LOG.debug("%s cannot be traced", self.__name__, exc_info=True)
+                where = line_of(error) or "its first line"
+                raise NotFusible(f"function whose tracing raised {type(error).__name__} at {where}") from None
 
     def _may_change(self, call: Call, slot: int) -> bool:
         """A float of the state is a constant, until it is seen to change."""

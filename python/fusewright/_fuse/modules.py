@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .scope import Scope
-from .tracing import active, refuse
+from .tracing import NotFusible, active, refuse
 
 # Where chance and clocks live. A trace would keep the first answer for good.
 _UNSTEADY_MODULES = ("random", "_random", "secrets", "time", "numpy.random", "cupy.random")
@@ -56,8 +56,11 @@ class _Unsteady(StandIn):
         return self._original
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        is_seeded = getattr(self._original, "__name__", "") == "default_rng" and args and type(args[0]) is int
+        is_seeded = _makes_generators(self._original) and args and type(args[0]) is int
         return (self._original if is_seeded else self._check())(*args, **kwargs)
+
+    def __instancecheck__(self, value: object) -> bool:
+        return isinstance(original_of(value), self._original)
 
     def __iter__(self) -> Any:
         return self._check()
@@ -66,12 +69,21 @@ class _Unsteady(StandIn):
         return next(self._check())
 
 
+def _makes_generators(value: Any) -> bool:
+    names = ("default_rng", "Random", "RandomState", "SeedSequence", "MT19937", "PCG64", "Philox", "SFC64")
+    return getattr(value, "__name__", "") in names
+
+
 def _is_within(name: object, modules: tuple[str, ...]) -> bool:
     return any(name == module or str(name).startswith(f"{module}.") for module in modules)
 
 
 def _is_unsteady(value: Any) -> bool:
-    if issubclass(type(value), type | io.IOBase):
+    if issubclass(type(value), type):
+        return (_makes_generators(value) or value.__name__ == "SystemRandom") and _is_within(
+            value.__module__, _UNSTEADY_MODULES
+        )
+    if issubclass(type(value), io.IOBase):
         return False
     owner = getattr(value, "__self__", None) if callable(value) else None
     homes = [
@@ -94,3 +106,16 @@ def guard_against_chance(value: Any, scope: Scope) -> Any:
     if leads_there or _is_within(value.__name__, _UNSTEADY_MODULES):
         return scope.stand_ins.setdefault(("guard", id(value)), StandIn(value, guard))
     return value
+
+
+def check_steady(scope: Scope, library: str) -> None:
+    """Gives up on code that may use chance or a clock by a way that no stand-in is on."""
+    names = scope.names
+    found = names & {"rvs", "manual_seed", "set_rng_state", "fork_rng", "urandom", "uuid4"}
+    found |= names & {"setflags", "writeable"}  # which the arrays of later calls would not show
+    if names & {"datetime", "date"}:
+        found |= names & {"now", "utcnow", "today"}
+    if "torch" in names and library != "torch":
+        found |= names & {"rand", "randn", "randint", "randperm", "bernoulli", "multinomial"}
+    if found:
+        raise NotFusible(f"function that uses `{min(found)}`")

@@ -17,6 +17,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .._arrays import library_of
+from .tracing import NotFusible
 
 Items = dict[Any, Any]
 MISSING = object()  # a variable that is not set
@@ -115,6 +116,19 @@ def _parts(build: Callable[..., Any], *names: str) -> Kind:
     )
 
 
+def _refuse_to_look(value: object) -> Items:
+    raise NotFusible(f"function that reaches a {type(value).__name__}, in which a change cannot be seen")
+
+
+def _built_in_method_items(method: Any) -> Items:
+    """Of `items.append` the list matters, and of `math.sqrt` only itself."""
+    owner = method.__self__
+    if owner is None or isinstance(owner, types.ModuleType | type):
+        return {method: None}
+    return {method.__name__: owner}
+
+
+OPAQUE = Kind(Role.IMMUTABLE, _refuse_to_look)
 _BUILT_IN_KINDS: dict[type, Kind] = {
     tuple: Kind(Role.IMMUTABLE, put=lambda old, items: new_tuple(type(old), *items.values())),
     list: Kind(Role.MUTABLE, put=_put_sequence),
@@ -123,6 +137,9 @@ _BUILT_IN_KINDS: dict[type, Kind] = {
     set: Kind(Role.MUTABLE, dict.fromkeys, put=_put_set),
     dict: Kind(Role.MUTABLE, lambda nest: dict(nest.items()), put=_put_mapping),
     slice: _parts(slice, "start", "stop", "step"),
+    types.BuiltinMethodType: Kind(
+        Role.IMMUTABLE, _built_in_method_items, put=lambda _, items: getattr(*reversed(items.popitem()))
+    ),
     types.MethodType: _parts(types.MethodType, "__func__", "__self__"),
     functools.partial: _parts(
         lambda func, args, keywords: functools.partial(func, *args, **keywords), "func", "args", "keywords"
@@ -136,7 +153,13 @@ def built_in_kind(value: object) -> Kind | None:
     if type(value) in (float, complex):
         return Kind(Role.NUMBER)
     if numpy is not None and issubclass(type(value), numpy.generic):
-        return Kind(Role.NUMBER) if isinstance(value, numpy.inexact) else FIXED
+        return (
+            Kind(Role.NUMBER)
+            if isinstance(value, numpy.inexact)
+            else OPAQUE
+            if isinstance(value, numpy.void)
+            else FIXED
+        )
     if type(value) is dict:
         return Kind(Role.MUTABLE, put=_put_mapping)
     for base, kind in _BUILT_IN_KINDS.items():
@@ -172,6 +195,28 @@ def attributes(cls: type, watched: set[str] | None) -> Kind:
             members[name].__set__(value, item) if name in members else vars(value).__setitem__(name, item)
 
     return Kind(Role.MUTABLE, items, put=put)
+
+
+class _Attribute(NamedTuple):
+    name: str
+
+
+def with_attributes(container: Kind, own: Kind) -> Kind:
+    """Gives the kind of a subclass of a container, whose objects have both items and attributes."""
+
+    def items(value: object) -> Items:
+        named = {_Attribute(name): item for name, item in own.items(value).items()}
+        if named and container.role is Role.IMMUTABLE:
+            _refuse_to_look(value)
+        return container.items(value) | named
+
+    def put(value: object, new: Items) -> Any:
+        made = container.stored(
+            value, {key: item for key, item in new.items() if type(key) is not _Attribute}
+        )
+        return own.stored(made, {key.name: item for key, item in new.items() if type(key) is _Attribute})
+
+    return Kind(container.role, items, put=put)
 
 
 def cell_items(function: Any) -> Items:

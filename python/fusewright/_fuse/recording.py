@@ -92,9 +92,9 @@ class Recording:
         """Ties the trace to the value of a number."""
         self.before(_expect, slot, self.constant(value))
 
-    def view(self, slot: int, function: Callable[[Any], Any], base: int) -> None:
+    def view(self, slot: int, function: Callable[..., Any], *operands: int) -> None:
         """Fills a result's slot from an input's or an output's."""
-        self._views.append(Step(slot, function, _picker([base])))
+        self._views.append(Step(slot, function, _picker(operands)))
 
     def after(self, function: Callable[..., Any], *operands: int) -> int:
         """Adds a step that builds a result, or repeats a write."""

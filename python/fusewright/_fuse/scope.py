@@ -6,10 +6,12 @@ object of the user's that a name in the code can reach. Libraries are taken to h
 
 from __future__ import annotations
 
+import contextlib
 import dis
 import enum
 import functools
 import inspect
+import os
 import sys
 import sysconfig
 import types
@@ -18,17 +20,24 @@ from typing import Any, NamedTuple
 
 from . import nests
 from .nests import FIXED, MISSING, Items, Kind, Role
+from .tracing import NotFusible
 
 _ARRAY_LIBRARIES = frozenset("fusewright numpy scipy ml_dtypes cupy cupyx jax jaxlib torch".split())
 _PLAIN_OBJECTS = frozenset(["SimpleNamespace", "Namespace", "UserDict", "UserList", "ChainMap"])
-# Code that uses one of these may reach any attribute.
-_REFLECTION = frozenset(
-    "getattr vars __dict__ asdict astuple replace attrgetter copy deepcopy __match_args__".split()
+# Of the array libraries' objects, these hold a user's state, and so are looked into.
+_STATEFUL = ("torch.distributions", "torch.optim", "jax._src.custom_derivatives")
+# The standard library's objects from these modules do not change, or not in a way that a result depends on.
+_STEADY = frozenset(
+    """__future__ _io _random _struct abc builtins dataclasses datetime decimal fractions functools inspect
+    itertools logging operator pathlib random re types typing uuid""".split()
 )
+_VIEWS = frozenset("cell dict_items dict_keys dict_values mappingproxy memoryview".split())
+# Code that uses one of these may reach any attribute: of a class or a module too, or only of an object.
+_LOOKUPS = frozenset("getattr hasattr setattr delattr vars attrgetter methodcaller".split())
+_REFLECTION = _LOOKUPS | set("__dict__ __match_args__ asdict astuple copy deepcopy format replace".split())
 # These name every attribute of an object, and computing with one that exists does not call them.
-_NOT_FOR_INSTANCES = frozenset(
-    f"__{name}__" for name in "init new post_init repr str eq hash replace getstate setstate".split()
-)
+_NOT_FOR_INSTANCES = frozenset(f"__{name}__" for name in "repr str replace getstate setstate".split())
+_CONSTRUCTORS = frozenset(["__init__", "__new__", "__post_init__"])
 _CONSTANT_TYPES = frozenset([bool, int, float, complex, str, type(None)])
 _DEFAULTS = ("__defaults__", "__kwdefaults__")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
@@ -85,6 +94,7 @@ class Scope:
         self.variables: list[Variable] = []
         self.names: set[str] = set()  # that the code mentions
         self.imports: set[str] = set()  # the modules that it imports as it runs
+        self.has_custom_derivative = False  # of JAX, whose rule is traced only later
         self.codes: dict[int, types.CodeType] = {}  # of the user's functions, by id
         self.stand_ins: dict[object, Any] = {}  # one for each module or function, so that `is` holds
         self._package = package_of(getattr(inspect.unwrap(function), "__module__", None))  # type: ignore[arg-type]
@@ -144,18 +154,26 @@ class Scope:
             return Kind(
                 Role.MUTABLE, lambda x: {name: getattr(x, name) for name in parts}, put=lambda *_: None
             )
+        watched = None if self.names & _REFLECTION else self.names
         if kind := nests.built_in_kind(value):
-            return kind
+            has_own = (
+                kind.role >= Role.MUTABLE and hasattr(value, "__dict__") and self._is_users(cls.__module__)
+            )
+            return nests.with_attributes(kind, nests.attributes(cls, watched)) if has_own else kind
         package, bases = package_of(cls.__module__), self._library_bases(cls)
-        is_closed = package in _ARRAY_LIBRARIES or (
-            package in sys.stdlib_module_names and not self._is_users(cls.__module__)
-        )
-        if is_closed and cls.__name__ not in _PLAIN_OBJECTS and "Module" not in bases:
-            return FIXED
-        if not hasattr(value, "__dict__") and not hasattr(cls, "__slots__"):
-            return FIXED
+        if cls.__name__ in _PLAIN_OBJECTS or "Module" in bases or cls.__module__.startswith(_STATEFUL):
+            return nests.attributes(cls, watched if "Optimizer" in bases else None)
+        if package in sys.stdlib_module_names and not self._is_users(cls.__module__):
+            is_steady = (package in _STEADY or "Lock" in cls.__name__.title()) and cls.__name__ not in _VIEWS
+            return FIXED if is_steady and cls.__hash__ is not None else nests.OPAQUE
+        if package in _ARRAY_LIBRARIES or not (hasattr(value, "__dict__") or hasattr(cls, "__slots__")):
+            is_seen = cls.__hash__ is not None and (package, cls.__name__) not in (
+                ("torch", "Generator"),
+                ("jax", "Ref"),
+            )
+            return FIXED if is_seen else nests.OPAQUE
         # A library's methods, which are not searched, may read any attribute.
-        return nests.attributes(cls, None if bases or self.names & _REFLECTION else self.names)
+        return nests.attributes(cls, None if bases else watched)
 
     def _library_bases(self, cls: type) -> set[str]:
         bases = {base.__name__ for base in cls.__mro__ if not self._is_users(base.__module__)}
@@ -166,7 +184,8 @@ class Scope:
         if not self._is_users_function(function):
             wrapped = getattr(function, "__wrapped__", None)
             is_decorator = self._is_users(getattr(wrapped, "__module__", "numpy"))
-            return {function: wrapped if is_decorator else None}
+            overloads = getattr(function, "registry", {}).values() if is_decorator else ()  # singledispatch
+            return {function: wrapped if is_decorator else None} | dict(enumerate(overloads))
         items: Items = {(id(function.__code__), id(function.__globals__)): None}
         if function.__closure__:
             items |= nests.cell_items(function)
@@ -190,38 +209,54 @@ class Scope:
             kind = self.kind_of(value)
             if self._is_users_function(value):
                 self._read(value.__code__, value.__globals__)
+                self._watch_all(vars(value), self.names)
+            elif issubclass(type(value), Wrapper):
+                self._watch_all(vars(value), {name for name in self.names if not name.startswith("_")})
             elif issubclass(type(value), types.ModuleType) and self._is_users(value.__name__):
-                for name in sorted(self.names & vars(value).keys()):
-                    self.watch(Variable(vars(value), name))
+                self._watch_all(vars(value), None if self.names & _LOOKUPS else self.names)
             elif issubclass(type(value), type):
-                pending += self._members(value, frozenset())
+                self._watch_members(value, frozenset())
             if kind.role in (Role.MUTABLE, Role.IMMUTABLE):
-                pending += kind.items(value).values()
+                with contextlib.suppress(NotFusible):  # which reading the call raises again
+                    pending += kind.items(value).values()
+                if type(value).__module__ == _STATEFUL[-1]:
+                    self.has_custom_derivative |= self._is_users_function(getattr(value, "fun", None))
                 if type(value) not in classes:
                     classes.add(type(value))
-                    pending += self._members(type(value), _NOT_FOR_INSTANCES)
+                    may_make = self.names & {"type", "__class__", "replace"}
+                    self._watch_members(
+                        type(value), _NOT_FOR_INSTANCES | (frozenset() if may_make else _CONSTRUCTORS)
+                    )
 
-    def _members(self, cls: type, skipped: frozenset[str]) -> list[Any]:
-        """Watches the attributes that the code names. Gives the methods that Python or a library may call."""
-        found = []
+    def _watch_all(self, variables: Mapping[str, Any], names: set[str] | None) -> None:
+        for name in sorted(variables if names is None else names & variables.keys()):
+            if not name.startswith("__"):
+                self.watch(Variable(variables, name))
+
+    def _watch_members(self, cls: type, skipped: frozenset[str]) -> None:
+        """Watches the attributes that the code names, and the methods that Python or a library may call."""
         is_called_back = bool(self._library_bases(cls))
         for base in cls.__mro__:
             for name, member in vars(base).items() if self._is_users(base.__module__) else ():
-                if name in self.names and not name.startswith("__") and not issubclass(base, enum.Enum):
+                is_named = name in self.names or (self.names & _LOOKUPS and not name.startswith("_abc"))
+                is_data = is_named and not name.startswith("__") and not issubclass(base, enum.Enum)
+                is_method = type(member) is types.FunctionType or isinstance(member, Wrapper | property)
+                is_called = is_method and (is_called_back or name.startswith("__")) and name not in skipped
+                if is_data or is_called:
                     self.watch(Variable(vars(base), name, base))
-                elif type(member) is types.FunctionType or isinstance(member, Wrapper | property):
-                    found += (
-                        [member] if (is_called_back or name.startswith("__")) and name not in skipped else []
-                    )
-        return found
 
     def _read(self, code: types.CodeType, variables: dict[str, Any]) -> None:
         self.codes[id(code)] = code
-        self.names.update(code.co_names)
+        texts = {text for text in code.co_consts if type(text) is str and text.isidentifier()}
+        self.names.update(code.co_names, texts)
+        if "globals" in code.co_names:
+            self._watch_all(variables, texts or None)
+        for text in sorted(texts) if {"environ", "getenv"}.intersection(code.co_names) else ():
+            self.watch(Variable(os.environ, text))
         for use, name in _uses_in(code):
             if use == "IMPORT_NAME":
                 self.imports.add(name)
-            elif use != "LOAD_GLOBAL" or name in variables:
+            elif use != "LOAD_GLOBAL" or name in variables or name == "type":
                 self.watch(Variable(variables, name))
         for constant in code.co_consts:
             if isinstance(constant, types.CodeType):

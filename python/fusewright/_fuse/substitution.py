@@ -11,6 +11,7 @@ import contextlib
 import copy
 import functools
 import inspect
+import re
 import sys
 import types
 from collections.abc import Callable, Iterator, Mapping
@@ -20,13 +21,15 @@ from .._callers import Line
 from . import nests
 from .frontend import Call, Frontend, Origin
 from .modules import original_of
-from .nests import Items, Kind, Role, attributes, new_tuple
+from .nests import MISSING, Items, Kind, Role, attributes, new_tuple
 from .numbers import Number
 from .recording import Recording
 from .scope import Scope
-from .tracing import Mismatch, activated, active, refuse
+from .tracing import Mismatch, NotFusible, activated, active, refuse
 
 _NESTS = (Role.MUTABLE, Role.IMMUTABLE)
+_OF_IDENTITY = (Role.ARRAY, Role.TENSOR, Role.MUTABLE)
+_TEXT_OF_A_STAND_IN = re.compile(r"Traced\(|FunctionalTensor\(|FakeTensor\(|JitTracer[(<]|Traced<")
 
 
 def first_line(function: Any) -> Line | None:
@@ -47,16 +50,12 @@ def positional_names(function: Callable[..., Any], count: int) -> list[str]:
 
 
 def origins_of(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], scope: Scope) -> list[Origin]:
-    """Says where each node of a call is. Raises for a value that cannot be part of a key."""
+    """Says where each node of a call is. Raises for a call that no key can describe."""
     found: list[Origin] = []
-    line = first_line(function)
     seen: dict[int, object] = {}
 
     def visit(value: Any, name: str, parameter: str | None) -> None:
         kind = scope.kind_of(value)
-        if kind.role is Role.FIXED and type(value).__hash__ is None:
-            problem = f"{name} is a {type(value).__name__}, in which a change cannot be seen"
-            refuse(problem, "Pass arrays, numbers, hashable values, or nests of them.", line)
         if kind.role is Role.FIXED or id(value) in seen:
             return
         if kind.role is not Role.IMMUTABLE:
@@ -64,8 +63,8 @@ def origins_of(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], sco
         if kind.role not in (Role.NUMBER, Role.IMMUTABLE):
             seen[id(value)] = value
         for key, item in kind.items(value).items() if kind.role in _NESTS else ():
-            if scope.kind_of(key).role in (Role.ARRAY, Role.TENSOR):
-                refuse(f"{name} has arrays as its keys", "Key it by names.", line)
+            if isinstance(value, dict | set) and scope.kind_of(key).role in _OF_IDENTITY:
+                raise NotFusible(f"function whose {name} has arrays or objects as its keys")
             if isinstance(value, tuple | list | dict):
                 visit(item, f"{name}[{key!r}]", parameter)
             else:
@@ -117,6 +116,19 @@ def _importing_stand_ins(frontend: Frontend) -> Iterator[None]:
         builtins.__import__ = original
 
 
+class _TypeOfType(type):
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        frontend = active()
+        return frontend.class_of(args[0]) if frontend and len(args) == 1 else type(*args, **kwargs)
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, type)
+
+
+class _Type(metaclass=_TypeOfType):
+    """Stands for `type`, which would show a stand-in's own."""
+
+
 def _expect_contents(array: Any, contents: bytes) -> None:
     if array.tobytes() != contents:
         raise Mismatch
@@ -145,7 +157,7 @@ class _Substitution:
         roots = [self._visit(root) for root in self._call.roots]
         for variable in self._call.scope.variables:
             old = variable.get()
-            new = self._visit(old)
+            new = _Type if old is MISSING and variable.name == "type" else self._visit(old)
             self._variables.append((variable, old, new))
             if new is not old:
                 variable.set(new)
@@ -171,7 +183,7 @@ class _Substitution:
             new = {key: self._visit(item) for key, item in old.items()}
             if type(value) is types.MethodType:  # which must get its very own `self`
                 return wrapped
-            return kind.stored(value, new) if _differ(new, old) else value
+            return kind.stored(value, new) if wrapped is value and _differ(new, old) else wrapped
         slot, self._count = self._count, self._count + 1
         if kind.role is Role.NUMBER:
             if slot in self._floats:
@@ -226,17 +238,21 @@ class _Substitution:
         value = self._frontend.plain(original_of(value))
         kind = self._call.scope.kind_of(value)
         if kind.role in (Role.ARRAY, Role.TENSOR):  # each call must get one of its own
+            if type(value).__module__ != "numpy":
+                raise NotFusible("function that gives an array of another library than its arguments'")
             return recording.after(functools.partial(copy.deepcopy, copy.deepcopy(value)))
         if kind.role not in _NESTS:
-            if type(value) is types.GeneratorType:
-                self._refuse("gives a generator, whose work would not be traced")
+            if isinstance(value, Iterator) or (type(value) is str and _TEXT_OF_A_STAND_IN.search(value)):
+                raise NotFusible("function that gives an iterator, or the text of an array")
+            return recording.constant(value)
+        if type(value) is types.BuiltinMethodType and value in kind.items(value):
             return recording.constant(value)
         if type(value) is types.FunctionType:
             if value.__closure__ and id(value.__code__) in self._call.scope.codes:
                 self._refuse("gives a closure, which may hold traced values")
             return recording.constant(value)
         if kind.role is Role.MUTABLE and not type(value).__module__.startswith(("builtins", "collections")):
-            return self._new_object(value, kind)
+            return self._new_object(value)
         items = kind.items(value)
         slots = [self.slot_of(item) for item in items.values()]
         if type(value) is tuple:
@@ -245,14 +261,14 @@ class _Substitution:
             return recording.after(functools.partial(new_tuple, type(value)), *slots)
         return recording.after(_building(value, kind, list(items)), *slots)
 
-    def _new_object(self, value: Any, kind: Kind) -> int:
+    def _new_object(self, value: Any) -> int:
         """An object of the user's has attributes, and as a subclass of dict or list it has items too."""
         cls, everything = type(value), attributes(type(value), None)
         base = next(
             base for base in cls.__mro__ if type(vars(base).get("__new__")) is types.BuiltinFunctionType
         )
         slot = self._recording.after(functools.partial(base.__new__, cls))
-        for part in [kind, everything] if nests.built_in_kind(value) else [everything]:
+        for part in [container, everything] if (container := nests.built_in_kind(value)) else [everything]:
             items = part.items(value)
             self._recording.after(_storing(part, list(items)), slot, *map(self.slot_of, items.values()))
         return slot

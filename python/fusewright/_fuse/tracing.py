@@ -21,8 +21,15 @@ class Mismatch(Exception):
     """A trace does not hold for this call. It has had no effect yet."""
 
 
-class NotFusible(Exception):
-    """The call must run the plain function. The message is the name under which that is counted."""
+class NotFusible(BaseException):
+    """The call must run the plain function. The message is the name under which that is counted.
+
+    It is no Exception, so that it passes the handlers of the traced function and of its libraries.
+    """
+
+
+class NotThisTime(NotFusible):
+    """As NotFusible, for a reason that lies in this call's values. The next call may be traced."""
 
 
 class _InProgress:

@@ -21,4 +21,4 @@ def test_random_functions(library, count, evaluator, request, monkeypatch):
             verdicts[verdict(program)] += 1
         except Exception as error:
             pytest.fail(f"python tools/fuzz_functions.py {library} {seed} 1\n{program.source}\n{error!r}")
-    assert verdicts["generated"] > 0.6 * count and verdicts["refused"] < 0.1 * count
+    assert verdicts["generated"] > 0.6 * count and verdicts["refused"] + verdicts["unfused"] < 0.1 * count

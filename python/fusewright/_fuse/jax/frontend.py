@@ -17,7 +17,7 @@ from .. import substitution
 from ..frontend import Call, Frontend
 from ..numbers import Number, fixed
 from ..recording import Trace
-from ..tracing import Mismatch, refuse_value
+from ..tracing import Mismatch, NotFusible, refuse_value
 from . import regions
 from .primitive import FUSED, Settings, evaluate
 from .regions import Region
@@ -32,6 +32,9 @@ _OF_VALUES = (
     jax.errors.TracerArrayConversionError,
     jax.errors.TracerIntegerConversionError,
 )
+
+# JAX caches the jaxprs of helpers by their identity. One that has read a stand-in must not be used again.
+_OWN_CACHES, _TRACES = jax.make_user_context(None), itertools.count()
 
 # So that a jitted function, as most of jax.numpy's are, gets a traced scalar for a Number.
 jax.tree_util.register_pytree_node(Number, lambda x: ([x.__jax_array__()], None), lambda _, leaves: leaves[0])
@@ -71,11 +74,16 @@ class Tracer(Frontend):
     def trace(self) -> Trace:
         """See `Frontend`."""
         call = self.call
+        has_state = any(call.origins[slot].parameter is None for slot in call.arrays + call.floats)
+        if call.scope.has_custom_derivative or call.scope.names & {"custom_jvp", "custom_vjp"}:
+            call.floats = []  # a rule is traced later, when only real values can be around it
+            if any(call.origins[slot].parameter is None for slot in call.arrays):
+                raise NotFusible("function with a custom derivative and with arrays among its state")
         spare = [0.0] * (_SPARE_FLOATS + len(call.floats) if call.floats else 0)
         try:
-            jaxpr, constants = regions.flattened(
-                lambda *x: self._run(*x), *(call.nodes[k] for k in call.arrays), *spare
-            )
+            with _OWN_CACHES(next(_TRACES) if has_state else None):
+                examples = [call.nodes[k] for k in call.arrays]
+                jaxpr, constants = regions.flattened(lambda *x: self._run(*x), *examples, *spare)
         except _OF_VALUES as error:
             refuse_value(line_of(error))
         unused = [self.recording.constant()] * (len(spare) - len(self._floats))

@@ -93,7 +93,7 @@ class Traced(Dispatching):
         """The real array for which it stands in every call, or None."""
         real = self._storage.known
         for view in self._views:
-            real = None if real is None or view.replay is None else view.replay(real)
+            real = None if real is None or view.places else view.replay(real)
         return real[()] if real is not None and self._is_scalar else real
 
     def _viewed(self, phantom: Any, view: View) -> Traced:

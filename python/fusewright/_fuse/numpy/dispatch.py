@@ -16,7 +16,7 @@ from ..._arrays.base import DTYPES
 from ..._progress import LOG
 from ..modules import original_of
 from ..numbers import Number, example, fixed
-from ..tracing import Untraceable
+from ..tracing import NotFusible, Untraceable
 from . import stand_ins
 from .array import Selection, Traced, refuse_selection
 from .memory import Declined
@@ -32,6 +32,10 @@ TAKING_SELECTIONS: set[object] = set()
 
 _KNOWN_ELEMENTS = 4096  # the largest result whose values are worked out while tracing
 _INLINED_PRIMITIVES = 5000  # a library's function that records more has a loop over elements
+# These look at files or at addresses.
+_OF_THE_MOMENT = frozenset(
+    getattr(np, name) for name in "fromfile genfromtxt load loadtxt may_share_memory shares_memory".split()
+)
 # These look only at types and shapes.
 _QUESTIONS = frozenset(
     getattr(np, name)
@@ -109,6 +113,8 @@ def dispatch(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[st
     """Is `Tracer.dispatch`."""
     from . import library_calls, rules
 
+    if function in _OF_THE_MOMENT and not tracer.depth:
+        raise NotFusible(f"function that calls {name_of(function)}")
     if function in _QUESTIONS:
         return function(*mapped(tuple(args), _layout_of), **kwargs)
     given = list(leaves((args, kwargs)))

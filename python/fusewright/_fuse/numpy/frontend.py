@@ -20,7 +20,7 @@ from ..frontend import Call, Frontend
 from ..modules import original_of
 from ..numbers import Number
 from ..recording import Trace
-from ..tracing import active, refuse
+from ..tracing import NotFusible, active, refuse
 from . import dispatch, functions, outputs, rules, stand_ins
 from .array import Selection, Traced, refuse_selection
 from .memory import Declined, Storage
@@ -50,6 +50,7 @@ class Tracer(Frontend):
         self.inputs: list[int] = []  # the slot of each of the fusion's
         self.names: list[str] = []
         self.callees: list[Callable[..., Sequence[Any]]] = []
+        self.writes_inputs = [False]  # shared with the callees, and known when the trace ends
         self.storages: list[Storage] = []  # of the call's arrays
         self.depth = 0  # of the library's own functions, which see NumPy's semantics even on CuPy arrays
         self.inlining_limit: int | None = None  # on the count of primitives, while such a function runs
@@ -111,6 +112,8 @@ class Tracer(Frontend):
         """Traces a call of one of NumPy's functions. `own` is CuPy's, if the user called that."""
         if not self.depth:
             self.fusion.set_label(str(caller()))
+            if "raise" in np.geterr().values():
+                raise NotFusible("function under np.errstate(...='raise')")
         args, kwargs = tuple(map(original_of, args)), {key: original_of(x) for key, x in kwargs.items()}
         if isinstance(function, np.ufunc):  # as NumPy itself hands such a call over
             args, out = args[: function.nin], args[function.nin :] or kwargs.pop("out", None)

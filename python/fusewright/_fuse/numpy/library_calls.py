@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
 import warnings
 from collections.abc import Callable, Sequence
@@ -12,10 +13,11 @@ import numpy as np
 from ..._arrays.base import DTYPES
 from ..._callers import caller
 from ..._core import count_fallback
-from ..modules import original_of
+from ..modules import StandIn, original_of
+from ..nests import Role
 from ..numbers import Number, example
 from ..scope import package_of
-from ..tracing import refuse
+from ..tracing import NotFusible, NotThisTime, refuse
 from . import outputs
 from .array import Traced, refuse_selection
 from .dispatch import leaves, mapped, name_of
@@ -29,6 +31,7 @@ _SIZED_BY_VALUES = frozenset(
     unique_all unique_counts unique_inverse unique_values where""".split()
 )
 _WRITING_FIRST = frozenset("at copyto fill_diagonal place put put_along_axis putmask setitem".split())
+_RANDOM_ELEMENTS = 1 << 22
 _PRODUCTS = frozenset([np.matmul, np.dot, np.einsum, np.inner, np.ndarray.dot])
 
 
@@ -55,9 +58,15 @@ class _Callee:
     """Makes the call with real arrays, and gives arrays alone. It writes only to copies."""
 
     def __init__(
-        self, xp: Any, function: Any, arguments: Any, operands: list[Any], written: list[Any]
+        self,
+        tracer: Tracer,
+        function: Any,
+        arguments: Any,
+        operands: list[Any],
+        written: list[Any],
+        destroys: bool,
     ) -> None:
-        self._xp, self._function, self._line = xp, function, caller()
+        self._xp, self._function, self._line = tracer.xp, function, caller()
         self.name = name_of(function)
         if getattr(function, "__objclass__", None) is np.ndarray:  # CuPy's arrays have their own methods
             self._function = lambda x, *args, **kwargs: getattr(x, function.__name__)(*args, **kwargs)
@@ -67,14 +76,21 @@ class _Callee:
         )
         self._scalars = [k for k, x in enumerate(operands) if type(x) is Traced and x._is_scalar]
         self._written = [positions[id(x)] for x in written]
+        self._destroys = destroys
+        self._writes_inputs = tracer.writes_inputs
+        self.layouts: list[tuple[Any, Any]] = []  # the shape and type of each result
         self.copied: list[int] = []  # the results that would share an operand's memory
 
     def call(self, operands: Sequence[Any]) -> tuple[Any, list[Any]]:
         reals = list(operands)
-        for k in self._scalars:
-            reals[k] = reals[k][()]
-        for k in self._written:
-            reals[k] = reals[k].copy()
+        for k, real in enumerate(operands):
+            if k in self._scalars:
+                reals[k] = real[()]
+            elif k in self._written or (self._destroys and hasattr(real, "flags")):
+                reals[k] = real.copy("K")  # even a copy that the user made may be the caller's array here
+            elif type(real) is np.ndarray:
+                reals[k] = real.view()
+                reals[k].flags.writeable = False  # so that a function that would write to it fails
         args, kwargs = mapped(self._arguments, lambda x: reals[x.position] if type(x) is _Operand else x)
         return self._function(*args, **kwargs), [reals[k] for k in self._written]
 
@@ -82,7 +98,11 @@ class _Callee:
         count_fallback(self.name)
         try:
             results = [self._xp.asarray(x) for x in leaves(self.call(operands)) if _is_numeric(x)]
-        except (ValueError, IndexError) as error:
+            if [(x.shape, x.dtype) for x in results[: len(self.layouts)]] != self.layouts:
+                raise ValueError(f"the shapes or types that {self.name} gives depend on its operands' values")
+        except Exception as error:
+            if not self._writes_inputs[0]:  # nothing has changed yet, and the function may handle the error
+                raise NotThisTime(f"function in which {self.name} failed or gave other shapes") from None
             error.args = (f"{self._line}: {error}",)
             raise
         return [x.copy() if k in self.copied else x for k, x in enumerate(results)]
@@ -110,26 +130,36 @@ def _rehearsed(tracer: Tracer, callee: _Callee, operands: list[Any]) -> tuple[An
             given[id(x)] if id(x) in given else xp.array(x._known) if type(x) is Traced else example(x)
             for x in operands
         ]
-        for real in reals:
-            if type(real) is np.ndarray:
-                real.flags.writeable = False  # so that a function that would write to it fails
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")
             return callee.call(reals), reals
 
     try:
-        return attempt(
-            [
-                xp.broadcast_to(xp.asarray(np.array(x.dtype.kind not in "iub", x.dtype)), x.shape)
-                for x in arrays
-            ]
-        )
+        return attempt([_made_up(xp, x) for x in arrays])
     except Exception:
         if not arrays:
             raise
-    evaluate = outputs.evaluator(tracer, arrays)
-    slots = tracer.recording.prepared(tracer.call.nodes)
-    return attempt(evaluate([slots[k] for k in tracer.inputs]))
+    evaluate, slots = outputs.evaluator(tracer, arrays), tracer.recording.prepared(tracer.call.nodes)
+    try:
+        return attempt(evaluate([slots[k] for k in tracer.inputs]))
+    except Exception:
+        if tracer.call.only_plans:
+            raise
+        raise NotThisTime(f"function in which {callee.name} failed") from None
+
+
+def _made_up(xp: Any, like: Traced) -> Any:
+    """Floats are random where that is cheap, so that a matrix has full rank. Integers are valid indices."""
+    if like.dtype.kind in "iub" or like.size > _RANDOM_ELEMENTS:
+        return xp.broadcast_to(xp.asarray(np.array(like.dtype.kind not in "iub", like.dtype)), like.shape)
+    return xp.asarray(np.asarray(np.random.default_rng(0).random(like.shape), like.dtype))
+
+
+def _by_name(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return inspect.signature(function).bind_partial(*args, **kwargs).arguments | kwargs
+    except (TypeError, ValueError):  # a compiled function may have no signature
+        return kwargs
 
 
 def call(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -141,12 +171,20 @@ def call(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[str, A
     ):
         refuse_selection()
     operands = list({id(x): x for x in leaves((args, kwargs)) if type(x) in (Traced, Number)}.values())
-    written = [
-        x for x in leaves([args[0] if _writes_first(function) else None, kwargs.get("out")]) if x is not None
+    kinds = [
+        tracer.call.scope.kind_of(x)
+        for x in leaves((args, kwargs))
+        if not issubclass(type(x), Traced | Number | StandIn)
     ]
+    if any(kind.role is Role.MUTABLE or (kind.put and kind.role is Role.IMMUTABLE) for kind in kinds):
+        raise NotFusible(f"function that hands a function or an object to {name_of(function)}")
+    named = _by_name(function, args, kwargs)
+    targets = [args[0] if _writes_first(function) else None, named.get("out"), named.get("output")]
+    written = [x for x in leaves(targets) if type(x) is Traced or isinstance(x, np.ndarray)]
+    destroys = named.get("copy") is False or any(key.startswith("overwrite") and named[key] for key in named)
     if any(type(x) is not Traced for x in written):
         refuse_real_target()
-    callee = _Callee(tracer.xp, function, (tuple(args), kwargs), operands, written)
+    callee = _Callee(tracer, function, (tuple(args), kwargs), operands, written, destroys)
     (returned, changed), reals = _rehearsed(tracer, callee, operands)
     fusion = tracer.fusion
     values = [
@@ -156,8 +194,8 @@ def call(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[str, A
     tracer.callees.append(callee)
     made = fusion.opaque(len(tracer.callees) - 1, callee.name, values, [])
     traced = _result_maker(tracer, callee, made, list(zip(operands, reals, strict=True)))
-    targets = {id(real): target for real, target in zip(changed, written, strict=True)}
-    result = mapped(returned, lambda real: targets.get(id(real), traced(real)))
+    in_place = {id(real): target for real, target in zip(changed, written, strict=True)}
+    result = mapped(returned, lambda real: in_place.get(id(real), traced(real)))
     for target, real in zip(written, changed, strict=True):
         target._assign(traced(real)._value)
     return result
@@ -175,6 +213,7 @@ def _result_maker(
         if not _is_numeric(real) or not (is_scalar or type(real) is tracer.xp.ndarray):
             refuse(f"{callee.name} gives a {type(real).__name__}, which cannot be traced", "Call it outside.")
         array, position = tracer.xp.asarray(real), next(positions)
+        callee.layouts.append((array.shape, array.dtype))
         strides = dense_strides(array.shape, axis_order(array))
         value = tracer.fusion.opaque_result(made, position, DTYPES[array.dtype.name], array.shape, strides)
         small = np.ones(

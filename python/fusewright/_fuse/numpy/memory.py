@@ -34,5 +34,5 @@ class View(NamedTuple):
     derive: Callable[[Value], Value]
     # Gives the base's new value from its old one and the view's new one. None if the view cannot be written.
     update: Callable[[Value, Value], Value] | None
-    # Takes the step on a real array. None if it depends on another array's values.
-    replay: Callable[[Any], Any] | None
+    replay: Callable[..., Any]  # takes the step on a real array, given the values of `places`
+    places: tuple[Value, ...] = ()  # indices that are computed

@@ -52,9 +52,16 @@ def evaluator(tracer: Tracer, arrays: Sequence[Traced]) -> Execute:
     return _executor(tracer, fusion).execute
 
 
-def _replayed(array: Traced) -> Callable[[Any], Any]:
-    steps: list[Any] = [view.replay for view in array._views]
-    return lambda base: functools.reduce(lambda real, step: step(real), steps, base)
+def _replayed(array: Traced) -> Callable[..., Any]:
+    """Gives what makes the view of a real base, given the values of its computed indices."""
+    steps = [(view.replay, len(view.places)) for view in array._views]
+
+    def replay(real: Any, *places: Any) -> Any:
+        for step, count in steps:
+            real, places = step(real, *places[:count]), places[count:]
+        return real
+
+    return replay
 
 
 def _stored(tracer: Tracer, array: Traced) -> _core.Value:
@@ -71,8 +78,10 @@ def finish(tracer: Tracer) -> Trace:
     bases: dict[Storage, int] = {}
     for slot, array in recording.results.items():
         storage = array._storage
+        if storage.borrowed and storage.borrowed[0].slot is not None:
+            raise NotFusible("function that gives a view that a library call made of an argument")
         is_alone = storage.slot is None and len(sharers[storage]) == 1 and array._phantom.flags.writeable
-        if is_alone or array._is_scalar or any(view.replay is None for view in array._views):
+        if is_alone or array._is_scalar:
             shown.append(_stored(tracer, array))
             is_number = array._is_scalar or (storage.is_python_bool and not array.ndim)
             whole = recording.constant() if is_number else slot
@@ -84,7 +93,9 @@ def finish(tracer: Tracer) -> Trace:
             bases[storage] = recording.constant() if storage.slot is None else storage.slot
             if storage.slot is None:
                 outputs[bases[storage]] = _stored(tracer, Traced(tracer, storage, storage.phantom))
-        recording.view(slot, _replayed(array), bases[storage])
+        places = {recording.constant(): tracer.fusion.store(x) for view in array._views for x in view.places}
+        outputs |= places
+        recording.view(slot, _replayed(array), bases[storage], *places)
         if tracer.call.only_plans:
             shown.append(
                 array._value if storage.slot is not None else array._layers(outputs[bases[storage]])[-1]
@@ -93,6 +104,7 @@ def finish(tracer: Tracer) -> Trace:
     for storage in written:
         assert storage.original is not None and storage.value is not None
         tracer.fusion.store_into(storage.original, storage.value)
+    tracer.writes_inputs[0] = bool(written)
     _check_overlap(tracer, written)
     _anchor(tracer)
     for value in shown if tracer.call.only_plans else outputs.values():

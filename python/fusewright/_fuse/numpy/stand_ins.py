@@ -178,7 +178,8 @@ def _twins_among(modules: tuple[str, ...]) -> dict[int, Any]:
         if importlib.util.find_spec(package_of(_TWINS[module])) is not None:
             theirs = vars(importlib.import_module(_TWINS[module]))
             own = {name: x for name, x in vars(sys.modules[module]).items() if callable(theirs.get(name))}
-            found |= {id(function): theirs[name] for name, function in own.items()}
+            # The first wins: `cupyx.scipy.special.round` is `cupy.round`, and takes NumPy's arguments.
+            found = {id(function): theirs[name] for name, function in own.items()} | found
     return found
 
 

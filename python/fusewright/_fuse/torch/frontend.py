@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+import sys
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import torch
@@ -19,7 +21,7 @@ from ..frontend import Call, Frontend
 from ..numbers import Number, fixed
 from ..recording import Trace, unfused
 from ..scope import Variable
-from ..tracing import Mismatch, NotFusible, refuse, refuse_value
+from ..tracing import Mismatch, NotFusible, NotThisTime, refuse, refuse_value
 from . import functions
 
 _OVERLAP = "function whose arguments overlap, and that writes to one"
@@ -34,8 +36,9 @@ _TAKING_TENSORS = frozenset(
     """clamp clip clamp_min clamp_max where lerp masked_fill fill setitem pow rpow remainder
     floor_divide""".split()
 )
+_COMPUTING = frozenset("lerp pow rpow remainder floor_divide".split())  # in float32, for a narrow float
 _OF_AUTOGRAD = frozenset(
-    "grad grad_fn backward register_hook retain_grad requires_grad_ data_ptr untyped_storage".split()
+    "grad backward register_hook retain_grad requires_grad_ data_ptr untyped_storage".split()
 )
 _OF_VALUES = frozenset("__bool__ __int__ __float__ __index__ __complex__ __array__ item tolist numpy".split())
 
@@ -43,9 +46,14 @@ _OF_VALUES = frozenset("__bool__ __int__ __float__ __index__ __complex__ __array
 class _Watch(TorchFunctionMode):
     """Refuses what a trace would silently get wrong, and says where a value was asked for."""
 
+    def __init__(self, codes: Container[int]) -> None:
+        super().__init__()
+        self.codes = codes  # of the user's functions, by id
+
     def __torch_function__(self, func: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func.__self__ if func.__name__ in ("__get__", "__set__") else func, "__name__", "")
-        if name in _OF_AUTOGRAD or (func.__name__ == "__set__" and name not in ("real", "imag")):
+        is_users = name == "grad_fn" and id(sys._getframe(1).f_code) in self.codes  # a checkpoint looks too
+        if is_users or name in _OF_AUTOGRAD or (func.__name__ == "__set__" and name not in ("real", "imag")):
             refuse(f"`{name}` cannot be traced", "Use it outside the fused function, and pass tensors in.")
         try:
             return func(*args, **(kwargs or {}))
@@ -69,11 +77,19 @@ def call_with_numbers(function: Any, args: Sequence[Any], kwargs: dict[str, Any]
             return _with_scaled_second(function, *args, **kwargs)
         kwargs["alpha"] = fixed(kwargs["alpha"])
 
+    leads = is_float and bool(args) and args[0] is like
+    if name in _ARITHMETIC and leads and len(tensors) == 1 and not args[0].ndim:
+        row = args[0][None]  # beside a tensor of rank 0, a float64 one would set the type
+        result = function(row, *args[1:], **kwargs)
+        return args[0] if result is row else result[0]
+
     def operand(number: Any) -> Any:
-        if name in _ARITHMETIC and is_float and args[0] is like and getattr(like, "ndim", 0):
+        if name in _ARITHMETIC and leads and args[0].ndim:
             return functions.host_tensor(number)
-        takes_tensor = name in _ARITHMETIC or (name in _TAKING_TENSORS and is_float)
-        return functions.as_tensor(number, like) if takes_tensor and like is not None else fixed(number)
+        if like is None or not (name in _ARITHMETIC or (name in _TAKING_TENSORS and is_float)):
+            return fixed(number)
+        would_round = is_float and like.element_size() < 4 and name not in _TAKING_TENSORS - _COMPUTING
+        return fixed(number) if would_round else functions.as_tensor(number, like)
 
     converted = (Number, int, float) if name in ("clamp", "clip") else Number  # those take no mix of the two
     args, kwargs = tree_map_only(converted, operand, (args, kwargs))
@@ -97,6 +113,7 @@ class Tracer(Frontend):
         super().__init__(call)
         self.device = torch.device("cpu")
         self._slots: list[int] = []  # of the inputs
+        self._classes: dict[int, type] = {}  # of the real tensors, by the id of their stand-ins
         self._numbers: dict[int, Any] = {}
         self._error: tuple[Exception, tuple[Any, ...]] | None = None  # the function's own, and its message
 
@@ -106,13 +123,19 @@ class Tracer(Frontend):
         if self.call.only_plans or not is_dense:
             return bool(is_dense)
         if function_tracing.is_transforming():
-            raise NotFusible(_TRANSFORM)
+            raise NotThisTime(_TRANSFORM)
         is_plain = type(array) in (torch.Tensor, torch.nn.Parameter) and not array.is_conj()
         return is_plain and array.device.type in ("cpu", "cuda")
 
     def is_traced(self, value: object) -> bool:
         """See `Frontend`."""
         return issubclass(type(value), torch.Tensor)
+
+    def class_of(self, value: Any) -> type:
+        """See `Frontend`."""
+        return (
+            self._classes.get(id(value), torch.Tensor) if self.is_traced(value) else super().class_of(value)
+        )
 
     def plain(self, value: Any) -> Any:
         """A size that is returned ties the trace to that size."""
@@ -132,8 +155,11 @@ class Tracer(Frontend):
     def _run(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
         given = dict(zip(self._slots, inputs, strict=True))
         self._numbers = {slot: given.pop(slot) for slot in self.call.floats}
+        self._classes = {id(x): type(self.call.nodes[slot]) for slot, x in given.items()}
+        for slot, x in given.items():
+            vars(x)["_is_param"] = isinstance(self.call.nodes[slot], torch.nn.Parameter)  # for `isinstance`
         try:
-            with _Watch():
+            with _Watch(self.call.scope.codes):
                 return list(substitution.record(self, given).results.values())
         except Exception as error:
             self._error = (error, error.args)
@@ -150,6 +176,9 @@ class Tracer(Frontend):
         self.device = next((function_tracing.place_of(x) for x in tensors if not x.is_cpu), self.device)
         examples = [call.nodes[slot] for slot in self._slots]
         varying = [self.varying_axes(slot) if slot in call.arrays else [] for slot in self._slots]
+        if not call.may_be_symbolic or call.scope.names & {"isinstance", "type"}:
+            varying = [[False] * len(axes) for axes in varying]
+        call.has_symbolic_sizes = any(map(any, varying))
         # Random numbers stay PyTorch's, so that a seed gives what it gives the plain function.
         options = Options(fuse_random=False, **call.options)
         try:
@@ -171,6 +200,8 @@ class Tracer(Frontend):
             raise error from None
         names = [call.origins[slot].name for slot in self._slots]
         compiled.name_inputs(names)
+        if call.scope.names & {"getattr", "hasattr"}:
+            self.recording.before(functools.partial(_expect_no_attributes, call.scope.names), *call.arrays)
         execute = self._guarded(compiled)
         pick = self._slots
         trace = self.recording.finish(
@@ -206,6 +237,11 @@ class Tracer(Frontend):
             return run(*inputs)
 
         return execute
+
+
+def _expect_no_attributes(names: set[str], *tensors: torch.Tensor) -> None:
+    if not all(names.isdisjoint(vars(x)) for x in tensors):
+        raise NotFusible("function that reads a Python attribute of a tensor")
 
 
 def _ranges_of(tensor: torch.Tensor) -> list[tuple[int, int]]:

@@ -226,5 +226,10 @@ def call(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         keeps = (
             name in _TAKING_NUMBERS or name in ("equal", "not_equal") or name.startswith(("less", "greater"))
         )
-        args = [as_tensor(x, tensor) if is_scalar(x) and not (keeps and k) else x for k, x in enumerate(args)]
+        args = [
+            as_tensor(x, tensor)
+            if is_scalar(x) and not (keeps and (k or name in ("add", "subtract", "multiply", "divide")))
+            else x
+            for k, x in enumerate(args)
+        ]
     return (_OWN.get(name) or getattr(torch, _RENAMED.get(name, name)))(*args, **kwargs)

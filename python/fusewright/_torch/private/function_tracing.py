@@ -9,11 +9,14 @@ from torch._guards import TracingContext, tracing
 from torch._subclasses.fake_tensor import DataDependentOutputException, FakeTensorMode
 from torch.fx import Graph, GraphModule
 from torch.fx.experimental import symbolic_shapes as symbolic
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from ..._arrays.torch import in_forward_mode
 from ..._core import Plan
 from .. import backend, stage
+from ..guards import Mistraced
 from ..options import Options
+from .aot_tracing import STAGE
 from .dynamo_guards import library_switches
 
 # The variable that tells whether forward-mode differentiation is on.
@@ -92,6 +95,14 @@ def _fake(mode: FakeTensorMode, example: torch.Tensor, varying: list[bool], name
     return fake
 
 
+def _count_draws(graph: Graph) -> int:
+    """Attention counts as random even without dropout, and may be rewritten."""
+    seeded = [
+        node for node in graph.nodes if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+    ]
+    return sum("attention" not in str(node.target) for node in seeded)
+
+
 def compile_function(
     function: Callable[..., list[torch.Tensor]],
     examples: list[Any],
@@ -105,10 +116,23 @@ def compile_function(
     fakes = [_fake(mode, x, axes, f"t{k}") for k, (x, axes) in enumerate(zip(tensors, varying, strict=True))]
     graph = Graph()
     inputs = tuple(graph.placeholder(f"t{k}") for k in range(len(fakes)))
-    graph.output(graph.call_function(lambda *given: function(*given), inputs))
+    draws = [0]
+
+    def run(*given: torch.Tensor) -> list[torch.Tensor]:
+        results = function(*given)
+        if recorder := get_proxy_mode():
+            draws[0] = _count_draws(recorder.tracer.graph)
+        return results
+
+    def compile_pass(each: GraphModule) -> stage.Pass:
+        if each.meta[STAGE] != "backward" and _count_draws(each.graph) < draws[0]:
+            raise Mistraced("function with random numbers that no result needs")  # later ones would shift
+        return stage.Pass(each, options)
+
+    graph.output(graph.call_function(run, inputs))
     module = GraphModule(torch.nn.Module(), graph)
     with tracing(TracingContext(mode)), stage.collecting() as made:
-        wrapped = backend.trace(module, fakes, lambda each: stage.Pass(each, options), options)
+        wrapped = backend.trace(module, fakes, compile_pass, options)
     module.graph = Graph()  # the function holds this call's arguments
     compiled = Compiled(wrapped, made, examples)
     if any(map(any, varying)):

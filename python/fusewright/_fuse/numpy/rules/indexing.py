@@ -146,11 +146,20 @@ def _get(tracer: Tracer, x: Traced, index: Any) -> Any:
         if not all(item._is_scalar for item in arrays):
             return tracer.fresh(pick(base._value), model.shape, one)
         # Still a view, though of a place that is not yet known.
-        view = View(tuple(indices), pick, lambda old, new: op_index_put(f, old, indices, new, "copy"), None)
+        places = tuple(index for index in indices if index is not None)
+        replay = functools.partial(_at_places, [index is not None for index in indices])
+        view = View(
+            tuple(indices), pick, lambda old, new: op_index_put(f, old, indices, new, "copy"), replay, places
+        )
         result = base._viewed(np.asarray(model), view)
     gives_scalars = tracer.xp is np or tracer.depth > 1  # CuPy gives a view of one element
     is_copied = x._is_scalar or (is_element and gives_scalars)
     return tracer.fresh(result._value, result.shape, one) if is_copied else result
+
+
+def _at_places(is_picked: list[bool], real: Any, *places: Any) -> Any:
+    numbers = map(int, places)
+    return real[(*(next(numbers) if picks else _WHOLE for picks in is_picked), ...)]
 
 
 def _pick(fusion: Fusion, indices: list[Value | None], value: Value) -> Value:

@@ -12,6 +12,7 @@ import numpy as np
 from .... import _core
 from ...._core import Fusion, Value
 from ...numbers import Number, example, is_scalar
+from ...tracing import NotFusible
 from ..array import Selection, Traced
 from ..dispatch import TAKING_SELECTIONS, rule
 from ..library_calls import refuse_real_target
@@ -191,6 +192,9 @@ def call(ufunc: Any, tracer: Tracer, *args: Any, out: Any = None, where: Any = T
     from . import special
 
     body = GENERATED.get(ufunc) or special.body_of(ufunc)
+    are_bools = [x._storage.is_python_bool for x in args if type(x) is Traced]
+    if are_bools and all(are_bools):  # as from `np.allclose`. Python and NumPy disagree on such as `~`
+        raise NotFusible("function that computes with Python bools that depend on arrays")
     if ufunc is np.divmod and out is None and where is True:
         return np.floor_divide(*args, **options), np.remainder(*args, **options)
     if body is None or options.keys() - {"dtype", "casting", "order", "subok"}:

@@ -1,0 +1,280 @@
+"""Ways in which a function could keep an answer, or a placeholder, from the call that traced it.
+
+Each scenario runs once with the decorator and once without, and both must give the same.
+"""
+
+import contextvars
+import dataclasses
+import functools
+import os
+import queue
+import threading
+import weakref
+
+import numpy as np
+import pytest
+
+import fusewright as fw
+from function_fuzzing.comparison import assert_same
+
+pytestmark = pytest.mark.usefixtures("evaluator")
+SCENARIOS = []
+
+
+def scenario(play):
+    SCENARIOS.append(play)
+    return play
+
+
+def ramp(xp=np):
+    return xp.arange(1.0, 5.0)
+
+
+class Box:
+    factor = 2.0
+
+
+def around(fused, change, *args):
+    """Gives the results before and after a change."""
+    before = fused(*args)
+    change()
+    return [before, fused(*args)]
+
+
+@scenario
+def attributes_of_a_container(fuse):
+    class Config(dict):
+        pass
+
+    config = Config()
+    config.rate = 2.0
+    return around(fuse(lambda x, c: x * c.rate), lambda: setattr(config, "rate", 3.0), ramp(), config)
+
+
+@scenario
+def attributes_named_by_strings(fuse):
+    def function(x, box):
+        setattr(box, "last", x * 2)  # noqa: B010
+        return x + (box.bias if hasattr(box, "bias") else 0)
+
+    box = Box()
+    return [around(fuse(function), lambda: setattr(box, "bias", 3.0), ramp(), box), box.last]
+
+
+@scenario
+def attributes_of_a_function(fuse):
+    def helper(x):
+        helper.calls += 1
+        return x * helper.scale
+
+    helper.scale, helper.calls = 2.0, 0
+    return [around(fuse(lambda x: helper(x)), lambda: setattr(helper, "scale", 3.0), ramp()), helper.calls]
+
+
+@scenario
+def methods_of_built_in_containers(fuse):
+    log, table = [], {"k": 2.0}
+    append, get = log.append, table.get
+    return [around(fuse(lambda x: append(x * get("k"))), lambda: table.update(k=3.0), ramp()), log]
+
+
+@scenario
+def holders_that_cannot_be_seen_into(fuse):
+    local, variable, box, results = threading.local(), contextvars.ContextVar("k"), Box(), queue.Queue()
+    reference, found = weakref.ref(box), []
+    functions = [fuse(lambda x: x * local.k), fuse(lambda x: x * variable.get())]
+    functions += [fuse(lambda x: x * reference().factor), fuse(lambda x: results.put(x * 2))]
+    for k in (2.0, 3.0):
+        local.k = box.factor = k
+        variable.set(k)
+        found += [function(ramp()) for function in functions] + [results.get_nowait()]
+    return found
+
+
+@scenario
+def the_environment(fuse):
+    with pytest.MonkeyPatch.context() as patch:
+        fused = fuse(lambda x: x * float(os.environ.get("A_SCALE", "2")))
+        return around(fused, lambda: patch.setenv("A_SCALE", "3"), ramp())
+
+
+@scenario
+def overloads(fuse):
+    state, scaled = [2.0], functools.singledispatch(lambda x: x)
+    scaled.register(np.ndarray, lambda x: x * state[0])
+    return around(fuse(lambda x: scaled(x)), lambda: state.insert(0, 3.0), ramp())
+
+
+@scenario
+def special_methods(fuse):
+    state = {"k": 2.0}
+
+    class Layer:
+        def __init__(self, w):
+            self.w = w * state["k"]
+
+        def __call__(self, x):
+            return x * self.w
+
+    fused, layer = fuse(lambda layer, x: type(layer)(x)(x)), Layer(ramp())
+    found = around(fused, lambda: state.update(k=3.0), layer, ramp())
+    Layer.__call__ = lambda self, x: x - self.w
+    return [found, fused(layer, ramp())]
+
+
+@scenario
+def objects_that_are_compared(fuse):
+    @dataclasses.dataclass(unsafe_hash=True)
+    class Mode:
+        level: int
+
+    table = {Mode(1): 2.0, Mode(2): 3.0}
+    functions = [fuse(lambda x, mode: x * (mode == Mode(1))), fuse(lambda x, mode: x * table[mode])]
+    return [function(ramp(), Mode(k)) for function in functions for k in (1, 2)]
+
+
+@scenario
+def errors_that_the_function_handles(fuse):
+    def factor(a):
+        try:
+            return np.linalg.cholesky(a)
+        except np.linalg.LinAlgError:
+            return a * 0
+
+    def invert(x):
+        try:
+            with np.errstate(divide="raise"):
+                return 1 / x
+        except FloatingPointError:
+            return x
+
+    factor, invert = fuse(factor), fuse(invert)
+    return [[factor(np.eye(2) * k), invert(ramp() + k)] for k in (-1, 4, -1)]
+
+
+@scenario
+def exact_types(fuse):
+    return fuse(lambda x, k: x * k if type(k) is float and type(x) is np.ndarray else -x)(ramp(), 2.0)
+
+
+@scenario
+def iterators_and_text(fuse):
+    pairs, text = fuse(lambda x: zip(x, x * 2, strict=True)), fuse(lambda x: f"{x.sum()}")
+    return [[list(pairs(ramp() * k)), text(ramp() * k)] for k in (1, 2)]
+
+
+@scenario
+def a_view_at_a_computed_place(fuse):
+    fused, matrices = fuse(lambda m: m[np.argmax(m[:, 0])]), [np.eye(2), 1 - np.eye(2)]
+    for m in matrices:
+        fused(m)[:] = 7
+    return matrices
+
+
+@scenario
+def shapes_that_depend_on_values(fuse):
+    solve, repeat = fuse(lambda a, b: np.linalg.lstsq(a, b)[:2]), fuse(lambda n: np.repeat(n, n))
+    return [solve(np.vander(ramp(), 3), ramp() ** 3), [repeat(np.arange(3) * k) for k in (1, 2)]]
+
+
+@scenario
+def an_output_by_position(fuse):
+    x, y = ramp(), ramp()
+    fuse(lambda x, y: np.cumsum(np.clip(x, 2, 3, y), 0, None, x))(x, y)
+    return [x, y]
+
+
+@scenario
+def a_library_that_overwrites_a_copy(fuse):
+    linalg, b = pytest.importorskip("scipy.linalg"), ramp()
+    return [fuse(lambda a, b: linalg.solve(a, b.copy(), overwrite_b=True))(np.eye(4) + 1, b), b]
+
+
+@scenario
+def a_callback(fuse):
+    box = Box()
+    fused = fuse(lambda x: np.piecewise(x, [x > 1], [lambda y: y * box.factor, 0]))
+    return around(fused, lambda: setattr(box, "factor", 3.0), ramp())
+
+
+@scenario
+def a_python_bool(fuse):
+    return fuse(lambda x: np.allclose(x, x) + np.allclose(x, x * 1))(ramp())
+
+
+@scenario
+def chance_by_another_name(fuse):
+    stats = pytest.importorskip("scipy.stats")
+    fused = fuse(lambda x: x + stats.norm.rvs(size=4))
+    return bool((fused(ramp()) != fused(ramp())).all())
+
+
+@scenario
+def sizes_as_ints_in_pytorch(fuse):
+    torch = pytest.importorskip("torch")
+    functions = [fuse(lambda x: x / np.sqrt(x.shape[0])), fuse(lambda x: x * isinstance(len(x), int))]
+    return [function(torch.ones(size)) for function in functions for size in (2, 3)]
+
+
+@scenario
+def a_learning_rate(fuse):
+    torch = pytest.importorskip("torch")
+    optimizer = torch.optim.SGD([torch.ones(1, requires_grad=True)], lr=0.5)
+    fused = fuse(lambda x: x * optimizer.param_groups[0]["lr"])
+    return around(fused, lambda: optimizer.param_groups[0].update(lr=0.25), ramp(torch))
+
+
+@scenario
+def a_loss_scale_in_half_precision(fuse):
+    torch = pytest.importorskip("torch")
+    return fuse(lambda x, k: x.sum() * k)(torch.full([2], 0.125).half(), 1e5)
+
+
+@scenario
+def seeds_in_pytorch(fuse):
+    torch = pytest.importorskip("torch")
+    functions = [
+        fuse(lambda x: [torch.randn(4), x + torch.randn(4)][1]),
+        fuse(lambda x: [torch.manual_seed(1), x + torch.randn(4)][1]),
+        fuse(lambda x: x + torch.nn.functional.dropout(torch.randn(4))),
+    ]
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        return [function(ramp(torch)) for function in functions * 2]
+
+
+@scenario
+def parameters_and_their_attributes(fuse):
+    torch = pytest.importorskip("torch")
+    p = torch.nn.Parameter(ramp(torch), requires_grad=False)
+    fused = fuse(lambda p: p * isinstance(p, torch.nn.Parameter) * getattr(p, "boost", 1.0))
+    return around(fused, lambda: setattr(p, "boost", 3.0), p)
+
+
+@scenario
+def a_jitted_helper_with_state(fuse):
+    jax = pytest.importorskip("jax")
+    w = ramp(jax.numpy)
+    helper = jax.jit(lambda x: x * w)
+    fused = fuse(lambda x: helper(x) + w)
+    return [fused(w * 2), fused(w[:1] * 2), helper(w)]
+
+
+@scenario
+def the_state_of_a_custom_derivative(fuse):
+    jax, state = pytest.importorskip("jax"), {"k": 2.0}
+    scaled = jax.custom_jvp(lambda x: x * state["k"])
+    scaled.defjvp(lambda x, t: (scaled(*x), t[0] * state["k"]))
+    fused = jax.value_and_grad(fuse(lambda x: scaled(x).sum()))
+    return around(fused, lambda: state.update(k=3.0), ramp(jax.numpy))
+
+
+@scenario
+def a_numpy_array_for_jax(fuse):
+    jnp = pytest.importorskip("jax.numpy")
+    return fuse(lambda x: jnp.sin(x))(ramp())
+
+
+@pytest.mark.parametrize("play", SCENARIOS, ids=lambda play: play.__name__)
+def test_the_decorator_changes_nothing(play):
+    assert_same(play(fw.fuse), play(lambda function: function))
