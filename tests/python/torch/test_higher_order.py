@@ -95,6 +95,10 @@ def test_bodies_are_compiled(quick_executor, function, trains):
         return [(torch.randn(4, 6, requires_grad=trains), torch.tensor(limit)) for limit in (3.0, -30.0)]
 
     counts_steps = ["aten._local_scalar_dense.default"] if trains and function is looping else []
+    if counts_steps and quick_executor == "cuda":  # the backward pass counts in tensors on the host
+        counts_steps += [
+            f"aten.{x}" for x in ("add.Tensor", "lt.Scalar", "rsub.Scalar", "sub.Tensor", "zeros.default")
+        ]
     check_calls(function, calls, quick_executor, counts_steps, fullgraph=True)
 
 
@@ -147,6 +151,18 @@ def test_associative_scans_and_their_gradients(quick_executor, name):
         ]
     torch.testing.assert_close(*results)
     assert not growth["fallbacks"]
+
+
+@pytest.mark.parametrize("extreme", [torch.maximum, torch.minimum])
+def test_ties_in_a_scan_share_the_gradient(quick_executor, extreme):
+    def combine(a, b):
+        return [extreme(a, b)]
+
+    x = torch.tensor([1, 1, 0, 2, 2, 2, 0, 0, torch.inf], device=quick_executor, requires_grad=True)
+    weights = torch.arange(1.0, 10, device=quick_executor)
+    got = compiled(lambda x: associative_scan_op(combine, [x], ()), fullgraph=True)(x)
+    results = [(y, torch.autograd.grad(y, x, weights)) for (y,) in (got, in_sequence(combine, [x]))]
+    torch.testing.assert_close(*results)
 
 
 @pytest.mark.parametrize("name", ["sum", "state space", "online softmax"])

@@ -152,6 +152,26 @@ def test_views_of_an_argument_at_an_offset(quick_executor, writer, dynamic):
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*another dtype")
+@pytest.mark.parametrize(
+    ("dtype", "view"),
+    [
+        (torch.complex64, lambda x: torch.view_as_real(x)[1]),
+        (torch.float32, lambda x: torch.view_as_complex(x.view(4, 3, 2))[1]),
+    ],
+)
+@pytest.mark.parametrize("is_argument", [False, True])
+def test_a_view_of_another_dtype(evaluator, writer, dtype, view, is_argument):
+    def function(x):
+        y = x if is_argument else x * 2
+        writer[0](view(y), torch.ones(2))
+        return y + 1
+
+    torch.manual_seed(0)
+    x = torch.randn(4, 6, dtype=dtype)
+    torch.testing.assert_close(*((f(own := x.clone()), own) for f in (compiled(function), function)))
+
+
 def test_in_kernels_and_with_changing_sizes(kernel_executor):
     def sized():
         return [(torch.randn(size + 1, 3)[1:], torch.randn(2, 3)) for size in (8, 11)]
@@ -176,15 +196,14 @@ def test_a_bare_write_and_an_empty_result_take_no_kernel(kernel_executor):
 @pytest.mark.parametrize("trains", [False, True])
 def test_several_written_tensors(quick_executor, trains):
     def function(x, pair):
-        first, second = torch.zeros(3), torch.zeros(3)
+        first, second = x.new_zeros(3), x.new_zeros(3)
         old = swap([first, second])[1] + swap(list(pair.unbind()))[0]
         return (x * first + second * old).sin() * pair[1]
 
     def arguments():
         return [(torch.randn(3, requires_grad=trains), torch.randn(2, 3))]
 
-    with torch.device(quick_executor):
-        check_calls(function, arguments, quick_executor, [SWAP])
+    check_calls(function, arguments, quick_executor, [SWAP])
 
 
 def test_a_saved_tensor_keeps_its_value(quick_executor, writer):
