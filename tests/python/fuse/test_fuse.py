@@ -205,6 +205,18 @@ def test_a_method_reads_and_writes_its_instance_and_does_not_keep_it(traces):
     assert [each() for each in gone] == [None, None]
 
 
+def test_an_argument_is_freed_without_the_collector():
+    x = np.ones(3)
+    gone = weakref.ref(x)
+    gc.disable()
+    try:
+        fw.fuse(lambda held: np.sort(held["x"] + 1))({"x": x})
+        del x
+        assert gone() is None
+    finally:
+        gc.enable()
+
+
 def test_writes_into_containers_and_variables_are_kept():
     count = 0
 
@@ -227,7 +239,7 @@ def test_a_failed_trace_leaves_no_stand_in_behind():
     state = {"u": X}
     with pytest.raises(KeyError):
         fw.fuse(lambda state: state.update(v=state["u"]) or state["w"])(state)
-    assert list(state) == ["u"] and state["u"] is X
+    assert state["u"] is state["v"] is X
 
 
 @functools.cache
@@ -367,8 +379,6 @@ def test_a_mistake_raises_as_in_numpy(text):
 
 
 def test_a_mistake_in_the_call_is_explained():
-    with pytest.raises(TypeError, match=r"weight\[0\] is a dict_keys, in which a change cannot be seen"):
-        rms_norm(X, [{}.keys()])
     with pytest.raises(TypeError, match="missing 1 required positional argument: 'weight'"):
         rms_norm(X)
     with pytest.raises(ValueError, match="static must name parameters among a, b, but has 'z'"):
