@@ -1,4 +1,4 @@
-// The handler runs on XLA's threads, and never takes the GIL.
+// The handler runs on XLA's threads, or on the caller's. It takes the GIL only there, to look for Ctrl-C.
 #include "python/extension/xla.h"
 
 #include <xla/ffi/api/c_api.h>
@@ -78,6 +78,19 @@ class XlaHost final : public Host {
 
   std::vector<Handle> call(const Opaque& callee, std::span<const Handle> /*arguments*/) override {
     fail(ErrorKind::Type, callee.name, " is a call into PyTorch, which cannot take JAX arrays");
+  }
+
+  // No exception can pass through XLA, so its program fails, and Python raises the exception afterwards.
+  void check_for_interrupt() override {
+    if (PyGILState_GetThisThreadState() == nullptr) return;
+    const py::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals() == 0) return;
+    const auto raise = [](void* error) {
+      std::unique_ptr<py::error_already_set>(static_cast<py::error_already_set*>(error))->restore();
+      return -1;
+    };
+    Py_AddPendingCall(raise, new py::error_already_set);
+    fail(ErrorKind::Value, "the call was interrupted");
   }
 
  private:

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 import time
 from pathlib import Path
@@ -78,11 +79,15 @@ def test_tensors_follow_pytorchs_threads_and_a_forked_child_works():
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-def test_ctrl_c_stops_a_long_call_and_the_next_call_works(monkeypatch, threads):
+@pytest.mark.parametrize("library", ["numpy", "jax.numpy"])
+def test_ctrl_c_stops_a_long_call_and_the_next_call_works(monkeypatch, threads, library):
     """The call would take a quarter of an hour."""
     monkeypatch.setenv("OMP_NUM_THREADS", str(threads))
     waves = fw.fuse(lambda x: fw.sin(x[:, None] * x[None]).sum())
-    sent = []
+    xp, sent = pytest.importorskip(library), []
+    on_host = {"device": sys.modules["jax"].devices("cpu")[0]} if library == "jax.numpy" else {}
+    waves(xp.ones(3, **on_host))
+    x = xp.ones(1_000_000, **on_host)
 
     def interrupt():
         sent.append(time.process_time())
@@ -92,11 +97,11 @@ def test_ctrl_c_stops_a_long_call_and_the_next_call_works(monkeypatch, threads):
     try:
         with pytest.raises(KeyboardInterrupt):
             threading.Timer(0.3, interrupt).start()
-            waves(np.ones(1_000_000))
+            float(waves(x))
     finally:
         signal.signal(signal.SIGINT, previous)
     assert time.process_time() - sent[0] < 1
-    assert waves(np.zeros(1000)) == 0
+    assert waves(xp.zeros(1000, **on_host)) == 0
 
 
 @needs_two_cores
