@@ -14,7 +14,7 @@ def _private_cache(tmp_path_factory):
 
 
 @pytest.fixture
-def evaluator(monkeypatch):
+def cpu_executor(monkeypatch):
     """Runs host arrays on the CPU executor, as by default; gives the torch device."""
     monkeypatch.delenv("FUSEWRIGHT_EVALUATE", raising=False)
     monkeypatch.delenv("FUSEWRIGHT_SIMULATE", raising=False)
@@ -22,7 +22,7 @@ def evaluator(monkeypatch):
 
 
 @pytest.fixture
-def on_evaluator(monkeypatch):
+def evaluator(monkeypatch):
     """Runs host arrays on the evaluator."""
     monkeypatch.delenv("FUSEWRIGHT_SIMULATE", raising=False)
     monkeypatch.setenv("FUSEWRIGHT_EVALUATE", "1")
@@ -44,7 +44,7 @@ def cuda():
     return "cuda"
 
 
-@pytest.fixture(params=["evaluator", "simulator", "cuda"])
+@pytest.fixture(params=["cpu_executor", "simulator", "cuda"])
 def executor(request):
     """Runs a test on each executor; gives the torch device on which to make its inputs."""
     return request.getfixturevalue(request.param)
@@ -56,7 +56,7 @@ def kernel_executor(request):
     return request.getfixturevalue(request.param)
 
 
-@pytest.fixture(params=["evaluator", "cuda"])
+@pytest.fixture(params=["cpu_executor", "cuda"])
 def quick_executor(request):
     """As `executor`, without the simulator, for programs that take it long to compile."""
     return request.getfixturevalue(request.param)

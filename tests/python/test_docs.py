@@ -118,7 +118,7 @@ def name_of(page):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
-def test_examples_run(page, evaluator, sandbox, capsys):
+def test_examples_run(page, cpu_executor, sandbox, capsys):
     run_page(page, capsys, on_gpu=False)
 
 

@@ -101,7 +101,7 @@ def test_the_architecture_page_lists_the_layers_in_order():
     assert re.findall(r"^\| `([a-z]\w+)/` \| [^|]+ \| `\1/", page, re.MULTILINE) == LAYERS
 
 
-def test_definition_benchmark_checks_all_six_workloads(evaluator, tmp_path):
+def test_definition_benchmark_checks_all_six_workloads(cpu_executor, tmp_path):
     path = tmp_path / "figures.json"
     script = ROOT / "benchmarks" / "definition_api.py"
     subprocess.run([sys.executable, script, "--dry-run", "--json", path], check=True)
@@ -110,7 +110,7 @@ def test_definition_benchmark_checks_all_six_workloads(evaluator, tmp_path):
     assert set(report["host us"]) == {"fd.execute", "torch.add"}
 
 
-def test_cpu_benchmark_checks_all_seven_functions(evaluator, tmp_path):
+def test_cpu_benchmark_checks_all_seven_functions(cpu_executor, tmp_path):
     path = tmp_path / "figures.json"
     options = ["--elements", "10000", "--threads", "1", "--repeats", "1", "--no-peers", "--no-models"]
     subprocess.run([sys.executable, ROOT / "benchmarks" / "cpu.py", *options, "--json", path], check=True)

@@ -8,7 +8,7 @@ from fusewright import _cli
 from fusewright._cli import demo
 
 
-def test_demo_needs_only_numpy(evaluator):
+def test_demo_needs_only_numpy(cpu_executor):
     script = "import runpy, sys; sys.modules['torch'] = None; runpy.run_module('fusewright')"
     done = subprocess.run([sys.executable, "-c", script, "demo"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -24,7 +24,7 @@ def test_demo_runs_its_kernels(kernel_executor, capsys):
 
 
 @pytest.mark.parametrize("offset", [1e-3, float("nan")])
-def test_demo_fails_on_a_wrong_result(evaluator, monkeypatch, capsys, offset):
+def test_demo_fails_on_a_wrong_result(cpu_executor, monkeypatch, capsys, offset):
     right = demo._EXAMPLES[0]
     wrong = dataclasses.replace(right, reference=lambda *args: [right.reference(*args)[0] + offset])
     monkeypatch.setattr(demo, "_EXAMPLES", (wrong,))

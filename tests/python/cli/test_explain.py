@@ -33,7 +33,7 @@ print("arguments", sys.argv[1:])
 
 
 @pytest.fixture
-def explain(tmp_path, monkeypatch, capsys, evaluator):
+def explain(tmp_path, monkeypatch, capsys, cpu_executor):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", sys.argv[:])
     monkeypatch.setattr(sys, "path", sys.path[:])

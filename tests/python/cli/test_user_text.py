@@ -99,7 +99,7 @@ SAVED = {
 
 @pytest.mark.parametrize("command", ["run", "explain"])
 @pytest.mark.parametrize("saved", SAVED)
-def test_a_script_runs_however_it_was_saved(evaluator, tmp_path, saved, command):
+def test_a_script_runs_however_it_was_saved(cpu_executor, tmp_path, saved, command):
     script = tmp_path / "mes données" / "mon modèle.py"
     script.parent.mkdir()
     script.write_bytes(SAVED[saved])
@@ -109,7 +109,7 @@ def test_a_script_runs_however_it_was_saved(evaluator, tmp_path, saved, command)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "ascii"])
-def test_a_report_shows_a_scripts_name_and_lines_as_text(evaluator, tmp_path, encoding):
+def test_a_report_shows_a_scripts_name_and_lines_as_text(cpu_executor, tmp_path, encoding):
     script = tmp_path / os.fsdecode(b"<blink> \x1b[2J \xe9.py")
     script.write_text(SCRIPT.replace("print(fd", 'print("<blink>é\x1b[2J"[:0], fd'), encoding="utf-8")
     page = tmp_path / "é é.html"

@@ -12,7 +12,7 @@ import ulps
 from fusewright import _core
 from fuzzing.harness import compare, running_on
 
-pytestmark = pytest.mark.usefixtures("evaluator")
+pytestmark = pytest.mark.usefixtures("cpu_executor")
 
 
 @pytest.fixture(params=[16, 32, 64])

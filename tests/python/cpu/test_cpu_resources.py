@@ -13,7 +13,7 @@ import pytest
 import fusewright as fw
 from runtime_support import picker, run_script
 
-pytestmark = pytest.mark.usefixtures("evaluator")
+pytestmark = pytest.mark.usefixtures("cpu_executor")
 
 needs_two_cores = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
 

@@ -76,7 +76,7 @@ def test_the_backward_pass_repeats_the_dropout(quick_executor, dtype):
     close(backward.execute([operands[2], *operands, weights, *saved, 0.5, False])[2], weights.mT)
 
 
-def test_bad_attention(evaluator):
+def test_bad_attention(cpu_executor):
     forward, _ = definitions(torch.float32)
     q = sample(1, 3, 4, 8)
     for inputs, message in [

@@ -34,7 +34,7 @@ def negation(nv, rank=2):
     return fd
 
 
-def test_run_passes_arguments_and_status(evaluator, tmp_path):
+def test_run_passes_arguments_and_status(cpu_executor, tmp_path):
     (tmp_path / "beside.py").write_text("from nvfuser_direct.pytorch_utils import *")
     script = tmp_path / "script.py"
     script.write_text(
@@ -190,7 +190,7 @@ def test_profiles_and_what_is_compiled(kernel_executor):
         ] * 4
 
 
-def test_what_only_nvfuser_defines(evaluator, nv):
+def test_what_only_nvfuser_defines(cpu_executor, nv):
     a, flags, whole = sample(2, 3), torch.tensor([True, False]), torch.tensor([-3, 4])
     with nv.FusionDefinition() as fd:
         x, y, z = (fd.define_tensor(t.shape, dtype=datatype(t.dtype)) for t in (a, flags, whole))
@@ -265,7 +265,7 @@ def test_caches(nv):
     assert cached(nv) is not kept
 
 
-def test_a_cache_compiles_a_definition_that_then_runs(evaluator, nv):
+def test_a_cache_compiles_a_definition_that_then_runs(cpu_executor, nv):
     cache, a, caches = nv.LRUCache(max_fusions=3), sample(2, 3), []
     for fd in (negation(nv), negation(nv)):
         fd.fec = cache.cache_compile(fd.fusion)
@@ -292,7 +292,7 @@ def test_handles_and_fusions_tell_what_they_are(nv):
     assert list(map(id, fd.fusion.inputs() + fd.fusion.outputs())) == list(map(id, (x, given, y)))
 
 
-def test_a_later_call_raises_as_the_first(evaluator, nv):
+def test_a_later_call_raises_as_the_first(cpu_executor, nv):
     fd = negation(nv)
     fd.execute([sample(2, 3)])
     with pytest.raises(RuntimeError, match="input 0"):

@@ -189,8 +189,8 @@ def test_validate_allows_for_the_sums_of_a_matrix_product(executor):
         (lambda ops, x, i: ops.batch_norm(x, None, None, i, -i, 0.1, 0.1, True), ValueError, "an input"),
     ],
 )
-def test_a_bad_call_leaves_the_fusion_usable(evaluator, define, error, message):
-    c = Cases(evaluator)
+def test_a_bad_call_leaves_the_fusion_usable(cpu_executor, define, error, message):
+    c = Cases(cpu_executor)
     x, i = c.tensor(sample(2, 3)), c.tensor(torch.tensor([1, 0]))
     with pytest.raises(error, match=message):
         define(c.ops, x, i)
@@ -198,8 +198,8 @@ def test_a_bad_call_leaves_the_fusion_usable(evaluator, define, error, message):
     c.check()
 
 
-def test_empty_tensors_rank_0_and_narrow_types(evaluator):
-    c = Cases(evaluator)
+def test_empty_tensors_rank_0_and_narrow_types(cpu_executor):
+    c = Cases(cpu_executor)
     a, b, none = sample(0, 3), sample(3, 3, dtype=torch.bfloat16), torch.zeros(0, dtype=torch.int32)
     x, y, i, point = map(c.tensor, (a, b, none, sample()))
     c.expect(c.ops.matmul(c.ops.permute(x, [1, 0]), x), torch.zeros(3, 3))
@@ -233,7 +233,7 @@ ROUNDED_EACH_STEP = {
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("name", ROUNDED_EACH_STEP)
-def test_validate_accepts_eager_16_bit_references_and_no_wrong_one(evaluator, name, dtype):
+def test_validate_accepts_eager_16_bit_references_and_no_wrong_one(cpu_executor, name, dtype):
     define, eager = ROUNDED_EACH_STEP[name]
     x, y = (1 + torch.randn(2, 16, 200, generator=torch.Generator().manual_seed(0)) / 8).to(dtype)
     with FusionDefinition() as fd:
@@ -244,7 +244,7 @@ def test_validate_accepts_eager_16_bit_references_and_no_wrong_one(evaluator, na
 
 
 @pytest.mark.parametrize("factor", [0, 2])
-def test_validate_refuses_a_wrong_long_product(evaluator, factor):
+def test_validate_refuses_a_wrong_long_product(cpu_executor, factor):
     x = (1 + sample(4, 4096) / 100).bfloat16()
     with FusionDefinition() as fd:
         wide = fd.ops.cast(fd.from_pytorch(x), DataType.Float)

@@ -145,7 +145,7 @@ def test_layouts_aliases_and_host_scalars(executor, dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.complex64, np.complex128, np.uint64])
-def test_numpy_arrays(evaluator, dtype):
+def test_numpy_arrays(cpu_executor, dtype):
     a = (np.arange(12).reshape(3, 4) * (1 if dtype is np.uint64 else 1 + 2j)).astype(dtype).T[::-1]
     square, total = run(lambda ops, x, y: [x * x, ops.sum(x) + y], a, a[0, 1])
     assert square.dtype == total.dtype == dtype and total.shape == ()
@@ -270,7 +270,7 @@ def test_narrower_unsigned_integers_wrap_as_numpy_does(executor, dtype):
         np.testing.assert_array_equal(output.cpu().numpy(), wanted, strict=True)
 
 
-def test_negative_numbers_do_not_wrap_into_uint64(evaluator):
+def test_negative_numbers_do_not_wrap_into_uint64(cpu_executor):
     a = torch.tensor([0, 3, 2**63, 2**64 - 1], dtype=torch.uint64)
     clamped, unchanged = run(lambda o, x: [o.clamp(x, -1, 5), o.clamp(x, -1.0, 1e30)], a)
     assert clamped.tolist() == [0, 3, 5, 5] and unchanged.tolist() == a.tolist()

@@ -48,7 +48,7 @@ def test_forms_of_define_scalar():
     assert isinstance(scalars[0] * scalars[1], Scalar)
 
 
-def test_repr_keeps_numbers_exactly(evaluator):
+def test_repr_keeps_numbers_exactly(cpu_executor):
     numbers = [-0.0, 0.1, 1e-320, float("inf"), -float("inf"), float("nan"), np.float32(0.1)]
     with FusionDefinition() as fd:
         x = fd.define_tensor([1], dtype=DataType.Double)
@@ -63,7 +63,7 @@ def test_every_operation_has_a_docstring():
         assert name.startswith("_") or (method.__doc__ and method.__name__ == name)
 
 
-def test_the_examples_of_the_manual_run(evaluator):
+def test_the_examples_of_the_manual_run(cpu_executor):
     page = (Path(__file__).parents[3] / "docs" / "definition-api.md").read_text(encoding="utf-8")
     names = {}
     for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
@@ -154,7 +154,7 @@ def assert_refused(fd, action, error, message):
 @pytest.mark.parametrize(
     ("action", "error", "message"), BAD_OPERATIONS, ids=[row[2] for row in BAD_OPERATIONS]
 )
-def test_a_bad_operation_changes_nothing(evaluator, action, error, message):
+def test_a_bad_operation_changes_nothing(cpu_executor, action, error, message):
     with FusionDefinition() as fd:
         x, n = fd.define_tensor([-1, -1]), fd.define_tensor([-1], dtype=DataType.Int)
         assert_refused(fd, lambda: action(fd.ops, x, n), error, message)
@@ -165,7 +165,7 @@ def test_a_bad_operation_changes_nothing(evaluator, action, error, message):
 @pytest.mark.parametrize(
     ("action", "error", "message"), BAD_DEFINITIONS, ids=[row[2] for row in BAD_DEFINITIONS]
 )
-def test_a_bad_definition_changes_nothing(evaluator, action, error, message):
+def test_a_bad_definition_changes_nothing(cpu_executor, action, error, message):
     with FusionDefinition() as fd:
         x = -fd.define_tensor([-1, -1])
         assert_refused(fd, lambda: action(fd, x), error, message)
@@ -190,7 +190,7 @@ def test_a_bad_definition_changes_nothing(evaluator, action, error, message):
         (lambda o, x: o.rms_norm(x, None, o.iota(3)), (2, 3), (2, 1), "weight must have shape [1]"),
     ],
 )
-def test_bad_sizes_leave_the_fusion_usable(evaluator, define, good, bad, message):
+def test_bad_sizes_leave_the_fusion_usable(cpu_executor, define, good, bad, message):
     with FusionDefinition() as fd:
         fd.add_output(define(fd.ops, fd.define_tensor([-1, -1])))
     with pytest.raises(ValueError, match=re.escape(message)):
@@ -208,7 +208,7 @@ def test_bad_sizes_leave_the_fusion_usable(evaluator, define, good, bad, message
         ([1.0], TypeError, "input 0"),
     ],
 )
-def test_bad_inputs_leave_the_fusion_usable(evaluator, inputs, error, message):
+def test_bad_inputs_leave_the_fusion_usable(cpu_executor, inputs, error, message):
     with FusionDefinition() as fd:
         fd.add_output(-fd.define_tensor([-1, 3]))
     for call in (fd.execute, fd.validate):
@@ -217,7 +217,7 @@ def test_bad_inputs_leave_the_fusion_usable(evaluator, inputs, error, message):
     np.testing.assert_array_equal(fd.execute([MATRIX])[0], -MATRIX)
 
 
-def test_a_definition_closes(evaluator):
+def test_a_definition_closes(cpu_executor):
     with FusionDefinition() as fd:
         x = fd.define_tensor([-1, -1])
     with pytest.raises(RuntimeError, match="only inside its `with` block"):
@@ -244,7 +244,7 @@ def test_validate_allows_a_product_an_error_for_each_factor(simulator):
         fd.validate([factors], [product * 1.001])
 
 
-def test_validate_accepts_rounding_and_nothing_more(evaluator):
+def test_validate_accepts_rounding_and_nothing_more(cpu_executor):
     with FusionDefinition() as fd:
         x = fd.define_tensor([-1, -1])
         fd.add_output(fd.ops.softmax(x, 1))

@@ -36,8 +36,8 @@ class Program:
             assert_same(output, expected, f"output {k}")
 
 
-def test_slices_clamp_as_pythons_do(evaluator):
-    p = Program(evaluator)
+def test_slices_clamp_as_pythons_do(cpu_executor):
+    p = Program(cpu_executor)
     a = torch.arange(5)
     x = p.tensor(a)
     bounds = [None, -(2**63), -6, -2, 0, 1, 4, 5, 2**63 - 1]
@@ -105,8 +105,8 @@ def test_random_bits_are_philox(executor):
     p.check()
 
 
-def test_sizes_are_computed_as_dynamo_does(evaluator):
-    p = Program(evaluator)
+def test_sizes_are_computed_as_dynamo_does(cpu_executor):
+    p = Program(cpu_executor)
     f = p.f
     n = f.size(p.tensor(torch.empty(7)), 0)
     half = f.map("div", [f.cast(n, DType.float64), 2])
@@ -164,8 +164,8 @@ def test_an_opaque_call_gets_sizes_tensors_and_objects(executor):
         (lambda f, x: f.opaque_result(x, 0, DType.int8, [], []), TypeError, "must come from `opaque`"),
     ],
 )
-def test_bad_primitives(evaluator, define, error, message):
-    p = Program(evaluator)
+def test_bad_primitives(cpu_executor, define, error, message):
+    p = Program(cpu_executor)
     with pytest.raises(error, match=message):
         p.f.output(define(p.f, p.tensor(sample(4))))
         p.run()

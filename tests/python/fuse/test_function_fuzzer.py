@@ -9,7 +9,7 @@ from function_fuzzing.programs import program_for
 
 
 @pytest.mark.parametrize(("library", "count"), [("numpy", 300), ("torch", 20), ("jax", 12), ("cupy", 8)])
-def test_random_functions(library, count, evaluator, request, monkeypatch):
+def test_random_functions(library, count, cpu_executor, request, monkeypatch):
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes most of a shared GPU
     if library == "cupy":
         request.getfixturevalue("cuda")

@@ -21,7 +21,7 @@ import pytest
 import fusewright as fw
 from function_fuzzing.comparison import compare
 
-pytestmark = pytest.mark.usefixtures("evaluator")
+pytestmark = pytest.mark.usefixtures("cpu_executor")
 X = np.arange(12, dtype=np.float32).reshape(3, 4)
 X.flags.writeable = False
 SCALE, TABLE = 2.0, np.ones(4)

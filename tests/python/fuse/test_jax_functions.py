@@ -17,7 +17,7 @@ jnp, lax = jax.numpy, jax.lax
 
 
 @pytest.fixture(params=["cpu", "cuda"], autouse=True)
-def _on_each_platform(request, evaluator):
+def _on_each_platform(request, cpu_executor):
     try:
         device = jax.devices(request.param)[0]
     except RuntimeError:

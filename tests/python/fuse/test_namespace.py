@@ -13,7 +13,7 @@ from fusewright._fuse.namespace.elementwise import FROM_TABLE
 torch = pytest.importorskip("torch")
 jax = pytest.importorskip("jax")
 F = torch.nn.functional
-pytestmark = pytest.mark.usefixtures("evaluator")
+pytestmark = pytest.mark.usefixtures("cpu_executor")
 LIBRARIES = {"numpy": np.array, "torch": torch.tensor, "jax": jax.numpy.array}
 
 # The same text runs on NumPy and on Fusewright. x has rank 3, and i holds small indices.

@@ -17,7 +17,7 @@ import pytest
 import fusewright as fw
 from function_fuzzing.comparison import assert_same
 
-pytestmark = pytest.mark.usefixtures("evaluator")
+pytestmark = pytest.mark.usefixtures("cpu_executor")
 SCENARIOS = []
 
 

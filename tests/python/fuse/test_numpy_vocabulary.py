@@ -12,7 +12,7 @@ import fusewright as fw
 from function_fuzzing.comparison import compare
 
 special = pytest.importorskip("scipy.special")
-pytestmark = pytest.mark.usefixtures("evaluator")
+pytestmark = pytest.mark.usefixtures("cpu_executor")
 
 # x is float64 of rank 3, m a float32 matrix, v a vector with a NaN, i holds small indices, and s is a float.
 GENERATED = """

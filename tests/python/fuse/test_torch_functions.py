@@ -15,7 +15,7 @@ F = torch.nn.functional
 
 
 @pytest.fixture(autouse=True)
-def _on_the_evaluator(evaluator):
+def _on_the_cpu(cpu_executor):
     pass
 
 

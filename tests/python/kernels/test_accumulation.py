@@ -27,7 +27,7 @@ def test_a_long_variance_is_right_to_its_last_places(executor):
     assert [y.item() for y in got] == pytest.approx([float(variance), float(mean)], rel=1e-14, abs=0)
 
 
-def test_the_evaluators_float64_sums_do_not_drift(on_evaluator):
+def test_the_evaluators_float64_sums_do_not_drift(evaluator):
     def every_sum(f, x, one_row, zeros):
         return [
             f.reduce("sum", x, [0], True),
@@ -41,7 +41,7 @@ def test_the_evaluators_float64_sums_do_not_drift(on_evaluator):
     assert [y[-1].item() for y in results] == [0.1 * COUNT] * 5
 
 
-def test_the_evaluators_float64_sums_of_exponentials_do_not_drift(on_evaluator):
+def test_the_evaluators_float64_sums_of_exponentials_do_not_drift(evaluator):
     x = torch.cat([torch.tensor([1.0]).double(), TENTHS])
     exact = 1 + math.log1p(COUNT * math.exp(0.1 - 1))
     results = run(lambda f, x: [f.logsumexp(x, [0], True), f.scan("logaddexp", x, 0)], x)
@@ -49,7 +49,7 @@ def test_the_evaluators_float64_sums_of_exponentials_do_not_drift(on_evaluator):
 
 
 @pytest.mark.parametrize("row", [[0.1, math.inf, 0.3], [0.1, math.inf, -math.inf], [1e308, 1e308, 0.1]])
-@pytest.mark.parametrize("host", ["evaluator", "on_evaluator"])
+@pytest.mark.parametrize("host", ["cpu_executor", "evaluator"])
 def test_compensated_sums_keep_infinities_and_nan(host, row, request):
     request.getfixturevalue(host)
     x = torch.tensor(row, dtype=torch.float64)

@@ -13,7 +13,7 @@ from fusewright._core import DType
 BAD_INDICES = (-1, 5, 2**31 + 1, 2**32, 2**63 - 1, -(2**63))
 
 
-@pytest.fixture(params=["evaluator", "simulator"])
+@pytest.fixture(params=["cpu_executor", "simulator"])
 def host(request):
     return request.getfixturevalue(request.param)
 

@@ -84,9 +84,9 @@ def test_empty_rows_nan_infinities_and_ties(executor, dtype):
 
 
 @pytest.mark.parametrize("dtype", [torch.int8, torch.int64, torch.bfloat16])
-def test_result_types(evaluator, dtype):
+def test_result_types(cpu_executor, dtype):
     values, splits = sample(20, 2, 3, dtype=dtype), splits_of([7, 0, 1, 12], dtype=torch.int16)
-    cases = Cases(evaluator)
+    cases = Cases(cpu_executor)
     with cases.fd:
         x, ends = cases.tensor(values), cases.tensor(splits)
         for op in OPS:
@@ -177,12 +177,12 @@ BAD_SPLITS = {
 
 
 @pytest.mark.parametrize("splits", BAD_SPLITS.values(), ids=BAD_SPLITS)
-@pytest.mark.parametrize("host", ["evaluator", "on_evaluator", "simulator"])
+@pytest.mark.parametrize("host", ["cpu_executor", "evaluator", "simulator"])
 def test_bad_splits_raise_on_the_host(request, host, splits):
     """The simulator would report an access out of bounds, or a race, as an internal error."""
     request.getfixturevalue(host)
     inputs = [normal(9000), torch.tensor(splits, dtype=torch.int32)]
-    message = "row_splits must" if host == "on_evaluator" else "out of range"
+    message = "row_splits must" if host == "evaluator" else "out of range"
     with pytest.raises(IndexError, match=message):
         reducer("sum", *inputs).execute(inputs)
     with FusionDefinition() as fd:

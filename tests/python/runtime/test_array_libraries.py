@@ -39,7 +39,7 @@ def cupy(cuda):
 
 @pytest.fixture(params=["numpy", "jax", "jax-simulator", "jax-gpu", "cupy-gpu", "torch-gpu"])
 def library(request):
-    request.getfixturevalue("simulator" if "simulator" in request.param else "evaluator")
+    request.getfixturevalue("simulator" if "simulator" in request.param else "cpu_executor")
     if request.param == "numpy":
         return SimpleNamespace(put=np.array, get=np.asarray, owns=lambda x: type(x) is np.ndarray)
     if request.param.startswith("jax"):
@@ -83,7 +83,7 @@ def test_a_definition_executes_and_validates(library):
 
 
 @pytest.mark.parametrize("platform", ["cpu", "cuda"])
-def test_jax_types_and_memory(platform, evaluator):
+def test_jax_types_and_memory(platform, cpu_executor):
     library, jnp = jax_on(platform), pytest.importorskip("jax.numpy")
     double = fw.fuse(lambda x: x + x)
     for dtype in (jnp.bfloat16, jnp.float16, jnp.int8, jnp.bool_):
@@ -96,7 +96,7 @@ def test_jax_types_and_memory(platform, evaluator):
     np.testing.assert_array_equal(np.stack(results), [(X + k) * 2 for k in range(12)])
 
 
-def test_a_definition_takes_numbers_and_gives_views_with_jax_arrays(evaluator):
+def test_a_definition_takes_numbers_and_gives_views_with_jax_arrays(cpu_executor):
     jax, x = pytest.importorskip("jax"), jax_on("cpu").put(X)
     with fw.FusionDefinition() as fd:
         t, scale, rows = (
@@ -115,7 +115,7 @@ def test_a_definition_takes_numbers_and_gives_views_with_jax_arrays(evaluator):
         jax.jit(lambda x: fd.execute([x, 1.0, 2]))(x)
 
 
-def test_a_definition_cannot_overwrite_a_jax_array(evaluator):
+def test_a_definition_cannot_overwrite_a_jax_array(cpu_executor):
     with fw.FusionDefinition() as fd:
         t = fd.define_tensor([-1, -1])
         fd.add_output(fd.ops.neg(t), t)

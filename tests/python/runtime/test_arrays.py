@@ -13,7 +13,7 @@ from fusewright._core import DType, Executor, Fusion
 from runtime_support import adder, incrementer, make, run_script
 
 DTYPES = [name for name in DType.__members__ if name != "object"]
-pytestmark = pytest.mark.usefixtures("evaluator")
+pytestmark = pytest.mark.usefixtures("cpu_executor")
 
 
 def copy_and_view(name):
@@ -38,7 +38,7 @@ def test_tensors_of_every_dtype_go_in_without_a_copy(name):
     assert view.tolist() == x[1::2].tolist() and view.data_ptr() == x[1:].data_ptr()
 
 
-@pytest.mark.parametrize("backend", ["evaluator", "simulator"])
+@pytest.mark.parametrize("backend", ["cpu_executor", "simulator"])
 def test_numpy_arrays_may_be_read_only_reversed_broadcast_or_empty(backend, request):
     request.getfixturevalue(backend)
     add = adder(2)
@@ -48,7 +48,7 @@ def test_numpy_arrays_may_be_read_only_reversed_broadcast_or_empty(backend, requ
     assert add.execute([x[:0], y[:0]])[0].shape == (0, 3)
 
 
-@pytest.mark.parametrize("backend", ["evaluator", "simulator"])
+@pytest.mark.parametrize("backend", ["cpu_executor", "simulator"])
 @pytest.mark.parametrize("start", [1, 2, 7])
 def test_host_arrays_may_start_at_any_byte(start, backend, request):
     request.getfixturevalue(backend)
@@ -59,7 +59,7 @@ def test_host_arrays_may_start_at_any_byte(start, backend, request):
     assert copy.tobytes() == x.tobytes() and view.tobytes() == x[1::2].tobytes() and np.shares_memory(view, x)
 
 
-@pytest.mark.parametrize("backend", ["evaluator", "simulator"])
+@pytest.mark.parametrize("backend", ["cpu_executor", "simulator"])
 def test_interleaved_arrays_at_an_odd_byte_are_both_written(backend, request):
     def update(f, even, odd):
         f.store_into(even, f.map("add", [even, 1.0]))

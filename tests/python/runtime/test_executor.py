@@ -65,7 +65,7 @@ def test_a_callee_gets_numbers_and_objects_and_may_return_any_layout(executor):
         (lambda n, t, o: [None, o], TypeError, "result 0 of library must be an array of PyTorch"),
     ],
 )
-def test_a_callee_that_fails_or_breaks_its_word_is_an_error(evaluator, callee, error, message):
+def test_a_callee_that_fails_or_breaks_its_word_is_an_error(cpu_executor, callee, error, message):
     with pytest.raises(error, match=message):
         around_a_call(callee).execute([torch.ones(2, 3), None])
 
@@ -195,7 +195,7 @@ def test_dumping_writes_every_stage_even_on_cache_hits(kernel_executor, monkeypa
     assert next(folder.glob("*.cu")).read_text() == add.plan([x, x]).kernels[0].source
 
 
-def test_the_evaluator_dumps_its_graph(evaluator, monkeypatch, tmp_path):
+def test_the_cpu_executor_dumps_its_graph(cpu_executor, monkeypatch, tmp_path):
     x = torch.ones(4)
     monkeypatch.setenv("FUSEWRIGHT_DUMP", str(tmp_path))
     adder().execute([x, x])

@@ -94,7 +94,7 @@ def test_a_process_may_exit_while_a_daemon_thread_compiles(simulator, tmp_path, 
     run_script(WHILE_COMPILING + f"    time.sleep({pause})", FUSEWRIGHT_CACHE_DIR=tmp_path)
 
 
-@pytest.mark.parametrize("backend", ["evaluator", "simulator"])
+@pytest.mark.parametrize("backend", ["cpu_executor", "simulator"])
 def test_running_out_of_host_memory_is_a_memory_error_and_the_next_call_works(backend, request):
     request.getfixturevalue(backend)
     add, x = adder(2), np.ones((1, 1), "f4")

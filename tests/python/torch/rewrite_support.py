@@ -9,7 +9,7 @@ from fusewright._torch.autograd import zero_tangents
 from fusewright._torch.rewrites import convolutions, editing, layouts, matmul
 
 
-@pytest.fixture(params=["evaluator", "cuda"])
+@pytest.fixture(params=["cpu_executor", "cuda"])
 def device(request, monkeypatch):
     torch.manual_seed(0)
     name = request.getfixturevalue(request.param)

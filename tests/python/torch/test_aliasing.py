@@ -109,8 +109,10 @@ def test_program(function, kernel_executor):
 
 
 @pytest.mark.parametrize("function", [views_of_one_result, copies_of_one_result, strided_windows])
-def test_gradients(function, evaluator):
-    check_calls(function, lambda: [(whole(6, 6).requires_grad_(), whole(6, 6).requires_grad_())], evaluator)
+def test_gradients(function, cpu_executor):
+    check_calls(
+        function, lambda: [(whole(6, 6).requires_grad_(), whole(6, 6).requires_grad_())], cpu_executor
+    )
 
 
 def double_first(x, y):
@@ -128,20 +130,20 @@ def test_overlapping_arguments(kernel_executor):
     check_calls(double_first, lambda: [(whole(20),) * 2], kernel_executor)
 
 
-def test_parts_of_one_storage_that_stay_apart(evaluator):
-    check_calls(double_first, lambda: [parts(0, 20), parts(40, 3), (whole(20), whole(20))], evaluator)
+def test_parts_of_one_storage_that_stay_apart(cpu_executor):
+    check_calls(double_first, lambda: [parts(0, 20), parts(40, 3), (whole(20), whole(20))], cpu_executor)
 
 
 @pytest.mark.parametrize("starts", [[(0, 30), (0, 10)], [(0, 10), (0, 30)], [(0, 10), (15, 10)]])
-def test_overlap_changes_between_calls(starts, evaluator):
-    check_calls(double_first, lambda: [parts(*pair) for pair in starts], evaluator, [OVERLAP_FALLBACK])
+def test_overlap_changes_between_calls(starts, cpu_executor):
+    check_calls(double_first, lambda: [parts(*pair) for pair in starts], cpu_executor, [OVERLAP_FALLBACK])
 
 
-def test_overlapping_arguments_come_from_a_larger_tensor(evaluator):
+def test_overlapping_arguments_come_from_a_larger_tensor(cpu_executor):
     def calls():
         return [(base[:20], base[10:30]) for base in (whole(40), whole(90))]
 
-    check_calls(double_first, calls, evaluator, [OVERLAP_FALLBACK])
+    check_calls(double_first, calls, cpu_executor, [OVERLAP_FALLBACK])
 
 
 def from_numpy(first, second):
@@ -160,7 +162,7 @@ def complex_parts(first, second):
 
 @pytest.mark.parametrize("make", [from_numpy, parameters, complex_parts])
 @pytest.mark.parametrize("starts", [[(0, 30), (0, 10)], [(0, 10), (0, 30)]])
-def test_overlap_is_judged_by_addresses(evaluator, make, starts):
+def test_overlap_is_judged_by_addresses(cpu_executor, make, starts):
     def function(x, y):
         x.mul_(2)
         return x + y
@@ -175,7 +177,7 @@ def test_overlap_is_judged_by_addresses(evaluator, make, starts):
         torch.testing.assert_close(*results)
 
 
-def test_parts_of_a_storage_that_grow_until_they_overlap(evaluator):
+def test_parts_of_a_storage_that_grow_until_they_overlap(cpu_executor):
     def run(function):
         base = torch.arange(32.0)
         return [function(base[:size], base[8 : 8 + size]) for size in (4, 10, 5)], base
@@ -190,15 +192,15 @@ def test_parts_of_a_storage_that_grow_until_they_overlap(evaluator):
 @pytest.mark.parametrize(
     "alias", [lambda x: x.view(torch.int32), lambda x: x.detach().requires_grad_()], ids=["type", "leaf"]
 )
-def test_an_overlap_that_cannot_be_traced(evaluator, alias):
+def test_an_overlap_that_cannot_be_traced(cpu_executor, alias):
     def calls():
         x = whole(8)
         return [(x, alias(x))]
 
-    check_calls(lambda x, y: (x.mul_(2) + 1, y + 1), calls, evaluator, [OVERLAP_FALLBACK])
+    check_calls(lambda x, y: (x.mul_(2) + 1, y + 1), calls, cpu_executor, [OVERLAP_FALLBACK])
 
 
-def test_overlapping_arguments_of_no_base_with_dynamic_sizes(evaluator):
+def test_overlapping_arguments_of_no_base_with_dynamic_sizes(cpu_executor):
     def run(wrap):
         x = torch.arange(24.0).reshape(6, 4).clone()
         result = wrap(lambda x, y: x.mul_(2).sum() + y)(x, x.view(2, 3, 4).detach())
@@ -240,7 +242,7 @@ def test_an_output_and_its_detached_twin_are_two_tensors(quick_executor):
 
 
 @pytest.mark.parametrize("sharing", [(False, True), (True, False)])
-def test_gradient_of_a_row_beside_updated_rows(evaluator, sharing):
+def test_gradient_of_a_row_beside_updated_rows(cpu_executor, sharing):
     def run(wrap):
         function = wrap(lambda row, rest: rest.mul_(2).sum() + row.sin().sum())
         x = torch.arange(12.0).view(3, 4).requires_grad_()
@@ -253,7 +255,7 @@ def test_gradient_of_a_row_beside_updated_rows(evaluator, sharing):
 
 
 @pytest.mark.parametrize("copy", [torch.flatten, torch.Tensor.contiguous, lambda x: x.reshape(4, 2)])
-def test_a_reshape_that_copies_misses_a_later_update(evaluator, copy):
+def test_a_reshape_that_copies_misses_a_later_update(cpu_executor, copy):
     def function(x):
         before = copy(x)
         x.mul_(2)
@@ -266,7 +268,7 @@ def test_a_reshape_that_copies_misses_a_later_update(evaluator, copy):
     torch.testing.assert_close(run(compiled), run(lambda f: f))
 
 
-def test_an_argument_saved_only_for_an_overwritten_value_may_change(evaluator):
+def test_an_argument_saved_only_for_an_overwritten_value_may_change(cpu_executor):
     def run(wrap):
         x = torch.linspace(-1, 1, 8).requires_grad_()
         result = wrap(lambda x: (x.sin().copy_(x) * (x + 1)).sum())(x)
@@ -277,11 +279,11 @@ def test_an_argument_saved_only_for_an_overwritten_value_may_change(evaluator):
     torch.testing.assert_close(run(compiled), run(lambda f: f))
 
 
-def test_a_lazily_conjugated_argument_is_updated(evaluator):
+def test_a_lazily_conjugated_argument_is_updated(cpu_executor):
     def calls():
         return [(torch.complex(whole(4), whole(4)).conj(),)]
 
-    check_calls(lambda z: z.mul_(2j).real + z.imag, calls, evaluator, [CONJUGATE_FALLBACK])
+    check_calls(lambda z: z.mul_(2j).real + z.imag, calls, cpu_executor, [CONJUGATE_FALLBACK])
 
 
 def test_an_argument_that_comes_to_view_running_statistics(quick_executor):
@@ -295,7 +297,7 @@ def test_an_argument_that_comes_to_view_running_statistics(quick_executor):
     torch.testing.assert_close(run(compiled), run(lambda function: function))
 
 
-def test_a_buffer_that_each_call_reshapes(evaluator):
+def test_a_buffer_that_each_call_reshapes(cpu_executor):
     model = torch.nn.Module()
     model.register_buffer("state", torch.ones(2))
 
@@ -322,7 +324,7 @@ def test_an_updated_argument_beside_an_updated_and_returned_one(quick_executor):
 
 
 @pytest.mark.parametrize("trains", [False, True])
-def test_a_returned_view_of_an_updated_argument_keeps_its_offset(evaluator, trains):
+def test_a_returned_view_of_an_updated_argument_keeps_its_offset(cpu_executor, trains):
     def function(x):
         x[..., ::2] += 1
         return x.expand(2, *x.shape), x[1:]
@@ -334,7 +336,7 @@ def test_a_returned_view_of_an_updated_argument_keeps_its_offset(evaluator, trai
         assert (expanded.data_ptr(), rest.data_ptr()) == (x.data_ptr(), x[1:].data_ptr())
 
 
-def test_a_returned_part_of_an_updated_argument_is_a_view_of_it(evaluator):
+def test_a_returned_part_of_an_updated_argument_is_a_view_of_it(cpu_executor):
     x = whole(4, 2).requires_grad_() * 1
     assert compiled(lambda x: x.add_(1).unbind(1)[1])(x).data_ptr() == x[:, 1].data_ptr()
 
@@ -391,7 +393,7 @@ def window_on_updated_result(x):
         (window_on_updated_result, ["whole"], 1),
     ],
 )
-def test_as_strided_on_an_update(function, layouts, left, evaluator):
+def test_as_strided_on_an_update(function, layouts, left, cpu_executor):
     def calls():
         made = {
             "whole": lambda: torch.arange(24.0).reshape(4, 6).clone(),
@@ -400,7 +402,7 @@ def test_as_strided_on_an_update(function, layouts, left, evaluator):
         }
         return [(made[name](),) for name in layouts]
 
-    growth = check_calls(function, calls, evaluator, [WINDOW_FALLBACK] * left)
+    growth = check_calls(function, calls, cpu_executor, [WINDOW_FALLBACK] * left)
     assert sum(growth["fallbacks"].values()) == left
 
 
@@ -425,7 +427,7 @@ def at_odd_byte(x):
     return torch.frombuffer(bytearray(x.nbytes + 1), dtype=x.dtype, offset=1).view(x.shape).copy_(x)
 
 
-@pytest.mark.parametrize("place", ["evaluator", "simulator"])
+@pytest.mark.parametrize("place", ["cpu_executor", "simulator"])
 def test_host_tensors_at_an_odd_byte(place, request):
     def function(table, ids, scale, total):
         hidden = table[ids] * scale

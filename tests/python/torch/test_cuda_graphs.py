@@ -24,9 +24,9 @@ pytestmark = pytest.mark.filterwarnings("error:Fusewright runs a graph without")
 
 
 @pytest.fixture
-def imitation(evaluator, monkeypatch):
+def imitation(cpu_executor, monkeypatch):
     monkeypatch.setattr("fusewright._torch.private.cuda.gpu_for", lambda device: ImitationGpu())
-    return evaluator
+    return cpu_executor
 
 
 @pytest.fixture(params=["imitation", "cuda"])
@@ -267,7 +267,7 @@ def test_calls_that_cannot_be_captured(device, caplog, function, reason):
     assert reason in caplog.text
 
 
-def test_cpu_tensors_run_as_without_the_mode(evaluator):
+def test_cpu_tensors_run_as_without_the_mode(cpu_executor):
     twin = replayed(lambda x: x + 1)
     with replays(0, 0):
         assert [twin(torch.ones(1)).item() for _ in range(3)] == [2, 2, 2]

@@ -89,7 +89,7 @@ def test_an_update_before_the_wait_is_stored_in_place(quick_executor):
         lambda x: x[x > 0].view(-1, 2) * 2,
     ],
 )
-def test_a_size_that_eager_mode_refuses_is_an_error(evaluator, function):
+def test_a_size_that_eager_mode_refuses_is_an_error(cpu_executor, function):
     x = torch.tensor([0.5, 2.0, 3.0])
     for each in (function, compiled(function)):
         with pytest.raises((RuntimeError, IndexError)) as caught, counting():

@@ -48,7 +48,7 @@ print(json.dumps(fusewright.stats() | {"values": [*y.flatten().tolist(), *x.grad
 """
 
 
-@pytest.mark.parametrize(("place", "route"), [("evaluator", "file"), ("cuda", "file"), ("cuda", "cache")])
+@pytest.mark.parametrize(("place", "route"), [("cpu_executor", "file"), ("cuda", "file"), ("cuda", "cache")])
 def test_a_new_process_needs_no_cache_and_no_nvrtc(request, place, route, tmp_path):
     (script := tmp_path / "program.py").write_text(PROGRAM)
 
@@ -85,7 +85,7 @@ def load(path):
         return torch.compiler.load_compiled_function(file)
 
 
-def test_a_loaded_function_takes_new_sizes_and_refuses_new_overlaps(evaluator, tmp_path):
+def test_a_loaded_function_takes_new_sizes_and_refuses_new_overlaps(cpu_executor, tmp_path):
     function = load(saved(tmp_path / "saved", updating, torch.zeros(3), torch.ones(3), dynamic=True))
     a = torch.arange(5.0)
     assert function(a, torch.full((5,), 3.0)).tolist() == [12] * 5
@@ -105,7 +105,7 @@ def test_a_loaded_function_takes_new_sizes_and_refuses_new_overlaps(evaluator, t
         ),
     ],
 )
-def test_a_changed_file_is_refused(evaluator, tmp_path, change, message):
+def test_a_changed_file_is_refused(cpu_executor, tmp_path, change, message):
     path = saved(tmp_path / "saved", updating, torch.zeros(3), torch.ones(3))
     data = path.read_bytes()
     path.write_bytes(change(data, data.index(b"fusewright kernels")))
@@ -113,14 +113,14 @@ def test_a_changed_file_is_refused(evaluator, tmp_path, change, message):
         load(path)
 
 
-def test_a_file_of_another_release_is_refused(evaluator, tmp_path, monkeypatch):
+def test_a_file_of_another_release_is_refused(cpu_executor, tmp_path, monkeypatch):
     path = saved(tmp_path / "saved", updating, torch.zeros(3), torch.ones(3))
     monkeypatch.setattr("fusewright._torch.deployment.version", lambda: "9.9")
     with pytest.raises(RuntimeError, match=r"is for Fusewright .* but this is Fusewright 9\.9"):
         load(path)
 
 
-def test_kernels_for_another_gpu_are_refused_by_name(evaluator, tmp_path, monkeypatch):
+def test_kernels_for_another_gpu_are_refused_by_name(cpu_executor, tmp_path, monkeypatch):
     data = kernel_files.pack({"Other GPU (sm_75)": {}})
     with pytest.raises(RuntimeError, match=r"model.bin is for Other GPU \(sm_75\), but this machine has"):
         kernel_files.unpack(data, "model.bin")

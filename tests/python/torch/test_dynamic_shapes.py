@@ -105,7 +105,7 @@ def test_strides_and_updates(window_on_update, kernel_executor):
     check_calls(function, calls, kernel_executor, [WINDOW_FALLBACK] * window_on_update, dynamic=True)
 
 
-def test_backward_takes_a_float_as_it_came(evaluator):
+def test_backward_takes_a_float_as_it_came(cpu_executor):
     function, x = compiled(lambda x, s: x * s, dynamic=True), torch.ones(4, requires_grad=True)
     saved = []
     with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):

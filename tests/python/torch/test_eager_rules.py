@@ -58,7 +58,7 @@ LOSSES = {
 @pytest.mark.parametrize("name", LOSSES)
 @pytest.mark.parametrize("types", [(BF16, torch.float32), (torch.float32, BF16)], ids=["wide", "narrow"])
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
-def test_type_of_a_loss_with_mixed_types(evaluator, name, types, mode):
+def test_type_of_a_loss_with_mixed_types(cpu_executor, name, types, mode):
     x, target = (torch.linspace(0.125, 0.875, 4, dtype=dtype).view(2, 2) for dtype in types)
     with mode():
         got, expected = (f(x.requires_grad_(), target.t()) for f in (compiled(LOSSES[name]), LOSSES[name]))
@@ -68,7 +68,7 @@ def test_type_of_a_loss_with_mixed_types(evaluator, name, types, mode):
         torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x)[0].to(BF16) for y in (got, expected)))
 
 
-def test_gradient_of_a_loss_with_mixed_types(evaluator):
+def test_gradient_of_a_loss_with_mixed_types(cpu_executor):
     """PyTorch 2.11 refuses it."""
 
     def gradient(loss, x):
@@ -114,11 +114,11 @@ def test_multi_margin_loss_passes_over_nan(quick_executor):
 
 
 @pytest.mark.parametrize("training", [False, True])
-def test_batch_norm_takes_parameters_of_any_rank(evaluator, training):
+def test_batch_norm_takes_parameters_of_any_rank(cpu_executor, training):
     def calls():
         return [(torch.randn(2, 3, 2, 2), *(torch.rand(shape) for shape in [(3,), (3,), (3, 1, 1, 1), (3,)]))]
 
-    check_calls(lambda *args: F.batch_norm(*args, training=training), calls, evaluator)
+    check_calls(lambda *args: F.batch_norm(*args, training=training), calls, cpu_executor)
 
 
 CLAMPS = {
@@ -179,7 +179,7 @@ def test_a_max_pool_picks_the_first_number_but_the_last_nan(executor, name):
     check_calls(POOLS[name], calls, executor)
 
 
-def test_a_convolution_on_the_cpu_adds_its_bias_before_rounding(evaluator):
+def test_a_convolution_on_the_cpu_adds_its_bias_before_rounding(cpu_executor):
     weight, bias = torch.tensor([256, 1, 0.5]).bfloat16().view(1, 3, 1, 1), torch.tensor([-256]).bfloat16()
 
     def function(x):
@@ -200,7 +200,7 @@ UPDATES = {
 
 @pytest.mark.parametrize("name", UPDATES)
 @pytest.mark.parametrize("dynamic", [False, True])
-def test_a_permuted_tensor_keeps_its_strides_when_overwritten(evaluator, name, dynamic):
+def test_a_permuted_tensor_keeps_its_strides_when_overwritten(cpu_executor, name, dynamic):
     def function(x, y):
         permuted = (x * 2).permute(2, 0, 1), x.permute(1, 2, 0), y
         for each in permuted:
@@ -210,7 +210,7 @@ def test_a_permuted_tensor_keeps_its_strides_when_overwritten(evaluator, name, d
     def calls():
         return [(torch.ones(2, 3, 4), torch.ones(5, 6).t())]
 
-    check_calls(function, calls, evaluator, dynamic=dynamic)
+    check_calls(function, calls, cpu_executor, dynamic=dynamic)
 
 
 ROW_MAJOR_UPDATES = {
@@ -225,16 +225,16 @@ ROW_MAJOR_UPDATES = {
 
 @pytest.mark.parametrize("name", ROW_MAJOR_UPDATES)
 @pytest.mark.parametrize("trains", [False, True])
-def test_an_update_keeps_the_strides_of_a_permuted_tensor(evaluator, name, trains):
+def test_an_update_keeps_the_strides_of_a_permuted_tensor(cpu_executor, name, trains):
     def function(x):
         permuted, row_major = x.t() * 2, x * 3
         ROW_MAJOR_UPDATES[name](permuted), ROW_MAJOR_UPDATES[name](row_major.t())
         return permuted, permuted + 1, row_major, row_major + 1
 
-    check_calls(function, lambda: [(torch.randn(3, 4, requires_grad=trains),)], evaluator)
+    check_calls(function, lambda: [(torch.randn(3, 4, requires_grad=trains),)], cpu_executor)
 
 
-def test_strides_of_binary_operators_that_tracing_misjudges(evaluator):
+def test_strides_of_binary_operators_that_tracing_misjudges(cpu_executor):
     def function(x, y):
         functions = torch.copysign, torch.floor_divide, torch.xlogy, torch.special.xlog1py
         return [(f(x, y), f(y, x), f(x, 2.0)) for f in functions]
@@ -242,18 +242,18 @@ def test_strides_of_binary_operators_that_tracing_misjudges(evaluator):
     def calls():
         return [(torch.rand(4, 3, 2).permute(2, 1, 0), y) for y in (torch.rand(2, 3, 4), torch.rand(4))]
 
-    check_calls(function, calls, evaluator)
+    check_calls(function, calls, cpu_executor)
 
 
 @pytest.mark.parametrize("kind", ["bilinear", "bicubic"])
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
-def test_interpolation_of_bytes_is_left_to_pytorch(evaluator, kind, mode):
+def test_interpolation_of_bytes_is_left_to_pytorch(cpu_executor, kind, mode):
     def calls():
         return [(torch.randint(256, (1, 3, 9, 11), dtype=torch.uint8),)]
 
     with mode():
         fallbacks = [f"aten.upsample_{kind}2d.default"]
-        check_calls(lambda x: F.interpolate(x, (13, 7), mode=kind), calls, evaluator, fallbacks)
+        check_calls(lambda x: F.interpolate(x, (13, 7), mode=kind), calls, cpu_executor, fallbacks)
 
 
 @pytest.mark.parametrize("function", [torch.special.i0e, torch.special.i1e], ids=["i0e", "i1e"])

@@ -107,7 +107,7 @@ def test_integer_linspace_and_logspace(quick_executor):
     assert_same(function)
 
 
-def test_triangle_indices(evaluator):
+def test_triangle_indices(cpu_executor):
     def function():
         cases = list(itertools.product([(0, 3), (1, 1), (3, 7), (7, 3), (40, 40)], [-9, -2, 0, 1, 5]))
         return [
@@ -117,7 +117,7 @@ def test_triangle_indices(evaluator):
     assert_same(function)
 
 
-def test_windows(evaluator):
+def test_windows(cpu_executor):
     def function():
         kinds = [getattr(torch, f"{kind}_window") for kind in "bartlett blackman hamming hann kaiser".split()]
         windows = [f(count, periodic) for f in kinds for count in (0, 1, 8, 9) for periodic in (True, False)]
@@ -128,7 +128,7 @@ def test_windows(evaluator):
             kinds[3](5),
         )
 
-    check_calls(function, lambda: [()], evaluator)
+    check_calls(function, lambda: [()], cpu_executor)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.uint8, torch.int64], ids=str)
@@ -148,7 +148,7 @@ def test_median_in_kernels(kernel_executor):
     assert_same(lambda x: x.median(1).values, x)
 
 
-def test_an_index_among_equal_values_is_pytorchs(evaluator):
+def test_an_index_among_equal_values_is_pytorchs(cpu_executor):
     assert_same(lambda x: x.median(1), torch.randint(3, (4, 9)), fallbacks=["aten.median.dim"])
 
 
@@ -190,7 +190,7 @@ def test_fake_quantization(quick_executor):
     check_calls(function, calls, quick_executor)
 
 
-def test_rare_spellings(evaluator):
+def test_rare_spellings(cpu_executor):
     def function(x, y):
         shrunk = x.clone().resize_as_(y[:2, :2])
         aten = torch.ops.aten
@@ -202,4 +202,4 @@ def test_rare_spellings(evaluator):
             aten.range(1, 4, 0.5),
         )
 
-    check_calls(function, lambda: [(torch.randn(3, 4), torch.randn(3, 4))], evaluator)
+    check_calls(function, lambda: [(torch.randn(3, 4), torch.randn(3, 4))], cpu_executor)

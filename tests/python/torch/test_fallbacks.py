@@ -42,7 +42,7 @@ def test_each_call_is_counted(executor):
     assert growth["fallbacks"] == {"aten.sort.default": 3, "aten.mm.default": 3}
 
 
-def test_operators_with_effects_run_in_order(evaluator, capfd):
+def test_operators_with_effects_run_in_order(cpu_executor, capfd):
     def function(x, nothing):
         aten._print("first")
         y = x.sin()
@@ -71,15 +71,15 @@ def test_custom_operator_gets_eager_strides_and_alignment(executor):
     assert received == [((1, 6), 0), ((1,), 0)]
 
 
-def test_custom_operator_with_a_symbolic_argument(evaluator):
+def test_custom_operator_with_a_symbolic_argument(cpu_executor):
     def calls():
         return [(torch.randn(size, 3),) for size in (4, 5, 9)]
 
     names = ["fusewright_tests.scaled.default"]
-    check_calls(lambda x: scaled(x + 1, x.shape[0] * 2 + 1), calls, evaluator, names, dynamic=True)
+    check_calls(lambda x: scaled(x + 1, x.shape[0] * 2 + 1), calls, cpu_executor, names, dynamic=True)
 
 
-def test_error_of_an_operator_is_its_own(evaluator):
+def test_error_of_an_operator_is_its_own(cpu_executor):
     with pytest.raises(ValueError, match="the factor is negative"):
         compiled(lambda x: scaled(x + 1, -1))(torch.ones(3))
 
@@ -131,7 +131,7 @@ def test_tensors_on_two_devices(cuda):
     assert steps[0] == 3
 
 
-def test_collectives(evaluator, tmp_path):
+def test_collectives(cpu_executor, tmp_path):
     collectives = pytest.importorskip("torch.distributed._functional_collectives")
     distributed = torch.distributed
     distributed.init_process_group("gloo", init_method=f"file://{tmp_path}/store", rank=0, world_size=1)
@@ -168,7 +168,7 @@ def test_inductors_options_stand_for_ours():
         assert parse(None, {"fallback_random": False}) == Options()
 
 
-def test_a_graph_that_runs_in_pytorch_warns_once_at_the_users_line(evaluator):
+def test_a_graph_that_runs_in_pytorch_warns_once_at_the_users_line(cpu_executor):
     twin, memory = compiled(lambda a, b: a.add_(b.clone())), torch.zeros(4)
     twin(torch.zeros(3), torch.zeros(3))
     with warnings.catch_warnings(record=True) as caught:
@@ -180,7 +180,7 @@ def test_a_graph_that_runs_in_pytorch_warns_once_at_the_users_line(evaluator):
     assert linecache.getline(warning.filename, warning.lineno).count("lambda a, b")
 
 
-def test_a_large_elementwise_call_warns_at_its_line(evaluator):
+def test_a_large_elementwise_call_warns_at_its_line(cpu_executor):
     def function(x):
         return x.bitwise_xor(x)
 
@@ -206,13 +206,13 @@ def test_autotune_reaches_the_executor(settings, tunes):
     assert executor.call_args.kwargs["autotune"] is tunes
 
 
-def test_fault_in_binding_is_no_fallback(evaluator, monkeypatch):
+def test_fault_in_binding_is_no_fallback(cpu_executor, monkeypatch):
     monkeypatch.setitem(TRANSLATIONS, aten.sin.default, lambda context, x: context.fusion.slice(x, 0, 0, 1))
     with pytest.raises(fusewright.InternalError, match=r"(?s)must have shape.*torch\.ops\.aten\.sin"):
         compiled(torch.sin)(torch.ones(3))
 
 
-def test_fault_carries_a_script_that_repeats_it(evaluator, monkeypatch, tmp_path):
+def test_fault_carries_a_script_that_repeats_it(cpu_executor, monkeypatch, tmp_path):
     def function(x):
         return torch.dropout(x.t().sin() * torch.tensor([1.0, 2.0]), 0.5, True).clamp(max=float("inf"))
 

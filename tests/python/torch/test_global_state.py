@@ -27,7 +27,7 @@ def setting(owner, name, value):
         setattr(owner, name, before)
 
 
-def test_attention_follows_the_backend_that_is_chosen_later(evaluator):
+def test_attention_follows_the_backend_that_is_chosen_later(cpu_executor):
     twin, x = compiled(lambda x: F.scaled_dot_product_attention(x, x, x) * 2), torch.randn(1, 2, 8, 16)
     for backend, call in [(SDPBackend.FLASH_ATTENTION, "flash"), (SDPBackend.MATH, "bmm")] * 2:
         with sdpa_kernel(backend), counting() as growth:
@@ -56,14 +56,14 @@ def test_a_replay_follows_cudnns_switch_for_tf32(cuda):
     close(results, [expected] * 4, rtol=2e-5, atol=2e-5)
 
 
-def test_a_zero_that_is_built_into_the_graph_keeps_its_sign(evaluator):
+def test_a_zero_that_is_built_into_the_graph_keeps_its_sign(cpu_executor):
     twin = compiled(lambda x, value: x.masked_fill(x > 0, value))
     for value in (0.0, -0.0, 1.5, 0.0, -0.0):
         assert math.copysign(1, twin(torch.ones(2), value)[0]) == math.copysign(1, value)
 
 
 @pytest.mark.parametrize("warm", [False, True])
-def test_tangents_of_forward_mode_are_kept(evaluator, warm):
+def test_tangents_of_forward_mode_are_kept(cpu_executor, warm):
     twin, x, tangent = compiled(lambda x: (x * x).sum()), torch.randn(5), torch.randn(5)
     if warm:
         twin(x)

@@ -44,7 +44,7 @@ def test_regions_give_the_kernels_of_the_plain_model(kernel_executor, trains, dy
     assert (nested["launches"], nested["fallbacks"]) == (plain["launches"], plain["fallbacks"])
 
 
-def test_equal_regions_are_traced_once(evaluator, monkeypatch):
+def test_equal_regions_are_traced_once(cpu_executor, monkeypatch):
     bodies, inline = [], regions._inline
     monkeypatch.setattr(regions, "_inline", lambda node, body: (bodies.append(body), inline(node, body)))
     tensors = [torch.randn(8, 8, requires_grad=True) for _ in range(5)]
@@ -190,7 +190,7 @@ def attend(x, slopes=None, mask=None):
     return flex_attention(x * 2, x.sin(), x, None if slopes is None else biased, mask) + 1
 
 
-def test_flex_attention_without_its_kernel_warns_once_of_its_memory(evaluator):
+def test_flex_attention_without_its_kernel_warns_once_of_its_memory(cpu_executor):
     x = torch.randn(1, 2, 512, 16)
     with warnings.catch_warnings(record=True) as caught, torch.no_grad():
         warnings.simplefilter("always")
@@ -202,7 +202,7 @@ def test_flex_attention_without_its_kernel_warns_once_of_its_memory(evaluator):
     assert (warning.filename, warning.lineno) == (__file__, attend.__code__.co_firstlineno + 4)
 
 
-def test_inductor_gets_flex_attention_and_nothing_else(evaluator, monkeypatch):
+def test_inductor_gets_flex_attention_and_nothing_else(cpu_executor, monkeypatch):
     given = []
 
     def compile_with_inductor(module, examples, autotune):

@@ -37,7 +37,7 @@ def layers(x, weights):
 
 
 @pytest.mark.parametrize("gradient", [False, True])
-@pytest.mark.parametrize("place", ["evaluator", "cuda"])
+@pytest.mark.parametrize("place", ["cpu_executor", "cuda"])
 def test_no_python_frame_for_a_node(request, place, gradient):
     device = request.getfixturevalue(place)
 
@@ -59,7 +59,7 @@ def test_small_function_skips_the_wrappers_of_autograd(executor):
     assert torch._dynamo.config.record_runtime_overhead
 
 
-def test_call_without_wrappers_stays_outside_autograd_and_autocast(evaluator):
+def test_call_without_wrappers_stays_outside_autograd_and_autocast(cpu_executor):
     def function(x, weight):
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
             x.mul_(2)
@@ -144,7 +144,7 @@ def call_once(callee, numbers=()):
     return _core.Executor(f, callees=[callee]).execute([torch.ones(2), "thing"])[0]
 
 
-def test_prepared_call_lays_out_every_kind_of_argument(evaluator):
+def test_prepared_call_lays_out_every_kind_of_argument(cpu_executor):
     pair = ("tuple", [("constant", "key"), ("list", [("operand", 1), ("float", 0)])])
     arguments = [("int", 0), ("dict", [pair]), ("bool", 1), ("constant", None)]
     callee = _core.PreparedCall(lambda *args, **kwargs: repr((args, kwargs)), arguments, ("flag", "rest"))
@@ -158,7 +158,7 @@ def test_prepared_call_checks_its_description():
         _core.PreparedCall(print, [], ("end",))
 
 
-def test_dynamos_profiler_marker_is_dropped(evaluator):
+def test_dynamos_profiler_marker_is_dropped(cpu_executor):
     twin, x = compiled(lambda x: x * 2), torch.ones(4)
     twin(x)
     with torch.profiler.profile() as profile:

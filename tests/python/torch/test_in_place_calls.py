@@ -161,7 +161,7 @@ def test_views_of_an_argument_at_an_offset(quick_executor, writer, dynamic):
     ],
 )
 @pytest.mark.parametrize("is_argument", [False, True])
-def test_a_view_of_another_dtype(evaluator, writer, dtype, view, is_argument):
+def test_a_view_of_another_dtype(cpu_executor, writer, dtype, view, is_argument):
     def function(x):
         y = x if is_argument else x * 2
         writer[0](view(y), torch.ones(2))

@@ -61,7 +61,7 @@ def test_narrow_integers(kernel_executor):
     check_calls(function, calls, kernel_executor)
 
 
-def test_strides_that_tracing_misjudges(evaluator):
+def test_strides_that_tracing_misjudges(cpu_executor):
     def function(x):
         return 2**x, F.logsigmoid(x), x.roll(1, 1), x.roll((1, 2), (2, 3)), x.roll(1)
 
@@ -69,7 +69,7 @@ def test_strides_that_tracing_misjudges(evaluator):
         orders = [(0, 3, 1, 2), (3, 2, 1, 0)]
         return [(torch.randn(2, 3, 4, 5).permute(order).requires_grad_(),) for order in orders]
 
-    check_calls(function, calls, evaluator, dynamic=False)
+    check_calls(function, calls, cpu_executor, dynamic=False)
 
 
 def test_literals_are_fresh_in_each_call(executor):
@@ -86,7 +86,7 @@ def test_literals_are_fresh_in_each_call(executor):
     assert not growth["fallbacks"]
 
 
-def test_entry_point_is_found_by_name(evaluator):
+def test_entry_point_is_found_by_name(cpu_executor):
     if "fusewright" not in torch.compiler.list_backends(exclude_tags=()):
         pytest.skip("the package is not installed")
     torch.compiler.reset()

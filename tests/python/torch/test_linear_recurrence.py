@@ -32,14 +32,14 @@ def test_gradcheck(executor, reverse):
 
 
 @pytest.mark.parametrize("steps", [1, 3])
-def test_second_gradients_with_broadcasts(evaluator, steps):
-    args = leaves(evaluator, (2, 1), (2, steps), ())
+def test_second_gradients_with_broadcasts(cpu_executor, steps):
+    args = leaves(cpu_executor, (2, 1), (2, steps), ())
     assert torch.autograd.gradgradcheck(lambda a, b, init: linear_recurrence(a, b, -1, init), args)
 
 
 @pytest.mark.parametrize("compiles", [False, True])
-def test_forward_derivatives(evaluator, compiles):
-    args = tuple(x.detach() for x in leaves(evaluator, (5, 2), (5, 2), (2,)))
+def test_forward_derivatives(cpu_executor, compiles):
+    args = tuple(x.detach() for x in leaves(cpu_executor, (5, 2), (5, 2), (2,)))
 
     def tangents(*xs):
         return torch.func.jvp(pooling, xs, xs)[1]
@@ -48,8 +48,8 @@ def test_forward_derivatives(evaluator, compiles):
     torch.testing.assert_close((compiled(tangents) if compiles else tangents)(*args), expected)
 
 
-def test_gradients_of_each_sample(evaluator):
-    args = leaves(evaluator, (5, 3, 2), (5, 2), (3, 2))
+def test_gradients_of_each_sample(cpu_executor):
+    args = leaves(cpu_executor, (5, 3, 2), (5, 2), (3, 2))
     got, expected = (
         torch.vmap(torch.func.grad(lambda *xs, f=f: f(*xs).sum(), (0, 1, 2)), (1, None, 0))(*args)
         for f in (pooling, pooling_by_steps)
@@ -57,13 +57,13 @@ def test_gradients_of_each_sample(evaluator):
     torch.testing.assert_close(got, expected)
 
 
-def test_numbers_and_no_steps(evaluator):
+def test_numbers_and_no_steps(cpu_executor):
     assert linear_recurrence(0.5, torch.tensor([4, 0, 1]), 0, init=8).tolist() == [8, 4, 3]
     ones = torch.ones(1000, dtype=torch.bfloat16)
     decayed = linear_recurrence(0.999, ones, 0)
     assert (decayed.dtype, decayed[-1].item()) == (torch.bfloat16, 632)
     assert linear_recurrence(ones, ones, 0)[-1].item() == 1000
-    a, init = leaves(evaluator, (0, 2), (2,))
+    a, init = leaves(cpu_executor, (0, 2), (2,))
     linear_recurrence(a, a, 0, init).sum().backward()
     assert init.grad.tolist() == [0, 0]
 
@@ -83,8 +83,8 @@ def test_compiled_pooling_is_one_kernel_with_no_fallback(kernel_executor, dynami
     assert forward["fallbacks"] == backward["fallbacks"] == {}
 
 
-def test_another_backend_calls_the_operator(evaluator):
-    args = leaves(evaluator, (5, 2), (5, 2), (2,))
+def test_another_backend_calls_the_operator(cpu_executor):
+    args = leaves(cpu_executor, (5, 2), (5, 2), (2,))
     states = torch.compile(pooling, backend="aot_eager", fullgraph=True)(*args)
     torch.testing.assert_close(states, pooling_by_steps(*args))
 

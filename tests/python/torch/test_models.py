@@ -31,7 +31,7 @@ def check_step(build, device, **options):
 
 
 @pytest.mark.parametrize("build", small_models.MODELS)
-@pytest.mark.parametrize("place", ["evaluator", "cuda"])
+@pytest.mark.parametrize("place", ["cpu_executor", "cuda"])
 def test_model(build, place, request):
     check_step(build, request.getfixturevalue(place))
 
@@ -40,8 +40,8 @@ def test_model_on_the_simulator(simulator):
     check_step(small_models.llama, simulator)
 
 
-def test_model_with_dynamic_shapes(evaluator):
-    check_step(small_models.gpt2, evaluator, dynamic=True)
+def test_model_with_dynamic_shapes(cpu_executor):
+    check_step(small_models.gpt2, cpu_executor, dynamic=True)
 
 
 @pytest.mark.parametrize("foreach", [False, True])

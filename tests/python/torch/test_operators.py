@@ -193,7 +193,7 @@ def test_distances(quick_executor):
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
-def test_norm_over_a_last_axis_of_one_element(evaluator, dynamic):
+def test_norm_over_a_last_axis_of_one_element(cpu_executor, dynamic):
     """PyTorch 2.11 traces these with the axis kept, which would show in shapes, broadcasts and gradients."""
 
     def function(x):
@@ -201,7 +201,7 @@ def test_norm_over_a_last_axis_of_one_element(evaluator, dynamic):
         others = torch.linalg.vector_norm(x[..., None], 3, (-2, -1)), aten.norm(x, 1, [-1], False)
         return y, y * torch.arange(5) / y.shape[-1], *others
 
-    check_calls(function, lambda: [(leaf(5, 1),)], evaluator, dynamic=dynamic)
+    check_calls(function, lambda: [(leaf(5, 1),)], cpu_executor, dynamic=dynamic)
 
 
 def test_layer_norm_of_one_element_has_no_gradient(executor):
@@ -217,7 +217,7 @@ def test_repeated_indices_accumulate(executor):
     check_calls(function, lambda: [(whole(6, 7), torch.randint(6, (6, 9)))], executor)
 
 
-def test_gradient_of_a_fill_value_counts_each_index_once(evaluator):
+def test_gradient_of_a_fill_value_counts_each_index_once(cpu_executor):
     def calls():
         return [(whole(5, 3), torch.tensor([0, 3, 3, 1]), whole(1)[0].detach().requires_grad_())]
 
@@ -232,7 +232,7 @@ def test_gradient_of_a_fill_value_counts_each_index_once(evaluator):
     assert sorted(growth["fallbacks"]) in (with_unique, [])
 
 
-def test_deterministic_mode_leaves_only_scattered_products_to_pytorch(evaluator):
+def test_deterministic_mode_leaves_only_scattered_products_to_pytorch(cpu_executor):
     x, index = torch.ones(9), torch.arange(9) % 2
     torch.use_deterministic_algorithms(True)
     try:
@@ -257,7 +257,7 @@ def test_rms_norm_as_cuda_spells_it():
     torch.testing.assert_close((y, *gradients), (expected, *torch.autograd.grad(expected, (x, weight), grad)))
 
 
-def test_batch_norm_backward_as_cudnn_spells_it(evaluator):
+def test_batch_norm_backward_as_cudnn_spells_it(cpu_executor):
     x, weight, bias, grad = leaf(3, 4, 5), leaf(4), leaf(4), torch.randn(3, 4, 5)
     y, mean, rstd = torch.native_batch_norm(x, weight, bias, None, None, True, 0.1, 1e-5)
     tensors = [t.detach() for t in (x, grad, weight, mean, rstd, torch.empty(0, dtype=torch.uint8))]

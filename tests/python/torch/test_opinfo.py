@@ -35,8 +35,8 @@ def test_the_page_lists_enough_operators():
 
 
 @pytest.mark.parametrize("name", share(0.4))
-def test_samples(evaluator, name):
-    check(name, ["float32", random.Random(name).choice(opinfo.DTYPES[1:])], evaluator, limit=3)
+def test_samples(cpu_executor, name):
+    check(name, ["float32", random.Random(name).choice(opinfo.DTYPES[1:])], cpu_executor, limit=3)
 
 
 @pytest.mark.parametrize("name", share(0.05))
@@ -45,11 +45,11 @@ def test_samples_in_kernels(kernel_executor, name):
 
 
 @pytest.mark.parametrize("name", share(0.03))
-def test_samples_with_symbolic_sizes(evaluator, name):
-    check(name, ["float32"], evaluator, limit=2, dynamic=True)
+def test_samples_with_symbolic_sizes(cpu_executor, name):
+    check(name, ["float32"], cpu_executor, limit=2, dynamic=True)
 
 
-def test_a_wrong_translation_is_found(evaluator, monkeypatch):
+def test_a_wrong_translation_is_found(cpu_executor, monkeypatch):
     aten = torch.ops.aten
     monkeypatch.setitem(TRANSLATIONS, aten.cos.default, TRANSLATIONS[aten.cosh.default])
     assert "output 0" in opinfo.check("cos", "bfloat16").failures[0]

@@ -14,7 +14,7 @@ from fusewright._torch import private
 from fusewright._torch.private import aot_cache, joint_graph
 
 
-def test_pytorch_calls_every_replacement(evaluator, monkeypatch, tmp_path):
+def test_pytorch_calls_every_replacement(cpu_executor, monkeypatch, tmp_path):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
     originals, called = {}, set()
 
@@ -39,7 +39,7 @@ def test_replacing_a_missing_attribute_fails():
         pass
 
 
-def test_tracing_rules_are_restored(evaluator):
+def test_tracing_rules_are_restored(cpu_executor):
     def rules():
         return dict(decomposition_table), dict(op_implementations_dict), [*handler.end_callbacks]
 

@@ -115,7 +115,7 @@ def test_an_overlap_on_a_later_call_is_not_excused():
     assert judge(program.script(), "cpu", "aot_eager").outcome is Outcome.DIFFERENT
 
 
-def test_a_failure_shrinks_to_a_script_that_runs(tmp_path, monkeypatch, evaluator):
+def test_a_failure_shrinks_to_a_script_that_runs(tmp_path, monkeypatch, cpu_executor):
     def fails(candidate):
         script = candidate.script()
         return ".sin()" in script and judge(script, "cpu", cosine_for_sine).outcome is Outcome.DIFFERENT

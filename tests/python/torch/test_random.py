@@ -80,7 +80,7 @@ def test_layers_that_share_a_kernel_draw_their_own_bits(executor):
 
 
 @pytest.mark.parametrize(("p", "kept"), [(0.0, 1), (1.0, 0), (1e-12, 1)])
-def test_dropout_at_the_ends(p, kept, evaluator):
+def test_dropout_at_the_ends(p, kept, cpu_executor):
     assert compiled(lambda x: F.dropout(x + 1, p))(torch.zeros(99)).tolist() == [kept] * 99
 
 

@@ -47,7 +47,7 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("name", REFUSED)
-def test_types_shapes_and_numbers(evaluator, name):
+def test_types_shapes_and_numbers(cpu_executor, name):
     function, *args = REFUSED[name]()
     assert_refused_alike(compiled(function), function, *args)
 
@@ -64,7 +64,7 @@ RESIZED = {
 
 
 @pytest.mark.parametrize("name", RESIZED)
-def test_symbolic_sizes_that_come_to_disagree(evaluator, name):
+def test_symbolic_sizes_that_come_to_disagree(cpu_executor, name):
     function, make = RESIZED[name]
     twin = compiled(function)
     with counting() as growth:
@@ -74,7 +74,7 @@ def test_symbolic_sizes_that_come_to_disagree(evaluator, name):
     assert_refused_alike(twin, function, *make(7, 5))
 
 
-def test_a_symbolic_number_that_comes_to_overflow(evaluator):
+def test_a_symbolic_number_that_comes_to_overflow(cpu_executor):
     def function(x, fill):
         return x.masked_fill(x > 1, fill)
 
@@ -83,7 +83,7 @@ def test_a_symbolic_number_that_comes_to_overflow(evaluator):
     assert_refused_alike(twin, function, x, 128)
 
 
-def test_calls_that_are_wrong_only_when_shrunk_stay_fused(evaluator):
+def test_calls_that_are_wrong_only_when_shrunk_stay_fused(cpu_executor):
     def function(x, at):
         pooled, source = F.avg_pool2d(x, 20), x[0, :, 0].flatten()
         return F.glu(x), F.group_norm(x, 4), F.pixel_shuffle(x, 2), pooled, x.put(at, source)
@@ -91,7 +91,7 @@ def test_calls_that_are_wrong_only_when_shrunk_stay_fused(evaluator):
     def calls():
         return [(torch.randn(2, 12, 20, 20).double(), torch.arange(240).view(20, 12))]
 
-    check_calls(function, calls, evaluator)
+    check_calls(function, calls, cpu_executor)
 
 
 def test_trying_an_operator_draws_no_random_number():
@@ -131,7 +131,7 @@ BAD_DATA = {
 
 
 @pytest.mark.parametrize("name", BAD_DATA)
-@pytest.mark.parametrize("host", ["evaluator", "simulator"])
+@pytest.mark.parametrize("host", ["cpu_executor", "simulator"])
 def test_data(request, host, name):
     request.getfixturevalue(host)
     function, first, good, bad, words = BAD_DATA[name]
@@ -150,7 +150,7 @@ def test_a_check_that_is_left_to_pytorch():
         checks.checked(PAIR, PAIR > 7, "log", "x must exceed 7")
 
 
-def test_a_symbolic_divisor_of_zero(evaluator):
+def test_a_symbolic_divisor_of_zero(cpu_executor):
     twin = compiled(lambda x, divisor: x // (divisor - 5))
     assert [twin(PAIR, divisor).tolist() for divisor in (7, 8)] == [[3, 4], [2, 2]]
     with pytest.raises(RuntimeError, match="ZeroDivisionError"):

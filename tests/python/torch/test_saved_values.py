@@ -91,9 +91,9 @@ def test_the_copy_is_made_by_a_kernel_at_any_size(kernel_executor, case):
 
 @pytest.mark.parametrize("case", ["updated argument", "residual", "copied result"])
 @pytest.mark.parametrize("budget", [0.0, 0.5])
-def test_pytorchs_own_choice_is_made_safe(evaluator, case, budget):
+def test_pytorchs_own_choice_is_made_safe(cpu_executor, case, budget):
     with torch._functorch.config.patch(activation_memory_budget=budget):
-        same_gradient(*CASES[case], evaluator, checkpointed=True)
+        same_gradient(*CASES[case], cpu_executor, checkpointed=True)
 
 
 def test_a_buffer_that_each_call_updates(quick_executor):
@@ -115,7 +115,7 @@ def test_a_buffer_that_each_call_updates(quick_executor):
 @pytest.mark.parametrize(
     "function", [lambda x, k: x.sin() * k, lambda x, _: x.exp(), lambda x, _: x[1:].t() @ x[1:]]
 )
-def test_what_eager_mode_saves_is_not_copied(graphs, evaluator, function):
+def test_what_eager_mode_saves_is_not_copied(graphs, cpu_executor, function):
     twin, x = compiled(function), torch.randn(4, 6, requires_grad=True)
     for number in (2.0, 3.0):
         twin(x, number).sum().backward()
@@ -149,13 +149,13 @@ def test_a_nested_region_trains_with_dropout(quick_executor):
 
 
 @pytest.mark.parametrize("checkpointed", [False, True])
-def test_the_operand_of_a_nested_region_is_updated(evaluator, checkpointed):
+def test_the_operand_of_a_nested_region_is_updated(cpu_executor, checkpointed):
     block = torch.compiler.nested_compile_region(lambda x: (x + 1).sin())
 
     def function(h):
         return residual(block, residual(block, h))
 
-    same_gradient(function, call, evaluator, checkpointed=checkpointed, fullgraph=True)
+    same_gradient(function, call, cpu_executor, checkpointed=checkpointed, fullgraph=True)
 
 
 class ScaleGradient(torch.autograd.Function):
@@ -170,7 +170,7 @@ class ScaleGradient(torch.autograd.Function):
         return grad * ctx.saved_tensors[0].cos() * ctx.scale, None
 
 
-def test_a_custom_backward_reads_its_tensors_when_it_runs(graphs, evaluator):
+def test_a_custom_backward_reads_its_tensors_when_it_runs(graphs, cpu_executor):
     x, scale = torch.randn(4, requires_grad=True), torch.ones(4)
     y = compiled(lambda x: ScaleGradient.apply(x, scale) * 2)(x)
     scale.mul_(3)

@@ -37,7 +37,7 @@ def branches(x, y):
     return torch.cond(y.sum() > 0, lambda z: z.sin(), lambda z: z.cos(), (x.detach(),)) + x
 
 
-@pytest.mark.parametrize("place", ["evaluator", "cuda"])
+@pytest.mark.parametrize("place", ["cpu_executor", "cuda"])
 @pytest.mark.parametrize(("dynamic", "gradient"), [(False, False), (True, True)])
 def test_loaded_graph_gives_the_same_results(request, place, dynamic, gradient):
     def calls():
@@ -49,7 +49,7 @@ def test_loaded_graph_gives_the_same_results(request, place, dynamic, gradient):
             check_calls(views_and_constants, calls, request.getfixturevalue(place), dynamic=dynamic)
 
 
-def test_a_saved_graph_has_its_bodies(evaluator):
+def test_a_saved_graph_has_its_bodies(cpu_executor):
     x = torch.randn(3)
     with torch._dynamo.config.patch(enable_aot_compile=True):
         ahead = compiled(branches, fullgraph=True).aot_compile(((x, torch.ones(2)), {}))
@@ -59,7 +59,7 @@ def test_a_saved_graph_has_its_bodies(evaluator):
         torch.testing.assert_close(*loaded(y, x), branches(x, y))
 
 
-def test_loaded_model_draws_the_same_numbers_and_keeps_its_graph(evaluator):
+def test_loaded_model_draws_the_same_numbers_and_keeps_its_graph(cpu_executor):
     model, x = torch.nn.TransformerEncoderLayer(8, 2, 16), torch.randn(3, 2, 8)
     results = []
     for count in (0, 1):
@@ -72,23 +72,23 @@ def test_loaded_model_draws_the_same_numbers_and_keeps_its_graph(evaluator):
     torch.testing.assert_close(results[1][1], results[1][2], rtol=0, atol=0)
 
 
-def test_guards_on_sizes_come_back(evaluator):
+def test_guards_on_sizes_come_back(cpu_executor):
     def calls():
         return [(torch.randn(size),) for size in (8, 9, 3)]
 
     for count in (0, 2):
         with hits(count):
-            check_calls(lambda x: x[:5] * 2 if x.shape[0] > 4 else x + 1, calls, evaluator, dynamic=True)
+            check_calls(lambda x: x[:5] * 2 if x.shape[0] > 4 else x + 1, calls, cpu_executor, dynamic=True)
 
 
-def test_float_that_tracing_builds_in_is_never_stale(evaluator):
+def test_float_that_tracing_builds_in_is_never_stale(cpu_executor):
     def calls():
         return [(torch.arange(4.0), bound) for bound in (0.5, 1.75, 3.0, 0.125)]
 
-    check_calls(lambda x, bound: (x * bound).clamp(max=bound), calls, evaluator)
+    check_calls(lambda x, bound: (x * bound).clamp(max=bound), calls, cpu_executor)
 
 
-def test_options_are_part_of_the_key(evaluator):
+def test_options_are_part_of_the_key(cpu_executor):
     def draw(**options):
         torch.manual_seed(0)
         return compiled(lambda x: torch.rand_like(x), **options)(torch.ones(8))
@@ -100,7 +100,7 @@ def test_options_are_part_of_the_key(evaluator):
     assert not torch.equal(eager, ours)
 
 
-def test_our_source_is_part_of_the_key(evaluator, monkeypatch, tmp_path):
+def test_our_source_is_part_of_the_key(cpu_executor, monkeypatch, tmp_path):
     from fusewright._torch import cache_key
 
     source = tmp_path / "package" / "_torch" / "warm_start.py"
@@ -113,7 +113,7 @@ def test_our_source_is_part_of_the_key(evaluator, monkeypatch, tmp_path):
             assert compiled(lambda x: x + 1)(torch.ones(1)).item() == 2
 
 
-def test_state_of_pytorch_is_part_of_the_key(evaluator):
+def test_state_of_pytorch_is_part_of_the_key(cpu_executor):
     for dtype in (torch.bfloat16, torch.float16):
         with torch.autocast("cpu", dtype):
             assert compiled(lambda x: x @ x)(torch.ones(2, 2)).dtype == dtype
@@ -125,7 +125,7 @@ def test_state_of_pytorch_is_part_of_the_key(evaluator):
         torch.set_default_dtype(torch.float32)
 
 
-def test_overlap_of_arguments_is_part_of_the_key(evaluator):
+def test_overlap_of_arguments_is_part_of_the_key(cpu_executor):
     def function(a, b):
         a.add_(1)
         return b * 2
@@ -136,7 +136,7 @@ def test_overlap_of_arguments_is_part_of_the_key(evaluator):
     assert compiled(function)(memory.zero_()[:3], memory[2:]).tolist() == [2, 0, 0]
 
 
-def test_custom_operator_is_traced_anew(evaluator):
+def test_custom_operator_is_traced_anew(cpu_executor):
     for factor in (2, 3):
         with torch.library._scoped_library("fusewright_stale", "DEF") as library:
             library.define("times(Tensor x) -> Tensor")
@@ -144,7 +144,7 @@ def test_custom_operator_is_traced_anew(evaluator):
             assert compiled(lambda x: torch.ops.fusewright_stale.times(x))(torch.ones(1)).item() == factor
 
 
-def test_damaged_entry_is_traced_anew(evaluator, tmp_path):
+def test_damaged_entry_is_traced_anew(cpu_executor, tmp_path):
     compiled(torch.sin)(torch.zeros(2))
     (entry,) = (path for path in (tmp_path / "traces" / "aotautograd").rglob("*") if path.is_file())
     entry.write_bytes(entry.read_bytes()[:100])
@@ -182,12 +182,12 @@ def opaque_scale(x):
     return x * FACTOR[0]
 
 
-def test_an_opaque_function_inside_a_checkpoint_is_traced_again(evaluator):
+def test_an_opaque_function_inside_a_checkpoint_is_traced_again(cpu_executor):
     def function(x):
         return torch.utils.checkpoint.checkpoint(lambda y: opaque_scale(y).sin(), x, use_reentrant=False)
 
     for FACTOR[0] in (2.0, 5.0):  # as when its source is edited between two runs
-        check_calls(function, lambda: [(torch.randn(7, requires_grad=True),)], evaluator)
+        check_calls(function, lambda: [(torch.randn(7, requires_grad=True),)], cpu_executor)
 
 
 def test_an_old_pytorch_gets_one_message():
