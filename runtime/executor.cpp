@@ -92,7 +92,7 @@ std::shared_ptr<const Program> Executor::build(std::span<const InputFacts> input
     const bool tunes = options_.autotune && target.kind == ExecutionTarget::Kind::Cuda;
     PlanOptions planning = options_.planning;
     if (tunes) planning.schedules_kept = kSchedulesTimed;
-    Plan plan = make_plan(std::move(simplified), device, planning, plan_cache_.get());
+    Plan plan = make_plan(simplified, device, planning, plan_cache_.get());
     const FormRule rule = form_rule(target);
     if (tunes)
       autotune(plan, rule == FormRule::Static ? ShapeForm::Static : ShapeForm::Dynamic, target.ordinal,

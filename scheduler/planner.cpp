@@ -193,7 +193,7 @@ std::pair<Graph, CutPoints> prepare(const Graph& given, const Device& device, Or
 
 }  // namespace
 
-Plan make_plan(Graph graph, const Device& device, const PlanOptions& options, PlanCache* plan_cache) {
+Plan make_plan(const Graph& graph, const Device& device, const PlanOptions& options, PlanCache* plan_cache) {
   auto [prepared, cut_points] = prepare(graph, device, options.order);
   Plan plan{.graph = std::move(prepared), .device = device};
   const SubgraphExtractor extractor(plan.graph, cut_points);

@@ -14,7 +14,7 @@ class PlanCache;
 
 // Takes a simplified graph. Every valid graph has a plan. With a cache, it may reuse the groups and tiles of
 // an earlier graph of similar sizes.
-Plan make_plan(Graph graph, const Device& device, const PlanOptions& options = {},
+Plan make_plan(const Graph& graph, const Device& device, const PlanOptions& options = {},
                PlanCache* plan_cache = nullptr);
 
 }  // namespace fusewright
