@@ -39,6 +39,11 @@ def fixed(value: Any) -> Any:
     return value._fixed() if type(value) is Number else value
 
 
+def fixed_if_root(exponent: Any) -> Any:
+    """As `fixed` for 0.5 and -0.5, where a library may take a root, which is not `pow` at -inf and -0.0."""
+    return fixed(exponent) if type(exponent) is Number and abs(exponent) == 0.5 else exponent
+
+
 def compute(function: Callable[..., Any], operands: tuple[Any, ...], name: str | None = None) -> Any:
     """Applies a function to numbers, now and in each call. `name` is its name in the array API standard."""
     value = function(*map(example, operands))

@@ -270,6 +270,15 @@ def the_state_of_a_custom_derivative(fuse):
 
 
 @scenario
+def an_exponent_that_becomes_a_root(fuse):
+    x = np.array([-np.inf, -0.0, 0.0, 4.0, np.inf])
+    fused = fuse(lambda x, p: 1 / x**p)
+    with np.errstate(all="ignore"):
+        arrays = (x, pytest.importorskip("torch").from_numpy(x))
+        return [fused(each, p) for each in arrays for p in (2.5, 0.5, -0.5, 2.5)]
+
+
+@scenario
 def a_numpy_array_for_jax(fuse):
     jnp = pytest.importorskip("jax.numpy")
     return fuse(lambda x: jnp.sin(x))(ramp())

@@ -18,7 +18,7 @@ from ..._torch.options import Options
 from ..._torch.private import function_tracing
 from .. import substitution
 from ..frontend import Call, Frontend
-from ..numbers import Number, fixed
+from ..numbers import Number, fixed, fixed_if_root
 from ..recording import Trace, unfused
 from ..scope import Variable
 from ..tracing import Mismatch, NotFusible, NotThisTime, refuse, refuse_value
@@ -69,6 +69,8 @@ def call_with_numbers(function: Any, args: Sequence[Any], kwargs: dict[str, Any]
     Where the function takes a tensor as it takes a number, it gets one. Elsewhere the float is fixed.
     """
     name, kwargs = function.__name__.strip("_"), dict(kwargs)
+    if name in ("pow", "ipow") and len(args) == 2:
+        args = (args[0], fixed_if_root(args[1]))
     tensors = [x for x in tree_leaves((args, kwargs)) if torch.is_tensor(x)]
     like = next(iter(tensors[1:] if name == "where" else tensors), None)
     is_float = like is not None and like.is_floating_point()

@@ -11,7 +11,7 @@ import numpy as np
 
 from .... import _core
 from ...._core import Fusion, Value
-from ...numbers import Number, example, is_scalar
+from ...numbers import Number, example, fixed_if_root, is_scalar
 from ...tracing import NotFusible
 from ..array import Selection, Traced
 from ..dispatch import TAKING_SELECTIONS, rule
@@ -175,8 +175,12 @@ def _loop_types(ufunc: Any, operands: Sequence[Any], options: dict[str, Any]) ->
 
 
 def _power(tracer: Tracer, dtype: Any, base: Any, exponent: Any) -> Value:
+    exponent = fixed_if_root(exponent)
     is_constant = is_scalar(exponent) and type(exponent) is not Number and not np.iscomplexobj(exponent)
     x = tracer.value(base, dtype)
+    if is_constant and exponent == -0.5 and x.dtype.is_floating:  # NumPy's `pow` ignores these two signs
+        is_zero_or_infinite = tracer.fusion.map("eq", [x, tracer.fusion.map("add", [x, x])])
+        x = tracer.fusion.map("where", [is_zero_or_infinite, tracer.fusion.map("abs", [x]), x])
     if is_constant and (exponent in (2, 3) or (x.dtype.is_floating and exponent in (1, 0.5, -0.5, -1, -2))):
         return tracer.fusion.power(x, int(exponent) if exponent == int(exponent) else float(exponent))
     y = tracer.value(exponent, dtype)
