@@ -25,7 +25,7 @@ py::object checked(PyObject* result) {
 }
 
 // A `Kind` of nests.py.
-struct Kind {
+struct NestKind {
   py::object type;  // so that its address is not reused
   Role role = Role::Fixed;
   py::object facts;   // of an array: all but its sizes and strides. Of a nest: its items, as a dict.
@@ -139,7 +139,7 @@ class CallReader {
   }
 
   // Reads a function of the user's that has no defaults, as Python would but faster. False for any other.
-  bool read_function(py::handle function, const Kind& kind, Walk& walk) {
+  bool read_function(py::handle function, const NestKind& kind, Walk& walk) {
     PyObject* const self = function.ptr();
     if (PyFunction_GET_DEFAULTS(self) != nullptr || PyFunction_GET_KW_DEFAULTS(self) != nullptr) return false;
     PyObject* const globals = PyFunction_GET_GLOBALS(self);
@@ -156,18 +156,18 @@ class CallReader {
     return true;
   }
 
-  const Kind& kind_of(py::handle value) {
+  const NestKind& kind_of(py::handle value) {
     const py::handle type = py::type::handle_of(value);
     if (const auto known = kinds_.find(type.ptr()); known != kinds_.end()) return known->second;
     const py::tuple kind = kind_of_(value);
     const auto role = static_cast<Role>(kind[0].cast<int>());
     return kinds_
-        .try_emplace(type.ptr(), Kind{py::reinterpret_borrow<py::object>(type), role, kind[1], kind[2]})
+        .try_emplace(type.ptr(), NestKind{py::reinterpret_borrow<py::object>(type), role, kind[1], kind[2]})
         .first->second;
   }
 
   void visit(py::handle value, Walk& walk) {
-    const Kind& kind = kind_of(value);
+    const NestKind& kind = kind_of(value);
     walk.structure.note_address(kind.type);
     if (kind.role == Role::Fixed) return walk.structure.note(py::reinterpret_borrow<py::object>(value));
     if (kind.role != Role::Number && kind.role != Role::Immutable) {
@@ -183,7 +183,7 @@ class CallReader {
       walk.layouts.note(checked(PyObject_CallOneArg(kind.layout.ptr(), value.ptr())));
   }
 
-  void visit_items(py::handle nest, const Kind& kind, Walk& walk) {
+  void visit_items(py::handle nest, const NestKind& kind, Walk& walk) {
     if (Py_EnterRecursiveCall(" in the arguments of a fused function") != 0) throw py::error_already_set();
     const std::unique_ptr<Walk, void (*)(Walk*)> leaving(&walk, [](Walk*) { Py_LeaveRecursiveCall(); });
     if (PyFunction_Check(nest.ptr()) && read_function(nest, kind, walk)) return;
@@ -224,7 +224,7 @@ class CallReader {
   py::object missing_;  // stands for a variable that is not set
   py::object mismatch_;
   py::object requires_grad_ = checked(PyUnicode_InternFromString("requires_grad"));
-  std::unordered_map<PyObject*, Kind> kinds_;
+  std::unordered_map<PyObject*, NestKind> kinds_;
   // By the address of a module's globals: those, and whether the module is the user's.
   std::unordered_map<PyObject*, std::pair<py::object, bool>> modules_;
 };
