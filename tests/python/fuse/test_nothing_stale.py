@@ -287,3 +287,14 @@ def a_numpy_array_for_jax(fuse):
 @pytest.mark.parametrize("play", SCENARIOS, ids=lambda play: play.__name__)
 def test_the_decorator_changes_nothing(play):
     assert_same(play(fw.fuse), play(lambda function: function))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_an_assigned_shape_reaches_the_callers_array():
+    @fw.fuse
+    def as_rows(x):
+        x.shape = (2, -1)
+        return x.sum(axis=1)
+
+    x = np.arange(6.0)
+    assert as_rows(x).tolist() == [3, 12] and x.shape == (2, 3)

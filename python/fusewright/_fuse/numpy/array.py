@@ -12,13 +12,13 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from ..._callers import Line, caller
 from ..._core import Value
-from ..tracing import active, refuse, refuse_value
+from ..tracing import NotFusible, active, refuse, refuse_value
 from .memory import Declined, Storage, View
 
 if TYPE_CHECKING:
     from .frontend import Tracer
 
-_LAYOUT = frozenset("dtype flags itemsize nbytes ndim shape size strides".split())
+_LAYOUT = frozenset("dtype flags itemsize nbytes ndim size strides".split())
 # These show values or addresses, which only a constant has while it is traced.
 _CONTENTS = frozenset("base ctypes data dump dumps flat get item resize tobytes tofile tolist".split())
 _PROPERTIES = {"T": np.transpose, "mT": np.matrix_transpose}
@@ -147,6 +147,18 @@ class Traced(Dispatching):
         return functools.partial(tracer().call_method, name, self)
 
     real, imag = _part(np.real), _part(np.imag)
+
+    @property
+    def shape(self) -> Any:
+        """Can be assigned in NumPy's own code, where older releases reshape their temporaries so."""
+        return self._phantom.shape
+
+    @shape.setter
+    def shape(self, sizes: Any) -> None:
+        if not self._tracer.depth:
+            raise NotFusible("function that assigns to the shape of an array")
+        view = np.reshape(self, sizes, copy=False)
+        self._phantom, self._views, self._cached = view._phantom, view._views, None
 
     def __getitem__(self, index: Any) -> Any:
         return tracer().dispatch(operator.getitem, (self, index), {})
