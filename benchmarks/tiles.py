@@ -27,18 +27,18 @@ from timing import replay_microseconds, rotated_inputs
 
 RANKS = [0, 1, 3, 6, 10, 16, 25, 40, 70]
 KINDS = [
-    "held;",
-    "streamed;",
+    "held",
+    "streamed",
     "split",
     "cluster",
     "prefetch",
-    "keeps",
+    "keeps results",
     "staged",
     "peeled",
     "patched",
-    "blocks",
+    "unrolled",
 ]
-BLOCKS = [f"blocks of {threads}" for threads in (128, 512)]
+THREADS = [128, 512]
 REPLAYS = 3
 MAX_SPILLED_BYTES = 32  # past this, the executor would run another tile
 
@@ -68,12 +68,11 @@ def translated(fn, args) -> tuple[Callable, list]:
 
 def candidates(make_executor: Callable, inputs: list, target: str) -> list[tuple[_core.Executor, _core.Plan]]:
     """Executors with different tiles that do not spill, the model's choice first."""
-    choices = [([], rank) for rank in RANKS] + [
-        (list(words), 0) for words in itertools.product(KINDS, BLOCKS)
-    ]
+    choices = [{"skip_schedules": rank} for rank in RANKS]
+    choices += [{"tile_kinds": [kind], "tile_threads": n} for kind, n in itertools.product(KINDS, THREADS)]
     distinct = {}
-    for words, rank in choices:
-        executor = make_executor(target=target, tile_filter=words, skip_schedules=rank)
+    for options in choices:
+        executor = make_executor(target=target, **options)
         plan = executor.plan(inputs)
         distinct.setdefault(str(plan), (executor, plan))
     return [

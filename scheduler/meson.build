@@ -48,6 +48,7 @@ scheduler_library = static_library(
     'tiling/patches.cpp',
     'tiling/segmented.cpp',
     'tiling/staging.cpp',
+    'tiling/tile_kinds.cpp',
     'tiling/vectorization.cpp',
   ),
   dependencies: ir_dependency,

@@ -104,9 +104,7 @@ struct Plan {
 
 struct PlanOptions {
   int schedules_kept = 4;  // for each segment
-  // For tests and sweeps: keeps only the tiles whose tile_text() contains each of these strings. A segment
-  // with no such tile ignores the filter.
-  std::vector<std::string> tile_filter;
+  TileFilter tile_filter;  // a segment with no such tile ignores it
   // For tests and sweeps: drops this many of each segment's cheapest schedules, wrapping around.
   int skip_schedules = 0;
   Order order = Order::Free;

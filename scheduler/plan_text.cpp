@@ -7,50 +7,12 @@
 #include "ir/support/text.h"
 #include "scheduler/domain/dimensions.h"
 #include "scheduler/domain/domain.h"
-#include "scheduler/plan.h"
+#include "scheduler/tiling/tile_kinds.h"
 
 namespace fusewright {
 namespace {
 
 constexpr size_t kMaxOperationsShown = 24;
-
-// Whether two full-size accesses are contiguous along different dimensions.
-bool transposes(const Domain& domain) {
-  DimSet contiguous = 0;
-  for (const Instruction& access : domain.instructions) {
-    if (!access.accesses_memory() || access.dims != domain.all_dims()) continue;
-    for (int d = 0; d < domain.rank(); ++d) contiguous |= stride_along(access.index, d) == 1 ? dim_bit(d) : 0;
-  }
-  return (contiguous & (contiguous - 1)) != 0;
-}
-
-std::vector<std::string> kinds_of(const Domain& domain, const Tile& tile) {
-  const auto any = [&](auto holds) { return std::ranges::any_of(domain.instructions, holds); };
-  const auto finishes_in_iteration = [&](const Instruction& v) {
-    return v.kind == InstructionKind::Reduce && !contains(v.reduced_dims, tile.serial);
-  };
-  std::vector<std::string> kinds;
-  if (domain.reduced_dims() == 0) {
-    kinds.emplace_back("pointwise");
-  } else if (tile.serial < 0) {
-    kinds.emplace_back("held");
-  } else {
-    kinds.emplace_back(any(finishes_in_iteration) && tile.splits[tile.serial].grid > 1 ? "persistent"
-                                                                                       : "streamed");
-  }
-  if (any([](const Instruction& v) { return v.kind == InstructionKind::SegmentedReduce; }))
-    kinds.emplace_back("segmented");
-  if (domain.scanned_dims() != 0) kinds.emplace_back("scan");
-  if (any([](const Instruction& v) { return v.partial; })) kinds.emplace_back("split");
-  if (transposes(domain)) kinds.emplace_back("transposed");
-  if (tile.cluster() > 1) kinds.emplace_back("cluster");
-  if (tile.peels) kinds.emplace_back("peeled");
-  if (tile.staged.any()) kinds.emplace_back("staged");
-  if (tile.patched.any()) kinds.emplace_back("patched");
-  if (tile.prefetch) kinds.emplace_back("prefetch");
-  if (tile.keeps == Keeps::Results) kinds.emplace_back("keeps results");
-  return kinds;
-}
 
 // Outermost level first.
 std::string split_text(const Domain& domain, const Tile& tile, int d) {
@@ -108,7 +70,11 @@ std::string operations_text(const Graph& graph) {
 }
 
 std::string tile_text(const Body& body) {
-  std::vector<std::string> parts = {join(kinds_of(*body.domain, body.tile))};
+  std::vector<std::string_view> kinds;
+  for (const TileKind kind : kinds_of(*body.domain, body.tile)) {
+    if (kind < TileKind::Unrolled) kinds.push_back(name_of(kind));  // the levels show the rest
+  }
+  std::vector<std::string> parts = {join(kinds)};
   for (int d = body.domain->rank() - 1; d >= 0; --d) parts.push_back(split_text(*body.domain, body.tile, d));
   parts.push_back(text("blocks of ", body.tile.threads()));
   return join(parts, "; ");

@@ -39,7 +39,7 @@ enum class Keeps : uint8_t {
 // tiling/batch_invariance.h).
 enum class Order : uint8_t { Free, Fixed };
 
-// Bit k stands for tensor k of a kernel. Tensors with higher numbers are always accessed directly.
+// Bit k stands for tensor k of a kernel. Tensors with higher numbers are in no set.
 using TensorSet = std::bitset<64>;
 inline bool contains(const TensorSet& tensors, int tensor) {
   return static_cast<size_t>(tensor) < tensors.size() && tensors[tensor];
@@ -48,13 +48,14 @@ inline bool contains(const TensorSet& tensors, int tensor) {
 struct Tile {
   std::vector<Split> splits;  // by dimension; dimension 0 maps to adjacent threads
   int serial = -1;            // the dimension that each thread loops over, or -1
-  // Alignment peeling: dimension 0 has a scalar prologue and tail around its aligned vectors.
+  // Alignment peeling: dimension 0 has a scalar prologue and tail around its aligned vectors. It shifts the
+  // coordinates of each thread, which all accesses share, so it is not a choice of one tensor.
   bool peels = false;
   // Their accesses go through shared memory where they lack full vectors (tiling/staging.h). If there are
   // any, `rank` and `slot` swap places in Split's formula, so each block has a contiguous range.
   TensorSet staged;
-  TensorSet patched;      // their loads are served from patches where that saves requests (tiling/patches.h)
-  bool prefetch = false;  // issues loads early: for the next iteration, or for later passes
+  TensorSet patched;     // their loads are served from patches where that saves requests (tiling/patches.h)
+  TensorSet prefetched;  // their loads are issued early: for the next iteration, or for later passes
   Keeps keeps = Keeps::Loads;
   // Blocks and iterations run from the end of the data, which the previous kernel has just left in L2.
   bool backwards = false;
@@ -65,6 +66,36 @@ struct Tile {
   int cluster() const;
   int64_t blocks() const;
   bool operator==(const Tile&) const = default;
+};
+
+// What a tile is, for one domain. docs/tiles.md defines them, and tiling/tile_kinds.h finds and names them.
+enum class TileKind : uint8_t {
+  Pointwise,
+  Held,
+  Streamed,
+  Persistent,
+  Segmented,
+  Scan,
+  Split,
+  Transposed,
+  Cluster,
+  Peeled,
+  Staged,
+  Patched,
+  Prefetch,
+  KeepsResults,
+  Unrolled,
+  Vectorized,
+};
+
+// Selects tiles, for tests and sweeps.
+struct TileFilter {
+  std::vector<TileKind> kinds;  // a tile must be all of these
+  int threads = 0;              // per block; 0 matches any
+  std::vector<Split> splits;    // from dimension 0 on; a factor of 0 matches any, and `grid` is ignored
+
+  bool empty() const { return *this == TileFilter{}; }
+  bool operator==(const TileFilter&) const = default;
 };
 
 // The least power of two that is at least `count`.

@@ -13,6 +13,7 @@
 #include "python/extension/plan.h"
 #include "python/extension/xla.h"
 #include "runtime/support/arena.h"
+#include "scheduler/tiling/tile_kinds.h"
 
 namespace py = pybind11;
 using namespace pybind11::literals;
@@ -298,11 +299,17 @@ void let_collector_see_callees(PyHeapTypeObject* heap_type) {
 std::unique_ptr<PythonExecutor> make_executor(const std::shared_ptr<Fusion>& fusion, bool dynamic,
                                               bool autotune, bool deterministic, bool batch_invariant,
                                               const std::optional<std::string>& target,
-                                              std::vector<std::string> tile_filter, int skip_schedules,
-                                              const py::iterable& callees, std::vector<int> donated,
-                                              int64_t min_donated_bytes, py::object watch) {
+                                              const std::vector<std::string>& tile_kinds, int tile_threads,
+                                              const std::vector<std::array<int, 4>>& tile_splits,
+                                              int skip_schedules, const py::iterable& callees,
+                                              std::vector<int> donated, int64_t min_donated_bytes,
+                                              py::object watch) {
   if (skip_schedules < 0)
     fail(ErrorKind::Value, "skip_schedules must not be negative, but is ", skip_schedules);
+  TileFilter tile_filter{.threads = tile_threads};
+  for (const std::string& kind : tile_kinds) tile_filter.kinds.push_back(tile_kind_named(kind));
+  for (const auto& [unroll, cluster, threads, vector] : tile_splits)
+    tile_filter.splits.push_back({0, unroll, cluster, threads, vector});
   ExecutorOptions options{.dynamic = dynamic,
                           .autotune = autotune,
                           .deterministic = deterministic,
@@ -321,9 +328,9 @@ void bind_executor(py::module_& module) {
                                   py::custom_type_setup(let_collector_see_callees));
   type.def(py::init(&make_executor), "fusion"_a.none(false), py::kw_only(), "dynamic"_a = false,
            "autotune"_a = false, "deterministic"_a = false, "batch_invariant"_a = false,
-           "target"_a = py::none(), "tile_filter"_a = py::tuple(), "skip_schedules"_a = 0,
-           "callees"_a = py::tuple(), "donated"_a = py::tuple(), "min_donated_bytes"_a = Donation{}.min_bytes,
-           "watch"_a = py::none());
+           "target"_a = py::none(), "tile_kinds"_a = py::tuple(), "tile_threads"_a = 0,
+           "tile_splits"_a = py::tuple(), "skip_schedules"_a = 0, "callees"_a = py::tuple(),
+           "donated"_a = py::tuple(), "min_donated_bytes"_a = Donation{}.min_bytes, "watch"_a = py::none());
   type.def("plan", &PythonExecutor::plan, "inputs"_a, "target"_a = py::none());
   type.def("prepare", &PythonExecutor::prepare, "inputs"_a, "ordinal"_a);
   type.def("xla_call", &PythonExecutor::xla_call, "inputs"_a);

@@ -345,7 +345,9 @@ class Executor:
         deterministic: bool = False,
         batch_invariant: bool = False,
         target: str | None = None,
-        tile_filter: Sequence[str] = (),
+        tile_kinds: Sequence[str] = (),  # this and the next two make the TileFilter of scheduler/tile.h
+        tile_threads: int = 0,
+        tile_splits: Sequence[tuple[int, int, int, int]] = (),  # unroll, cluster, threads, vector
         skip_schedules: int = 0,
         callees: Iterable[PreparedCall | Callable[..., Sequence[object]]] = (),
         donated: Sequence[int] = (),

@@ -93,15 +93,18 @@ int64_t AccessCosts::staging_bytes() const {
   int64_t prefetched = 0;
   int loop = -1;
   for (const PassSummary& pass : context_.passes) {
+    if (std::exchange(loop, pass.loop) != pass.loop) prefetched = 0;
     int64_t loaded = 0;
     int64_t stored = 0;
     for (const InstructionId id : pass.accesses) {
       const AccessStrategy strategy = strategy_of(id);
-      if (const auto* staging = std::get_if<Staging>(&strategy))
-        (domain_.instructions[id].writes() ? stored : loaded) += int64_t{staging->chunks()} * kMaxAlignment;
+      const auto* staging = std::get_if<Staging>(&strategy);
+      if (staging == nullptr) continue;
+      int64_t& own = domain_.instructions[id].writes()             ? stored
+                     : std::ranges::count(pass.prefetched, id) > 0 ? prefetched
+                                                                   : loaded;
+      own += int64_t{staging->chunks()} * kMaxAlignment;
     }
-    if (std::exchange(loop, pass.loop) != pass.loop)
-      prefetched = pass.loop >= 0 && tile_.prefetch ? std::exchange(loaded, 0) : 0;
     bytes = std::max(bytes, prefetched + std::max(loaded, stored));
   }
   return bytes;

@@ -32,7 +32,7 @@ struct PassSummary {
   bool operator==(const PassSummary&) const = default;
 };
 
-// Depends only on the tile's `serial`, `keeps` and `prefetch`.
+// Depends only on the tile's `serial`, `keeps` and `prefetched`.
 std::vector<PassSummary> summarize_passes(const Domain& domain, const Tile& tile);
 
 // The memory pattern of one access.

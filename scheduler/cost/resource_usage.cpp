@@ -133,7 +133,8 @@ class UsageCounter {
 
   void add_trips(ResourceUsage& usage, const PassSummary& pass) const {
     (pass.reaches_dram ? usage.dram_trips : usage.cache_trips) += repeats_of(pass) * pass.round_trips;
-    if (tile_.prefetch && pass.loop >= 0 && pass.reaches_dram) usage.prefetched_trips += repeats_of(pass);
+    if (tile_.prefetched.any() && pass.loop >= 0 && pass.reaches_dram)
+      usage.prefetched_trips += repeats_of(pass);
   }
 
   // Only the counts that are quick to compute.

@@ -56,7 +56,7 @@ std::optional<RankedTile> TileRetargeter::retarget(const Tile& old, bool may_idl
 }
 
 const std::vector<PassSummary>& TileRetargeter::passes_of(const Tile& tile) {
-  const auto [entry, is_new] = passes_.try_emplace({tile.serial, tile.keeps, tile.prefetch});
+  const auto [entry, is_new] = passes_.try_emplace({tile.serial, tile.keeps, tile.prefetched.to_ullong()});
   if (is_new) entry->second = summarize_passes(domain_, tile);
   return entry->second;
 }

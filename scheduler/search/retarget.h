@@ -28,7 +28,7 @@ class TileRetargeter {
   const Device& device_;
   bool is_alike_;
   // Memoized, since the tiles of one domain mostly agree in the fields that these depend on.
-  std::map<std::tuple<int, Keeps, bool>, std::vector<PassSummary>> passes_;
+  std::map<std::tuple<int, Keeps, uint64_t>, std::vector<PassSummary>> passes_;
   std::map<std::pair<std::vector<int>, bool>, std::vector<AccessPattern>> patterns_;
 };
 

@@ -7,7 +7,6 @@
 
 #include "scheduler/cost/model.h"
 #include "scheduler/domain/domain.h"
-#include "scheduler/plan_text.h"
 #include "scheduler/search/cpu_schedule.h"
 #include "scheduler/search/retarget.h"
 #include "scheduler/search/split_reduction.h"
@@ -59,7 +58,7 @@ std::optional<Schedule> split_schedule(const SplitReduction& split,
 class Ranking {
  public:
   Ranking(const Graph& graph, const Device& device, TileCache& cache, int count, bool shares_launch,
-          Order order, const std::vector<std::string>& filter)
+          Order order, const TileFilter& filter)
       : graph_(graph),
         device_(device),
         cache_(cache),
@@ -88,12 +87,7 @@ class Ranking {
  private:
   std::vector<RankedTile> tiles_of(const std::shared_ptr<const Domain>& domain) const {
     if (filter_.empty()) return cache_.rank(domain, count_);
-    const auto matches = [&](const Tile& tile) {
-      const std::string description = tile_text({domain, tile});
-      return std::ranges::all_of(filter_,
-                                 [&](auto& word) { return description.find(word) != std::string::npos; });
-    };
-    return rank_tiles(*domain, device_, {count_, shares_launch_, matches});
+    return rank_tiles(*domain, device_, {count_, shares_launch_, filter_});
   }
 
   // Whether the top k already beat a copy plus a second launch, so that no split reduction can win, and
@@ -164,7 +158,7 @@ class Ranking {
   int count_;
   bool shares_launch_;
   Order order_;
-  const std::vector<std::string>& filter_;
+  const TileFilter& filter_;
   Schedules result_;
 };
 
@@ -239,7 +233,7 @@ const Schedules& ScheduleCache::operator[](const Graph& graph) {
   if (is_cpu(device_))
     return known_.emplace(graph, cpu_schedules(graph, device_, options_.order)).first->second;
   const int count = options_.schedules_kept + options_.skip_schedules;
-  const auto rank = [&](const Graph& ranked, const std::vector<std::string>& filter) {
+  const auto rank = [&](const Graph& ranked, const TileFilter& filter) {
     return Ranking(ranked, device_, *tiles_, count, shares_launch_, options_.order, filter).run();
   };
   Schedules schedules = rank(graph, options_.tile_filter);

@@ -8,7 +8,9 @@
 #include "scheduler/hardware.h"
 #include "scheduler/search/vector_choices.h"
 #include "scheduler/tiling/batch_invariance.h"
+#include "scheduler/tiling/pass_groups.h"
 #include "scheduler/tiling/segmented.h"
+#include "scheduler/tiling/tile_kinds.h"
 
 namespace fusewright {
 namespace {
@@ -57,21 +59,23 @@ class TileSearch {
   }
 
  private:
-  // One choice of `serial`, `keeps` and `prefetch`, with its passes. Those do not depend on the tile's sizes.
+  // One choice of `serial`, `keeps` and `prefetched`, with its passes. Those do not depend on the tile's
+  // sizes.
   struct Variant {
     int serial = -1;
     Keeps keeps = Keeps::Loads;
-    bool prefetch = false;
+    TensorSet prefetched;
     std::vector<PassSummary> passes;
     std::vector<PassSummary> vectorized;  // the same under the current vector widths
   };
 
   void add_variants(int serial) {
-    for (const bool prefetch : {false, true}) {
+    for (const TensorSet prefetched : {TensorSet(), prefetchable(domain_)}) {
       for (const Keeps keeps : {Keeps::Loads, Keeps::Results}) {
-        if (chunks_ && (prefetch || keeps == Keeps::Results)) continue;
-        Variant variant{serial, keeps, prefetch};
-        variant.passes = summarize_passes(domain_, {.serial = serial, .prefetch = prefetch, .keeps = keeps});
+        if (chunks_ && (prefetched.any() || keeps == Keeps::Results)) continue;
+        Variant variant{serial, keeps, prefetched};
+        variant.passes =
+            summarize_passes(domain_, {.serial = serial, .prefetched = prefetched, .keeps = keeps});
         const auto same = [&](const Variant& other) {
           return other.serial == serial && other.passes == variant.passes;
         };
@@ -198,9 +202,9 @@ class TileSearch {
       if (variant.serial != tile_.serial) continue;
       trial_ = tile_;
       trial_.keeps = variant.keeps;
-      trial_.prefetch = variant.prefetch;
+      trial_.prefetched = variant.prefetched;
       // The first variant needs the fewest registers. If it is too large or too slow, skip the rest.
-      const bool is_first = !variant.prefetch && variant.keeps == Keeps::Loads;
+      const bool is_first = variant.prefetched.none() && variant.keeps == Keeps::Loads;
       const std::optional<ResourceUsage> usage =
           count_usage({domain_, device_, variant.vectorized, patterns_, fixed_.has_value(), spills_}, trial_,
                       is_first && is_full() ? should_prune_ : ShouldPrune());
@@ -234,8 +238,8 @@ class TileSearch {
 
   void keep(double time, double merge_time) {
     if (is_full() && time >= best_.back().microseconds) return;
-    if (std::ranges::count(best_, trial_, &RankedTile::tile) > 0 || (query_.filter && !query_.filter(trial_)))
-      return;
+    if (std::ranges::count(best_, trial_, &RankedTile::tile) > 0) return;
+    if (!query_.filter.empty() && !matches(query_.filter, domain_, trial_)) return;
     best_.insert(std::ranges::upper_bound(best_, time, {}, &RankedTile::microseconds),
                  {trial_, time, merge_time});
     if (length(best_) > query_.count) best_.pop_back();
@@ -254,7 +258,8 @@ class TileSearch {
   // Too small to fill the device.
   bool is_small_ = domain_.points(domain_.all_dims()) <
                    int64_t{device_.multiprocessors} * device_.threads_per_multiprocessor;
-  bool may_stage_ = (!is_small_ || query_.filter) && !query_.shares_launch && !fixed_ && !chunks_;
+  // A filter lets tests reach staging with small inputs.
+  bool may_stage_ = (!is_small_ || !query_.filter.empty()) && !query_.shares_launch && !fixed_ && !chunks_;
   bool uses_heuristics_ = !chunks_;  // skips kinds of tile that never measured well
   ShouldPrune should_prune_ = [this](const ResourceUsage& bound) {
     return (!is_partial_kernel_ || splits_over_grid()) && is_too_slow(estimate(bound));

@@ -6,7 +6,6 @@
 #pragma once
 
 #include <bit>
-#include <functional>
 #include <vector>
 
 #include "scheduler/device.h"
@@ -28,7 +27,7 @@ struct RankedTile {
 struct TileQuery {
   int count = 1;
   bool shares_launch = false;  // in a horizontal fusion, which has one block size and no clusters
-  std::function<bool(const Tile&)> filter;
+  TileFilter filter;
 };
 
 // The smallest allowed unroll factor that holds `slots` vectors per thread, or 0 if there is none.

@@ -19,6 +19,11 @@ std::vector<InstructionId> members(const InstructionSet& set) {
   return ids;
 }
 
+// A load that waits for no value, so that it can be issued at any time.
+bool can_prefetch(const Instruction& instruction) {
+  return instruction.kind == InstructionKind::Load && instruction.operands.empty();
+}
+
 // The "goals" of a serial loop are the writes and accumulations that it must perform. Each loop gets a group
 // for its invariants and one for its body; a last group makes the remaining writes. A group computes whatever
 // its goals need that is not yet available in registers.
@@ -140,9 +145,7 @@ class PassGrouper {
     PassGroup group{.loops = loops};
     std::vector<InstructionId> early;
     for (const InstructionId id : needed) {
-      if (!tile_.prefetch || instructions_[id].kind != InstructionKind::Load ||
-          !instructions_[id].operands.empty())
-        continue;
+      if (!can_prefetch(instructions_[id]) || !contains(tile_.prefetched, instructions_[id].tensor)) continue;
       (loops ? group.prefetched : early).push_back(id);
       available_[id] = loops;
     }
@@ -224,6 +227,14 @@ bool is_collective(const Instruction& instruction, int serial) {
 bool is_inlined(const Instruction& instruction, int serial) {
   if (instruction.kind == InstructionKind::Count) return !is_collective(instruction, serial);
   return instruction.kind == InstructionKind::Constant || instruction.kind == InstructionKind::Parameter;
+}
+
+TensorSet prefetchable(const Domain& domain) {
+  TensorSet tensors;
+  for (const Instruction& load : domain.instructions) {
+    if (can_prefetch(load) && load.tensor < length(tensors)) tensors.set(load.tensor);
+  }
+  return tensors;
 }
 
 std::vector<PassGroup> group_passes(const Domain& domain, const Tile& tile) {

@@ -1,9 +1,10 @@
-// Faults planted in a generated kernel, which the simulator must find.
+// Generated kernels that are changed by hand: with faults that the simulator must find, or with another tile.
 #include <gtest/gtest.h>
 
 #include "ir/builder.h"
 #include "ir/support/error.h"
 #include "scheduler/planner.h"
+#include "scheduler/tiling/tile_kinds.h"
 #include "tests/device/written_kernel.h"
 
 namespace fusewright {
@@ -19,7 +20,7 @@ class GeneratedKernel : public testing::Test {
     Builder b;
     const NodeId x = b.input(DType::Float32, {kRows, kColumns});
     b.output(b.map(Op::Div, {x, b.broadcast(b.reduce(Reducer::Sum, x, {1}), b.shape(x))}));
-    const Plan plan = make_plan(b.graph(), device_for_target("sm_80"), {.tile_filter = {"held"}});
+    const Plan plan = make_plan(b.graph(), device_for_target("sm_80"), {.tile_filter = {{TileKind::Held}}});
     const Launch& launch = std::get<Segment>(plan.steps.at(0).action).schedules.at(0).launches.at(0);
     kernel = generate_kernel(launch, plan.device, ShapeForm::Static);
   }
@@ -70,6 +71,47 @@ TEST_F(GeneratedKernel, FailsWithoutItsBarrier) {
   plant("block_barrier();", "");
   const std::string message = fault();
   EXPECT_NE(message.find("shared"), std::string::npos) << message;
+}
+
+// The search prefetches all tensors or none, but each has its own choice.
+TEST(Prefetch, OfOneTensorGivesTheSameResults) {
+  constexpr int64_t kOddColumns = 3001;
+  Builder b;
+  const NodeId x = b.input(DType::Float32, {kRows, kOddColumns});
+  const NodeId y = b.broadcast(b.input(DType::Float32, {1, kOddColumns}), b.shape(x));
+  const NodeId dot = b.reduce(Reducer::Sum, b.map(Op::Mul, {x, y}), {1});
+  b.output(b.map(Op::Add, {x, b.broadcast(dot, b.shape(x))}));
+  std::array<std::vector<float>, 2> inputs;
+  std::vector<float> dots(kRows);
+  for (int64_t k = 0; k < kRows * kOddColumns; ++k)
+    dots[k / kOddColumns] += inputs[0].emplace_back(k % 7) * inputs[1].emplace_back(k % kOddColumns % 11);
+  std::vector<float> expected = inputs[0];
+  for (int64_t k = 0; k < kRows * kOddColumns; ++k) expected[k] += dots[k / kOddColumns];
+
+  for (const TileKind kind : {TileKind::Staged, TileKind::Peeled}) {
+    const TileFilter filter{{TileKind::Streamed, TileKind::Prefetch, kind}};
+    const Plan plan = make_plan(b.graph(), device_for_target("tiny"), {.tile_filter = filter});
+    Launch launch = std::get<Segment>(plan.steps.at(0).action).schedules.at(0).launches.at(0);
+    Body& body = launch.bodies.at(0);
+    ASSERT_TRUE(matches(filter, *body.domain, body.tile));
+    ASSERT_EQ(body.tile.prefetched.count(), 2);
+    const std::string of_both = generate_kernel(launch, plan.device, ShapeForm::Static).source;
+    body.tile.prefetched.reset(0);
+    const Kernel kernel = generate_kernel(launch, plan.device, ShapeForm::Static);
+    EXPECT_NE(kernel.source, of_both);
+
+    std::vector<float> sums(expected.size());
+    Arguments arguments;
+    for (const Argument& argument : kernel.arguments) {
+      if (argument.kind != Argument::Kind::Pointer) {
+        arguments.add(argument.bits);
+      } else {
+        arguments.add(argument.location.buffer < 2 ? inputs.at(argument.location.buffer) : sums);
+      }
+    }
+    simulate(kernel, arguments.words, arguments.regions);
+    EXPECT_EQ(sums, expected);
+  }
 }
 
 }  // namespace

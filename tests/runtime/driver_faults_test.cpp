@@ -77,7 +77,7 @@ TEST_F(Cuda, AGpuThatCannotHoldAClusterGetsAnotherPlan) {
   in_fresh_process([] {
     state() = {.largest_cluster = 1};
     const ExecutorOptions named{.plan_for = device_for_target("sm_90"),
-                                .planning = {.tile_filter = {"cluster"}}};
+                                .planning = {.tile_filter = {{TileKind::Cluster}}}};
     const std::vector<InputFacts> inputs = {{DType::Float32, {64, 1 << 17}, {1 << 17, 1}}};
     Executor executor(softmax());
     ASSERT_GT(executor.plan(inputs, cuda_backend(0).device()).executable.steps.at(0).kernels.at(0).cluster,

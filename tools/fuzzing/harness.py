@@ -249,7 +249,7 @@ def check(
             for *pair, name in zip(call.run_donating(kernels), expected, tolerances, names, strict=False):
                 compare(*pair, f"in call {number} with donated inputs, {name}")
         if options.get("batch_invariant") and any(tolerances):
-            others = options | {"tile_filter": [], "skip_schedules": options.get("skip_schedules", 0) + 1}
+            others = options | {"tile_kinds": [], "skip_schedules": options.get("skip_schedules", 0) + 1}
             again = call.run(_core.Executor(fusion, callees=[copied], **others), as_kernels=True)
             for *pair, name in zip(again, results, names, strict=True):
                 compare(*pair, 0, f"in call {number} with other tiles, {name}")

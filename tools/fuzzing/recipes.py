@@ -15,7 +15,8 @@ from .writer import Shape, Tensor, Writer, most_elements
 # Powers of two and their neighbours are the edges of vectors, warps, blocks and clusters.
 SIZES = [1, 1, 2, 3, 4, 5, 7, 8, 9, 12, 16, 24, 31, 32, 33, 48, 63, 64, 65, 96, 127, 128, 130, 255, 256, 257]
 SIZES += [509, 512, 515, 1023, 1024, 1025, 2048, 2053, 4096, 4097]
-TILE_WORDS = "held streamed split cluster persistent peeled prefetch keeps staged unrolled transposed".split()
+TILE_KINDS = "held streamed split cluster persistent peeled prefetch".split()
+TILE_KINDS += ["keeps results", "staged", "unrolled", "transposed"]
 ELEMENTS = 12000
 # Chance alone seldom brings a step and a rare tile together, so every other seed takes the next pair.
 PAIRS = [
@@ -23,7 +24,7 @@ PAIRS = [
         ["reduce", "position", "variance", "exponentials"], ["streamed", "split", "cluster", "peeled"]
     ),
     *itertools.product(["scan", "recurrence"], ["streamed", "cluster"]),
-    *itertools.product(["iota", "gather", "scatter", "ragged"], ["elements"]),
+    *itertools.product(["iota", "gather", "scatter", "ragged"], ["vectorized"]),
 ]
 
 SCRIPT = """\
@@ -88,7 +89,7 @@ def _random_options(choice: random.Random, on_gpu: bool) -> dict[str, Any]:
     """Any legal tile may be forced, on a device where small inputs reach all kinds or on a real one."""
     options = {
         "target": choice.choice([None, "tiny", "tiny", "sm_80" if not on_gpu else None]),
-        "tile_filter": choice.sample(TILE_WORDS, choice.choice([0, 1, 1, 1, 2])),
+        "tile_kinds": choice.sample(TILE_KINDS, choice.choice([0, 1, 1, 1, 2])),
         "skip_schedules": choice.choice([0, choice.randrange(8), choice.randrange(100)]),
         "dynamic": choice.random() < 0.25,
         "deterministic": choice.random() < 0.25,
@@ -112,7 +113,7 @@ def recipe_for(seed: int, device: str) -> Recipe:
             name,
             *names[1 : choice.randint(1, 2)],
         ]
-        options = options | {"target": "tiny", "tile_filter": [word]}
+        options = options | {"target": "tiny", "tile_kinds": [word]}
         options.pop("batch_invariant", None)
     elif calls > 1 and choice.random() < 0.3:
         shape, options = _nearby(shape), {"target": options.get("target"), "dynamic": True}
@@ -171,7 +172,7 @@ def _add_outputs(w: Writer, seeds: tuple[int, ...]) -> list[float]:
 
 def script_for(recipe: Recipe) -> str:
     w = Writer(recipe.calls, plain_layouts=recipe.plain_layouts, plain_values=recipe.plain_values)
-    w.wants_split = "split" in recipe.options.get("tile_filter", ())
+    w.wants_split = "split" in recipe.options.get("tile_kinds", ())
     w.random.seed(recipe.first)
     w.pool.append(w.new_input(recipe.shape))
     for name, seed in recipe.steps:

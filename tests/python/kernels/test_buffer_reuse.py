@@ -9,19 +9,11 @@ import torch
 
 from fusewright import _core
 from fusewright._core import DType
-from tile_cases import CASES, SCHEDULES_TRIED, Case, layer_norm, normal, shaped, softmax
+from tile_cases import CASES, Case, layer_norm, normal, shaped, softmax
 
 
 def donating(case, inputs):
-    """As `Case.executor`, with every input donated."""
-    for skipped in range(SCHEDULES_TRIED):
-        options = {"target": case.target, "tile_filter": case.words, "skip_schedules": skipped}
-        executor = _core.Executor(
-            case.fusion(inputs), donated=range(len(inputs)), min_donated_bytes=0, **options
-        )
-        if any(map(case.describes, executor.plan(inputs).kernels)):
-            return executor
-    raise AssertionError(f"no tile is {case.words}")
+    return case.executor(inputs, donated=range(len(inputs)), min_donated_bytes=0)
 
 
 def taken_over(case, device):

@@ -24,7 +24,7 @@ def shifted_row_sums(x):
     return (x[:, 1:] * x[:, :-1]).sum(1, dtype=torch.float32)
 
 
-# A function, the shape of its argument, and the words of its tile.
+# A function, the shape of its argument, and the kinds of its tile.
 PROGRAMS = {
     "a stencil": (laplacian, (34, 66), ()),
     "a stencil on odd rows": (laplacian, (19, 259), ("peeled",)),
@@ -42,10 +42,8 @@ PROGRAMS = {
 @pytest.mark.parametrize("dtype", [torch.int8, torch.bfloat16, torch.float32], ids=str)
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_patches_give_eager_modes_values(kernel_executor, name, dtype):
-    function, shape, words = PROGRAMS[name]
-    plan = check(
-        function, whole(*shape, dtype=dtype), device=kernel_executor, tile_filter=["patched", *words]
-    )
+    function, shape, kinds = PROGRAMS[name]
+    plan = check(function, whole(*shape, dtype=dtype), device=kernel_executor, tile_kinds=["patched", *kinds])
     assert dtype == torch.float32 or "load_run" in plan.kernels[0].source
 
 
@@ -53,12 +51,12 @@ def test_patches_give_eager_modes_values(kernel_executor, name, dtype):
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float64], ids=str)
 def test_no_request_leaves_a_tensor_at_any_offset(kernel_executor, dtype, offset):
     x = whole(offset + 23 * 67, dtype=dtype)[offset:].view(23, 67)
-    check(padded_taps, x, device=kernel_executor, tile_filter=["patched"])
+    check(padded_taps, x, device=kernel_executor, tile_kinds=["patched"])
 
 
 def test_gathered_rows_of_odd_length(kernel_executor):
     table, rows = whole(13, 250, dtype=torch.bfloat16), torch.arange(29) * 5 % 13
-    plan = check(lambda x, i: x[i, 1:249], table, rows, device=kernel_executor, tile_filter=["patched"])
+    plan = check(lambda x, i: x[i, 1:249], table, rows, device=kernel_executor, tile_kinds=["patched"])
     assert "without_skew" in plan.kernels[0].source, plan
 
 
@@ -67,6 +65,6 @@ def test_a_tile_holds_neighbours_along_two_dimensions(kernel_executor):
         y = x.exp()
         return y[:-2] + y[1:-1] + y[2:]
 
-    plan = check(blurred, whole(66, 128) / 8, device=kernel_executor, exact=False, tile_filter=["patched"])
+    plan = check(blurred, whole(66, 128) / 8, device=kernel_executor, exact=False, tile_kinds=["patched"])
     (kernel,) = plan.kernels
     assert kernel.tile.count("elements") == 2

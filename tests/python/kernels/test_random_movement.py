@@ -109,5 +109,5 @@ def test_program(kernel_executor, seed):
     program = Program(seed)
     print(program.args[0].shape, program.args[0].dtype, program.source, sep="\n")
     exec(program.source, scope := {"torch": torch, "F": F, "__name__": __name__})
-    options = {"tile_filter": ["patched"] * (seed % 2), "skip_schedules": seed % 5 * 2}
+    options = {"tile_kinds": ["patched"] * (seed % 2), "skip_schedules": seed % 5 * 2}
     check(scope["function"], *program.args, device=kernel_executor, **options)

@@ -45,23 +45,25 @@ def test_no_steps_give_an_empty_result(executor):
     assert fd.execute([torch.zeros(0, 3, device=executor)])[0].shape == (0, 3)
 
 
-# The words of the tile, a helper that it calls, the shape, and the axis of time.
+# The tile's kinds and splits, a helper that it calls, the shape, and the axis of time.
 TILES = {
-    "a thread alone": (("streamed", "d1 = loop x 4 unrolled;"), "op_fma", (45, 520), 0),
-    "a warp": (("held", "16 threads x 4 elements; blocks"), "compose_lanes", (9, 120), 1),
-    "a block": (("streamed", "64 threads"), "collect_maps", (9, 3001), 1),
-    "a cluster": (("held", "4 blocks x 64 threads"), "wait_mbarrier", (3, 1000), 1),
-    "columns in a cluster": (("streamed", "cluster"), "wait_mbarrier", (2003, 24), 0),
+    "a thread alone": (("streamed",), ((0, 0, 0, 0), (4, 1, 1, 1)), "op_fma", (45, 520), 0),
+    "a warp": (("held",), ((0, 0, 16, 4),), "compose_lanes", (9, 120), 1),
+    "a block": (("streamed",), ((0, 0, 64, 0),), "collect_maps", (9, 3001), 1),
+    "a cluster": (("held",), ((0, 4, 64, 0),), "wait_mbarrier", (3, 1000), 1),
+    "columns in a cluster": (("streamed", "cluster"), (), "wait_mbarrier", (2003, 24), 0),
 }
 
 
 @each_direction
 @pytest.mark.parametrize("tile", TILES)
 def test_every_tile_keeps_the_order_of_time(kernel_executor, tile, reverse):
-    words, helper, shape, dim = TILES[tile]
+    kinds, splits, helper, shape, dim = TILES[tile]
     a, b = slow_factors(*shape), normal(*shape)
     b.select(dim, shape[dim] // 2)[1] = NAN
-    case = Case(words, lambda f, a, b: [f.recurrence(a, b, dim, 1.5, reverse)], lambda: [a, b], helper)
+    case = Case(
+        kinds, lambda f, a, b: [f.recurrence(a, b, dim, 1.5, reverse)], lambda: [a, b], helper, splits=splits
+    )
     inputs = case.inputs(torch.float32, kernel_executor)
     executor = case.executor(inputs, dynamic=reverse)
     (states,) = executor.execute(inputs)
@@ -88,14 +90,16 @@ EXTREMES = {
 @each_direction
 @pytest.mark.parametrize("tile", ["a warp", "a block", "a cluster"])
 def test_extreme_factors_give_what_a_loop_gives(kernel_executor, tile, reverse):
-    words, helper, (_, steps), _ = TILES[tile]
+    kinds, splits, helper, (_, steps), _ = TILES[tile]
     rows = [(extreme, gap) for extreme in EXTREMES.values() for gap in (1, 3, steps // 5)]
     a, b = torch.ones(len(rows), steps), torch.zeros(len(rows), steps)
     for row, (extreme, gap) in enumerate(rows):
         for k, step in enumerate(extreme):
             a[row, 3 + k * gap], b[row, 3 + k * gap] = step
     a, b = (a.flip(1), b.flip(1)) if reverse else (a, b)
-    case = Case(words, lambda f, a, b: [f.recurrence(a, b, 1, 1.0, reverse)], lambda: [a, b], helper)
+    case = Case(
+        kinds, lambda f, a, b: [f.recurrence(a, b, 1, 1.0, reverse)], lambda: [a, b], helper, splits=splits
+    )
     inputs = case.inputs(torch.float32, kernel_executor)
     (states,) = case.executor(inputs).execute(inputs)
     expected = stepwise(a, b, 1, 1.0, reverse).float()

@@ -6,8 +6,8 @@ import torch
 from tile_cases import Case, normal, plus_next, shaped, softmax_in_place
 
 
-def staged(body, *words):
-    return Case(("staged", *words), body, shaped())
+def staged(body, **fields):
+    return Case(("staged",), body, shaped(), **fields)
 
 
 def whole_numbers(dtype, *shape):
@@ -32,8 +32,8 @@ def test_rows_that_the_lanes_or_slots_of_a_thread_share(kernel_executor, axis):
         return plus_turned(f, f.reshape(f.expand(f.unsqueeze(x, [axis]), sizes), [72, 139]), y)
 
     inputs = [normal(sizes[1 - axis], 139).to(kernel_executor), normal(139, 72).to(kernel_executor)]
-    for words in ("threads x 4 elements; d0", "unrolled x 2 threads x 4 elements; d0"):
-        staged(body, words).check(inputs)
+    for threads, shows in ((0, "threads x 4 elements; d0"), (2, "unrolled x 2 threads x 4 elements; d0")):
+        staged(body, splits=((0, 0, 0, 0), (0, 0, threads, 4)), shows=shows).check(inputs)
 
 
 def test_the_start_of_a_tensor_of_over_2_to_the_31_elements(kernel_executor):

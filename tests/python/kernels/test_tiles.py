@@ -168,7 +168,7 @@ def test_nvrtc_compiles_every_tile_and_type(target):
 
     has_clusters = int(target.removeprefix("sm_")) >= 90
     for number, case in enumerate(CASES.values()):
-        if "cluster" in case.words and not has_clusters:
+        if "cluster" in case.kinds and not has_clusters:
             continue
         inputs = case.inputs([torch.bfloat16, torch.float16, torch.float32][number % 3], "meta")
         assert compiles(case.executor(inputs, target, dynamic=number % 2 == 0).plan(inputs).kernels)
@@ -204,3 +204,8 @@ def test_compute_sanitizer_finds_nothing(cuda, tool):
     assert result.returncode == 0, result.stdout + result.stderr
     assert f"{len(CASES)} kinds of tile ran" in result.stdout
     assert "SUMMARY: 0 " in result.stdout
+
+
+def test_an_unknown_kind_of_tile_is_refused():
+    with pytest.raises(ValueError, match=r"one of pointwise, held, .* but got 'hold'"):
+        Case(("hold",), column_sum, shaped()).executor([normal(3, 3)])

@@ -112,7 +112,7 @@ def test_inputs_written_in_place(kernel_executor, update):
 @pytest.mark.parametrize("shape", [(), (2,), (2, 2)], ids=str)
 def test_idle_threads_do_not_read_what_is_overwritten(kernel_executor, shape):
     x = whole(*shape).to(kernel_executor)
-    check(lambda f, x: f.store_into(x, add(f, x, 1.0)) or [], [x], tile_filter=["elements"])
+    check(lambda f, x: f.store_into(x, add(f, x, 1.0)) or [], [x], tile_kinds=["vectorized"])
 
 
 def test_disjoint_views_of_one_tensor_are_swapped(kernel_executor):
@@ -128,7 +128,7 @@ def test_running_statistics_are_read_before_they_are_updated(kernel_executor, ti
         return [add(f, x, total)]
 
     inputs = [whole(700, 24).to(kernel_executor), whole(24).to(kernel_executor)]
-    check(body, inputs, target="tiny", tile_filter=[tile])
+    check(body, inputs, target="tiny", tile_kinds=[tile])
 
 
 def many(count, *shape):

@@ -42,12 +42,14 @@ def normal(*shape, seed=0):
 class Case:
     """`body` takes the fusion and its inputs, floats as float32, and gives the outputs."""
 
-    words: tuple[str, ...]  # of the tile's description
+    kinds: tuple[str, ...]  # of tile
     body: Callable
     data: Callable  # gives the inputs, floats as float32
     calls: str = ""  # a helper that the kernel must call
     avoids: str = ""  # a pattern that its text must not have
     target: str = "tiny"
+    splits: tuple[tuple[int, int, int, int], ...] = ()  # unroll, cluster, threads, vector; 0 for any
+    shows: str = ""  # a part of the tile's description
 
     def inputs(self, dtype, device):
         return [(x.to(dtype) if x.is_floating_point() else x).to(device) for x in self.data()]
@@ -62,22 +64,24 @@ class Case:
     def describes(self, kernel):
         body = body_of(kernel)
         is_avoided = bool(self.avoids) and re.search(self.avoids, body)
-        return all(word in kernel.tile for word in self.words) and self.calls in body and not is_avoided
+        words = [{"vectorized": "elements"}.get(kind, kind) for kind in self.kinds] + [self.shows]
+        return all(word in kernel.tile for word in words) and self.calls in body and not is_avoided
 
-    def executor(self, inputs, target=None, dynamic=False):
+    def executor(self, inputs, target=None, **options):
         """Takes the cheapest schedule of this kind, wherever the cost model ranks it."""
         fusion = self.fusion(inputs)
         for skipped in range(SCHEDULES_TRIED):
             executor = _core.Executor(
                 fusion,
                 target=target or self.target,
-                tile_filter=self.words,
+                tile_kinds=self.kinds,
+                tile_splits=self.splits,
                 skip_schedules=skipped,
-                dynamic=dynamic,
+                **options,
             )
             if any(map(self.describes, executor.plan(inputs).kernels)):
                 return executor
-        raise AssertionError(f"no tile is {self.words} and calls {self.calls!r}:\n{executor.plan(inputs)}")
+        raise AssertionError(f"no tile is {self.kinds} and calls {self.calls!r}:\n{executor.plan(inputs)}")
 
     def check(self, inputs, executor=None):
         """Compares the outputs, and the inputs that are overwritten, with the float64 evaluator's."""
@@ -189,13 +193,19 @@ def with_splits(*shape):
 
 
 CASES = {
-    "pointwise": Case(("pointwise", "elements"), bias_gelu, shaped((37, 264), (264,))),
+    "pointwise": Case(("pointwise", "vectorized"), bias_gelu, shaped((37, 264), (264,))),
     "pointwise, peeled": Case(("pointwise", "peeled"), bias_gelu, shaped((1003,), (1003,))),
-    "transposed": Case(("transposed", "elements"), plus_transposed, shaped((72, 136), (136, 72))),
+    "transposed": Case(("transposed", "vectorized"), plus_transposed, shaped((72, 136), (136, 72))),
     "held in a warp": Case(("held",), softmax, shaped((37, 72)), "combine_lanes", avoids="barrier"),
     "held in a block": Case(("held",), layer_norm, shaped((13, 1000)), "block_barrier", avoids="cluster"),
     "held in a wide block": Case(
-        ("held", "512 threads"), softmax, shaped((5, 8200)), "block_barrier", target="sm_90"
+        ("held",),
+        softmax,
+        shaped((5, 8200)),
+        "block_barrier",
+        target="sm_90",
+        splits=((0, 0, 512, 0),),
+        shows="512 threads",
     ),
     "held in a cluster": Case(("held", "cluster"), softmax, shaped((5, 2056))),
     "held, peeled": Case(("held", "peeled"), softmax, shaped((13, 1003))),
@@ -218,7 +228,7 @@ CASES = {
         ("streamed", "staged"), biased_softmax, shaped((9, 3001), (3001,)), avoids="prefetch"
     ),
     "staged, persistent": Case(("persistent", "staged", "prefetch"), norm_and_column_sum, shaped((203, 97))),
-    "held channel groups": Case(("held", "d2 ="), group_norm, shaped((3, 50, 4, 8))),
+    "held channel groups": Case(("held",), group_norm, shaped((3, 50, 4, 8)), shows="d2 ="),
     "staged offset": Case(("pointwise", "staged"), plus_next, shaped((4009,)), "fetch_chunk"),
     "gather": Case(("held",), embedding_softmax, with_rows(29, 11, (11, 136))),
     "scatter": Case(("pointwise",), add_to_rows, with_rows(29, 11, (11, 72), (29, 72)), "scatter"),
@@ -226,7 +236,7 @@ CASES = {
     "segments": Case(("segmented",), centred_rows, with_splits(9000, 3), "write_rows"),
     "random": Case(("pointwise",), with_noise, shaped((37, 264)), "random_word"),
     "shared launch": Case(
-        ("shared by",), each_alone, shaped((9, 520), (3001, 40), (7, 72), (5, 72)), target="sm_90"
+        (), each_alone, shaped((9, 520), (3001, 40), (7, 72), (5, 72)), target="sm_90", shows="shared by"
     ),
     "in place": Case(("held",), softmax_in_place, shaped((13, 520))),
     "in place, streamed": Case(("streamed",), softmax_in_place, shaped((5, 3001))),
