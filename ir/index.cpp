@@ -17,13 +17,13 @@ int64_t floor_divide(int64_t value, int64_t divisor) {
 }
 
 // index = factor * high + low, where the least value of low lies in [0, factor).
-struct Parts {
+struct Multiples {
   Index high;
   Index low;
 };
 
-Parts take_multiples(const Index& index, int64_t factor) {
-  Parts parts{.low = index.constant()};
+Multiples take_multiples(const Index& index, int64_t factor) {
+  Multiples parts{.low = index.constant()};
   for (const auto& [atom, coefficient] : index.terms()) {
     const bool is_high = coefficient % factor == 0;
     Index& part = is_high ? parts.high : parts.low;

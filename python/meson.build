@@ -17,9 +17,7 @@ python.extension_module(
     'extension/xla.cpp',
   ),
   dependencies: [runtime_dependency, dlpack_headers, xla_headers, dependency('pybind11')],
-  # Each file spends most of its time on pybind11's headers, so a build for installing joins them. A build
-  # with tests keeps them apart, for clang-tidy and for quick rebuilds.
-  override_options: get_option('tests') ? [] : ['unity=on', 'unity_size=7'],
+  override_options: ['unity_size=7'],  # two halves, since these are the slowest files
   implicit_include_directories: false,
   install: true,
   subdir: 'fusewright',

@@ -23,6 +23,7 @@ primitives_library = static_library(
   # Every operation rounds. Nothing reads errno or the exception flags, which would keep loops from vectorizing.
   cpp_args: ['-ffp-contract=off', '-fno-math-errno', '-fno-trapping-math', '-ftree-vectorize']
   + meson.get_compiler('cpp').get_supported_arguments('-fvect-cost-model=dynamic', '-fpeel-loops'),
+  override_options: ['unity=off'],  # in a larger file the compiler may stop inlining into the loops
   dependencies: [evaluator_dependency, eigen, dependency('dl')],
   gnu_symbol_visibility: 'hidden',
 )

@@ -10,17 +10,17 @@ namespace fusewright {
 namespace {
 
 constexpr int64_t kChunkBytes = int64_t{16} * 1024;
-constexpr int kSmallestBlock = 128;
-constexpr int64_t kMaxPerThread = 32;
+constexpr int kSmallestSegmentedBlock = 128;
+constexpr int64_t kMaxValuesPerThread = 32;
 
 }  // namespace
 
 int smallest_segmented_block(const Device& device) {
-  return std::min(kSmallestBlock, device.max_threads_per_block / 2);
+  return std::min(kSmallestSegmentedBlock, device.max_threads_per_block / 2);
 }
 
 int64_t segmented_block_elements(DType type, const Device& device) {
-  return std::min(kChunkBytes / size_of(type), smallest_segmented_block(device) * kMaxPerThread);
+  return std::min(kChunkBytes / size_of(type), smallest_segmented_block(device) * kMaxValuesPerThread);
 }
 
 TreeLayout lay_out_trees(const Instruction& segments, const Tile& tile) {
