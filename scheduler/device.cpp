@@ -10,7 +10,7 @@ namespace {
 
 constexpr int64_t kKiB = 1 << 10;
 constexpr int64_t kMiB = 1 << 20;
-// All that NVRTC 12.2 to 13 compile for, from sm_75 on.
+// The targets of NVRTC 12.2 to 13, from sm_75 on.
 constexpr std::array kArchitectures = {75, 80, 86, 87, 88, 89, 90, 100, 101, 103, 110, 120, 121};
 constexpr double kH200BytesPerMicrosecond = 4.24e6;  // measured; otherwise it is like an H100
 

@@ -9,7 +9,7 @@ namespace fusewright {
 
 struct Device {
   std::string name;
-  int architecture = 0;  // 90 for sm_90
+  int architecture = 0;  // 90 for sm_90; 0 for the CPU (search/cpu_schedule.h)
   int multiprocessors = 0;
   int threads_per_multiprocessor = 0;
   int blocks_per_multiprocessor = 0;
@@ -24,8 +24,8 @@ struct Device {
   double latency_scale = 1;
 };
 
-// A typical device of an architecture, "sm_75" to "sm_120", or "tiny": an imaginary device for tests, on
-// which small inputs get cluster, split and streamed tiles. Throws on any other name.
+// A typical device of an architecture, such as "sm_90"; "h100" or "h200"; or "tiny", an imaginary device for
+// tests, on which small inputs get cluster, split and streamed tiles. Throws on any other name.
 Device device_for_target(std::string_view target);
 // The same for the nearest known architecture at or below this one; the caller fills in what it measured.
 Device device_for_architecture(int architecture);

@@ -58,7 +58,7 @@ struct Launch {
   std::vector<Body> bodies;
 };
 
-// One way to compute a segment: one kernel, or two for a split reduction.
+// One way to compute a segment. On a GPU it is one kernel, or two for a split reduction.
 struct Schedule {
   std::vector<Launch> launches;
   int64_t workspace_bytes = 0;

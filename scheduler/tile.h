@@ -39,7 +39,7 @@ enum class Keeps : uint8_t {
 // tiling/batch_invariance.h).
 enum class Order : uint8_t { Free, Fixed };
 
-// Bit k stands for tensor k of a kernel. Tensors with higher numbers are in no set.
+// Bit k stands for tensor k of a kernel. Tensors past the 64th are never staged, patched or prefetched.
 using TensorSet = std::bitset<64>;
 inline bool contains(const TensorSet& tensors, int tensor) {
   return static_cast<size_t>(tensor) < tensors.size() && tensors[tensor];
@@ -51,11 +51,11 @@ struct Tile {
   // Alignment peeling: dimension 0 has a scalar prologue and tail around its aligned vectors. It shifts the
   // coordinates of each thread, which all accesses share, so it is not a choice of one tensor.
   bool peels = false;
-  // Their accesses go through shared memory where they lack full vectors (tiling/staging.h). If there are
-  // any, `rank` and `slot` swap places in Split's formula, so each block has a contiguous range.
+  // Tensors that go through shared memory where they lack full vectors (tiling/staging.h). If there are any,
+  // `rank` and `slot` swap places in Split's formula, so each block has a contiguous range.
   TensorSet staged;
-  TensorSet patched;     // their loads are served from patches where that saves requests (tiling/patches.h)
-  TensorSet prefetched;  // their loads are issued early: for the next iteration, or for later passes
+  TensorSet patched;     // tensors loaded through patches, where that saves requests (tiling/patches.h)
+  TensorSet prefetched;  // tensors loaded early: for the next iteration, or for later passes
   Keeps keeps = Keeps::Loads;
   // Blocks and iterations run from the end of the data, which the previous kernel has just left in L2.
   bool backwards = false;
@@ -68,7 +68,8 @@ struct Tile {
   bool operator==(const Tile&) const = default;
 };
 
-// What a tile is, for one domain. docs/tiles.md defines them, and tiling/tile_kinds.h finds and names them.
+// The labels of a tile, as docs/tiles.md defines them. tiling/tile_kinds.h finds and names them. The last two
+// are only for filters: some dimension has an unroll factor, or a vector width, above 1.
 enum class TileKind : uint8_t {
   Pointwise,
   Held,

@@ -14,7 +14,8 @@ namespace {
 
 constexpr double kLargestE4M3 = 448;
 
-// Whether a min and a max with constants keep the value within `bound` of 0.
+// Whether a min and a max with constants keep the value within `bound` of 0. A float8 store of such a value
+// needs no test for overflow.
 bool is_clamped(const Domain& domain, InstructionId id, double bound) {
   bool is_above = false;
   bool is_below = false;

@@ -1,4 +1,5 @@
-// How a pass lowers its loads and writes of any strategy (scheduler/tiling/access_strategy.h).
+// The interface through which a pass lowers its loads and writes, whatever their access strategy
+// (scheduler/tiling/access_strategy.h).
 #pragma once
 
 #include <memory>

@@ -82,11 +82,12 @@ class PassLowering : LoweringContext {
     }
   }
 
-  // These need their whole warp, so they precede the last round, which out-of-range threads skip.
+  // How far before the last round the instruction must be. A Fold or an Exchange needs its whole warp, and
+  // out-of-range threads skip the last round.
   int rounds_early(InstructionId id) const {
     return domain.instructions[id].kind == InstructionKind::Fold ? 2 : rounds_after_operand(id);
   }
-  // An exchange reads other elements of its operand than the current one, so that must be complete.
+  // An Exchange reads other elements of its operand, so it comes in a later arithmetic round than that.
   int rounds_after_operand(InstructionId id) const {
     return domain.instructions[id].kind == InstructionKind::Exchange ? 2 : 0;
   }

@@ -9,7 +9,7 @@
 
 namespace fusewright {
 
-// If not, one thread runs the whole recurrence, and needs no maps.
+// Whether several threads share the scanned dimension. If not, one runs the whole recurrence, without maps.
 bool Collectives::spans_threads(const Instruction& recurrence) const {
   return tile_.splits[std::countr_zero(recurrence.reduced_dims)].team() > 1;
 }

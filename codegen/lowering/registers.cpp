@@ -84,7 +84,7 @@ Expr Registers::read(InstructionId id, Part part) {
                                                            : Coordinates::vector_element(held.vector_dim)});
 }
 
-// A sum of strides times the loop variables where that fits, and otherwise a table.
+// The current element's position in its patch: affine in the loop variables if possible, else from a list.
 Expr Registers::place_in_patch(const Patch::Picks& picks) const {
   const std::vector<int>& positions = picks.positions;
   Expr sum = positions[0] == 0 ? Expr() : Expr(positions[0]);

@@ -29,8 +29,7 @@ constexpr double kSharedRequest = 0.25;
 // A patch counts as contiguous along a dimension on which its elements lie at most this far apart.
 constexpr double kMaxPatchStep = 4;
 
-// The cost of an atomic on one of a few addresses, in stores of its size; and the instructions to update a
-// bin.
+// A contended atomic costs this many stores of its size. An update of a bin takes this many instructions.
 constexpr double kContendedAtomic = 64;
 constexpr double kBinInstructions = 12;
 
@@ -243,7 +242,7 @@ void AccessCosts::add(InstructionId id, const Patch* patch, double dram_bytes) {
   add_runs(access, dram_bytes, run_bytes);
 }
 
-// Only sums of float32 have vector atomics. Those on few addresses wait for one another.
+// Only sums of float32 have vector atomics. A tensor that is small enough for bins counts as contended.
 void AccessCosts::add(InstructionId id, Atomic /*strategy*/, double dram_bytes) {
   const Instruction& access = domain_.instructions[id];
   const AccessPattern& pattern = context_.patterns[id];

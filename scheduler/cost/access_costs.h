@@ -31,7 +31,7 @@ class AccessCosts {
  private:
   struct Traffic {
     double read = 0;          // distinct bytes so far
-    double unread_again = 0;  // those of earlier loops that this loop has not read yet
+    double unread_again = 0;  // bytes that earlier loops read, and that this loop has not read again yet
     int last_loop = -1;
   };
 
@@ -43,7 +43,7 @@ class AccessCosts {
   void add(InstructionId id, Binned, double dram_bytes);
   void add(InstructionId id, const TreeLayout& trees, double dram_bytes);
 
-  // How many of the patch a thread loads, divided among the loads that share it.
+  // This load's share of the patches that a thread fetches, one for each slot.
   double patches_of(InstructionId load, const Patch& patch) const;
   void start_loop(int loop);
   double add_traffic(InstructionId id);

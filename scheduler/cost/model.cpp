@@ -34,6 +34,7 @@ double block_lifetime(const ResourceUsage& usage, const Device& device, const Co
 // A roofline with a soft maximum: time = steady + drain + exposed latency + launch. `steady` is the 6-norm of
 // seven limits, as they overlap well but not perfectly. In order, they are DRAM bandwidth, L2 bandwidth, one
 // multiprocessor's link to L2, instruction issue, L1 and shared memory, block latency, and block dispatch.
+// `drain` is the tail in which the device is not full.
 double microseconds(const ResourceUsage& usage, const Device& device, const CostConstants& fit) {
   const double blocks_per_multiprocessor = std::ceil(usage.blocks / device.multiprocessors);
   const double per_cycle = blocks_per_multiprocessor / device.cycles_per_microsecond;

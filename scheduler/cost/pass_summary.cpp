@@ -81,8 +81,8 @@ bool is_large_load(const Domain& domain, const Instruction& access) {
          domain.points(access.dims) * kMinorAccessRatio >= domain.points(domain.all_dims());
 }
 
-// Numbers the values of one vector of a thread's elements, as the compiler will. Taps read the same places of
-// a patch, so what is computed from them repeats.
+// Sets `shared_fraction` by value numbering over one vector of a thread's elements. A stencil's taps pick the
+// same elements of a patch, so NVRTC computes what depends on one element only once.
 void find_values_of_taps(const Domain& domain, const Vectorizer& vectors,
                          std::vector<AccessPattern>& patterns) {
   const int elements = vectors.elements(domain.all_dims());

@@ -35,7 +35,7 @@ struct PassSummary {
 // Depends only on the tile's `serial`, `keeps` and `prefetched`.
 std::vector<PassSummary> summarize_passes(const Domain& domain, const Tile& tile);
 
-// The memory pattern of one access.
+// The memory pattern of one access. Code generation reads it too, to find each access's strategy.
 struct AccessPattern {
   int per_request = 1;       // elements moved by one memory instruction
   int per_address = 1;       // elements that share one address computation
@@ -52,14 +52,15 @@ struct AccessPattern {
   std::shared_ptr<const Patch> patch;
   Shape halo;  // of its tensor, by dimension (domain/taps.h); empty if there is none
 
-  // For an instruction of any kind: the fraction of its elements that equal another that the thread computes.
+  // For an instruction of any kind: the fraction of a thread's elements that NVRTC merges as common
+  // subexpressions. Unrelated to shared memory.
   double shared_fraction = 0;
 };
 
 // By InstructionId. Depends only on the tile's vector widths, `peels` and `patched`.
 std::vector<AccessPattern> access_patterns(const Domain& domain, const Tile& tile);
 
-// The passes, less the instructions for values that equal others under these patterns.
+// The passes, with each instruction count reduced by its `shared_fraction`.
 std::vector<PassSummary> without_shared_values(std::vector<PassSummary> passes, const Domain& domain,
                                                const std::vector<AccessPattern>& patterns);
 

@@ -13,7 +13,7 @@
 namespace fusewright {
 namespace {
 
-// A cluster lies within one group of 16 or 18 multiprocessors, and large ones leave some idle.
+// A cluster lies within one GPC of 16 or 18 multiprocessors, and large clusters leave some of those idle.
 constexpr double kClusterPacking = 0.9;
 
 // Registers, from what ptxas reports for sm_90.
@@ -21,7 +21,7 @@ constexpr double kBaseRegisters = 16;
 constexpr double kWorkingRegisters = 8;  // one vector, unpacked
 constexpr double kLoopRegisters = 6;
 constexpr double kRegisterMargin = 1.15;
-constexpr double kMinRegisterLimit = 40;
+constexpr double kMinRegisterLimit = 40;  // occupancy is computed for at least this many per thread
 
 // Instructions, from the SASS.
 constexpr double kPassInstructions = 12;

@@ -26,7 +26,7 @@ struct ResourceUsage {
   double bytes_read = 0;  // from DRAM
   double bytes_written = 0;
   double bytes_reread = 0;        // by a later loop of the kernel
-  double bytes_in_flight = 0;     // that the resident blocks read before they read any again
+  double bytes_in_flight = 0;     // the reuse distance of those rereads, which L2 must hold
   double short_runs = 0;          // the number of contiguous runs, of accesses over several dimensions
   double burst_surplus = 0;       // bytes that DRAM wastes on runs shorter than a burst
   double split_sector_bytes = 0;  // written by requests that fill only part of a sector

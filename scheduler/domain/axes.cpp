@@ -199,8 +199,8 @@ std::vector<Root> list_roots(const Graph& graph, bool splits_concat_stores) {
   return roots;
 }
 
-// Whether a reduction's result is far larger than every input, as one for each pair of two sets is. Storing
-// it would cost more than threads that idle along another root's axis.
+// Whether some reduction has a pairwise result. Storing that is so expensive that its kernel may have roots
+// whose loops do not contain one another, although some threads then idle.
 bool is_pairwise(const Graph& graph) {
   int64_t largest = 1;
   for (const NodeId id : graph.inputs) largest = std::max(largest, graph[id].elements());

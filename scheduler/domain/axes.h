@@ -12,7 +12,8 @@
 
 namespace fusewright {
 
-// A value is *pairwise* if it has this many times more elements than any tensor that it is computed from.
+// A value is *pairwise* if it has this many times more elements than any tensor that it is computed from, as
+// the N x M distances between two sets of points do.
 inline constexpr int64_t kMinPairwiseRatio = 16;
 
 // A reduction, scan or write, with its position in the common loop.

@@ -16,8 +16,9 @@ constexpr int64_t kMinPeeledRow = 256;
 
 // Shorter rows would leave a stencil's threads with too little that is contiguous.
 constexpr int64_t kMinStencilRow = 64;
+// For cut_around_shared_work(): the longest axis, and the fewest instructions saved.
 constexpr int64_t kMaxHeldAxis = 8;
-constexpr int kMinSharedWork = 8;  // instructions
+constexpr int kMinSharedWork = 8;
 
 // A broadcast gets a dimension of its own only for rows of a multiple of this length.
 constexpr int64_t kMinBroadcastRow = 8;
@@ -201,8 +202,8 @@ class Arrangement {
     }
   }
 
-  // Whether only an axis of two elements is faster, as when two tensors are interleaved. A patch serves such
-  // a load, and the pairs stay in whole vectors.
+  // Whether `axis` comes right after a fastest axis of extent 2, as in stack([a, b], -1). Loads that are
+  // contiguous along it need no cut: patches (tiling/patches.h) serve them, and the store keeps its vectors.
   bool follows_pair(int axis) const {
     return !dims_.empty() && dims_[0].size() > 1 && dims_[0][1] == axis && axes_.extents[dims_[0][0]] == 2;
   }
@@ -220,7 +221,7 @@ class Arrangement {
     }
   }
 
-  // An axis along which a stencil has taps starts a dimension, so that a tile can hold neighbours along it.
+  // An axis with a stencil's halo (taps.h) starts a dimension, so that a tile can hold neighbours along it.
   void cut_at_halos(const Domain& domain) {
     const std::vector<Shape> halos = find_halos(domain, axes_.extents);
     for (const std::vector<int>& dim : std::vector(dims_)) {
@@ -234,8 +235,8 @@ class Arrangement {
     }
   }
 
-  // Where a large access leaves its dimension after less than a cache line, the axis that continues it starts
-  // a dimension too. A block can then cover several of those short runs.
+  // For transposes: if an access is contiguous for less than a cache line within its dimension, the axis that
+  // follows in its memory starts a dimension too. A block can then cover several of those short runs.
   void cut_after_short_runs(const Access& access) {
     const auto is_first = [&](const std::vector<int>& dim) { return access.strides[dim[0]] == 1; };
     const auto dim = std::ranges::find_if(dims_, is_first);

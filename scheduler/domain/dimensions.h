@@ -16,8 +16,9 @@ struct Dimensions {
 };
 
 // Axes that have the same role in every root (kept, reduced, scanned or absent) form one dimension, in the
-// memory order of the largest access. A dimension is then cut where another large access is contiguous, so
-// that both can be vectorized. Throws Refused.
+// memory order of the largest access. A dimension is then *cut* in two, up to kMaxDimensions, where that lets
+// a tile do better: for example where another large access is contiguous, so that both can be vectorized.
+// Throws Refused.
 Dimensions arrange_dimensions(const Domain& domain, const LoopAxes& axes);
 
 // Whether a CPU's scatter replaces elements, so that the last update in row-major order must win. The

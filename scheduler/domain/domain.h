@@ -44,9 +44,9 @@ enum class InstructionKind : uint8_t {
   Cast,
   Reinterpret,
   ExpOfNonpositive,  // exp of a softmax term, whose argument is at most 0
-  Exchange,          // the operand at the coordinates where the bit `index` is flipped (tiling/exchanges.h)
-  Search,            // counts a sorted table's entries that are <= `index`; operands: table, two bounds
-  Fold,              // reduces column `index` of a table by `op`; operands: table, first and end row
+  Exchange,          // the operand's partner element in a butterfly (tiling/exchanges.h)
+  Search,            // counts the row offsets that are <= `index`; operands: their table, two bounds
+  Fold,              // a serial reduction of a table's column `index`; operands: table, first and end row
   Count,             // the number of elements reduced so far; `constant` is the final number
   Reduce,
   Scan,
@@ -105,8 +105,7 @@ struct KernelTensor {
   bool written = false;
 };
 
-// What will run a domain. Only a GPU's has exchanges, arithmetic on narrow floats, and formulas for
-// divisions.
+// What will run a domain. Only a GPU's domain has Exchange, bfloat16 arithmetic and the forms of quotients.h.
 enum class Processor : uint8_t { Gpu, Cpu };
 
 struct Domain {
@@ -147,9 +146,9 @@ class Refused : public std::runtime_error {
 Domain build_domain(Graph graph, const std::vector<NodeId>& partial = {}, Order order = Order::Free,
                     Processor processor = Processor::Gpu);
 
-// The other way to arrange a domain whose accesses divide its first dimension into rows: with the rows and
-// the columns as dimensions of their own. That saves the divisions, and may cost whole vectors. Nothing if
-// there are no such rows. The domain must have no partial results.
+// An alternative to a domain whose indices take i / n and i % n of dimension 0: the rows and the columns get
+// a dimension each. That saves the divisions, but may narrow the vectors, so the search costs both. Nothing
+// if there are no such indices. The domain must have no partial results.
 std::optional<Domain> with_rows_cut(const Domain& flat);
 
 }  // namespace fusewright

@@ -24,7 +24,8 @@ class InstructionBuilder {
   InstructionId map(Op op, std::vector<InstructionId> operands);
   // The graph's Cast: rounds to a narrow float, and may leave an int64 narrowed.
   InstructionId cast(InstructionId value, DType type);
-  // Converts to the compute type of `type`: never rounds to a narrow float, and widens a narrowed int64.
+  // Converts only if the compute types differ. So a float32 is not rounded to a narrow float, and a narrowed
+  // int64 is widened.
   InstructionId convert(InstructionId value, DType type);
   // Whether rounding to this narrow float would change nothing.
   bool is_exact_in(InstructionId value, DType type) const;

@@ -20,7 +20,7 @@ constexpr int kMaxEvaluationsPerNode = 160;
 // guarded only where they could leave their tensor. Unguarded loads can be vectorized.
 constexpr int64_t kThinPadding = 16;
 
-// The loop axis of two elements that turns one position into the other when it is reversed, if there is one.
+// The loop variable b of extent 2 for which `to` is `from` with b replaced by 1 - b, if there is one.
 std::optional<Index> flipped_variable(const Indices& from, const Indices& to) {
   const auto [own, other] = std::ranges::mismatch(from, to);
   const Index difference = own == from.end() ? 0 : *other - *own;
@@ -118,7 +118,8 @@ class GraphLowering {
     return elementwise(node, operands);
   }
 
-  // The forms of quotients.h, and bfloat16 arithmetic that rounds by itself. Else kNoInstruction.
+  // Peepholes: the forms of quotients.h, and one bfloat16 instruction for an operation and its rounding.
+  // Returns kNoInstruction if none applies.
   InstructionId in_fewer_instructions(const Node& node, const Indices& at, const Guard& guard) {
     const auto operands_of = [&](const Node& binary) {
       return std::array{value_at(binary.operands[0], at, guard), value_at(binary.operands[1], at, guard)};
@@ -350,7 +351,7 @@ class GraphLowering {
     std::vector<InstructionId> operands = add_data_variables(node, how.limits, at, {});
     operands.insert(operands.begin(), value_to_store(body, node.dtype));
     const Index index = linear_offset(substitute(how.target, at), memory_strides(graph_, root.node));
-    // With no index tensors, and a place for each update, it is a store to a part of the tensor.
+    // With no index tensors, and a different target for each update, it is a plain store.
     bool is_store = how.limits.empty() && how.combine == Op::Copy;
     for (const Index& position : root.at)
       position.for_each_variable([&](const Atom& atom) { is_store &= index.uses(atom.variable); });

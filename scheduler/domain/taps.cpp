@@ -18,8 +18,8 @@ int64_t near_middle(const Index& index, int variable = -1) {
   return index.substitute([&](const Atom& atom) { return Index(position(atom)); }).constant();
 }
 
-// The steps along each variable that make up an offset, taking the longest strides first. Nothing if one
-// would be too long.
+// Writes an offset as a sum of multiples of the strides, the longest first, and returns the multiples.
+// Nothing if one exceeds kMaxTapDistance.
 std::optional<Shape> steps_for(int64_t offset, const Shape& strides) {
   Shape steps(strides.size());
   for (Shape left = strides; offset != 0;) {

@@ -19,7 +19,7 @@ constexpr int kMaxConeReshapes = 3;
 // this multiple of the value's own bytes.
 constexpr int kMaxRepeatedInstructions = 40;
 constexpr double kMaxRepeatedBytes = 1.25;
-constexpr int kMinTaps = 4;
+constexpr int kMinTaps = 4;  // a value that this many views each read most of is taken for a stencil's input
 
 // All that must be computed to get a node from the nearest cut points, which are its `sources`.
 struct Cone {
@@ -102,7 +102,7 @@ class CutPointFinder {
     if (node.is<Scatter>()) scatter_bases_.push_back(node.operands[0]);
   }
 
-  // What an update computes from an updated input may need a kernel that runs before that input changes.
+  // In `x[a:b] = f(x)`, f(x) may have to be stored before x changes, so it must be a cut point.
   void pin_operands_of_updates() {
     std::vector<bool> reads_updated(graph_.size());
     for (const NodeId base : scatter_bases_) reads_updated[base] = !graph_[base].is<Store>();
@@ -151,7 +151,7 @@ class CutPointFinder {
     // A value that is broadcast is computed once by its producer, unless it is trivial.
     const auto is_input = [&](NodeId source) { return graph_[source].is<Input>(); };
     if (repeated_[id] && (cone.instructions > 2 || !std::ranges::all_of(cone.sources, is_input))) return true;
-    // So is one that a stencil reads, unless the cost model finds that computing it for each tap is quicker.
+    // Likewise for a stencil's input. The segmenter merges it back if recomputing it per tap is quicker.
     if (taps_[id] >= kMinTaps && (cone.instructions > 2 || node.is<Gather>())) return true;
     int64_t bytes = 0;
     for (const NodeId source : cone.sources) {
@@ -184,7 +184,7 @@ class CutPointFinder {
   std::vector<int> taps_;       // the views that read most of it, as a stencil does
   std::vector<bool> repeated_;  // some use reads each element several times
   std::vector<bool> pinned_;    // must be a cut point
-  std::vector<bool> stored_;
+  std::vector<bool> stored_;    // the graph has a Store of it
   std::vector<int> node_limits_;
   std::vector<NodeId> scatter_bases_;  // the nodes that a scatter updates in place
   std::vector<Cone> cones_;

@@ -20,7 +20,7 @@ GroupGraph::GroupGraph(const Graph& graph, const CutPoints& cut_points)
     group_of_[id] = is_attached ? group_of_[node.operands[0]] : id;
     groups_[group_of_[id]].members.push_back(id);
   }
-  NodeId last_call = -1;
+  NodeId last_call = -1;  // library calls keep their program order
   for (NodeId id = 0; id < graph.size(); ++id) {
     for (const NodeId source : cut_points.sources[id]) add_edge(source, id);
     if (!graph[id].is<Opaque>()) continue;

@@ -49,7 +49,7 @@ class GroupGraph {
   std::vector<Group> groups_;
 };
 
-// The position of an input whose updates in place make the steps wait for one another, if there is one.
+// The position of an input whose updates in place put a cycle in the group graph, if there is one.
 std::optional<int> find_unorderable_update(const Graph& graph, const CutPoints& cut_points);
 
 }  // namespace fusewright

@@ -23,6 +23,7 @@ constexpr int kFusionsTried = 6;
 // Across a call, or further apart than this, groups fuse only if both read only inputs or both feed nothing.
 constexpr int kMaxDistance = 512;
 
+// An upper bound on the parameters that an index needs: its offset, strides, divisors and magic numbers.
 int index_words(const Index& index) {
   int words = index.constant() != 0 ? 1 : 0;
   for (const auto& [atom, coefficient] : index.terms()) {

@@ -1,4 +1,5 @@
-// Horizontal fusion: small independent groups share one launch, and each gets a range of its blocks.
+// Horizontal fusion: small independent groups, its *members*, share one launch, and each gets a range of its
+// blocks. "Fusion" here never means the Fusion of ir/definition/.
 #pragma once
 
 #include <vector>
@@ -17,7 +18,7 @@ using HorizontalFusion = std::vector<std::vector<NodeId>>;
 std::vector<HorizontalFusion> fuse_horizontally(GroupGraph& groups, const SubgraphExtractor& extractor,
                                                 ScheduleCache& standalone, ScheduleCache& horizontal);
 
-// An upper bound on the 8-byte words of the body's kernel parameters, with dynamic shapes.
+// An upper bound on the 8-byte parameters that codegen/lowering/parameters.h makes for dynamic shapes.
 int parameter_words(const Body& body);
 
 // A member's first kernel joins the fusion's first, and its merge kernel, if any, the second.

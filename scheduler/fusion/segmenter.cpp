@@ -152,7 +152,7 @@ class Segmenter {
     const auto [entry, is_new] = times_.try_emplace(group);
     if (is_new) {
       const Schedules& schedules = schedules_[extractor_.extract(groups_.members(group)).graph];
-      // A pairwise value may be too large for any grid, and still fuse with the reduction that reads it.
+      // A group that is too large for any grid may still fuse with a reduction that reads it.
       entry->second = schedules.ranked.empty() ? INFINITY : schedules.ranked[0].microseconds;
     }
     return entry->second;

@@ -2,8 +2,8 @@
 //
 // Candidates are pairs of a producer and a consumer, or of two readers of one tensor (siblings). A priority
 // queue orders them by the memory traffic that a merge would save. A pair merges if that makes no cycle, the
-// merged subgraph has a schedule, and the cost model finds it no slower than two kernels. The merged group's
-// candidates then enter the queue.
+// merged subgraph has a schedule, and the cost model finds it under 2% slower than two kernels. The merged
+// group's candidates then enter the queue.
 #pragma once
 
 #include <string>

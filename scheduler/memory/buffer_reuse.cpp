@@ -44,7 +44,8 @@ bool have_same_bytes(const Buffer& first, const Buffer& second) {
          element_span(first.sizes, first.strides) == element_span(second.sizes, second.strides);
 }
 
-// Staging loads other threads' elements. So do idle threads along a dimension that is a single vector long.
+// Staging loads other threads' elements. And if a dimension is one vector long, indices drop its coordinate,
+// so out-of-range threads load that vector too.
 bool threads_read_only_own_elements(const Domain& domain, const Tile& tile) {
   for (int d = 0; d < domain.rank(); ++d) {
     const Split& split = tile.splits[d];

@@ -13,11 +13,11 @@ namespace fusewright {
 namespace {
 
 constexpr int kMaxHalfNodes = 32;
-// Halves that are stored directly, in runs of at least this many elements, are best stored one by one.
+// A concatenation that is only stored, in runs at least this long, stays: each half gets its own store.
 constexpr int64_t kMinStoredRun = 16;
-// Partners this near share a warp under most tiles.
+// Threads exchange partners up to this many elements apart, since those share a warp under most tiles.
 constexpr int64_t kMaxNearPartner = 64;
-// In a chain of butterflies, recomputing partners would take exponential work. A warp can hold this far.
+// The same in a chain of butterflies, where recomputing takes exponential work: about all that a warp holds.
 constexpr int64_t kMaxChainedPartner = 2048;
 
 // The indices, with their variable `axis` replaced.
@@ -49,7 +49,7 @@ std::optional<Indices> as_roll(const Builder& b, const Node& concat) {
 
 bool is_elementwise(const Node& node) { return node.is<Map>() || node.is<Cast>(); }
 
-// The elementwise nodes that compute `root`, and the nodes that those start from. Nothing if they are many.
+// A *formula*: the elementwise nodes that compute `root`, and their leaves. Nothing if it is too large.
 std::optional<std::set<NodeId>> formula_of(const Builder& b, NodeId root) {
   std::set<NodeId> nodes;
   for (std::vector<NodeId> pending = {root}; !pending.empty();) {
@@ -62,7 +62,7 @@ std::optional<std::set<NodeId>> formula_of(const Builder& b, NodeId root) {
   return nodes;
 }
 
-// Computes a formula with another shape, from what `start` gives for each node that it starts from.
+// Copies a formula at another shape. `start` gives the replacement of each leaf.
 NodeId rebuilt(Builder& b, const std::set<NodeId>& formula, const Shape& sizes, const auto& start) {
   std::map<NodeId, NodeId> renamed;
   for (const NodeId id : formula) {
@@ -96,7 +96,7 @@ class Butterfly {
     inner_ = Index::variable(axis_, size) % (size / 2);
   }
 
-  // Whether the halves read at least one pair, and otherwise the same values.
+  // Whether the halves read at least one Pair, and their other leaves are constants or common to both.
   bool matches() {
     std::map<NodeId, std::set<NodeId>> views;  // by their source
     for (int side = 0; side < 2; ++side) {

@@ -37,7 +37,7 @@ Shape source_elements(const Graph& graph) {
   return elements;
 }
 
-// Whether it is a short reduction for each pair of two sets, such as the distances between points.
+// Whether the reduction has few terms and a pairwise result, as in the distances between N and M points.
 bool is_short_pairwise(const Graph& graph, const Node& node, int64_t sources) {
   const auto& how = node.as<Reduce>();
   return !how.combiner().is_online() && how.axes.size() == 1 &&
@@ -92,7 +92,7 @@ std::vector<NodeId> two_level_reduction(Builder& b, const Node& node, int inner)
   return merge_partials(b, how, {first, second, each}, inner, count);
 }
 
-// How many scans a block runs side by side. Under a fixed order that must not change the chunks.
+// How many scans a block runs side by side. Under a fixed order it is 1, so the batch cannot affect chunks.
 int64_t scans_per_block(const Node& node, const Shape& strides, Order order) {
   const int axis = node.as<Scan>().axis;
   const auto scans = static_cast<uint64_t>(std::min(node.elements() / node.shape[axis], kScanColumns));
@@ -103,7 +103,7 @@ bool underfills_device(const Node& node, int64_t together, const Device& device,
   const auto [combine, axis, reverse] = node.as<Scan>();
   const int64_t clusters = ceil_div(node.elements() / node.shape[axis], together);
   const bool are_few = order == Order::Fixed || clusters * device.max_cluster < device.multiprocessors;
-  // A chunk's total must be a plain reduction. A recurrence's product of factors would overflow.
+  // A chunk's total must be a plain reduction. LogAddExp has none, and Fma's product of factors overflows.
   return combine != Op::LogAddExp && combine != Op::Fma && are_few &&
          node.shape[axis] * together >= kMinScanPerBlock * device.max_cluster;
 }

@@ -10,8 +10,8 @@
 namespace fusewright {
 
 // A reduction with a short contiguous axis, such as 10 channels per group, is first reduced along its other
-// axes. A scan with too few rows to fill the device is cut into chunks. A short reduction for each pair of
-// two sets is unrolled. Also runs decompose_segmented().
+// axes. A scan with too few rows to fill the device is cut into chunks. A short reduction with a pairwise
+// result (domain/axes.h) is unrolled. Also runs decompose_segmented().
 Graph decompose(Graph graph, const Device& device, Order order);
 
 // Merges partial results, which lie along `axis`, into the results of a reduction of `count` elements.

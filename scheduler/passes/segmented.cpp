@@ -14,7 +14,7 @@ constexpr int64_t kMaxRowsInChunk = 1024;
 // The spacing of the coarse search, which leaves each element's own search only a few probes.
 constexpr int64_t kMinSearchStep = 32;
 constexpr int64_t kMaxSearchStep = 1024;
-constexpr int64_t kMaxDirectSplits = 4;  // so few need no coarse search
+constexpr int64_t kMaxDirectSplits = 4;  // with so few row offsets, there is no coarse search
 
 int64_t choose_chunk(const Node& values, int64_t rows, const Device& device) {
   const int64_t columns = std::min(next_power_of_two(values.shape[1]), kMaxTreeColumns);

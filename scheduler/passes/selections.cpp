@@ -50,7 +50,7 @@ std::optional<Selection> as_selection(const Graph& graph, const Node& node) {
   return found;
 }
 
-// The axis of a node's operands that is its own `axis`, if the node treats each row along that by itself.
+// The operands' axis that corresponds to the node's `axis`, if row k of the node needs only their row k.
 std::optional<int> operand_axis(const Graph& graph, const Node& node, int axis) {
   if (node.is<Map>() || node.is<Cast>()) return axis;
   if (node.is<Result>()) return graph[node.operands[0]].is<Reduce>() ? std::optional(axis) : std::nullopt;
@@ -67,8 +67,8 @@ std::optional<int> operand_axis(const Graph& graph, const Node& node, int axis) 
   return found;
 }
 
-// The nodes before a selection that would compute only the selected rows, each with its axis of rows. They
-// are those that nothing else uses. Empty unless one is a reduction.
+// The nodes that only the selection uses, directly or not, and that can compute just the selected rows. Each
+// maps to its axis of rows. Empty unless one is a reduction.
 std::map<NodeId, int> movable_nodes(const Graph& graph, NodeId selecting, int axis,
                                     const std::vector<int>& uses) {
   struct Reads {

@@ -16,8 +16,9 @@ class TileRetargeter {
  public:
   TileRetargeter(const Domain& old, const Domain& domain, const Device& device);
 
-  // Changes only the grid. Nothing if the new extents allow other vector widths, or if a dimension held in
-  // registers no longer fits the tile; or, unless `may_idle`, if a smaller unroll factor would now hold it.
+  // Changes the grid, and counts occupancy and shared memory again. Nothing if the new extents allow other
+  // vector widths, or if a dimension held in registers does not fit the tile. Without `may_idle`, also
+  // nothing if a smaller unroll factor would hold that dimension.
   std::optional<RankedTile> retarget(const Tile& old, bool may_idle);
 
  private:

@@ -23,7 +23,7 @@ constexpr double kMinSplitToCopyRatio = 1.06;
 
 bool is_exchange(const Node& node) { return node.is<View>() && node.as<View>().is_exchange; }
 
-// For where no tile has the partners in one warp: each thread then computes its own.
+// The fallback if no tile keeps a butterfly's partners in one warp: each thread recomputes its partners.
 Graph without_exchanges(Graph graph) {
   for (Node& node : graph.nodes) {
     if (is_exchange(node)) std::get<View>(node.operation).is_exchange = false;
@@ -90,8 +90,8 @@ class Ranking {
     return rank_tiles(*domain, device_, {count_, shares_launch_, filter_});
   }
 
-  // Whether the top k already beat a copy plus a second launch, so that no split reduction can win, and
-  // another arrangement could gain little.
+  // Whether the top k already beat a copy plus a second launch. No split reduction can then win, and
+  // with_rows_cut() could gain little.
   bool is_near_copy_speed(const Domain& domain) const {
     double bytes = 0;
     for (const KernelTensor& tensor : domain.tensors) {

@@ -42,7 +42,8 @@ class TileSearch {
     }
   }
 
-  // If nothing fits, tries again without the heuristics, and then, if `fixed_` or `chunks_`, with spills.
+  // If nothing fits, tries again without the heuristics. Batch invariance and segmented reductions leave few
+  // legal tiles, so they get a third try, which allows spills.
   std::vector<RankedTile> run() && {
     if (fixed_ && !fixed_->is_possible) return {};
     if (chunks_ && (!chunks_->is_possible || query_.shares_launch)) return {};
@@ -59,14 +60,13 @@ class TileSearch {
   }
 
  private:
-  // One choice of `serial`, `keeps` and `prefetched`, with its passes. Those do not depend on the tile's
-  // sizes.
+  // One choice of `serial`, `keeps` and `prefetched`, with its passes, which do not depend on the splits.
   struct Variant {
     int serial = -1;
     Keeps keeps = Keeps::Loads;
     TensorSet prefetched;
     std::vector<PassSummary> passes;
-    std::vector<PassSummary> vectorized;  // the same under the current vector widths
+    std::vector<PassSummary> vectorized;  // without_shared_values(passes), at the current vector widths
   };
 
   void add_variants(int serial) {

@@ -17,10 +17,10 @@ constexpr int64_t kMinUnstagedPeeledRow = 512;
 // From this many vectors per row, the best unstaged tile measured faster than any staged one.
 constexpr int64_t kMinUnstagedOddVectors = 16;
 
-// A load is dense along a dimension if this many elements lie within this many places.
+// A load is *dense* along a dimension if 8 consecutive coordinates read within a range of 32 elements.
 constexpr int kDenseElements = 8;
 constexpr int64_t kDenseSpread = 32;
-constexpr int kMaxHaloWidth = 4;
+constexpr int kMaxHaloWidth = 4;  // the vector width tried along a stencil's dimension that is not contiguous
 
 bool is_contiguous(const Instruction& access, int d) { return stride_along(access.index, d) == 1; }
 

@@ -1,4 +1,4 @@
-// The outermost choice of the tile search: vector widths, alignment peeling and staging.
+// The outermost choice of the tile search: vector widths, alignment peeling, patches and staging.
 #pragma once
 
 #include <optional>

@@ -18,7 +18,8 @@ struct Atomic {};
 // *bins*, and then makes one atomic for each bin that it used.
 struct Binned {};
 
-// A pass issues its loads in this order, so staged ones are in flight during the others.
+// A pass issues its loads in the order of these alternatives, so staged ones are in flight during the others.
+// TreeLayout is the write of a segmented reduction.
 using AccessStrategy = std::variant<Staging, Direct, const Patch*, Atomic, Binned, TreeLayout>;
 
 inline bool is_atomic(const Instruction& access) {

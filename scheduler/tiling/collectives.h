@@ -31,7 +31,7 @@ struct Collective {
 // The type of a value in shared memory. A store to another block of the cluster takes at least 4 bytes.
 constexpr DType shared_type(DType type) { return at_least_32_bits(type); }
 
-// The collective of a linear recurrence combines affine maps (codegen/device/recurrences.cuh).
+// A recurrence's collective combines affine maps, each of three values (codegen/device/recurrences.cuh).
 inline constexpr int kWordsPerAffineMap = 3;
 inline bool is_recurrence(const Instruction& instruction) {
   return instruction.kind == InstructionKind::Scan && instruction.op == Op::Fma;

@@ -1,4 +1,5 @@
-// Where an Exchange instruction finds its partner: the element whose coordinate differs in one bit.
+// Where an Exchange instruction finds its partner in a butterfly (passes/concatenations.h): the element whose
+// coordinate differs in one bit. The instruction's `index` is that bit, as (coordinate / divisor) % 2.
 #pragma once
 
 #include <bit>
@@ -10,7 +11,7 @@
 
 namespace fusewright {
 
-// The bit `mask` of the element's number in its vector, of the lane's in its warp, or of the slot's.
+// The partner's vector element, lane or slot is the thread's own, xor `mask`.
 struct ExchangeRoute {
   enum class Level : uint8_t { Element, Lane, Slot } level;
   int dim = 0;

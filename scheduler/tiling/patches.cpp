@@ -15,7 +15,7 @@ constexpr int kMaxPicks = 4096;  // over all loads; bounds the time to plan
 constexpr int kGapBytes = 2 * kMaxAlignment;
 // A warp's request keeps the L1 cache busy for as long as it takes to issue this many instructions.
 constexpr double kInstructionsPerRequest = 12;
-constexpr double kLeastGain = 1.1;
+constexpr double kLeastGain = 1.1;  // direct loads must cost this many times more than the patch
 
 constexpr int64_t floor_to(int64_t value, int64_t unit) { return value - (value % unit + unit) % unit; }
 
@@ -76,7 +76,7 @@ class PatchPlanner {
   }
 
  private:
-  // Fixing the element often leaves the same base, also where the index divides or wraps around.
+  // Writes each element's offset as a symbolic base plus a constant. Uses with one base can share a run.
   void list_uses(InstructionId id) {
     const Index offset = vectors_.tiled(domain_.instructions[id].index);
     const Patch::Picks& picks = patch_.picks[id];

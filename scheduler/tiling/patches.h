@@ -16,12 +16,12 @@ namespace fusewright {
 
 struct Patch {
   struct Run {
-    Index start;  // tiled
+    Index start;  // a tiled index (vectorization.h) into the tensor
     int elements = 0;
     int position = 0;  // of its first element in the patch; on a word boundary
-    // Requests are of up to `request_bytes`, and aligned to their own size. The start's address is known
-    // modulo `known_bytes`, where it is `phase` bytes. If that is too little, the run is *skewed*: the thread
-    // loads the aligned memory around it, and shifts it into place.
+    // A request is one load instruction of up to `request_bytes`, aligned to its own size. At compile time,
+    // address % known_bytes == phase. If `known_bytes` is less than a request, the run is *skewed*: the
+    // thread loads the aligned memory around it, and shifts it into place.
     int request_bytes = 0;
     int known_bytes = 0;
     int phase = 0;

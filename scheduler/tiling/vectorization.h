@@ -8,7 +8,8 @@
 
 namespace fusewright {
 
-// In a tiled index, the coordinate along dimension d is vector * slot_variable(d) + element_variable(d).
+// In a *tiled* index, the coordinate along dimension d is width * slot_variable(d) + element_variable(d). The
+// slot variable numbers the vectors of the whole dimension, not just those of one thread.
 constexpr int slot_variable(int dim) { return 2 * dim; }
 constexpr int element_variable(int dim) { return 2 * dim + 1; }
 // With alignment peeling: the length of the prologue, which comes before dimension 0's first vector.
@@ -39,16 +40,17 @@ class Vectorizer {
   Vectorizer(const Domain& domain, const Tile& tile);
 
   Index tiled(const Index& index, Part part = Part::Main) const;
-  // The instruction's own index. That of an IsNegative keeps only its sign, and may be the same for a vector.
+  // The instruction's own index. An IsNegative needs only the sign, so its index drops the element variable
+  // where the sign is the same for a whole vector.
   Index tiled(const Instruction& instruction, Part part = Part::Main) const;
-  // The dimensions along whose vectors a tiled index varies, and the elements of those vectors.
+  // The dimensions along which a tiled index varies within a vector.
   DimSet element_dims(const Index& tiled) const;
-  int elements(DimSet dims) const;
-  // The same for an instruction's value.
+  int elements(DimSet dims) const;  // the product of their vector widths
+  // As element_dims(), for an instruction's value.
   DimSet varying_dims(InstructionId id) const { return varying_[id]; }
-  // The dimensions along whose vectors the data in an access's index varies.
+  // As element_dims(), for the loaded indices of a gather or a scatter.
   DimSet data_dims(const Instruction& access) const;
-  // A tiled offset is `residue` modulo `factor`, which is 0 for a constant.
+  // Returns (factor, residue): the offset is always residue modulo factor. A constant has a factor of 0.
   std::pair<int64_t, int64_t> congruence(const Index& offset) const;
   AccessForm form(const Instruction& access, Part part = Part::Main) const;
   // With peeling: the tiled find_row_start(). The prologue pads it to a multiple of the vector width.
