@@ -13,7 +13,6 @@
 namespace fusewright::cpu {
 namespace {
 
-// A transfer with a shorter first span than this runs along its second.
 constexpr int64_t kShortSpan = 8;
 constexpr int kBlocksBetweenChecks = 8;
 // Threads take ranges that lie far apart, so that two do not fault on the same fresh page.
@@ -78,6 +77,16 @@ class Ranges {
   std::mutex mutex_;
   std::exception_ptr failure_;
 };
+
+// Whether a transfer should run along its second span: the first is short, or only the second is contiguous
+// in a tensor. Long strides cost less in the block, which is in the cache.
+bool is_better_across(const Transfer& transfer, Operation::Kind kind) {
+  const Span& first = transfer.spans[0];
+  const Span& second = transfer.spans[1];
+  if (first.count < kShortSpan) return first.count < second.count;
+  return kind != Operation::Kind::Broadcast && transfer.offsets == nullptr &&
+         std::abs(first.in_memory) >= kShortSpan && second.in_memory == 1 && second.count >= kShortSpan;
+}
 
 // One thread's place in a routine. A copy shares the registers that have been computed so far.
 class Interpreter {
@@ -282,8 +291,7 @@ class Interpreter {
         return;
       }
     }
-    if (transfer.rank > 1 && fastest.count < std::min(kShortSpan, transfer.spans[1].count) &&
-        !addressing.is_ordered)
+    if (transfer.rank > 1 && !addressing.is_ordered && is_better_across(transfer, operation.kind))
       std::swap(fastest, transfer.spans[1]);
     operation.mover(transfer);
   }

@@ -92,6 +92,10 @@ class Lowering {
         return bits;
       }
       case Kind::Map: {
+        if (own.op == Op::Where && at(own.operands[0]).kind == Kind::IsNegative) {
+          const Index& tested = at(own.operands[0]).index;
+          if (tested.max() < 0 || tested.min() >= 0) return operand(tested.max() < 0 ? 1 : 2);
+        }
         std::vector<Register> operands(info(own.op).arity);
         for (int k = 0; k < length(operands); ++k) operands[k] = operand(k);
         return b_.map(own.op, std::move(operands));

@@ -1,5 +1,6 @@
 cpu_sources = files(
   'blocking.cpp',
+  'boxes.cpp',
   'builder.cpp',
   'interpreter.cpp',
   'lowering.cpp',

@@ -24,7 +24,7 @@ class CpuProgram final : public Program {
     for (const Step& step : plan_.steps) {
       for (const Launch& launch : launches_of(step)) {
         const Domain* const domain = launch.bodies[0].domain.get();
-        if (!routines_.contains(domain)) routines_.emplace(domain, cpu::build_routine(*domain));
+        if (!routines_.contains(domain)) routines_.emplace(domain, cpu::build_routines(*domain));
       }
     }
   }
@@ -56,14 +56,15 @@ class CpuProgram final : public Program {
     for (const auto& [buffer, number] : body.tensors)
       tensors.push_back(static_cast<std::byte*>(buffer == kImmediate ? const_cast<int64_t*>(&number)
                                                                      : buffers[buffer].data));
-    cpu::run_routine(routines_.at(body.domain.get()), tensors, team);
+    for (const cpu::Routine& routine : routines_.at(body.domain.get()))
+      cpu::run_routine(routine, tensors, team);
   }
 
   const Graph& graph() const override { return plan_.graph; }
   void dump(const std::string& folder) const override { dump_graph(folder, plan_.graph); }
 
   Plan plan_;
-  std::map<const Domain*, cpu::Routine> routines_;  // equal layers of a model share theirs
+  std::map<const Domain*, std::vector<cpu::Routine>> routines_;  // equal layers of a model share theirs
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <map>
 #include <utility>
 
+#include "runtime/cpu/boxes.h"
 #include "runtime/cpu/lowering.h"
 #include "scheduler/search/cpu_schedule.h"
 
@@ -143,24 +144,30 @@ void choose_shared_loops(Routine& routine, Loop& loop) {
   for (Loop* const inner : inside) choose_shared_loops(routine, *inner);
 }
 
-}  // namespace
-
-Routine build_routine(const Domain& domain) {
-  const Domain split = with_block_dimensions(domain);
+Routine build_routine(const Domain& box) {
   int width = 1;
-  for (const Instruction& instruction : split.instructions) {
-    if (instruction.dims == split.all_dims() || instruction.accesses_memory())
+  for (const Instruction& instruction : box.instructions) {
+    if (instruction.dims == box.all_dims() || instruction.accesses_memory())
       width = std::max(width, size_of(compute_type(instruction.dtype)));
   }
   for (int64_t points = kBlockBytes / width;; points /= 2) {
-    Routine routine = lower_domain(split, choose_blocking(split, points));
-    for (Loop& loop : routine.loops) drop_dense_stores(loop, routine.blocking, length(domain.graph.inputs));
+    Routine routine = lower_domain(box, choose_blocking(box, points));
+    for (Loop& loop : routine.loops) drop_dense_stores(loop, routine.blocking, length(box.graph.inputs));
     assign_scratch(routine);
     if (routine.scratch_bytes > kMaxScratchBytes && points > kMinBlockPoints) continue;
     estimate_times(routine);
     choose_shared_loops(routine, routine.loops[0]);
     return routine;
   }
+}
+
+}  // namespace
+
+std::vector<Routine> build_routines(const Domain& domain) {
+  std::vector<Routine> routines;
+  for (const Domain& box : split_into_boxes(with_block_dimensions(domain)))
+    routines.push_back(build_routine(box));
+  return routines;
 }
 
 }  // namespace fusewright::cpu

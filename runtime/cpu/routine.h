@@ -85,6 +85,7 @@ struct Routine {
   int64_t scratch_bytes = 0;  // for each thread
 };
 
-Routine build_routine(const Domain& domain);
+// One for each of the domain's boxes (boxes.h).
+std::vector<Routine> build_routines(const Domain& domain);
 
 }  // namespace fusewright::cpu

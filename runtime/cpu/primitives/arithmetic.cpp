@@ -76,10 +76,10 @@ Loop row_loop(PerRow per_row, Expression /*expression*/) {
 template <class T>
 Loop loop_for(Op op, PerRow per_row) {
   switch (op) {
-#define FUSEWRIGHT_ROW(id, name, arity, rule, instructions) \
-  case Op::id:                                              \
-    return row_loop<T, Op::id, arity, TypeRule::rule>(      \
-        per_row,                                            \
+#define FUSEWRIGHT_ROW(id, name, arity, rule, instructions, ...) \
+  case Op::id:                                                   \
+    return row_loop<T, Op::id, arity, TypeRule::rule>(           \
+        per_row,                                                 \
         [](const auto& table, auto... x) -> decltype(table.name(x...)) { return table.name(x...); });
     FUSEWRIGHT_OPS(FUSEWRIGHT_ROW)
 #undef FUSEWRIGHT_ROW
@@ -103,7 +103,8 @@ void complex_loop(const Arguments& arguments) {
 
 template <Op Id>
 Loop complex_loop_for(DType type) {
-  return real_type(type) == DType::Float32 ? complex_loop<float, Id> : complex_loop<double, Id>;
+  return real_type(type) == DType::Float32 ? vectorized<complex_loop<float, Id>>()
+                                           : vectorized<complex_loop<double, Id>>();
 }
 
 }  // namespace

@@ -12,22 +12,40 @@ void coordinates_loop(const Arguments& arguments) {
   for (int64_t i = 0; i < count; ++i) write(result, i, start + i);
 }
 
-// Positions mostly rise, so the previous answer is tried before a binary search.
+// Positions mostly rise, so the previous answer and the one after it are tried before a binary search.
 template <class Entry>
 void search_loop(const Arguments& arguments, int64_t entries, int64_t stride) {
+  const auto [result, operands, outer, reduced, positions, start] = arguments;
+  const auto entry = [entries, stride, table = operands[1]](int64_t k) -> int64_t {
+    return k < 0 ? INT64_MIN : k < entries ? read<Entry>(table, k * stride) : INT64_MAX;
+  };
   int64_t count = 0;
-  for (int64_t i = 0; i < arguments.inner; ++i) {
-    const auto position = read<int64_t>(arguments.operands[0], i);
-    const auto is_passed = [&](int64_t k) {
-      return read<Entry>(arguments.operands[1], k * stride) <= position;
-    };
-    if ((count > 0 && !is_passed(count - 1)) || (count < entries && is_passed(count))) {
+  for (int64_t i = 0; i < positions;) {
+    const auto position = read<int64_t>(operands[0], i);
+    if (count < entries && entry(count) <= position) ++count;
+    if (position < entry(count - 1) || entry(count) <= position) {
       count = 0;
       for (auto step = static_cast<int64_t>(std::bit_floor<uint64_t>(entries)); step > 0; step /= 2)
-        count += count + step <= entries && is_passed(count + step - 1) ? step : 0;
+        count += count + step <= entries && entry(count + step - 1) <= position ? step : 0;
     }
-    write(arguments.result, i, count);
+    const int64_t end = entry(count);
+    const auto is_alike = [&](int64_t next) { return position <= next && next < end; };
+    do write(result, i++, count);
+    while (i < positions && is_alike(read<int64_t>(operands[0], i)));
   }
+}
+
+// Replaces each index outside [0, limit) by 0, and returns whether there was one.
+bool keep_inside(const Arguments& arguments, int64_t limit) {
+  const auto [result, operands, outer, reduced, count, start] = arguments;
+  uint64_t outside = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const auto index = read<uint64_t>(operands[0], i);
+    const uint64_t inside = ((index | (limit - 1 - index)) >> 63) - 1;  // all ones, or none
+    write(result, i, index & inside);
+    outside |= ~inside;
+  }
+  return outside != 0;
 }
 
 constexpr int kPositionsAtATime = 256;
@@ -89,11 +107,11 @@ Primitive coordinates() { return vectorized<coordinates_loop, 32>(); }
 
 Primitive checked_index(int64_t limit, std::string failure) {
   return [limit, failure = std::move(failure)](const Arguments& arguments) {
+    if (!keep_inside(arguments, limit)) return;
     const auto [result, operands, outer, reduced, count, start] = arguments;
     for (int64_t i = 0; i < count; ++i) {
       const auto index = read<int64_t>(operands[0], i);
       const bool is_inside = index >= 0 && index < limit;
-      write<int64_t>(result, i, is_inside ? index : 0);
       if (is_inside || (operands[1] != nullptr && read<uint8_t>(operands[1], i) == 0)) continue;
       if (!failure.ends_with(kIndexOutOfRange)) fail(kind_of_failure(failure), failure);
       fail(ErrorKind::Index, failure, ": got ", int64_t{index}, " for an axis of size ", limit);

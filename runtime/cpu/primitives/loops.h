@@ -53,9 +53,9 @@ auto vectorized() -> void (*)(const Parameter&) {
   return in_baseline<loop, Parameter>;
 }
 
-// Arithmetic on integers is rarely the slow part of a kernel.
+// On integers, the widest vectors bring little but the instructions for int64 that narrower ones lack.
 template <class T>
-constexpr int kWidestFor = std::is_floating_point_v<T> ? 64 : 32;
+constexpr int kWidestFor = std::is_floating_point_v<T> || sizeof(T) == 8 ? 64 : 32;
 
 template <class T>
 T read(const std::byte* block, int64_t position) {

@@ -87,6 +87,25 @@ void load_loop(const Transfer& transfer) {
 }
 
 template <class T, Op Combine>
+void combine_row(std::byte* __restrict to, const std::byte* __restrict from, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) write(to, i, combined<Combine>(read<T>(to, i), read<T>(from, i)));
+}
+
+// Consecutive updates of one element are combined in a register, which gives the same bits.
+template <class T, Op Combine>
+void combine_runs(std::byte* __restrict memory, const std::byte* __restrict block,
+                  const std::byte* __restrict offsets, Span span) {
+  const auto position = [&](int64_t i) { return position_of(offsets, span, {}, i); };
+  for (int64_t i = 0; i < span.count;) {
+    const int64_t target = position(i);
+    T total = read<T>(memory, target);
+    do total = combined<Combine>(total, read<T>(block, i++ * span.in_block));
+    while (i < span.count && position(i) == target);
+    write(memory, target, total);
+  }
+}
+
+template <class T, Op Combine>
 void store_loop(const Transfer& transfer) {
   constexpr int64_t kWidth = sizeof(T);
   const Span span = transfer.spans[0];
@@ -94,15 +113,16 @@ void store_loop(const Transfer& transfer) {
   const std::byte* const offsets = transfer.offsets;
   for_each_row(transfer, [&](const Row& row) {
     const std::byte* const block = transfer.block + row.in_block * kWidth;
-    if (Combine == Op::Copy && span.in_offsets == 0) {
-      return copy_row<T>(memory + position_of(offsets, span, row, 0) * kWidth, span.in_memory, block,
-                         span.in_block, span.count);
-    }
-    for (int64_t i = 0; i < span.count; ++i) {
-      const int64_t position = position_of(offsets, span, row, i);
-      T value = read<T>(block, i * span.in_block);
-      if constexpr (Combine != Op::Copy) value = combined<Combine>(read<T>(memory, position), value);
-      write(memory, position, value);
+    std::byte* const first = memory + position_of(offsets, span, row, 0) * kWidth;
+    if constexpr (Combine == Op::Copy) {
+      if (span.in_offsets == 0) return copy_row<T>(first, span.in_memory, block, span.in_block, span.count);
+      for (int64_t i = 0; i < span.count; ++i)
+        write(memory, position_of(offsets, span, row, i), read<T>(block, i * span.in_block));
+    } else if (span.in_offsets == 0 && span.in_memory == 1 && span.in_block == 1) {
+      combine_row<T, Combine>(first, block, span.count);
+    } else {
+      combine_runs<T, Combine>(memory + row.in_memory * kWidth, block,
+                               offsets + row.in_offsets * int64_t{sizeof(int64_t)}, span);
     }
   });
 }
