@@ -4,6 +4,7 @@
 #include <map>
 
 #include "scheduler/fusion/horizontal.h"
+#include "scheduler/hardware.h"
 
 namespace fusewright {
 namespace {
@@ -37,6 +38,15 @@ bool needs_more_parameters(const Schedules& next, const Schedules& old) {
                              words);
 }
 
+// Of a horizontal fusion, whose members each have their own.
+int64_t shared_bytes_of(const std::vector<Group>& members, const Decisions& decisions) {
+  const auto own = [](const Launch& launch) { return launch.bodies[0].tile.shared_bytes; };
+  int64_t bytes = 0;
+  for (const Group& member : members)
+    bytes += own(std::ranges::max(decisions.schedules[member.schedules].ranked[0].launches, {}, own));
+  return bytes;
+}
+
 std::optional<Decisions> retarget_decisions(const Decisions& old, const SubgraphExtractor& extractor,
                                             const Device& device) {
   Decisions next{.refusals = old.refusals};
@@ -61,6 +71,7 @@ std::optional<Decisions> retarget_decisions(const Decisions& old, const Subgraph
       next.schedules.push_back(std::move(*schedules));
       retargeted.emplace(earlier.schedules, &group);
     }
+    if (groups.size() > 1 && shared_bytes_of(groups, next) > kMaxSharedBytes) return std::nullopt;
   }
   return next;
 }

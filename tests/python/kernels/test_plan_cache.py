@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from fusewright import _core
+from fusewright._core import DType
 from tile_cases import CASES, Case, normal, shaped, wide
 
 
@@ -66,3 +67,15 @@ def test_refitted_tiles_are_right(kernel_executor, kind):
     count, width = model.shape
     for shape in [(count, width), (count * 3 // 4, width), (count * 7 // 5, width), (count, width - 8)]:
         case.check([normal(*shape).to(model)], executor)
+
+
+def test_bins_that_grow_still_fit_a_shared_launch():
+    f, ops = _core.Fusion(), ["neg", "abs", "ceil", "floor", "trunc"]
+    for op in ops:
+        bins, index, x = (f.tensor_input(t, [-1]) for t in (DType.float32, DType.int32, DType.float32))
+        f.store_into(bins, f.scatter(bins, f.map(op, [x]), [index], "add"))
+    executor = _core.Executor(f, dynamic=True, target="sm_90")
+    for count in (2048, 2049):
+        sizes = [(count, torch.float32), (200_000, torch.int32), (200_000, torch.float32)] * len(ops)
+        kernels = executor.plan([torch.empty(n, dtype=dtype) for n, dtype in sizes]).kernels
+        assert len(kernels) < len(ops) and all(kernel.compile().cubin for kernel in kernels)
