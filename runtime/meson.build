@@ -38,6 +38,7 @@ runtime_library = static_library(
   cpu_sources,
   simulator_sources,
   dependencies: runtime_needs,
+  link_with: fiber_library,
   gnu_symbol_visibility: 'hidden',
   implicit_include_directories: false,  # <nvrtc.h> is NVIDIA's
 )

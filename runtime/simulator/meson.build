@@ -11,11 +11,19 @@ configure_file(
 
 simulator_sources = files(
   'backend.cpp',
-  'fiber.cpp',
   'grid.cpp',
   'host_compiler.cpp',
   'memory.cpp',
   'module.cpp',
   'shadow.cpp',
   'simulator.cpp',
+)
+
+# It turns _FORTIFY_SOURCE off, which works only before the first include of a translation unit.
+fiber_library = static_library(
+  'fusewright_fiber',
+  'fiber.cpp',
+  dependencies: ir_dependency,
+  override_options: ['unity=off'],
+  gnu_symbol_visibility: 'hidden',
 )

@@ -25,7 +25,15 @@ SOURCE_FOLDERS = "benchmarks codegen docs examples ir library python runtime sch
 PATH = re.compile(r"(?<![\w./<>$~-])\w[\w./-]*(?:\.(?:py|h|cpp|cuh|json|build)\b|/(?=`))")
 # What a command writes, what the reader writes, and other projects' files.
 NOT_IN_THE_REPOSITORY = {
-    *("build-address/", "build-dev/", "build-thread/", "fuzz-failures/", "kernels.json", "widths.json"),
+    *(
+        "build-address/",
+        "build-dev/",
+        "build-lint/",
+        "build-thread/",
+        "fuzz-failures/",
+        "kernels.json",
+        "widths.json",
+    ),
     *("balance.py", "script.py", "train.py", "cuda.h", "dlpack.h", "nvrtc.h", "src/", "tiles.json"),
 }
 BLOCK = re.compile(r"^(?: *<!-- ([^\n]*) -->\n+)?( *)```(\w*)\n(.*?)^\2```$", re.MULTILINE | re.DOTALL)
