@@ -36,7 +36,6 @@ KINDS = [
     "staged",
     "peeled",
     "patched",
-    "unrolled",
 ]
 THREADS = [128, 512]
 REPLAYS = 3
@@ -69,7 +68,8 @@ def translated(fn, args) -> tuple[Callable, list]:
 def candidates(make_executor: Callable, inputs: list, target: str) -> list[tuple[_core.Executor, _core.Plan]]:
     """Executors with different tiles that do not spill, the model's choice first."""
     choices = [{"skip_schedules": rank} for rank in RANKS]
-    choices += [{"tile_kinds": [kind], "tile_threads": n} for kind, n in itertools.product(KINDS, THREADS)]
+    kinds = [[], *([kind] for kind in KINDS)]
+    choices += [{"tile_kinds": each, "tile_threads": n} for each, n in itertools.product(kinds, THREADS)]
     distinct = {}
     for options in choices:
         executor = make_executor(target=target, **options)

@@ -67,6 +67,17 @@ Index digit(const Index& base, int64_t divisor, int64_t modulus) {
                     .modulus = modulus});
 }
 
+// The index where `variable` has this value and all others are 0.
+int64_t evaluate_at(const Index& index, int variable, int64_t position) {
+  int64_t sum = index.constant();
+  for (const auto& [atom, coefficient] : index.terms()) {
+    const int64_t value = atom.is_variable() ? (atom.variable == variable ? position : 0)
+                                             : evaluate_at(*atom.base, variable, position) / atom.divisor;
+    sum += coefficient * (atom.modulus == 0 ? value : value % atom.modulus);
+  }
+  return sum;
+}
+
 }  // namespace
 
 std::strong_ordering Atom::operator<=>(const Atom& other) const {
@@ -320,6 +331,20 @@ Indices unflatten(const Index& position, const Shape& sizes) {
     if (axis > 0) rest = rest / sizes[axis];
   }
   return indices;
+}
+
+int64_t stride_along(const Index& offset, int variable) {
+  const int64_t second = evaluate_at(offset, variable, 1);
+  const int64_t stride = second - evaluate_at(offset, variable, 0);
+  if (stride >= 0) return stride;
+  const int64_t next = evaluate_at(offset, variable, 2) - second;
+  return std::abs(next) < -stride ? next : stride;  // a roll may wrap around at its first step
+}
+
+int64_t spread_along(const Index& offset, int variable, int count) {
+  Shape offsets(count);
+  for (int k = 0; k < count; ++k) offsets[k] = evaluate_at(offset, variable, k);
+  return std::ranges::max(offsets) - std::ranges::min(offsets);
 }
 
 }  // namespace fusewright

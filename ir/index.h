@@ -115,6 +115,10 @@ Indices substitute(const Indices& indices, std::span<const Index> replacements);
 Index linear_offset(const Indices& indices, const Shape& strides);
 // The indices of the element at a row-major position.
 Indices unflatten(const Index& position, const Shape& sizes);
+// The change of `offset` when `variable` goes from 0 to 1 and all others are 0: its stride, if it is affine.
+int64_t stride_along(const Index& offset, int variable);
+// The distance between the least and the greatest `offset` over the first `count` values of `variable`.
+int64_t spread_along(const Index& offset, int variable, int count);
 
 constexpr size_t mix_hash(size_t seed, size_t value) {
   return (seed ^ value) * 0x9e3779b97f4a7c15ULL + (seed >> 29U);

@@ -41,6 +41,7 @@ scheduler_library = static_library(
     'search/tile_search.cpp',
     'search/vector_choices.cpp',
     'tile.cpp',
+    'tiling/access_patterns.cpp',
     'tiling/access_strategy.cpp',
     'tiling/batch_invariance.cpp',
     'tiling/collectives.cpp',

@@ -7,7 +7,7 @@
 #include "codegen/lowering/scatters.h"
 #include "codegen/lowering/segmented.h"
 #include "codegen/lowering/staging.h"
-#include "scheduler/cost/pass_summary.h"
+#include "scheduler/tiling/access_patterns.h"
 
 namespace fusewright {
 namespace {
@@ -78,7 +78,7 @@ Expr AccessLowering::store_vector(InstructionId store, const AccessForm& form, P
 Statement AccessLowering::declare_loaded(InstructionId load, Part part, const Expr& array) const {
   const Register& held = registers.at(load, part);
   return register_array(CType("Vec", {domain.instructions[load].dtype, vector_width(held.vector_dim)}), array,
-                        coordinates.iterations(held.array_nest()), /*is_zeroed=*/true);
+                        coordinates.entries(held.array_nest()), /*is_zeroed=*/true);
 }
 
 Block AccessLowering::load_into(InstructionId load, Part part, const Expr& array) const {
@@ -88,7 +88,7 @@ Block AccessLowering::load_into(InstructionId load, Part part, const Expr& array
                          coordinates.is_first(first_thread_dims, first_thread_dims) &&
                          registers.guard_of(load, part);
   const Expr vector = load_vector(load, registers.form_of(load, part), part);
-  return coordinates.loops(nest, guarded(condition, {Assign{array[coordinates.iteration(nest)], vector}}));
+  return coordinates.loops(nest, guarded(condition, {Assign{array[coordinates.entry(nest)], vector}}));
 }
 
 void AccessLowering::fill_registers(Block& block, const std::vector<InstructionId>& loads, Part part) const {
@@ -136,9 +136,9 @@ void AccessLowering::write(WriteSite& site, InstructionId id) {
   Expr vector = var(registers.new_name("y"));
   DeclareArray array{
       DeclareArray::Storage::Registers, compute_type(own.dtype), vector, {vector_width(form.dim)}};
-  if (const int count = coordinates.iterations(vectors); count > 1) {
+  if (const int count = coordinates.entries(vectors); count > 1) {
     array.extents.insert(array.extents.begin(), count);
-    vector = vector[coordinates.iteration(vectors)];
+    vector = vector[coordinates.entry(vectors)];
   }
   site.per_slot += std::move(array);
   site.per_element += Assign{vector[Coordinates::vector_element(form.dim)], value};

@@ -60,7 +60,7 @@ Nest Collectives::vector_nest(const Instruction& scan) const {
 void Collectives::declare_array(Block& block, const Expr& array, DType type, const Nest& nest,
                                 Scalar initial) const {
   const bool is_zero = initial.bits(type) == 0;
-  block += register_array(compute_type(type), array, coordinates_.iterations(nest), is_zero);
+  block += register_array(compute_type(type), array, coordinates_.entries(nest), is_zero);
   if (!is_zero) block += call("fill", {array, literal(initial, type)});
 }
 
@@ -106,7 +106,7 @@ void Collectives::rescale(Block& block, InstructionId id) {
   const State& state = states_.at(id);
   const Register& held = registers_.at(id, Part::Main);
   const Expr own = registers_.current(held);
-  const Expr from = state.last_statistic[coordinates_.iteration(held.nest)];
+  const Expr from = state.last_statistic[coordinates_.entry(held.nest)];
   const Expr to = registers_.read(value.statistic, Part::Main);
   const DType type = compute_type(domain_.instructions[value.statistic].dtype);
   ExprArithmetic arithmetic;
@@ -130,7 +130,7 @@ void Collectives::accumulate(Block& block, InstructionId id, Part part) {
     block += Assign{current_factor(id), term};
     block += Assign{own, registers_.read(value.operands[1], part)};
   } else if (value.kind == InstructionKind::Scan) {
-    const Expr total = states_.at(id).totals[coordinates_.iteration(vector_nest(value))];
+    const Expr total = states_.at(id).totals[coordinates_.entry(vector_nest(value))];
     block += Assign{total, call_op(value.op, {total, term})};
     block += Assign{own, total};
   } else if (value.sums_products) {
@@ -244,9 +244,9 @@ void Collectives::finish_scan(Block& block, InstructionId id) {
   const State& state = states_.at(id);
   const Register& held = registers_.at(id, Part::Main);
   const Nest vectors = vector_nest(value);
-  const Expr prefix = state.prefixes[coordinates_.iteration(vectors)];
-  const Expr total = state.totals[coordinates_.iteration(vectors)];
-  const Expr carry = state.carry[coordinates_.iteration(kept_nest(value))];
+  const Expr prefix = state.prefixes[coordinates_.entry(vectors)];
+  const Expr total = state.totals[coordinates_.entry(vectors)];
+  const Expr carry = state.carry[coordinates_.entry(kept_nest(value))];
   const Expr own = registers_.current(held);
   block += coordinates_.loops(vectors, {Assign{prefix, call_op(value.op, {carry, prefix})},
                                         Assign{carry, call_op(value.op, {carry, total})}});

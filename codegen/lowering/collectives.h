@@ -50,7 +50,7 @@ class Collectives {
   Expr new_array(Block& block, std::string_view stem, DType type, const Nest& nest, Scalar initial);
   void declare_array(Block& block, const Expr& array, DType type, const Nest& nest, Scalar initial) const;
   Expr step_counter() const { return var("iteration", loops_); }
-  // One iteration for each vector that a thread scans alone.
+  // One entry for each vector that a thread scans alone.
   Nest vector_nest(const Instruction& scan) const;
   // The loops over the dimensions that are neither reduced nor scanned.
   Nest kept_nest(const Instruction& value) const;

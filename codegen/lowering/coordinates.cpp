@@ -18,7 +18,7 @@ const Expr& loop_variable(int variable) {
 }
 
 // From the outermost loop in: the slots of all dimensions, then their vector elements.
-std::vector<int> loop_order(Levels levels) {
+std::vector<int> loop_order(LoopSet levels) {
   std::vector<int> variables;
   for (const auto variable_of : {slot_variable, element_variable}) {
     for (int d = kMaxDimensions - 1; d >= 0; --d) {
@@ -154,8 +154,8 @@ Nest Coordinates::nest_over(DimSet dims, Part part) const {
   return nest;
 }
 
-Levels Coordinates::levels_of(const Index& tiled) {
-  Levels levels = 0;
+LoopSet Coordinates::levels_of(const Index& tiled) {
+  LoopSet levels = 0;
   tiled.for_each_variable([&](const Atom& atom) {
     if (atom.variable < kDataVariable)
       levels |= atom.variable < kPrologueVariable ? dim_bit(atom.variable) : slot_level(0);
@@ -163,16 +163,16 @@ Levels Coordinates::levels_of(const Index& tiled) {
   return levels;
 }
 
-int Coordinates::iterations(const Nest& nest) const {
+int Coordinates::entries(const Nest& nest) const {
   int count = 1;
-  for (Levels rest = nest.levels; rest != 0; rest &= rest - 1)
+  for (LoopSet rest = nest.levels; rest != 0; rest &= rest - 1)
     count *= loop_count(std::countr_zero(rest), nest.part);
   return count;
 }
 
-Expr Coordinates::iteration(const Nest& nest, FlippedBits flipped) const {
+Expr Coordinates::entry(const Nest& nest, FlippedBits flipped) const {
   Expr sum;
-  int stride = iterations(nest);
+  int stride = entries(nest);
   for (const int variable : loop_order(nest.levels)) {
     const int count = loop_count(variable, nest.part);
     stride /= count;
@@ -183,7 +183,7 @@ Expr Coordinates::iteration(const Nest& nest, FlippedBits flipped) const {
   return sum.or_zero();
 }
 
-Block Coordinates::loops(const Nest& nest, Block body, Levels descending) const {
+Block Coordinates::loops(const Nest& nest, Block body, LoopSet descending) const {
   const std::vector<int> order = loop_order(nest.levels);
   for (auto variable = order.rbegin(); variable != order.rend() && !body.empty(); ++variable) {
     const int count = loop_count(*variable, nest.part);

@@ -3,7 +3,8 @@
 //
 // Along dimension d a thread holds `unroll` vectors. Its *slot* `u<d>` picks one of them, and `v<d>` picks an
 // element of that vector. `i<d>` is the coordinate of the first slot, counted in vectors.
-// Here a *step* is one iteration of the serial loop, and an *iteration* is one of the unrolled loops.
+// Here a *step* is one iteration of the serial loop. An array has an *entry* for each point of unrolled
+// loops.
 //
 // With alignment peeling, a row's aligned vectors start after a `prologue` of single elements. A thread takes
 // at most one element of the prologue or of the tail, whose coordinate is `peeled`.
@@ -18,18 +19,18 @@
 namespace fusewright {
 
 // A set of the loop variables `u<d>` and `v<d>`, one bit for each.
-using Levels = unsigned;
-constexpr Levels slot_level(int dim) { return dim_bit(slot_variable(dim)); }
-constexpr Levels element_level(int dim) { return dim < 0 ? 0 : dim_bit(element_variable(dim)); }
-inline constexpr Levels kAllSlots = 0x55;
-inline constexpr Levels kAllElements = 0xaa;
+using LoopSet = unsigned;
+constexpr LoopSet slot_level(int dim) { return dim_bit(slot_variable(dim)); }
+constexpr LoopSet element_level(int dim) { return dim < 0 ? 0 : dim_bit(element_variable(dim)); }
+inline constexpr LoopSet kAllSlots = 0x55;
+inline constexpr LoopSet kAllElements = 0xaa;
 
 // A nest of unrolled loops over a thread's elements: either those in vectors, or the peeled ones.
 struct Nest {
-  Levels levels = 0;
+  LoopSet levels = 0;
   Part part = Part::Main;
 
-  Nest only(Levels kept) const { return {levels & kept, part}; }
+  Nest only(LoopSet kept) const { return {levels & kept, part}; }
   auto operator<=>(const Nest&) const = default;
 };
 
@@ -63,12 +64,12 @@ class Coordinates {
 
   Nest nest_over(DimSet dims, Part part) const;
   // The loop variables that a tiled index depends on.
-  static Levels levels_of(const Index& tiled);
-  int iterations(const Nest& nest) const;
-  // The number of the current iteration, which indexes an array with an entry for each.
-  Expr iteration(const Nest& nest, FlippedBits flipped = {}) const;
+  static LoopSet levels_of(const Index& tiled);
+  int entries(const Nest& nest) const;
+  // The number of the current entry.
+  Expr entry(const Nest& nest, FlippedBits flipped = {}) const;
   // Wraps the body in the nest's loops. Those in `descending` run backwards.
-  Block loops(const Nest& nest, Block body, Levels descending = 0) const;
+  Block loops(const Nest& nest, Block body, LoopSet descending = 0) const;
 
   // Gives the expression for variable kDataVariable + k of an index.
   using DataVariables = std::function<Expr(int k)>;

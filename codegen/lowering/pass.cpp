@@ -170,7 +170,7 @@ class PassLowering : LoweringContext {
     accesses_.for_each(body.sinks,
                        [&](AccessLowering& how, auto& ids) { how.begin_writes(block_, ids, nest.part); });
     const Expr in_range = body.sinks.empty() ? Expr() : coordinates.in_range(nest);
-    const bool has_scope = !in_range.empty() || coordinates.iterations(nest) > 1;
+    const bool has_scope = !in_range.empty() || coordinates.entries(nest) > 1;
     WriteSite site{nest};
     for (const InstructionId id : body.values) lower_value(site.per_element, id, nest, has_scope);
     for (const InstructionId id : body.sinks) {
@@ -194,7 +194,7 @@ class PassLowering : LoweringContext {
         value.kind == InstructionKind::CheckedIndex ? parameters.index_type() : compute_type(value.dtype);
     held.is_array &= has_scope;
     if (held.is_array) {
-      block_ += register_array(type, held.variable, coordinates.iterations(nest), /*is_zeroed=*/true);
+      block_ += register_array(type, held.variable, coordinates.entries(nest), /*is_zeroed=*/true);
       per_element += Assign{registers.current(held), registers.compute(id, nest.part)};
     } else {
       per_element += Let{type, held.variable, registers.compute(id, nest.part)};

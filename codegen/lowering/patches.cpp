@@ -72,7 +72,7 @@ class PatchedLoads final : public AccessLowering {
         fetch.runs.push_back({&run, users, var(registers.new_name("run"))});
         block +=
             register_array(CType("Vec", {type, loaded_elements(run, size_of(type))}), fetch.runs.back().array,
-                           coordinates.iterations(fetch.slots), /*is_zeroed=*/true);
+                           coordinates.entries(fetch.slots), /*is_zeroed=*/true);
       }
     }
     return fetches;
@@ -108,7 +108,7 @@ class PatchedLoads final : public AccessLowering {
                                         run->is_skewed() ? 0 : run->phase, boolean(run->may_leave),
                                         boolean(run->may_straddle)};
         body +=
-            guarded(wanted, {Assign{array[coordinates.iteration(fetch.slots)],
+            guarded(wanted, {Assign{array[coordinates.entry(fetch.slots)],
                                     call("load_run", form, {parameters.tensor(load.tensor), start, end})}});
       }
       block += coordinates.loops(fetch.slots, guarded(coordinates.in_range(fetch.slots), std::move(body)));
@@ -119,9 +119,9 @@ class PatchedLoads final : public AccessLowering {
     for (const Fetch& fetch : fetches) {
       const DType type = first_load(fetch).dtype;
       const Expr patch = var(registers.new_name("patch"));
-      const Expr slot = coordinates.iteration(fetch.slots);
+      const Expr slot = coordinates.entry(fetch.slots);
       block += register_array(CType("Vec", {type, fetch.patch->elements}), patch,
-                              coordinates.iterations(fetch.slots), /*is_zeroed=*/true);
+                              coordinates.entries(fetch.slots), /*is_zeroed=*/true);
       Block body;
       for (const auto& [run, users, array] : fetch.runs) {
         Expr words = array[slot];

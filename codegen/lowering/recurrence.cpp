@@ -16,12 +16,12 @@ bool Collectives::spans_threads(const Instruction& recurrence) const {
 
 Block Collectives::loops_in_scan_order(const Instruction& recurrence, const Nest& nest, Block body) const {
   const int dim = std::countr_zero(recurrence.reduced_dims);
-  const Levels descending = domain_.runs_in_reverse() ? slot_level(dim) | element_level(dim) : 0;
+  const LoopSet descending = domain_.runs_in_reverse() ? slot_level(dim) | element_level(dim) : 0;
   return coordinates_.loops(nest, std::move(body), descending);
 }
 
 Expr Collectives::current_factor(InstructionId id) const {
-  return states_.at(id).factors[coordinates_.iteration(registers_.at(id, Part::Main).nest)];
+  return states_.at(id).factors[coordinates_.entry(registers_.at(id, Part::Main).nest)];
 }
 
 // An out-of-range element keeps a factor of 1 and a term of 0, and so changes nothing.
@@ -35,7 +35,7 @@ void Collectives::declare_recurrence(Block& block, InstructionId id) {
   state.prefixes = var(registers_.new_name("prefixes"));
   for (const Expr& maps : {state.totals, state.prefixes}) {
     block += register_array(compute_type(value.dtype), maps,
-                            kWordsPerAffineMap * coordinates_.iterations(vector_nest(value)));
+                            kWordsPerAffineMap * coordinates_.entries(vector_nest(value)));
     block += call("fill_identity_maps", {maps});
   }
 }
@@ -44,7 +44,7 @@ void Collectives::compose_vectors(Block& block, InstructionId id) {
   const Instruction& value = domain_.instructions[id];
   if (!spans_threads(value)) return;
   const Register& held = registers_.at(id, Part::Main);
-  const Expr vector = coordinates_.iteration(vector_nest(value));
+  const Expr vector = coordinates_.entry(vector_nest(value));
   block += loops_in_scan_order(
       value, held.nest,
       {call("append_step", {states_.at(id).totals, vector, current_factor(id), registers_.current(held)})});
@@ -54,10 +54,10 @@ void Collectives::finish_recurrence(Block& block, InstructionId id) {
   const Instruction& value = domain_.instructions[id];
   const State& state = states_.at(id);
   const Register& held = registers_.at(id, Part::Main);
-  Expr h = state.carry[coordinates_.iteration(kept_nest(value))];
+  Expr h = state.carry[coordinates_.entry(kept_nest(value))];
   if (spans_threads(value)) {
     const Nest vectors = vector_nest(value);
-    const Expr vector = coordinates_.iteration(vectors);
+    const Expr vector = coordinates_.entry(vectors);
     const Expr before = new_array(block, "before", value.dtype, vectors, {})[vector];
     block += loops_in_scan_order(value, vectors,
                                  {Assign{before, call("apply_map", {state.prefixes, vector, h})},

@@ -39,8 +39,8 @@ Register& Registers::at(InstructionId id, Part part) {
   return registers_.at({id, contains(value(id).dims, 0) ? part : Part::Main});
 }
 
-Levels Registers::operand_levels(const Instruction& value, Part part) {
-  Levels levels = 0;
+LoopSet Registers::operand_levels(const Instruction& value, Part part) {
+  LoopSet levels = 0;
   for (const InstructionId operand : value.operands) {
     if (!is_inlined(domain_.instructions[operand], tile_.serial)) levels |= at(operand, part).nest.levels;
   }
@@ -68,7 +68,7 @@ Register& Registers::define_array(InstructionId id, std::string_view stem) {
 }
 
 Expr Registers::current(const Register& held) const {
-  return held.is_array ? held.variable[coordinates_.iteration(held.array_nest())] : held.variable;
+  return held.is_array ? held.variable[coordinates_.entry(held.array_nest())] : held.variable;
 }
 
 Expr Registers::read(InstructionId id, Part part) {
@@ -98,8 +98,7 @@ Expr Registers::place_in_patch(const Patch::Picks& picks) const {
   }
   if (sums == positions) return sum.or_zero();
   const Nest elements = coordinates_.nest_over(picks.dims, Part::Main).only(kAllElements);
-  return call("nth", TemplateArguments(positions.begin(), positions.end()),
-              {coordinates_.iteration(elements)});
+  return call("nth", TemplateArguments(positions.begin(), positions.end()), {coordinates_.entry(elements)});
 }
 
 Expr Registers::exchange(const Instruction& value) {
@@ -109,7 +108,7 @@ Expr Registers::exchange(const Instruction& value) {
   if (route->level == ExchangeRoute::Level::Lane) return call("shuffle_xor", {current(held), route->mask});
   const int variable =
       route->level == ExchangeRoute::Level::Slot ? slot_variable(route->dim) : element_variable(route->dim);
-  return held.is_array ? held.variable[coordinates_.iteration(held.nest, {variable, route->mask})]
+  return held.is_array ? held.variable[coordinates_.entry(held.nest, {variable, route->mask})]
                        : held.variable;
 }
 

@@ -44,7 +44,7 @@ class Registers {
     return coordinates_.vectors().form(value(access), part);
   }
 
-  // The register's entry for the current iteration, which may be assigned to.
+  // The register's current entry, which may be assigned to.
   Expr current(const Register& held) const;
   // The value's current element, unpacked.
   Expr read(InstructionId id, Part part);
@@ -62,7 +62,7 @@ class Registers {
   Index tiled_index(const Instruction& value, Part part) const {
     return coordinates_.vectors().tiled(value, part);
   }
-  Levels operand_levels(const Instruction& value, Part part);
+  LoopSet operand_levels(const Instruction& value, Part part);
   // Whether the current element is in range and passes the value's guard. Empty if it always does.
   Expr is_active(InstructionId id, Part part);
   Expr random_bits(const Instruction& value, Part part);

@@ -17,7 +17,7 @@ class SegmentedReduction : LoweringContext {
 
  private:
   Expr variable(const char* stem) const { return var(stem, '_', id_); }
-  Expr current_term() const { return variable("terms")[coordinates.iteration(all_)]; }
+  Expr current_term() const { return variable("terms")[coordinates.entry(all_)]; }
   Expr thread() const { return coordinates.thread_along(trees_.dim).or_zero(); }
   Expr chunk_number() const;
   Expr own_tree() const;
@@ -51,7 +51,7 @@ void SegmentedReduction::begin(Block& block) const {
   block += shared_array(index_type, variable("open_row"), 1);
   block += call("find_open_row", {index_type},
                 {variable("open_row"), table, stride, rows, chunk_number() * along_.per_iteration()});
-  block += register_array(compute_type(value_.dtype), variable("terms"), coordinates.iterations(all_));
+  block += register_array(compute_type(value_.dtype), variable("terms"), coordinates.entries(all_));
   block += call("fill", {variable("terms"), identity(value_)});
 }
 
@@ -65,10 +65,10 @@ void SegmentedReduction::finish(Block& block) const {
       tree, CType("RowTree", {functor(value_.op), along_.per_iteration(), trees_.columns, trees_.tree_size})};
   block += shared_array(compute_type(value_.dtype), variable("trees"), trees_.columns * trees_.tree_size);
 
-  // A leaf's number is a sum of a per-thread and a per-iteration term with no bit in common, so `place` can
+  // A leaf's number is a sum of a per-thread and a per-entry term with no bit in common, so `place` can
   // pad each on its own. The compiler then sees one address with constant offsets.
-  const Expr in_loops = coordinates.iteration({slot_level(trees_.dim)}) * (along_.threads * along_.vector) +
-                        coordinates.iteration({element_level(trees_.dim)});
+  const Expr in_loops = coordinates.entry({slot_level(trees_.dim)}) * (along_.threads * along_.vector) +
+                        coordinates.entry({element_level(trees_.dim)});
   const Expr leaf = call("place", {}, {thread() * along_.vector}, tree) + call("place", {}, {in_loops}, tree);
   block += coordinates.loops(all_, {call("shared_store", {own_tree() + leaf, current_term()})});
   block += call("build", {tile.threads()}, {variable("trees")}, tree);
@@ -103,7 +103,7 @@ SegmentedReduction::Splits SegmentedReduction::splits() const {
 Expr SegmentedReduction::own_tree() const {
   if (trees_.columns == 1) return variable("trees");
   const Expr group = trees_.groups > 1 ? coordinates.thread_along(trees_.dim == 0 ? 1 : 0) : 0;
-  const Expr column = parenthesized(coordinates.iteration(columns_)) * trees_.groups + group;
+  const Expr column = parenthesized(coordinates.entry(columns_)) * trees_.groups + group;
   return variable("trees") + column * trees_.tree_size;
 }
 

@@ -149,15 +149,15 @@ void StagedAccesses::locate_rows(Block& block, InstructionId access) {
                         {chunks, address(parameters.tensor(value.tensor), index(start))});
   const Nest nest = row_nest(access);
   const Expr& rows = rows_[access] = var("rows", names_++);
-  block += register_array(CType(value.dtype).pointer(), rows, coordinates.iterations(nest));
-  block += coordinates.loops(nest, {Assign{rows[coordinates.iteration(nest)], address(run, in_run)}});
+  block += register_array(CType(value.dtype).pointer(), rows, coordinates.entries(nest));
+  block += coordinates.loops(nest, {Assign{rows[coordinates.entry(nest)], address(run, in_run)}});
 }
 
 Expr StagedAccesses::vector_address(InstructionId access) const {
   const int d = stagings_.at(access).fastest;
   const Split& split = tile.splits[d];
-  Expr vector = rows_.at(access)[coordinates.iteration(row_nest(access))];
-  if (split.unroll > 1) vector += coordinates.iteration({slot_level(d)}) * (split.threads * split.vector);
+  Expr vector = rows_.at(access)[coordinates.entry(row_nest(access))];
+  if (split.unroll > 1) vector += coordinates.entry({slot_level(d)}) * (split.threads * split.vector);
   return vector;
 }
 

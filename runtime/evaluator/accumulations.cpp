@@ -19,7 +19,8 @@ Number combine_numbers(Op op, Number a, Number b) {
     case Op::Mul: return Expressions::mul(a, b);
     case Op::Min: return Expressions::min(a, b);
     case Op::Max: return Expressions::max(a, b);
-    default: return b;
+    case Op::Copy: return b;
+    default: fail(ErrorKind::Internal, "internal error: nothing combines by ", info(op).name);
   }
 }
 

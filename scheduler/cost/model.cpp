@@ -70,12 +70,14 @@ double microseconds(const ResourceUsage& usage, const Device& device, const Cost
 
 double copy_microseconds(const Device& device, double bytes) { return bytes / device.bytes_per_microsecond; }
 
+double launch_microseconds(const Device& device) { return kExtraLaunch * device.latency_scale; }
+
 double merge_microseconds(const Device& device, double bytes) {
-  return kExtraLaunch * device.latency_scale + copy_microseconds(device, bytes);
+  return launch_microseconds(device) + copy_microseconds(device, bytes);
 }
 
 double launch_bytes(const Device& device) {
-  return merge_microseconds(device, 0) * device.bytes_per_microsecond;
+  return launch_microseconds(device) * device.bytes_per_microsecond;
 }
 
 }  // namespace fusewright

@@ -10,8 +10,9 @@ namespace fusewright {
 // Must not fall when a count rises, since the search prunes by lower bounds.
 double microseconds(const ResourceUsage& usage, const Device& device, const CostConstants& fit = {});
 double copy_microseconds(const Device& device, double bytes);
-// A rough time for the merge kernel of a split reduction, with this many bytes of partial results. With 0
-// bytes, the cost of one more launch.
+// The cost of one more launch.
+double launch_microseconds(const Device& device);
+// A rough time for the merge kernel of a split reduction, with this many bytes of partial results.
 double merge_microseconds(const Device& device, double bytes);
 // The bytes that could be moved in the time that one more launch costs.
 double launch_bytes(const Device& device);

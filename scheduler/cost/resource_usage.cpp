@@ -228,7 +228,7 @@ std::optional<ResourceUsage> usage_of(const Domain& domain, Tile tile, const Dev
   if (tile.serial >= 0 && tile.splits[tile.serial].grid > 1) tile.splits[tile.serial].grid = tile.blocks();
   const std::vector<AccessPattern> patterns = access_patterns(domain, tile);
   return count_usage(
-      {domain, device, without_shared_values(summarize_passes(domain, tile), domain, patterns), patterns},
+      {domain, device, without_redundant_values(summarize_passes(domain, tile), domain, patterns), patterns},
       tile);
 }
 

@@ -16,9 +16,9 @@ constexpr int64_t kMinPeeledRow = 256;
 
 // Shorter rows would leave a stencil's threads with too little that is contiguous.
 constexpr int64_t kMinStencilRow = 64;
-// For cut_around_shared_work(): the longest axis, and the fewest instructions saved.
+// For cut_around_redundant_work(): the longest axis, and the fewest instructions saved.
 constexpr int64_t kMaxHeldAxis = 8;
-constexpr int kMinSharedWork = 8;
+constexpr int kMinRedundantWork = 8;
 
 // A broadcast gets a dimension of its own only for rows of a multiple of this length.
 constexpr int64_t kMinBroadcastRow = 8;
@@ -39,17 +39,6 @@ enum class Role : uint8_t { Absent, Kept, Reduced, Scanned };
 std::optional<int> ordered_axis(const Node& node) {
   if (node.is<Segments>()) return 0;
   return node.is<Scan>() ? std::optional(node.as<Scan>().axis) : std::nullopt;
-}
-
-// The index where `variable` has this value and all others are 0.
-int64_t evaluate_at(const Index& index, int variable, int64_t position) {
-  int64_t sum = index.constant();
-  for (const auto& [atom, coefficient] : index.terms()) {
-    const int64_t value = atom.is_variable() ? (atom.variable == variable ? position : 0)
-                                             : evaluate_at(*atom.base, variable, position) / atom.divisor;
-    sum += coefficient * (atom.modulus == 0 ? value : value % atom.modulus);
-  }
-  return sum;
 }
 
 std::vector<Access> accesses_by_size(const Domain& domain, const Shape& extents) {
@@ -103,12 +92,12 @@ class Arrangement {
     }
     if (domain.processor == Processor::Gpu) {
       cut_at_halos(domain);
-      cut_around_shared_work(domain);
+      cut_around_redundant_work(domain);
       for (const Access& access : accesses_) {
-        if (access.bytes * kMinorAccessRatio >= accesses_[0].bytes) cut_after_short_runs(access);
+        if (access.bytes * kMinorAccessRatio >= accesses_[0].bytes) cut_for_transpose(access);
       }
     }
-    cut_after_short_run();
+    cut_after_channels();
     cut_after_row(domain.cuts_rows);
     std::ranges::sort(dims_, {}, [&](const std::vector<int>& dim) {
       return std::pair(dim != fixed_, std::ranges::find(order_, dim[0]));
@@ -237,7 +226,7 @@ class Arrangement {
 
   // For transposes: if an access is contiguous for less than a cache line within its dimension, the axis that
   // follows in its memory starts a dimension too. A block can then cover several of those short runs.
-  void cut_after_short_runs(const Access& access) {
+  void cut_for_transpose(const Access& access) {
     const auto is_first = [&](const std::vector<int>& dim) { return access.strides[dim[0]] == 1; };
     const auto dim = std::ranges::find_if(dims_, is_first);
     if (dim == dims_.end()) return;
@@ -248,7 +237,7 @@ class Arrangement {
 
   // A short axis along which most of the arithmetic is the same, such as the components of a force, gets a
   // dimension of its own. A thread can then hold all of it, and do that arithmetic once.
-  void cut_around_shared_work(const Domain& domain) {
+  void cut_around_redundant_work(const Domain& domain) {
     for (const std::vector<int>& dim : std::vector(dims_)) {
       if (dim.size() < 2 || axes_.extents[dim[0]] > kMaxHeldAxis) continue;
       constexpr unsigned kAlongShort = 1;
@@ -262,13 +251,13 @@ class Arrangement {
         for (const InstructionId operand : value.operands) varies[id] |= varies[operand];
         if (value.kind == InstructionKind::Map) work.at(varies[id]) += info(value.op).instructions;
       }
-      if (work[kAlongNext] > std::max(work[kAlongShort | kAlongNext], kMinSharedWork)) cut_before(dim[1]);
+      if (work[kAlongNext] > std::max(work[kAlongShort | kAlongNext], kMinRedundantWork)) cut_before(dim[1]);
     }
   }
 
   // With channels last, a group's few channels (reduced) are followed in memory by the next group (kept). The
   // short axis gets its own dimension, so that adjacent threads can follow memory across both.
-  void cut_after_short_run() {
+  void cut_after_channels() {
     if (length(dims_) < 2 || dims_[0].size() == 1 || dims_[1][0] != order_[1]) return;
     const int64_t run = axes_.extents[order_[0]];
     if (run * accesses_[0].element_size < kCacheLineBytes && std::has_single_bit(static_cast<uint64_t>(run)))
@@ -340,20 +329,6 @@ bool replaces_in_order(const Domain& domain) {
          std::ranges::any_of(domain.instructions, [](const Instruction& each) {
            return each.kind == InstructionKind::Scatter && each.op == Op::Copy;
          });
-}
-
-int64_t stride_along(const Index& offset, int variable) {
-  const int64_t second = evaluate_at(offset, variable, 1);
-  const int64_t stride = second - evaluate_at(offset, variable, 0);
-  if (stride >= 0) return stride;
-  const int64_t next = evaluate_at(offset, variable, 2) - second;
-  return std::abs(next) < -stride ? next : stride;  // a roll may wrap around at its first step
-}
-
-int64_t spread_along(const Index& offset, int variable, int count) {
-  Shape offsets(count);
-  for (int k = 0; k < count; ++k) offsets[k] = evaluate_at(offset, variable, k);
-  return std::ranges::max(offsets) - std::ranges::min(offsets);
 }
 
 Dimensions arrange_dimensions(const Domain& domain, const LoopAxes& axes) {

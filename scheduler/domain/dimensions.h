@@ -25,9 +25,4 @@ Dimensions arrange_dimensions(const Domain& domain, const LoopAxes& axes);
 // dimensions then follow that order, and not memory.
 bool replaces_in_order(const Domain& domain);
 
-// The change of `offset` when `variable` goes from 0 to 1 and all others are 0: its stride, if it is affine.
-int64_t stride_along(const Index& offset, int variable);
-// The distance between the least and the greatest `offset` over the first `count` values of `variable`.
-int64_t spread_along(const Index& offset, int variable, int count);
-
 }  // namespace fusewright

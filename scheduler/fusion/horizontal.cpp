@@ -107,7 +107,7 @@ class HorizontalFuser {
 
   void offer(GroupId group) {
     const Subgraph subgraph = extractor_.extract(groups_.members(group));
-    const double launch = merge_microseconds(standalone_.device(), 0);
+    const double launch = launch_microseconds(standalone_.device());
     const std::vector<Schedule>& own = standalone_[subgraph.graph].ranked;
     if (own.empty() || own[0].microseconds > kMaxMemberLaunches * launch) return;
     const std::vector<Schedule>& as_member = horizontal_[subgraph.graph].ranked;
@@ -186,7 +186,7 @@ void add_to_fusion(Schedule& fusion, Schedule member, const Device& device) {
   }
   fusion.workspace_bytes += member.workspace_bytes;
   fusion.microseconds +=
-      std::max(member.microseconds - static_cast<double>(saved) * merge_microseconds(device, 0), 0.0);
+      std::max(member.microseconds - static_cast<double>(saved) * launch_microseconds(device), 0.0);
 }
 
 }  // namespace fusewright

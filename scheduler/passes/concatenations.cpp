@@ -38,9 +38,9 @@ std::optional<Indices> as_roll(const Builder& b, const Node& concat) {
   const int axis = concat.as<Concat>().axis;
   const int64_t head = first.shape[axis];
   const int64_t tail = second.shape[axis];
-  const Index unrolled = (Index::variable(axis, head + tail) + tail) % (head + tail);
-  const Indices whole = head > tail ? with_axis(first.as<View>().source, concat.shape, axis, unrolled - tail)
-                                    : with_axis(second.as<View>().source, concat.shape, axis, unrolled);
+  const Index unrotated = (Index::variable(axis, head + tail) + tail) % (head + tail);
+  const Indices whole = head > tail ? with_axis(first.as<View>().source, concat.shape, axis, unrotated - tail)
+                                    : with_axis(second.as<View>().source, concat.shape, axis, unrotated);
   const bool agrees =
       with_axis(whole, concat.shape, axis, Index::variable(axis, head)) == first.as<View>().source &&
       with_axis(whole, concat.shape, axis, Index::variable(axis, tail) + head) == second.as<View>().source;

@@ -20,14 +20,15 @@ struct Write {
   Indices target;
 };
 
-// A Concat or a Scatter that is a window of the input with some changes. `at` maps its axes to the input's.
+// A Concat or a Scatter that equals a *region*, some of the input's elements, but for some changes. `at` maps
+// its axes to the input's.
 struct Edit {
   NodeId node = 0;
   Indices at;
   std::vector<Write> writes;  // of a Concat
 };
 
-// How a window follows from a version of the input.
+// How a region follows from a version of the input.
 struct Derivation {
   NodeId version = 0;
   std::vector<Edit> edits;
@@ -69,8 +70,8 @@ class VersionFinder {
  private:
   bool is_version(NodeId id) const { return id == input_ || versions_.contains(id); }
 
-  // Whether the node is the window `at` of some version, with edits.
-  std::optional<Derivation> window(NodeId id, const Indices& at, int depth) {
+  // Whether the node is the region `at` of some version, with edits.
+  std::optional<Derivation> region(NodeId id, const Indices& at, int depth) {
     if (graph_[id].shape != sizes_ || !is_identity(at, sizes_)) return derive(id, at, depth + 1);
     return is_version(id) ? std::optional(Derivation{id}) : std::nullopt;
   }
@@ -84,15 +85,15 @@ class VersionFinder {
       if (is_version(operand) && node.as<View>().source == at) return Derivation{operand};
       if (!graph_[operand].is<Concat>() && !graph_[operand].is<Scatter>()) return std::nullopt;
       const std::optional<Indices> inverse = inverse_of(node, graph_[operand].shape);
-      return inverse ? window(operand, substitute(at, *inverse), depth) : std::nullopt;
+      return inverse ? region(operand, substitute(at, *inverse), depth) : std::nullopt;
     }
     if (!node.is<Scatter>()) return std::nullopt;
-    std::optional<Derivation> base = window(graph_[node.operands[0]].operands[0], at, depth);
+    std::optional<Derivation> base = region(graph_[node.operands[0]].operands[0], at, depth);
     if (base) base->edits.push_back({id, at});
     return base;
   }
 
-  // The largest operand that is a window decides the version. Operands that do not follow from it are writes.
+  // The largest operand that is a region decides the version. Operands that do not follow from it are writes.
   std::optional<Derivation> derive_concatenation(NodeId id, const Indices& at, int depth) {
     const int axis = graph_[id].as<Concat>().axis;
     std::vector<std::pair<Write, std::optional<Derivation>>> parts;
@@ -104,7 +105,7 @@ class VersionFinder {
       Indices place = axis_variables(graph_[operand].shape);
       place[axis] = place[axis] + std::exchange(start, start + size);
       place = substitute(at, place);
-      const auto& part = parts.emplace_back(Write{operand, place}, window(operand, place, depth)).second;
+      const auto& part = parts.emplace_back(Write{operand, place}, region(operand, place, depth)).second;
       if (part && size > largest) std::tie(whole, largest) = std::pair(Derivation{part->version}, size);
     }
     if (!whole) return std::nullopt;
@@ -144,16 +145,17 @@ class Updater {
         graph_[value].is<Concat>() || graph_[value].is<Scatter>() || graph_[value].is<View>();
     if (!may_be_version || graph_[input].as<Input>().overlap_class >= 0) return;
     const std::vector<Edit> edits = VersionFinder(graph_, input).edits_up_to(value);
-    // A node that lands in two places cannot be one window of the input.
+    // A node that lands in two places cannot be one region of the input.
     if (std::ranges::adjacent_find(edits, {}, &Edit::node) != edits.end()) return;
     int writes = 0;
     for (const Edit& edit : edits) {
       // An output must not become the input's memory, nor a call's operand memory that changes again.
-      const bool is_seen =
+      const bool escapes =
           returned_.contains(edit.node) || (passed_.contains(edit.node) && &edit != &edits.back());
-      if (is_seen || edits_.contains(edit.node)) return;
+      if (escapes || edits_.contains(edit.node)) return;
       writes += graph_[edit.node].is<Scatter>() ? 1 : length(edit.writes);
     }
+    // The further launches must cost less than reading and writing the whole input.
     if (writes == 0 || writes > kMaxWrites ||
         (writes - 1) * launch_bytes >= 2 * static_cast<double>(graph_[input].bytes()))
       return;
@@ -182,12 +184,12 @@ class Updater {
     if (const std::optional<Address> address = address_of(graph_, id)) memories.insert(address->memory);
   }
 
-  // Whether the node only lays out, for a call, what now lies just so in a fully updated input.
+  // Whether the node copies an updated input for a call, into the layout that the input has already.
   bool is_needless_copy(const Builder& b, NodeId id, const Node& node) const {
     const auto* store = std::get_if<Store>(&node.operation);
     if (store == nullptr || store->fresh || store->ends_kernel || returned_.contains(id)) return false;
     const std::optional<Address> address = address_of(b.graph(), node.operands[0]);
-    return address && finished_.contains(address->memory) &&
+    return address && final_versions_.contains(address->memory) &&
            same_layout(node.shape, address->strides, store->strides);
   }
 
@@ -210,7 +212,7 @@ class Updater {
       how.target = substitute(edit.at, how.target);
       scatter(std::move(how), node.operands);
     }
-    if (last_edits_.contains(id)) finished_.insert(memory);
+    if (last_edits_.contains(id)) final_versions_.insert(memory);
     return b.view(memory, node.shape, edit.at);
   }
 
@@ -223,7 +225,7 @@ class Updater {
   std::map<NodeId, std::pair<NodeId, Edit>> edits_;  // each with its input
   // Nodes of the new graph: each input's latest version so far, and the final ones.
   std::map<NodeId, NodeId> memories_;
-  std::set<NodeId> finished_;
+  std::set<NodeId> final_versions_;
 };
 
 }  // namespace

@@ -35,7 +35,7 @@ double estimated_microseconds(const Domain& domain, const Device& device) {
 
 // Throws Refused.
 void add_kernel(Schedule& schedule, Domain domain, const Device& device) {
-  nest_levels(domain);
+  nest_levels(domain);  // refuses loops that cannot be nested
   if (replaces_in_order(domain) && domain.roots.size() > 1)
     throw Refused("a scatter's loops must keep its own order");
   if (domain.order == Order::Fixed && domain.runs_in_reverse() &&
@@ -108,8 +108,8 @@ Schedules cpu_schedules(const Graph& graph, const Device& device, Order order) {
     Schedule best;
     add_kernel(best, build_domain(graph, {}, order, Processor::Cpu), device);
     if (only_stores_a_concat(graph)) {
-      Schedule pieces = operand_by_operand(graph, device, order);
-      if (pieces.microseconds < best.microseconds) best = std::move(pieces);
+      Schedule separate = operand_by_operand(graph, device, order);
+      if (separate.microseconds < best.microseconds) best = std::move(separate);
     }
     return {{std::move(best)}, {{}}};
   } catch (const Refused& refused) {

@@ -48,7 +48,7 @@ std::optional<RankedTile> TileRetargeter::retarget(const Tile& old, bool may_idl
     if (is_held && (split.grid > 1 || (!may_idle && held_unroll(slots) < split.unroll))) return std::nullopt;
   }
   const std::optional<ResourceUsage> usage =
-      count_usage({domain_, device_, without_shared_values(passes_of(tile), domain_, patterns_of(tile)),
+      count_usage({domain_, device_, without_redundant_values(passes_of(tile), domain_, patterns_of(tile)),
                    patterns_of(tile)},
                   tile);
   if (!usage) return std::nullopt;
@@ -65,7 +65,8 @@ const std::vector<AccessPattern>& TileRetargeter::patterns_of(const Tile& tile) 
   std::vector<int> widths;
   widths.reserve(tile.splits.size());
   for (const Split& split : tile.splits) widths.push_back(split.vector);
-  const auto [entry, is_new] = patterns_.try_emplace({std::move(widths), tile.peels});
+  const auto [entry, is_new] =
+      patterns_.try_emplace({std::move(widths), tile.peels, tile.patched.to_ullong()});
   if (is_new) entry->second = access_patterns(domain_, tile);
   return entry->second;
 }

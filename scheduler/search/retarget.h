@@ -30,7 +30,7 @@ class TileRetargeter {
   bool is_alike_;
   // Memoized, since the tiles of one domain mostly agree in the fields that these depend on.
   std::map<std::tuple<int, Keeps, uint64_t>, std::vector<PassSummary>> passes_;
-  std::map<std::pair<std::vector<int>, bool>, std::vector<AccessPattern>> patterns_;
+  std::map<std::tuple<std::vector<int>, bool, uint64_t>, std::vector<AccessPattern>> patterns_;
 };
 
 }  // namespace fusewright

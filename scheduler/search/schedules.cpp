@@ -100,7 +100,7 @@ class Ranking {
     }
     return length(result_.ranked) == count_ &&
            result_.ranked.back().microseconds <
-               merge_microseconds(device_, 0) + copy_microseconds(device_, bytes * kMinSplitToCopyRatio);
+               launch_microseconds(device_) + copy_microseconds(device_, bytes * kMinSplitToCopyRatio);
   }
 
   // For each dimension, the reductions along it.

@@ -66,7 +66,7 @@ class TileSearch {
     Keeps keeps = Keeps::Loads;
     TensorSet prefetched;
     std::vector<PassSummary> passes;
-    std::vector<PassSummary> vectorized;  // without_shared_values(passes), at the current vector widths
+    std::vector<PassSummary> vectorized;  // without_redundant_values(passes), at the current vector widths
   };
 
   void add_variants(int serial) {
@@ -90,7 +90,7 @@ class TileSearch {
       tile_ = std::move(choice.tile);
       patterns_ = std::move(choice.patterns);
       for (Variant& variant : variants_)
-        variant.vectorized = without_shared_values(variant.passes, domain_, patterns_);
+        variant.vectorized = without_redundant_values(variant.passes, domain_, patterns_);
       for (int threads = std::min(kSmallestBlock, device_.max_threads_per_block / 2);
            threads <= device_.max_threads_per_block; threads *= 2) {
         const bool suits_horizontal = threads == std::min(kHorizontalBlock, device_.max_threads_per_block);

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "scheduler/cost/pass_summary.h"
+#include "scheduler/tiling/access_patterns.h"
 #include "scheduler/tiling/batch_invariance.h"
 
 namespace fusewright {

@@ -29,7 +29,7 @@ inline bool is_atomic(const Instruction& access) {
 // The number of bins for an atomic scatter, or 0 if its tensor is too large.
 int bin_capacity(const Domain& domain, const Instruction& scatter);
 
-// `contiguous_dims` and `patch` come from the access's AccessPattern (cost/pass_summary.h).
+// `contiguous_dims` and `patch` come from the access's AccessPattern (access_patterns.h).
 AccessStrategy plan_access(const Domain& domain, const Tile& tile, const Instruction& access,
                            const std::vector<ContiguousDim>& contiguous_dims, const Patch* patch);
 

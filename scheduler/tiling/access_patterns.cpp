@@ -1,0 +1,125 @@
+#include "scheduler/tiling/access_patterns.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "scheduler/domain/taps.h"
+#include "scheduler/tiling/vectorization.h"
+
+namespace fusewright {
+namespace {
+
+constexpr double kDivMod = 3;  // a division and a remainder by constants
+
+// Whether a thread's vector elements or slots along some dimension all map to one memory element.
+bool repeats_elements(const Domain& domain, const Vectorizer& vectors, const Instruction& access) {
+  const Index offset = vectors.tiled(access.index);
+  bool repeats = false;
+  for (const Index& coordinate : axis_variables(domain.extents)) {
+    vectors.tiled(coordinate).for_each_variable([&](const Atom& atom) {
+      repeats |= !offset.uses(atom.variable);
+    });
+  }
+  return repeats;
+}
+
+// Sets `redundant_fraction` by value numbering over one vector of a thread's elements. A stencil's taps pick
+// the same elements of a patch, so NVRTC computes what depends on one element only once.
+void find_values_of_taps(const Domain& domain, const Vectorizer& vectors,
+                         std::vector<AccessPattern>& patterns) {
+  const int elements = vectors.elements(domain.all_dims());
+  std::vector<size_t> numbers(domain.instructions.size());
+  std::vector<int> distinct(numbers.size());
+  std::unordered_set<size_t> seen;
+  for (int element = 0; element < elements; ++element) {
+    // The element's number among those of the vectors along these dimensions.
+    const auto along = [&](DimSet dims) {
+      int number = 0;
+      for (int d = domain.rank() - 1; d >= 0; --d) {
+        const int width = vectors.elements(dim_bit(d));
+        if (contains(dims, d)) number = number * width + element / vectors.elements(dim_bit(d) - 1) % width;
+      }
+      return number;
+    };
+    for (InstructionId id = 0; id < length(numbers); ++id) {
+      const Instruction& value = domain.instructions[id];
+      size_t& number = numbers[id] = mix_hash(mix_hash(1, id), along(vectors.varying_dims(id)));
+      if (const Patch* patch = patterns[id].patch.get()) {
+        const Patch::Picks& picks = patch->picks.at(id);
+        number = mix_hash(mix_hash(2, patch->picks.begin()->first), picks.positions[along(picks.dims)]);
+      } else if (value.kind == InstructionKind::Map || value.kind == InstructionKind::Cast) {
+        number = mix_hash(mix_hash(3, static_cast<size_t>(value.op)), static_cast<size_t>(value.dtype));
+        for (const InstructionId operand : value.operands) number = mix_hash(number, numbers[operand]);
+      }
+      distinct[id] += seen.insert(number).second ? 1 : 0;
+    }
+  }
+  for (size_t id = 0; id < numbers.size(); ++id)
+    patterns[id].redundant_fraction =
+        1 - static_cast<double>(distinct[id]) / vectors.elements(domain.instructions[id].dims);
+}
+
+void add_patches(const Domain& domain, const Tile& tile, const Vectorizer& vectors,
+                 std::vector<AccessPattern>& patterns) {
+  const std::vector<std::shared_ptr<const Patch>> patches = plan_patches(domain, vectors, tile.patched);
+  bool has_taps = false;
+  for (size_t id = 0; id < patterns.size(); ++id) {
+    patterns[id].patch = patches[id];
+    has_taps |= patches[id] && patches[id]->picks.size() > 1;
+  }
+  if (has_taps) find_values_of_taps(domain, vectors, patterns);
+}
+
+}  // namespace
+
+double index_instructions(const Index& index) {
+  double count = 0;
+  for (const Term& term : index.terms()) {
+    count += term.atom.is_variable() ? 0.25 : kDivMod + index_instructions(*term.atom.base);
+  }
+  return count;
+}
+
+std::vector<AccessPattern> access_patterns(const Domain& domain, const Tile& tile) {
+  const Vectorizer vectors(domain, tile);
+  std::vector<AccessPattern> patterns(domain.instructions.size());
+  const std::vector<Shape> halos = find_halos(domain, domain.extents);
+  for (InstructionId id = 0; id < length(patterns); ++id) {
+    const Instruction& instruction = domain.instructions[id];
+    patterns[id].redundant_fraction = 1 - static_cast<double>(vectors.elements(vectors.varying_dims(id))) /
+                                              vectors.elements(instruction.dims);
+    if (!instruction.accesses_memory()) continue;
+    const AccessForm form = vectors.form(instruction);
+    AccessPattern& pattern = patterns[id];
+    if (!instruction.writes()) pattern.halo = halos[instruction.tensor];
+    pattern.per_request = form.alignment / size_of(instruction.dtype);
+    pattern.per_address = form.dim >= 0 ? tile.splits[form.dim].vector : 1;
+    pattern.bytes = static_cast<double>(
+        std::min(domain.points(instruction.dims), domain.tensors[instruction.tensor].span) *
+        size_of(instruction.dtype));
+    pattern.address_instructions = 1 + index_instructions(form.offset);
+    if (form.alignment < kMaxAlignment && !repeats_elements(domain, vectors, instruction))
+      pattern.contiguous_dims = find_contiguous_dims(domain, instruction);
+    // Overlapping windows are contiguous along two dimensions, and staging needs vectors along its runs.
+    if (!pattern.contiguous_dims.empty() && form.dim >= 0 && form.dim != pattern.contiguous_dims[0].dim)
+      pattern.contiguous_dims.clear();
+    for (int d = 0; d < domain.rank(); ++d) {
+      // If the index does not use `d`, the access can still vary along it through a data variable.
+      const bool is_broadcast =
+          d != form.dim && instruction.index.uses(d) && !form.offset.uses(element_variable(d));
+      if (contains(instruction.dims, d) && is_broadcast) pattern.broadcast_factor *= tile.splits[d].vector;
+      const int64_t stride_bytes = std::abs(stride_along(instruction.index, d)) * size_of(instruction.dtype);
+      if (stride_bytes > 0 && (pattern.stride_bytes == 0 || stride_bytes < pattern.stride_bytes))
+        std::tie(pattern.fast_dim, pattern.stride_bytes) = std::pair(d, stride_bytes);
+    }
+    for (int d = 0; d < domain.rank() && pattern.fast_dim >= 0; ++d) {
+      const int64_t stride_bytes = stride_along(instruction.index, d) * size_of(instruction.dtype);
+      if (d != pattern.fast_dim && stride_bytes == pattern.stride_bytes * domain.extents[pattern.fast_dim])
+        pattern.next_dim = d;
+    }
+  }
+  if (tile.patched.any()) add_patches(domain, tile, vectors, patterns);
+  return patterns;
+}
+
+}  // namespace fusewright
