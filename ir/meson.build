@@ -16,6 +16,7 @@ ir_library = static_library(
     'definition/primitive.cpp',
     'definition/random.cpp',
     'definition/reductions.cpp',
+    'definition/saving.cpp',
     'definition/selection.cpp',
     'definition/sequences.cpp',
     'definition/views.cpp',

@@ -9,7 +9,7 @@ namespace fusewright {
 namespace {
 
 constexpr std::array kOps = {
-#define FUSEWRIGHT_ROW(id, name, arity, rule, instructions) \
+#define FUSEWRIGHT_ROW(id, name, arity, rule, instructions, ...) \
   OpInfo{#name, arity, TypeRule::rule, instructions},
     FUSEWRIGHT_OPS(FUSEWRIGHT_ROW)
 #undef FUSEWRIGHT_ROW

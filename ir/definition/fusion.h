@@ -133,6 +133,10 @@ class Fusion {
   size_t hash() const;
   // One line for each input, primitive and aliasing output.
   std::string str() const;
+  // The bytes are for another process of the same build, and are no stored format: other builds may refuse
+  // them.
+  std::string save() const;
+  static Fusion load(std::string_view bytes);
   const std::vector<InputDeclaration>& inputs() const { return inputs_; }
   int primitive_count() const { return length(primitives_); }
   int output_count() const { return output_count_; }
@@ -180,6 +184,7 @@ class Fusion {
  private:
   friend Graph bind(const Fusion& fusion, std::span<const InputFacts> inputs);
 
+  void visit_saved_fields(auto& archive);
   // Appends the primitive. `result` gives its type, and is returned with its id set.
   Value record(Value result, Primitive primitive);
   Value record_view(int rank, Primitive primitive);

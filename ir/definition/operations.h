@@ -29,8 +29,7 @@ struct ElementwiseOp {
     Custom,     // no cast: the body has a rule of its own
   };
 
-  std::string_view name;        // in `fd.ops` and the C++ library; empty if they lack it
-  std::string_view array_name;  // in the array namespace of `fuse`; empty if that lacks it
+  std::string_view name;
   int arity;
   Rule rule;
   Value (*body)(Fusion&, const Values&);

@@ -209,7 +209,6 @@ void bind_public_operations(py::module_& module) {
       .def(py::init<OptionalValue, OptionalValue, OptionalValue, OptionalValue, Value, Value, bool>());
   py::class_<ElementwiseOp>(module, "ElementwiseOp")
       .def_readonly("name", &ElementwiseOp::name)
-      .def_readonly("array_name", &ElementwiseOp::array_name)
       .def_readonly("arity", &ElementwiseOp::arity)
       .def_readonly("rule", &ElementwiseOp::rule)
       .def_readonly("doc", &ElementwiseOp::doc)
@@ -258,6 +257,8 @@ void bind_definition(py::module_& module) {
       .def("__eq__", &Fusion::operator==, py::is_operator())
       .def("__hash__", &Fusion::hash)
       .def("__str__", &Fusion::str)
+      .def(py::pickle([](const Fusion& self) { return py::bytes(self.save()); },
+                      [](const py::bytes& bytes) { return Fusion::load(bytes); }))
       .def("copy", [](const Fusion& self) { return self; })
       .def_property_readonly("primitive_count", &Fusion::primitive_count)
       .def_property_readonly("output_count", &Fusion::output_count)

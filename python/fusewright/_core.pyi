@@ -92,7 +92,6 @@ class ElementwiseOp:
     """A row of the table of public operations. See ir/definition/operations.h."""
 
     name: str
-    array_name: str
     arity: int
     rule: ElementwiseRule
     doc: str

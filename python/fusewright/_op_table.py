@@ -8,7 +8,27 @@ from typing import TypeVar
 from ._core import ELEMENTWISE_OPS, ElementwiseOp
 
 _T = TypeVar("_T")
-ARRAY_NAMES = frozenset(op.array_name for op in ELEMENTWISE_OPS if op.array_name)
+# Where the array API standard spells a name differently.
+_STANDARD_NAMES = {
+    "bitwise_not": "bitwise_invert",
+    "eq": "equal",
+    "ge": "greater_equal",
+    "gt": "greater",
+    "le": "less_equal",
+    "lt": "less",
+    "mul": "multiply",
+    "ne": "not_equal",
+    "neg": "negative",
+    "set": "positive",
+    "sub": "subtract",
+    "truediv": "divide",
+}
+# These follow nvFuser's rules. The array namespace lacks them, or writes its own.
+_ONLY_IN_DEFINITIONS = """add_alpha addcmul complex div erfcinv fmod frac gcd imag isneginf isposinf isreal
+    lerp logical_right_shift mod nextafter real segment_set sign silu sub_alpha threshold where""".split()
+ARRAY_OPS = {
+    _STANDARD_NAMES.get(op.name, op.name): op for op in ELEMENTWISE_OPS if op.name not in _ONLY_IN_DEFINITIONS
+}
 
 
 def function_for(op: ElementwiseOp, name: str, body: Callable[..., _T], *leading: str) -> Callable[..., _T]:

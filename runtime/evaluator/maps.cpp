@@ -40,7 +40,7 @@ HostTensor map_row(DType type, Operands operands, Precision precision, const Exp
 
 HostTensor unrounded_map(Op op, DType type, Operands operands, Precision precision) {
   switch (op) {
-#define FUSEWRIGHT_ROW(id, name, arity, rule, instructions)          \
+#define FUSEWRIGHT_ROW(id, name, arity, rule, instructions, ...)     \
   case Op::id:                                                       \
     return map_row<arity, TypeRule::rule>(type, operands, precision, \
                                           [](const auto& table, auto... x) { return table.name(x...); });

@@ -91,6 +91,27 @@ TEST_F(Definition, FusionsCompareByWhatTheyRecord) {
   }
 }
 
+TEST_F(Definition, ASavedFusionLoadsWholeOrNotAtAll) {
+  const Value x = fusion.tensor_input(DType::Float32, {-1, 8});
+  const Value width = fusion.number_input(DType::Int64);
+  const Value updated = fusion.map(Op::Add, {x, -0.0});
+  fusion.store_into(x, updated);
+  fusion.output(fusion.full({width}, INT64_MAX, DType::Int64));
+  const std::string bytes = fusion.save();
+  const Fusion loaded = Fusion::load(bytes);
+  EXPECT_TRUE(loaded == fusion);
+  EXPECT_EQ(loaded.save(), bytes);
+  EXPECT_TRUE(loaded.inputs()[0].written && loaded.inputs()[1].sets_shape);
+  EXPECT_TRUE(loaded.returning_writes() == fusion.returning_writes());
+  const std::string refusal = "these bytes are not a fusion that this build of Fusewright saved";
+  for (size_t k = 0; k < bytes.size(); ++k) {
+    std::string damaged = bytes;
+    damaged[k] ^= 1;
+    EXPECT_EQ(error_of([&] { Fusion::load(damaged); }), refusal);
+    EXPECT_EQ(error_of([&] { Fusion::load(bytes.substr(0, k)); }), refusal);
+  }
+}
+
 TEST_F(Definition, ValuesOfAnotherFusionAreRefused) {
   Fusion other;
   const Value foreign = other.tensor_input(DType::Float32, {-1});

@@ -16,7 +16,7 @@ FLOAT_FUNCTIONS = [
 ]
 PREDICATES = ["isfinite", "isinf", "isnan", "isneginf", "isposinf", "isreal", "signbit", "logical_not"]
 ORDERINGS = ["eq", "ne", "lt", "le", "gt", "ge"]
-COMPARISONS = [*ORDERINGS, "logical_and", "logical_or"]
+COMPARISONS = [*ORDERINGS, "logical_and", "logical_or", "logical_xor"]
 
 
 def special_values(dtype):
@@ -66,6 +66,7 @@ def integer_references(a, b):
     shifted = np.where(counts < bits, unsigned >> counts % np.uint64(bits), np.uint64(0))
     return {
         "div": dividing(lambda a, b: torch.div(a, b, rounding_mode="trunc")),
+        "floor_divide": dividing(torch.floor_divide),
         "mod": dividing(torch.fmod),
         "fmod": dividing(torch.fmod),
         "remainder": dividing(torch.remainder),
@@ -82,12 +83,15 @@ def binary_references(a, b):
     references = {
         name: getattr(torch, name)(a, b) for name in [*COMPARISONS, "add", "mul", "minimum", "maximum"]
     }
-    references |= {"truediv": torch.div(*floats), "atan2": in_float64(torch.atan2, *floats)}
+    references |= {"truediv": torch.div(*floats)}
+    for name in ("atan2", "copysign", "hypot", "logaddexp"):
+        references[name] = in_float64(getattr(torch, name), *floats)
     if a.is_floating_point():
         references |= {
             name: in_float64(getattr(torch, name), a, b)
             for name in ("sub", "div", "pow", "fmod", "remainder")
         }
+        references["floor_divide"] = torch.floor_divide(a, b)
         return references | {"mod": references["fmod"], "nextafter": torch.nextafter(a, b)}
     references |= {name: getattr(torch, name)(a, b) for name in ("bitwise_and", "bitwise_or", "bitwise_xor")}
     return references if a.dtype == torch.bool else references | integer_references(a, b)
@@ -122,7 +126,11 @@ def test_operations_match_pytorch(executor, dtype):
             expected = expected & ~widened(a).isnan()
         cases.expect(result, expected)
     for name, expected in binary_references(a.contiguous(), b.contiguous()).items():
-        cases.expect(getattr(cases.ops, name)(x, y), expected)
+        result = getattr(cases.ops, name)(x, y)
+        if name == "copysign" and dtype in NARROW:  # as for signbit
+            result = cases.ops.where(y == y, result, cases.ops.abs(result))
+            expected = torch.where(widened(b).isnan(), expected.abs(), expected)
+        cases.expect(result, expected)
     larger = torch.where(widened(a) > widened(b), widened(a), widened(b))
     cases.expect(cases.ops.where(x > y, x, y), larger.to(dtype))
     plain = sample(3, count, count, dtype=dtype).unbind()
@@ -152,7 +160,7 @@ def test_every_operation_is_checked_and_the_rest_are_refused():
         for name in every_binary - binary.keys():
             with pytest.raises(TypeError, match=f"{name}: the operands must be"):
                 getattr(fd.ops, name)(x, x)
-    assert checked - {"clamp"} | {"imag", "complex"} == {op.name for op in _core.ELEMENTWISE_OPS if op.name}
+    assert checked - {"clamp"} | {"imag", "complex"} == {op.name for op in _core.ELEMENTWISE_OPS}
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32, torch.float64], ids=str)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import pickle
 
 import pytest
 import torch
@@ -29,7 +30,9 @@ class Program:
         self.expected.append(expected)
 
     def run(self):
-        return _core.Executor(self.f).execute(self.inputs)
+        loaded = pickle.loads(pickle.dumps(self.f))  # so that every primitive here is saved too
+        assert loaded == self.f
+        return _core.Executor(loaded).execute(self.inputs)
 
     def check(self):
         for k, (output, expected) in enumerate(zip(self.run(), self.expected, strict=True)):

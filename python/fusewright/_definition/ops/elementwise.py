@@ -49,5 +49,4 @@ def _method(op: _core.ElementwiseOp) -> Callable[..., Value]:
 
 
 for _op in _core.ELEMENTWISE_OPS:
-    if _op.name:
-        setattr(Elementwise, _op.name, _method(_op))
+    setattr(Elementwise, _op.name, _method(_op))

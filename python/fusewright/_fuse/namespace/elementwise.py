@@ -6,19 +6,16 @@ from collections.abc import Callable
 from typing import Any
 
 from ... import _core
-from ..._op_table import function_for
+from ..._op_table import ARRAY_OPS, function_for
 from .calling import call, elementwise
 from .dtypes import element_type
 
 
-def _function(op: _core.ElementwiseOp) -> Callable[..., Any]:
-    name = op.array_name
+def _function(name: str, op: _core.ElementwiseOp) -> Callable[..., Any]:
     return function_for(op, name, lambda *given: elementwise(name, given, {}))
 
 
-FROM_TABLE: dict[str, Callable[..., Any]] = {
-    op.array_name: _function(op) for op in _core.ELEMENTWISE_OPS if op.array_name
-}
+FROM_TABLE: dict[str, Callable[..., Any]] = {name: _function(name, op) for name, op in ARRAY_OPS.items()}
 globals().update(FROM_TABLE)
 
 

@@ -11,13 +11,12 @@ import numpy as np
 
 from ... import _core
 from ..._callers import caller
+from ..._op_table import ARRAY_OPS
 from ..tracing import active
 from .array import Traced, tracer
 from .dispatch import leaves
 from .phantoms import miniature
 from .rules.reductions import reduced_shape
-
-_ROWS = {op.array_name: op for op in _core.ELEMENTWISE_OPS}
 
 
 def _floating(x: Any) -> tuple[Traced, _core.Value, Any]:
@@ -48,7 +47,7 @@ def _logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Traced:
 
 
 def _row(name: str) -> Callable[..., Traced]:
-    return _of_floats(lambda f, x: _ROWS[name].apply(f, [x]))
+    return _of_floats(lambda f, x: ARRAY_OPS[name].apply(f, [x]))
 
 
 # What NumPy lacks.
@@ -102,7 +101,7 @@ def of_numbers(name: str, options: dict[str, Any]) -> Callable[..., Any]:
     if name in ("gelu", "silu"):
         y = fusion.silu(x) if name == "silu" else fusion.gelu(x, options["approximate"] == "tanh")
     else:
-        y = _ROWS[name].apply(fusion, [x])
+        y = ARRAY_OPS[name].apply(fusion, [x])
     fusion.output(y)
     execute = _core.Executor(fusion).execute
     return lambda number: float(execute([np.float64(number)])[0])

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from ..._op_table import ARRAY_NAMES
+from ..._op_table import ARRAY_OPS
 from ..numbers import Number, example, fixed, is_scalar
 from ..tracing import active
 
@@ -220,7 +220,7 @@ def call(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if name == "clip" and all(x is None for x in args[1:]):
         return args[0].clone()
     tensor = next(filter(torch.is_tensor, args), None)
-    if tensor is not None and name in (*ARRAY_NAMES, "nextafter", "clip"):
+    if tensor is not None and name in (*ARRAY_OPS, "nextafter", "clip"):
         if name == "clip" and not any(map(torch.is_tensor, args[1:])):
             return torch.clamp(*args)
         keeps = (

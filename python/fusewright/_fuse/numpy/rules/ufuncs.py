@@ -11,6 +11,7 @@ import numpy as np
 
 from .... import _core
 from ...._core import Fusion, Value
+from ...._op_table import ARRAY_OPS
 from ...numbers import Number, example, fixed_if_root, is_scalar
 from ...tracing import NotFusible
 from ..array import Selection, Traced
@@ -90,9 +91,9 @@ def _scaled(factor: float) -> Body:
 
 
 GENERATED: dict[Any, Body] = {
-    getattr(np, op.array_name): _row(op)
-    for op in _core.ELEMENTWISE_OPS
-    if isinstance(getattr(np, op.array_name, None), np.ufunc)
+    getattr(np, name): _row(op)
+    for name, op in ARRAY_OPS.items()
+    if isinstance(getattr(np, name, None), np.ufunc)
 } | {
     np.cbrt: _cbrt,
     np.conjugate: _conjugate,
