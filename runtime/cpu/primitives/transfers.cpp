@@ -91,11 +91,18 @@ void combine_row(std::byte* __restrict to, const std::byte* __restrict from, int
   for (int64_t i = 0; i < count; ++i) write(to, i, combined<Combine>(read<T>(to, i), read<T>(from, i)));
 }
 
-// Consecutive updates of one element are combined in a register, which gives the same bits.
+// Consecutive updates of one element are combined in a register, which gives the same bits. Looking for such
+// runs takes time, so the last two targets decide whether to.
 template <class T, Op Combine>
 void combine_runs(std::byte* __restrict memory, const std::byte* __restrict block,
                   const std::byte* __restrict offsets, Span span) {
   const auto position = [&](int64_t i) { return position_of(offsets, span, {}, i); };
+  if (span.count < 2 || position(span.count - 2) != position(span.count - 1)) {
+    for (int64_t i = 0; i < span.count; ++i)
+      write(memory, position(i),
+            combined<Combine>(read<T>(memory, position(i)), read<T>(block, i * span.in_block)));
+    return;
+  }
   for (int64_t i = 0; i < span.count;) {
     const int64_t target = position(i);
     T total = read<T>(memory, target);
