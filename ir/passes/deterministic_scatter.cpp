@@ -122,15 +122,17 @@ class ScatterRewriter {
                  where(b_.map(Op::Signbit, {updates_}), count(kHighCount), count(1)), count(0));
   }
 
-  // The sum for such a peak. A sign that was not counted contributes -0, the identity of addition.
+  // The sum for such a peak. A sign that was not counted contributes -0, the identity of addition. A NaN may
+  // go uncounted, since two kernels that compute it need not give it the same payload.
   NodeId special_sum(NodeId peak, NodeId counts) {
     const NodeId value = b_.reinterpret(peak, scatter_.dtype);
     const auto if_counted = [&](int64_t half, NodeId term) {
       return where(with_integer(Op::Ne, with_integer(Op::BitAnd, counts, half), 0), term,
                    b_.constant_like(term, -0.0));
     };
-    return b_.map(Op::Add,
-                  {if_counted(kHighCount - 1, value), if_counted(-kHighCount, b_.map(Op::Neg, {value}))});
+    const NodeId sum = b_.map(
+        Op::Add, {if_counted(kHighCount - 1, value), if_counted(-kHighCount, b_.map(Op::Neg, {value}))});
+    return where(with_integer(Op::Gt, peak, infinity_bits()), value, sum);
   }
 
   // For each element, the sum of its updates.

@@ -66,6 +66,21 @@ def test_a_hundred_deterministic_scatters_give_the_same_bits_on_a_gpu(cuda, dete
         assert torch.equal(compiled(table, 0, index, updates), first)
 
 
+@pytest.mark.parametrize("dtype", [torch.float8_e5m2, torch.float16, torch.bfloat16], ids=str)
+def test_a_deterministic_sum_keeps_a_nan_that_one_kernel_rounds_again(executor, dtype):
+    def body(f, base, x, y, index):
+        return [f.scatter(base, f.slice_scatter(x, y, 1, 1, None, 2), [0, index], "add")]
+
+    base, x, y = torch.zeros(63, 64), torch.ones(63, 128), torch.ones(63, 64)
+    x[5, 8] = NAN
+    inputs = [*(t.to(dtype) for t in (base, x, y)), (torch.arange(128) // 2).expand(63, 128)]
+    inputs[1].view(torch.uint8)[5, 8 * dtype.itemsize] &= 0xFE  # not the payload that rounding gives
+    (sums,) = executor_of(body, inputs, deterministic=True).execute([t.to(executor) for t in inputs])
+    expected = torch.full((63, 64), 2.0)
+    expected[5, 4] = NAN
+    torch.testing.assert_close(sums.float().cpu(), expected, equal_nan=True)
+
+
 def test_deterministic_mode_is_read_at_each_call_and_frees_a_sum_from_its_order(kernel_executor):
     table, updates, index = sample(5, 8), sample(3000, 8), torch.arange(3000) % 5
     fd, order = accumulation(), torch.randperm(3000, generator=torch.Generator().manual_seed(0))
