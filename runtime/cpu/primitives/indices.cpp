@@ -83,7 +83,8 @@ void random_loop(const Arguments& arguments) {
     for (int64_t i = 0; i < count; ++i) gaps |= position(i) ^ (first + i);
     const int64_t counters = gaps == 0 ? ceil_div(static_cast<int64_t>(first % 4) + count, 4) : count;
     for (int64_t i = 0; i < counters; ++i) {
-      const uint64_t counter = gaps == 0 ? first / 4 + i : position(i) / 4;
+      // Under a pad, positions start below 0 and wrap around.
+      const uint64_t counter = (gaps == 0 ? first + 4 * i : position(i)) / 4;
       words[0][i] = static_cast<uint32_t>(counter);
       words[1][i] = static_cast<uint32_t>(counter >> 32);
       words[2][i] = static_cast<uint32_t>(stream);

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import fusewright as fw
+from fusewright import _core
 
 pytestmark = pytest.mark.usefixtures("cpu_executor")
 
@@ -85,3 +86,15 @@ def test_runs_of_equal_targets(ufunc, columns):
     fw.fuse(function)(totals, targets, x)
     function(expected, targets, x)
     np.testing.assert_array_equal(totals, expected)
+
+
+@pytest.mark.parametrize("width", range(1, 7))
+def test_a_pad_does_not_change_random_bits(width):
+    def draw(padding):
+        f = _core.Fusion()
+        x = f.tensor_input(_core.DType.int32, [-1])
+        bits = f.random(f.constant(7, _core.DType.int64), 0, f.sizes(x))
+        f.output(f.cast(f.pad(f.map("add", [x, bits]), [padding, 0], 0), _core.DType.int64))
+        return _core.Executor(f).execute([np.zeros(9, np.int32)])[0][padding:]
+
+    np.testing.assert_array_equal(draw(width), draw(0))
