@@ -13,10 +13,6 @@ using Kind = InputDeclaration::Kind;
 
 bool is_list_or_tuple(PyObject* object) { return PyList_Check(object) || PyTuple_Check(object); }
 
-std::span<PyObject* const> items_of(PyObject* sequence) {
-  return {PySequence_Fast_ITEMS(sequence), static_cast<size_t>(PySequence_Fast_GET_SIZE(sequence))};
-}
-
 uint64_t bits_of_number(py::object number, DType type, int position) {
   if (!PyLong_Check(number.ptr()) && !(PyFloat_Check(number.ptr()) && is_floating(type))) {
     number = arrays_function("plain_number")(number, Label{position}.str(), is_floating(type));

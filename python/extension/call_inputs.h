@@ -8,6 +8,11 @@ namespace fusewright::python {
 
 using Objects = std::pmr::vector<pybind11::object>;
 
+// Of a list or a tuple.
+inline std::span<PyObject* const> items_of(PyObject* sequence) {
+  return {PySequence_Fast_ITEMS(sequence), static_cast<size_t>(PySequence_Fast_GET_SIZE(sequence))};
+}
+
 enum class Reading : uint8_t {
   InPlace,
   HostCopies,   // for `reference`

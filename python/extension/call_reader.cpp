@@ -2,9 +2,12 @@
 // trace. fusewright/_fuse/nests.py says what each type is, and substitution.py visits in the same order.
 #include <pybind11/pybind11.h>
 
+#include <algorithm>
+#include <array>
 #include <unordered_map>
 
 #include "python/extension/arrays.h"
+#include "python/extension/call_inputs.h"
 #include "python/extension/module.h"
 #include "runtime/support/arena.h"
 
@@ -22,6 +25,13 @@ constexpr size_t kUsualLength = 32;  // of a key
 py::object checked(PyObject* result) {
   if (result == nullptr) throw py::error_already_set();
   return py::reinterpret_steal<py::object>(result);
+}
+
+template <size_t count>
+std::array<PyObject*, count> fields(PyObject* tuple) {
+  std::array<PyObject*, count> found{};
+  std::copy_n(items_of(tuple).begin(), count, found.begin());
+  return found;
 }
 
 // A `Kind` of nests.py.
@@ -57,16 +67,14 @@ class CallReader {
       return missing_;
     }
     const py::list nodes = packed<py::list>(walk.nodes);
-    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(found.ptr()); ++k) {
-      PyObject* const trace = PyTuple_GET_ITEM(found.ptr(), k);
+    for (PyObject* const trace : items_of(found.ptr())) {
       if (PyObject* const direct = PyTuple_GET_ITEM(trace, 1); direct != Py_None) {
         if (py::object result = run_directly(direct, nodes)) return result;
-      } else if (PyObject* const result = PyObject_CallOneArg(PyTuple_GET_ITEM(trace, 0), nodes.ptr())) {
-        return py::reinterpret_steal<py::object>(result);
-      } else {
-        if (PyErr_ExceptionMatches(mismatch_.ptr()) == 0) throw py::error_already_set();
-        PyErr_Clear();
       }
+      if (PyObject* const result = PyObject_CallOneArg(PyTuple_GET_ITEM(trace, 0), nodes.ptr()))
+        return py::reinterpret_steal<py::object>(result);
+      if (PyErr_ExceptionMatches(mismatch_.ptr()) == 0) throw py::error_already_set();
+      PyErr_Clear();
     }
     return missing_;
   }
@@ -118,13 +126,45 @@ class CallReader {
     return sequence;
   }
 
-  // Takes a `Direct` of recording.py. Null if its check fails.
+  // Fills a slot by each `Step` of recording.py. False if one raises.
+  static bool take_steps(PyObject* steps, PyObject* slots) {
+    for (PyObject* const step : items_of(steps)) {
+      const auto [slot, function, operands] = fields<3>(step);
+      const py::object given = checked(PyObject_CallOneArg(operands, slots));
+      const auto values = items_of(given.ptr());
+      PyObject* const result = PyObject_Vectorcall(function, values.data(), values.size(), nullptr);
+      if (result == nullptr) return false;
+      PyList_SetItem(slots, PyLong_AsSsize_t(slot), result);
+    }
+    return true;
+  }
+
+  // Takes a `Direct` of recording.py. Null, with no effect, if the trace's own `run` must decide.
   static py::object run_directly(PyObject* direct, const py::list& nodes) {
-    const auto field = [&](int k) { return PyTuple_GET_ITEM(direct, k); };
-    if (field(0) != Py_None && checked(PyObject_CallNoArgs(field(0))).ptr() != Py_True) return {};
-    const py::object inputs = checked(PyObject_CallOneArg(field(1), nodes.ptr()));
-    const py::object outputs = checked(PyObject_CallOneArg(field(2), inputs.ptr()));
-    return checked(PyObject_CallOneArg(field(3), outputs.ptr()));
+    const auto [holds, execute, cells, rest, before, pick, outputs, after, returned] = fields<9>(direct);
+    if (holds != Py_None && checked(PyObject_CallNoArgs(holds)).ptr() != Py_True) return {};
+    const py::object list = checked(PySequence_Concat(nodes.ptr(), rest));
+    PyObject* const slots = list.ptr();
+    if (!take_steps(before, slots)) {
+      if (PyErr_ExceptionMatches(PyExc_Exception) == 0) throw py::error_already_set();
+      PyErr_Clear();
+      return {};
+    }
+    py::object inputs = checked(PyObject_CallOneArg(pick, slots));
+    if (!items_of(cells).empty()) inputs = checked(PySequence_List(inputs.ptr()));
+    for (PyObject* const cell : items_of(cells)) {
+      const auto [position, tensor, address] = fields<3>(cell);
+      if (Py_REFCNT(tensor) != 1) return {};  // another call is using it
+      const Py_ssize_t k = PyLong_AsSsize_t(position);
+      *static_cast<double*>(PyLong_AsVoidPtr(address)) = PyFloat_AsDouble(items_of(inputs.ptr())[k]);
+      PyList_SetItem(inputs.ptr(), k, Py_NewRef(tensor));
+    }
+    const py::object results = checked(PyObject_CallOneArg(execute, inputs.ptr()));
+    for (Py_ssize_t k = 0; PyObject* const slot : items_of(outputs))
+      PyList_SetItem(slots, PyLong_AsSsize_t(slot),
+                     checked(PySequence_GetItem(results.ptr(), k++)).release().ptr());
+    if (!take_steps(after, slots)) throw py::error_already_set();
+    return py::reinterpret_borrow<py::object>(items_of(slots)[PyLong_AsSsize_t(returned)]);
   }
 
   py::tuple key_of(py::handle function, py::handle args, py::handle kwargs, Walk& walk) {

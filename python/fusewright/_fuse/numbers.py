@@ -58,9 +58,8 @@ def compute(function: Callable[..., Any], operands: tuple[Any, ...], name: str |
             raise Mismatch
         return result
 
-    slot = recording.before(
-        step, *(x._slot if type(x) is Number else recording.constant(x) for x in operands)
-    )
+    slots = [x._slot if type(x) is Number else recording.constant(x) for x in operands]
+    slot = recording.before(step if function is operator.pow else function, *slots)
     if not is_real_float(value):
         recording.expect(slot, value)
         return value

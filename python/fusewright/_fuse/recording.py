@@ -26,12 +26,18 @@ class Step(NamedTuple):
 
 
 class Direct(NamedTuple):
-    """A trace that has no step, so that C++ runs it with no Python frame between."""
+    """A trace as data, so that C++ runs it with no Python frame between."""
 
     holds: Callable[[], bool] | None
-    pick: Callable[[list[Any]], Sequence[Any]]  # the inputs, from the nodes
-    execute: Execute
-    arrange: Callable[[Sequence[Any]], Any]  # the result, from the outputs
+    execute: Execute  # which must not raise Mismatch
+    # For each float that `execute` takes as a tensor: its position, a tensor to reuse, and its address.
+    cells: list[tuple[int, Any, int]]
+    rest: list[Any]  # the slots after the nodes
+    before: list[Step]
+    pick: Callable[[list[Any]], Sequence[Any]]  # the inputs, from the slots
+    outputs: list[int]
+    after: list[Step]
+    returned: int
 
 
 class Trace(NamedTuple):
@@ -76,7 +82,6 @@ class Recording:
         self._before: list[Step] = []
         self._views: list[Step] = []
         self._after: list[Step] = []
-        self._tuples: dict[int, tuple[int, ...]] = {}  # by slot, the slots of their items
 
     def constant(self, value: object = None) -> int:
         """Gives a new slot that starts with this value."""
@@ -101,12 +106,6 @@ class Recording:
         self._after.append(Step(self.constant(), function, _picker(operands)))
         return self._after[-1].slot
 
-    def pack(self, *operands: int) -> int:
-        """Adds a step that builds a plain tuple."""
-        slot = self.after(lambda *parts: parts, *operands)
-        self._tuples[slot] = operands
-        return slot
-
     def prepared(self, nodes: list[Any]) -> list[Any]:
         """Gives the slots, as far as they are known before the kernels run."""
         slots = nodes + self._rest
@@ -124,24 +123,15 @@ class Recording:
         inputs: Sequence[int],
         outputs: Sequence[int],
         names: list[str],
-        bare: tuple[Callable[[], bool] | None, Execute] | None = None,
+        bare: tuple[Callable[[], bool] | None, Execute, list[tuple[int, Any, int]]] | None = None,
     ) -> Trace:
         """Gives the trace that passes the slots `inputs`, which have these names, and fills `outputs`.
 
-        `bare` is a check and a function in C++ that together can stand for `execute`.
+        `bare` can stand for `execute`, and has the first fields of a `Direct`.
         """
         self.results = {}
         pick, after, returned = _picker(inputs), self._views + self._after, self.returned
-        is_single = not after and list(outputs) == [returned]
-        is_tuple = len(after) == 1 and self._tuples.get(returned) == tuple(outputs)
-        direct = None
-        if (
-            bare
-            and (is_single or is_tuple)
-            and not self._before
-            and max(inputs, default=0) < self._node_count
-        ):
-            direct = Direct(bare[0], pick, bare[1], tuple if is_tuple else operator.itemgetter(0))
+        direct = bare and Direct(*bare, self._rest, self._before, pick, list(outputs), after, returned)
 
         def run(nodes: list[Any]) -> Any:
             slots = self.prepared(nodes)

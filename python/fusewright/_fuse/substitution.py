@@ -256,7 +256,7 @@ class _Substitution:
         items = kind.items(value)
         slots = [self.slot_of(item) for item in items.values()]
         if type(value) is tuple:
-            return recording.pack(*slots)
+            return recording.after(lambda *parts: parts, *slots)
         if isinstance(value, tuple):
             return recording.after(functools.partial(new_tuple, type(value)), *slots)
         return recording.after(_building(value, kind, list(items)), *slots)

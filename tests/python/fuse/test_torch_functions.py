@@ -3,6 +3,7 @@
 import gc
 import logging
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -68,6 +69,17 @@ def test_one_trace_serves_all_floats(quick_executor, traces):
     for rate in (0.5, 0.25, 0.75):
         assert compare(function, lambda rate=rate: arguments(rate), fused) == {}
     assert traces() == 1
+
+
+def test_each_call_gets_its_own_floats():
+    fused, x = fw.fuse(lambda x, k: (x * k, k)), torch.ones(100_000)
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda k: fused(x, float(k)), range(200)))
+    assert [(y.min().item(), y.max().item(), k) for y, k in results] == [(k, k, k) for k in range(200)]
+    assert type(results[-1][1]) is float
+    x.requires_grad_()
+    products = [fused(x, k)[0].sum() for k in (2.0, 3.0, 4.0)]
+    assert [torch.autograd.grad(y, x)[0][0] for y in products] == [2, 3, 4]
 
 
 def test_a_float_that_an_operator_needs_is_checked():

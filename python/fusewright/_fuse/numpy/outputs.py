@@ -114,7 +114,12 @@ def finish(tracer: Tracer) -> Trace:
         )
     executor = _executor(tracer, tracer.fusion)
     return recording.finish(
-        executor.execute, executor.plan, tracer.inputs, list(outputs), tracer.names, (None, executor.execute)
+        executor.execute,
+        executor.plan,
+        tracer.inputs,
+        list(outputs),
+        tracer.names,
+        (None, executor.execute, []),
     )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import torch
@@ -176,7 +176,9 @@ class Tracer(Frontend):
         self._slots = sorted(call.arrays + call.floats)
         tensors = [call.nodes[slot] for slot in call.arrays]
         self.device = next((function_tracing.place_of(x) for x in tensors if not x.is_cpu), self.device)
-        examples = [call.nodes[slot] for slot in self._slots]
+        # On the CPU a float is a tensor like any other. Making one takes half as long as a call.
+        on_host = call.floats if self.device.type == "cpu" else []
+        examples = [_as_tensor(call.nodes[slot]) if on_host else call.nodes[slot] for slot in self._slots]
         varying = [self.varying_axes(slot) if slot in call.arrays else [] for slot in self._slots]
         if not call.may_be_symbolic or call.scope.names & {"isinstance", "type"}:
             varying = [[False] * len(axes) for axes in varying]
@@ -204,41 +206,44 @@ class Tracer(Frontend):
         compiled.name_inputs(names)
         if call.scope.names & {"getattr", "hasattr"}:
             self.recording.before(functools.partial(_expect_no_attributes, call.scope.names), *call.arrays)
-        execute = self._guarded(compiled)
-        pick = self._slots
-        trace = self.recording.finish(
-            execute,
-            compiled.plan,
-            pick,
-            list(self.recording.results),
-            names,
-            compiled.bare and (compiled.holds, compiled.bare),
-        )
+        self._check_overlap(compiled.written)
+        run, holds, pick = compiled.run, compiled.holds, self._slots
+
+        def execute(inputs: Any) -> Any:
+            if function_tracing.is_transforming():
+                raise NotFusible(_TRANSFORM)
+            return run(*inputs)
+
+        def guarded(inputs: Any) -> Any:
+            if not holds():
+                raise Mismatch
+            return execute(list(map(_as_tensor, inputs)) if on_host else inputs)
+
+        bare = None
+        if not (torch.is_grad_enabled() and any(x.requires_grad for x in tensors)):  # or it may save a cell
+            cells = {pick.index(slot): _as_tensor(0.0) for slot in on_host}
+            bare = (holds, compiled.bare or execute, [(k, x, x.data_ptr()) for k, x in cells.items()])
+        trace = self.recording.finish(guarded, compiled.plan, pick, list(self.recording.results), names, bare)
         fits = compiled.fits
         return trace._replace(fits=fits and (lambda nodes: fits([nodes[slot] for slot in pick])))
 
-    def _guarded(self, compiled: function_tracing.Compiled) -> Callable[[Any], Any]:
-        """Gives what runs it, if PyTorch's switches are as they were and the arguments do not overlap."""
-        run, holds, is_transforming = compiled.run, compiled.holds, function_tracing.is_transforming
-        watched = [
-            (k, k in compiled.written) for k, slot in enumerate(self._slots) if slot in self.call.arrays
-        ]
-        overlaps = (
-            OverlapFinder(LIBRARY, watched, _ranges_of).find
-            if compiled.written and len(watched) > 1
-            else None
-        )
+    def _check_overlap(self, written: frozenset[int]) -> None:
+        watched = [(k, self._slots.index(slot) in written) for k, slot in enumerate(self.call.arrays)]
+        if not written or len(watched) < 2 or self.call.only_plans:
+            return
+        find = OverlapFinder(LIBRARY, watched, _ranges_of).find
 
-        def execute(inputs: Any) -> Any:
-            if is_transforming():
-                raise NotFusible(_TRANSFORM)
-            if not holds():
-                raise Mismatch
-            if overlaps is not None and overlaps(tuple(inputs)):
+        def check(*tensors: torch.Tensor) -> None:
+            if find(tensors):
                 raise NotFusible(_OVERLAP)
-            return run(*inputs)
 
-        return execute
+        self.recording.before(check, *self.call.arrays)
+
+
+def _as_tensor(value: Any) -> Any:
+    return (
+        torch.scalar_tensor(value, dtype=torch.float64, device="cpu") if isinstance(value, float) else value
+    )
 
 
 def _expect_no_attributes(names: set[str], *tensors: torch.Tensor) -> None:
