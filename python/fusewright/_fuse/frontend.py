@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .modules import guard_against_chance, original_of
-from .numbers import Number, fixed
+from .numbers import Number, example, fixed
 from .recording import Recording, Trace
 from .scope import Scope, Variable
 from .tracing import Untraceable
@@ -89,6 +89,10 @@ class Frontend(ABC):
             value.__class__ if type(value) is Number or self.is_traced(value) else type(original_of(value))
         )
         return cls
+
+    def model_of(self, value: Any) -> Any:
+        """Gives something with the attributes and the class that this has in the plain function."""
+        return example(original_of(value))
 
     def operand(self, number: Number) -> Any:
         """Gives a float in a form that the library takes."""

@@ -21,8 +21,8 @@ from .nests import MISSING, Role
 from .numbers import is_real_float
 from .recording import Trace, unfused
 from .scope import Scope, Wrapper
-from .substitution import origins_of
-from .tracing import IN_PROGRESS, Mismatch, NotFusible, NotThisTime, Untraceable, active
+from .substitution import Unanswered, origins_of
+from .tracing import IN_PROGRESS, Answered, Mismatch, NotFusible, NotThisTime, Untraceable, active
 
 _KEYS_KEPT = 512
 _TRACES_PER_KEY = 32
@@ -81,17 +81,22 @@ class FusedFunction(Wrapper):
             with IN_PROGRESS.lock:  # another thread's stand-ins must be gone
                 if active() is not None:
                     return self._function(*args, **kwargs)
-        try:
-            result = self._run(self._root, args, kwargs, self._traces)
-            if result is not MISSING:
-                return result
-            for _ in range(_TRACES_PER_KEY):  # one that was made for other sizes may turn out not to hold
-                trace, nodes = self._new_trace(args, kwargs, only_plans=False)
-                with contextlib.suppress(Mismatch):
-                    return trace.run(nodes)
-            raise NotFusible("function whose state changes while it is traced")
-        except NotFusible as error:
-            reason = str(error)
+        given: dict[Any, Any] = kwargs  # and under ints, what cached functions have given
+        while True:
+            try:
+                result = self._run(self._root, args, given, self._traces)
+                if result is not MISSING:
+                    return result
+                for _ in range(_TRACES_PER_KEY):  # one that was made for other sizes may turn out not to hold
+                    trace, nodes = self._new_trace(args, given, only_plans=False)
+                    with contextlib.suppress(Mismatch):
+                        return trace.run(nodes)
+                raise NotFusible("function whose state changes while it is traced")
+            except Answered as answer:
+                given = given | {len(given) - len(kwargs): answer.args[0]}
+            except NotFusible as error:
+                reason = str(error)
+                break
         result = self._function(*args, **kwargs)  # a mistake of the user's raises here, as it would anyway
         count_fallback(reason)
         if not self._has_run_plain:
@@ -109,11 +114,15 @@ class FusedFunction(Wrapper):
                 f"plan: target must name a GPU, as 'sm_90' does, but is of type {type(target).__name__}; "
                 "pass the function's own target by position"
             )
-        try:
-            trace, nodes = self._new_trace(args, kwargs, only_plans=True)
-            return trace.plan(nodes, target)
-        except NotFusible as reason:
-            raise TypeError(f"plan: {self.__name__} would run unfused, as a {reason}") from None
+        given: dict[Any, Any] = kwargs
+        while True:
+            try:
+                trace, nodes = self._new_trace(args, given, only_plans=True)
+                return trace.plan(nodes, target)
+            except Answered as answer:
+                given = given | {len(given) - len(kwargs): answer.args[0]}
+            except NotFusible as reason:
+                raise TypeError(f"plan: {self.__name__} would run unfused, as a {reason}") from None
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -157,7 +166,8 @@ class FusedFunction(Wrapper):
                     trace = self._traced(library, call)
                 finally:
                     del call.roots, call.nodes  # a front end has cycles, which would hold the arrays for long
-                if self._scope.imports and self._scope.grow([self._function]):  # it imported a new module
+                # It may have imported a module, or made an installed package keep an array.
+                if self._scope.may_grow_by_running and self._scope.grow([self._function, args, kwargs]):
                     self._forget()
                     return self._new_trace(args, kwargs, only_plans=only_plans)
                 family.general[:0] = [trace] if trace.fits and not only_plans else []
@@ -198,6 +208,8 @@ class FusedFunction(Wrapper):
         try:
             check_steady(self._scope, new_frontend.library)
             return self._attempts(new_frontend, call)
+        except Unanswered as question:
+            return question.args[0]  # type: ignore[no-any-return]
         except NotThisTime:
             raise
         except NotFusible as reason:

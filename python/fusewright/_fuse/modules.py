@@ -41,6 +41,23 @@ def original_of(value: Any) -> Any:
     return value._original if issubclass(type(value), StandIn) else value
 
 
+class Cached(StandIn):
+    """Stands for a function under `functools.cache`, whose result is state: it may change between calls."""
+
+    __slots__ = ("_ask",)
+
+    def __init__(self, function: Any, ask: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._ask = ask
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Works as ever for other threads."""
+        return self._ask(self._original, args, kwargs) if active() else self._original(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+
 class _Unsteady(StandIn):
     """Works as ever for other threads."""
 
@@ -112,7 +129,7 @@ def check_steady(scope: Scope, library: str) -> None:
     """Gives up on code that may use chance or a clock by a way that no stand-in is on."""
     names = scope.names
     found = names & {"rvs", "manual_seed", "set_rng_state", "fork_rng", "urandom", "uuid4"}
-    found |= names & {"setflags", "writeable"}  # which the arrays of later calls would not show
+    found |= names & {"owndata", "setflags", "writeable"}  # which the arrays of later calls would not show
     if names & {"datetime", "date"}:
         found |= names & {"now", "utcnow", "today"}
     if "torch" in names and library != "torch":

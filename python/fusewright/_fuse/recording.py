@@ -10,8 +10,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from .._core import Plan
-from .tracing import Mismatch, NotFusible
+from .._core import InternalError, Plan
+from .tracing import Mismatch, NotFusible, NotThisTime
 
 Execute = Callable[[Any], Sequence[Any]]
 Planner = Callable[[Any, "str | None"], Plan]
@@ -57,6 +57,30 @@ def unfused(reason: str) -> Trace:
         raise NotFusible(reason)
 
     return Trace(decline, None, decline)
+
+
+def recovering(
+    execute: Execute, written: Sequence[int], alias: Callable[[Any], Any], copy: Callable[[Any], Any]
+) -> Execute:
+    """Leaves a call that fails to the plain function, which raises after the right writes, or handles it.
+
+    The inputs at the positions `written` first get their contents back, through an `alias`.
+    """
+
+    def run(inputs: Any) -> Any:
+        saved = [(x := alias(inputs[k]), copy(x)) for k in written]
+        try:
+            return execute(inputs)
+        except InternalError:
+            raise
+        except (Exception, NotFusible) as error:
+            for x, contents in saved:
+                x[...] = contents
+            if isinstance(error, NotFusible):
+                raise
+            raise NotThisTime(f"function in which {type(error).__name__} was raised") from None
+
+    return run
 
 
 def _picker(slots: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:

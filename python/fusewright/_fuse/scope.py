@@ -1,7 +1,8 @@
 """Finds the state that a function may read or write besides its arguments.
 
 The search reads bytecode. It starts at the function, and goes on through each function, class, module and
-object of the user's that a name in the code can reach. Libraries are taken to have no state.
+object of the user's that a name in the code can reach. Array libraries are taken to have no state. Of another
+installed package only the settings are watched, unless it turns out to keep arrays.
 """
 
 from __future__ import annotations
@@ -10,7 +11,9 @@ import contextlib
 import dis
 import enum
 import functools
+import gc
 import inspect
+import logging
 import os
 import sys
 import sysconfig
@@ -28,7 +31,7 @@ _PLAIN_OBJECTS = frozenset(["SimpleNamespace", "Namespace", "UserDict", "UserLis
 _STATEFUL = ("torch.distributions", "torch.optim", "jax._src.custom_derivatives")
 # The standard library's objects from these modules do not change, or not in a way that a result depends on.
 _STEADY = frozenset(
-    """__future__ _io _random _struct abc builtins dataclasses datetime decimal fractions functools inspect
+    """__future__ _random _struct abc builtins dataclasses datetime decimal fractions functools inspect
     itertools logging operator pathlib random re types typing uuid""".split()
 )
 _VIEWS = frozenset("cell dict_items dict_keys dict_values mappingproxy memoryview".split())
@@ -40,6 +43,9 @@ _NOT_FOR_INSTANCES = frozenset(f"__{name}__" for name in "repr str replace getst
 _CONSTRUCTORS = frozenset(["__init__", "__new__", "__post_init__"])
 _CONSTANT_TYPES = frozenset([bool, int, float, complex, str, type(None)])
 _DEFAULTS = ("__defaults__", "__kwdefaults__")
+_SHARED = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, logging.Logger)
+_DEPTH_OF_ARRAYS = 5  # of references, from a global of an installed package
+CACHED = type(functools.cache(abs))
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
@@ -87,6 +93,10 @@ def package_of(module: object) -> str:
     return str(module).partition(".")[0]
 
 
+def _is_third_party(module: object) -> bool:
+    return package_of(module) not in _ARRAY_LIBRARIES and package_of(module) not in sys.stdlib_module_names
+
+
 class Scope:
     """What one fused function has been found to reach. It only grows."""
 
@@ -94,6 +104,7 @@ class Scope:
         self.variables: list[Variable] = []
         self.names: set[str] = set()  # that the code mentions
         self.imports: set[str] = set()  # the modules that it imports as it runs
+        self.may_grow_by_running = False
         self.has_custom_derivative = False  # of JAX, whose rule is traced only later
         self.codes: dict[int, types.CodeType] = {}  # of the user's functions, by id
         self.stand_ins: dict[object, Any] = {}  # one for each module or function, so that `is` holds
@@ -101,6 +112,7 @@ class Scope:
         self._kinds: dict[type, Kind] = {}
         self._watched: set[tuple[int, str]] = set()
         self._is_users_module: dict[object, bool] = {}
+        self._adopted: set[object] = set()  # installed modules that keep arrays, and so count as the user's
 
     def kind_of(self, value: object) -> Kind:
         """Gives the kind of every value of this one's type."""
@@ -125,8 +137,8 @@ class Scope:
             before = self._size()
             self._kinds.clear()
 
-    def _size(self) -> tuple[int, int]:
-        return len(self.variables), len(self.names)
+    def _size(self) -> tuple[int, ...]:
+        return len(self.variables), len(self.names), len(self._adopted)
 
     def _is_users(self, module: object) -> bool:
         """Installed packages are libraries, but for that of the fused function."""
@@ -136,7 +148,7 @@ class Scope:
             is_installed = is_standard or "site-packages" in path or "dist-packages" in path
             is_own = package in (self._package, "__main__") and package not in sys.stdlib_module_names
             self._is_users_module[module] = package not in _ARRAY_LIBRARIES and (is_own or not is_installed)
-        return self._is_users_module[module]
+        return self._is_users_module[module] or module in self._adopted
 
     def _is_users_function(self, function: Any) -> bool:
         return type(function) is types.FunctionType and self._is_users(function.__globals__.get("__name__"))
@@ -170,7 +182,11 @@ class Scope:
             is_seen = cls.__hash__ is not None and (package, cls.__name__) not in (
                 ("torch", "Generator"),
                 ("jax", "Ref"),
+                ("numpy", "vectorize"),
             )
+            if package == "scipy":  # its objects take no stand-ins, so their data must not be read
+                found = (inspect.getattr_static(value, name, len) for name in self.names)
+                is_seen &= all(callable(x) or isinstance(x, classmethod) for x in found)
             return FIXED if is_seen else nests.OPAQUE
         # A library's methods, which are not searched, may read any attribute.
         return nests.attributes(cls, None if bases else watched)
@@ -210,10 +226,14 @@ class Scope:
             if self._is_users_function(value):
                 self._read(value.__code__, value.__globals__)
                 self._watch_all(vars(value), self.names)
+            elif type(value) is types.FunctionType and _is_third_party(value.__globals__.get("__name__")):
+                pending += self._read_installed(value.__code__, value.__globals__)
             elif issubclass(type(value), Wrapper):
                 self._watch_all(vars(value), {name for name in self.names if not name.startswith("_")})
             elif issubclass(type(value), types.ModuleType) and self._is_users(value.__name__):
                 self._watch_all(vars(value), None if self.names & _LOOKUPS else self.names)
+            elif issubclass(type(value), types.ModuleType) and _is_third_party(value.__name__):
+                self._watch_all(vars(value), self.names)
             elif issubclass(type(value), type):
                 self._watch_members(value, frozenset())
             if kind.role in (Role.MUTABLE, Role.IMMUTABLE):
@@ -256,11 +276,43 @@ class Scope:
         for use, name in _uses_in(code):
             if use == "IMPORT_NAME":
                 self.imports.add(name)
-            elif use != "LOAD_GLOBAL" or name in variables or name == "type":
+                self.may_grow_by_running = True
+            elif use != "LOAD_GLOBAL" or name in variables or name in ("type", "hasattr", "isinstance"):
                 self.watch(Variable(variables, name))
         for constant in code.co_consts:
             if isinstance(constant, types.CodeType):
                 self._read(constant, variables)
+
+    def _read_installed(self, code: types.CodeType, variables: dict[str, Any]) -> list[Any]:
+        """Watches the settings that an installed function names, and gives the functions that it names."""
+        self.may_grow_by_running = True
+        functions: list[Any] = []
+        modules: list[types.ModuleType] = []
+        places = [(variables, name) for _, name in _uses_in(code) if name in variables]
+        for mapping, name in places:
+            value = mapping[name]
+            if type(value) in _CONSTANT_TYPES:
+                self.watch(Variable(mapping, name))
+            elif type(value) is types.FunctionType:
+                functions.append(value)
+            elif self._holds_array(value):
+                self._adopted.add(variables["__name__"])
+            elif type(value) is types.ModuleType and _is_third_party(value.__name__) and value not in modules:
+                modules.append(value)
+                places += [(vars(value), each) for each in code.co_names if each in vars(value)]
+        for constant in code.co_consts:
+            if isinstance(constant, types.CodeType):
+                functions += self._read_installed(constant, variables)
+        return functions
+
+    def _holds_array(self, value: object) -> bool:
+        level = [value]
+        for _ in range(_DEPTH_OF_ARRAYS):
+            level = [x for x in level if not issubclass(type(x), _SHARED)]
+            if any(self.kind_of(x).role in (Role.ARRAY, Role.TENSOR) for x in level):
+                return True
+            level = gc.get_referents(*level)
+        return False
 
     def watch(self, variable: Variable) -> bool:
         """Makes a variable part of each call, and tells whether it is new."""

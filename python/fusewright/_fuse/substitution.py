@@ -14,19 +14,20 @@ import inspect
 import re
 import sys
 import types
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from typing import Any, NoReturn
 
 from .._callers import Line
 from . import nests
 from .frontend import Call, Frontend, Origin
-from .modules import original_of
+from .modules import Cached, original_of
 from .nests import MISSING, Items, Kind, Role, attributes, new_tuple
 from .numbers import Number
-from .recording import Recording
-from .scope import Scope
-from .tracing import Mismatch, NotFusible, activated, active, refuse
+from .recording import Recording, Trace, unfused
+from .scope import CACHED, Scope
+from .tracing import Answered, Mismatch, NotFusible, activated, active, refuse
 
+_MOST_ANSWERS = 32  # each costs a partial trace, and some time in every call
 _NESTS = (Role.MUTABLE, Role.IMMUTABLE)
 _OF_IDENTITY = (Role.ARRAY, Role.TENSOR, Role.MUTABLE)
 _TEXT_OF_A_STAND_IN = re.compile(r"Traced\(|FunctionalTensor\(|FakeTensor\(|JitTracer[(<]|Traced<")
@@ -75,7 +76,7 @@ def origins_of(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], sco
         visit(arg, name, name.partition("[")[0])
     found.append(Origin("kwargs", None))
     for name, arg in kwargs.items():
-        visit(arg, name, name)
+        visit(arg, *((name, name) if type(name) is str else (f"cached[{name}]", None)))
     for variable in scope.variables:
         visit(variable.get(), variable.name, None)
     seen.clear()  # `visit` refers to itself, and so would hold the arrays for long
@@ -89,7 +90,8 @@ def record(frontend: Frontend, stand_ins: Mapping[int, Any]) -> Recording:
     with activated(frontend), _importing_stand_ins(frontend):
         try:
             function, args, kwargs = substitution.enter()
-            result = function(*args, **kwargs)
+            substitution.answers = [x for key, x in kwargs.items() if type(key) is int]
+            result = function(*args, **{key: x for key, x in kwargs.items() if type(key) is not int})
             if frontend.refusal is not None:
                 raise frontend.refusal
             frontend.recording.returned = substitution.slot_of(result)
@@ -97,6 +99,18 @@ def record(frontend: Frontend, stand_ins: Mapping[int, Any]) -> Recording:
         finally:
             substitution.leave()
     return frontend.recording
+
+
+class Unanswered(BaseException):
+    """Ends a trace at a call of a cached function. It holds the trace that makes that call."""
+
+
+def _answer(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NoReturn:
+    try:
+        result = function(*args, **kwargs)
+    except Exception:
+        raise NotFusible("function that calls a cached one, which failed") from None
+    raise Answered(result)
 
 
 @contextlib.contextmanager
@@ -129,6 +143,13 @@ class _Type(metaclass=_TypeOfType):
     """Stands for `type`, which would show a stand-in's own."""
 
 
+def _asking(question: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
+    return lambda value, about: question(frontend.model_of(value) if (frontend := active()) else value, about)
+
+
+_BUILT_INS = {"type": _Type, "hasattr": _asking(hasattr), "isinstance": _asking(isinstance)}
+
+
 def _expect_contents(array: Any, contents: bytes) -> None:
     if array.tobytes() != contents:
         raise Mismatch
@@ -152,12 +173,14 @@ class _Substitution:
         self._nests: list[tuple[int, Kind, Items, Items]] = []
         self._variables: list[tuple[Any, Any, Any]] = []
         self._constants: list[tuple[int, bytes]] = []
+        self.answers: list[Any] = []  # what cached functions gave, in the order of their first calls
+        self._questions: dict[Hashable, int] = {}
 
     def enter(self) -> list[Any]:
         roots = [self._visit(root) for root in self._call.roots]
         for variable in self._call.scope.variables:
             old = variable.get()
-            new = _Type if old is MISSING and variable.name == "type" else self._visit(old)
+            new = _BUILT_INS.get(variable.name, old) if old is MISSING else self._visit(old)
             self._variables.append((variable, old, new))
             if new is not old:
                 variable.set(new)
@@ -175,6 +198,8 @@ class _Substitution:
         if id(value) in self._seen:
             return self._seen[id(value)]
         kind = self._call.scope.kind_of(value)
+        if type(value) is CACHED:
+            return self._seen.setdefault(id(value), Cached(value, self._ask))
         if kind.role is Role.FIXED:
             return self._frontend.wrapped(value)
         if kind.role is Role.IMMUTABLE:
@@ -182,7 +207,7 @@ class _Substitution:
             old = kind.items(value)
             new = {key: self._visit(item) for key, item in old.items()}
             if type(value) is types.MethodType:  # which must get its very own `self`
-                return wrapped
+                return new["__func__"].__get__(value.__self__) if type(value.__func__) is CACHED else wrapped
             return kind.stored(value, new) if wrapped is value and _differ(new, old) else wrapped
         slot, self._count = self._count, self._count + 1
         if kind.role is Role.NUMBER:
@@ -206,16 +231,36 @@ class _Substitution:
             self._recording.before(_expect_contents, slot, self._recording.constant(self._constants[-1][1]))
         return stand_in
 
-    def record_writes(self) -> None:
+    def _ask(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A cache must keep no stand-in, so each call first calls that function, on real values."""
+        given = (*args, *kwargs.values())
+        question = (function, given, tuple(kwargs), tuple(x.__class__ for x in given))
+        position = self._questions.setdefault(question, len(self._questions))
+        if position < len(self.answers):
+            return self.answers[position]
+        recording = self._recording
+        has_written = self.record_writes()
+        recording.returned = recording.after(_answer, *map(self.slot_of, (function, args, kwargs)))
+        if has_written or recording.results or position >= _MOST_ANSWERS:
+            raise NotFusible("function that calls a cached one with arrays, after a write, or many times")
+        run = recording.finish(lambda _: (), unfused("").plan, [], [], []).run
+        raise Unanswered(Trace(run, None, lambda nodes, _: run(nodes)))
+
+    def record_writes(self) -> bool:
+        """Tells whether there are any."""
+        writes: list[tuple[Callable[..., Any], list[int]]] = []
         for slot, contents in self._constants:
             if self._call.nodes[slot].tobytes() != contents:
                 self._refuse(f"writes to {self._call.origins[slot].name}, a NumPy array that is not traced")
         for slot, kind, _, placed in self._nests:
             if _differ(items := kind.items(self._call.nodes[slot]), placed):
-                self._recording.after(_storing(kind, list(items)), slot, *map(self.slot_of, items.values()))
+                writes.append((_storing(kind, list(items)), [slot, *map(self.slot_of, items.values())]))
         for variable, _, placed in self._variables:
             if variable.get() is not placed:
-                self._recording.after(variable.set, self.slot_of(variable.get()))
+                writes.append((variable.set, [self.slot_of(variable.get())]))
+        for write, slots in writes:
+            self._recording.after(write, *slots)
+        return bool(writes)
 
     def slot_of(self, value: Any) -> int:
         """Gives the slot in which each call finds what this value stands for."""

@@ -321,7 +321,7 @@ def swallowing(x):
 
 
 def into_a_real_array(x):
-    cached_table().__iadd__(x[0].astype(int))
+    np.ndarray(4).__iadd__(x[0])
 
 
 def importing_chance(x):
@@ -372,8 +372,7 @@ def test_a_mistake_raises_as_in_numpy(text):
     function = eval(f"lambda x: {text}")
     with pytest.raises(Exception) as plain:
         function(X)
-    expected = RuntimeError if "99" in text else plain.type  # from a check inside the kernel
-    with pytest.raises(expected) as fused:
+    with pytest.raises(plain.type) as fused:
         fw.fuse(function)(X)
     assert "<string>" in str(fused.value) or "<string>" in [str(entry.path) for entry in fused.traceback]
 

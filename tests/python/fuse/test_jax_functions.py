@@ -1,5 +1,6 @@
 """The decorator on JAX arrays, outside and inside JAX's transformations."""
 
+import logging
 import os
 import re
 import subprocess
@@ -49,6 +50,7 @@ jnp.log(x).astype(jnp.uint8); i // (i - 2); lax.div(i, i - 2); lax.rem(i, i - 2)
 lax.round(x * 0 + 2.5); jnp.sign(jnp.log(x)); jnp.clip(x, -s, s); abs(x * 1j + 1)
 x.astype(jnp.bfloat16) * s; (i > 0).any(); jax.nn.one_hot(i, 4); jnp.maximum(x, 1 - s**2)
 jnp.linalg.norm(x, axis=0); jnp.isfinite(jnp.log(x)); jnp.asarray(s) * i; s * 2
+jnp.tile(x, (2, 3)) * s; sum(x); jnp.unstack(x, axis=1)[2] + 1
 """
 
 
@@ -58,6 +60,18 @@ def test_everyday_functions_are_generated():
     fused = fw.fuse(function)
     for s in (0.5, 2.0):
         assert compare(function, lambda s=s: [sample(3, 4), jnp.array([2, 0, -1]), s], fused) == {}
+
+
+def test_one_trace_serves_all_floats(caplog):
+    def function(x, s):
+        scaled = jax.tree.map(lambda leaf: leaf * s, {"x": x})["x"]
+        return jax.grad(lambda y, k: (jnp.where(y > 0, y, k) * jax.nn.leaky_relu(y, k)).sum())(scaled, s)
+
+    fused = fw.fuse(function)
+    with caplog.at_level(logging.DEBUG, "fusewright"):
+        for s in (0.5, 2.0, 3.0):
+            compare(function, lambda s=s: [sample(3), s], fused)
+    assert caplog.messages.count("traced function") == 1
 
 
 def test_what_is_not_generated_stays_with_xla():

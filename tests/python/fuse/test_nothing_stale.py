@@ -6,9 +6,13 @@ Each scenario runs once with the decorator and once without, and both must give 
 import contextvars
 import dataclasses
 import functools
+import io
+import math
 import os
 import queue
+import sys
 import threading
+import types
 import weakref
 
 import numpy as np
@@ -282,6 +286,212 @@ def an_exponent_that_becomes_a_root(fuse):
 def a_numpy_array_for_jax(fuse):
     jnp = pytest.importorskip("jax.numpy")
     return fuse(lambda x: jnp.sin(x))(ramp())
+
+
+def each_library():
+    return [np, pytest.importorskip("torch"), pytest.importorskip("jax.numpy")]
+
+
+@scenario
+def what_a_cache_hands_out(fuse):
+    found, state = [], {"k": 2.0}
+    for xp in each_library():
+        table = functools.cache(lambda n, xp=xp: xp.ones(n) * state["k"])
+        fused = fuse(lambda x, table=table: x * table(len(x)) + table(1))
+        found += [fused(ramp(xp)), fused(ramp(xp)[:3]), table(4) * 1]
+        if xp.__name__ != "jax.numpy":
+            table(4)[0] = 7
+        found.append(fused(ramp(xp)))
+        state["k"] += 1
+        found += around(fused, table.cache_clear, ramp(xp))
+    return found
+
+
+@scenario
+def a_cached_method_and_a_write_into_its_result(fuse):
+    class Grid:
+        def __init__(self, k):
+            self.k = k
+
+        @functools.cache  # noqa: B019
+        def total(self):
+            return np.full(4, self.k)
+
+        def add(self, x):
+            np.add(self.total(), x, out=self.total())
+
+        def refine(self, x):
+            self.k += 1
+            return x * self.total()
+
+    add, grids, before = fuse(Grid.add), [Grid(1.0), Grid(2.0)], fw.stats()["fallbacks"]
+    for grid in grids * 2:
+        add(grid, ramp())
+    assert fw.stats()["fallbacks"] == before
+    return [[grid.total() for grid in grids], fuse(Grid.refine)(Grid(3.0), ramp())]
+
+
+INSTALLED = """
+import functools
+import numpy as np
+
+GAIN, TABLE, _LOADED = 2.0, np.ones(4), {}
+_window = functools.cache(lambda: np.ones(4))
+
+def table(): return TABLE
+def window(): return _window()
+def scaled(x): return x * GAIN
+def loaded(name): return _LOADED.setdefault(name, np.ones(4))
+def weighted(x): return x * (np.asarray(TABLE) + 1)
+"""
+
+
+@scenario
+def the_state_of_an_installed_package(fuse):
+    found = []
+    for text in "p.TABLE; p.GAIN; p.table(); p.window(); p.scaled(x); p.loaded('a'); p.weighted(x)".split(
+        ";"
+    ):
+        package = types.ModuleType("installed")
+        package.__file__ = "/site-packages/installed.py"
+        exec(INSTALLED, vars(package))
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setitem(sys.modules, "installed", package)
+            fused, before = fuse(eval(f"lambda x: x + {text}", {"p": package})), fw.stats()["fallbacks"]
+            found.append(fused(ramp()))
+            package.GAIN, package.TABLE = 3.0, ramp()
+            package.window()[0] = package.loaded("a")[0] = 9
+            found.append(fused(ramp()))
+        assert fw.stats()["fallbacks"] == before
+    return found
+
+
+def outcome(function, *args):
+    """Gives the result or the error's type, and then the first arguments."""
+    try:
+        return [function(*args), *args[:3]]
+    except Exception as error:
+        return [type(error).__name__, *args[:3]]
+
+
+@scenario
+def writes_before_an_error(fuse):
+    def pick(x, y, log, i, xp):
+        x += 1
+        log.append(1)
+        y[:2] = x[i]
+        x *= 2
+
+    def factor(x, y, log, i, xp):
+        x += 1
+        y[:] = xp.linalg.cholesky(xp.diag(x - i[1])).sum()
+        x *= 2
+
+    def place(x, y, log, i, xp):
+        x[i] = y[:2]
+
+    def handle(x, y, log, i, xp):
+        x += 1
+        try:
+            return y[i]
+        except IndexError:
+            return y
+
+    return [
+        outcome(fused, ramp(xp), ramp(xp), [], xp.asarray([0, k]), xp)
+        for xp in each_library()[:2]
+        for fused in map(fuse, (pick, factor, place, handle))
+        for k in (1, 9, 1)
+    ]
+
+
+@scenario
+def numbers_of_python_s_own(fuse):
+    def function(x, y):
+        if np.array_equal(x, y):
+            return ~int(np.allclose(x, y))
+        return np.allclose(x, y) is True, np.array_equiv(x, y) is False, np.count_nonzero(x > y)
+
+    fused = fuse(function)
+    return [fused(ramp(), ramp() + k) for k in (0, 1e-12, -1, 0)]
+
+
+@scenario
+def a_list_times_an_element(fuse):
+    functions = [fuse(lambda x: x[0] * [1, 2]), fuse(lambda x: (1, 2) * x[1]), fuse(lambda x: x[0] + [1, 2])]
+    return [outcome(function, x) for function in functions for x in (ramp(), np.arange(1, 3))]
+
+
+@scenario
+def dropout_that_does_nothing(fuse):
+    torch = pytest.importorskip("torch")
+    x, dropout = ramp(torch), torch.nn.functional.dropout
+    fused = fuse(lambda x, p: [dropout(x, p), dropout(x, 0.5, False), torch.dropout(x, p, train=True)])
+    return [y is x for p in (0.0, 0.5) for y in fused(x, p)]
+
+
+@scenario
+def floats_as_leaves(fuse):
+    jax = pytest.importorskip("jax")
+    doubled = fuse(lambda tree: jax.tree.map(lambda leaf: leaf * 2, tree))
+    mapped = fuse(lambda x, k: jax.vmap(lambda y, k: y * math.sqrt(k), (0, None))(x, k))
+    return [[doubled({"x": ramp(jax.numpy), "k": k}), mapped(ramp(jax.numpy), k)] for k in (0.1, 0.2)]
+
+
+@scenario
+def constants_that_python_looks_at_in_jax(fuse):
+    jnp = pytest.importorskip("jax.numpy")
+    return fuse(lambda x: x[jnp.arange(4) > 1] * float(jnp.sqrt(2.0)))(ramp(jnp))
+
+
+@scenario
+def objects_of_numpy_and_scipy(fuse):
+    spline, box = pytest.importorskip("scipy.interpolate").CubicSpline(ramp(), ramp() ** 2), Box()
+    scaled, normal = np.vectorize(lambda k: k * box.factor), pytest.importorskip("scipy.stats").norm(0, 2)
+    functions = [lambda x: x * spline(2.5), lambda x: x * spline.c[3, 1], lambda x: x * scaled(2)]
+    functions = [*map(fuse, functions), fuse(lambda x: normal.pdf(x))]
+    found = [function(ramp()) for function in functions]
+    spline.c[...], box.factor = 1, 3.0
+    return found + [function(ramp()) for function in functions]
+
+
+@scenario
+def a_stream(fuse):
+    fused, stream = fuse(lambda x, stream: x * stream.write("a")), io.StringIO()
+    return [fused(ramp(), stream), fused(ramp(), stream), stream.getvalue()]
+
+
+@scenario
+def an_error_state_around_the_call(fuse):
+    fused = fuse(lambda x: 1 / x)
+    found = [fused(ramp())]
+    with np.errstate(divide="raise"):
+        return [*found, outcome(fused, ramp() * 0)]
+
+
+@scenario
+def checks_that_give_no_result(fuse):
+    torch = pytest.importorskip("torch")
+    normal = functools.partial(torch.distributions.Normal, validate_args=True)
+    functions = [lambda x: torch.linalg.inv(x.diag()), lambda x: normal(x, x).log_prob(x * 2)]
+    functions = list(map(fuse, [*functions, lambda x: (torch._assert_async(x.min() > 0), x * 2)]))
+    return [outcome(function, ramp(torch) * k) for function in functions for k in (1, 0, 2)]
+
+
+@scenario
+def the_default_device(fuse):
+    torch = pytest.importorskip("torch")
+    fused, x = fuse(lambda x: torch.zeros(len(x))), ramp(torch)
+    found = fused(x)
+    with torch.device("meta"):
+        return [found, fused(x).device]
+
+
+@scenario
+def pytorch_s_functions_that_look_at_values(fuse):
+    torch = pytest.importorskip("torch")
+    functions = [lambda x: x[x.argmax()], lambda x: x.quantile(0.3), torch.func.grad(lambda x: (x * x).sum())]
+    return [fuse(function)(ramp(torch)) for function in functions]
 
 
 @pytest.mark.parametrize("play", SCENARIOS, ids=lambda play: play.__name__)

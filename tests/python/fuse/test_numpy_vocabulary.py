@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import typing
 
 import numpy as np
 import pytest
@@ -65,11 +66,18 @@ np.diag(v, -1); np.diag(m); np.average(x, 2, x[0, 0] ** 2); np.average(m, weight
 x * (np.exp is np.exp); x * (m.dtype == np.float32); x * isinstance(m[0, 0], np.float32)
 x * (m.dtype.type is np.float32); np.delete(v, 1)
 """
+# With CuPy's arrays, some of these are library calls.
+GENERATED_FOR_NUMPY = """
+np.allclose(x, x + 1); np.array_equal(x, x); np.gradient(x[0, 0], np.cumsum(x[0, 0] ** 2)); np.nanargmax(v)
+x.flat[3]; m.T.flat[1::2]; list(i.flat); x[x[:, 0, 0] > -9, 1:, 0].mean(0); x[np.where(x > 0)].sum()
+np.flatnonzero(v > 0.5).sum(); x.__setitem__(np.nonzero(x < 0), s); m.flat.__setitem__(slice(0, None, 3), s)
+hasattr(x.sum(), "__len__"); hasattr(s, "__array__"); isinstance(x[0, 0, 0], typing.Iterable)
+"""
 LEFT_TO_THE_LIBRARY = """
 np.sort(x) + 1; x.argsort(0); np.median(x, 1); np.fft.rfft(x * 2).real
 np.linalg.inv(m[:3, :3] + 9 * np.eye(3)); np.histogram(x, 4); np.percentile(x, 30.0 * s)
 np.linalg.qr(m)[1]; np.tile(m, (9, 9)) @ np.tile(m.T, (9, 9)); np.convolve(x[0, 0], [1, 2])
-special.jv(2, x); np.array_equal(x, x); np.add.reduceat(x[0, 0], abs(i))
+special.jv(2, x); np.add.reduceat(x[0, 0], abs(i))
 """
 WRITES = """
 x += 1; x[0] = s; x[1:] = x[:-1]; x[:, ::2] *= 2; x.T[0] = 1; x.reshape(-1)[::5] = 0; x[x < 0] = 0
@@ -97,7 +105,7 @@ def arguments(shape, xp=np):
 
 
 def function_of(body, xp=np, functions=special):
-    variables = {"np": xp, "special": functions, "__name__": __name__}
+    variables = {"np": xp, "special": functions, "typing": typing, "__name__": __name__}
     exec(f"def function(x, m, v, i, s):\n    {body}", variables)
     return variables["function"]
 
@@ -109,7 +117,7 @@ def left_by(function, xp=np):
     return left
 
 
-@pytest.mark.parametrize("text", listed(GENERATED))
+@pytest.mark.parametrize("text", listed(GENERATED + GENERATED_FOR_NUMPY))
 def test_expression_is_generated(text):
     assert left_by(function_of(f"return {text}")) == {}
 
@@ -129,6 +137,22 @@ def test_another_function_is_a_counted_library_call(text):
 )
 def test_a_library_call_may_write(text):
     left_by(function_of(f"y = x + 1; {text}; return y, x * 2"))
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("np.einsum(m, [0, 1], [1])", "numpy.einsum"),
+        ("special.beta(abs(m), 2)", "scipy.special.beta"),
+        ("np.vectorize(abs)(v)", "function that hands an array to code that needs its values"),
+        ("x[1:].base is x", "function that uses an array's `base`"),
+        ("x.flags.owndata", "function that uses `owndata`"),
+        ("m.flat == 0", "function that uses an array's `flat`"),
+        ("x.sum() == None", "function that combines an element of an array with a NoneType"),
+    ],
+)
+def test_what_is_left_to_numpy_is_named(text, name):
+    assert list(left_by(function_of(f"return {text}"))) == [name]
 
 
 def test_a_library_call_is_counted_by_name_on_each_call():

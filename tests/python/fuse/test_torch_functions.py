@@ -73,6 +73,7 @@ def test_one_trace_serves_all_floats(quick_executor, traces):
 
 def test_each_call_gets_its_own_floats():
     fused, x = fw.fuse(lambda x, k: (x * k, k)), torch.ones(100_000)
+    fused(x, 1.0)  # without a GPU, PyTorch 2.11 crashes once the first thread that traced has ended
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda k: fused(x, float(k)), range(200)))
     assert [(y.min().item(), y.max().item(), k) for y, k in results] == [(k, k, k) for k in range(200)]
@@ -80,6 +81,18 @@ def test_each_call_gets_its_own_floats():
     x.requires_grad_()
     products = [fused(x, k)[0].sum() for k in (2.0, 3.0, 4.0)]
     assert [torch.autograd.grad(y, x)[0][0] for y in products] == [2, 3, 4]
+
+
+def test_an_update_of_data_is_fused():
+    def step(p, g, rate):
+        p.data -= rate * g
+
+    assert compare(step, lambda: [sample(3).requires_grad_(), sample(3), 0.5]) == {}
+
+
+def test_a_check_of_linear_algebra_on_a_gpu_is_left_to_pytorch():
+    with pytest.raises(TypeError, match=r"would run unfused.*check of linalg\.inv"):
+        fw.fuse(lambda x: torch.linalg.inv(x)).plan(torch.empty(2, 2, device="meta"))
 
 
 def test_a_float_that_an_operator_needs_is_checked():

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import itertools
+import sys
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +19,7 @@ from .. import substitution
 from ..frontend import Call, Frontend
 from ..numbers import Number, fixed
 from ..recording import Trace
+from ..scope import package_of
 from ..tracing import Mismatch, NotFusible, refuse_value
 from . import regions
 from .primitive import FUSED, Settings, evaluate
@@ -33,11 +36,26 @@ _OF_VALUES = (
     jax.errors.TracerIntegerConversionError,
 )
 
+_OF_TREES = ("jax._src.tree", "jax._src.tree_util", "jax._src.flattree")
+# Of `vmap`, `device_get` and auxiliary results, which may leave a float as it is.
+_PASSING_LEAVES_ON = ("jax._src.api", "jax._src.interpreters.ad")
+
 # JAX caches the jaxprs of helpers by their identity. One that has read a stand-in must not be used again.
 _OWN_CACHES, _TRACES = jax.make_user_context(None), itertools.count()
 
-# So that a jitted function, as most of jax.numpy's are, gets a traced scalar for a Number.
-jax.tree_util.register_pytree_node(Number, lambda x: ([x.__jax_array__()], None), lambda _, leaves: leaves[0])
+
+def _flattened(number: Number) -> tuple[list[Any], None]:
+    """Gives a jitted function, as most of jax.numpy's are, a traced scalar. Other code must see a float."""
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    for passed, module in enumerate(modules):
+        if module not in _OF_TREES:
+            if passed and (package_of(module) != "jax" or module in _PASSING_LEAVES_ON):
+                raise TypeError("a float is a leaf")  # so the function is traced again, with real ones
+            break
+    return [number.__jax_array__()], None
+
+
+jax.tree_util.register_pytree_node(Number, _flattened, lambda _, leaves: leaves[0])
 
 
 class Tracer(Frontend):
@@ -68,8 +86,15 @@ class Tracer(Frontend):
 
     def _run(self, *inputs: Any) -> list[Any]:
         arrays = self.call.arrays
+        run = functools.partial(substitution.record, self, dict(zip(arrays, inputs, strict=False)))
         self._spare = list(inputs[len(arrays) :])
-        return list(substitution.record(self, dict(zip(arrays, inputs, strict=False))).results.values())
+        try:
+            return list(run().results.values())
+        except (TypeError, IndexError):
+            if self.call.floats:
+                raise
+        with jax.ensure_compile_time_eval():  # Python may have looked at a constant, such as jnp.sqrt(2.0)
+            return list(run().results.values())
 
     def trace(self) -> Trace:
         """See `Frontend`."""
@@ -85,6 +110,8 @@ class Tracer(Frontend):
                 examples = [call.nodes[k] for k in call.arrays]
                 jaxpr, constants = regions.flattened(lambda *x: self._run(*x), *examples, *spare)
         except _OF_VALUES as error:
+            if call.floats:  # it may be one of those
+                raise
             refuse_value(line_of(error))
         unused = [self.recording.constant()] * (len(spare) - len(self._floats))
         slots = [*call.arrays, *self._floats, *unused, *map(self.recording.constant, constants)]

@@ -140,6 +140,18 @@ def _split(f: Fusion, eqn: Any, x: Value) -> list[Value]:
     return [f.slice(x, eqn.params["axis"], start, stop) for start, stop in itertools.pairwise(ends)]
 
 
+def _tile(f: Fusion, eqn: Any, x: Value) -> Value:
+    wide = [size for pair in zip(eqn.params["reps"], eqn.invars[0].aval.shape, strict=True) for size in pair]
+    return f.reshape(
+        _core.op_broadcast_in_dim(f, x, wide, list(range(1, len(wide), 2))), eqn.outvars[0].aval.shape
+    )
+
+
+def _unstack(f: Fusion, eqn: Any, x: Value) -> list[Value]:
+    axis = eqn.params["axis"]
+    return [f.squeeze(f.slice(x, axis, k, k + 1), [axis]) for k in range(len(eqn.outvars))]
+
+
 def _pad(f: Fusion, eqn: Any, x: Value, fill: Value) -> Value:
     widths = eqn.params["padding_config"]
     if any(interior or min(low, high) < 0 for low, high, interior in widths):
@@ -235,6 +247,7 @@ VIEWS: dict[str, Translation] = {
     "split": _split,
     "squeeze": lambda f, eqn, x: f.squeeze(x, eqn.params["dimensions"]),
     "transpose": lambda f, eqn, x: f.permute(x, eqn.params["permutation"]),
+    "unstack": _unstack,
 }
 TRANSLATIONS: dict[str, Translation] = {
     **VIEWS,
@@ -275,4 +288,5 @@ TRANSLATIONS: dict[str, Translation] = {
     "stack": lambda f, eqn, *pieces: f.cat(
         [f.unsqueeze(x, [eqn.params["axis"]]) for x in pieces], eqn.params["axis"]
     ),
+    "tile": _tile,
 }

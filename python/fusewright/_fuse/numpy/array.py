@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from .frontend import Tracer
 
 _LAYOUT = frozenset("dtype flags itemsize nbytes ndim size strides".split())
-# These show values or addresses, which only a constant has while it is traced.
-_CONTENTS = frozenset("base ctypes data dump dumps flat get item resize tobytes tofile tolist".split())
+# These show values, which only a constant has while it is traced.
+_CONTENTS = frozenset("dump dumps get item resize tobytes tofile tolist".split())
 _PROPERTIES = {"T": np.transpose, "mT": np.matrix_transpose}
 
 
@@ -138,6 +138,10 @@ class Traced(Dispatching):
             )
         if name == "device":
             return self._tracer.device
+        if name == "flat":
+            return _Flat(self)
+        if name in ("base", "ctypes", "data"):
+            _decline(self, name)
         if name in _PROPERTIES:
             return tracer().dispatch(_PROPERTIES[name], (self,), {})
         if name in _CONTENTS:
@@ -194,6 +198,8 @@ class Traced(Dispatching):
         return self.copy("K")
 
     def __array__(self, dtype: Any = None, copy: object = None) -> Any:
+        if self._known is None and not self._tracer.depth and active() is self._tracer:
+            raise NotFusible("function that hands an array to code that needs its values")
         if self._known is None:
             refuse(
                 "cannot make a real array of a traced one",
@@ -209,7 +215,11 @@ class Traced(Dispatching):
     def __dlpack__(self, **_: object) -> NoReturn:
         refuse_value()
 
-    __bool__ = _of_constant(bool)
+    def __bool__(self) -> bool:
+        return bool(
+            np.array(self._tracer.peek(self.astype(bool))) if self._tracer.may_peek else self._contents()
+        )
+
     __int__ = _of_constant(int)
     __float__ = _of_constant(float)
     __complex__ = _of_constant(complex)
@@ -227,12 +237,57 @@ for _name in "add sub mul matmul truediv floordiv mod pow lshift rshift and xor 
     setattr(Traced, f"__i{_name}__", _in_place(f"__i{_name}__"))
 
 
+def _of_numbers(name: str) -> Callable[[Traced, Any], Any]:
+    """Beside these, a scalar acts as a number of Python's rather than as an array."""
+
+    def method(self: Traced, other: Any) -> Any:
+        if self._is_scalar and isinstance(other, list | tuple | str | None):
+            raise NotFusible(f"function that combines an element of an array with a {type(other).__name__}")
+        return getattr(NDArrayOperatorsMixin, name)(self, other)
+
+    return method
+
+
+for _name in "mul rmul eq ne".split():
+    setattr(Traced, f"__{_name}__", _of_numbers(f"__{_name}__"))
+
+
+class _Flat:
+    """Is `x.flat`."""
+
+    def __init__(self, array: Traced) -> None:
+        self._array = array
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._array.flatten()[index]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        np.reshape(self._array, -1, copy=False)[index] = value
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self._array.flatten()
+
+    def __len__(self) -> int:
+        return int(self._array.size)
+
+    def _decline(self, *args: object, **kwargs: object) -> NoReturn:
+        _decline(self._array, "flat")
+
+    __array__ = __next__ = __eq__ = __ne__ = _decline
+
+
+def _decline(array: Traced, name: str) -> NoReturn:
+    """The library's own function is then a library call, and the user's runs unfused."""
+    raise Declined if array._tracer.depth else NotFusible(f"function that uses an array's `{name}`")
+
+
 class Selection(Dispatching):
     """`x[mask]`, whose size depends on the mask's values. It is held as x, with its elements in place."""
 
-    __slots__ = ("line", "mask", "whole")
+    __slots__ = ("axis", "line", "mask", "whole")
 
-    def __init__(self, whole: Traced, mask: Traced) -> None:
+    def __init__(self, whole: Traced, mask: Traced, axis: int | None = None) -> None:
+        self.axis = axis  # along which it holds the mask's positions, if it does
         self.whole = whole  # its first axes are the mask's
         self.mask = mask
         self.line = caller()

@@ -36,6 +36,8 @@ _INLINED_PRIMITIVES = 5000  # a library's function that records more has a loop 
 _OF_THE_MOMENT = frozenset(
     getattr(np, name) for name in "fromfile genfromtxt load loadtxt may_share_memory shares_memory".split()
 )
+# These branch on one condition, or give it as Python's bool. Each call computes that first.
+_BRANCHING = frozenset([np.allclose, np.array_equal, np.array_equiv, np.gradient, np.nanargmax, np.nanargmin])
 # These look only at types and shapes.
 _QUESTIONS = frozenset(
     getattr(np, name)
@@ -89,7 +91,8 @@ def real_of(leaf: Any) -> Any:
     return leaf._known if type(leaf) is Traced else fixed(original_of(leaf))
 
 
-def _layout_of(leaf: Any) -> Any:
+def layout_of(leaf: Any) -> Any:
+    """Gives a real array or number of the same type and layout."""
     if type(leaf) is Selection:
         refuse_selection()
     if type(leaf) is Traced:
@@ -102,7 +105,8 @@ def name_of(function: Any) -> str:
     owner = getattr(function, "__self__", None)
     if isinstance(owner, np.ufunc):
         return f"numpy.{owner.__name__}.{function.__name__}"
-    module = getattr(function, "__module__", None) or "numpy"
+    is_scipys = isinstance(function, np.ufunc) and getattr(np, function.__name__, None) is not function
+    module = getattr(function, "__module__", None) or ("scipy.special" if is_scipys else "numpy")
     public = [part for part in module.split(".") if not part.startswith("_")] or ["numpy"]
     return ".".join(
         [*public, getattr(function, "__qualname__", None) or getattr(function, "__name__", "function")]
@@ -116,7 +120,7 @@ def dispatch(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[st
     if function in _OF_THE_MOMENT and not tracer.depth:
         raise NotFusible(f"function that calls {name_of(function)}")
     if function in _QUESTIONS:
-        return function(*mapped(tuple(args), _layout_of), **kwargs)
+        return function(*mapped(tuple(args), layout_of), **kwargs)
     given = list(leaves((args, kwargs)))
     if function not in CREATING and not any(type(x) in (Traced, Number, Selection) for x in given):
         if library_calls.is_on_host(own or function, function):
@@ -175,9 +179,11 @@ def _inlined(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[st
         raise Declined
     if tracer.depth == 1:
         tracer.inlining_limit = tracer.fusion.primitive_count + _INLINED_PRIMITIVES
+    may_peek, tracer.may_peek = tracer.may_peek, function in _BRANCHING and tracer.xp is np
     try:
         return source(*args, **kwargs)
     finally:
+        tracer.may_peek = may_peek
         tracer.inlining_limit = None if tracer.depth == 1 else tracer.inlining_limit
 
 

@@ -20,12 +20,13 @@ from ..frontend import Call, Frontend
 from ..modules import original_of
 from ..numbers import Number
 from ..recording import Trace
-from ..tracing import NotFusible, active, refuse
+from ..tracing import NotFusible, NotThisTime, active, refuse
 from . import dispatch, functions, outputs, rules, stand_ins
 from .array import Selection, Traced, refuse_selection
 from .memory import Declined, Storage
 from .phantoms import phantom, phantom_like
 
+_ERRSTATE = "function under np.errstate(...='raise')"
 _ELEMENTS_IN_SOURCE = 8  # a constant array with more is an input of the fusion
 
 
@@ -35,6 +36,11 @@ def core_type(dtype: Any) -> DType:
     if dtype.name not in DTYPES or not dtype.isnative:
         raise Declined
     return DTYPES[dtype.name]
+
+
+def _check_errstate() -> None:
+    if "raise" in np.geterr().values():
+        raise NotThisTime(_ERRSTATE)
 
 
 class Tracer(Frontend):
@@ -51,9 +57,12 @@ class Tracer(Frontend):
         self.names: list[str] = []
         self.callees: list[Callable[..., Sequence[Any]]] = []
         self.writes_inputs = [False]  # shared with the callees, and known when the trace ends
+        self.risks: set[Hashable] = set()  # one for each check or library call that a call may fail
+        self.writes: list[Hashable] = []  # into the call's arrays: the risk of each scatter, or else None
         self.storages: list[Storage] = []  # of the call's arrays
         self.depth = 0  # of the library's own functions, which see NumPy's semantics even on CuPy arrays
         self.inlining_limit: int | None = None  # on the count of primitives, while such a function runs
+        self.may_peek = False  # whether that function may branch on values
         self.device: Any = "cpu"
         self.namespace = stand_ins.namespace(self.xp)
         self._once: dict[Hashable, Value] = {}
@@ -71,6 +80,7 @@ class Tracer(Frontend):
     def trace(self) -> Trace:
         """Declares the arguments first and in order, as an export takes them."""
         call, traced = self.call, {}
+        _check_errstate()
         for slot in sorted(call.arrays + call.floats):
             node, is_argument = call.nodes[slot], call.origins[slot].parameter is not None
             if slot in call.floats:
@@ -84,6 +94,8 @@ class Tracer(Frontend):
                 self._declare(self.storages[-1])
         with self.on_device():
             substitution.record(self, traced)
+            if self.xp is np:
+                self.recording.before(_check_errstate)
             return outputs.finish(self)
 
     def is_traced(self, value: object) -> bool:
@@ -100,6 +112,12 @@ class Tracer(Frontend):
         """See `Frontend`."""
         return stand_ins.wrapped(value, self.xp.__name__, self.call.scope)
 
+    def model_of(self, value: Any) -> Any:
+        """See `Frontend`."""
+        return (
+            dispatch.layout_of(value) if type(value) is Traced and self.xp is np else super().model_of(value)
+        )
+
     def call_ufunc(self, ufunc: Any, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """See `Frontend`."""
         return self.dispatch(ufunc if method == "__call__" else getattr(ufunc, method), args, kwargs)
@@ -113,7 +131,7 @@ class Tracer(Frontend):
         if not self.depth:
             self.fusion.set_label(str(caller()))
             if "raise" in np.geterr().values():
-                raise NotFusible("function under np.errstate(...='raise')")
+                raise NotFusible(_ERRSTATE)
         args, kwargs = tuple(map(original_of, args)), {key: original_of(x) for key, x in kwargs.items()}
         if isinstance(function, np.ufunc):  # as NumPy itself hands such a call over
             args, out = args[: function.nin], args[function.nin :] or kwargs.pop("out", None)
@@ -259,9 +277,15 @@ class Tracer(Frontend):
             else self.fusion.expand(value, shape)
         )
 
+    def check(self, value: Value, condition: Value, problem: str) -> Value:
+        """Gives the value, and makes the call fail unless the condition holds."""
+        self.risks.add(condition)
+        return self.fusion.check(value, condition, problem)
+
     def write(self, storage: Storage, value: Value) -> None:
         """Replaces the contents."""
         self._journal.append((storage, storage.value, storage.known))
+        self.writes += [None] * (storage.slot is not None)
         storage.value, storage.known = value, None
 
     @contextlib.contextmanager
@@ -283,12 +307,14 @@ class Tracer(Frontend):
             self.refusal = refusal
 
     def peek(self, array: Traced) -> Any:
-        """Gives a small array's value in this call. Each later call first checks that it is the same."""
+        """Gives a scalar as Python's. Each call first computes it, and checks it unless it is a float."""
         if array._known is not None:
             return array._known.tolist()
         evaluate = outputs.evaluator(self, [array])
         slot = self.recording.before(lambda *inputs: evaluate(inputs)[0].tolist(), *self.inputs)
         value = self.recording.prepared(self.call.nodes)[slot]
+        if type(value) is float:
+            return Number(self.recording, slot, value)
         self.recording.expect(slot, value)
         return value
 

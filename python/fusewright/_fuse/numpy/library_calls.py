@@ -36,7 +36,9 @@ _PRODUCTS = frozenset([np.matmul, np.dot, np.einsum, np.inner, np.ndarray.dot])
 
 
 def is_on_host(called: Any, twin: Any) -> bool:
-    """Tells whether NumPy can stand in for the function that was called."""
+    """Tells whether NumPy can stand in for the function that was called, once for all calls."""
+    if type(getattr(called, "__self__", called)).__module__.startswith("scipy.interpolate"):
+        return False  # its data may change
     return called is not twin or not {
         package_of(getattr(x, "__module__", "")) for x in (called, type(called))
     } & {"cupy", "cupyx"}
@@ -192,13 +194,17 @@ def call(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[str, A
         for x in operands
     ]
     tracer.callees.append(callee)
+    tracer.risks.add(callee)
     made = fusion.opaque(len(tracer.callees) - 1, callee.name, values, [])
     traced = _result_maker(tracer, callee, made, list(zip(operands, reals, strict=True)))
     in_place = {id(real): target for real, target in zip(changed, written, strict=True)}
     result = mapped(returned, lambda real: in_place.get(id(real), traced(real)))
     for target, real in zip(written, changed, strict=True):
         target._assign(traced(real)._value)
-    return result
+    of_python = {
+        id(x) for x, real in zip(leaves(result), leaves(returned), strict=True) if type(real) in (bool, float)
+    }
+    return mapped(result, lambda x: tracer.peek(x) if id(x) in of_python else x)
 
 
 def _result_maker(
@@ -209,9 +215,9 @@ def _result_maker(
     def traced(real: Any) -> Any:
         if real is None:
             return None
-        is_scalar = isinstance(real, bool | np.generic)
+        is_scalar = type(real) in (bool, float) or isinstance(real, np.generic)
         if not _is_numeric(real) or not (is_scalar or type(real) is tracer.xp.ndarray):
-            refuse(f"{callee.name} gives a {type(real).__name__}, which cannot be traced", "Call it outside.")
+            raise NotFusible(f"function in which {callee.name} gives a {type(real).__name__}")
         array, position = tracer.xp.asarray(real), next(positions)
         callee.layouts.append((array.shape, array.dtype))
         strides = dense_strides(array.shape, axis_order(array))
@@ -222,7 +228,6 @@ def _result_maker(
             "F" if array.flags.f_contiguous and not array.flags.c_contiguous else "C",
         )
         result = tracer.fresh(value, array.shape, small[()] if is_scalar else small)
-        result._storage.is_python_bool = type(real) is bool
         for operand, given in operands:
             if not is_scalar and type(given) is type(array) and tracer.xp.may_share_memory(array, given):
                 callee.copied.append(position)

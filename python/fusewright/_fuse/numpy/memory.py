@@ -22,7 +22,6 @@ class Storage:
     known: Any = None  # the real contents, where they are the same in every call
     slot: int | None = None  # of an array of the call
     original: Value | None = None  # that array, as the fusion's input
-    is_python_bool: bool = False  # as which a library call gave it
     # A library call made it as a view: of this storage, while that had this value.
     borrowed: tuple[Storage, Value | None] | None = None
 

@@ -12,7 +12,7 @@ import numpy as np
 from ... import _core
 from ..._arrays import library_of
 from ..._arrays.base import element_range
-from ..recording import Execute, Trace
+from ..recording import Execute, Trace, recovering
 from ..tracing import NotFusible
 from .array import Traced
 from .memory import Storage
@@ -49,7 +49,8 @@ def evaluator(tracer: Tracer, arrays: Sequence[Traced]) -> Execute:
     fusion = tracer.fusion.copy()
     for value in values:
         fusion.output(fusion.store(value))
-    return _executor(tracer, fusion).execute
+    execute = _executor(tracer, fusion).execute
+    return recovering(execute, [], np.asarray, np.copy) if tracer.xp is np else execute
 
 
 def _replayed(array: Traced) -> Callable[..., Any]:
@@ -83,11 +84,10 @@ def finish(tracer: Tracer) -> Trace:
         is_alone = storage.slot is None and len(sharers[storage]) == 1 and array._phantom.flags.writeable
         if is_alone or array._is_scalar:
             shown.append(_stored(tracer, array))
-            is_number = array._is_scalar or (storage.is_python_bool and not array.ndim)
-            whole = recording.constant() if is_number else slot
+            whole = recording.constant() if array._is_scalar else slot
             outputs[whole] = shown[-1]
-            if is_number:
-                recording.view(slot, bool if storage.is_python_bool else operator.itemgetter(()), whole)
+            if array._is_scalar:
+                recording.view(slot, operator.itemgetter(()), whole)
             continue
         if storage not in bases:
             bases[storage] = recording.constant() if storage.slot is None else storage.slot
@@ -104,7 +104,7 @@ def finish(tracer: Tracer) -> Trace:
     for storage in written:
         assert storage.original is not None and storage.value is not None
         tracer.fusion.store_into(storage.original, storage.value)
-    tracer.writes_inputs[0] = bool(written)
+    tracer.writes_inputs[0] = bool(written) and tracer.xp is not np
     _check_overlap(tracer, written)
     _anchor(tracer)
     for value in shown if tracer.call.only_plans else outputs.values():
@@ -113,13 +113,14 @@ def finish(tracer: Tracer) -> Trace:
             value
         )
     executor = _executor(tracer, tracer.fusion)
+    execute: Execute = executor.execute
+    if tracer.risks and tracer.xp is np:
+        # A scatter checks all its indices before it writes, so alone it needs no copy of its target.
+        is_safe = len(tracer.writes) == 1 and tracer.writes == list(tracer.risks)
+        saved = [] if is_safe else list(tracer.fusion.written_inputs)
+        execute = recovering(execute, saved, np.asarray, np.copy)
     return recording.finish(
-        executor.execute,
-        executor.plan,
-        tracer.inputs,
-        list(outputs),
-        tracer.names,
-        (None, executor.execute, []),
+        execute, executor.plan, tracer.inputs, list(outputs), tracer.names, (None, execute, [])
     )
 
 

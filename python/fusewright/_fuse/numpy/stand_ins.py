@@ -215,7 +215,10 @@ def _stand_in(value: Any, library: str, scope: Scope | None) -> Any:
     owner = _owner_of(value)
     homes = [type(owner).__module__, *([getattr(owner, "__module__", None)] if callable(owner) else [])]
     is_indexer = type(value).__name__ in ("RClass", "CClass")
-    if not (callable(value) or is_indexer) or isinstance(owner, np.ndarray | np.generic | np.dtype):
+    is_distribution = scope is not None and type(value).__name__.endswith("_frozen")
+    if not (callable(value) or is_indexer or is_distribution) or isinstance(
+        owner, np.ndarray | np.generic | np.dtype
+    ):
         return value
     if scope is None and (isinstance(owner, np.ufunc) or owner is not value):
         return value  # a ufunc hands its calls over by itself

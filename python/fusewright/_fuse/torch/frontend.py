@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import functools
-import sys
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..._arrays.torch import LIBRARY
@@ -19,48 +17,20 @@ from ..._torch.private import function_tracing
 from .. import substitution
 from ..frontend import Call, Frontend
 from ..numbers import Number, fixed, fixed_if_root
-from ..recording import Trace, unfused
+from ..recording import Execute, Trace, recovering, unfused
 from ..scope import Variable
-from ..tracing import Mismatch, NotFusible, NotThisTime, refuse, refuse_value
+from ..tracing import Mismatch, NotFusible, NotThisTime
 from . import functions
+from .watch import ARITHMETIC, Watch
 
 _OVERLAP = "function whose arguments overlap, and that writes to one"
 _TRANSFORM = "function under forward-mode differentiation or a torch.func transform"
-# These take a tensor of rank 0 on the host just as they take a number.
-_ARITHMETIC = frozenset(
-    """add sub subtract rsub mul multiply div divide true_divide truediv rdiv rtruediv radd rmul iadd isub
-    imul idiv itruediv lt le gt ge eq ne less less_equal greater greater_equal not_equal""".split()
-)
-# And these take one on the other operands' device.
+# These take a tensor of rank 0 on the other operands' device just as they take a number.
 _TAKING_TENSORS = frozenset(
     """clamp clip clamp_min clamp_max where lerp masked_fill fill setitem pow rpow remainder
     floor_divide""".split()
 )
 _COMPUTING = frozenset("lerp pow rpow remainder floor_divide".split())  # in float32, for a narrow float
-_OF_AUTOGRAD = frozenset(
-    "grad backward register_hook retain_grad requires_grad_ data_ptr untyped_storage".split()
-)
-_OF_VALUES = frozenset("__bool__ __int__ __float__ __index__ __complex__ __array__ item tolist numpy".split())
-
-
-class _Watch(TorchFunctionMode):
-    """Refuses what a trace would silently get wrong, and says where a value was asked for."""
-
-    def __init__(self, codes: Container[int]) -> None:
-        super().__init__()
-        self.codes = codes  # of the user's functions, by id
-
-    def __torch_function__(self, func: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
-        name = getattr(func.__self__ if func.__name__ in ("__get__", "__set__") else func, "__name__", "")
-        is_users = name == "grad_fn" and id(sys._getframe(1).f_code) in self.codes  # a checkpoint looks too
-        if is_users or name in _OF_AUTOGRAD or (func.__name__ == "__set__" and name not in ("real", "imag")):
-            refuse(f"`{name}` cannot be traced", "Use it outside the fused function, and pass tensors in.")
-        try:
-            return func(*args, **(kwargs or {}))
-        except Exception as error:
-            if name in _OF_VALUES or function_tracing.depends_on_values(error):
-                refuse_value()
-            raise
 
 
 def call_with_numbers(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -80,15 +50,15 @@ def call_with_numbers(function: Any, args: Sequence[Any], kwargs: dict[str, Any]
         kwargs["alpha"] = fixed(kwargs["alpha"])
 
     leads = is_float and bool(args) and args[0] is like
-    if name in _ARITHMETIC and leads and len(tensors) == 1 and not args[0].ndim:
+    if name in ARITHMETIC and leads and len(tensors) == 1 and not args[0].ndim:
         row = args[0][None]  # beside a tensor of rank 0, a float64 one would set the type
         result = function(row, *args[1:], **kwargs)
         return args[0] if result is row else result[0]
 
     def operand(number: Any) -> Any:
-        if name in _ARITHMETIC and leads and args[0].ndim:
+        if name in ARITHMETIC and leads and args[0].ndim:
             return functions.host_tensor(number)
-        if like is None or not (name in _ARITHMETIC or (name in _TAKING_TENSORS and is_float)):
+        if like is None or not (name in ARITHMETIC or (name in _TAKING_TENSORS and is_float)):
             return fixed(number)
         would_round = is_float and like.element_size() < 4 and name not in _TAKING_TENSORS - _COMPUTING
         return fixed(number) if would_round else functions.as_tensor(number, like)
@@ -160,8 +130,9 @@ class Tracer(Frontend):
         self._classes = {id(x): type(self.call.nodes[slot]) for slot, x in given.items()}
         for slot, x in given.items():
             vars(x)["_is_param"] = isinstance(self.call.nodes[slot], torch.nn.Parameter)  # for `isinstance`
+        self._watch = Watch(self.call.scope.codes)
         try:
-            with _Watch(self.call.scope.codes):
+            with self._watch:
                 return list(substitution.record(self, given).results.values())
         except Exception as error:
             self._error = (error, error.args)
@@ -191,14 +162,9 @@ class Tracer(Frontend):
             return unfused(str(reason))
         except InternalError:
             raise
-        except Exception as failure:
+        except Exception:
             if self._error is None:
-                problem = "PyTorch cannot compile this function: " + str(failure).partition("\n")[0]
-                refuse(
-                    problem,
-                    "Run that part outside the fused function.",
-                    substitution.first_line(call.roots[0]),
-                )
+                raise
             error = self._error[0]
             error.args = self._error[1]  # without what PyTorch adds of the graph that it was running
             raise error from None
@@ -206,13 +172,24 @@ class Tracer(Frontend):
         compiled.name_inputs(names)
         if call.scope.names & {"getattr", "hasattr"}:
             self.recording.before(functools.partial(_expect_no_attributes, call.scope.names), *call.arrays)
+        if self._watch.takes_default_device:
+            self.recording.expect(self.recording.before(_default_device), _default_device())
         self._check_overlap(compiled.written)
         run, holds, pick = compiled.run, compiled.holds, self._slots
 
-        def execute(inputs: Any) -> Any:
+        def through_python(inputs: Any) -> Any:
             if function_tracing.is_transforming():
                 raise NotFusible(_TRANSFORM)
             return run(*inputs)
+
+        execute: Execute = through_python
+        entry: Execute | None = compiled.bare
+        if self.device.type == "cpu" and any(may_fail for may_fail, _ in self._watch.events):
+            # A scatter checks all its indices before it writes, so alone it needs no copy of its target.
+            is_safe = self._watch.events == [(True, True)] and len(compiled.written) == 1
+            saved = [] if is_safe else sorted(compiled.written)
+            execute = recovering(execute, saved, torch.detach, torch.clone)
+            entry = entry and recovering(entry, saved, torch.detach, torch.clone)
 
         def guarded(inputs: Any) -> Any:
             if not holds():
@@ -222,7 +199,7 @@ class Tracer(Frontend):
         bare = None
         if not (torch.is_grad_enabled() and any(x.requires_grad for x in tensors)):  # or it may save a cell
             cells = {pick.index(slot): _as_tensor(0.0) for slot in on_host}
-            bare = (holds, compiled.bare or execute, [(k, x, x.data_ptr()) for k, x in cells.items()])
+            bare = (holds, entry or execute, [(k, x, x.data_ptr()) for k, x in cells.items()])
         trace = self.recording.finish(guarded, compiled.plan, pick, list(self.recording.results), names, bare)
         fits = compiled.fits
         return trace._replace(fits=fits and (lambda nodes: fits([nodes[slot] for slot in pick])))
@@ -244,6 +221,11 @@ def _as_tensor(value: Any) -> Any:
     return (
         torch.scalar_tensor(value, dtype=torch.float64, device="cpu") if isinstance(value, float) else value
     )
+
+
+def _default_device() -> object:
+    """Only a function mode changes it. PyTorch's own getter takes longer than a whole call."""
+    return torch.overrides.has_torch_function((0,)) and torch.empty(0).device
 
 
 def _expect_no_attributes(names: set[str], *tensors: torch.Tensor) -> None:

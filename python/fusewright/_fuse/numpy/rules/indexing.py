@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from ...._core import Fusion, Value, op_index, op_index_put
 from ...numbers import example, fixed, is_scalar
 from ..array import Selection, Traced
-from ..dispatch import TAKING_SELECTIONS, rule
+from ..dispatch import TAKING_SELECTIONS, rule, unknowns
 from ..memory import Declined, View
 from ..phantoms import phantom, shape_only
 from .reductions import COMBINERS
@@ -43,9 +43,34 @@ def _item(tracer: Tracer, given: Any) -> list[Any]:
     return [array]
 
 
+def _with_masks(index: Any) -> list[Any]:
+    """Puts a mask in the place of all that `nonzero` made of it."""
+    parts = list(index) if type(index) is tuple else [index]
+    mask = parts[0].mask if parts and type(parts[0]) is Selection else None
+    leading = [x.axis if type(x) is Selection and x.mask is mask else None for x in parts]
+    return (
+        [mask, *parts[mask.ndim :]]
+        if mask is not None and leading[: mask.ndim] == [*range(mask.ndim)]
+        else parts
+    )
+
+
+@rule(np.nonzero, np.ndarray.nonzero)
+def _nonzero(tracer: Tracer, a: Any) -> tuple[Selection, ...]:
+    """Gives positions that can serve only as an index, or as what a mask selects."""
+    mask = tracer.array(a).astype(bool)
+    if not mask.ndim or mask._known is not None:
+        raise Declined
+    grids = np.indices(mask.shape, sparse=True)
+    return tuple(
+        Selection(np.broadcast_to(tracer.array(grid), mask.shape), mask, axis)
+        for axis, grid in enumerate(grids)
+    )
+
+
 def _items(tracer: Tracer, x: Traced, index: Any) -> tuple[list[Any], Any]:
     """Gives an item for each axis and a None for each new axis, and what NumPy makes of the index."""
-    items = [item for given in (index if type(index) is tuple else [index]) for item in _item(tracer, given)]
+    items = [item for given in _with_masks(index) for item in _item(tracer, given)]
     real = tuple(item if type(item) is not Traced else _index_like(item) for item in items)
     is_basic = not any(type(item) is Traced and not item._is_scalar for item in items)
     model = (x._phantom if is_basic else shape_only(x.shape))[real]
@@ -117,14 +142,16 @@ def _picks(tracer: Tracer, x: Traced, items: list[Any]) -> tuple[Traced, list[Va
         if index is not None and tracer.xp is not np:  # CuPy wraps around
             index = tracer.fusion.map("remainder", [index, max(size, 1)])
         indices.append(index)
+    if unknowns(items):
+        tracer.risks.add((base.shape, *indices))
     return base, indices
 
 
-def _mask_of(x: Traced, items: list[Any]) -> Traced | None:
-    """Gives the mask of an index such as `[mask]` or `[mask, :]`. Any other with a mask is declined."""
+def _mask_of(items: list[Any]) -> Traced | None:
+    """Gives the mask of an index such as `[mask]` or `[mask, 1:, 0]`. Any other with a mask is declined."""
     if not any(map(_is_mask, items)):
         return None
-    if not _is_mask(items[0]) or any(type(item) is not slice or item != _WHOLE for item in items[1:]):
+    if not _is_mask(items[0]) or any(type(item) is Traced for item in items[1:]):
         raise Declined
     mask: Traced = items[0]
     return mask
@@ -133,8 +160,8 @@ def _mask_of(x: Traced, items: list[Any]) -> Traced | None:
 @rule(operator.getitem)
 def _get(tracer: Tracer, x: Traced, index: Any) -> Any:
     items, model = _items(tracer, x, index)
-    if (mask := _mask_of(x, items)) is not None:
-        return Selection(x.copy(), mask.copy())
+    if (mask := _mask_of(items)) is not None:
+        return Selection(_sliced(tracer, x, [*[_WHOLE] * mask.ndim, *items[1:]]).copy(), mask.copy())
     f, arrays = tracer.fusion, [item for item in items if type(item) is Traced]
     is_element = not isinstance(model, np.ndarray)
     one = np.ones((), x.dtype)[() if is_element else ...]
@@ -213,6 +240,8 @@ def _put(tracer: Tracer, x: Traced, items: list[Any], shape: tuple[int, ...], so
     write(tracer, updates, source)
     base, indices = _picks(tracer, x, items)
     base._assign(op_index_put(tracer.fusion, base._value, indices, updates._value, op))
+    if x._storage.slot is not None:
+        tracer.writes[-1] = (base.shape, *indices)
 
 
 @rule(np.ufunc.at)
@@ -239,4 +268,4 @@ def _take(tracer: Tracer, a: Any, indices: Any, axis: int | None = None, *, mode
     return picked.copy() if type(picked) is Traced and picked._storage is x._storage else picked
 
 
-TAKING_SELECTIONS.add(operator.setitem)
+TAKING_SELECTIONS.update([operator.getitem, operator.setitem])

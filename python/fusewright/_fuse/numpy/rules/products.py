@@ -54,6 +54,8 @@ def _contract(
 
 @rule(np.einsum)
 def _einsum(tracer: Tracer, subscripts: str, *given: Any, optimize: Any = False, **options: Any) -> Any:
+    if type(subscripts) is not str:
+        raise Declined
     operands = [tracer.array(x) for x in given]
     model = np.einsum(subscripts, *map(small, operands), **options)
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")

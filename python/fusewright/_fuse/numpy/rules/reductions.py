@@ -98,7 +98,7 @@ def _reduce(
     if initial is not None:
         value = f.map(op, [value, tracer.value(initial, element)])
     elif mask is not None and ufunc.identity is None:
-        value = f.check(
+        value = tracer.check(
             value, f.reduce("amax", tracer.value(mask, bool), axes, keepdims), "nothing is selected"
         )
     return tracer.fresh(value, shape, model)
@@ -131,6 +131,8 @@ _register_choice(np.all, np.logical_and, bool)
 
 @rule(np.count_nonzero)
 def _count_nonzero(tracer: Tracer, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    if axis is None and not keepdims and tracer.xp is np and type(np.count_nonzero([])) is int:
+        raise Declined  # before NumPy 2.3
     return np.sum(
         (a if type(a) is Selection else tracer.array(a)).astype(bool), axis, np.intp, keepdims=keepdims
     )
@@ -255,7 +257,7 @@ def _average(
     if w.shape != x.shape:
         w = np.moveaxis(w.reshape(x.shape[axis], *[1] * (x.ndim - 1)), 0, axis)
     total = tracer.array(w.sum(axis, element, keepdims=keepdims))
-    checked = tracer.fusion.check(total._value, tracer.value(total != 0, bool), "the weights sum to zero")
+    checked = tracer.check(total._value, tracer.value(total != 0, bool), "the weights sum to zero")
     return np.multiply(x, w, dtype=element).sum(axis, keepdims=keepdims) / tracer.fresh(
         checked, total.shape, small(total)
     )

@@ -12,7 +12,6 @@ import numpy as np
 from .... import _core
 from ...._core import Fusion, Value
 from ...numbers import Number, example, fixed_if_root, is_scalar
-from ...tracing import NotFusible
 from ..array import Selection, Traced
 from ..dispatch import TAKING_SELECTIONS, rule
 from ..library_calls import refuse_real_target
@@ -185,9 +184,7 @@ def _power(tracer: Tracer, dtype: Any, base: Any, exponent: Any) -> Value:
         return tracer.fusion.power(x, int(exponent) if exponent == int(exponent) else float(exponent))
     y = tracer.value(exponent, dtype)
     if x.dtype.is_signed_integer and not is_constant and tracer.xp is np:
-        y = tracer.fusion.check(
-            y, tracer.fusion.map("ge", [y, 0]), "integers to negative powers are not allowed"
-        )
+        y = tracer.check(y, tracer.fusion.map("ge", [y, 0]), "integers to negative powers are not allowed")
     return tracer.fusion.map("pow", [x, y])
 
 
@@ -196,9 +193,6 @@ def call(ufunc: Any, tracer: Tracer, *args: Any, out: Any = None, where: Any = T
     from . import special
 
     body = GENERATED.get(ufunc) or special.body_of(ufunc)
-    are_bools = [x._storage.is_python_bool for x in args if type(x) is Traced]
-    if are_bools and all(are_bools):  # as from `np.allclose`. Python and NumPy disagree on such as `~`
-        raise NotFusible("function that computes with Python bools that depend on arrays")
     if ufunc is np.divmod and out is None and where is True:
         return np.floor_divide(*args, **options), np.remainder(*args, **options)
     if body is None or options.keys() - {"dtype", "casting", "order", "subok"}:
@@ -278,14 +272,17 @@ def _fill(tracer: Tracer, array: Traced, value: Any) -> None:
 
 
 @rule(np.where)
-def _where(tracer: Tracer, condition: Any, x: Any, y: Any) -> Any:
+def _where(tracer: Tracer, condition: Any, *choices: Any) -> Any:
+    if not choices:
+        return np.nonzero(condition)
+
     def body(dtype: Any, condition: Any, x: Any, y: Any) -> Value:
         wrapped = (np.array(z).astype(dtype)[()] if type(z) is int else z for z in (x, y))
         return tracer.fusion.map(
             "where", [tracer.value(condition, bool), *(tracer.value(z, dtype) for z in wrapped)]
         )
 
-    return elementwise(tracer, np.where, [condition, x, y], body)
+    return elementwise(tracer, np.where, [condition, *choices], body)
 
 
 @rule(np.clip)

@@ -1,0 +1,105 @@
+"""Sees each call of PyTorch that a traced function makes, and mends those that tracing would get wrong."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import sys
+from collections.abc import Container
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from ..._torch.private import function_tracing
+from ..tracing import NotFusible, refuse, refuse_value
+
+aten = torch.ops.aten
+# These take a tensor of rank 0 on the host just as they take a number.
+ARITHMETIC = frozenset(
+    """add sub subtract rsub mul multiply div divide true_divide truediv rdiv rtruediv radd rmul iadd isub
+    imul idiv itruediv lt le gt ge eq ne less less_equal greater greater_equal not_equal""".split()
+)
+_OF_AUTOGRAD = frozenset("grad backward register_hook retain_grad".split())
+_OF_THE_MOMENT = frozenset("requires_grad_ data_ptr untyped_storage".split())
+_OF_VALUES = frozenset(
+    "__bool__ __int__ __float__ __index__ __complex__ __array__ item tolist numpy allclose equal".split()
+)
+_INDICES = (torch.int32, torch.int64)
+# These have a check that gives no result, and that tracing therefore drops.
+_ASSERTING = re.compile("assert|cholesky|inverse|linalg|lu_|svd")
+# And these may fail too, though they take no indices after their first operand.
+_CHECKING = re.compile("_is_all_true|bernoulli|binary_cross|bincount|embedding|multinomial|one_hot")
+_IN_PLACE = re.compile("[a-z_]*[a-z]_|__i[a-z]+__|__setitem__")
+
+
+class _KeepingChecks(TorchDispatchMode):
+    def __torch_dispatch__(self, func: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
+        if func is aten._linalg_check_errors.default:
+            if not args[0].is_cpu:  # a failed assertion would end the process's use of the GPU
+                raise NotFusible(f"function that needs the check of {args[1]}")
+            return aten._assert_async.msg((args[0] == 0).all(), args[1])
+        if func is aten._assert_async.default:
+            return aten._assert_async.msg(args[0], "assertion failed")
+        with self:  # under `inference_mode`, the operator that holds the check is still whole
+            parts = func.decompose(*args, **kwargs or {}) if "linalg" in func.name() else NotImplemented
+        return func(*args, **kwargs or {}) if parts is NotImplemented else parts
+
+
+class Watch(TorchFunctionMode):
+    """Is active while the function runs."""
+
+    def __init__(self, codes: Container[int]) -> None:
+        super().__init__()
+        self._codes = codes  # of the user's functions, by id
+        self._data: list[tuple[Any, Any]] = []  # each tensor whose `data` was read, and that
+        # For each call that may fail on some values, or that writes: whether it does the one and the other.
+        self.events: list[tuple[bool, bool]] = []
+        self.takes_default_device = False
+
+    def __torch_function__(self, func: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func.__self__ if func.__name__ in ("__get__", "__set__") else func, "__name__", "")
+        kwargs, is_assignment = kwargs or {}, func.__name__ == "__set__"
+        is_users = name == "grad_fn" and id(sys._getframe(1).f_code) in self._codes  # a checkpoint looks too
+        if is_users or name in _OF_AUTOGRAD:
+            refuse(f"`{name}` cannot be traced", "Use it outside the fused function, and pass tensors in.")
+        if is_assignment and any(x is args[0] and data is args[1] for x, data in self._data):
+            return None  # as at the end of `x.data -= y`
+        if name in _OF_THE_MOMENT or (is_assignment and name not in ("real", "imag")):
+            raise NotFusible(f"function that uses a tensor's `{name}`")
+        self._note(name, args, kwargs)
+        keeping: Any = _KeepingChecks if _ASSERTING.search(name) else contextlib.nullcontext
+        try:
+            with keeping():
+                result = func(*args, **kwargs)
+        except Exception as error:
+            if name in _OF_VALUES:
+                refuse_value()
+            if function_tracing.depends_on_values(error):
+                raise NotFusible(f"function in which `{name}` looks at a tensor's values") from None
+            raise
+        if torch.is_tensor(result) and kwargs.get("device") is None:
+            self.takes_default_device |= not any(map(torch.is_tensor, tree_leaves((args, kwargs))))
+        return self._mended(name, result, args, kwargs)
+
+    def _note(self, name: str, args: Any, kwargs: dict[str, Any]) -> None:
+        tensors = [x for x in tree_leaves((args[1:], kwargs)) if torch.is_tensor(x)]
+        takes_indices = name.strip("_") not in ARITHMETIC and any(x.dtype in _INDICES for x in tensors)
+        may_fail = bool(takes_indices or _ASSERTING.search(name) or _CHECKING.search(name))
+        writes = bool(_IN_PLACE.fullmatch(name) or kwargs.get("inplace") or "out" in kwargs)
+        if may_fail or writes:
+            self.events.append((may_fail, writes))
+
+    def _mended(self, name: str, result: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if name == "data":
+            self._data.append((args[0], result))
+        if name == "_is_all_true":  # by which a distribution validates its arguments
+            aten._assert_async.msg(args[0].all(), "an argument is not valid")
+            return True
+        if name == "dropout":  # eager mode gives the argument itself, where tracing makes a copy
+            named = (kwargs[key] for key in ("input", "p", "train", "training") if key in kwargs)
+            x, p, training = (*args, *named)[:3]
+            return result if training and p != 0 else x
+        return result.clone() if name == "channel_shuffle" else result  # and here the reverse
