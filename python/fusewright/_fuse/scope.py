@@ -236,6 +236,7 @@ class Scope:
                 self._watch_all(vars(value), self.names)
             elif issubclass(type(value), type):
                 self._watch_members(value, frozenset())
+                pending += self._installed_methods(value)
             if kind.role in (Role.MUTABLE, Role.IMMUTABLE):
                 with contextlib.suppress(NotFusible):  # which reading the call raises again
                     pending += kind.items(value).values()
@@ -243,6 +244,7 @@ class Scope:
                     self.has_custom_derivative |= self._is_users_function(getattr(value, "fun", None))
                 if type(value) not in classes:
                     classes.add(type(value))
+                    pending += self._installed_methods(type(value))
                     may_make = self.names & {"type", "__class__", "replace"}
                     self._watch_members(
                         type(value), _NOT_FOR_INSTANCES | (frozenset() if may_make else _CONSTRUCTORS)
@@ -304,6 +306,15 @@ class Scope:
             if isinstance(constant, types.CodeType):
                 functions += self._read_installed(constant, variables)
         return functions
+
+    def _installed_methods(self, cls: type) -> list[Any]:
+        bases = [
+            base
+            for base in cls.__mro__
+            if _is_third_party(base.__module__) and not self._is_users(base.__module__)
+        ]
+        members = [x for base in bases for name, x in vars(base).items() if name not in _CONSTRUCTORS]
+        return [x for x in members if type(x) in (types.FunctionType, property, staticmethod, classmethod)]
 
     def _holds_array(self, value: object) -> bool:
         level = [value]

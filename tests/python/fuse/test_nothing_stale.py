@@ -343,21 +343,24 @@ def window(): return _window()
 def scaled(x): return x * GAIN
 def loaded(name): return _LOADED.setdefault(name, np.ones(4))
 def weighted(x): return x * (np.asarray(TABLE) + 1)
+
+class Filter:
+    def __call__(self, x): return x * TABLE * GAIN
+
+FILTER = Filter()
 """
 
 
 @scenario
 def the_state_of_an_installed_package(fuse):
     found = []
-    for text in "p.TABLE; p.GAIN; p.table(); p.window(); p.scaled(x); p.loaded('a'); p.weighted(x)".split(
-        ";"
-    ):
+    for text in "TABLE GAIN table() window() scaled(x) loaded('a') weighted(x) FILTER(x) Filter()(x)".split():
         package = types.ModuleType("installed")
         package.__file__ = "/site-packages/installed.py"
         exec(INSTALLED, vars(package))
         with pytest.MonkeyPatch.context() as patch:
             patch.setitem(sys.modules, "installed", package)
-            fused, before = fuse(eval(f"lambda x: x + {text}", {"p": package})), fw.stats()["fallbacks"]
+            fused, before = fuse(eval(f"lambda x: x + p.{text}", {"p": package})), fw.stats()["fallbacks"]
             found.append(fused(ramp()))
             package.GAIN, package.TABLE = 3.0, ramp()
             package.window()[0] = package.loaded("a")[0] = 9
