@@ -288,14 +288,10 @@ def a_numpy_array_for_jax(fuse):
     return fuse(lambda x: jnp.sin(x))(ramp())
 
 
-def each_library():
-    return [np, pytest.importorskip("torch"), pytest.importorskip("jax.numpy")]
-
-
 @scenario
 def what_a_cache_hands_out(fuse):
     found, state = [], {"k": 2.0}
-    for xp in each_library():
+    for xp in map(pytest.importorskip, ("numpy", "torch", "jax.numpy")):
         table = functools.cache(lambda n, xp=xp: xp.ones(n) * state["k"])
         fused = fuse(lambda x, table=table: x * table(len(x)) + table(1))
         found += [fused(ramp(xp)), fused(ramp(xp)[:3]), table(4) * 1]
@@ -402,7 +398,7 @@ def writes_before_an_error(fuse):
 
     return [
         outcome(fused, ramp(xp), ramp(xp), [], xp.asarray([0, k]), xp)
-        for xp in each_library()[:2]
+        for xp in (np, pytest.importorskip("torch"))
         for fused in map(fuse, (pick, factor, place, handle))
         for k in (1, 9, 1)
     ]

@@ -317,6 +317,8 @@ def _round(tracer: Tracer, a: Any, decimals: int = 0) -> Any:
         there, back = ("mul", "div") if decimals > 0 else ("div", "mul")
         return f.map(back, [f.map("round", [f.map(there, [value, scale])]), scale])
 
+    if type(a) is Traced and tracer.xp is np and np.round(model := small(a), decimals) is model:
+        return a  # as older releases do for integers
     return elementwise(tracer, lambda x: np.round(x, decimals), [a], body)
 
 
