@@ -15,6 +15,7 @@ from .tracing import Mismatch, NotFusible, NotThisTime
 
 Execute = Callable[[Any], Sequence[Any]]
 Planner = Callable[[Any, "str | None"], Plan]
+CHEAP_TO_COPY = 1 << 16  # elements
 
 
 class Step(NamedTuple):

@@ -405,6 +405,17 @@ def writes_before_an_error(fuse):
 
 
 @scenario
+def a_late_bad_index_into_a_large_array(fuse):
+    def count(x, y, i):
+        np.add.at(x, i, 1)
+        x[i[:2] + 1] += y[i[:2] > 0].max()
+
+    fused, start = fuse(count), np.arange(50_000)
+    indices = [start, np.append(start[1:], 10**6), start * 0, start - 200_000]
+    return [outcome(fused, np.zeros(200_000), np.ones(2), i) for i in indices]
+
+
+@scenario
 def numbers_of_python_s_own(fuse):
     def function(x, y):
         if np.array_equal(x, y):

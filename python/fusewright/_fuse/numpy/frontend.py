@@ -57,8 +57,7 @@ class Tracer(Frontend):
         self.names: list[str] = []
         self.callees: list[Callable[..., Sequence[Any]]] = []
         self.writes_inputs = [False]  # shared with the callees, and known when the trace ends
-        self.risks: set[Hashable] = set()  # one for each check or library call that a call may fail
-        self.writes: list[Hashable] = []  # into the call's arrays: the risk of each scatter, or else None
+        self.risks: list[tuple[Value, int, int]] = []  # a call fails unless each lies in its closed range
         self.storages: list[Storage] = []  # of the call's arrays
         self.depth = 0  # of the library's own functions, which see NumPy's semantics even on CuPy arrays
         self.inlining_limit: int | None = None  # on the count of primitives, while such a function runs
@@ -279,13 +278,12 @@ class Tracer(Frontend):
 
     def check(self, value: Value, condition: Value, problem: str) -> Value:
         """Gives the value, and makes the call fail unless the condition holds."""
-        self.risks.add(condition)
+        self.risks.append((condition, 1, 1))
         return self.fusion.check(value, condition, problem)
 
     def write(self, storage: Storage, value: Value) -> None:
         """Replaces the contents."""
         self._journal.append((storage, storage.value, storage.known))
-        self.writes += [None] * (storage.slot is not None)
         storage.value, storage.known = value, None
 
     @contextlib.contextmanager

@@ -194,7 +194,6 @@ def call(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[str, A
         for x in operands
     ]
     tracer.callees.append(callee)
-    tracer.risks.add(callee)
     made = fusion.opaque(len(tracer.callees) - 1, callee.name, values, [])
     traced = _result_maker(tracer, callee, made, list(zip(operands, reals, strict=True)))
     in_place = {id(real): target for real, target in zip(changed, written, strict=True)}

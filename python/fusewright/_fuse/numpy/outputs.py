@@ -12,8 +12,8 @@ import numpy as np
 from ... import _core
 from ..._arrays import library_of
 from ..._arrays.base import element_range
-from ..recording import Execute, Trace, recovering
-from ..tracing import NotFusible
+from ..recording import CHEAP_TO_COPY, Execute, Trace, recovering
+from ..tracing import NotFusible, NotThisTime
 from .array import Traced
 from .memory import Storage
 from .phantoms import axis_order, dense_strides, phantom
@@ -101,6 +101,12 @@ def finish(tracer: Tracer) -> Trace:
                 array._value if storage.slot is not None else array._layers(outputs[bases[storage]])[-1]
             )
     written = [storage for storage in tracer.storages if storage.value is not storage.original]
+    may_fail = tracer.xp is np and bool(tracer.risks or tracer.callees) and not tracer.call.only_plans
+    # The alternative is to copy what is written, which would dwarf a small update of a large array.
+    surplus = sum(x.phantom.size * (1 if x in written else -1) for x in tracer.storages)
+    checks_first = may_fail and not tracer.callees and surplus > CHEAP_TO_COPY
+    if checks_first:
+        _check_first(tracer)
     for storage in written:
         assert storage.original is not None and storage.value is not None
         tracer.fusion.store_into(storage.original, storage.value)
@@ -114,14 +120,28 @@ def finish(tracer: Tracer) -> Trace:
         )
     executor = _executor(tracer, tracer.fusion)
     execute: Execute = executor.execute
-    if tracer.risks and tracer.xp is np:
-        # A scatter checks all its indices before it writes, so alone it needs no copy of its target.
-        is_safe = len(tracer.writes) == 1 and tracer.writes == list(tracer.risks)
-        saved = [] if is_safe else list(tracer.fusion.written_inputs)
-        execute = recovering(execute, saved, np.asarray, np.copy)
+    if may_fail and not checks_first:
+        execute = recovering(execute, tracer.fusion.written_inputs, np.asarray, np.copy)
     return recording.finish(
         execute, executor.plan, tracer.inputs, list(outputs), tracer.names, (None, execute, [])
     )
+
+
+def _check_first(tracer: Tracer) -> None:
+    """Makes each call find out whether it would fail, before it writes."""
+    f, counts = tracer.fusion, []
+    for value, low, high in dict.fromkeys(tracer.risks):
+        x = f.cast(value, _core.DType.int64)
+        is_outside = f.map("bit_or", [f.map("lt", [x, low]), f.map("gt", [x, high])])
+        count = f.reduce("sum", f.cast(is_outside, x.dtype), range(x.rank), False)
+        counts.append(tracer.fresh(count, (), np.ones((), np.int64)))
+    evaluate = evaluator(tracer, counts)
+
+    def check(*inputs: Any) -> None:
+        if any(evaluate(inputs)):
+            raise NotThisTime("function in which a check fails")
+
+    tracer.recording.before(check, *tracer.inputs)
 
 
 def _check_overlap(tracer: Tracer, written: list[Storage]) -> None:

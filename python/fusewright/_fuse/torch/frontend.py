@@ -17,7 +17,7 @@ from ..._torch.private import function_tracing
 from .. import substitution
 from ..frontend import Call, Frontend
 from ..numbers import Number, fixed, fixed_if_root
-from ..recording import Execute, Trace, recovering, unfused
+from ..recording import CHEAP_TO_COPY, Execute, Trace, recovering, unfused
 from ..scope import Variable
 from ..tracing import Mismatch, NotFusible, NotThisTime
 from . import functions
@@ -127,6 +127,7 @@ class Tracer(Frontend):
     def _run(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
         given = dict(zip(self._slots, inputs, strict=True))
         self._numbers = {slot: given.pop(slot) for slot in self.call.floats}
+        self._ids = list(map(id, inputs))
         self._classes = {id(x): type(self.call.nodes[slot]) for slot, x in given.items()}
         for slot, x in given.items():
             vars(x)["_is_param"] = isinstance(self.call.nodes[slot], torch.nn.Parameter)  # for `isinstance`
@@ -184,10 +185,12 @@ class Tracer(Frontend):
 
         execute: Execute = through_python
         entry: Execute | None = compiled.bare
-        if self.device.type == "cpu" and any(may_fail for may_fail, _ in self._watch.events):
-            # A scatter checks all its indices before it writes, so alone it needs no copy of its target.
-            is_safe = self._watch.events == [(True, True)] and len(compiled.written) == 1
-            saved = [] if is_safe else sorted(compiled.written)
+        saved = sorted(compiled.written)
+        # A copy would dwarf the update of a few rows of a large table, so that call keeps its own error.
+        is_sparse = any(
+            examples[k].numel() > CHEAP_TO_COPY and self._ids[k] not in self._watch.used_whole for k in saved
+        )
+        if self.device.type == "cpu" and self._watch.may_fail and not is_sparse:
             execute = recovering(execute, saved, torch.detach, torch.clone)
             entry = entry and recovering(entry, saved, torch.detach, torch.clone)
 

@@ -32,7 +32,6 @@ _INDICES = (torch.int32, torch.int64)
 _ASSERTING = re.compile("assert|cholesky|inverse|linalg|lu_|svd")
 # And these may fail too, though they take no indices after their first operand.
 _CHECKING = re.compile("_is_all_true|bernoulli|binary_cross|bincount|embedding|multinomial|one_hot")
-_IN_PLACE = re.compile("[a-z_]*[a-z]_|__i[a-z]+__|__setitem__")
 
 
 class _KeepingChecks(TorchDispatchMode):
@@ -55,8 +54,8 @@ class Watch(TorchFunctionMode):
         super().__init__()
         self._codes = codes  # of the user's functions, by id
         self._data: list[tuple[Any, Any]] = []  # each tensor whose `data` was read, and that
-        # For each call that may fail on some values, or that writes: whether it does the one and the other.
-        self.events: list[tuple[bool, bool]] = []
+        self.may_fail = False  # on some values
+        self.used_whole: set[int] = set()  # by id, the tensors that were not only indexed by others
         self.takes_default_device = False
 
     def __torch_function__(self, func: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
@@ -69,7 +68,6 @@ class Watch(TorchFunctionMode):
             return None  # as at the end of `x.data -= y`
         if name in _OF_THE_MOMENT or (is_assignment and name not in ("real", "imag")):
             raise NotFusible(f"function that uses a tensor's `{name}`")
-        self._note(name, args, kwargs)
         keeping: Any = _KeepingChecks if _ASSERTING.search(name) else contextlib.nullcontext
         try:
             with keeping():
@@ -80,17 +78,16 @@ class Watch(TorchFunctionMode):
             if function_tracing.depends_on_values(error):
                 raise NotFusible(f"function in which `{name}` looks at a tensor's values") from None
             raise
-        if torch.is_tensor(result) and kwargs.get("device") is None:
-            self.takes_default_device |= not any(map(torch.is_tensor, tree_leaves((args, kwargs))))
+        self._note(name, result, args, kwargs)
         return self._mended(name, result, args, kwargs)
 
-    def _note(self, name: str, args: Any, kwargs: dict[str, Any]) -> None:
-        tensors = [x for x in tree_leaves((args[1:], kwargs)) if torch.is_tensor(x)]
-        takes_indices = name.strip("_") not in ARITHMETIC and any(x.dtype in _INDICES for x in tensors)
-        may_fail = bool(takes_indices or _ASSERTING.search(name) or _CHECKING.search(name))
-        writes = bool(_IN_PLACE.fullmatch(name) or kwargs.get("inplace") or "out" in kwargs)
-        if may_fail or writes:
-            self.events.append((may_fail, writes))
+    def _note(self, name: str, result: Any, args: Any, kwargs: dict[str, Any]) -> None:
+        tensors = [x for x in tree_leaves((args, kwargs)) if torch.is_tensor(x)]
+        takes_indices = name.strip("_") not in ARITHMETIC and any(x.dtype in _INDICES for x in tensors[1:])
+        self.may_fail |= bool(takes_indices or _ASSERTING.search(name) or _CHECKING.search(name))
+        if result is None or torch.is_tensor(result):
+            self.used_whole.update(map(id, tensors[takes_indices:]))
+        self.takes_default_device |= torch.is_tensor(result) and not tensors and kwargs.get("device") is None
 
     def _mended(self, name: str, result: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if name == "data":

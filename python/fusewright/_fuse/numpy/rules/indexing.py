@@ -141,9 +141,9 @@ def _picks(tracer: Tracer, x: Traced, items: list[Any]) -> tuple[Traced, list[Va
         index = tracer.value(tracer.array(item), np.intp) if picks else None
         if index is not None and tracer.xp is not np:  # CuPy wraps around
             index = tracer.fusion.map("remainder", [index, max(size, 1)])
+        if index is not None and unknowns(item):
+            tracer.risks.append((index, -size, size - 1))
         indices.append(index)
-    if unknowns(items):
-        tracer.risks.add((base.shape, *indices))
     return base, indices
 
 
@@ -240,8 +240,6 @@ def _put(tracer: Tracer, x: Traced, items: list[Any], shape: tuple[int, ...], so
     write(tracer, updates, source)
     base, indices = _picks(tracer, x, items)
     base._assign(op_index_put(tracer.fusion, base._value, indices, updates._value, op))
-    if x._storage.slot is not None:
-        tracer.writes[-1] = (base.shape, *indices)
 
 
 @rule(np.ufunc.at)
