@@ -10,11 +10,12 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from .._core import Plan
-from .tracing import Mismatch, NotFusible
+from .._core import InternalError, Plan
+from .tracing import Mismatch, NotFusible, NotThisTime
 
 Execute = Callable[[Any], Sequence[Any]]
 Planner = Callable[[Any, "str | None"], Plan]
+CHEAP_TO_COPY = 1 << 16  # elements
 
 
 class Step(NamedTuple):
@@ -26,12 +27,18 @@ class Step(NamedTuple):
 
 
 class Direct(NamedTuple):
-    """A trace that has no step, so that C++ runs it with no Python frame between."""
+    """A trace as data, so that C++ runs it with no Python frame between."""
 
     holds: Callable[[], bool] | None
-    pick: Callable[[list[Any]], Sequence[Any]]  # the inputs, from the nodes
-    execute: Execute
-    arrange: Callable[[Sequence[Any]], Any]  # the result, from the outputs
+    execute: Execute  # which must not raise Mismatch
+    # For each float that `execute` takes as a tensor: its position, a tensor to reuse, and its address.
+    cells: list[tuple[int, Any, int]]
+    rest: list[Any]  # the slots after the nodes
+    before: list[Step]
+    pick: Callable[[list[Any]], Sequence[Any]]  # the inputs, from the slots
+    outputs: list[int]
+    after: list[Step]
+    returned: int
 
 
 class Trace(NamedTuple):
@@ -51,6 +58,30 @@ def unfused(reason: str) -> Trace:
         raise NotFusible(reason)
 
     return Trace(decline, None, decline)
+
+
+def recovering(
+    execute: Execute, written: Sequence[int], alias: Callable[[Any], Any], copy: Callable[[Any], Any]
+) -> Execute:
+    """Leaves a call that fails to the plain function, which raises after the right writes, or handles it.
+
+    The inputs at the positions `written` first get their contents back, through an `alias`.
+    """
+
+    def run(inputs: Any) -> Any:
+        saved = [(x := alias(inputs[k]), copy(x)) for k in written]
+        try:
+            return execute(inputs)
+        except InternalError:
+            raise
+        except (Exception, NotFusible) as error:
+            for x, contents in saved:
+                x[...] = contents
+            if isinstance(error, NotFusible):
+                raise
+            raise NotThisTime(f"function in which {type(error).__name__} was raised") from None
+
+    return run
 
 
 def _picker(slots: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
@@ -76,7 +107,6 @@ class Recording:
         self._before: list[Step] = []
         self._views: list[Step] = []
         self._after: list[Step] = []
-        self._tuples: dict[int, tuple[int, ...]] = {}  # by slot, the slots of their items
 
     def constant(self, value: object = None) -> int:
         """Gives a new slot that starts with this value."""
@@ -101,12 +131,6 @@ class Recording:
         self._after.append(Step(self.constant(), function, _picker(operands)))
         return self._after[-1].slot
 
-    def pack(self, *operands: int) -> int:
-        """Adds a step that builds a plain tuple."""
-        slot = self.after(lambda *parts: parts, *operands)
-        self._tuples[slot] = operands
-        return slot
-
     def prepared(self, nodes: list[Any]) -> list[Any]:
         """Gives the slots, as far as they are known before the kernels run."""
         slots = nodes + self._rest
@@ -124,24 +148,15 @@ class Recording:
         inputs: Sequence[int],
         outputs: Sequence[int],
         names: list[str],
-        bare: tuple[Callable[[], bool] | None, Execute] | None = None,
+        bare: tuple[Callable[[], bool] | None, Execute, list[tuple[int, Any, int]]] | None = None,
     ) -> Trace:
         """Gives the trace that passes the slots `inputs`, which have these names, and fills `outputs`.
 
-        `bare` is a check and a function in C++ that together can stand for `execute`.
+        `bare` can stand for `execute`, and has the first fields of a `Direct`.
         """
         self.results = {}
         pick, after, returned = _picker(inputs), self._views + self._after, self.returned
-        is_single = not after and list(outputs) == [returned]
-        is_tuple = len(after) == 1 and self._tuples.get(returned) == tuple(outputs)
-        direct = None
-        if (
-            bare
-            and (is_single or is_tuple)
-            and not self._before
-            and max(inputs, default=0) < self._node_count
-        ):
-            direct = Direct(bare[0], pick, bare[1], tuple if is_tuple else operator.itemgetter(0))
+        direct = bare and Direct(*bare, self._rest, self._before, pick, list(outputs), after, returned)
 
         def run(nodes: list[Any]) -> Any:
             slots = self.prepared(nodes)

@@ -12,8 +12,8 @@ import numpy as np
 from ... import _core
 from ..._arrays import library_of
 from ..._arrays.base import element_range
-from ..recording import Execute, Trace
-from ..tracing import NotFusible
+from ..recording import CHEAP_TO_COPY, Execute, Trace, recovering
+from ..tracing import NotFusible, NotThisTime
 from .array import Traced
 from .memory import Storage
 from .phantoms import axis_order, dense_strides, phantom
@@ -49,7 +49,8 @@ def evaluator(tracer: Tracer, arrays: Sequence[Traced]) -> Execute:
     fusion = tracer.fusion.copy()
     for value in values:
         fusion.output(fusion.store(value))
-    return _executor(tracer, fusion).execute
+    execute = _executor(tracer, fusion).execute
+    return recovering(execute, [], np.asarray, np.copy) if tracer.xp is np else execute
 
 
 def _replayed(array: Traced) -> Callable[..., Any]:
@@ -83,11 +84,10 @@ def finish(tracer: Tracer) -> Trace:
         is_alone = storage.slot is None and len(sharers[storage]) == 1 and array._phantom.flags.writeable
         if is_alone or array._is_scalar:
             shown.append(_stored(tracer, array))
-            is_number = array._is_scalar or (storage.is_python_bool and not array.ndim)
-            whole = recording.constant() if is_number else slot
+            whole = recording.constant() if array._is_scalar else slot
             outputs[whole] = shown[-1]
-            if is_number:
-                recording.view(slot, bool if storage.is_python_bool else operator.itemgetter(()), whole)
+            if array._is_scalar:
+                recording.view(slot, operator.itemgetter(()), whole)
             continue
         if storage not in bases:
             bases[storage] = recording.constant() if storage.slot is None else storage.slot
@@ -101,10 +101,16 @@ def finish(tracer: Tracer) -> Trace:
                 array._value if storage.slot is not None else array._layers(outputs[bases[storage]])[-1]
             )
     written = [storage for storage in tracer.storages if storage.value is not storage.original]
+    may_fail = tracer.xp is np and bool(tracer.risks or tracer.callees) and not tracer.call.only_plans
+    # The alternative is to copy what is written, which would dwarf a small update of a large array.
+    surplus = sum(x.phantom.size * (1 if x in written else -1) for x in tracer.storages)
+    checks_first = may_fail and not tracer.callees and surplus > CHEAP_TO_COPY
+    if checks_first:
+        _check_first(tracer)
     for storage in written:
         assert storage.original is not None and storage.value is not None
         tracer.fusion.store_into(storage.original, storage.value)
-    tracer.writes_inputs[0] = bool(written)
+    tracer.writes_inputs[0] = bool(written) and tracer.xp is not np
     _check_overlap(tracer, written)
     _anchor(tracer)
     for value in shown if tracer.call.only_plans else outputs.values():
@@ -113,9 +119,29 @@ def finish(tracer: Tracer) -> Trace:
             value
         )
     executor = _executor(tracer, tracer.fusion)
+    execute: Execute = executor.execute
+    if may_fail and not checks_first:
+        execute = recovering(execute, tracer.fusion.written_inputs, np.asarray, np.copy)
     return recording.finish(
-        executor.execute, executor.plan, tracer.inputs, list(outputs), tracer.names, (None, executor.execute)
+        execute, executor.plan, tracer.inputs, list(outputs), tracer.names, (None, execute, [])
     )
+
+
+def _check_first(tracer: Tracer) -> None:
+    """Makes each call find out whether it would fail, before it writes."""
+    f, counts = tracer.fusion, []
+    for value, low, high in dict.fromkeys(tracer.risks):
+        x = f.cast(value, _core.DType.int64)
+        is_outside = f.map("bit_or", [f.map("lt", [x, low]), f.map("gt", [x, high])])
+        count = f.reduce("sum", f.cast(is_outside, x.dtype), range(x.rank), False)
+        counts.append(tracer.fresh(count, (), np.ones((), np.int64)))
+    evaluate = evaluator(tracer, counts)
+
+    def check(*inputs: Any) -> None:
+        if any(evaluate(inputs)):
+            raise NotThisTime("function in which a check fails")
+
+    tracer.recording.before(check, *tracer.inputs)
 
 
 def _check_overlap(tracer: Tracer, written: list[Storage]) -> None:
