@@ -81,13 +81,13 @@ def test_tensors_follow_pytorchs_threads_and_a_forked_child_works():
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize("library", ["numpy", "jax.numpy"])
 def test_ctrl_c_stops_a_long_call_and_the_next_call_works(monkeypatch, threads, library):
-    """The call would take a quarter of an hour."""
+    """The call would take tens of seconds."""
     monkeypatch.setenv("OMP_NUM_THREADS", str(threads))
     waves = fw.fuse(lambda x: fw.sin(x[:, None] * x[None]).sum())
     xp, sent = pytest.importorskip(library), []
     on_host = {"device": sys.modules["jax"].devices("cpu")[0]} if library == "jax.numpy" else {}
-    waves(xp.ones(3, **on_host))
-    x = xp.ones(1_000_000, **on_host)
+    x = xp.ones(200_000, **on_host)
+    float(waves(x[:3]))  # waits for x, or JAX would run the next call in the background
 
     def interrupt():
         sent.append(time.process_time())
