@@ -39,6 +39,9 @@ FAMILIES = {
 }
 FLOATS = ("torch.float32", "torch.float64", "torch.float16", "torch.bfloat16")
 TYPES = (*FLOATS, "torch.int64", "torch.int32", "torch.bool")
+COMPLEX = ("torch.complex64", "torch.complex128")
+UNSIGNED = ("torch.uint8", "torch.uint16", "torch.uint32", "torch.uint64")
+DIFFERENTIABLE = FLOATS + COMPLEX
 # Aliases that autograd does not track. The last has a storage of its own, as `from_numpy` gives.
 DISGUISES = (
     "{}.detach()",
@@ -66,7 +69,7 @@ class Arguments:
             # Each call starts from what the one before has left.
             memory = Memory(ROUNDED if len(self.program.sizes) > 1 else 0)
             dtype = self.random.choice(self.types)
-            is_parameter = dtype in FLOATS and self.random.random() < 0.4
+            is_parameter = dtype in DIFFERENTIABLE and self.random.random() < 0.4
             base = Base(name, ROW, dtype, "leaf" if is_parameter and self.has_gradients else "none", memory)
             self._bases.append(base)
             tensor = f"run.tensor({100 + number}, ({self.program.sizes[0][1]},), {dtype})"
@@ -102,7 +105,7 @@ class Arguments:
     def _draw_base(self) -> Base:
         [family] = self.random.choices(list(FAMILIES), list(FAMILIES.values()))
         dtype, gradient = self.random.choice(self.types), "none"
-        if self.has_gradients and dtype in FLOATS:
+        if self.has_gradients and dtype in DIFFERENTIABLE:
             [gradient] = self.random.choices(["computed", "leaf", "none"], [6, 2, 2])
         return Base("", family, dtype, gradient, Memory())
 

@@ -6,16 +6,18 @@ from random import Random
 import torch
 
 from . import steps
-from .arguments import FLOATS, TYPES, Arguments
+from .arguments import COMPLEX, DIFFERENTIABLE, FLOATS, TYPES, UNSIGNED, Arguments
 from .programs import Line, Program
 from .runs import Run
 from .steps import Step
-from .values import ROUNDED, Memory, Value
+from .values import EXACT_DOUBLINGS, ROUNDED, Memory, Value
 
 SIZES = (1, 2, 2, 3, 3, 4, 4, 4, 5, 6, 7, 8, 8, 16, 33, 64)
 CONSTANTS = (-2, -1, -0.5, 0, 0.5, 1, 1.5, 2)
 MOST_STATEMENTS = 9
 ATTEMPTS = 40
+# From here on, each odd seed has complex or unsigned types, and views of one type as another.
+FIRST_ENCODED_SEED = 101
 
 
 def program_for(seed: int) -> Program:
@@ -26,6 +28,8 @@ def program_for(seed: int) -> Program:
     types = [random.choice(FLOATS) if random.random() < 0.2 else "torch.float32"] * 2
     if random.random() < 0.35:
         types += random.sample(TYPES, 2)
+    if seed >= FIRST_ENCODED_SEED and seed % 2 == 1:
+        types += random.choices(random.choice([COMPLEX, UNSIGNED, COMPLEX + UNSIGNED]), k=3)
 
     arguments = Arguments(random, program, types, has_gradients)
     # A checkpoint would repeat the updates of state, up to a point that depends on what was saved.
@@ -60,6 +64,19 @@ def _draw_sizes(random: Random) -> tuple[tuple[int, int], ...]:
         for _ in range(calls - 1)
     ]
     return (first, *later)
+
+
+def _is_well_defined(step: Step, x: Value, y: Value, dtype: str) -> bool:
+    """Tells a statement on which correct implementations agree but for rounding."""
+    is_write = step.effect == "write"
+    if step is steps.BITS:  # as a bool, a byte must be 0 or 1
+        return dtype != "torch.bool" and x.dtype != torch.bool
+    if is_write and x.memory.shows_bits and (step.doublings >= ROUNDED or not (y is x or y.is_exact)):
+        return False
+    target = str(x.dtype) if is_write else dtype if "{t}" in step.text else None
+    if target in UNSIGNED:  # C++ leaves the conversion of a negative float undefined
+        return y.is_whole
+    return target is None or target in DIFFERENTIABLE or y.is_exact  # dropping a fraction is a jump
 
 
 class _Trial(Run):
@@ -128,6 +145,8 @@ class _Writer:
             (steps.VIEWS, 18),
             (steps.EXACT, 10),
             (steps.CASTS, 8 if len(set(self.types)) > 1 else 0),
+            ([steps.BITS], 0 if set(self.types) <= set(TYPES) else 16),
+            (steps.COMPLEX, 0 if set(self.types).isdisjoint(COMPLEX) else 30),
             (steps.JUMPING, 8),
             (steps.SMOOTH, 22),
             (steps.REDUCING, 7),
@@ -155,10 +174,9 @@ class _Writer:
         x = targets[-1] if random.random() < 0.4 else random.choice(targets)
         partners = [value for value in usable if value is not x and value.broadcasts_to(x)]
         y = random.choice(partners or [x]) if "{y}" in step.text else x
-        dtype = random.choice([name for name in self.types if name != str(x.dtype)] or self.types)
-        # A conversion to whole numbers is a jump.
-        truncates = dtype not in FLOATS if "{t}" in step.text else is_write and not x.dtype.is_floating_point
-        if truncates and not y.is_exact:
+        types = (*TYPES[:-1], *UNSIGNED, *self.types) if step is steps.BITS else self.types
+        dtype = random.choice([name for name in types if name != str(x.dtype)] or types)
+        if not _is_well_defined(step, x, y, dtype):
             return
         text = step.text.format(
             x=x.name,
@@ -166,16 +184,25 @@ class _Writer:
             y=f"{y.name}.clone()" if is_write and y.memory is x.memory else y.name,
             d=random.randrange(len(x.shapes[0]) or 1),
             c=random.choice(CONSTANTS),
+            s=x.dtype,
             t=dtype,
         )
         doublings = max(x.memory.doublings, y.memory.doublings) + step.doublings
+        if step.jumps and x.dtype.is_complex:  # a length is rounded
+            doublings = ROUNDED
+        elif {str(x.dtype), str(y.dtype)} & set(UNSIGNED):  # these wrap to large numbers
+            doublings += EXACT_DOUBLINGS
         name, made = f"v{len(self.program.body)}", []
         if step.effect == "new":
             made = [Value(name, Memory(doublings))]
         elif step.effect in ("view", "repeating view"):
             made = [Value(name, x.memory, x.writable and step.effect == "view")]
         line = Line(text, name if made else "")
-        if self._try_body((*self.program.body, line), self.values + made) and is_write:
+        if not self._try_body((*self.program.body, line), self.values + made):
+            return
+        if step is steps.BITS:
+            x.memory.doublings, x.memory.shows_bits = ROUNDED, True
+        elif is_write:
             x.memory.doublings = doublings
 
     def _try_body(self, body: tuple[Line, ...], values: list[Value]) -> bool:

@@ -14,10 +14,12 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from .arguments import COMPLEX, FLOATS
 from .runs import Key, Run, unspoiled
 
 NOISY_RUNS = 6
 MARGIN = 4
+_WIDE = dict.fromkeys(FLOATS, "torch.float64") | dict.fromkeys(COMPLEX, "torch.complex128")
 
 
 class Rounding:
@@ -53,8 +55,8 @@ class Rounding:
     @functools.cached_property
     def _wide_runs(self) -> list[Run]:
         # A conversion must go on making a copy once both of its types are float64.
-        script = re.sub(r"\.to\((torch\.\w+)\)", r".to(\1, copy=True)", self._script)
-        script = re.sub(r"torch\.b?float(16|32)", "torch.float64", script)
+        script = re.sub(r"\.to\((torch\.\w+)\)(?!\.view)", r".to(\1, copy=True)", self._script)
+        script = re.sub(r"\.to\(torch\.\w+\)\.view\((torch\.\w+)\)|torch\.\w+", _widened, script)
         with _default_float64():
             runs = [unspoiled(script, "cpu")]
             for seed in range(NOISY_RUNS):
@@ -64,6 +66,13 @@ class Rounding:
             if run.error is not None:
                 raise AssertionError("the program does not run in float64") from run.error
         return runs
+
+
+def _widened(found: re.Match[str]) -> str:
+    """Gives a name's wide type. A view of another type sees the bits of the original types, in a copy."""
+    if found[1] is None:
+        return _WIDE.get(found[0], found[0])
+    return f"{found[0]}.to({_WIDE.get(found[1], found[1])})"
 
 
 def _distance(a: torch.Tensor, b: torch.Tensor) -> float:
@@ -90,8 +99,10 @@ class _Noise(TorchDispatchMode):
         is_copy = func in (torch.ops.aten.clone.default, torch.ops.aten._to_copy.default)
         if not (is_copy or func.is_view or torch.Tag.inplace_view in func.tags):
             for result in tree_leaves(results):
-                if torch.is_tensor(result) and result.is_floating_point() and 0 not in result.stride():
-                    self._disturb(result.data)
+                if torch.is_tensor(result) and 0 not in result.stride() and not result.is_conj():
+                    parts = torch.view_as_real(result.data) if result.is_complex() else result.data
+                    if parts.is_floating_point():
+                        self._disturb(parts)
         return results
 
     def _disturb(self, x: torch.Tensor) -> None:

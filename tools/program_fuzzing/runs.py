@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.utils.checkpoint import checkpoint
 
 Backend = str | Callable[..., Any]
 Key = tuple[str, str]  # a tensor at some moment, and one of its aspects
@@ -54,9 +55,12 @@ class Run:
     def tensor(
         self, seed: int, shape: Sequence[int], dtype: torch.dtype, requires_grad: bool = False
     ) -> torch.Tensor:
-        """Gives multiples of 1/2 from -2 to 2, which differ from call to call."""
+        """Gives multiples of 1/2 from -2 to 2, or what the type makes of them. Each call has its own."""
         source = torch.Generator().manual_seed(1000 * self._call + seed)
-        tensor = (torch.randint(-4, 5, shape, generator=source) / 2).to(dtype).to(self.device)
+        tensor = torch.randint(-4, 5, shape, generator=source) / 2
+        if dtype.is_complex:
+            tensor = torch.complex(tensor, torch.randint(-4, 5, shape, generator=source) / 2)
+        tensor = (tensor if dtype.is_signed else tensor.abs()).to(dtype).to(self.device)
         if requires_grad and not self._is_recomputing:
             self._leaves[f"b{seed}"] = tensor
         return tensor.requires_grad_(requires_grad)
@@ -93,13 +97,14 @@ class Run:
         self._call += 1
 
     def observe_gradients(self) -> None:
-        """Takes a missing gradient for zeros, which is what AOTAutograd gives for it."""
+        """Takes a missing gradient for zeros, which is what tracing may give for it."""
         for name, leaf in (self._leaves | dict(self.model.named_parameters("model"))).items():
             gradient = torch.zeros_like(leaf) if leaf.grad is None else leaf.grad
             self._keep((f"{name} of call {self._call}", "gradient"), gradient)
 
     def _keep(self, key: Key, tensor: torch.Tensor) -> None:
-        self.values[key] = tensor.detach().to("cpu", copy=True)
+        copy = tensor.detach().to("cpu", copy=True)
+        self.values[key] = torch.view_as_real(copy.resolve_conj()) if copy.is_complex() else copy
 
 
 def unspoiled(script: str, device: str) -> Run:
@@ -110,3 +115,21 @@ def unspoiled(script: str, device: str) -> Run:
 
     with torch.autograd.graph.saved_tensors_hooks(lambda saved: saved.detach().clone(), lambda saved: saved):
         return Run(device).execute(script, checkpoint=call)
+
+
+def reads_changed_memory(script: str, device: str) -> bool:
+    """Tells whether eager mode's backward pass reads a tensor that has changed since autograd saved it."""
+    changes = []
+
+    def unpack(packed: tuple[torch.Tensor, torch.Tensor]) -> torch.Tensor:
+        changes.append(not torch.equal(*packed))
+        return packed[0]
+
+    def call(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        # A checkpoint around the caller's step would hide what the function saves.
+        is_step = function.__name__ == "step"
+        return function(*arguments) if is_step else checkpoint(function, *arguments, **options)
+
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: (x.detach(), x.detach().clone()), unpack):
+        Run(device).execute(script, checkpoint=call)
+    return any(changes)

@@ -1,7 +1,7 @@
 """The statements from which a function is drawn.
 
 In a text, `x` and `y` are tensors, `y` broadcasting to `x`. `d` is an axis of `x`, `c` a multiple of 1/2 up
-to 2, and `t` a type other than that of `x`. A statement that eager mode refuses is drawn again.
+to 2, `s` the type of `x`, and `t` another. A statement that eager mode refuses is drawn again.
 """
 
 from dataclasses import dataclass
@@ -47,6 +47,20 @@ EXACT = (
 )
 
 CASTS = _steps("new", "{x}.to({t})")
+
+# The cast does nothing, but in the float64 runs that set the tolerance.
+BITS = Step("{x}.to({s}).view({t})", "view", jumps=True)
+
+COMPLEX = (
+    _steps(
+        "view",
+        "{x}.real; {x}.imag; {x}.conj(); torch.view_as_real({x}); torch.view_as_complex({x})",
+    )
+    + _steps("new", "torch.complex({x}, {y}); {x} * 1j; {x}.conj_physical(); {x}.resolve_conj()")
+    + _steps("new", "{x} == {y}", jumps=True)
+    + _steps("new", "torch.polar({x} * {x} + 1, {y}); {x}.exp(); {x} * {y}.conj()", ROUNDED)
+    + _steps("new", "{x}.sgn(); {x}.angle(); {x}.sqrt()", ROUNDED, jumps=True)
+)
 
 JUMPING = _steps(
     "new",

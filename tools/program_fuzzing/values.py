@@ -14,6 +14,7 @@ class Memory:
     """Shared by all the values that may overlap in any call."""
 
     doublings: int = 0  # bounds the magnitude; ROUNDED or more if an element may have been rounded
+    shows_bits: bool = False  # through a view of another type, so nothing rounded may be written to it
 
 
 @dataclass
@@ -25,9 +26,13 @@ class Value:
     shapes: tuple[torch.Size, ...] = ()  # in each call
 
     @property
+    def is_whole(self) -> bool:
+        return not (self.dtype.is_floating_point or self.dtype.is_complex)
+
+    @property
     def is_exact(self) -> bool:
         """Whether every correct implementation gives the same bits."""
-        return not self.dtype.is_floating_point or self.memory.doublings <= EXACT_DOUBLINGS
+        return self.is_whole or self.memory.doublings <= EXACT_DOUBLINGS
 
     def broadcasts_to(self, other: "Value") -> bool:
         return all(

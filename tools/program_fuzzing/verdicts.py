@@ -7,7 +7,7 @@ from pathlib import Path
 from . import baseline
 from .outcomes import Outcome
 from .rounding import Rounding
-from .runs import Backend, Key, Run, unspoiled
+from .runs import Backend, Key, Run, reads_changed_memory, unspoiled
 
 ERROR: Key = ("the program", "error")
 
@@ -44,6 +44,9 @@ def judge(script: str, device: str, backend: Backend = "fusewright") -> Verdict:
     differences = _differences(ours, eager, rounding)
     if not differences:
         return Verdict(Outcome.SAME)
+    # Eager mode's gradient is then right only by luck, as where `maximum(x, x)` compares x with itself.
+    if all(aspect == "gradient" for _, aspect in differences) and reads_changed_memory(script, device):
+        return Verdict(Outcome.SPOILED)
 
     # The baseline excuses what it gets wrong itself, and what it does not reach.
     theirs = Run(device, baseline.compile_graph).execute(script)

@@ -10,6 +10,8 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
+from torch.utils.checkpoint import checkpoint
+
 import fuzz_programs
 from fusewright._torch.backend import compile_graph
 from program_fuzzing.generator import program_for
@@ -98,6 +100,35 @@ def test_rounding_is_no_difference():
 def test_a_program_that_changes_what_eager_mode_saved_is_set_aside(change, outcome):
     program = replace(UPDATE, body=lines("v0 = a1.sin()"), outputs=lines("o1 = v0"), changes=lines(change))
     assert judge(program.script(), "cpu", compile_graph).outcome is outcome
+
+
+@pytest.mark.parametrize(
+    ("first", "outcome"), [("torch.maximum(a1, a1)", Outcome.SPOILED), ("a1.clone()", Outcome.DIFFERENT)]
+)
+def test_only_a_change_of_what_eager_mode_saved_excuses_a_gradient(first, outcome):
+    def recomputing(module, _):
+        return lambda *inputs: checkpoint(module, *inputs, use_reentrant=False)
+
+    body = lines(f"v0 = {first}", "v1 = v0.abs()")
+    program = replace(UPDATE, body=body, outputs=lines("o1 = v1"), changes=lines("a1.data.add_(1)"))
+    assert judge(program.script(), "cpu", recomputing).outcome is outcome
+    assert judge(program.script(), "cpu", changing_outputs(lambda x: x * 2)).outcome is Outcome.DIFFERENT
+
+
+@pytest.mark.parametrize(
+    ("dtype", "text"),
+    [
+        ("complex64", "a1.sin()"),
+        ("uint32", "a1.flip(0)"),
+        ("float32", "a1.to(torch.float32).view(torch.half)"),
+    ],
+)
+def test_a_wrong_result_of_another_type_is_caught(cpu_executor, dtype, text):
+    setup = lines(f"a1 = run.tensor(0, (n, m), torch.{dtype})")
+    script = replace(UPDATE, setup=setup, body=lines(f"v0 = {text}"), outputs=lines("o1 = v0")).script()
+    assert judge(script, "cpu", compile_graph).outcome is Outcome.SAME
+    verdict = judge(script, "cpu", changing_outputs(lambda x: x.roll(1)))
+    assert ("o1 of call 0", "values") in verdict.differences and verdict.outcome is Outcome.DIFFERENT
 
 
 def test_a_fault_of_tracing_is_set_aside():
