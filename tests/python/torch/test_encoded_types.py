@@ -114,3 +114,11 @@ def test_unsigned_tensors_are_moved_and_cast(executor, dtype):
     with counting() as growth:
         found = compiled(function)(x)
     assert [y.tolist() for y in found] == [y.tolist() for y in function(x)] and not growth["fallbacks"]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
+def test_the_gradient_of_arithmetic_with_a_complex_number(kernel_executor, dtype):
+    def function(x):
+        return (x * 2j).imag, (x / (1 + 2j)).real
+
+    check_calls(function, lambda: [(torch.arange(6.0).to(dtype).requires_grad_(),)], kernel_executor)

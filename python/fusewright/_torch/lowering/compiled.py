@@ -135,7 +135,7 @@ class CompiledGraph:
         """For each output, the executor's that it is. None if they are the same list."""
         outputs = self._translation.outputs
         picks = [output.position if isinstance(output, calls.Operand) else None for output in outputs]
-        return None if picks == list(range(len(picks))) else picks
+        return None if picks == list(range(self._translation.fusion.output_count)) else picks
 
     def _raise_if_fault(self, error: Exception, inputs: Sequence[Any]) -> None:
         # PyTorch has checked the program, so a complaint of the executor's own is our fault.

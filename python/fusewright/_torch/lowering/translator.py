@@ -373,11 +373,22 @@ class _Translator:
         placed = {node: self._placed(node) for node in returned if not is_number(traced(node))}
         placed |= {node: self._detached(node) for node in self._twins(list(placed))}
         placed |= self._as_objects([node for node in returned if node not in placed])
+        placed |= {root: self._placed(root) for root in self._viewed_by_calls() if root not in placed}
         self._overwrite_inputs(list(placed.values()))
         for node, value in placed.items():
             self._fusion.output(value, self._strides(node, value))
         positions = {node: Operand(k) for k, node in enumerate(placed)}
         return list(map_arg(end.args[0], lambda node: positions.get(node, self._values[node])))
+
+    def _viewed_by_calls(self) -> Iterator[Node]:
+        """The executor keeps two equal results apart only if it sees that both are returned."""
+        for node, root in self._root_of.items():
+            if root in self._returned and self._is_made_in_memory(node) and not self._is_made_in_memory(root):
+                yield root
+
+    def _is_made_in_memory(self, node: Node) -> bool:
+        """Tells an input, a call's result, or a view of one, from what a kernel computes."""
+        return self._in_memory.get(node) is self._values.get(node)
 
     def _twins(self, outputs: list[Node]) -> Iterator[Node]:
         """The executor gives one object for all outputs that are the whole of one buffer."""

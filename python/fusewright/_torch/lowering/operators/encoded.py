@@ -124,10 +124,10 @@ def _cast(context: Context, x: Value, *_: Any, **__: Any) -> Value:
     return x
 
 
-def _conjugate(context: Context, z: Value) -> Value:
-    return context.map(
-        "make_complex", context.map("real_part", z), context.map("neg", context.map("imag_part", z))
-    )
+def _conjugate(context: Context, z: Value | complex) -> Value:
+    """The gradient of a product with a Python number conjugates that number."""
+    real, imaginary = _parts(context, _complex(context, z, context.dtype))
+    return context.map("make_complex", real.value, (-imaginary).value)
 
 
 def _polar(context: Context, length: Value, angle: Value) -> Value:
