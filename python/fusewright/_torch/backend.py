@@ -8,7 +8,7 @@ import torch
 from torch.fx import GraphModule
 
 from . import kernel_files, private, rewrites, stage, streams
-from .autograd import output_views, zero_tangents
+from .autograd import output_views
 from .cache_key import cache_tag
 from .deployment import Deployable
 from .guards import Mistraced, as_strided, guarded, model_state, overlap, reshapes
@@ -96,8 +96,6 @@ def _streamlined(
     module: GraphModule, inputs: Sequence[Any], wrapped: Callable[..., Any], made: Mapping[str, stage.Pass]
 ) -> Callable[..., Any]:
     """Gives what AOTAutograd made, less the work that this graph does not need."""
-    if "backward" in made and made["backward"].zeros is not None:
-        return zero_tangents.without_zeros(wrapped)
     # The wrappers also take subclasses apart, and check what a custom operator returns.
     is_plain = all(type(x) in _PLAIN_INPUTS for x in inputs) and not aot_cache.has_foreign_operator(module)
     if set(made) != {"inference"} or not is_plain:

@@ -2,20 +2,21 @@
 
 import contextlib
 import contextvars
+import copy
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
 
-from .autograd.zero_tangents import Zeros
+from .autograd.missing_tangents import Missing, Tangents, pruned
 from .cuda_graphs.capturability import obstacle_in
 from .cuda_graphs.replayer import Ends, Replayer
 from .lowering.compiled import CompiledGraph
-from .lowering.inputs import home_device
-from .lowering.sections import SectionedGraph, compile_module, needs_sections
+from .lowering.inputs import home_device, is_reachable
+from .lowering.sections import SectionedGraph, compile_module
 from .options import Options
-from .private import cuda
+from .private import autograd_function, cuda
 from .private.aot_cache import OutputCode, Stage, has_foreign_hooks, outside_autograd, stage_of
 from .private.aot_tracing import Updates
 from .private.cuda import Boxed
@@ -33,6 +34,8 @@ def collecting() -> Iterator[dict[str, "Pass"]]:
         yield passes
     finally:
         _collected.reset(token)
+    if "backward" in passes:
+        passes["backward"].adapt_function()
 
 
 class Pass(OutputCode):
@@ -47,6 +50,8 @@ class Pass(OutputCode):
 
     def __call__(self, inputs: Any) -> Any:
         """Runs the graph, and empties the list."""
+        if self._tangents is not None and (missing := self._tangents.fill(inputs)):
+            return self._without(missing)(inputs)
         if self._stage.name == "forward" and has_foreign_hooks():
             self._expose_activations()
         if self._donated and self._forward is not None and self._forward._are_activations_exposed:
@@ -68,6 +73,12 @@ class Pass(OutputCode):
         if self._run is None:
             self._translate()
         return self._graph.fusions
+
+    def adapt_function(self) -> None:
+        """Has autograd tell a backward pass which gradients are missing, where the pass can do without."""
+        metas = {} if self._tangents is None else self._tangents.metas
+        places = list(metas) if all(map(is_reachable, metas.values())) else []
+        autograd_function.adapt(self, places, lambda missing: self._without(missing)._unread)
 
     def prepare_for_serialization(self) -> None:
         """AOTAutograd's cache calls this on a copy, and then pickles that."""
@@ -108,11 +119,24 @@ class Pass(OutputCode):
         passes = _collected.get({})
         passes[self._stage.name] = self
         self._forward = passes.get("forward") if self._stage.name == "backward" else None
-        # A replay needs each gradient at one address and in one layout, and a section in the traced one.
-        is_open = stage.name == "backward" and not (options.cuda_graphs or needs_sections(module.graph))
-        self.zeros = Zeros.for_graph(module.graph) if is_open else None
+        # A replay needs each gradient at one address and in one layout.
+        is_open = stage.name == "backward" and not options.cuda_graphs
+        self._tangents = Tangents(module.graph) if is_open else None
+        self._variants: dict[Missing, Pass | None] = {(): None}
+        self._unread: list[int] = []
         if self._stage.name != "backward":
             self._translate()
+
+    def _without(self, missing: Missing) -> "Pass":
+        """Gives the backward pass to run where these gradients are missing."""
+        if missing not in self._variants:
+            variant = None
+            if (module := pruned(self._module, missing)) is not None:
+                variant = copy.copy(self)
+                variant._module, variant._run = module, None
+                variant._unread = [k for k, node in enumerate(variant._placeholders()) if not node.users]
+            self._variants[missing] = variant
+        return self._variants[missing] or self
 
     def _expose_activations(self) -> None:
         """A hook may hand an activation to another stream, of which only PyTorch's allocator hears.
@@ -133,8 +157,6 @@ class Pass(OutputCode):
             batch_invariant=self._options.batch_invariant,
         )
         self._run = self._graph.boxed(self._replaying if self._options.cuda_graphs else None)
-        if self.zeros is not None:
-            self._run = self.zeros.filling(self._run)
         return self._run
 
     def _replaying(self, execute: Boxed) -> Boxed:

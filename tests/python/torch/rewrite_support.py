@@ -5,7 +5,7 @@ import torch
 from backend_support import compiled, layout, observe
 
 from fusewright._torch import stage
-from fusewright._torch.autograd import zero_tangents
+from fusewright._torch.autograd import missing_tangents
 from fusewright._torch.rewrites import convolutions, editing, layouts, matmul
 
 
@@ -23,7 +23,7 @@ def graphs(monkeypatch):
     monkeypatch.setattr(matmul, "_MIN_FLOPS_PER_COPIED_BYTE", 0)
     monkeypatch.setattr(convolutions, "_MIN_FOLDED_PIXELS", 0)
     monkeypatch.setattr(layouts, "_MIN_ELEMENTS", 0)
-    monkeypatch.setattr(zero_tangents, "_MIN_BYTES", 0)
+    monkeypatch.setattr(missing_tangents, "_MIN_BYTES", 0)
     monkeypatch.setattr("fusewright._torch.backend.cache_tag", lambda *_: None)
     seen, start = [], stage.Pass._start
 

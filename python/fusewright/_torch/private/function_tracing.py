@@ -16,6 +16,7 @@ from ..._core import Plan
 from .. import backend, stage
 from ..guards import Mistraced
 from ..options import Options
+from .aot_cache import caching
 from .aot_tracing import STAGE
 from .dynamo_guards import library_switches
 
@@ -131,7 +132,7 @@ def compile_function(
 
     graph.output(graph.call_function(run, inputs))
     module = GraphModule(torch.nn.Module(), graph)
-    with tracing(TracingContext(mode)), stage.collecting() as made:
+    with tracing(TracingContext(mode)), caching(None), stage.collecting() as made:
         wrapped = backend.trace(module, fakes, compile_pass, options)
     module.graph = Graph()  # the function holds this call's arguments
     compiled = Compiled(wrapped, made, examples)

@@ -104,37 +104,3 @@ def inferring_like(traced: Any) -> Iterator[None]:
     """Lets operators work out their results' layouts as they did when this fake tensor was traced."""
     with traced.fake_mode, enable_python_dispatcher(), torch._C._DisableAutocast(), torch.no_grad():
         yield
-
-
-def next_autograd_number() -> int:
-    """Gives the number of the next node that autograd makes on this thread."""
-    return int(torch._C._autograd._get_sequence_nr())
-
-
-def skip_zero_gradients(outputs: Any, first_number: int) -> None:
-    """Has the compiled backward pass that was just attached to these outputs get None in place of zeros."""
-    for output in outputs:
-        node = getattr(output, "grad_fn", None)
-        maker = getattr(node, "_forward_cls", None)
-        if node is None or not hasattr(maker, "_aot_id") or node._sequence_nr() < first_number:
-            continue
-        if getattr(maker, "maybe_subclass_metadata", True) is None:
-            _keep_zeros_for_compiled_autograd(maker)
-            node.set_materialize_grads(False)
-        return
-
-
-def _keep_zeros_for_compiled_autograd(maker: Any) -> None:
-    """Compiled autograd bypasses our wrapper, so it needs real zeros. It first asks each node for its key.
-
-    `maker` is the class that AOTAutograd made for this one graph.
-    """
-    if "_fusewright_key" in vars(maker):
-        return
-
-    def key(node: Any) -> Any:
-        node.set_materialize_grads(True)
-        return node._forward_cls._fusewright_key(node)
-
-    maker._fusewright_key = staticmethod(maker._compiled_autograd_key)
-    maker._compiled_autograd_key = staticmethod(key)
