@@ -11,7 +11,7 @@ from . import kernel_files, private, rewrites, stage, streams
 from .autograd import output_views
 from .cache_key import cache_tag
 from .deployment import Deployable
-from .guards import Mistraced, as_strided, guarded, model_state, overlap, reshapes
+from .guards import Mistraced, as_strided, guarded, leaf_views, model_state, overlap, reshapes
 from .lowering import control_flow, operators
 from .lowering.aliases import drop_needless_copies
 from .lowering.inputs import home_device, recompute_host_scalars
@@ -32,6 +32,7 @@ from .rewrites import attention_masks, flex_attention, scans
 FORWARD_MODE_FALLBACK = "graph under forward-mode differentiation"
 CONJUGATE_FALLBACK = "graph that updates a lazily conjugated argument"
 STREAM_FALLBACK = "graph with streams and a torch.func transform"
+UNTRACEABLE_FALLBACK = "graph that AOTAutograd cannot trace"
 _PLAIN_INPUTS = (torch.Tensor, torch.nn.Parameter, torch.SymInt, int)
 
 
@@ -50,13 +51,15 @@ def compile_graph(
     if not streams.uses_streams(module):
         return backend(module, example_inputs)
     if dynamo_streams.has_transform(module.graph):
-        return _in_pytorch(streams.in_sections(module, lambda section: section), STREAM_FALLBACK)
+        return _in_pytorch(module, STREAM_FALLBACK)
     return streams.in_sections(module, lambda section: dynamo_streams.compile_when_called(section, backend))
 
 
-def _in_pytorch(function: Callable[..., Any], reason: str) -> Callable[..., Any]:
+def _in_pytorch(module: GraphModule, reason: str) -> Callable[..., Any]:
     if aot_cache.compiles_ahead():
         raise NotImplementedError(f"aot_compile cannot save this function, as it has a {reason}")
+    higher_order.restore_checkpoints(module)
+    function = streams.in_sections(module, lambda each: each) if reason == STREAM_FALLBACK else module
     return guarded(function, function, {reason: lambda _: True})
 
 
@@ -77,14 +80,21 @@ def _compile(module: GraphModule, inputs: Sequence[Any], options: Options) -> Ca
             wrapped = trace(module, inputs, lambda graph: stage.Pass(graph, options), options)
     except Mistraced as fallback:
         return _in_pytorch(module, str(fallback))
+    except Exception as error:
+        if aot_cache.compiles_ahead() or not aot_tracing.is_pytorchs_failure(error):
+            raise
+        return _in_pytorch(module, UNTRACEABLE_FALLBACK)
     first = made.get("inference") or made["forward"]
     if first.calls_pytorch:
         dynamo_guards.guard_library_switches()
     checks[aot_tracing.OVERLAP_FALLBACK] = overlap.check_for(inputs, first.updates, "forward" in made)
+    if "forward" in made:
+        checks[leaf_views.LEAF_VIEW_FALLBACK] = leaf_views.check_for(inputs, first.updates)
     families = output_views.families_of(module)
     if aot_cache.compiles_ahead():
         return Deployable(wrapped, made, families, checks | {FORWARD_MODE_FALLBACK: _has_tangents})
     run = output_views.linked(families, _streamlined(module, inputs, wrapped, made))
+    higher_order.restore_checkpoints(module)
     return guarded(model_state.guarded(run, module, inputs), module, checks)
 
 

@@ -6,11 +6,13 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
-from backend_support import check_calls, compiled
+from backend_support import check_calls, compiled, counting
+from torch.utils.checkpoint import checkpoint
 
-from fusewright._torch.backend import CONJUGATE_FALLBACK
+from fusewright._torch.backend import CONJUGATE_FALLBACK, UNTRACEABLE_FALLBACK
 from fusewright._torch.guards.as_strided import WINDOW_FALLBACK
-from fusewright._torch.private.aot_tracing import OVERLAP_FALLBACK
+from fusewright._torch.guards.leaf_views import LEAF_VIEW_FALLBACK
+from fusewright._torch.private.aot_tracing import MERGED_VIEW_FALLBACK, OVERLAP_FALLBACK
 
 
 def whole(*shape):
@@ -197,7 +199,62 @@ def test_an_overlap_that_cannot_be_traced(cpu_executor, alias):
         x = whole(8)
         return [(x, alias(x))]
 
-    check_calls(lambda x, y: (x.mul_(2) + 1, y + 1), calls, cpu_executor, [OVERLAP_FALLBACK])
+    check_calls(lambda x, y: (x.mul_(2) + 1, y + 1), calls, cpu_executor, [UNTRACEABLE_FALLBACK])
+
+
+@pytest.mark.parametrize(
+    "view", [lambda x: x[1:], torch.Tensor.detach, lambda x: x.to(x.dtype), torch.flatten]
+)
+def test_a_returned_view_of_an_overlapping_argument(cpu_executor, view):
+    def function(x, y):
+        return x.mul_(2) + 1, view(y)
+
+    def calls():
+        base = whole(5, 3)
+        return [(base[:-1], base[1:])]
+
+    check_calls(function, calls, cpu_executor, [MERGED_VIEW_FALLBACK])
+
+
+def test_two_overlapping_arguments_with_gradients_are_updated(cpu_executor):
+    def run(wrap):
+        x = torch.arange(8.0).view(2, 4).requires_grad_()
+        base = x * 1
+        wrap(lambda a, b: a.mul_(2).sum() + b.sin_().sum())(base[:, 1::2], base).backward()
+        return base, x.grad
+
+    torch.testing.assert_close(run(compiled), run(lambda f: f))
+
+
+def test_a_view_of_a_leaf_is_updated_through_detach(cpu_executor):
+    function, weight = compiled(lambda x: x.detach().add_(1) * x), torch.zeros(4, requires_grad=True)
+    with counting() as growth:
+        for part in ((weight * 1)[1:], weight[1:]):
+            function(part).sum().backward()
+    assert weight.tolist() == [0, 1, 1, 1] and weight.grad.tolist() == [0, 2, 2, 2]
+    assert growth["fallbacks"] == {LEAF_VIEW_FALLBACK: 1}
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_the_result_of_a_checkpoint_is_updated(cpu_executor, reentrant):
+    def function(x):
+        return checkpoint(lambda x: torch.dropout(x, 0.5, True).tanh(), x, use_reentrant=reentrant).add_(x)
+
+    def run(wrap):
+        torch.manual_seed(0)
+        x = torch.linspace(-1, 1, 64, requires_grad=True)
+        y = wrap(function)(x)
+        y.sum().backward()
+        return y, x.grad
+
+    torch.testing.assert_close(run(lambda f: compiled(f, options={"fuse_random": False})), run(lambda f: f))
+
+
+def test_an_update_of_a_saved_result_is_refused_only_by_the_backward_pass(cpu_executor):
+    y = compiled(lambda x: x.exp().add_(1))(torch.zeros(2, requires_grad=True))
+    assert y.tolist() == [2, 2]
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
 
 
 def test_overlapping_arguments_of_no_base_with_dynamic_sizes(cpu_executor):
@@ -420,6 +477,25 @@ def test_reinterpreting_view_of_an_updated_input(kernel_executor):
 
     x, twin = (torch.arange(8.0, device=kernel_executor) for _ in range(2))
     torch.testing.assert_close((compiled(function)(twin), twin), (function(x), x))
+
+
+@pytest.mark.parametrize("view", [lambda y: y.view(torch.int16), lambda y: torch.view_as_complex(y).conj()])
+def test_a_view_of_another_type_and_a_copy_share_nothing(kernel_executor, view):
+    def function(x):
+        y = x * 2
+        return view(y), y.clone()
+
+    check_calls(function, lambda: [(whole(3, 2),)], kernel_executor)
+
+
+def test_an_update_of_a_float64_host_scalar_is_kept(cpu_executor):
+    def function(total, x, bound):
+        total.add_(x.sum())
+        return x.clamp(max=bound)
+
+    twin, total = compiled(function), torch.zeros((), dtype=torch.float64)
+    assert [twin(total, torch.full((2,), 4.0), bound)[0] for bound in (1.5, 2.5, 3.5)] == [1.5, 2.5, 3.5]
+    assert total == 24
 
 
 def at_odd_byte(x):

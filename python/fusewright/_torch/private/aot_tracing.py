@@ -1,15 +1,16 @@
 """Runs AOTAutograd, and reads its private notes on which of Dynamo's arguments each input stands for."""
 
+import contextlib
 import functools
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 import torch._functorch.config
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.symbolic_convert import TensorifyState
 from torch._functorch._aot_autograd import descriptors
-from torch._functorch._aot_autograd.runtime_wrappers import merge_view_inputs
 from torch._functorch._aot_autograd.schemas import MutationType, OutputType
 from torch._functorch.partitioners import default_partition, min_cut_rematerialization_partition
 from torch._guards import TracingContext
@@ -20,10 +21,13 @@ from ..autograd import exposure
 from ..autograd.partition import saved_values
 from ..guards import Mistraced
 from ..lowering import aliases
+from ..nodes import example
 from ..rewrites import regions
+from . import was_written
 from .joint_graph import choosing_saved_values, tag_custom_backward
 
 OVERLAP_FALLBACK = "graph whose arguments overlap in a new way"
+MERGED_VIEW_FALLBACK = "graph that returns a view of an argument, and updates overlapping ones"
 SPLIT_FALLBACK = "graph that returns a split of an updated argument"
 # In the `meta` of a module to compile: "inference", "forward" or "backward".
 STAGE = "fusewright_stage"
@@ -77,13 +81,13 @@ def compile_with_autograd(
         return forward, backward
 
     def compile_stage(stage: str, graph: GraphModule, _: Any) -> Callable[..., Any]:
-        if stage != "backward":
-            _check_outputs()
         if stage == "inference":
             regions.inline(graph.graph)
             graph.meta[UPDATES] = _updates(graph.graph)
             aliases.return_views_of_inputs(graph.graph, _new_values(graph.graph))
             rewrite(graph)
+        if stage != "backward":
+            _check_outputs(graph.meta[UPDATES])
         graph.meta[STAGE] = stage
         return compiler(graph)
 
@@ -95,26 +99,53 @@ def compile_with_autograd(
         partition_fn=partition,
         decompositions=decompositions,
     )
+    with _keeping_updates_of_scalars(module.graph):
+        try:
+            return backend(keep_inference_input_mutations=True)(module, example_inputs)
+        except _MisplacedOutput:
+            return backend(keep_inference_input_mutations=False)(module, example_inputs)
+
+
+@contextlib.contextmanager
+def _keeping_updates_of_scalars(graph: Graph) -> Iterator[None]:
+    """Keeps tracing from asking Dynamo to build in a float64 host tensor of rank 0 that the graph updates.
+
+    PyTorch 2.11 takes it for a Python float, and then drops each update whose result is unused.
+    """
+    updated = (example(node) for node in graph.find_nodes(op="placeholder") if was_written(node))
+    values = (getattr(tensor, "item_memo", None) for tensor in updated)
+    names = {str(value.node._expr) for value in values if isinstance(value, torch.SymFloat)}
+    TensorifyState.force_specializations.update(names)  # as if it had asked already
     try:
-        return backend(keep_inference_input_mutations=True)(module, example_inputs)
-    except _MisplacedOutput:
-        return backend(keep_inference_input_mutations=False)(module, example_inputs)
-    except (AssertionError, RuntimeError) as error:
-        # It cannot merge views of different types, of symbolic sizes, or that autograd knows nothing of.
-        frames = traceback.walk_tb(error.__traceback__)
-        if any(frame.f_code is merge_view_inputs.__code__ for frame, _ in frames):
-            raise Mistraced(OVERLAP_FALLBACK) from error
-        raise
+        yield
+    finally:
+        TensorifyState.force_specializations.difference_update(names)
+
+
+def is_pytorchs_failure(error: Exception) -> bool:
+    """Tells an error of AOTAutograd's own, beneath which no code of Fusewright ran.
+
+    Subclasses of these two types are Dynamo's business: it breaks the graph, or traces again.
+    """
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    ours = [frame for frame in frames if frame.f_globals.get("__name__", "").startswith("fusewright.")]
+    return type(error) in (AssertionError, RuntimeError) and ours[-1].f_code is compile_with_autograd.__code__
 
 
 class _MisplacedOutput(Exception):
     """The graph must be traced again, with every update made after it."""
 
 
-def _check_outputs() -> None:
-    """Raises for what AOTAutograd gets wrong about outputs when it updates an input after the graph."""
+def _check_outputs(updates: Updates) -> None:
+    """Raises for what AOTAutograd gets wrong about outputs when it updates an input."""
     meta: Any = (context := TracingContext.try_get()) and context.fw_metadata
-    if meta is None or meta.num_mutated_inp_runtime_indices == 0:
+    if meta is None:
+        return
+    # It takes such a view from the merged tensor, by the steps that led to it from the argument.
+    views = (OutputType.alias_of_input, OutputType.is_input)
+    if updates.merges_arguments and any(info.output_type in views for info in meta.output_info):
+        raise Mistraced(MERGED_VIEW_FALLBACK)
+    if meta.num_mutated_inp_runtime_indices == 0:
         return
     for info in meta.output_info:
         is_input, is_part = (info.output_type == x for x in (OutputType.is_input, OutputType.non_alias))

@@ -11,9 +11,10 @@ from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 from torch.utils._triton import has_triton as has_triton
+from torch.utils.checkpoint import checkpoint
 
 from ..guards import Mistraced
-from . import replacing
+from . import graphs_in, replacing
 
 # Each stands for a call that writes its arguments. It writes copies instead, and returns them.
 FUNCTIONAL_OPERATOR = auto_functionalize.auto_functionalized_v2
@@ -58,6 +59,22 @@ def tracing_views_by_strides() -> Iterator[None]:
             yield
     except _RetypedView:
         raise Mistraced(RETYPED_FALLBACK) from None
+
+
+def restore_checkpoints(module: GraphModule) -> None:
+    """Readies one of Dynamo's graphs to run in PyTorch. Its own checkpoints serve only for tracing."""
+    tag = torch.ops.higher_order.tag_activation_checkpoint
+    for graph in graphs_in(module):
+        for node in graph.find_nodes(op="call_function", target=tag):
+            graph_module: Any = graph.owning_module
+            node.target = _checkpoint
+            graph_module.recompile()
+
+
+def _checkpoint(body: GraphModule, *args: Any, **options: Any) -> Any:
+    if "_checkpoint_context_fn" in body.meta:
+        options["context_fn"] = body.meta["_checkpoint_context_fn"]
+    return checkpoint(body, *args, **options)
 
 
 def result_count(node: Node) -> int | None:
