@@ -35,8 +35,9 @@ class _Adapter:
         if self._places is None:
             constant = set(map(id, ctx.non_differentiable or ()))
             found = [k for k, x in enumerate(results) if torch.is_tensor(x) and id(x) not in constant]
-            self._places = dict(zip(found, self._tangents, strict=True))
-        ctx.set_materialize_grads(False)
+            is_understood = len(found) == len(self._tangents)
+            self._places = dict(zip(found, self._tangents, strict=True)) if is_understood else {}
+        ctx.set_materialize_grads(not self._places)
         return results
 
     def compiled_autograd_key(self, ctx: Any) -> Any:
