@@ -49,6 +49,11 @@ def is_higher_order(node: Node, *names: str) -> bool:
     )
 
 
+def is_tangent(node: Node) -> bool:
+    """Tells an input that is the gradient of an output."""
+    return bool(node.op == "placeholder" and node.name.startswith("tangents"))
+
+
 def is_recomputed(node: Node) -> bool:
     """Tells a node that the backward pass is to compute again, as under a checkpoint."""
     return node.meta.get("recompute") in (CheckpointPolicy.MUST_RECOMPUTE, CheckpointPolicy.PREFER_RECOMPUTE)

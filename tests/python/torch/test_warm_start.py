@@ -72,6 +72,16 @@ def test_loaded_model_draws_the_same_numbers_and_keeps_its_graph(cpu_executor):
     torch.testing.assert_close(results[1][1], results[1][2], rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_loaded_graph_leaves_out_an_unused_output(cpu_executor, dynamic):
+    for count in (0, 1):
+        x, w = (torch.zeros(3, requires_grad=True) for _ in range(2))
+        with hits(count):
+            used, _ = compiled(lambda x, w: (x.sin(), (x * w).log()), dynamic=dynamic)(x, w)
+        used.sum().backward()
+        assert x.grad.tolist() == [1, 1, 1] and w.grad is None
+
+
 def test_guards_on_sizes_come_back(cpu_executor):
     def calls():
         return [(torch.randn(size),) for size in (8, 9, 3)]

@@ -14,7 +14,7 @@ from torch.fx import Graph, Node
 
 from ..lowering import aliases
 from ..lowering.symbols import is_number
-from ..nodes import is_recomputed, traced
+from ..nodes import is_recomputed, is_tangent, traced
 from ..private import fake_mode_of, is_known
 from ..private.joint_graph import is_backward
 
@@ -111,7 +111,7 @@ def copy_unstable(forward: Graph, backward: Graph, first_saved: int) -> None:
         if any(reader in aliases.written_nodes(user) for user in reader.users):
             continue  # the backward pass updates the input itself
         outputs[position] = copy = _copy_of(node)
-        reader.meta["val"] = copy.meta["val"]
+        reader.meta["val"] = traced(copy)
         reader.name = reader.target = copy.name
     end.args = (tuple(outputs),)
 
@@ -131,7 +131,7 @@ def _tangents_served(graph: Graph, reads: Callable[[Node], bool]) -> dict[Node, 
     none: frozenset[str] = frozenset()
     upstream: dict[Node, frozenset[str]] = {}
     for node in graph.nodes:
-        own = frozenset([node.name]) if node.op == "placeholder" and is_backward(node) else none
+        own = frozenset([node.name]) if is_tangent(node) else none
         is_data = not is_number(traced(node))
         found = own.union(*(upstream[x] for x in node.all_input_nodes)) if is_data else none
         is_zero = found and node.target is aten.zeros_like.default
@@ -144,7 +144,7 @@ def _tangents_served(graph: Graph, reads: Callable[[Node], bool]) -> dict[Node, 
 
 
 def _layout(node: Node) -> str:
-    meta = node.meta["val"]
+    meta = traced(node)
     return str((meta.dtype, meta.shape, meta.stride(), meta.storage_offset()))
 
 
@@ -153,7 +153,7 @@ def _widest_view(node: Node) -> str:
     while (base := aliases.base_of(node)) is not None:
         if not _is_tensor(base) or node.target in _OVERLAPPING_VIEWS:
             return _layout(node)
-        is_all = is_known(node.meta["val"].numel() == base.meta["val"].numel())
+        is_all = is_known(traced(node).numel() == traced(base).numel())
         if not is_all and node.target is not aten.expand.default:
             return _layout(node)
         node = base
@@ -172,7 +172,7 @@ def _reads_outside(node: Node, stable: Collection[str]) -> Iterator[bool]:
 
 
 def _copy_of(node: Node) -> Node:
-    graph, meta = node.graph, node.meta["val"]
+    graph, meta = node.graph, traced(node)
     # Right away, since the end of the graph overwrites the inputs.
     place = list(graph.find_nodes(op="placeholder"))[-1] if node.op == "placeholder" else node
     with graph.inserting_after(place):

@@ -14,7 +14,7 @@ from ..lowering.aliases import axes_by_stride
 from ..lowering.inputs import home_device, is_plain, is_reachable
 from ..lowering.sections import needs_sections
 from ..lowering.symbols import is_number
-from ..nodes import Node, called_name, traced
+from ..nodes import Node, called_name, is_tangent, traced
 from ..private import depends_on_data, hint
 
 aten = torch.ops.aten
@@ -34,7 +34,7 @@ class Tangents:
 
     def __init__(self, graph: Graph) -> None:
         inputs, device = graph.find_nodes(op="placeholder"), home_device(graph)
-        self.metas = {k: traced(node) for k, node in enumerate(inputs) if node.name.startswith("tangents")}
+        self.metas = {k: traced(node) for k, node in enumerate(inputs) if is_tangent(node)}
         # A language model returns its logits beside its loss, and their zeros would be the largest tensor.
         self._repeats_one_zero = (
             all(is_plain(x) and x.is_floating_point() and x.device == device for x in self.metas.values())
@@ -90,7 +90,7 @@ def _unreached(graph: Graph, missing: Missing) -> set[Node]:
     """Gives the nodes that follow from a missing gradient, and from no other."""
     inputs = graph.find_nodes(op="placeholder")
     unreached = {inputs[k] for k in missing}
-    reached = {node for node in inputs if node.name.startswith("tangents")} - unreached
+    reached = set(filter(is_tangent, inputs)) - unreached
     for node in filter(_is_data, graph.nodes):
         if not reached.isdisjoint(node.all_input_nodes):
             reached.add(node)

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
+from ..nodes import is_tangent, traced
 from ..private import hint, is_known, is_view_operator, written_arguments
 from ..private.joint_graph import inferring_like
 
@@ -23,7 +24,7 @@ def base_of(node: Node) -> Node | None:
     if node.op != "call_function" or not node.args or not isinstance(base := node.args[0], Node):
         return None
     target = base.target if node.target is operator.getitem else node.target
-    if node.target is operator.getitem and not isinstance(base.meta.get("val"), (list, tuple)):
+    if node.target is operator.getitem and not isinstance(traced(base), (list, tuple)):
         return None
     is_view = is_view_operator(target) or target is aten._unsafe_view.default or target is aten.copy_.default
     return base if is_view else None
@@ -47,7 +48,7 @@ def is_given(node: Node) -> bool:
 
 def is_joint(graph: Graph) -> bool:
     """Tells a graph that has both passes."""
-    return any(node.name.startswith("tangents") for node in graph.find_nodes(op="placeholder"))
+    return any(map(is_tangent, graph.find_nodes(op="placeholder")))
 
 
 def overwrites_input(node: Node) -> bool:
@@ -98,12 +99,12 @@ def drop_needless_copies(graph: Graph) -> None:
     for node in list(graph.nodes):
         if node.target not in _PLAIN_COPIES or node.kwargs.get("pin_memory"):
             continue
-        if not _lie_alike(node.meta["val"], node.args[0].meta["val"]):
+        if not _lie_alike(traced(node), traced(node.args[0])):
             continue
         root = merged.get(root_of[node.args[0]], root_of[node.args[0]])
         if is_given(root) or (node in returned and root in returned):
             continue
-        if not _is_whole_of(node.meta["val"], root.meta.get("val")):
+        if not _is_whole_of(traced(node), traced(root)):
             continue
         if node in returned:
             returned.add(root)
@@ -123,14 +124,14 @@ def return_views_of_inputs(graph: Graph, new_values: dict[Node, Node]) -> None:
         while chain[-1] not in new_values and (base := base_of(chain[-1])) is not None:
             chain.append(base)
         view = new_values.get(chain.pop())
-        if view is None or not chain or not all(isinstance(x.meta.get("val"), torch.Tensor) for x in chain):
+        if view is None or not chain or not all(isinstance(traced(x), torch.Tensor) for x in chain):
             continue
         for step in reversed(chain):
             with graph.inserting_after(step):
                 view, source = graph.node_copy(step), view
             view.args = (source, *view.args[1:])
-            args, kwargs = torch.fx.map_arg((view.args, view.kwargs), lambda x: x.meta["val"])
-            with inferring_like(source.meta["val"]):
+            args, kwargs = torch.fx.map_arg((view.args, view.kwargs), traced)
+            with inferring_like(traced(source)):
                 view.meta["val"] = view.target(*args, **kwargs)  # type: ignore[operator]
         end.replace_input_with(output, view)
 

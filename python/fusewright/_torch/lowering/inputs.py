@@ -26,7 +26,7 @@ _READ_AS_MEMORY = (aten.copy_.default, aten.as_strided.default, aten.as_strided_
 
 def home_device(graph: Graph) -> torch.device:
     """Gives the device that kernels run on: the graph's first GPU, or else the CPU."""
-    values = (node.meta.get("val") for node in graph.nodes)
+    values = (traced(node) for node in graph.nodes)
     devices = (value.device for value in values if isinstance(value, torch.Tensor))
     return next((device for device in devices if device.type == "cuda"), torch.device("cpu"))
 
@@ -35,7 +35,7 @@ def recompute_host_scalars(graph: Graph) -> None:
     """Has the backward pass take Python floats as they came, since saving a result would need a call."""
     scalars: set[Node] = set()
     for node in graph.nodes:
-        meta = node.meta.get("val")
+        meta = traced(node)
         if not is_plain(meta) or meta.ndim > 0 or meta.device.type != "cpu" or meta.requires_grad:
             continue
         if node.op == "placeholder" and meta.dtype == torch.float64:
@@ -44,7 +44,7 @@ def recompute_host_scalars(graph: Graph) -> None:
         elif (
             node.target in TRANSLATIONS
             and node.all_input_nodes
-            and all(source in scalars or is_number(source.meta.get("val")) for source in node.all_input_nodes)
+            and all(source in scalars or is_number(traced(source)) for source in node.all_input_nodes)
         ):
             scalars.add(node)
             node.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
@@ -72,7 +72,7 @@ def is_library_state(node: Node) -> bool:
     Tracing misjudges the device and size of some, such as attention's seed, so they travel unchecked. A copy
     of a collective's result into its traced layout must wait until the result is there.
     """
-    meta = node.meta["val"]
+    meta = traced(node)
     maker: Any = node.args[0].target if node.target is operator.getitem else node.target  # type: ignore[union-attr]
     if starts_collective(maker):
         return True
@@ -87,14 +87,14 @@ def is_library_state(node: Node) -> bool:
 
 def _may_be_token(node: Node) -> bool:
     """Operators with effects are ordered by a token, which is traced as an empty tensor and given as None."""
-    meta = node.meta["val"]
+    meta = traced(node)
     is_passed_on = not any(hasattr(user.target, "overloadpacket") for user in node.users)
     return is_passed_on and not is_symbolic(meta) and meta.shape == (0,)
 
 
 def _is_left_to_pytorch(node: Node) -> bool:
     """Tells an input that kernels do not read. They would get a lazy view's copy, which cannot be updated."""
-    meta = node.meta["val"]
+    meta = traced(node)
     updates = [x.args[1] for x in node.users if x.target is aten.copy_.default and x.args[0] is node]
     return bool(meta.is_conj() or any(meta.is_neg() or traced(update).is_conj() for update in updates))
 
@@ -103,7 +103,7 @@ def of_unknown_size(graph: Graph) -> set[Node]:
     """Tracing gives `_unique`, which index_fill's gradient calls, one element whatever the data."""
     found = set(graph.find_nodes(op="call_function", target=aten._unique.default))
     for node in graph.nodes if found else ():
-        if getattr(node.meta.get("val"), "ndim", None) != 0 and found.intersection(node.all_input_nodes):
+        if getattr(traced(node), "ndim", None) != 0 and found.intersection(node.all_input_nodes):
             found.add(node)
     return found
 
@@ -112,11 +112,11 @@ def uploaded_literals(graph: Graph, device: torch.device) -> dict[Node, Node]:
     """Maps each copy of a literal to the device, as in `x[:, [0, 2]]`, to the attribute that has it."""
     found: dict[Node, Node] = {}
     for literal in graph.find_nodes(op="call_function", target=aten.lift_fresh_copy.default):
-        source, meta = literal.args[0], literal.meta["val"]
+        source, meta = literal.args[0], traced(literal)
         if source.op != "get_attr" or not is_plain(meta) or meta.device == device or meta.ndim == 0:
             continue
         for user in literal.users:
-            copy = user.meta.get("val")
+            copy = traced(user)
             if user.target is aten._to_copy.default and is_plain(copy) and copy.device == device:
                 found[user] = source
     return found
@@ -137,7 +137,7 @@ class Inputs:
     def placeholder(self, node: Node, *, as_object: bool) -> Value:
         """Declares the next input. Placeholders come before all extras."""
         self._fetchers[node] = operator.itemgetter(len(self._fetchers))
-        meta: Any = node.meta.get("val")
+        meta: Any = traced(node)
         if isinstance(meta, SYMBOLIC) and not is_ragged_size(meta) and expression_of(meta).free_symbols:
             number = self._fusion.number_input(_NUMBER_TYPES[type(meta)])
             self._symbols.define(meta, number)
@@ -155,7 +155,7 @@ class Inputs:
 
     def uploaded(self, node: Node, literal: torch.Tensor) -> Value:
         """Declares a literal's copy on the device, which the first call makes and later ones reuse."""
-        device, meta = self._device, node.meta["val"]
+        device, meta = self._device, traced(node)
         dtype = meta.dtype
         upload = functools.cache(lambda: literal.to(device, dtype))
         self.extras.append(lambda _: upload())

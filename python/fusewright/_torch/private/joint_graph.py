@@ -14,6 +14,7 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx import Graph, Node
 from torch.utils.checkpoint import CheckpointPolicy
 
+from ..nodes import is_tangent, traced
 from . import in_forward_mode, replacing
 
 # From the graph, its forward nodes and those that the backward pass must have, to what to save, or None.
@@ -47,7 +48,7 @@ def saving_no_output() -> contextlib.AbstractContextManager[Any]:
     def hook(graph: Graph, facts: Any, *args: Any, **kwargs: Any) -> list[Node]:
         saved, end = list(_PYTORCHS_CHOICE(graph, facts, *args, **kwargs)), graph.output_node()
         for k, node in enumerate(saved):
-            if end not in node.users or node.op == "placeholder" or not torch.is_tensor(node.meta.get("val")):
+            if end not in node.users or node.op == "placeholder" or not torch.is_tensor(traced(node)):
                 continue
             readers = [end]  # of a gradient, which the backward pass copies
             if is_result := node in facts.required_fw_nodes:
@@ -71,14 +72,13 @@ def _is_unrepeatable(node: Node) -> bool:
 
 
 def _tensors_of(node: Node) -> list[Node]:
-    results = node.users if isinstance(node.meta.get("val"), (list, tuple)) else [node]
-    return [result for result in results if torch.is_tensor(result.meta.get("val"))]
+    results = node.users if isinstance(traced(node), (list, tuple)) else [node]
+    return [result for result in results if torch.is_tensor(traced(result))]
 
 
 def is_backward(node: Node) -> bool:
     """Tells a node of a joint graph that was traced in the backward pass, or a gradient that comes in."""
-    is_tangent = node.op == "placeholder" and node.name.startswith("tangents")
-    return is_tangent or node.meta.get(_TAG) in ("is_backward", "must_be_in_backward")
+    return is_tangent(node) or node.meta.get(_TAG) in ("is_backward", "must_be_in_backward")
 
 
 def tag_custom_backward(graph: Graph) -> None:
@@ -100,7 +100,7 @@ def is_traced_plainly(tensor: torch.Tensor) -> bool:
 
 
 @contextlib.contextmanager
-def inferring_like(traced: Any) -> Iterator[None]:
+def inferring_like(tensor: Any) -> Iterator[None]:
     """Lets operators work out their results' layouts as they did when this fake tensor was traced."""
-    with traced.fake_mode, enable_python_dispatcher(), torch._C._DisableAutocast(), torch.no_grad():
+    with tensor.fake_mode, enable_python_dispatcher(), torch._C._DisableAutocast(), torch.no_grad():
         yield
