@@ -22,10 +22,10 @@ from .private import (
     aot_tracing,
     dispatcher,
     dynamo_guards,
+    dynamo_shapes,
     dynamo_streams,
     higher_order,
     joint_graph,
-    norm_shapes,
 )
 from .rewrites import attention_masks, flex_attention, scans
 
@@ -45,7 +45,7 @@ def compile_graph(
     """Compiles one of Dynamo's graphs, and its backward pass when that first runs."""
     settings = parse(mode, options)
     kernel_files.read_cache_artifacts()
-    norm_shapes.retrace_if_misjudged(module)
+    dynamo_shapes.retrace_if_misjudged(module)
     private.note_silent_updates(module)
     backend = functools.partial(_compile, options=settings)
     if not streams.uses_streams(module):
@@ -72,9 +72,8 @@ def _compile(module: GraphModule, inputs: Sequence[Any], options: Options) -> Ca
     arguments = zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True)
     if any(private.was_written(node) and x.is_conj() for node, x in arguments):  # tracing drops the flag
         return _in_pytorch(module, CONJUGATE_FALLBACK)
-    if reshapes.is_mistraced(module.graph):
-        return _in_pytorch(module, reshapes.RESHAPE_FALLBACK)
     try:
+        reshapes.check(module.graph)
         checks = {as_strided.WINDOW_FALLBACK: as_strided.check_for(module.graph)}
         with aot_cache.caching(cache_tag(module, inputs, options)), stage.collecting() as made:
             wrapped = trace(module, inputs, lambda graph: stage.Pass(graph, options), options)

@@ -9,6 +9,8 @@ from torch.utils.checkpoint import CheckpointPolicy
 # An fx node. Its arguments' types depend on its operator, which a type checker cannot follow.
 Node: TypeAlias = Any
 
+TRANSPOSES_IN_PLACE = ("t_", "transpose_", "swapaxes_", "swapdims_")
+
 
 def traced(node: Node) -> Any:
     """Gives a node's fake tensor, its number, or a sequence of those."""

@@ -12,7 +12,12 @@ from torch.utils.checkpoint import checkpoint
 from fusewright._torch.backend import CONJUGATE_FALLBACK, UNTRACEABLE_FALLBACK
 from fusewright._torch.guards.as_strided import WINDOW_FALLBACK
 from fusewright._torch.guards.leaf_views import LEAF_VIEW_FALLBACK
-from fusewright._torch.private.aot_tracing import MERGED_VIEW_FALLBACK, OVERLAP_FALLBACK
+from fusewright._torch.guards.reshapes import TRANSPOSE_FALLBACK
+from fusewright._torch.private.aot_tracing import (
+    MERGED_VIEW_FALLBACK,
+    OVERLAP_FALLBACK,
+    RETYPED_VIEW_FALLBACK,
+)
 
 
 def whole(*shape):
@@ -496,6 +501,33 @@ def test_an_update_of_a_float64_host_scalar_is_kept(cpu_executor):
     twin, total = compiled(function), torch.zeros((), dtype=torch.float64)
     assert [twin(total, torch.full((2,), 4.0), bound)[0] for bound in (1.5, 2.5, 3.5)] == [1.5, 2.5, 3.5]
     assert total == 24
+
+
+@pytest.mark.parametrize("dtype", [torch.int16, torch.float64, torch.complex64])
+def test_a_returned_view_of_another_type_with_changing_sizes(cpu_executor, dtype):
+    def function(x):
+        return x[: len(x) - 1].view(dtype)
+
+    check_calls(function, lambda: [(whole(5, 4)[1:],)], cpu_executor, [RETYPED_VIEW_FALLBACK], dynamic=True)
+
+
+def test_a_view_that_is_transposed_in_place_and_updated(cpu_executor):
+    def function(x):
+        return (x * 1)[:].t_().mul_(2).cos()
+
+    check_calls(function, lambda: [(whole(3, 3).requires_grad_(),)], cpu_executor, [TRANSPOSE_FALLBACK])
+
+
+@pytest.mark.parametrize("reshape", [lambda y: y.t_(), lambda y: y.unsqueeze_(0)])
+def test_sizes_are_read_after_a_reshape_in_place(cpu_executor, reshape):
+    def function(x):
+        y = x * 2
+        reshape(y)
+        return y * y.size(0) + y.dim() + y.is_contiguous()
+
+    rule = torch._dynamo.variables.TensorVariable._sync_if_inplace_mutation
+    check_calls(function, lambda: [(whole(3, 2),)], cpu_executor)
+    assert torch._dynamo.variables.TensorVariable._sync_if_inplace_mutation is rule
 
 
 def at_odd_byte(x):

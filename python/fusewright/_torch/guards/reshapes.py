@@ -1,23 +1,40 @@
-"""Finds a reshape that copies in eager mode, and that AOTAutograd would trace as a view.
-
-AOTAutograd traces a dense clone in the place of an updated argument that needs a gradient. If the argument
-has gaps, what eager mode copies out of it would then follow its updates.
-"""
+"""Finds the changes of shape that AOTAutograd would trace wrongly."""
 
 from typing import Any
 
-from torch.fx import Graph
+from torch.fx import Graph, Node
 
 from ..lowering.aliases import is_dense
-from ..nodes import called_name, example
-from ..private import storage_key, was_written
+from ..nodes import TRANSPOSES_IN_PLACE, called_name, example
+from ..private import storage_key, view_base, was_written
+from . import Mistraced
 
 RESHAPE_FALLBACK = "graph that reshapes an updated argument with gaps"
+TRANSPOSE_FALLBACK = "graph that updates a view and transposes it in place"
 _VIEW_OR_COPY = ("reshape", "reshape_as", "flatten", "ravel", "contiguous")
 
 
-def is_mistraced(graph: Graph) -> bool:
-    """Tells one of Dynamo's graphs that has such a reshape."""
+def check(graph: Graph) -> None:
+    """Raises `Mistraced` for one of Dynamo's graphs that has one."""
+    if _takes_copy_for_view(graph):
+        raise Mistraced(RESHAPE_FALLBACK)
+    if any(map(_transposes_updated_view, graph.nodes)):
+        raise Mistraced(TRANSPOSE_FALLBACK)
+
+
+def _transposes_updated_view(node: Node) -> bool:
+    """The update's gradient would be traced as if the view had not been transposed."""
+    if called_name(node) not in TRANSPOSES_IN_PLACE:
+        return False
+    view = example(node)
+    return view.requires_grad and view_base(view) is not None and was_written(node, times=2)
+
+
+def _takes_copy_for_view(graph: Graph) -> bool:
+    """AOTAutograd traces a dense clone in the place of an updated argument that needs a gradient.
+
+    If the argument has gaps, what eager mode copies out of it would then follow its updates.
+    """
     updated = (example(node) for node in graph.find_nodes(op="placeholder") if was_written(node))
     cloned = {storage_key(x) for x in updated if x.requires_grad and _has_gaps(x)}
     return bool(cloned) and any(

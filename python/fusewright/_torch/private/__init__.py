@@ -185,10 +185,10 @@ def _silently_updated(node: Node) -> list[Node]:
     return node.all_input_nodes if any(is_mutating(x) and x.namespace != "aten" for x in overloads) else []
 
 
-def was_written(node: Node) -> bool:
-    """Tells whether one of Dynamo's graphs may change this tensor in place."""
+def was_written(node: Node, times: int = 1) -> bool:
+    """Tells whether one of Dynamo's graphs may change this tensor in place, that often or more."""
     traced = example(node)
-    return isinstance(traced, torch.Tensor) and bool(traced.is_inference() or traced._version > 0)
+    return isinstance(traced, torch.Tensor) and bool(traced.is_inference() or traced._version >= times)
 
 
 def is_model_state(placeholder: Node) -> bool:

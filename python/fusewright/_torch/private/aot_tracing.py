@@ -28,6 +28,7 @@ from .joint_graph import choosing_saved_values, tag_custom_backward
 
 OVERLAP_FALLBACK = "graph whose arguments overlap in a new way"
 MERGED_VIEW_FALLBACK = "graph that returns a view of an argument, and updates overlapping ones"
+RETYPED_VIEW_FALLBACK = "graph that returns a view of another dtype with changing sizes"
 SPLIT_FALLBACK = "graph that returns a split of an updated argument"
 # In the `meta` of a module to compile: "inference", "forward" or "backward".
 STAGE = "fusewright_stage"
@@ -137,7 +138,7 @@ class _MisplacedOutput(Exception):
 
 
 def _check_outputs(updates: Updates) -> None:
-    """Raises for what AOTAutograd gets wrong about outputs when it updates an input."""
+    """Raises for what AOTAutograd gets wrong about the outputs that are views."""
     meta: Any = (context := TracingContext.try_get()) and context.fw_metadata
     if meta is None:
         return
@@ -145,6 +146,10 @@ def _check_outputs(updates: Updates) -> None:
     views = (OutputType.alias_of_input, OutputType.is_input)
     if updates.merges_arguments and any(info.output_type in views for info in meta.output_info):
         raise Mistraced(MERGED_VIEW_FALLBACK)
+    # Where sizes are symbolic it takes a view by its strides, and counts those in the argument's type.
+    for steps in (info.view_meta_sequence.sequence for info in meta.output_info if info.view_meta_sequence):
+        if any(x.has_symbolic_inputs for x in steps) and any("view_dtype" in type(x).__name__ for x in steps):
+            raise Mistraced(RETYPED_VIEW_FALLBACK)
     if meta.num_mutated_inp_runtime_indices == 0:
         return
     for info in meta.output_info:

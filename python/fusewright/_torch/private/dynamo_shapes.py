@@ -1,0 +1,109 @@
+"""Works around the shapes that PyTorch 2.11 misjudges.
+
+Dynamo has used such a shape by the time a backend sees the graph, so the frame must be traced again.
+"""
+
+import contextlib
+import inspect
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table
+from torch._dynamo import exc, symbolic_convert
+from torch._dynamo.callback import callback_handler
+from torch._dynamo.variables import TensorVariable
+from torch._subclasses.fake_impls import op_implementations_dict
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx import GraphModule, Node
+
+from ..nodes import TRANSPOSES_IN_PLACE, called_name, example
+from . import graphs_in, hint, replacing
+
+aten = torch.ops.aten
+
+_VECTOR_NORM = aten.linalg_vector_norm.default
+# Each takes a tensor, an order and the axes. The rules of the others end in that of the first.
+_NORMS = (_VECTOR_NORM, aten.norm.ScalarOpt_dim, aten.norm.ScalarOpt_dim_dtype)
+# The functions, methods and operators that reach those rules.
+_CALLERS = re.compile(r"(linalg_\w*|frobenius_)?norm\b|pairwise_distance|triplet_margin")
+_RESHAPES_IN_PLACE = (*TRANSPOSES_IN_PLACE, "squeeze_", "unsqueeze_", "as_strided_")
+
+
+def retrace_if_misjudged(module: GraphModule) -> None:
+    """Restarts Dynamo if the graph may have such a shape, with correct rules until this frame is compiled."""
+    nodes = [node for graph in graphs_in(module) for node in graph.nodes]
+    tracer, corrections = getattr(symbolic_convert.tls, "current_tx", None), []
+    if any(map(_may_be_misjudged, nodes)) and _norm_keeps_its_axis():
+        corrections.append(_correcting_norms())
+    if any(called_name(node) in _RESHAPES_IN_PLACE for node in nodes) and _misses_reshapes():
+        corrections.append(_noticing_reshapes())
+    if tracer is None or not corrections:
+        return
+    stack = contextlib.ExitStack()
+
+    def restore(_: object) -> None:
+        # A new list, since Dynamo is iterating over the old one.
+        callback_handler.end_callbacks = [x for x in callback_handler.end_callbacks if x is not restore]
+        stack.close()
+
+    callback_handler.register_end_callback(restore)
+    for correction in corrections:
+        stack.enter_context(correction)
+    tracer.speculation_log.clear()  # other shapes may take other branches
+    raise exc.TensorifyScalarRestartAnalysis  # the only restart that a backend may ask for
+
+
+def _misses_reshapes() -> bool:
+    """Dynamo may read a tensor's sizes again only after an update that takes another tensor."""
+    return "has_tensor_arg" in inspect.signature(TensorVariable._sync_if_inplace_mutation).parameters
+
+
+def _noticing_reshapes() -> contextlib.AbstractContextManager[None]:
+    read_again: Any = TensorVariable._sync_if_inplace_mutation
+    return replacing(TensorVariable, read_again.__name__, lambda *given: read_again(*given[:-1], True))
+
+
+def _norm_keeps_its_axis() -> bool:
+    """It may, if the axis has size 1 and is counted from the end."""
+    return bool(decomposition_table[_VECTOR_NORM](torch.empty(1, device="meta"), 2, [-1]).ndim)
+
+
+@contextlib.contextmanager
+def _correcting_norms() -> Iterator[None]:
+    rule = decomposition_table[_VECTOR_NORM]
+
+    def for_symbolic_sizes(x: torch.Tensor, ord: Any = 2, dim: Any = None, *args: Any, **kwargs: Any) -> Any:
+        return rule(x, ord, _from_the_start(dim, x.ndim), *args, **kwargs)
+
+    decomposition_table[_VECTOR_NORM] = for_symbolic_sizes
+    op_implementations_dict.update(dict.fromkeys(_NORMS, _for_fixed_sizes))
+    FakeTensorMode.cache_clear()
+    yield
+    decomposition_table[_VECTOR_NORM] = rule
+    for norm in _NORMS:
+        del op_implementations_dict[norm]
+    FakeTensorMode.cache_clear()
+
+
+def _may_be_misjudged(node: Node) -> bool:
+    operands = map(example, node.all_input_nodes if _CALLERS.match(called_name(node)) else ())
+    return any(isinstance(x, torch.Tensor) and 1 in map(hint, x.shape) for x in operands)
+
+
+def _for_fixed_sizes(
+    mode: Any, norm: Any, x: torch.Tensor, order: Any = 2, axes: Any = None, *args: Any, **kwargs: Any
+) -> Any:
+    counted = _from_the_start(axes, x.ndim)
+    if counted is axes:
+        return NotImplemented  # to PyTorch's own rule
+    with mode:
+        return norm(x, order, counted, *args, **kwargs)
+
+
+def _from_the_start(axes: Any, rank: int) -> Any:
+    """Gives `axes` itself if none counts from the end. One out of range stays, to be refused."""
+    listed = [axes] if isinstance(axes, int) else list(axes or ())
+    counted = [axis + rank if -rank <= axis < 0 else axis for axis in listed]
+    return axes if counted == listed else counted
