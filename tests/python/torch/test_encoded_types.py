@@ -122,3 +122,10 @@ def test_the_gradient_of_arithmetic_with_a_complex_number(kernel_executor, dtype
         return (x * 2j).imag, (x / (1 + 2j)).real
 
     check_calls(function, lambda: [(torch.arange(6.0).to(dtype).requires_grad_(),)], kernel_executor)
+
+
+def test_angles_of_a_permuted_tensor_are_row_major(cpu_executor):
+    def calls():
+        return [(torch.randn(3, 4, dtype=torch.complex64).t().requires_grad_(),)]
+
+    check_calls(lambda z: (z.angle() + 1, z.abs()), calls, cpu_executor)

@@ -59,6 +59,11 @@ def _in_float32(dispatch: Dispatch, x: Tensor) -> Any:
     return dispatch.as_traced(x.float()).to(x.dtype) if is_narrow else dispatch.as_traced(x)
 
 
+def _angle(dispatch: Dispatch, x: Tensor) -> Any:
+    """In eager mode the angles of complex numbers are row-major, whatever the operand's strides."""
+    return dispatch.as_traced(x).contiguous() if x.is_complex() else dispatch.as_traced(x)
+
+
 def _is_permuted(x: Tensor) -> bool:
     axes = [axis for axis in axes_by_stride(x) if hint(x.shape[axis]) > 1]
     return axes != sorted(axes) and is_dense(x.shape, x.stride())
@@ -88,6 +93,7 @@ _OVERRIDES: dict[Any, Callable[..., Any]] = {
     aten._foreach_zero_.default: _zero_each,
     aten.special_i0e.default: _in_float32,
     aten.special_i1e.default: _in_float32,
+    aten.angle.default: _angle,
     aten.one_hot.default: _one_hot,
     aten.hardshrink.default: _whole,
     aten.softshrink.default: _whole,
