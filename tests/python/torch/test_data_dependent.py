@@ -95,3 +95,10 @@ def test_a_size_that_eager_mode_refuses_is_an_error(cpu_executor, function):
         with pytest.raises((RuntimeError, IndexError)) as caught, counting():
             each(x)
         assert "fault in Fusewright" not in str(caught.value)
+
+
+def test_a_gradient_that_cannot_be_traced(cpu_executor):
+    def calls():
+        return [(torch.arange(8.0).requires_grad_(),)]
+
+    check_calls(lambda x: x[x > 2].var(), calls, cpu_executor, ["graph that AOTAutograd cannot trace"])

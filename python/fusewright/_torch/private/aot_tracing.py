@@ -15,6 +15,7 @@ from torch._functorch._aot_autograd.schemas import MutationType, OutputType
 from torch._functorch.partitioners import default_partition, min_cut_rematerialization_partition
 from torch._guards import TracingContext
 from torch.fx import Graph, GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils._pytree import tree_leaves
 
 from ..autograd import exposure
@@ -126,11 +127,12 @@ def _keeping_updates_of_scalars(graph: Graph) -> Iterator[None]:
 def is_pytorchs_failure(error: Exception) -> bool:
     """Tells an error of AOTAutograd's own, beneath which no code of Fusewright ran.
 
-    Subclasses of these two types are Dynamo's business: it breaks the graph, or traces again.
+    Other types are Dynamo's business: it breaks the graph, or traces again.
     """
     frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
     ours = [frame for frame in frames if frame.f_globals.get("__name__", "").startswith("fusewright.")]
-    return type(error) in (AssertionError, RuntimeError) and ours[-1].f_code is compile_with_autograd.__code__
+    is_final = type(error) in (AssertionError, RuntimeError, GuardOnDataDependentSymNode)
+    return is_final and ours[-1].f_code is compile_with_autograd.__code__
 
 
 class _MisplacedOutput(Exception):
