@@ -208,7 +208,7 @@ def test_an_overlap_that_cannot_be_traced(cpu_executor, alias):
 
 
 @pytest.mark.parametrize(
-    "view", [lambda x: x[1:], torch.Tensor.detach, lambda x: x.to(x.dtype), torch.flatten]
+    "view", [lambda x: x[1:], torch.Tensor.detach, lambda x: x.to(x.dtype), lambda x: x.unbind()[1]]
 )
 def test_a_returned_view_of_an_overlapping_argument(cpu_executor, view):
     def function(x, y):
@@ -491,6 +491,25 @@ def test_a_view_of_another_type_and_a_copy_share_nothing(kernel_executor, view):
         return view(y), y.clone()
 
     check_calls(function, lambda: [(whole(3, 2),)], kernel_executor)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda y: y[:, 1:].view(torch.int16),
+        lambda y: y.view(torch.int32).view(torch.int16),
+        lambda y: torch.view_as_complex(y[1:]),
+    ],
+)
+def test_a_view_of_another_type_shares_its_bases_memory(kernel_executor, view):
+    check_calls(lambda x: (y := x * 2, view(y)), lambda: [(whole(3, 2),)], kernel_executor)
+
+
+def test_as_strided_reaches_beyond_a_part_of_a_view_of_another_type(cpu_executor):
+    def function(x):
+        return (x * 2).view(torch.int16)[2:6].unfold(0, 2, 1).as_strided((8,), (1,)) + 1
+
+    check_calls(function, lambda: [(whole(6),)], cpu_executor, ["aten.as_strided.default"])
 
 
 def test_an_update_of_a_float64_host_scalar_is_kept(cpu_executor):

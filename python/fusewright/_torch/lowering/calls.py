@@ -13,7 +13,7 @@ from .symbols import last_offset
 
 aten = torch.ops.aten
 
-_ALIGNMENT = 16
+ALIGNMENT = 16
 _NUMBER_KINDS = {torch.SymInt: "int", torch.SymFloat: "float", torch.SymBool: "bool"}
 # These parse their arguments in about half the time that torch.ops takes.
 _BINDINGS: dict[object, Callable[..., Any]] = {
@@ -109,7 +109,7 @@ def _needs_alignment(target: Any) -> bool:
 def _aligned(tensor: Any) -> Any:
     if not isinstance(tensor, torch.Tensor):
         return tensor
-    if tensor.layout != torch.strided or tensor.data_ptr() % _ALIGNMENT == 0 or tensor.numel() == 0:
+    if tensor.layout != torch.strided or tensor.data_ptr() % ALIGNMENT == 0 or tensor.numel() == 0:
         return tensor
     span = last_offset(tensor.shape, tensor.stride()) + 1
     return tensor.as_strided((span,), (1,)).clone().as_strided(tensor.shape, tensor.stride())

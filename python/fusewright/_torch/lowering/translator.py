@@ -17,7 +17,7 @@ from ..._core import DType, Fusion, PreparedCall, Value
 from ..nodes import Node, attribute, called_name, results_of, traced
 from ..private import depends_on_data, hint, is_known, is_written_as_strided
 from . import aliases
-from .calls import Call, Operand, name_of
+from .calls import ALIGNMENT, Call, Operand, name_of
 from .context import CORE_DTYPES, Context
 from .costly_calls import warn_if_costly
 from .inputs import (
@@ -31,7 +31,7 @@ from .inputs import (
     starts_collective,
     uploaded_literals,
 )
-from .operators.bits import TYPE_VIEWS
+from .operators.bits import TYPE_VIEWS, readers
 from .operators.float8 import TorchFusion
 from .operators.random import SEED, draw_seed
 from .operators.rehearsal import is_refused
@@ -43,6 +43,7 @@ aten = torch.ops.aten
 _Lookup = Callable[[Node], Any]
 
 _STRIDED = (aten.as_strided.default, aten.as_strided_scatter.default)
+_FREE_VIEWS = (*TYPE_VIEWS, aten._conj.default, aten.detach.default)
 _EXTREMES = ("max", "min", "amax", "amin", "aminmax", "argmax", "argmin")
 _SIZE_QUERIES = (
     aten.sym_size.int,
@@ -330,10 +331,10 @@ class _Translator:
         made = self._opaque(call, call.callee(counted=counted, many=many), after)
         if not many:
             return self._result(made, 0, traced(node), [node])
-        readers: list[list[Node]] = [[] for _ in traced(node)]
+        items: list[list[Node]] = [[] for _ in traced(node)]
         for user in node.users:
-            readers[user.args[1]].append(user)
-        return [self._result(made, k, meta, readers[k]) for k, meta in enumerate(traced(node))]
+            items[user.args[1]].append(user)
+        return [self._result(made, k, meta, items[k]) for k, meta in enumerate(traced(node))]
 
     def _argument(self, call: Call, source: Node, *, copies: bool = False) -> Any:
         value, meta = self._values[source], traced(source)
@@ -356,12 +357,20 @@ class _Translator:
         return self._fusion.opaque_result(call, position, CORE_DTYPES[meta.dtype], sizes, strides)
 
     def _needs_no_kernel(self, result: Node) -> bool:
-        return not result.users or is_library_state(result) or result in self._unsized
+        is_spared = is_library_state(result) or result in self._unsized or self._must_not_move(result)
+        return not result.users or is_spared
+
+    def _must_not_move(self, result: Node) -> bool:
+        """Tells a returned view that may lie off the alignment to which a kernel's operand is copied."""
+        root, meta = self._root_of[result], traced(result)
+        if root is result or all(reader.op != "output" for reader in readers(result)):
+            return False
+        return aliases.is_given(root) or not is_known(meta.storage_offset() * meta.itemsize % ALIGNMENT == 0)
 
     def _is_fallback(self, node: Node) -> bool:
         # Dynamo returns a Python float as a host tensor.
         wraps_number = node.target is aten.scalar_tensor.default and self._is_host_scalar(traced(node))
-        if node.target in (*TYPE_VIEWS, aten._conj.default) and is_reachable(traced(node)):  # no kernel runs
+        if node.target in _FREE_VIEWS and is_reachable(traced(node)):  # no kernel runs
             return False
         return not (wraps_number or node.target in (SEED, operator.getitem) or _is_plain_arithmetic(node))
 

@@ -145,8 +145,9 @@ def _check_outputs(updates: Updates) -> None:
     if meta is None:
         return
     # It takes such a view from the merged tensor, by the steps that led to it from the argument.
-    views = (OutputType.alias_of_input, OutputType.is_input)
-    if updates.merges_arguments and any(info.output_type in views for info in meta.output_info):
+    views = (OutputType.alias_of_input, OutputType.is_input, OutputType.non_alias)  # the last from `split`
+    has_view = any(info.output_type in views and info.base_idx is not None for info in meta.output_info)
+    if updates.merges_arguments and has_view:
         raise Mistraced(MERGED_VIEW_FALLBACK)
     # Where sizes are symbolic it takes a view by its strides, and counts those in the argument's type.
     for steps in (info.view_meta_sequence.sequence for info in meta.output_info if info.view_meta_sequence):

@@ -34,7 +34,8 @@ _RESHAPES_IN_PLACE = (*TRANSPOSES_IN_PLACE, "squeeze_", "unsqueeze_", "as_stride
 def retrace_if_misjudged(module: GraphModule) -> None:
     """Restarts Dynamo if the graph may have such a shape, with correct rules until this frame is compiled."""
     nodes = [node for graph in graphs_in(module) for node in graph.nodes]
-    tracer, corrections = getattr(symbolic_convert.tls, "current_tx", None), []
+    tracer = getattr(symbolic_convert.tls, "current_tx", None)
+    corrections: list[contextlib.AbstractContextManager[None]] = []
     if any(map(_may_be_misjudged, nodes)) and _norm_keeps_its_axis():
         corrections.append(_correcting_norms())
     if any(called_name(node) in _RESHAPES_IN_PLACE for node in nodes) and _misses_reshapes():

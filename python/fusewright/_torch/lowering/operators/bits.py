@@ -28,6 +28,7 @@ _NARROW = {
     DType.float8_e4m3fn: (4, 3),
 }
 TYPE_VIEWS = (aten.view.dtype, aten.view_as_real.default, aten.view_as_complex.default)
+_NEED_MEMORY = (aten.copy_.default, aten.as_strided.default)
 _CASTS = (aten._to_copy.default, prims.convert_element_type.default)
 # They are tagged as pointwise, but hand an operand on bit for bit.
 _MOVERS = ("clone", "where", "masked_fill", "neg", "abs", "copysign", "nan_to_num")
@@ -96,15 +97,22 @@ def _keeps_type(view: Node) -> bool:
 
 
 def readers(node: Node) -> Iterator[Node]:
-    """Gives the users of a tensor, looking through the views that keep its type."""
+    """Gives the users of a tensor, looking through the views that keep its type.
+
+    Beyond a view of another type, it gives only the users that must see the tensor's own memory.
+    """
     pending = [node]
     while pending:
         viewed = pending.pop()
         for user in viewed.users:
-            if _keeps_type(user) and base_of(user) is viewed and user.target is not aten.copy_.default:
+            if _keeps_type(user) and base_of(user) is viewed and user.target not in _NEED_MEMORY:
                 pending.append(user)
             else:
                 yield user
+            if user.target in TYPE_VIEWS:
+                yield from (
+                    x for x in readers(user) if x.op == "output" or x.target is aten.as_strided.default
+                )
 
 
 def _can_fuse(node: Node, source: DType, target: DType) -> bool:
