@@ -8,10 +8,10 @@ import torch
 from torch.fx import GraphModule
 
 from . import kernel_files, private, rewrites, stage, streams
-from .autograd import output_views, zero_tangents
+from .autograd import output_views
 from .cache_key import cache_tag
 from .deployment import Deployable
-from .guards import Mistraced, as_strided, guarded, model_state, overlap, reshapes
+from .guards import Mistraced, as_strided, guarded, leaf_views, model_state, overlap, reshapes
 from .lowering import control_flow, operators
 from .lowering.aliases import drop_needless_copies
 from .lowering.inputs import home_device, recompute_host_scalars
@@ -22,16 +22,17 @@ from .private import (
     aot_tracing,
     dispatcher,
     dynamo_guards,
+    dynamo_shapes,
     dynamo_streams,
     higher_order,
     joint_graph,
-    norm_shapes,
 )
 from .rewrites import attention_masks, flex_attention, scans
 
 FORWARD_MODE_FALLBACK = "graph under forward-mode differentiation"
 CONJUGATE_FALLBACK = "graph that updates a lazily conjugated argument"
 STREAM_FALLBACK = "graph with streams and a torch.func transform"
+UNTRACEABLE_FALLBACK = "graph that AOTAutograd cannot trace"
 _PLAIN_INPUTS = (torch.Tensor, torch.nn.Parameter, torch.SymInt, int)
 
 
@@ -44,19 +45,21 @@ def compile_graph(
     """Compiles one of Dynamo's graphs, and its backward pass when that first runs."""
     settings = parse(mode, options)
     kernel_files.read_cache_artifacts()
-    norm_shapes.retrace_if_misjudged(module)
+    dynamo_shapes.retrace_if_misjudged(module)
     private.note_silent_updates(module)
     backend = functools.partial(_compile, options=settings)
     if not streams.uses_streams(module):
         return backend(module, example_inputs)
     if dynamo_streams.has_transform(module.graph):
-        return _in_pytorch(streams.in_sections(module, lambda section: section), STREAM_FALLBACK)
+        return _in_pytorch(module, STREAM_FALLBACK)
     return streams.in_sections(module, lambda section: dynamo_streams.compile_when_called(section, backend))
 
 
-def _in_pytorch(function: Callable[..., Any], reason: str) -> Callable[..., Any]:
+def _in_pytorch(module: GraphModule, reason: str) -> Callable[..., Any]:
     if aot_cache.compiles_ahead():
         raise NotImplementedError(f"aot_compile cannot save this function, as it has a {reason}")
+    higher_order.restore_checkpoints(module)
+    function = streams.in_sections(module, lambda each: each) if reason == STREAM_FALLBACK else module
     return guarded(function, function, {reason: lambda _: True})
 
 
@@ -69,22 +72,28 @@ def _compile(module: GraphModule, inputs: Sequence[Any], options: Options) -> Ca
     arguments = zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True)
     if any(private.was_written(node) and x.is_conj() for node, x in arguments):  # tracing drops the flag
         return _in_pytorch(module, CONJUGATE_FALLBACK)
-    if reshapes.is_mistraced(module.graph):
-        return _in_pytorch(module, reshapes.RESHAPE_FALLBACK)
     try:
+        reshapes.check(module.graph)
         checks = {as_strided.WINDOW_FALLBACK: as_strided.check_for(module.graph)}
         with aot_cache.caching(cache_tag(module, inputs, options)), stage.collecting() as made:
             wrapped = trace(module, inputs, lambda graph: stage.Pass(graph, options), options)
     except Mistraced as fallback:
         return _in_pytorch(module, str(fallback))
+    except Exception as error:
+        if aot_cache.compiles_ahead() or not aot_tracing.is_pytorchs_failure(error):
+            raise
+        return _in_pytorch(module, UNTRACEABLE_FALLBACK)
     first = made.get("inference") or made["forward"]
     if first.calls_pytorch:
         dynamo_guards.guard_library_switches()
     checks[aot_tracing.OVERLAP_FALLBACK] = overlap.check_for(inputs, first.updates, "forward" in made)
+    if "forward" in made:
+        checks[leaf_views.LEAF_VIEW_FALLBACK] = leaf_views.check_for(inputs, first.updates)
     families = output_views.families_of(module)
     if aot_cache.compiles_ahead():
         return Deployable(wrapped, made, families, checks | {FORWARD_MODE_FALLBACK: _has_tangents})
     run = output_views.linked(families, _streamlined(module, inputs, wrapped, made))
+    higher_order.restore_checkpoints(module)
     return guarded(model_state.guarded(run, module, inputs), module, checks)
 
 
@@ -96,8 +105,6 @@ def _streamlined(
     module: GraphModule, inputs: Sequence[Any], wrapped: Callable[..., Any], made: Mapping[str, stage.Pass]
 ) -> Callable[..., Any]:
     """Gives what AOTAutograd made, less the work that this graph does not need."""
-    if "backward" in made and made["backward"].zeros is not None:
-        return zero_tangents.without_zeros(wrapped)
     # The wrappers also take subclasses apart, and check what a custom operator returns.
     is_plain = all(type(x) in _PLAIN_INPUTS for x in inputs) and not aot_cache.has_foreign_operator(module)
     if set(made) != {"inference"} or not is_plain:

@@ -9,6 +9,8 @@ from torch.utils.checkpoint import CheckpointPolicy
 # An fx node. Its arguments' types depend on its operator, which a type checker cannot follow.
 Node: TypeAlias = Any
 
+TRANSPOSES_IN_PLACE = ("t_", "transpose_", "swapaxes_", "swapdims_")
+
 
 def traced(node: Node) -> Any:
     """Gives a node's fake tensor, its number, or a sequence of those."""
@@ -47,6 +49,11 @@ def is_higher_order(node: Node, *names: str) -> bool:
     return getattr(node.target, "namespace", None) == "higher_order" and (
         not names or called_name(node) in names
     )
+
+
+def is_tangent(node: Node) -> bool:
+    """Tells an input that is the gradient of an output."""
+    return bool(node.op == "placeholder" and node.name.startswith("tangents"))
 
 
 def is_recomputed(node: Node) -> bool:

@@ -111,7 +111,7 @@ def copy_unstable(forward: Graph, backward: Graph, first_saved: int) -> None:
         if any(reader in aliases.written_nodes(user) for user in reader.users):
             continue  # the backward pass updates the input itself
         outputs[position] = copy = _copy_of(node)
-        reader.meta["val"] = copy.meta["val"]
+        reader.meta["val"] = traced(copy)
         reader.name = reader.target = copy.name
     end.args = (tuple(outputs),)
 
@@ -144,7 +144,7 @@ def _tangents_served(graph: Graph, reads: Callable[[Node], bool]) -> dict[Node, 
 
 
 def _layout(node: Node) -> str:
-    meta = node.meta["val"]
+    meta = traced(node)
     return str((meta.dtype, meta.shape, meta.stride(), meta.storage_offset()))
 
 
@@ -153,7 +153,7 @@ def _widest_view(node: Node) -> str:
     while (base := aliases.base_of(node)) is not None:
         if not _is_tensor(base) or node.target in _OVERLAPPING_VIEWS:
             return _layout(node)
-        is_all = is_known(node.meta["val"].numel() == base.meta["val"].numel())
+        is_all = is_known(traced(node).numel() == traced(base).numel())
         if not is_all and node.target is not aten.expand.default:
             return _layout(node)
         node = base
@@ -172,7 +172,7 @@ def _reads_outside(node: Node, stable: Collection[str]) -> Iterator[bool]:
 
 
 def _copy_of(node: Node) -> Node:
-    graph, meta = node.graph, node.meta["val"]
+    graph, meta = node.graph, traced(node)
     # Right away, since the end of the graph overwrites the inputs.
     place = list(graph.find_nodes(op="placeholder"))[-1] if node.op == "placeholder" else node
     with graph.inserting_after(place):
