@@ -90,7 +90,8 @@ class XlaHost final : public Host {
       return -1;
     };
     Py_AddPendingCall(raise, new py::error_already_set);
-    fail(ErrorKind::Value, "the call was interrupted");
+    // Not an Error, after which the CPU executor would still run all work that comes before the failure.
+    throw std::runtime_error("the call was interrupted");
   }
 
  private:

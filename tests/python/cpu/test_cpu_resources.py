@@ -87,7 +87,7 @@ def test_ctrl_c_stops_a_long_call_and_the_next_call_works(monkeypatch, threads, 
     xp, sent = pytest.importorskip(library), []
     on_host = {"device": sys.modules["jax"].devices("cpu")[0]} if library == "jax.numpy" else {}
     x = xp.ones(200_000, **on_host)
-    float(waves(x[:3]))  # waits for x, or JAX would run the next call in the background
+    float(waves(x[:3]))  # waits for x, so that JAX runs the next call on this thread
 
     def interrupt():
         sent.append(time.process_time())
