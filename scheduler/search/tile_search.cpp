@@ -114,7 +114,9 @@ class TileSearch {
     const bool is_last = d == domain_.rank() - 1;
     // Peeling needs a thread for each element of the prologue and the tail.
     const int least = d == 0 && tile_.peels ? 2 * tile_.splits[0].vector : 1;
-    const int64_t most = std::max<int64_t>(next_power_of_two(vectors_along(d)), least);
+    // A short chunk fills a block only with threads along the columns, which may be fewer in this dimension.
+    const int64_t idle = chunks_ && spills_ ? chunks_->max_columns : 1;
+    const auto most = std::max<int64_t>({next_power_of_two(vectors_along(d)), least, idle});
     if (is_last) {
       if (threads < least || (threads > most && !may_idle)) return;
       tile_.splits[d].threads = threads;

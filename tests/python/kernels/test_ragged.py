@@ -237,3 +237,15 @@ def test_rows_of_very_many_chunks(kernel_executor, columns):
     executor = reducer("sum", values, splits, target="tiny")
     (sums,) = executor.execute([values.to(kernel_executor), splits.to(kernel_executor)])
     assert torch.equal(sums.cpu(), by_rows(values, splits, "sum"))
+
+
+@pytest.mark.parametrize("op", ["sum", "max"])
+@pytest.mark.parametrize(
+    ("count", "columns"), [(1, (2, 3)), (2, (40, 3)), (3, (2, 2)), (3, (40, 3))], ids=str
+)
+def test_few_values_whose_columns_do_not_flatten(kernel_executor, op, count, columns):
+    x = (normal(count, *columns) * 9).int().to(kernel_executor)
+    splits = splits_of([0, count - 1, 1]).to(kernel_executor)
+    for values in (x.mT, x[:, :, :1].expand_as(x)):
+        (result,) = reducer(op, values, splits).execute([values, splits])
+        assert torch.equal(result.cpu().long(), by_rows(values.cpu(), splits.cpu(), op).long())
