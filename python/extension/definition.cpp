@@ -197,20 +197,15 @@ void bind_public_operations(py::module_& module) {
   py::enum_<ops::Promotion>(module, "Promotion")
       .value("NVFUSER", ops::Promotion::NvFuser)
       .value("PYTORCH", ops::Promotion::PyTorch);
-  py::enum_<ElementwiseOp::Rule>(module, "ElementwiseRule")
-      .value("PROMOTE", ElementwiseOp::Rule::Promote)
-      .value("FLOAT", ElementwiseOp::Rule::Float)
-      .value("KEEP", ElementwiseOp::Rule::Keep)
-      .value("PREDICATE", ElementwiseOp::Rule::Predicate)
-      .value("LOGICAL", ElementwiseOp::Rule::Logical)
-      .value("CUSTOM", ElementwiseOp::Rule::Custom);
   py::class_<ops::Draw>(module, "Draw").def(py::init<Value, Value, Values, DType>());
   py::class_<ops::BatchNorm>(module, "BatchNorm")
       .def(py::init<OptionalValue, OptionalValue, OptionalValue, OptionalValue, Value, Value, bool>());
   py::class_<ElementwiseOp>(module, "ElementwiseOp")
       .def_readonly("name", &ElementwiseOp::name)
       .def_readonly("arity", &ElementwiseOp::arity)
-      .def_readonly("rule", &ElementwiseOp::rule)
+      .def_property_readonly(
+          "is_float_function",
+          [](const ElementwiseOp& op) { return op.rule == ElementwiseOp::Rule::Float && find_op(op.name); })
       .def_readonly("doc", &ElementwiseOp::doc)
       .def("apply", &ElementwiseOp::apply);
   module.attr("ELEMENTWISE_OPS") =

@@ -80,20 +80,12 @@ class Draw:
 class BatchNorm:
     def __init__(self, *fields: _Operand | None) -> None: ...
 
-class ElementwiseRule:
-    PROMOTE: ClassVar[ElementwiseRule]
-    FLOAT: ClassVar[ElementwiseRule]
-    KEEP: ClassVar[ElementwiseRule]
-    PREDICATE: ClassVar[ElementwiseRule]
-    LOGICAL: ClassVar[ElementwiseRule]
-    CUSTOM: ClassVar[ElementwiseRule]
-
 class ElementwiseOp:
     """A row of the table of public operations. See ir/definition/operations.h."""
 
     name: str
     arity: int
-    rule: ElementwiseRule
+    is_float_function: bool  # it is the row of ir/ops.h with this name
     doc: str
     def apply(self, fusion: Fusion, operands: Sequence[_Operand], /) -> Value: ...
 

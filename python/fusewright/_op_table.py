@@ -1,4 +1,4 @@
-"""Makes Python functions of the rows of the C++ table of elementwise operations."""
+"""The C++ table of elementwise operations: its names in each front end, and Python functions of its rows."""
 
 import functools
 import inspect
@@ -8,6 +8,7 @@ from typing import TypeVar
 from ._core import ELEMENTWISE_OPS, ElementwiseOp
 
 _T = TypeVar("_T")
+FLOAT_FUNCTIONS = [op.name for op in ELEMENTWISE_OPS if op.is_float_function]
 # Where the array API standard spells a name differently.
 _STANDARD_NAMES = {
     "bitwise_not": "bitwise_invert",

@@ -12,6 +12,7 @@ from jax.lax import GatherScatterMode, RoundingMethod
 from ... import _core
 from ..._arrays.base import DTYPES
 from ..._core import DType, Fusion, Value
+from ..._op_table import FLOAT_FUNCTIONS
 
 Translation = Any  # a function of the fusion, the equation and the operands
 
@@ -219,9 +220,8 @@ def constant(f: Fusion, number: Any, dtype: DType) -> Value:
     return f.full([], number - 2**64 if isinstance(number, int) and number >= 2**63 else number, dtype)
 
 
-_SAME_NAME = """abs acos acosh add asin asinh atan atan2 atanh bessel_i0e bessel_i1e ceil cos cosh digamma
-eq erf erfc exp exp2 expm1 floor ge gt le lgamma log log1p lt max min mul ne neg rsqrt shift_left
-shift_right_logical sin sinh sqrt sub tan tanh"""
+_SAME_NAME = """abs add bessel_i0e bessel_i1e ceil digamma eq floor ge gt le lt max min mul ne neg shift_left
+shift_right_logical sub"""
 _OTHER_NAME = {
     "add_any": "add",
     "and": "bit_and",
@@ -251,7 +251,7 @@ VIEWS: dict[str, Translation] = {
 }
 TRANSLATIONS: dict[str, Translation] = {
     **VIEWS,
-    **{name: _mapped(name) for name in _SAME_NAME.split()},
+    **{name: _mapped(name) for name in (*_SAME_NAME.split(), *FLOAT_FUNCTIONS)},
     **{name: _mapped(ours) for name, ours in _OTHER_NAME.items()},
     "argmax": _position("argmax"),
     "argmin": _position("argmin"),

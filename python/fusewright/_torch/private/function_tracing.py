@@ -53,9 +53,7 @@ class Compiled:
         takes_floats = (
             direct and not first.calls_pytorch and any(getattr(x, "is_cuda", False) for x in examples)
         )
-        self.bare = (
-            first._graph.bare() if direct and not self.written and hasattr(first._graph, "bare") else None
-        )
+        self.bare = first._graph.bare() if direct and hasattr(first._graph, "bare") else None
         if not takes_floats and not all(map(torch.is_tensor, examples)):
             self.bare = None
             self.run = lambda *inputs: run(*map(_as_tensor, inputs))

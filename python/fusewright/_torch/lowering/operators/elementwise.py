@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from ...._core import DType, Value
+from ...._op_table import FLOAT_FUNCTIONS
 from ...private import FUSED_MULTIPLY_ADD, hint
 from ..context import TORCH_DTYPES, Context, Operand, limits_of
 from ..registry import Declined, translates
@@ -19,13 +20,8 @@ from .terms import Like, Term, term, widened
 aten = torch.ops.aten
 prims = torch.ops.prims
 
-_SAME_NAME = (
-    "neg abs reciprocal sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sigmoid sin cos tan asin acos atan "
-    "sinh cosh tanh asinh acosh atanh erf erfc erfinv lgamma "
-    "atan2 hypot copysign logaddexp gcd"
-)
 _ROWS = {
-    **{name: name for name in _SAME_NAME.split()},
+    **{name: name for name in ("neg", "abs", "gcd", *FLOAT_FUNCTIONS) if hasattr(aten, name)},
     "minimum": "min",
     "maximum": "max",
     "bitwise_not": "bit_not",
