@@ -68,7 +68,7 @@ def test_only_the_runtime_reaches_outside_the_process(layer):
 
 
 def imports_of(statements, package):
-    """The names that are imported when these statements run, as dotted paths."""
+    """The names that these statements import, inside functions too, as dotted paths."""
     for statement in statements:
         if isinstance(statement, ast.Import):
             yield from (alias.name for alias in statement.names)
@@ -77,7 +77,7 @@ def imports_of(statements, package):
             yield from (f"{source}.{alias.name}" for alias in statement.names)
         elif isinstance(statement, ast.If) and ast.unparse(statement.test) == "TYPE_CHECKING":
             yield from imports_of(statement.orelse, package)
-        elif not isinstance(statement, ast.FunctionDef):
+        else:
             yield from imports_of(ast.iter_child_nodes(statement), package)
 
 
@@ -93,6 +93,7 @@ def test_the_python_package_has_no_import_cycle_and_no_mocks():
     }
     assert not any(name.startswith("unittest") for names in imports.values() for name in names)
     assert "fusewright._torch.options" in graph["fusewright._torch.backend"]
+    assert "fusewright._report.page" in graph["fusewright._cli.explain"]  # inside a function
     graphlib.TopologicalSorter(graph).prepare()  # raises CycleError, which names the modules
 
 

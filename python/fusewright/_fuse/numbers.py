@@ -172,12 +172,6 @@ class Number:
             return compute(ufunc, args, ufunc.__name__ if ufunc.__name__ in _SHARED_UFUNCS else None)
         return self._frontend().call_ufunc(ufunc, method, args, kwargs)
 
-    @classmethod
-    def __torch_function__(cls, function: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
-        from .torch.frontend import call_with_numbers
-
-        return call_with_numbers(function, args, kwargs or {})
-
     def __jax_array__(self) -> Any:
         return self._frontend().operand(self)
 

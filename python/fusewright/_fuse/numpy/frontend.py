@@ -22,20 +22,13 @@ from ..numbers import Number
 from ..recording import Trace
 from ..tracing import NotFusible, NotThisTime, active, refuse
 from . import dispatch, functions, outputs, rules, stand_ins
+from .arguments import layout_of, mapped, real_of, unknowns
 from .array import Selection, Traced, refuse_selection
-from .memory import Declined, Storage
+from .memory import Declined, Storage, core_type
 from .phantoms import phantom, phantom_like
 
 _ERRSTATE = "function under np.errstate(...='raise')"
 _ELEMENTS_IN_SOURCE = 8  # a constant array with more is an input of the fusion
-
-
-def core_type(dtype: Any) -> DType:
-    """Gives the fusion's type for NumPy's."""
-    dtype = np.dtype(dtype)
-    if dtype.name not in DTYPES or not dtype.isnative:
-        raise Declined
-    return DTYPES[dtype.name]
 
 
 def _check_errstate() -> None:
@@ -113,9 +106,7 @@ class Tracer(Frontend):
 
     def model_of(self, value: Any) -> Any:
         """See `Frontend`."""
-        return (
-            dispatch.layout_of(value) if type(value) is Traced and self.xp is np else super().model_of(value)
-        )
+        return layout_of(value) if type(value) is Traced and self.xp is np else super().model_of(value)
 
     def call_ufunc(self, ufunc: Any, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """See `Frontend`."""
@@ -247,10 +238,10 @@ class Tracer(Frontend):
             raise Declined
         if type(operand) is Number:
             return self.fresh(self.value(operand, type(operand._value)), (), operand._value)
-        if isinstance(operand, list | tuple) and dispatch.unknowns(operand):
+        if isinstance(operand, list | tuple) and unknowns(operand):
             stacked: Traced = np.stack([self.array(item) for item in operand])
             return stacked
-        return self.known(np.array(dispatch.mapped(operand, dispatch.real_of)))
+        return self.known(np.array(mapped(operand, real_of)))
 
     def known(self, real: Any) -> Traced:
         """Gives a constant array, which takes the real one over."""

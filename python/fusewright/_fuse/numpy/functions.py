@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,9 +11,10 @@ import numpy as np
 from ... import _core
 from ..._callers import caller
 from ..._op_table import ARRAY_OPS
+from ..function import fuse
 from ..tracing import active
+from .arguments import leaves
 from .array import Traced, tracer
-from .dispatch import leaves
 from .phantoms import miniature
 from .rules.reductions import reduced_shape
 
@@ -76,18 +76,12 @@ def call(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         with kwargs.pop("device"):
             return getattr(cupy, name)(*args, **kwargs)
     if name in _OWN or on_gpu:
-        return _fused()(name, args, kwargs)
+        return _fused(name, args, kwargs)
     return getattr(np, name)(*args, **kwargs)
 
 
-@functools.cache
-def _fused() -> Callable[..., Any]:
-    from ..function import fuse
-
-    return fuse(_traced)
-
-
-def _traced(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+@fuse
+def _fused(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     tracer()  # raises inside a trace of another library's arrays
     return call(name, args, kwargs)
 

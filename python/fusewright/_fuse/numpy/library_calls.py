@@ -19,8 +19,8 @@ from ..numbers import Number, example
 from ..scope import package_of
 from ..tracing import NotFusible, NotThisTime, refuse
 from . import outputs
+from .arguments import leaves, mapped, name_of
 from .array import Traced, refuse_selection
-from .dispatch import leaves, mapped, name_of
 from .phantoms import axis_order, dense_strides
 
 if TYPE_CHECKING:

@@ -6,11 +6,22 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..._core import Value
+import numpy as np
+
+from ..._arrays.base import DTYPES
+from ..._core import DType, Value
 
 
 class Declined(Exception):
     """No kernel is generated for these arguments."""
+
+
+def core_type(dtype: Any) -> DType:
+    """Gives the fusion's type for NumPy's."""
+    dtype = np.dtype(dtype)
+    if dtype.name not in DTYPES or not dtype.isnative:
+        raise Declined
+    return DTYPES[dtype.name]
 
 
 @dataclass(eq=False)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -33,12 +32,12 @@ _TAKING_TENSORS = frozenset(
 _COMPUTING = frozenset("lerp pow rpow remainder floor_divide".split())  # in float32, for a narrow float
 
 
-def call_with_numbers(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def _call_with_numbers(cls: type, function: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
     """Calls one of PyTorch's functions, among whose arguments is a `Number`.
 
     Where the function takes a tensor as it takes a number, it gets one. Elsewhere the float is fixed.
     """
-    name, kwargs = function.__name__.strip("_"), dict(kwargs)
+    name, kwargs = function.__name__.strip("_"), dict(kwargs or {})
     if name in ("pow", "ipow") and len(args) == 2:
         args = (args[0], fixed_if_root(args[1]))
     tensors = [x for x in tree_leaves((args, kwargs)) if torch.is_tensor(x)]
@@ -66,6 +65,9 @@ def call_with_numbers(function: Any, args: Sequence[Any], kwargs: dict[str, Any]
     converted = (Number, int, float) if name in ("clamp", "clip") else Number  # those take no mix of the two
     args, kwargs = tree_map_only(converted, operand, (args, kwargs))
     return function(*args, **kwargs)
+
+
+Number.__torch_function__ = classmethod(_call_with_numbers)  # type: ignore[attr-defined]
 
 
 def _with_scaled_second(function: Any, x: Any, y: Any, *, alpha: Number, **options: Any) -> Any:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..dispatch import RULES, TAKING_SELECTIONS, Rule
 from . import creation, indexing, products, reductions, searching, special, ufuncs, views
+from .registry import RULES, TAKING_SELECTIONS, Rule
 
 __all__ = ["creation", "indexing", "products", "reductions", "searching", "special", "ufuncs", "views"]
 
@@ -16,7 +16,8 @@ def find(function: Any) -> Rule | None:
     if function in RULES:
         return RULES[function]
     if isinstance(function, np.ufunc):
-        return functools.partial(ufuncs.call, function)
+        body = ufuncs.GENERATED.get(function) or special.body_of(function)
+        return functools.partial(ufuncs.call, function, body)
     owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
     if isinstance(owner, np.ufunc):
         method = RULES.get(getattr(np.ufunc, name))

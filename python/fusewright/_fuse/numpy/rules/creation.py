@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...numbers import fixed, is_scalar
+from ..arguments import mapped, real_of, unknowns
 from ..array import Selection, Traced
-from ..dispatch import CREATING, TAKING_SELECTIONS, mapped, real_of, rule, unknowns
 from ..memory import Declined
 from ..phantoms import miniature, shape_only
+from .registry import CREATING, TAKING_SELECTIONS, rule
 from .ufuncs import small, write
 
 if TYPE_CHECKING:

@@ -11,11 +11,12 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ...._core import Fusion, Value, op_index, op_index_put
 from ...numbers import example, fixed, is_scalar
+from ..arguments import unknowns
 from ..array import Selection, Traced
-from ..dispatch import TAKING_SELECTIONS, rule, unknowns
 from ..memory import Declined, View
 from ..phantoms import phantom, shape_only
 from .reductions import COMBINERS
+from .registry import TAKING_SELECTIONS, rule
 from .ufuncs import write
 
 if TYPE_CHECKING:

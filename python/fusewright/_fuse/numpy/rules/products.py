@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..array import Traced
-from ..dispatch import rule
 from ..memory import Declined
+from .registry import rule
 from .ufuncs import small
 
 if TYPE_CHECKING:

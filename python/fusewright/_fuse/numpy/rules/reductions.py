@@ -14,8 +14,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from ...._core import Value
 from ...numbers import example
 from ..array import Selection, Traced
-from ..dispatch import TAKING_SELECTIONS, rule
 from ..memory import Declined
+from .registry import TAKING_SELECTIONS, rule
 from .ufuncs import small
 
 if TYPE_CHECKING:

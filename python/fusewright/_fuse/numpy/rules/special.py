@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...._core import Fusion, Value
-from ..dispatch import Rule
 from ..memory import Declined
+from .registry import Rule
 from .ufuncs import Body, primitive
 
 if TYPE_CHECKING:

@@ -14,10 +14,10 @@ from ...._core import Fusion, Value
 from ...._op_table import ARRAY_OPS
 from ...numbers import Number, example, fixed_if_root, is_scalar
 from ..array import Selection, Traced
-from ..dispatch import TAKING_SELECTIONS, rule
 from ..library_calls import refuse_real_target
 from ..memory import Declined
 from ..phantoms import miniature
+from .registry import TAKING_SELECTIONS, rule
 
 if TYPE_CHECKING:
     from ..frontend import Tracer
@@ -189,11 +189,16 @@ def _power(tracer: Tracer, dtype: Any, base: Any, exponent: Any) -> Value:
     return tracer.fusion.map("pow", [x, y])
 
 
-def call(ufunc: Any, tracer: Tracer, *args: Any, out: Any = None, where: Any = True, **options: Any) -> Any:
-    """Is the rule for calling any ufunc."""
-    from . import special
-
-    body = GENERATED.get(ufunc) or special.body_of(ufunc)
+def call(
+    ufunc: Any,
+    body: Body | None,
+    tracer: Tracer,
+    *args: Any,
+    out: Any = None,
+    where: Any = True,
+    **options: Any,
+) -> Any:
+    """Is the rule for calling any ufunc. `body` generates it, if anything does."""
     if ufunc is np.divmod and out is None and where is True:
         return np.floor_divide(*args, **options), np.remainder(*args, **options)
     if body is None or options.keys() - {"dtype", "casting", "order", "subok"}:

@@ -12,9 +12,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ...._core import Value
 from ..array import Traced
-from ..dispatch import rule
-from ..memory import Declined, View
+from ..memory import Declined, View, core_type
 from ..phantoms import miniature, phantom, shape_only
+from .registry import rule
 
 if TYPE_CHECKING:
     from ..frontend import Tracer
@@ -191,8 +191,6 @@ rule(np.imag)(functools.partial(_part, "imag"))
 def _view_method(tracer: Tracer, a: Traced, dtype: Any = None) -> Any:
     if dtype is None or np.dtype(dtype) == a.dtype:
         return a[...]
-    from ..frontend import core_type
-
     f, own, other = tracer.fusion, core_type(a.dtype), core_type(dtype)
     f.reinterpret(a._value, other)  # raises for types that kernels do not store alike
     view = _view(
