@@ -504,6 +504,23 @@ def pytorch_s_functions_that_look_at_values(fuse):
     return [fuse(function)(ramp(torch)) for function in functions]
 
 
+@scenario
+def elements_one_at_a_time(fuse):
+    def running_sum(x):
+        for k, element in zip(range(1, 4), x.flat, strict=False):
+            x.flat[k] += element
+
+    def shifted(x):
+        x.flat[1:] = x[:-1]
+
+    def transposed(x):
+        x.reshape(2, 2).T.flat[1] = 7
+
+    functions = [running_sum, shifted, transposed, lambda x: x.flat[[True, False, True, True]]]
+    functions.append(lambda x: np.reshape(x.reshape(2, 2).T, -1, copy=False))
+    return [outcome(fuse(function), ramp()) for function in functions]
+
+
 @pytest.mark.parametrize("play", SCENARIOS, ids=lambda play: play.__name__)
 def test_the_decorator_changes_nothing(play):
     assert_same(play(fw.fuse), play(lambda function: function))

@@ -238,7 +238,7 @@ for _name in "add sub mul matmul truediv floordiv mod pow lshift rshift and xor 
 
 
 def _of_numbers(name: str) -> Callable[[Traced, Any], Any]:
-    """Beside these, a scalar acts as a number of Python's rather than as an array."""
+    """Gives an operator in which a scalar is unlike an array, as in `x[0] * [1, 2]` or `x[0] == None`."""
 
     def method(self: Traced, other: Any) -> Any:
         if self._is_scalar and isinstance(other, list | tuple | str | None):
@@ -253,19 +253,26 @@ for _name in "mul rmul eq ne".split():
 
 
 class _Flat:
-    """Is `x.flat`."""
+    """Is `x.flat`, which reads and writes one element at a time."""
 
     def __init__(self, array: Traced) -> None:
         self._array = array
 
+    def _checked(self, index: Any) -> Any:
+        if not isinstance(index, int | np.integer | slice | Traced):  # lists and tuples have other rules here
+            self._decline()
+        return index
+
     def __getitem__(self, index: Any) -> Any:
-        return self._array.flatten()[index]
+        return self._array.flatten()[self._checked(index)]
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        np.reshape(self._array, -1, copy=False)[index] = value
+        if type(value) is Traced and value._storage is self._array._storage:
+            self._decline()
+        np.reshape(self._array, -1, copy=False)[self._checked(index)] = value
 
     def __iter__(self) -> Iterator[Any]:
-        yield from self._array.flatten()
+        return (self[k] for k in range(len(self)))
 
     def __len__(self) -> int:
         return int(self._array.size)
@@ -277,7 +284,7 @@ class _Flat:
 
 
 def _decline(array: Traced, name: str) -> NoReturn:
-    """The library's own function is then a library call, and the user's runs unfused."""
+    """Inside one of NumPy's functions, makes that a library call. Elsewhere the whole call runs unfused."""
     raise Declined if array._tracer.depth else NotFusible(f"function that uses an array's `{name}`")
 
 
@@ -287,7 +294,7 @@ class Selection(Dispatching):
     __slots__ = ("axis", "line", "mask", "whole")
 
     def __init__(self, whole: Traced, mask: Traced, axis: int | None = None) -> None:
-        self.axis = axis  # along which it holds the mask's positions, if it does
+        self.axis = axis  # for a result of `nonzero`, the axis whose positions it holds
         self.whole = whole  # its first axes are the mask's
         self.mask = mask
         self.line = caller()

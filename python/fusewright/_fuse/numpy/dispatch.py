@@ -68,6 +68,7 @@ def dispatch(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[st
     except Exception as error:
         # These rules raise only what NumPy has told them.
         is_strict = function in (operator.getitem, operator.setitem) or isinstance(function, np.ufunc)
+        is_strict |= function in (np.reshape, np.ndarray.reshape) and kwargs.get("copy") is False
         if is_strict and not isinstance(error, Declined):
             tracer.refusal = error if isinstance(error, Untraceable) else tracer.refusal
             raise
