@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import tracemalloc
 import typing
 
 import numpy as np
@@ -160,6 +161,17 @@ def test_a_library_call_is_counted_by_name_on_each_call():
     assert [fused(np.arange(3) * k).tolist() for k in (1, 2)] == [[-2, -1, 0], [-4, -2, 0]]
     assert fw.stats()["fallbacks"]["numpy.sort"] == before + 2
     assert "numpy.sort" in str(fused.plan(np.arange(3)))
+
+
+def test_the_positions_of_a_mask_take_no_memory():
+    fused, x = fw.fuse(lambda x: np.nonzero(x > 0)[0].sum()), np.ones(1 << 22, np.int8)
+    fused.plan(x[:9])  # so that imports are not counted
+    tracemalloc.start()
+    try:
+        fused.plan(x)
+        assert tracemalloc.get_traced_memory()[1] < x.nbytes
+    finally:
+        tracemalloc.stop()
 
 
 def test_stencils_and_tables_are_one_kernel(simulator):

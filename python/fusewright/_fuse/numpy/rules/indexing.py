@@ -45,15 +45,13 @@ def _item(tracer: Tracer, given: Any) -> list[Any]:
 
 
 def _with_masks(index: Any) -> list[Any]:
-    """Puts a mask in the place of all that `nonzero` made of it."""
+    """Turns `x[np.nonzero(mask)]` into `x[mask]`."""
     parts = list(index) if type(index) is tuple else [index]
     mask = parts[0].mask if parts and type(parts[0]) is Selection else None
     leading = [x.axis if type(x) is Selection and x.mask is mask else None for x in parts]
-    return (
-        [mask, *parts[mask.ndim :]]
-        if mask is not None and leading[: mask.ndim] == [*range(mask.ndim)]
-        else parts
-    )
+    if mask is not None and leading[: mask.ndim] == [*range(mask.ndim)]:
+        parts[: mask.ndim] = [mask]
+    return parts
 
 
 @rule(np.nonzero, np.ndarray.nonzero)
@@ -62,11 +60,8 @@ def _nonzero(tracer: Tracer, a: Any) -> tuple[Selection, ...]:
     mask = tracer.array(a).astype(bool)
     if not mask.ndim or mask._known is not None:
         raise Declined
-    grids = np.indices(mask.shape, sparse=True)
-    return tuple(
-        Selection(np.broadcast_to(tracer.array(grid), mask.shape), mask, axis)
-        for axis, grid in enumerate(grids)
-    )
+    grids = tracer.dispatch(np.indices, [mask.shape], {"sparse": True})
+    return tuple(Selection(np.broadcast_to(grid, mask.shape), mask, axis) for axis, grid in enumerate(grids))
 
 
 def _items(tracer: Tracer, x: Traced, index: Any) -> tuple[list[Any], Any]:
