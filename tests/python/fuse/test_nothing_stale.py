@@ -521,6 +521,12 @@ def elements_one_at_a_time(fuse):
     return [outcome(fuse(function), ramp()) for function in functions]
 
 
+@scenario
+def a_new_leaf(fuse):
+    torch = pytest.importorskip("torch")
+    return fuse(lambda x: x * torch.ones(4, requires_grad=True))(ramp(torch)).requires_grad
+
+
 @pytest.mark.parametrize("play", SCENARIOS, ids=lambda play: play.__name__)
 def test_the_decorator_changes_nothing(play):
     assert_same(play(fw.fuse), play(lambda function: function))

@@ -163,15 +163,32 @@ def test_a_library_call_is_counted_by_name_on_each_call():
     assert "numpy.sort" in str(fused.plan(np.arange(3)))
 
 
+def peak_bytes(function):
+    tracemalloc.start()
+    try:
+        function()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
 def test_the_positions_of_a_mask_take_no_memory():
     fused, x = fw.fuse(lambda x: np.nonzero(x > 0)[0].sum()), np.ones(1 << 22, np.int8)
     fused.plan(x[:9])  # so that imports are not counted
-    tracemalloc.start()
-    try:
-        fused.plan(x)
-        assert tracemalloc.get_traced_memory()[1] < x.nbytes
-    finally:
-        tracemalloc.stop()
+    assert peak_bytes(lambda: fused.plan(x)) < x.nbytes
+
+
+def test_a_library_call_does_not_make_a_small_update_copy_its_target():
+    @fw.fuse
+    def update(table, x):
+        table[:2] = np.linalg.inv(x)[0]
+
+    table = np.zeros(1 << 20)
+    update(table, np.eye(2))
+    assert peak_bytes(lambda: update(table, np.eye(2) / 2)) < table.nbytes / 8
+    assert table[:3].tolist() == [2, 0, 0]
+    with pytest.raises(np.linalg.LinAlgError, match=r"test_numpy_vocabulary\.py:\d+"):
+        update(table, np.zeros((2, 2)))
 
 
 def test_stencils_and_tables_are_one_kernel(simulator):

@@ -95,6 +95,31 @@ def test_a_check_of_linear_algebra_on_a_gpu_is_left_to_pytorch():
         fw.fuse(lambda x: torch.linalg.inv(x)).plan(torch.empty(2, 2, device="meta"))
 
 
+def test_the_check_of_a_distribution_on_a_gpu_is_left_to_pytorch():
+    fused = fw.fuse(lambda x, checks: torch.distributions.Normal(x, x, validate_args=checks).log_prob(x * 2))
+    assert len(fused.plan(torch.empty(4, device="meta"), False).kernels) == 1
+    with pytest.raises(TypeError, match=r"would run unfused.*check of a distribution"):
+        fused.plan(torch.empty(4, device="meta"), True)
+
+
+@pytest.mark.parametrize(
+    ("text", "copies"),
+    [("x.relu_()", 0), ("x.div_(torch.linalg.norm(x))", 0), ("x.add_(torch.linalg.inv(x))", 1)],
+)
+def test_only_a_function_that_may_fail_copies_what_it_writes(text, copies, monkeypatch):
+    copied = []
+    monkeypatch.setattr(torch, "clone", lambda x: copied.append(x) or x.clone())
+    fw.fuse(eval(f"lambda x: {text}"))(torch.eye(2))
+    assert len(copied) == copies
+
+
+def test_a_backward_pass_keeps_its_floats_under_an_outer_no_grad():
+    fused, x = fw.fuse(torch.enable_grad()(lambda x, k: (x * k).sum())), torch.ones(3, requires_grad=True)
+    with torch.no_grad():
+        sums = [fused(x, k) for k in (2.0, 3.0, 4.0, 5.0)]
+    assert [torch.autograd.grad(y, x)[0][0] for y in sums] == [2, 3, 4, 5]
+
+
 def test_a_float_that_an_operator_needs_is_checked():
     fused = fw.fuse(lambda x, eps: F.layer_norm(x, (5,), eps=eps))
     for eps in (0.5, 2.0):

@@ -101,16 +101,17 @@ def finish(tracer: Tracer) -> Trace:
                 array._value if storage.slot is not None else array._layers(outputs[bases[storage]])[-1]
             )
     written = [storage for storage in tracer.storages if storage.value is not storage.original]
+    # On the CPU a call that fails is left to the plain function, which must find the arguments unchanged.
+    # So they are copied first, unless that could take far longer than the call.
     may_fail = tracer.xp is np and bool(tracer.risks or tracer.callees) and not tracer.call.only_plans
-    # The alternative is to copy what is written, which would dwarf a small update of a large array.
     surplus = sum(x.phantom.size * (1 if x in written else -1) for x in tracer.storages)
-    checks_first = may_fail and not tracer.callees and surplus > CHEAP_TO_COPY
-    if checks_first:
+    recovers = may_fail and surplus <= CHEAP_TO_COPY
+    if may_fail and not recovers and not tracer.callees:
         _check_first(tracer)
     for storage in written:
         assert storage.original is not None and storage.value is not None
         tracer.fusion.store_into(storage.original, storage.value)
-    tracer.writes_inputs[0] = bool(written) and tracer.xp is not np
+    tracer.writes_inputs[0] = bool(written) and not recovers
     _check_overlap(tracer, written)
     _anchor(tracer)
     for value in shown if tracer.call.only_plans else outputs.values():
@@ -120,7 +121,7 @@ def finish(tracer: Tracer) -> Trace:
         )
     executor = _executor(tracer, tracer.fusion)
     execute: Execute = executor.execute
-    if may_fail and not checks_first:
+    if recovers:
         execute = recovering(execute, tracer.fusion.written_inputs, np.asarray, np.copy)
     return recording.finish(
         execute, executor.plan, tracer.inputs, list(outputs), tracer.names, (None, execute, [])

@@ -150,7 +150,7 @@ class Tracer(Frontend):
         self._slots = sorted(call.arrays + call.floats)
         tensors = [call.nodes[slot] for slot in call.arrays]
         self.device = next((function_tracing.place_of(x) for x in tensors if not x.is_cpu), self.device)
-        # On the CPU a float is a tensor like any other. Making one takes half as long as a call.
+        # Beside tensors on the CPU, the executor takes a float only as a tensor.
         on_host = call.floats if self.device.type == "cpu" else []
         examples = [_as_tensor(call.nodes[slot]) if on_host else call.nodes[slot] for slot in self._slots]
         varying = [self.varying_axes(slot) if slot in call.arrays else [] for slot in self._slots]
@@ -202,7 +202,8 @@ class Tracer(Frontend):
             return execute(list(map(_as_tensor, inputs)) if on_host else inputs)
 
         bare = None
-        if not (torch.is_grad_enabled() and any(x.requires_grad for x in tensors)):  # or it may save a cell
+        # C++ writes each call's floats into the same tensors, so a backward pass must not keep those.
+        if entry or not (torch.is_grad_enabled() and any(x.requires_grad for x in tensors)):
             cells = {pick.index(slot): _as_tensor(0.0) for slot in on_host}
             bare = (holds, entry or execute, [(k, x, x.data_ptr()) for k, x in cells.items()])
         trace = self.recording.finish(guarded, compiled.plan, pick, list(self.recording.results), names, bare)
@@ -229,7 +230,7 @@ def _as_tensor(value: Any) -> Any:
 
 
 def _default_device() -> object:
-    """Only a function mode changes it. PyTorch's own getter takes longer than a whole call."""
+    """Gives False unless a function mode may have set one. `torch.get_default_device` is slow."""
     return torch.overrides.has_torch_function((0,)) and torch.empty(0).device
 
 

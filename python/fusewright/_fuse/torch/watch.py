@@ -29,17 +29,29 @@ _OF_VALUES = frozenset(
 )
 _INDICES = (torch.int32, torch.int64)
 # These have a check that gives no result, and that tracing therefore drops.
-_ASSERTING = re.compile("assert|cholesky|inverse|linalg|lu_|svd")
-# And these may fail too, though they take no indices after their first operand.
+_ASSERTING = re.compile(r"assert|cholesky|inverse|linalg|\blu_|svd")
+_NEVER_FAILING = (aten.linalg_vector_norm.default, aten.linalg_cross.default)
+# These may fail on some values too, as may any function that takes indices.
 _CHECKING = re.compile("_is_all_true|bernoulli|binary_cross|bincount|embedding|multinomial|one_hot")
 
 
+def _check(conditions: torch.Tensor, name: str) -> None:
+    if not conditions.is_cpu:  # eager mode raises, but a failed assertion ends the process's use of the GPU
+        raise NotFusible(f"function that needs the check of {name}")
+    aten._assert_async.msg(conditions.all(), name)
+
+
 class _KeepingChecks(TorchDispatchMode):
+    """Turns the checks inside one function into assertions, which a trace keeps."""
+
+    def __init__(self, watch: Watch) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._watch = watch
+
     def __torch_dispatch__(self, func: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
+        self._watch.may_fail |= bool(_ASSERTING.search(func.name())) and func not in _NEVER_FAILING
         if func is aten._linalg_check_errors.default:
-            if not args[0].is_cpu:  # a failed assertion would end the process's use of the GPU
-                raise NotFusible(f"function that needs the check of {args[1]}")
-            return aten._assert_async.msg((args[0] == 0).all(), args[1])
+            return _check(args[0] == 0, args[1])
         if func is aten._assert_async.default:
             return aten._assert_async.msg(args[0], "assertion failed")
         with self:  # under `inference_mode`, the operator that holds the check is still whole
@@ -48,14 +60,14 @@ class _KeepingChecks(TorchDispatchMode):
 
 
 class Watch(TorchFunctionMode):
-    """Is active while the function runs."""
+    """Is active while the function is traced, and notes what its trace must allow for."""
 
     def __init__(self, codes: Container[int]) -> None:
         super().__init__()
         self._codes = codes  # of the user's functions, by id
-        self._data: list[tuple[Any, Any]] = []  # each tensor whose `data` was read, and that
-        self.may_fail = False  # on some values
-        self.used_whole: set[int] = set()  # by id, the tensors that were not only indexed by others
+        self._data: list[tuple[Any, Any]] = []  # a pair for each `x.data`: x, and the result
+        self.may_fail = False  # whether some values make an operator raise
+        self.used_whole: set[int] = set()  # the ids of the tensors used other than as `x` in `x[indices]`
         self.takes_default_device = False
 
     def __torch_function__(self, func: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
@@ -66,11 +78,12 @@ class Watch(TorchFunctionMode):
             refuse(f"`{name}` cannot be traced", "Use it outside the fused function, and pass tensors in.")
         if is_assignment and any(x is args[0] and data is args[1] for x, data in self._data):
             return None  # as at the end of `x.data -= y`
+        if kwargs.get("requires_grad"):
+            raise NotFusible("function that makes a tensor that requires a gradient")
         if name in _OF_THE_MOMENT or (is_assignment and name not in ("real", "imag")):
             raise NotFusible(f"function that uses a tensor's `{name}`")
-        keeping: Any = _KeepingChecks if _ASSERTING.search(name) else contextlib.nullcontext
         try:
-            with keeping():
+            with _KeepingChecks(self) if _ASSERTING.search(name) else contextlib.nullcontext():
                 result = func(*args, **kwargs)
         except Exception as error:
             if name in _OF_VALUES:
@@ -84,7 +97,7 @@ class Watch(TorchFunctionMode):
     def _note(self, name: str, result: Any, args: Any, kwargs: dict[str, Any]) -> None:
         tensors = [x for x in tree_leaves((args, kwargs)) if torch.is_tensor(x)]
         takes_indices = name.strip("_") not in ARITHMETIC and any(x.dtype in _INDICES for x in tensors[1:])
-        self.may_fail |= bool(takes_indices or _ASSERTING.search(name) or _CHECKING.search(name))
+        self.may_fail |= takes_indices or bool(_CHECKING.search(name))
         if result is None or torch.is_tensor(result):
             self.used_whole.update(map(id, tensors[takes_indices:]))
         self.takes_default_device |= torch.is_tensor(result) and not tensors and kwargs.get("device") is None
@@ -93,10 +106,12 @@ class Watch(TorchFunctionMode):
         if name == "data":
             self._data.append((args[0], result))
         if name == "_is_all_true":  # by which a distribution validates its arguments
-            aten._assert_async.msg(args[0].all(), "an argument is not valid")
+            _check(args[0], "a distribution's arguments")
             return True
         if name == "dropout":  # eager mode gives the argument itself, where tracing makes a copy
             named = (kwargs[key] for key in ("input", "p", "train", "training") if key in kwargs)
             x, p, training = (*args, *named)[:3]
             return result if training and p != 0 else x
-        return result.clone() if name == "channel_shuffle" else result  # and here the reverse
+        if name == "channel_shuffle":  # eager mode makes a copy, where tracing may give a view
+            return result.clone()
+        return result
