@@ -1,5 +1,6 @@
 """NumPy's functions, decorated and plain, on NumPy's arrays and on CuPy's."""
 
+import logging
 import os
 import re
 import subprocess
@@ -189,6 +190,15 @@ def test_a_library_call_does_not_make_a_small_update_copy_its_target():
     assert table[:3].tolist() == [2, 0, 0]
     with pytest.raises(np.linalg.LinAlgError, match=r"test_numpy_vocabulary\.py:\d+"):
         update(table, np.zeros((2, 2)))
+
+
+def test_each_error_state_is_traced_once(caplog):
+    fused = fw.fuse(lambda x: x * 2)
+    with caplog.at_level(logging.DEBUG, "fusewright"):
+        for state in ["raise", "ignore"] * 3:
+            with np.errstate(over=state):
+                assert len(compare(lambda x: x * 2, lambda: [np.ones(2)], fused)) == (state == "raise")
+    assert caplog.messages.count("traced <lambda>") == 2
 
 
 def test_stencils_and_tables_are_one_kernel(simulator):

@@ -7,7 +7,7 @@ import contextlib
 import functools
 import importlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from ..frontend import Call, Frontend
 from ..modules import original_of
 from ..numbers import Number
 from ..recording import Trace
-from ..tracing import NotFusible, NotThisTime, active, refuse
+from ..tracing import Mismatch, NotFusible, active, refuse
 from . import dispatch, functions, outputs, rules, stand_ins
 from .arguments import layout_of, mapped, real_of, unknowns
 from .array import Selection, Traced, refuse_selection
@@ -31,9 +31,12 @@ _ERRSTATE = "function under np.errstate(...='raise')"
 _ELEMENTS_IN_SOURCE = 8  # a constant array with more is an input of the fusion
 
 
-def _check_errstate() -> None:
-    if "raise" in np.geterr().values():
-        raise NotThisTime(_ERRSTATE)
+def _raises_on_errors() -> bool:
+    return "raise" in np.geterr().values()
+
+
+def _decline_while_raising(*_: object) -> NoReturn:
+    raise NotFusible(_ERRSTATE) if _raises_on_errors() else Mismatch
 
 
 class Tracer(Frontend):
@@ -50,7 +53,7 @@ class Tracer(Frontend):
         self.names: list[str] = []
         self.callees: list[Callable[..., Sequence[Any]]] = []
         self.writes_inputs = [False]  # shared with the callees, and known when the trace ends
-        self.risks: list[tuple[Value, int, int]] = []  # a call fails unless each lies in its closed range
+        self.risks: list[tuple[Value, int, int]] = []  # a call fails unless low <= value <= high for each
         self.storages: list[Storage] = []  # of the call's arrays
         self.depth = 0  # of the library's own functions, which see NumPy's semantics even on CuPy arrays
         self.inlining_limit: int | None = None  # on the count of primitives, while such a function runs
@@ -72,7 +75,8 @@ class Tracer(Frontend):
     def trace(self) -> Trace:
         """Declares the arguments first and in order, as an export takes them."""
         call, traced = self.call, {}
-        _check_errstate()
+        if self.xp is np and _raises_on_errors():
+            return Trace(_decline_while_raising, None, _decline_while_raising)
         for slot in sorted(call.arrays + call.floats):
             node, is_argument = call.nodes[slot], call.origins[slot].parameter is not None
             if slot in call.floats:
@@ -87,7 +91,7 @@ class Tracer(Frontend):
         with self.on_device():
             substitution.record(self, traced)
             if self.xp is np:
-                self.recording.before(_check_errstate)
+                self.recording.expect(self.recording.before(_raises_on_errors), False)
             return outputs.finish(self)
 
     def is_traced(self, value: object) -> bool:
@@ -120,7 +124,7 @@ class Tracer(Frontend):
         """Traces a call of one of NumPy's functions. `own` is CuPy's, if the user called that."""
         if not self.depth:
             self.fusion.set_label(str(caller()))
-            if "raise" in np.geterr().values():
+            if _raises_on_errors():
                 raise NotFusible(_ERRSTATE)
         args, kwargs = tuple(map(original_of, args)), {key: original_of(x) for key, x in kwargs.items()}
         if isinstance(function, np.ufunc):  # as NumPy itself hands such a call over
@@ -296,7 +300,7 @@ class Tracer(Frontend):
             self.refusal = refusal
 
     def peek(self, array: Traced) -> Any:
-        """Gives a scalar as Python's. Each call first computes it, and checks it unless it is a float."""
+        """Gives a small array's value, which each call computes first. Only a float may then differ."""
         if array._known is not None:
             return array._known.tolist()
         evaluate = outputs.evaluator(self, [array])
