@@ -21,8 +21,8 @@ from .nests import MISSING, Role
 from .numbers import is_real_float
 from .recording import Trace, unfused
 from .scope import Scope, Wrapper
-from .substitution import Unanswered, origins_of
-from .tracing import IN_PROGRESS, Answered, Mismatch, NotFusible, NotThisTime, Untraceable, active
+from .substitution import Answer, Unanswered, origins_of
+from .tracing import IN_PROGRESS, Mismatch, NotFusible, NotThisTime, Untraceable, active
 
 _KEYS_KEPT = 512
 _TRACES_PER_KEY = 32
@@ -81,22 +81,17 @@ class FusedFunction(Wrapper):
             with IN_PROGRESS.lock:  # another thread's stand-ins must be gone
                 if active() is not None:
                     return self._function(*args, **kwargs)
-        given: dict[Any, Any] = kwargs  # and under ints, what cached functions have given
-        while True:
-            try:
+        given: dict[Any, Any] = kwargs
+        try:
+            while True:
                 result = self._run(self._root, args, given, self._traces)
-                if result is not MISSING:
+                if result is MISSING:
+                    result = self._run_new_trace(args, given)
+                if type(result) is not Answer:
                     return result
-                for _ in range(_TRACES_PER_KEY):  # one that was made for other sizes may turn out not to hold
-                    trace, nodes = self._new_trace(args, given, only_plans=False)
-                    with contextlib.suppress(Mismatch):
-                        return trace.run(nodes)
-                raise NotFusible("function whose state changes while it is traced")
-            except Answered as answer:
-                given = given | {len(given) - len(kwargs): answer.args[0]}
-            except NotFusible as error:
-                reason = str(error)
-                break
+                given = given | {len(given) - len(kwargs): result.value}
+        except NotFusible as error:
+            reason = str(error)
         result = self._function(*args, **kwargs)  # a mistake of the user's raises here, as it would anyway
         count_fallback(reason)
         if not self._has_run_plain:
@@ -115,14 +110,15 @@ class FusedFunction(Wrapper):
                 "pass the function's own target by position"
             )
         given: dict[Any, Any] = kwargs
-        while True:
-            try:
+        try:
+            while True:
                 trace, nodes = self._new_trace(args, given, only_plans=True)
-                return trace.plan(nodes, target)
-            except Answered as answer:
-                given = given | {len(given) - len(kwargs): answer.args[0]}
-            except NotFusible as reason:
-                raise TypeError(f"plan: {self.__name__} would run unfused, as a {reason}") from None
+                result: Plan | Answer = trace.plan(nodes, target)
+                if not isinstance(result, Answer):
+                    return result
+                given = given | {len(given) - len(kwargs): result.value}
+        except NotFusible as reason:
+            raise TypeError(f"plan: {self.__name__} would run unfused, as a {reason}") from None
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -139,6 +135,13 @@ class FusedFunction(Wrapper):
         self._families: dict[Hashable, _Family] = {}
         self._reader = CallReader(self._scope.kind_of, list(self._scope.variables), MISSING, Mismatch)
         self._run = self._reader.run
+
+    def _run_new_trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        for _ in range(_TRACES_PER_KEY):  # one that was made for other sizes may turn out not to hold
+            trace, nodes = self._new_trace(args, kwargs, only_plans=False)
+            with contextlib.suppress(Mismatch):
+                return trace.run(nodes)
+        raise NotFusible("function whose state changes while it is traced")
 
     def _new_trace(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], *, only_plans: bool

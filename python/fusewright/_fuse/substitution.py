@@ -15,17 +15,17 @@ import re
 import sys
 import types
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import Any, NoReturn
+from typing import Any, NamedTuple
 
 from .._callers import Line
 from . import nests
 from .frontend import Call, Frontend, Origin
-from .modules import Cached, original_of
+from .modules import Cached, StandIn, original_of
 from .nests import MISSING, Items, Kind, Role, attributes, new_tuple
 from .numbers import Number
-from .recording import Recording, Trace, unfused
+from .recording import Recording, unfused
 from .scope import CACHED, Scope
-from .tracing import Answered, Mismatch, NotFusible, activated, active, refuse
+from .tracing import Mismatch, NotFusible, activated, active, refuse
 
 _MOST_ANSWERS = 32  # each costs a partial trace, and some time in every call
 _NESTS = (Role.MUTABLE, Role.IMMUTABLE)
@@ -102,15 +102,24 @@ def record(frontend: Frontend, stand_ins: Mapping[int, Any]) -> Recording:
 
 
 class Unanswered(BaseException):
-    """Ends a trace at a call of a cached function. It holds the trace that makes that call."""
+    """Stops tracing at a call of a cached function. It holds a trace that only makes that call."""
 
 
-def _answer(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NoReturn:
+class Answer(NamedTuple):
+    """What such a trace gives in place of the fused function's result.
+
+    The call then starts again with the value among its keyword arguments, under an int. So it is checked and
+    substituted like any argument.
+    """
+
+    value: Any
+
+
+def _answer(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Answer:
     try:
-        result = function(*args, **kwargs)
+        return Answer(function(*args, **kwargs))
     except Exception:
         raise NotFusible("function that calls a cached one, which failed") from None
-    raise Answered(result)
 
 
 @contextlib.contextmanager
@@ -143,11 +152,15 @@ class _Type(metaclass=_TypeOfType):
     """Stands for `type`, which would show a stand-in's own."""
 
 
-def _asking(question: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
-    return lambda value, about: question(frontend.model_of(value) if (frontend := active()) else value, about)
+class _Question(StandIn):
+    """Stands for `hasattr` or `isinstance`, which would answer for a stand-in."""
+
+    def __call__(self, value: Any, about: Any, /) -> Any:
+        frontend = active()
+        return self._original(frontend.model_of(value) if frontend else value, about)
 
 
-_BUILT_INS = {"type": _Type, "hasattr": _asking(hasattr), "isinstance": _asking(isinstance)}
+_BUILT_INS = {"type": _Type, "hasattr": _Question(hasattr), "isinstance": _Question(isinstance)}
 
 
 def _expect_contents(array: Any, contents: bytes) -> None:
@@ -232,7 +245,7 @@ class _Substitution:
         return stand_in
 
     def _ask(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """A cache must keep no stand-in, so each call first calls that function, on real values."""
+        """Stands for a call of a cached function. That runs outside the trace, or it would keep stand-ins."""
         given = (*args, *kwargs.values())
         question = (function, given, tuple(kwargs), tuple(x.__class__ for x in given))
         position = self._questions.setdefault(question, len(self._questions))
@@ -243,11 +256,11 @@ class _Substitution:
         recording.returned = recording.after(_answer, *map(self.slot_of, (function, args, kwargs)))
         if has_written or recording.results or position >= _MOST_ANSWERS:
             raise NotFusible("function that calls a cached one with arrays, after a write, or many times")
-        run = recording.finish(lambda _: (), unfused("").plan, [], [], []).run
-        raise Unanswered(Trace(run, None, lambda nodes, _: run(nodes)))
+        trace = recording.finish(tuple, unfused("").plan, [], [], [], (None, tuple, []))  # of no kernel
+        raise Unanswered(trace._replace(plan=lambda nodes, _: trace.run(nodes)))
 
     def record_writes(self) -> bool:
-        """Tells whether there are any."""
+        """Adds a step for each write so far to a container or a variable. Tells whether there was one."""
         writes: list[tuple[Callable[..., Any], list[int]]] = []
         for slot, contents in self._constants:
             if self._call.nodes[slot].tobytes() != contents:

@@ -32,10 +32,6 @@ class NotThisTime(NotFusible):
     """As NotFusible, for a reason that lies in this call's values. The next call may be traced."""
 
 
-class Answered(BaseException):
-    """The function calls a cached one, which gave this. The call starts anew, with that as further state."""
-
-
 class _InProgress:
     """Tracing puts stand-ins in the function's globals and closures, so only one thread traces at a time."""
 

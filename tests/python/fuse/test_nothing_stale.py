@@ -527,6 +527,11 @@ def a_new_leaf(fuse):
     return fuse(lambda x: x * torch.ones(4, requires_grad=True))(ramp(torch)).requires_grad
 
 
+@scenario
+def a_built_in_as_a_result(fuse):
+    return fuse(lambda x: (x + 1, isinstance))(ramp())[1] is isinstance
+
+
 @pytest.mark.parametrize("play", SCENARIOS, ids=lambda play: play.__name__)
 def test_the_decorator_changes_nothing(play):
     assert_same(play(fw.fuse), play(lambda function: function))
