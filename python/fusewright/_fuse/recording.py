@@ -31,7 +31,8 @@ class Direct(NamedTuple):
 
     holds: Callable[[], bool] | None
     execute: Execute  # which must not raise Mismatch
-    # For each float that `execute` takes as a tensor: its position, a tensor to reuse, and its address.
+    # For each float that `execute` takes as a CPU tensor: its position among the inputs, a tensor, and that
+    # tensor's address. C++ writes the float there, unless something else still refers to the tensor.
     cells: list[tuple[int, Any, int]]
     rest: list[Any]  # the slots after the nodes
     before: list[Step]
@@ -63,9 +64,9 @@ def unfused(reason: str) -> Trace:
 def recovering(
     execute: Execute, written: Sequence[int], alias: Callable[[Any], Any], copy: Callable[[Any], Any]
 ) -> Execute:
-    """Leaves a call that fails to the plain function, which raises after the right writes, or handles it.
+    """Gives `execute`, but a call that fails is undone and left to the plain function.
 
-    The inputs at the positions `written` first get their contents back, through an `alias`.
+    Each call first copies the inputs at the positions `written`. `alias` gives one without autograd's history.
     """
 
     def run(inputs: Any) -> Any:

@@ -2,7 +2,8 @@
 
 The search reads bytecode. It starts at the function, and goes on through each function, class, module and
 object of the user's that a name in the code can reach. Array libraries are taken to have no state. Of another
-installed package only the settings are watched, unless it turns out to keep arrays.
+installed package only the numbers and strings among its globals are watched. But a module of it whose globals
+hold an array is searched like the user's.
 """
 
 from __future__ import annotations
@@ -43,6 +44,7 @@ _NOT_FOR_INSTANCES = frozenset(f"__{name}__" for name in "repr str replace getst
 _CONSTRUCTORS = frozenset(["__init__", "__new__", "__post_init__"])
 _CONSTANT_TYPES = frozenset([bool, int, float, complex, str, type(None)])
 _DEFAULTS = ("__defaults__", "__kwdefaults__")
+# The search for arrays stops at these, through which it would reach the whole process.
 _SHARED = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, logging.Logger)
 _DEPTH_OF_ARRAYS = 5  # of references, from a global of an installed package
 CACHED = type(functools.cache(abs))
@@ -104,7 +106,7 @@ class Scope:
         self.variables: list[Variable] = []
         self.names: set[str] = set()  # that the code mentions
         self.imports: set[str] = set()  # the modules that it imports as it runs
-        self.may_grow_by_running = False
+        self.may_grow_by_running = False  # as by an import, or a table that is filled on first use
         self.has_custom_derivative = False  # of JAX, whose rule is traced only later
         self.codes: dict[int, types.CodeType] = {}  # of the user's functions, by id
         self.stand_ins: dict[object, Any] = {}  # one for each module or function, so that `is` holds
@@ -184,7 +186,9 @@ class Scope:
                 ("jax", "Ref"),
                 ("numpy", "vectorize"),
             )
-            if package == "scipy":  # its objects take no stand-ins, so their data must not be read
+            if (
+                package == "scipy"
+            ):  # a change in its objects is not seen, so the code may name only their methods
                 found = (inspect.getattr_static(value, name, len) for name in self.names)
                 is_seen &= all(callable(x) or isinstance(x, classmethod) for x in found)
             return FIXED if is_seen else nests.OPAQUE
@@ -286,7 +290,7 @@ class Scope:
                 self._read(constant, variables)
 
     def _read_installed(self, code: types.CodeType, variables: dict[str, Any]) -> list[Any]:
-        """Watches the settings that an installed function names, and gives the functions that it names."""
+        """Watches the numbers and strings that an installed function reads. Gives the functions it names."""
         self.may_grow_by_running = True
         functions: list[Any] = []
         modules: list[types.ModuleType] = []
@@ -319,7 +323,7 @@ class Scope:
     def _holds_array(self, value: object) -> bool:
         level = [value]
         for _ in range(_DEPTH_OF_ARRAYS):
-            level = [x for x in level if not issubclass(type(x), _SHARED)]
+            level = list({id(x): x for x in level if not issubclass(type(x), _SHARED)}.values())
             if any(self.kind_of(x).role in (Role.ARRAY, Role.TENSOR) for x in level):
                 return True
             level = gc.get_referents(*level)

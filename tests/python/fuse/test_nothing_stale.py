@@ -6,6 +6,7 @@ Each scenario runs once with the decorator and once without, and both must give 
 import contextvars
 import dataclasses
 import functools
+import gc
 import io
 import math
 import os
@@ -363,6 +364,17 @@ def the_state_of_an_installed_package(fuse):
             found.append(fused(ramp()))
         assert fw.stats()["fallbacks"] == before
     return found
+
+
+def test_the_search_visits_an_installed_package_s_objects_once(monkeypatch):
+    package = types.ModuleType("installed")
+    package.__file__ = "/site-packages/installed.py"
+    exec("GRAPH = []\nGRAPH += [GRAPH] * 30\ndef size(): return len(GRAPH)", vars(package))
+    monkeypatch.setitem(sys.modules, "installed", package)
+    counts, referents = [], gc.get_referents
+    monkeypatch.setattr(gc, "get_referents", lambda *x: counts.append(len(x)) or referents(*x))
+    assert_same(fw.fuse(lambda x: x * package.size())(ramp()), ramp() * 30)
+    assert max(counts) == 1
 
 
 def outcome(function, *args):

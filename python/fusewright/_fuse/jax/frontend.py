@@ -37,7 +37,7 @@ _OF_VALUES = (
 )
 
 _OF_TREES = ("jax._src.tree", "jax._src.tree_util", "jax._src.flattree")
-# Of `vmap`, `device_get` and auxiliary results, which may leave a float as it is.
+# The modules of `vmap`, `device_get` and auxiliary results, which hand a float back without tracing it.
 _PASSING_LEAVES_ON = ("jax._src.api", "jax._src.interpreters.ad")
 
 # JAX caches the jaxprs of helpers by their identity. One that has read a stand-in must not be used again.
@@ -110,7 +110,7 @@ class Tracer(Frontend):
                 examples = [call.nodes[k] for k in call.arrays]
                 jaxpr, constants = regions.flattened(lambda *x: self._run(*x), *examples, *spare)
         except _OF_VALUES as error:
-            if call.floats:  # it may be one of those
+            if call.floats:  # the value may be a float's, so the function is traced again with real ones
                 raise
             refuse_value(line_of(error))
         unused = [self.recording.constant()] * (len(spare) - len(self._floats))

@@ -31,7 +31,7 @@ _INLINED_PRIMITIVES = 5000  # a library's function that records more has a loop 
 _OF_THE_MOMENT = frozenset(
     getattr(np, name) for name in "fromfile genfromtxt load loadtxt may_share_memory shares_memory".split()
 )
-# These branch on one condition, or give it as Python's bool. Each call computes that first.
+# NumPy's code for these needs one condition as a Python bool, which each call computes before the rest.
 _BRANCHING = frozenset([np.allclose, np.array_equal, np.array_equiv, np.gradient, np.nanargmax, np.nanargmin])
 # These look only at types and shapes.
 _QUESTIONS = frozenset(

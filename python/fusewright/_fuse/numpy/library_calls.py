@@ -36,7 +36,7 @@ _PRODUCTS = frozenset([np.matmul, np.dot, np.einsum, np.inner, np.ndarray.dot])
 
 
 def is_on_host(called: Any, twin: Any) -> bool:
-    """Tells whether NumPy can stand in for the function that was called, once for all calls."""
+    """Tells whether a call on constants may be made once, while tracing, with NumPy's `twin` of it."""
     if type(getattr(called, "__self__", called)).__module__.startswith("scipy.interpolate"):
         return False  # its data may change
     return called is not twin or not {
