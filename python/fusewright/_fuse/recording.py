@@ -66,7 +66,7 @@ def recovering(
 ) -> Execute:
     """Gives `execute`, but a call that fails is undone and left to the plain function.
 
-    Each call first copies the inputs at the positions `written`. `alias` gives one without autograd's history.
+    Each call first copies the inputs at the positions `written`. `alias` hides one from autograd.
     """
 
     def run(inputs: Any) -> Any:

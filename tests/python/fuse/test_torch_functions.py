@@ -107,9 +107,11 @@ def test_the_check_of_a_distribution_on_a_gpu_is_left_to_pytorch():
     [("x.relu_()", 0), ("x.div_(torch.linalg.norm(x))", 0), ("x.add_(torch.linalg.inv(x))", 1)],
 )
 def test_only_a_function_that_may_fail_copies_what_it_writes(text, copies, monkeypatch):
-    copied = []
+    fused, copied = fw.fuse(eval(f"lambda x: {text}")), []
     monkeypatch.setattr(torch, "clone", lambda x: copied.append(x) or x.clone())
-    fw.fuse(eval(f"lambda x: {text}"))(torch.eye(2))
+    fused(torch.eye(2))
+    copied.clear()  # tracing copies the state of the random generator
+    fused(torch.eye(2))
     assert len(copied) == copies
 
 
