@@ -201,6 +201,23 @@ def test_each_error_state_is_traced_once(caplog):
     assert caplog.messages.count("traced <lambda>") == 2
 
 
+@pytest.mark.parametrize("way", ["cpu_executor", "simulator"])
+def test_float64_is_rounded_once_to_float16(way, request):
+    request.getfixturevalue(way)
+    halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(float)
+    ties = (halves + np.append(halves[1:], 65536))[::-61] / 2
+    x = np.append(
+        np.outer([1, -1], [np.nextafter(ties, 0), ties, np.nextafter(ties, np.inf)]),
+        [np.nan, np.inf, 1e300, 1e-300],
+    )
+    fused = fw.fuse(lambda x, k: (x.astype(np.float16), np.ones(1, np.float16) * k))
+    with np.errstate(all="ignore"):
+        for k in (1 + 2**-11 + 2**-40, 1 + 3 * 2**-11 - 2**-40):
+            found = fused(x, k)
+            np.testing.assert_array_equal(found[0], x.astype(np.float16), strict=True)
+            assert found[1] == np.float16(k)
+
+
 def test_stencils_and_tables_are_one_kernel(simulator):
     def function(x, m, v, i, s):
         padded = np.pad(x[0], 1, "edge")

@@ -39,6 +39,17 @@ def _decline_while_raising(*_: object) -> NoReturn:
     raise NotFusible(_ERRSTATE) if _raises_on_errors() else Mismatch
 
 
+def _rounded_to_odd(f: _core.Fusion, x: Value) -> Value:
+    """Cuts a float64 to float32's precision, and sets the last bit if any was lost.
+
+    A cast to float16 goes through float32, as PyTorch's does. After this it rounds once, as in NumPy
+    and CuPy.
+    """
+    bits, lost = f.reinterpret(x, DType.int64), (1 << 29) - 1
+    carry = f.map("add", [f.map("bit_and", [bits, lost]), lost])
+    return f.reinterpret(f.map("bit_and", [f.map("bit_or", [bits, carry]), ~lost]), DType.float64)
+
+
 class Tracer(Frontend):
     """Records NumPy's calls in a fusion."""
 
@@ -219,6 +230,8 @@ class Tracer(Frontend):
         kind = core_type(dtype)
         if value.dtype.is_complex and not kind.is_complex and kind != DType.bool:
             value = self.fusion.map("real_part", [value])
+        if (value.dtype, kind) == (DType.float64, DType.float16):
+            value = self.once((value, "odd"), functools.partial(_rounded_to_odd, self.fusion, value))
         return (
             value if value.dtype == kind else self.once((value, kind), lambda: self.fusion.cast(value, kind))
         )
