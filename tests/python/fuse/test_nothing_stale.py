@@ -6,6 +6,7 @@ Each scenario runs once with the decorator and once without, and both must give 
 import contextvars
 import dataclasses
 import functools
+import gc
 import io
 import math
 import os
@@ -365,6 +366,17 @@ def the_state_of_an_installed_package(fuse):
     return found
 
 
+def test_the_search_visits_an_installed_package_s_objects_once(monkeypatch):
+    package = types.ModuleType("installed")
+    package.__file__ = "/site-packages/installed.py"
+    exec("GRAPH = []\nGRAPH += [GRAPH] * 30\ndef size(): return len(GRAPH)", vars(package))
+    monkeypatch.setitem(sys.modules, "installed", package)
+    counts, referents = [], gc.get_referents
+    monkeypatch.setattr(gc, "get_referents", lambda *x: counts.append(len(x)) or referents(*x))
+    assert_same(fw.fuse(lambda x: x * package.size())(ramp()), ramp() * 30)
+    assert max(counts) == 1
+
+
 def outcome(function, *args):
     """Gives the result or the error's type, and then the first arguments."""
     try:
@@ -502,6 +514,34 @@ def pytorch_s_functions_that_look_at_values(fuse):
     torch = pytest.importorskip("torch")
     functions = [lambda x: x[x.argmax()], lambda x: x.quantile(0.3), torch.func.grad(lambda x: (x * x).sum())]
     return [fuse(function)(ramp(torch)) for function in functions]
+
+
+@scenario
+def elements_one_at_a_time(fuse):
+    def running_sum(x):
+        for k, element in zip(range(1, 4), x.flat, strict=False):
+            x.flat[k] += element
+
+    def shifted(x):
+        x.flat[1:] = x[:-1]
+
+    def transposed(x):
+        x.reshape(2, 2).T.flat[1] = 7
+
+    functions = [running_sum, shifted, transposed, lambda x: x.flat[[True, False, True, True]]]
+    functions.append(lambda x: np.reshape(x.reshape(2, 2).T, -1, copy=False))
+    return [outcome(fuse(function), ramp()) for function in functions]
+
+
+@scenario
+def a_new_leaf(fuse):
+    torch = pytest.importorskip("torch")
+    return fuse(lambda x: x * torch.ones(4, requires_grad=True))(ramp(torch)).requires_grad
+
+
+@scenario
+def a_built_in_as_a_result(fuse):
+    return fuse(lambda x: (x + 1, isinstance))(ramp())[1] is isinstance
 
 
 @pytest.mark.parametrize("play", SCENARIOS, ids=lambda play: play.__name__)

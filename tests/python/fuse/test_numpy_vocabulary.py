@@ -1,9 +1,11 @@
 """NumPy's functions, decorated and plain, on NumPy's arrays and on CuPy's."""
 
+import logging
 import os
 import re
 import subprocess
 import sys
+import tracemalloc
 import typing
 
 import numpy as np
@@ -160,6 +162,60 @@ def test_a_library_call_is_counted_by_name_on_each_call():
     assert [fused(np.arange(3) * k).tolist() for k in (1, 2)] == [[-2, -1, 0], [-4, -2, 0]]
     assert fw.stats()["fallbacks"]["numpy.sort"] == before + 2
     assert "numpy.sort" in str(fused.plan(np.arange(3)))
+
+
+def peak_bytes(function):
+    tracemalloc.start()
+    try:
+        function()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_the_positions_of_a_mask_take_no_memory():
+    fused, x = fw.fuse(lambda x: np.nonzero(x > 0)[0].sum()), np.ones(1 << 22, np.int8)
+    fused.plan(x[:9])  # so that imports are not counted
+    assert peak_bytes(lambda: fused.plan(x)) < x.nbytes
+
+
+def test_a_library_call_does_not_make_a_small_update_copy_its_target():
+    @fw.fuse
+    def update(table, x):
+        table[:2] = np.linalg.inv(x)[0]
+
+    table = np.zeros(1 << 20)
+    update(table, np.eye(2))
+    assert peak_bytes(lambda: update(table, np.eye(2) / 2)) < table.nbytes / 8
+    assert table[:3].tolist() == [2, 0, 0]
+    with pytest.raises(np.linalg.LinAlgError, match=r"test_numpy_vocabulary\.py:\d+"):
+        update(table, np.zeros((2, 2)))
+
+
+def test_each_error_state_is_traced_once(caplog):
+    fused = fw.fuse(lambda x: x * 2)
+    with caplog.at_level(logging.DEBUG, "fusewright"):
+        for state in ["raise", "ignore"] * 3:
+            with np.errstate(over=state):
+                assert len(compare(lambda x: x * 2, lambda: [np.ones(2)], fused)) == (state == "raise")
+    assert caplog.messages.count("traced <lambda>") == 2
+
+
+@pytest.mark.parametrize("way", ["cpu_executor", "simulator"])
+def test_float64_is_rounded_once_to_float16(way, request):
+    request.getfixturevalue(way)
+    halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(float)
+    ties = (halves + np.append(halves[1:], 65536))[::-61] / 2
+    x = np.append(
+        np.outer([1, -1], [np.nextafter(ties, 0), ties, np.nextafter(ties, np.inf)]),
+        [np.nan, np.inf, 1e300, 1e-300],
+    )
+    fused = fw.fuse(lambda x, k: (x.astype(np.float16), np.ones(1, np.float16) * k))
+    with np.errstate(all="ignore"):
+        for k in (1 + 2**-11 + 2**-40, 1 + 3 * 2**-11 - 2**-40):
+            found = fused(x, k)
+            np.testing.assert_array_equal(found[0], x.astype(np.float16), strict=True)
+            assert found[1] == np.float16(k)
 
 
 def test_stencils_and_tables_are_one_kernel(simulator):

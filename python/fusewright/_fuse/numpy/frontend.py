@@ -7,7 +7,7 @@ import contextlib
 import functools
 import importlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -20,27 +20,34 @@ from ..frontend import Call, Frontend
 from ..modules import original_of
 from ..numbers import Number
 from ..recording import Trace
-from ..tracing import NotFusible, NotThisTime, active, refuse
+from ..tracing import Mismatch, NotFusible, active, refuse
 from . import dispatch, functions, outputs, rules, stand_ins
+from .arguments import layout_of, mapped, real_of, unknowns
 from .array import Selection, Traced, refuse_selection
-from .memory import Declined, Storage
+from .memory import Declined, Storage, core_type
 from .phantoms import phantom, phantom_like
 
 _ERRSTATE = "function under np.errstate(...='raise')"
 _ELEMENTS_IN_SOURCE = 8  # a constant array with more is an input of the fusion
 
 
-def core_type(dtype: Any) -> DType:
-    """Gives the fusion's type for NumPy's."""
-    dtype = np.dtype(dtype)
-    if dtype.name not in DTYPES or not dtype.isnative:
-        raise Declined
-    return DTYPES[dtype.name]
+def _raises_on_errors() -> bool:
+    return "raise" in np.geterr().values()
 
 
-def _check_errstate() -> None:
-    if "raise" in np.geterr().values():
-        raise NotThisTime(_ERRSTATE)
+def _decline_while_raising(*_: object) -> NoReturn:
+    raise NotFusible(_ERRSTATE) if _raises_on_errors() else Mismatch
+
+
+def _rounded_to_odd(f: _core.Fusion, x: Value) -> Value:
+    """Cuts a float64 to float32's precision, and sets the last bit if any was lost.
+
+    A cast to float16 goes through float32, as PyTorch's does. After this it rounds once, as in NumPy
+    and CuPy.
+    """
+    bits, lost = f.reinterpret(x, DType.int64), (1 << 29) - 1
+    carry = f.map("add", [f.map("bit_and", [bits, lost]), lost])
+    return f.reinterpret(f.map("bit_and", [f.map("bit_or", [bits, carry]), ~lost]), DType.float64)
 
 
 class Tracer(Frontend):
@@ -57,7 +64,7 @@ class Tracer(Frontend):
         self.names: list[str] = []
         self.callees: list[Callable[..., Sequence[Any]]] = []
         self.writes_inputs = [False]  # shared with the callees, and known when the trace ends
-        self.risks: list[tuple[Value, int, int]] = []  # a call fails unless each lies in its closed range
+        self.risks: list[tuple[Value, int, int]] = []  # a call fails unless low <= value <= high for each
         self.storages: list[Storage] = []  # of the call's arrays
         self.depth = 0  # of the library's own functions, which see NumPy's semantics even on CuPy arrays
         self.inlining_limit: int | None = None  # on the count of primitives, while such a function runs
@@ -79,7 +86,8 @@ class Tracer(Frontend):
     def trace(self) -> Trace:
         """Declares the arguments first and in order, as an export takes them."""
         call, traced = self.call, {}
-        _check_errstate()
+        if self.xp is np and _raises_on_errors():
+            return Trace(_decline_while_raising, None, _decline_while_raising)
         for slot in sorted(call.arrays + call.floats):
             node, is_argument = call.nodes[slot], call.origins[slot].parameter is not None
             if slot in call.floats:
@@ -94,7 +102,7 @@ class Tracer(Frontend):
         with self.on_device():
             substitution.record(self, traced)
             if self.xp is np:
-                self.recording.before(_check_errstate)
+                self.recording.expect(self.recording.before(_raises_on_errors), False)
             return outputs.finish(self)
 
     def is_traced(self, value: object) -> bool:
@@ -113,9 +121,7 @@ class Tracer(Frontend):
 
     def model_of(self, value: Any) -> Any:
         """See `Frontend`."""
-        return (
-            dispatch.layout_of(value) if type(value) is Traced and self.xp is np else super().model_of(value)
-        )
+        return layout_of(value) if type(value) is Traced and self.xp is np else super().model_of(value)
 
     def call_ufunc(self, ufunc: Any, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """See `Frontend`."""
@@ -129,7 +135,7 @@ class Tracer(Frontend):
         """Traces a call of one of NumPy's functions. `own` is CuPy's, if the user called that."""
         if not self.depth:
             self.fusion.set_label(str(caller()))
-            if "raise" in np.geterr().values():
+            if _raises_on_errors():
                 raise NotFusible(_ERRSTATE)
         args, kwargs = tuple(map(original_of, args)), {key: original_of(x) for key, x in kwargs.items()}
         if isinstance(function, np.ufunc):  # as NumPy itself hands such a call over
@@ -224,6 +230,8 @@ class Tracer(Frontend):
         kind = core_type(dtype)
         if value.dtype.is_complex and not kind.is_complex and kind != DType.bool:
             value = self.fusion.map("real_part", [value])
+        if (value.dtype, kind) == (DType.float64, DType.float16):
+            value = self.once((value, "odd"), functools.partial(_rounded_to_odd, self.fusion, value))
         return (
             value if value.dtype == kind else self.once((value, kind), lambda: self.fusion.cast(value, kind))
         )
@@ -247,10 +255,10 @@ class Tracer(Frontend):
             raise Declined
         if type(operand) is Number:
             return self.fresh(self.value(operand, type(operand._value)), (), operand._value)
-        if isinstance(operand, list | tuple) and dispatch.unknowns(operand):
+        if isinstance(operand, list | tuple) and unknowns(operand):
             stacked: Traced = np.stack([self.array(item) for item in operand])
             return stacked
-        return self.known(np.array(dispatch.mapped(operand, dispatch.real_of)))
+        return self.known(np.array(mapped(operand, real_of)))
 
     def known(self, real: Any) -> Traced:
         """Gives a constant array, which takes the real one over."""
@@ -305,7 +313,7 @@ class Tracer(Frontend):
             self.refusal = refusal
 
     def peek(self, array: Traced) -> Any:
-        """Gives a scalar as Python's. Each call first computes it, and checks it unless it is a float."""
+        """Gives a small array's value, which each call computes first. Only a float may then differ."""
         if array._known is not None:
             return array._known.tolist()
         evaluate = outputs.evaluator(self, [array])
