@@ -268,3 +268,20 @@ def test_a_mistake_raises_pytorch_s_error_from_its_line():
     with pytest.raises(RuntimeError) as caught:
         fw.fuse(lambda x: x + x[:2])(sample(3))
     assert "<lambda>" in [entry.name for entry in caught.traceback]
+
+
+def test_an_update_of_a_leaf_is_refused_as_in_eager_mode(cpu_executor):
+    @fw.fuse
+    def halve(x):
+        x[:2] *= 0.5
+        return x.sum()
+
+    leaf = torch.ones(4, requires_grad=True)
+    for _ in range(2):
+        assert halve(leaf * 2) == 6
+        with pytest.raises(RuntimeError, match="leaf Variable"):
+            halve(leaf)
+    assert leaf.tolist() == [1, 1, 1, 1]
+    with torch.no_grad():
+        version = leaf._version
+        assert (halve(leaf), halve(leaf)) == (3, 2.5) and leaf._version > version

@@ -89,6 +89,7 @@ class Tracer(Frontend):
         self._slots: list[int] = []  # of the inputs
         self._classes: dict[int, type] = {}  # of the real tensors, by the id of their stand-ins
         self._numbers: dict[int, Any] = {}
+        self._rebased: set[int] = set()  # the slots of the tensors that are updated in autograd's sight
         self._error: tuple[Exception, tuple[Any, ...]] | None = None  # the function's own, and its message
 
     def takes(self, array: Any) -> bool:
@@ -134,12 +135,15 @@ class Tracer(Frontend):
         for slot, x in given.items():
             vars(x)["_is_param"] = isinstance(self.call.nodes[slot], torch.nn.Parameter)  # for `isinstance`
         self._watch = Watch(self.call.scope.codes)
+        histories = {slot: x.grad_fn for slot, x in given.items()}
         try:
             with self._watch:
-                return list(substitution.record(self, given).results.values())
+                results = list(substitution.record(self, given).results.values())
         except Exception as error:
             self._error = (error, error.args)
             raise
+        self._rebased |= {slot for slot, x in given.items() if x.grad_fn is not histories[slot]}
+        return results
 
     def trace(self) -> Trace:
         """See `Frontend`."""
@@ -178,6 +182,8 @@ class Tracer(Frontend):
         if self._watch.takes_default_device:
             self.recording.expect(self.recording.before(_default_device), _default_device())
         self._check_overlap(compiled.written)
+        if self._rebased:
+            self.recording.before(_expect_no_leaf, *self._rebased)
         run, holds, pick = compiled.run, compiled.holds, self._slots
 
         def through_python(inputs: Any) -> Any:
@@ -227,6 +233,12 @@ def _as_tensor(value: Any) -> Any:
     return (
         torch.scalar_tensor(value, dtype=torch.float64, device="cpu") if isinstance(value, float) else value
     )
+
+
+def _expect_no_leaf(*updated: torch.Tensor) -> None:
+    """Eager mode refuses such an update, and AOTAutograd would make it."""
+    if any(x.is_leaf and x.requires_grad for x in updated):
+        raise NotFusible("function that updates a leaf that requires a gradient")
 
 
 def _default_device() -> object:
