@@ -15,8 +15,8 @@ from jax.interpreters import mlir
 
 from .. import _core
 from .._core import DType
-from .base import HOST, ArrayLibrary, Layout, Shape, row_major_strides
-from .numpy import LIBRARY as NUMPY, dtype_from_numpy, numpy_dtype
+from .base import HOST, Layout, Shape, row_major_strides
+from .numpy import NumPy, dtype_from_numpy, numpy_dtype
 
 _TARGET = "fusewright"
 for _platform, _handler in _core.XLA_HANDLERS.items():
@@ -54,13 +54,13 @@ def _program(
 _NARROWED = {"float64": "float32", "int64": "int32", "uint64": "uint32", "complex128": "complex64"}
 
 
-class _Jax(ArrayLibrary):
+class _Jax(NumPy):
     name = "JAX array"
 
     def read(self, array: Any, label: str) -> Layout:
         """The address is not read, since `execute` runs the fusion."""
         if isinstance(array, np.ndarray):
-            return NUMPY.read(array, label)
+            return super().read(array, label)
         if isinstance(array, jax.core.Tracer):
             raise TypeError(f"{label} must hold values, but is a JAX tracer: inside jit, use fusewright.fuse")
         device, *others = array.devices()
@@ -84,17 +84,8 @@ class _Jax(ArrayLibrary):
         with jax.enable_x64(True):  # a fusion's numbers, and its indices, have 64 bits
             return program(*operands)
 
-    def allocate(self, dtype: DType, sizes: Shape, strides: Shape, device: int) -> tuple[Any, int]:
-        return NUMPY.allocate(dtype, sizes, strides, device)
-
-    def view(self, base: Any, sizes: Shape, strides: Shape, offset: int) -> Any:
-        return NUMPY.view(base, sizes, strides, offset)
-
-    def copy(self, target: Any, source: Any) -> None:
-        NUMPY.copy(target, source)
-
     def host_copy(self, array: Any, label: str) -> Any:
-        return NUMPY.host_copy(np.asarray(array), label)
+        return super().host_copy(np.asarray(array), label)
 
 
 LIBRARY = _Jax()

@@ -36,7 +36,9 @@ def _address(array: Any) -> int:
     return int(array.__array_interface__["data"][0])
 
 
-class _NumPy(ArrayLibrary):
+class NumPy(ArrayLibrary):
+    """Arrays in the host's memory."""
+
     name = "NumPy array"
 
     def read(self, array: Any, label: str) -> Layout:
@@ -85,4 +87,4 @@ class _NumPy(ArrayLibrary):
         return fresh
 
 
-LIBRARY = _NumPy()
+LIBRARY = NumPy()
