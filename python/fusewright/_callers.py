@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 import traceback
+from collections.abc import Iterable
 from types import FrameType
 from typing import NamedTuple
 
@@ -37,28 +38,20 @@ class Line(NamedTuple):
 def caller() -> Line:
     """Gives the innermost line that is the user's."""
     # Autograd runs a GPU's backward pass on a thread of its own, while the main one waits in `backward`.
-    line = _innermost(sys._getframe()) or _innermost(
-        sys._current_frames().get(threading.main_thread().ident or 0)
+    line = _first_of_user(traceback.walk_stack(sys._getframe())) or _first_of_user(
+        traceback.walk_stack(sys._current_frames().get(threading.main_thread().ident or 0, sys._getframe()))
     )
     return line or Line("<unknown>", 0)
 
 
 def line_of(error: BaseException) -> Line | None:
     """Gives the innermost line of the user's through which an error has passed."""
-    passed = [
-        Line(frame.f_code.co_filename, number)
-        for frame, number in traceback.walk_tb(error.__traceback__)
-        if _is_users(frame)
-    ]
-    return passed[-1] if passed else None
+    return _first_of_user(reversed(list(traceback.walk_tb(error.__traceback__))))
 
 
-def _is_users(frame: FrameType) -> bool:
-    name = frame.f_globals.get("__name__") or "torch"  # generated code has none
-    return str(name).partition(".")[0] not in _LIBRARIES
-
-
-def _innermost(frame: FrameType | None) -> Line | None:
-    while frame is not None and not _is_users(frame):
-        frame = frame.f_back
-    return frame and Line(frame.f_code.co_filename, frame.f_lineno)
+def _first_of_user(frames: Iterable[tuple[FrameType, int]]) -> Line | None:
+    for frame, number in frames:
+        name = frame.f_globals.get("__name__") or "torch"  # generated code has none
+        if str(name).partition(".")[0] not in _LIBRARIES:
+            return Line(frame.f_code.co_filename, number)
+    return None
