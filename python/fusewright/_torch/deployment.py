@@ -42,7 +42,7 @@ class Deployable(aot_cache.SerializableCallable):
         kernels: kernel_files.Kernels = {}
         for fusion in (fusion for each in fn._passes.values() for fusion in each.fusions()):
             fusion.prepare()
-            for model, binaries in fusion.kernels.kernels.items():
+            for model, binaries in fusion.kernels.items():
                 kernels.setdefault(model, {}).update(binaries)
         saved = aot_cache.save_trace(fn._trace), fn._families, fn._checks
         return kernel_files.pack(kernels, (_releases(), pickle.dumps(saved)))

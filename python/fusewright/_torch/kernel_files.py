@@ -1,6 +1,6 @@
 """Carries compiled kernels to another process, which then needs no NVRTC.
 
-A file is a line with the format's name and version, the SHA-256 of the rest, and a pickle of `_Contents`.
+A file is a line with the format's name and version, the SHA-256 of the rest, and `pack`'s arguments, pickled.
 """
 
 import contextlib
@@ -8,7 +8,7 @@ import hashlib
 import pickle
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from .. import _core
 from .._progress import Place
@@ -29,28 +29,17 @@ class RefusedFile(RuntimeError):
     """A file is damaged, of another version, or for another GPU."""
 
 
-class _Contents(NamedTuple):
-    kernels: Kernels
-    rest: Any
-
-
-class KernelLog:
-    """The kernels that one fusion has needed."""
-
-    def __init__(self) -> None:
-        self.kernels: Kernels = {}
-
-    @contextlib.contextmanager
-    def recording(self, place: Place) -> Iterator[None]:
-        """Notes the kernels that the block uses on a GPU, also for `save_cache_artifacts`."""
-        mark = _core.binary_mark()
-        yield
-        if isinstance(place, int):
-            known = self.kernels.setdefault(model := _model_of(place), {})
-            for source, binary in _core.binaries_used_since(mark).items():
-                if source not in known:
-                    known[source] = binary
-                    aot_cache.record_artifact(_CACHE_KEY, pack({model: {source: binary}}))
+@contextlib.contextmanager
+def recording(kernels: Kernels, place: Place) -> Iterator[None]:
+    """Adds the kernels that the block uses on a GPU, and notes them for `save_cache_artifacts`."""
+    mark = _core.binary_mark()
+    yield
+    if isinstance(place, int):
+        known = kernels.setdefault(model := _model_of(place), {})
+        for source, binary in _core.binaries_used_since(mark).items():
+            if source not in known:
+                known[source] = binary
+                aot_cache.record_artifact(_CACHE_KEY, pack({model: {source: binary}}))
 
 
 def _model_of(ordinal: int) -> str:
@@ -66,7 +55,7 @@ def _models_here() -> list[str]:
 
 def pack(kernels: Kernels, rest: Any = None) -> bytes:
     """Gives a file with these kernels, and with anything else that pickles."""
-    body = pickle.dumps(tuple(_Contents(kernels, rest)))
+    body = pickle.dumps((kernels, rest))
     return b"%s %d\n" % (_FORMAT, _VERSION) + hashlib.sha256(body).digest() + body
 
 
@@ -80,7 +69,7 @@ def unpack(data: bytes, name: str) -> Any:
         )
     if (kind, version) != (_FORMAT, b"%d" % _VERSION) or hashlib.sha256(tail[32:]).digest() != tail[:32]:
         raise RefusedFile(f"{name} is damaged: its checksum does not match its contents")
-    kernels, rest = _Contents(*pickle.loads(tail[32:]))
+    kernels, rest = pickle.loads(tail[32:])
     for model, binaries in kernels.items():
         if model not in (here := _models_here()):
             raise RefusedFile(f"{name} is for {model}, but this machine has {', '.join(here) or 'no GPU'}")

@@ -12,7 +12,7 @@ from torch.fx import GraphModule
 from ..._callers import Line
 from ..._core import Executor, InternalError, Plan
 from ..._progress import ORIGIN, Origin, Place, Planner, watch
-from ..kernel_files import KernelLog
+from ..kernel_files import Kernels, recording
 from ..nodes import Node, traced
 from ..private import depends_on_data, hint
 from ..private.cuda import Boxed
@@ -40,7 +40,7 @@ class CompiledGraph:
         except Exception as error:
             raise fault(error, module, []) from error
         self.fallbacks = translation.fallbacks
-        self.kernels = KernelLog()
+        self.kernels: Kernels = {}  # those that it has needed so far
         origin = Origin(role, functools.partial(_source_of, translation.origins))
         options["watch"] = functools.partial(_watch, origin, self.kernels)
         self._executor = Executor(
@@ -57,7 +57,7 @@ class CompiledGraph:
         graph = self._module.graph
         examples, device = list(map(traced, graph.find_nodes(op="placeholder"))), home_device(graph)
         if device.type == "cuda" and not depends_on_data(list(filter(torch.is_tensor, examples))):
-            with in_eager_mode(), self.kernels.recording(device.index):
+            with in_eager_mode(), recording(self.kernels, device.index):
                 given = list(map(_stand_in, examples))
                 self._executor.prepare(
                     given + [extra(given) for extra in self._translation.extras], device.index
@@ -146,11 +146,11 @@ class CompiledGraph:
 
 
 def _watch(
-    origin: Origin, kernels: KernelLog, prepare: Callable[[], None], plan: Planner, place: Place
+    origin: Origin, kernels: Kernels, prepare: Callable[[], None], plan: Planner, place: Place
 ) -> None:
     token = ORIGIN.set(origin)
     try:
-        with kernels.recording(place):
+        with recording(kernels, place):
             watch(prepare, plan, place)
     finally:
         ORIGIN.reset(token)
