@@ -280,7 +280,9 @@ def cuda_kernels(function, *shapes, dtype=torch.float16):
         assert translated.fallbacks == []
         inputs = [node.meta["val"] for node in module.graph.find_nodes(op="placeholder")]
         kernels.extend(translated.plan(inputs, "sm_90").kernels)
-        return translated.boxed()
+        run = translated.boxed()
+        run._boxed_call = True
+        return run
 
     with FakeTensorMode():
         inputs = [torch.empty(shape, dtype=dtype, device="cuda") for shape in shapes]

@@ -4,7 +4,7 @@ import bisect
 import functools
 import traceback
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch.fx import GraphModule
@@ -40,12 +40,19 @@ class CompiledGraph:
         except Exception as error:
             raise fault(error, module, []) from error
         self.fallbacks = translation.fallbacks
+        # Whether a run makes any call besides launches and allocations.
+        self.calls_pytorch = bool(translation.callees or translation.extras)
         self.kernels: Kernels = {}  # those that it has needed so far
         origin = Origin(role, functools.partial(_source_of, translation.origins))
         options["watch"] = functools.partial(_watch, origin, self.kernels)
         self._executor = Executor(
             translation.fusion, dynamic=translation.dynamic, callees=translation.callees, **options
         )
+        device, execute = translation.device, self._executor.execute_boxed
+        self._execute: Boxed = execute if device is None else functools.partial(execute, device=device)
+        # For each output, the executor's that it is. None if they are the same list.
+        picks = [x.position if isinstance(x, calls.Operand) else None for x in translation.outputs]
+        self._picks = None if picks == list(range(translation.fusion.output_count)) else picks
 
     @property
     def fusions(self) -> list["CompiledGraph"]:
@@ -69,21 +76,16 @@ class CompiledGraph:
         return self._executor.plan(given + [extra(given) for extra in self._translation.extras], target)
 
     @property
-    def calls_pytorch(self) -> bool:
-        """Whether a run makes any call besides launches and allocations."""
-        return bool(self._translation.callees or self._translation.extras)
-
-    @property
     def written_inputs(self) -> set[int]:
         """The positions of the inputs that a kernel or a call overwrites."""
         return aliases.written_inputs(self._module.graph)
 
     def boxed(self, wrap: Callable[[Boxed], Boxed] | None = None) -> Boxed:
-        """Gives the function for AOTAutograd. It empties its list, to free inputs at their last use.
+        """Gives a function that empties its list of inputs, to free each at its last use.
 
         What `wrap` makes stands around the run, and gets the graph's constants as further inputs.
         """
-        execute, picks = self._execute(), self._picks()
+        execute, picks = self._execute, self._picks
         outputs, extras = self._translation.outputs, self._translation.extras
 
         def run(inputs: list[Any]) -> list[Any]:
@@ -102,16 +104,14 @@ class CompiledGraph:
             inputs.extend([extra(inputs) for extra in extras])
             return wrapped(inputs)
 
-        result: Any = run_with_extras if extras else wrapped
-        result._boxed_call = True
-        return cast(Boxed, result)
+        return run_with_extras if extras else wrapped
 
     def unboxed(self) -> Callable[..., list[Any]]:
         """Gives a function of the inputs themselves, with as few frames as can be."""
-        if self._translation.extras or self._picks() is not None:
+        if self._translation.extras or self._picks is not None:
             boxed = self.boxed()
             return lambda *inputs: boxed(list(inputs))
-        execute = self._execute()
+        execute = self._execute
 
         def run(*inputs: Any) -> list[Any]:
             try:
@@ -124,18 +124,8 @@ class CompiledGraph:
 
     def bare(self) -> Callable[[Any], list[Any]] | None:
         """Gives the executor's own entry, where a run needs nothing around it."""
-        is_plain = not self.calls_pytorch and self._picks() is None and self._translation.device is None
+        is_plain = not self.calls_pytorch and self._picks is None and self._translation.device is None
         return self._executor.execute if is_plain else None
-
-    def _execute(self) -> Boxed:
-        device, execute = self._translation.device, self._executor.execute_boxed
-        return execute if device is None else functools.partial(execute, device=device)
-
-    def _picks(self) -> list[int | None] | None:
-        """For each output, the executor's that it is. None if they are the same list."""
-        outputs = self._translation.outputs
-        picks = [output.position if isinstance(output, calls.Operand) else None for output in outputs]
-        return None if picks == list(range(self._translation.fusion.output_count)) else picks
 
     def _raise_if_fault(self, error: Exception, inputs: Sequence[Any]) -> None:
         # PyTorch has checked the program, so a complaint of the executor's own is our fault.

@@ -110,9 +110,7 @@ class SectionedGraph:
                 value = None
             return [slots[k] for k in self._outputs]
 
-        result: Any = run if wrap is None else wrap(run)
-        result._boxed_call = True
-        return result  # type: ignore[no-any-return]
+        return run if wrap is None else wrap(run)
 
     def _prepared(self, module: GraphModule) -> Graph:
         """Gives a copy of the graph in which each node that runs alone is marked, and is a plain call."""
