@@ -1,6 +1,7 @@
 """What a translation knows of its node."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import torch
@@ -24,23 +25,17 @@ def limits_of(dtype: torch.dtype) -> tuple[float, float]:
     return limits.min, limits.max
 
 
+@dataclass
 class Context:
     """One node, while it is translated. `node.args` and `node.target` are there for the rare need."""
 
-    def __init__(
-        self, fusion: Fusion, node: Node, operands: dict[Node, Value], scalar: Callable[[Any], Any]
-    ) -> None:
-        self.fusion = fusion
-        self.node = node
-        self._operands = operands
-        # Gives a symbolic number, or arithmetic on such, as a scalar; a fixed one as a Python number.
-        # Never compare a symbolic number, or call `int` on it: that adds a guard, and so a recompilation.
-        self.scalar = scalar
-
-    @property
-    def result(self) -> Any:
-        """What tracing gave for the node: a fake tensor, or a sequence of them."""
-        return self.node.meta["val"]
+    fusion: Fusion
+    node: Node
+    result: Any  # what tracing gave for the node: a fake tensor, or a sequence of them
+    _operands: dict[Node, Value]
+    # Gives a symbolic number, or arithmetic on such, as a scalar; a fixed one as a Python number.
+    # Never compare a symbolic number, or call `int` on it: that adds a guard, and so a recompilation.
+    scalar: Callable[[Any], Any]
 
     @property
     def dtype(self) -> DType:

@@ -187,7 +187,7 @@ class _Translator:
             self._require_elements(node)
         operands = {source: lookup(source) for source in node.all_input_nodes}
         args, kwargs = map_arg((node.args, node.kwargs), operands.__getitem__)
-        context = Context(self._fusion, node, operands, self._symbols.scalar)
+        context = Context(self._fusion, node, meta, operands, self._symbols.scalar)
         result = translations[node.target](context, *args, **kwargs)
         if isinstance(meta, (list, tuple)):
             return [self._conformed(*pair) for pair in zip(result, meta, strict=True)]

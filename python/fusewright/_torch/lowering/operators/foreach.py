@@ -1,6 +1,7 @@
 """The `_foreach_*` operators: each item is translated as the plain operator."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -27,26 +28,13 @@ _PLAIN = {
 }
 
 
-class _Item(Context):
-    """The node, as if it had only one of its results."""
-
-    def __init__(self, whole: Context, position: int) -> None:
-        vars(self).update(vars(whole))
-        self._item = whole.result[position]
-
-    @property
-    def result(self) -> Any:
-        return self._item
-
-
 def _each(plain: Callable[..., Value], context: Context, *args: Any, **kwargs: Any) -> list[Value]:
     if any(isinstance(arg, Value) and arg.rank > 0 for arg in args):
         raise Declined  # one number for each item, in a host tensor
+    items = (replace(context, result=result) for result in context.result)
     return [
-        plain(
-            _Item(context, k), *(arg[k] if isinstance(arg, list | tuple) else arg for arg in args), **kwargs
-        )
-        for k in range(len(context.result))
+        plain(item, *(arg[k] if isinstance(arg, list | tuple) else arg for arg in args), **kwargs)
+        for k, item in enumerate(items)
     ]
 
 
