@@ -72,6 +72,14 @@ def writes_midway(graph: Graph) -> bool:
     return any(is_mutating(node.target) and not overwrites_input(node) for node in graph.nodes)
 
 
+def steps_to(node: Node, *targets: Any) -> list[Node]:
+    """Lists a source, and then the calls of these operators that lead from it to this node."""
+    steps = [node]
+    while steps[0].target in targets:
+        steps.insert(0, steps[0].args[0])
+    return steps
+
+
 def item_of(node: Node, position: int) -> Node | None:
     """Gives the node that picks one of a node's results, if that is used."""
     return next((user for user in node.users if user.args[1] == position and user.users), None)

@@ -1,13 +1,11 @@
 """Rewrites of the gradients of cross-entropy and of embeddings."""
 
-from typing import Any
-
 import torch
 from torch.fx import Graph
 
 from ..nodes import Node, traced
 from ..private import is_known
-from .editing import Editor, are_equal, is_static, nodes_of
+from .editing import Editor, are_equal, is_static, nodes_of, steps_to
 
 aten = torch.ops.aten
 
@@ -33,7 +31,8 @@ def sum_one_hot_rows(graph: Graph) -> None:
         is_zero = otherwise.target is aten.scalar_tensor.default and otherwise.args[0] == 0
         if index is None or not is_zero or not are_equal(traced(value).shape, traced(node).shape):
             continue
-        make, width = Editor(node), _size_of(hit.args[0], traced(source).shape[axis])
+        make, size = Editor(node), traced(source).shape[axis]
+        width = size if is_static(size) else _unshaped(hit.args[0]).args[0]
         is_inside = make(
             aten.bitwise_and.Tensor, make(aten.ge.Scalar, index, 0), make(aten.lt.Scalar, index, width)
         )
@@ -44,20 +43,13 @@ def sum_one_hot_rows(graph: Graph) -> None:
         make.replace(node, make(aten.add.Tensor, make.cast(total, traced(node).dtype), 0))
 
 
-def _arange_of(node: Node) -> Node | None:
-    while node.target in (aten.view.default, aten.unsqueeze.default):
-        node = node.args[0]
-    return node if node.target is aten.arange.default else None
-
-
-def _size_of(positions: Node, size: Any) -> Any:
-    arange: Node = _arange_of(positions)
-    return size if is_static(size) else arange.args[0]
+def _unshaped(node: Node) -> Node:
+    return steps_to(node, aten.view.default, aten.unsqueeze.default)[0]
 
 
 def _compared_index(hit: Node, whole: torch.Tensor, axis: int) -> Node | None:
     """Gives `index` from `arange == index`, where the range lies along the axis and the index across."""
-    if hit.target is not aten.eq.Tensor or _arange_of(hit.args[0]) is None:
+    if hit.target is not aten.eq.Tensor or _unshaped(hit.args[0]).target is not aten.arange.default:
         return None
     positions, index = hit.args
     if not all(isinstance(x, torch.fx.Node) and traced(x).dtype == torch.int64 for x in hit.args):

@@ -25,6 +25,7 @@ from .editing import (
     has_tensor_cores,
     lies_in_order,
     nodes_of,
+    steps_to,
 )
 
 aten = torch.ops.aten
@@ -88,10 +89,8 @@ def attend_to_columns(graph: Graph) -> None:
 
 
 def _in_columns(user: Node, heads: Node) -> Node:
-    split, turns = _unturned(heads)
-    source = split
-    while source.target in RESHAPES:
-        source = source.args[0]
+    split, *turns = steps_to(heads, *TRANSPOSES)
+    source = steps_to(split, *RESHAPES)[0]
     if split is source or traced(source).ndim != 2 or (matrix := _uncopied(source)) is source:
         return heads
     if not is_known(math.prod(traced(split).shape[-2:]) == traced(matrix).shape[1]):
@@ -100,20 +99,11 @@ def _in_columns(user: Node, heads: Node) -> Node:
     return make.repeat(turns, make(aten.view.default, matrix, split.args[1]))
 
 
-def _unturned(node: Node) -> tuple[Node, list[Node]]:
-    """Gives what a node is a transpose of, and the transposes in their order."""
-    turns: list[Node] = []
-    while node.target in TRANSPOSES:
-        turns.insert(0, node)
-        node = node.args[0]
-    return node, turns
-
-
 def merge_copies(graph: Graph) -> None:
     """A copy of a transposed copy reads the first one's source, and goes if that lies as it should."""
     merged = False
     for node in nodes_of(graph, aten.clone.default):
-        source, turns = _unturned(node.args[0])
+        source, *turns = steps_to(node.args[0], *TRANSPOSES)
         # A copy that names no layout is one of ours, which only keeps the traced one.
         if node.kwargs and _copied(source) is not source:
             node.update_arg(0, Editor(node).repeat(turns, _copied(source)))

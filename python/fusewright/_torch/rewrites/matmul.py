@@ -135,8 +135,7 @@ class _Padder:
         key = (base, rows, columns)
         if key not in self._padded:
             upright = make(aten.transpose.int, base, -2, -1) if is_turned_in_memory else base
-            padded = make(aten.constant_pad_nd.default, upright, [0, columns, 0, rows])
-            self._padded[key] = padded
+            self._padded[key] = make(aten.constant_pad_nd.default, upright, [0, columns, 0, rows])
         padded = self._padded[key]
         return make(aten.transpose.int, padded, -2, -1) if turned != is_turned_in_memory else padded
 

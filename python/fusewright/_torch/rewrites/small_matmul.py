@@ -16,6 +16,7 @@ from .editing import (
     is_column_major,
     is_static,
     nodes_of,
+    steps_to,
     writes_midway,
 )
 
@@ -57,33 +58,21 @@ def _can_merge(node: Node) -> bool:
         0 < depth * width * result.itemsize <= _MAX_WEIGHT_BYTES
         and width * result.itemsize % _VECTOR_BYTES == 0
         and math.prod(map(hint, result.shape)) <= _MAX_RESULT_ELEMENTS
-        and all(aliases.is_given(_steps_to(x)[0]) for x in (*bias, weight))
+        and all(aliases.is_given(steps_to(x, *TRANSPOSES, *_COPIES)[0]) for x in (*bias, weight))
     )
-
-
-def _steps_to(parameter: Node) -> list[Node]:
-    """Lists a tensor and the transposes and casts that lead from it to this node."""
-    steps = [parameter]
-    while steps[0].target in (*TRANSPOSES, *_COPIES):
-        steps.insert(0, steps[0].args[0])
-    return steps
 
 
 def _recipe(node: Node) -> tuple[object, ...]:
     """Gives what is equal for equal values. Each layer reshapes and casts its operand for itself."""
-    steps: list[object] = []
-    while node.target in (*RESHAPES, *_COPIES):
-        value = traced(node)
-        steps.append((str(value.shape), value.dtype, value.device))
-        node = node.args[0]
-    return node, *steps
+    source, *steps = steps_to(node, *RESHAPES, *_COPIES)
+    return source, *((str(x.shape), x.dtype, x.device) for x in map(traced, steps))
 
 
 def _merge(products: list[Node]) -> None:
     first = products[0]
     for node in products[1:]:
         *bias, _, weight = node.args
-        for step in (step for x in (*bias, weight) for step in _steps_to(x)):
+        for step in (step for x in (*bias, weight) for step in steps_to(x, *TRANSPOSES, *_COPIES)):
             if first < step:
                 first.prepend(step)
     make, weights = Editor(first), [node.args[-1] for node in products]
