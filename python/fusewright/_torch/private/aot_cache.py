@@ -181,8 +181,7 @@ def caching(tag: str | None) -> Iterator[None]:
         yield
 
 
-@contextlib.contextmanager
-def _quick_keys() -> Iterator[None]:
+def _quick_keys() -> contextlib.AbstractContextManager[Any]:
     """Leaves Inductor's code generators and Triton out of the key.
 
     Loading them adds a second to a process's first compile: 2.0 s against 0.8 s for one small graph on
@@ -199,16 +198,10 @@ def _quick_keys() -> Iterator[None]:
         ):
             return make_key(*args, **kwargs)
 
-    with replacing(autograd_cache, "autograd_cache_key", quick_key):
-        yield
+    return replacing(autograd_cache, "autograd_cache_key", quick_key)
 
 
 def _real_saves() -> contextlib.AbstractContextManager[Any]:
     """An entry is saved while tensors are still fake, and then a constant on a GPU would not pickle."""
-    save = autograd_cache.AOTAutogradCache.save
-
-    def real_save(*args: Any, **kwargs: Any) -> Any:
-        with _disable_current_modes():
-            return save(*args, **kwargs)
-
+    real_save = _disable_current_modes()(autograd_cache.AOTAutogradCache.save)
     return replacing(autograd_cache.AOTAutogradCache, "save", staticmethod(real_save))

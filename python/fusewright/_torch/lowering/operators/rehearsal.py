@@ -4,7 +4,6 @@ Tracing accepts many calls that eager mode refuses for their types, shapes or nu
 between releases. Such a call is left to PyTorch, which then raises its own error.
 """
 
-import contextlib
 import functools
 import math
 import warnings
@@ -215,7 +214,9 @@ def _result_type(call: _Call, device: torch.device, fill: int) -> torch.dtype | 
             return torch.full(leaf.sizes, fill, dtype=leaf.dtype, device=stand_in(leaf.device))
         return leaf.value
 
-    with in_eager_mode(), _keeping_generators(call.operator, device), warnings.catch_warnings():
+    is_random = torch.Tag.nondeterministic_seeded in call.operator.tags
+    keeping_generators = torch.random.fork_rng([device] if device.type == "cuda" else [], enabled=is_random)
+    with in_eager_mode(), keeping_generators, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
             args, count = call.mapped(stand_in), len(call.args) - len(call.names)
@@ -226,9 +227,3 @@ def _result_type(call: _Call, device: torch.device, fill: int) -> torch.dtype | 
             return None
     first = next(iter(result), None) if isinstance(result, (list, tuple)) else result
     return getattr(first, "dtype", torch.bool)
-
-
-def _keeping_generators(operator: Any, device: torch.device) -> contextlib.AbstractContextManager[Any]:
-    if torch.Tag.nondeterministic_seeded not in operator.tags:
-        return contextlib.nullcontext()
-    return torch.random.fork_rng([device] if device.type == "cuda" else [])
