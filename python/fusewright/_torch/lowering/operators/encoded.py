@@ -27,10 +27,9 @@ _MOVERS = """clone alias detach lift_fresh_copy view _unsafe_view squeeze unsque
     slice select unbind split split_with_sizes flip repeat roll cat stack slice_scatter select_scatter
     slice_backward select_backward index index_select gather zeros zeros_like new_zeros
     ones ones_like new_ones"""
-# By ATen's name, the names in ir/definition/elementwise.cpp of the functions of complex numbers.
+# The functions of a complex number, which have the same names in ATen and in ir/definition/elementwise.cpp.
 # rsqrt stays with PyTorch, which at an infinity gives NaN on a CPU and zero on a GPU.
-_FUNCTIONS = {name: name for name in "abs neg exp log sqrt reciprocal sin cos tanh".split()}
-_FUNCTIONS |= {"mul": "mul", "div": "truediv"}
+_FUNCTIONS = "abs neg exp log sqrt reciprocal sin cos tanh"
 _LEAST_E8M0 = 2.0**-127
 _above_least_e8m0 = probe(lambda x: x.to(torch.float8_e8m0fnu), 1.25 * _LEAST_E8M0)
 
@@ -166,12 +165,10 @@ def _as_type(context: Context, x: Value) -> Value:
 for _overload in (each for name in _MOVERS.split() for each in overloads(getattr(aten, name))):
     if _overload in TRANSLATIONS:
         ENCODED_TRANSLATIONS[_overload] = partial(_moved, TRANSLATIONS[_overload])
-for _name, _ours in _FUNCTIONS.items():
-    _packet = getattr(aten, _name)
-    _translates(
-        partial(_function, _ours),
-        *([_packet.Tensor, _packet.Scalar] if _name in ("mul", "div") else [_packet.default]),
-    )
+for _name in _FUNCTIONS.split():
+    _translates(partial(_function, _name), getattr(aten, _name).default)
+_translates(partial(_function, "mul"), aten.mul.Tensor, aten.mul.Scalar)
+_translates(partial(_function, "truediv"), aten.div.Tensor, aten.div.Scalar)
 _translates(partial(_add, "add"), aten.add.Tensor, aten.add.Scalar)
 _translates(partial(_add, "sub"), aten.sub.Tensor, aten.sub.Scalar)
 _translates(

@@ -187,9 +187,7 @@ def _scatter(
     return hit.where(context.map("add", x, updates) if reduce else updates, x).value
 
 
-@translates(aten.scatter_add.default, expensive=True)
-def _scatter_add(context: Context, x: Value, axis: int, index: Value, source: Value) -> Value:
-    return _scatter(context, x, axis, index, source, "add")
+translates(aten.scatter_add.default, expensive=True)(partial(_scatter, reduce="add"))
 
 
 @translates(aten.index_copy.default, aten.index_reduce.default, expensive=True)

@@ -41,11 +41,6 @@ def _loss(dispatch: Dispatch, *args: Any, **kwargs: Any) -> Any:
     return in_eager_type(dispatch.operator, dispatch.as_traced, *args, **kwargs)
 
 
-def _whole(dispatch: Dispatch, *args: Any, **kwargs: Any) -> Any:
-    """Tracing's formula has neither the checks of eager mode nor its gradient at NaN."""
-    return dispatch.as_in_eager_mode(*args, **kwargs)
-
-
 def _own_formula(dispatch: Dispatch, x: Tensor, *args: Any) -> Any:
     """Tracing's formula passes NaN on. In PyTorch 2.11 it also takes a row's padding for labels."""
     if is_refused(dispatch.operator, (x, *args), {}):
@@ -95,8 +90,9 @@ _OVERRIDES: dict[Any, Callable[..., Any]] = {
     aten.special_i1e.default: _in_float32,
     aten.angle.default: _angle,
     aten.one_hot.default: _one_hot,
-    aten.hardshrink.default: _whole,
-    aten.softshrink.default: _whole,
+    # Tracing's formulas for these two have neither the checks of eager mode nor its gradient at NaN.
+    aten.hardshrink.default: Dispatch.as_in_eager_mode,
+    aten.softshrink.default: Dispatch.as_in_eager_mode,
     aten.multi_margin_loss.default: _own_formula,
     aten.multilabel_margin_loss_forward.default: _own_formula,
     aten.upsample_bilinear2d.default: _interpolate,

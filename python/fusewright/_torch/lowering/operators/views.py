@@ -1,7 +1,6 @@
 """Operators that rearrange elements in a way that does not depend on data."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import torch
@@ -221,12 +220,8 @@ def _select_backward(context: Context, grad: Value, _: list[Size], axis: int, in
     return _select_scatter(context, _zeros(context), grad, axis, index)
 
 
-def _triangle(context: Context, x: Value, offset: Size = 0, *, upper: bool) -> Value:
-    return op_triangle(context.fusion, x, offset, upper)
-
-
-translates(aten.tril.default)(partial(_triangle, upper=False))
-translates(aten.triu.default)(partial(_triangle, upper=True))
+translates(aten.tril.default)(lambda context, x, offset=0: op_triangle(context.fusion, x, offset, False))
+translates(aten.triu.default)(lambda context, x, offset=0: op_triangle(context.fusion, x, offset, True))
 
 
 @translates(aten.diagonal.default, aten.diagonal_copy.default)
