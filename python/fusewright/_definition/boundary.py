@@ -19,6 +19,7 @@ class Boundary:
     """Defines those trailing inputs, and supplies them on each call."""
 
     def __init__(self, fusion: _core.Fusion) -> None:
+        self.input_names: list[str] = []  # of the user's own
         self.draw_count = 0
         self._fusion = fusion
         self._complex_inputs: dict[int, _ComplexInput] = {}
@@ -31,13 +32,13 @@ class Boundary:
         """Whether a call can go straight to the executor."""
         return self._trailing_count == 0
 
-    def value_input(self, position: int, dtype: DType, is_tensor: bool) -> _core.Value:
+    def value_input(self, dtype: DType, is_tensor: bool) -> _core.Value:
         """Adds a number, or a host tensor of rank 0. Kernels take a complex one as two parameters."""
         f, part = self._fusion, dtype.real_type
         real = f.host_tensor_input(part) if is_tensor else f.number_input(part)
         if not dtype.is_complex:
             return real
-        self._complex_inputs[position] = _ComplexInput(dtype, is_tensor, self._trailing_count)
+        self._complex_inputs[len(self.input_names)] = _ComplexInput(dtype, is_tensor, self._trailing_count)
         return f.map("make_complex", [real, self._trailing(part)])
 
     def next_stream(self) -> tuple[_core.Value, _core.Value]:
@@ -48,15 +49,15 @@ class Boundary:
         self.draw_count += 1
         return self._state[0], self._fusion.map("add", [self._state[1], self.draw_count - 1])
 
-    def seed_position(self, input_count: int) -> int:
+    def seed_position(self) -> int:
         """Gives the position of the seed among the fusion's inputs. The offset follows it."""
-        return input_count + self._seed_place
+        return len(self.input_names) + self._seed_place
 
-    def inputs(self, given: object, input_count: int) -> list[Any]:
+    def inputs(self, given: object) -> list[Any]:
         """Gives the fusion's inputs, with zeros for the generator's state."""
         if not isinstance(given, list | tuple):
             raise TypeError(f"inputs must be a list or a tuple, but is of type {type(given).__name__}")
-        flat = flattened(given)
+        flat, input_count = flattened(given), len(self.input_names)
         if len(flat) != input_count:
             raise ValueError(f"expected {input_count} inputs, but got {len(flat)}")
         flat += [0] * self._trailing_count

@@ -226,15 +226,15 @@ class FusionDefinition:
 
     def _fusion_inputs(self, inputs: Sequence[Any]) -> Sequence[Any]:
         boundary = self._recording.boundary
-        return inputs if boundary.is_plain else boundary.inputs(inputs, self._recording.input_count)
+        return inputs if boundary.is_plain else boundary.inputs(inputs)
 
     def _prepare_call(self, given: Sequence[Any], device: object) -> tuple[_core.Executor, Sequence[Any]]:
         executor, inputs = self._complete(), self._fusion_inputs(given)
-        recording = self._recording
-        if not recording.boundary.draw_count:
+        boundary = self._recording.boundary
+        if not boundary.draw_count:
             return executor, inputs
-        seed, offset = generator_state(inputs, device, recording.boundary.draw_count)
-        position = recording.boundary.seed_position(recording.input_count)
+        seed, offset = generator_state(inputs, device, boundary.draw_count)
+        position = boundary.seed_position()
         if not isinstance(seed, int):
             executor = self._complete(captured=True)
         return executor, [*inputs[:position], seed, offset, *inputs[position + 2 :]]
@@ -266,7 +266,7 @@ class FusionDefinition:
         deterministic = fusion.scatters and _wants_determinism()
         if (deterministic, captured) not in self._executors:
             if captured:  # a CUDA graph would keep a seed that came by value
-                fusion = fusion.reading_from_memory(recording.boundary.seed_position(recording.input_count))
+                fusion = fusion.reading_from_memory(recording.boundary.seed_position())
             self._executors[deterministic, captured] = _core.Executor(
                 fusion, deterministic=deterministic, callees=recording.callees, **self._options
             )

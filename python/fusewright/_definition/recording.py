@@ -47,15 +47,9 @@ class Recording:
         self.fusion = _core.Fusion()
         self.is_open = True
         self.lines: list[str] = []
-        self.inputs: list[str] = []  # their names
         self.callees: list[Callable[..., Sequence[Any]]] = []
         self.boundary = Boundary(self.fusion)
         self._handle_count = 0
-
-    @property
-    def input_count(self) -> int:
-        """The number of inputs that the user has defined."""
-        return len(self.inputs)
 
     def function(self, name: str) -> str:
         """Gives the source of a function that records an equal fusion."""
@@ -249,12 +243,12 @@ class Call:
     def input(self, value: _core.Value) -> Value:
         """Ends a call that adds an input."""
         handle = self.result(value)
-        self._recording.inputs.append(handle._name)
+        self._recording.boundary.input_names.append(handle._name)
         return handle
 
     def value_input(self, dtype: _core.DType, *, is_tensor: bool) -> Value:
         """Ends a call that adds an input which kernels take by value."""
-        return self.input(self._recording.boundary.value_input(self._recording.input_count, dtype, is_tensor))
+        return self.input(self._recording.boundary.value_input(dtype, is_tensor))
 
     def result(self, value: _core.Value) -> Value:
         """Ends a call that gives one value."""

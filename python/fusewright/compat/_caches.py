@@ -41,7 +41,7 @@ class Fusion:
 
     def inputs(self) -> list[Value]:
         """Gives the inputs, in order."""
-        return [self._fd._recording.handles[name] for name in self._fd._recording.inputs]
+        return [self._fd._recording.handles[name] for name in self._fd._recording.boundary.input_names]
 
     def outputs(self) -> list[Value]:
         """Gives the tensors that `execute` returns."""
