@@ -5,10 +5,12 @@ import os
 import sys
 import traceback
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
-from .. import _core, _progress
+from .. import _core
 from .._callers import caller, printable
+from .._progress import OBSERVERS, ORIGIN, Place, Planner, has_colour, place_name
 from .._report.facts import Report, measure
 from .._stats import stats
 from . import run as _run
@@ -64,31 +66,25 @@ def _page_path(options: argparse.Namespace) -> Path | None:
     return path
 
 
-class _Collector:
+def _collect(reports: dict[object, Report], target: str | None, planner: Planner, place: Place) -> None:
     """Keeps a report for each distinct plan."""
-
-    def __init__(self, target: str | None) -> None:
-        self._target = target
-        self.reports: dict[object, Report] = {}
-
-    def __call__(self, planner: _progress.Planner, place: _progress.Place) -> None:
-        plan, line = planner(self._target), caller()
-        report = Report(plan, str(line), line.code, _progress.place_name(place))
-        if origin := _progress.ORIGIN.get():
-            report.title += f", {origin.role}"
-            report.sources = [origin.source_of(node.primitive) for node in report.outline.nodes]
-        if isinstance(place, int) and _core.gpu_info(place)[1] == report.outline.architecture:
-            report.gpu = place
-        key = (
-            report.title,
-            tuple(report.sources),
-            line,
-            place,
-            str(plan),
-            tuple(node.text for node in report.outline.nodes),
-        )
-        if self.reports.setdefault(key, report) is not report:
-            self.reports[key].repeats += 1
+    plan, line = planner(target), caller()
+    report = Report(plan, str(line), line.code, place_name(place))
+    if origin := ORIGIN.get():
+        report.title += f", {origin.role}"
+        report.sources = [origin.source_of(node.primitive) for node in report.outline.nodes]
+    if isinstance(place, int) and _core.gpu_info(place)[1] == report.outline.architecture:
+        report.gpu = place
+    key = (
+        report.title,
+        tuple(report.sources),
+        line,
+        place,
+        str(plan),
+        tuple(node.text for node in report.outline.nodes),
+    )
+    if reports.setdefault(key, report) is not report:
+        reports[key].repeats += 1
 
 
 def _run_script(options: argparse.Namespace) -> int:
@@ -126,17 +122,18 @@ def run(options: argparse.Namespace) -> int:
     except ValueError as error:
         print(f"fusewright explain: {error}", file=sys.stderr)
         return 2
-    collector, before = _Collector(options.target), Counter(stats()["fallbacks"])
-    _progress.OBSERVERS.append(collector)
+    collected: dict[object, Report] = {}
+    collector, before = partial(_collect, collected, options.target), Counter(stats()["fallbacks"])
+    OBSERVERS.append(collector)
     try:
         status = _run_script(options)
     finally:
-        _progress.OBSERVERS.remove(collector)
-    reports = list(collector.reports.values())
+        OBSERVERS.remove(collector)
+    reports = list(collected.values())
     fallbacks = dict((Counter(stats()["fallbacks"]) - before).most_common())
     measure(reports)
     if reports:
-        colour = _progress.has_colour(sys.stdout)
+        colour = has_colour(sys.stdout)
         _show(terminal.TextReport(colour=colour, source=options.source).text(reports, fallbacks))
     else:
         print(_NOTHING_RAN, file=sys.stderr)

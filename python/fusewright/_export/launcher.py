@@ -69,12 +69,8 @@ class Interface:
             if not given.startswith("="):
                 self.parameters[k] = Parameter(self._name_for(k), buffer, f"input{k}")
             elif buffer.by_value:
-                packed = (
-                    struct.pack("d", float(given[1:]))
-                    if buffer.dtype == "float64"
-                    else struct.pack("q", int(given[1:]))
-                )
-                (self.constants[k],) = struct.unpack("Q", packed)
+                code, parse = ("d", float) if buffer.dtype == "float64" else ("q", int)
+                (self.constants[k],) = struct.unpack("Q", struct.pack(code, parse(given[1:])))
             else:
                 raise ValueError(
                     "a constant array cannot be exported: pass it to the function as an argument"

@@ -5,6 +5,7 @@ An arrow to a distant box would cross the whole picture, so its source is named 
 
 import itertools
 import math
+import operator
 import statistics
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -89,9 +90,9 @@ def _fold(steps: list[list[Box]], row_count: int) -> list[list[Band]]:
     # A column is about as wide as seven rows are high, and a screen is half as wide again as high.
     limit = max(_ROWS_UNFOLDED, math.ceil(math.sqrt(row_count * 7 / 1.5)))
     columns: list[list[Band]] = [[]]
-    used = 0
+    used, row_of = 0, operator.attrgetter("row")
     for step, boxes in enumerate(steps):
-        rows = [list(row) for _, row in itertools.groupby(sorted(boxes, key=_row_of), _row_of)]
+        rows = [list(row) for _, row in itertools.groupby(sorted(boxes, key=row_of), row_of)]
         pieces = math.ceil(len(rows) / (1.3 * limit))
         for piece in range(pieces):
             part = rows[piece * len(rows) // pieces : (piece + 1) * len(rows) // pieces]
@@ -103,10 +104,6 @@ def _fold(steps: list[list[Box]], row_count: int) -> list[list[Band]]:
             columns[-1].append(band)
             used += len(part) + 1
     return columns
-
-
-def _row_of(box: Box) -> int:
-    return box.row
 
 
 def _shorten_arrows(column: list[Band]) -> None:
