@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule
 
-from ..lowering.aliases import axes_by_stride
+from ..lowering.aliases import STRIDED, axes_by_stride
 from ..lowering.inputs import home_device, is_plain, is_reachable
 from ..lowering.sections import needs_sections
 from ..lowering.symbols import is_number
@@ -20,7 +20,6 @@ from ..private import depends_on_data, hint
 aten = torch.ops.aten
 
 _MIN_BYTES = 1 << 20
-_READ_AS_MEMORY = (aten.as_strided.default, aten.as_strided_scatter.default)
 # Where autograd joins gradients, so that a missing one counts as zeros. Elsewhere, as in a custom Function
 # with several results, what follows from zeros need not be zero.
 _JOINS = ("add", "cat", "stack", "slice_scatter", "select_scatter", "index_put", "index_add")
@@ -39,7 +38,7 @@ class Tangents:
         self._repeats_one_zero = (
             all(is_plain(x) and x.is_floating_point() and x.device == device for x in self.metas.values())
             and any(math.prod(map(hint, x.shape)) * x.itemsize >= _MIN_BYTES for x in self.metas.values())
-            and not any(graph.find_nodes(op="call_function", target=target) for target in _READ_AS_MEMORY)
+            and not any(graph.find_nodes(op="call_function", target=target) for target in STRIDED)
             and not needs_sections(graph)
         )
 

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
+from ..lowering.inputs import storage_row
 from ..nodes import example
 from ..private import FakeTensor, storage_key, view_base
 
@@ -25,7 +26,7 @@ def linked(families: Families, compiled: Callable[..., Any]) -> Callable[..., An
     def run(*inputs: Any) -> list[Any]:
         outputs = list(compiled(*inputs))
         for owner, views in families:
-            base = _whole_storage(outputs[views[0]]) if owner is None else outputs[owner]
+            base = storage_row(outputs[views[0]], whole=True).detach() if owner is None else outputs[owner]
             for k in views:
                 view = outputs[k]
                 outputs[k] = base.as_strided(view.shape, view.stride(), view.storage_offset())
@@ -55,7 +56,3 @@ def families_of(module: GraphModule) -> Families:
 def _is_plain(traced: Any) -> bool:
     is_strided = type(traced) is FakeTensor and traced.layout == torch.strided
     return is_strided and not (traced.requires_grad or traced.is_conj() or traced.is_neg())
-
-
-def _whole_storage(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.as_strided((tensor.untyped_storage().nbytes() // tensor.element_size(),), (1,), 0).detach()

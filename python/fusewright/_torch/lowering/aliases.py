@@ -16,6 +16,8 @@ from ..private import hint, is_known, is_view_operator, written_arguments
 from ..private.joint_graph import inferring_like
 
 aten = torch.ops.aten
+# These see a tensor's memory as one row of elements.
+STRIDED = (aten.as_strided.default, aten.as_strided_scatter.default)
 _PLAIN_COPIES = (aten.clone.default, aten._to_copy.default, torch.ops.prims.convert_element_type.default)
 
 

@@ -183,10 +183,7 @@ def _needless_scatters(call: Node, written: dict[Any, Node], root_of: dict[Node,
 
 def _has_fixed_offset(graph: Graph, node: Node) -> bool:
     """Tells a tensor at an offset, which could not take the place of one at 0 under an `as_strided`."""
-    windows = (
-        graph.find_nodes(op="call_function", target=x)
-        for x in (aten.as_strided.default, aten.as_strided_scatter.default)
-    )
+    windows = (graph.find_nodes(op="call_function", target=x) for x in aliases.STRIDED)
     return any(windows) and not is_known(traced(node).storage_offset() == 0)
 
 

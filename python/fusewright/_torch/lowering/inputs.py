@@ -162,10 +162,10 @@ class Inputs:
         return self._tensor(meta)
 
     def storage(self, node: Node, dtype: DType, *, whole: bool) -> Value:
-        """Gives an input's storage as one row: all of it, or from the input's first element on."""
+        """Declares an input's `storage_row`."""
         if (node, whole) not in self._rows:
             fetch = self._fetchers[node]
-            self.extras.append(lambda inputs: _storage_row(fetch(inputs), whole))
+            self.extras.append(lambda inputs: storage_row(fetch(inputs), whole))
             self._rows[node, whole] = self._fusion.tensor_input(dtype, [-1])
         return self._rows[node, whole]
 
@@ -182,7 +182,8 @@ class Inputs:
         return value
 
 
-def _storage_row(tensor: Any, whole: bool) -> object:
+def storage_row(tensor: Any, whole: bool) -> Any:
+    """Gives a tensor's storage as one row: all of it, or from the tensor's first element on."""
     start = 0 if whole else tensor.storage_offset()
     count = tensor.untyped_storage().nbytes() // tensor.element_size()
     return tensor.detach().as_strided((max(count - start, 0),), (1,), start)

@@ -42,7 +42,6 @@ from .symbols import Symbols, is_number, is_symbolic
 aten = torch.ops.aten
 _Lookup = Callable[[Node], Any]
 
-_STRIDED = (aten.as_strided.default, aten.as_strided_scatter.default)
 _FREE_VIEWS = (*TYPE_VIEWS, aten._conj.default, aten.detach.default)
 _EXTREMES = ("max", "min", "amax", "amin", "aminmax", "argmax", "argmin")
 _SIZE_QUERIES = (
@@ -174,7 +173,7 @@ class _Translator:
         if node.target is operator.getitem:
             return self._item(node, lookup)
         translations = translations_for(node)
-        is_strided = node.target in _STRIDED and translations is TRANSLATIONS
+        is_strided = node.target in aliases.STRIDED and translations is TRANSLATIONS
         if not (node.target in translations or is_strided) or not self._can_translate(node):
             raise Declined
         if node.kwargs.get("pin_memory") or _is_refused(node):
@@ -219,7 +218,7 @@ class _Translator:
             return True
         # Arithmetic on host scalars moves into the kernels that use it.
         operands = [meta for meta in map(traced, node.all_input_nodes) if not is_number(meta)]
-        return node.target not in _STRIDED and all(map(self._is_host_scalar, results + operands))
+        return node.target not in aliases.STRIDED and all(map(self._is_host_scalar, results + operands))
 
     def _is_at_home(self, meta: Any) -> bool:
         if not is_reachable(meta) or meta.device != self._device:
