@@ -18,7 +18,6 @@ from .lowering.sections import SectionedGraph, compile_module
 from .options import Options
 from .private import autograd_function, cuda
 from .private.aot_cache import OutputCode, Stage, has_foreign_hooks, outside_autograd, stage_of
-from .private.aot_tracing import Updates
 from .private.cuda import Boxed
 from .private.pickling import freeze, thaw
 
@@ -57,11 +56,6 @@ class Pass(OutputCode):
         if self._donated and self._forward is not None and self._forward._are_activations_exposed:
             self._donated, self._run = (), None
         return (self._run or self._translate())(inputs)
-
-    @property
-    def updates(self) -> Updates:
-        """How a forward or inference pass changes its arguments."""
-        return self._stage.updates
 
     @property
     def calls_pytorch(self) -> bool:
@@ -110,6 +104,7 @@ class Pass(OutputCode):
         super().__init__()
         self._boxed_call = True
         self._module, self._stage, self._options = module, stage, options
+        self.updates = stage.updates  # how a forward or inference pass changes its arguments
         self._run = None
         self._donated = self._stage.donated
         # Read now, since a backward pass is translated later.

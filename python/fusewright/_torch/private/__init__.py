@@ -23,6 +23,9 @@ from torch.utils._pytree import tree_leaves
 from ..._arrays.torch import in_forward_mode as in_forward_mode
 from ..nodes import called_name, example
 
+# Tells whether a condition holds for all sizes, and adds no guard.
+is_known: Callable[[Any], bool] = statically_known_true
+
 FUSED_MULTIPLY_ADD = inductor_prims.fma
 ATTENTION_BINDINGS = {
     getattr(torch.ops.aten, name).default: getattr(torch, name)
@@ -60,11 +63,6 @@ def hint(number: Any) -> Any:
         return node.hint
     traced = node.shape_env.backed_var_to_val
     return node.pytype(node.expr.subs({x: traced.get(x, 8) for x in node.expr.free_symbols}))
-
-
-def is_known(condition: Any) -> bool:
-    """Tells whether a condition holds for all sizes, and adds no guard."""
-    return condition if isinstance(condition, bool) else statically_known_true(condition)
 
 
 def is_ragged_size(number: Any) -> bool:

@@ -85,7 +85,6 @@ class _Solver:
         solved: dict[int, Tensor] = {}
         while len(solved) < len(self._xs):
             self._evaluate()
-            count = len(solved)
             for k in (k for k in range(len(self._xs)) if k not in solved):
                 try:
                     solved[k] = self._leaf(self._results[k], self._states[k], self._xs[k])
@@ -94,7 +93,7 @@ class _Solver:
                 # The first step has no state, and any value of the leaf will do.
                 self._known[self._states[k]] = torch.cat([solved[k][:1], solved[k][:-1]])
                 break
-            if len(solved) == count:
+            else:
                 raise _NoScan
         return [solved[k] for k in range(len(solved))]
 
