@@ -1,11 +1,9 @@
 #include "scheduler/plan_text.h"
 
-#include <algorithm>
 #include <numeric>
 
 #include "ir/printer.h"
 #include "ir/support/text.h"
-#include "scheduler/domain/dimensions.h"
 #include "scheduler/domain/domain.h"
 #include "scheduler/tiling/tile_kinds.h"
 

@@ -1,7 +1,5 @@
 #include "runtime/cpu/builder.h"
 
-#include <bit>
-
 #include "ir/support/error.h"
 
 namespace fusewright::cpu {

@@ -5,7 +5,6 @@
 #include <cmath>
 #include <utility>
 
-#include "scheduler/domain/dimensions.h"
 #include "scheduler/hardware.h"
 #include "scheduler/tiling/collectives.h"
 

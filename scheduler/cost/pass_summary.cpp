@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "scheduler/domain/dimensions.h"
 #include "scheduler/tiling/pass_groups.h"
 
 namespace fusewright {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <numeric>
 
 #include "scheduler/domain/taps.h"
 #include "scheduler/hardware.h"

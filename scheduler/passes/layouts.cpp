@@ -1,7 +1,6 @@
 #include "scheduler/passes/layouts.h"
 
 #include "ir/address.h"
-#include "scheduler/domain/dimensions.h"
 
 namespace fusewright {
 namespace {

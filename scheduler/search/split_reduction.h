@@ -2,7 +2,6 @@
 // the workspace. The merge kernel combines those, and computes whatever depends on them.
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "scheduler/domain/domain.h"

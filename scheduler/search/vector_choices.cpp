@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "scheduler/domain/dimensions.h"
 #include "scheduler/domain/taps.h"
 #include "scheduler/tiling/access_strategy.h"
 #include "scheduler/tiling/vectorization.h"

@@ -5,7 +5,6 @@
 
 #include "ir/support/error.h"
 #include "ir/support/text.h"
-#include "scheduler/domain/dimensions.h"
 
 namespace fusewright {
 namespace {
