@@ -41,14 +41,13 @@ std::optional<int64_t> separable_factor(const Index& index, int64_t divisor) {
   std::vector<int64_t> sizes;
   for (const Term& term : index.terms()) sizes.push_back(std::abs(term.coefficient));
   std::ranges::sort(sizes, std::greater{});
-  std::optional<int64_t> best;
   int64_t factor = divisor;
   for (const int64_t size : sizes) {
     factor = std::gcd(factor, size);
     if (factor == 1) break;
-    if (!best && factor < divisor && take_multiples(index, factor).low.max() < factor) best = factor;
+    if (factor < divisor && take_multiples(index, factor).low.max() < factor) return factor;
   }
-  return best;
+  return std::nullopt;
 }
 
 // The digit, if the index is nothing but one digit.
@@ -67,15 +66,19 @@ Index digit(const Index& base, int64_t divisor, int64_t modulus) {
                     .modulus = modulus});
 }
 
-// The index where `variable` has this value and all others are 0.
-int64_t evaluate_at(const Index& index, int variable, int64_t position) {
+int64_t evaluated(const Index& index, const auto& value_of) {
   int64_t sum = index.constant();
   for (const auto& [atom, coefficient] : index.terms()) {
-    const int64_t value = atom.is_variable() ? (atom.variable == variable ? position : 0)
-                                             : evaluate_at(*atom.base, variable, position) / atom.divisor;
+    const int64_t value =
+        atom.is_variable() ? value_of(atom.variable) : evaluated(*atom.base, value_of) / atom.divisor;
     sum += coefficient * (atom.modulus == 0 ? value : value % atom.modulus);
   }
   return sum;
+}
+
+// The index where `variable` has this value and all others are 0.
+int64_t evaluate_at(const Index& index, int variable, int64_t position) {
+  return evaluated(index, [&](int other) { return other == variable ? position : 0; });
 }
 
 }  // namespace
@@ -263,13 +266,7 @@ Index Index::substitute(std::span<const Index> replacements) const {
 }
 
 int64_t Index::evaluate(std::span<const int64_t> values) const {
-  int64_t sum = constant_;
-  for (const auto& [atom, coefficient] : terms()) {
-    const int64_t value =
-        atom.is_variable() ? values[atom.variable] : atom.base->evaluate(values) / atom.divisor;
-    sum += coefficient * (atom.modulus == 0 ? value : value % atom.modulus);
-  }
-  return sum;
+  return evaluated(*this, [&](int variable) { return values[variable]; });
 }
 
 size_t Index::hash() const {
