@@ -1,6 +1,7 @@
 // Two rewrites: merging reductions of one value, and eliminating redundant stores.
 #include "ir/passes/simplifier.h"
 
+#include <algorithm>
 #include <map>
 #include <tuple>
 
@@ -55,57 +56,44 @@ Graph merge_reductions(const Graph& graph, bool forms_online) {
   });
 }
 
-// Finds the stores that can reuse other memory: an equal store's, or a scatter's.
-class StoreSharing {
- public:
-  explicit StoreSharing(const Graph& graph) : graph_(graph), returned_(graph.size()), taken_(graph.size()) {
-    for (const Output& output : graph.outputs) {
-      if (const auto address = address_of(graph, output.node)) returned_[address->memory] = true;
-    }
-    for (NodeId id = 0; id < graph.size(); ++id) {
-      if (graph[id].is<Scatter>()) taken_[graph[id].operands[0]] = true;
-    }
-    for (NodeId id = 0; id < graph.size(); ++id) {
-      const auto* store = std::get_if<Store>(&graph[id].operation);
-      if (store != nullptr && !store->into && !store->ends_kernel && !taken_[id]) share(id);
-    }
+// Maps each store that can reuse other memory, an equal store's or a scatter's, to the node that replaces it.
+std::map<NodeId, NodeId> find_redundant_stores(const Graph& graph) {
+  std::vector<bool> returned(graph.size());
+  for (const Output& output : graph.outputs) {
+    if (const auto address = address_of(graph, output.node)) returned[address->memory] = true;
   }
-
-  // Maps each such store to the node that replaces it.
-  std::map<NodeId, NodeId> replacements() && { return std::move(replacements_); }
-
- private:
-  void share(NodeId id) {
-    const NodeId value = graph_[id].operands[0];
-    const Shape& strides = graph_[id].as<Store>().strides;
-    std::vector<NodeId>& holders = holders_[value];
-    if (holders.empty() && graph_[value].is<Scatter>()) holders.push_back(value);
-    for (const NodeId holder : holders) {
+  std::vector<bool> taken(graph.size());  // the base of a scatter, which modifies it
+  for (const Node& node : graph.nodes) {
+    if (node.is<Scatter>()) taken[node.operands[0]] = true;
+  }
+  std::map<NodeId, std::vector<NodeId>> holders_of;  // value -> the memory nodes that hold it
+  std::map<NodeId, NodeId> replacements;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const auto* store = std::get_if<Store>(&graph[id].operation);
+    if (store == nullptr || store->into || store->ends_kernel || taken[id]) continue;
+    const NodeId value = graph[id].operands[0];
+    std::vector<NodeId>& holders = holders_of[value];
+    if (holders.empty() && graph[value].is<Scatter>()) holders.push_back(value);
+    const auto holder = std::ranges::find_if(holders, [&](NodeId memory) {
       // The caller may modify an output, so two outputs must not end up sharing memory.
-      if (!has_layout(holder, strides) || (returned_[id] && returned_[holder])) continue;
-      replacements_[id] = holder;
-      returned_[holder] = returned_[holder] || returned_[id];
-      return;
+      return same_layout(graph[memory].shape, memory_strides(graph, memory), store->strides) &&
+             !(returned[id] && returned[memory]);
+    });
+    if (holder == holders.end()) {
+      holders.push_back(id);
+    } else {
+      replacements[id] = *holder;
+      if (returned[id]) returned[*holder] = true;
     }
-    holders.push_back(id);
   }
-
-  bool has_layout(NodeId memory, const Shape& strides) const {
-    return same_layout(graph_[memory].shape, memory_strides(graph_, memory), strides);
-  }
-
-  const Graph& graph_;
-  std::vector<bool> returned_;
-  std::vector<bool> taken_;                        // the base of a scatter, which modifies it
-  std::map<NodeId, std::vector<NodeId>> holders_;  // value -> the memory nodes that hold it
-  std::map<NodeId, NodeId> replacements_;
-};
+  return replacements;
+}
 
 }  // namespace
 
 Graph simplify(const Graph& graph, bool forms_online_reductions) {
   Graph merged = without_dead_nodes(merge_reductions(graph, forms_online_reductions));
-  const std::map<NodeId, NodeId> replacements = StoreSharing(merged).replacements();
+  const std::map<NodeId, NodeId> replacements = find_redundant_stores(merged);
   if (replacements.empty()) return merged;
   return rewrite(std::move(merged), [&](Builder& builder, NodeId id, Node node, const auto& renamed) {
     const auto replacement = replacements.find(id);

@@ -10,32 +10,19 @@
 namespace fusewright {
 namespace {
 
-// Those of the given buffers that the schedule accesses as exactly one tensor of one body.
-class SingleUseBuffers {
- public:
-  SingleUseBuffers(const std::vector<BufferId>& buffers, const Schedule& schedule) {
-    for (const BufferId buffer : buffers) uses_[buffer] = 0;
-    for (const Launch& launch : schedule.launches) {
-      for (const Body& body : launch.bodies) count_uses(body);
+// For each buffer, how many tensors of the schedule's bodies access it.
+std::map<BufferId, int> count_uses(const Schedule& schedule) {
+  std::map<BufferId, int> uses;
+  for (const Launch& launch : schedule.launches) {
+    for (const Body& body : launch.bodies) {
+      for (int k = 0; k < length(body.tensors); ++k) {
+        const KernelTensor& tensor = body.domain->tensors[k];
+        uses[body.tensors[k].buffer] += tensor.read || tensor.written ? 1 : 0;
+      }
     }
   }
-
-  bool has(const Location& location) const {
-    const auto found = uses_.find(location.buffer);
-    return found != uses_.end() && found->second == 1 && location.byte_offset == 0;
-  }
-
- private:
-  void count_uses(const Body& body) {
-    for (int k = 0; k < length(body.tensors); ++k) {
-      const KernelTensor& tensor = body.domain->tensors[k];
-      const auto found = uses_.find(body.tensors[k].buffer);
-      if (found != uses_.end() && (tensor.read || tensor.written)) ++found->second;
-    }
-  }
-
-  std::map<BufferId, int> uses_;
-};
+  return uses;
+}
 
 bool have_same_bytes(const Buffer& first, const Buffer& second) {
   const auto is_negative = [](int64_t stride) { return stride < 0; };
@@ -82,19 +69,23 @@ bool is_read_after(const Domain& domain, const std::vector<PassGroup>& groups, i
   return false;
 }
 
-void add_reuses(std::vector<Reuse>& reuses, const Plan& plan, const Body& body, const SingleUseBuffers& dying,
-                const SingleUseBuffers& fresh) {
+void add_reuses(std::vector<Reuse>& reuses, const Plan& plan, const Step& step, const Body& body,
+                const std::map<BufferId, int>& uses) {
   const Domain& domain = *body.domain;
+  const auto is_sole_use = [&](int tensor, const std::vector<BufferId>& buffers) {
+    const auto [buffer, byte_offset] = body.tensors[tensor];
+    return uses.at(buffer) == 1 && byte_offset == 0 && std::ranges::count(buffers, buffer) > 0;
+  };
   if (!threads_read_only_own_elements(domain, body.tile)) return;
   std::optional<std::vector<PassGroup>> groups;
   for (InstructionId id = 0; id < length(domain.instructions); ++id) {
     const Instruction& store = domain.instructions[id];
-    if (!is_sole_store(domain, store) || !fresh.has(body.tensors[store.tensor])) continue;
+    if (!is_sole_store(domain, store) || !is_sole_use(store.tensor, step.allocate)) continue;
     const BufferId to = body.tensors[store.tensor].buffer;
     for (int k = 0; k < length(domain.graph.inputs); ++k) {
       const BufferId from = body.tensors[k].buffer;
       if (!domain.tensors[k].read || domain.tensors[k].alignment < kMaxAlignment ||
-          !dying.has(body.tensors[k]) || !have_same_bytes(plan.buffers[from], plan.buffers[to]) ||
+          !is_sole_use(k, step.release) || !have_same_bytes(plan.buffers[from], plan.buffers[to]) ||
           !is_read_only_at(domain, k, store))
         continue;
       if (!groups) groups = group_passes(domain, body.tile);
@@ -106,11 +97,10 @@ void add_reuses(std::vector<Reuse>& reuses, const Plan& plan, const Body& body, 
 }  // namespace
 
 std::vector<Reuse> find_reuses(const Plan& plan, const Step& step, const Schedule& schedule) {
-  const SingleUseBuffers dying(step.release, schedule);
-  const SingleUseBuffers fresh(step.allocate, schedule);
+  const std::map<BufferId, int> uses = count_uses(schedule);
   std::vector<Reuse> reuses;
   for (const Launch& launch : schedule.launches) {
-    for (const Body& body : launch.bodies) add_reuses(reuses, plan, body, dying, fresh);
+    for (const Body& body : launch.bodies) add_reuses(reuses, plan, step, body, uses);
   }
   return reuses;
 }
