@@ -72,10 +72,6 @@ double copy_microseconds(const Device& device, double bytes) { return bytes / de
 
 double launch_microseconds(const Device& device) { return kExtraLaunch * device.latency_scale; }
 
-double merge_microseconds(const Device& device, double bytes) {
-  return launch_microseconds(device) + copy_microseconds(device, bytes);
-}
-
 double launch_bytes(const Device& device) {
   return launch_microseconds(device) * device.bytes_per_microsecond;
 }

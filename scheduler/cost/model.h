@@ -12,8 +12,6 @@ double microseconds(const ResourceUsage& usage, const Device& device, const Cost
 double copy_microseconds(const Device& device, double bytes);
 // The cost of one more launch.
 double launch_microseconds(const Device& device);
-// A rough time for the merge kernel of a split reduction, with this many bytes of partial results.
-double merge_microseconds(const Device& device, double bytes);
 // The bytes that could be moved in the time that one more launch costs.
 double launch_bytes(const Device& device);
 

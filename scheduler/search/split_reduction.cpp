@@ -66,11 +66,9 @@ void SplitReduction::classify(const std::vector<NodeId>& reductions) {
     for (const NodeId operand : node.operands) in_merge_[operand] = true;
   }
   for (NodeId id = 0; id < whole_.size(); ++id) {
-    if (after_split_[id] || !has_effect(whole_, id)) continue;
-    const Node& node = whole_[id];
-    const Node& input =
-        whole_[node.is<Scatter>() ? node.operands[0] : whole_.inputs[node.as<Store>().into.value_or(0)]];
-    if (read_by_merge[input.as<Input>().position] || input.as<Input>().overlap_class >= 0) {
+    const std::optional<int> written = overwritten_input(whole_, id);
+    if (after_split_[id] || !written) continue;
+    if (read_by_merge[*written] || whole_[whole_.inputs[*written]].as<Input>().overlap_class >= 0) {
       throw Refused("the reduction's merge kernel would read an input after it is overwritten");
     }
   }

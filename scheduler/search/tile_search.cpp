@@ -218,8 +218,10 @@ class TileSearch {
     }
   }
 
+  // A rough time for the merge kernel of a split reduction.
   double merge_time(const ResourceUsage& usage) const {
-    return is_partial_kernel_ ? merge_microseconds(device_, usage.partial_bytes) : 0;
+    return is_partial_kernel_ ? launch_microseconds(device_) + copy_microseconds(device_, usage.partial_bytes)
+                              : 0;
   }
 
   double estimate(const ResourceUsage& usage) const {
