@@ -108,59 +108,36 @@ bool underfills_device(const Node& node, int64_t together, const Device& device,
          node.shape[axis] * together >= kMinScanPerBlock * device.max_cluster;
 }
 
-// A scan's axis, padded and cut into chunks. The new axis after it runs along each chunk.
-class Chunks {
- public:
-  Chunks(Builder& b, const Node& scan, int64_t longest)
-      : b_(b), scan_(scan), axis_(scan.as<Scan>().axis), sizes_(scan.shape) {
-    const int64_t size = scan.shape[axis_];
-    int64_t chunk = longest;
-    while (size % chunk != 0 && chunk > longest / 8) chunk -= kVectorElements;
-    if (size % chunk != 0) chunk = longest;
-    sizes_[axis_] = chunk;
-    sizes_.insert(sizes_.begin() + axis_, ceil_div(size, chunk));
-  }
-
-  NodeId cut(NodeId value, Scalar fill) {
-    const NodeId padding = filled(scan_.shape, padded_size() - scan_.shape[axis_], fill);
-    return b_.reshape(b_.concat({value, padding}, axis_), sizes_);
-  }
-
-  NodeId joined(NodeId value) {
-    Shape padded = scan_.shape;
-    padded[axis_] = padded_size();
-    return b_.slice(b_.reshape(value, padded), axis_, 0, scan_.shape[axis_]);
-  }
-
-  // Shifts by one chunk, which turns an inclusive scan into an exclusive one.
-  NodeId delayed(NodeId value, Scalar first) {
-    const NodeId edge = filled(b_.shape(value), 1, first);
-    return b_.concat({edge, b_.slice(value, axis_, 0, sizes_[axis_] - 1)}, axis_);
-  }
-
- private:
-  int64_t padded_size() const { return sizes_[axis_] * sizes_[axis_ + 1]; }
-
-  NodeId filled(Shape sizes, int64_t count, Scalar fill) {
-    sizes[axis_] = count;
-    return b_.constant(fill, scan_.dtype, sizes);
-  }
-
-  Builder& b_;
-  const Node& scan_;
-  int axis_;
-  Shape sizes_;
-};
+// A length that divides the axis, if there is one that is not far below `longest`.
+int64_t chunk_length(int64_t size, int64_t longest) {
+  int64_t chunk = longest;
+  while (size % chunk != 0 && chunk > longest / 8) chunk -= kVectorElements;
+  return size % chunk == 0 ? chunk : longest;
+}
 
 // Reduce, then scan: each chunk's own scan is offset by the exclusive scan of the chunks' totals.
 NodeId scan_in_chunks(Builder& b, const Node& node, int64_t together) {
-  const auto [combine, axis, reverse] = node.as<Scan>();
-  Chunks chunks(b, node, kScanChunk / together);
-  const Scalar identity = identity_of(combine, node.dtype);
-  const NodeId cut = chunks.cut(node.operands[0], identity);
+  const Op combine = node.as<Scan>().combine;
+  const int axis = node.as<Scan>().axis;
+  const int64_t size = node.shape[axis];
+  const int64_t chunk = chunk_length(size, kScanChunk / together);
+  const int64_t chunks = ceil_div(size, chunk);
+  const auto identities = [&](Shape sizes, int64_t count) {
+    sizes[axis] = count;
+    return b.constant(identity_of(combine, node.dtype), node.dtype, sizes);
+  };
+  // The axis is padded and cut into chunks. The new axis after it runs along each chunk.
+  const NodeId padded = b.concat({node.operands[0], identities(node.shape, chunks * chunk - size)}, axis);
+  Shape sizes = node.shape;
+  sizes[axis] = chunk;
+  sizes.insert(sizes.begin() + axis, chunks);
+  const NodeId cut = b.reshape(padded, sizes);
   const NodeId totals = b.scan(combine, b.reduce(plain_reducer(combine), cut, {axis + 1}), axis);
-  const NodeId before = b.broadcast(chunks.delayed(totals, identity), b.shape(cut));
-  return chunks.joined(b.map(combine, {before, b.scan(combine, cut, axis + 1)}));
+  // A shift by one chunk turns the inclusive scan into an exclusive one.
+  const NodeId before =
+      b.concat({identities(b.shape(totals), 1), b.slice(totals, axis, 0, chunks - 1)}, axis);
+  const NodeId scanned = b.map(combine, {b.broadcast(before, sizes), b.scan(combine, cut, axis + 1)});
+  return b.slice(b.reshape(scanned, b.shape(padded)), axis, 0, size);
 }
 
 std::vector<bool> reduced_or_scanned(const Graph& graph) {
