@@ -57,21 +57,14 @@ std::optional<Schedule> split_schedule(const SplitReduction& split,
 
 class Ranking {
  public:
-  Ranking(const Graph& graph, const Device& device, TileCache& cache, int count, bool shares_launch,
-          Order order, const TileFilter& filter)
-      : graph_(graph),
-        device_(device),
-        cache_(cache),
-        count_(count),
-        shares_launch_(shares_launch),
-        order_(order),
-        filter_(filter) {}
+  Ranking(const Graph& graph, const Device& device, TileCache& cache, TileQuery query, Order order)
+      : graph_(graph), device_(device), cache_(cache), query_(std::move(query)), order_(order) {}
 
   Schedules run() && {
     try {
       const auto whole = std::make_shared<const Domain>(build_domain(graph_, {}, order_));
       for (const RankedTile& ranked : tiles_of(whole)) add(single_kernel(whole, ranked), {});
-      if (!is_near_copy_speed(*whole) && !shares_launch_) add_with_rows_cut(*whole);
+      if (!is_near_copy_speed(*whole) && !query_.shares_launch) add_with_rows_cut(*whole);
       for (const std::vector<NodeId>& reductions : splittable_reductions(*whole)) {
         if (!is_near_copy_speed(*whole)) add_split_schedules(reductions);
       }
@@ -86,8 +79,7 @@ class Ranking {
 
  private:
   std::vector<RankedTile> tiles_of(const std::shared_ptr<const Domain>& domain) const {
-    if (filter_.empty()) return cache_.rank(domain, count_);
-    return rank_tiles(*domain, device_, {count_, shares_launch_, filter_});
+    return query_.filter.empty() ? cache_.rank(domain, query_.count) : rank_tiles(*domain, device_, query_);
   }
 
   // Whether the top k already beat a copy plus a second launch. No split reduction can then win, and
@@ -98,7 +90,7 @@ class Ranking {
       bytes += static_cast<double>(std::min(tensor.span, domain.points(domain.all_dims())) *
                                    size_of(tensor.dtype));
     }
-    return length(result_.ranked) == count_ &&
+    return length(result_.ranked) == query_.count &&
            result_.ranked.back().microseconds <
                launch_microseconds(device_) + copy_microseconds(device_, bytes * kMinSplitToCopyRatio);
   }
@@ -133,7 +125,7 @@ class Ranking {
         return merges.empty() ? std::nullopt : std::optional(merges[0]);
       };
       for (const RankedTile& ranked : tiles_of(first)) {
-        const bool is_full = length(result_.ranked) == count_;
+        const bool is_full = length(result_.ranked) == query_.count;
         if (is_full && ranked.microseconds > result_.ranked.back().microseconds * kMergeKernelMargin) break;
         if (auto schedule = split_schedule(split, first, ranked, cheapest))
           add(std::move(*schedule), reductions);
@@ -148,17 +140,15 @@ class Ranking {
     const auto place = std::ranges::upper_bound(ranked, schedule.microseconds, {}, &Schedule::microseconds);
     result_.split_nodes.insert(result_.split_nodes.begin() + (place - ranked.begin()), split_nodes);
     ranked.insert(place, std::move(schedule));
-    ranked.resize(std::min(length(ranked), count_));
+    ranked.resize(std::min(length(ranked), query_.count));
     result_.split_nodes.resize(ranked.size());
   }
 
   const Graph& graph_;
   const Device& device_;
   TileCache& cache_;
-  int count_;
-  bool shares_launch_;
+  TileQuery query_;
   Order order_;
-  const TileFilter& filter_;
   Schedules result_;
 };
 
@@ -231,7 +221,7 @@ const Schedules& ScheduleCache::operator[](const Graph& graph) {
     return known_.emplace(graph, cpu_schedules(graph, device_, options_.order)).first->second;
   const int count = options_.schedules_kept + options_.skip_schedules;
   const auto rank = [&](const Graph& ranked, const TileFilter& filter) {
-    return Ranking(ranked, device_, *tiles_, count, shares_launch_, options_.order, filter).run();
+    return Ranking(ranked, device_, *tiles_, {count, shares_launch_, filter}, options_.order).run();
   };
   Schedules schedules = rank(graph, options_.tile_filter);
   if (schedules.ranked.empty() && !options_.tile_filter.empty()) schedules = rank(graph, {});
