@@ -3,6 +3,7 @@
 // leaves the order of evaluation open, as in `f() + g()`: the kernel would depend on the host compiler.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <string>
 #include <tuple>
@@ -24,12 +25,15 @@ class Parameters {
   bool is_dynamic() const { return form_ == ShapeForm::Dynamic; }
   // Indices have 32 bits unless an offset may not fit.
   DType index_type() const { return is_wide_ ? DType::Int64 : DType::Int32; }
-  int64_t largest_index() const { return is_wide_ ? INT64_MAX : INT32_MAX; }
   const Expr& tensor(int number) const { return tensors_[number]; }
 
   // A size or a stride: a literal under static shapes, and a parameter under dynamic shapes or if
   // `always_dynamic`. Equal numbers with one name use one parameter.
   Expr size(const std::string& name, int64_t value, bool always_dynamic = false);
+  // A kernel that reads only the start of a huge tensor has 32-bit indices, which the span must fit.
+  Expr span(const KernelTensor& tensor) {
+    return size("span", std::min<int64_t>(tensor.span, is_wide_ ? INT64_MAX : INT32_MAX), true);
+  }
   // Under dynamic shapes with 32-bit indices, these two multiply by a magic number.
   Expr quotient(const Expr& index, int64_t divisor);
   Expr modulo(const Expr& index, int64_t divisor);

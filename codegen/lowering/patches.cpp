@@ -101,9 +101,7 @@ class PatchedLoads final : public AccessLowering {
         const Expr wanted = any_guard(body, users);
         Expr start = registers.index(run->start, Part::Main);
         if (run->is_skewed()) start = start & -(run->request_bytes / size);
-        // A kernel that reads only the start of a huge tensor has 32-bit indices, which the span must fit.
-        const int64_t span = std::min(domain.tensors[load.tensor].span, parameters.largest_index());
-        const Expr end = run->may_leave ? parameters.size("span", span, true) : 0;
+        const Expr end = run->may_leave ? parameters.span(domain.tensors[load.tensor]) : 0;
         const TemplateArguments form = {loaded_elements(*run, size), run->request_bytes,
                                         run->is_skewed() ? 0 : run->phase, boolean(run->may_leave),
                                         boolean(run->may_straddle)};

@@ -39,19 +39,13 @@ Register& Registers::at(InstructionId id, Part part) {
   return registers_.at({id, contains(value(id).dims, 0) ? part : Part::Main});
 }
 
-LoopSet Registers::operand_levels(const Instruction& value, Part part) {
-  LoopSet levels = 0;
-  for (const InstructionId operand : value.operands) {
-    if (!is_inlined(domain_.instructions[operand], tile_.serial)) levels |= at(operand, part).nest.levels;
-  }
-  return levels;
-}
-
 Register& Registers::define(InstructionId id, Part part) {
   const Instruction& own = value(id);
   const bool is_load = own.kind == InstructionKind::Load;
-  Register held{var(new_name(is_load ? "x" : "t")),
-                {operand_levels(own, part) | Coordinates::levels_of(tiled_index(own, part)), part}};
+  Register held{var(new_name(is_load ? "x" : "t")), {Coordinates::levels_of(tiled_index(own, part)), part}};
+  for (const InstructionId operand : own.operands) {
+    if (!is_inlined(value(operand), tile_.serial)) held.nest.levels |= at(operand, part).nest.levels;
+  }
   // An out-of-range thread must neither fail an assertion, nor read what another overwrites.
   if (own.kind == InstructionKind::CheckedIndex || (is_load && domain_.tensors[own.tensor].written))
     held.nest.levels |= coordinates_.nest_over(own.dims, part).levels & kAllSlots;

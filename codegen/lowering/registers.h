@@ -62,7 +62,6 @@ class Registers {
   Index tiled_index(const Instruction& value, Part part) const {
     return coordinates_.vectors().tiled(value, part);
   }
-  LoopSet operand_levels(const Instruction& value, Part part);
   // Whether the current element is in range and passes the value's guard. Empty if it always does.
   Expr is_active(InstructionId id, Part part);
   Expr random_bits(const Instruction& value, Part part);

@@ -193,11 +193,8 @@ void StagedAccesses::append_copies(Block& block, InstructionId access, const cha
       is_one_run ? region(access) : region(access) + copy / per_run * staging.pitch,
       call("run_of", {boolean(staging.aligned)}, {parameters.tensor(value.tensor) + start, count}),
       is_one_run ? copy : copy % per_run};
-  if (!value.writes()) {
-    // A kernel that reads only the start of a huge tensor has 32-bit indices, which the span must fit.
-    const int64_t span = std::min(domain.tensors[value.tensor].span, parameters.largest_index());
-    arguments.insert(arguments.end(), {start, parameters.size("span", span, true) - start});
-  }
+  if (!value.writes())
+    arguments.insert(arguments.end(), {start, parameters.span(domain.tensors[value.tensor]) - start});
   body += guarded(in_range, {call(helper, std::move(arguments))});
   block += Unrolled{trip, static_cast<int>(ceil_div(copies, tile.threads())), std::move(body)};
 }
