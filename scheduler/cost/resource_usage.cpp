@@ -224,16 +224,12 @@ std::optional<ResourceUsage> count_usage(const CostContext& context, Tile& tile,
   return UsageCounter(context, tile).run(should_prune);
 }
 
-std::optional<ResourceUsage> count_usage(const Domain& domain, const Device& device, Tile& tile) {
+std::optional<ResourceUsage> usage_of(const Domain& domain, Tile tile, const Device& device) {
+  if (tile.serial >= 0 && tile.splits[tile.serial].grid > 1) tile.splits[tile.serial].grid = tile.blocks();
   const std::vector<AccessPattern> patterns = access_patterns(domain, tile);
   return count_usage(
       {domain, device, without_redundant_values(summarize_passes(domain, tile), domain, patterns), patterns},
       tile);
-}
-
-std::optional<ResourceUsage> usage_of(const Domain& domain, Tile tile, const Device& device) {
-  if (tile.serial >= 0 && tile.splits[tile.serial].grid > 1) tile.splits[tile.serial].grid = tile.blocks();
-  return count_usage(domain, device, tile);
 }
 
 }  // namespace fusewright

@@ -67,8 +67,6 @@ using ShouldPrune = std::function<bool(const ResourceUsage& lower_bound)>;
 // `shared_bytes`. The serial dimension's `grid` comes in as a limit on all blocks, and is set to its value.
 std::optional<ResourceUsage> count_usage(const CostContext& context, Tile& tile,
                                          const ShouldPrune& should_prune = {});
-// The same, where no context is at hand.
-std::optional<ResourceUsage> count_usage(const Domain& domain, const Device& device, Tile& tile);
 // The same for a tile that the search has completed.
 std::optional<ResourceUsage> usage_of(const Domain& domain, Tile tile, const Device& device);
 

@@ -27,27 +27,48 @@ bool has_same_structure(const Domain& first, const Domain& second) {
 
 }  // namespace
 
-std::optional<RankedTile> retarget_tile(const Body& old, const Domain& domain, const Device& device,
-                                        bool may_idle) {
-  if (!has_same_structure(*old.domain, domain)) return std::nullopt;
-  Tile tile = old.tile;
-  if (const auto chunks = chunk_rule(domain, device); chunks && !chunks->allows(domain, tile))
+TileRetargeter::TileRetargeter(const Domain& old, const Domain& domain, const Device& device)
+    : domain_(domain), device_(device), is_alike_(has_same_structure(old, domain)) {}
+
+std::optional<RankedTile> TileRetargeter::retarget(const Tile& old, bool may_idle) {
+  if (!is_alike_) return std::nullopt;
+  if (const auto chunks = chunk_rule(domain_, device_); chunks && !chunks->allows(domain_, old))
     return std::nullopt;
-  for (int d = 0; d < domain.rank(); ++d) {
+  Tile tile = old;
+  for (int d = 0; d < domain_.rank(); ++d) {
     Split& split = tile.splits[d];
     if (d == tile.serial) {
       // count_usage() reads this as a limit on the blocks of the whole launch.
-      if (split.grid > 1) split.grid = old.tile.blocks();
+      if (split.grid > 1) split.grid = old.blocks();
       continue;
     }
-    const int64_t slots = ceil_div(domain.extents[d] / split.vector, split.team());
+    const int64_t slots = ceil_div(domain_.extents[d] / split.vector, split.team());
     split.grid = ceil_div(slots, split.unroll);
-    const bool is_held = contains(domain.cluster_local_dims(), d);
+    const bool is_held = contains(domain_.cluster_local_dims(), d);
     if (is_held && (split.grid > 1 || (!may_idle && held_unroll(slots) < split.unroll))) return std::nullopt;
   }
-  const std::optional<ResourceUsage> usage = count_usage(domain, device, tile);
+  const std::optional<ResourceUsage> usage =
+      count_usage({domain_, device_, without_redundant_values(passes_of(tile), domain_, patterns_of(tile)),
+                   patterns_of(tile)},
+                  tile);
   if (!usage) return std::nullopt;
-  return RankedTile{tile, microseconds(*usage, device)};
+  return RankedTile{tile, microseconds(*usage, device_)};
+}
+
+const std::vector<PassSummary>& TileRetargeter::passes_of(const Tile& tile) {
+  const auto [entry, is_new] = passes_.try_emplace({tile.serial, tile.keeps, tile.prefetched.to_ullong()});
+  if (is_new) entry->second = summarize_passes(domain_, tile);
+  return entry->second;
+}
+
+const std::vector<AccessPattern>& TileRetargeter::patterns_of(const Tile& tile) {
+  std::vector<int> widths;
+  widths.reserve(tile.splits.size());
+  for (const Split& split : tile.splits) widths.push_back(split.vector);
+  const auto [entry, is_new] =
+      patterns_.try_emplace({std::move(widths), tile.peels, tile.patched.to_ullong()});
+  if (is_new) entry->second = access_patterns(domain_, tile);
+  return entry->second;
 }
 
 }  // namespace fusewright

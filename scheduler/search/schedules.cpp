@@ -161,19 +161,21 @@ class Retargeting {
     const auto is_reduction = [&](NodeId id) { return id < graph_.size() && graph_[id].is<Reduce>(); };
     if (!std::ranges::all_of(split_nodes, is_reduction)) return std::nullopt;
     const Body& body = old.launches[0].bodies[0];
-    auto& [split, first] = known_[{split_nodes, body.domain.get()}];
+    auto& [split, first, retargeter] = known_[{split_nodes, body.domain.get()}];
     if (!first) {
       first = std::make_shared<const Domain>(
           split_nodes.empty() ? build_domain(graph_)
                               : split.emplace(graph_, split_nodes).partial_domain(Order::Free));
       if (std::optional<Domain> cut = body.domain->cuts_rows ? with_rows_cut(*first) : std::nullopt)
         first = std::make_shared<const Domain>(std::move(*cut));
+      retargeter = std::make_unique<TileRetargeter>(*body.domain, *first, device_);
     }
-    const std::optional<RankedTile> ranked = retarget_tile(body, *first, device_, false);
+    const std::optional<RankedTile> ranked = retargeter->retarget(body.tile, false);
     if (!ranked) return std::nullopt;
     if (!split) return single_kernel(first, *ranked);
     return split_schedule(*split, first, *ranked, [&](const std::shared_ptr<const Domain>& second) {
-      return retarget_tile(old.launches[1].bodies[0], *second, device_, true);
+      const Body& merge = old.launches[1].bodies[0];
+      return TileRetargeter(*merge.domain, *second, device_).retarget(merge.tile, true);
     });
   }
 
@@ -181,6 +183,7 @@ class Retargeting {
   struct PartialKernel {
     std::optional<SplitReduction> split;
     std::shared_ptr<const Domain> domain;
+    std::unique_ptr<TileRetargeter> retargeter;
   };
 
   const Graph& graph_;
