@@ -223,6 +223,15 @@ ROW_MAJOR_UPDATES = {
 }
 
 
+@pytest.mark.parametrize("name", ["zero_", *ROW_MAJOR_UPDATES])
+def test_an_update_keeps_the_order_of_axes_of_an_argument_with_gaps(cpu_executor, name):
+    def function(x):
+        (UPDATES | ROW_MAJOR_UPDATES)[name](x)
+        return x * 2
+
+    check_calls(function, lambda: [(torch.arange(12.0).view(3, 4)[:, ::2].t(),)], cpu_executor)
+
+
 @pytest.mark.parametrize("name", ROW_MAJOR_UPDATES)
 @pytest.mark.parametrize("trains", [False, True])
 def test_an_update_keeps_the_strides_of_a_permuted_tensor(cpu_executor, name, trains):

@@ -10,7 +10,7 @@ from torch import Tensor
 from ...private import hint
 from ...private.dispatcher import Dispatch, intercepting
 from ...private.joint_graph import is_traced_plainly
-from ..aliases import axes_by_stride, is_dense
+from ..aliases import axes_by_stride
 from .checks import checked
 from .losses import MIXING_TYPES, in_eager_type
 from .rehearsal import is_refused
@@ -60,8 +60,9 @@ def _angle(dispatch: Dispatch, x: Tensor) -> Any:
 
 
 def _is_permuted(x: Tensor) -> bool:
+    """It may have gaps. An expanded tensor does not count, since `copy_` refuses it."""
     axes = [axis for axis in axes_by_stride(x) if hint(x.shape[axis]) > 1]
-    return axes != sorted(axes) and is_dense(x.shape, x.stride())
+    return axes != sorted(axes) and all(hint(x.stride(axis)) > 0 for axis in axes)
 
 
 def _keeping_strides(dispatch: Dispatch, x: Tensor, *args: Any, **kwargs: Any) -> Any:
