@@ -1,6 +1,7 @@
 #include "scheduler/domain/quotients.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 
 namespace fusewright {
@@ -72,11 +73,14 @@ InstructionId shared_quotient(InstructionBuilder& builder, InstructionId dividen
   const InstructionId b = builder.map(Op::Mul, {divisor, scale});
   const InstructionId reciprocal = builder.map(Op::Reciprocal, {b});
   const InstructionId a = builder.map(Op::Mul, {dividend, scale});
-  const InstructionId estimate = builder.map(Op::Mul, {a, reciprocal});
-  const InstructionId excess = builder.map(Op::Fma, {estimate, b, builder.map(Op::Neg, {a})});
-  const InstructionId quotient = builder.map(Op::Fma, {builder.map(Op::Neg, {excess}), reciprocal, estimate});
-  // An infinity anywhere makes the correction NaN, and needs none.
-  return builder.map(Op::Where, {builder.map(Op::Eq, {quotient, quotient}), quotient, estimate});
+  // The remainder is taken of finite numbers, since an infinity would make it NaN. An infinite quotient then
+  // comes from the correction.
+  const auto number = [&](double value) { return builder.constant(Scalar::real(value), DType::Float32); };
+  const InstructionId capped = builder.map(Op::Min, {builder.map(Op::Mul, {a, reciprocal}), number(FLT_MAX)});
+  const InstructionId estimate = builder.map(Op::Max, {capped, number(-FLT_MAX)});
+  const InstructionId finite_b = builder.map(Op::Min, {b, number(FLT_MAX)});
+  const InstructionId excess = builder.map(Op::Fma, {estimate, finite_b, builder.map(Op::Neg, {a})});
+  return builder.map(Op::Fma, {builder.map(Op::Neg, {excess}), reciprocal, estimate});
 }
 
 }  // namespace fusewright

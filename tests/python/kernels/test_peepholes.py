@@ -72,6 +72,16 @@ def test_a_shared_float32_divisor_gives_the_bits_of_a_division(kernel_executor):
     assert ((places <= allowed) | (got.isnan() & expected.isnan())).all()
 
 
+def test_a_shared_divisor_overflows_only_where_a_division_does(kernel_executor):
+    y = torch.cat((torch.tensor([float.fromhex("0x1.dcf94cp-1")]), 0.5 + torch.rand(255) / 2))[:, None]
+    x = (y.double() * 2.0**128).float().view(torch.int32) + torch.arange(-6, 2, dtype=torch.int32)
+    x = torch.cat((x.view(torch.float32), -x.view(torch.float32)), 1)
+    inputs = [x.to(kernel_executor), y.to(kernel_executor)]
+    (got,) = executor_of(lambda f, x, y: [f.map("div", [x, y])], inputs).execute(inputs)
+    assert (x / y == torch.finfo(torch.float32).max).any()
+    assert torch.equal(got.cpu(), x / y)
+
+
 def test_sigmoid_has_the_bits_of_its_formula(cuda):
     x = torch.cat((any_floats(1 << 22, 3), torch.linspace(-110, 20, 1 << 22))).to(cuda)
     (got,) = executor_of(lambda f, x: [f.map("sigmoid", [x])], [x]).execute([x])
