@@ -106,6 +106,7 @@ struct Reduce {
   std::vector<int> axes;  // ascending
   double rate = 1;        // of the sums of exponentials, whose terms are exp(rate * (v - max v)); positive
   bool finishes = true;   // false where the results are partial ones, which a later reduction merges
+  bool is_contraction = false;  // the Sum of a matrix product (ir/contraction.h)
 
   const Combiner& combiner() const { return combiner_of(reducer); }
   bool operator==(const Reduce&) const = default;
@@ -160,6 +161,9 @@ struct Opaque {
   int callee = 0;               // the host's id of the function
   std::string name;             // for plans and reports
   std::vector<Scalar> numbers;  // constant-folded arguments, such as sizes
+  // Its one result is the matrix product of its last two operands, plus the first if there are three. It has
+  // no other effect, so the scheduler may generate the product in its place.
+  bool is_product = false;
   bool operator==(const Opaque&) const = default;
 };
 

@@ -56,8 +56,9 @@ Description describe(const Scatter& scatter) {
 }
 
 Description describe(const Reduce& reduce) {
-  return {text(reduce.combiner().name), text("axes=[", join(reduce.axes), ']'),
-          text_if(reduce.rate != 1, "rate=", reduce.rate), text_if(!reduce.finishes, "partial")};
+  return {text(reduce.is_contraction ? "matmul" : reduce.combiner().name),
+          text("axes=[", join(reduce.axes), ']'), text_if(reduce.rate != 1, "rate=", reduce.rate),
+          text_if(!reduce.finishes, "partial")};
 }
 
 Description describe(const Scan& scan) {

@@ -57,6 +57,8 @@ class Fusion {
   // For the reducers that have two results.
   std::pair<Value, Value> reduce_pair(Reducer reducer, const Value& tensor, const Axes& axes, bool keep_axes);
   Value scan(Op combine, const Value& tensor, int axis);
+  // The matrix product of ir/contraction.h, on real floats. It is always generated.
+  Value product(const Value& left, const Value& right);
   // h[t] = a[t] * h[t - 1] + b[t], on floats that are not narrow. `initial` lacks the axis.
   Value recurrence(const Value& a, const Value& b, int axis, const std::optional<Value>& initial,
                    bool reverse);
@@ -102,7 +104,9 @@ class Fusion {
   Value check(const Value& tensor, const Value& holds, std::string_view message);
 
   // A call back into the host, such as a library's matmul. `numbers` are scalars that binding constant-folds.
-  Value opaque(int callee, const std::string& name, const Values& operands, const Values& numbers);
+  // For `is_product`, see Opaque in ir/graph.h.
+  Value opaque(int callee, const std::string& name, const Values& operands, const Values& numbers,
+               bool is_product = false);
   // A result of type Object has no sizes.
   Value opaque_result(const Value& call, int position, DType type, const Values& sizes,
                       const Values& strides);

@@ -31,17 +31,19 @@ NodeId store_row_major(Builder& builder, NodeId node) {
 
 }  // namespace
 
-Value Fusion::opaque(int callee, const std::string& name, const Values& operands, const Values& numbers) {
+Value Fusion::opaque(int callee, const std::string& name, const Values& operands, const Values& numbers,
+                     bool is_product) {
   const Scope scope(*this, name);
   for (const Value& operand : operands) check_own(operand, "an operand");
   for (const Value& number : numbers) need_number(number, "a number");
-  return record(
-      Value::object(),
-      {Opcode::Opaque, concatenated(operands, {Value::none()}, numbers), {.position = callee, .text = name}});
+  return record(Value::object(), {Opcode::Opaque,
+                                  concatenated(operands, {Value::none()}, numbers),
+                                  {.position = callee, .text = name, .is_product = is_product}});
 }
 
 BoundValue Binder::bind_opaque(const Primitive& p) {
-  Opaque call{*p.attributes.position, p.attributes.text};
+  Opaque call{
+      .callee = *p.attributes.position, .name = p.attributes.text, .is_product = p.attributes.is_product};
   // Plans and reports print the name, and must keep it on one line.
   std::ranges::replace_if(call.name, [](char c) { return c < ' ' || c > '~'; }, '?');
   std::vector<NodeId> nodes;

@@ -32,8 +32,8 @@ size_t Primitive::hash() const {
 std::string Primitive::str() const {
   std::vector<std::string> arguments;
   for (const Value& operand : operands) arguments.push_back(operand_text(operand));
-  const auto& [op, reducer, position, axes, name, keep_axes, reverse, last_tie, expanded_too, wrap] =
-      attributes;
+  const auto& [op, reducer, position, axes, name, keep_axes, reverse, last_tie, expanded_too, wrap,
+               is_product] = attributes;
   if (op) arguments.push_back(text("op=", info(*op).name));
   if (reducer) arguments.push_back(text("reducer=", combiner_of(*reducer).name));
   if (position) arguments.push_back(text("position=", *position));
@@ -44,6 +44,7 @@ std::string Primitive::str() const {
   if (last_tie) arguments.emplace_back("last_tie");
   if (expanded_too) arguments.emplace_back("expanded_too");
   if (wrap) arguments.emplace_back("wrap");
+  if (is_product) arguments.emplace_back("is_product");
   const std::string type = dtype == DType::Object ? "" : text(": ", name_of(dtype), " rank ", rank);
   return text(kOpcodeNames.at(static_cast<size_t>(opcode)), '(', join(arguments), ')', type);
 }

@@ -25,6 +25,7 @@ namespace fusewright {
   ROW(Cast,             cast)              /* value */                                        \
   ROW(Reinterpret,      reinterpret)       /* value */                                        \
   ROW(Reduce,           reduce)            /* tensor */                                       \
+  ROW(Product,          product)           /* left, right */                                  \
   ROW(Scan,             scan)              /* tensor */                                       \
   ROW(Recurrence,       recurrence)        /* a, b, initial? */                               \
   ROW(SegmentReduce,    segment_reduce)    /* values, splits */                               \
@@ -74,6 +75,7 @@ struct Attributes {
   bool last_tie = false;
   bool expanded_too = false;
   bool wrap = false;
+  bool is_product = false;
   bool operator==(const Attributes&) const = default;
 };
 

@@ -7,6 +7,7 @@
 
 #include "ir/address.h"
 #include "ir/builder.h"
+#include "ir/contraction.h"
 #include "ir/passes/online_reductions.h"
 #include "ir/rewrite.h"
 
@@ -25,8 +26,8 @@ Graph merge_reductions(const Graph& graph, bool forms_online) {
   std::map<NodeId, OnlineReduction> matches;
   const std::vector<bool> live = live_nodes(graph);
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (!live[id]) continue;
     const Node& node = graph[id];
+    if (!live[id] || is_contraction(node)) continue;
     if (const auto match = forms_online ? match_online_reduction(graph, id) : std::nullopt) {
       matches.emplace(id, *match);
       if (match->operands.size() == 1) online.emplace(key(match->operands[0], match->how), match->how);
@@ -44,7 +45,8 @@ Graph merge_reductions(const Graph& graph, bool forms_online) {
     }
     const bool is_first = node.is<Result>() && node.as<Result>().position == 0;
     const Node& reduction = graph[is_first ? graph[id].operands[0] : id];
-    if (!reduction.is<Reduce>() || (!is_first && reduction.as<Reduce>().combiner().is_online())) {
+    if (!reduction.is<Reduce>() || is_contraction(reduction) ||
+        (!is_first && reduction.as<Reduce>().combiner().is_online())) {
       return builder.add(std::move(node));
     }
     const auto& how = reduction.as<Reduce>();

@@ -170,7 +170,9 @@ void bind_movement(FusionClass& fusion) {
 }
 
 void bind_memory(FusionClass& fusion) {
-  fusion.def("opaque", &Fusion::opaque, "callee"_a, "name"_a, "operands"_a, "numbers"_a)
+  fusion
+      .def("opaque", &Fusion::opaque, "callee"_a, "name"_a, "operands"_a, "numbers"_a, "is_product"_a = false)
+      .def("product", &Fusion::product, "left"_a, "right"_a)
       .def("opaque_result", &Fusion::opaque_result, "call"_a, "position"_a, "dtype"_a, "sizes"_a, "strides"_a)
       .def("store", &Fusion::store, "x"_a, "strides"_a = py::none())
       .def("with_strides", &Fusion::with_strides, "x"_a, "strides"_a)

@@ -180,8 +180,14 @@ class Fusion:
         wrap: bool = False,
     ) -> Value: ...
     def opaque(
-        self, callee: int, name: str, operands: Sequence[Value], numbers: Sequence[_Operand]
+        self,
+        callee: int,
+        name: str,
+        operands: Sequence[Value],
+        numbers: Sequence[_Operand],
+        is_product: bool = False,
     ) -> Value: ...
+    def product(self, left: Value, right: Value) -> Value: ...
     def opaque_result(
         self, call: Value, position: int, dtype: DType, sizes: _Sizes, strides: _Sizes
     ) -> Value: ...
