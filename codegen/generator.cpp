@@ -83,7 +83,6 @@ Kernel horizontal_kernel(const Launch& launch, const BodyOptions& options) {
   const Expr table = var("table.words");
   entry.body += Let{DType::Int32, var("member"), call("find_member", {launch.bodies.size()}, {table})};
   entry.body += Let{u32, var("block_index"), block_index() - cast(u32, table[var("member")])};
-  if (options.is_dependent_launch) entry.body += dependent_launch();
   int first = 0;
   for (int k = 0; k < length(functions); ++k) {
     Function& function = functions[k];

@@ -17,6 +17,7 @@ device_helpers = files(
   'device/collectives.cuh',
   'device/recurrences.cuh',
   'device/segmented.cuh',
+  'device/products.cuh',
 )
 fs = import('fs')
 device_text = ''
@@ -50,9 +51,11 @@ codegen_library = static_library(
     'lowering/body.cpp',
     'lowering/collectives.cpp',
     'lowering/coordinates.cpp',
+    'lowering/fragments.cpp',
     'lowering/parameters.cpp',
     'lowering/pass.cpp',
     'lowering/patches.cpp',
+    'lowering/products.cpp',
     'lowering/recurrence.cpp',
     'lowering/registers.cpp',
     'lowering/scatters.cpp',

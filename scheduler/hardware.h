@@ -10,6 +10,8 @@ inline constexpr int kRegistersPerMultiprocessor = 65536;
 inline constexpr int kRegisterGranularity = 8;   // a thread's registers are allocated in multiples of this
 inline constexpr int kMaxParameterBytes = 4096;  // of a kernel, under every driver
 
+inline constexpr int kFirstTensorCoreArchitecture = 80;  // with the instruction mma.m16n8k16
+
 // Global memory.
 inline constexpr int kCacheLineBytes = 128;
 inline constexpr int kSectorBytes = 32;

@@ -78,6 +78,7 @@ struct Call {
   Opaque callee;
   std::vector<TensorRef> arguments;
   std::vector<std::optional<BufferId>> results;  // by position; empty for one that nothing uses
+  std::string reason;                            // why a matrix product is not generated
 };
 
 struct Step {

@@ -5,6 +5,7 @@
 #include "ir/printer.h"
 #include "ir/support/text.h"
 #include "scheduler/domain/domain.h"
+#include "scheduler/tiling/fragments.h"
 #include "scheduler/tiling/tile_kinds.h"
 
 namespace fusewright {
@@ -25,6 +26,11 @@ std::string split_text(const Domain& domain, const Tile& tile, int d) {
     if (count > 1) levels.push_back(text(count, ' ', level));
   }
   return text('d', d, " = ", join(levels, " x "));
+}
+
+std::string tensor_core_text(const TensorCoreTile& cores) {
+  return text("warps of ", cores.row_tiles * kMmaRows, " rows, ", cores.term_warps, " along the terms; ",
+              cores.unroll, " fragments of ", cores.rows, " x ", cores.terms);
 }
 
 std::string operations_text(const Graph& graph, const std::vector<NodeId>& nodes) {
@@ -73,7 +79,12 @@ std::string tile_text(const Body& body) {
     if (kind < TileKind::Unrolled) kinds.push_back(name_of(kind));  // the levels show the rest
   }
   std::vector<std::string> parts = {join(kinds)};
-  for (int d = body.domain->rank() - 1; d >= 0; --d) parts.push_back(split_text(*body.domain, body.tile, d));
+  if (body.tile.tensor_cores.is_used()) {
+    parts.push_back(tensor_core_text(body.tile.tensor_cores));
+  } else {
+    for (int d = body.domain->rank() - 1; d >= 0; --d)
+      parts.push_back(split_text(*body.domain, body.tile, d));
+  }
   parts.push_back(text("blocks of ", body.tile.threads()));
   return join(parts, "; ");
 }
@@ -97,6 +108,8 @@ std::string plan_text(const Plan& plan, const std::vector<int>& chosen) {
       out += segment_text(plan.graph, *segment, chosen.empty() ? 0 : chosen[number]) + reasons[number];
     } else if (const auto* call = std::get_if<Call>(&action)) {
       out += text("call ", call->callee.name, '\n');
+      if (!call->reason.empty() && plan.device.architecture > 0)
+        out += text("  not generated: ", call->reason, '\n');
     } else {
       out += "allocate an empty tensor\n";
     }

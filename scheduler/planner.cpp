@@ -10,6 +10,7 @@
 #include "scheduler/fusion/horizontal.h"
 #include "scheduler/passes/concatenations.h"
 #include "scheduler/passes/decompose.h"
+#include "scheduler/passes/products.h"
 #include "scheduler/passes/selections.h"
 #include "scheduler/passes/updates.h"
 #include "scheduler/plan_cache.h"
@@ -24,8 +25,8 @@ constexpr int64_t kL2ToLargeBufferRatio = 4;
 // Turns groups into steps. Each value in memory gets a buffer, which is released after its last use.
 class Planner {
  public:
-  Planner(Plan& plan, const SubgraphExtractor& extractor, const Decisions& decisions)
-      : plan_(plan), graph_(plan.graph), extractor_(extractor), decisions_(decisions) {}
+  Planner(Plan& plan, const SubgraphExtractor& extractor, const Decisions& decisions, Order order)
+      : plan_(plan), graph_(plan.graph), extractor_(extractor), decisions_(decisions), order_(order) {}
 
   void run() {
     for (const NodeId id : graph_.inputs) add_buffer(id, graph_[id].as<Input>().strides);
@@ -87,6 +88,7 @@ class Planner {
   void add_call(const std::vector<NodeId>& members) {
     const Node& node = graph_[members[0]];
     Call call{node.as<Opaque>()};
+    if (call.callee.is_product) call.reason = why_not_generated(graph_, members[0], plan_.device, order_);
     for (const NodeId operand : node.operands) call.arguments.push_back(reference(operand));
     for (size_t k = 1; k < members.size(); ++k) {
       const auto& result = graph_[members[k]].as<Result>();
@@ -168,6 +170,7 @@ class Planner {
   const Graph& graph_;
   const SubgraphExtractor& extractor_;
   const Decisions& decisions_;
+  Order order_;
   std::unordered_map<NodeId, BufferId> buffers_;
   std::unordered_map<NodeId, Buffer> output_layouts_;
   std::vector<BufferId> last_large_;  // the large buffers of the last kernel that had any
@@ -194,12 +197,13 @@ std::pair<Graph, CutPoints> prepare(const Graph& given, const Device& device, Or
 }  // namespace
 
 Plan make_plan(const Graph& graph, const Device& device, const PlanOptions& options, PlanCache* plan_cache) {
-  auto [prepared, cut_points] = prepare(graph, device, options.order);
+  auto [prepared, cut_points] =
+      prepare(with_generated_products(graph, device, options.order), device, options.order);
   Plan plan{.graph = std::move(prepared), .device = device};
   const SubgraphExtractor extractor(plan.graph, cut_points);
   const Decisions decisions = plan_cache != nullptr ? plan_cache->decide(extractor, device, options)
                                                     : decide(extractor, device, options);
-  Planner(plan, extractor, decisions).run();
+  Planner(plan, extractor, decisions, options.order).run();
   return plan;
 }
 

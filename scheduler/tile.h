@@ -45,6 +45,19 @@ inline bool contains(const TensorSet& tensors, int tensor) {
   return static_cast<size_t>(tensor) < tensors.size() && tensors[tensor];
 }
 
+// How tensor cores compute the sums of a domain of products (tiling/tensor_cores.h).
+struct TensorCoreTile {
+  int terms = 0;       // of a fragment; 0 if the tile uses no tensor cores
+  int rows = 1;        // of a fragment of the matrix
+  int row_tiles = 1;   // of a warp; each is 16 rows
+  int term_warps = 1;  // the warps that share the same rows, and divide their terms
+  int unroll = 1;      // chunks that a warp loads at once
+  bool prefetches = false;
+
+  bool is_used() const { return terms > 0; }
+  bool operator==(const TensorCoreTile&) const = default;
+};
+
 struct Tile {
   std::vector<Split> splits;  // by dimension; dimension 0 maps to adjacent threads
   int serial = -1;            // the dimension that each thread loops over, or -1
@@ -57,6 +70,7 @@ struct Tile {
   TensorSet patched;     // tensors loaded through patches, where that saves requests (tiling/patches.h)
   TensorSet prefetched;  // tensors loaded early: for the next iteration, or for later passes
   Keeps keeps = Keeps::Loads;
+  TensorCoreTile tensor_cores;  // if it is used, the splits cover only the results
   // Blocks and iterations run from the end of the data, which the previous kernel has just left in L2.
   bool backwards = false;
   int shared_bytes = 0;
@@ -75,6 +89,7 @@ enum class TileKind : uint8_t {
   Held,
   Streamed,
   Persistent,
+  TensorCores,
   Segmented,
   Scan,
   Split,

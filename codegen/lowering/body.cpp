@@ -1,9 +1,11 @@
 // The outline of a kernel body: its coordinates, then its passes, some of them inside serial loops.
 #include "codegen/lowering/body.h"
 
+#include <optional>
 #include <utility>
 
 #include "codegen/lowering/pass.h"
+#include "codegen/lowering/products.h"
 #include "ir/printer.h"
 #include "scheduler/plan_text.h"
 
@@ -28,9 +30,17 @@ class BodyLowering {
   Block run() {
     Block body;
     coordinates_.declare(body, options_.is_member ? var("block_index") : cluster_number());
-    if (options_.is_dependent_launch && !options_.is_member) body += dependent_launch();
+    std::optional<ProductLowering> products;
+    if (domain_.for_tensor_cores) body += products.emplace(lowering_).declarations();
+    if (options_.is_dependent_launch) {
+      body += call("release_successor");
+      if (products) body += products->prefetch();
+      body += call("wait_for_predecessor");
+    }
     for (const PassGroup& group : group_passes(domain_, tile_)) {
-      if (group.loops) {
+      if (group.loops && products) {
+        body += products->sums();
+      } else if (group.loops) {
         lower_loop(body, group);
       } else {
         lower_passes(body, group);
@@ -143,7 +153,5 @@ LoweredBody lower_body(const Body& body, const BodyOptions& options) {
   function.parameters = lowering.parameters().declarations();
   return {std::move(function), lowering.parameters().arguments()};
 }
-
-Block dependent_launch() { return {call("release_successor"), call("wait_for_predecessor")}; }
 
 }  // namespace fusewright

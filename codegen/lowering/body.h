@@ -10,9 +10,10 @@ namespace fusewright {
 
 struct BodyOptions {
   ShapeForm form = ShapeForm::Static;
+  // The kernel lets the next one start, and itself waits until the previous one has finished.
   bool is_dependent_launch = false;
-  // The body is one member of a horizontal fusion. The kernel that calls it waits for the previous kernel,
-  // and passes the number of the block within the member as `block_index`.
+  // The body is one member of a horizontal fusion. The kernel that calls it passes the number of the block
+  // within the member as `block_index`.
   bool is_member = false;
 };
 
@@ -22,7 +23,5 @@ struct LoweredBody {
 };
 
 LoweredBody lower_body(const Body& body, const BodyOptions& options);
-// Programmatic dependent launch: lets the next kernel start, and waits until the previous one has finished.
-Block dependent_launch();
 
 }  // namespace fusewright

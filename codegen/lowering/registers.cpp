@@ -15,6 +15,34 @@ Expr call_op(Op op, std::vector<Expr> operands) {
   return call(text("op_", info(op).name), std::move(operands));
 }
 
+Expr elementwise(const Instruction& value, std::vector<Expr> operands) {
+  operands.resize(value.kind == InstructionKind::Map ? info(value.op).arity : 1);
+  switch (value.kind) {
+    case InstructionKind::Map:
+      return is_narrow_float(value.dtype) ? call(text("bf16_", info(value.op).name), std::move(operands))
+                                          : call_op(value.op, std::move(operands));
+    case InstructionKind::Cast:
+      return call(is_narrow_float(value.dtype) ? "round_to" : "convert", {value.dtype}, std::move(operands));
+    case InstructionKind::Reinterpret: return call("reinterpret", {value.dtype}, std::move(operands));
+    case InstructionKind::ExpOfNonpositive: return call("exp_of_nonpositive", std::move(operands));
+    default: fail(ErrorKind::Internal, "internal error: an instruction has no expression");
+  }
+}
+
+Expr inlined_value(const Instruction& value, Parameters& parameters) {
+  if (value.kind != InstructionKind::Parameter) return parameters.constant(value);
+  const Expr& parameter = parameters.tensor(value.tensor);
+  return is_narrow_float(value.dtype) ? call("widen", {parameter}) : parameter;
+}
+
+Expr checked_index_of(const Domain& domain, const Instruction& value, Parameters& parameters,
+                      const Expr& index, const Expr& is_active) {
+  const Expr asserts = parameters.asserts() && is_active;
+  const Expr limit = parameters.size("limit", value.limit);
+  const Expr message = Expr::of(Expr::String{std::string(failure_of(domain.graph[value.failure_node]))});
+  return call("checked_index", {parameters.index_type()}, {index, limit, asserts, message});
+}
+
 CType functor(Op op) {
   switch (op) {
     case Op::Add: return CType("Add");
@@ -67,11 +95,7 @@ Expr Registers::current(const Register& held) const {
 
 Expr Registers::read(InstructionId id, Part part) {
   const Instruction& own = value(id);
-  if (own.kind == InstructionKind::Parameter) {
-    const Expr& parameter = parameters_.tensor(own.tensor);
-    return is_narrow_float(own.dtype) ? call("widen", {parameter}) : parameter;
-  }
-  if (is_inlined(own, tile_.serial)) return parameters_.constant(own);
+  if (is_inlined(own, tile_.serial)) return inlined_value(own, parameters_);
   const Register& held = at(id, part);
   if (!held.is_packed) return current(held);
   return call("get", {current(held), held.picks != nullptr ? place_in_patch(*held.picks)
@@ -132,15 +156,6 @@ Expr Registers::random_bits(const Instruction& value, Part part) {
   return call("random_word", {read(value.operands[0], part), stream, counter, word});
 }
 
-Expr Registers::checked_index(InstructionId id, Part part) {
-  const Instruction& own = value(id);
-  const Expr asserts = parameters_.asserts() && is_active(id, part);
-  const Expr limit = parameters_.size("limit", own.limit);
-  const Expr message = Expr::of(Expr::String{std::string(failure_of(domain_.graph[own.failure_node]))});
-  return call("checked_index", {parameters_.index_type()},
-              {read(own.operands[0], part), limit, asserts, message});
-}
-
 Expr Registers::search(const Instruction& value, Part part) {
   const Expr high = read(value.operands[2], part);
   const Expr low = read(value.operands[1], part);
@@ -171,19 +186,16 @@ Expr Registers::compute(InstructionId id, Part part) {
   switch (own.kind) {
     case InstructionKind::Position: return index(tiled_index(own, part), part);
     case InstructionKind::IsNegative: return index(tiled_index(own, part), part) < 0;
-    case InstructionKind::CheckedIndex: return checked_index(id, part);
+    case InstructionKind::CheckedIndex: {
+      const Expr active = is_active(id, part);
+      return checked_index_of(domain_, own, parameters_, read(own.operands[0], part), active);
+    }
     case InstructionKind::Search: return search(own, part);
     case InstructionKind::Fold: return fold(id, part);
     case InstructionKind::Exchange: return exchange(own);
     case InstructionKind::Random: return random_bits(own, part);
-    case InstructionKind::Map:
-      return is_narrow_float(own.dtype) ? call(text("bf16_", info(own.op).name), operands(2))
-                                        : call_op(own.op, operands(info(own.op).arity));
-    case InstructionKind::Cast:
-      return call(is_narrow_float(own.dtype) ? "round_to" : "convert", {own.dtype}, operands(1));
-    case InstructionKind::Reinterpret: return call("reinterpret", {own.dtype}, operands(1));
-    case InstructionKind::ExpOfNonpositive: return call("exp_of_nonpositive", operands(1));
-    default: fail(ErrorKind::Internal, "internal error: value ", id, " has no expression");
+    case InstructionKind::Map: return elementwise(own, operands(info(own.op).arity));
+    default: return elementwise(own, operands(1));
   }
 }
 

@@ -65,7 +65,6 @@ class Registers {
   // Whether the current element is in range and passes the value's guard. Empty if it always does.
   Expr is_active(InstructionId id, Part part);
   Expr random_bits(const Instruction& value, Part part);
-  Expr checked_index(InstructionId id, Part part);
   Expr search(const Instruction& value, Part part);
   Expr place_in_patch(const Patch::Picks& picks) const;
   Expr exchange(const Instruction& value);
@@ -81,6 +80,13 @@ class Registers {
 
 // The device helper of an elementwise operation, applied to these operands.
 Expr call_op(Op op, std::vector<Expr> operands);
+// A Map, a Cast or a Reinterpret of these operands.
+Expr elementwise(const Instruction& value, std::vector<Expr> operands);
+// A Constant or a Parameter.
+Expr inlined_value(const Instruction& value, Parameters& parameters);
+// A CheckedIndex of `index`. It asserts only where `is_active` holds.
+Expr checked_index_of(const Domain& domain, const Instruction& value, Parameters& parameters,
+                      const Expr& index, const Expr& is_active);
 // The device functor by which a reduction, a scan or a scatter combines, and the identity of that operation.
 CType functor(Op op);
 Expr identity(const Instruction& value);

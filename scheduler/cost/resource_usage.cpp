@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "scheduler/cost/access_costs.h"
+#include "scheduler/cost/products.h"
 #include "scheduler/hardware.h"
 #include "scheduler/tiling/collectives.h"
 #include "scheduler/tiling/exchanges.h"
@@ -225,6 +226,10 @@ std::optional<ResourceUsage> count_usage(const CostContext& context, Tile& tile,
 }
 
 std::optional<ResourceUsage> usage_of(const Domain& domain, Tile tile, const Device& device) {
+  if (const TensorCoreTile& cores = tile.tensor_cores; cores.is_used()) {
+    return count_product_usage(domain, device, {domain, &Product::matrix, cores.rows, cores.terms},
+                               {domain, &Product::thin, 1, cores.terms}, tile);
+  }
   if (tile.serial >= 0 && tile.splits[tile.serial].grid > 1) tile.splits[tile.serial].grid = tile.blocks();
   const std::vector<AccessPattern> patterns = access_patterns(domain, tile);
   return count_usage(

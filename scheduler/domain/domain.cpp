@@ -5,6 +5,7 @@
 #include "scheduler/domain/axes.h"
 #include "scheduler/domain/dimensions.h"
 #include "scheduler/domain/lower_graph.h"
+#include "scheduler/domain/products.h"
 #include "scheduler/hardware.h"
 
 namespace fusewright {
@@ -101,7 +102,8 @@ Domain build(Domain domain, const std::vector<NodeId>& partial, bool splits_conc
   for (const Root& root : axes.roots) domain.roots.push_back(root.node);
   domain.instructions = lower_graph(domain, axes, partial);
   domain.tensors = list_tensors(domain.graph, domain.instructions);
-  move_to_dimensions(domain, arrange_dimensions(domain, axes));
+  move_to_dimensions(domain, domain.for_tensor_cores ? arrange_for_tensor_cores(domain, axes)
+                                                     : arrange_dimensions(domain, axes));
   for (const Instruction& instruction : domain.instructions) {
     if (instruction.writes() && instruction.tensor < length(domain.graph.inputs))
       check_overwrite(domain, instruction);
@@ -194,6 +196,11 @@ bool depends_on_order(const Node& node) {
 Domain build_domain(Graph graph, const std::vector<NodeId>& partial, Order order, Processor processor) {
   for (Node& node : graph.nodes) node.dtype = storage_type(node.dtype);
   return build_either_way({.graph = std::move(graph), .order = order, .processor = processor}, partial);
+}
+
+Domain build_product_domain(Graph graph, const std::vector<NodeId>& partial, Order order) {
+  for (Node& node : graph.nodes) node.dtype = storage_type(node.dtype);
+  return build({.graph = std::move(graph), .order = order, .for_tensor_cores = true}, partial, false);
 }
 
 std::optional<Domain> with_rows_cut(const Domain& flat) {

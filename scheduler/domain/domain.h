@@ -108,12 +108,22 @@ struct KernelTensor {
 // What will run a domain. Only a GPU's domain has Exchange, bfloat16 arithmetic and the forms of quotients.h.
 enum class Processor : uint8_t { Gpu, Cpu };
 
+// A sum of products that tensor cores compute (products.h).
+struct Product {
+  InstructionId sum = kNoInstruction;
+  InstructionId matrix = kNoInstruction;
+  InstructionId thin = kNoInstruction;
+  DType type = DType::BFloat16;  // in which both operands are exact
+};
+
 struct Domain {
   Graph graph;
   Order order = Order::Free;
   Processor processor = Processor::Gpu;
-  bool cuts_rows = false;  // see with_rows_cut()
-  Shape extents;           // dimension 0 is the most contiguous one, or the one with a fixed order
+  bool cuts_rows = false;         // see with_rows_cut()
+  bool for_tensor_cores = false;  // see build_product_domain()
+  std::vector<Product> products;
+  Shape extents;  // dimension 0 is the most contiguous one, or the one with a fixed order
   std::vector<KernelTensor> tensors;
   std::vector<NodeId> roots;
   std::vector<Instruction> instructions;  // in topological order
@@ -145,6 +155,9 @@ class Refused : public std::runtime_error {
 // the number of elements reduced. Throws Refused.
 Domain build_domain(Graph graph, const std::vector<NodeId>& partial = {}, Order order = Order::Free,
                     Processor processor = Processor::Gpu);
+
+// The same for a kernel on tensor cores, with the dimensions of products.h.
+Domain build_product_domain(Graph graph, const std::vector<NodeId>& partial, Order order);
 
 // An alternative to a domain whose indices take i / n and i % n of dimension 0: the rows and the columns get
 // a dimension each. That saves the divisions, but may narrow the vectors, so the search costs both. Nothing

@@ -414,7 +414,9 @@ class GraphLowering {
                       .partial = is_partial(root.node),
                       .root = number};
     // No fma under a fixed order: whether the multiplication is in this kernel can change with the sizes.
-    const bool may_fuse = order_ == Order::Free && how.reducer == Reducer::Sum && is_floating(node.dtype);
+    // That of a matrix product always is.
+    const bool may_fuse = (order_ == Order::Free || how.is_contraction) && how.reducer == Reducer::Sum &&
+                          is_floating(node.dtype);
     if (const Instruction& term = builder_[first.operands[0]];
         may_fuse && term.op == Op::Mul && term.kind == InstructionKind::Map && term.dtype == node.dtype) {
       first.operands = term.operands;

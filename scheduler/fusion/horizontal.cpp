@@ -20,6 +20,7 @@ constexpr int kMaxParameterWords = kMaxParameterBytes / 8;
 // Bounds compile time. Members with the same structure share their code, and count once.
 constexpr int kMaxDistinctInstructions = 400;
 constexpr int kFusionsTried = 6;
+constexpr int kMaxFragmentWords = 96;  // the offsets of the loads of a kernel on tensor cores
 // Across a call, or further apart than this, groups fuse only if both read only inputs or both feed nothing.
 constexpr int kMaxDistance = 512;
 
@@ -160,6 +161,7 @@ class HorizontalFuser {
 int parameter_words(const Body& body) {
   const Domain& domain = *body.domain;
   int words = 4 + 3 * domain.rank() + length(domain.tensors);
+  if (domain.for_tensor_cores) words += kMaxFragmentWords;
   Indices seen;
   for (const Instruction& instruction : domain.instructions) {
     words += (instruction.from_sizes ? 1 : 0) +

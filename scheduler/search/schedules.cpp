@@ -8,6 +8,7 @@
 #include "scheduler/cost/model.h"
 #include "scheduler/domain/domain.h"
 #include "scheduler/search/cpu_schedule.h"
+#include "scheduler/search/product_tiles.h"
 #include "scheduler/search/retarget.h"
 #include "scheduler/search/split_reduction.h"
 #include "scheduler/search/tile_cache.h"
@@ -61,12 +62,32 @@ class Ranking {
       : graph_(graph), device_(device), cache_(cache), query_(std::move(query)), order_(order) {}
 
   Schedules run() && {
+    const bool has_product = has_tensor_core_product(graph_, device_, order_);
+    if (has_product) add_product_schedules();
+    // Other tiles would sum in another order.
+    if (!has_product || order_ == Order::Free) add_other_schedules();
+    return std::move(result_);
+  }
+
+ private:
+  void add_product_schedules() {
+    try {
+      const auto whole = std::make_shared<const Domain>(build_product_domain(graph_, {}, order_));
+      for (const RankedTile& ranked : tiles_of(whole)) add(single_kernel(whole, ranked), {});
+      if (order_ == Order::Fixed || is_near_copy_speed(*whole)) return;
+      for (const std::vector<NodeId>& sums : splittable_reductions(*whole)) add_split_schedules(sums, true);
+    } catch (const Refused& refused) {
+      if (order_ == Order::Fixed) result_.refusal = refused.what();
+    }
+  }
+
+  void add_other_schedules() {
     try {
       const auto whole = std::make_shared<const Domain>(build_domain(graph_, {}, order_));
       for (const RankedTile& ranked : tiles_of(whole)) add(single_kernel(whole, ranked), {});
       if (!is_near_copy_speed(*whole) && !query_.shares_launch) add_with_rows_cut(*whole);
       for (const std::vector<NodeId>& reductions : splittable_reductions(*whole)) {
-        if (!is_near_copy_speed(*whole)) add_split_schedules(reductions);
+        if (!is_near_copy_speed(*whole)) add_split_schedules(reductions, false);
       }
       if (result_.ranked.empty() && result_.refusal.empty()) {
         result_.refusal = "no tile can hold all the data that their reductions need at once";
@@ -74,11 +95,10 @@ class Ranking {
     } catch (const Refused& refused) {
       result_.refusal = refused.what();
     }
-    return std::move(result_);
   }
 
- private:
   std::vector<RankedTile> tiles_of(const std::shared_ptr<const Domain>& domain) const {
+    if (domain->for_tensor_cores) return rank_product_tiles(*domain, device_, query_);
     return query_.filter.empty() ? cache_.rank(domain, query_.count) : rank_tiles(*domain, device_, query_);
   }
 
@@ -116,10 +136,11 @@ class Ranking {
     for (const RankedTile& ranked : tiles_of(domain)) add(single_kernel(domain, ranked), {});
   }
 
-  void add_split_schedules(const std::vector<NodeId>& reductions) {
+  void add_split_schedules(const std::vector<NodeId>& reductions, bool for_tensor_cores) {
     try {
       const SplitReduction split(graph_, reductions);
-      const auto first = std::make_shared<const Domain>(split.partial_domain(order_));
+      const auto first = std::make_shared<const Domain>(for_tensor_cores ? split.partial_product_domain()
+                                                                         : split.partial_domain(order_));
       const auto cheapest = [&](const std::shared_ptr<const Domain>& second) -> std::optional<RankedTile> {
         const std::vector<RankedTile>& merges = cache_.rank(second, 1);
         return merges.empty() ? std::nullopt : std::optional(merges[0]);
@@ -162,15 +183,21 @@ class Retargeting {
     if (!std::ranges::all_of(split_nodes, is_reduction)) return std::nullopt;
     const Body& body = old.launches[0].bodies[0];
     auto& [split, first, retargeter] = known_[{split_nodes, body.domain.get()}];
-    if (!first) {
-      first = std::make_shared<const Domain>(
-          split_nodes.empty() ? build_domain(graph_)
-                              : split.emplace(graph_, split_nodes).partial_domain(Order::Free));
+    const bool for_tensor_cores = body.domain->for_tensor_cores;
+    if (!first && !split_nodes.empty()) split.emplace(graph_, split_nodes);
+    if (!first && for_tensor_cores) {
+      first = std::make_shared<const Domain>(split ? split->partial_product_domain()
+                                                   : build_product_domain(graph_, {}, Order::Free));
+    } else if (!first) {
+      first =
+          std::make_shared<const Domain>(split ? split->partial_domain(Order::Free) : build_domain(graph_));
       if (std::optional<Domain> cut = body.domain->cuts_rows ? with_rows_cut(*first) : std::nullopt)
         first = std::make_shared<const Domain>(std::move(*cut));
       retargeter = std::make_unique<TileRetargeter>(*body.domain, *first, device_);
     }
-    const std::optional<RankedTile> ranked = retargeter->retarget(body.tile, false);
+    const std::optional<RankedTile> ranked = for_tensor_cores
+                                                 ? retarget_product_tile(body.tile, *first, device_)
+                                                 : retargeter->retarget(body.tile, false);
     if (!ranked) return std::nullopt;
     if (!split) return single_kernel(first, *ranked);
     return split_schedule(*split, first, *ranked, [&](const std::shared_ptr<const Domain>& second) {

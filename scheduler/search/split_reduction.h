@@ -25,6 +25,9 @@ class SplitReduction {
   SplitReduction(const Graph& whole, const std::vector<NodeId>& reductions);
 
   Domain partial_domain(Order order) const { return build_domain(partial_graph_, partial_nodes_, order); }
+  Domain partial_product_domain() const {
+    return build_product_domain(partial_graph_, partial_nodes_, Order::Free);
+  }
   // The partial kernel's tile sets the number of partial results.
   MergeKernel merge_kernel(const Domain& partial, const Tile& tile) const;
 

@@ -19,7 +19,8 @@ bool instructions_match(const Instruction& first, const Instruction& second) {
 
 // The tensors need no comparison: they follow from the graph and the instructions.
 bool is_same_but_for_constants(const Domain& first, const Domain& second) {
-  const auto& [graph, order, processor, cuts_rows, extents, tensors, roots, instructions] = first;
+  const auto& [graph, order, processor, cuts_rows, for_tensor_cores, products, extents, tensors, roots,
+               instructions] = first;
   return order == second.order && processor == second.processor && cuts_rows == second.cuts_rows &&
          extents == second.extents && roots == second.roots && graph.inputs == second.graph.inputs &&
          graph.outputs == second.graph.outputs &&

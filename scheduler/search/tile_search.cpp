@@ -18,8 +18,6 @@ namespace {
 // Few distinct unroll factors mean few distinct kernels when sizes change.
 constexpr std::array kHeldUnrolls = {1, 2, 3, 4, 5, 6, 8, 10, 13, 16};
 constexpr int kMaxFreeUnroll = 8;  // where registers need not hold the whole dimension
-constexpr int kSmallestBlock = 128;
-constexpr int kHorizontalBlock = 256;
 // A tile is dropped, with its remaining variants, once it is this many times slower than the k-th best.
 constexpr double kPruneRatio = 1.6;
 // Of two persistent tiles that the model ranked equal, the staged one measured at least 10% slower.

@@ -18,6 +18,10 @@ namespace fusewright {
 // the graph if it can.
 inline constexpr double kSpillPenalty = 8;
 
+// Threads of a block.
+inline constexpr int kSmallestBlock = 128;
+inline constexpr int kHorizontalBlock = 256;
+
 struct RankedTile {
   Tile tile;
   double microseconds = 0;

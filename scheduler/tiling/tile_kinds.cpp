@@ -10,8 +10,9 @@ namespace fusewright {
 namespace {
 
 constexpr auto kKindNames = std::to_array<std::string_view>(
-    {"pointwise", "held", "streamed", "persistent", "segmented", "scan", "split", "transposed", "cluster",
-     "peeled", "staged", "patched", "prefetch", "keeps results", "unrolled", "vectorized"});
+    {"pointwise", "held", "streamed", "persistent", "tensor cores", "segmented", "scan", "split",
+     "transposed", "cluster", "peeled", "staged", "patched", "prefetch", "keeps results", "unrolled",
+     "vectorized"});
 static_assert(kKindNames.size() == static_cast<size_t>(TileKind::Vectorized) + 1);
 
 // Whether two full-size accesses are contiguous along different dimensions.
@@ -25,6 +26,7 @@ bool transposes(const Domain& domain) {
 }
 
 TileKind main_kind(const Domain& domain, const Tile& tile) {
+  if (tile.tensor_cores.is_used()) return TileKind::TensorCores;
   if (domain.reduced_dims() == 0) return TileKind::Pointwise;
   if (tile.serial < 0) return TileKind::Held;
   const bool finishes_in_iteration = std::ranges::any_of(domain.instructions, [&](const Instruction& v) {
@@ -61,7 +63,7 @@ std::vector<TileKind> kinds_of(const Domain& domain, const Tile& tile) {
            {Peeled, tile.peels},
            {Staged, tile.staged.any()},
            {Patched, tile.patched.any()},
-           {Prefetch, tile.prefetched.any()},
+           {Prefetch, tile.prefetched.any() || tile.tensor_cores.prefetches},
            {KeepsResults, tile.keeps == Keeps::Results},
            {Unrolled, has_several(&fusewright::Split::unroll)},
            {Vectorized, has_several(&fusewright::Split::vector)},

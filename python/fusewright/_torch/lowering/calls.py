@@ -8,6 +8,7 @@ import torch
 from torch.fx import Node, map_arg
 
 from ..._core import PreparedCall, Value
+from ..nodes import traced
 from ..private import ATTENTION_BINDINGS, direct_call, is_mutating
 from .symbols import last_offset
 
@@ -24,6 +25,15 @@ _BINDINGS: dict[object, Callable[..., Any]] = {
     aten.convolution.default: torch.convolution,
     **ATTENTION_BINDINGS,
 }
+_PRODUCTS = (
+    aten.mm.default,
+    aten.mm.dtype,
+    aten.bmm.default,
+    aten.mv.default,
+    aten.addmm.default,
+    aten.addmv.default,
+    aten.baddbmm.default,
+)
 # These are known to keep nothing, and to leave no work on another stream.
 _SELF_CONTAINED = (
     "aten.mm.",
@@ -46,6 +56,17 @@ class Operand:
 def name_of(target: Any) -> str:
     """Gives an operator's name in the counts of fallbacks, such as `aten.mm.default`."""
     return str(target) if hasattr(target, "overloadpacket") else getattr(target, "__name__", str(target))
+
+
+def is_plain_product(node: Node) -> bool:
+    """Tells a product of two real tensors, plus at most an unscaled addend, that eager mode accepts."""
+    if node.target not in _PRODUCTS or any(scale != 1 for scale in node.kwargs.values()):
+        return False
+    operands = [traced(x) for x in node.args if isinstance(x, Node)]
+    first = operands[0]
+    return first.is_floating_point() and all(
+        (x.dtype, x.device) == (first.dtype, first.device) for x in operands
+    )
 
 
 class Call:

@@ -17,7 +17,7 @@ from ..._core import DType, Fusion, PreparedCall, Value
 from ..nodes import Node, attribute, called_name, results_of, traced
 from ..private import depends_on_data, hint, is_known, is_written_as_strided
 from . import aliases
-from .calls import ALIGNMENT, Call, Operand, name_of
+from .calls import ALIGNMENT, Call, Operand, is_plain_product, name_of
 from .context import CORE_DTYPES, Context
 from .costly_calls import warn_if_costly
 from .inputs import (
@@ -327,7 +327,9 @@ class _Translator:
             self._fallbacks.append(name_of(node.target))
             warn_if_costly(node, self._device)
         many = isinstance(traced(node), (list, tuple))
-        made = self._opaque(call, call.callee(counted=counted, many=many), after)
+        made = self._opaque(
+            call, call.callee(counted=counted, many=many), after, self._is_product(node, call)
+        )
         if not many:
             return self._result(made, 0, traced(node), [node])
         items: list[list[Node]] = [[] for _ in traced(node)]
@@ -345,9 +347,19 @@ class _Translator:
         is_copied = copies and self._strides(source, value) is not None
         return call.operand(self._fusion.store(value) if is_copied else value)
 
-    def _opaque(self, call: Call, callee: PreparedCall, after: Sequence[Value] = ()) -> Value:
+    def _is_product(self, node: Node, call: Call) -> bool:
+        """Tells a matrix product that the scheduler may generate in place of the call."""
+        if not is_plain_product(node) or any(map(_is_object, call.operands)):
+            return False
+        return self._is_at_home(traced(node)) and not self._needs_no_kernel(node)
+
+    def _opaque(
+        self, call: Call, callee: PreparedCall, after: Sequence[Value] = (), is_product: bool = False
+    ) -> Value:
         self._callees.append(callee)
-        return self._fusion.opaque(len(self._callees) - 1, call.name, [*call.operands, *after], call.numbers)
+        return self._fusion.opaque(
+            len(self._callees) - 1, call.name, [*call.operands, *after], call.numbers, is_product
+        )
 
     def _result(self, call: Value, position: int, meta: Any, nodes: list[Node]) -> Value:
         if not self._is_at_home(meta) or meta.is_conj() or all(map(self._needs_no_kernel, nodes)):

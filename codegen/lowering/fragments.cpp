@@ -1,0 +1,176 @@
+#include "codegen/lowering/fragments.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "ir/support/error.h"
+
+namespace fusewright {
+namespace {
+
+constexpr int kMaxSmallIntegerBits = 16;
+// A smaller offset comes from the position in the fragment, and not from a size, so it is never a parameter.
+constexpr int64_t kMaxLiteralOffset = 64;
+
+}  // namespace
+
+Expr fragment_coordinate(int dim) {
+  constexpr std::array kNames = {"row", "term", "column", "batch"};
+  return var(kNames.at(dim));
+}
+
+void FragmentLowering::start(const std::string& stem, const Expr& entry) {
+  stem_ = stem;
+  entry_ = entry;
+  values_.clear();
+  pairs_.clear();
+}
+
+bool FragmentLowering::is_full(const VectorLoad& vector) const {
+  return vector.width * size_of(domain.tensors[vector.tensor].dtype) == kMaxAlignment;
+}
+
+Block FragmentLowering::declare_arrays(const std::string& stem, int entries) const {
+  Block block;
+  for (int number = 0; number < length(fragment_.vectors); ++number) {
+    const VectorLoad& vector = fragment_.vectors[number];
+    block += register_array(CType("Vec", {domain.tensors[vector.tensor].dtype, vector.width}),
+                            var(stem, number), entries, /*is_zeroed=*/true);
+  }
+  return block;
+}
+
+Block FragmentLowering::copy_arrays(const std::string& to, const std::string& from, const Expr& entry) const {
+  Block block;
+  for (int number = 0; number < length(fragment_.vectors); ++number)
+    block += Assign{var(to, number)[entry], var(from, number)[entry]};
+  return block;
+}
+
+// Coordinates prints the fragment's own variables as data variables, before those of its values.
+Expr FragmentLowering::index(const Index& index) {
+  const Index renamed = index.substitute([](const Atom& atom) {
+    return Index::variable(atom.variable + (atom.variable < kDataVariable ? kDataVariable : kMaxDimensions),
+                           atom.extent);
+  });
+  return coordinates.index(renamed, [&](int k) {
+    return k < kMaxDimensions ? fragment_coordinate(k) : value(k - kMaxDimensions);
+  });
+}
+
+Expr FragmentLowering::address_of(const VectorLoad& vector) {
+  const int64_t near = vector.offset.constant() % kMaxLiteralOffset;
+  const Expr offset = index(vector.offset - near);
+  return address(parameters.tensor(vector.tensor), near == 0 ? offset : offset + near);
+}
+
+Block FragmentLowering::load(const std::string& stem, const Expr& entry, int round, bool is_streamed) {
+  start(stem, entry);
+  for (int number = 0; number < length(fragment_.vectors); ++number) {
+    const VectorLoad& vector = fragment_.vectors[number];
+    if (vector.round != round) continue;
+    TemplateArguments how = {vector.width, vector.width * size_of(domain.tensors[vector.tensor].dtype)};
+    if (is_streamed && is_full(vector)) how.emplace_back(CType("Streamed"));
+    const Expr guard = vector.guard == kNoInstruction ? Expr() : value(vector.guard);
+    const Expr loaded = call("load", how, {address_of(vector)});
+    block_ += guarded(guard, {Assign{var(stem, number)[entry], loaded}});
+  }
+  return std::exchange(block_, {});
+}
+
+Block FragmentLowering::prefetch() {
+  start({}, {});
+  for (const VectorLoad& vector : fragment_.vectors) {
+    bool is_direct = vector.round == 0 && vector.guard == kNoInstruction;
+    vector.offset.for_each_variable([&](const Atom& atom) { is_direct &= atom.variable < kDataVariable; });
+    if (is_direct && is_full(vector)) block_ += call("prefetch_to_l2", {address_of(vector)});
+  }
+  return std::exchange(block_, {});
+}
+
+Expr FragmentLowering::vector_of(InstructionId load) const {
+  return var(stem_, fragment_.places.at(load).vector)[entry_];
+}
+
+Expr FragmentLowering::value(InstructionId id) {
+  const Instruction& own = fragment_.values[id];
+  if (own.kind == InstructionKind::Constant || own.kind == InstructionKind::Parameter)
+    return inlined_value(own, parameters);
+  if (const auto known = values_.find(id); known != values_.end()) return known->second;
+  const Expr computed = compute_value(id);
+  const bool is_index = own.kind == InstructionKind::CheckedIndex;
+  block_ += Let{is_index ? parameters.index_type() : compute_type(own.dtype), var('f', id), computed};
+  return values_[id] = var('f', id);
+}
+
+Expr FragmentLowering::compute_value(InstructionId id) {
+  const Instruction& own = fragment_.values[id];
+  if (const auto place = fragment_.places.find(id); place != fragment_.places.end())
+    return call("get", {vector_of(id), place->second.element});
+  std::vector<Expr> operands;
+  for (const InstructionId operand : own.operands) operands.push_back(value(operand));
+  const Expr guard = own.guard == kNoInstruction ? Expr() : value(own.guard);
+  switch (own.kind) {
+    case InstructionKind::Position: return index(own.index);
+    case InstructionKind::IsNegative: return index(own.index) < 0;
+    case InstructionKind::CheckedIndex: return checked_index_of(domain, own, parameters, operands[0], guard);
+    case InstructionKind::Load: {
+      const Expr place = address(parameters.tensor(own.tensor), index(own.index));
+      const Expr loaded = call("get", {call("load", {1, size_of(own.dtype)}, {place}), 0});
+      return guard.empty() ? loaded : conditional(guard, loaded, literal({}, compute_type(own.dtype)));
+    }
+    default: break;
+  }
+  const std::optional<BitField>& field = fragment_.fields[id];
+  const bool converts = own.kind == InstructionKind::Cast && own.dtype == DType::Float32;
+  if (converts && field && field->width <= kMaxSmallIntegerBits &&
+      std::abs(field->addend) >> kMaxSmallIntegerBits == 0)
+    return call("small_integer_to_float", {operands[0]});
+  return elementwise(own, std::move(operands));
+}
+
+Expr FragmentLowering::pair(int number) {
+  if (const auto known = pairs_.find(number); known != pairs_.end()) return known->second;
+  const Expr computed = compute_pair(fragment_.pairs[number]);
+  block_ += Let{CType("u32"), var('p', number), computed};
+  return pairs_[number] = var('p', number);
+}
+
+Expr FragmentLowering::compute_pair(const Pair& own) {
+  const auto [low, high] = own.values;
+  const auto element = [&](InstructionId load) { return fragment_.places.at(load).element; };
+  switch (own.kind) {
+    case Pair::Kind::Picked:
+      return call("pair_of_elements", {element(low), element(high)}, {vector_of(low), vector_of(high)});
+    case Pair::Kind::Fields: {
+      const BitField a = fragment_.fields[low].value_or(BitField{});
+      const BitField b = fragment_.fields[high].value_or(BitField{});
+      const auto bit = [&](const BitField& field) {
+        return element(field.load) * info(fragment_.values[field.load].dtype).bits + field.first;
+      };
+      return call("pair_of_fields", {own.dtype, a.width, boolean(a.is_signed), a.addend, bit(a), bit(b)},
+                  {vector_of(a.load), vector_of(b.load)});
+    }
+    case Pair::Kind::Rounded: return call("pair_of_floats", {own.dtype}, {value(low), value(high)});
+    case Pair::Kind::Arithmetic:
+      return call(text("pair_", info(own.op).name), {own.dtype}, {pair(own.pairs[0]), pair(own.pairs[1])});
+    case Pair::Kind::Masked: return call("masked_pair", {pair(own.pairs[0]), value(low), value(high)});
+  }
+  fail(ErrorKind::Internal, "internal error: a pair has no expression");
+}
+
+Block FragmentLowering::compute(const std::string& stem, const Expr& entry, int pairs_per_row,
+                                const Target& target) {
+  start(stem, entry);
+  for (int product = 0; product < length(fragment_.results); ++product) {
+    const std::vector<int>& results = fragment_.results[product];
+    for (int k = 0; k < length(results); ++k) {
+      const Expr result = pair(results[k]);
+      block_ += Assign{target(product, k / pairs_per_row, k % pairs_per_row), result};
+    }
+  }
+  return std::exchange(block_, {});
+}
+
+}  // namespace fusewright

@@ -1,0 +1,29 @@
+// Counts the resources that a tile on tensor cores uses.
+#pragma once
+
+#include <optional>
+
+#include "scheduler/cost/resource_usage.h"
+#include "scheduler/tiling/fragments.h"
+
+namespace fusewright {
+
+// What one fragment costs its warp.
+struct FragmentCosts {
+  FragmentCosts(const Domain& domain, InstructionId Product::* operand, int rows, int terms);
+
+  double instructions = 0;
+  double requests = 0;
+  double lines = 0;      // of the L1 cache
+  double registers = 0;  // that the loads fill
+  double bytes = 0;      // that the warp loads
+  double narrow_bytes = 0;
+  int rounds = 0;
+};
+
+// Nothing if the tile does not fit the device. Sets the tile's `resident_blocks` and `shared_bytes`.
+std::optional<ResourceUsage> count_product_usage(const Domain& domain, const Device& device,
+                                                 const FragmentCosts& matrix, const FragmentCosts& thin,
+                                                 Tile& tile);
+
+}  // namespace fusewright

@@ -1,0 +1,24 @@
+// The domain of a kernel that runs on tensor cores. All its reductions are sums of products of two 16-bit
+// operands: the *matrix*, which is read once, and the *thin* operand, which has few columns. Either may be
+// computed by any elementwise expression. All that follows the sums is elementwise too.
+#pragma once
+
+#include <optional>
+
+#include "scheduler/domain/dimensions.h"
+
+namespace fusewright {
+
+// Such a domain has these four dimensions, of which any but the terms may have extent 1.
+inline constexpr int kRowDim = 0;     // only the matrix varies along it
+inline constexpr int kTermDim = 1;    // is summed
+inline constexpr int kColumnDim = 2;  // only the thin operand varies along it: a decoder's tokens
+inline constexpr int kBatchDim = 3;
+
+// bfloat16 or float16, if the node is a float32 sum of products of two values that are exact in that type.
+std::optional<DType> factor_type(const Graph& graph, const Node& node);
+
+// Takes a domain whose indices are still over the loop axes, and fills in its `products`. Throws Refused.
+Dimensions arrange_for_tensor_cores(Domain& domain, const LoopAxes& axes);
+
+}  // namespace fusewright

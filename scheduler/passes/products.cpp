@@ -1,0 +1,131 @@
+#include "scheduler/passes/products.h"
+
+#include <algorithm>
+#include <set>
+
+#include "ir/address.h"
+#include "ir/contraction.h"
+#include "ir/rewrite.h"
+#include "ir/support/text.h"
+#include "scheduler/hardware.h"
+
+namespace fusewright {
+namespace {
+
+// The most columns of the thin operand for which a generated kernel is the quicker. They were measured on an
+// H200 by benchmarks/products.py.
+constexpr int64_t kMaxColumns = 16;
+constexpr int64_t kMaxColumnsWithProducer = 64;  // the library would need the matrix written out first
+constexpr int64_t kMaxColumnsWithoutTensorCores = 1;
+constexpr int64_t kMinTerms = 8;
+
+// The store that put an operand in memory only for the sake of calls, if any.
+std::optional<NodeId> store_for_calls(const Graph& graph, NodeId operand) {
+  const std::optional<Address> address = address_of(graph, operand);
+  const auto* store = address ? std::get_if<Store>(&graph[address->memory].operation) : nullptr;
+  return store != nullptr && !store->fresh && !store->ends_kernel ? std::optional(address->memory)
+                                                                  : std::nullopt;
+}
+
+// Whether a kernel can load it in vectors, as it can any matrix that it computes.
+bool has_aligned_rows(const Graph& graph, NodeId matrix) {
+  const std::optional<Address> address = address_of(graph, matrix);
+  const int64_t width = kMaxAlignment / 2 / size_of(graph[matrix].dtype);
+  const auto* input = address ? std::get_if<Input>(&graph[address->memory].operation) : nullptr;
+  if (!address || address->offset % width != 0 || (input != nullptr && input->alignment < kMaxAlignment / 2))
+    return false;
+  bool is_contiguous = false;
+  for (int axis = 0; axis < graph[matrix].rank(); ++axis) {
+    if (graph[matrix].shape[axis] == 1) continue;
+    is_contiguous |= address->strides[axis] == 1;
+    if (address->strides[axis] != 1 && address->strides[axis] % width != 0) return false;
+  }
+  return is_contiguous;
+}
+
+// The memory nodes that an output or a remaining call needs.
+std::set<NodeId> addressed_memory(const Graph& graph, const std::set<NodeId>& generated) {
+  std::set<NodeId> memory;
+  const auto add = [&](NodeId id) {
+    if (const std::optional<Address> address = address_of(graph, id)) memory.insert(address->memory);
+  };
+  for (const Output& output : graph.outputs) add(output.node);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].is<Opaque>() && !generated.contains(id)) std::ranges::for_each(graph[id].operands, add);
+  }
+  return memory;
+}
+
+// The sum is rounded once, after the addend.
+NodeId generate(Builder& builder, const std::vector<NodeId>& operands) {
+  const NodeId sum = contract(builder, operands.end()[-2], operands.back());
+  if (operands.size() == 2) return sum;
+  const NodeId addend = builder.cast(operands[0], builder.dtype(sum));
+  return builder.map(Op::Add, {sum, builder.broadcast(addend, builder.shape(sum))});
+}
+
+}  // namespace
+
+std::string why_not_generated(const Graph& graph, NodeId call, const Device& device, Order order) {
+  const std::vector<NodeId>& operands = graph[call].operands;
+  const Node& left = graph[operands.end()[-2]];
+  const Node& right = graph[operands.back()];
+  if (device.architecture == 0) return "the library is quicker on the CPU";
+  if (!is_floating(left.dtype) || is_encoded(left.dtype) || size_of(left.dtype) == 1)
+    return text("no kernel multiplies ", name_of(left.dtype));
+  const int64_t terms = left.shape.back();
+  if (terms != right.shape[std::max(right.rank() - 2, 0)]) return "its shapes do not agree";
+  if (terms < kMinTerms || left.elements() == 0 || right.elements() == 0) return "it has too few terms";
+  // An operand with no batch axes of its own meets the other's whole batch.
+  const int64_t left_rows = right.rank() <= 2 ? left.elements() / terms
+                            : left.rank() > 1 ? left.shape.end()[-2]
+                                              : 1;
+  const int64_t right_columns = right.rank() > 1 ? right.shape.back() : 1;
+  const bool is_left_thin = order == Order::Fixed || left_rows <= right_columns;
+  const NodeId matrix = operands.end()[is_left_thin ? -1 : -2];
+  const int64_t columns = is_left_thin ? left_rows : right_columns;
+  const bool has_tensor_cores =
+      size_of(left.dtype) == 2 && device.architecture >= kFirstTensorCoreArchitecture;
+  const bool is_computed = store_for_calls(graph, matrix) && graph[matrix].bytes() > device.l2_bytes / 64;
+  const bool is_forced = order == Order::Fixed;  // a token's bits must not change with the choice
+  int64_t most = is_computed ? kMaxColumnsWithProducer : kMaxColumns;
+  if (!has_tensor_cores) most = kMaxColumnsWithoutTensorCores * (is_computed ? 4 : 1);
+  if (is_forced) most = kMaxColumnsWithProducer;
+  if (columns > most)
+    return text("its thinner operand has ", columns, " vectors, and the library wins above ", most);
+  if (is_forced || is_computed || has_aligned_rows(graph, matrix)) return "";
+  return "the rows of its matrix are not aligned";
+}
+
+Graph with_generated_products(Graph graph, const Device& device, Order order) {
+  std::set<NodeId> generated;
+  std::set<NodeId> spared;  // stores
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    if (node.is<Opaque>() && node.as<Opaque>().is_product &&
+        why_not_generated(graph, id, device, order).empty())
+      generated.insert(id);
+  }
+  if (generated.empty()) return graph;
+  const std::set<NodeId> addressed = addressed_memory(graph, generated);
+  for (const NodeId call : generated) {
+    for (const NodeId operand : graph[call].operands) {
+      const std::optional<NodeId> store = store_for_calls(graph, operand);
+      if (store && !addressed.contains(*store)) spared.insert(*store);
+    }
+  }
+  for (const Node& node : graph.nodes) {
+    if (node.is<Scatter>()) spared.erase(node.operands[0]);
+  }
+  return without_dead_nodes(rewrite(graph, [&](Builder& builder, NodeId id, Node node, const auto&) {
+    if (spared.contains(id)) return node.operands[0];
+    if (generated.contains(id)) return generate(builder, node.operands);
+    if (node.is<View>() && builder[node.operands[0]].is<View>())
+      return builder.view(node.operands[0], node.shape, node.as<View>().source);
+    if (!node.is<Result>() || !generated.contains(graph[id].operands[0])) return builder.add(std::move(node));
+    const NodeId value = builder.cast(node.operands[0], node.dtype);
+    return addressed.contains(id) ? builder.store(value, node.as<Result>().strides) : value;
+  }));
+}
+
+}  // namespace fusewright
