@@ -10,6 +10,7 @@ class Outcome(enum.Enum):
     REFUSED = "eager mode refuses"
     OVERFLOWED = "eager mode overflows"
     SPOILED = "eager mode's gradient is spoiled"
+    UNSIGNED = "eager mode loses the sign of a zero"
     INHERITED = "aot_eager is wrong too"
 
 

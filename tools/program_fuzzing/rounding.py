@@ -108,4 +108,5 @@ class _Noise(TorchDispatchMode):
     def _disturb(self, x: torch.Tensor) -> None:
         # Functions such as GELU cancel terms of about 1, so the error does not shrink with the result.
         size = torch.finfo(self._coarsest).eps / 2 * x.abs().clamp(min=1)
-        x += (x != x.to(self._coarsest)) * size * (2 * torch.rand(x.shape, generator=self._source) - 1)
+        error = size * (2 * torch.rand(x.shape, generator=self._source) - 1)
+        x.copy_(torch.where(x == x.to(self._coarsest), x, x + error))  # adding 0 would turn -0 into +0

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from . import baseline
+from .negation import ExactNegation
 from .outcomes import Outcome
 from .rounding import Rounding
 from .runs import Backend, Key, Run, reads_changed_memory, unspoiled
@@ -48,6 +49,10 @@ def judge(script: str, device: str, backend: Backend = "fusewright") -> Verdict:
     if all(aspect == "gradient" for _, aspect in differences) and reads_changed_memory(script, device):
         return Verdict(Outcome.SPOILED)
 
+    # Or eager mode gives the same values, once it negates every complex zero alike.
+    if _differs_by_negation_alone(script, ours):
+        return Verdict(Outcome.UNSIGNED)
+
     # The baseline excuses what it gets wrong itself, and what it does not reach.
     theirs = Run(device, baseline.compile_graph).execute(script)
     excused, reached = _differences(theirs, eager, rounding), {ERROR, *theirs.facts, *theirs.values}
@@ -66,6 +71,15 @@ def replay(path: str) -> None:
     if verdict.error is not None:
         raise verdict.error
     sys.exit(verdict.outcome is Outcome.DIFFERENT)
+
+
+def _differs_by_negation_alone(script: str, ours: Run) -> bool:
+    with ExactNegation() as negation:
+        exact = Run(ours.device).execute(script)
+    if not negation.has_corrected or exact.error is not None:
+        return False
+    with ExactNegation():  # also in the runs that set the tolerance
+        return not _differences(ours, exact, Rounding(script, exact))
 
 
 def _differences(run: Run, eager: Run, rounding: Rounding) -> dict[Key, str]:

@@ -131,6 +131,16 @@ def test_a_wrong_result_of_another_type_is_caught(cpu_executor, dtype, text):
     assert ("o1 of call 0", "values") in verdict.differences and verdict.outcome is Outcome.DIFFERENT
 
 
+@pytest.mark.parametrize("body", [("v0 = -a1", "v1 = v0.angle()"), ("a1.neg_()", "v1 = a1.angle()")])
+def test_eager_modes_sign_of_a_negated_zero_excuses_nothing_else(cpu_executor, body):
+    setup = lines("a1 = torch.ones(n, m, dtype=torch.complex64)")
+    script = Program(sizes=((5, 7),), setup=setup, body=lines(*body), outputs=lines("o1 = v1")).script()
+    negates_exactly = (-torch.ones(64, dtype=torch.complex64)).imag.signbit().all()
+    expected = Outcome.SAME if negates_exactly else Outcome.UNSIGNED
+    assert judge(script, "cpu", compile_graph).outcome is expected
+    assert judge(script, "cpu", changing_outputs(torch.abs)).outcome is Outcome.DIFFERENT
+
+
 def test_a_fault_of_tracing_is_set_aside():
     program = replace(UPDATE, body=lines("v0 = a1 + torch.compiler.is_compiling()"), outputs=lines("o1 = v0"))
     assert judge(program.script(), "cpu", "eager").outcome is Outcome.INHERITED
