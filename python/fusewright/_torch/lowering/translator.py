@@ -38,6 +38,7 @@ from .operators.rehearsal import is_refused
 from .registry import TRANSLATIONS, Declined, translations_for
 from .strided import Strided
 from .symbols import Symbols, is_number, is_symbolic
+from .unused_checks import EVALUATE, KEPT_LINALG_CHECK
 
 aten = torch.ops.aten
 _Lookup = Callable[[Node], Any]
@@ -111,6 +112,7 @@ class _Translator:
         self._in_memory: dict[Node, Any] = {}
         self._callees: list[PreparedCall] = []
         self._fallbacks: list[str] = []
+        self._evaluated: list[Value] = []  # outputs that no caller gets
         self._dynamic = False
 
     def run(self) -> Translation:
@@ -159,6 +161,9 @@ class _Translator:
         if aliases.overwrites_input(node):  # left to `_finish`
             self._values[node] = self._in_memory[node] = self._values[node.args[0]]
             return
+        if node.target is EVALUATE:
+            self._evaluate(node.args[0])
+            return
         try:
             self._values[node] = self._translated(node, self._values.__getitem__)
         except Declined:
@@ -191,6 +196,12 @@ class _Translator:
         if isinstance(meta, (list, tuple)):
             return [self._conformed(*pair) for pair in zip(result, meta, strict=True)]
         return self._conformed(result, meta)
+
+    def _evaluate(self, node: Node) -> None:
+        """What a call has made has been checked already."""
+        if not self._is_made_in_memory(node):
+            value = self._fusion.cast(self._values[node], DType.bool)
+            self._evaluated.append(self._fusion.reduce("amax", value, range(value.rank), False))
 
     def _require_elements(self, node: Node) -> None:
         """Tracing lets a size that depends on data be 0 here, where eager mode raises."""
@@ -371,7 +382,8 @@ class _Translator:
         wraps_number = node.target is aten.scalar_tensor.default and self._is_host_scalar(traced(node))
         if node.target in _FREE_VIEWS and is_reachable(traced(node)):  # no kernel runs
             return False
-        return not (wraps_number or node.target in (SEED, operator.getitem) or _is_plain_arithmetic(node))
+        is_overhead = node.target in (SEED, KEPT_LINALG_CHECK, operator.getitem)
+        return not (wraps_number or is_overhead or _is_plain_arithmetic(node))
 
     # Outputs.
 
@@ -385,6 +397,8 @@ class _Translator:
         self._overwrite_inputs(list(placed.values()))
         for node, value in placed.items():
             self._fusion.output(value, self._strides(node, value))
+        for value in self._evaluated:
+            self._fusion.output(value)
         positions = {node: Operand(k) for k, node in enumerate(placed)}
         return list(map_arg(end.args[0], lambda node: positions.get(node, self._values[node])))
 

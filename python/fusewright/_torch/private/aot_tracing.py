@@ -10,7 +10,7 @@ import torch
 import torch._functorch.config
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.symbolic_convert import TensorifyState
-from torch._functorch._aot_autograd import descriptors
+from torch._functorch._aot_autograd import descriptors, graph_capture
 from torch._functorch._aot_autograd.schemas import MutationType, OutputType
 from torch._functorch.partitioners import default_partition, min_cut_rematerialization_partition
 from torch._guards import TracingContext
@@ -21,10 +21,10 @@ from torch.utils._pytree import tree_leaves
 from ..autograd import exposure
 from ..autograd.partition import saved_values
 from ..guards import Mistraced
-from ..lowering import aliases
+from ..lowering import aliases, unused_checks
 from ..nodes import example
 from ..rewrites import regions
-from . import was_written
+from . import replacing, was_written
 from .joint_graph import choosing_saved_values, tag_custom_backward
 
 OVERLAP_FALLBACK = "graph whose arguments overlap in a new way"
@@ -101,11 +101,18 @@ def compile_with_autograd(
         partition_fn=partition,
         decompositions=decompositions,
     )
-    with _keeping_updates_of_scalars(module.graph):
+    create = functools.partial(_with_unused_checks, graph_capture._create_graph)
+    with _keeping_updates_of_scalars(module.graph), replacing(graph_capture, "_create_graph", create):
         try:
             return backend(keep_inference_input_mutations=True)(module, example_inputs)
         except _MisplacedOutput:
             return backend(keep_inference_input_mutations=False)(module, example_inputs)
+
+
+def _with_unused_checks(create: Callable[..., GraphModule], *args: Any, **kwargs: Any) -> GraphModule:
+    module = create(*args, **kwargs)
+    unused_checks.keep(module)
+    return module
 
 
 @contextlib.contextmanager
@@ -132,7 +139,7 @@ def is_pytorchs_failure(error: Exception) -> bool:
     frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
     ours = [frame for frame in frames if frame.f_globals.get("__name__", "").startswith("fusewright.")]
     is_final = type(error) in (AssertionError, RuntimeError, GuardOnDataDependentSymNode)
-    return is_final and ours[-1].f_code is compile_with_autograd.__code__
+    return is_final and ours[-1].f_code in (compile_with_autograd.__code__, _with_unused_checks.__code__)
 
 
 class _MisplacedOutput(Exception):

@@ -21,6 +21,7 @@ from . import in_forward_mode, replacing
 Chooser = Callable[[Graph, set[Node], set[Node]], list[Node] | None]
 
 EFFICIENT_ATTENTION = torch.ops.aten._scaled_dot_product_efficient_attention.default
+CHECK_LINALG = torch.ops.aten._linalg_check_errors.default
 
 _TAG = "partitioner_tag"
 _PYTORCHS_CHOICE = partitioners.choose_saved_values_set
@@ -79,6 +80,16 @@ def _tensors_of(node: Node) -> list[Node]:
 def is_backward(node: Node) -> bool:
     """Tells a node of a joint graph that was traced in the backward pass, or a gradient that comes in."""
     return is_tangent(node) or node.meta.get(_TAG) in ("is_backward", "must_be_in_backward")
+
+
+def is_forward(node: Node) -> bool:
+    """Tells a node of a joint graph that was traced in the forward pass."""
+    return node.meta.get(_TAG) in ("is_forward", "must_be_in_forward")
+
+
+def keep_in_forward(node: Node) -> None:
+    """The partitioner would repeat a node with an effect in the backward pass, if its operands are there."""
+    node.meta[_TAG] = "must_be_in_forward"
 
 
 def tag_custom_backward(graph: Graph) -> None:

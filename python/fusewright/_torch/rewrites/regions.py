@@ -4,15 +4,18 @@ Equal regions are traced once, and equal kernels are planned and compiled once. 
 kernels fuse across them, and the partitioner sees the whole model.
 """
 
+import re
 from typing import Any
 
+import torch
 from torch.fx import Graph, GraphModule, map_arg
 
-from ..nodes import Node, attribute, example, is_higher_order, traced
+from ..nodes import Node, attribute, called_name, example, is_higher_order, traced
 from ..private import depends_on_data, graphs_in, was_written
 from .editing import INHERITED, Editor
 
 _REGION = "invoke_subgraph"
+_LINEAR_ALGEBRA = re.compile(r"linalg_(?!vector_norm|norm|cross)|inverse|cholesky")
 
 
 def inline_before_tracing(module: GraphModule) -> None:
@@ -32,12 +35,26 @@ def inline_before_tracing(module: GraphModule) -> None:
 def _stands_alone(region: Node) -> bool:
     """A region saves all its operands, so autograd would refuse an update that eager mode allows.
 
-    All its calls would also share each size that depends on data, and the tags of each checkpoint in it.
+    All its calls would also share each size that depends on data, and the tags of each checkpoint in it. And
+    it would lose the checks of an operator whose result is unused.
     """
     body = attribute(region.args[0]).graph
     if any(map(was_written, region.all_input_nodes)):
         return False
+    if _has_unused_check(body):
+        return False
     return not any(is_higher_order(node) or depends_on_data(example(node)) for node in body.nodes)
+
+
+def _has_unused_check(body: Graph) -> bool:
+    """Tells linear algebra, which checks its own status, or an unused operator that takes integers."""
+    used = {body.output_node()}
+    for node in reversed(body.nodes):
+        if not used.isdisjoint(node.users):
+            used.add(node)
+    operands = (example(x) for node in body.nodes if node not in used for x in node.all_input_nodes)
+    takes_integers = any(getattr(x, "dtype", None) in (torch.int32, torch.int64) for x in operands)
+    return takes_integers or any(_LINEAR_ALGEBRA.match(called_name(node)) for node in body.nodes)
 
 
 def inline(graph: Graph) -> None:

@@ -12,12 +12,12 @@ from .terms import Term, term
 
 _library = torch.library.Library("fusewright", "FRAGMENT")
 _library.define("check(Tensor x, Tensor holds, str operator, str problem) -> Tensor")
-_CHECK = torch.ops.fusewright.check.default
+CHECK = torch.ops.fusewright.check.default
 
 
 def checked(x: Tensor, holds: Tensor, operator: str, problem: str) -> Tensor:
     """For a decomposition: gives x, of which it is an error to compute an element where `holds` is false."""
-    result: Tensor = _CHECK(x, holds, operator, problem)
+    result: Tensor = CHECK(x, holds, operator, problem)
     return result
 
 
@@ -30,7 +30,7 @@ _library.impl("check", _check_in_pytorch, "CompositeExplicitAutograd")
 _library.impl("check", lambda x, *_: torch.empty_like(x), "Meta")
 
 
-@translates(_CHECK)
+@translates(CHECK)
 def _check(context: Context, x: Value, holds: Value, operator: str, problem: str) -> Value:
     context.fusion.set_label(operator)
     return context.fusion.check(x, holds, problem)
