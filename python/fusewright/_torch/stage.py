@@ -3,13 +3,13 @@
 import contextlib
 import contextvars
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
 
-from .autograd.missing_tangents import Missing, Tangents, pruned
+from .autograd.missing_tangents import Missing, Pruned, Tangents, prune
 from .cuda_graphs.capturability import obstacle_in
 from .cuda_graphs.replayer import Ends, Replayer
 from .lowering.compiled import CompiledGraph
@@ -72,7 +72,16 @@ class Pass(OutputCode):
         """Has autograd tell a backward pass which gradients are missing, where the pass can do without."""
         metas = {} if self._tangents is None else self._tangents.metas
         places = list(metas) if all(map(is_reachable, metas.values())) else []
-        autograd_function.adapt(self, places, lambda missing: self._without(missing)._unread)
+        self._kept = autograd_function.adapt(self, places)
+
+    def pruned_for(self, missing: Missing) -> Pruned | None:
+        """See `autograd_function.BackwardPass`."""
+        return self._without(missing)._pruned
+
+    def portable_for(self, missing: Missing) -> GraphModule | None:
+        """See `autograd_function.BackwardPass`."""
+        pruned = prune(self._module, missing, self._kept, portable=True)
+        return None if pruned is None else pruned.module
 
     def prepare_for_serialization(self) -> None:
         """AOTAutograd's cache calls this on a copy, and then pickles that."""
@@ -114,11 +123,10 @@ class Pass(OutputCode):
         passes = _collected.get({})
         passes[self._stage.name] = self
         self._forward = passes.get("forward") if self._stage.name == "backward" else None
-        # A replay needs each gradient at one address and in one layout.
-        is_open = stage.name == "backward" and not options.cuda_graphs
-        self._tangents = Tangents(module.graph) if is_open else None
+        self._tangents = Tangents(module.graph) if stage.name == "backward" else None
         self._variants: dict[Missing, Pass | None] = {(): None}
-        self._unread: list[int] = []
+        self._pruned: Pruned | None = None  # in a variant
+        self._kept: Collection[int] = ()
         if self._stage.name != "backward":
             self._translate()
 
@@ -126,10 +134,9 @@ class Pass(OutputCode):
         """Gives the backward pass to run where these gradients are missing."""
         if missing not in self._variants:
             variant = None
-            if (module := pruned(self._module, missing)) is not None:
+            if (pruned := prune(self._module, missing, self._kept, portable=False)) is not None:
                 variant = copy.copy(self)
-                variant._module, variant._run = module, None
-                variant._unread = [k for k, node in enumerate(variant._placeholders()) if not node.users]
+                variant._module, variant._pruned, variant._run = pruned.module, pruned, None
             self._variants[missing] = variant
         return self._variants[missing] or self
 

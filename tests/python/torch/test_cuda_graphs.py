@@ -395,3 +395,20 @@ torch.cuda.empty_cache()
 def test_failed_capture_on_cuda(cuda):
     script = f"import sys; sys.path.insert(0, {str(Path(__file__).parent)!r})\n{FAULTS}"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("rows", [4, 1 << 16])
+def test_an_unused_output_has_no_part_in_a_replay(device, rows):
+    def heads(x, w):
+        return (x.sin() * 2).sum(), (x * w).log()
+
+    twin = replayed(heads)
+    with replays(12):
+        for step in range(10):
+            used = int(step in (5, 7))
+            x, w = ((torch.arange(rows * 4.0, device=device) * step).requires_grad_() for _ in range(2))
+            got, expected = (
+                torch.autograd.grad(each(x, w)[used].sum(), (x, w), allow_unused=True)
+                for each in (twin, heads)
+            )
+            close(got, expected, equal_nan=True)

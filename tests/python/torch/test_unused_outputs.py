@@ -5,8 +5,10 @@ import pytest
 torch = pytest.importorskip("torch")
 
 from backend_support import compiled, counting
+from torch.utils.checkpoint import checkpoint
 
 import fusewright
+from fusewright._torch.backend import compile_graph
 
 close = torch.testing.assert_close
 CHANGED = "modified by an inplace operation"
@@ -91,11 +93,98 @@ def test_what_the_loss_needs_may_not_change(cpu_executor):
         used.sum().backward()
 
 
-def test_a_hook_on_its_parameter_never_gets_none(cpu_executor):
-    x, w = leaves(cpu_executor)
-    w.register_hook(lambda gradient: gradient.clamp(-1, 1))
-    compiled(heads)(x, w)[0].sum().backward()
-    close(x.grad, x.cos())
+class Root(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x.sqrt()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient / 2 / ctx.saved_tensors[0].sqrt()
+
+
+UPSTREAM = {
+    "nothing": lambda w: w,
+    "operator": torch.sqrt,
+    "function": Root.apply,
+    "checkpoint": lambda w: checkpoint(lambda y: (y * w).sqrt(), w + 1, use_reentrant=True),
+}
+
+
+@pytest.mark.parametrize("name", UPSTREAM)
+def test_nothing_acts_on_the_way_to_its_parameter(cpu_executor, name):
+    def steps(function):
+        (x, w), seen = leaves(cpu_executor), []
+        handle = w.register_hook(lambda gradient: seen.append(gradient.clone()))
+        used, unused = function(x, UPSTREAM[name](w))
+        used.sum().backward(retain_graph=True)
+        assert w.grad is None and not seen
+        unused.sum().backward()
+        handle.remove()
+        w.sum().backward()
+        return x.grad, w.grad, seen
+
+    close(steps(compiled(heads)), steps(heads), equal_nan=True)
+
+
+def gradients_of(function, inputs, used):
+    output = function(*inputs)[used]
+    output.backward(torch.ones_like(output))
+    return [x.grad for x in inputs]
+
+
+@pytest.mark.parametrize("name", ["apart", "one operand", "halves"])
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_under_compiled_autograd(cpu_executor, name, dynamic):
+    twin = compiled(PROGRAMS[name], dynamic=dynamic)
+    for rows, used in [(4, 0), (4, 1), (5, 0)]:
+        expected = gradients_of(PROGRAMS[name], leaves(cpu_executor, rows), used)
+        x, w = leaves(cpu_executor, rows)
+        w.register_hook(lambda gradient: gradient * 1)
+        loss = twin(x, w)[used].sum()
+        with torch._dynamo.compiled_autograd._enable(torch.compile(backend=compile_graph)):
+            loss.backward()
+        close([x.grad, w.grad], expected, equal_nan=True)
+
+
+def pair(rows):
+    from torch.testing._internal.two_tensor import TwoTensor
+
+    return TwoTensor(rows, rows * 2)
+
+
+def jagged(rows):
+    return torch.nested.nested_tensor(list(rows.split([1, 3])), layout=torch.jagged)
+
+
+def parts(gradient):
+    if gradient is None or type(gradient) is torch.Tensor:
+        return gradient
+    return [gradient.values(), gradient.offsets()] if gradient.is_nested else [gradient.a, gradient.b]
+
+
+@pytest.mark.filterwarnings("ignore:.*_stable_hash_for_caching")
+@pytest.mark.parametrize("subclass", [pair, jagged])
+def test_beside_a_subclass(cpu_executor, subclass):
+    def function(s, w):
+        return s.sqrt(), w.log(), s.sin()
+
+    def gradients(function, used):
+        x, w = leaves(cpu_executor)
+        return list(map(parts, gradients_of(function, [subclass(x.detach()).requires_grad_(), w], used)))
+
+    twin = compiled(function)
+    for used in range(3):
+        close(gradients(twin, used), gradients(function, used), equal_nan=True)
+
+
+def test_beside_an_operator_with_an_effect(cpu_executor):
+    def function(x, w):
+        torch.ops.aten._print("traced with a token")
+        return x.sin(), w.log()
+
+    close(*(gradients_of(each, leaves(cpu_executor), 0) for each in (compiled(function), function)))
 
 
 class Pair(torch.autograd.Function):

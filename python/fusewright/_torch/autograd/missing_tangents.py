@@ -5,7 +5,8 @@ zeros to a parameter that should get no gradient, and read tensors that the call
 """
 
 import math
-from typing import Any
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Graph, GraphModule
@@ -28,12 +29,37 @@ _JOINS = ("add", "cat", "stack", "slice_scatter", "select_scatter", "index_put",
 Missing = tuple[int, ...]
 
 
+class Parts(tuple[Any, ...]):
+    """Stands for a missing gradient of a subclass. It has an item for each of the graph's inputs."""
+
+
+class Pruned(NamedTuple):
+    """A backward graph without what follows only from the missing gradients."""
+
+    module: GraphModule
+    unread: list[int]  # among its inputs
+    # Its outputs that follow from a gradient that is present, and those that follow only from missing ones.
+    reached: frozenset[int]
+    unreached: frozenset[int]
+
+
+def has_gradient(part: Any) -> bool:
+    """Tells the data of a subclass from its other parts, such as offsets."""
+    return isinstance(part, torch.Tensor) and (part.is_floating_point() or part.is_complex())
+
+
+def _is_gradient(node: Node) -> bool:
+    """A token, which orders effects, comes in as a gradient does."""
+    return is_tangent(node) and "token" not in node.name
+
+
 class Tangents:
     """The gradients that a backward graph takes. A missing one arrives as its `torch.Size`."""
 
     def __init__(self, graph: Graph) -> None:
         inputs, device = graph.find_nodes(op="placeholder"), home_device(graph)
-        self.metas = {k: traced(node) for k, node in enumerate(inputs) if is_tangent(node)}
+        self.metas = {k: traced(node) for k, node in enumerate(inputs) if _is_gradient(node)}
+        self._first = min(self.metas, default=len(inputs))
         # A language model returns its logits beside its loss, and their zeros would be the largest tensor.
         self._repeats_one_zero = (
             all(is_plain(x) and x.is_floating_point() and x.device == device for x in self.metas.values())
@@ -44,6 +70,9 @@ class Tangents:
 
     def fill(self, inputs: list[Any]) -> Missing:
         """Puts zeros in the place of each that is missing, and gives those places."""
+        given = inputs[self._first :]
+        if Parts in map(type, given):
+            inputs[self._first :] = [x for item in given for x in (item if type(item) is Parts else [item])]
         missing = tuple([k for k in self.metas if type(inputs[k]) is torch.Size])
         for k in missing:
             meta = self.metas[k]
@@ -55,44 +84,51 @@ class Tangents:
         return missing
 
 
-def pruned(module: GraphModule, missing: Missing) -> GraphModule | None:
-    """Gives a copy without what follows only from the missing gradients, or None if zeros do as well."""
+def prune(module: GraphModule, missing: Missing, kept: Collection[int], *, portable: bool) -> Pruned | None:
+    """Gives None if zeros do as well. The outputs `kept` stay, and a `portable` graph suits any backend."""
     graph = Graph()
     returned: Any = graph.graph_copy(module.graph, {})
-    unreached = _unreached(graph, missing)
+    reached, unreached = _reach(graph, missing)
     meets_data = any(x not in unreached and _is_data(x) for node in unreached for x in node.all_input_nodes)
     if not meets_data and unreached.isdisjoint(returned):
         return None
     device = home_device(graph)
     for join in [x for x in graph.nodes if x not in unreached and called_name(x) in _JOINS]:
         for node in unreached.intersection(join.all_input_nodes):
-            meta = traced(node)
-            is_gradient = is_reachable(meta) and (meta.is_floating_point() or meta.is_complex())
-            if is_gradient and meta.device == device and not depends_on_data(meta):
-                with graph.inserting_before(join):
-                    zeros = graph.call_function(
-                        aten.zeros.default, (list(meta.shape),), {"dtype": meta.dtype, "device": device}
-                    )
-                zeros.meta["val"] = meta
-                join.replace_input_with(node, zeros)
-    graph.output([None if x in unreached else x for x in returned])
+            if is_reachable(traced(node)) and has_gradient(traced(node)):
+                _replace_by_zeros(join, node, by_sizes=not portable and traced(node).device == device)
+    graph.output([None if x in unreached and k not in kept else x for k, x in enumerate(returned)])
     result = GraphModule(module, graph)
     graph.eliminate_dead_code()
-    return result
+    unread = [k for k, node in enumerate(graph.find_nodes(op="placeholder")) if not node.users]
+    ends = (frozenset(k for k, x in enumerate(returned) if x in side) for side in (reached, unreached))
+    return Pruned(result, unread, *ends)
+
+
+def _replace_by_zeros(user: Node, node: Node, *, by_sizes: bool) -> None:
+    """Only our own translation takes symbolic sizes as arguments. It then need not compute the node."""
+    meta = traced(node)
+    with user.graph.inserting_before(user):
+        zeros = user.graph.call_function(aten.zeros_like.default, (node,))
+    if by_sizes and not depends_on_data(meta):
+        zeros.target, zeros.args = aten.zeros.default, (list(meta.shape),)
+        zeros.kwargs = {"dtype": meta.dtype, "device": meta.device}
+    zeros.meta["val"] = meta
+    user.replace_input_with(node, zeros)
 
 
 def _is_data(node: Node) -> bool:
     return not is_number(traced(node))
 
 
-def _unreached(graph: Graph, missing: Missing) -> set[Node]:
-    """Gives the nodes that follow from a missing gradient, and from no other."""
+def _reach(graph: Graph, missing: Missing) -> tuple[set[Node], set[Node]]:
+    """Gives the nodes that follow from a gradient that is present, and those that follow only from others."""
     inputs = graph.find_nodes(op="placeholder")
     unreached = {inputs[k] for k in missing}
-    reached = set(filter(is_tangent, inputs)) - unreached
+    reached = {node for node in inputs if _is_gradient(node) and has_gradient(traced(node))} - unreached
     for node in filter(_is_data, graph.nodes):
         if not reached.isdisjoint(node.all_input_nodes):
             reached.add(node)
         elif not unreached.isdisjoint(node.all_input_nodes):
             unreached.add(node)
-    return unreached
+    return reached, unreached
