@@ -42,6 +42,12 @@ DEVICE u32 select_bytes(u32 a, u32 b, u32 selector) {
 #endif
 }
 
+// @helper word_of
+template <class T, int N>
+DEVICE u32 word_of(const Vec<T, N>& vec, int i) {
+  return vec.words[i];
+}
+
 // @helper pair_of_elements
 template <int I, int J, class A, class B>
 DEVICE u32 pair_of_elements(const A& low, const B& high) {

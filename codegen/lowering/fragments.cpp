@@ -142,6 +142,7 @@ Expr FragmentLowering::compute_pair(const Pair& own) {
   const auto element = [&](InstructionId load) { return fragment_.places.at(load).element; };
   switch (own.kind) {
     case Pair::Kind::Picked:
+      if (fragment_.is_one_word(own)) return call("word_of", {vector_of(low), element(low) / 2});
       return call("pair_of_elements", {element(low), element(high)}, {vector_of(low), vector_of(high)});
     case Pair::Kind::Fields: {
       const BitField a = fragment_.fields[low].value_or(BitField{});

@@ -7,6 +7,8 @@
 namespace fusewright {
 namespace {
 
+constexpr int kMaxUnrolledSteps = 2;  // the compiler unrolls a loop whose bound is a literal
+
 const Expr kChunk = var("c");  // the loop variables: a thread's chunks, row slots and column tiles
 const Expr kSlot = var("r");
 const Expr kTile = var("j");
@@ -115,7 +117,7 @@ Block ProductLowering::multiply() {
 Block ProductLowering::serial_loop() {
   const int entries = cores_.unroll * shape_.row_slots;
   const bool is_split = !coordinates.block_along(kTermDim).empty();
-  const Expr steps = parameters.size("steps", shape_.steps, is_split);
+  const Expr steps = parameters.size("steps", shape_.steps, is_split || shape_.steps > kMaxUnrolledSteps);
   Serial loop{parameters.index_type(), var("step"), first_step(), steps,
               is_split ? parameters.size("grid", tile.splits[kTermDim].grid, true) : 1};
   Block block;

@@ -24,11 +24,7 @@ constexpr double kBlockInstructions = 60;
 
 double instructions_of(const Fragment& fragment, const Pair& pair) {
   switch (pair.kind) {
-    case Pair::Kind::Picked: {
-      const Fragment::Place low = fragment.places.at(pair.values[0]);
-      const Fragment::Place high = fragment.places.at(pair.values[1]);
-      return low.vector == high.vector && low.element % 2 == 0 && high.element == low.element + 1 ? 0.5 : 1.5;
-    }
+    case Pair::Kind::Picked: return fragment.is_one_word(pair) ? 0.5 : 1.5;
     case Pair::Kind::Fields: return fragment.fields[pair.values[0]].value_or(BitField{}).width < 8 ? 4 : 5;
     case Pair::Kind::Arithmetic: return 1;
     default: return 2;
@@ -132,7 +128,11 @@ std::optional<ResourceUsage> count_product_usage(const Domain& domain, const Dev
                            matrix.registers * matrix_fragments * (cores.prefetches ? 2 : 1) +
                            thin.registers * shape.column_tiles;
   tile.shared_bytes = products * cores.term_warps * shape.warp_sums() * size_of(DType::Float32);
-  tile.resident_blocks = resident_blocks(device, tile, std::max(registers, kMinRegisterLimit));
+  // Under a fixed order no other kind of tile may stand in, so the smallest one may spill.
+  const bool may_spill = domain.order == Order::Fixed && mmas == std::max(cores.rows / 2, 1);
+  const double most = may_spill ? device.max_registers_per_thread : registers;
+  tile.resident_blocks =
+      resident_blocks(device, tile, std::max(std::min(registers, most), kMinRegisterLimit));
   if (tile.resident_blocks == 0 || tile.blocks() > INT32_MAX) return std::nullopt;
 
   ResourceUsage usage;

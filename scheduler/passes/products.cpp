@@ -27,7 +27,7 @@ std::optional<NodeId> store_for_calls(const Graph& graph, NodeId operand) {
                                                                   : std::nullopt;
 }
 
-// Whether a kernel can load it in vectors, as it can any matrix that it computes.
+// Whether a kernel can load it in vectors.
 bool has_aligned_rows(const Graph& graph, NodeId matrix) {
   const std::optional<Address> address = address_of(graph, matrix);
   const int64_t width = kMaxAlignment / 2 / size_of(graph[matrix].dtype);
@@ -41,6 +41,20 @@ bool has_aligned_rows(const Graph& graph, NodeId matrix) {
     if (address->strides[axis] != 1 && address->strides[axis] % width != 0) return false;
   }
   return is_contiguous;
+}
+
+// If they do not, the library raises its own error. Binding puts a call's result right after it.
+bool shapes_agree(const Graph& graph, NodeId call) {
+  const std::vector<NodeId>& operands = graph[call].operands;
+  const Node& right = graph[operands.back()];
+  if (graph[operands.end()[-2]].shape.back() != right.shape[std::max(right.rank() - 2, 0)]) return false;
+  if (operands.size() == 2) return true;
+  if (call + 1 == graph.size() || graph[call + 1].operands != std::vector{call}) return false;
+  const auto broadcasts = [](int64_t from, int64_t to) { return from == 1 || from == to; };
+  const Shape& addend = graph[operands[0]].shape;
+  const Shape& result = graph[call + 1].shape;
+  return std::mismatch(addend.rbegin(), addend.rend(), result.rbegin(), result.rend(), broadcasts).first ==
+         addend.rend();
 }
 
 // The memory nodes that an output or a remaining call needs.
@@ -74,13 +88,13 @@ std::string why_not_generated(const Graph& graph, NodeId call, const Device& dev
   if (!is_floating(left.dtype) || is_encoded(left.dtype) || size_of(left.dtype) == 1)
     return text("no kernel multiplies ", name_of(left.dtype));
   const int64_t terms = left.shape.back();
-  if (terms != right.shape[std::max(right.rank() - 2, 0)]) return "its shapes do not agree";
+  if (!shapes_agree(graph, call)) return "its shapes do not agree";
   if (terms < kMinTerms || left.elements() == 0 || right.elements() == 0) return "it has too few terms";
-  // An operand with no batch axes of its own meets the other's whole batch.
-  const int64_t left_rows = right.rank() <= 2 ? left.elements() / terms
-                            : left.rank() > 1 ? left.shape.end()[-2]
-                                              : 1;
-  const int64_t right_columns = right.rank() > 1 ? right.shape.back() : 1;
+  // An operand with no batch of its own meets the other's whole batch.
+  const int64_t rows = left.rank() > 1 ? left.shape.end()[-2] : 1;
+  const int64_t width = right.rank() > 1 ? right.shape.back() : 1;
+  const int64_t left_rows = right.elements() == terms * width ? left.elements() / terms : rows;
+  const int64_t right_columns = left.elements() == terms * rows ? right.elements() / terms : width;
   const bool is_left_thin = order == Order::Fixed || left_rows <= right_columns;
   const NodeId matrix = operands.end()[is_left_thin ? -1 : -2];
   const int64_t columns = is_left_thin ? left_rows : right_columns;
@@ -93,7 +107,7 @@ std::string why_not_generated(const Graph& graph, NodeId call, const Device& dev
   if (is_forced) most = kMaxColumnsWithProducer;
   if (columns > most)
     return text("its thinner operand has ", columns, " vectors, and the library wins above ", most);
-  if (is_forced || is_computed || has_aligned_rows(graph, matrix)) return "";
+  if (is_forced || store_for_calls(graph, matrix) || has_aligned_rows(graph, matrix)) return "";
   return "the rows of its matrix are not aligned";
 }
 

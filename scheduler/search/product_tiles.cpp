@@ -23,7 +23,7 @@ constexpr int kFixedTerms = 8;
 constexpr int kFixedUnroll = 2;
 
 // Sets the splits that deal a block's results to its threads.
-void deal_results(const Domain& domain, int threads, int64_t term_grid, Tile& tile) {
+void deal_results(const Domain& domain, int threads, int64_t block_columns, int64_t term_grid, Tile& tile) {
   const TensorCoreTile& cores = tile.tensor_cores;
   const int rows = threads / kWarpSize / cores.term_warps * cores.row_tiles * kMmaRows;
   const int64_t columns = domain.extents[kColumnDim];
@@ -35,8 +35,7 @@ void deal_results(const Domain& domain, int threads, int64_t term_grid, Tile& ti
   along_rows.grid = ceil_div(domain.extents[kRowDim], rows);
   Split& along_columns = tile.splits[kColumnDim];
   along_columns.threads = threads / along_rows.threads;
-  along_columns.unroll =
-      static_cast<int>(ceil_div(std::min<int64_t>(columns, kMaxColumns), along_columns.threads));
+  along_columns.unroll = static_cast<int>(ceil_div(std::min(columns, block_columns), along_columns.threads));
   along_columns.grid = ceil_div(columns, along_columns.per_block());
   tile.splits[kTermDim].grid = term_grid;
   tile.splits[kBatchDim].grid = domain.extents[kBatchDim];
@@ -146,8 +145,11 @@ class ProductSearch {
           if (prefetches && steps <= grid) continue;
           tile.tensor_cores = cores_;
           tile.tensor_cores.prefetches = prefetches;
-          deal_results(domain_, threads, grid, tile);
-          consider(tile);
+          for (int64_t columns = kMaxColumns; columns >= kMmaGroups; columns /= 2) {
+            if (columns > kMmaGroups && columns / 2 >= domain_.extents[kColumnDim]) continue;
+            deal_results(domain_, threads, columns, grid, tile);
+            consider(tile);
+          }
         }
       }
     }
@@ -156,6 +158,7 @@ class ProductSearch {
   void keep(std::optional<RankedTile> ranked) {
     if (!ranked || (length(best_) == query_.count && ranked->microseconds >= best_.back().microseconds))
       return;
+    if (std::ranges::count(best_, ranked->tile, &RankedTile::tile) > 0) return;
     if (!query_.filter.empty() && !matches(query_.filter, domain_, ranked->tile)) return;
     const auto place = std::ranges::upper_bound(best_, ranked->microseconds, {}, &RankedTile::microseconds);
     best_.insert(place, std::move(*ranked));
@@ -173,10 +176,17 @@ class ProductSearch {
 }  // namespace
 
 bool has_tensor_core_product(const Graph& graph, const Device& device, Order order) {
-  return device.architecture >= kFirstTensorCoreArchitecture &&
-         std::ranges::any_of(graph.nodes, [&](const Node& node) {
-           return (order == Order::Free || is_contraction(node)) && factor_type(graph, node);
-         });
+  if (device.architecture < kFirstTensorCoreArchitecture) return false;
+  std::vector<bool> is_excluded(graph.size());  // it needs what no fragment computes
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    is_excluded[id] =
+        node.is<Random>() || table_of(node) ||
+        std::ranges::any_of(node.operands, [&](NodeId operand) { return is_excluded[operand]; });
+    if (!is_excluded[id] && (order == Order::Free || is_contraction(node)) && factor_type(graph, node))
+      return true;
+  }
+  return false;
 }
 
 std::vector<RankedTile> rank_product_tiles(const Domain& domain, const Device& device,
@@ -189,7 +199,8 @@ std::optional<RankedTile> retarget_product_tile(const Tile& old, const Domain& d
   if (std::ranges::count(fragment_shapes(domain), std::pair(cores.rows, cores.terms)) == 0)
     return std::nullopt;
   Tile tile = old;
-  deal_results(domain, old.threads(), old.splits[kTermDim].grid, tile);
+  deal_results(domain, old.threads(), next_power_of_two(old.splits[kColumnDim].per_block()),
+               old.splits[kTermDim].grid, tile);
   return costed(domain, device, {domain, &Product::matrix, cores.rows, cores.terms},
                 {domain, &Product::thin, 1, cores.terms}, std::move(tile));
 }

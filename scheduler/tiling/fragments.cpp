@@ -245,6 +245,12 @@ class Pairing {
 
 int Fragment::rounds() const { return vectors.empty() ? 0 : vectors.back().round + 1; }
 
+bool Fragment::is_one_word(const Pair& pair) const {
+  const Place low = places.at(pair.values[0]);
+  const Place high = places.at(pair.values[1]);
+  return low.vector == high.vector && low.element % 2 == 0 && high.element == low.element + 1;
+}
+
 Fragment plan_fragment(const Domain& domain, InstructionId Product::* operand, int rows, int terms) {
   Unroller unroller(domain, rows, terms);
   std::vector<InstructionId> elements;

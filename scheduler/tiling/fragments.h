@@ -61,6 +61,8 @@ struct Fragment {
   std::vector<std::vector<int>> results;  // by product: its pairs, row by row
 
   int rounds() const;
+  // Whether a Picked pair was loaded as it is.
+  bool is_one_word(const Pair& pair) const;
 };
 
 // `operand` is &Product::matrix or &Product::thin. `rows` must divide the domain's; terms past its last are

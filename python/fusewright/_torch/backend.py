@@ -27,7 +27,7 @@ from .private import (
     higher_order,
     joint_graph,
 )
-from .rewrites import attention_masks, flex_attention, scans
+from .rewrites import attention_masks, decode_attention, flex_attention, scans
 
 FORWARD_MODE_FALLBACK = "graph under forward-mode differentiation"
 CONJUGATE_FALLBACK = "graph that updates a lazily conjugated argument"
@@ -137,7 +137,9 @@ def trace(
         return compiler(graph)
 
     def attend(dispatch: dispatcher.Dispatch, *args: Any, **kwargs: Any) -> Any:
-        result = attention_masks.attend_with_dense_mask(not options.fuse_random, *args, **kwargs)
+        result = decode_attention.attend_by_products(dispatch.as_traced, *args, **kwargs)
+        if result is NotImplemented:
+            result = attention_masks.attend_with_dense_mask(not options.fuse_random, *args, **kwargs)
         return dispatch.as_traced(*args, **kwargs) if result is NotImplemented else result
 
     with (

@@ -13,7 +13,7 @@ def plan_and_run(function, args, runs=True, target="tiny", **options):
 
     def compiler(module):
         graph = CompiledGraph(module, target=target, **options)
-        assert all("mm" in name for name in graph.fallbacks)
+        assert all("mm" in name or "mv" in name for name in graph.fallbacks)
         boxed = graph.boxed()
 
         def run(inputs):

@@ -29,6 +29,7 @@ _PRODUCTS = (
     aten.mm.default,
     aten.mm.dtype,
     aten.bmm.default,
+    aten.bmm.dtype,
     aten.mv.default,
     aten.addmm.default,
     aten.addmv.default,

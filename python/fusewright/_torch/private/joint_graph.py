@@ -12,6 +12,7 @@ from torch._functorch import partitioners
 from torch._subclasses import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx import Graph, Node
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.utils.checkpoint import CheckpointPolicy
 
 from ..nodes import is_tangent, traced
@@ -108,6 +109,11 @@ def is_traced_plainly(tensor: torch.Tensor) -> bool:
     """Tells a traced tensor that is neither of a subclass nor under a `torch.func` transform."""
     is_transformed = torch._C._are_functorch_transforms_active() or in_forward_mode()
     return type(tensor) in (FunctionalTensor, FakeTensor) and not is_transformed
+
+
+def unrecorded() -> contextlib.AbstractContextManager[Any]:
+    """Lets operators run on traced tensors for their results' layouts, and adds no node for them."""
+    return disable_proxy_modes_tracing()
 
 
 @contextlib.contextmanager

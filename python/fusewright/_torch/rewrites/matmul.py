@@ -160,7 +160,7 @@ def unfuse_small_biases(graph: Graph) -> None:
     if writes_midway(graph):
         return
     for node in nodes_of(graph, aten.addmm.default):
-        if node.kwargs or not (_can_write_float32(traced(node)) and _is_bound_by_host(node)):
+        if node.kwargs or not (can_write_float32(traced(node)) and _is_bound_by_host(node)):
             continue
         # Float16 accumulation rules this out, and may be turned on after a backward pass has been traced.
         is_open_to_change = traced(node).dtype == torch.float16 and aliases.is_joint(graph)
@@ -207,13 +207,14 @@ def widen_results(graph: Graph) -> None:
         chain = _chain_to_returned_cast(node)
         # In float16, the product's overflow is what tells a gradient scaler to skip the step.
         is_gradient = is_backward(node) and traced(node).dtype == torch.bfloat16
-        if chain and is_gradient and _can_write_float32(traced(node)):
+        if chain and is_gradient and can_write_float32(traced(node)):
             result = Editor(node)(aten.mm.dtype, *node.args, torch.float32)
             make = Editor(chain[-1])
             make.replace(chain[-1], make.repeat(chain[:-1], result))
 
 
-def _can_write_float32(product: torch.Tensor) -> bool:
+def can_write_float32(product: torch.Tensor) -> bool:
+    """Tells whether cuBLAS can give a product of this type and device in float32."""
     if not product.is_cuda or product.dtype not in HALVES:
         return False
     if product.dtype == torch.float16:

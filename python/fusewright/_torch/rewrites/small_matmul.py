@@ -9,6 +9,7 @@ from ..lowering import aliases
 from ..nodes import Node, traced
 from ..private import hint, is_known
 from .editing import (
+    HALVES,
     RESHAPES,
     TRANSPOSES,
     Editor,
@@ -28,6 +29,8 @@ _MAX_WEIGHT_BYTES = 4 << 20
 _MAX_RESULT_ELEMENTS = 1 << 19
 # A kernel that joins the weights chooses among them for each vector.
 _MAX_MERGED = 4
+# Thinner products are generated (scheduler/passes/products.cpp), and share a launch without a copy.
+_MAX_GENERATED_ROWS = 16
 _COPIES = (aten._to_copy.default, aten.clone.default)
 
 
@@ -55,7 +58,8 @@ def _can_merge(node: Node) -> bool:
     if any(traced(x).ndim != 1 or not is_known(traced(x).shape[0] == width) for x in bias):
         return False
     return (
-        0 < depth * width * result.itemsize <= _MAX_WEIGHT_BYTES
+        not (result.dtype in HALVES and is_known(result.shape[0] <= _MAX_GENERATED_ROWS))
+        and 0 < depth * width * result.itemsize <= _MAX_WEIGHT_BYTES
         and width * result.itemsize % _VECTOR_BYTES == 0
         and math.prod(map(hint, result.shape)) <= _MAX_RESULT_ELEMENTS
         and all(aliases.is_given(steps_to(x, *TRANSPOSES, *_COPIES)[0]) for x in (*bias, weight))
