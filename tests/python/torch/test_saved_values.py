@@ -226,3 +226,12 @@ def test_a_quantized_weight_that_the_call_updates_is_copied(quick_executor):
     )
     compiled(function)(x, weight).sum().backward()
     assert x.grad.unique().tolist() == [64]
+
+
+def test_a_value_that_the_backward_trace_made_forces_no_copy(cpu_executor, graphs):
+    """The forward pass saves the probabilities, which are no gradient."""
+    weight, labels = torch.randn(6, 6), torch.arange(4)
+    same_gradient(
+        lambda h: (y := h @ weight, F.cross_entropy(y, labels))[::-1], lambda f, h: f(h)[0], cpu_executor
+    )
+    assert not [x for x in calls(graphs, aten.clone.default) if x.name.startswith("saved_primals")]

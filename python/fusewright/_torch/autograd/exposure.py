@@ -14,7 +14,7 @@ from torch.fx import Graph, Node
 
 from ..lowering import aliases
 from ..lowering.symbols import is_number
-from ..nodes import is_recomputed, traced
+from ..nodes import is_recomputed, is_tangent, traced
 from ..private import fake_mode_of, is_known
 from ..private.joint_graph import is_backward
 
@@ -131,7 +131,7 @@ def _tangents_served(graph: Graph, reads: Callable[[Node], bool]) -> dict[Node, 
     none: frozenset[str] = frozenset()
     upstream: dict[Node, frozenset[str]] = {}
     for node in graph.nodes:
-        own = frozenset([node.name]) if node.op == "placeholder" and is_backward(node) else none
+        own = frozenset([node.name]) if is_tangent(node) else none
         is_data = not is_number(traced(node))
         found = own.union(*(upstream[x] for x in node.all_input_nodes)) if is_data else none
         is_zero = found and node.target is aten.zeros_like.default
