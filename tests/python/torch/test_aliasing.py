@@ -271,11 +271,19 @@ def test_overlapping_arguments_of_no_base_with_dynamic_sizes(cpu_executor):
     torch.testing.assert_close(run(lambda f: compiled(f, dynamic=True)), run(lambda f: f))
 
 
-@pytest.mark.parametrize("first", [lambda y: y, lambda y: y[1:]])
-def test_outputs_that_share_memory_share_their_history(quick_executor, first):
+@pytest.mark.parametrize(
+    "views",
+    [
+        lambda y: (y, y[:3].t()),
+        lambda y: (y[1:], y[:3].t()),
+        lambda y: (z := y * (1 + 2j), z.imag),
+        lambda y: ((z := y * (1 + 2j))[1:].conj(), z.real),
+        lambda y: (torch.view_as_complex((z := y.contiguous())[1:].view(-1, 2)), z),
+    ],
+)
+def test_outputs_that_share_memory_share_their_history(quick_executor, views):
     def function(x):
-        y = x.t() * 2
-        return first(y), y[:3].t()
+        return views(x.t() * 2)
 
     def run(wrap):
         weight = torch.full((), 3.0, device=quick_executor, requires_grad=True)

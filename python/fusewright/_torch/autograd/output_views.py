@@ -26,13 +26,26 @@ def linked(families: Families, compiled: Callable[..., Any]) -> Callable[..., An
     def run(*inputs: Any) -> list[Any]:
         outputs = list(compiled(*inputs))
         for owner, views in families:
-            base = storage_row(outputs[views[0]], whole=True).detach() if owner is None else outputs[owner]
+            if owner is None:
+                finest = min((outputs[k] for k in views), key=torch.Tensor.element_size)
+                base = storage_row(finest.conj() if finest.is_conj() else finest, whole=True).detach()
+            else:
+                base = outputs[owner]
             for k in views:
-                view = outputs[k]
-                outputs[k] = base.as_strided(view.shape, view.stride(), view.storage_offset())
+                outputs[k] = _taken_from(base, outputs[k])
         return outputs
 
     return run
+
+
+def _taken_from(base: torch.Tensor, view: torch.Tensor) -> torch.Tensor:
+    """Either may be complex, and the other real."""
+    if view.is_conj():
+        return _taken_from(base, view.conj()).conj()
+    if view.is_complex() and not base.is_complex():
+        return torch.view_as_complex(_taken_from(base, torch.view_as_real(view)))
+    source = base if base.dtype == view.dtype else torch.view_as_real(base)
+    return source.as_strided(view.shape, view.stride(), view.storage_offset())
 
 
 def families_of(module: GraphModule) -> Families:
@@ -48,11 +61,11 @@ def families_of(module: GraphModule) -> Families:
         base = view_base(output)
         if base is None:
             owners[id(output)] = position
-        elif _is_plain(base) and base.dtype == output.dtype:
+        elif _is_plain(base) and not base.is_conj() and base.dtype.to_real() == output.dtype.to_real():
             views.setdefault(id(base), []).append(position)
     return [(owners.get(base), found) for base, found in views.items() if base in owners or len(found) > 1]
 
 
 def _is_plain(traced: Any) -> bool:
     is_strided = type(traced) is FakeTensor and traced.layout == torch.strided
-    return is_strided and not (traced.requires_grad or traced.is_conj() or traced.is_neg())
+    return is_strided and not (traced.requires_grad or traced.is_neg())
