@@ -144,6 +144,7 @@ def trace(
         operators.overrides(),
         higher_order.tracing_views_by_strides(),
         joint_graph.saving_no_output(),
+        joint_graph.naming_custom_backward(),
         dispatcher.intercepting(torch.ops.aten.scaled_dot_product_attention.default, attend),
     ):
         return aot_tracing.compile_with_autograd(module, example_inputs, table, rewrite, finish)

@@ -203,6 +203,27 @@ def test_a_custom_function_gets_zeros_for_it(cpu_executor):
     assert x.grad.unique().tolist() == [2] and w.grad is None
 
 
+class Shifted(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, y):
+        return x * 2, y * 3
+
+    @staticmethod
+    def backward(ctx, first, second):
+        return first + second.exp(), second + 1
+
+
+@pytest.mark.parametrize("wrap", [compiled, fusewright.fuse])
+def test_a_custom_function_runs_whole_or_not_at_all(cpu_executor, wrap):
+    def function(x, w):
+        first, second = Shifted.apply(x, w)
+        return first, Root.apply(second), *Shifted.apply(x, x * 2), x.sin()
+
+    twin = wrap(function)
+    for used in (0, 2, 4):
+        close(*(gradients_of(each, leaves(cpu_executor), used) for each in (twin, function)))
+
+
 def test_a_second_derivative_is_refused_and_not_taken_for_zero(cpu_executor):
     x, _ = leaves(cpu_executor)
     [gradient] = torch.autograd.grad(compiled(lambda x: (x + 1).sin())(x).sum(), x, create_graph=True)

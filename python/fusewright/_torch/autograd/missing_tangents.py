@@ -15,14 +15,13 @@ from ..lowering.aliases import STRIDED, axes_by_stride
 from ..lowering.inputs import home_device, is_plain, is_reachable
 from ..lowering.sections import needs_sections
 from ..lowering.symbols import is_number
-from ..nodes import Node, called_name, is_tangent, traced
+from ..nodes import CUSTOM_BACKWARD, Node, called_name, is_tangent, traced
 from ..private import depends_on_data, hint
 
 aten = torch.ops.aten
 
 _MIN_BYTES = 1 << 20
-# Where autograd joins gradients, so that a missing one counts as zeros. Elsewhere, as in a custom Function
-# with several results, what follows from zeros need not be zero.
+# Where autograd joins gradients, so that a missing one counts as zeros. A custom Function does so too.
 _JOINS = ("add", "cat", "stack", "slice_scatter", "select_scatter", "index_put", "index_add")
 
 # Positions among a backward graph's inputs.
@@ -90,10 +89,14 @@ def prune(module: GraphModule, missing: Missing, kept: Collection[int], *, porta
     returned: Any = graph.graph_copy(module.graph, {})
     reached, unreached = _reach(graph, missing)
     meets_data = any(x not in unreached and _is_data(x) for node in unreached for x in node.all_input_nodes)
-    if not meets_data and unreached.isdisjoint(returned):
+    # What a custom Function makes of zeros need not be zero.
+    if not (meets_data or any(CUSTOM_BACKWARD in x.meta for x in unreached)) and unreached.isdisjoint(
+        returned
+    ):
         return None
     device = home_device(graph)
-    for join in [x for x in graph.nodes if x not in unreached and called_name(x) in _JOINS]:
+    joins = [x for x in graph.nodes if called_name(x) in _JOINS or CUSTOM_BACKWARD in x.meta]
+    for join in filter(reached.__contains__, joins):
         for node in unreached.intersection(join.all_input_nodes):
             if is_reachable(traced(node)) and has_gradient(traced(node)):
                 _replace_by_zeros(join, node, by_sizes=not portable and traced(node).device == device)
@@ -124,11 +127,16 @@ def _is_data(node: Node) -> bool:
 def _reach(graph: Graph, missing: Missing) -> tuple[set[Node], set[Node]]:
     """Gives the nodes that follow from a gradient that is present, and those that follow only from others."""
     inputs = graph.find_nodes(op="placeholder")
-    unreached = {inputs[k] for k in missing}
-    reached = {node for node in inputs if _is_gradient(node) and has_gradient(traced(node))} - unreached
-    for node in filter(_is_data, graph.nodes):
-        if not reached.isdisjoint(node.all_input_nodes):
-            reached.add(node)
-        elif not unreached.isdisjoint(node.all_input_nodes):
-            unreached.add(node)
-    return reached, unreached
+    running: set[str | None] = set()  # the custom Functions that get a gradient, and so run whole
+    while True:
+        unreached = {inputs[k] for k in missing}
+        reached = {node for node in inputs if _is_gradient(node) and has_gradient(traced(node))} - unreached
+        for node in filter(_is_data, graph.nodes):
+            if not reached.isdisjoint(node.all_input_nodes):
+                reached.add(node)
+            elif not unreached.isdisjoint(node.all_input_nodes):
+                (reached if node.meta.get(CUSTOM_BACKWARD) in running else unreached).add(node)
+        found = {node.meta.get(CUSTOM_BACKWARD) for node in reached} - {None}
+        if found == running:
+            return reached, unreached
+        running = found

@@ -35,6 +35,8 @@ SPLIT_FALLBACK = "graph that returns a split of an updated argument"
 STAGE = "fusewright_stage"
 # In that of a forward or inference pass: its `Updates`.
 UPDATES = "fusewright_updates"
+# Our functions that only pass control on to tracing.
+_CALLING_PYTORCH = ("compile_with_autograd", "_with_unused_checks", "apply_and_name")
 
 
 class Updates(NamedTuple):
@@ -139,7 +141,7 @@ def is_pytorchs_failure(error: Exception) -> bool:
     frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
     ours = [frame for frame in frames if frame.f_globals.get("__name__", "").startswith("fusewright.")]
     is_final = type(error) in (AssertionError, RuntimeError, GuardOnDataDependentSymNode)
-    return is_final and ours[-1].f_code in (compile_with_autograd.__code__, _with_unused_checks.__code__)
+    return is_final and ours[-1].f_code.co_name in _CALLING_PYTORCH
 
 
 class _MisplacedOutput(Exception):

@@ -11,10 +11,12 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._functorch import partitioners
 from torch._subclasses import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.autograd.function import BackwardCFunction
 from torch.fx import Graph, Node
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils.checkpoint import CheckpointPolicy
 
-from ..nodes import is_tangent, traced
+from ..nodes import CUSTOM_BACKWARD, is_tangent, traced
 from . import in_forward_mode, replacing
 
 # From the graph, its forward nodes and those that the backward pass must have, to what to save, or None.
@@ -90,6 +92,22 @@ def is_forward(node: Node) -> bool:
 def keep_in_forward(node: Node) -> None:
     """The partitioner would repeat a node with an effect in the backward pass, if its operands are there."""
     node.meta[_TAG] = "must_be_in_forward"
+
+
+def naming_custom_backward() -> contextlib.AbstractContextManager[Any]:
+    """Has tracing set `CUSTOM_BACKWARD`."""
+    original: Any = BackwardCFunction.apply
+
+    def apply_and_name(ctx: Any, *gradients: Any) -> Any:
+        recorder: Any = get_proxy_mode()
+        last = recorder and next(iter(reversed(recorder.tracer.graph.nodes)))
+        results = original(ctx, *gradients)
+        if recorder:
+            for node in itertools.takewhile(lambda x: x is not last, reversed(recorder.tracer.graph.nodes)):
+                node.meta[CUSTOM_BACKWARD] = last.name
+        return results
+
+    return replacing(BackwardCFunction, "apply", apply_and_name)
 
 
 def tag_custom_backward(graph: Graph) -> None:

@@ -13,8 +13,9 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ..lowering.symbols import last_offset
+from ..nodes import CUSTOM_BACKWARD
 
-_KEPT = ("val", "original_aten", "partitioner_tag")
+_KEPT = ("val", "original_aten", "partitioner_tag", CUSTOM_BACKWARD)
 
 
 def freeze(module: GraphModule) -> bytes:

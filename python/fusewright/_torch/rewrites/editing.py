@@ -9,7 +9,7 @@ from torch.fx import Graph, map_arg
 
 from ..lowering.aliases import overwrites_input
 from ..lowering.inputs import home_device, is_plain
-from ..nodes import Node, traced
+from ..nodes import CUSTOM_BACKWARD, Node, traced
 from ..private import is_known, is_mutating
 from ..private.joint_graph import inferring_like
 
@@ -22,6 +22,7 @@ TRANSPOSES = (aten.permute.default, aten.transpose.int, aten.t.default)
 # What a node hands down to those that replace it: its pass, its checkpoint and its source.
 INHERITED = (
     "partitioner_tag",
+    CUSTOM_BACKWARD,
     "recompute",
     "ac_graph_id",
     "stack_trace",
