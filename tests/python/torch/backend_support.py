@@ -31,6 +31,10 @@ def counting():
     growth["kernels"] = sum(after[kind] - before[kind] for kind in ("compiled", "disk_hits"))
 
 
+def whole(*shape):
+    return torch.randint(-9, 10, shape).float()
+
+
 def beyond_libraries(fallbacks):
     return [name for name in fallbacks if not name.startswith(LIBRARY_OPERATORS)]
 

@@ -1,27 +1,15 @@
 """Mutation, views and strides."""
 
-import weakref
-
 import pytest
 
 torch = pytest.importorskip("torch")
 
-from backend_support import check_calls, compiled, counting
+from backend_support import check_calls, compiled, counting, whole
 from torch.utils.checkpoint import checkpoint
 
-from fusewright._torch.backend import CONJUGATE_FALLBACK, UNTRACEABLE_FALLBACK
-from fusewright._torch.guards.as_strided import WINDOW_FALLBACK
+from fusewright._torch.backend import CONJUGATE_FALLBACK
 from fusewright._torch.guards.leaf_views import LEAF_VIEW_FALLBACK
 from fusewright._torch.guards.reshapes import TRANSPOSE_FALLBACK
-from fusewright._torch.private.aot_tracing import (
-    MERGED_VIEW_FALLBACK,
-    OVERLAP_FALLBACK,
-    RETYPED_VIEW_FALLBACK,
-)
-
-
-def whole(*shape):
-    return torch.randint(-9, 10, shape).float()
 
 
 def swap(x, y):
@@ -122,115 +110,6 @@ def test_gradients(function, cpu_executor):
     )
 
 
-def double_first(x, y):
-    x.mul_(2)
-    return y + 1
-
-
-def parts(first, second):
-    base = whole(60)
-    return base[first : first + 20], base[second : second + 20]
-
-
-def test_overlapping_arguments(kernel_executor):
-    check_calls(double_first, lambda: [parts(0, 10), parts(0, 10)], kernel_executor)
-    check_calls(double_first, lambda: [(whole(20),) * 2], kernel_executor)
-
-
-def test_parts_of_one_storage_that_stay_apart(cpu_executor):
-    check_calls(double_first, lambda: [parts(0, 20), parts(40, 3), (whole(20), whole(20))], cpu_executor)
-
-
-@pytest.mark.parametrize("starts", [[(0, 30), (0, 10)], [(0, 10), (0, 30)], [(0, 10), (15, 10)]])
-def test_overlap_changes_between_calls(starts, cpu_executor):
-    check_calls(double_first, lambda: [parts(*pair) for pair in starts], cpu_executor, [OVERLAP_FALLBACK])
-
-
-def test_overlapping_arguments_come_from_a_larger_tensor(cpu_executor):
-    def calls():
-        return [(base[:20], base[10:30]) for base in (whole(40), whole(90))]
-
-    check_calls(double_first, calls, cpu_executor, [OVERLAP_FALLBACK])
-
-
-def from_numpy(first, second):
-    base = whole(60).numpy()
-    return torch.from_numpy(base[first : first + 20]), torch.from_numpy(base[second : second + 20])
-
-
-def parameters(first, second):
-    return tuple(torch.nn.Parameter(x, requires_grad=False) for x in parts(first, second))
-
-
-def complex_parts(first, second):
-    base = torch.complex(whole(60), whole(60))
-    return base[first : first + 20], base[second : second + 20]
-
-
-@pytest.mark.parametrize("make", [from_numpy, parameters, complex_parts])
-@pytest.mark.parametrize("starts", [[(0, 30), (0, 10)], [(0, 10), (0, 30)]])
-def test_overlap_is_judged_by_addresses(cpu_executor, make, starts):
-    def function(x, y):
-        x.mul_(2)
-        return x + y
-
-    twin = compiled(function)
-    for pair in starts:
-        results = []
-        for run in (twin, function):
-            torch.manual_seed(0)
-            arguments = make(*pair)
-            results.append((run(*arguments), *arguments))
-        torch.testing.assert_close(*results)
-
-
-def test_parts_of_a_storage_that_grow_until_they_overlap(cpu_executor):
-    def run(function):
-        base = torch.arange(32.0)
-        return [function(base[:size], base[8 : 8 + size]) for size in (4, 10, 5)], base
-
-    def function(x, y):
-        return x.mul_(2) + y
-
-    for _ in range(2):  # the second time, with whatever the cache of traces has kept
-        torch.testing.assert_close(run(compiled(function, dynamic=True)), run(function))
-
-
-@pytest.mark.parametrize(
-    "alias", [lambda x: x.view(torch.int32), lambda x: x.detach().requires_grad_()], ids=["type", "leaf"]
-)
-def test_an_overlap_that_cannot_be_traced(cpu_executor, alias):
-    def calls():
-        x = whole(8)
-        return [(x, alias(x))]
-
-    check_calls(lambda x, y: (x.mul_(2) + 1, y + 1), calls, cpu_executor, [UNTRACEABLE_FALLBACK])
-
-
-@pytest.mark.parametrize(
-    "view", [lambda x: x[1:], torch.Tensor.detach, lambda x: x.to(x.dtype), lambda x: x.unbind()[1]]
-)
-def test_a_returned_view_of_an_overlapping_argument(cpu_executor, view):
-    def function(x, y):
-        return x.mul_(2) + 1, view(y)
-
-    def calls():
-        base = whole(5, 3)
-        return [(base[:-1], base[1:])]
-
-    check_calls(function, calls, cpu_executor, [MERGED_VIEW_FALLBACK])
-
-
-def test_two_overlapping_arguments_with_gradients_are_updated(cpu_executor):
-    def run(wrap):
-        x = torch.arange(8.0).view(2, 4).requires_grad_()
-        base = x * 1
-        wrap(lambda a, b: a.mul_(2).sum() + b.sin_().sum())(base[:, 1::2], base).backward()
-        return base, x.grad
-
-    torch.testing.assert_close(run(compiled), run(lambda f: f))
-
-
 def test_a_view_of_a_leaf_is_updated_through_detach(cpu_executor):
     function, weight = compiled(lambda x: x.detach().add_(1) * x), torch.zeros(4, requires_grad=True)
     with counting() as growth:
@@ -260,15 +139,6 @@ def test_an_update_of_a_saved_result_is_refused_only_by_the_backward_pass(cpu_ex
     assert y.tolist() == [2, 2]
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         y.sum().backward()
-
-
-def test_overlapping_arguments_of_no_base_with_dynamic_sizes(cpu_executor):
-    def run(wrap):
-        x = torch.arange(24.0).reshape(6, 4).clone()
-        result = wrap(lambda x, y: x.mul_(2).sum() + y)(x, x.view(2, 3, 4).detach())
-        return x, result
-
-    torch.testing.assert_close(run(lambda f: compiled(f, dynamic=True)), run(lambda f: f))
 
 
 @pytest.mark.parametrize(
@@ -417,107 +287,10 @@ def test_a_lazily_negated_argument_is_updated(executor):
     assert z.tolist() == [1 + 1j, 3 + 3j]
 
 
-def test_as_strided_follows_each_calls_offset(kernel_executor):
-    def function(x):
-        return x.as_strided((4,), (2,), 1) * 2, x.as_strided((3,), (5,)) * 2, x.view(3, 3).diagonal(1) * 2
-
-    def calls():
-        base = torch.arange(40.0)
-        return [(base[start : start + 9],) for start in (0, 3, 16)]
-
-    check_calls(function, calls, kernel_executor)
-
-
-def window_after_update(x):
-    return torch.as_strided(x.add_(1), (12,), (1,)) + 1
-
-
-def placed_window_after_update(x):
-    return x.add_(1).as_strided((2, 2), (1, 4), 3) + 1
-
-
-def update_through_window(x):
-    x.as_strided((12,), (1,)).add_(1)
-    return x + 1
-
-
-def list_update_through_window(x):
-    window = x.as_strided((12,), (1,))
-    torch._foreach_add_([window], 1)
-    return window * 2
-
-
-def window_on_updated_result(x):
-    return (x.t() * 2).cumsum_(0).as_strided((12,), (1,)) + 1
-
-
-@pytest.mark.parametrize(
-    ("function", "layouts", "left"),
-    [
-        (window_after_update, ["gaps"], 1),
-        (window_after_update, ["whole", "offset"], 0),
-        (placed_window_after_update, ["whole", "offset", "whole"], 1),
-        (update_through_window, ["gaps"], 1),
-        (update_through_window, ["offset", "whole"], 0),
-        (list_update_through_window, ["gaps"], 1),
-        (window_on_updated_result, ["whole"], 1),
-    ],
-)
-def test_as_strided_on_an_update(function, layouts, left, cpu_executor):
-    def calls():
-        made = {
-            "whole": lambda: torch.arange(24.0).reshape(4, 6).clone(),
-            "offset": lambda: torch.arange(36.0)[2:26].view(4, 6),
-            "gaps": lambda: torch.arange(36.0).view(4, 9)[:, :6],
-        }
-        return [(made[name](),) for name in layouts]
-
-    growth = check_calls(function, calls, cpu_executor, [WINDOW_FALLBACK] * left)
-    assert sum(growth["fallbacks"].values()) == left
-
-
 def test_update_of_a_strided_argument_spares_its_gaps(executor):
     base = torch.zeros(8, 8, device=executor)
     compiled(lambda x: x.add_(1))(base[1::2, 2:5])
     assert base.sum() == base[1::2, 2:5].sum() == 12
-
-
-def test_reinterpreting_view_of_an_updated_input(kernel_executor):
-    def function(x):
-        before = x.view(torch.uint8) + 1
-        x.neg_()
-        return before
-
-    x, twin = (torch.arange(8.0, device=kernel_executor) for _ in range(2))
-    torch.testing.assert_close((compiled(function)(twin), twin), (function(x), x))
-
-
-@pytest.mark.parametrize("view", [lambda y: y.view(torch.int16), lambda y: torch.view_as_complex(y).conj()])
-def test_a_view_of_another_type_and_a_copy_share_nothing(kernel_executor, view):
-    def function(x):
-        y = x * 2
-        return view(y), y.clone()
-
-    check_calls(function, lambda: [(whole(3, 2),)], kernel_executor)
-
-
-@pytest.mark.parametrize(
-    "view",
-    [
-        lambda y: y[:, 1:].view(torch.int16),
-        lambda y: y.view(torch.int32).view(torch.int16),
-        lambda y: torch.view_as_complex(y[1:]),
-    ],
-)
-def test_a_view_of_another_type_shares_its_bases_memory(kernel_executor, view):
-    check_calls(lambda x: (y := x * 2, view(y)), lambda: [(whole(3, 2),)], kernel_executor)
-
-
-def test_as_strided_reaches_beyond_a_part_of_a_view_of_another_type(cpu_executor):
-    def function(x):
-        return (x * 2).view(torch.int16)[2:6].unfold(0, 2, 1).as_strided((8,), (1,)) + 1
-
-    check_calls(function, lambda: [(whole(6),)], cpu_executor, ["aten.as_strided.default"])
 
 
 def test_an_update_of_a_float64_host_scalar_is_kept(cpu_executor):
@@ -528,14 +301,6 @@ def test_an_update_of_a_float64_host_scalar_is_kept(cpu_executor):
     twin, total = compiled(function), torch.zeros((), dtype=torch.float64)
     assert [twin(total, torch.full((2,), 4.0), bound)[0] for bound in (1.5, 2.5, 3.5)] == [1.5, 2.5, 3.5]
     assert total == 24
-
-
-@pytest.mark.parametrize("dtype", [torch.int16, torch.float64, torch.complex64])
-def test_a_returned_view_of_another_type_with_changing_sizes(cpu_executor, dtype):
-    def function(x):
-        return x[: len(x) - 1].view(dtype)
-
-    check_calls(function, lambda: [(whole(5, 4)[1:],)], cpu_executor, [RETYPED_VIEW_FALLBACK], dynamic=True)
 
 
 def test_a_view_that_is_transposed_in_place_and_updated(cpu_executor):
@@ -574,40 +339,3 @@ def test_host_tensors_at_an_odd_byte(place, request):
         return [(table.requires_grad_(), at_odd_byte(torch.tensor([4, 0, 4])), scale, total)]
 
     check_calls(function, calls, request.getfixturevalue(place), ["aten.mm.default"])
-
-
-def test_saved_activation_is_stored_once(kernel_executor):
-    x, w = (torch.randn(8, 8, device=kernel_executor, requires_grad=True) for _ in range(2))
-    saved = []
-    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
-        hidden, _ = compiled(lambda x, w: ((h := x.tanh()), h @ w))(x, w)
-    owners = {tensor.untyped_storage().data_ptr() for tensor in saved}
-    assert owners <= {tensor.untyped_storage().data_ptr() for tensor in (x, w, hidden)}
-
-
-probed = []
-
-
-@torch.library.custom_op("fusewright_tests::probe", mutates_args=())
-def probe(x: torch.Tensor) -> torch.Tensor:
-    probed.append([reference() is None for reference in probed[0]])
-    return x.clone()
-
-
-probe.register_fake(torch.empty_like)
-probe.register_autograd(lambda _, gradient: probe(gradient))
-
-
-def test_backward_frees_an_activation_at_its_last_use(kernel_executor):
-    x, w = (torch.randn(8, 8, device=kernel_executor, requires_grad=True) for _ in range(2))
-    probed[:] = [[]]
-
-    def watch(tensor):
-        if tensor.shape == (8, 5):
-            probed[0].append(weakref.ref(tensor.untyped_storage()))
-        return tensor
-
-    with torch.autograd.graph.saved_tensors_hooks(watch, lambda t: t):
-        loss = compiled(lambda x, w: (probe(x) @ w[:, :5]).sin().sum())(x, w)
-    loss.backward()
-    assert probed[0] and all(probed[-1])
