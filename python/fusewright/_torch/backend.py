@@ -27,7 +27,7 @@ from .private import (
     higher_order,
     joint_graph,
 )
-from .rewrites import attention_masks, flex_attention, scans
+from .rewrites import attention_masks, bin_counts, flex_attention, scans
 
 FORWARD_MODE_FALLBACK = "graph under forward-mode differentiation"
 CONJUGATE_FALLBACK = "graph that updates a lazily conjugated argument"
@@ -123,6 +123,7 @@ def trace(
     table = operators.decompositions() | (random.DECOMPOSITIONS if options.fuse_random else {})
 
     def rewrite(whole: GraphModule) -> None:
+        bin_counts.count_known_bins(whole.graph)
         drop_needless_copies(whole.graph)
         recompute_host_scalars(whole.graph)
         if options.fuse_random:

@@ -36,7 +36,7 @@ STAGE = "fusewright_stage"
 # In that of a forward or inference pass: its `Updates`.
 UPDATES = "fusewright_updates"
 # Our functions that only pass control on to tracing.
-_CALLING_PYTORCH = ("compile_with_autograd", "_with_unused_checks", "apply_and_name")
+_CALLING_PYTORCH = ("compile_with_autograd", "_with_unused_checks", "apply_and_name", "retyped_rule")
 
 
 class Updates(NamedTuple):

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch._dispatch.python import no_python_dispatcher
+from torch._subclasses.fake_impls import op_implementations_dict
 from torch.fx.experimental.symbolic_shapes import guard_or_true
 from torch.utils._python_dispatch import _disable_current_modes
 
@@ -73,3 +74,19 @@ def intercepting(operator: Any, override: Callable[..., Any]) -> Iterator[None]:
         kernels.clear()
         kernels.update(previous)
         operator._dispatch_cache.clear()
+
+
+@contextlib.contextmanager
+def retyping(operator: Any, dtype_of: Callable[..., torch.dtype]) -> Iterator[None]:
+    """Corrects the type that tracing gives to a result whose size depends on data."""
+    original = op_implementations_dict[operator]
+
+    def retyped_rule(mode: Any, called: Any, *args: Any, **kwargs: Any) -> Any:
+        result = original(mode, called, *args, **kwargs)
+        return result.new_empty(result.shape, dtype=dtype_of(*args, **kwargs))
+
+    op_implementations_dict[operator] = retyped_rule
+    try:
+        yield
+    finally:
+        op_implementations_dict[operator] = original

@@ -4,12 +4,14 @@ import math
 from typing import Any, Literal
 
 import torch
+from torch import Tensor
 
 from ...._core import DType, Value, op_take
 from ...private import is_known
 from ..context import Context
 from ..registry import Declined, translates
 from .terms import Term, integer, positions, widened
+from .tracing import decomposes, wide
 
 aten = torch.ops.aten
 
@@ -101,17 +103,80 @@ def _fitted(context: Context, row: Value, like: torch.Tensor) -> Value:
     )
 
 
+def _bag_of_each(grad: Tensor, indices: Tensor, offsets: Tensor) -> Tensor | None:
+    """Gives each index's bag, or None for what is left to PyTorch. Its own table of those may be empty."""
+    bags, count = grad.shape[0], indices.numel()
+    may_end_early = grad.is_cpu and not is_known(offsets.numel() == bags)
+    if may_end_early or indices.ndim != 1 or is_known(grad.numel() == 0) or is_known(count == 0):
+        return None
+    starts = offsets[:bags]
+    marks = starts.new_zeros(count + 1).index_add(0, starts, torch.ones_like(starts))
+    return marks[:count].cumsum(0) - 1
+
+
+@decomposes(aten._embedding_bag_backward.default)
+def _embedding_bag_backward(
+    grad: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    _bag_of: Tensor,
+    _members: Tensor,
+    _positions: Tensor,
+    rows: int,
+    scale_gradient: bool,
+    mode: int,
+    sparse: bool,
+    weights: Tensor | None,
+    padding: int = -1,
+) -> Any:
+    if scale_gradient or sparse or mode == _MAX or (bag_of := _bag_of_each(grad, indices, offsets)) is None:
+        return NotImplemented
+    shares = wide(grad)
+    if mode == _MEAN:
+        members = bag_of.new_zeros(grad.shape[0]).index_add(0, bag_of, (indices != padding).long())
+        shares = shares / members.clamp(min=1)[:, None]
+    updates = shares.index_select(0, bag_of)
+    if weights is not None:
+        updates = updates * weights[:, None]
+    return aten.embedding_dense_backward(updates, indices, rows, padding, False).to(grad.dtype)
+
+
+@decomposes(aten._embedding_bag_per_sample_weights_backward.default)
+def _sample_weights_backward(
+    grad: Tensor,
+    table: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    _bag_of: Tensor,
+    _mode: int,
+    padding: int = -1,
+) -> Any:
+    if (bag_of := _bag_of_each(grad, indices, offsets)) is None:
+        return NotImplemented
+    products = wide(grad).index_select(0, bag_of) * wide(table.index_select(0, indices))
+    return products.sum(1).masked_fill(indices == padding, 0).to(grad.dtype)
+
+
 @translates(aten.histc.default, expensive=True)
 def _histc(context: Context, x: Value, bins: Any = 100, low: Any = 0, high: Any = 0) -> Value:
     # Equal bounds stand for those of the data. PyTorch has the errors, and its own rounding for other types.
     is_fixed = not any(isinstance(number, Value) for number in (bins, low, high))
-    if x.dtype not in (DType.float32, DType.float64) or not is_fixed or bins < 1:
+    if not is_fixed or bins < 1:
         raise Declined
-    limits = torch.finfo(context.result.dtype)
-    if not (abs(low) + abs(high)) * limits.eps < high - low < limits.max / 2 / bins:
+    if x.dtype in (DType.float32, DType.float64):
+        limits = torch.finfo(context.result.dtype)
+        if not (abs(low) + abs(high)) * limits.eps < high - low < limits.max / 2 / bins:
+            raise Declined
+        values = widened(context, x)
+        place = (values - low) * bins / (widened(context, high) - low)
+    elif x.dtype in (DType.int32, DType.int64) and context.result.device.type != "cpu":
+        if not (type(low) is type(high) is int and -(2**31) <= low < high < 2**31 and bins < 2**31):
+            raise Declined
+        values = integer(context, x)  # as a mixture of experts counts its routes
+        place = (values - low) * bins // (high - low)
+    else:
         raise Declined
-    fusion, values = context.fusion, widened(context, x)
-    is_inside = (values >= low) & (values <= high)
-    place = ((values - low) * bins / (widened(context, high) - low)).to(DType.int32).clamp(0, bins - 1)
-    wide = DType.int32 if is_known(context.meta(x).numel() < 2**31) else DType.int64
-    return fusion.scatter(fusion.full([bins], 0, wide), is_inside.to(wide).value, [place.value], "add")
+    fusion, is_inside = context.fusion, (values >= low) & (values <= high)
+    place = place.to(DType.int32).clamp(0, bins - 1)
+    dtype = DType.int32 if is_known(context.meta(x).numel() < 2**31) else DType.int64
+    return fusion.scatter(fusion.full([bins], 0, dtype), is_inside.to(dtype).value, [place.value], "add")

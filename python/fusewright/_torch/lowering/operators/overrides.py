@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...private import hint
-from ...private.dispatcher import Dispatch, intercepting
+from ...private import hint, is_known
+from ...private.dispatcher import Dispatch, intercepting, retyping
 from ...private.joint_graph import is_traced_plainly
 from ..aliases import axes_by_stride
 from .checks import checked
@@ -57,6 +57,13 @@ def _in_float32(dispatch: Dispatch, x: Tensor) -> Any:
 def _angle(dispatch: Dispatch, x: Tensor) -> Any:
     """In eager mode the angles of complex numbers are row-major, whatever the operand's strides."""
     return dispatch.as_traced(x).contiguous() if x.is_complex() else dispatch.as_traced(x)
+
+
+def _type_of_counts(ids: Tensor, weights: Tensor | None = None, minlength: Any = 0) -> torch.dtype:
+    """Tracing gives `bincount` the type of its ids."""
+    if weights is None or is_known(ids.numel() == 0):
+        return torch.int64
+    return torch.float32 if weights.dtype == torch.float32 else torch.float64
 
 
 def _is_permuted(x: Tensor) -> bool:
@@ -108,6 +115,7 @@ _OVERRIDES: dict[Any, Callable[..., Any]] = {
 def overrides() -> Iterator[None]:
     """Has tracing follow eager mode in these operators meanwhile."""
     with contextlib.ExitStack() as stack:
+        stack.enter_context(retyping(aten.bincount.default, _type_of_counts))
         for operator, override in _OVERRIDES.items():
             stack.enter_context(intercepting(operator, override))
         yield
