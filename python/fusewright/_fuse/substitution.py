@@ -13,6 +13,7 @@ import functools
 import inspect
 import re
 import sys
+import threading
 import types
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -200,12 +201,28 @@ class _Substitution:
         return roots
 
     def leave(self) -> None:
+        self._keep_foreign_writes()
         for slot, kind, old, _ in self._nests:
             if _differ(kind.items(self._call.nodes[slot]), old):
                 kind.stored(self._call.nodes[slot], old)
         for variable, old, _ in self._variables:
             if variable.get() is not old:
                 variable.set(old)
+
+    def _keep_foreign_writes(self) -> None:
+        """What only another thread can have set is neither undone nor repeated."""
+        if threading.active_count() == 1:
+            return
+        may_assign = self._call.scope.may_assign
+        for k, (variable, _, placed) in enumerate(self._variables):
+            if (value := variable.get()) is not placed and not may_assign(variable.name):
+                self._variables[k] = (variable, value, value)
+        for slot, kind, old, placed in self._nests:
+            owner = self._call.nodes[slot]
+            for name, value in kind.items(owner).items():
+                is_changed = type(name) is str and name in placed and value is not placed[name]
+                if is_changed and not may_assign(name, owner):
+                    old[name] = placed[name] = value
 
     def _visit(self, value: Any) -> Any:
         if id(value) in self._seen:
@@ -261,6 +278,7 @@ class _Substitution:
 
     def record_writes(self) -> bool:
         """Adds a step for each write so far to a container or a variable. Tells whether there was one."""
+        self._keep_foreign_writes()
         writes: list[tuple[Callable[..., Any], list[int]]] = []
         for slot, contents in self._constants:
             if self._call.nodes[slot].tobytes() != contents:

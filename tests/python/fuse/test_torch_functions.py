@@ -285,3 +285,34 @@ def test_an_update_of_a_leaf_is_refused_as_in_eager_mode(cpu_executor):
     with torch.no_grad():
         version = leaf._version
         assert (halve(leaf), halve(leaf)) == (3, 2.5) and leaf._version > version
+
+
+def test_an_inference_tensor_is_updated_only_in_inference_mode(cpu_executor):
+    fused = fw.fuse(lambda x: x.add_(1) * 2)
+    with torch.inference_mode():
+        x = torch.zeros(2)
+        assert fused(x).tolist() == [2, 2]
+    assert fused(torch.zeros(2)).tolist() == [2, 2]
+    with pytest.raises(RuntimeError, match="Inplace update to inference tensor"):
+        fused(x)
+
+
+@pytest.mark.parametrize("hide", [lambda x: x.data, lambda x: x.detach()])
+def test_a_view_of_a_leaf_is_updated_out_of_autograds_sight(cpu_executor, hide):
+    @fw.fuse
+    def step(x):
+        hide(x).sub_(1)
+        return x * x
+
+    leaf = torch.full((2, 2), 3.0, requires_grad=True)
+    step(leaf[0]).sum().backward()
+    assert (leaf.tolist(), leaf.grad.tolist()) == ([[2, 2], [3, 3]], [[4, 4], [0, 0]])
+
+
+def test_a_failed_update_of_a_large_table_names_its_line(cpu_executor):
+    def put(table, rows):
+        table[rows] = 2
+
+    line = put.__code__.co_firstlineno + 1
+    with pytest.raises(IndexError, match=f"^test_torch_functions.py:{line}: .*out of range"):
+        fw.fuse(put)(torch.zeros(70_000), torch.tensor([0, 80_000]))

@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..._arrays.torch import LIBRARY
 from ..._core import InternalError, OverlapFinder
-from ..._torch.guards import Mistraced
+from ..._torch.guards import Mistraced, leaf_views
 from ..._torch.options import Options
 from ..._torch.private import function_tracing
 from .. import substitution
@@ -182,8 +182,7 @@ class Tracer(Frontend):
         if self._watch.takes_default_device:
             self.recording.expect(self.recording.before(_default_device), _default_device())
         self._check_overlap(compiled.written)
-        if self._rebased:
-            self.recording.before(_expect_no_leaf, *self._rebased)
+        self._check_updates([self._slots[k] for k in sorted(compiled.written)])
         run, holds, pick = compiled.run, compiled.holds, self._slots
 
         def through_python(inputs: Any) -> Any:
@@ -198,9 +197,11 @@ class Tracer(Frontend):
         is_sparse = any(
             examples[k].numel() > CHEAP_TO_COPY and self._ids[k] not in self._watch.used_whole for k in saved
         )
-        if self.device.type == "cpu" and self._watch.may_fail and not is_sparse:
-            execute = recovering(execute, saved, torch.detach, torch.clone)
-            entry = entry and recovering(entry, saved, torch.detach, torch.clone)
+        if self.device.type == "cpu" and self._watch.risks:
+            wrap = functools.partial(recovering, written=saved, alias=torch.detach, copy=torch.clone)
+            if is_sparse:
+                wrap = functools.partial(_naming, " or ".join(map(str, self._watch.risks)))
+            execute, entry = wrap(execute), entry and wrap(entry)
 
         def guarded(inputs: Any) -> Any:
             if not holds():
@@ -215,6 +216,16 @@ class Tracer(Frontend):
         trace = self.recording.finish(guarded, compiled.plan, pick, list(self.recording.results), names, bare)
         fits = compiled.fits
         return trace._replace(fits=fits and (lambda nodes: fits([nodes[slot] for slot in pick])))
+
+    def _check_updates(self, slots: list[int]) -> None:
+        """A trace does not know how each call's tensors came about, on which autograd's rules depend."""
+        if self._rebased:
+            self.recording.before(_expect_no_leaf, *self._rebased)
+        if slots:
+            self.recording.before(_expect_no_inference_tensor, *slots)
+        trained = [slot for slot in slots if self.call.nodes[slot].requires_grad]
+        if trained and self._watch.detaches and torch.is_grad_enabled():
+            self.recording.before(_expect_no_view_of_leaf, *trained)
 
     def _check_overlap(self, written: frozenset[int]) -> None:
         watched = [(k, self._slots.index(slot) in written) for k, slot in enumerate(self.call.arrays)]
@@ -239,6 +250,29 @@ def _expect_no_leaf(*updated: torch.Tensor) -> None:
     """Eager mode refuses such an update, and AOTAutograd would make it."""
     if any(x.is_leaf and x.requires_grad for x in updated):
         raise NotFusible("function that updates a leaf that requires a gradient")
+
+
+def _expect_no_inference_tensor(*updated: torch.Tensor) -> None:
+    if any(map(torch.is_inference, updated)) and not torch.is_inference_mode_enabled():
+        raise NotFusible("function that updates an inference tensor outside inference mode")
+
+
+def _expect_no_view_of_leaf(*updated: torch.Tensor) -> None:
+    if any(map(leaf_views.is_view_of_leaf, updated)):
+        raise NotFusible("function that updates a view of a leaf that requires a gradient")
+
+
+def _naming(lines: str, execute: Execute) -> Execute:
+    """Gives `execute`, but the error of a failed check starts with these lines."""
+
+    def run(inputs: Any) -> Any:
+        try:
+            return execute(inputs)
+        except (IndexError, RuntimeError) as error:
+            error.args = (f"{lines}: {error}",)
+            raise
+
+    return run
 
 
 def _default_device() -> object:

@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from ..._callers import Line, caller
 from ..._torch.private import function_tracing
 from ..tracing import NotFusible, refuse, refuse_value
 
@@ -49,7 +50,8 @@ class _KeepingChecks(TorchDispatchMode):
         self._watch = watch
 
     def __torch_dispatch__(self, func: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
-        self._watch.may_fail |= bool(_ASSERTING.search(func.name())) and func not in _NEVER_FAILING
+        if _ASSERTING.search(func.name()) and func not in _NEVER_FAILING:
+            self._watch.risks[caller()] = None
         if func is aten._linalg_check_errors.default:
             return _check(args[0] == 0, args[1])
         if func is aten._assert_async.default:
@@ -66,7 +68,8 @@ class Watch(TorchFunctionMode):
         super().__init__()
         self._codes = codes  # of the user's functions, by id
         self._data: list[tuple[Any, Any]] = []  # a pair for each `x.data`: x, and the result
-        self.may_fail = False  # whether some values make an operator raise
+        self.risks: dict[Line, None] = {}  # the lines at which some values make an operator raise
+        self.detaches = False
         self.used_whole: set[int] = set()  # the ids of the tensors used other than as `x` in `x[indices]`
         self.takes_default_device = False
 
@@ -97,7 +100,9 @@ class Watch(TorchFunctionMode):
     def _note(self, name: str, result: Any, args: Any, kwargs: dict[str, Any]) -> None:
         tensors = [x for x in tree_leaves((args, kwargs)) if torch.is_tensor(x)]
         takes_indices = name.strip("_") not in ARITHMETIC and any(x.dtype in _INDICES for x in tensors[1:])
-        self.may_fail |= takes_indices or bool(_CHECKING.search(name))
+        if takes_indices or _CHECKING.search(name):
+            self.risks[caller()] = None
+        self.detaches |= name in ("data", "detach")
         if result is None or torch.is_tensor(result):
             self.used_whole.update(map(id, tensors[takes_indices:]))
         self.takes_default_device |= torch.is_tensor(result) and not tensors and kwargs.get("device") is None

@@ -21,4 +21,9 @@ def check_for(example_inputs: Sequence[Any], updates: Updates) -> Check | None:
 
 
 def _has_view_of_leaf(watched: list[int], inputs: Sequence[Any]) -> bool:
-    return any((base := view_base(inputs[k])) is not None and base.is_leaf for k in watched)
+    return any(is_view_of_leaf(inputs[k]) for k in watched)
+
+
+def is_view_of_leaf(tensor: Any) -> bool:
+    """Takes a tensor that needs a gradient."""
+    return (base := view_base(tensor)) is not None and base.is_leaf
