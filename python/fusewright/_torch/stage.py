@@ -43,6 +43,7 @@ class Pass(OutputCode):
     _run: Boxed | None
     _forward: "Pass | None"
     _donated: tuple[int, ...]
+    _kept: Collection[int]  # the outputs that no variant leaves out
 
     def __init__(self, module: GraphModule, options: Options) -> None:
         self._start(module, stage_of(module), options)
@@ -126,7 +127,7 @@ class Pass(OutputCode):
         self._tangents = Tangents(module.graph) if stage.name == "backward" else None
         self._variants: dict[Missing, Pass | None] = {(): None}
         self._pruned: Pruned | None = None  # in a variant
-        self._kept: Collection[int] = ()
+        self._kept = ()
         if self._stage.name != "backward":
             self._translate()
 
