@@ -35,7 +35,10 @@ def compare(function: Callable, args: tuple) -> dict:
         row |= measure(runner, compiled(function, runner), (function, args), moved)
     row["generated"] = fusewright.stats()["fallbacks"] == before
     times = f"{row['fusewright']:8.1f} us, PyTorch {row['eager']:8.1f} us"
-    print(f"{[list(x.shape) for x in args[:2]]!s:42}{times}{'' if row['generated'] else ', library'}", flush=True)
+    print(
+        f"{[list(x.shape) for x in args[:2]]!s:42}{times}{'' if row['generated'] else ', library'}",
+        flush=True,
+    )
     return row
 
 
@@ -61,7 +64,9 @@ def plot(figures: dict, path: Path) -> None:
     with plt.rc_context(STYLE):
         figure, axes = plt.subplots(figsize=(7, 3.2))
         for weight, group in itertools.groupby(figures["products"], lambda row: row["weight"]):
-            tokens, leads = zip(*((row["tokens"], row["eager"] / row["fusewright"]) for row in group), strict=True)
+            tokens, leads = zip(
+                *((row["tokens"], row["eager"] / row["fusewright"]) for row in group), strict=True
+            )
             axes.plot(tokens, leads, marker=".", label=f"{weight[0]} x {weight[1]}")
         axes.axhline(1, color=GREY, linewidth=0.8)
         axes.set_xscale("log", base=2)
@@ -77,7 +82,8 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, help="draws the figures of --json")
     options = parser.parse_args()
     if options.plot:
-        return plot(json.loads(options.json.read_text(encoding="utf-8")), options.plot)
+        plot(json.loads(options.json.read_text(encoding="utf-8")), options.plot)
+        return
     parse_for_gpu(parser)
     products = [time_product(weight, tokens) for weight in WEIGHTS for tokens in TOKENS]
     attention = [time_attention(*cache) for cache in CACHES]

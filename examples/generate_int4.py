@@ -43,7 +43,9 @@ def quantise(module: nn.Module) -> None:
 
 
 @torch.no_grad()
-def generate(model: transformers.PreTrainedModel, prompt: Tensor, count: int, compiles: bool = True) -> Tensor:
+def generate(
+    model: transformers.PreTrainedModel, prompt: Tensor, count: int, compiles: bool = True
+) -> Tensor:
     """Gives the likeliest next token, `count` times over."""
     cache = transformers.StaticCache(config=model.config, max_cache_len=max(256, prompt.shape[1] + count))
 
@@ -69,7 +71,9 @@ def main() -> None:
     model = transformers.AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float16).to(device)
     quantise(model.base_model)
     start = time.perf_counter()
-    tokens = generate(model, tokenizer(options.prompt, return_tensors="pt").input_ids.to(device), options.tokens)
+    tokens = generate(
+        model, tokenizer(options.prompt, return_tensors="pt").input_ids.to(device), options.tokens
+    )
     print(options.prompt + tokenizer.decode(tokens[0]))
     print(f"[{options.tokens} tokens in {time.perf_counter() - start:.1f} s, compiling included]")
 

@@ -27,7 +27,7 @@ from .private import (
     higher_order,
     joint_graph,
 )
-from .rewrites import attention_masks, decode_attention, flex_attention, scans
+from .rewrites import attention_masks, bin_counts, decode_attention, flex_attention, scans
 
 FORWARD_MODE_FALLBACK = "graph under forward-mode differentiation"
 CONJUGATE_FALLBACK = "graph that updates a lazily conjugated argument"
@@ -123,6 +123,7 @@ def trace(
     table = operators.decompositions() | (random.DECOMPOSITIONS if options.fuse_random else {})
 
     def rewrite(whole: GraphModule) -> None:
+        bin_counts.count_known_bins(whole.graph)
         drop_needless_copies(whole.graph)
         recompute_host_scalars(whole.graph)
         if options.fuse_random:
@@ -146,6 +147,7 @@ def trace(
         operators.overrides(),
         higher_order.tracing_views_by_strides(),
         joint_graph.saving_no_output(),
+        joint_graph.naming_custom_backward(),
         dispatcher.intercepting(torch.ops.aten.scaled_dot_product_attention.default, attend),
     ):
         return aot_tracing.compile_with_autograd(module, example_inputs, table, rewrite, finish)
