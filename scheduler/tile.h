@@ -45,16 +45,25 @@ inline bool contains(const TensorSet& tensors, int tensor) {
   return static_cast<size_t>(tensor) < tensors.size() && tensors[tensor];
 }
 
+// One thread's share of an operand of the tensor cores (tiling/fragments.h).
+struct FragmentShape {
+  int rows = 1;
+  int terms = 0;
+  int pair_distance = 1;  // between the two terms that share a register
+
+  bool operator==(const FragmentShape&) const = default;
+};
+
 // How tensor cores compute the sums of a domain of products (tiling/tensor_cores.h).
 struct TensorCoreTile {
-  int terms = 0;       // of a fragment; 0 if the tile uses no tensor cores
-  int rows = 1;        // of a fragment of the matrix
-  int row_tiles = 1;   // of a warp; each is 16 rows
-  int term_warps = 1;  // the warps that share the same rows, and divide their terms
-  int unroll = 1;      // chunks that a warp loads at once
-  bool prefetches = false;
+  FragmentShape fragment;     // of the matrix; the thin operand's has one row
+  int row_tiles = 1;          // of a warp; each is 16 rows
+  int term_warps = 1;         // the warps that share the same rows, and divide their terms
+  int unroll = 1;             // chunks that a warp loads at once
+  bool prefetches = false;    // loads a step ahead
+  bool starts_early = false;  // asks L2 for its first step while the previous kernel still runs
 
-  bool is_used() const { return terms > 0; }
+  bool is_used() const { return fragment.terms > 0; }
   bool operator==(const TensorCoreTile&) const = default;
 };
 

@@ -42,16 +42,21 @@ DEVICE u32 select_bytes(u32 a, u32 b, u32 selector) {
 #endif
 }
 
-// @helper word_of
-template <class T, int N>
-DEVICE u32 word_of(const Vec<T, N>& vec, int i) {
-  return vec.words[i];
+// @helper bits_from
+// The word of the vector that has bit I, shifted so that this bit is the lowest.
+template <int I, class Vector>
+DEVICE u32 bits_from(const Vector& vec) {
+  return vec.words[I / 32] >> I % 32;
 }
 
-// @helper pair_of_elements
+// @helper join_halves
+// A word whose halves start with bit I of one vector and bit J of another. Each has at least the next
+// 8 bits of its word, and 16 if it starts at a multiple of 16.
 template <int I, int J, class A, class B>
-DEVICE u32 pair_of_elements(const A& low, const B& high) {
-  return select_bytes(low.words[I / 2], high.words[J / 2], 0x5410 + I % 2 * 0x22 + J % 2 * 0x2200);
+DEVICE u32 join_halves(const A& low, const B& high) {
+  constexpr u32 kLow = I % 32 / 8, kHigh = 4 + J % 32 / 8;
+  return select_bytes(low.words[I / 32] >> I % 8, high.words[J / 32] >> J % 8,
+                      kLow | (kLow | 1) << 4 | kHigh << 8 | (kHigh | 1) << 12);
 }
 
 // @helper pair_of_floats
@@ -121,14 +126,13 @@ DEVICE constexpr u32 pair_of_number(u32 number) {
   return (((exponent + kBias - 1) << kFractionBits) + (number << kFractionBits >> exponent)) * 0x10001u;
 }
 
-// Converts the bit fields that start at bits I and J, and adds a constant. Each is put in the fraction of the
-// power of two whose last place is 1, and that power is subtracted. A field has at most 8 bits, the addend is
-// at most 64 either way, or 128 with 8 bits, and every result must be exact in T.
-template <class T, int Width, bool IsSigned, int Addend, int I, int J, class A, class B>
-DEVICE u32 pair_of_fields(const A& low, const B& high) {
+// Converts the bit fields at the start of the two halves, and adds a constant. Each is put in the fraction of
+// the power of two whose last place is 1, and that power is subtracted. A field has at most 8 bits, the
+// addend is at most 64 either way, or 128 with 8 bits, and every result must be exact in T.
+template <class T, int Width, bool IsSigned, int Addend>
+DEVICE u32 pair_of_fields(u32 bytes) {
   constexpr int kPower = kIsBFloat16<T> ? 128 : 1024, kSign = IsSigned ? 1 << (Width - 1) : 0;
-  constexpr u32 kPowers = pair_of_number<T>(kPower), kSelector = I % 32 / 8 | (4 + J % 32 / 8) << 8;
-  const u32 bytes = select_bytes(low.words[I / 32] >> I % 8, high.words[J / 32] >> J % 8, kSelector);
+  constexpr u32 kPowers = pair_of_number<T>(kPower);
   if constexpr (1 << Width <= kPower) {
     constexpr u32 kBias = pair_of_number<T>(kPower + kSign - Addend);
     return pair_sub<T>(mask_and_flip(bytes, ((1 << Width) - 1) * 0x10001u, kPowers | kSign * 0x10001u),

@@ -89,8 +89,8 @@ Block FragmentLowering::prefetch() {
   return std::exchange(block_, {});
 }
 
-Expr FragmentLowering::vector_of(InstructionId load) const {
-  return var(stem_, fragment_.places.at(load).vector)[entry_];
+Expr FragmentLowering::vector_of(InstructionId id) const {
+  return var(stem_, fragment_.vector_of(id))[entry_];
 }
 
 Expr FragmentLowering::value(InstructionId id) {
@@ -100,8 +100,8 @@ Expr FragmentLowering::value(InstructionId id) {
   if (const auto known = values_.find(id); known != values_.end()) return known->second;
   const Expr computed = compute_value(id);
   const bool is_index = own.kind == InstructionKind::CheckedIndex;
-  block_ += Let{is_index ? parameters.index_type() : compute_type(own.dtype), var('f', id), computed};
-  return values_[id] = var('f', id);
+  block_ += Let{is_index ? parameters.index_type() : compute_type(own.dtype), var('s', id), computed};
+  return values_[id] = var('s', id);
 }
 
 Expr FragmentLowering::compute_value(InstructionId id) {
@@ -139,19 +139,17 @@ Expr FragmentLowering::pair(int number) {
 
 Expr FragmentLowering::compute_pair(const Pair& own) {
   const auto [low, high] = own.values;
-  const auto element = [&](InstructionId load) { return fragment_.places.at(load).element; };
+  const auto halves = [&] {
+    if (fragment_.is_one_word(own)) return call("bits_from", {fragment_.first_bit(low)}, {vector_of(low)});
+    return call("join_halves", {fragment_.first_bit(low), fragment_.first_bit(high)},
+                {vector_of(low), vector_of(high)});
+  };
   switch (own.kind) {
-    case Pair::Kind::Picked:
-      if (fragment_.is_one_word(own)) return call("word_of", {vector_of(low), element(low) / 2});
-      return call("pair_of_elements", {element(low), element(high)}, {vector_of(low), vector_of(high)});
+    case Pair::Kind::Picked: return halves();
     case Pair::Kind::Fields: {
-      const BitField a = fragment_.fields[low].value_or(BitField{});
-      const BitField b = fragment_.fields[high].value_or(BitField{});
-      const auto bit = [&](const BitField& field) {
-        return element(field.load) * info(fragment_.values[field.load].dtype).bits + field.first;
-      };
-      return call("pair_of_fields", {own.dtype, a.width, boolean(a.is_signed), a.addend, bit(a), bit(b)},
-                  {vector_of(a.load), vector_of(b.load)});
+      const BitField field = fragment_.fields[low].value_or(BitField{});
+      return call("pair_of_fields", {own.dtype, field.width, boolean(field.is_signed), field.addend},
+                  {halves()});
     }
     case Pair::Kind::Rounded: return call("pair_of_floats", {own.dtype}, {value(low), value(high)});
     case Pair::Kind::Arithmetic:

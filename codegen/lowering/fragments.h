@@ -34,7 +34,7 @@ class FragmentLowering : LoweringContext {
  private:
   void start(const std::string& stem, const Expr& entry);
   bool is_full(const VectorLoad& vector) const;
-  Expr vector_of(InstructionId load) const;
+  Expr vector_of(InstructionId id) const;
   Expr index(const Index& index);
   Expr address_of(const VectorLoad& vector);
   Expr value(InstructionId id);

@@ -29,8 +29,8 @@ ProductLowering::ProductLowering(const LoweringContext& lowering)
     : LoweringContext(lowering),
       cores_(tile.tensor_cores),
       shape_(tensor_core_shape(domain, tile)),
-      matrix_(lowering, plan_fragment(domain, &Product::matrix, cores_.rows, cores_.terms)),
-      thin_(lowering, plan_fragment(domain, &Product::thin, 1, cores_.terms)) {}
+      matrix_(lowering, plan_fragment(domain, &Product::matrix, cores_.fragment)),
+      thin_(lowering, plan_fragment(domain, &Product::thin, cores_.fragment)) {}
 
 Block ProductLowering::declarations() {
   const Expr warp = thread_index() / kWarpSize;
@@ -66,12 +66,13 @@ Block ProductLowering::for_chunks(const Expr& step, Block body) {
 
 Block ProductLowering::for_rows(Block body) {
   const Expr in_block = (var("row_warp") * shape_.row_slots + kSlot) * kMmaGroups + var("group");
-  const Expr row = clamped(in_block, kRowDim, cores_.rows, shape_.block_rows);
+  const Expr row = clamped(in_block, kRowDim, cores_.fragment.rows, shape_.block_rows);
   return unrolled(kSlot, shape_.row_slots,
                   with(Let{parameters.index_type(), fragment_coordinate(kRowDim), row}, std::move(body)));
 }
 
 Block ProductLowering::prefetch() {
+  if (!cores_.starts_early) return {};
   Block block = for_chunks(first_step(), for_rows(matrix_.prefetch()));
   if (block.empty() || coordinates.block_along(kTermDim).empty()) return block;
   return guarded(first_step() < parameters.size("steps", shape_.steps, true), std::move(block));
@@ -86,13 +87,13 @@ Block ProductLowering::load_matrix(const std::string& stem, const Expr& step) {
 
 // One chunk.
 Block ProductLowering::multiply() {
-  const int pairs = cores_.terms / 2;
+  const int pairs = cores_.fragment.terms / 2;
   Block block;
   for (int product = 0; product < length(domain.products); ++product) {
     const auto pairs_of = [&](const char* stem, int count) {
       return DeclareArray{DeclareArray::Storage::Registers, CType("u32"), var(stem, product), {count, pairs}};
     };
-    block += pairs_of("matrix", shape_.row_slots * cores_.rows);
+    block += pairs_of("matrix", shape_.row_slots * cores_.fragment.rows);
     block += pairs_of("thin", shape_.column_tiles);
   }
   const Expr column =
@@ -105,7 +106,8 @@ Block ProductLowering::multiply() {
   block += unrolled(kTile, shape_.column_tiles, std::move(each));
   block += for_rows(
       matrix_.compute("a", kChunk * shape_.row_slots + kSlot, pairs, [&](int product, int row, int pair) {
-        return var("matrix", product)[cores_.rows == 1 ? kSlot : kSlot * cores_.rows + row][pair];
+        return var("matrix",
+                   product)[cores_.fragment.rows == 1 ? kSlot : kSlot * cores_.fragment.rows + row][pair];
       }));
   for (int product = 0; product < length(domain.products); ++product) {
     block += call("multiply_fragments", {domain.products[product].type},
@@ -144,7 +146,7 @@ Block ProductLowering::add_over_warps() {
   for (int product = 0; product < length(domain.products); ++product) {
     const Expr shared = var("warp_sums", product);
     block += shared_array(DType::Float32, shared, cores_.term_warps * shape_.warp_sums());
-    block += call("publish_sums", {cores_.rows, shape_.block_columns, shape_.pitch()},
+    block += call("publish_sums", {cores_.fragment.rows, shape_.block_columns, shape_.pitch()},
                   {shared + var("term_warp") * shape_.warp_sums() + var("row_warp") * shape_.warp_rows,
                    var("sums", product)});
     const Register& held = registers.define_array(domain.products[product].sum, "sum");

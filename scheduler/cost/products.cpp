@@ -22,11 +22,19 @@ constexpr double kMmaInstructions = 4;
 constexpr double kStepInstructions = 16;
 constexpr double kBlockInstructions = 60;
 
+// Corrections to the counts, fitted on an H200. Memory is saturated, so its latency is longer than usual.
+constexpr double kTripsPerStep = 1.45;
+constexpr double kPrefetchedTripsPerStep = 1.7;
+constexpr double kNarrowWeight = 3;
+
 double instructions_of(const Fragment& fragment, const Pair& pair) {
   switch (pair.kind) {
     case Pair::Kind::Picked: return fragment.is_one_word(pair) ? 0.5 : 1.5;
-    case Pair::Kind::Fields: return fragment.fields[pair.values[0]].value_or(BitField{}).width < 8 ? 4 : 5;
-    case Pair::Kind::Arithmetic: return 1;
+    case Pair::Kind::Fields: {
+      const bool is_narrow = fragment.fields[pair.values[0]].value_or(BitField{}).width < 8;
+      return (is_narrow ? 3 : 4.5) + (fragment.is_one_word(pair) ? 0.5 : 1.5);
+    }
+    case Pair::Kind::Arithmetic: return 1.5;
     default: return 2;
   }
 }
@@ -96,8 +104,8 @@ int resident_blocks(const Device& device, const Tile& tile, double registers) {
 
 }  // namespace
 
-FragmentCosts::FragmentCosts(const Domain& domain, InstructionId Product::* operand, int rows, int terms) {
-  const Fragment fragment = plan_fragment(domain, operand, rows, terms);
+FragmentCosts::FragmentCosts(const Domain& domain, InstructionId Product::* operand, FragmentShape shape) {
+  const Fragment fragment = plan_fragment(domain, operand, shape);
   for (const Pair& pair : fragment.pairs) instructions += instructions_of(fragment, pair);
   const std::vector<bool> computed = computed_values(fragment);
   for (InstructionId id = 0; id < length(computed); ++id)
@@ -129,7 +137,7 @@ std::optional<ResourceUsage> count_product_usage(const Domain& domain, const Dev
                            thin.registers * shape.column_tiles;
   tile.shared_bytes = products * cores.term_warps * shape.warp_sums() * size_of(DType::Float32);
   // Under a fixed order no other kind of tile may stand in, so the smallest one may spill.
-  const bool may_spill = domain.order == Order::Fixed && mmas == std::max(cores.rows / 2, 1);
+  const bool may_spill = domain.order == Order::Fixed && mmas == std::max(cores.fragment.rows / 2, 1);
   const double most = may_spill ? device.max_registers_per_thread : registers;
   tile.resident_blocks =
       resident_blocks(device, tile, std::max(std::min(registers, most), kMinRegisterLimit));
@@ -151,7 +159,7 @@ std::optional<ResourceUsage> count_product_usage(const Domain& domain, const Dev
   usage.collective_ops = 4 * mmas + results * products * cores.term_warps;
   const double once = kBlockInstructions + 2 * usage.collective_ops + results * epilogue_instructions(domain);
   const double step = kStepInstructions + per_step(&FragmentCosts::instructions) +
-                      kMmaInstructions * mmas * cores.unroll * cores.terms / kMmaLaneTerms;
+                      kMmaInstructions * mmas * cores.unroll * cores.fragment.terms / kMmaLaneTerms;
   usage.instructions = once + full_steps * step;
   usage.code_size = once + step;
   usage.requests = full_steps * per_step(&FragmentCosts::requests) + results;
@@ -162,14 +170,16 @@ std::optional<ResourceUsage> count_product_usage(const Domain& domain, const Dev
   usage.bytes_written = static_cast<double>(moved.written);
   usage.partial_bytes = tile.splits[kTermDim].grid > 1 ? usage.bytes_written : 0;
   const double warp_steps = usage.blocks * usage.warps * full_steps;
-  usage.narrow_bytes = warp_steps * matrix.narrow_bytes * matrix_fragments;
+  usage.narrow_bytes = kNarrowWeight * warp_steps * matrix.narrow_bytes * matrix_fragments;
   // Warps along the rows find the thin operand in L1.
   usage.l2_bytes = usage.bytes_written + warp_steps * (matrix.bytes * matrix_fragments +
                                                        thin.bytes * thin_fragments / shape.row_warps);
-  usage.dram_trips = cores.prefetches ? 1 : usage.iterations;
-  usage.prefetched_trips = cores.prefetches ? usage.iterations : 0;
+  usage.dram_trips = cores.prefetches ? 1 : kTripsPerStep * usage.iterations;
+  usage.prefetched_trips = cores.prefetches ? kPrefetchedTripsPerStep * usage.iterations : 0;
   usage.cache_trips = usage.iterations * std::max(matrix.rounds - 1, 0) + (epilogue_loads(domain) ? 1 : 0);
   usage.block_barriers = 1;
+  // In later waves that only costs time.
+  tile.tensor_cores.starts_early = usage.blocks <= usage.capacity;
   return usage;
 }
 

@@ -10,7 +10,7 @@ namespace fusewright {
 
 // What one fragment costs its warp.
 struct FragmentCosts {
-  FragmentCosts(const Domain& domain, InstructionId Product::* operand, int rows, int terms);
+  FragmentCosts(const Domain& domain, InstructionId Product::* operand, FragmentShape shape);
 
   double instructions = 0;
   double requests = 0;

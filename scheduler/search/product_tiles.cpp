@@ -1,6 +1,7 @@
 #include "scheduler/search/product_tiles.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "ir/contraction.h"
 #include "scheduler/cost/model.h"
@@ -68,8 +69,8 @@ const Instruction* matrix_load(const Domain& domain) {
   return largest;
 }
 
-// The rows and terms of the fragments whose loads of the matrix are vectors.
-std::vector<std::pair<int, int>> fragment_shapes(const Domain& domain) {
+// The fragments whose loads of the matrix are vectors.
+std::vector<FragmentShape> fragment_shapes(const Domain& domain) {
   const Instruction* load = matrix_load(domain);
   const auto spread = [&](int d) { return spread_along(load->index, d, kMaxTerms); };
   int rows = 1;
@@ -80,15 +81,24 @@ std::vector<std::pair<int, int>> fragment_shapes(const Domain& domain) {
   }
   if (domain.order == Order::Fixed) return {{std::min(rows, 4), kFixedTerms}};
   if (rows > 2) return {{rows, 4}, {rows, 8}, {rows / 2, 4}, {rows / 2, 8}};
-  std::vector<std::pair<int, int>> shapes;
+  const auto bytes_of = [&](int terms) {
+    return load == nullptr ? 0 : (spread_along(load->index, kTermDim, terms) + 1) * size_of(load->dtype);
+  };
+  std::vector<FragmentShape> shapes;
   for (int terms = kMmaLaneTerms; terms <= kMaxTerms; terms *= 2) {
-    const int64_t bytes =
-        load == nullptr ? 0 : (spread_along(load->index, kTermDim, terms) + 1) * size_of(load->dtype);
-    if (!shapes.empty() && (bytes > kMaxAlignment || domain.extents[kTermDim] <= kMmaLanes * terms / 2))
+    if (!shapes.empty() &&
+        (bytes_of(terms) > kMaxAlignment || domain.extents[kTermDim] <= kMmaLanes * terms / 2))
       break;
-    shapes.emplace_back(rows, terms);
+    shapes.push_back({rows, terms});
   }
   shapes.erase(shapes.begin(), shapes.end() - std::min(length(shapes), 2));
+  // Narrow codes are quicker to unpack from the two halves of a word.
+  for (const FragmentShape& shape : std::vector(shapes)) {
+    const auto distance =
+        static_cast<int>(std::bit_floor(2 * shape.terms / std::max<uint64_t>(bytes_of(shape.terms), 1)));
+    if (load != nullptr && distance > 1 && distance < shape.terms)
+      shapes.push_back({rows, shape.terms, distance});
+  }
   return shapes;
 }
 
@@ -98,10 +108,10 @@ class ProductSearch {
       : domain_(domain), device_(device), query_(query), is_fixed_(domain.order == Order::Fixed) {}
 
   std::vector<RankedTile> run() && {
-    for (const auto& [rows, terms] : fragment_shapes(domain_)) {
-      cores_ = {.terms = terms, .rows = rows};
-      const FragmentCosts matrix(domain_, &Product::matrix, rows, terms);
-      const FragmentCosts thin(domain_, &Product::thin, 1, terms);
+    for (const FragmentShape& shape : fragment_shapes(domain_)) {
+      cores_ = {shape};
+      const FragmentCosts matrix(domain_, &Product::matrix, shape);
+      const FragmentCosts thin(domain_, &Product::thin, shape);
       const auto consider = [&](const Tile& tile) { keep(costed(domain_, device_, matrix, thin, tile)); };
       for (const int threads : block_sizes()) choose_warps(threads, consider);
     }
@@ -118,7 +128,9 @@ class ProductSearch {
     return sizes;
   }
 
-  int64_t chunks() const { return ceil_div(domain_.extents[kTermDim], int64_t{kMmaLanes} * cores_.terms); }
+  int64_t chunks() const {
+    return ceil_div(domain_.extents[kTermDim], int64_t{kMmaLanes} * cores_.fragment.terms);
+  }
 
   void choose_warps(int threads, const auto& consider) {
     const int warps = threads / kWarpSize;
@@ -126,7 +138,7 @@ class ProductSearch {
         std::min<int64_t>(warps, next_power_of_two(ceil_div(chunks(), 2 * kFixedUnroll)));
     for (cores_.term_warps = 1; cores_.term_warps <= warps; cores_.term_warps *= 2) {
       if (is_fixed_ && cores_.term_warps != fixed_warps) continue;
-      const int least = std::max(cores_.rows / 2, 1);
+      const int least = std::max(cores_.fragment.rows / 2, 1);
       for (cores_.row_tiles = least; cores_.row_tiles <= std::max(least, kMaxRowTiles / 2);
            cores_.row_tiles *= 2)
         choose_loop(threads, consider);
@@ -196,13 +208,12 @@ std::vector<RankedTile> rank_product_tiles(const Domain& domain, const Device& d
 
 std::optional<RankedTile> retarget_product_tile(const Tile& old, const Domain& domain, const Device& device) {
   const TensorCoreTile& cores = old.tensor_cores;
-  if (std::ranges::count(fragment_shapes(domain), std::pair(cores.rows, cores.terms)) == 0)
-    return std::nullopt;
+  if (std::ranges::count(fragment_shapes(domain), cores.fragment) == 0) return std::nullopt;
   Tile tile = old;
   deal_results(domain, old.threads(), next_power_of_two(old.splits[kColumnDim].per_block()),
                old.splits[kTermDim].grid, tile);
-  return costed(domain, device, {domain, &Product::matrix, cores.rows, cores.terms},
-                {domain, &Product::thin, 1, cores.terms}, std::move(tile));
+  return costed(domain, device, {domain, &Product::matrix, cores.fragment},
+                {domain, &Product::thin, cores.fragment}, std::move(tile));
 }
 
 }  // namespace fusewright

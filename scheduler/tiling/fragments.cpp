@@ -245,13 +245,24 @@ class Pairing {
 
 int Fragment::rounds() const { return vectors.empty() ? 0 : vectors.back().round + 1; }
 
-bool Fragment::is_one_word(const Pair& pair) const {
-  const Place low = places.at(pair.values[0]);
-  const Place high = places.at(pair.values[1]);
-  return low.vector == high.vector && low.element % 2 == 0 && high.element == low.element + 1;
+int Fragment::first_bit(InstructionId id) const {
+  const BitField field = fields[id].value_or(BitField{.load = id});
+  return places.at(field.load).element * info(values[field.load].dtype).bits + field.first;
 }
 
-Fragment plan_fragment(const Domain& domain, InstructionId Product::* operand, int rows, int terms) {
+int Fragment::vector_of(InstructionId id) const {
+  return places.at(fields[id].value_or(BitField{.load = id}).load).vector;
+}
+
+bool Fragment::is_one_word(const Pair& pair) const {
+  const auto [low, high] = pair.values;
+  return vector_of(low) == vector_of(high) && first_bit(low) % 32 < 16 &&
+         first_bit(high) == first_bit(low) + 16;
+}
+
+Fragment plan_fragment(const Domain& domain, InstructionId Product::* operand, FragmentShape shape) {
+  if (operand == &Product::thin) shape.rows = 1;
+  const auto [rows, terms, distance] = shape;
   Unroller unroller(domain, rows, terms);
   std::vector<InstructionId> elements;
   for (const Product& product : domain.products) {
@@ -268,12 +279,15 @@ Fragment plan_fragment(const Domain& domain, InstructionId Product::* operand, i
   auto element = elements.begin();
   for (const Product& product : domain.products) {
     std::vector<int>& results = fragment.results.emplace_back();
-    for (int k = 0; k < rows * terms; k += 2, element += 2) {
-      const int pair = pairing.pair(element[0], element[1], product.type);
+    for (int low = 0; low < rows * terms; ++low) {
+      if (low / distance % 2 == 1) continue;
+      const int high = low + distance;
+      const int pair = pairing.pair(element[low], element[high], product.type);
       const Pair masked{
-          Pair::Kind::Masked, product.type, {exists[k % terms], exists[k % terms + 1]}, {pair, -1}};
+          Pair::Kind::Masked, product.type, {exists[low % terms], exists[high % terms]}, {pair, -1}};
       results.push_back(is_whole ? pair : pairing.add(masked));
     }
+    element += int64_t{rows} * terms;
   }
   return fragment;
 }

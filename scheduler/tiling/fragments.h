@@ -61,12 +61,15 @@ struct Fragment {
   std::vector<std::vector<int>> results;  // by product: its pairs, row by row
 
   int rounds() const;
-  // Whether a Picked pair was loaded as it is.
+  // Of a load with a place, or a bit field of one: its vector, and its lowest bit in that.
+  int vector_of(InstructionId id) const;
+  int first_bit(InstructionId id) const;
+  // Whether the two loads or bit fields lie alike in the two halves of one word.
   bool is_one_word(const Pair& pair) const;
 };
 
-// `operand` is &Product::matrix or &Product::thin. `rows` must divide the domain's; terms past its last are
+// `operand` is &Product::matrix or &Product::thin. The rows must divide the domain's; terms past its last are
 // 0.
-Fragment plan_fragment(const Domain& domain, InstructionId Product::* operand, int rows, int terms);
+Fragment plan_fragment(const Domain& domain, InstructionId Product::* operand, FragmentShape shape);
 
 }  // namespace fusewright

@@ -116,7 +116,11 @@ FORMATS = {  # the weights from the stored codes, the scales and a type; the cod
 @pytest.mark.parametrize("dtype", [BF16, F16])
 def test_weights_are_unpacked_with_eager_modes_bits(kernel_executor, name, dtype):
     """Each token picks one weight of each row, so every rounding shows."""
-    if dtype == F16 and kernel_executor == "cpu" and name not in ("int8", "uint8", "int4", "signed int4"):
+    if (
+        dtype == F16
+        and kernel_executor == "cpu"
+        and name not in ("int8", "uint8", "int4", "signed int4", "wrapping")
+    ):
         pytest.skip("the simulator takes a sample")
     unpack, stored, per_code = FORMATS[name]
     x = torch.eye(128, dtype=dtype)[torch.tensor([0, 1, 2, 3, 12, 37, 64, 94, 127])]
