@@ -71,8 +71,8 @@ class Pass(OutputCode):
 
     def adapt_function(self) -> None:
         """Has autograd tell a backward pass which gradients are missing, where the pass can do without."""
-        metas = {} if self._tangents is None else self._tangents.metas
-        places = list(metas) if all(map(is_reachable, metas.values())) else []
+        tangents = self._tangents
+        places = tangents.places if tangents and all(map(is_reachable, tangents.metas.values())) else []
         self._kept = autograd_function.adapt(self, places)
 
     def pruned_for(self, missing: Missing) -> Pruned | None:

@@ -179,6 +179,24 @@ def test_beside_a_subclass(cpu_executor, subclass):
         close(gradients(twin, used), gradients(function, used), equal_nan=True)
 
 
+def test_beside_distributed_tensors(cpu_executor):
+    from torch.distributed.tensor import DeviceMesh, DTensor, Shard
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    def gradients(function, used):
+        shards = [DTensor.from_local(x.detach(), mesh, [Shard(0)]) for x in leaves(cpu_executor)]
+        found = gradients_of(function, [x.requires_grad_() for x in shards], used)
+        return [None if x is None else x.to_local() for x in found]
+
+    torch.distributed.init_process_group("fake", rank=0, world_size=2, store=FakeStore())
+    try:
+        mesh, twin = DeviceMesh("cpu", [0, 1]), compiled(PROGRAMS["apart"])
+        for used in range(2):
+            close(gradients(twin, used), gradients(PROGRAMS["apart"], used))
+    finally:
+        torch.distributed.destroy_process_group()
+
+
 def test_beside_an_operator_with_an_effect(cpu_executor):
     def function(x, w):
         torch.ops.aten._print("traced with a token")

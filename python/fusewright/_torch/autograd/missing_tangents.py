@@ -57,8 +57,10 @@ class Tangents:
 
     def __init__(self, graph: Graph) -> None:
         inputs, device = graph.find_nodes(op="placeholder"), home_device(graph)
-        self.metas = {k: traced(node) for k, node in enumerate(inputs) if _is_gradient(node)}
-        self._first = min(self.metas, default=len(inputs))
+        # A subclass's gradient comes with all its parts, of which only the data can be missing.
+        self.places = [k for k, node in enumerate(inputs) if _is_gradient(node)]
+        self.metas = {k: traced(inputs[k]) for k in self.places if has_gradient(traced(inputs[k]))}
+        self._first = min(self.places, default=len(inputs))
         # A language model returns its logits beside its loss, and their zeros would be the largest tensor.
         self._repeats_one_zero = (
             all(is_plain(x) and x.is_floating_point() and x.device == device for x in self.metas.values())
