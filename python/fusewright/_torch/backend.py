@@ -21,6 +21,7 @@ from .private import (
     aot_cache,
     aot_tracing,
     dispatcher,
+    dynamo_functions,
     dynamo_guards,
     dynamo_shapes,
     dynamo_streams,
@@ -34,6 +35,8 @@ CONJUGATE_FALLBACK = "graph that updates a lazily conjugated argument"
 STREAM_FALLBACK = "graph with streams and a torch.func transform"
 UNTRACEABLE_FALLBACK = "graph that AOTAutograd cannot trace"
 _PLAIN_INPUTS = (torch.Tensor, torch.nn.Parameter, torch.SymInt, int)
+
+dynamo_functions.tell_repeated_arguments_apart()
 
 
 def compile_graph(

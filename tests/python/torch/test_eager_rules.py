@@ -277,3 +277,24 @@ def test_ldexp_takes_32_bits_of_its_exponent(quick_executor):
         return [(torch.ones(3), torch.tensor([2**32 + 1, -(2**32), 3]))]
 
     check_calls(lambda x, n: torch.ldexp(x, n), calls, quick_executor)
+
+
+class Lopsided(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, a, b):
+        ctx.save_for_backward(a, b)
+        return a * b
+
+    @staticmethod
+    def backward(ctx, gradient):
+        a, b = ctx.saved_tensors
+        return gradient * b, gradient * a * 10
+
+
+def test_a_custom_function_that_gets_one_tensor_twice(cpu_executor):
+    def function(x):
+        return Lopsided.apply(x, x) + Lopsided.apply(y := x * 2, y)
+
+    x = torch.arange(3.0, requires_grad=True)
+    compiled(function, fullgraph=True)(x).sum().backward()
+    assert x.grad.tolist() == [0, 55, 110]
