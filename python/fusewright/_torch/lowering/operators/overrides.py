@@ -15,6 +15,7 @@ from .checks import checked
 from .losses import MIXING_TYPES, in_eager_type
 from .rehearsal import is_refused
 from .tracing import OWN_DECOMPOSITIONS
+from .upsampling import upsample_nearest
 
 aten = torch.ops.aten
 
@@ -107,6 +108,11 @@ _OVERRIDES: dict[Any, Callable[..., Any]] = {
     aten.upsample_bilinear2d.vec: _interpolate,
     aten.upsample_bicubic2d.default: _interpolate,
     aten.upsample_bicubic2d.vec: _interpolate,
+    **{
+        getattr(aten, f"{name}{rank}d").vec: upsample_nearest
+        for name in ("upsample_nearest", "_upsample_nearest_exact")
+        for rank in (1, 2, 3)
+    },
     **dict.fromkeys(MIXING_TYPES, _loss),
 }
 
