@@ -121,6 +121,24 @@ struct Scan {
   bool operator==(const Scan&) const = default;
 };
 
+// The positions that sort the operand along an axis, as int64. The node may be shorter than its operand along
+// that axis, and then has the first positions only, as top-k does. NaN is the greatest value, -0 equals +0,
+// and equal values keep their order. The sorted values are a Gather at these positions (ir/sorts.h).
+struct ArgSort {
+  int axis = 0;
+  bool descending = false;
+  bool stable = true;  // if false, and only the sorted values are used, -0 may count as less than +0
+  bool operator==(const ArgSort&) const = default;
+};
+
+// The operand's int32 or int64 keys in ascending order along an axis; or the first of them, if the node is
+// shorter. Only the scheduler creates it, for rows that a block can hold (scheduler/passes/sorts.h).
+struct Sort {
+  int axis = 0;
+  bool is_bitonic = false;  // each row descends and then ascends, so one merge sorts it
+  bool operator==(const Sort&) const = default;
+};
+
 // A segmented reduction. Operands: values of rank 2, then splits (row offsets), int32 or int64 of rank 1.
 // Result row r reduces values[splits[r]:splits[r + 1]]. Splits that decrease or are out of range are an
 // error.
@@ -187,7 +205,7 @@ struct Store {
 };
 
 using Operation = std::variant<Input, Constant, Iota, Map, Cast, View, Concat, Gather, Scatter, Reduce, Scan,
-                               Segments, RowSearch, Fold, Random, Opaque, Result, Store>;
+                               ArgSort, Sort, Segments, RowSearch, Fold, Random, Opaque, Result, Store>;
 
 // The position, in its Fusion, of the primitive for which a node was first made, or -1. Only reports read it,
 // so it never tells two nodes apart.

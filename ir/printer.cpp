@@ -66,6 +66,13 @@ Description describe(const Scan& scan) {
           text("axis=", scan.axis), text_if(scan.reverse, "reverse")};
 }
 
+Description describe(const ArgSort& sort) {
+  return {"argsort", text("axis=", sort.axis), text_if(sort.descending, "descending"),
+          text_if(sort.stable, "stable")};
+}
+
+Description describe(const Sort& sort) { return {sort.is_bitonic ? "merge" : "sort", text("axis=", sort.axis)}; }
+
 Description describe(const Segments& segments) {
   return {text("segment_", info(segments.combine).name),
           text_if(segments.chunk > 0, "chunk=", segments.chunk)};

@@ -216,6 +216,26 @@ class NodeCheck {
     require(is_recurrence || !scan.reverse, "only a recurrence runs in reverse");
   }
 
+  void require_prefix_along(int axis) const {
+    require_operands(1);
+    require_axis(axis);
+    Shape sizes = operand(0).shape;
+    require(length(sizes) == node_.rank() && std::exchange(sizes[axis], node_.shape[axis]) >= node_.shape[axis] &&
+                sizes == node_.shape,
+            "its shape is not its operand's, or that cut short along the axis");
+  }
+
+  void check(const ArgSort& sort) const {
+    require_prefix_along(sort.axis);
+    require(node_.dtype == DType::Int64, "positions are int64");
+  }
+
+  void check(const Sort& sort) const {
+    require_prefix_along(sort.axis);
+    require_type_of(operand(0));
+    require(node_.dtype == DType::Int32 || node_.dtype == DType::Int64, "keys are int32 or int64");
+  }
+
   static bool counts(const Node& node) {
     return node.rank() == 1 && (node.dtype == DType::Int32 || node.dtype == DType::Int64);
   }

@@ -48,6 +48,18 @@ Value draw_like(Fusion& fusion, const Value& x, const Value& seed, const Value& 
   return distribution(fusion, {seed, offset, fusion.sizes(x), x.dtype}, 0, 1);
 }
 
+Sorted sorted(std::string_view name, const Expression& x, int axis, const std::optional<Value>& count,
+              bool descending) {
+  Value indices = 0;
+  const auto values = [&](Fusion& fusion, const Value& value) {
+    const auto both = fusion.sort(value, axis, count, descending, /*stable=*/!count);
+    indices = both.second;
+    return both.first;
+  };
+  // Braces evaluate from left to right.
+  return {record(name, values, x), Internals::wrap(Internals::state(x).fusion, indices)};
+}
+
 }  // namespace
 
 Expression::Expression(std::shared_ptr<const State> state) : state_(std::move(state)) {}
@@ -108,6 +120,10 @@ Expression pad(const Expression& x, const std::vector<int64_t>& widths, const Ex
 Expression scan(std::string_view name, const Expression& x, int axis) {
   return record(name, ops::scan, name, x, axis, std::nullopt);
 }
+
+Sorted sort(const Expression& x, int axis, bool descending) { return sorted("sort", x, axis, {}, descending); }
+
+Sorted topk(const Expression& x, int64_t k, int axis, bool largest) { return sorted("topk", x, axis, k, largest); }
 
 Expression layer_norm(const Expression& x, int axis_count, const std::optional<Expression>& weight,
                       const std::optional<Expression>& bias, const Expression& epsilon) {

@@ -62,6 +62,9 @@ class Fusion {
   // h[t] = a[t] * h[t - 1] + b[t], on floats that are not narrow. `initial` lacks the axis.
   Value recurrence(const Value& a, const Value& b, int axis, const std::optional<Value>& initial,
                    bool reverse);
+  // The sorted values and their int64 indices: all, or the first `count`. See ArgSort in ir/graph.h.
+  std::pair<Value, Value> sort(const Value& tensor, int axis, const std::optional<Value>& count,
+                               bool descending, bool stable);
   // A segmented reduction: sum, mean, min, max, logsumexp or argmax. Row r of the result reduces
   // values[splits[r]:splits[r + 1]] along axis 0.
   Value segment_reduce(std::string_view name, const Value& values, const Value& splits, bool last_tie);

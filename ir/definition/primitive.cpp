@@ -33,7 +33,7 @@ std::string Primitive::str() const {
   std::vector<std::string> arguments;
   for (const Value& operand : operands) arguments.push_back(operand_text(operand));
   const auto& [op, reducer, position, axes, name, keep_axes, reverse, last_tie, expanded_too, wrap,
-               is_product] = attributes;
+               is_product, stable] = attributes;
   if (op) arguments.push_back(text("op=", info(*op).name));
   if (reducer) arguments.push_back(text("reducer=", combiner_of(*reducer).name));
   if (position) arguments.push_back(text("position=", *position));
@@ -45,6 +45,7 @@ std::string Primitive::str() const {
   if (expanded_too) arguments.emplace_back("expanded_too");
   if (wrap) arguments.emplace_back("wrap");
   if (is_product) arguments.emplace_back("is_product");
+  if (stable) arguments.emplace_back("stable");
   const std::string type = dtype == DType::Object ? "" : text(": ", name_of(dtype), " rank ", rank);
   return text(kOpcodeNames.at(static_cast<size_t>(opcode)), '(', join(arguments), ')', type);
 }

@@ -28,6 +28,7 @@ namespace fusewright {
   ROW(Product,          product)           /* left, right */                                  \
   ROW(Scan,             scan)              /* tensor */                                       \
   ROW(Recurrence,       recurrence)        /* a, b, initial? */                               \
+  ROW(Sort,             sort)              /* tensor, count? */                               \
   ROW(SegmentReduce,    segment_reduce)    /* values, splits */                               \
   ROW(SegmentBroadcast, segment_broadcast) /* rows, splits, count */                          \
   ROW(Expand,           expand)            /* tensor, sizes... */                             \
@@ -76,6 +77,7 @@ struct Attributes {
   bool expanded_too = false;
   bool wrap = false;
   bool is_product = false;
+  bool stable = false;
   bool operator==(const Attributes&) const = default;
 };
 

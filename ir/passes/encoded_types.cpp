@@ -135,6 +135,8 @@ class Expansion {
     const bool reads_encoded =
         std::ranges::any_of(graph_[id].operands, [&](NodeId x) { return is_encoded(graph_[x].dtype); });
     const bool unpacks = reads_encoded && (node.is<Map>() || node.is<Cast>());
+    if (node.is<ArgSort>() && reads_encoded)
+      node.operands = {order_key(operand(id, 0)[0], graph_[graph_[id].operands[0]].dtype).id()};
     if (!is_encoded(node.dtype) && !unpacks) return (parts_[id] = {{b, b.add(std::move(node))}})[0].id();
     if (node.is<Input>() || (node.is<Result>() && is_memory(graph_, id))) {
       const NodeId memory = b.add(std::move(node));

@@ -144,6 +144,7 @@ void bind_arithmetic(FusionClass& fusion) {
       .def("reduce", &Fusion::reduce, "reducer"_a, "x"_a, "axes"_a, "keep_axes"_a)
       .def("reduce_pair", &Fusion::reduce_pair, "reducer"_a, "x"_a, "axes"_a, "keep_axes"_a)
       .def("scan", &Fusion::scan, "combine"_a, "x"_a, "axis"_a)
+      .def("sort", &Fusion::sort, "x"_a, "axis"_a, "count"_a, "descending"_a, "stable"_a)
       .def("recurrence", &Fusion::recurrence, "a"_a, "b"_a, "axis"_a, "initial"_a, "reverse"_a)
       .def("segment_reduce", &Fusion::segment_reduce, "name"_a, "values"_a, "splits"_a, "last_tie"_a)
       .def("segment_broadcast", &Fusion::segment_broadcast, "rows"_a, "splits"_a, "count"_a);

@@ -7,6 +7,7 @@ cpu_sources = files(
   'program.cpp',
   'rewrites.cpp',
   'routine.cpp',
+  'sorts.cpp',
   'threads.cpp',
 )
 

@@ -6,6 +6,7 @@
 #include "runtime/buffers.h"
 #include "runtime/cpu/interpreter.h"
 #include "runtime/cpu/rewrites.h"
+#include "runtime/cpu/sorts.h"
 #include "runtime/dump.h"
 #include "scheduler/planner.h"
 #include "scheduler/search/cpu_schedule.h"
@@ -24,7 +25,7 @@ class CpuProgram final : public Program {
     for (const Step& step : plan_.steps) {
       for (const Launch& launch : launches_of(step)) {
         const Domain* const domain = launch.bodies[0].domain.get();
-        if (!routines_.contains(domain)) routines_.emplace(domain, cpu::build_routines(*domain));
+        if (!is_lone_sort(domain->graph) && !routines_.contains(domain)) routines_.emplace(domain, cpu::build_routines(*domain));
       }
     }
   }
@@ -56,6 +57,7 @@ class CpuProgram final : public Program {
     for (const auto& [buffer, number] : body.tensors)
       tensors.push_back(static_cast<std::byte*>(buffer == kImmediate ? const_cast<int64_t*>(&number)
                                                                      : buffers[buffer].data));
+    if (is_lone_sort(body.domain->graph)) return cpu::sort_rows(body.domain->graph, tensors[0], tensors[1], team);
     for (const cpu::Routine& routine : routines_.at(body.domain.get()))
       cpu::run_routine(routine, tensors, team);
   }

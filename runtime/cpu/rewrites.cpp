@@ -1,8 +1,11 @@
 #include "runtime/cpu/rewrites.h"
 
 #include <algorithm>
+#include <utility>
 
+#include "ir/passes/sort_keys.h"
 #include "ir/rewrite.h"
+#include "ir/sorts.h"
 #include "scheduler/passes/layouts.h"
 
 namespace fusewright::cpu {
@@ -31,6 +34,18 @@ NodeId segments_as_scatter(Builder& b, const Node& node) {
                            b.constant(identity_of(combine, node.dtype), node.dtype, node.shape)});
 }
 
+// The kernel before a sort stores its keys, with each row contiguous.
+NodeId sort_of_stored_keys(Builder& b, const Node& node) {
+  const ArgSort how = node.as<ArgSort>();
+  const NodeId keys = b.cast(order_keys(b, node.operands[0], how.descending), DType::Int64);
+  Shape sizes = b.shape(keys);
+  const int64_t size = std::exchange(sizes[how.axis], 1);
+  Shape strides = row_major_strides(sizes);
+  for (int64_t& stride : strides) stride *= size;
+  strides[how.axis] = 1;
+  return argsort(b, b.store(keys, strides), {how.axis}, node.shape[how.axis]);
+}
+
 // For each node, whether it is a concatenation of many operands that anything but a store uses.
 std::vector<bool> wide_concats(const Graph& graph) {
   std::vector<bool> is_wide(graph.size());
@@ -46,11 +61,12 @@ std::vector<bool> wide_concats(const Graph& graph) {
 
 Graph rewritten_for_cpu(Graph graph) {
   const std::vector<bool> is_wide = wide_concats(graph);
-  if (std::ranges::count(is_wide, true) == 0 && std::ranges::none_of(graph.nodes, &Node::is<Segments>))
+  if (std::ranges::count(is_wide, true) == 0 && std::ranges::none_of(graph.nodes, &Node::is<Segments>) && std::ranges::none_of(graph.nodes, is_sort))
     return graph;
   const std::vector<Shape> strides = natural_strides(graph, is_wide);
   return without_dead_nodes(rewrite(std::move(graph), [&](Builder& b, NodeId id, Node node, auto&) {
     if (node.is<Segments>()) return segments_as_scatter(b, node);
+    if (node.is<ArgSort>()) return sort_of_stored_keys(b, node);
     const NodeId value = b.add(std::move(node));
     if (!is_wide[id]) return value;
     return b.add(

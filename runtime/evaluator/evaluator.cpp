@@ -221,6 +221,13 @@ class Evaluator {
     define(id, rounded(std::move(result), node.dtype, precision_));
   }
 
+  void execute(const ArgSort& how, NodeId id) {
+    const int64_t count = graph_[id].shape[how.axis];
+    define(id, sorted_positions(how, operand(id).dtype, operand(id).shape, count, *operand_tensor(id)));
+  }
+
+  static void execute(const Sort& /*sort*/, NodeId /*id*/) { ensure(false, "only kernels sort keys"); }
+
   void execute(const Segments& how, NodeId id) {
     ensure(how.chunk == 0, "only kernels reduce segments by chunks");
     const DType type = graph_[id].dtype;

@@ -1,5 +1,7 @@
 // The primitives that only move elements, and the index arithmetic behind them.
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 
 #include "ir/support/error.h"
 #include "runtime/evaluator/primitives.h"
@@ -61,6 +63,27 @@ HostTensor concatenate(Operands pieces, const Shape& sizes, int axis) {
       const int64_t width = piece->size() / rows;
       next = std::copy_n(piece->data() + row * width, width, next);
     }
+  }
+  return result;
+}
+
+HostTensor sorted_positions(const ArgSort& how, DType type, const Shape& sizes, int64_t count,
+                            const HostTensor& values) {
+  const auto is_less = [&](Element a, Element b) {
+    if (!is_floating(type)) return a < b;
+    return to_real(a) < to_real(b) || (std::isnan(to_real(b)) && !std::isnan(to_real(a)));
+  };
+  const int64_t size = sizes[how.axis];
+  const int64_t step = row_major_strides(sizes)[how.axis];
+  HostTensor result(values.size() / size * count);
+  Shape order(size);
+  for (int64_t row = 0; row < values.size() / size; ++row) {
+    const auto at = [&](int64_t k) { return values[(row / step * size + k) * step + row % step]; };
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, [&](int64_t a, int64_t b) {
+      return how.descending ? is_less(at(b), at(a)) : is_less(at(a), at(b));
+    });
+    for (int64_t k = 0; k < count; ++k) result[(row / step * count + k) * step + row % step] = order[k];
   }
   return result;
 }

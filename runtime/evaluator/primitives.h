@@ -21,6 +21,9 @@ HostTensor strided_offsets(const Shape& sizes, const Shape& strides);
 HostTensor take(const HostTensor& values, HostTensor offsets);
 void check_in_range(Operands lookups, const Shape& limits, std::string_view failure);
 HostTensor concatenate(Operands pieces, const Shape& sizes, int axis);
+// The first `count` positions along the axis. `type` and `sizes` are the operand's.
+HostTensor sorted_positions(const ArgSort& how, DType type, const Shape& sizes, int64_t count,
+                            const HostTensor& values);
 
 // These three accumulate in double or int64, and leave the rounding to the caller. `sizes` are the operand's.
 std::pair<HostTensor, HostTensor> reduce(const Reduce& how, DType type, const Shape& sizes,

@@ -95,6 +95,14 @@ Expression reduce(std::string_view name, const Expression& x, const std::vector<
                   bool keep_axes = false);
 // cumsum, cumprod, cummin or cummax.
 Expression scan(std::string_view name, const Expression& x, int axis);
+struct Sorted {
+  Expression values;
+  Expression indices;  // int64
+};
+// NaN is the greatest value, and equal values keep their order.
+Sorted sort(const Expression& x, int axis, bool descending = false);
+// The first k elements of such a sort.
+Sorted topk(const Expression& x, int64_t k, int axis = -1, bool largest = true);
 Expression softmax(const Expression& x, int axis);
 // Both norms work on the last `axis_count` axes, whose shape the weight and the bias must have.
 Expression layer_norm(const Expression& x, int axis_count, const std::optional<Expression>& weight = {},

@@ -6,9 +6,10 @@ from .random import Random
 from .reductions import Reductions
 from .sequences import Sequences
 from .shapes import Shapes
+from .sorting import Sorting
 
 
-class Operations(Attention, Indexing, Random, Reductions, Sequences, Shapes):
+class Operations(Attention, Indexing, Random, Reductions, Sequences, Shapes, Sorting):
     """The operations that a fusion is made of. Negative dims count from the end.
 
     A reduction takes `dims` or `dim`, each an int or a list; with neither it reduces every axis.

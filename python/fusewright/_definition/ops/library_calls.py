@@ -7,7 +7,7 @@ from typing import Any
 from ... import _core
 from ..._arrays import library_of
 from ..._core import DType
-from ..handles import Size, Value
+from ..handles import Value
 from ..recording import Call
 from .elementwise import Elementwise
 
@@ -54,49 +54,6 @@ class LibraryCalls(Elementwise):
             sizes = [*(f.sizes(ends) if a.rank == b.rank else []), f.size(a, -2), f.size(b, -1)]
             return call.result(self._product("_grouped_mm", [a, b, f.cast(ends, DType.int32)], sizes))
 
-    def topk(
-        self, arg: Value, k: Size, dim: int = -1, largest: bool = True, sorted: bool = False
-    ) -> tuple[Value, Value]:
-        """Calls `torch.topk`, and gives the values and their indices."""
-        call = Call(self._recording, "topk")
-        x, count = call.tensor("arg", arg), call.size("k", k)
-        axis = call.axis_of("dim", dim, x.rank)
-        options = (axis, call.flag("largest", largest), call.flag("sorted", sorted))
-        if isinstance(count, int) and count < 0:
-            call.reject("k", "0 or more", k, ValueError)
-        if isinstance(count, _core.Value) and "int" not in count.dtype.name:
-            call.reject("k", "an integer", k)
-        with call.composite() as f:
-            keys, sizes = _keys(call, arg), f.sizes(x)
-            sizes[axis] = f.cast(count, DType.int64)
-            found = self._call_torch(
-                "topk",
-                lambda torch, x, k, dim, *flags: torch.topk(x, k, dim, *map(bool, flags)),
-                [keys],
-                [(keys.dtype, sizes), (DType.int64, sizes)],
-                [count, *options],
-            )
-            if x.dtype.is_encoded:
-                found[0] = _core.op_gather(f, x, found[1], axis)
-            values, indices = call.results(found)
-            return values, indices
-
-    def argsort(self, arg: Value, dim: int, descending: bool = False, stable: bool = False) -> Value:
-        """Calls `torch.argsort`."""
-        call = Call(self._recording, "argsort")
-        x = call.tensor("arg", arg)
-        axis = call.axis_of("dim", dim, max(x.rank, 1))
-        options = (axis, call.flag("descending", descending), call.flag("stable", stable))
-
-        def argsort(torch: Any, x: Any, dim: int, descending: int, stable: int) -> list[Any]:
-            return [torch.argsort(x, dim=dim, descending=bool(descending), stable=bool(stable))]
-
-        with call.composite() as f:
-            (order,) = self._call_torch(
-                "argsort", argsort, [_keys(call, arg)], [(DType.int64, f.sizes(x))], options
-            )
-            return call.result(order)
-
     def _product(self, name: str, operands: list[_core.Value], sizes: Sequence[Any]) -> _core.Value:
         """Records a call of ATen's operator of this name."""
         result = (operands[0].dtype, sizes)
@@ -134,17 +91,6 @@ class LibraryCalls(Elementwise):
         ]
         callees.append(callee)
         return values
-
-
-def _keys(call: Call, arg: Value) -> _core.Value:
-    """Gives a tensor that orders as arg does, in a type that PyTorch sorts."""
-    f, x = call.fusion, arg._value
-    if x.dtype.is_complex:
-        call.reject("arg", "real", arg)
-    if not x.dtype.is_encoded:
-        return x
-    keys = f.cast(x, DType.float32 if x.dtype.is_floating else DType.int64)
-    return f.map("bit_xor", [keys, -(2**63)]) if x.dtype == DType.uint64 else keys
 
 
 def _factors(call: Call, **given: Value) -> list[_core.Value]:

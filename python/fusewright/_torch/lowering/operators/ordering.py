@@ -1,19 +1,21 @@
-"""What can be known of an order without sorting: the k-th value, and a value's place in a sorted list."""
+"""Sorts, top-k and the k-th value, and a value's place in a sorted list."""
 
 import math
+import operator
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import torch
+from torch.fx import Node
 
-from ...._core import DType, Value
-from ...private import is_known
+from ...._core import DType, Value, op_gather
+from ...private import hint, is_known
 from ..context import Context, Operand, Size
 from ..registry import Declined, translates
 from .bits import bits_of
 from .promotion import common_type
-from .terms import Term, integer, term, widened
+from .terms import Term, integer, positions, term, widened
 
 aten = torch.ops.aten
 
@@ -21,6 +23,61 @@ aten = torch.ops.aten
 _DIGIT = 2
 # Past this, comparing with each member costs more than PyTorch's sort.
 _MOST_MEMBERS = 256
+# A block holds a row of this length with its indices. Each doubling takes a pass more, which PyTorch's radix
+# sort does not.
+_BLOCK_ROW = 4096
+_LONGEST_SORTED_ROW = 2**18
+
+_KEEP_VALUES = (aten.view.default, aten._unsafe_view.default, aten.clone.default)
+# The position of the index among each operator's arguments.
+_CHECKED_INDEX = {aten.gather: 2, aten.scatter: 2, aten.scatter_add: 2, aten.index_add: 2, aten.index_select: 2}
+
+
+def _uses_indices(node: Node) -> bool:
+    return any(user.args[1:] != (0,) and user.users for user in node.users)
+
+
+def _holds_indices(node: Any) -> bool:
+    """Says whether the scheduler will know the range of these integers, and so give them narrow keys."""
+    for user in node.users:
+        place = _CHECKED_INDEX.get(getattr(user.target, "overloadpacket", None))
+        if place is not None and user.args[place] is node:
+            return True
+    if node.target is operator.getitem:
+        return node.args[1] == 1 and node.args[0].target in (aten.topk.default, aten.max.dim)
+    return node.target is aten.argmax.default or (node.target in _KEEP_VALUES and _holds_indices(node.args[0]))
+
+
+def _sorted(
+    context: Context, x: Value, axis: int, count: Size | None, descending: bool, stable: bool
+) -> tuple[Value, Value]:
+    """Gives the first `count` values and indices of a sort, unless PyTorch would be quicker."""
+    size = hint(context.meta(x).shape[axis]) if x.rank else 1
+    kept = hint(context.result[0].shape[axis]) if x.rank else 1
+    # With their indices, keys of 64 bits take two sorts.
+    is_wide = x.dtype.bits == 64 and _uses_indices(context.node) and not _holds_indices(context.node.args[0])
+    if 2 * kept > _BLOCK_ROW and size > (_BLOCK_ROW if is_wide else _LONGEST_SORTED_ROW):
+        raise Declined
+    return context.fusion.sort(x, axis, count, descending, stable)
+
+
+@translates(aten.topk.default, expensive=True)
+def _topk(
+    context: Context, x: Value, k: Size, axis: int = -1, largest: bool = True, *_: bool
+) -> tuple[Value, Value]:
+    return _sorted(context, x, axis, k, largest, False)
+
+
+@translates(aten.sort.default, expensive=True)
+def _sort(context: Context, x: Value, axis: int = -1, descending: bool = False) -> tuple[Value, Value]:
+    return _sorted(context, x, axis, None, descending, False)
+
+
+@translates(aten.sort.stable, expensive=True)
+def _stable_sort(
+    context: Context, x: Value, *, stable: bool | None, dim: int = -1, descending: bool = False
+) -> tuple[Value, Value]:
+    return _sorted(context, x, dim, None, descending, bool(stable))
 
 
 def _keys(x: Term) -> Term:
@@ -35,11 +92,8 @@ def _keys(x: Term) -> Term:
     return bits.to(DType.int64 if width == 64 else DType.int32)
 
 
-def _smallest(context: Context, x: Value, axes: Sequence[int], skipped: Term) -> Term:
-    """Gives the value that sorting would put after `skipped` others, and keeps the axes.
-
-    Its key is the greatest that has at most so many below it, and is found from the top digit down.
-    """
+def _by_counting(context: Context, x: Value, axes: Sequence[int], skipped: Term) -> Term:
+    """Marks the key that is the greatest with at most `skipped` below it, found from the top digit down."""
     keys, width = _keys(Term(context.fusion, x)), x.dtype.bits
     counter = DType.int32 if is_known(context.meta(x).numel() < 2**31) else DType.int64
     found, allowed = term(context, -(2 ** (width - 1)), keys.dtype), skipped.to(counter)
@@ -48,18 +102,49 @@ def _smallest(context: Context, x: Value, axes: Sequence[int], skipped: Term) ->
         for _ in range(2**_DIGIT - 1):
             threshold += 2**shift
             found = ((keys < threshold).to(counter).sum(axes, True) <= allowed).where(threshold, found)
-    values = widened(context, x)
+    return keys.eq(found)
+
+
+def _smallest(context: Context, x: Value, axes: Sequence[int], skipped: Term, count: Size | None = None) -> Term:
+    """Gives the value that sorting would put after `skipped` others, and keeps the axes.
+
+    If there is a `count`, it is above `skipped`.
+    """
+    fusion = context.fusion
+    if len(axes) == 1 and hint(context.meta(x).shape[axes[0]]) <= _BLOCK_ROW:
+        values = widened(context, fusion.sort(x, axes[0], count, False, False)[0])
+        places = positions(context, fusion.size(values.value, axes[0]), axes[0], x.rank)
+        is_found = places.eq(skipped)
+    else:
+        values, is_found = widened(context, x), _by_counting(context, x, axes, skipped)
     least = -math.inf if x.dtype.is_floating else torch.iinfo(context.meta(x).dtype).min
-    return Term(
-        context.fusion, context.fusion.reduce("amax", keys.eq(found).where(values, least).value, axes, True)
-    )
+    return Term(fusion, fusion.reduce("amax", is_found.where(values, least).value, axes, True))
 
 
-def _median(context: Context, x: Value, axes: Sequence[int], *, skips_nan: bool) -> Term:
+def _with_index(
+    context: Context, x: Value, axes: Sequence[int], skipped: Term, count: Size | None = None
+) -> tuple[Value, Value | None]:
+    """Gives that value and, if it is used, the index that a stable sort would give it."""
+    fusion, shape = context.fusion, context.shape
+    found = _smallest(context, x, axes, skipped, count)
+    if not _uses_indices(context.node):
+        return fusion.reshape(found.value, shape), None
+    if not axes:
+        return x, fusion.full(shape, 0, DType.int64)
+    values = widened(context, x)
+    is_equal = values.eq(found) | (values.is_nan() & found.is_nan())
+    below = (~(values >= found) & ~values.is_nan()).to(DType.int64).sum(axes, True)
+    equals_so_far = Term(fusion, fusion.scan("add", is_equal.to(DType.int64).value, axes[0]))
+    index = (equals_so_far <= skipped - below).to(DType.int64).sum(axes, True).value
+    return fusion.reshape(op_gather(fusion, x, index, axes[0]), shape), fusion.reshape(index, shape)
+
+
+def _middle(context: Context, x: Value, axes: Sequence[int], *, skips_nan: bool) -> Term:
+    """Gives how many values come before the median. If a NaN counts, the median is the first one."""
     missing = widened(context, x).is_nan().to(DType.int64).sum(axes, True)
-    count = integer(context, context.fusion.count(x, axes))
-    middle = ((count - missing - 1).map("max", 0)) // 2
-    return _smallest(context, x, axes, middle if skips_nan else (missing > 0).where(count - 1, middle))
+    numbers = integer(context, context.fusion.count(x, axes)) - missing
+    middle = (numbers - 1).map("max", 0) // 2
+    return middle if skips_nan else (missing > 0).where(numbers, middle)
 
 
 def _check_elements(context: Context, x: Value) -> None:
@@ -69,19 +154,21 @@ def _check_elements(context: Context, x: Value) -> None:
 
 def _along(context: Context, x: Value, axis: int) -> list[int]:
     _check_elements(context, x)
-    if any(user.args[1:] != (0,) and user.users for user in context.node.users):
-        raise Declined  # which of several equal values the index names depends on each device's sort
-    return [axis] if x.rank else []
+    return [axis % x.rank] if x.rank else []
 
 
 def _median_of_all(context: Context, x: Value, *, skips_nan: bool) -> Value:
     _check_elements(context, x)
-    return context.fusion.reshape(_median(context, x, range(x.rank), skips_nan=skips_nan).value, [])
+    axes = range(x.rank)
+    median = _smallest(context, x, axes, _middle(context, x, axes, skips_nan=skips_nan))
+    return context.fusion.reshape(median.value, [])
 
 
-def _median_of_rows(context: Context, x: Value, axis: int, *_: bool, skips_nan: bool) -> tuple[Value, None]:
-    median = _median(context, x, _along(context, x, axis), skips_nan=skips_nan)
-    return context.fusion.reshape(median.value, context.shape), None
+def _median_of_rows(
+    context: Context, x: Value, axis: int, *_: bool, skips_nan: bool
+) -> tuple[Value, Value | None]:
+    axes = _along(context, x, axis)
+    return _with_index(context, x, axes, _middle(context, x, axes, skips_nan=skips_nan))
 
 
 translates(aten.median.default)(partial(_median_of_all, skips_nan=False))
@@ -91,9 +178,8 @@ translates(aten.nanmedian.dim)(partial(_median_of_rows, skips_nan=True))
 
 
 @translates(aten.kthvalue.default)
-def _kthvalue(context: Context, x: Value, k: Size, axis: int = -1, *_: bool) -> tuple[Value, None]:
-    value = _smallest(context, x, _along(context, x, axis), integer(context, k) - 1)
-    return context.fusion.reshape(value.value, context.shape), None
+def _kthvalue(context: Context, x: Value, k: Size, axis: int = -1, *_: bool) -> tuple[Value, Value | None]:
+    return _with_index(context, x, _along(context, x, axis), integer(context, k) - 1, k)
 
 
 @translates(aten.searchsorted.Tensor, aten.searchsorted.Scalar, expensive=True)

@@ -1,0 +1,254 @@
+#include "scheduler/passes/long_sorts.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <numeric>
+
+#include "ir/passes/formula.h"
+#include "ir/sorts.h"
+#include "scheduler/tile.h"
+
+namespace fusewright {
+namespace {
+
+using namespace formula;
+
+// A block's keys must pass through its shared memory, and leave its threads registers to spare.
+constexpr int64_t kBlockKeyBytes = int64_t{32} * 1024;
+constexpr int64_t kKeysPerThread = 8;
+
+// Filtering by groups takes three kernels. It pays where it keeps at most this fraction of a row, and where
+// each thread of the device has at least this many elements.
+constexpr int64_t kMinFilteredRatio = 64;
+constexpr int64_t kMinFilteredPerThread = 4;
+constexpr int64_t kMinGroup = 8;
+constexpr int64_t kMaxGroup = 128;
+
+// A merge's blocks, and a counting sort's, take this fraction of the keys that a block can hold.
+constexpr int64_t kPiecesPerBlock = 4;
+// Each round of a merge's search tests 2 to this power places: more where few pieces leave the device idle.
+constexpr int kProbeBits = 3;
+constexpr int kProbeBitsIfIdle = 5;
+
+int bits_for(int64_t count) { return static_cast<int>(std::bit_width(static_cast<uint64_t>(count - 1))); }
+
+int64_t block_capacity(DType type, const Device& device) {
+  return std::min(kBlockKeyBytes / size_of(type), kKeysPerThread * device.max_threads_per_block);
+}
+
+NodeId sort_in_block(Builder& b, NodeId keys, const Sort& how, int64_t count) {
+  if (count == 1) return b.reduce(Reducer::Min, keys, {how.axis});
+  Shape sizes = b.shape(keys);
+  sizes[how.axis] = count;
+  return b.add({how, b.dtype(keys), sizes, {keys}});
+}
+
+// Sorts the rows of a matrix of keys.
+class LongSort {
+ public:
+  LongSort(Builder& b, const SortKeys& keys, const Device& device)
+      : b_(b),
+        keys_(keys),
+        device_(device),
+        rows_(b.shape(keys.packed)[0]),
+        size_(b.shape(keys.packed)[1]),
+        capacity_(block_capacity(b.dtype(keys.packed), device)) {}
+
+  // Each group gives its least key, by a plain reduction that reads the input once and stores little. Only the
+  // `count` best groups can hold any of the least keys, so only their keys are computed again, and sorted.
+  NodeId by_groups(int64_t count) {
+    const int64_t group =
+        std::clamp(next_power_of_two(static_cast<int64_t>(std::sqrt(size_ / count))), kMinGroup, kMaxGroup);
+    const NodeId least = b_.reduce(Reducer::Min, in_chunks(keys_.order, group), {2});
+    const SortKeys groups{b_.reshape(least, {rows_, ceil_div(size_, group)}), keys_.bits};
+    const Shape sizes = {rows_, count, group};
+    const NodeId best = b_.reshape(least_positions(b_, groups, 1, count, device_), {rows_, count, 1});
+    const Real place = real(b_.broadcast(best, sizes)) * group + real(positions_along(b_, sizes, 2));
+    Real found = at(keys_.packed, size_ % group == 0 ? place : map(Op::Min, {place, size_ - 1}));
+    if (size_ % group != 0) found = where(place < size_, found, highest(found.dtype()).as_integer());
+    return by_chunks(b_.reshape(found.id(), {rows_, count * group}), count);
+  }
+
+  NodeId least(int64_t count) {
+    const bool counts = keys_.bins > 0 && keys_.bins <= piece() && 2 * count > capacity_;
+    return counts ? b_.slice(by_counting(), 1, 0, count) : by_chunks(keys_.packed, count);
+  }
+
+ private:
+  Real real(NodeId id) const { return {b_, id}; }
+  int64_t piece() const { return capacity_ / kPiecesPerBlock; }
+
+  // A matrix as rows of chunks, padded with the greatest key.
+  NodeId in_chunks(NodeId keys, int64_t chunk) {
+    const int64_t size = b_.shape(keys)[1];
+    const int64_t chunks = ceil_div(size, chunk);
+    const NodeId padding = b_.constant(highest(b_.dtype(keys)), b_.dtype(keys), {rows_, chunks * chunk - size});
+    return b_.reshape(b_.concat({keys, padding}, 1), {rows_, chunks, chunk});
+  }
+
+  NodeId as_matrix(NodeId chunks) { return b_.reshape(chunks, {rows_, b_[chunks].elements() / rows_}); }
+
+  // Reads each row of a matrix at the places in that row of a tensor of rank 3.
+  Real at(NodeId matrix, const Real& places) {
+    const int64_t size = b_.shape(matrix)[1];
+    return real(b_.gather(matrix, {places.to(DType::Int64).id()},
+                          {{Index::variable(0, rows_), Index::variable(3, size)}, {size}}));
+  }
+
+  // The least keys of each chunk, and then the least of those. If that would drop too few, it sorts them all.
+  NodeId by_chunks(NodeId keys, int64_t count) {
+    const int64_t size = b_.shape(keys)[1];
+    if (size <= capacity_) return sort_in_block(b_, keys, {1}, count);
+    if (2 * count > capacity_) {
+      NodeId runs = as_matrix(sort_in_block(b_, in_chunks(keys, capacity_), {2}, capacity_));
+      for (int64_t run = capacity_; run < size; run *= 2) runs = merged(runs, run);
+      return b_.slice(runs, 1, 0, count);
+    }
+    // Equal work for both steps keeps a few rows from waiting for one block each.
+    const int64_t even = next_power_of_two(static_cast<int64_t>(std::sqrt(size * count)));
+    const int64_t chunk = std::min(std::max({even, piece(), next_power_of_two(4 * count)}), capacity_);
+    return by_chunks(as_matrix(sort_in_block(b_, in_chunks(keys, chunk), {2}, count)), count);
+  }
+
+  // Where each piece of a merge's result lies, for a tensor whose axis 1 runs over the pieces.
+  struct Pieces {
+    Real pair;    // the start of its two runs
+    Real merged;  // how many of their keys have been merged when it ends
+  };
+
+  Pieces pieces_of(const Shape& sizes, int64_t run) {
+    const Real start = real(positions_along(b_, sizes, 1)) * piece();
+    return {start & -(2 * run), (start & (2 * run - 1)) + piece()};
+  }
+
+  // For each piece, how many keys the first run has given when it ends. This is a search along the *merge
+  // path*, in rounds of several probes, since each round waits for memory.
+  Real taken_from_first(NodeId runs, int64_t run) {
+    const int64_t size = b_.shape(runs)[1];
+    const int64_t pieces = size / piece();
+    const bool is_idle = rows_ * pieces <= int64_t{4} * device_.multiprocessors;
+    const int64_t rounds = ceil_div(bits_for(run), is_idle ? kProbeBitsIfIdle : kProbeBits);
+    const int64_t bits = ceil_div(bits_for(run), rounds);
+    const Shape sizes = {rows_, pieces, int64_t{1} << bits};
+    const auto [pair, merged] = pieces_of(sizes, run);
+    Real taken = real(b_.constant({}, DType::Int32, {rows_, pieces, 1}));
+    for (int64_t round = rounds - 1; round >= 0; --round) {
+      const int64_t step = int64_t{1} << (round * bits);
+      const Real probe =
+          real(b_.broadcast(taken.id(), sizes)) + (real(positions_along(b_, sizes, 2)) * step + (step - 1));
+      const Real rival = pair + merged + (run - 1) - probe;
+      const auto key = [&](const Real& place) {
+        return at(runs, map(Op::Min, {map(Op::Max, {place, 0}), size - 1}));
+      };
+      const Real has_no_rival = rival >= map(Op::Min, {pair + 2 * run, size});
+      const Real is_taken =
+          (probe < map(Op::Min, {merged, run})) & (has_no_rival | (key(rival) >= key(pair + probe)));
+      taken = taken + real(b_.reduce(Reducer::Sum, is_taken.to(DType::Int32).id(), {2})) * step;
+    }
+    return taken;
+  }
+
+  // Merges each two runs. A block reads its part of the first backwards, and then its part of the second.
+  NodeId merged(NodeId runs, int64_t run) {
+    const NodeId ends = taken_from_first(runs, run).id();
+    const Shape sizes = {rows_, b_.shape(ends)[1], piece()};
+    const NodeId earlier =
+        b_.concat({b_.constant({}, DType::Int32, {rows_, 1, 1}), b_.slice(ends, 1, 0, sizes[1] - 1)}, 1);
+    const auto [pair, merged] = pieces_of(sizes, run);
+    const Real end = real(b_.broadcast(ends, sizes));
+    const Real count = end - where(eq(merged, piece()), 0, real(b_.broadcast(earlier, sizes)));
+    const Real place = real(positions_along(b_, sizes, 2));
+    const Real source = where(place < count, pair + end - 1 - place, pair + merged - end + (run - piece()) + place);
+    return as_matrix(sort_in_block(b_, at(runs, source).id(), {.axis = 2, .is_bitonic = true}, piece()));
+  }
+
+  // Counts each chunk's keys by bin. Scans of the counts tell how far each bin of a sorted chunk must move.
+  NodeId by_counting() {
+    const NodeId chunks = in_chunks(keys_.packed, piece());
+    const Shape sizes = b_.shape(chunks);
+    const Shape table = {rows_, sizes[1], keys_.bins};
+    const auto bin_of = [&](NodeId packed) {
+      return map(Op::Min, {real(order_part(b_, keys_, packed)), keys_.bins - 1}).to(DType::Int64).id();
+    };
+    const Gather by_bin = gather_along(table, 2, piece());
+    const NodeId counts =
+        b_.scatter(b_.constant({}, DType::Int32, table), b_.constant(Scalar::integer(1), DType::Int32, sizes),
+                   {bin_of(chunks)}, {by_bin.source, by_bin.limits, Op::Add});
+    const Real totals = real(b_.reduce(Reducer::Sum, counts, {1}));
+    const Real starts = real(b_.scan(Op::Add, totals.id(), 2)) - totals;
+    const NodeId sorted = sort_in_block(b_, chunks, {2}, piece());
+    const auto lookup = [&](NodeId entries) {
+      return real(b_.gather(b_.broadcast(entries, table), {bin_of(sorted)}, by_bin));
+    };
+    const Real target = lookup(starts.id()) + lookup(b_.scan(Op::Add, counts, 1)) -
+                        lookup(b_.scan(Op::Add, counts, 2)) + real(positions_along(b_, sizes, 2));
+    const int64_t padded = sizes[1] * piece();
+    return b_.scatter(b_.constant({}, b_.dtype(sorted), {rows_, padded}), sorted, {target.to(DType::Int64).id()},
+                      {{Index::variable(0, rows_), Index::variable(3, padded)}, {padded}});
+  }
+
+  Builder& b_;
+  SortKeys keys_;
+  const Device& device_;
+  int64_t rows_;
+  int64_t size_;
+  int64_t capacity_;
+};
+
+}  // namespace
+
+NodeId positions_along(Builder& b, const Shape& sizes, int axis) {
+  return b.cast(b.view(b.iota(sizes[axis]), sizes, {Index::variable(axis, sizes[axis])}), DType::Int32);
+}
+
+SortKeys packed_with(Builder& b, SortKeys keys, NodeId low, int64_t limit) {
+  const bool is_narrow = keys.bits + bits_for(limit) <= 32;
+  const DType type = is_narrow ? DType::Int32 : DType::Int64;
+  keys.low_bits = is_narrow ? 32 - keys.bits : 32;
+  const Real high = map(Op::ShiftLeft, {Real(b, keys.order).to(type), keys.low_bits});
+  // The mask shows the compiler that the two words of an int64 are independent.
+  keys.packed = (high | (is_narrow ? Real(b, low) : Real(b, low).to(type) & UINT32_MAX)).id();
+  return keys;
+}
+
+NodeId order_part(Builder& b, const SortKeys& keys, NodeId packed) {
+  if (keys.low_bits == 0) return packed;
+  return map(Op::ShiftRight, {Real(b, packed), keys.low_bits}).to(DType::Int32).id();
+}
+
+NodeId low_part(Builder& b, const SortKeys& keys, NodeId packed) {
+  const Real word = Real(b, packed).to(DType::Int32);
+  return (keys.low_bits == 32 ? word : word & ((int64_t{1} << keys.low_bits) - 1)).id();
+}
+
+NodeId least_keys(Builder& b, const SortKeys& keys, int axis, int64_t count, const Device& device) {
+  const Shape sizes = b.shape(keys.packed);
+  const int64_t size = sizes[axis];
+  const int64_t threads = int64_t{device.multiprocessors} * device.threads_per_multiprocessor;
+  const bool filters = count > 1 && keys.bits <= 32 && size >= kMinFilteredRatio * count &&
+                       size >= device.max_threads_per_block &&
+                       element_count(sizes) >= kMinFilteredPerThread * threads;
+  if (count == 1 || (!filters && size <= block_capacity(b.dtype(keys.packed), device)))
+    return sort_in_block(b, keys.packed, {axis}, count);
+
+  std::vector<int> order(sizes.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order[axis], order.back());  // which is its own inverse
+  SortKeys rows = keys;
+  for (NodeId* node : {&rows.order, &rows.packed})
+    *node = b.reshape(b.permute(*node, order), {element_count(sizes) / size, size});
+  LongSort sort(b, rows, device);
+  Shape moved = sizes;
+  moved[axis] = moved.back();
+  moved.back() = count;
+  return b.permute(b.reshape(filters ? sort.by_groups(count) : sort.least(count), moved), order);
+}
+
+NodeId least_positions(Builder& b, const SortKeys& keys, int axis, int64_t count, const Device& device) {
+  const Shape sizes = b.shape(keys.order);
+  const SortKeys packed = packed_with(b, keys, positions_along(b, sizes, axis), sizes[axis]);
+  return low_part(b, packed, least_keys(b, packed, axis, count, device));
+}
+
+}  // namespace fusewright

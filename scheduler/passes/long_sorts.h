@@ -1,0 +1,32 @@
+// Sorts integer keys along an axis of any length. A Sort node takes rows that one block can hold, and longer
+// ones take several kernels, which are made of Sort nodes, reductions, scans, gathers and scatters.
+#pragma once
+
+#include "ir/builder.h"
+#include "scheduler/device.h"
+
+namespace fusewright {
+
+struct SortKeys {
+  NodeId order = -1;  // int32 or int64; a lesser one comes first
+  int bits = 0;       // it fits a signed integer of this many bits
+  int64_t bins = 0;   // if not 0, it lies in [0, bins)
+  // What is sorted: `order`, shifted left by `low_bits`, above anything that ascends along the axis.
+  NodeId packed = -1;
+  int low_bits = 0;
+};
+
+// The int32 position of each element along the axis.
+NodeId positions_along(Builder& b, const Shape& sizes, int axis);
+// Sets `packed` from `order` and `low`, an int32 in [0, limit). They must fit in 64 bits together.
+SortKeys packed_with(Builder& b, SortKeys keys, NodeId low, int64_t limit);
+// The two parts of packed keys.
+NodeId order_part(Builder& b, const SortKeys& keys, NodeId packed);
+NodeId low_part(Builder& b, const SortKeys& keys, NodeId packed);
+
+// The least `count` packed keys along the axis, in order.
+NodeId least_keys(Builder& b, const SortKeys& keys, int axis, int64_t count, const Device& device);
+// Their int32 positions, for an `order` of at most 32 bits. `packed` need not be set.
+NodeId least_positions(Builder& b, const SortKeys& keys, int axis, int64_t count, const Device& device);
+
+}  // namespace fusewright
