@@ -41,7 +41,9 @@ def time_case(k: int, length: int, elements: int) -> dict:
     row = {"k": k, "length": length}
     for runner in RUNNERS:
         check = reference if runner == "fusewright" else lambda outputs, _x: outputs
-        row |= measure(runner, compiled(function, runner), (function, args, check), least_bytes(function, args))
+        row |= measure(
+            runner, compiled(function, runner), (function, args, check), least_bytes(function, args)
+        )
     return row
 
 
@@ -73,7 +75,9 @@ def plot(figures: dict, path: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("json", type=Path)
     parser.add_argument("--plot", type=Path)
     parser.add_argument("--elements", type=int, default=2**23)
@@ -84,7 +88,9 @@ def main() -> None:
     with empty_caches():
         for k, length in cases():
             rows.append(row := time_case(k, length, options.elements))
-            print(f"{k or 'sort':>5} {length:>7}", *(f"{row.get(runner, 0):9.1f}" for runner in RUNNERS), "us")
+            print(
+                f"{k or 'sort':>5} {length:>7}", *(f"{row.get(runner, 0):9.1f}" for runner in RUNNERS), "us"
+            )
     figures = {"gpu": torch.cuda.get_device_name(), "elements": options.elements, "rows": rows}
     options.json.write_text(json.dumps(figures, indent=1), encoding="utf-8")
 

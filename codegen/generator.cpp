@@ -22,7 +22,7 @@ std::string kernel_name(const Graph& graph) {
   constexpr int kStructural = 1000;
   std::vector<std::pair<int, std::string>> operations;
   for (const Node& node : graph.nodes) {
-    const bool is_structural = node.is<Reduce>() || node.is<Scan>() || node.is<Gather>() ||
+    const bool is_structural = node.is<Reduce>() || node.is<Scan>() || node.is<Sort>() || node.is<Gather>() ||
                                node.is<Scatter>() || node.is<Random>() || table_of(node);
     if (!is_structural && !node.is<Map>() && !node.is<Concat>()) continue;
     const int weight = node.is<Map>() ? info(node.as<Map>().op).instructions : 0;

@@ -17,6 +17,7 @@ device_helpers = files(
   'device/collectives.cuh',
   'device/recurrences.cuh',
   'device/segmented.cuh',
+  'device/sorts.cuh',
   'device/products.cuh',
 )
 fs = import('fs')
@@ -60,6 +61,7 @@ codegen_library = static_library(
     'lowering/registers.cpp',
     'lowering/scatters.cpp',
     'lowering/segmented.cpp',
+    'lowering/sorts.cpp',
     'lowering/staging.cpp',
     'prelude.cpp',
   ),

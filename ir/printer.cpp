@@ -71,7 +71,9 @@ Description describe(const ArgSort& sort) {
           text_if(sort.stable, "stable")};
 }
 
-Description describe(const Sort& sort) { return {sort.is_bitonic ? "merge" : "sort", text("axis=", sort.axis)}; }
+Description describe(const Sort& sort) {
+  return {sort.is_bitonic ? "merge" : "sort", text("axis=", sort.axis)};
+}
 
 Description describe(const Segments& segments) {
   return {text("segment_", info(segments.combine).name),

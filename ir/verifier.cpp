@@ -220,8 +220,8 @@ class NodeCheck {
     require_operands(1);
     require_axis(axis);
     Shape sizes = operand(0).shape;
-    require(length(sizes) == node_.rank() && std::exchange(sizes[axis], node_.shape[axis]) >= node_.shape[axis] &&
-                sizes == node_.shape,
+    require(length(sizes) == node_.rank() &&
+                std::exchange(sizes[axis], node_.shape[axis]) >= node_.shape[axis] && sizes == node_.shape,
             "its shape is not its operand's, or that cut short along the axis");
   }
 

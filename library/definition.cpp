@@ -121,9 +121,13 @@ Expression scan(std::string_view name, const Expression& x, int axis) {
   return record(name, ops::scan, name, x, axis, std::nullopt);
 }
 
-Sorted sort(const Expression& x, int axis, bool descending) { return sorted("sort", x, axis, {}, descending); }
+Sorted sort(const Expression& x, int axis, bool descending) {
+  return sorted("sort", x, axis, {}, descending);
+}
 
-Sorted topk(const Expression& x, int64_t k, int axis, bool largest) { return sorted("topk", x, axis, k, largest); }
+Sorted topk(const Expression& x, int64_t k, int axis, bool largest) {
+  return sorted("topk", x, axis, k, largest);
+}
 
 Expression layer_norm(const Expression& x, int axis_count, const std::optional<Expression>& weight,
                       const std::optional<Expression>& bias, const Expression& epsilon) {

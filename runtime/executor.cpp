@@ -25,7 +25,9 @@ constexpr int kMaxReducedBits = 56;
 
 void check_loop_sizes(const Graph& graph) {
   for (const Node& node : graph.nodes) {
-    if (!node.is<Store>() && !node.is<Reduce>() && !node.is<Scan>() && !node.is<Scatter>() && !node.is<ArgSort>()) continue;
+    if (!node.is<Store>() && !node.is<Reduce>() && !node.is<Scan>() && !node.is<Scatter>() &&
+        !node.is<ArgSort>())
+      continue;
     const Node& looped = graph[node.operands.back()];
     const int bits = node.is<Reduce>() ? kMaxReducedBits : kMaxWrittenBits;
     if (looped.elements() <= int64_t{1} << bits) continue;

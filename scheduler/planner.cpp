@@ -12,6 +12,7 @@
 #include "scheduler/passes/decompose.h"
 #include "scheduler/passes/products.h"
 #include "scheduler/passes/selections.h"
+#include "scheduler/passes/sorts.h"
 #include "scheduler/passes/updates.h"
 #include "scheduler/plan_cache.h"
 #include "scheduler/search/cpu_schedule.h"
@@ -185,6 +186,7 @@ std::pair<Graph, CutPoints> prepare(const Graph& given, const Device& device, Or
     Graph graph = with_updates_in_place(given, launch_bytes(device), excluded);
     if (!is_cpu(device)) graph = simplify_concatenations(std::move(graph));
     graph = select_rows_first(std::move(graph));
+    if (!is_cpu(device)) graph = lower_sorts(std::move(graph), device, order);
     if (!is_cpu(device)) graph = decompose(std::move(graph), device, order);
     graph = with_complete_index_checks(std::move(graph));
     CutPoints cut_points = find_cut_points(graph);

@@ -92,6 +92,7 @@ enum class TileKind : uint8_t {
   TensorCores,
   Segmented,
   Scan,
+  Sort,
   Split,
   Transposed,
   Cluster,

@@ -75,10 +75,11 @@ DEVICE void compare_threads(T (&keys)[N], int mask, bool keeps_greater, T* buffe
   const int distance = mask * Team::kStride;
   if (Team::kStride * Team::kThreads > 32 && distance >= 32) {
     block_barrier();
-    UNROLL for (int k = 0; k < Count; ++k) shared_store(buffer + k * Team::kBlock + threadIdx.x, keys[k ^ Mirror]);
-    block_barrier();
     UNROLL for (int k = 0; k < Count; ++k)
-        keys[k] = keep(keys[k], shared_load(buffer + k * Team::kBlock + (threadIdx.x ^ distance)));
+        shared_store(buffer + k * Team::kBlock + threadIdx.x, keys[k ^ Mirror]);
+    block_barrier();
+    UNROLL for (int k = 0; k < Count; ++k) keys[k] =
+        keep(keys[k], shared_load(buffer + k * Team::kBlock + (threadIdx.x ^ distance)));
   } else {
     T others[Count];
     UNROLL for (int k = 0; k < Count; ++k) others[k] = shuffle_xor(keys[k ^ Mirror], distance);
@@ -125,7 +126,7 @@ DEVICE void prune_threads(T (&keys)[N], T* buffer) {
 // Leaves the least `Run` keys of the team's row at its first positions, in order. A thread holds vectors of
 // `Vector` keys, as a tile lays them out. `Padded` is their number, rounded up to a power of two.
 template <class Team, int Vector, int Padded, int Run, class T, int N>
-DEVICE void sort_row(T (&row)[N], T* buffer) {
+DEVICE void sort_row(T (&row)[N], T* buffer = nullptr) {
   constexpr int kOwn = Run < Padded ? Run : Padded, kFirst = Run / kOwn;
   constexpr int kHolders = Run < Team::kThreads ? Run : Team::kThreads, kLeft = Run / kHolders;
   T keys[Padded];
@@ -146,9 +147,11 @@ DEVICE void sort_row(T (&row)[N], T* buffer) {
     }
     block_barrier();
     UNROLL for (int k = 0; k < N; ++k) {
-      const int slot = k / Vector * Team::kThreads * Vector, position = slot + Team::rank() * Vector + k % Vector;
+      const int slot = k / Vector * Team::kThreads * Vector,
+                position = slot + Team::rank() * Vector + k % Vector;
       row[k] = kLastKey<T>;
-      if (slot < Run && position < Run) row[k] = shared_load(buffer + Team::template location<T>(Run, position));
+      if (slot < Run && position < Run)
+        row[k] = shared_load(buffer + Team::template location<T>(Run, position));
     }
   }
 }
@@ -156,7 +159,7 @@ DEVICE void sort_row(T (&row)[N], T* buffer) {
 // @helper merge_row
 // Likewise sorts a row that descends and then ascends.
 template <class Team, int Vector, int Padded, class T, int N>
-DEVICE void merge_row(T (&row)[N], T* buffer) {
+DEVICE void merge_row(T (&row)[N], T* buffer = nullptr) {
   T keys[Padded];
   UNROLL for (int k = 0; k < Padded; ++k) keys[k] = k < N ? row[k % N] : kLastKey<T>;
   merge_registers<Padded, Padded / 2, Vector>(keys);

@@ -130,8 +130,9 @@ void AccessLowering::write(WriteSite& site, InstructionId id) {
   // Along the dimensions that the write does not loop over, all threads hold the same value: one writes.
   const DimSet replicated = domain.all_dims() & ~own.loop_dims;
   const Expr is_first = coordinates.is_first(replicated, replicated & ~own.reduced_dims);
-  // A scatter's index may exist only in the innermost loop.
-  const bool is_single = own.kind == InstructionKind::Scatter && form.dim < 0;
+  // A scatter's index, or a guard, may exist only in the innermost loop.
+  const bool is_single =
+      (own.kind == InstructionKind::Scatter || own.guard != kNoInstruction) && form.dim < 0;
   const Nest vectors = site.nest.only(is_single ? 0 : kAllElements & ~element_level(form.dim));
   Expr vector = var(registers.new_name("y"));
   DeclareArray array{
@@ -146,7 +147,8 @@ void AccessLowering::write(WriteSite& site, InstructionId id) {
   if (own.dtype == DType::Float8E4M3 && is_clamped(domain, own.operands[0], kLargestE4M3))
     format.emplace_back(CType("BoundedE4M3"));
   const Expr store = store_vector(id, form, part, call("pack", format, {vector}));
-  (is_single ? site.per_element : site.stores) += guarded(is_first, coordinates.loops(vectors, {store}));
+  (is_single ? site.per_element : site.stores) +=
+      guarded(is_first, coordinates.loops(vectors, guarded(registers.guard_of(id, part), {store})));
 }
 
 }  // namespace fusewright

@@ -91,6 +91,7 @@ void Collectives::declare_carried(Block& block, InstructionId id) {
 
 void Collectives::declare(Block& block, InstructionId id) {
   const Instruction& value = domain_.instructions[id];
+  if (value.kind == InstructionKind::Sort) return declare_sort(block, id);
   if (!contains(value.reduced_dims, tile_.serial)) declare_carried(block, id);
   if (value.kind != InstructionKind::Scan) return;
   const Register& held = registers_.define_array(id, stem_of(value));
@@ -126,7 +127,9 @@ void Collectives::accumulate(Block& block, InstructionId id, Part part) {
   const Expr own = registers_.current(registers_.at(id, part));
   const Expr term = value.kind == InstructionKind::Count ? literal(Scalar::integer(1), value.dtype)
                                                          : registers_.read(value.operands[0], part);
-  if (is_recurrence(value)) {
+  if (value.kind == InstructionKind::Sort) {
+    block += Assign{own, term};
+  } else if (is_recurrence(value)) {
     block += Assign{current_factor(id), term};
     block += Assign{own, registers_.read(value.operands[1], part)};
   } else if (value.kind == InstructionKind::Scan) {
@@ -158,7 +161,14 @@ void Collectives::wait_for_cluster(Block& block) {
   if (tile_.cluster() > 1 && !std::exchange(cluster_has_started_, true)) block += call("cluster_wait");
 }
 
-void Collectives::combine(Block& block, const std::vector<InstructionId>& ids, bool in_loop) {
+void Collectives::combine(Block& block, std::vector<InstructionId> ids, bool in_loop) {
+  const auto is_sort = [&](InstructionId id) {
+    return domain_.instructions[id].kind == InstructionKind::Sort;
+  };
+  for (const InstructionId id : ids) {
+    if (is_sort(id)) sort_rows(block, id);
+  }
+  std::erase_if(ids, is_sort);
   int phases = 0;
   for (const InstructionId id : ids) {
     const Instruction& value = domain_.instructions[id];

@@ -26,7 +26,7 @@ class Collectives {
   // Adds the current element to the thread's accumulator.
   void accumulate(Block& block, InstructionId id, Part part);
   // Runs the collectives, behind common barriers. Afterwards every thread has its results.
-  void combine(Block& block, const std::vector<InstructionId>& ids, bool in_loop);
+  void combine(Block& block, std::vector<InstructionId> ids, bool in_loop);
 
   // Waits, once in a kernel, for the cluster's blocks to start: only then may their shared memory be written.
   void wait_for_cluster(Block& block);
@@ -64,6 +64,10 @@ class Collectives {
   void declare_recurrence(Block& block, InstructionId id);
   void compose_vectors(Block& block, InstructionId id);
   void finish_recurrence(Block& block, InstructionId id);
+
+  // These are in sorts.cpp.
+  void declare_sort(Block& block, InstructionId id);
+  void sort_rows(Block& block, InstructionId id);
 
   const Domain& domain_;
   const Tile& tile_;

@@ -82,9 +82,10 @@ struct Archive {
     if (IsLoading) fusion = serial;
   }
   void field(Attributes& attributes) {
-    auto& [op, reducer, position, axes, text, keep_axes, reverse, last_tie, expanded_too, wrap, is_product, stable] =
-        attributes;
-    (*this)(op, reducer, position, axes, text, keep_axes, reverse, last_tie, expanded_too, wrap, is_product, stable);
+    auto& [op, reducer, position, axes, text, keep_axes, reverse, last_tie, expanded_too, wrap, is_product,
+           stable] = attributes;
+    (*this)(op, reducer, position, axes, text, keep_axes, reverse, last_tie, expanded_too, wrap, is_product,
+            stable);
   }
   void field(Primitive& primitive) {
     auto& [opcode, operands, attributes, dtype, foldable, rank, label, needed] = primitive;

@@ -30,7 +30,8 @@ BoundValue Binder::bind_sort(const Primitive& p) {
     fail(ErrorKind::Value, "the axis may have at most 2^", kMaxSortedBits, " elements, but has ", size);
   const bool gives_values = p.attributes.position == 0;
   if (p.rank == 0) return gives_values ? value : builder.constant({}, DType::Int64);
-  const NodeId indices = argsort(builder, value, {p.axis(), p.attributes.reverse, p.attributes.stable}, count);
+  const NodeId indices =
+      argsort(builder, value, {p.axis(), p.attributes.reverse, p.attributes.stable}, count);
   if (!gives_values) return indices;
   return size == 1 ? builder.slice(value, p.axis(), 0, count) : take_along(builder, value, indices, p.axis());
 }

@@ -36,7 +36,8 @@ NodeId FloatKeys::is_negative(Builder& builder, NodeId value) const {
 NodeId FloatKeys::encode(Builder& builder, NodeId value) const {
   const FloatLayout layout(type);
   const int64_t least_nan = layout.infinity + (int64_t{1} << layout.unused);
-  Real size = map(Op::Min, {layout.bits_of({builder, value}) & highest(layout.integer).as_integer(), least_nan});
+  Real size =
+      map(Op::Min, {layout.bits_of({builder, value}) & highest(layout.integer).as_integer(), least_nan});
   if (layout.unused > 0) size = map(Op::ShiftRight, {size, layout.unused});
   const Real negative(builder, is_negative(builder, value));
   const Real mirrored = equates_zeros ? -size : ~size;

@@ -25,7 +25,8 @@ class CpuProgram final : public Program {
     for (const Step& step : plan_.steps) {
       for (const Launch& launch : launches_of(step)) {
         const Domain* const domain = launch.bodies[0].domain.get();
-        if (!is_lone_sort(domain->graph) && !routines_.contains(domain)) routines_.emplace(domain, cpu::build_routines(*domain));
+        if (!is_lone_sort(domain->graph) && !routines_.contains(domain))
+          routines_.emplace(domain, cpu::build_routines(*domain));
       }
     }
   }
@@ -57,7 +58,8 @@ class CpuProgram final : public Program {
     for (const auto& [buffer, number] : body.tensors)
       tensors.push_back(static_cast<std::byte*>(buffer == kImmediate ? const_cast<int64_t*>(&number)
                                                                      : buffers[buffer].data));
-    if (is_lone_sort(body.domain->graph)) return cpu::sort_rows(body.domain->graph, tensors[0], tensors[1], team);
+    if (is_lone_sort(body.domain->graph))
+      return cpu::sort_rows(body.domain->graph, tensors[0], tensors[1], team);
     for (const cpu::Routine& routine : routines_.at(body.domain.get()))
       cpu::run_routine(routine, tensors, team);
   }

@@ -61,7 +61,8 @@ std::vector<bool> wide_concats(const Graph& graph) {
 
 Graph rewritten_for_cpu(Graph graph) {
   const std::vector<bool> is_wide = wide_concats(graph);
-  if (std::ranges::count(is_wide, true) == 0 && std::ranges::none_of(graph.nodes, &Node::is<Segments>) && std::ranges::none_of(graph.nodes, is_sort))
+  if (std::ranges::count(is_wide, true) == 0 && std::ranges::none_of(graph.nodes, &Node::is<Segments>) &&
+      std::ranges::none_of(graph.nodes, is_sort))
     return graph;
   const std::vector<Shape> strides = natural_strides(graph, is_wide);
   return without_dead_nodes(rewrite(std::move(graph), [&](Builder& b, NodeId id, Node node, auto&) {

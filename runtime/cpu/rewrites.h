@@ -6,8 +6,8 @@
 
 namespace fusewright::cpu {
 
-// A segmented reduction becomes a scatter. A concatenation of many operands is stored before it is used, and so
-// are the keys of a sort.
+// A segmented reduction becomes a scatter. A concatenation of many operands is stored before it is used, and
+// so are the keys of a sort.
 Graph rewritten_for_cpu(Graph graph);
 
 }  // namespace fusewright::cpu

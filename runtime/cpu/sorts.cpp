@@ -46,7 +46,8 @@ void sort_rows(const Graph& graph, const std::byte* keys, std::byte* indices, Te
   const int64_t count = graph[1].shape[axis];
   const int64_t rows = input.elements() / size;
   const auto sort_row = [&](int64_t number, std::vector<Entry>& row) {
-    const int64_t* source = reinterpret_cast<const int64_t*>(keys) + row_offset(number, input.shape, from, axis);
+    const int64_t* source =
+        reinterpret_cast<const int64_t*>(keys) + row_offset(number, input.shape, from, axis);
     int64_t* target = reinterpret_cast<int64_t*>(indices) + row_offset(number, input.shape, to, axis);
     row.resize(size);
     for (int64_t k = 0; k < size; ++k) row[k] = {source[k * from[axis]], k};
@@ -64,7 +65,8 @@ void sort_rows(const Graph& graph, const std::byte* keys, std::byte* indices, Te
       std::vector<Entry> row;
       for (int64_t first = next.fetch_add(together); first < rows; first = next.fetch_add(together)) {
         if (is_caller) team.check_for_interrupt();
-        for (int64_t number = first; number < std::min(first + together, rows); ++number) sort_row(number, row);
+        for (int64_t number = first; number < std::min(first + together, rows); ++number)
+          sort_row(number, row);
       }
     } catch (...) {
       next = rows;

@@ -25,6 +25,7 @@ double instruction_count(const Domain& domain, const Instruction& instruction) {
     case InstructionKind::Load: return 0;
     case InstructionKind::Store: return size_of(instruction.dtype) < 4 ? 0.5 : 0;
     case InstructionKind::Scatter: return 1;
+    case InstructionKind::Sort:
     case InstructionKind::Exchange: return 0;
     case InstructionKind::Random: return kPhiloxWord;
     case InstructionKind::CheckedIndex: return 4;
@@ -65,7 +66,8 @@ class PassSummarizer {
       add_instruction(id);
       const Instruction& sink = domain.instructions[id];
       if (sink.writes()) continue;
-      if (!group.loops || !spans_loop(sink, tile.serial)) summary_.collectives.push_back(id);
+      if (sink.kind != InstructionKind::Sort && (!group.loops || !spans_loop(sink, tile.serial)))
+        summary_.collectives.push_back(id);
       if (!spans_loop(sink, tile.serial)) add_live(id);
     }
     for (const InstructionId id : pass.live_in) add_live(id);
@@ -94,6 +96,7 @@ class PassSummarizer {
     summary_.instructions.at(instruction.dims | instruction.loop_dims) +=
         instruction_count(domain_, instruction);
     if (instruction.accesses_memory()) summary_.accesses.push_back(id);
+    if (instruction.kind == InstructionKind::Sort) summary_.sorts.push_back(id);
     if (instruction.kind == InstructionKind::Exchange) {
       // All of its operand is computed before any is exchanged.
       if (summary_.exchanges.empty()) add_live(id);

@@ -10,6 +10,7 @@
 #include "scheduler/hardware.h"
 #include "scheduler/tiling/collectives.h"
 #include "scheduler/tiling/exchanges.h"
+#include "scheduler/tiling/sorts.h"
 
 namespace fusewright {
 namespace {
@@ -27,6 +28,9 @@ constexpr double kMinRegisterLimit = 40;  // occupancy is computed for at least 
 // Instructions, from the SASS.
 constexpr double kPassInstructions = 12;
 constexpr double kPhaseInstructions = 10;
+constexpr double kStageInstructions = 6;  // of a sort's stage between threads, apart from its keys
+// Comparisons and selections issue at half the rate of additions.
+constexpr double kIntegerIssueSlots = 2;
 
 class UsageCounter {
  public:
@@ -42,7 +46,7 @@ class UsageCounter {
       shared_bytes_ = accesses_.staging_bytes();
       if (shared_bytes_ == 0 || shared_bytes_ > kMaxSharedBytes) return std::nullopt;
     }
-    if (!can_exchange() || !compute_occupancy()) return std::nullopt;
+    if (!size_sort_buffers() || !can_exchange() || !compute_occupancy()) return std::nullopt;
     size_serial_grid();
     if (tile_.blocks() > INT32_MAX) return std::nullopt;
     usage_.blocks = static_cast<double>(tile_.blocks());
@@ -58,6 +62,26 @@ class UsageCounter {
   }
 
  private:
+  // False if the tile cannot run the sorts.
+  bool size_sort_buffers() {
+    for (const PassSummary& pass : context_.passes) {
+      if (!pass.sorts.empty() && !holds_sorted_rows(domain_, tile_)) return false;
+      for (const InstructionId id : pass.sorts) {
+        const Instruction& sort = domain_.instructions[id];
+        shared_bytes_ += int64_t{plan_sort(domain_, sort, tile_).buffer} * size_of(sort.dtype);
+      }
+    }
+    return shared_bytes_ <= kMaxSharedBytes;
+  }
+
+  // Beside the keys: those that pad a row, and some of another thread's.
+  double sort_registers(InstructionId id) const {
+    const Instruction& sort = domain_.instructions[id];
+    const double keys = accesses_.elements_along(sort.reduced_dims);
+    const auto padded = static_cast<double>(next_power_of_two(static_cast<int64_t>(keys)));
+    return (padded - keys + std::min(padded, kWorkingRegisters)) * size_of(sort.dtype) / 4;
+  }
+
   bool can_exchange() const {
     return std::ranges::all_of(context_.passes, [&](const PassSummary& pass) {
       return std::ranges::all_of(pass.exchanges, [&](InstructionId id) {
@@ -78,6 +102,7 @@ class UsageCounter {
     double peak = 0;
     for (const PassSummary& pass : context_.passes) {
       double live = sum(pass.registers);
+      for (const InstructionId id : pass.sorts) live += sort_registers(id);
       for (const InstructionId id : pass.live_loads) live += accesses_.load_registers(id);
       for (const InstructionId id : pass.prefetched)
         live += std::holds_alternative<Staging>(accesses_.strategy_of(id)) ? 0 : accesses_.load_registers(id);
@@ -163,6 +188,7 @@ class UsageCounter {
     accesses_.add_pass(pass, repeats_);
     add_trips(usage_, pass);
     add_collectives(pass);
+    for (const InstructionId id : pass.sorts) add_sort(domain_.instructions[id]);
     for (const InstructionId id : pass.exchanges) {
       const std::optional<ExchangeRoute> route = route_exchange(domain_.instructions[id], tile_);
       if (!route || route->level != ExchangeRoute::Level::Lane) continue;
@@ -206,6 +232,22 @@ class UsageCounter {
     usage_.dependent_shuffles += repeats_ * longest_chain;
     usage_.block_barriers += syncs_block ? repeats_ : 0;
     usage_.cluster_barriers += syncs_cluster ? repeats_ : 0;
+  }
+
+  // Two int32 keys are ordered by a min and a max, and two int64 keys by two comparisons and four selections.
+  void add_sort(const Instruction& sort) {
+    const SortNetwork network = plan_sort(domain_, sort, tile_);
+    const double words = size_of(sort.dtype) / 4.0;
+    const double exchanged = words * (network.shuffled + network.shared);
+    const double arithmetic = (4 * words - 2) * network.comparisons + 2 * exchanged;
+    const double stages = network.lane_stages + network.barriers / 2.0;
+    const double rows = repeats_ * network.rows;
+    usage_.instructions += rows * (kIntegerIssueSlots * arithmetic + kStageInstructions * stages);
+    // The stages between threads are mostly loops.
+    usage_.code_size += network.rows * std::min(arithmetic, 64 * words * network.keys);
+    usage_.lines += rows * words * (network.shuffled + 2 * network.shared);
+    usage_.dependent_shuffles += rows * 2 * stages;
+    usage_.block_barriers += rows * network.barriers;
   }
 
   const Domain& domain_;

@@ -57,6 +57,21 @@ class LoopVariables {
     }
   }
 
+  // Makes the variable `part` run over all of the longer index `whole`, if it is a variable. Returns the
+  // roots that now loop too far.
+  RootSet extend(const Index& part, const Index& whole) {
+    const Index own = resolve(part);
+    if (own.terms().size() != 1 || !is_loop_term(own.terms()[0]) || own != Index::of(own.terms()[0].atom))
+      return 0;
+    const int id = own.terms()[0].atom.variable;
+    const Index longer = resolve(whole);
+    const auto is_free = [&](const Term& term) { return may_unite(id, term.atom.variable); };
+    if (!std::ranges::all_of(longer.terms(), is_free)) return 0;
+    for (const Term& term : longer.terms()) variables_[term.atom.variable].roots |= variables_[id].roots;
+    variables_[id].definition = longer;
+    return variables_[id].roots;
+  }
+
   // Unifies each variable that `root` lacks with one of its own. No data links them, so any pairing is
   // correct, and extents decide. Only variables of `peers`, the roots with equally large loops, may be split
   // to fit. With `may_differ`, a variable that has no partner stays an axis of its own.
@@ -191,7 +206,8 @@ std::vector<Root> list_roots(const Graph& graph, bool splits_concat_stores) {
       }
     } else if (node.is<Store>() && graph[node.operands[0]].is<Segments>()) {
       continue;  // a segmented reduction writes its own results
-    } else if (node.is<Store>() || node.is<Reduce>() || node.is<Scan>() || node.is<Segments>()) {
+    } else if (node.is<Store>() || node.is<Reduce>() || node.is<Scan>() || node.is<Sort>() ||
+               node.is<Segments>()) {
       roots.push_back({id, node.operands[0]});
     }
   }
@@ -232,10 +248,24 @@ class IndexPropagation {
   void unify_all() {
     std::ranges::stable_sort(meetings_, std::greater{}, [&](const Meeting& meeting) {
       const Node& node = graph_[meeting.node];
-      return std::pair(node.is<Reduce>() || node.is<Scan>(), node.elements());
+      return std::pair(node.is<Reduce>() || node.is<Scan>() || node.is<Sort>(), node.elements());
     });
     for (const Meeting& meeting : meetings_)
       variables_.unify(seen_[meeting.node].positions[0], meeting.position);
+  }
+
+  // The threads that hold the first sorted keys also compute what follows from them.
+  void extend_past_sorts(std::vector<Root>& roots) {
+    for (const Meeting& meeting : meetings_) {
+      const std::optional<int> axis = shortened_axis(meeting.node);
+      if (!axis) continue;
+      const Index whole = roots[seen_[meeting.node].root].at[*axis];
+      const int64_t count = variables_.resolve(meeting.along).max() + 1;
+      const RootSet extended = variables_.extend(meeting.along, whole);
+      for (int number = 0; number < length(roots); ++number) {
+        if ((extended & root_bit(number)) != 0) roots[number].bounds.push_back(whole - count);
+      }
+    }
   }
 
  private:
@@ -246,13 +276,22 @@ class IndexPropagation {
   struct Meeting {
     NodeId node = 0;
     Index position;
+    Index along;  // the shortened axis, which `position` leaves out
   };
+
+  // Of a sort that gives only its first keys.
+  std::optional<int> shortened_axis(NodeId id) const {
+    const Node& node = graph_[id];
+    const bool is_short = node.is<Sort>() && node.shape != graph_[node.operands[0]].shape;
+    return is_short ? std::optional(node.as<Sort>().axis) : std::nullopt;
+  }
 
   Index position(NodeId id, const Indices& at) const {
     Shape strides = row_major_strides(graph_[id].shape);
     for (size_t axis = 0; axis < strides.size(); ++axis) {
       if (graph_[id].shape[axis] == 1) strides[axis] = 0;
     }
+    if (const std::optional<int> axis = shortened_axis(id)) strides[*axis] = 0;
     return linear_offset(at, strides);
   }
 
@@ -277,7 +316,8 @@ class IndexPropagation {
     Seen& seen = seen_[id];
     const Index here = position(id, at);
     if (seen.root >= 0 && seen.root != root_) {
-      meetings_.push_back({id, here});
+      const std::optional<int> axis = shortened_axis(id);
+      meetings_.push_back({id, here, axis ? at[*axis] : 0});
       return;
     }
     if (length(seen.positions) >= kMaxIndicesPerNode || std::ranges::count(seen.positions, here) > 0) return;
@@ -330,6 +370,7 @@ LoopAxes find_loop_axes(const Graph& graph, bool splits_concat_stores) {
     if (graph[root.body].elements() > graph[axes.roots[axes.largest].body].elements()) axes.largest = number;
   }
   propagation.unify_all();
+  propagation.extend_past_sorts(axes.roots);
   RootSet peers = 0;
   for (int number = 0; number < length(axes.roots); ++number) {
     if (graph[axes.roots[number].body].elements() == graph[axes.roots[axes.largest].body].elements())
@@ -339,6 +380,7 @@ LoopAxes find_loop_axes(const Graph& graph, bool splits_concat_stores) {
   axes.extents = variables.renumber();
   for (Root& root : axes.roots) {
     for (Index& index : root.at) index = variables.renumbered(index);
+    for (Index& index : root.bounds) index = variables.renumbered(index);
   }
   return axes;
 }

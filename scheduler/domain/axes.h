@@ -3,7 +3,9 @@
 //   2. Its index is propagated towards the inputs. A reshape splits variables into factors, so that the index
 //      stays affine where it can.
 //   3. Where two roots reach the same node, the variables that have equal strides in it are unified.
-//   4. Variables that the largest root still lacks are paired with its own, by extent.
+//   4. A variable that reads the result of a top-k is *extended* to the sorted axis, and its roots get a
+//   bound.
+//   5. Variables that the largest root still lacks are paired with its own, by extent.
 #pragma once
 
 #include <vector>
@@ -16,12 +18,13 @@ namespace fusewright {
 // the N x M distances between two sets of points do.
 inline constexpr int64_t kMinPairwiseRatio = 16;
 
-// A reduction, scan or write, with its position in the common loop.
+// A reduction, scan, sort or write, with its position in the common loop.
 struct Root {
   NodeId node = 0;
   NodeId body = 0;    // the value that is reduced, scanned or written
   int64_t start = 0;  // offset of `body` in a concatenation that is stored operand by operand
   Indices at;         // the index of `body`, over the loop axes
+  Indices bounds;     // it has an element only where all of these are negative
 };
 
 struct LoopAxes {

@@ -37,6 +37,7 @@ enum class Role : uint8_t { Absent, Kept, Reduced, Scanned };
 // The axis along which a node needs its elements in their logical order.
 std::optional<int> ordered_axis(const Node& node) {
   if (node.is<Segments>()) return 0;
+  if (node.is<Sort>()) return node.as<Sort>().axis;
   return node.is<Scan>() ? std::optional(node.as<Scan>().axis) : std::nullopt;
 }
 

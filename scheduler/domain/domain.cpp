@@ -40,9 +40,10 @@ void move_to_dimensions(Domain& domain, const Dimensions& dimensions) {
       instruction.loop_dims = instruction.kind == InstructionKind::Count
                                   ? instruction.reduced_dims
                                   : dimensions.loop_dims[instruction.root];
-      instruction.dims = instruction.kind == InstructionKind::Scan
-                             ? instruction.loop_dims
-                             : instruction.loop_dims & ~instruction.reduced_dims;
+      instruction.dims =
+          instruction.kind == InstructionKind::Scan || instruction.kind == InstructionKind::Sort
+              ? instruction.loop_dims
+              : instruction.loop_dims & ~instruction.reduced_dims;
       if (instruction.kind != InstructionKind::Store || !instruction.partial) continue;
       const Instruction* reduction = &instruction;
       while (reduction->reduced_dims == 0) reduction = &domain.instructions[reduction->operands[0]];
@@ -117,7 +118,8 @@ bool should_split_concat_stores(const Graph& graph) {
   int64_t operand_size = 0;
   int64_t largest_other_store = 0;
   for (const Node& node : graph.nodes) {
-    if (node.is<Reduce>() || node.is<Scan>() || node.is<Segments>() || node.is<Scatter>()) return false;
+    if (node.is<Reduce>() || node.is<Scan>() || node.is<Sort>() || node.is<Segments>() || node.is<Scatter>())
+      return false;
     if (!node.is<Store>()) continue;
     const Node& stored = graph[node.operands[0]];
     if (!stored.is<Concat>()) {
@@ -178,6 +180,13 @@ DimSet Domain::scanned_dims() const {
   DimSet dims = 0;
   for (const Instruction& instruction : instructions)
     dims |= instruction.kind == InstructionKind::Scan ? instruction.reduced_dims : 0;
+  return dims;
+}
+
+DimSet Domain::sorted_dims() const {
+  DimSet dims = 0;
+  for (const Instruction& instruction : instructions)
+    dims |= instruction.kind == InstructionKind::Sort ? instruction.reduced_dims : 0;
   return dims;
 }
 

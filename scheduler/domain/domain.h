@@ -1,9 +1,9 @@
 // The domain: what one kernel computes, as a few loop dimensions and a list of instructions indexed over
 // them. It does not depend on the tile.
 //
-// A "root" is a node with a loop of its own: a reduction, a scan or a write. build_domain() finds loop axes
-// common to all roots (axes.h), lowers the graph to instructions over those axes (lower_graph.h), and
-// flattens the axes into dimensions (dimensions.h).
+// A "root" is a node with a loop of its own: a reduction, a scan, a sort or a write. build_domain() finds
+// loop axes common to all roots (axes.h), lowers the graph to instructions over those axes (lower_graph.h),
+// and flattens the axes into dimensions (dimensions.h).
 #pragma once
 
 #include <optional>
@@ -50,7 +50,8 @@ enum class InstructionKind : uint8_t {
   Count,             // the number of elements reduced so far; `constant` is the final number
   Reduce,
   Scan,
-  Store,            // of the first operand to `tensor` at `index`
+  Sort,             // of keys; only the first `limit` positions along its dimension have a meaning
+  Store,            // of the first operand to `tensor` at `index`, where `guard` holds
   Scatter,          // likewise, combining by `op`
   SegmentedReduce,  // segmented reduction by `op` into column `index`; operands: terms, row splits
 };
@@ -78,10 +79,10 @@ struct Instruction {
   // In a split reduction: each block reduces only its own range, and the Store writes one partial result of
   // `limit` elements for each such range.
   bool partial = false;
-  int root = -1;            // index into Domain::roots, for a Count, a Reduce, a Scan or a write
+  int root = -1;            // index into Domain::roots, for a Count, a collective or a write
   DimSet dims = 0;          // along which the result varies
   DimSet loop_dims = 0;     // over which its root loops
-  DimSet reduced_dims = 0;  // which it reduces or scans; for a partial Store, those of its reduction
+  DimSet reduced_dims = 0;  // which it reduces, scans or sorts; for a partial Store, those of its reduction
   // For a Load of memory that the kernel overwrites: along these, only the storing (first) thread loads.
   DimSet first_thread_dims = 0;
 
@@ -137,6 +138,7 @@ struct Domain {
   // Reduced or scanned, completely or to partial results.
   DimSet reduced_dims() const;
   DimSet scanned_dims() const;
+  DimSet sorted_dims() const;
   // Whether its scans start from the last index. All scans of a domain run the same way.
   bool runs_in_reverse() const;
 };

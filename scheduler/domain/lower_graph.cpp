@@ -49,10 +49,12 @@ class GraphLowering {
     for (int number = 0; number < length(axes_.roots); ++number) {
       const Root& root = axes_.roots[number];
       const Node& node = graph_[root.node];
-      const InstructionId body = value_at(root.body, root.at, {});
+      enter_bounds(root);
+      const InstructionId body = value_at(root.body, root.at, in_bounds_);
       if (node.is<Store>()) add_store(number, body);
       if (node.is<Scatter>()) add_scatter(number, body);
       if (node.is<Scan>()) add_scan(number, body);
+      if (node.is<Sort>()) add_sort(number, body);
       if (node.is<Segments>()) add_segmented_reduce(number, body);
       if (node.is<Reduce>()) add_reduction(number);
     }
@@ -109,7 +111,7 @@ class GraphLowering {
     if (node.is<Fold>()) return fold(node, at, guard);
     if (node.is<Segments>()) throw Refused("a segmented reduction is complete only after its kernel ends");
     if (node.is<Result>()) return root_result(node.operands[0], node.as<Result>().position, at);
-    if (node.is<Reduce>() || node.is<Scan>()) return root_result(id, 0, at);
+    if (node.is<Reduce>() || node.is<Scan>() || node.is<Sort>()) return root_result(id, 0, at);
     if (const InstructionId value = is_gpu_ ? in_fewer_instructions(node, at, guard) : kNoInstruction;
         value != kNoInstruction)
       return value;
@@ -194,6 +196,27 @@ class GraphLowering {
         guard.value == kNoInstruction ? condition : builder_.map(Op::BitAnd, {guard.value, condition});
     tested.for_each_variable([&](const Atom& atom) { guard.variables.push_back(atom.variable); });
     return guard;
+  }
+
+  // Sets `in_bounds_`. Past its bounds a root writes nothing, and its terms change nothing.
+  void enter_bounds(const Root& root) {
+    in_bounds_ = {};
+    for (const Index& bound : root.bounds) in_bounds_ = with_condition(in_bounds_, is_negative(bound), bound);
+    const Node& node = graph_[root.node];
+    const bool has_no_identity =
+        node.is<Segments>() || (node.is<Scan>() && node.as<Scan>().combine == Op::Fma) ||
+        (node.is<Reduce>() && (node.operands.size() > 1 || node.as<Reduce>().combiner().needs_count));
+    if (!root.bounds.empty() && has_no_identity)
+      throw Refused(text(operation_name(node), " cannot skip the elements that a top-k drops"));
+  }
+
+  // The value within the current root's bounds, and elsewhere the identity of `combine`.
+  InstructionId term_in_bounds(InstructionId value, Op combine, DType type) {
+    value = builder_.convert(value, type);
+    if (in_bounds_.value == kNoInstruction) return value;
+    const InstructionId identity =
+        builder_.convert(builder_.constant(identity_of(combine, type), type), type);
+    return builder_.map(Op::Where, {in_bounds_.value, value, identity});
   }
 
   InstructionId concatenate(const Node& node, const Indices& at, const Guard& guard) {
@@ -338,6 +361,7 @@ class GraphLowering {
                   .operands = {value_to_store(body, node.dtype)},
                   .index = linear_offset(at, node.as<Store>().strides),
                   .tensor = node.as<Store>().into.value_or(length(graph_.inputs) + static_cast<int>(output)),
+                  .guard = in_bounds_.value,
                   .limit = partial ? node.elements() : 0,
                   .partial = partial,
                   .root = number});
@@ -348,7 +372,7 @@ class GraphLowering {
     const Node& node = graph_[root.node];
     const auto& how = node.as<Scatter>();
     Indices at = root.at;
-    std::vector<InstructionId> operands = add_data_variables(node, how.limits, at, {});
+    std::vector<InstructionId> operands = add_data_variables(node, how.limits, at, in_bounds_);
     operands.insert(operands.begin(), value_to_store(body, node.dtype));
     const Index index = linear_offset(substitute(how.target, at), memory_strides(graph_, root.node));
     // With no index tensors, and a different target for each update, it is a plain store.
@@ -361,6 +385,7 @@ class GraphLowering {
                   .op = how.combine,
                   .index = index,
                   .tensor = graph_[node.operands[0]].as<Input>().position,
+                  .guard = in_bounds_.value,
                   .root = number});
   }
 
@@ -374,11 +399,22 @@ class GraphLowering {
     if (std::ranges::any_of(graph_.nodes, is_opposed)) throw Refused("they scan in opposite directions");
     Instruction scan{.kind = InstructionKind::Scan,
                      .dtype = node.dtype,
-                     .operands = {builder_.convert(body, node.dtype)},
+                     .operands = {term_in_bounds(body, how.combine, node.dtype)},
                      .op = how.combine,
                      .root = number};
     if (how.combine == Op::Fma) scan.operands.push_back(value_at(node.operands[1], root.at, {}));
     results_[root.node] = {root.at, {builder_.add(scan)}};
+  }
+
+  void add_sort(int number, InstructionId body) {
+    const Root& root = axes_.roots[number];
+    const Node& node = graph_[root.node];
+    const InstructionId sort = builder_.add({.kind = InstructionKind::Sort,
+                                             .dtype = node.dtype,
+                                             .operands = {term_in_bounds(body, Op::Min, node.dtype)},
+                                             .limit = node.shape[node.as<Sort>().axis],
+                                             .root = number});
+    results_[root.node] = {root.at, {sort}};
   }
 
   void add_segmented_reduce(int number, InstructionId body) {
@@ -405,7 +441,8 @@ class GraphLowering {
     for (const int axis : how.axes) results.at[axis] = 0;
     std::vector<InstructionId> operands;
     for (const NodeId operand : node.operands)
-      operands.push_back(builder_.convert(value_at(operand, root.at, {}), node.dtype));
+      operands.push_back(
+          term_in_bounds(value_at(operand, root.at, in_bounds_), how.combiner().combine, node.dtype));
     // The first result reduces only operand 0. It lists all, so that it is ordered into the second's loop.
     Instruction first{.kind = InstructionKind::Reduce,
                       .dtype = node.dtype,
@@ -438,6 +475,7 @@ class GraphLowering {
   InstructionBuilder builder_;
   std::vector<std::vector<Evaluation>> evaluations_;
   std::vector<RootResults> results_;
+  Guard in_bounds_;  // of the root that is being lowered
 };
 
 }  // namespace

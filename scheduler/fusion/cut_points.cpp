@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ir/address.h"
+#include "ir/sorts.h"
 #include "scheduler/fusion/index_growth.h"
 
 namespace fusewright {
@@ -30,7 +31,7 @@ struct Cone {
 };
 
 bool is_always_cut_point(const Node& node) {
-  return node.is<Input>() || node.is<Reduce>() || node.is<Scan>() || node.is<Segments>() ||
+  return node.is<Input>() || node.is<Reduce>() || node.is<Scan>() || is_sort(node) || node.is<Segments>() ||
          node.is<Scatter>() || node.is<Opaque>() || node.is<Result>() || node.is<Store>();
 }
 

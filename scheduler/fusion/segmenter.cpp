@@ -44,8 +44,8 @@ bool is_too_large(const Subgraph& subgraph) {
   int instructions = 0;
   for (const Node& node : subgraph.graph.nodes)
     instructions += node.is<Map>() ? info(node.as<Map>().op).instructions : 0;
-  const auto reductions = std::ranges::count_if(subgraph.graph.nodes,
-                                                [](const Node& n) { return n.is<Reduce>() || n.is<Scan>(); });
+  const auto reductions = std::ranges::count_if(
+      subgraph.graph.nodes, [](const Node& n) { return n.is<Reduce>() || n.is<Scan>() || n.is<Sort>(); });
   return reductions > kMaxKernelReductions || subgraph.graph.size() > kMaxKernelNodes ||
          length(subgraph.tensors) > kMaxKernelTensors || instructions > kMaxKernelInstructions ||
          !find_overgrown_views(subgraph.graph).empty();
@@ -83,7 +83,7 @@ class Segmenter {
     int64_t size = 0;
     for (const NodeId id : groups_.members(group)) {
       const Node& node = graph_[id];
-      const bool loops_over_operand = node.is<Reduce>() || node.is<Scatter>();
+      const bool loops_over_operand = node.is<Reduce>() || node.is<Sort>() || node.is<Scatter>();
       if (node.is<Segments>()) size = std::max(size, graph_[node.operands[0]].elements());
       size = std::max(size, graph_[loops_over_operand ? node.operands.back() : id].elements());
     }

@@ -7,6 +7,7 @@
 
 #include "ir/passes/formula.h"
 #include "ir/sorts.h"
+#include "scheduler/passes/recomputation.h"
 #include "scheduler/tile.h"
 
 namespace fusewright {
@@ -55,8 +56,9 @@ class LongSort {
         size_(b.shape(keys.packed)[1]),
         capacity_(block_capacity(b.dtype(keys.packed), device)) {}
 
-  // Each group gives its least key, by a plain reduction that reads the input once and stores little. Only the
-  // `count` best groups can hold any of the least keys, so only their keys are computed again, and sorted.
+  // Each group gives its least key, by a plain reduction that reads the input once and stores little. Only
+  // the `count` best groups can hold any of the least keys, so only their keys are computed again, and
+  // sorted.
   NodeId by_groups(int64_t count) {
     const int64_t group =
         std::clamp(next_power_of_two(static_cast<int64_t>(std::sqrt(size_ / count))), kMinGroup, kMaxGroup);
@@ -65,7 +67,9 @@ class LongSort {
     const Shape sizes = {rows_, count, group};
     const NodeId best = b_.reshape(least_positions(b_, groups, 1, count, device_), {rows_, count, 1});
     const Real place = real(b_.broadcast(best, sizes)) * group + real(positions_along(b_, sizes, 2));
-    Real found = at(keys_.packed, size_ % group == 0 ? place : map(Op::Min, {place, size_ - 1}));
+    const Real inside = size_ % group == 0 ? place : map(Op::Min, {place, size_ - 1});
+    Real found = real(
+        recomputed_at(b_, keys_.packed, inside.to(DType::Int64).id(), in_rows(size_), keys_.may_sum_again));
     if (size_ % group != 0) found = where(place < size_, found, highest(found.dtype()).as_integer());
     return by_chunks(b_.reshape(found.id(), {rows_, count * group}), count);
   }
@@ -83,17 +87,20 @@ class LongSort {
   NodeId in_chunks(NodeId keys, int64_t chunk) {
     const int64_t size = b_.shape(keys)[1];
     const int64_t chunks = ceil_div(size, chunk);
-    const NodeId padding = b_.constant(highest(b_.dtype(keys)), b_.dtype(keys), {rows_, chunks * chunk - size});
+    const NodeId padding =
+        b_.constant(highest(b_.dtype(keys)), b_.dtype(keys), {rows_, chunks * chunk - size});
     return b_.reshape(b_.concat({keys, padding}, 1), {rows_, chunks, chunk});
   }
 
   NodeId as_matrix(NodeId chunks) { return b_.reshape(chunks, {rows_, b_[chunks].elements() / rows_}); }
 
   // Reads each row of a matrix at the places in that row of a tensor of rank 3.
+  Gather in_rows(int64_t size) const {
+    return {{Index::variable(0, rows_), Index::variable(3, size)}, {size}};
+  }
+
   Real at(NodeId matrix, const Real& places) {
-    const int64_t size = b_.shape(matrix)[1];
-    return real(b_.gather(matrix, {places.to(DType::Int64).id()},
-                          {{Index::variable(0, rows_), Index::variable(3, size)}, {size}}));
+    return real(b_.gather(matrix, {places.to(DType::Int64).id()}, in_rows(b_.shape(matrix)[1])));
   }
 
   // The least keys of each chunk, and then the least of those. If that would drop too few, it sorts them all.
@@ -159,7 +166,8 @@ class LongSort {
     const Real end = real(b_.broadcast(ends, sizes));
     const Real count = end - where(eq(merged, piece()), 0, real(b_.broadcast(earlier, sizes)));
     const Real place = real(positions_along(b_, sizes, 2));
-    const Real source = where(place < count, pair + end - 1 - place, pair + merged - end + (run - piece()) + place);
+    const Real source =
+        where(place < count, pair + end - 1 - place, pair + merged - end + (run - piece()) + place);
     return as_matrix(sort_in_block(b_, at(runs, source).id(), {.axis = 2, .is_bitonic = true}, piece()));
   }
 
@@ -184,8 +192,8 @@ class LongSort {
     const Real target = lookup(starts.id()) + lookup(b_.scan(Op::Add, counts, 1)) -
                         lookup(b_.scan(Op::Add, counts, 2)) + real(positions_along(b_, sizes, 2));
     const int64_t padded = sizes[1] * piece();
-    return b_.scatter(b_.constant({}, b_.dtype(sorted), {rows_, padded}), sorted, {target.to(DType::Int64).id()},
-                      {{Index::variable(0, rows_), Index::variable(3, padded)}, {padded}});
+    return b_.scatter(b_.constant({}, b_.dtype(sorted), {rows_, padded}), sorted,
+                      {target.to(DType::Int64).id()}, {in_rows(padded).source, {padded}});
   }
 
   Builder& b_;

@@ -14,6 +14,7 @@ struct SortKeys {
   // What is sorted: `order`, shifted left by `low_bits`, above anything that ascends along the axis.
   NodeId packed = -1;
   int low_bits = 0;
+  bool may_sum_again = false;  // see recomputed_at()
 };
 
 // The int32 position of each element along the axis.

@@ -83,7 +83,8 @@ class Ranges {
   std::optional<Range> own_range(NodeId id) const {
     const DType type = graph_[id].dtype;
     const int64_t most = std::min<int64_t>(highest(type).as_integer(), INT32_MAX);
-    if (const std::optional<int64_t> limit = limit_of(id); limit && *limit <= most) return Range{0, *limit - 1};
+    if (const std::optional<int64_t> limit = limit_of(id); limit && *limit <= most)
+      return Range{0, *limit - 1};
     if (size_of(type) > 4) return std::nullopt;
     return Range{lowest(type).as_integer(), highest(type).as_integer()};
   }
@@ -106,7 +107,8 @@ struct Sorted {
 
 class SortLowering {
  public:
-  SortLowering(Builder& b, const Node& node, const Uses& uses, std::optional<Range> range, const Device& device)
+  SortLowering(Builder& b, const Node& node, const Uses& uses, std::optional<Range> range,
+               const Device& device)
       : b_(b),
         how_(node.as<ArgSort>()),
         value_(node.operands[0]),
@@ -119,9 +121,10 @@ class SortLowering {
     if (range && type_ == DType::Int64) value_ = b.cast(value_, DType::Int32);
   }
 
-  Sorted run() {
+  Sorted run(Order order) {
     const bool is_float = is_floating(type_);
     SortKeys keys = encode();
+    keys.may_sum_again = order == Order::Free;
     if (!uses_.positions && !(is_float && floats_.equates_zeros)) {
       keys.packed = keys.order;
       return {decode(least_keys(b_, keys, how_.axis, uses_.count, device_))};
@@ -178,7 +181,8 @@ class SortLowering {
   NodeId by_halves(const Real& order) {
     const Real low = map(Op::BitXor, {order.to(DType::Int32), INT32_MIN});
     const Real high = map(Op::ShiftRight, {order, 32}).to(DType::Int32);
-    const NodeId first = least_positions(b_, {low.id(), 32}, how_.axis, b_.shape(order.id())[how_.axis], device_);
+    const NodeId first =
+        least_positions(b_, {low.id(), 32}, how_.axis, b_.shape(order.id())[how_.axis], device_);
     return take(first, least_positions(b_, {take(high.id(), first), 32}, how_.axis, uses_.count, device_));
   }
 
@@ -226,7 +230,7 @@ std::map<NodeId, Uses> find_uses(const Graph& graph) {
 
 }  // namespace
 
-Graph lower_sorts(Graph graph, const Device& device) {
+Graph lower_sorts(Graph graph, const Device& device, Order order) {
   if (std::ranges::none_of(graph.nodes, &Node::is<ArgSort>)) return graph;
   graph = without_dead_nodes(std::move(graph));
   const std::map<NodeId, Uses> uses = find_uses(graph);
@@ -236,7 +240,7 @@ Graph lower_sorts(Graph graph, const Device& device) {
     if (node.is<ArgSort>()) {
       const NodeId value = graph[id].operands[0];
       const std::optional<Range> range = is_floating(graph[value].dtype) ? std::nullopt : ranges.of(value);
-      return (results[id] = SortLowering(b, node, uses.at(id), range, device).run()).positions;
+      return (results[id] = SortLowering(b, node, uses.at(id), range, device).run(order)).positions;
     }
     if (const std::optional<NodeId> sort = sort_behind(graph, id)) return results.at(*sort).values;
     if (!node.is<View>() || !sort_behind(graph, graph[id].operands[0])) return b.add(std::move(node));

@@ -12,6 +12,7 @@ namespace {
 constexpr double kBytesPerMicrosecond = 1e4;
 constexpr double kInstructionsPerMicrosecond = 4e4;
 constexpr int kInstructionsToInterpret = 2;
+constexpr int kInstructionsToSort = 800;  // for each key
 constexpr double kMicrosecondsPerKernel = 2;
 // A value of up to this many elements stays in the cache while the dimensions that it lacks are looped over.
 constexpr int64_t kMaxInvariantPoints = 1024;
@@ -103,7 +104,18 @@ double cpu_microseconds(int instructions, int64_t points) {
          kInstructionsPerMicrosecond;
 }
 
+bool is_lone_sort(const Graph& graph) {
+  return graph.size() == 3 && graph[0].is<Input>() && graph[1].is<ArgSort>() && graph.outputs.size() == 1;
+}
+
 Schedules cpu_schedules(const Graph& graph, const Device& device, Order order) {
+  if (is_lone_sort(graph)) {
+    const Body body{std::make_shared<const Domain>(Domain{.graph = graph}), {}, {{0}, {1}}};
+    Schedule sort{.microseconds = cpu_microseconds(kInstructionsToSort, graph[0].elements())};
+    sort.launches.push_back({{body}});
+    return {{std::move(sort)}, {{}}};
+  }
+  if (std::ranges::any_of(graph.nodes, &Node::is<ArgSort>)) return {.refusal = "a sort runs by itself"};
   try {
     Schedule best;
     add_kernel(best, build_domain(graph, {}, order, Processor::Cpu), device);

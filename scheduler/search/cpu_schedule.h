@@ -19,6 +19,10 @@ std::vector<DimSet> nest_levels(const Domain& domain);
 // The time of one operation on values in the cache. `instructions` is its cost in ir/ops.h.
 double cpu_microseconds(int instructions, int64_t points);
 
+// Whether the graph only sorts an input and stores the positions. A CPU fuses nothing else with a sort, and
+// its domain has no instructions.
+bool is_lone_sort(const Graph& graph);
+
 // At most one schedule. Its launches have one body each.
 Schedules cpu_schedules(const Graph& graph, const Device& device, Order order);
 

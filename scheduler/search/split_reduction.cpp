@@ -61,7 +61,7 @@ void SplitReduction::classify(const std::vector<NodeId>& reductions) {
     }
     if (in_merge_[id] && node.is<Input>()) read_by_merge[node.as<Input>().position] = true;
     const bool comes_from_workspace =
-        !after_split_[id] && (node.is<Reduce>() || node.is<Scan>() || node.is<Result>());
+        !after_split_[id] && (node.is<Reduce>() || node.is<Scan>() || node.is<Sort>() || node.is<Result>());
     if (!in_merge_[id] || comes_from_workspace) continue;
     for (const NodeId operand : node.operands) in_merge_[operand] = true;
   }
@@ -96,7 +96,8 @@ void SplitReduction::build_partial_graph() {
     } else if (std::ranges::count(whole_.outputs, id, &Output::node) > 0) {
       builder.output(copy);
       outputs_.push_back({id});
-    } else if (in_merge_[id] && (node.is<Reduce>() || node.is<Scan>() || node.is<Result>())) {
+    } else if (in_merge_[id] &&
+               (node.is<Reduce>() || node.is<Scan>() || node.is<Sort>() || node.is<Result>())) {
       add_output(copy, id, -1);
     }
   }

@@ -36,12 +36,12 @@ class TileSearch {
         chunks_(chunk_rule(domain, device)),
         fixed_(chunks_ ? std::nullopt : fixed_split(domain, device)) {
     for (int serial = -1; serial < domain.rank(); ++serial) {
-      if (serial < 0 || (contains(reduced_, serial) && !chunks_)) add_variants(serial);
+      if (serial < 0 || (contains(reduced_ & ~sorted_, serial) && !chunks_)) add_variants(serial);
     }
   }
 
-  // If nothing fits, tries again without the heuristics. Batch invariance and segmented reductions leave few
-  // legal tiles, so they get a third try, which allows spills.
+  // If nothing fits, tries again without the heuristics. Batch invariance, segmented reductions and sorts
+  // leave few legal tiles, so they get a third try, which allows spills.
   std::vector<RankedTile> run() && {
     if (fixed_ && !fixed_->is_possible) return {};
     if (chunks_ && (!chunks_->is_possible || query_.shares_launch)) return {};
@@ -50,7 +50,7 @@ class TileSearch {
       uses_heuristics_ = false;
       choose_vectors();
     }
-    if (best_.empty() && (fixed_ || chunks_) && !query_.shares_launch) {
+    if (best_.empty() && (fixed_ || chunks_ || sorted_ != 0) && !query_.shares_launch) {
       spills_ = true;
       choose_vectors();
     }
@@ -133,7 +133,7 @@ class TileSearch {
     for (tile_.serial = -1; tile_.serial < domain_.rank(); ++tile_.serial) {
       if (fixed_ && fixed_->streams != (tile_.serial == 0)) continue;
       const bool is_legal =
-          contains(reduced_, tile_.serial) && !chunks_ && (tile_.serial == 0 || !tile_.peels);
+          contains(reduced_ & ~sorted_, tile_.serial) && !chunks_ && (tile_.serial == 0 || !tile_.peels);
       if (tile_.serial < 0 || is_legal) choose_split(0, 1, 1);
     }
   }
@@ -151,7 +151,8 @@ class TileSearch {
       return choose_split(d + 1, elements * split.per_thread(), cluster);
     }
     // Staging changes which elements each block of a cluster gets, which would break a scan's order.
-    const bool may_cluster = contains(cluster_local_, d) && cluster == 1 && !query_.shares_launch &&
+    const bool may_cluster = contains(cluster_local_ & ~sorted_, d) && cluster == 1 &&
+                             !query_.shares_launch &&
                              !(tile_.staged.any() && contains(domain_.scanned_dims(), d));
     const int max_cluster = may_cluster ? device_.max_cluster : 1;
     const int max_unroll = d > 0 && tile_.peels ? 1 : kHeldUnrolls.back();
@@ -252,6 +253,7 @@ class TileSearch {
   const TileQuery& query_;
   DimSet cluster_local_;
   DimSet reduced_;
+  DimSet sorted_ = domain_.sorted_dims();
   std::optional<ChunkRule> chunks_;
   std::optional<FixedSplit> fixed_;
   bool spills_ = false;

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "scheduler/domain/taps.h"
+#include "scheduler/tiling/sorts.h"
 #include "scheduler/tiling/vectorization.h"
 
 namespace fusewright {
@@ -70,6 +71,14 @@ void add_patches(const Domain& domain, const Tile& tile, const Vectorizer& vecto
   if (has_taps) find_values_of_taps(domain, vectors, patterns);
 }
 
+void discount_after_sorts(const Domain& domain, const Tile& tile, std::vector<AccessPattern>& patterns) {
+  const std::vector<int> savings = savings_after_sorts(domain, tile);
+  for (size_t id = 0; id < patterns.size(); ++id) {
+    patterns[id].redundant_fraction = 1 - (1 - patterns[id].redundant_fraction) / savings[id];
+    patterns[id].broadcast_factor *= savings[id];
+  }
+}
+
 }  // namespace
 
 double index_instructions(const Index& index) {
@@ -119,6 +128,7 @@ std::vector<AccessPattern> access_patterns(const Domain& domain, const Tile& til
     }
   }
   if (tile.patched.any()) add_patches(domain, tile, vectors, patterns);
+  if (domain.sorted_dims() != 0) discount_after_sorts(domain, tile, patterns);
   return patterns;
 }
 

@@ -221,7 +221,8 @@ bool spans_loop(const Instruction& instruction, int serial) {
 bool is_collective(const Instruction& instruction, int serial) {
   if (instruction.kind == InstructionKind::Count)
     return instruction.partial || spans_loop(instruction, serial);
-  return instruction.kind == InstructionKind::Reduce || instruction.kind == InstructionKind::Scan;
+  return instruction.kind == InstructionKind::Reduce || instruction.kind == InstructionKind::Scan ||
+         instruction.kind == InstructionKind::Sort;
 }
 
 bool is_inlined(const Instruction& instruction, int serial) {

@@ -19,7 +19,10 @@ int log2_of(int power) { return std::countr_zero(static_cast<unsigned>(power)); 
 class StageCounter {
  public:
   StageCounter(SortNetwork& network, const Tile& tile, DType type)
-      : network_(network), split_(tile.splits[network.dim]), block_(tile.threads()), key_bytes_(size_of(type)) {}
+      : network_(network),
+        split_(tile.splits[network.dim]),
+        block_(tile.threads()),
+        key_bytes_(size_of(type)) {}
 
   void merge_row() {
     merge_registers(network_.keys, network_.keys);
@@ -42,7 +45,8 @@ class StageCounter {
     prune_threads(own, run / own);
     if (split_.threads == 1 || (split_.unroll == 1 && run == split_.per_block())) return;
     const int elements = block_ / split_.threads * run;
-    pass_through_buffer(std::max(run / split_.threads, 1), elements + elements * key_bytes_ / kCacheLineBytes);
+    pass_through_buffer(std::max(run / split_.threads, 1),
+                        elements + elements * key_bytes_ / kCacheLineBytes);
   }
 
  private:
@@ -89,7 +93,8 @@ bool holds_sorted_rows(const Domain& domain, const Tile& tile) {
   const DimSet sorted = domain.sorted_dims();
   for (int d = 0; d < domain.rank(); ++d) {
     const Split& split = tile.splits[d];
-    if (contains(sorted, d) && (d == tile.serial || split.cluster > 1 || split.per_thread() > kMaxKeysPerThread))
+    if (contains(sorted, d) &&
+        (d == tile.serial || split.cluster > 1 || split.per_thread() > kMaxKeysPerThread))
       return false;
   }
   return sorted == 0 || !tile.peels;

@@ -15,7 +15,7 @@ constexpr int64_t kMinRunBytes = 64;
 
 bool suits_staging(const Domain& domain, const Instruction& access) {
   if (access.is_indirect() || access.dims != domain.all_dims() || access.partial) return false;
-  if (access.kind == InstructionKind::Store) return true;
+  if (access.kind == InstructionKind::Store) return access.guard == kNoInstruction;
   return access.kind == InstructionKind::Load && access.operands.empty() &&
          may_overread(domain, access.tensor);
 }

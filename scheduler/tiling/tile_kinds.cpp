@@ -10,7 +10,7 @@ namespace fusewright {
 namespace {
 
 constexpr auto kKindNames = std::to_array<std::string_view>(
-    {"pointwise", "held", "streamed", "persistent", "tensor cores", "segmented", "scan", "split",
+    {"pointwise", "held", "streamed", "persistent", "tensor cores", "segmented", "scan", "sort", "split",
      "transposed", "cluster", "peeled", "staged", "patched", "prefetch", "keeps results", "unrolled",
      "vectorized"});
 static_assert(kKindNames.size() == static_cast<size_t>(TileKind::Vectorized) + 1);
@@ -57,6 +57,7 @@ std::vector<TileKind> kinds_of(const Domain& domain, const Tile& tile) {
            std::pair(Segmented, std::ranges::count(domain.instructions, InstructionKind::SegmentedReduce,
                                                    &Instruction::kind) > 0),
            {Scan, domain.scanned_dims() != 0},
+           {Sort, domain.sorted_dims() != 0},
            {Split, std::ranges::any_of(domain.instructions, &Instruction::partial)},
            {Transposed, transposes(domain)},
            {Cluster, tile.cluster() > 1},

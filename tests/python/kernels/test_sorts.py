@@ -16,7 +16,9 @@ def with_ties(*shape, dtype=torch.float32):
     x = whole(*shape, dtype=torch.float64) * (normal(*shape) > -1)
     if dtype.is_floating_point:
         specials = torch.tensor([math.nan, -math.nan, math.inf, -math.inf], dtype=x.dtype)
-        return torch.where(normal(*shape, seed=1) > 2.5, specials[whole(*shape, seed=2).long() % 4], x).to(dtype)
+        return torch.where(normal(*shape, seed=1) > 2.5, specials[whole(*shape, seed=2).long() % 4], x).to(
+            dtype
+        )
     return x.long().to(dtype) * (2**40 + 1 if dtype == torch.int64 else 1) if dtype != torch.bool else x > 0
 
 
@@ -53,7 +55,9 @@ def test_order_of_each_type(executor, name):
     ],
 )
 def test_networks(kernel_executor, shape, axis, count, split):
-    plan = assert_sorts(with_ties(*shape), axis, count, True, kernel_executor, target="sm_90", tile_splits=[split])
+    plan = assert_sorts(
+        with_ties(*shape), axis, count, True, kernel_executor, target="sm_90", tile_splits=[split]
+    )
     assert len(plan.kernels) == 1 and "sort" in plan.kernels[0].tile
 
 
@@ -127,7 +131,9 @@ def test_nearest_neighbours_store_no_distances():
         return (queries[:, None] - points).square().sum(-1).topk(10, largest=False)
 
     with FakeTensorMode(allow_non_fake_inputs=True):
-        plan, _ = plan_and_run(nearest, [torch.empty(2000, 3), torch.empty(100_000, 3)], runs=False, target="sm_90")
+        plan, _ = plan_and_run(
+            nearest, [torch.empty(2000, 3), torch.empty(100_000, 3)], runs=False, target="sm_90"
+        )
     assert sum(kernel.bytes_written for kernel in plan.kernels) < 2000 * 100_000 * 4 / 50
 
 

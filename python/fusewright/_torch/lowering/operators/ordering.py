@@ -30,7 +30,13 @@ _LONGEST_SORTED_ROW = 2**18
 
 _KEEP_VALUES = (aten.view.default, aten._unsafe_view.default, aten.clone.default)
 # The position of the index among each operator's arguments.
-_CHECKED_INDEX = {aten.gather: 2, aten.scatter: 2, aten.scatter_add: 2, aten.index_add: 2, aten.index_select: 2}
+_CHECKED_INDEX = {
+    aten.gather: 2,
+    aten.scatter: 2,
+    aten.scatter_add: 2,
+    aten.index_add: 2,
+    aten.index_select: 2,
+}
 
 
 def _uses_indices(node: Node) -> bool:
@@ -45,7 +51,9 @@ def _holds_indices(node: Any) -> bool:
             return True
     if node.target is operator.getitem:
         return node.args[1] == 1 and node.args[0].target in (aten.topk.default, aten.max.dim)
-    return node.target is aten.argmax.default or (node.target in _KEEP_VALUES and _holds_indices(node.args[0]))
+    return node.target is aten.argmax.default or (
+        node.target in _KEEP_VALUES and _holds_indices(node.args[0])
+    )
 
 
 def _sorted(
@@ -105,7 +113,9 @@ def _by_counting(context: Context, x: Value, axes: Sequence[int], skipped: Term)
     return keys.eq(found)
 
 
-def _smallest(context: Context, x: Value, axes: Sequence[int], skipped: Term, count: Size | None = None) -> Term:
+def _smallest(
+    context: Context, x: Value, axes: Sequence[int], skipped: Term, count: Size | None = None
+) -> Term:
     """Gives the value that sorting would put after `skipped` others, and keeps the axes.
 
     If there is a `count`, it is above `skipped`.

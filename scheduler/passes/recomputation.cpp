@@ -1,0 +1,88 @@
+#include "scheduler/passes/recomputation.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "ir/contraction.h"
+#include "scheduler/domain/axes.h"
+
+namespace fusewright {
+namespace {
+
+constexpr int kMaxRecomputedNodes = 200;
+
+// A `source` indexes a node. Its variables are the axes of `places` and then the place, as in a Gather.
+// Inside a sum, one more runs over the terms.
+class Recomputation {
+ public:
+  Recomputation(Builder& b, NodeId places, const Gather& how, bool may_sum_again)
+      : b_(b), places_(places), sizes_(b.shape(places)), how_(how), may_sum_again_(may_sum_again) {
+    for (const NodeId id : b.graph().inputs) largest_input_ = std::max(largest_input_, b[id].elements());
+  }
+
+  // `terms` is the length of the sum that the node is inside, or 0.
+  NodeId at(NodeId id, const Indices& source, int64_t terms) {
+    const std::tuple key(id, source, terms);
+    if (const auto known = known_.find(key); known != known_.end()) return known->second;
+    return known_[key] = compute(id, source, terms);
+  }
+
+ private:
+  int place() const { return length(sizes_); }
+
+  NodeId compute(NodeId id, Indices source, int64_t terms) {
+    Node node = b_[id];
+    const bool varies = std::ranges::any_of(source, [&](const Index& index) { return index.uses(place()); });
+    if (!varies || ++nodes_ > kMaxRecomputedNodes) return read(id, source, terms, varies);
+    if (node.is<View>()) return at(node.operands[0], substitute(node.as<View>().source, source), terms);
+    if (terms == 0 && is_pairwise_sum(node)) {
+      const int axis = node.as<Reduce>().axes[0];
+      terms = b_.shape(node.operands[0])[axis];
+      source[axis] = Index::variable(place() + 1, terms);
+      return b_.reshape(b_.reduce(Reducer::Sum, at(node.operands[0], source, terms), {place()}), sizes_);
+    }
+    if (!node.is<Map>() && !node.is<Cast>() && !node.is<Constant>()) return read(id, source, terms, varies);
+    for (NodeId& operand : node.operands) operand = at(operand, source, terms);
+    node.shape = shape_in(terms);
+    return b_.add(std::move(node));
+  }
+
+  bool is_pairwise_sum(const Node& node) const {
+    return may_sum_again_ && node.is<Reduce>() && node.as<Reduce>().reducer == Reducer::Sum &&
+           node.as<Reduce>().axes.size() == 1 && !is_contraction(node) &&
+           node.elements() / kMinPairwiseRatio >= largest_input_;
+  }
+
+  Shape shape_in(int64_t terms) const {
+    Shape sizes = sizes_;
+    if (terms > 0) sizes.push_back(terms);
+    return sizes;
+  }
+
+  NodeId read(NodeId id, const Indices& source, int64_t terms, bool varies) {
+    const Shape sizes = shape_in(terms);
+    Indices variables = axis_variables(sizes);
+    variables.insert(variables.begin() + place(), Index::variable(length(sizes), how_.limits[0]));
+    const Indices own = substitute(source, variables);
+    if (!varies) return b_.view(id, sizes, own);
+    return b_.gather(id, {b_.view(places_, sizes, axis_variables(sizes_))}, {own, how_.limits});
+  }
+
+  Builder& b_;
+  NodeId places_;
+  Shape sizes_;
+  const Gather& how_;
+  bool may_sum_again_;
+  int64_t largest_input_ = 1;
+  int nodes_ = 0;
+  std::map<std::tuple<NodeId, Indices, int64_t>, NodeId> known_;
+};
+
+}  // namespace
+
+NodeId recomputed_at(Builder& b, NodeId value, NodeId places, const Gather& how, bool may_sum_again) {
+  return Recomputation(b, places, how, may_sum_again).at(value, how.source, 0);
+}
+
+}  // namespace fusewright

@@ -1,0 +1,13 @@
+// Computes a few elements of a value again, so that the value need not be stored for a gather.
+#pragma once
+
+#include "ir/builder.h"
+
+namespace fusewright {
+
+// The same as a Gather of `value` with one index tensor, `places`. It is moved ahead of the elementwise
+// operations and views that lead to the value. With `may_sum_again` it also passes a sum with a pairwise
+// result (domain/axes.h), whose terms may then be added in another order.
+NodeId recomputed_at(Builder& b, NodeId value, NodeId places, const Gather& how, bool may_sum_again);
+
+}  // namespace fusewright
