@@ -12,6 +12,7 @@ from torch._functorch import partitioners
 from torch._subclasses import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx import Graph, Node
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.utils.checkpoint import CheckpointPolicy
 
 from ..nodes import is_tangent, traced
@@ -21,6 +22,7 @@ from . import in_forward_mode, replacing
 Chooser = Callable[[Graph, set[Node], set[Node]], list[Node] | None]
 
 EFFICIENT_ATTENTION = torch.ops.aten._scaled_dot_product_efficient_attention.default
+CHECK_LINALG = torch.ops.aten._linalg_check_errors.default
 
 _TAG = "partitioner_tag"
 _PYTORCHS_CHOICE = partitioners.choose_saved_values_set
@@ -81,6 +83,16 @@ def is_backward(node: Node) -> bool:
     return is_tangent(node) or node.meta.get(_TAG) in ("is_backward", "must_be_in_backward")
 
 
+def is_forward(node: Node) -> bool:
+    """Tells a node of a joint graph that was traced in the forward pass."""
+    return node.meta.get(_TAG) in ("is_forward", "must_be_in_forward")
+
+
+def keep_in_forward(node: Node) -> None:
+    """The partitioner would repeat a node with an effect in the backward pass, if its operands are there."""
+    node.meta[_TAG] = "must_be_in_forward"
+
+
 def tag_custom_backward(graph: Graph) -> None:
     """Tags the nodes from a hook or from a custom Function's `backward`, which PyTorch may leave untagged."""
     late = list(itertools.takewhile(lambda x: x.meta.get(_TAG) != "is_forward", reversed(graph.nodes)))
@@ -97,6 +109,11 @@ def is_traced_plainly(tensor: torch.Tensor) -> bool:
     """Tells a traced tensor that is neither of a subclass nor under a `torch.func` transform."""
     is_transformed = torch._C._are_functorch_transforms_active() or in_forward_mode()
     return type(tensor) in (FunctionalTensor, FakeTensor) and not is_transformed
+
+
+def unrecorded() -> contextlib.AbstractContextManager[Any]:
+    """Lets operators run on traced tensors for their results' layouts, and adds no node for them."""
+    return disable_proxy_modes_tracing()
 
 
 @contextlib.contextmanager
