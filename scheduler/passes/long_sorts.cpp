@@ -60,9 +60,8 @@ class LongSort {
   // the `count` best groups can hold any of the least keys, so only their keys are computed again, and
   // sorted.
   NodeId by_groups(int64_t count) {
-    const int64_t group =
-        std::clamp(next_power_of_two(static_cast<int64_t>(std::sqrt(size_ / count))), kMinGroup, kMaxGroup);
-    const NodeId least = b_.reduce(Reducer::Min, in_chunks(keys_.order, group), {2});
+    const int64_t group = group_for(count);
+    const NodeId least = least_of_groups(group);
     const SortKeys groups{b_.reshape(least, {rows_, ceil_div(size_, group)}), keys_.bits};
     const Shape sizes = {rows_, count, group};
     const NodeId best = b_.reshape(least_positions(b_, groups, 1, count, device_), {rows_, count, 1});
@@ -83,12 +82,38 @@ class LongSort {
   Real real(NodeId id) const { return {b_, id}; }
   int64_t piece() const { return capacity_ / kPiecesPerBlock; }
 
-  // A matrix as rows of chunks, padded with the greatest key.
-  NodeId in_chunks(NodeId keys, int64_t chunk) {
+  // Near the length that leaves as many groups as candidates. One that divides the row needs no padding.
+  int64_t group_for(int64_t count) const {
+    const int64_t even =
+        std::clamp(next_power_of_two(static_cast<int64_t>(std::sqrt(size_ / count))), kMinGroup, kMaxGroup);
+    for (int64_t group = even; group >= std::max(even / 2, kMinGroup); group -= kMinGroup) {
+      if (size_ % group == 0) return group;
+    }
+    return even;
+  }
+
+  NodeId least_of_groups(int64_t group) {
+    const bool is_float = keys_.floats >= 0;
+    const Reducer best = is_float ? Reducer::Max : Reducer::Min;
+    const NodeId terms = is_float ? b_.cast(keys_.floats, compute_type(keys_.encoding.type)) : keys_.order;
+    NodeId groups = in_chunks(terms, group, is_float ? Op::Max : Op::Min);
+    if (size_ % group != 0 && keys_.may_sum_again && has_pairwise_sum(b_, terms)) {
+      // Padding would part the sum from this reduction. The last group repeats its last element instead.
+      const Shape sizes = b_.shape(groups);
+      const Real place = real(positions_along(b_, sizes, 1)) * group + real(positions_along(b_, sizes, 2));
+      groups = recomputed_at(b_, terms, map(Op::Min, {place, size_ - 1}).to(DType::Int64).id(),
+                             in_rows(size_), true);
+    }
+    const NodeId found = b_.reduce(best, groups, {2});
+    return is_float ? keys_.encoding.encode(b_, found) : found;
+  }
+
+  // A matrix as rows of chunks, padded with the identity of `best`.
+  NodeId in_chunks(NodeId keys, int64_t chunk, Op best = Op::Min) {
     const int64_t size = b_.shape(keys)[1];
     const int64_t chunks = ceil_div(size, chunk);
-    const NodeId padding =
-        b_.constant(highest(b_.dtype(keys)), b_.dtype(keys), {rows_, chunks * chunk - size});
+    const DType type = b_.dtype(keys);
+    const NodeId padding = b_.constant(identity_of(best, type), type, {rows_, chunks * chunk - size});
     return b_.reshape(b_.concat({keys, padding}, 1), {rows_, chunks, chunk});
   }
 
@@ -244,8 +269,8 @@ NodeId least_keys(Builder& b, const SortKeys& keys, int axis, int64_t count, con
   std::iota(order.begin(), order.end(), 0);
   std::swap(order[axis], order.back());  // which is its own inverse
   SortKeys rows = keys;
-  for (NodeId* node : {&rows.order, &rows.packed})
-    *node = b.reshape(b.permute(*node, order), {element_count(sizes) / size, size});
+  for (NodeId* node : {&rows.order, &rows.packed, &rows.floats})
+    if (*node >= 0) *node = b.reshape(b.permute(*node, order), {element_count(sizes) / size, size});
   LongSort sort(b, rows, device);
   Shape moved = sizes;
   moved[axis] = moved.back();

@@ -12,14 +12,21 @@ namespace {
 
 constexpr int kMaxRecomputedNodes = 200;
 
+bool is_pairwise_sum(const Graph& graph, const Node& node) {
+  const auto is_small = [&](NodeId input) {
+    return node.elements() / kMinPairwiseRatio >= graph[input].elements();
+  };
+  return node.is<Reduce>() && node.as<Reduce>().reducer == Reducer::Sum &&
+         node.as<Reduce>().axes.size() == 1 && !is_contraction(node) &&
+         std::ranges::all_of(graph.inputs, is_small);
+}
+
 // A `source` indexes a node. Its variables are the axes of `places` and then the place, as in a Gather.
 // Inside a sum, one more runs over the terms.
 class Recomputation {
  public:
   Recomputation(Builder& b, NodeId places, const Gather& how, bool may_sum_again)
-      : b_(b), places_(places), sizes_(b.shape(places)), how_(how), may_sum_again_(may_sum_again) {
-    for (const NodeId id : b.graph().inputs) largest_input_ = std::max(largest_input_, b[id].elements());
-  }
+      : b_(b), places_(places), sizes_(b.shape(places)), how_(how), may_sum_again_(may_sum_again) {}
 
   // `terms` is the length of the sum that the node is inside, or 0.
   NodeId at(NodeId id, const Indices& source, int64_t terms) {
@@ -36,7 +43,7 @@ class Recomputation {
     const bool varies = std::ranges::any_of(source, [&](const Index& index) { return index.uses(place()); });
     if (!varies || ++nodes_ > kMaxRecomputedNodes) return read(id, source, terms, varies);
     if (node.is<View>()) return at(node.operands[0], substitute(node.as<View>().source, source), terms);
-    if (terms == 0 && is_pairwise_sum(node)) {
+    if (terms == 0 && may_sum_again_ && is_pairwise_sum(b_.graph(), node)) {
       const int axis = node.as<Reduce>().axes[0];
       terms = b_.shape(node.operands[0])[axis];
       source[axis] = Index::variable(place() + 1, terms);
@@ -46,12 +53,6 @@ class Recomputation {
     for (NodeId& operand : node.operands) operand = at(operand, source, terms);
     node.shape = shape_in(terms);
     return b_.add(std::move(node));
-  }
-
-  bool is_pairwise_sum(const Node& node) const {
-    return may_sum_again_ && node.is<Reduce>() && node.as<Reduce>().reducer == Reducer::Sum &&
-           node.as<Reduce>().axes.size() == 1 && !is_contraction(node) &&
-           node.elements() / kMinPairwiseRatio >= largest_input_;
   }
 
   Shape shape_in(int64_t terms) const {
@@ -74,7 +75,6 @@ class Recomputation {
   Shape sizes_;
   const Gather& how_;
   bool may_sum_again_;
-  int64_t largest_input_ = 1;
   int nodes_ = 0;
   std::map<std::tuple<NodeId, Indices, int64_t>, NodeId> known_;
 };
@@ -83,6 +83,19 @@ class Recomputation {
 
 NodeId recomputed_at(Builder& b, NodeId value, NodeId places, const Gather& how, bool may_sum_again) {
   return Recomputation(b, places, how, may_sum_again).at(value, how.source, 0);
+}
+
+bool has_pairwise_sum(const Builder& b, NodeId value) {
+  std::vector<bool> leads(value + 1);
+  leads[value] = true;
+  for (NodeId id = value; id >= 0; --id) {
+    const Node& node = b[id];
+    if (!leads[id]) continue;
+    if (is_pairwise_sum(b.graph(), node)) return true;
+    if (!node.is<Map>() && !node.is<Cast>() && !node.is<View>()) continue;
+    for (const NodeId operand : node.operands) leads[operand] = true;
+  }
+  return false;
 }
 
 }  // namespace fusewright

@@ -10,4 +10,7 @@ namespace fusewright {
 // result (domain/axes.h), whose terms may then be added in another order.
 NodeId recomputed_at(Builder& b, NodeId value, NodeId places, const Gather& how, bool may_sum_again);
 
+// Whether elementwise operations and views lead from such a sum to the value.
+bool has_pairwise_sum(const Builder& b, NodeId value);
+
 }  // namespace fusewright

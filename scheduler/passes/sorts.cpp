@@ -124,6 +124,7 @@ class SortLowering {
   Sorted run(Order order) {
     const bool is_float = is_floating(type_);
     SortKeys keys = encode();
+    if (is_float && how_.descending) std::tie(keys.floats, keys.encoding) = std::pair(value_, floats_);
     keys.may_sum_again = order == Order::Free;
     if (!uses_.positions && !(is_float && floats_.equates_zeros)) {
       keys.packed = keys.order;
