@@ -1,5 +1,6 @@
 """Checks the torch.compile backend against eager mode on PyTorch's OpInfo samples, forward and gradient."""
 
+import contextlib
 import copy
 import functools
 import random
@@ -24,6 +25,7 @@ BATCH = 8
 UNINITIALISED = ("empty", "new_empty", "resize_")
 # Past the first two, their results are a generator's state, which is left unset without dropout.
 WITH_UNSET_STATE = ("_flash_attention_forward", "_efficient_attention_forward")
+SORTS = {"sort", "argsort", "msort", "topk", "kthvalue"}
 # On a GPU, eager mode gives any value for an integer divisor of 0; on the CPU it raises.
 INTEGER_DIVISIONS = {"div", "floor_divide", "fmod", "remainder"}
 
@@ -65,6 +67,27 @@ class NoticesChance(TorchDispatchMode):
         return result
 
 
+class StableSorts(TorchDispatchMode):
+    """Eager mode leaves the order of equal values open. This makes it that of its stable sort, as ours is."""
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        result = operator(*args, **(kwargs or {}))
+        name = operator.overloadpacket.__name__
+        if name not in ("sort", "topk", "kthvalue") or args[0].ndim == 0:
+            return result
+        schema = operator._schema.arguments
+        given = {a.name: a.default_value for a in schema} | dict(
+            zip((a.name for a in schema), args, strict=False)
+        )
+        given |= kwargs or {}
+        axis, descending = given["dim"], given.get("descending", given.get("largest", False))
+        start, count = (given["k"] - 1, 1) if name == "kthvalue" else (0, result[0].shape[axis])
+        ordered = args[0].sort(stable=True, dim=axis, descending=descending)
+        for part, whole in zip(result, ordered, strict=True):
+            part.copy_(whole.narrow(axis, start, count).reshape(part.shape))
+        return result
+
+
 class Case:
     """One sample, as a function from tensors to tensors."""
 
@@ -93,7 +116,9 @@ class Case:
 
     def eager(self, precise=False):
         inputs = self.inputs(precise)
-        return observed([inputs], [self(*inputs, precise=precise)])[0]
+        with StableSorts() if self.op.name in SORTS else contextlib.nullcontext():
+            outputs = self(*inputs, precise=precise)
+        return observed([inputs], [outputs])[0]
 
 
 def is_size(value):

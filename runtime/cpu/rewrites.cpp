@@ -37,7 +37,7 @@ NodeId segments_as_scatter(Builder& b, const Node& node) {
 // The kernel before a sort stores its keys, with each row contiguous.
 NodeId sort_of_stored_keys(Builder& b, const Node& node) {
   const ArgSort how = node.as<ArgSort>();
-  const NodeId keys = b.cast(order_keys(b, node.operands[0], how.descending), DType::Int64);
+  const NodeId keys = order_keys(b, node.operands[0], how.descending);
   Shape sizes = b.shape(keys);
   const int64_t size = std::exchange(sizes[how.axis], 1);
   Shape strides = row_major_strides(sizes);

@@ -8,7 +8,8 @@
 
 namespace fusewright::cpu {
 
-// `graph` is an Input of int64 keys, their ascending ArgSort and its Store, as rewrites.h leaves them.
+// `graph` is an Input of integer keys in contiguous rows, their ascending ArgSort and its Store, as
+// rewrites.h leaves them.
 void sort_rows(const Graph& graph, const std::byte* keys, std::byte* indices, Team& team);
 
 }  // namespace fusewright::cpu

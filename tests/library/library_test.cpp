@@ -39,6 +39,14 @@ TEST(Library, OperationsGiveTheirValues) {
             (Floats{0, 0, 0, 0, 1, 1}));
 }
 
+TEST(Library, Sorts) {
+  using Floats = std::vector<float>;
+  EXPECT_EQ(result_of([](const auto& x) { return sort(x, 0, true).values; }), (Floats{4, 5, 6, 1, 2, 3}));
+  EXPECT_EQ(result_of([](const auto& x) { return cast(topk(x, 2).indices, ElementType::Float32); }),
+            (Floats{2, 1, 2, 1}));
+  EXPECT_THROW(result_of([](const auto& x) { return topk(x, 4).values; }), std::invalid_argument);
+}
+
 TEST(Library, ScansPadsAndIndexing) {
   using Floats = std::vector<float>;
   const auto zeros = [](const auto& x) { return cast(x * 0, ElementType::Int64); };

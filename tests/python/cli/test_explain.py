@@ -78,7 +78,7 @@ def test_what_fell_back_is_reported(explain):
     pytest.importorskip("torch")
     source = """
 import torch
-step = torch.compile(lambda x: (x @ x).relu().sort().values * 2, backend="fusewright")
+step = torch.compile(lambda x: (x @ x).relu().mode().values * 2, backend="fusewright")
 for _ in range(2):
     step(torch.ones(8, 8))
 """

@@ -51,8 +51,8 @@ def test_the_fuzzer_reaches_every_primitive_operation_and_type():
         == {name for name, x in DTYPES.items() if not x.is_encoded}
     )
     primitives = """tensor_input host_tensor_input number_input constant iota random map cast reinterpret
-        reduce reduce_pair scan expand reshape permute squeeze unsqueeze slice flip windows as_strided cat pad
-        slice_scatter gather scatter opaque store with_strides store_into
+        reduce reduce_pair scan sort expand reshape permute squeeze unsqueeze slice flip windows as_strided
+        cat pad slice_scatter gather scatter opaque store with_strides store_into
         recurrence segment_reduce segment_broadcast"""
     assert set(primitives.split()) <= set(re.findall(r"f\.(\w+)\(", text))
 

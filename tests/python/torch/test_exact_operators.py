@@ -149,7 +149,10 @@ def test_median_in_kernels(kernel_executor):
 
 
 def test_an_index_among_equal_values_is_pytorchs(cpu_executor):
-    assert_same(lambda x: x.median(1), torch.randint(3, (4, 9)), fallbacks=["aten.median.dim"])
+    assert_same(lambda x: x.median(1), torch.randint(3, (4, 9)))
+    long = torch.randint(3, (3, 5000)).float()
+    long[1, [7, 4000]] = math.nan
+    assert_same(lambda x: (x.median(1), x.nanmedian(1)), long)
 
 
 def test_searches(quick_executor):

@@ -35,11 +35,11 @@ def one(*shape, **options):
 
 
 def test_each_call_is_counted(executor):
-    function = compiled(lambda x: (x * 2).sort(-1).values.cos() @ x)
+    function = compiled(lambda x: (x * 2).mode(0, True).values.cos() @ x)
     with counting() as growth:
         for _ in range(3):
             function(torch.randn(4, 4, device=executor))
-    assert growth["fallbacks"] == {"aten.sort.default": 3, "aten.mm.default": 3}
+    assert growth["fallbacks"] == {"aten.mode.default": 3, "aten.mm.default": 3}
 
 
 def test_operators_with_effects_run_in_order(cpu_executor, capfd):
@@ -56,12 +56,12 @@ def test_operators_with_effects_run_in_order(cpu_executor, capfd):
     torch.testing.assert_close((y, x.grad, nothing), (x.sin() * 2, x.cos() * 2, torch.ones(0)))
 
 
-def test_sort_with_gradient(executor):
+def test_mode_with_gradient(executor):
     def function(x):
-        values, places = (x * 2).sort(-1)
+        values, places = (x * 2).mode(-1)
         return values.exp(), places + 1
 
-    check_calls(function, one(5, 7, requires_grad=True), executor, ["aten.sort.default"])
+    check_calls(function, one(5, 7, requires_grad=True), executor, ["aten.mode.default"])
 
 
 def test_custom_operator_gets_eager_strides_and_alignment(executor):

@@ -32,7 +32,7 @@ def layers(x, weights):
     for weight in weights:
         heads = F.linear(x, weight, weight[0]).view(1, 8, 2, 8).transpose(1, 2)
         mixed = F.scaled_dot_product_attention(heads, heads, heads, scale=0.5)
-        x = F.dropout(mixed.transpose(1, 2).reshape(8, 16).sort(-1).values + x, 0.1)
+        x = F.dropout(mixed.transpose(1, 2).reshape(8, 16).mode(-1, True).values + x, 0.1)
     return x
 
 

@@ -216,7 +216,7 @@ def test_equal_casts_are_saved_once(graphs, device):
 
 
 def test_equal_results_of_equal_calls_share_no_memory(graphs, device):
-    agree(lambda x: (x.sort().values, x.sort().values), normal(device, 5))
+    agree(lambda x: (x.mode().values, x.mode().values), normal(device, 5, 3))
 
 
 @pytest.mark.parametrize("shape", [(4, 4), (16,)])

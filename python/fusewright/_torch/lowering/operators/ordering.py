@@ -62,9 +62,10 @@ def _sorted(
     """Gives the first `count` values and indices of a sort, unless PyTorch would be quicker."""
     size = hint(context.meta(x).shape[axis]) if x.rank else 1
     kept = hint(context.result[0].shape[axis]) if x.rank else 1
-    # With their indices, keys of 64 bits take two sorts.
+    # On a GPU, keys of 64 bits take two sorts with their indices.
     is_wide = x.dtype.bits == 64 and _uses_indices(context.node) and not _holds_indices(context.node.args[0])
-    if 2 * kept > _BLOCK_ROW and size > (_BLOCK_ROW if is_wide else _LONGEST_SORTED_ROW):
+    longest = _BLOCK_ROW if is_wide and context.meta(x).is_cuda else _LONGEST_SORTED_ROW
+    if 2 * kept > _BLOCK_ROW and size > longest:
         raise Declined
     return context.fusion.sort(x, axis, count, descending, stable)
 
