@@ -34,6 +34,7 @@ scheduler_library = static_library(
     'passes/recomputation.cpp',
     'passes/segmented.cpp',
     'passes/selections.cpp',
+    'passes/sort_costs.cpp',
     'passes/sorts.cpp',
     'passes/updates.cpp',
     'plan_cache.cpp',

@@ -92,6 +92,7 @@ class Arrangement {
     }
     if (domain.processor == Processor::Gpu) {
       cut_at_halos(domain);
+      cut_between_sets();
       cut_around_redundant_work(domain);
       for (const Access& access : accesses_) {
         if (access.bytes * kMinorAccessRatio >= accesses_[0].bytes) cut_for_transpose(access);
@@ -221,6 +222,22 @@ class Arrangement {
         if (is_long && std::ranges::any_of(halos, has_taps)) cut_before(axis);
         row *= axes_.extents[axis];
       }
+    }
+  }
+
+  // Where pairs are reduced twice over, as in the nearest of each group of points, the rows of one set and
+  // the groups of the other are both kept. Each gets a dimension, so that a thread can reuse what it loads.
+  void cut_between_sets() {
+    const auto is_reduced = [&](auto& dim) { return std::ranges::count(roles_[dim[0]], Role::Reduced) > 0; };
+    if (dims_.size() != 3 || std::ranges::count_if(dims_, is_reduced) != 2) return;
+    const std::vector<int> kept = *std::ranges::find_if_not(dims_, is_reduced);
+    for (size_t k = 1; k < kept.size(); ++k) {
+      const auto varies_only = [&](int own, int other) {
+        return std::ranges::any_of(accesses_, [&](const Access& a) {
+          return !a.writes && a.strides[own] != 0 && a.strides[other] == 0;
+        });
+      };
+      if (varies_only(kept[k - 1], kept[k]) && varies_only(kept[k], kept[k - 1])) return cut_before(kept[k]);
     }
   }
 

@@ -208,6 +208,8 @@ class GraphLowering {
         (node.is<Reduce>() && (node.operands.size() > 1 || node.as<Reduce>().combiner().needs_count));
     if (!root.bounds.empty() && has_no_identity)
       throw Refused(text(operation_name(node), " cannot skip the elements that a top-k drops"));
+    if (!root.bounds.empty() && order_ == Order::Fixed && depends_on_order(node))
+      throw Refused("batch invariance lets no kernel sum along a longer axis than the sum has");
   }
 
   // The value within the current root's bounds, and elsewhere the identity of `combine`.

@@ -2,41 +2,23 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
 #include <numeric>
 
 #include "ir/passes/formula.h"
 #include "ir/sorts.h"
 #include "scheduler/passes/recomputation.h"
-#include "scheduler/tile.h"
+#include "scheduler/passes/sort_costs.h"
 
 namespace fusewright {
 namespace {
 
 using namespace formula;
 
-// A block's keys must pass through its shared memory, and leave its threads registers to spare.
-constexpr int64_t kBlockKeyBytes = int64_t{32} * 1024;
-constexpr int64_t kKeysPerThread = 8;
-
-// Filtering by groups takes three kernels. It pays where it keeps at most this fraction of a row, and where
-// each thread of the device has at least this many elements.
-constexpr int64_t kMinFilteredRatio = 64;
-constexpr int64_t kMinFilteredPerThread = 4;
-constexpr int64_t kMinGroup = 8;
-constexpr int64_t kMaxGroup = 128;
-
-// A merge's blocks, and a counting sort's, take this fraction of the keys that a block can hold.
-constexpr int64_t kPiecesPerBlock = 4;
 // Each round of a merge's search tests 2 to this power places: more where few pieces leave the device idle.
 constexpr int kProbeBits = 3;
 constexpr int kProbeBitsIfIdle = 5;
 
 int bits_for(int64_t count) { return static_cast<int>(std::bit_width(static_cast<uint64_t>(count - 1))); }
-
-int64_t block_capacity(DType type, const Device& device) {
-  return std::min(kBlockKeyBytes / size_of(type), kKeysPerThread * device.max_threads_per_block);
-}
 
 NodeId sort_in_block(Builder& b, NodeId keys, const Sort& how, int64_t count) {
   if (count == 1) return b.reduce(Reducer::Min, keys, {how.axis});
@@ -48,19 +30,18 @@ NodeId sort_in_block(Builder& b, NodeId keys, const Sort& how, int64_t count) {
 // Sorts the rows of a matrix of keys.
 class LongSort {
  public:
-  LongSort(Builder& b, const SortKeys& keys, const Device& device)
+  LongSort(Builder& b, const SortKeys& keys, const SortSizes& steps, const Device& device)
       : b_(b),
         keys_(keys),
         device_(device),
         rows_(b.shape(keys.packed)[0]),
         size_(b.shape(keys.packed)[1]),
-        capacity_(block_capacity(b.dtype(keys.packed), device)) {}
+        steps_(steps) {}
 
   // Each group gives its least key, by a plain reduction that reads the input once and stores little. Only
   // the `count` best groups can hold any of the least keys, so only their keys are computed again, and
   // sorted.
-  NodeId by_groups(int64_t count) {
-    const int64_t group = group_for(count);
+  NodeId by_groups(int64_t count, int64_t group) {
     const NodeId least = least_of_groups(group);
     const SortKeys groups{b_.reshape(least, {rows_, ceil_div(size_, group)}), keys_.bits};
     const Shape sizes = {rows_, count, group};
@@ -74,23 +55,13 @@ class LongSort {
   }
 
   NodeId least(int64_t count) {
-    const bool counts = keys_.bins > 0 && keys_.bins <= piece() && 2 * count > capacity_;
+    const bool counts = keys_.bins > 0 && keys_.bins <= piece() && steps_.merges();
     return counts ? b_.slice(by_counting(), 1, 0, count) : by_chunks(keys_.packed, count);
   }
 
  private:
   Real real(NodeId id) const { return {b_, id}; }
-  int64_t piece() const { return capacity_ / kPiecesPerBlock; }
-
-  // Near the length that leaves as many groups as candidates. One that divides the row needs no padding.
-  int64_t group_for(int64_t count) const {
-    const int64_t even =
-        std::clamp(next_power_of_two(static_cast<int64_t>(std::sqrt(size_ / count))), kMinGroup, kMaxGroup);
-    for (int64_t group = even; group >= std::max(even / 2, kMinGroup); group -= kMinGroup) {
-      if (size_ % group == 0) return group;
-    }
-    return even;
-  }
+  int64_t piece() const { return steps_.piece(); }
 
   NodeId least_of_groups(int64_t group) {
     const bool is_float = keys_.floats >= 0;
@@ -131,16 +102,13 @@ class LongSort {
   // The least keys of each chunk, and then the least of those. If that would drop too few, it sorts them all.
   NodeId by_chunks(NodeId keys, int64_t count) {
     const int64_t size = b_.shape(keys)[1];
-    if (size <= capacity_) return sort_in_block(b_, keys, {1}, count);
-    if (2 * count > capacity_) {
-      NodeId runs = as_matrix(sort_in_block(b_, in_chunks(keys, capacity_), {2}, capacity_));
-      for (int64_t run = capacity_; run < size; run *= 2) runs = merged(runs, run);
+    if (size <= steps_.capacity()) return sort_in_block(b_, keys, {1}, count);
+    if (steps_.merges()) {
+      NodeId runs = as_matrix(sort_in_block(b_, in_chunks(keys, steps_.capacity()), {2}, steps_.capacity()));
+      for (int64_t run = steps_.capacity(); run < size; run *= 2) runs = merged(runs, run);
       return b_.slice(runs, 1, 0, count);
     }
-    // Equal work for both steps keeps a few rows from waiting for one block each.
-    const int64_t even = next_power_of_two(static_cast<int64_t>(std::sqrt(size * count)));
-    const int64_t chunk = std::min(std::max({even, piece(), next_power_of_two(4 * count)}), capacity_);
-    return by_chunks(as_matrix(sort_in_block(b_, in_chunks(keys, chunk), {2}, count)), count);
+    return by_chunks(as_matrix(sort_in_block(b_, in_chunks(keys, steps_.chunk(size)), {2}, count)), count);
   }
 
   // Where each piece of a merge's result lies, for a tensor whose axis 1 runs over the pieces.
@@ -226,7 +194,7 @@ class LongSort {
   const Device& device_;
   int64_t rows_;
   int64_t size_;
-  int64_t capacity_;
+  const SortSizes& steps_;
 };
 
 }  // namespace
@@ -258,11 +226,9 @@ NodeId low_part(Builder& b, const SortKeys& keys, NodeId packed) {
 NodeId least_keys(Builder& b, const SortKeys& keys, int axis, int64_t count, const Device& device) {
   const Shape sizes = b.shape(keys.packed);
   const int64_t size = sizes[axis];
-  const int64_t threads = int64_t{device.multiprocessors} * device.threads_per_multiprocessor;
-  const bool filters = count > 1 && keys.bits <= 32 && size >= kMinFilteredRatio * count &&
-                       size >= device.max_threads_per_block &&
-                       element_count(sizes) >= kMinFilteredPerThread * threads;
-  if (count == 1 || (!filters && size <= block_capacity(b.dtype(keys.packed), device)))
+  const SortSizes steps(b.dtype(keys.packed), count, device);
+  const int64_t group = count > 1 && keys.bits <= 32 ? steps.group(element_count(sizes) / size, size) : 0;
+  if (count == 1 || (group == 0 && size <= steps.capacity()))
     return sort_in_block(b, keys.packed, {axis}, count);
 
   std::vector<int> order(sizes.size());
@@ -271,11 +237,11 @@ NodeId least_keys(Builder& b, const SortKeys& keys, int axis, int64_t count, con
   SortKeys rows = keys;
   for (NodeId* node : {&rows.order, &rows.packed, &rows.floats})
     if (*node >= 0) *node = b.reshape(b.permute(*node, order), {element_count(sizes) / size, size});
-  LongSort sort(b, rows, device);
+  LongSort sort(b, rows, steps, device);
   Shape moved = sizes;
   moved[axis] = moved.back();
   moved.back() = count;
-  return b.permute(b.reshape(filters ? sort.by_groups(count) : sort.least(count), moved), order);
+  return b.permute(b.reshape(group > 0 ? sort.by_groups(count, group) : sort.least(count), moved), order);
 }
 
 NodeId least_positions(Builder& b, const SortKeys& keys, int axis, int64_t count, const Device& device) {

@@ -17,8 +17,8 @@ from fuzzing.primitives import OPS, TYPES
 SEEDS = 160
 SEEDS_A_TEST = 10
 SLICE = {str(first): range(first, first + SEEDS_A_TEST) for first in range(0, SEEDS, SEEDS_A_TEST)}
-# None of those has warps that meet in each step of a loop.
-SLICE["barriers inside a loop"] = [262, 332, 350]
+# Few of those have warps that meet in each step of a loop.
+SLICE["barriers inside a loop"] = [223, 262, 265]
 
 
 @pytest.mark.parametrize("seeds", SLICE.values(), ids=SLICE)

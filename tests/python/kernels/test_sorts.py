@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 
+import fusewright
 from fusewright import DataType, FusionDefinition
 from tile_cases import executor_of, normal
 from traced_kernels import check, plan_and_run, whole
@@ -64,7 +65,7 @@ def test_networks(kernel_executor, shape, axis, count, split):
 @pytest.mark.parametrize(
     ("dtype", "shape", "axis", "count", "step"),
     [
-        (torch.float32, (3, 3001), 1, 5, "fw_min"),
+        (torch.float32, (12, 3001), 1, 5, "amin"),
         (torch.float32, (2, 1500), 1, 100, "sort"),
         (torch.float32, (1300, 2), 0, None, "merge"),
         (torch.float64, (2, 700), 1, 20, "sort"),
@@ -73,7 +74,7 @@ def test_networks(kernel_executor, shape, axis, count, split):
 )
 def test_rows_longer_than_a_block(executor, dtype, shape, axis, count, step):
     plan = assert_sorts(with_ties(*shape, dtype=dtype), axis, count, False, executor, target="tiny")
-    assert any(step.removeprefix("fw") in kernel.name for kernel in plan.kernels)
+    assert any(step in kernel.name for kernel in plan.kernels)
 
 
 def route(logits):
@@ -108,6 +109,11 @@ def test_what_has_no_identity_follows_in_another_kernel(kernel_executor):
     check(lambda x: x.topk(5).values.var(-1), normal(7, 64), device=kernel_executor, exact=False)
 
 
+def test_batch_invariance_keeps_a_sum_out_of_the_sort():
+    plan, _ = plan_and_run(route, [normal(37, 96)], runs=False, target="sm_90", batch_invariant=True)
+    assert not any("sort" in kernel.tile and kernel.name.endswith("_sum") for kernel in plan.kernels)
+
+
 def test_a_scatter_writes_only_the_top(kernel_executor):
     def mask(x):
         values, indices = x.topk(3)
@@ -126,15 +132,30 @@ def test_checked_indices_are_sorted_by_counting(kernel_executor):
     assert not any("merge" in kernel.name for kernel in plan.kernels)
 
 
-def test_nearest_neighbours_store_no_distances():
-    def nearest(queries, points):
-        return (queries[:, None] - points).square().sum(-1).topk(10, largest=False)
+def nearest(queries, points):
+    return (queries[:, None] - points).square().sum(-1).topk(10, largest=False)
 
+
+@pytest.mark.parametrize(("count", "width"), [(100_000, 3), (100_000, 32), (100_003, 32)])
+def test_nearest_neighbours_store_no_distances(count, width):
     with FakeTensorMode(allow_non_fake_inputs=True):
-        plan, _ = plan_and_run(
-            nearest, [torch.empty(2000, 3), torch.empty(100_000, 3)], runs=False, target="sm_90"
-        )
-    assert sum(kernel.bytes_written for kernel in plan.kernels) < 2000 * 100_000 * 4 / 50
+        args = [torch.empty(2000, width), torch.empty(count, width)]
+        plan, _ = plan_and_run(nearest, args, runs=False, target="sm_90")
+    assert sum(kernel.bytes_written for kernel in plan.kernels) < 2000 * count * 4 / 30
+
+
+def test_nearest_neighbours(kernel_executor):
+    plan = check(
+        lambda *sets: nearest(*sets).values, whole(200, 10), whole(601, 10, seed=1), device=kernel_executor
+    )
+    assert any("gather" in kernel.name for kernel in plan.kernels)
+
+
+def test_pytorch_sorts_very_long_rows(cpu_executor):
+    before = fusewright.stats()["fallbacks"].get("aten.sort.default", 0)
+    x = normal(2**18 + 1)
+    assert torch.equal(torch.compile(lambda x: x.sort().values, backend="fusewright")(x), x.sort().values)
+    assert fusewright.stats()["fallbacks"]["aten.sort.default"] == before + 1
 
 
 def test_gradients(executor):

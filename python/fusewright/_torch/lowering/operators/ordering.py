@@ -23,10 +23,15 @@ aten = torch.ops.aten
 _DIGIT = 2
 # Past this, comparing with each member costs more than PyTorch's sort.
 _MOST_MEMBERS = 256
-# A block holds a row of this length with its indices. Each doubling takes a pass more, which PyTorch's radix
-# sort does not.
-_BLOCK_ROW = 4096
+_BLOCK_ROW = 4096  # a block holds a row of this length, with its indices
+# Each doubling of a longer row takes one more merge, which PyTorch's radix sort does not. By the bits of an
+# element, these are the longest that we sort quicker with their indices, on an H200.
+_LONGEST_WITH_INDICES = {16: 2**15, 64: _BLOCK_ROW}
 _LONGEST_SORTED_ROW = 2**18
+# A top-k of long rows is quicker than PyTorch's up to this k, and past it where it keeps this fraction.
+_LARGEST_COMMON_K = 1024
+_MIN_DROPPED_RATIO = 32
+_MANY_ELEMENTS = 2**20
 
 _KEEP_VALUES = (aten.view.default, aten._unsafe_view.default, aten.clone.default)
 # The position of the index among each operator's arguments.
@@ -56,16 +61,22 @@ def _holds_indices(node: Any) -> bool:
     )
 
 
+def _pytorch_is_quicker(context: Context, x: Value, axis: int) -> bool:
+    given = context.meta(x)
+    size, kept = hint(given.shape[axis]), hint(context.result[0].shape[axis])
+    if size <= _BLOCK_ROW or kept <= _LARGEST_COMMON_K or size >= _MIN_DROPPED_RATIO * kept:
+        return False
+    if not given.is_cuda or not _uses_indices(context.node) or _holds_indices(context.node.args[0]):
+        return bool(size > _LONGEST_SORTED_ROW)
+    if size > 2 * kept and hint(given.numel()) >= _MANY_ELEMENTS:
+        return True  # it selects first, and sorts only what is kept
+    return bool(size > _LONGEST_WITH_INDICES.get(x.dtype.bits, _LONGEST_SORTED_ROW))
+
+
 def _sorted(
     context: Context, x: Value, axis: int, count: Size | None, descending: bool, stable: bool
 ) -> tuple[Value, Value]:
-    """Gives the first `count` values and indices of a sort, unless PyTorch would be quicker."""
-    size = hint(context.meta(x).shape[axis]) if x.rank else 1
-    kept = hint(context.result[0].shape[axis]) if x.rank else 1
-    # On a GPU, keys of 64 bits take two sorts with their indices.
-    is_wide = x.dtype.bits == 64 and _uses_indices(context.node) and not _holds_indices(context.node.args[0])
-    longest = _BLOCK_ROW if is_wide and context.meta(x).is_cuda else _LONGEST_SORTED_ROW
-    if 2 * kept > _BLOCK_ROW and size > longest:
+    if x.rank and _pytorch_is_quicker(context, x, axis):
         raise Declined
     return context.fusion.sort(x, axis, count, descending, stable)
 
