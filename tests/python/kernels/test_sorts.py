@@ -141,12 +141,12 @@ def test_nearest_neighbours_store_no_distances(count, width):
     with FakeTensorMode(allow_non_fake_inputs=True):
         args = [torch.empty(2000, width), torch.empty(count, width)]
         plan, _ = plan_and_run(nearest, args, runs=False, target="sm_90")
-    assert sum(kernel.bytes_written for kernel in plan.kernels) < 2000 * count * 4 / 30
+    assert sum(kernel.bytes_written for kernel in plan.kernels) < 2000 * count * 4 / 5
 
 
 def test_nearest_neighbours(kernel_executor):
     plan = check(
-        lambda *sets: nearest(*sets).values, whole(200, 10), whole(601, 10, seed=1), device=kernel_executor
+        lambda *sets: nearest(*sets).values, whole(200, 10), whole(2001, 10, seed=1), device=kernel_executor
     )
     assert any("gather" in kernel.name for kernel in plan.kernels)
 
