@@ -17,8 +17,8 @@ from fuzzing.primitives import OPS, TYPES
 SEEDS = 160
 SEEDS_A_TEST = 10
 SLICE = {str(first): range(first, first + SEEDS_A_TEST) for first in range(0, SEEDS, SEEDS_A_TEST)}
-# None of those has warps that meet in each step of a loop.
-SLICE["barriers inside a loop"] = [262, 332, 350]
+# Few of those have warps that meet in each step of a loop.
+SLICE["barriers inside a loop"] = [223, 262, 265]
 
 
 @pytest.mark.parametrize("seeds", SLICE.values(), ids=SLICE)
@@ -51,8 +51,8 @@ def test_the_fuzzer_reaches_every_primitive_operation_and_type():
         == {name for name, x in DTYPES.items() if not x.is_encoded}
     )
     primitives = """tensor_input host_tensor_input number_input constant iota random map cast reinterpret
-        reduce reduce_pair scan expand reshape permute squeeze unsqueeze slice flip windows as_strided cat pad
-        slice_scatter gather scatter opaque store with_strides store_into
+        reduce reduce_pair scan sort expand reshape permute squeeze unsqueeze slice flip windows as_strided
+        cat pad slice_scatter gather scatter opaque store with_strides store_into
         recurrence segment_reduce segment_broadcast"""
     assert set(primitives.split()) <= set(re.findall(r"f\.(\w+)\(", text))
 
