@@ -9,6 +9,7 @@ ir_library = static_library(
     'definition/binder.cpp',
     'definition/composites.cpp',
     'definition/constant_folding.cpp',
+    'definition/convolution.cpp',
     'definition/elementwise.cpp',
     'definition/fusion.cpp',
     'definition/indexing.cpp',

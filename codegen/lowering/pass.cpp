@@ -93,17 +93,20 @@ class PassLowering : LoweringContext {
   }
 
   // Loads go as early as they can, to hide their latency. The rest goes as late as it can, to save registers.
+  // The rows of a large window take a round each.
   std::map<InstructionId, int> assign_rounds(int& last) const {
     std::map<InstructionId, int> rounds;
     for (const InstructionId id : pass_.computed) {
-      int round = 0;
+      int round = 2 * std::max(domain.instructions[id].tap_row - (is_load(id) ? 1 : 0), 0);
       for (const InstructionId operand : domain.instructions[id].operands) {
         if (rounds.contains(operand)) round = std::max(round, rounds[operand] + rounds[operand] % 2);
       }
       rounds[id] = is_load(id) ? round + 1 : round + rounds_after_operand(id);
       last = std::max(last, rounds[id] + rounds[id] % 2 + rounds_early(id));
     }
-    for (auto& [id, round] : rounds) round = is_load(id) ? round : last - rounds_early(id);
+    for (auto& [id, round] : rounds) {
+      if (!is_load(id) && domain.instructions[id].tap_row == 0) round = last - rounds_early(id);
+    }
     for (auto entry = rounds.rbegin(); entry != rounds.rend(); ++entry) {
       for (const InstructionId operand : domain.instructions[entry->first].operands) {
         if (!rounds.contains(operand) || is_load(operand)) continue;

@@ -13,6 +13,8 @@ class PatchedLoads final : public AccessLowering {
   PatchedLoads(const LoweringContext& lowering, PatchesByLoad patches)
       : AccessLowering(lowering), patches_(std::move(patches)) {}
 
+  void cross_loop_boundary() override { window_runs_.clear(); }
+
   void issue_loads(Block& block, const std::vector<InstructionId>& loads, Part part) override {
     if (part == Part::Peeled) return fill_registers(block, loads, part);
     pending_ = declare_runs(block, loads);
@@ -39,6 +41,7 @@ class PatchedLoads final : public AccessLowering {
     const Patch::Run* run = nullptr;
     std::vector<InstructionId> loads;
     Expr array;
+    bool is_loaded = false;  // by an earlier row of its window
   };
   // The part of a patch that some loads in one nest need.
   struct Fetch {
@@ -68,8 +71,14 @@ class PatchedLoads final : public AccessLowering {
       for (const Patch::Run& run : fetch.patch->runs) {
         std::vector<InstructionId> users = run.loads;
         std::erase_if(users, [&](InstructionId id) { return std::ranges::count(fetch.loads, id) == 0; });
-        if (users.empty()) continue;
+        if (users.empty() || run.requests == 0) continue;
+        const std::pair key(&run, fetch.slots);
+        if (const auto earlier = window_runs_.find(key); earlier != window_runs_.end()) {
+          fetch.runs.push_back({&run, users, earlier->second, true});
+          continue;
+        }
         fetch.runs.push_back({&run, users, var(registers.new_name("run"))});
+        if (first_load(fetch).tap_row > 0) window_runs_[key] = fetch.runs.back().array;
         block +=
             register_array(CType("Vec", {type, loaded_elements(run, size_of(type))}), fetch.runs.back().array,
                            coordinates.entries(fetch.slots), /*is_zeroed=*/true);
@@ -92,13 +101,20 @@ class PatchedLoads final : public AccessLowering {
     return wanted;
   }
 
+  Expr within_bounds(const Patch::Run& run) const {
+    Expr all;
+    for (const Index& bound : run.bounds) all = all && registers.index(bound, Part::Main) >= 0;
+    return all;
+  }
+
   void load_runs(Block& block, const std::vector<Fetch>& fetches) {
     for (const Fetch& fetch : fetches) {
       const Instruction& load = first_load(fetch);
       const int size = size_of(load.dtype);
       Block body;
-      for (const auto& [run, users, array] : fetch.runs) {
-        const Expr wanted = any_guard(body, users);
+      for (const auto& [run, users, array, is_loaded] : fetch.runs) {
+        if (is_loaded) continue;
+        const Expr wanted = load.tap_row > 0 ? within_bounds(*run) : any_guard(body, users);
         Expr start = registers.index(run->start, Part::Main);
         if (run->is_skewed()) start = start & -(run->request_bytes / size);
         const Expr end = run->may_leave ? parameters.span(domain.tensors[load.tensor]) : 0;
@@ -121,7 +137,7 @@ class PatchedLoads final : public AccessLowering {
       block += register_array(CType("Vec", {type, fetch.patch->elements}), patch,
                               coordinates.entries(fetch.slots), /*is_zeroed=*/true);
       Block body;
-      for (const auto& [run, users, array] : fetch.runs) {
+      for (const auto& [run, users, array, is_loaded] : fetch.runs) {
         Expr words = array[slot];
         if (run->is_skewed()) {
           words = call("without_skew", {run->request_bytes, run->known_bytes, run->phase},
@@ -139,7 +155,8 @@ class PatchedLoads final : public AccessLowering {
   }
 
   PatchesByLoad patches_;
-  std::vector<Fetch> pending_;  // issued, and not yet assembled
+  std::vector<Fetch> pending_;                                      // issued, and not yet assembled
+  std::map<std::pair<const Patch::Run*, Nest>, Expr> window_runs_;  // those loaded in the current scope
 };
 
 }  // namespace

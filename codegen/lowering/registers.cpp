@@ -78,21 +78,46 @@ Expr Registers::read(InstructionId id, Part part) {
                                                            : Coordinates::vector_element(held.vector_dim)});
 }
 
-// The current element's position in its patch: affine in the loop variables if possible, else from a list.
+// The current element's position in its patch. Each dimension that only adds to it has a term of its own:
+// a multiple of its loop variable if possible, else from a list. The other dimensions share one list.
 Expr Registers::place_in_patch(const Patch::Picks& picks) const {
   const std::vector<int>& positions = picks.positions;
-  Expr sum = positions[0] == 0 ? Expr() : Expr(positions[0]);
-  std::vector<int> sums = {positions[0]};
-  for (int d = 0; d < domain_.rank(); ++d) {
+  const auto listed = [](const std::vector<int>& numbers, const Expr& which) {
+    return call("nth", TemplateArguments(numbers.begin(), numbers.end()), {which});
+  };
+  Expr sum;
+  DimSet entangled = 0;
+  std::vector<int> rest = {0};  // the elements that vary only along `entangled`
+  for (int d = 0, inner = 1; d < domain_.rank(); ++d) {
     if (!contains(picks.dims, d)) continue;
-    const int inner = length(sums);
+    const int width = tile_.splits[d].vector;
     const int stride = positions[inner] - positions[0];
-    for (int k = inner; k < inner * tile_.splits[d].vector; ++k) sums.push_back(sums[k - inner] + stride);
-    sum += stride == 1 ? Coordinates::vector_element(d) : Coordinates::vector_element(d) * stride;
+    std::vector<int> steps(width);
+    bool is_affine = true;
+    bool only_adds = true;
+    for (int k = 0; k < length(positions); ++k) {
+      const int along = k / inner % width;
+      const int from_first = along * inner;
+      steps[along] = positions[from_first] - positions[0];
+      is_affine &= steps[along] == along * stride;
+      only_adds &= positions[k] == positions[k - from_first] + steps[along];
+    }
+    const Expr element = Coordinates::vector_element(d);
+    if (only_adds) {
+      sum += !is_affine ? listed(steps, element) : stride == 1 ? element : element * stride;
+    } else {
+      entangled |= dim_bit(d);
+      for (int k = 0, count = length(rest) * (width - 1); k < count; ++k) rest.push_back(rest[k] + inner);
+    }
+    inner *= width;
   }
-  if (sums == positions) return sum.or_zero();
-  const Nest elements = coordinates_.nest_over(picks.dims, Part::Main).only(kAllElements);
-  return call("nth", TemplateArguments(positions.begin(), positions.end()), {coordinates_.entry(elements)});
+  for (int& element : rest) element = positions[element];
+  Expr first = positions[0] == 0 ? Expr() : Expr(positions[0]);
+  if (entangled != 0)
+    first =
+        listed(rest, coordinates_.entry(coordinates_.nest_over(entangled, Part::Main).only(kAllElements)));
+  first += sum;
+  return first.or_zero();
 }
 
 Expr Registers::exchange(const Instruction& value) {

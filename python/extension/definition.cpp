@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "ir/definition/convolution.h"
 #include "ir/definition/operations.h"
 #include "ir/passes/error_bounds.h"
 #include "python/extension/module.h"
@@ -180,7 +181,25 @@ void bind_memory(FusionClass& fusion) {
       .def("output", &Fusion::output, "x"_a, "strides"_a = py::none());
 }
 
+// Binds a convolution, with these names for its operands. Its third has the type `Third`.
+template <class Third>
+void bind_convolution(FusionClass& fusion, const char* name, auto function, const char* first,
+                      const char* second, const char* third) {
+  const auto call = [function](Fusion& self, const Value& a, const Value& b, const Third& c,
+                               const Shape& stride, const Shape& padding, const Shape& dilation) {
+    return function(self, a, b, c, {stride, padding, dilation});
+  };
+  fusion.def(name, call, py::arg(first), py::arg(second), py::arg(third), "stride"_a, "padding"_a,
+             "dilation"_a);
+}
+
 void bind_composites(FusionClass& fusion) {
+  bind_convolution<std::optional<Value>>(fusion, "depthwise_conv", &composites::depthwise_conv, "x", "weight",
+                                         "bias");
+  bind_convolution<Values>(fusion, "depthwise_conv_input_gradient",
+                           &composites::depthwise_conv_input_gradient, "gradient", "weight", "sizes");
+  bind_convolution<Values>(fusion, "depthwise_conv_weight_gradient",
+                           &composites::depthwise_conv_weight_gradient, "gradient", "x", "sizes");
   fusion.def("count", &composites::count, "x"_a, "axes"_a)
       .def("mean", &composites::mean, "x"_a, "axes"_a, "keep_axes"_a)
       .def("var_mean", &composites::var_mean, "x"_a, "axes"_a, "correction"_a, "keep_axes"_a)

@@ -208,6 +208,33 @@ class Fusion:
     def gelu(self, x: _Operand, tanh_approximation: bool) -> Value: ...
     def silu(self, x: Value) -> Value: ...
     def power(self, base: _Operand, exponent: _Operand) -> Value: ...
+    def depthwise_conv(
+        self,
+        x: Value,
+        weight: Value,
+        bias: Value | None,
+        stride: Sequence[int],
+        padding: Sequence[int],
+        dilation: Sequence[int],
+    ) -> Value: ...
+    def depthwise_conv_input_gradient(
+        self,
+        gradient: Value,
+        weight: Value,
+        sizes: Sequence[_Operand],
+        stride: Sequence[int],
+        padding: Sequence[int],
+        dilation: Sequence[int],
+    ) -> Value: ...
+    def depthwise_conv_weight_gradient(
+        self,
+        gradient: Value,
+        x: Value,
+        sizes: Sequence[_Operand],
+        stride: Sequence[int],
+        padding: Sequence[int],
+        dilation: Sequence[int],
+    ) -> Value: ...
     def layer_norm(
         self, x: Value, axes: _Axes, weight: Value | None, bias: Value | None, epsilon: _Operand
     ) -> tuple[Value, Value, Value]: ...

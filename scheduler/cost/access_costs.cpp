@@ -5,6 +5,7 @@
 #include <cmath>
 #include <utility>
 
+#include "scheduler/domain/windows.h"
 #include "scheduler/hardware.h"
 #include "scheduler/tiling/collectives.h"
 
@@ -13,6 +14,9 @@ namespace {
 
 // From what ptxas reports for sm_90.
 constexpr double kScalarLoadRegisters = 1.25;
+// Under a window, a narrow element serves several taps, and much of a patch is held unpacked.
+constexpr double kUnpackedPatchRegisters = 1.4;
+constexpr double kSumRegisters = 0.75;
 
 // Instructions of staging, from the SASS.
 constexpr double kChunkInstructions = 10;
@@ -73,11 +77,13 @@ double AccessCosts::elements_of(InstructionId access) const {
 double AccessCosts::load_registers(InstructionId load) const {
   const AccessPattern& pattern = context_.patterns[load];
   if (pattern.patch && std::holds_alternative<const Patch*>(strategy_of(load))) {
-    double bytes = 0;
-    for (const Patch::Run& run : pattern.patch->runs)
-      bytes += run.is_skewed() ? run.requests * run.request_bytes
-                               : run.elements * size_of(domain_.instructions[load].dtype);
-    return patches_of(load, *pattern.patch) * bytes / 4 + (tile_.peels ? 1 : 0);
+    const Instruction& access = domain_.instructions[load];
+    double registers = pattern.patch->registers;
+    if (access.tap_row > 0 && size_of(access.dtype) < 4) registers *= kUnpackedPatchRegisters;
+    // The sums of an unrolled window are held beside its patch.
+    if (access.tap_row > 0 && pattern.patch->picks.size() > 1 && access.dims == domain_.all_dims())
+      registers += length(pattern.patch->picks.at(load).positions) * kSumRegisters;
+    return patches_of(load, *pattern.patch) * registers + (tile_.peels ? 1 : 0);
   }
   const double per_vector =
       std::max(1.0, pattern.per_address * size_of(domain_.instructions[load].dtype) / 4.0);
@@ -137,6 +143,13 @@ double AccessCosts::add_traffic(InstructionId id) {
   const double tensor_bytes = static_cast<double>(domain_.tensors[access.tensor].span) * size;
   // A second access to a tensor in the same loop hits L1, as does any read of a small tensor.
   const bool is_repeated = std::exchange(traffic.last_loop, loop_) == loop_;
+  // A block reads each element under its windows once, whatever the number of taps.
+  if (access.tap_row > 0 && !is_repeated) {
+    moved = context_.patterns[id].bytes;
+    const DimSet repeating = ~access.dims | tap_dims(domain_);
+    for (int d = 0; d < domain_.rank(); ++d)
+      moved *= contains(repeating, d) ? static_cast<double>(tile_.splits[d].grid) : 1;
+  }
   for (int d = 0; d < length(context_.patterns[id].halo); ++d)
     moved *= 1 + static_cast<double>(context_.patterns[id].halo[d]) /
                      static_cast<double>(tile_.splits[d].per_block());
@@ -233,11 +246,11 @@ void AccessCosts::add(InstructionId id, const Patch* patch, double dram_bytes) {
       run_bytes *= static_cast<double>(std::min(split.per_iteration(), domain_.extents[d]));
   }
   const double patches = patches_of(id, *patch);
-  for (const Patch::Run& run : patch->runs) {
-    usage_.requests += repeats_ * patches * run.requests;
-    usage_.lines += repeats_ * patches * run.requests * lines;
-    add_instructions(patches * (run.instructions(size) + context_.patterns[id].address_instructions));
-  }
+  usage_.requests += repeats_ * patches * patch->requests;
+  usage_.lines += repeats_ * patches * patch->requests * lines;
+  // The runs of a window lie at constant offsets from one address.
+  const int addresses = access.tap_row > 0 ? 1 : length(patch->runs);
+  add_instructions(patches * (patch->instructions + addresses * context_.patterns[id].address_instructions));
   add_runs(access, dram_bytes, run_bytes);
 }
 

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "scheduler/domain/domain.h"
+#include "scheduler/domain/windows.h"
 
 namespace fusewright {
 namespace {
@@ -180,6 +181,7 @@ std::vector<Root> list_roots(const Graph& graph, bool splits_concat_stores) {
   std::vector<Root> roots;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
+    if (is_unrolled_sum(graph, id)) continue;
     if (node.is<Scatter>()) {
       roots.push_back({id, node.operands[1]});
     } else if (node.is<Store>() && splits_concat_stores && graph[node.operands[0]].is<Concat>()) {

@@ -84,6 +84,7 @@ class Arrangement {
     order_axes(replaces_in_order(domain));
     group_by_role();
     if (domain.order == Order::Fixed) fix_order();
+    cut_at_slides(domain.slides);
     for (const Access& access : accesses_) {
       if (access.bytes * kMinorAccessRatio < accesses_[0].bytes) break;
       const auto axis = static_cast<int>(std::ranges::find(access.strides, 1) - access.strides.begin());
@@ -101,6 +102,12 @@ class Arrangement {
     std::ranges::sort(dims_, {}, [&](const std::vector<int>& dim) {
       return std::pair(dim != fixed_, std::ranges::find(order_, dim[0]));
     });
+    // Taps are neither what adjacent threads should take, nor the outermost extent, which is a parameter.
+    if (const auto taps = std::ranges::find(dims_, taps_);
+        taps != dims_.end() && dims_.size() > 2 && taps_ != fixed_) {
+      dims_.erase(taps);
+      dims_.insert(dims_.end() - 1, taps_);
+    }
   }
 
   Dimensions result() const {
@@ -206,6 +213,31 @@ class Arrangement {
       dim.erase(place, dim.end());
       dims_.push_back(std::move(outer));
       return;
+    }
+  }
+
+  // The taps of a window sum (windows.h) get a dimension, and each direction of its positions starts one.
+  void cut_at_slides(const std::vector<Slide>& slides) {
+    const auto is_tap = [&](int axis) {
+      return std::ranges::any_of(slides, [&](const Slide& slide) { return slide.taps.uses(axis); });
+    };
+    const auto dim =
+        std::ranges::find_if(dims_, [&](auto& axes) { return std::ranges::any_of(axes, is_tap); });
+    if (dim != dims_.end() && std::ranges::all_of(*dim, is_tap)) {
+      taps_ = *dim;
+    } else if (dim != dims_.end() && length(dims_) < kMaxDimensions && *dim != fixed_ &&
+               !is_scanned(dim->front())) {
+      std::ranges::copy_if(*dim, std::back_inserter(taps_), is_tap);
+      std::erase_if(*dim, is_tap);
+      dims_.push_back(taps_);
+    }
+    std::vector<bool> is_cut(slides.size());
+    for (const int axis : order_) {
+      for (size_t k = 0; k < slides.size(); ++k) {
+        if (is_cut[k] || !slides[k].position.uses(axis)) continue;
+        cut_before(axis);
+        is_cut[k] = true;
+      }
     }
   }
 
@@ -318,6 +350,7 @@ class Arrangement {
   std::vector<int> order_;              // fastest first
   std::vector<std::vector<int>> dims_;  // each lists its axes, fastest first
   std::vector<int> scan_ordered_;       // the fastest axis of each dimension that a scan has ordered
+  std::vector<int> taps_;               // the axes of the dimension of a window's taps, if any
   std::vector<int> fixed_;              // the axes of the dimension whose order is fixed, if any
 };
 

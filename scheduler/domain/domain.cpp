@@ -30,10 +30,14 @@ std::vector<KernelTensor> list_tensors(const Graph& graph, const std::vector<Ins
 // Rewrites indices from loop axes to dimensions, and derives each instruction's sets of dimensions.
 void move_to_dimensions(Domain& domain, const Dimensions& dimensions) {
   domain.extents = dimensions.extents;
+  const auto moved = [&](const Atom& atom) {
+    return atom.variable >= kDataVariable ? Index::of(atom) : dimensions.axes[atom.variable];
+  };
+  for (Slide& slide : domain.slides) {
+    for (Index* index : {&slide.position, &slide.taps, &slide.source}) *index = index->substitute(moved);
+  }
   for (Instruction& instruction : domain.instructions) {
-    instruction.index = instruction.index.substitute([&](const Atom& atom) {
-      return atom.variable >= kDataVariable ? Index::of(atom) : dimensions.axes[atom.variable];
-    });
+    instruction.index = instruction.index.substitute(moved);
     if (instruction.root >= 0) {
       instruction.reduced_dims = dimensions.reduced_dims[instruction.root];
       instruction.loop_dims = instruction.kind == InstructionKind::Count
@@ -99,7 +103,7 @@ void check_overwrite(Domain& domain, const Instruction& store) {
 Domain build(Domain domain, const std::vector<NodeId>& partial, bool splits_concat_stores) {
   const LoopAxes axes = find_loop_axes(domain.graph, splits_concat_stores);
   for (const Root& root : axes.roots) domain.roots.push_back(root.node);
-  domain.instructions = lower_graph(domain, axes, partial);
+  domain.instructions = lower_graph(domain, axes, partial, domain.slides);
   domain.tensors = list_tensors(domain.graph, domain.instructions);
   move_to_dimensions(domain, arrange_dimensions(domain, axes));
   for (const Instruction& instruction : domain.instructions) {

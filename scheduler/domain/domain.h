@@ -84,6 +84,9 @@ struct Instruction {
   DimSet reduced_dims = 0;  // which it reduces or scans; for a partial Store, those of its reduction
   // For a Load of memory that the kernel overwrites: along these, only the storing (first) thread loads.
   DimSet first_thread_dims = 0;
+  // In a window sum (windows.h): the row of taps, from 1, with which it is computed or before which it is
+  // loaded. Such a Load is 0 where its guard fails.
+  int tap_row = 0;
 
   bool writes() const {
     return kind == InstructionKind::Store || kind == InstructionKind::Scatter ||
@@ -105,6 +108,14 @@ struct KernelTensor {
   bool written = false;
 };
 
+// One direction in which the windows of a window sum (windows.h) slide.
+struct Slide {
+  Index position;    // of the window
+  Index taps;        // varies along the taps; constant if they are unrolled
+  Index source;      // the coordinate that is read
+  int64_t halo = 0;  // how many further positions read some of a window
+};
+
 // What will run a domain. Only a GPU's domain has Exchange, bfloat16 arithmetic and the forms of quotients.h.
 enum class Processor : uint8_t { Gpu, Cpu };
 
@@ -117,6 +128,7 @@ struct Domain {
   std::vector<KernelTensor> tensors;
   std::vector<NodeId> roots;
   std::vector<Instruction> instructions;  // in topological order
+  std::vector<Slide> slides;
 
   int rank() const { return length(extents); }
   DimSet all_dims() const { return dim_bit(rank()) - 1; }

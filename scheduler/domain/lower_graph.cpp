@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
+#include <utility>
 
 #include "ir/address.h"
 #include "ir/printer.h"
@@ -9,6 +11,7 @@
 #include "scheduler/domain/instruction_builder.h"
 #include "scheduler/domain/online_reductions.h"
 #include "scheduler/domain/quotients.h"
+#include "scheduler/domain/windows.h"
 
 namespace fusewright {
 namespace {
@@ -19,6 +22,9 @@ constexpr int kMaxEvaluationsPerNode = 160;
 // If the other operands are at most 1/16 of a concatenation, as with padding, this operand's loads are
 // guarded only where they could leave their tensor. Unguarded loads can be vectorized.
 constexpr int64_t kThinPadding = 16;
+// An unrolled window sum of more rows than this loads them as it goes, one row ahead, to save registers.
+constexpr int64_t kMaxRowsLoadedAtOnce = 3;
+constexpr int64_t kTapsPerRow = 8;  // of a window with one axis
 
 // The loop variable b of extent 2 for which `to` is `from` with b replaced by 1 - b, if there is one.
 std::optional<Index> flipped_variable(const Indices& from, const Indices& to) {
@@ -36,10 +42,12 @@ std::optional<Index> flipped_variable(const Indices& from, const Indices& to) {
 
 class GraphLowering {
  public:
-  GraphLowering(const Domain& domain, const LoopAxes& axes, const std::vector<NodeId>& partial)
+  GraphLowering(const Domain& domain, const LoopAxes& axes, const std::vector<NodeId>& partial,
+                std::vector<Slide>& slides)
       : graph_(domain.graph),
         axes_(axes),
         partial_(partial),
+        slides_(slides),
         order_(domain.order),
         is_gpu_(domain.processor == Processor::Gpu),
         evaluations_(graph_.size()),
@@ -49,6 +57,10 @@ class GraphLowering {
     for (int number = 0; number < length(axes_.roots); ++number) {
       const Root& root = axes_.roots[number];
       const Node& node = graph_[root.node];
+      if (const std::optional<WindowSum> sum = as_window_sum(graph_, root.node)) {
+        add_slides(*sum, root.at);
+        tap_value(sum->windows, root.at, {}, 1);
+      }
       const InstructionId body = value_at(root.body, root.at, {});
       if (node.is<Store>()) add_store(number, body);
       if (node.is<Scatter>()) add_scatter(number, body);
@@ -102,7 +114,11 @@ class GraphLowering {
     if (node.is<Iota>()) return builder_.position(at[0]);
     if (node.is<View>()) return view(node, at, guard);
     if (node.is<Store>()) return operand(0);
+    if (const std::optional<int> inner = tap_row_ > 0 ? padded_operand(graph_, node) : std::nullopt)
+      return pad_taps(node, *inner, at, guard);
     if (node.is<Concat>()) return concatenate(node, at, guard);
+    if (const std::optional<WindowSum> sum = as_window_sum(graph_, id); sum && sum->is_unrolled)
+      return unrolled_sum(node, *sum, at, guard);
     if (node.is<Gather>()) return gather(node, at, guard);
     if (node.is<Random>()) return random(node, at);
     if (node.is<RowSearch>()) return search(node, at, guard);
@@ -182,6 +198,9 @@ class GraphLowering {
       needs_guard = needs_guard || (is_outside && (input.strides[axis] != 0 || node.elements() == 0));
     }
     if (needs_guard) instruction.guard = guard.value;
+    if (tap_row_ > 0)
+      instruction.tap_row =
+          first_rows_.try_emplace({input.position, instruction.index}, tap_row_).first->second;
     return builder_.add(instruction);
   }
 
@@ -196,6 +215,14 @@ class GraphLowering {
     return guard;
   }
 
+  // Narrows the guard to offsets in [0, size).
+  Guard within(Guard guard, const Index& offset, int64_t size) {
+    if (offset.min() < 0)
+      guard = with_condition(guard, builder_.map(Op::BitNot, {is_negative(offset)}), offset);
+    if (offset.max() >= size) guard = with_condition(guard, is_negative(offset - size), offset);
+    return guard;
+  }
+
   InstructionId concatenate(const Node& node, const Indices& at, const Guard& guard) {
     const int axis = node.as<Concat>().axis;
     InstructionId selected = kNoInstruction;
@@ -206,10 +233,7 @@ class GraphLowering {
       const int64_t size = graph_[operand].shape[axis];
       start += size;
       if (offset.max() < 0 || offset.min() >= size) continue;
-      Guard chosen = guard;
-      if (offset.min() < 0)
-        chosen = with_condition(chosen, builder_.map(Op::BitNot, {is_negative(offset)}), offset);
-      if (offset.max() >= size) chosen = with_condition(chosen, is_negative(offset - size), offset);
+      Guard chosen = within(guard, offset, size);
       if (size * kThinPadding >= node.shape[axis] * (kThinPadding - 1)) chosen.variables = guard.variables;
       const InstructionId value = value_at(operand, inside, chosen);
       selected = selected == kNoInstruction ? value
@@ -217,6 +241,93 @@ class GraphLowering {
     }
     // No operand is in range only under a guard that never holds.
     return selected == kNoInstruction ? builder_.constant({}, compute_type(node.dtype)) : selected;
+  }
+
+  // Whether `narrow` is `guard`, or was made from it by with_condition().
+  bool implies(InstructionId narrow, InstructionId guard) const {
+    while (narrow > guard && builder_[narrow].op == Op::BitAnd) narrow = builder_[narrow].operands[0];
+    return narrow == guard;
+  }
+
+  // Padding under a window takes one select for all its axes, and none if it puts zeros around a load.
+  InstructionId pad_taps(const Node& node, int position, const Indices& at, const Guard& guard) {
+    const int axis = node.as<Concat>().axis;
+    const NodeId inner = node.operands[position];
+    const InstructionId fill = value_at(node.operands[position == 0 ? 1 : 0], Indices(at.size()), {});
+    Indices inside = at;
+    if (position > 0) inside[axis] = at[axis] - graph_[node.operands[0]].shape[axis];
+    if (inside[axis].max() < 0 || inside[axis].min() >= graph_[inner].shape[axis]) return fill;
+    const Guard chosen = within(guard, inside[axis], graph_[inner].shape[axis]);
+    const InstructionId value = value_at(inner, inside, chosen);
+    if (chosen.value == guard.value) return value;
+    const Instruction own = builder_[value];
+    const Instruction filling = builder_[fill];
+    const bool fills_zero = filling.kind == InstructionKind::Constant && !filling.from_sizes &&
+                            filling.constant.bits(filling.dtype) == 0;
+    const bool is_zero_outside = own.kind == InstructionKind::Load
+                                     ? own.tap_row > 0 && implies(own.guard, chosen.value)
+                                     : own.dtype == DType::Bool && implies(value, chosen.value);
+    if (fills_zero && is_zero_outside) return value;
+    if (own.op == Op::Where && own.operands[2] == fill && implies(own.operands[0], chosen.value))
+      return value;
+    if (fills_zero && value == builder_.constant(Scalar::integer(1), DType::Bool)) return chosen.value;
+    return builder_.map(Op::Where, {chosen.value, value, fill});
+  }
+
+  void add_slides(const WindowSum& sum, const Indices& at) {
+    if (is_gpu_) std::ranges::move(slides_of(graph_, sum, at), std::back_inserter(slides_));
+  }
+
+  // A factor or a mask of a window sum, whose loads are issued before this row of taps.
+  InstructionId tap_value(NodeId id, const Indices& at, const Guard& guard, int row) {
+    const int outer = std::exchange(tap_row_, is_gpu_ ? row : 0);
+    const InstructionId value = value_at(id, at, guard);
+    tap_row_ = outer;
+    return value;
+  }
+
+  InstructionId unrolled_sum(const Node& node, const WindowSum& sum, Indices at, const Guard& guard) {
+    add_slides(sum, at);
+    Shape sizes;
+    for (const int axis : sum.tap_axes) sizes.push_back(graph_[sum.windows].shape[axis]);
+    const int64_t taps = element_count(sizes);
+    const int64_t per_row = sizes.size() > 1 ? sizes.back() : kTapsPerRow;
+    const bool is_staggered = is_gpu_ && ceil_div(taps, per_row) > kMaxRowsLoadedAtOnce;
+    InstructionId total = builder_.constant({}, node.dtype);
+    for (int64_t first = 0; first < taps; first += per_row) {
+      const int row = is_staggered ? static_cast<int>(first / per_row) + 1 : 0;
+      const auto value_of = [&](NodeId id, int64_t tap) {
+        const Indices digits = unflatten(tap, sizes);
+        for (size_t k = 0; k < digits.size(); ++k) at[sum.tap_axes[k]] = digits[k];
+        return builder_.convert(tap_value(id, at, guard, std::max(row - 1, 1)), graph_[id].dtype);
+      };
+      const auto apply = [&](Op op, std::vector<InstructionId> operands) {
+        return builder_.add({.kind = InstructionKind::Map,
+                             .dtype = node.dtype,
+                             .operands = std::move(operands),
+                             .op = op,
+                             .tap_row = row});
+      };
+      // A mask that is the same for the whole row selects once, after it.
+      const int64_t end = std::min(first + per_row, taps);
+      std::vector<NodeId> row_masks;
+      std::vector<NodeId> tap_masks;
+      for (const NodeId mask : sum.masks) {
+        bool is_same = true;
+        for (int64_t tap = first + 1; tap < end; ++tap)
+          is_same &= value_of(mask, tap) == value_of(mask, first);
+        (is_same ? row_masks : tap_masks).push_back(mask);
+      }
+      const InstructionId before_row = total;
+      for (int64_t tap = first; tap < end; ++tap) {
+        const InstructionId before = total;
+        total = apply(Op::Fma, {value_of(sum.windows, tap), value_of(sum.weights, tap), total});
+        for (const NodeId mask : tap_masks) total = apply(Op::Where, {value_of(mask, tap), total, before});
+      }
+      for (const NodeId mask : row_masks)
+        total = apply(Op::Where, {value_of(mask, first), total, before_row});
+    }
+    return total;
   }
 
   // Index checks with the same message name the same node, so that CSE merges equal ones.
@@ -431,18 +542,21 @@ class GraphLowering {
   const Graph& graph_;
   const LoopAxes& axes_;
   const std::vector<NodeId>& partial_;
+  std::vector<Slide>& slides_;
   Order order_;
   bool is_gpu_;
   InstructionBuilder builder_;
   std::vector<std::vector<Evaluation>> evaluations_;
   std::vector<RootResults> results_;
+  int tap_row_ = 0;  // for the loads that are being made, or 0 outside a window sum
+  std::map<std::pair<int, Index>, int> first_rows_;  // by tensor and index, so that rows share equal loads
 };
 
 }  // namespace
 
 std::vector<Instruction> lower_graph(const Domain& domain, const LoopAxes& axes,
-                                     const std::vector<NodeId>& partial) {
-  return GraphLowering(domain, axes, partial).run();
+                                     const std::vector<NodeId>& partial, std::vector<Slide>& slides) {
+  return GraphLowering(domain, axes, partial, slides).run();
 }
 
 }  // namespace fusewright

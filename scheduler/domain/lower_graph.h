@@ -14,8 +14,8 @@
 namespace fusewright {
 
 // Indices are over the loop axes, and Instruction::root indexes `axes.roots`. Throws Refused if the rule
-// above is broken, or if the kernel grows too large.
+// above is broken, or if the kernel grows too large. Adds the slides of its window sums to `slides`.
 std::vector<Instruction> lower_graph(const Domain& domain, const LoopAxes& axes,
-                                     const std::vector<NodeId>& partial);
+                                     const std::vector<NodeId>& partial, std::vector<Slide>& slides);
 
 }  // namespace fusewright

@@ -58,13 +58,24 @@ Shape halo_of(const std::vector<const Index*>& loads, const Shape& extents) {
 std::vector<Shape> find_halos(const Domain& domain, const Shape& extents) {
   std::vector<std::vector<const Index*>> loads(domain.tensors.size());
   for (const Instruction& load : domain.instructions) {
-    if (load.kind == InstructionKind::Load && !load.is_indirect()) loads[load.tensor].push_back(&load.index);
+    if (load.kind == InstructionKind::Load && load.tap_row == 0 && !load.is_indirect())
+      loads[load.tensor].push_back(&load.index);
   }
   std::vector<Shape> halos(loads.size());
   for (size_t tensor = 0; tensor < loads.size(); ++tensor) {
     if (loads[tensor].size() > 1) halos[tensor] = halo_of(loads[tensor], extents);
   }
   return halos;
+}
+
+Shape halo_of_windows(const Domain& domain) {
+  Shape halo(domain.extents.size());
+  for (const Slide& slide : domain.slides) {
+    for (int d = 0; d < domain.rank(); ++d) {
+      if (stride_along(slide.position, d) != 0) halo[d] = std::max(halo[d], slide.halo);
+    }
+  }
+  return halo;
 }
 
 }  // namespace fusewright

@@ -12,4 +12,7 @@ namespace fusewright {
 // these extents. Empty for any other tensor.
 std::vector<Shape> find_halos(const Domain& domain, const Shape& extents);
 
+// Likewise for the loads of window sums (windows.h), by dimension.
+Shape halo_of_windows(const Domain& domain);
+
 }  // namespace fusewright

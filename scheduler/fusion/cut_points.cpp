@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ir/address.h"
+#include "scheduler/domain/windows.h"
 #include "scheduler/fusion/index_growth.h"
 
 namespace fusewright {
@@ -53,11 +54,13 @@ class CutPointFinder {
         repeated_(graph.size()),
         pinned_(graph.size()),
         stored_(graph.size()),
+        under_window_(graph.size()),
         node_limits_(graph.size(), kMaxConeNodes),
         cones_(graph.size()) {
     for (NodeId id = graph.size() - 1; id >= 0; --id) note_uses(id);
     for (const NodeId id : find_overgrown_views(graph)) pinned_[id] = true;
     pin_operands_of_updates();
+    pin_sources_of_windows();
   }
 
   CutPoints run() && {
@@ -115,6 +118,21 @@ class CutPointFinder {
     }
   }
 
+  // A window sum reads its operands once for each tap, so they are cut points, which the segmenter may merge
+  // back. The cut lies before their padding.
+  void pin_sources_of_windows() {
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      std::optional<WindowSum> sum = as_window_sum(graph_, id);
+      if (!sum) continue;
+      sum->masks.insert(sum->masks.end(), {sum->windows, sum->weights});
+      for (const NodeId factor : sum->masks) {
+        const std::vector<NodeId> path = path_to_source(graph_, factor);
+        for (const NodeId step : path) under_window_[step] = true;
+        if (!graph_[path.back()].operands.empty()) pinned_[path.back()] = true;
+      }
+    }
+  }
+
   bool widens(const Node& node) const {
     return node.is<Cast>() && size_of(node.dtype) >= size_of(graph_[node.operands[0]].dtype);
   }
@@ -146,7 +164,7 @@ class CutPointFinder {
     if (is_always_cut_point(node) || pinned_[id]) return true;
     if (node.elements() == 0) return false;
     if (cone.nodes > node_limits_[id] || cone.reshapes > kMaxConeReshapes) return true;
-    if (node.is<View>() || widens(node)) return false;
+    if (node.is<View>() || widens(node) || under_window_[id]) return false;
     if (cone.sources.empty() && cone.instructions <= kMaxRepeatedInstructions) return false;
     // A value that is broadcast is computed once by its producer, unless it is trivial.
     const auto is_input = [&](NodeId source) { return graph_[source].is<Input>(); };
@@ -181,10 +199,11 @@ class CutPointFinder {
 
   const Graph& graph_;
   std::vector<int> uses_;
-  std::vector<int> taps_;       // the views that read most of it, as a stencil does
-  std::vector<bool> repeated_;  // some use reads each element several times
-  std::vector<bool> pinned_;    // must be a cut point
-  std::vector<bool> stored_;    // the graph has a Store of it
+  std::vector<int> taps_;           // the views that read most of it, as a stencil does
+  std::vector<bool> repeated_;      // some use reads each element several times
+  std::vector<bool> pinned_;        // must be a cut point
+  std::vector<bool> stored_;        // the graph has a Store of it
+  std::vector<bool> under_window_;  // a window sum reads it, through nothing but views and pads
   std::vector<int> node_limits_;
   std::vector<NodeId> scatter_bases_;  // the nodes that a scatter updates in place
   std::vector<Cone> cones_;

@@ -6,8 +6,10 @@
 
 #include "ir/rewrite.h"
 #include "scheduler/domain/axes.h"
+#include "scheduler/domain/windows.h"
 #include "scheduler/passes/layouts.h"
 #include "scheduler/passes/segmented.h"
+#include "scheduler/passes/weights.h"
 
 namespace fusewright {
 namespace {
@@ -152,7 +154,7 @@ std::vector<bool> reduced_or_scanned(const Graph& graph) {
 }  // namespace
 
 Graph decompose(Graph graph, const Device& device, Order order) {
-  graph = decompose_segmented(std::move(graph), device);
+  graph = with_transposed_weights(decompose_segmented(std::move(graph), device));
   const std::vector<Shape> strides = natural_strides(graph, reduced_or_scanned(graph));
   std::map<NodeId, int> short_runs;
   std::map<NodeId, int64_t> long_scans;
@@ -164,7 +166,7 @@ Graph decompose(Graph graph, const Device& device, Order order) {
       const int64_t together = scans_per_block(node, strides[id], order);
       if (underfills_device(node, together, device, order)) long_scans[id] = together;
     }
-    if (!node.is<Reduce>() || order == Order::Fixed) continue;
+    if (!node.is<Reduce>() || order == Order::Fixed || as_window_sum(graph, id)) continue;
     const NodeId value = node.operands[0];
     if (is_short_pairwise(graph, node, sources[value])) pairwise.push_back(id);
     if (const auto axis = short_run(graph[value], node.as<Reduce>(), strides[value])) short_runs[id] = *axis;

@@ -1,9 +1,13 @@
 #include "scheduler/passes/layouts.h"
 
+#include <algorithm>
+
 #include "ir/address.h"
 
 namespace fusewright {
 namespace {
+
+constexpr int64_t kMaxRepeats = 4;
 
 // The number of distinct elements that strides reach; a stride of 0 expresses no preference.
 int64_t reach(const Shape& sizes, const Shape& strides) {
@@ -25,7 +29,13 @@ Shape inherited_order(const Graph& graph, NodeId id, const std::vector<Shape>& o
   Shape order(node.shape.size());
   if (node.is<View>()) {
     const Index offset = linear_offset(node.as<View>().source, orders[node.operands[0]]);
-    for (int axis = 0; axis < node.rank(); ++axis) order[axis] = std::abs(stride_along(offset, axis));
+    for (int axis = 0; axis < node.rank(); ++axis) {
+      order[axis] = std::abs(stride_along(offset, axis));
+      // A view that repeats each element a few times moves only after those.
+      const int64_t tried = offset.is_affine() ? 0 : std::min(node.shape[axis], kMaxRepeats + 1);
+      for (int count = 3; order[axis] == 0 && count <= tried; ++count)
+        order[axis] = spread_along(offset, axis, count);
+    }
   } else if (inherits_order(graph, id)) {
     for (const NodeId operand : node.operands) {
       if (reach(node.shape, orders[operand]) > reach(node.shape, order)) order = orders[operand];

@@ -17,9 +17,9 @@ bool instructions_match(const Instruction& first, const Instruction& second) {
   return changed == second;
 }
 
-// The tensors need no comparison: they follow from the graph and the instructions.
+// Tensors and slides need no comparison: they follow from the graph and the instructions.
 bool is_same_but_for_constants(const Domain& first, const Domain& second) {
-  const auto& [graph, order, processor, cuts_rows, extents, tensors, roots, instructions] = first;
+  const auto& [graph, order, processor, cuts_rows, extents, tensors, roots, instructions, slides] = first;
   return order == second.order && processor == second.processor && cuts_rows == second.cuts_rows &&
          extents == second.extents && roots == second.roots && graph.inputs == second.graph.inputs &&
          graph.outputs == second.graph.outputs &&

@@ -26,6 +26,7 @@ constexpr double kPruneRatio = 1.6;
 constexpr double kStagedLoopBias = 1.08;
 constexpr int kMinRun = 16;  // elements of a long row that adjacent threads should cover
 constexpr int kMaxPerThread = 128;
+constexpr int kMaxTermsPerThread = 1024;  // of a window sum, whose taps share their loads
 
 class TileSearch {
  public:
@@ -73,6 +74,7 @@ class TileSearch {
     for (const TensorSet prefetched : {TensorSet(), prefetchable(domain_)}) {
       for (const Keeps keeps : {Keeps::Loads, Keeps::Results}) {
         if (chunks_ && (prefetched.any() || keeps == Keeps::Results)) continue;
+        if (has_windows_ && (prefetched.any() || keeps == Keeps::Loads)) continue;
         Variant variant{serial, keeps, prefetched};
         variant.passes =
             summarize_passes(domain_, {.serial = serial, .prefetched = prefetched, .keeps = keeps});
@@ -143,7 +145,7 @@ class TileSearch {
   // Chooses cluster size, unroll factor and grid for the dimensions from `d` on. `elements` (per thread) and
   // `cluster` are the products over the earlier dimensions.
   void choose_split(int d, int elements, int cluster) {
-    if (elements > kMaxPerThread) return;
+    if (elements > (has_windows_ ? kMaxTermsPerThread : kMaxPerThread)) return;
     if (d == domain_.rank()) return consider();
     Split& split = tile_.splits[d];
     if (d == 0 && fixed_) return choose_split(1, split.per_thread(), 1);
@@ -156,7 +158,10 @@ class TileSearch {
     const bool may_cluster = contains(cluster_local_, d) && cluster == 1 && !query_.shares_launch &&
                              !(tile_.staged.any() && contains(domain_.scanned_dims(), d));
     const int max_cluster = may_cluster ? device_.max_cluster : 1;
-    const int max_unroll = d > 0 && tile_.peels ? 1 : kHeldUnrolls.back();
+    // Slots share nothing of a window, so they only serve to hold a row.
+    const bool is_single =
+        (d > 0 && tile_.peels) || (has_windows_ && (!contains(cluster_local_, d) || d == tile_.serial));
+    const int max_unroll = is_single ? 1 : kHeldUnrolls.back();
     const auto next = [&](int unroll, int64_t grid) {
       split.unroll = unroll;
       split.grid = grid;
@@ -206,7 +211,7 @@ class TileSearch {
       trial_.keeps = variant.keeps;
       trial_.prefetched = variant.prefetched;
       // The first variant needs the fewest registers. If it is too large or too slow, skip the rest.
-      const bool is_first = variant.prefetched.none() && variant.keeps == Keeps::Loads;
+      const bool is_first = has_windows_ || (variant.prefetched.none() && variant.keeps == Keeps::Loads);
       const std::optional<ResourceUsage> usage =
           count_usage({domain_, device_, variant.vectorized, patterns_, fixed_.has_value(), spills_}, trial_,
                       is_first && is_full() ? should_prune_ : ShouldPrune());
@@ -258,6 +263,7 @@ class TileSearch {
   std::optional<FixedSplit> fixed_;
   bool spills_ = false;
 
+  bool has_windows_ = !domain_.slides.empty() && !chunks_;
   bool is_partial_kernel_ = std::ranges::any_of(domain_.instructions, &Instruction::partial);
   // Too small to fill the device.
   bool is_small_ = domain_.points(domain_.all_dims()) <

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "scheduler/domain/taps.h"
+#include "scheduler/domain/windows.h"
 #include "scheduler/tiling/access_strategy.h"
 #include "scheduler/tiling/vectorization.h"
 
@@ -20,6 +21,11 @@ constexpr int64_t kMinUnstagedOddVectors = 16;
 constexpr int kDenseElements = 8;
 constexpr int64_t kDenseSpread = 32;
 constexpr int kMaxHaloWidth = 4;  // the vector width tried along a stencil's dimension that is not contiguous
+
+// For window sums: the most taps in a vector, and the fewest and most other elements in a thread's vectors.
+constexpr int kMaxTapWidth = 32;
+constexpr int kMinWindowElements = 8;
+constexpr int kMaxWindowElements = 64;
 
 bool is_contiguous(const Instruction& access, int d) { return stride_along(access.index, d) == 1; }
 
@@ -57,6 +63,45 @@ bool allows_peeling(const Domain& domain, int width) {
     return false;
   const std::optional<Index> start = find_row_start(domain);
   return start && (domain.extents[0] % width != 0 || start->known_factor() % width != 0);
+}
+
+// Whether, with vectors of this width, each element reads at a constant distance from the vector's first.
+bool slides_evenly(const Domain& domain, int dim, int width) {
+  if (domain.extents[dim] % width != 0) return false;
+  const Index vector =
+      Index::variable(dim, domain.extents[dim] / width) * width + Index::variable(kMaxDimensions, width);
+  return std::ranges::all_of(domain.slides, [&](const Slide& slide) {
+    const Index read = slide.source.substitute(
+        [&](const Atom& atom) { return atom.variable == dim ? vector : Index::of(atom); });
+    return std::ranges::none_of(read.terms(), [&](const Term& term) {
+      return !term.atom.is_variable() && term.atom.base->uses(dim) && term.atom.base->uses(kMaxDimensions);
+    });
+  });
+}
+
+// The widths to try beside those that memory suggests. Taps and adjacent positions share their loads at any
+// width, and the channels may have to give way to them.
+std::vector<int> window_widths(const Domain& domain, int dim, int widest) {
+  const auto widest_even = [&](int width) {
+    while (width > 1 && !slides_evenly(domain, dim, width)) --width;
+    return width;
+  };
+  if (contains(tap_dims(domain), dim)) {
+    const int all = widest_even(kMaxTapWidth);
+    return {all, widest_even(std::max(all - 1, 1))};
+  }
+  if (halo_of_windows(domain)[dim] > 0) return {widest_even(8), widest_even(4), widest_even(2), 1};
+  return {std::max(widest / 4, 1)};
+}
+
+// Whether a thread has enough of a window sum to share loads, and no more than its registers hold.
+bool suits_windows(const Domain& domain, const Tile& tile, bool prefers_vectors) {
+  int elements = 1;
+  int taps = 1;
+  for (int d = 0; d < domain.rank(); ++d)
+    (contains(tap_dims(domain), d) ? taps : elements) *= tile.splits[d].vector;
+  return (elements <= kMaxWindowElements) &&
+         (!prefers_vectors || elements * taps >= kMinWindowElements || tile.peels);
 }
 
 std::vector<Tile> every_combination(const Domain& domain, const VectorRules& rules) {
@@ -131,6 +176,10 @@ WidthOptions width_options(const Domain& domain, int dim, bool prefers_vectors) 
   }
   // Narrow vectors take fewer registers, and spread a small loop over more threads.
   if (widest > 1) options.emplace_back(widest / 2, false);
+  if (!domain.slides.empty()) {
+    if (contains(tap_dims(domain), dim)) options.clear();
+    for (const int width : window_widths(domain, dim, widest)) options.emplace_back(width, false);
+  }
   if (widest == 1 || dim > 0 || !prefers_vectors) options.emplace_back(1, false);
   std::ranges::sort(options);
   options.erase(std::ranges::unique(options).begin(), options.end());
@@ -140,6 +189,7 @@ WidthOptions width_options(const Domain& domain, int dim, bool prefers_vectors) 
 std::vector<VectorChoice> vector_choices(const Domain& domain, const VectorRules& rules) {
   std::vector<VectorChoice> choices;
   for (Tile& tile : every_combination(domain, rules)) {
+    if (!domain.slides.empty() && !suits_windows(domain, tile, rules.prefers_vectors)) continue;
     if (rules.may_patch) tile.patched.set();
     VectorChoice& choice = choices.emplace_back(tile, access_patterns(domain, tile));
     choice.tile.patched.reset();
@@ -148,7 +198,7 @@ std::vector<VectorChoice> vector_choices(const Domain& domain, const VectorRules
     }
   }
   const auto is_full = [&](const VectorChoice& choice) { return has_full_vectors(domain, choice); };
-  if (!rules.may_stage || std::ranges::any_of(choices, is_full)) return choices;
+  if (!rules.may_stage || !domain.slides.empty() || std::ranges::any_of(choices, is_full)) return choices;
   for (size_t k = 0, direct = choices.size(); k < direct; ++k) {
     const auto tensors = stageable(domain, choices[k]);
     if (choices[k].tile.peels || tensors.none()) continue;

@@ -1,9 +1,9 @@
 #include "scheduler/tiling/access_patterns.h"
 
 #include <algorithm>
-#include <unordered_set>
 
 #include "scheduler/domain/taps.h"
+#include "scheduler/tiling/elements.h"
 #include "scheduler/tiling/vectorization.h"
 
 namespace fusewright {
@@ -23,51 +23,22 @@ bool repeats_elements(const Domain& domain, const Vectorizer& vectors, const Ins
   return repeats;
 }
 
-// Sets `redundant_fraction` by value numbering over one vector of a thread's elements. A stencil's taps pick
-// the same elements of a patch, so NVRTC computes what depends on one element only once.
-void find_values_of_taps(const Domain& domain, const Vectorizer& vectors,
-                         std::vector<AccessPattern>& patterns) {
-  const int elements = vectors.elements(domain.all_dims());
-  std::vector<size_t> numbers(domain.instructions.size());
-  std::vector<int> distinct(numbers.size());
-  std::unordered_set<size_t> seen;
-  for (int element = 0; element < elements; ++element) {
-    // The element's number among those of the vectors along these dimensions.
-    const auto along = [&](DimSet dims) {
-      int number = 0;
-      for (int d = domain.rank() - 1; d >= 0; --d) {
-        const int width = vectors.elements(dim_bit(d));
-        if (contains(dims, d)) number = number * width + element / vectors.elements(dim_bit(d) - 1) % width;
-      }
-      return number;
-    };
-    for (InstructionId id = 0; id < length(numbers); ++id) {
-      const Instruction& value = domain.instructions[id];
-      size_t& number = numbers[id] = mix_hash(mix_hash(1, id), along(vectors.varying_dims(id)));
-      if (const Patch* patch = patterns[id].patch.get()) {
-        const Patch::Picks& picks = patch->picks.at(id);
-        number = mix_hash(mix_hash(2, patch->picks.begin()->first), picks.positions[along(picks.dims)]);
-      } else if (value.kind == InstructionKind::Map || value.kind == InstructionKind::Cast) {
-        number = mix_hash(mix_hash(3, static_cast<size_t>(value.op)), static_cast<size_t>(value.dtype));
-        for (const InstructionId operand : value.operands) number = mix_hash(number, numbers[operand]);
-      }
-      distinct[id] += seen.insert(number).second ? 1 : 0;
-    }
-  }
-  for (size_t id = 0; id < numbers.size(); ++id)
-    patterns[id].redundant_fraction =
-        1 - static_cast<double>(distinct[id]) / vectors.elements(domain.instructions[id].dims);
-}
-
+// Also sets `redundant_fraction`, since a stencil's taps pick the same elements of a patch.
 void add_patches(const Domain& domain, const Tile& tile, const Vectorizer& vectors,
                  std::vector<AccessPattern>& patterns) {
-  const std::vector<std::shared_ptr<const Patch>> patches = plan_patches(domain, vectors, tile.patched);
+  Elements elements(domain, vectors);
+  const std::vector<std::shared_ptr<const Patch>> patches =
+      plan_patches(domain, vectors, elements, tile.patched);
   bool has_taps = false;
   for (size_t id = 0; id < patterns.size(); ++id) {
     patterns[id].patch = patches[id];
-    has_taps |= patches[id] && patches[id]->picks.size() > 1;
+    has_taps |= patches[id] && (patches[id]->picks.size() > 1 || domain.instructions[id].tap_row > 0);
   }
-  if (has_taps) find_values_of_taps(domain, vectors, patterns);
+  if (!has_taps) return;
+  const std::vector<int> distinct = elements.count_distinct(patches);
+  for (size_t id = 0; id < patterns.size(); ++id)
+    patterns[id].redundant_fraction =
+        1 - static_cast<double>(distinct[id]) / vectors.elements(domain.instructions[id].dims);
 }
 
 }  // namespace
@@ -84,6 +55,7 @@ std::vector<AccessPattern> access_patterns(const Domain& domain, const Tile& til
   const Vectorizer vectors(domain, tile);
   std::vector<AccessPattern> patterns(domain.instructions.size());
   const std::vector<Shape> halos = find_halos(domain, domain.extents);
+  const Shape window_halo = halo_of_windows(domain);
   for (InstructionId id = 0; id < length(patterns); ++id) {
     const Instruction& instruction = domain.instructions[id];
     patterns[id].redundant_fraction = 1 - static_cast<double>(vectors.elements(vectors.varying_dims(id))) /
@@ -91,14 +63,16 @@ std::vector<AccessPattern> access_patterns(const Domain& domain, const Tile& til
     if (!instruction.accesses_memory()) continue;
     const AccessForm form = vectors.form(instruction);
     AccessPattern& pattern = patterns[id];
-    if (!instruction.writes()) pattern.halo = halos[instruction.tensor];
+    if (!instruction.writes())
+      pattern.halo = instruction.tap_row > 0 ? window_halo : halos[instruction.tensor];
     pattern.per_request = form.alignment / size_of(instruction.dtype);
     pattern.per_address = form.dim >= 0 ? tile.splits[form.dim].vector : 1;
     pattern.bytes = static_cast<double>(
         std::min(domain.points(instruction.dims), domain.tensors[instruction.tensor].span) *
         size_of(instruction.dtype));
     pattern.address_instructions = 1 + index_instructions(form.offset);
-    if (form.alignment < kMaxAlignment && !repeats_elements(domain, vectors, instruction))
+    if (form.alignment < kMaxAlignment && instruction.tap_row == 0 &&
+        !repeats_elements(domain, vectors, instruction))
       pattern.contiguous_dims = find_contiguous_dims(domain, instruction);
     // Overlapping windows are contiguous along two dimensions, and staging needs vectors along its runs.
     if (!pattern.contiguous_dims.empty() && form.dim >= 0 && form.dim != pattern.contiguous_dims[0].dim)

@@ -4,12 +4,16 @@
 // A *patch* is all that one vector of a thread's elements reads of a tensor, over all such loads. The thread
 // loads it once, as a few contiguous *runs* in aligned requests, and each load then picks its elements from
 // registers. With vectors along several dimensions, a patch is a register tile with its halo.
+//
+// The loads of a window sum (domain/windows.h) must be 0 in the padding. Elements share a run only if their
+// guards are the same condition, and the run is loaded only where that holds.
 #pragma once
 
 #include <map>
 #include <memory>
 #include <vector>
 
+#include "scheduler/tiling/elements.h"
 #include "scheduler/tiling/vectorization.h"
 
 namespace fusewright {
@@ -25,10 +29,11 @@ struct Patch {
     int request_bytes = 0;
     int known_bytes = 0;
     int phase = 0;
-    int requests = 0;
+    int requests = 0;           // none if it is all padding
     bool may_leave = false;     // some request may lie outside the tensor
     bool may_straddle = false;  // or partly outside it
     std::vector<InstructionId> loads;
+    Indices bounds;  // under a window: the run is loaded where none of these tiled indices is negative
 
     bool is_skewed() const { return known_bytes < request_bytes; }
     double instructions(int element_size) const;
@@ -42,10 +47,14 @@ struct Patch {
   std::vector<Run> runs;
   std::map<InstructionId, Picks> picks;
   int elements = 0;
+  // Over all runs.
+  int requests = 0;
+  double instructions = 0;
+  double registers = 0;  // at any one time
 };
 
 // By InstructionId: the patch of each load of these tensors, where it takes fewer requests than direct loads.
 std::vector<std::shared_ptr<const Patch>> plan_patches(const Domain& domain, const Vectorizer& vectors,
-                                                       const TensorSet& tensors);
+                                                       Elements& elements, const TensorSet& tensors);
 
 }  // namespace fusewright

@@ -114,7 +114,7 @@ AccessForm Vectorizer::form(const Instruction& access, Part part) const {
       data_dims(access) | (access.guard == kNoInstruction ? 0 : varying_[access.guard]);
   for (int d = 0; d < domain_.rank(); ++d) {
     const std::optional<Index> start = without_unit_stride(form.offset, element_variable(d), widths_[d]);
-    if (!start || contains(scalar_dims, d)) continue;
+    if (!start || contains(scalar_dims, d) || next_power_of_two(widths_[d]) != widths_[d]) continue;
     const auto [factor, residue] = congruence(*start);
     const int64_t bytes = std::gcd(std::gcd(factor, residue), widths_[d]) * size;
     form.offset = *start;

@@ -3,7 +3,7 @@
 import torch
 from torch.fx import Graph
 
-from . import convolutions, cse, indexing, layouts, matmul, pooling, small_matmul
+from . import convolutions, cse, depthwise, indexing, layouts, matmul, pooling, small_matmul
 
 aten = torch.ops.aten
 
@@ -13,6 +13,7 @@ _IN_ORDER = (
     indexing.thin_embedding_gradients,
     pooling.narrow_pooling_indices,
     convolutions.unfuse_biases,
+    depthwise.generate_depthwise,
     convolutions.fold_strides,
     small_matmul.merge_products,
     layouts.convolve_channels_last,

@@ -5,6 +5,7 @@ from . import (  # noqa: F401
     binning,
     bits,
     creation,
+    depthwise,
     distances,
     elementwise,
     encoded,
