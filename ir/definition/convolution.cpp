@@ -75,10 +75,11 @@ class Convolution {
       shares = covering_windows(shares, w.axis, w);
       taps = covering_taps(taps, w.axis, w);
     }
-    Value terms = f_.map(Op::Mul, {shares, taps});
+    Value terms = f_.map(Op::Mul, {by_channel(shares), by_channel(taps)});
     for (auto w = axes_.rbegin(); w != axes_.rend(); ++w) {
       Axes others = axes_between(0, terms.rank);
-      std::erase_if(others, [&](int axis) { return axis == w->axis || axis == w->axis + length(axes_); });
+      std::erase_if(others,
+                    [&](int axis) { return axis == w->axis + 1 || axis == w->axis + 1 + length(axes_); });
       const auto keep = [&](const Value& is_real) {
         terms = f_.map(Op::Where, {f_.unsqueeze(is_real, others), terms, 0.0});
       };
@@ -86,10 +87,9 @@ class Convolution {
       keep(covering_windows(padded_windows(all(window_count(*w)), 0, *w, false), 0, *w));
       if (w->stride > 1) keep(covering_taps(padded_taps(all(w->taps), 0, *w, false), 0, *w));
     }
-    Values sizes = input_sizes_;
-    sizes.insert(sizes.begin() + kLeadingAxes, multiplier_);
-    const Value by_filter = f_.reshape(f_.reduce(Reducer::Sum, terms, tap_axes(), false), sizes);
-    return f_.cast(f_.reduce(Reducer::Sum, by_filter, {kLeadingAxes}, false), gradient.dtype);
+    Axes summed = axes_between(rank_, terms.rank);
+    summed[0] = kLeadingAxes;
+    return f_.cast(f_.reduce(Reducer::Sum, terms, summed, false), gradient.dtype);
   }
 
  private:
@@ -153,6 +153,14 @@ class Convolution {
     Values sizes = f_.sizes(x);
     sizes[axis] = multiply(sizes[axis], sizes[axis + 1]);
     sizes.erase(sizes.begin() + axis + 1);
+    return f_.reshape(x, sizes);
+  }
+
+  // Makes two axes of the filters: the input's channels, and each one's own filters.
+  Value by_channel(const Value& x) {
+    Values sizes = f_.sizes(x);
+    sizes[1] = input_sizes_[1];
+    sizes.insert(sizes.begin() + kLeadingAxes, multiplier_);
     return f_.reshape(x, sizes);
   }
 

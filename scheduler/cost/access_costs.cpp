@@ -14,9 +14,10 @@ namespace {
 
 // From what ptxas reports for sm_90.
 constexpr double kScalarLoadRegisters = 1.25;
-// Under a window, a narrow element serves several taps, and much of a patch is held unpacked.
-constexpr double kUnpackedPatchRegisters = 1.4;
-constexpr double kSumRegisters = 0.75;
+// Under a window, for each word of a patch: of the windows themselves, and of weights that pass a row at a
+// time.
+constexpr double kWindowRegisters = 0.85;
+constexpr double kPassingWeightRegisters = 0.5;
 
 // Instructions of staging, from the SASS.
 constexpr double kChunkInstructions = 10;
@@ -40,6 +41,19 @@ constexpr double kBinInstructions = 12;
 constexpr double kTreeSearchTrips = 2;
 constexpr double kTreeBarriers = 3;
 constexpr double kTreeRowInstructions = 120;
+
+double patch_registers(const Domain& domain, InstructionId id, const Patch& patch) {
+  const Instruction& load = domain.instructions[id];
+  if (load.tap_row == 0) return patch.registers;
+  if (load.dims == domain.all_dims()) {
+    // From one row of taps to the next, the sums are held too.
+    return patch.registers * kWindowRegisters +
+           (patch.is_staggered ? length(patch.picks.at(id).positions) : 0);
+  }
+  // Weights serve all of a thread's positions, so they are held unpacked.
+  return patch.registers * (patch.is_staggered ? kPassingWeightRegisters
+                                               : kWindowRegisters * std::max(4 / size_of(load.dtype), 1));
+}
 
 }  // namespace
 
@@ -77,12 +91,7 @@ double AccessCosts::elements_of(InstructionId access) const {
 double AccessCosts::load_registers(InstructionId load) const {
   const AccessPattern& pattern = context_.patterns[load];
   if (pattern.patch && std::holds_alternative<const Patch*>(strategy_of(load))) {
-    const Instruction& access = domain_.instructions[load];
-    double registers = pattern.patch->registers;
-    if (access.tap_row > 0 && size_of(access.dtype) < 4) registers *= kUnpackedPatchRegisters;
-    // The sums of an unrolled window are held beside its patch.
-    if (access.tap_row > 0 && pattern.patch->picks.size() > 1 && access.dims == domain_.all_dims())
-      registers += length(pattern.patch->picks.at(load).positions) * kSumRegisters;
+    const double registers = patch_registers(domain_, load, *pattern.patch);
     return patches_of(load, *pattern.patch) * registers + (tile_.peels ? 1 : 0);
   }
   const double per_vector =

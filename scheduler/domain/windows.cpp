@@ -53,6 +53,7 @@ int64_t travel(const Index& index, int axis, int64_t extent) {
 std::optional<WindowSum> as_window_sum(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
   if (!node.is<Reduce>() || node.as<Reduce>().reducer != Reducer::Sum || !is_floating(node.dtype)) return {};
+  if (node.as<Reduce>().is_contraction) return {};
   WindowSum sum;
   const Node* terms = &graph[node.operands[0]];
   for (; is_map(*terms, Op::Where) && sum.masks.size() < kMaxMasks; terms = &graph[terms->operands[1]]) {

@@ -138,6 +138,8 @@ class PatchPlanner {
       for (int row = row_of(first); row <= row_of(last) + 1; ++row) words_by_row[row] += bytes / kWordBytes;
     }
     patch_.registers = std::ranges::max(words_by_row);
+    patch_.is_staggered =
+        std::ranges::any_of(loads_, [&](InstructionId id) { return domain_.instructions[id].tap_row > 1; });
   }
 
   // Covers bytes [low, high) after an aligned address. The requests at either end are as small as can be.

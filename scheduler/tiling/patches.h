@@ -50,7 +50,8 @@ struct Patch {
   // Over all runs.
   int requests = 0;
   double instructions = 0;
-  double registers = 0;  // at any one time
+  double registers = 0;       // at any one time, while packed
+  bool is_staggered = false;  // its window's rows are loaded one after another
 };
 
 // By InstructionId: the patch of each load of these tensors, where it takes fewer requests than direct loads.

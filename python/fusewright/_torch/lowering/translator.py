@@ -17,7 +17,7 @@ from ..._core import DType, Fusion, PreparedCall, Value
 from ..nodes import Node, attribute, called_name, results_of, traced
 from ..private import depends_on_data, hint, is_known, is_written_as_strided
 from . import aliases
-from .calls import ALIGNMENT, Call, Operand, name_of
+from .calls import ALIGNMENT, Call, Operand, is_plain_product, name_of
 from .context import CORE_DTYPES, Context
 from .costly_calls import warn_if_costly
 from .inputs import (
@@ -38,6 +38,7 @@ from .operators.rehearsal import is_refused
 from .registry import TRANSLATIONS, Declined, translations_for
 from .strided import Strided
 from .symbols import Symbols, is_number, is_symbolic
+from .unused_checks import EVALUATE, KEPT_LINALG_CHECK
 
 aten = torch.ops.aten
 _Lookup = Callable[[Node], Any]
@@ -111,6 +112,7 @@ class _Translator:
         self._in_memory: dict[Node, Any] = {}
         self._callees: list[PreparedCall] = []
         self._fallbacks: list[str] = []
+        self._evaluated: list[Value] = []  # outputs that no caller gets
         self._dynamic = False
 
     def run(self) -> Translation:
@@ -159,6 +161,9 @@ class _Translator:
         if aliases.overwrites_input(node):  # left to `_finish`
             self._values[node] = self._in_memory[node] = self._values[node.args[0]]
             return
+        if node.target is EVALUATE:
+            self._evaluate(node.args[0])
+            return
         try:
             self._values[node] = self._translated(node, self._values.__getitem__)
         except Declined:
@@ -191,6 +196,12 @@ class _Translator:
         if isinstance(meta, (list, tuple)):
             return [self._conformed(*pair) for pair in zip(result, meta, strict=True)]
         return self._conformed(result, meta)
+
+    def _evaluate(self, node: Node) -> None:
+        """What a call has made has been checked already."""
+        if not self._is_made_in_memory(node):
+            value = self._fusion.cast(self._values[node], DType.bool)
+            self._evaluated.append(self._fusion.reduce("amax", value, range(value.rank), False))
 
     def _require_elements(self, node: Node) -> None:
         """Tracing lets a size that depends on data be 0 here, where eager mode raises."""
@@ -327,7 +338,9 @@ class _Translator:
             self._fallbacks.append(name_of(node.target))
             warn_if_costly(node, self._device)
         many = isinstance(traced(node), (list, tuple))
-        made = self._opaque(call, call.callee(counted=counted, many=many), after)
+        made = self._opaque(
+            call, call.callee(counted=counted, many=many), after, self._is_product(node, call)
+        )
         if not many:
             return self._result(made, 0, traced(node), [node])
         items: list[list[Node]] = [[] for _ in traced(node)]
@@ -345,9 +358,19 @@ class _Translator:
         is_copied = copies and self._strides(source, value) is not None
         return call.operand(self._fusion.store(value) if is_copied else value)
 
-    def _opaque(self, call: Call, callee: PreparedCall, after: Sequence[Value] = ()) -> Value:
+    def _is_product(self, node: Node, call: Call) -> bool:
+        """Tells a matrix product that the scheduler may generate in place of the call."""
+        if not is_plain_product(node) or any(map(_is_object, call.operands)):
+            return False
+        return self._is_at_home(traced(node)) and not self._needs_no_kernel(node)
+
+    def _opaque(
+        self, call: Call, callee: PreparedCall, after: Sequence[Value] = (), is_product: bool = False
+    ) -> Value:
         self._callees.append(callee)
-        return self._fusion.opaque(len(self._callees) - 1, call.name, [*call.operands, *after], call.numbers)
+        return self._fusion.opaque(
+            len(self._callees) - 1, call.name, [*call.operands, *after], call.numbers, is_product
+        )
 
     def _result(self, call: Value, position: int, meta: Any, nodes: list[Node]) -> Value:
         if not self._is_at_home(meta) or meta.is_conj() or all(map(self._needs_no_kernel, nodes)):
@@ -371,7 +394,8 @@ class _Translator:
         wraps_number = node.target is aten.scalar_tensor.default and self._is_host_scalar(traced(node))
         if node.target in _FREE_VIEWS and is_reachable(traced(node)):  # no kernel runs
             return False
-        return not (wraps_number or node.target in (SEED, operator.getitem) or _is_plain_arithmetic(node))
+        is_overhead = node.target in (SEED, KEPT_LINALG_CHECK, operator.getitem)
+        return not (wraps_number or is_overhead or _is_plain_arithmetic(node))
 
     # Outputs.
 
@@ -385,6 +409,8 @@ class _Translator:
         self._overwrite_inputs(list(placed.values()))
         for node, value in placed.items():
             self._fusion.output(value, self._strides(node, value))
+        for value in self._evaluated:
+            self._fusion.output(value)
         positions = {node: Operand(k) for k, node in enumerate(placed)}
         return list(map_arg(end.args[0], lambda node: positions.get(node, self._values[node])))
 
