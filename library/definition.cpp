@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "ir/definition/convolution.h"
 #include "ir/definition/operations.h"
 #include "library/internals.h"
 
@@ -81,6 +82,13 @@ Expression reduce(std::string_view name, const Expression& x, const std::vector<
 }
 
 Expression softmax(const Expression& x, int axis) { return record("softmax", composites::softmax, x, axis); }
+
+Expression depthwise_conv(const Expression& x, const Expression& weight,
+                          const std::optional<Expression>& bias, const std::vector<int64_t>& stride,
+                          const std::vector<int64_t>& padding, const std::vector<int64_t>& dilation) {
+  return record("depthwise_conv", composites::depthwise_conv, x, weight, bias,
+                composites::Sliding{stride, padding, dilation});
+}
 
 Expression cast(const Expression& x, ElementType type) { return record("cast", &Fusion::cast, x, type); }
 

@@ -1,4 +1,5 @@
-// The cost model's inputs and its formula, for benchmarks/tiles.py and benchmarks/fit_costs.py.
+// The cost model's estimate of a plan, and for benchmarks/tiles.py and benchmarks/fit_costs.py its inputs and
+// its formula.
 #include <pybind11/stl.h>
 
 #include <array>
@@ -51,9 +52,19 @@ std::vector<double> estimates(const DeviceNumbers& numbers, const std::vector<Nu
   return times;
 }
 
+double planned_microseconds(const PlanReport& report) {
+  double total = 0;
+  for (int step = 0; step < length(report.compiled.plan.steps); ++step) {
+    if (std::holds_alternative<Segment>(report.compiled.plan.steps[step].action))
+      total += report.compiled.schedule(step).microseconds;
+  }
+  return total;
+}
+
 }  // namespace
 
 void bind_cost_model(py::module_& module) {
+  module.def("planned_microseconds", &planned_microseconds);
   module.def("resource_usages", &usages);
   module.def("estimate_microseconds", &estimates);
 }

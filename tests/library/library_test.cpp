@@ -39,6 +39,13 @@ TEST(Library, OperationsGiveTheirValues) {
             (Floats{0, 0, 0, 0, 1, 1}));
 }
 
+TEST(Library, ConvolvesEachChannelWithItsOwnFilter) {
+  const auto convolved = [](const auto& x) {
+    return reshape(depthwise_conv(reshape(x, {1, 2, 3}), reshape(x, {2, 1, 3}), {}, {2}, {1}), {-1});
+  };
+  EXPECT_EQ(result_of(convolved), (std::vector<float>{8, 8, 50, 50}));
+}
+
 TEST(Library, ScansPadsAndIndexing) {
   using Floats = std::vector<float>;
   const auto zeros = [](const auto& x) { return cast(x * 0, ElementType::Int64); };

@@ -101,6 +101,12 @@ Expression layer_norm(const Expression& x, int axis_count, const std::optional<E
                       const std::optional<Expression>& bias = {}, const Expression& epsilon = 1e-5);
 Expression rms_norm(const Expression& x, int axis_count, const std::optional<Expression>& weight = {},
                     const std::optional<Expression>& epsilon = {});
+// x is [batch, channels, positions...], and the weight is [channels * multiplier, 1, taps...]. Each setting
+// has a number for each axis of positions, or one for all.
+Expression depthwise_conv(const Expression& x, const Expression& weight,
+                          const std::optional<Expression>& bias = {},
+                          const std::vector<int64_t>& stride = {1}, const std::vector<int64_t>& padding = {0},
+                          const std::vector<int64_t>& dilation = {1});
 Expression cast(const Expression& x, ElementType type);
 // One size may be -1.
 Expression reshape(const Expression& x, const std::vector<int64_t>& sizes);

@@ -1,6 +1,7 @@
 """`fd.ops`, put together from its parts."""
 
 from .attention import Attention
+from .convolutions import Convolutions
 from .indexing import Indexing
 from .random import Random
 from .reductions import Reductions
@@ -8,7 +9,7 @@ from .sequences import Sequences
 from .shapes import Shapes
 
 
-class Operations(Attention, Indexing, Random, Reductions, Sequences, Shapes):
+class Operations(Attention, Convolutions, Indexing, Random, Reductions, Sequences, Shapes):
     """The operations that a fusion is made of. Negative dims count from the end.
 
     A reduction takes `dims` or `dim`, each an int or a list; with neither it reduces every axis.
