@@ -14,10 +14,12 @@ namespace {
 
 // From what ptxas reports for sm_90.
 constexpr double kScalarLoadRegisters = 1.25;
-// Under a window, for each word of a patch: of the windows themselves, and of weights that pass a row at a
-// time.
+// Under a window, for each word of a patch: if its elements are summed as they are, if a function of them is,
+// and of weights that pass a row at a time. Then the least for each sum that a thread computes.
 constexpr double kWindowRegisters = 0.85;
+constexpr double kTransformedWindowRegisters = 1.5;
 constexpr double kPassingWeightRegisters = 0.5;
+constexpr double kSumRegisters = 1.1;
 
 // Instructions of staging, from the SASS.
 constexpr double kChunkInstructions = 10;
@@ -46,9 +48,11 @@ double patch_registers(const Domain& domain, InstructionId id, const Patch& patc
   const Instruction& load = domain.instructions[id];
   if (load.tap_row == 0) return patch.registers;
   if (load.dims == domain.all_dims()) {
-    // From one row of taps to the next, the sums are held too.
-    return patch.registers * kWindowRegisters +
-           (patch.is_staggered ? length(patch.picks.at(id).positions) : 0);
+    const double window =
+        patch.registers * (patch.is_transformed ? kTransformedWindowRegisters : kWindowRegisters);
+    const double sums = patch.picks.size() > 1 ? length(patch.picks.at(id).positions) : 0;
+    // From one row of taps to the next, all the sums are held too.
+    return patch.is_staggered ? window + sums : std::max(window, sums * kSumRegisters);
   }
   // Weights serve all of a thread's positions, so they are held unpacked.
   return patch.registers * (patch.is_staggered ? kPassingWeightRegisters
@@ -81,7 +85,8 @@ double AccessCosts::patches_of(InstructionId load, const Patch& patch) const {
   double count = 1;
   for (int d = 0; d < domain_.rank(); ++d)
     count *= contains(domain_.instructions[load].dims, d) ? tile_.splits[d].unroll : 1;
-  return count / length(patch.picks);
+  // The first load of a window stands for all: without_redundant_values() drops the others.
+  return domain_.instructions[load].tap_row > 0 ? count : count / length(patch.picks);
 }
 
 double AccessCosts::elements_of(InstructionId access) const {

@@ -162,6 +162,12 @@ std::vector<PassSummary> without_redundant_values(std::vector<PassSummary> passe
       count = std::max(
           count - patterns[id].redundant_fraction * (unpacks ? 1 : instruction_count(domain, value)), 0.0);
     }
+    const auto is_further_tap = [&](InstructionId id) {
+      return domain.instructions[id].tap_row > 0 && patterns[id].patch &&
+             patterns[id].patch->picks.begin()->first != id;
+    };
+    std::erase_if(pass.accesses, is_further_tap);
+    std::erase_if(pass.live_loads, is_further_tap);
   }
   return passes;
 }

@@ -94,6 +94,9 @@ class TileSearch {
       for (int threads = std::min(kSmallestBlock, device_.max_threads_per_block / 2);
            threads <= device_.max_threads_per_block; threads *= 2) {
         const bool suits_horizontal = threads == std::min(kHorizontalBlock, device_.max_threads_per_block);
+        // Windows take many registers, so only a held row is worth a large block.
+        if (has_windows_ && uses_heuristics_ && threads > kHorizontalBlock * (cluster_local_ == 0 ? 1 : 2))
+          break;
         if (suits_horizontal || !query_.shares_launch)
           choose_threads(0, threads, threads <= kSmallestBlock || query_.shares_launch);
       }
@@ -190,7 +193,7 @@ class TileSearch {
 
   bool suits_larger_cluster(int d) const {
     const Split& split = tile_.splits[d];
-    return vectors_along(d) >= int64_t{2} * kWarpSize * split.cluster &&
+    return !has_windows_ && vectors_along(d) >= int64_t{2} * kWarpSize * split.cluster &&
            (d > 0 || split.threads >= kWarpSize);
   }
 

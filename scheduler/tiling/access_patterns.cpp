@@ -56,6 +56,10 @@ std::vector<AccessPattern> access_patterns(const Domain& domain, const Tile& til
   std::vector<AccessPattern> patterns(domain.instructions.size());
   const std::vector<Shape> halos = find_halos(domain, domain.extents);
   const Shape window_halo = halo_of_windows(domain);
+  std::vector<int> taps(domain.tensors.size());
+  for (const Instruction& load : domain.instructions) {
+    if (load.kind == InstructionKind::Load && load.tap_row > 0) ++taps[load.tensor];
+  }
   for (InstructionId id = 0; id < length(patterns); ++id) {
     const Instruction& instruction = domain.instructions[id];
     patterns[id].redundant_fraction = 1 - static_cast<double>(vectors.elements(vectors.varying_dims(id))) /
@@ -67,8 +71,9 @@ std::vector<AccessPattern> access_patterns(const Domain& domain, const Tile& til
       pattern.halo = instruction.tap_row > 0 ? window_halo : halos[instruction.tensor];
     pattern.per_request = form.alignment / size_of(instruction.dtype);
     pattern.per_address = form.dim >= 0 ? tile.splits[form.dim].vector : 1;
+    const int64_t reads = instruction.tap_row > 0 ? taps[instruction.tensor] : 1;
     pattern.bytes = static_cast<double>(
-        std::min(domain.points(instruction.dims), domain.tensors[instruction.tensor].span) *
+        std::min(domain.points(instruction.dims) * reads, domain.tensors[instruction.tensor].span) *
         size_of(instruction.dtype));
     pattern.address_instructions = 1 + index_instructions(form.offset);
     if (form.alignment < kMaxAlignment && instruction.tap_row == 0 &&

@@ -72,9 +72,9 @@ class PatchPlanner {
     double cost = 0;
     for (const Stretch& stretch : stretches_of(uses)) {
       add_run(stretch);
-      if (stretch.condition != Elements::kNever) cost += cost_of(patch_.runs.back(), size_);
-      if (!has_window_ && patch_.elements * size_ > kMaxPatchBytes) return nullptr;
-      if (cost * kLeastGain >= direct) return nullptr;
+      if (has_window_) continue;
+      cost += cost_of(patch_.runs.back(), size_);
+      if (cost * kLeastGain >= direct || patch_.elements * size_ > kMaxPatchBytes) return nullptr;
     }
     add_totals();
     return std::make_shared<const Patch>(std::move(patch_));
@@ -138,6 +138,13 @@ class PatchPlanner {
       for (int row = row_of(first); row <= row_of(last) + 1; ++row) words_by_row[row] += bytes / kWordBytes;
     }
     patch_.registers = std::ranges::max(words_by_row);
+    // Padding costs a select only around a value that is computed from the load.
+    const InstructionId guard = domain_.instructions[loads_[0]].guard;
+    patch_.is_transformed =
+        has_window_ && std::ranges::any_of(domain_.instructions, [&](const Instruction& value) {
+          return value.op == Op::Where && value.operands[0] == guard &&
+                 domain_.instructions[value.operands[2]].kind == InstructionKind::Constant;
+        });
     patch_.is_staggered =
         std::ranges::any_of(loads_, [&](InstructionId id) { return domain_.instructions[id].tap_row > 1; });
   }

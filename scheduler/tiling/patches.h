@@ -50,11 +50,13 @@ struct Patch {
   // Over all runs.
   int requests = 0;
   double instructions = 0;
-  double registers = 0;       // at any one time, while packed
-  bool is_staggered = false;  // its window's rows are loaded one after another
+  double registers = 0;         // at any one time, while packed
+  bool is_transformed = false;  // its window sums a function of its elements, such as an activation
+  bool is_staggered = false;    // its window's rows are loaded one after another
 };
 
-// By InstructionId: the patch of each load of these tensors, where it takes fewer requests than direct loads.
+// By InstructionId: the patch of each load of these tensors, under a window or where it takes fewer
+// requests than direct loads.
 std::vector<std::shared_ptr<const Patch>> plan_patches(const Domain& domain, const Vectorizer& vectors,
                                                        Elements& elements, const TensorSet& tensors);
 
