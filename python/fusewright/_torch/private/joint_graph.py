@@ -11,10 +11,12 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._functorch import partitioners
 from torch._subclasses import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.autograd.function import BackwardCFunction
 from torch.fx import Graph, Node
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, get_proxy_mode
 from torch.utils.checkpoint import CheckpointPolicy
 
-from ..nodes import is_tangent, traced
+from ..nodes import CUSTOM_BACKWARD, is_tangent, traced
 from . import in_forward_mode, replacing
 
 # From the graph, its forward nodes and those that the backward pass must have, to what to save, or None.
@@ -92,6 +94,22 @@ def keep_in_forward(node: Node) -> None:
     node.meta[_TAG] = "must_be_in_forward"
 
 
+def naming_custom_backward() -> contextlib.AbstractContextManager[Any]:
+    """Has tracing set `CUSTOM_BACKWARD`."""
+    original: Any = BackwardCFunction.apply
+
+    def apply_and_name(ctx: Any, *gradients: Any) -> Any:
+        recorder: Any = get_proxy_mode()
+        last = recorder and next(iter(reversed(recorder.tracer.graph.nodes)))
+        results = original(ctx, *gradients)
+        if recorder:
+            for node in itertools.takewhile(lambda x: x is not last, reversed(recorder.tracer.graph.nodes)):
+                node.meta[CUSTOM_BACKWARD] = last.name
+        return results
+
+    return replacing(BackwardCFunction, "apply", apply_and_name)
+
+
 def tag_custom_backward(graph: Graph) -> None:
     """Tags the nodes from a hook or from a custom Function's `backward`, which PyTorch may leave untagged."""
     late = list(itertools.takewhile(lambda x: x.meta.get(_TAG) != "is_forward", reversed(graph.nodes)))
@@ -108,6 +126,11 @@ def is_traced_plainly(tensor: torch.Tensor) -> bool:
     """Tells a traced tensor that is neither of a subclass nor under a `torch.func` transform."""
     is_transformed = torch._C._are_functorch_transforms_active() or in_forward_mode()
     return type(tensor) in (FunctionalTensor, FakeTensor) and not is_transformed
+
+
+def unrecorded() -> contextlib.AbstractContextManager[Any]:
+    """Lets operators run on traced tensors for their results' layouts, and adds no node for them."""
+    return disable_proxy_modes_tracing()
 
 
 @contextlib.contextmanager
