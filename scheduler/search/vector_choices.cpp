@@ -82,13 +82,17 @@ bool slides_evenly(const Domain& domain, int dim, int width) {
 // The widths to try beside those that memory suggests. Taps and adjacent positions share their loads at any
 // width, and the channels may have to give way to them.
 std::vector<int> window_widths(const Domain& domain, int dim, int widest) {
+  // Sorts and butterflies find an element's partners by the bits of its position.
+  const bool needs_power_of_two = std::ranges::any_of(domain.instructions, [](const Instruction& v) {
+    return v.kind == InstructionKind::Sort || v.kind == InstructionKind::Exchange || is_segmented(v);
+  });
   const auto widest_even = [&](int width) {
-    while (width > 1 && !slides_evenly(domain, dim, width)) --width;
+    while (width > 1 && !slides_evenly(domain, dim, width)) width -= needs_power_of_two ? width / 2 : 1;
     return width;
   };
   if (contains(tap_dims(domain), dim)) {
     const int all = widest_even(kMaxTapWidth);
-    return {all, widest_even(std::max(all - 1, 1))};
+    return {all, widest_even(std::max(needs_power_of_two ? all / 2 : all - 1, 1))};
   }
   if (halo_of_windows(domain)[dim] > 0) return {widest_even(8), widest_even(4), widest_even(2), 1};
   return {std::max(widest / 4, 1)};

@@ -4,6 +4,7 @@
 
 #include "scheduler/domain/taps.h"
 #include "scheduler/tiling/elements.h"
+#include "scheduler/tiling/sorts.h"
 #include "scheduler/tiling/vectorization.h"
 
 namespace fusewright {
@@ -39,6 +40,14 @@ void add_patches(const Domain& domain, const Tile& tile, const Vectorizer& vecto
   for (size_t id = 0; id < patterns.size(); ++id)
     patterns[id].redundant_fraction =
         1 - static_cast<double>(distinct[id]) / vectors.elements(domain.instructions[id].dims);
+}
+
+void discount_after_sorts(const Domain& domain, const Tile& tile, std::vector<AccessPattern>& patterns) {
+  const std::vector<int> savings = savings_after_sorts(domain, tile);
+  for (size_t id = 0; id < patterns.size(); ++id) {
+    patterns[id].redundant_fraction = 1 - (1 - patterns[id].redundant_fraction) / savings[id];
+    patterns[id].broadcast_factor *= savings[id];
+  }
 }
 
 }  // namespace
@@ -98,6 +107,7 @@ std::vector<AccessPattern> access_patterns(const Domain& domain, const Tile& til
     }
   }
   if (tile.patched.any()) add_patches(domain, tile, vectors, patterns);
+  if (domain.sorted_dims() != 0) discount_after_sorts(domain, tile, patterns);
   return patterns;
 }
 
