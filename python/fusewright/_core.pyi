@@ -211,6 +211,33 @@ class Fusion:
     def gelu(self, x: _Operand, tanh_approximation: bool) -> Value: ...
     def silu(self, x: Value) -> Value: ...
     def power(self, base: _Operand, exponent: _Operand) -> Value: ...
+    def depthwise_conv(
+        self,
+        x: Value,
+        weight: Value,
+        bias: Value | None,
+        stride: Sequence[int],
+        padding: Sequence[int],
+        dilation: Sequence[int],
+    ) -> Value: ...
+    def depthwise_conv_input_gradient(
+        self,
+        gradient: Value,
+        weight: Value,
+        sizes: Sequence[_Operand],
+        stride: Sequence[int],
+        padding: Sequence[int],
+        dilation: Sequence[int],
+    ) -> Value: ...
+    def depthwise_conv_weight_gradient(
+        self,
+        gradient: Value,
+        x: Value,
+        sizes: Sequence[_Operand],
+        stride: Sequence[int],
+        padding: Sequence[int],
+        dilation: Sequence[int],
+    ) -> Value: ...
     def layer_norm(
         self, x: Value, axes: _Axes, weight: Value | None, bias: Value | None, epsilon: _Operand
     ) -> tuple[Value, Value, Value]: ...
@@ -375,6 +402,9 @@ def compile_cuda(source: str, target: str) -> Binary: ...
 def binary_mark() -> int: ...
 def binaries_used_since(mark: int) -> dict[bytes, bytes]: ...
 def provide_binary(binary: tuple[bytes, bytes]) -> None: ...
+def planned_microseconds(plan: Plan, /) -> float:
+    """Gives the cost model's estimate for all the generated kernels."""
+
 def resource_usages(plan: Plan, /) -> tuple[list[float], list[list[float]]] | None:
     """Gives the device's numbers and each kernel's counts, as `estimate_microseconds` takes them."""
 
