@@ -93,6 +93,13 @@ Expression reduce(std::string_view name, const Expression& x, const std::vector<
   return record(name, ops::reduce, name, x, axes, keep_axes, std::nullopt);
 }
 
+Expression matmul(const Expression& a, const Expression& b) {
+  const auto rounded = [](Fusion& fusion, const Value& left, const Value& right) {
+    return fusion.cast(fusion.product(left, right), left.dtype);
+  };
+  return record("matmul", rounded, a, b);
+}
+
 Expression softmax(const Expression& x, int axis) { return record("softmax", composites::softmax, x, axis); }
 
 Expression depthwise_conv(const Expression& x, const Expression& weight,

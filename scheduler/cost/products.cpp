@@ -12,8 +12,8 @@ namespace fusewright {
 namespace {
 
 // Registers, from what ptxas reports for sm_90.
-constexpr double kBaseRegisters = 30;
-constexpr double kMinRegisterLimit = 40;
+constexpr double kProductBaseRegisters = 30;
+constexpr double kLeastProductRegisters = 40;
 
 // Issue slots. Integer logic and conversions run at half the rate of arithmetic.
 constexpr double kLoadInstructions = 2;
@@ -132,7 +132,7 @@ std::optional<ResourceUsage> count_product_usage(const Domain& domain, const Dev
   const int mmas = products * cores.row_tiles * shape.column_tiles;
   const double matrix_fragments = cores.unroll * shape.row_slots;
   const double thin_fragments = cores.unroll * shape.column_tiles;
-  const double registers = kBaseRegisters + 4 * mmas +
+  const double registers = kProductBaseRegisters + 4 * mmas +
                            matrix.registers * matrix_fragments * (cores.prefetches ? 2 : 1) +
                            thin.registers * shape.column_tiles;
   tile.shared_bytes = products * cores.term_warps * shape.warp_sums() * size_of(DType::Float32);
@@ -140,7 +140,7 @@ std::optional<ResourceUsage> count_product_usage(const Domain& domain, const Dev
   const bool may_spill = domain.order == Order::Fixed && mmas == std::max(cores.fragment.rows / 2, 1);
   const double most = may_spill ? device.max_registers_per_thread : registers;
   tile.resident_blocks =
-      resident_blocks(device, tile, std::max(std::min(registers, most), kMinRegisterLimit));
+      resident_blocks(device, tile, std::max(std::min(registers, most), kLeastProductRegisters));
   if (tile.resident_blocks == 0 || tile.blocks() > INT32_MAX) return std::nullopt;
 
   ResourceUsage usage;

@@ -15,9 +15,9 @@ namespace {
 
 constexpr int kMaxTerms = 32;
 constexpr int kMaxRowTiles = 8;
-constexpr int kMaxUnroll = 8;
-constexpr int kMaxColumns = 64;  // of a block
-constexpr int kMaxGrid = 256;    // along the terms
+constexpr int kMaxChunksInFlight = 8;
+constexpr int kMaxBlockColumns = 64;  // of a block
+constexpr int kMaxGrid = 256;         // along the terms
 constexpr int kLargestBlock = 512;
 // These fix the order of the sums under batch invariance, whatever the other sizes and the strides are.
 constexpr int kFixedTerms = 8;
@@ -147,7 +147,7 @@ class ProductSearch {
 
   void choose_loop(int threads, const auto& consider) {
     Tile tile;
-    for (cores_.unroll = 1; cores_.unroll <= kMaxUnroll; cores_.unroll *= 2) {
+    for (cores_.unroll = 1; cores_.unroll <= kMaxChunksInFlight; cores_.unroll *= 2) {
       const bool is_sparse = cores_.unroll > 1 && int64_t{cores_.term_warps} * cores_.unroll / 2 >= chunks();
       if (is_fixed_ ? cores_.unroll != kFixedUnroll : is_sparse) continue;
       const int64_t steps = ceil_div(chunks(), int64_t{cores_.term_warps} * cores_.unroll);
@@ -157,7 +157,7 @@ class ProductSearch {
           if (prefetches && steps <= grid) continue;
           tile.tensor_cores = cores_;
           tile.tensor_cores.prefetches = prefetches;
-          for (int64_t columns = kMaxColumns; columns >= kMmaGroups; columns /= 2) {
+          for (int64_t columns = kMaxBlockColumns; columns >= kMmaGroups; columns /= 2) {
             if (columns > kMmaGroups && columns / 2 >= domain_.extents[kColumnDim]) continue;
             deal_results(domain_, threads, columns, grid, tile);
             consider(tile);

@@ -46,6 +46,12 @@ TEST(Library, ConvolvesEachChannelWithItsOwnFilter) {
   EXPECT_EQ(result_of(convolved), (std::vector<float>{8, 8, 50, 50}));
 }
 
+TEST(Library, MultipliesMatrices) {
+  EXPECT_EQ(result_of([](const auto& x) { return matmul(x, permute(x, {1, 0})); }),
+            (std::vector<float>{14, 32, 32, 77}));
+  EXPECT_THROW(result_of([](const auto& x) { return matmul(x, x); }), std::invalid_argument);
+}
+
 TEST(Library, Sorts) {
   using Floats = std::vector<float>;
   EXPECT_EQ(result_of([](const auto& x) { return sort(x, 0, true).values; }), (Floats{4, 5, 6, 1, 2, 3}));

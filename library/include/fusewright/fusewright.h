@@ -103,6 +103,9 @@ struct Sorted {
 Sorted sort(const Expression& x, int axis, bool descending = false);
 // The first k elements of such a sort.
 Sorted topk(const Expression& x, int64_t k, int axis = -1, bool largest = true);
+// As NumPy's matmul. It is always a generated kernel, which suits products with up to about 32 rows or
+// columns.
+Expression matmul(const Expression& a, const Expression& b);
 Expression softmax(const Expression& x, int axis);
 // Both norms work on the last `axis_count` axes, whose shape the weight and the bias must have.
 Expression layer_norm(const Expression& x, int axis_count, const std::optional<Expression>& weight = {},

@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from fusewright import DataType, FusionDefinition
 from traced_kernels import bytes_moved, check, on, plan_and_run, whole
 
 BF16, F16, FP8 = torch.bfloat16, torch.float16, torch.float8_e4m3fn
@@ -192,6 +193,17 @@ def test_products_of_one_operand_share_a_launch(kernel_executor):
     args = small(4, 64), small(48, 64), small(20, 64), small(20, 64, seed=1)
     with torch.no_grad():
         assert len(check(project, *args, device=kernel_executor, target="h100").kernels) == 1
+
+
+def test_the_definition_api_generates_them(kernel_executor):
+    with FusionDefinition() as fd:
+        x, w, bias = (fd.define_tensor([-1] * rank, dtype=DataType.BFloat16) for rank in (3, 2, 1))
+        fd.add_output(fd.ops.matmul(fd.ops.linear(x, w, bias), w))
+    args = [on(x, kernel_executor) for x in (small(2, 3, 32), small(24, 32), small(24))]
+    assert "call" not in str(fd.plan(args, target="h100"))
+    torch.testing.assert_close(fd.execute(args), [F.linear(*args) @ args[1]], rtol=0, atol=0)
+    with pytest.raises((RuntimeError, ValueError), match=r"size|shape"):
+        fd.execute([*args[:2], args[2][:5]])
 
 
 def test_the_plan_says_why_a_product_stays_with_the_library(simulator):

@@ -13,27 +13,31 @@ from .elementwise import Elementwise
 
 
 class LibraryCalls(Elementwise):
-    """Operations that are calls to PyTorch. Nothing fuses into them, and they need PyTorch's tensors."""
+    """Operations that may be calls to PyTorch. Nothing fuses into a call, and it needs PyTorch's tensors."""
 
     def matmul(self, arg1: Value, arg2: Value) -> Value:
-        """Calls `torch.matmul`."""
+        """As `torch.matmul`. A thin product is generated."""
         call = Call(self._recording, "matmul")
         a, b = _factors(call, arg1=arg1, arg2=arg2)
         with call.composite() as f:
             left, right = f.sizes(a), f.sizes(b)
             batch = _core.op_broadcast_sizes(f, left[:-2], right[:-2])
             sizes = batch + left[-2:-1] + (right[-1:] if b.rank > 1 else [])
-            return call.result(self._product("matmul", [a, b], sizes))
+            return call.result(
+                self._product("matmul", lambda torch, a, b: [torch.matmul(a, b)], [a, b], sizes)
+            )
 
     def linear(self, arg1: Value, arg2: Value, bias: Value | None = None) -> Value:
-        """Calls `torch.nn.functional.linear` on the input arg1 and the weight arg2."""
+        """As `torch.nn.functional.linear`, on the input arg1 and the weight arg2. A thin one is generated."""
         call = Call(self._recording, "linear")
         operands = _factors(call, arg1=arg1, arg2=arg2, **({} if bias is None else {"bias": bias}))
         if arg2.ndim > 2:
             call.reject("arg2", "of rank 1 or 2", arg2, ValueError)
         with call.composite() as f:
-            sizes = f.sizes(operands[0])[:-1] + f.sizes(operands[1])[:-1]
-            return call.result(self._product("linear", operands, sizes))
+            x, weight, *addend = operands
+            sizes = f.sizes(x)[:-1] + f.sizes(weight)[:-1]
+            turned = f.permute(weight, list(reversed(range(weight.rank))))
+            return call.result(self._product("linear", _linear, [*addend, x, turned], sizes))
 
     def grouped_mm(self, mat1: Value, mat2: Value, offsets: Value) -> Value:
         """Calls `torch._grouped_mm`: one product for each group, where `offsets` has the groups' ends.
@@ -52,14 +56,18 @@ class LibraryCalls(Elementwise):
             call.reject("offsets", "integers of rank 1", offsets)
         with call.composite() as f:
             sizes = [*(f.sizes(ends) if a.rank == b.rank else []), f.size(a, -2), f.size(b, -1)]
-            return call.result(self._product("_grouped_mm", [a, b, f.cast(ends, DType.int32)], sizes))
+            operands = [a, b, f.cast(ends, DType.int32)]
+            return call.result(self._call_torch("_grouped_mm", _grouped_mm, operands, [(a.dtype, sizes)])[0])
 
-    def _product(self, name: str, operands: list[_core.Value], sizes: Sequence[Any]) -> _core.Value:
-        """Records a call of ATen's operator of this name."""
-        result = (operands[0].dtype, sizes)
-        return self._call_torch(
-            name, lambda torch, *x: [getattr(torch.ops.aten, name)(*x)], operands, [result]
-        )[0]
+    def _product(
+        self,
+        name: str,
+        function: Callable[..., Sequence[Any]],
+        operands: list[_core.Value],
+        sizes: Sequence[Any],
+    ) -> _core.Value:
+        """Records the product of the last two operands, plus any that comes before them."""
+        return self._call_torch(name, function, operands, [(operands[0].dtype, sizes)], is_product=True)[0]
 
     def _call_torch(
         self,
@@ -68,6 +76,7 @@ class LibraryCalls(Elementwise):
         operands: Sequence[_core.Value],
         results: Sequence[tuple[DType, Sequence[_core.Value | int]]],
         numbers: Sequence[_core.Value | float] = (),
+        is_product: bool = False,
     ) -> list[_core.Value]:
         """Records function(torch, *operands, *numbers), whose results have these types and sizes.
 
@@ -84,13 +93,22 @@ class LibraryCalls(Elementwise):
                 return tuple(function(torch, *tensors, *known))
 
         f, callees = self._recording.fusion, self._recording.callees
-        call = f.opaque(len(callees), name, operands, numbers)
+        call = f.opaque(len(callees), name, operands, numbers, is_product)
         values = [
             f.opaque_result(call, k, dtype, sizes, _row_major_strides(f, sizes))
             for k, (dtype, sizes) in enumerate(results)
         ]
         callees.append(callee)
         return values
+
+
+def _linear(torch: Any, *operands: Any) -> list[Any]:
+    *bias, x, turned = operands
+    return [torch.nn.functional.linear(x, turned.t(), *bias)]
+
+
+def _grouped_mm(torch: Any, *operands: Any) -> list[Any]:
+    return [torch.ops.aten._grouped_mm(*operands)]
 
 
 def _factors(call: Call, **given: Value) -> list[_core.Value]:
