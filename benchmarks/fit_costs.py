@@ -1,12 +1,13 @@
 """Fits the cost model's constants to tile timings, and states its error on other workloads.
 
-    python benchmarks/fit_costs.py tiles.json --hold-out mixed:1x --write
+    python benchmarks/fit_costs.py benchmarks/recorded/tiles-h200.json.gz --hold-out mixed:1x --write
 
 It needs no GPU. tiles.py records the timings, on any GPU. `--write` puts the constants in
 scheduler/cost/constants.h; build again to use them.
 """
 
 import argparse
+import gzip
 import json
 import re
 from pathlib import Path
@@ -94,7 +95,7 @@ def main() -> None:
     options = parser.parse_args()
     fitted, held_out = [], []
     for path in options.timings:
-        record = json.loads(path.read_text(encoding="utf-8"))
+        record = json.loads(gzip.decompress(path.read_bytes()))
         for sets, is_held in ((fitted, False), (held_out, True)):
             names = [
                 name for name in record["workloads"] if bool(re.search(options.hold_out, name)) == is_held

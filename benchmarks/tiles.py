@@ -1,6 +1,6 @@
 """Times many tiles of each workload, and records them with the cost model's counts for fit_costs.py.
 
-    python benchmarks/tiles.py --target h200 --workloads workloads,mixed --json tiles.json
+    python benchmarks/tiles.py --target h200 --workloads workloads,mixed --json tiles.json.gz
 
 The tiles are the model's cheapest, a sample of dearer ones, and the cheapest of each kind. Several processes
 compile at once, and take turns on the GPU.
@@ -8,8 +8,10 @@ compile at once, and take turns on the GPU.
 
 import contextlib
 import functools
+import gzip
 import importlib
 import itertools
+import json
 import multiprocessing
 import os
 import statistics
@@ -21,7 +23,7 @@ import torch
 from fusewright import _core
 from fusewright._torch.lowering import compiled as backend
 from measuring import compiled, least_bytes
-from options import add_workload_options, chosen_workloads, make_parser, parse_for_gpu, save
+from options import add_workload_options, chosen_workloads, make_parser, parse_for_gpu
 from registry import Workload
 from timing import replay_microseconds, rotated_inputs
 
@@ -144,7 +146,7 @@ def main() -> None:
         for name, device, rows in pool.imap_unordered(
             functools.partial(sweep, options.target), chosen_workloads(options)
         ):
-            if not rows:
+            if not rows or not rows[0]["counts"]:
                 continue
             report["device"], report["workloads"][name] = device, rows
             times = [row["us"] for row in rows]
@@ -153,7 +155,8 @@ def main() -> None:
                 f"{name:44}{len(times):3} tiles, chosen {times[0]:7.1f}, best {min(times):7.1f} us",
                 flush=True,
             )
-            save(options, report)
+            if options.json:
+                options.json.write_bytes(gzip.compress(json.dumps(report).encode(), 1, mtime=0))
     print(f"Chosen against best: geomean {statistics.geometric_mean(losses):.3f}, worst {max(losses):.3f}")
 
 

@@ -31,7 +31,8 @@ std::string split_text(const Domain& domain, const Tile& tile, int d) {
 std::string tensor_core_text(const TensorCoreTile& cores) {
   return text("warps of ", cores.row_tiles * kMmaRows, " rows, ", cores.term_warps, " along the terms; ",
               cores.unroll, " fragments of ", cores.fragment.rows, " x ", cores.fragment.terms,
-              cores.fragment.pair_distance > 1 ? ", interleaved" : "");
+              cores.fragment.pair_distance > 1 ? ", interleaved" : "",
+              cores.prefetches_thin ? ", both operands ahead" : "");
 }
 
 std::string operations_text(const Graph& graph, const std::vector<NodeId>& nodes) {

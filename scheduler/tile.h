@@ -56,12 +56,13 @@ struct FragmentShape {
 
 // How tensor cores compute the sums of a domain of products (tiling/tensor_cores.h).
 struct TensorCoreTile {
-  FragmentShape fragment;     // of the matrix; the thin operand's has one row
-  int row_tiles = 1;          // of a warp; each is 16 rows
-  int term_warps = 1;         // the warps that share the same rows, and divide their terms
-  int unroll = 1;             // chunks that a warp loads at once
-  bool prefetches = false;    // loads a step ahead
-  bool starts_early = false;  // asks L2 for its first step while the previous kernel still runs
+  FragmentShape fragment;        // of the matrix; the thin operand's has one row
+  int row_tiles = 1;             // of a warp; each is 16 rows
+  int term_warps = 1;            // the warps that share the same rows, and divide their terms
+  int unroll = 1;                // chunks that a warp loads at once
+  bool prefetches = false;       // loads the matrix a step ahead
+  bool prefetches_thin = false;  // and the thin operand too
+  bool starts_early = false;     // asks L2 for its first step while the previous kernel still runs
 
   bool is_used() const { return fragment.terms > 0; }
   bool operator==(const TensorCoreTile&) const = default;

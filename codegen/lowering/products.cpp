@@ -71,6 +71,14 @@ Block ProductLowering::for_rows(Block body) {
                   with(Let{parameters.index_type(), fragment_coordinate(kRowDim), row}, std::move(body)));
 }
 
+Block ProductLowering::for_columns(Block body) {
+  const Expr column =
+      clamped(kTile * kMmaGroups + var("group"), kColumnDim, 1, int64_t{shape_.column_tiles} * kMmaGroups);
+  return unrolled(
+      kTile, shape_.column_tiles,
+      with(Let{parameters.index_type(), fragment_coordinate(kColumnDim), column}, std::move(body)));
+}
+
 Block ProductLowering::prefetch() {
   if (!cores_.starts_early) return {};
   Block block = for_chunks(first_step(), for_rows(matrix_.prefetch()));
@@ -78,10 +86,22 @@ Block ProductLowering::prefetch() {
   return guarded(first_step() < parameters.size("steps", shape_.steps, true), std::move(block));
 }
 
-Block ProductLowering::load_matrix(const std::string& stem, const Expr& step) {
+// The arrays of what a step loads at once. Their names start with the prefix.
+Block ProductLowering::declare_loads(const std::string& prefix) const {
+  Block block = matrix_.declare_arrays(prefix + "a", cores_.unroll * shape_.row_slots);
+  if (cores_.prefetches_thin)
+    block += thin_.declare_arrays(prefix + "b", cores_.unroll * shape_.column_tiles);
+  return block;
+}
+
+Block ProductLowering::load_step(const std::string& prefix, const Expr& step) {
   Block block;
+  for (int round = 0; cores_.prefetches_thin && round < thin_.rounds(); ++round)
+    block += for_chunks(
+        step, for_columns(thin_.load(prefix + "b", kChunk * shape_.column_tiles + kTile, round, false)));
   for (int round = 0; round < matrix_.rounds(); ++round)
-    block += for_chunks(step, for_rows(matrix_.load(stem, kChunk * shape_.row_slots + kSlot, round, true)));
+    block += for_chunks(step,
+                        for_rows(matrix_.load(prefix + "a", kChunk * shape_.row_slots + kSlot, round, true)));
   return block;
 }
 
@@ -96,14 +116,14 @@ Block ProductLowering::multiply() {
     block += pairs_of("matrix", shape_.row_slots * cores_.fragment.rows);
     block += pairs_of("thin", shape_.column_tiles);
   }
-  const Expr column =
-      clamped(kTile * kMmaGroups + var("group"), kColumnDim, 1, int64_t{shape_.column_tiles} * kMmaGroups);
-  Block each = {Let{parameters.index_type(), fragment_coordinate(kColumnDim), column}};
-  each += thin_.declare_arrays("b", 1);
-  for (int round = 0; round < thin_.rounds(); ++round) each += If{{}, thin_.load("b", 0, round, false)};
-  each += thin_.compute("b", 0, pairs,
+  Block each;
+  if (!cores_.prefetches_thin) {
+    each += thin_.declare_arrays("b", 1);
+    for (int round = 0; round < thin_.rounds(); ++round) each += If{{}, thin_.load("b", 0, round, false)};
+  }
+  each += thin_.compute("b", cores_.prefetches_thin ? kChunk * shape_.column_tiles + kTile : 0, pairs,
                         [](int product, int, int pair) { return var("thin", product)[kTile][pair]; });
-  block += unrolled(kTile, shape_.column_tiles, std::move(each));
+  block += for_columns(std::move(each));
   block += for_rows(
       matrix_.compute("a", kChunk * shape_.row_slots + kSlot, pairs, [&](int product, int row, int pair) {
         return var("matrix",
@@ -117,21 +137,24 @@ Block ProductLowering::multiply() {
 }
 
 Block ProductLowering::serial_loop() {
-  const int entries = cores_.unroll * shape_.row_slots;
   const bool is_split = !coordinates.block_along(kTermDim).empty();
   const Expr steps = parameters.size("steps", shape_.steps, is_split || shape_.steps > kMaxUnrolledSteps);
   Serial loop{parameters.index_type(), var("step"), first_step(), steps,
               is_split ? parameters.size("grid", tile.splits[kTermDim].grid, true) : 1};
   Block block;
-  loop.body += matrix_.declare_arrays("a", entries);
+  loop.body += declare_loads("");
   if (cores_.prefetches) {
     const Expr next = parenthesized(loop.variable + loop.stride);
-    block += matrix_.declare_arrays("next_a", entries);
-    block += guarded(is_split ? first_step() < steps : Expr(), load_matrix("next_a", first_step()));
-    loop.body += unrolled(kChunk, entries, matrix_.copy_arrays("a", "next_a", kChunk));
-    loop.body += guarded(next < steps, load_matrix("next_a", next));
+    block += declare_loads("next_");
+    block += guarded(is_split ? first_step() < steps : Expr(), load_step("next_", first_step()));
+    loop.body +=
+        unrolled(kChunk, cores_.unroll * shape_.row_slots, matrix_.copy_arrays("a", "next_a", kChunk));
+    if (cores_.prefetches_thin)
+      loop.body +=
+          unrolled(kChunk, cores_.unroll * shape_.column_tiles, thin_.copy_arrays("b", "next_b", kChunk));
+    loop.body += guarded(next < steps, load_step("next_", next));
   } else {
-    loop.body += load_matrix("a", loop.variable);
+    loop.body += load_step("", loop.variable);
   }
   loop.body += call("pin_loads");
   loop.body += for_chunks(loop.variable, multiply());

@@ -22,7 +22,9 @@ class ProductLowering : LoweringContext {
   Expr clamped(const Expr& coordinate, int dim, int width, int64_t per_block);
   Block for_chunks(const Expr& step, Block body);
   Block for_rows(Block body);
-  Block load_matrix(const std::string& stem, const Expr& step);
+  Block for_columns(Block body);
+  Block declare_loads(const std::string& prefix) const;
+  Block load_step(const std::string& prefix, const Expr& step);
   Block multiply();
   Block serial_loop();
   Block add_over_warps();

@@ -25,6 +25,7 @@ constexpr double kBlockInstructions = 60;
 // Corrections to the counts, fitted on an H200. Memory is saturated, so its latency is longer than usual.
 constexpr double kTripsPerStep = 1.45;
 constexpr double kPrefetchedTripsPerStep = 1.7;
+constexpr double kThinTripsPerStep = 0.3;  // its loads wait behind those of the next step
 constexpr double kNarrowWeight = 3;
 
 double instructions_of(const Fragment& fragment, const Pair& pair) {
@@ -134,7 +135,7 @@ std::optional<ResourceUsage> count_product_usage(const Domain& domain, const Dev
   const double thin_fragments = cores.unroll * shape.column_tiles;
   const double registers = kProductBaseRegisters + 4 * mmas +
                            matrix.registers * matrix_fragments * (cores.prefetches ? 2 : 1) +
-                           thin.registers * shape.column_tiles;
+                           thin.registers * (cores.prefetches_thin ? 2 * thin_fragments : shape.column_tiles);
   tile.shared_bytes = products * cores.term_warps * shape.warp_sums() * size_of(DType::Float32);
   // Under a fixed order no other kind of tile may stand in, so the smallest one may spill.
   const bool may_spill = domain.order == Order::Fixed && mmas == std::max(cores.fragment.rows / 2, 1);
@@ -176,7 +177,9 @@ std::optional<ResourceUsage> count_product_usage(const Domain& domain, const Dev
                                                        thin.bytes * thin_fragments / shape.row_warps);
   usage.dram_trips = cores.prefetches ? 1 : kTripsPerStep * usage.iterations;
   usage.prefetched_trips = cores.prefetches ? kPrefetchedTripsPerStep * usage.iterations : 0;
-  usage.cache_trips = usage.iterations * std::max(matrix.rounds - 1, 0) + (epilogue_loads(domain) ? 1 : 0);
+  const double thin_trips = cores.prefetches && !cores.prefetches_thin ? kThinTripsPerStep : 0;
+  usage.cache_trips =
+      usage.iterations * (std::max(matrix.rounds - 1, 0) + thin_trips) + (epilogue_loads(domain) ? 1 : 0);
   usage.block_barriers = 1;
   // In later waves that only costs time.
   tile.tensor_cores.starts_early = usage.blocks <= usage.capacity;

@@ -153,10 +153,10 @@ class ProductSearch {
       const int64_t steps = ceil_div(chunks(), int64_t{cores_.term_warps} * cores_.unroll);
       const int64_t most = is_partial(domain_) ? std::min<int64_t>(steps, kMaxGrid) : 1;
       for (int64_t grid = is_partial(domain_) ? 2 : 1; grid <= most; grid *= 2) {
-        for (const bool prefetches : {false, true}) {
-          if (prefetches && steps <= grid) continue;
+        for (int ahead = 0; ahead <= (steps > grid ? 2 : 0); ++ahead) {  // how many operands are prefetched
           tile.tensor_cores = cores_;
-          tile.tensor_cores.prefetches = prefetches;
+          tile.tensor_cores.prefetches = ahead > 0;
+          tile.tensor_cores.prefetches_thin = ahead > 1;
           for (int64_t columns = kMaxBlockColumns; columns >= kMmaGroups; columns /= 2) {
             if (columns > kMmaGroups && columns / 2 >= domain_.extents[kColumnDim]) continue;
             deal_results(domain_, threads, columns, grid, tile);

@@ -61,7 +61,7 @@ def test_a_product_spelled_as_multiply_and_sum(kernel_executor):
 
 
 @pytest.mark.parametrize("kinds", [["prefetch"], ["split"], ["split", "prefetch"]])
-@pytest.mark.parametrize("skip", [0, 7])
+@pytest.mark.parametrize("skip", [0, 1, 7])
 def test_loops_over_the_terms(kernel_executor, kinds, skip):
     def gated(x, gate, up):
         return F.linear(x, gate).relu() * F.linear(x, up).sign()
