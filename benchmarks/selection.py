@@ -83,7 +83,8 @@ def main() -> None:
     parser.add_argument("--elements", type=int, default=2**23)
     options = parser.parse_args()
     if options.plot:
-        return plot(json.loads(options.json.read_text(encoding="utf-8")), options.plot)
+        plot(json.loads(options.json.read_text(encoding="utf-8")), options.plot)
+        return
     rows = []
     with empty_caches():
         for k, length in cases():

@@ -35,7 +35,7 @@ _MANY_ELEMENTS = 2**20
 
 _KEEP_VALUES = (aten.view.default, aten._unsafe_view.default, aten.clone.default)
 # The position of the index among each operator's arguments.
-_CHECKED_INDEX = {
+_CHECKED_INDEX: dict[object, int] = {
     aten.gather: 2,
     aten.scatter: 2,
     aten.scatter_add: 2,
