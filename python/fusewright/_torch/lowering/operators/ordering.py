@@ -24,12 +24,16 @@ _DIGIT = 2
 # Past this, comparing with each member costs more than PyTorch's sort.
 _MOST_MEMBERS = 256
 _BLOCK_ROW = 4096  # a block holds a row of this length, with its indices
-# Each doubling of a longer row takes one more merge, which PyTorch's radix sort does not. By the bits of an
-# element, these are the longest that we sort quicker with their indices, on an H200.
-_LONGEST_WITH_INDICES = {16: 2**15, 64: _BLOCK_ROW}
+# The limits below were measured on an H200. Each doubling of a longer row takes one more merge, which
+# PyTorch's radix sort does not. That sort gains most on 16 bits, and ours takes two sorts for 64.
 _LONGEST_SORTED_ROW = 2**18
-# A top-k of long rows is quicker than PyTorch's up to this k, and past it where it keeps this fraction.
+_LONGEST_WITH_INDICES = {
+    **dict.fromkeys((DType.bfloat16, DType.int16), 2**15),
+    **dict.fromkeys((DType.float16, DType.float64, DType.int64), _BLOCK_ROW),
+}
+# A top-k of long rows is quicker than PyTorch's up to this k, and past it where it drops enough.
 _LARGEST_COMMON_K = 1024
+_LARGEST_COMMON_K_OF_64_BITS = 256
 _MIN_DROPPED_RATIO = 32
 _MANY_ELEMENTS = 2**20
 
@@ -64,13 +68,15 @@ def _holds_indices(node: Any) -> bool:
 def _pytorch_is_quicker(context: Context, x: Value, axis: int) -> bool:
     given = context.meta(x)
     size, kept = hint(given.shape[axis]), hint(context.result[0].shape[axis])
-    if size <= _BLOCK_ROW or kept <= _LARGEST_COMMON_K or size >= _MIN_DROPPED_RATIO * kept:
+    has_indices = given.is_cuda and _uses_indices(context.node) and not _holds_indices(context.node.args[0])
+    common = _LARGEST_COMMON_K_OF_64_BITS if has_indices and x.dtype.bits == 64 else _LARGEST_COMMON_K
+    if size <= _BLOCK_ROW or kept <= common or size >= _MIN_DROPPED_RATIO * kept:
         return False
-    if not given.is_cuda or not _uses_indices(context.node) or _holds_indices(context.node.args[0]):
+    if not has_indices:
         return bool(size > _LONGEST_SORTED_ROW)
-    if size > 2 * kept and hint(given.numel()) >= _MANY_ELEMENTS:
+    if kept < size and hint(given.numel()) >= _MANY_ELEMENTS:
         return True  # it selects first, and sorts only what is kept
-    return bool(size > _LONGEST_WITH_INDICES.get(x.dtype.bits, _LONGEST_SORTED_ROW))
+    return bool(size > _LONGEST_WITH_INDICES.get(x.dtype, _LONGEST_SORTED_ROW))
 
 
 def _sorted(
