@@ -5,6 +5,7 @@
 #include <cmath>
 #include <utility>
 
+#include "scheduler/domain/windows.h"
 #include "scheduler/hardware.h"
 #include "scheduler/tiling/collectives.h"
 
@@ -13,6 +14,12 @@ namespace {
 
 // From what ptxas reports for sm_90.
 constexpr double kScalarLoadRegisters = 1.25;
+// Under a window, for each word of a patch: if its elements are summed as they are, if a function of them is,
+// and of weights that pass a row at a time. Then the least for each sum that a thread computes.
+constexpr double kWindowRegisters = 0.85;
+constexpr double kTransformedWindowRegisters = 1.5;
+constexpr double kPassingWeightRegisters = 0.5;
+constexpr double kSumRegisters = 1.1;
 
 // Instructions of staging, from the SASS.
 constexpr double kChunkInstructions = 10;
@@ -36,6 +43,21 @@ constexpr double kBinInstructions = 12;
 constexpr double kTreeSearchTrips = 2;
 constexpr double kTreeBarriers = 3;
 constexpr double kTreeRowInstructions = 120;
+
+double patch_registers(const Domain& domain, InstructionId id, const Patch& patch) {
+  const Instruction& load = domain.instructions[id];
+  if (load.tap_row == 0) return patch.registers;
+  if (load.dims == domain.all_dims()) {
+    const double window =
+        patch.registers * (patch.is_transformed ? kTransformedWindowRegisters : kWindowRegisters);
+    const double sums = patch.picks.size() > 1 ? length(patch.picks.at(id).positions) : 0;
+    // From one row of taps to the next, all the sums are held too.
+    return patch.is_staggered ? window + sums : std::max(window, sums * kSumRegisters);
+  }
+  // Weights serve all of a thread's positions, so they are held unpacked.
+  return patch.registers * (patch.is_staggered ? kPassingWeightRegisters
+                                               : kWindowRegisters * std::max(4 / size_of(load.dtype), 1));
+}
 
 }  // namespace
 
@@ -63,7 +85,8 @@ double AccessCosts::patches_of(InstructionId load, const Patch& patch) const {
   double count = 1;
   for (int d = 0; d < domain_.rank(); ++d)
     count *= contains(domain_.instructions[load].dims, d) ? tile_.splits[d].unroll : 1;
-  return count / length(patch.picks);
+  // The first load of a window stands for all: without_redundant_values() drops the others.
+  return domain_.instructions[load].tap_row > 0 ? count : count / length(patch.picks);
 }
 
 double AccessCosts::elements_of(InstructionId access) const {
@@ -73,11 +96,8 @@ double AccessCosts::elements_of(InstructionId access) const {
 double AccessCosts::load_registers(InstructionId load) const {
   const AccessPattern& pattern = context_.patterns[load];
   if (pattern.patch && std::holds_alternative<const Patch*>(strategy_of(load))) {
-    double bytes = 0;
-    for (const Patch::Run& run : pattern.patch->runs)
-      bytes += run.is_skewed() ? run.requests * run.request_bytes
-                               : run.elements * size_of(domain_.instructions[load].dtype);
-    return patches_of(load, *pattern.patch) * bytes / 4 + (tile_.peels ? 1 : 0);
+    const double registers = patch_registers(domain_, load, *pattern.patch);
+    return patches_of(load, *pattern.patch) * registers + (tile_.peels ? 1 : 0);
   }
   const double per_vector =
       std::max(1.0, pattern.per_address * size_of(domain_.instructions[load].dtype) / 4.0);
@@ -137,6 +157,13 @@ double AccessCosts::add_traffic(InstructionId id) {
   const double tensor_bytes = static_cast<double>(domain_.tensors[access.tensor].span) * size;
   // A second access to a tensor in the same loop hits L1, as does any read of a small tensor.
   const bool is_repeated = std::exchange(traffic.last_loop, loop_) == loop_;
+  // A block reads each element under its windows once, whatever the number of taps.
+  if (access.tap_row > 0 && !is_repeated) {
+    moved = context_.patterns[id].bytes;
+    const DimSet repeating = ~access.dims | tap_dims(domain_);
+    for (int d = 0; d < domain_.rank(); ++d)
+      moved *= contains(repeating, d) ? static_cast<double>(tile_.splits[d].grid) : 1;
+  }
   for (int d = 0; d < length(context_.patterns[id].halo); ++d)
     moved *= 1 + static_cast<double>(context_.patterns[id].halo[d]) /
                      static_cast<double>(tile_.splits[d].per_block());
@@ -233,11 +260,11 @@ void AccessCosts::add(InstructionId id, const Patch* patch, double dram_bytes) {
       run_bytes *= static_cast<double>(std::min(split.per_iteration(), domain_.extents[d]));
   }
   const double patches = patches_of(id, *patch);
-  for (const Patch::Run& run : patch->runs) {
-    usage_.requests += repeats_ * patches * run.requests;
-    usage_.lines += repeats_ * patches * run.requests * lines;
-    add_instructions(patches * (run.instructions(size) + context_.patterns[id].address_instructions));
-  }
+  usage_.requests += repeats_ * patches * patch->requests;
+  usage_.lines += repeats_ * patches * patch->requests * lines;
+  // The runs of a window lie at constant offsets from one address.
+  const int addresses = access.tap_row > 0 ? 1 : length(patch->runs);
+  add_instructions(patches * (patch->instructions + addresses * context_.patterns[id].address_instructions));
   add_runs(access, dram_bytes, run_bytes);
 }
 

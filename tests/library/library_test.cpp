@@ -39,6 +39,19 @@ TEST(Library, OperationsGiveTheirValues) {
             (Floats{0, 0, 0, 0, 1, 1}));
 }
 
+TEST(Library, ConvolvesEachChannelWithItsOwnFilter) {
+  const auto convolved = [](const auto& x) {
+    return reshape(depthwise_conv(reshape(x, {1, 2, 3}), reshape(x, {2, 1, 3}), {}, {2}, {1}), {-1});
+  };
+  EXPECT_EQ(result_of(convolved), (std::vector<float>{8, 8, 50, 50}));
+}
+
+TEST(Library, MultipliesMatrices) {
+  EXPECT_EQ(result_of([](const auto& x) { return matmul(x, permute(x, {1, 0})); }),
+            (std::vector<float>{14, 32, 32, 77}));
+  EXPECT_THROW(result_of([](const auto& x) { return matmul(x, x); }), std::invalid_argument);
+}
+
 TEST(Library, Sorts) {
   using Floats = std::vector<float>;
   EXPECT_EQ(result_of([](const auto& x) { return sort(x, 0, true).values; }), (Floats{4, 5, 6, 1, 2, 3}));
