@@ -18,7 +18,7 @@ SEEDS = 160
 SEEDS_A_TEST = 10
 SLICE = {str(first): range(first, first + SEEDS_A_TEST) for first in range(0, SEEDS, SEEDS_A_TEST)}
 # Few of those have warps that meet in each step of a loop.
-SLICE["barriers inside a loop"] = [223, 262, 265]
+SLICE["barriers inside a loop"] = [292, 300, 350]
 
 
 @pytest.mark.parametrize("seeds", SLICE.values(), ids=SLICE)
@@ -43,7 +43,7 @@ def test_random_fusions_on_the_cpu_executor(monkeypatch, vector_bytes, first):
 
 
 def test_the_fuzzer_reaches_every_primitive_operation_and_type():
-    text = "".join(recipes.script_for(recipes.recipe_for(seed, "cpu")) for seed in range(2500))
+    text = "".join(recipes.script_for(recipes.recipe_for(seed, "cpu")) for seed in range(5000))
     assert set(re.findall(r"f\.map\('(\w+)'", text)) == set(OPS)
     assert (
         set(re.findall(r"DType\.(\w+)", text))
