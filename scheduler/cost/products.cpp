@@ -26,6 +26,7 @@ constexpr double kBlockInstructions = 60;
 constexpr double kTripsPerStep = 1.45;
 constexpr double kPrefetchedTripsPerStep = 1.7;
 constexpr double kThinTripsPerStep = 0.3;  // its loads wait behind those of the next step
+constexpr double kStaggeredIssue = 0.8;  // blocks of several waves overlap their loads and arithmetic better
 constexpr double kNarrowWeight = 3;
 
 double instructions_of(const Fragment& fragment, const Pair& pair) {
@@ -181,8 +182,15 @@ std::optional<ResourceUsage> count_product_usage(const Domain& domain, const Dev
   usage.cache_trips =
       usage.iterations * (std::max(matrix.rounds - 1, 0) + thin_trips) + (epilogue_loads(domain) ? 1 : 0);
   usage.block_barriers = 1;
-  // In later waves that only costs time.
-  tile.tensor_cores.starts_early = usage.blocks <= usage.capacity;
+  // Under dependent launch a single wave starts wherever the previous kernel leaves room, so where the blocks
+  // do not fill the device, some multiprocessors get more than their share.
+  const double share = std::ceil(usage.blocks / device.multiprocessors);
+  const bool is_one_wave = usage.blocks <= usage.capacity;
+  const double crowding = is_one_wave ? std::sqrt(std::min(usage.resident, 2 * share) / share) : 1;
+  usage.instructions *= is_one_wave ? crowding : kStaggeredIssue;
+  usage.lines *= crowding;
+  // In later waves, asking L2 early only costs time.
+  tile.tensor_cores.starts_early = is_one_wave;
   return usage;
 }
 

@@ -88,6 +88,7 @@ void add_reuses(std::vector<Reuse>& reuses, const Plan& plan, const Step& step, 
           !is_sole_use(k, step.release) || !have_same_bytes(plan.buffers[from], plan.buffers[to]) ||
           !is_read_only_at(domain, k, store))
         continue;
+      if (contains(body.tile.patched, k)) continue;  // a patch may hold other threads' elements
       if (!groups) groups = group_passes(domain, body.tile);
       if (!is_read_after(domain, *groups, k, id)) reuses.push_back({from, to});
     }

@@ -16,8 +16,10 @@ namespace {
 // H200 by benchmarks/products.py.
 constexpr int64_t kMaxColumns = 16;
 constexpr int64_t kMaxColumnsWithProducer = 64;  // the library would need the matrix written out first
-constexpr int64_t kMaxColumnsWithoutTensorCores = 1;
-constexpr int64_t kMinTerms = 8;
+constexpr int64_t kMaxWideColumns = 1;           // without tensor cores
+constexpr int64_t kMaxWideColumnsWithProducer = 4;
+constexpr int64_t kL2ToLargeMatrixRatio = 64;
+constexpr int64_t kMinProductTerms = 8;
 
 // The store that put an operand in memory only for the sake of calls, if any.
 std::optional<NodeId> store_for_calls(const Graph& graph, NodeId operand) {
@@ -89,7 +91,9 @@ std::string why_not_generated(const Graph& graph, NodeId call, const Device& dev
     return text("no kernel multiplies ", name_of(left.dtype));
   const int64_t terms = left.shape.back();
   if (!shapes_agree(graph, call)) return "its shapes do not agree";
-  if (terms < kMinTerms || left.elements() == 0 || right.elements() == 0) return "it has too few terms";
+  if (left.elements() == 0 || right.elements() == 0) return "an operand is empty";
+  if (terms == 1) return "";  // an outer product is elementwise
+  if (terms < kMinProductTerms && order == Order::Free) return "it has too few terms";
   // An operand with no batch of its own meets the other's whole batch.
   const int64_t rows = left.rank() > 1 ? left.shape.end()[-2] : 1;
   const int64_t width = right.rank() > 1 ? right.shape.back() : 1;
@@ -100,10 +104,13 @@ std::string why_not_generated(const Graph& graph, NodeId call, const Device& dev
   const int64_t columns = is_left_thin ? left_rows : right_columns;
   const bool has_tensor_cores =
       size_of(left.dtype) == 2 && device.architecture >= kFirstTensorCoreArchitecture;
-  const bool is_computed = store_for_calls(graph, matrix) && graph[matrix].bytes() > device.l2_bytes / 64;
+  const bool is_large = graph[matrix].bytes() > device.l2_bytes / kL2ToLargeMatrixRatio;
+  const bool is_computed = store_for_calls(graph, matrix) && is_large;
   const bool is_forced = order == Order::Fixed;  // a token's bits must not change with the choice
-  int64_t most = is_computed ? kMaxColumnsWithProducer : kMaxColumns;
-  if (!has_tensor_cores) most = kMaxColumnsWithoutTensorCores * (is_computed ? 4 : 1);
+  // cuBLAS takes several times as long where the rows of its result are not aligned.
+  const bool is_odd = is_left_thin && width * size_of(left.dtype) % kMaxAlignment != 0 && is_large;
+  int64_t most = is_computed || is_odd ? kMaxColumnsWithProducer : kMaxColumns;
+  if (!has_tensor_cores) most = is_computed ? kMaxWideColumnsWithProducer : kMaxWideColumns;
   if (is_forced) most = kMaxColumnsWithProducer;
   if (columns > most)
     return text("its thinner operand has ", columns, " vectors, and the library wins above ", most);
