@@ -69,7 +69,7 @@ def early_store(f, x):
 UNSAFE = {
     "staged": CASES["staged odd rows"],
     "patched": Case(
-        ("streamed", "patched"), lambda f, x: [f.scan("add", x, 1)], shaped((2560, 2)), target="sm_90"
+        ("held", "patched"), lambda f, x: [f.scan("add", x, 1)], shaped((2560, 2)), target="sm_90"
     ),
     "flipped": Case((), lambda f, x: [doubled(f, f.flip(x, [0]))], shaped((520,))),
     "also read elsewhere": Case((), lambda f, x: [f.map("add", [x, f.permute(x, [1, 0])])], shaped((40, 40))),

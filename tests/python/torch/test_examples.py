@@ -113,3 +113,19 @@ def test_encoder_learns_with_dropout(alibi, quick_executor):
         losses = alibi["train"](quick_executor, steps=8)
     assert losses[-1] < losses[0] / 2
     assert set(growth["fallbacks"]) == PRODUCTS
+
+
+@pytest.mark.filterwarnings("ignore:`past_key_values` is deprecated")
+def test_generation_with_int4_weights(quick_executor):
+    transformers = pytest.importorskip("transformers")
+    example = runpy.run_path(str(EXAMPLES / "generate_int4.py"))
+    torch.manual_seed(0)
+    config = transformers.GPT2Config(vocab_size=96, n_embd=64, n_layer=1, n_head=2, initializer_range=0.3)
+    model = transformers.GPT2LMHeadModel(config).eval().to(quick_executor)
+    example["quantise"](model.base_model)
+    prompt = torch.tensor([[5, 17, 3]], device=quick_executor)
+    with counting() as growth:
+        tokens = example["generate"](model, prompt, 6)
+    assert growth["launches"] > 0 or quick_executor == "cpu"
+    assert torch.equal(tokens, example["generate"](model, prompt, 6, compiles=False))
+    assert len(tokens.unique()) > 1
