@@ -23,9 +23,9 @@ struct SortTeam {
 template <class T>
 constexpr T kLastKey = T(~u64(0) >> (65 - 8 * sizeof(T)));
 
-// @helper order_keys
+// @helper compare_exchange
 template <class T>
-DEVICE void order_keys(T& low, T& high) {
+DEVICE void compare_exchange(T& low, T& high) {
   const T a = low, b = high;
   low = b < a ? b : a;
   high = b < a ? a : b;
@@ -37,7 +37,7 @@ template <int Count, int First, int Last, class T, int N>
 DEVICE void merge_registers(T (&keys)[N]) {
   if constexpr (First >= Last) {
     UNROLL for (int k = 0; k < Count; ++k) {
-      if (!(k & First)) order_keys(keys[k], keys[k | First]);
+      if (!(k & First)) compare_exchange(keys[k], keys[k | First]);
     }
     merge_registers<Count, First / 2, Last>(keys);
   }
@@ -50,7 +50,7 @@ DEVICE void sort_registers(T (&keys)[N]) {
   if constexpr (Half < Run) {
     UNROLL for (int k = 0; k < N - Gap; ++k) {
       const bool is_lower = (k / Gap % 2 == 0) == (Gap == Half);
-      if (is_lower && k / (2 * Half) == (k + Gap) / (2 * Half)) order_keys(keys[k], keys[k + Gap]);
+      if (is_lower && k / (2 * Half) == (k + Gap) / (2 * Half)) compare_exchange(keys[k], keys[k + Gap]);
     }
     sort_registers<Run, (Gap > 1 ? Half : 2 * Half), (Gap > 1 ? Gap / 2 : 2 * Half)>(keys);
   }
@@ -61,7 +61,7 @@ DEVICE void sort_registers(T (&keys)[N]) {
 template <int Count, int Run, class T, int N>
 DEVICE void prune_registers(T (&keys)[N]) {
   if constexpr (Count > Run) {
-    UNROLL for (int k = 0; k < Count / 2; ++k) order_keys(keys[k], keys[Count - 1 - k]);
+    UNROLL for (int k = 0; k < Count / 2; ++k) compare_exchange(keys[k], keys[Count - 1 - k]);
     merge_registers<Count / 2, Run / 2, 1>(keys);
     prune_registers<Count / 2, Run>(keys);
   }

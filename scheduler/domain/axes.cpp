@@ -67,7 +67,8 @@ class LoopVariables {
     const int id = own.terms()[0].atom.variable;
     const Index longer = resolve(whole);
     const auto is_free = [&](const Term& term) { return may_unite(id, term.atom.variable); };
-    if (!std::ranges::all_of(longer.terms(), is_free)) return 0;
+    // It may already run over the longer row of another top-k.
+    if (longer.max() < own.max() || !std::ranges::all_of(longer.terms(), is_free)) return 0;
     for (const Term& term : longer.terms()) variables_[term.atom.variable].roots |= variables_[id].roots;
     variables_[id].definition = longer;
     return variables_[id].roots;

@@ -15,7 +15,8 @@ struct SortKeys {
   // What is sorted: `order`, shifted left by `low_bits`, above anything that ascends along the axis.
   NodeId packed = -1;
   int low_bits = 0;
-  // If `order` encodes floats that descend: those and how. Their max is quicker to find than the least key.
+  // If `order` encodes floats that descend: the floats, and their encoding. Their max is quicker to find
+  // than the least key.
   NodeId floats = -1;
   FloatKeys encoding;
   bool may_sum_again = false;  // see recomputed_at()

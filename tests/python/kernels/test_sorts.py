@@ -105,6 +105,27 @@ def test_one_kernel(kernel_executor, function):
     assert len(plan.kernels) == 1
 
 
+@pytest.mark.parametrize("lengths", [(100, 37), (37, 100), (128, 64)])
+def test_top_ks_of_rows_of_different_lengths(kernel_executor, lengths):
+    def joined(x, y):
+        return x.topk(5).values * 3 + y.topk(5).values
+
+    check(
+        joined, *(whole(6, n, seed=n) * whole(6, n) for n in lengths), device=kernel_executor, target="h100"
+    )
+
+
+@torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)
+def test_the_median_of_nothing(executor):
+    def compiled(function):
+        return torch.compile(function, backend="fusewright", fullgraph=True)
+
+    x = -torch.ones(30, device=executor)
+    assert compiled(lambda x: x[x > 0].median())(x).isnan()
+    with pytest.raises(IndexError):
+        compiled(lambda x: x[x > 0].median(0).values)(x)
+
+
 def test_what_has_no_identity_follows_in_another_kernel(kernel_executor):
     check(lambda x: x.topk(5).values.var(-1), normal(7, 64), device=kernel_executor, exact=False)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ..writer import Tensor, Writer, with_dim
+from ..writer import Code, Tensor, Writer, with_dim
 from .basics import pick_axis, step
 
 
@@ -19,6 +19,11 @@ def sort(w: Writer, x: Tensor) -> Tensor:
     values = replace(x, name=f"{pair}[0]", shape=shape)
     if x.is_float and not is_stable:
         values = w.map("add", values, 0)  # which clears the sign of a zero
+    if count is not None and w.chance(0.2):  # beside the top-k of rows of another length
+        lengths = [size + w.random.choice([0, 3, 40]) for size in shape[axis]]
+        other = w.new_input(with_dim(shape, axis, lengths), x.dtype)
+        top = w.named(w.call("sort", other, axis, count, True, True))
+        values = w.map("max", values, Code(f"{top}[0]"), bound=max(values.bound, other.bound))
     results = [values, Tensor(f"{pair}[1]", "int64", shape, max(x.shape[axis]))]
     w.random.shuffle(results)
     if w.chance(0.5):

@@ -18,7 +18,7 @@ _INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 
 
 def count_known_bins(graph: Graph) -> None:
-    """The program takes a slice of those bins, or needs the result to have just so many."""
+    """Makes a scatter of each `bincount` whose result is known to have `minlength` bins, or is cut to them."""
     for node in graph.find_nodes(op="call_function", target=aten.bincount.default):
         names = ("self", "weights", "minlength")
         given = {"weights": None, "minlength": 0} | dict(zip(names, node.args, strict=False)) | node.kwargs
@@ -37,7 +37,7 @@ def count_known_bins(graph: Graph) -> None:
 
 
 def _is_valid(ids: Node, weights: Node | None) -> bool:
-    """PyTorch has the errors."""
+    """Tells whether eager mode accepts these operands. If not, the call stays, so that it raises."""
     x = traced(ids)
     if x.ndim != 1 or x.dtype not in _INTEGERS or is_known(x.numel() == 0):
         return False
@@ -62,7 +62,7 @@ def _is_promised(comparison: Node, count: int) -> bool:
 
 
 def _drop_assertions(node: Node, *, is_whole: bool) -> None:
-    """Tracing has already worked out those of a size that it knows."""
+    """Removes the assertions on the number of bins, which the scatter now fixes."""
     graph = node.graph
     for assertion in graph.find_nodes(op="call_function", target=aten._assert_scalar.default):
         condition = assertion.args[0]

@@ -25,7 +25,7 @@ _DIGIT = 2
 _MOST_MEMBERS = 256
 _BLOCK_ROW = 4096  # a block holds a row of this length, with its indices
 # The limits below were measured on an H200. Each doubling of a longer row takes one more merge, which
-# PyTorch's radix sort does not. That sort gains most on 16 bits, and ours takes two sorts for 64.
+# PyTorch's radix sort does not. That is quickest for 16-bit elements, and we sort 64-bit elements twice.
 _LONGEST_SORTED_ROW = 2**18
 _LONGEST_WITH_INDICES = {
     **dict.fromkeys((DType.bfloat16, DType.int16), 2**15),
@@ -136,7 +136,7 @@ def _smallest(
 ) -> Term:
     """Gives the value that sorting would put after `skipped` others, and keeps the axes.
 
-    If there is a `count`, it is above `skipped`.
+    `count`, if given, is how many elements the sort keeps. It must exceed `skipped`.
     """
     fusion = context.fusion
     if len(axes) == 1 and hint(context.meta(x).shape[axes[0]]) <= _BLOCK_ROW:
@@ -176,8 +176,8 @@ def _middle(context: Context, x: Value, axes: Sequence[int], *, skips_nan: bool)
 
 
 def _check_elements(context: Context, x: Value) -> None:
-    if x.dtype == DType.bool or is_known(context.meta(x).numel() == 0):
-        raise Declined  # PyTorch has the error, or the value that stands for none
+    if x.dtype == DType.bool or not is_known(context.meta(x).numel() > 0):
+        raise Declined  # PyTorch then raises, or gives its value for no elements
 
 
 def _along(context: Context, x: Value, axis: int) -> list[int]:
