@@ -74,7 +74,9 @@ Block FragmentLowering::load(const std::string& stem, const Expr& entry, int rou
     if (is_streamed && is_full(vector)) how.emplace_back(CType("Streamed"));
     const Expr guard = vector.guard == kNoInstruction ? Expr() : value(vector.guard);
     const Expr loaded = call("load", how, {address_of(vector)});
-    block_ += guarded(guard, {Assign{var(stem, number)[entry], loaded}});
+    // A prefetch's array outlives the step, and a window's tap must be 0 where its guard fails.
+    const Expr zero = call("Vec", {domain.tensors[vector.tensor].dtype, vector.width}, {});
+    block_ += Assign{var(stem, number)[entry], guard.empty() ? loaded : conditional(guard, loaded, zero)};
   }
   return std::exchange(block_, {});
 }

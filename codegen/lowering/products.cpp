@@ -37,7 +37,7 @@ Block ProductLowering::declarations() {
   return {Let{DType::Int32, var("term_warp"), warp % cores_.term_warps},
           Let{DType::Int32, var("row_warp"), warp / cores_.term_warps},
           Let{DType::Int32, var("group"), thread_index() % kWarpSize / kMmaLanes},
-          Let{DType::Int32, var("lane"), thread_index() % kMmaLanes},
+          Let{DType::Int32, var("lane_in_group"), thread_index() % kMmaLanes},
           Let{parameters.index_type(), fragment_coordinate(kBatchDim), coordinates.block_along(kBatchDim)}};
 }
 
@@ -60,7 +60,7 @@ Block ProductLowering::for_chunks(const Expr& step, Block body) {
   Block each = {Let{type, chunk, step * shape_.step_chunks + var("term_warp") * cores_.unroll + kChunk}};
   each += guarded(
       is_even ? Expr() : chunk < parameters.size("chunks", shape_.chunks),
-      with(Let{type, fragment_coordinate(kTermDim), chunk * kMmaLanes + var("lane")}, std::move(body)));
+      with(Let{type, fragment_coordinate(kTermDim), chunk * kMmaLanes + var("lane_in_group")}, std::move(body)));
   return unrolled(kChunk, cores_.unroll, std::move(each));
 }
 

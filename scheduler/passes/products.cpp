@@ -12,12 +12,13 @@
 namespace fusewright {
 namespace {
 
-// The most columns of the thin operand for which a generated kernel is the quicker. They were measured on an
-// H200 by benchmarks/products.py.
+// The most columns of the thin operand for which a generated kernel is the quicker, by benchmarks/products.py
+// on an H200. Where the library is *hindered*, it needs the matrix written out first, or a slow kernel.
 constexpr int64_t kMaxColumns = 16;
-constexpr int64_t kMaxColumnsWithProducer = 64;  // the library would need the matrix written out first
-constexpr int64_t kMaxWideColumns = 1;           // without tensor cores
-constexpr int64_t kMaxWideColumnsWithProducer = 4;
+constexpr int64_t kMaxColumnsIfHindered = 64;
+constexpr int64_t kMaxColumnsWithoutTensorCores = 1;
+constexpr int64_t kMaxColumnsIfHinderedWithoutTensorCores = 4;
+constexpr int64_t kMaxInvariantRows = 64;  // under batch invariance, whichever is the quicker
 constexpr int64_t kL2ToLargeMatrixRatio = 64;
 constexpr int64_t kMinProductTerms = 8;
 
@@ -29,7 +30,25 @@ std::optional<NodeId> store_for_calls(const Graph& graph, NodeId operand) {
                                                                   : std::nullopt;
 }
 
-// Whether a kernel can load it in vectors.
+// Whether only this call needs the operand in memory, and a kernel could compute it element by element.
+bool is_written_only_for(const Graph& graph, NodeId operand, NodeId call) {
+  const std::optional<NodeId> store = store_for_calls(graph, operand);
+  if (!store) return false;
+  const auto is_stored = [&](NodeId id) { return store_for_calls(graph, id) == store; };
+  if (std::ranges::any_of(graph.outputs, is_stored, &Output::node)) return false;
+  std::vector<bool> feeds(graph.size());
+  feeds[graph[*store].operands[0]] = true;
+  for (NodeId id = graph.size() - 1; id >= 0; --id) {
+    const Node& node = graph[id];
+    if (id != call && node.is<Opaque>() && std::ranges::any_of(node.operands, is_stored)) return false;
+    if (!feeds[id] || is_memory(graph, id)) continue;
+    if (node.is<Reduce>() || node.is<Scan>()) return false;
+    for (const NodeId source : node.operands) feeds[source] = true;
+  }
+  return true;
+}
+
+// Whether a kernel can load it in vectors of at least half the widest.
 bool has_aligned_rows(const Graph& graph, NodeId matrix) {
   const std::optional<Address> address = address_of(graph, matrix);
   const int64_t width = kMaxAlignment / 2 / size_of(graph[matrix].dtype);
@@ -93,28 +112,30 @@ std::string why_not_generated(const Graph& graph, NodeId call, const Device& dev
   if (!shapes_agree(graph, call)) return "its shapes do not agree";
   if (left.elements() == 0 || right.elements() == 0) return "an operand is empty";
   if (terms == 1) return "";  // an outer product is elementwise
-  if (terms < kMinProductTerms && order == Order::Free) return "it has too few terms";
+  if (terms < kMinProductTerms) return "it has too few terms";
   // An operand with no batch of its own meets the other's whole batch.
   const int64_t rows = left.rank() > 1 ? left.shape.end()[-2] : 1;
   const int64_t width = right.rank() > 1 ? right.shape.back() : 1;
   const int64_t left_rows = right.elements() == terms * width ? left.elements() / terms : rows;
   const int64_t right_columns = left.elements() == terms * rows ? right.elements() / terms : width;
-  const bool is_left_thin = order == Order::Fixed || left_rows <= right_columns;
+  const bool has_tensor_cores = size_of(left.dtype) == 2 && device.architecture >= kFirstTensorCoreArchitecture;
+  if (order == Order::Fixed) {  // the choice must depend on as little as it can
+    if (!has_tensor_cores) return "batch invariance covers only products on tensor cores";
+    return left_rows > kMaxInvariantRows ? text("its left operand has over ", kMaxInvariantRows, " rows") : "";
+  }
+  const bool is_left_thin = left_rows <= right_columns;
   const NodeId matrix = operands.end()[is_left_thin ? -1 : -2];
-  const int64_t columns = is_left_thin ? left_rows : right_columns;
-  const bool has_tensor_cores =
-      size_of(left.dtype) == 2 && device.architecture >= kFirstTensorCoreArchitecture;
-  const bool is_large = graph[matrix].bytes() > device.l2_bytes / kL2ToLargeMatrixRatio;
-  const bool is_computed = store_for_calls(graph, matrix) && is_large;
-  const bool is_forced = order == Order::Fixed;  // a token's bits must not change with the choice
-  // cuBLAS takes several times as long where the rows of its result are not aligned.
-  const bool is_odd = is_left_thin && width * size_of(left.dtype) % kMaxAlignment != 0 && is_large;
-  int64_t most = is_computed || is_odd ? kMaxColumnsWithProducer : kMaxColumns;
-  if (!has_tensor_cores) most = is_computed ? kMaxWideColumnsWithProducer : kMaxWideColumns;
-  if (is_forced) most = kMaxColumnsWithProducer;
-  if (columns > most)
-    return text("its thinner operand has ", columns, " vectors, and the library wins above ", most);
-  if (is_forced || store_for_calls(graph, matrix) || has_aligned_rows(graph, matrix)) return "";
+  const int64_t columns = std::min(left_rows, right_columns);
+  const auto is_hindered = [&] {
+    const bool has_odd_result = is_left_thin && width * size_of(left.dtype) % kMaxAlignment != 0;
+    return graph[matrix].bytes() > device.l2_bytes / kL2ToLargeMatrixRatio &&
+           ((has_odd_result && has_tensor_cores) || is_written_only_for(graph, matrix, call));
+  };
+  const auto [usual, most] = has_tensor_cores ? std::pair(kMaxColumns, kMaxColumnsIfHindered)
+                                              : std::pair(kMaxColumnsWithoutTensorCores, kMaxColumnsIfHinderedWithoutTensorCores);
+  if (columns > most || (columns > usual && !is_hindered()))
+    return text("the library is quicker where the thinner operand is ", columns, " wide");
+  if (store_for_calls(graph, matrix) || has_aligned_rows(graph, matrix)) return "";
   return "the rows of its matrix are not aligned";
 }
 

@@ -141,6 +141,16 @@ def test_an_infinity_reaches_only_its_own_sums(kernel_executor):
     on_tensor_cores(F.linear, x, w, device=kernel_executor)
 
 
+@pytest.mark.parametrize("skip", range(3))
+def test_a_prefetched_tap_is_zero_in_the_padding(kernel_executor, skip):
+    def windowed(x, taps, w):
+        windows = F.pad(x.float(), (1, 1)).unfold(1, 2, 1).unfold(2, 3, 3)
+        return F.linear((windows * taps.float()).sum((-1, -2))[:, 0].to(w.dtype), w)
+
+    args = torch.ones(3, 3, 3070, dtype=BF16), torch.ones(2, 3, dtype=BF16), torch.eye(1024, dtype=BF16)[-16:]
+    check(windowed, *args, device=kernel_executor, tile_kinds=["tensor cores", "prefetch"], skip_schedules=skip)
+
+
 def experts_product(x, weights, chosen):
     return torch.einsum("tehw,tw->teh", weights[chosen], x)
 
@@ -206,8 +216,15 @@ def test_the_definition_api_generates_them(kernel_executor):
         fd.execute([*args[:2], args[2][:5]])
 
 
+def test_a_computed_matrix_allows_more_tokens_only_if_it_is_then_never_written(simulator):
+    shapes = (48, 1024), (1024, 1024)
+    assert "call" not in str(planned(lambda x, w: F.linear(x, w * 2), *shapes))
+    assert "call" in str(planned(lambda x, w: F.linear(x, w.softmax(-1)), *shapes))
+    assert "mul, matmul" not in str(planned(lambda x, w: (F.linear(x, y := w * 2), y @ w), *shapes))
+
+
 def test_the_plan_says_why_a_product_stays_with_the_library(simulator):
-    assert "not generated: its thinner operand has 128 vectors" in str(
+    assert "not generated: the library is quicker where the thinner operand is 128 wide" in str(
         planned(F.linear, (128, 64), (256, 64))
     )
     assert "not generated: the rows of its matrix are not aligned" in str(

@@ -40,7 +40,7 @@ def check_generated(function, *args, fast=None):
     return got
 
 
-@pytest.mark.parametrize("queries, keys, dtype", [(1, 64, torch.bfloat16), (3, 37, torch.float16)])
+@pytest.mark.parametrize("queries, keys, dtype", [(1, 64, torch.bfloat16), (8, 37, torch.float16)])
 def test_grouped_heads(device, queries, keys, dtype):
     def attend(q, k, v):
         return F.scaled_dot_product_attention(*(x.transpose(1, 2) for x in (q, k, v)), enable_gqa=True)

@@ -18,7 +18,7 @@ _INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 
 
 def count_known_bins(graph: Graph) -> None:
-    """Makes a scatter of each `bincount` whose result is known to have `minlength` bins, or is cut to them."""
+    """Makes a scatter of each `bincount` that is known to have `minlength` bins, or is cut to them."""
     for node in graph.find_nodes(op="call_function", target=aten.bincount.default):
         names = ("self", "weights", "minlength")
         given = {"weights": None, "minlength": 0} | dict(zip(names, node.args, strict=False)) | node.kwargs

@@ -17,9 +17,10 @@ from ..private.joint_graph import is_traced_plainly, unrecorded
 from .editing import HALVES, has_tensor_cores, is_static
 from .matmul import can_write_float32
 
+_VECTOR = 8
 _MAX_QUERIES = 8
-# The queries of all heads that share their keys.
-_MAX_GROUPED_QUERIES = 32
+# The queries of all heads that share their keys. With more, the products would go to cuBLAS.
+_MAX_GROUPED_QUERIES = 16
 # With fewer, the one launch of a library's kernel is quicker.
 _MIN_KEYS = 128
 
@@ -88,6 +89,7 @@ def _suits(query: Tensor, key: Tensor, value: Tensor) -> bool:
     return (
         heads % groups == 0
         and queries <= _MAX_QUERIES
+        and width % _VECTOR == value.shape[3] % _VECTOR == 0
         and heads // groups * queries <= _MAX_GROUPED_QUERIES
         and is_known(key.shape[2] > 0)
         and not is_known(key.shape[2] < _MIN_KEYS)
