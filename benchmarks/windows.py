@@ -19,9 +19,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
+from fusewright._core import Executor
 from fusewright._torch.lowering.operators.depthwise import CONVOLUTION, INPUT_GRADIENT, WEIGHT_GRADIENT
-from fusewright._torch.rewrites import depthwise_costs
+from fusewright._torch.rewrites.depthwise_costs import Depthwise, alone, is_worth_generating
 from measuring import TOLERANCE
 
 aten = torch.ops.aten
@@ -31,7 +33,24 @@ _HEAD_START_CYCLES = 600_000  # the host queues the calls meanwhile
 
 
 def draw(seed: int) -> dict:
+    """Odd seeds keep to the settings of common image models, for which cuDNN has its quickest kernels."""
     pick = random.Random(seed).choice
+    if seed % 2:
+        side, channels, taps = (
+            pick([7, 14, 19, 28, 56, 57, 112]),
+            pick([32, 96, 144, 256, 384, 960]),
+            pick([3, 5, 7]),
+        )
+        return {
+            "dtype": pick(["bfloat16", "bfloat16", "float16", "float32"]),
+            "channels_last": pick([True, True, True, False]),
+            "shape": [math.ceil(pick([1e6, 5e6, 2e7, 5e7]) / channels / side**2), channels, side, side],
+            "multiplier": 1,
+            "taps": taps,
+            "stride": pick([1, 1, 2]),
+            "padding": taps // 2,
+            "dilation": 1,
+        }
     if pick([True, True, False]):
         plane = [pick([7, 8, 14, 19, 28, 33, 56, 57, 64, 112, 150])] * 2
         taps, channels = pick([3, 3, 3, 5, 5, 7, 7, 9, 13]), pick([3, 16, 30, 72, 96, 144, 256, 384, 960])
@@ -51,30 +70,21 @@ def draw(seed: int) -> dict:
     }
 
 
-def convolution_of(case: dict, device: str) -> depthwise_costs.Depthwise:
-    """Its `result` stands for the result's gradient too."""
-    (batch, channels, *plane), taps = case["shape"], case["taps"]
-    filters, reach = channels * case["multiplier"], (taps - 1) * case["dilation"] + 1
-    counts = [(size + 2 * case["padding"] - reach) // case["stride"] + 1 for size in plane]
-    rank = len(plane) + 2
-    order = [0, *range(2, rank), 1] if case["channels_last"] else list(range(rank))
-    options = {"dtype": getattr(torch, case["dtype"]), "device": device}
-    x, result = (
-        torch.empty_permuted(sizes, order, **options) for sizes in (case["shape"], [batch, filters, *counts])
+def convolution_of(case: dict) -> Depthwise:
+    _, channels, *plane = case["shape"]
+    weight_sizes = channels * case["multiplier"], 1, *[case["taps"]] * len(plane)
+    sliding = ((case[name],) * len(plane) for name in ("stride", "padding", "dilation"))
+    return Depthwise(
+        getattr(torch, case["dtype"]), case["channels_last"], tuple(case["shape"]), weight_sizes, *sliding
     )
-    weight = torch.empty(filters, 1, *[taps] * len(plane), **options)
-    stride, padding, dilation = ([case[name]] * len(plane) for name in ("stride", "padding", "dilation"))
-    return depthwise_costs.Depthwise(x, weight, result, (stride, padding, dilation))
 
 
-def in_pytorch(conv: depthwise_costs.Depthwise, name: str) -> torch.Tensor:
-    settings = *conv.sliding, False, [0] * (conv.x.ndim - 2), conv.x.shape[1]
+def in_pytorch(conv: Depthwise, name: str, x: Tensor, weight: Tensor, grad: Tensor) -> Tensor:
+    settings = *conv.sliding, False, [0] * (x.ndim - 2), x.shape[1]
     if name == "forward":
-        return aten.convolution(conv.x, conv.weight, None, *settings)
+        return aten.convolution(x, weight, None, *settings)
     wanted = [name == "input", name == "weight", False]
-    return aten.convolution_backward(conv.result, conv.x, conv.weight, None, *settings, wanted)[
-        wanted.index(True)
-    ]
+    return aten.convolution_backward(grad, x, weight, None, *settings, wanted)[wanted.index(True)]
 
 
 def microseconds(call: Callable[[], object]) -> float:
@@ -94,15 +104,12 @@ def microseconds(call: Callable[[], object]) -> float:
 
 def measure(seed: int) -> list[dict]:
     case, rows = draw(seed), []
-    conv = convolution_of(case, "cuda")
-    for tensor in (conv.x, conv.weight, conv.result):
-        tensor.normal_()
+    conv = convolution_of(case)
+    tensors = tuple(tensor.normal_() for tensor in conv.tensors("cuda"))
     for name, operator in PASSES.items():
-        executor, operands = depthwise_costs.alone(conv, operator)
-        ours, theirs = (
-            functools.partial(executor.execute, operands),
-            functools.partial(in_pytorch, conv, name),
-        )
+        fusion, inputs = alone(conv, operator, tensors)
+        ours = functools.partial(Executor(fusion).execute, inputs)
+        theirs = functools.partial(in_pytorch, conv, name, *tensors)
         got, expected = ours()[0].float(), theirs().float()
         error = ((got - expected).norm() / expected.norm()).item()
         with open(Path(tempfile.gettempdir(), "gpu-turn.lock"), "w") as lock:
@@ -121,7 +128,7 @@ def report(rows: list[dict]) -> None:
     print("|---|--:|--:|--:|--:|--:|")
     for name, operator in PASSES.items():
         own = [row for row in rows if row["pass"] == name]
-        chosen = [depthwise_costs.is_worth_generating(convolution_of(row, "meta"), operator) for row in own]
+        chosen = [is_worth_generating(convolution_of(row), operator) for row in own]
         ratios = [row["pytorch"] / row["generated"] for row in own]
         gains = [ratio if is_ours else 1 for ratio, is_ours in zip(ratios, chosen, strict=True)]
         mean, best = statistics.geometric_mean(gains), statistics.geometric_mean(max(x, 1) for x in ratios)

@@ -23,6 +23,7 @@ constexpr double kPruneRatio = 1.6;
 // Of two persistent tiles that the model ranked equal, the staged one measured at least 10% slower.
 constexpr double kStagedLoopBias = 1.08;
 constexpr int kMinRun = 16;  // elements of a long row that adjacent threads should cover
+constexpr int kMaxWindowBlock = 512;
 constexpr int kMaxPerThread = 128;
 constexpr int kMaxTermsPerThread = 1024;  // of a window sum, whose taps share their loads
 
@@ -85,8 +86,9 @@ class TileSearch {
   }
 
   void choose_vectors() {
-    for (VectorChoice& choice : vector_choices(domain_, {uses_heuristics_ && !is_small_, fixed_, may_stage_,
-                                                         chunks_.has_value(), !query_.shares_launch})) {
+    for (VectorChoice& choice :
+         vector_choices(domain_, {uses_heuristics_ && !is_small_, fixed_, may_stage_, chunks_.has_value(),
+                                  !query_.shares_launch, !uses_heuristics_})) {
       tile_ = std::move(choice.tile);
       patterns_ = std::move(choice.patterns);
       for (Variant& variant : variants_)
@@ -95,8 +97,8 @@ class TileSearch {
            threads <= device_.max_threads_per_block; threads *= 2) {
         const bool suits_horizontal = threads == std::min(kHorizontalBlock, device_.max_threads_per_block);
         // Windows take many registers, so only a held row is worth a large block.
-        if (has_windows_ && uses_heuristics_ && threads > kHorizontalBlock * (cluster_local_ == 0 ? 1 : 2))
-          break;
+        const bool is_large = threads > (contains(cluster_local_, 0) ? kMaxWindowBlock : kSmallestBlock);
+        if (has_windows_ && uses_heuristics_ && is_large && !query_.shares_launch) break;
         if (suits_horizontal || !query_.shares_launch)
           choose_threads(0, threads, threads <= kSmallestBlock || query_.shares_launch);
       }

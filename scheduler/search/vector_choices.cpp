@@ -98,14 +98,23 @@ std::vector<int> window_widths(const Domain& domain, int dim, int widest) {
   return {std::max(widest / 4, 1)};
 }
 
-// Whether a thread has enough of a window sum to share loads, and no more than its registers hold.
-bool suits_windows(const Domain& domain, const Tile& tile, bool prefers_vectors) {
-  int elements = 1;
-  int taps = 1;
-  for (int d = 0; d < domain.rank(); ++d)
-    (contains(tap_dims(domain), d) ? taps : elements) *= tile.splits[d].vector;
-  return (elements <= kMaxWindowElements) &&
-         (!prefers_vectors || elements * taps >= kMinWindowElements || tile.peels);
+// Keeps the tiles that give a thread enough of a window sum to share loads, and no more than registers hold.
+void keep_window_tiles(const Domain& domain, const VectorRules& rules, std::vector<Tile>& tiles) {
+  const auto elements = [&](const Tile& tile, DimSet dims) {
+    int count = 1;
+    for (int d = 0; d < domain.rank(); ++d) count *= contains(dims, d) ? tile.splits[d].vector : 1;
+    return count;
+  };
+  const DimSet free = domain.all_dims() & ~(rules.fixed ? dim_bit(0) : 0);
+  std::erase_if(tiles, [&](const Tile& tile) {
+    return rules.is_last_resort ? elements(tile, free) > 1
+                                : elements(tile, free & ~tap_dims(domain)) > kMaxWindowElements;
+  });
+  int most = 1;
+  for (const Tile& tile : tiles) most = std::max(most, elements(tile, free));
+  if (rules.prefers_vectors)
+    std::erase_if(
+        tiles, [&](const Tile& tile) { return elements(tile, free) < std::min(most, kMinWindowElements); });
 }
 
 std::vector<Tile> every_combination(const Domain& domain, const VectorRules& rules) {
@@ -128,6 +137,7 @@ std::vector<Tile> every_combination(const Domain& domain, const VectorRules& rul
     }
     tiles = std::move(longer);
   }
+  if (!domain.slides.empty() && !rules.tries_every_width) keep_window_tiles(domain, rules, tiles);
   return tiles;
 }
 
@@ -193,7 +203,6 @@ WidthOptions width_options(const Domain& domain, int dim, bool prefers_vectors) 
 std::vector<VectorChoice> vector_choices(const Domain& domain, const VectorRules& rules) {
   std::vector<VectorChoice> choices;
   for (Tile& tile : every_combination(domain, rules)) {
-    if (!domain.slides.empty() && !suits_windows(domain, tile, rules.prefers_vectors)) continue;
     if (rules.may_patch) tile.patched.set();
     VectorChoice& choice = choices.emplace_back(tile, access_patterns(domain, tile));
     choice.tile.patched.reset();

@@ -20,6 +20,7 @@ struct VectorRules {
   bool may_stage = true;
   bool tries_every_width = false;  // of dimension 0; for segmented reductions, which have few legal tiles
   bool may_patch = true;           // patches take more parameters than a horizontal fusion allows for
+  bool is_last_resort = false;     // no likely tile fits; a window sum then gets no vectors, to save time
 };
 
 std::vector<VectorChoice> vector_choices(const Domain& domain, const VectorRules& rules);

@@ -8,7 +8,7 @@ from torch.fx import Graph
 from ..lowering.operators.depthwise import CONVOLUTION, INPUT_GRADIENT, WEIGHT_GRADIENT
 from ..nodes import Node, traced
 from ..private import hint, is_known
-from .depthwise_costs import Depthwise, is_worth_generating
+from .depthwise_costs import Depthwise, described, is_worth_generating
 from .editing import HALVES, Editor, has_tensor_cores, is_static, item_of, nodes_of
 
 aten = torch.ops.aten
@@ -25,7 +25,7 @@ def generate_depthwise(graph: Graph) -> None:
         conv = _described(x, weight, node, settings)
         if conv and is_worth_generating(conv, CONVOLUTION):
             make = Editor(node)
-            make.replace(node, make(CONVOLUTION, x, weight, bias, *conv.sliding))
+            make.replace(node, make(CONVOLUTION, x, weight, bias, *map(list, conv.sliding)))
     for node in nodes_of(graph, aten.convolution_backward.default):
         grad, x, weight, _, *settings, _ = node.args
         conv = _described(x, weight, grad, settings)
@@ -33,7 +33,7 @@ def generate_depthwise(graph: Graph) -> None:
             old = item_of(node, position)
             if conv and old is not None and is_worth_generating(conv, gradient):
                 make = Editor(node)
-                make.replace(old, make(gradient, grad, x, weight, *conv.sliding))
+                make.replace(old, make(gradient, grad, x, weight, *map(list, conv.sliding)))
                 graph.erase_node(old)
                 node.update_arg(-1, [wanted and k != position for k, wanted in enumerate(node.args[-1])])
                 node.meta["val"] = tuple(None if k == position else x for k, x in enumerate(traced(node)))
@@ -57,4 +57,4 @@ def _described(given: Node, filters: Node, made: Node, settings: Any) -> Depthwi
         return None
     if min(*stride, *dilation) < 1 or min(padding) < 0:
         return None
-    return Depthwise(x, weight, result, (stride, padding, dilation))
+    return described(x, weight, (stride, padding, dilation))

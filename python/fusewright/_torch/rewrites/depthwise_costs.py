@@ -1,44 +1,142 @@
-"""Estimates whether a generated depthwise convolution is quicker than PyTorch's."""
+"""Estimates whether a generated depthwise convolution is quicker than PyTorch's.
 
+The planner estimates ours. PyTorch's is taken to be as quick as any of its class was in
+benchmarks/windows.py, and fusion is taken to save nothing, so a doubt goes to PyTorch. Both estimates are for
+the GPU that was measured.
+"""
+
+import functools
+import itertools
+import math
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
-from ..._core import Executor, Fusion
+from ..._core import Executor, Fusion, planned_microseconds
 from ..lowering.context import CORE_DTYPES
-from ..lowering.operators.depthwise import CONVOLUTION, INPUT_GRADIENT
+from ..lowering.operators.depthwise import (
+    CONVOLUTION,
+    INPUT_GRADIENT,
+    WEIGHT_GRADIENT,
+    is_channels_last,
+    window_counts,
+)
+from ..private import hint
+from ..private.dispatcher import in_eager_mode
+from .editing import is_static
+
+_MEASURED_GPU = "h200"
+_BYTES_PER_MICROSECOND = 4.2e6
+_LAUNCH_MICROSECONDS = 3
+
+
+class _Speed(NamedTuple):
+    """A kernel of PyTorch's is bound by one of the two."""
+
+    copies: float  # its least time, relative to a copy of its input and its result
+    terms_per_microsecond: float
+
+
+# cuDNN has kernels of its own for small dense windows on channels-last images.
+_TUNED = {CONVOLUTION: _Speed(1.7, 7e6), INPUT_GRADIENT: _Speed(2.5, 5e6), WEIGHT_GRADIENT: _Speed(2, 4.5e6)}
+_CHANNELS_LAST = {
+    CONVOLUTION: _Speed(6, 6e6),
+    INPUT_GRADIENT: _Speed(6, 2.5e6),
+    WEIGHT_GRADIENT: _Speed(6, 2e6),
+}
+_CHANNELS_FIRST = {
+    CONVOLUTION: _Speed(1.4, 3e6),
+    INPUT_GRADIENT: _Speed(2.2, 2.4e6),
+    WEIGHT_GRADIENT: _Speed(1.6, 2.2e6),
+}
 
 
 @dataclass(frozen=True)
 class Depthwise:
-    """A convolution's tensors, and its stride, padding and dilation for each axis."""
+    """A convolution. Each of the last three fields has a number for each axis of positions."""
 
-    x: Tensor
-    weight: Tensor
-    result: Tensor
-    sliding: tuple[list[int], list[int], list[int]]
+    dtype: torch.dtype
+    is_channels_last: bool
+    input_sizes: tuple[int, ...]
+    weight_sizes: tuple[int, ...]
+    stride: tuple[int, ...]
+    padding: tuple[int, ...]
+    dilation: tuple[int, ...]
+
+    @property
+    def sliding(self) -> tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]:
+        """The settings, as the operators take them."""
+        return self.stride, self.padding, self.dilation
+
+    @property
+    def result_sizes(self) -> tuple[int, ...]:
+        """Also those of the result's gradient."""
+        counts = window_counts(self.input_sizes, self.weight_sizes, *self.sliding)
+        return self.input_sizes[0], self.weight_sizes[0], *counts
+
+    def tensors(self, device: str) -> tuple[Tensor, Tensor, Tensor]:
+        """Gives an input, a weight and a result, with no values."""
+        rank = len(self.input_sizes)
+        order = [0, *range(2, rank), 1] if self.is_channels_last else list(range(rank))
+        x, result = (
+            torch.empty_permuted(sizes, order, dtype=self.dtype, device=device)
+            for sizes in (self.input_sizes, self.result_sizes)
+        )
+        return x, x.new_empty(self.weight_sizes), result
 
 
-def alone(conv: Depthwise, operator: object, **options: object) -> tuple[Executor, list[Tensor]]:
-    """Gives a fusion of nothing but the convolution or one gradient, and its operands."""
-    fusion = Fusion()
+def described(x: Tensor, weight: Tensor, sliding: Any) -> Depthwise:
+    """A length that may change is taken at its worst: a prime, which no tile divides."""
+    plane = (size if is_static(size) else _next_prime(hint(size)) for size in x.shape[2:])
+    sizes = hint(x.shape[0]), hint(x.shape[1]), *plane
+    return Depthwise(x.dtype, is_channels_last(x), sizes, tuple(weight.shape), *map(tuple, sliding))
 
-    def taken(x: Tensor):
-        return fusion.tensor_input(CORE_DTYPES[x.dtype], [-1] * x.ndim)
 
+def _next_prime(least: int) -> int:
+    return next(n for n in itertools.count(least) if all(n % k for k in range(2, math.isqrt(n) + 1)))
+
+
+def alone(
+    conv: Depthwise, operator: object, tensors: tuple[Tensor, Tensor, Tensor]
+) -> tuple[Fusion, list[Tensor]]:
+    """Gives a fusion of nothing but the convolution or one of its gradients, and its inputs."""
+    fusion, (x, weight, result) = Fusion(), tensors
+    first, second = (fusion.tensor_input(CORE_DTYPES[conv.dtype], [-1] * x.ndim) for _ in range(2))
     if operator is CONVOLUTION:
-        operands, like = [conv.x, conv.weight], conv.result
-        value = fusion.depthwise_conv(*map(taken, operands), None, *conv.sliding)
-    elif operator is INPUT_GRADIENT:
-        operands, like = [conv.result, conv.weight], conv.x
-        value = fusion.depthwise_conv_input_gradient(*map(taken, operands), list(like.shape), *conv.sliding)
-    else:
-        operands, like = [conv.result, conv.x], conv.weight
-        value = fusion.depthwise_conv_weight_gradient(*map(taken, operands), list(like.shape), *conv.sliding)
-    fusion.output(value, list(like.stride()))
-    return Executor(fusion, **options), operands
+        fusion.output(fusion.depthwise_conv(first, second, None, *conv.sliding), result.stride())
+        return fusion, [x, weight]
+    if operator is INPUT_GRADIENT:
+        fusion.output(fusion.depthwise_conv_input_gradient(first, second, x.shape, *conv.sliding), x.stride())
+        return fusion, [result, weight]
+    fusion.output(fusion.depthwise_conv_weight_gradient(first, second, weight.shape, *conv.sliding))
+    return fusion, [result, x]
 
 
+def _generated_microseconds(conv: Depthwise, operator: object) -> float:
+    with in_eager_mode():
+        fusion, inputs = alone(conv, operator, conv.tensors("meta"))
+        return planned_microseconds(Executor(fusion).plan(inputs, _MEASURED_GPU))
+
+
+def _library_microseconds(conv: Depthwise, operator: Any) -> float:
+    filters, _, *taps = conv.weight_sizes
+    is_small_and_dense = len(taps) == 2 and max(taps) <= 7 and set(conv.dilation) == {1}
+    is_tuned = is_small_and_dense and filters == conv.input_sizes[1]
+    speed = (_CHANNELS_FIRST if not conv.is_channels_last else _TUNED if is_tuned else _CHANNELS_LAST)[
+        operator
+    ]
+    results = math.prod(conv.result_sizes)
+    copy = (math.prod(conv.input_sizes) + results) * conv.dtype.itemsize / _BYTES_PER_MICROSECOND
+    return _LAUNCH_MICROSECONDS + max(
+        speed.copies * copy, results * math.prod(taps) / speed.terms_per_microsecond
+    )
+
+
+@functools.lru_cache(maxsize=1024)
 def is_worth_generating(conv: Depthwise, operator: object) -> bool:
-    """Takes the operator of the convolution, or of one of its gradients."""
-    return True
+    """Takes the operator of the convolution, or of one of its gradients. float64 was not measured."""
+    return conv.dtype != torch.float64 and _generated_microseconds(conv, operator) <= _library_microseconds(
+        conv, operator
+    )

@@ -1,6 +1,7 @@
 """Depthwise convolutions and their gradients. rewrites/depthwise.py chooses which ones become these."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -35,10 +36,14 @@ def _laid_out_like(x: Tensor, sizes: Any) -> Tensor:
     return torch.empty_permuted(sizes, order, dtype=x.dtype, device=x.device)
 
 
+def window_counts(sizes: Sequence[int], weight_sizes: Sequence[int], *sliding: Sequence[int]) -> list[int]:
+    """Gives the result's size along each axis of positions."""
+    rows = zip(sizes[2:], weight_sizes[2:], *sliding, strict=True)
+    return [(size + 2 * pad - (taps - 1) * gap - 1) // step + 1 for size, taps, step, pad, gap in rows]
+
+
 def _empty_result(x: Tensor, weight: Tensor, _: Tensor | None, *sliding: list[int]) -> Tensor:
-    rows = zip(x.shape[2:], weight.shape[2:], *sliding, strict=True)
-    counts = [(size + 2 * pad - (taps - 1) * gap - 1) // step + 1 for size, taps, step, pad, gap in rows]
-    return _laid_out_like(x, [x.shape[0], weight.shape[0], *counts])
+    return _laid_out_like(x, [x.shape[0], weight.shape[0], *window_counts(x.shape, weight.shape, *sliding)])
 
 
 def _empty_gradient(position: int, _: Tensor, x: Tensor, weight: Tensor, *__: list[int]) -> Tensor:

@@ -12,11 +12,14 @@ from ...private.dispatcher import Dispatch, intercepting, retyping
 from ...private.joint_graph import is_traced_plainly
 from ..aliases import axes_by_stride
 from .checks import checked
+from .interpolation import bilinear
 from .losses import MIXING_TYPES, in_eager_type
 from .rehearsal import is_refused
 from .tracing import OWN_DECOMPOSITIONS
 
 aten = torch.ops.aten
+
+_USUAL_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
 def _one_hot(dispatch: Dispatch, x: Tensor, num_classes: Any = -1) -> Any:
@@ -34,6 +37,19 @@ def _interpolate(dispatch: Dispatch, x: Tensor, *args: Any, **kwargs: Any) -> An
     """Tracing computes in floats, where eager mode has fixed-point weights for bytes."""
     proceed = dispatch.as_traced if x.is_floating_point() else dispatch.as_in_eager_mode
     return proceed(x, *args, **kwargs)
+
+
+def _bilinear(dispatch: Dispatch, x: Tensor, sizes: Any, align_corners: bool, *scales: Any) -> Any:
+    """Uses our own formula where it can."""
+    is_vector = dispatch.operator is aten.upsample_bilinear2d.vec
+    factors = (scales[0] or [None, None]) if is_vector else [*scales, None, None][:2]
+    numbers = [*x.shape[1:], *(sizes or ()), *factors]
+    is_fixed = all(n is None or (type(n) in (int, float) and 0 < n < 1 << 15) for n in numbers)
+    is_usual = is_fixed and x.dtype in _USUAL_FLOATS and is_traced_plainly(x)
+    if not is_usual or is_refused(dispatch.operator, (x, sizes, align_corners, *scales), {}):
+        return _interpolate(dispatch, x, sizes, align_corners, *scales)
+    counts = sizes or [int(size * factor) for size, factor in zip(x.shape[2:], factors, strict=True)]
+    return bilinear(x, counts, align_corners, factors)
 
 
 def _loss(dispatch: Dispatch, *args: Any, **kwargs: Any) -> Any:
@@ -103,8 +119,8 @@ _OVERRIDES: dict[Any, Callable[..., Any]] = {
     aten.softshrink.default: Dispatch.as_in_eager_mode,
     aten.multi_margin_loss.default: _own_formula,
     aten.multilabel_margin_loss_forward.default: _own_formula,
-    aten.upsample_bilinear2d.default: _interpolate,
-    aten.upsample_bilinear2d.vec: _interpolate,
+    aten.upsample_bilinear2d.default: _bilinear,
+    aten.upsample_bilinear2d.vec: _bilinear,
     aten.upsample_bicubic2d.default: _interpolate,
     aten.upsample_bicubic2d.vec: _interpolate,
     **dict.fromkeys(MIXING_TYPES, _loss),
