@@ -53,7 +53,8 @@ def test_the_fuzzer_reaches_every_primitive_operation_and_type():
     primitives = """tensor_input host_tensor_input number_input constant iota random map cast reinterpret
         reduce reduce_pair scan sort expand reshape permute squeeze unsqueeze slice flip windows as_strided
         cat pad slice_scatter gather scatter opaque store with_strides store_into
-        recurrence segment_reduce segment_broadcast"""
+        recurrence segment_reduce segment_broadcast
+        depthwise_conv depthwise_conv_input_gradient depthwise_conv_weight_gradient"""
     assert set(primitives.split()) <= set(re.findall(r"f\.(\w+)\(", text))
 
 

@@ -10,6 +10,7 @@ from rewrite_support import agree, calls, normal, whole
 
 from fusewright._torch.lowering.operators.depthwise import CONVOLUTION, INPUT_GRADIENT, WEIGHT_GRADIENT
 from fusewright._torch.rewrites import depthwise
+from fusewright._torch.rewrites.depthwise_costs import Depthwise, is_worth_generating
 
 aten = torch.ops.aten
 F = torch.nn.functional
@@ -75,3 +76,19 @@ def test_another_backend_can_run_the_operators(operator):
     operands = (x, weight, None) if operator is CONVOLUTION else (y, x, weight)
     with torch.no_grad():
         torch.testing.assert_close(operator(*operands, [2], [1], [1]), expected.get(operator, y))
+
+
+@pytest.mark.parametrize(
+    ("sizes", "taps", "is_channels_last", "is_generated"),
+    [
+        ((4, 8192, 2048), (4,), True, True),
+        ((128, 32, 112, 112), (3, 3), True, True),
+        ((64, 96, 56, 56), (7, 7), False, True),
+        ((25, 4096, 197), (127,), False, False),  # no tile divides 197, so threads would share no loads
+    ],
+)
+def test_the_estimates_choose(sizes, taps, is_channels_last, is_generated):
+    ones, padding = (1,) * len(taps), tuple(count // 2 for count in taps)
+    conv = Depthwise(torch.bfloat16, is_channels_last, sizes, (sizes[1], 1, *taps), ones, padding, ones)
+    for operator in (CONVOLUTION, INPUT_GRADIENT, WEIGHT_GRADIENT):
+        assert is_worth_generating(conv, operator) == is_generated

@@ -265,6 +265,18 @@ def test_interpolation_of_bytes_is_left_to_pytorch(cpu_executor, kind, mode):
         check_calls(lambda x: F.interpolate(x, (13, 7), mode=kind), calls, cpu_executor, fallbacks)
 
 
+@pytest.mark.parametrize(
+    "settings", [{"scale_factor": 2.0}, {"size": (7, 4), "align_corners": True}], ids=str
+)
+def test_bilinear_interpolation_keeps_an_infinity(cpu_executor, settings):
+    def calls():
+        x = torch.rand(2, 3, 5, 6).contiguous(memory_format=torch.channels_last)
+        x[0, 1, 2, 3] = torch.inf
+        return [(x.requires_grad_(),)]
+
+    check_calls(lambda x: F.interpolate(x, mode="bilinear", **settings), calls, cpu_executor)
+
+
 @pytest.mark.parametrize("function", [torch.special.i0e, torch.special.i1e], ids=["i0e", "i1e"])
 def test_gradient_of_a_scaled_bessel_function_is_rounded_once(quick_executor, function):
     x = torch.tensor([-8.5, 3, 20], dtype=BF16, device=quick_executor, requires_grad=True)
