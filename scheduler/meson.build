@@ -35,6 +35,7 @@ scheduler_library = static_library(
     'passes/recomputation.cpp',
     'passes/segmented.cpp',
     'passes/selections.cpp',
+    'passes/sort_costs.cpp',
     'passes/sorts.cpp',
     'passes/updates.cpp',
     'passes/weights.cpp',

@@ -16,6 +16,7 @@ from .interpolation import bilinear
 from .losses import MIXING_TYPES, in_eager_type
 from .rehearsal import is_refused
 from .tracing import OWN_DECOMPOSITIONS
+from .upsampling import upsample_nearest
 
 aten = torch.ops.aten
 
@@ -123,6 +124,11 @@ _OVERRIDES: dict[Any, Callable[..., Any]] = {
     aten.upsample_bilinear2d.vec: _bilinear,
     aten.upsample_bicubic2d.default: _interpolate,
     aten.upsample_bicubic2d.vec: _interpolate,
+    **{
+        getattr(aten, f"{name}{rank}d").vec: upsample_nearest
+        for name in ("upsample_nearest", "_upsample_nearest_exact")
+        for rank in (1, 2, 3)
+    },
     **dict.fromkeys(MIXING_TYPES, _loss),
 }
 
