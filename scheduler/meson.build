@@ -18,6 +18,7 @@ scheduler_library = static_library(
     'domain/products.cpp',
     'domain/quotients.cpp',
     'domain/taps.cpp',
+    'domain/window_sums.cpp',
     'domain/windows.cpp',
     'fusion/cut_points.cpp',
     'fusion/group_graph.cpp',

@@ -15,11 +15,12 @@ namespace {
 // From what ptxas reports for sm_90.
 constexpr double kScalarLoadRegisters = 1.25;
 // Under a window, for each word of a patch: if its elements are summed as they are, if a function of them is,
-// and of weights that pass a row at a time. Then the least for each sum that a thread computes.
+// and of weights that pass a row at a time. Then for each sum beyond the patch's words, as in the gradient of
+// a strided convolution.
 constexpr double kWindowRegisters = 0.85;
 constexpr double kTransformedWindowRegisters = 1.5;
 constexpr double kPassingWeightRegisters = 0.5;
-constexpr double kSumRegisters = 1.1;
+constexpr double kSumRegisters = 1.3;
 
 // Instructions of staging, from the SASS.
 constexpr double kChunkInstructions = 10;
@@ -52,7 +53,7 @@ double patch_registers(const Domain& domain, InstructionId id, const Patch& patc
         patch.registers * (patch.is_transformed ? kTransformedWindowRegisters : kWindowRegisters);
     const double sums = patch.picks.size() > 1 ? length(patch.picks.at(id).positions) : 0;
     // From one row of taps to the next, all the sums are held too.
-    return patch.is_staggered ? window + sums : std::max(window, sums * kSumRegisters);
+    return patch.is_staggered ? window + sums : std::max(window, (sums - patch.registers) * kSumRegisters);
   }
   // Weights serve all of a thread's positions, so they are held unpacked.
   return patch.registers * (patch.is_staggered ? kPassingWeightRegisters

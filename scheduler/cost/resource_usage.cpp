@@ -23,10 +23,6 @@ constexpr double kBaseRegisters = 16;
 constexpr double kWorkingRegisters = 8;  // one vector, unpacked
 constexpr double kLoopRegisters = 6;
 constexpr double kRegisterMargin = 1.15;
-// A window sum's registers are hard to foresee, and a spill can double its time. So the compiler may take
-// this multiple of the estimate, up to a limit, unless a loop's grid counts on the resident blocks.
-constexpr double kWindowRegisterMargin = 1.45;
-constexpr double kMaxWindowRegisterLimit = 168;
 constexpr double kMinRegisterLimit = 40;  // occupancy is computed for at least this many per thread
 
 // Instructions, from the SASS.
@@ -62,10 +58,6 @@ class UsageCounter {
     shared_bytes_ += accesses_.own_shared_bytes();
     if (shared_bytes_ > kMaxSharedBytes) return std::nullopt;
     tile_.shared_bytes = static_cast<int>(shared_bytes_);
-    if (!domain_.slides.empty() && tile_.serial < 0) {
-      const double allowed = std::min(registers() * kWindowRegisterMargin, kMaxWindowRegisterLimit);
-      tile_.resident_blocks = std::clamp(blocks_that_fit(allowed), 1, tile_.resident_blocks);
-    }
     return usage_;
   }
 

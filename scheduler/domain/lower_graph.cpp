@@ -11,7 +11,7 @@
 #include "scheduler/domain/instruction_builder.h"
 #include "scheduler/domain/online_reductions.h"
 #include "scheduler/domain/quotients.h"
-#include "scheduler/domain/windows.h"
+#include "scheduler/domain/window_sums.h"
 
 namespace fusewright {
 namespace {
@@ -22,9 +22,6 @@ constexpr int kMaxEvaluationsPerNode = 160;
 // If the other operands are at most 1/16 of a concatenation, as with padding, this operand's loads are
 // guarded only where they could leave their tensor. Unguarded loads can be vectorized.
 constexpr int64_t kThinPadding = 16;
-// An unrolled window sum of more rows than this loads them as it goes, one row ahead, to save registers.
-constexpr int64_t kMaxRowsLoadedAtOnce = 3;
-constexpr int64_t kTapsPerRow = 8;  // of a window with one axis
 
 // The loop variable b of extent 2 for which `to` is `from` with b replaced by 1 - b, if there is one.
 std::optional<Index> flipped_variable(const Indices& from, const Indices& to) {
@@ -120,7 +117,7 @@ class GraphLowering {
       return pad_taps(node, *inner, at, guard);
     if (node.is<Concat>()) return concatenate(node, at, guard);
     if (const std::optional<WindowSum> sum = as_window_sum(graph_, id); sum && sum->is_unrolled)
-      return unrolled_sum(node, *sum, at, guard);
+      return unroll(*sum, at, guard);
     if (node.is<Gather>()) return gather(node, at, guard);
     if (node.is<Random>()) return random(node, at);
     if (node.is<RowSearch>()) return search(node, at, guard);
@@ -268,13 +265,7 @@ class GraphLowering {
     return selected == kNoInstruction ? builder_.constant({}, compute_type(node.dtype)) : selected;
   }
 
-  // Whether `narrow` is `guard`, or was made from it by with_condition().
-  bool implies(InstructionId narrow, InstructionId guard) const {
-    while (narrow > guard && builder_[narrow].op == Op::BitAnd) narrow = builder_[narrow].operands[0];
-    return narrow == guard;
-  }
-
-  // Padding under a window takes one select for all its axes, and none if it puts zeros around a load.
+  // A concatenation under a window that only pads its operand at this position.
   InstructionId pad_taps(const Node& node, int position, const Indices& at, const Guard& guard) {
     const int axis = node.as<Concat>().axis;
     const NodeId inner = node.operands[position];
@@ -284,19 +275,7 @@ class GraphLowering {
     if (inside[axis].max() < 0 || inside[axis].min() >= graph_[inner].shape[axis]) return fill;
     const Guard chosen = within(guard, inside[axis], graph_[inner].shape[axis]);
     const InstructionId value = value_at(inner, inside, chosen);
-    if (chosen.value == guard.value) return value;
-    const Instruction own = builder_[value];
-    const Instruction filling = builder_[fill];
-    const bool fills_zero = filling.kind == InstructionKind::Constant && !filling.from_sizes &&
-                            filling.constant.bits(filling.dtype) == 0;
-    const bool is_zero_outside = own.kind == InstructionKind::Load
-                                     ? own.tap_row > 0 && implies(own.guard, chosen.value)
-                                     : own.dtype == DType::Bool && implies(value, chosen.value);
-    if (fills_zero && is_zero_outside) return value;
-    if (own.op == Op::Where && own.operands[2] == fill && implies(own.operands[0], chosen.value))
-      return value;
-    if (fills_zero && value == builder_.constant(Scalar::integer(1), DType::Bool)) return chosen.value;
-    return builder_.map(Op::Where, {chosen.value, value, fill});
+    return chosen.value == guard.value ? value : padded_tap(builder_, chosen.value, value, fill);
   }
 
   void add_slides(const WindowSum& sum, const Indices& at) {
@@ -311,48 +290,11 @@ class GraphLowering {
     return value;
   }
 
-  InstructionId unrolled_sum(const Node& node, const WindowSum& sum, Indices at, const Guard& guard) {
+  InstructionId unroll(const WindowSum& sum, const Indices& at, const Guard& guard) {
     add_slides(sum, at);
-    Shape sizes;
-    for (const int axis : sum.tap_axes) sizes.push_back(graph_[sum.windows].shape[axis]);
-    const int64_t taps = element_count(sizes);
-    const int64_t per_row = sizes.size() > 1 ? sizes.back() : kTapsPerRow;
-    const bool is_staggered = is_gpu_ && ceil_div(taps, per_row) > kMaxRowsLoadedAtOnce;
-    InstructionId total = builder_.constant({}, node.dtype);
-    for (int64_t first = 0; first < taps; first += per_row) {
-      const int row = is_staggered ? static_cast<int>(first / per_row) + 1 : 0;
-      const auto value_of = [&](NodeId id, int64_t tap) {
-        const Indices digits = unflatten(tap, sizes);
-        for (size_t k = 0; k < digits.size(); ++k) at[sum.tap_axes[k]] = digits[k];
-        return builder_.convert(tap_value(id, at, guard, std::max(row - 1, 1)), graph_[id].dtype);
-      };
-      const auto apply = [&](Op op, std::vector<InstructionId> operands) {
-        return builder_.add({.kind = InstructionKind::Map,
-                             .dtype = node.dtype,
-                             .operands = std::move(operands),
-                             .op = op,
-                             .tap_row = row});
-      };
-      // A mask that is the same for the whole row selects once, after it.
-      const int64_t end = std::min(first + per_row, taps);
-      std::vector<NodeId> row_masks;
-      std::vector<NodeId> tap_masks;
-      for (const NodeId mask : sum.masks) {
-        bool is_same = true;
-        for (int64_t tap = first + 1; tap < end; ++tap)
-          is_same &= value_of(mask, tap) == value_of(mask, first);
-        (is_same ? row_masks : tap_masks).push_back(mask);
-      }
-      const InstructionId before_row = total;
-      for (int64_t tap = first; tap < end; ++tap) {
-        const InstructionId before = total;
-        total = apply(Op::Fma, {value_of(sum.windows, tap), value_of(sum.weights, tap), total});
-        for (const NodeId mask : tap_masks) total = apply(Op::Where, {value_of(mask, tap), total, before});
-      }
-      for (const NodeId mask : row_masks)
-        total = apply(Op::Where, {value_of(mask, first), total, before_row});
-    }
-    return total;
+    return unrolled_sum(builder_, graph_, sum, at, is_gpu_, [&](NodeId id, const Indices& tap, int row) {
+      return tap_value(id, tap, guard, row);
+    });
   }
 
   // Index checks with the same message name the same node, so that CSE merges equal ones.

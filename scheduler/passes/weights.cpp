@@ -11,7 +11,7 @@ namespace fusewright {
 namespace {
 
 // With fewer terms, the extra launch costs more than it saves.
-constexpr int64_t kMinTerms = int64_t{1} << 22;
+constexpr int64_t kMinTermsToTranspose = int64_t{1} << 22;
 
 struct Transposition {
   std::vector<NodeId> path;  // from the sum down to the weight, each an operand of the one before
@@ -35,7 +35,8 @@ std::optional<Transposition> transposition_for(const Graph& graph, NodeId id, co
   const Node& result = graph[id];
   const std::vector<NodeId> weights = path_to_source(graph, sum.weights);
   const Node& weight = graph[weights.back()];
-  if (graph[sum.windows].elements() < kMinTerms || weight.elements() * kMinorAccessRatio > result.elements())
+  if (graph[sum.windows].elements() < kMinTermsToTranspose ||
+      weight.elements() * kMinorAccessRatio > result.elements())
     return std::nullopt;
   int fastest = 0;
   while (result.shape[fastest] == 1 || strides[id][fastest] != 1) ++fastest;

@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "scheduler/cost/model.h"
+#include "scheduler/domain/windows.h"
 #include "scheduler/hardware.h"
 #include "scheduler/search/vector_choices.h"
 #include "scheduler/tiling/batch_invariance.h"
@@ -24,6 +25,8 @@ constexpr double kPruneRatio = 1.6;
 constexpr double kStagedLoopBias = 1.08;
 constexpr int kMinRun = 16;  // elements of a long row that adjacent threads should cover
 constexpr int kMaxWindowBlock = 512;
+constexpr int kRoomierTiles = 2;
+constexpr int64_t kMinSplitWindowTerms = 16384;
 constexpr int kMaxPerThread = 128;
 constexpr int kMaxTermsPerThread = 1024;  // of a window sum, whose taps share their loads
 
@@ -46,6 +49,7 @@ class TileSearch {
   // leave few legal tiles, so they get a third try, which allows spills.
   std::vector<RankedTile> run() && {
     if (fixed_ && !fixed_->is_possible) return {};
+    if (has_windows_ && !fixed_ && needs_split()) return {};
     if (chunks_ && (!chunks_->is_possible || query_.shares_launch)) return {};
     choose_vectors();
     if (best_.empty() && uses_heuristics_) {
@@ -56,6 +60,7 @@ class TileSearch {
       spills_ = true;
       choose_vectors();
     }
+    if (has_windows_ && !best_.empty()) add_roomier_tiles();
     return std::move(best_);
   }
 
@@ -103,6 +108,30 @@ class TileSearch {
           choose_threads(0, threads, threads <= kSmallestBlock || query_.shares_launch);
       }
     }
+  }
+
+  // Whether the reductions are so few and so long that only a split reduction can fill the device. Tiles of
+  // windows take long to cost, so the others are not tried.
+  bool needs_split() const {
+    const DimSet kept = domain_.all_dims() & ~cluster_local_ & ~tap_dims(domain_);
+    return domain_.scanned_dims() == 0 && sorted_ == 0 &&
+           domain_.points(cluster_local_) >= kMinSplitWindowTerms &&
+           domain_.points(kept) < int64_t{device_.multiprocessors} * kMinRun;
+  }
+
+  // A window sum's registers are hard to foresee, and where the best tile spills, so do its near equals. The
+  // next choices are therefore the same tile with fewer resident blocks, unless its loop counts on those.
+  void add_roomier_tiles() {
+    RankedTile roomier = best_[0];
+    int& resident = roomier.tile.resident_blocks;
+    for (int place = 1; place <= kRoomierTiles && roomier.tile.serial < 0; ++place) {
+      if (resident == 1 || kRegistersPerMultiprocessor / (resident * roomier.tile.threads()) >=
+                               device_.max_registers_per_thread)
+        break;
+      resident = resident * 3 / 4;
+      best_.insert(best_.begin() + place, roomier);
+    }
+    best_.resize(std::min(length(best_), query_.count));
   }
 
   bool is_chunked(int d) const { return chunks_ && d == chunks_->dim; }

@@ -28,8 +28,8 @@ Elements::Elements(const Domain& domain, const Vectorizer& vectors)
 
 const std::vector<int>& Elements::projection(DimSet from, DimSet to) {
   std::vector<int>& numbers = projections_[from * kDimSets + to];
-  for (int element = length(numbers), count = numbers.empty() ? vectors_.elements(from) : 0; element < count;
-       ++element) {
+  if (!numbers.empty()) return numbers;
+  for (int element = 0; element < vectors_.elements(from); ++element) {
     int number = 0;
     for (int d = domain_.rank() - 1; d >= 0; --d) {
       const int width = vectors_.elements(dim_bit(d));
@@ -173,7 +173,7 @@ std::vector<int> Elements::count_distinct(const std::vector<std::shared_ptr<cons
   for (size_t id = 0; id < numbers.size(); ++id)
     is_used[id].assign(numbers[id].size(), domain_.instructions[id].root >= 0);
   std::vector<int> counts(numbers.size());
-  std::unordered_set<size_t> seen;
+  std::unordered_set<size_t> seen(numbers.size() * numbers.back().size());
   for (InstructionId id = length(numbers) - 1; id >= 0; --id) {
     const Instruction& value = domain_.instructions[id];
     const DimSet dims = vectors_.varying_dims(id);

@@ -29,33 +29,33 @@ from .editing import is_static
 
 _MEASURED_GPU = "h200"
 _BYTES_PER_MICROSECOND = 4.2e6
-_LAUNCH_MICROSECONDS = 3
+_MAX_TUNED_TAPS = 7
+# Where strides are parameters, each load needs an address of its own. This is the ratio of instructions.
+_DYNAMIC_SLOWDOWN = 1.3
 
 
 class _Speed(NamedTuple):
-    """A kernel of PyTorch's is bound by one of the two."""
+    """A call of PyTorch's takes a fixed time, and beyond that is bound by memory or by arithmetic."""
 
-    copies: float  # its least time, relative to a copy of its input and its result
+    microseconds: float
+    copies: float  # its time, relative to a copy of its input and its result
     terms_per_microsecond: float
 
 
+def _by_operator(*speeds: _Speed) -> dict[object, _Speed]:
+    return dict(zip((CONVOLUTION, INPUT_GRADIENT, WEIGHT_GRADIENT), speeds, strict=True))
+
+
 # cuDNN has kernels of its own for small dense windows on channels-last images.
-_TUNED = {CONVOLUTION: _Speed(1.7, 7e6), INPUT_GRADIENT: _Speed(2.5, 5e6), WEIGHT_GRADIENT: _Speed(2, 4.5e6)}
-_CHANNELS_LAST = {
-    CONVOLUTION: _Speed(6, 6e6),
-    INPUT_GRADIENT: _Speed(6, 2.5e6),
-    WEIGHT_GRADIENT: _Speed(6, 2e6),
-}
-_CHANNELS_FIRST = {
-    CONVOLUTION: _Speed(1.4, 3e6),
-    INPUT_GRADIENT: _Speed(2.2, 2.4e6),
-    WEIGHT_GRADIENT: _Speed(1.6, 2.2e6),
-}
+_TUNED = _by_operator(_Speed(4, 1.5, 10e6), _Speed(4, 1.8, 10e6), _Speed(5, 1.9, 10e6))
+_TUNED_WITH_STRIDE = _by_operator(_Speed(4, 1.4, 3.5e6), _Speed(5, 3, 2e6), _Speed(5, 1.7, 4e6))
+_CHANNELS_LAST = _by_operator(_Speed(4, 6, 6e6), _Speed(5, 6, 2.5e6), _Speed(4, 6, 2e6))
+_CHANNELS_FIRST = _by_operator(_Speed(3, 1.4, 3e6), _Speed(3, 2.2, 2.4e6), _Speed(4, 1.6, 2.2e6))
 
 
 @dataclass(frozen=True)
 class Depthwise:
-    """A convolution. Each of the last three fields has a number for each axis of positions."""
+    """A convolution. Its stride, padding and dilation have a number for each axis of positions."""
 
     dtype: torch.dtype
     is_channels_last: bool
@@ -64,6 +64,7 @@ class Depthwise:
     stride: tuple[int, ...]
     padding: tuple[int, ...]
     dilation: tuple[int, ...]
+    is_dynamic: bool = False
 
     @property
     def sliding(self) -> tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]:
@@ -90,8 +91,18 @@ class Depthwise:
 def described(x: Tensor, weight: Tensor, sliding: Any) -> Depthwise:
     """A length that may change is taken at its worst: a prime, which no tile divides."""
     plane = (size if is_static(size) else _next_prime(hint(size)) for size in x.shape[2:])
+    stride, padding, dilation = map(tuple, sliding)
     sizes = hint(x.shape[0]), hint(x.shape[1]), *plane
-    return Depthwise(x.dtype, is_channels_last(x), sizes, tuple(weight.shape), *map(tuple, sliding))
+    return Depthwise(
+        x.dtype,
+        is_channels_last(x),
+        sizes,
+        tuple(weight.shape),
+        stride,
+        padding,
+        dilation,
+        not is_static(*x.shape),
+    )
 
 
 def _next_prime(least: int) -> int:
@@ -117,21 +128,29 @@ def alone(
 def _generated_microseconds(conv: Depthwise, operator: object) -> float:
     with in_eager_mode():
         fusion, inputs = alone(conv, operator, conv.tensors("meta"))
-        return planned_microseconds(Executor(fusion).plan(inputs, _MEASURED_GPU))
+        plan = Executor(fusion).plan(inputs, _MEASURED_GPU)
+    return planned_microseconds(plan) * (_DYNAMIC_SLOWDOWN if conv.is_dynamic else 1)
 
 
-def _library_microseconds(conv: Depthwise, operator: Any) -> float:
+def _library_speeds(conv: Depthwise) -> dict[object, _Speed]:
     filters, _, *taps = conv.weight_sizes
-    is_small_and_dense = len(taps) == 2 and max(taps) <= 7 and set(conv.dilation) == {1}
-    is_tuned = is_small_and_dense and filters == conv.input_sizes[1]
-    speed = (_CHANNELS_FIRST if not conv.is_channels_last else _TUNED if is_tuned else _CHANNELS_LAST)[
-        operator
-    ]
-    results = math.prod(conv.result_sizes)
+    if not conv.is_channels_last:
+        return _CHANNELS_FIRST
+    if (
+        len(taps) == 1
+        or max(taps) > _MAX_TUNED_TAPS
+        or max(conv.dilation) > 1
+        or filters != conv.input_sizes[1]
+    ):
+        return _CHANNELS_LAST
+    return _TUNED if max(conv.stride) == 1 else _TUNED_WITH_STRIDE
+
+
+def _library_microseconds(conv: Depthwise, operator: object) -> float:
+    speed, results = _library_speeds(conv)[operator], math.prod(conv.result_sizes)
     copy = (math.prod(conv.input_sizes) + results) * conv.dtype.itemsize / _BYTES_PER_MICROSECOND
-    return _LAUNCH_MICROSECONDS + max(
-        speed.copies * copy, results * math.prod(taps) / speed.terms_per_microsecond
-    )
+    terms = results * math.prod(conv.weight_sizes[1:])
+    return speed.microseconds + max(speed.copies * copy, terms / speed.terms_per_microsecond)
 
 
 @functools.lru_cache(maxsize=1024)
