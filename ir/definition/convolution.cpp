@@ -1,6 +1,7 @@
 #include "ir/definition/convolution.h"
 
 #include <numeric>
+#include <ranges>
 
 namespace fusewright::composites {
 namespace {
@@ -76,16 +77,16 @@ class Convolution {
       taps = covering_taps(taps, w.axis, w);
     }
     Value terms = f_.map(Op::Mul, {by_channel(shares), by_channel(taps)});
-    for (auto w = axes_.rbegin(); w != axes_.rend(); ++w) {
+    for (const AxisWindows& w : std::views::reverse(axes_)) {
       Axes others = axes_between(0, terms.rank);
       std::erase_if(others,
-                    [&](int axis) { return axis == w->axis + 1 || axis == w->axis + 1 + length(axes_); });
+                    [&](int axis) { return axis == w.axis + 1 || axis == w.axis + 1 + length(axes_); });
       const auto keep = [&](const Value& is_real) {
         terms = f_.map(Op::Where, {f_.unsqueeze(is_real, others), terms, 0.0});
       };
       const auto all = [&](const Value& count) { return f_.full({count}, true, DType::Bool); };
-      keep(covering_windows(padded_windows(all(window_count(*w)), 0, *w, false), 0, *w));
-      if (w->stride > 1) keep(covering_taps(padded_taps(all(w->taps), 0, *w, false), 0, *w));
+      keep(covering_windows(padded_windows(all(window_count(w)), 0, w, false), 0, w));
+      if (w.stride > 1) keep(covering_taps(padded_taps(all(w.taps), 0, w, false), 0, w));
     }
     Axes summed = axes_between(rank_, terms.rank);
     summed[0] = kLeadingAxes;

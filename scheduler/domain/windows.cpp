@@ -13,13 +13,13 @@ constexpr size_t kMaxMasks = 6;
 constexpr size_t kMaxPathNodes = 6;
 
 // The constant that fills the node, or null. That of a narrow float lies under a cast, and perhaps a view.
-const Constant* constant_of(const Graph& graph, NodeId id) {
+const Constant* filling_of(const Graph& graph, NodeId id) {
   if (graph[id].is<View>()) id = graph[id].operands[0];
   if (graph[id].is<Cast>() && is_narrow_float(graph[id].dtype)) id = graph[id].operands[0];
   return std::get_if<Constant>(&graph[id].operation);
 }
 
-bool is_map(const Node& node, Op op) { return node.is<Map>() && node.as<Map>().op == op; }
+bool applies(const Node& node, Op op) { return node.is<Map>() && node.as<Map>().op == op; }
 
 std::set<int> variables_of(const Index& index) {
   std::set<int> variables;
@@ -56,7 +56,7 @@ std::optional<WindowSum> as_window_sum(const Graph& graph, NodeId id) {
   if (node.as<Reduce>().is_contraction) return {};
   WindowSum sum;
   const Node* terms = &graph[node.operands[0]];
-  for (; is_map(*terms, Op::Where) && sum.masks.size() < kMaxMasks; terms = &graph[terms->operands[1]]) {
+  for (; applies(*terms, Op::Where) && sum.masks.size() < kMaxMasks; terms = &graph[terms->operands[1]]) {
     const Node& mask = graph[terms->operands[0]];
     const auto* otherwise = std::get_if<Constant>(&graph[terms->operands[2]].operation);
     if (otherwise == nullptr || otherwise->from_sizes || otherwise->value.as_real() != 0) return {};
@@ -64,7 +64,7 @@ std::optional<WindowSum> as_window_sum(const Graph& graph, NodeId id) {
     sum.masks.push_back(terms->operands[0]);
   }
   const auto is_view = [&](NodeId factor) { return graph[factor].is<View>(); };
-  if (!is_map(*terms, Op::Mul) || !std::ranges::all_of(terms->operands, is_view)) return {};
+  if (!applies(*terms, Op::Mul) || !std::ranges::all_of(terms->operands, is_view)) return {};
   const std::vector<int>& reduced = node.as<Reduce>().axes;
   const auto rank = [&](NodeId factor) {
     return std::pair(!overlapping_axes(graph[factor], reduced).empty(),
@@ -85,7 +85,7 @@ std::optional<WindowSum> as_window_sum(const Graph& graph, NodeId id) {
   const int64_t count = terms->elements() / node.elements();
   sum.is_unrolled = count <= kMaxUnrolledTaps;
   if (sum.is_unrolled) sum.tap_axes = reduced;
-  if (!sum.is_unrolled && (count > kept_count || sum.tap_axes != reduced)) sum.tap_axes = kept;
+  if (!sum.is_unrolled && (count > kept_count || sum.tap_axes != reduced)) sum.tap_axes = std::move(kept);
   return sum;
 }
 
@@ -97,14 +97,14 @@ bool is_unrolled_sum(const Graph& graph, NodeId id) {
 std::optional<int> padded_operand(const Graph& graph, const Node& node) {
   if (!node.is<Concat>() || node.operands.size() > 3) return {};
   const auto is_alike = [&](NodeId first, NodeId second) {
-    const Constant* one = constant_of(graph, first);
-    const Constant* other = constant_of(graph, second);
+    const Constant* one = filling_of(graph, first);
+    const Constant* other = filling_of(graph, second);
     return one != nullptr && other != nullptr && *one == *other;
   };
   const std::vector<NodeId>& parts = node.operands;
   if (parts.size() == 3) return is_alike(parts[0], parts[2]) ? std::optional(1) : std::nullopt;
-  const Constant* first = constant_of(graph, parts[0]);
-  const Constant* second = constant_of(graph, parts[1]);
+  const Constant* first = filling_of(graph, parts[0]);
+  const Constant* second = filling_of(graph, parts[1]);
   // Of two constants, the padding is the one that is zero.
   if (second != nullptr && (first == nullptr || second->value.as_real() == 0)) return 0;
   return first != nullptr ? std::optional(1) : std::nullopt;

@@ -43,7 +43,7 @@ def _interpolate(dispatch: Dispatch, x: Tensor, *args: Any, **kwargs: Any) -> An
 def _bilinear(dispatch: Dispatch, x: Tensor, sizes: Any, align_corners: bool, *scales: Any) -> Any:
     """Uses our own formula where it can."""
     is_vector = dispatch.operator is aten.upsample_bilinear2d.vec
-    factors = (scales[0] or [None, None]) if is_vector else [*scales, None, None][:2]
+    factors: Any = (scales[0] or [None, None]) if is_vector else [*scales, None, None][:2]
     numbers = [*x.shape[1:], *(sizes or ()), *factors]
     is_fixed = all(n is None or (type(n) in (int, float) and 0 < n < 1 << 15) for n in numbers)
     is_usual = is_fixed and x.dtype in _USUAL_FLOATS and is_traced_plainly(x)
