@@ -148,7 +148,9 @@ def test_a_prefetched_tap_is_zero_in_the_padding(kernel_executor, skip):
         return F.linear((windows * taps.float()).sum((-1, -2))[:, 0].to(w.dtype), w)
 
     args = torch.ones(3, 3, 3070, dtype=BF16), torch.ones(2, 3, dtype=BF16), torch.eye(1024, dtype=BF16)[-16:]
-    check(windowed, *args, device=kernel_executor, tile_kinds=["tensor cores", "prefetch"], skip_schedules=skip)
+    check(
+        windowed, *args, device=kernel_executor, tile_kinds=["tensor cores", "prefetch"], skip_schedules=skip
+    )
 
 
 def experts_product(x, weights, chosen):
