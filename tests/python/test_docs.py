@@ -22,7 +22,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PAGES_AND_EXAMPLES = [*PAGES, ROOT / "examples/README.md"]
 SOURCE_FOLDERS = "benchmarks codegen docs examples ir library python runtime scheduler tests tools".split()
-PATH = re.compile(r"(?<![\w./<>$~-])\w[\w./-]*(?:\.(?:py|h|cpp|cuh|json|build)\b|/(?=`))")
+PATH = re.compile(r"(?<![\w./<>$~-])\w[\w./-]*(?:\.(?:py|h|cpp|cuh|json(?:\.gz)?|build)\b|/(?=`))")
 # What a command writes, what the reader writes, and other projects' files.
 NOT_IN_THE_REPOSITORY = {
     *(
@@ -34,7 +34,7 @@ NOT_IN_THE_REPOSITORY = {
         "kernels.json",
         "widths.json",
     ),
-    *("balance.py", "script.py", "train.py", "cuda.h", "dlpack.h", "nvrtc.h", "src/", "tiles.json"),
+    *("balance.py", "script.py", "train.py", "cuda.h", "dlpack.h", "nvrtc.h", "src/", "tiles.json.gz"),
 }
 BLOCK = re.compile(r"^(?: *<!-- ([^\n]*) -->\n+)?( *)```(\w*)\n(.*?)^\2```$", re.MULTILINE | re.DOTALL)
 

@@ -163,7 +163,9 @@ def test_exported_program_gives_the_same_bits_on_the_gpu(function, make_inputs, 
     torch, pytree = pytest.importorskip("torch"), pytest.importorskip("torch.utils._pytree")
     inputs = make_inputs()
     on_gpu = pytree.tree_map_only(np.ndarray, lambda x: torch.from_numpy(x).cuda(), inputs)
-    function.plan(*on_gpu, target=f"sm_{_core.gpu_info(0)[1]}").export(tmp_path)
+    # Tiles, and so the order of sums, follow the GPU's bandwidth too.
+    target = "h200" if "H200" in torch.cuda.get_device_name() else f"sm_{_core.gpu_info(0)[1]}"
+    function.plan(*on_gpu, target=target).export(tmp_path)
     for k, value in enumerate(pytree.tree_leaves(inputs)):
         np.asarray(value).tofile(tmp_path / f"input{k}.bin")
     build(tmp_path)

@@ -6,7 +6,7 @@ from backend_support import compiled, layout, observe
 
 from fusewright._torch import stage
 from fusewright._torch.autograd import missing_tangents
-from fusewright._torch.rewrites import convolutions, editing, layouts, matmul
+from fusewright._torch.rewrites import convolutions, editing, layouts, matmul, small_matmul
 
 
 @pytest.fixture(params=["cpu_executor", "cuda"])
@@ -21,6 +21,7 @@ def device(request, monkeypatch):
 def graphs(monkeypatch):
     """The graphs that reach the translator. Small tensors count as large ones."""
     monkeypatch.setattr(matmul, "_MIN_FLOPS_PER_COPIED_BYTE", 0)
+    monkeypatch.setattr(small_matmul, "_MAX_GENERATED_ROWS", 0)
     monkeypatch.setattr(convolutions, "_MIN_FOLDED_PIXELS", 0)
     monkeypatch.setattr(layouts, "_MIN_ELEMENTS", 0)
     monkeypatch.setattr(missing_tangents, "_MIN_BYTES", 0)

@@ -27,7 +27,8 @@ def layer(x, weight):
 def operands(device):
     torch.manual_seed(0)
     rows, width = SHAPES[device]
-    return torch.randn(rows, 4, device=device), torch.randn(4, width, device=device, requires_grad=True)
+    # With fewer than 5 terms, the gradient's product would be generated, and need no activation in memory.
+    return torch.randn(rows, 5, device=device), torch.randn(5, width, device=device, requires_grad=True)
 
 
 def peak_bytes(call, device):

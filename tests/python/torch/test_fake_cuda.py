@@ -106,6 +106,7 @@ def test_an_encoders_layer_makes_few_calls(fake, monkeypatch):
         return F.layer_norm(x + F.linear(result.transpose(1, 2).reshape(x.shape), *last), [128])
 
     monkeypatch.setattr(attention_masks, "_kernel_takes", lambda *_: True)  # it asks the device
+    monkeypatch.setattr("fusewright._torch.rewrites.small_matmul._MAX_GENERATED_ROWS", 0)
     parameters = [[half(*shape) for _ in range(4)] for shape in [(128, 128), (128,)]]
     found = fallbacks_of(function, [half(1, 16, 128), half(16, 1).bool(), *parameters])
     names = ["addmm.default", "_scaled_dot_product_efficient_attention.default", "mm.dtype"]

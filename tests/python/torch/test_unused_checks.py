@@ -76,3 +76,12 @@ def test_a_kernel_checks_in_the_forward_pass_alone(simulator):
     with counting() as growth:
         result.backward(torch.ones(3, 3))
     assert growth == {"fallbacks": {}, "launches": 1, "kernels": 0}
+
+
+def test_an_update_of_an_argument_counts_as_a_use(simulator):
+    def store(cache, at, rows):
+        cache[at] = rows
+
+    with counting() as growth:
+        compiled(store)(torch.zeros(64, 8), torch.arange(3), torch.ones(3, 8))
+    assert growth["launches"] == 1

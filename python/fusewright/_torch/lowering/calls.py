@@ -65,6 +65,8 @@ def is_plain_product(node: Node) -> bool:
         return False
     operands = [traced(x) for x in node.args if isinstance(x, Node)]
     first = operands[0]
+    if first.dtype == torch.float16 and torch.backends.cuda.matmul.allow_fp16_accumulation:
+        return False  # a generated product sums in float32
     return first.is_floating_point() and all(
         (x.dtype, x.device) == (first.dtype, first.device) for x in operands
     )

@@ -45,7 +45,7 @@ def keep(module: GraphModule) -> None:
         elif control_flow.is_control_flow(node) or is_higher_order(node, "invoke_subgraph"):
             for body in control_flow.bodies_of(node).values():
                 keep(body)
-    used = _used(graph)
+    used = _used(graph, is_joint)
     # A decomposition may make pieces that it then does not need, so a call's pieces are judged together.
     for _, group in itertools.groupby(nodes, lambda node: str(node.meta.get("original_aten"))):
         pieces = list(group)
@@ -57,11 +57,12 @@ def keep(module: GraphModule) -> None:
     module.recompile()
 
 
-def _used(graph: Graph) -> set[Node]:
+def _used(graph: Graph, is_joint: bool) -> set[Node]:
     """Gives those on whose elements the forward pass's results and effects depend."""
     used = set(graph.output_node().all_input_nodes)
     for node in reversed(graph.nodes):
-        is_call = node.op == "call_function" and not is_backward(node)
+        # In a graph with no backward pass, tracing still tags the updates of inputs as the backward pass's.
+        is_call = node.op == "call_function" and not (is_joint and is_backward(node))
         if is_call and (node in used or node.is_impure(impure_random=False)):
             used.update([node, *_operands_read(node)])
     return used

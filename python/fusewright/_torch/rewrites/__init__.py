@@ -31,6 +31,7 @@ _IN_ORDER = (
 def apply(graph: Graph) -> None:
     """Applies every rewrite."""
     _drop_aliases(graph)
+    _conjugate_literals(graph)
     for rewrite in _IN_ORDER:
         before = set(graph.nodes)
         rewrite(graph)
@@ -44,4 +45,17 @@ def _drop_aliases(graph: Graph) -> None:
     for node in (node for x in targets for node in graph.find_nodes(op="call_function", target=x)):
         node.replace_all_uses_with(node.args[0], lambda user: user.op != "output")
         if not node.users:
+            graph.erase_node(node)
+
+
+def _conjugate_literals(graph: Graph) -> None:
+    """The gradient of `x * 2j` conjugates the number as a host tensor, which no kernel on a GPU can take."""
+    for node in graph.find_nodes(op="call_function", target=aten._conj.default):
+        number = node.args[0]
+        is_factor = all(
+            x.target in (aten.mul.Tensor, aten.div.Tensor) and x.args[0] is not node for x in node.users
+        )
+        if isinstance(number, complex) and is_factor:
+            for user in list(node.users):
+                user.update_arg(1, number.conjugate())
             graph.erase_node(node)
