@@ -51,7 +51,11 @@ If member_call(const Function& function, int first, int count, int first_word) {
 
 // A horizontal fusion: independent bodies, its members, in one launch. Members that lower to equal functions
 // use one copy. The kernel's one parameter is a table of each member's first block, and then their arguments.
-Kernel horizontal_kernel(const Launch& launch, const BodyOptions& options) {
+Kernel horizontal_kernel(const Launch& launch, bool is_dependent_launch) {
+  // A body on tensor cores has work to do before it waits for the previous kernel.
+  const auto starts_early = [](const Body& body) { return body.tile.tensor_cores.starts_early; };
+  const bool members_wait = is_dependent_launch && std::ranges::any_of(launch.bodies, starts_early);
+  const BodyOptions options{ShapeForm::Dynamic, is_dependent_launch, /*is_member=*/true, members_wait};
   struct Callers {
     std::vector<const Body*> members;
     std::vector<Argument> arguments;
@@ -83,6 +87,7 @@ Kernel horizontal_kernel(const Launch& launch, const BodyOptions& options) {
   const Expr table = var("table.words");
   entry.body += Let{DType::Int32, var("member"), call("find_member", {launch.bodies.size()}, {table})};
   entry.body += Let{u32, var("block_index"), block_index() - cast(u32, table[var("member")])};
+  if (is_dependent_launch && !members_wait) entry.body += dependent_launch();
   int first = 0;
   for (int k = 0; k < length(functions); ++k) {
     Function& function = functions[k];
@@ -116,9 +121,10 @@ Kernel single_kernel(const Body& body, const BodyOptions& options) {
 
 Kernel generate_kernel(const Launch& launch, const Device& device, ShapeForm form) {
   const bool is_dependent_launch = device.architecture >= kFirstDependentLaunchArchitecture;
-  Kernel kernel = launch.bodies.size() == 1
-                      ? single_kernel(launch.bodies[0], {form, is_dependent_launch})
-                      : horizontal_kernel(launch, {ShapeForm::Dynamic, is_dependent_launch, true});
+  Kernel kernel =
+      launch.bodies.size() == 1
+          ? single_kernel(launch.bodies[0], {form, is_dependent_launch, false, is_dependent_launch})
+          : horizontal_kernel(launch, is_dependent_launch);
   kernel.is_dependent_launch = is_dependent_launch;
   resolve_immediates(kernel.arguments);
   return kernel;

@@ -32,11 +32,7 @@ class BodyLowering {
     coordinates_.declare(body, options_.is_member ? var("block_index") : cluster_number());
     std::optional<ProductLowering> products;
     if (domain_.for_tensor_cores) body += products.emplace(lowering_).declarations();
-    if (options_.is_dependent_launch) {
-      body += call("release_successor");
-      if (products) body += products->prefetch();
-      body += call("wait_for_predecessor");
-    }
+    if (options_.waits) body += dependent_launch(products ? products->prefetch() : Block());
     for (const PassGroup& group : group_passes(domain_, tile_)) {
       if (group.loops && products) {
         body += products->sums();
@@ -152,6 +148,12 @@ LoweredBody lower_body(const Body& body, const BodyOptions& options) {
       .body = lowering.run()};
   function.parameters = lowering.parameters().declarations();
   return {std::move(function), lowering.parameters().arguments()};
+}
+
+Block dependent_launch(Block early) {
+  early.insert(early.begin(), call("release_successor"));
+  early += call("wait_for_predecessor");
+  return early;
 }
 
 }  // namespace fusewright

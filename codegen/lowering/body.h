@@ -10,11 +10,11 @@ namespace fusewright {
 
 struct BodyOptions {
   ShapeForm form = ShapeForm::Static;
-  // The kernel lets the next one start, and itself waits until the previous one has finished.
   bool is_dependent_launch = false;
   // The body is one member of a horizontal fusion. The kernel that calls it passes the number of the block
   // within the member as `block_index`.
   bool is_member = false;
+  bool waits = false;  // the body makes the calls of dependent_launch(), and not its caller
 };
 
 struct LoweredBody {
@@ -23,5 +23,8 @@ struct LoweredBody {
 };
 
 LoweredBody lower_body(const Body& body, const BodyOptions& options);
+// Programmatic dependent launch: lets the next kernel start, runs `early`, and waits until the previous
+// kernel has finished.
+Block dependent_launch(Block early = {});
 
 }  // namespace fusewright

@@ -25,11 +25,18 @@ def test_pytorch_calls_every_replacement(cpu_executor, monkeypatch, tmp_path):
             called.add((owner, name))
             return value(*args, **kwargs)
 
-        return private.replacing(owner, name, staticmethod(spy) if inspect.isclass(owner) else spy)
+        is_method = inspect.isfunction(originals[owner, name])
+        return private.replacing(
+            owner, name, spy if is_method or not inspect.isclass(owner) else staticmethod(spy)
+        )
+
+    class Sine(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x.sin())
+        backward = staticmethod(lambda ctx, gradient: gradient * 2)
 
     for module in (aot_cache, joint_graph):
         monkeypatch.setattr(module, "replacing", replacing)
-    compiled(lambda x: x.sin().cos())(torch.ones(3, requires_grad=True))
+    compiled(lambda x: Sine.apply(x).cos())(torch.ones(3, requires_grad=True))
     assert called == set(originals) != set()
     assert all(inspect.getattr_static(*place) is value for place, value in originals.items())
 

@@ -97,7 +97,7 @@ def wide_products(device, monkeypatch):
     with torch.library._scoped_library("aten", "IMPL") as library:
         if device == "cpu":
             library.impl("mm.dtype", lambda a, b, dtype: a.to(dtype) @ b.to(dtype), "CPU")
-            monkeypatch.setattr(matmul, "_can_write_float32", lambda x: x.dtype == torch.bfloat16)
+            monkeypatch.setattr(matmul, "can_write_float32", lambda x: x.dtype == torch.bfloat16)
         yield
 
 
