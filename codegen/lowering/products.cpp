@@ -45,7 +45,7 @@ Block ProductLowering::declarations() {
 // that it needs no guard; its sums are never written.
 Expr ProductLowering::clamped(const Expr& coordinate, int dim, int width, int64_t per_block) {
   const Expr block = coordinates.block_along(dim);
-  const Expr own = block.empty() ? coordinate : block * (tile.splits[dim].per_block() / width) + coordinate;
+  Expr own = block.empty() ? coordinate : block * (tile.splits[dim].per_block() / width) + coordinate;
   if (domain.extents[dim] % per_block == 0 && !parameters.is_dynamic()) return own;
   const Expr last = parameters.size("last", domain.extents[dim] / width - 1);
   return call("op_min", {parameters.index_type()}, {own, last});
@@ -58,9 +58,9 @@ Block ProductLowering::for_chunks(const Expr& step, Block body) {
   const Expr chunk = var("chunk");
   const bool is_even = shape_.chunks % shape_.step_chunks == 0;
   Block each = {Let{type, chunk, step * shape_.step_chunks + var("term_warp") * cores_.unroll + kChunk}};
-  each += guarded(
-      is_even ? Expr() : chunk < parameters.size("chunks", shape_.chunks),
-      with(Let{type, fragment_coordinate(kTermDim), chunk * kMmaLanes + var("lane_in_group")}, std::move(body)));
+  each += guarded(is_even ? Expr() : chunk < parameters.size("chunks", shape_.chunks),
+                  with(Let{type, fragment_coordinate(kTermDim), chunk * kMmaLanes + var("lane_in_group")},
+                       std::move(body)));
   return unrolled(kChunk, cores_.unroll, std::move(each));
 }
 

@@ -118,10 +118,12 @@ std::string why_not_generated(const Graph& graph, NodeId call, const Device& dev
   const int64_t width = right.rank() > 1 ? right.shape.back() : 1;
   const int64_t left_rows = right.elements() == terms * width ? left.elements() / terms : rows;
   const int64_t right_columns = left.elements() == terms * rows ? right.elements() / terms : width;
-  const bool has_tensor_cores = size_of(left.dtype) == 2 && device.architecture >= kFirstTensorCoreArchitecture;
+  const bool has_tensor_cores =
+      size_of(left.dtype) == 2 && device.architecture >= kFirstTensorCoreArchitecture;
   if (order == Order::Fixed) {  // the choice must depend on as little as it can
     if (!has_tensor_cores) return "batch invariance covers only products on tensor cores";
-    return left_rows > kMaxInvariantRows ? text("its left operand has over ", kMaxInvariantRows, " rows") : "";
+    return left_rows > kMaxInvariantRows ? text("its left operand has over ", kMaxInvariantRows, " rows")
+                                         : "";
   }
   const bool is_left_thin = left_rows <= right_columns;
   const NodeId matrix = operands.end()[is_left_thin ? -1 : -2];
@@ -131,8 +133,9 @@ std::string why_not_generated(const Graph& graph, NodeId call, const Device& dev
     return graph[matrix].bytes() > device.l2_bytes / kL2ToLargeMatrixRatio &&
            ((has_odd_result && has_tensor_cores) || is_written_only_for(graph, matrix, call));
   };
-  const auto [usual, most] = has_tensor_cores ? std::pair(kMaxColumns, kMaxColumnsIfHindered)
-                                              : std::pair(kMaxColumnsWithoutTensorCores, kMaxColumnsIfHinderedWithoutTensorCores);
+  const auto [usual, most] =
+      has_tensor_cores ? std::pair(kMaxColumns, kMaxColumnsIfHindered)
+                       : std::pair(kMaxColumnsWithoutTensorCores, kMaxColumnsIfHinderedWithoutTensorCores);
   if (columns > most || (columns > usual && !is_hindered()))
     return text("the library is quicker where the thinner operand is ", columns, " wide");
   if (store_for_calls(graph, matrix) || has_aligned_rows(graph, matrix)) return "";

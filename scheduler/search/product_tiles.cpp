@@ -17,7 +17,7 @@ constexpr int kMaxTerms = 32;
 constexpr int kMaxRowTiles = 8;
 constexpr int kMaxChunksInFlight = 8;
 constexpr int kMaxBlockColumns = 64;
-constexpr int kMaxGrid = 256;         // along the terms
+constexpr int kMaxGrid = 256;  // along the terms
 constexpr int kLargestBlock = 512;
 // These fix the order of the sums under batch invariance, whatever the other sizes and the strides are.
 constexpr int kFixedTerms = 8;
@@ -148,7 +148,8 @@ class ProductSearch {
   void choose_loop(int threads, const auto& consider) {
     Tile tile;
     for (cores_.unroll = 1; cores_.unroll <= kMaxChunksInFlight; cores_.unroll *= 2) {
-      const bool is_half_idle = cores_.unroll > 1 && int64_t{cores_.term_warps} * cores_.unroll / 2 >= chunks();
+      const bool is_half_idle =
+          cores_.unroll > 1 && int64_t{cores_.term_warps} * cores_.unroll / 2 >= chunks();
       if (is_fixed_ ? cores_.unroll != kFixedUnroll : is_half_idle) continue;
       const int64_t steps = ceil_div(chunks(), int64_t{cores_.term_warps} * cores_.unroll);
       const int64_t most = is_partial(domain_) ? std::min<int64_t>(steps, kMaxGrid) : 1;

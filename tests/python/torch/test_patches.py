@@ -36,7 +36,8 @@ def test_pytorch_calls_every_replacement(cpu_executor, monkeypatch, tmp_path):
 
     for module in (aot_cache, joint_graph):
         monkeypatch.setattr(module, "replacing", replacing)
-    compiled(lambda x: Sine.apply(x).cos())(torch.ones(3, requires_grad=True))
+    for sine in (torch.sin, Sine.apply):  # only the first can be cached
+        compiled(lambda x, sine=sine: sine(x).cos())(torch.ones(3, requires_grad=True))
     assert called == set(originals) != set()
     assert all(inspect.getattr_static(*place) is value for place, value in originals.items())
 
