@@ -310,3 +310,21 @@ def test_a_custom_function_that_gets_one_tensor_twice(cpu_executor):
     x = torch.arange(3.0, requires_grad=True)
     compiled(function, fullgraph=True)(x).sum().backward()
     assert x.grad.tolist() == [0, 55, 110]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x, out: torch.add(x, 1, out=out),
+        lambda x, out: torch.where(x > 0, x, -x, out=out),
+        lambda x, out: torch.sort(x, out=(out, torch.empty_like(out, dtype=torch.int64)))[0],
+    ],
+)
+def test_an_out_argument_keeps_its_strides(write):
+    def function(x, out):
+        return write(x, out), out + 1
+
+    x, out, expected_out = torch.randn(4, 3).t(), torch.zeros(3, 4), torch.zeros(3, 4)
+    got, expected = compiled(function)(x, out), function(x, expected_out)
+    torch.testing.assert_close(got, expected, check_stride=True)
+    assert got[0] is out

@@ -1,0 +1,54 @@
+"""Keeps the strides of a tensor that is given as `out=`.
+
+Tracing replaces it by a new tensor, which is laid out as the operands are. What is computed from it would
+then have other strides than in eager mode.
+"""
+
+import operator
+
+import torch
+from torch.fx import GraphModule
+
+from ..nodes import Node, example
+from ..private import is_known
+
+
+def write_through_copies(module: GraphModule) -> None:
+    """Turns `f(x, out=y)` in Dynamo's graph into `y.copy_(f(x, out=y.clone()))`, where strides differ."""
+    calls = [node for node in module.graph.nodes if node.kwargs.get("out") is not None and _may_differ(node)]
+    for node in calls:
+        _write_through_copy(node)
+    if calls:
+        module.recompile()
+
+
+def _may_differ(node: Node) -> bool:
+    is_torchs = (getattr(node.target, "__module__", None) or "").partition(".")[0] == "torch"
+    is_single = isinstance(node.kwargs["out"], torch.fx.Node)
+    if not is_torchs or not (is_single or all(user.target is operator.getitem for user in node.users)):
+        return False
+    return not all(_is_row_major(x) for x in map(example, node.all_input_nodes) if torch.is_tensor(x))
+
+
+def _is_row_major(x: torch.Tensor) -> bool:
+    strides = x.stride() if x.layout == torch.strided and not x.is_nested else ()
+    return all(is_known(strides[k] >= strides[k + 1]) for k in range(len(strides) - 1))
+
+
+def _write_through_copy(node: Node) -> None:
+    graph, out, users = node.graph, node.kwargs["out"], list(node.users)
+    is_single = isinstance(out, torch.fx.Node)
+    targets = [out] if is_single else list(out)
+    with graph.inserting_before(node):
+        scratch = [graph.call_method("clone", (target,)) for target in targets]
+    node.update_kwarg("out", scratch[0] if is_single else tuple(scratch))
+    with graph.inserting_before(node.next):
+        copies = [graph.call_method("copy_", pair) for pair in zip(targets, scratch, strict=True)]
+    for target, *made in zip(targets, scratch, copies, strict=True):
+        for each in made:
+            each.meta.update(node.meta, example_value=example(target))
+    for user in users:
+        if is_single:
+            user.replace_input_with(node, copies[0])
+        else:
+            user.replace_all_uses_with(copies[user.args[1]])
