@@ -99,7 +99,9 @@ class _Noise(TorchDispatchMode):
         is_copy = func in (torch.ops.aten.clone.default, torch.ops.aten._to_copy.default)
         if not (is_copy or func.is_view or torch.Tag.inplace_view in func.tags):
             for result in tree_leaves(results):
-                if torch.is_tensor(result) and 0 not in result.stride() and not result.is_conj():
+                # The gradient of `sgn` has no memory, and its sums are laid out on the meta device.
+                has_memory = torch.is_tensor(result) and not (result._is_zerotensor() or result.is_meta)
+                if has_memory and 0 not in result.stride() and not result.is_conj():
                     parts = torch.view_as_real(result.data) if result.is_complex() else result.data
                     if parts.is_floating_point():
                         self._disturb(parts)
