@@ -68,13 +68,30 @@ def test_a_paged_and_repeated_cache_with_a_bias(device):
     check_generated(attend, normal(device, 2, 4, 1, 16), *pages, table, normal(device, 1, 4, 1, 24))
 
 
-def test_a_cache_that_grows(device):
+def test_a_repeated_cache_that_grows(device):
     def attend(q, k, v):
-        return F.scaled_dot_product_attention(q, k, v)
+        return F.scaled_dot_product_attention(q, k.repeat_interleave(2, 1), v.repeat_interleave(2, 1))
 
     fast, q = compiled(attend), normal(device, 1, 2, 1, 16)
     for keys in (30, 31, 32, 33):
-        check_generated(attend, q, *(normal(device, 1, 2, keys, 16) for _ in range(2)), fast=fast)
+        check_generated(attend, q, *(normal(device, 1, 1, keys, 16) for _ in range(2)), fast=fast)
+
+
+@pytest.mark.parametrize(
+    "read, is_stored",
+    [
+        (lambda x: x[:, :, :24], True),
+        (lambda x: torch.cat((x, x[:, :, :1] + 1), 2), True),
+        (lambda x: x.index_copy_(2, torch.tensor([3], device=x.device), x[:, :, :1] + 1), True),
+        (lambda x: x * 0.5, False),
+    ],
+)
+def test_a_large_cache_stays_with_the_library_if_it_is_in_memory(device, monkeypatch, read, is_stored):
+    monkeypatch.setattr(decode_attention, "_MAX_STORED_BYTES", 1024)
+    with counting() as growth:
+        attend = compiled(lambda q, k, v: F.scaled_dot_product_attention(q, read(k), read(v)))
+        attend(*(normal(device, 1, 2, n, 16) for n in (1, 32, 32)))
+    assert any("scaled_dot_product" in name for name in growth["fallbacks"]) == is_stored
 
 
 def test_training_stays_with_the_library(device):

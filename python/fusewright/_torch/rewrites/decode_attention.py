@@ -11,11 +11,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..lowering.aliases import base_of, is_given
+from ..options import Options
 from ..private import is_known
 from ..private.dispatcher import guarded
-from ..private.joint_graph import is_traced_plainly, unrecorded
+from ..private.joint_graph import is_traced_plainly, recorded_node, unrecorded
 from .editing import HALVES, has_tensor_cores, is_static
 from .matmul import can_write_float32
+
+aten = torch.ops.aten
 
 _VECTOR = 8
 _MAX_QUERIES = 8
@@ -23,11 +27,15 @@ _MAX_QUERIES = 8
 _MAX_GROUPED_QUERIES = 16
 # With fewer, the one launch of a library's kernel is quicker.
 _MIN_KEYS = 128
+# Over more bytes of keys and values, a library's single pass is quicker if they are in memory anyway.
+_MAX_STORED_BYTES = 32 << 20
+# What adds a step's keys or values to a cache.
+_APPENDING = (aten.cat, aten.copy, aten.index_copy, aten.index_put, aten.select_scatter, aten.slice_scatter)
 
 
-def attend_by_products(as_traced: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Any:
+def attend_by_products(as_traced: Callable[..., Tensor], options: Options, *args: Any, **kwargs: Any) -> Any:
     """Stands for `scaled_dot_product_attention`, or gives NotImplemented to leave it to PyTorch."""
-    result = _attend(*args, **kwargs)
+    result = _attend(options, *args, **kwargs)
     if result is NotImplemented:
         return result
     with unrecorded():
@@ -36,6 +44,7 @@ def attend_by_products(as_traced: Callable[..., Tensor], *args: Any, **kwargs: A
 
 
 def _attend(
+    options: Options,
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -52,10 +61,13 @@ def _attend(
     (batch, heads, queries, width), groups = query.shape, key.shape[1]
     if heads != groups and not enable_gqa:
         return NotImplemented
+    is_small = is_known((key.numel() + value.numel()) * key.element_size() <= _MAX_STORED_BYTES)
+    if not (options.batch_invariant or is_small) and _is_stored(key) and _is_stored(value):
+        return NotImplemented
 
     def product(left: Tensor, right: Tensor) -> Tensor:
         left = left.reshape(batch * groups, heads // groups * queries, left.shape[3])
-        sums: Tensor = torch.ops.aten.bmm.dtype(left, right.flatten(0, 1), torch.float32)
+        sums: Tensor = aten.bmm.dtype(left, right.flatten(0, 1), torch.float32)
         return sums.view(batch, heads, queries, right.shape[3])
 
     scores = product(query, key.mT) * (width**-0.5 if scale is None else scale)
@@ -68,6 +80,16 @@ def _attend(
     weights = (scores - top.masked_fill(top == -math.inf, 0)).exp()
     total = weights.sum(-1, keepdim=True)
     return (product(weights.to(value.dtype), value) / total.masked_fill(total == 0, 1)).to(value.dtype)
+
+
+def _is_stored(cache: Tensor) -> bool:
+    """Tells a view of an input or of an extended cache, which a library's kernel reads with no copy."""
+    node = recorded_node(cache)
+    if node is None:
+        return True
+    while (base := base_of(node)) is not None:
+        node = base
+    return is_given(node) or getattr(node.target, "overloadpacket", None) in _APPENDING
 
 
 def _is_inference(tensors: list[Tensor]) -> bool:
