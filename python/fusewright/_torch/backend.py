@@ -11,7 +11,7 @@ from . import kernel_files, private, rewrites, stage, streams
 from .autograd import output_views
 from .cache_key import cache_tag
 from .deployment import Deployable
-from .guards import Mistraced, as_strided, guarded, leaf_views, model_state, overlap, reshapes
+from .guards import Mistraced, as_strided, guarded, lazy_signs, leaf_views, model_state, overlap, reshapes
 from .lowering import control_flow, operators
 from .lowering.aliases import drop_needless_copies
 from .lowering.inputs import home_device, recompute_host_scalars
@@ -31,7 +31,6 @@ from .private import (
 from .rewrites import attention_masks, bin_counts, decode_attention, flex_attention, out_arguments, scans
 
 FORWARD_MODE_FALLBACK = "graph under forward-mode differentiation"
-CONJUGATE_FALLBACK = "graph that updates a lazily conjugated argument"
 STREAM_FALLBACK = "graph with streams and a torch.func transform"
 UNTRACEABLE_FALLBACK = "graph that AOTAutograd cannot trace"
 _PLAIN_INPUTS = (torch.Tensor, torch.nn.Parameter, torch.SymInt, int)
@@ -72,9 +71,8 @@ def _compile(module: GraphModule, inputs: Sequence[Any], options: Options) -> Ca
     dynamo_guards.guard_signs_of_zeros()
     if private.in_forward_mode():  # the tangents would be lost
         return _in_pytorch(module, FORWARD_MODE_FALLBACK)
-    arguments = zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True)
-    if any(private.was_written(node) and x.is_conj() for node, x in arguments):  # tracing drops the flag
-        return _in_pytorch(module, CONJUGATE_FALLBACK)
+    if lazy_signs.is_any_updated(module.graph, inputs):
+        return _in_pytorch(module, lazy_signs.CONJUGATE_FALLBACK)
     try:
         reshapes.check(module.graph)
         checks = {as_strided.WINDOW_FALLBACK: as_strided.check_for(module.graph)}

@@ -1,5 +1,7 @@
 """Mutation, views and strides."""
 
+import operator
+
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -7,7 +9,7 @@ torch = pytest.importorskip("torch")
 from backend_support import check_calls, compiled, counting, whole
 from torch.utils.checkpoint import checkpoint
 
-from fusewright._torch.backend import CONJUGATE_FALLBACK
+from fusewright._torch.guards.lazy_signs import CONJUGATE_FALLBACK
 from fusewright._torch.guards.leaf_views import LEAF_VIEW_FALLBACK
 from fusewright._torch.guards.reshapes import TRANSPOSE_FALLBACK
 
@@ -224,6 +226,30 @@ def test_a_lazily_conjugated_argument_is_updated(cpu_executor):
         return [(torch.complex(whole(4), whole(4)).conj(),)]
 
     check_calls(lambda z: z.mul_(2j).real + z.imag, calls, cpu_executor, [CONJUGATE_FALLBACK])
+
+
+def set_last(z):
+    z[-1] = -0.5
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        lambda z: z.add_(1j),
+        lambda z: operator.iadd(z, 1j),
+        set_last,
+        lambda z: z.imag.add_(1),
+        lambda z: z[1:].mul_(2j),
+    ],
+)
+def test_an_update_through_a_conjugated_view(cpu_executor, update):
+    def function(z):
+        base = z * 2
+        view = base.conj()
+        update(view)
+        return base, view
+
+    check_calls(function, lambda: [(torch.tensor([1 + 1j, 2 + 3j]),)], cpu_executor, [CONJUGATE_FALLBACK])
 
 
 def test_an_argument_that_comes_to_view_running_statistics(quick_executor):

@@ -165,11 +165,11 @@ def note_silent_updates(module: GraphModule) -> None:
     Those are the updates of lists, such as `_foreach_add_`, and by operators that a library defines.
     """
     for node in (node for graph in graphs_in(module) for node in graph.nodes if node.op == "call_function"):
-        tensors = (example(x) for x in _silently_updated(node))
+        tensors = (example(x) for x in silently_updated(node))
         torch.autograd.graph.increment_version([x for x in tensors if isinstance(x, torch.Tensor)])
 
 
-def _silently_updated(node: Node) -> list[Node]:
+def silently_updated(node: Node) -> list[Node]:
     """Gives the operands that such an operator may change, or more."""
     target: Any = node.target
     name = called_name(node)
