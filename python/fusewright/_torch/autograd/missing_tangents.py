@@ -92,9 +92,8 @@ def prune(module: GraphModule, missing: Missing, kept: Collection[int], *, porta
     reached, unreached = _reach(graph, missing)
     meets_data = any(x not in unreached and _is_data(x) for node in unreached for x in node.all_input_nodes)
     # What a custom Function makes of zeros need not be zero.
-    if not (meets_data or any(CUSTOM_BACKWARD in x.meta for x in unreached)) and unreached.isdisjoint(
-        returned
-    ):
+    meets_custom = any(CUSTOM_BACKWARD in x.meta for x in unreached)
+    if not (meets_data or meets_custom) and unreached.isdisjoint(returned):
         return None
     device = home_device(graph)
     joins = [x for x in graph.nodes if called_name(x) in _JOINS or CUSTOM_BACKWARD in x.meta]

@@ -17,7 +17,7 @@ CONJUGATE_FALLBACK = "graph that updates a lazily conjugated tensor"
 
 
 def is_any_updated(graph: Graph, inputs: Sequence[Any]) -> bool:
-    """Tells whether Dynamo's graph changes a flagged argument, or writes through a flagged view."""
+    """Tells whether Dynamo's graph changes a conjugated argument, or writes to a flagged tensor."""
     arguments = zip(graph.find_nodes(op="placeholder"), inputs, strict=True)
     if any(was_written(node) and x.is_conj() for node, x in arguments):
         return True
