@@ -5,7 +5,7 @@
 #include "ir/printer.h"
 #include "ir/support/text.h"
 #include "scheduler/domain/domain.h"
-#include "scheduler/tiling/fragments.h"
+#include "scheduler/tensor_cores/fragments.h"
 #include "scheduler/tiling/tile_kinds.h"
 
 namespace fusewright {

@@ -45,7 +45,7 @@ inline bool contains(const TensorSet& tensors, int tensor) {
   return static_cast<size_t>(tensor) < tensors.size() && tensors[tensor];
 }
 
-// One thread's share of an operand of the tensor cores (tiling/fragments.h).
+// One thread's share of an operand of the tensor cores (tensor_cores/fragments.h).
 struct FragmentShape {
   int rows = 1;
   int terms = 0;
@@ -54,7 +54,7 @@ struct FragmentShape {
   bool operator==(const FragmentShape&) const = default;
 };
 
-// How tensor cores compute the sums of a domain of products (tiling/tensor_cores.h).
+// How tensor cores compute the sums of a domain of products (tensor_cores/tensor_cores.h).
 struct TensorCoreTile {
   FragmentShape fragment;        // of the matrix; the thin operand's has one row
   int row_tiles = 1;             // of a warp; each is 16 rows

@@ -1,4 +1,4 @@
-// Lowers the fragments of one operand of the tensor cores (scheduler/tiling/fragments.h).
+// Lowers the fragments of one operand of the tensor cores (scheduler/tensor_cores/fragments.h).
 #pragma once
 
 #include <functional>
@@ -6,7 +6,7 @@
 #include <string>
 
 #include "codegen/lowering/access.h"
-#include "scheduler/tiling/fragments.h"
+#include "scheduler/tensor_cores/fragments.h"
 
 namespace fusewright {
 

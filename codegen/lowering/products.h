@@ -1,9 +1,9 @@
-// Lowers the serial loop of a kernel on tensor cores (scheduler/tiling/tensor_cores.h). It leaves each sum in
-// its register as a reduction does, so the passes after it are lowered like any others.
+// Lowers the serial loop of a kernel on tensor cores (scheduler/tensor_cores/tensor_cores.h). It leaves each
+// sum in its register as a reduction does, so the passes after it are lowered like any others.
 #pragma once
 
 #include "codegen/lowering/fragments.h"
-#include "scheduler/tiling/tensor_cores.h"
+#include "scheduler/tensor_cores/tensor_cores.h"
 
 namespace fusewright {
 

@@ -6,7 +6,7 @@
 
 #include "scheduler/cost/traffic.h"
 #include "scheduler/hardware.h"
-#include "scheduler/tiling/tensor_cores.h"
+#include "scheduler/tensor_cores/tensor_cores.h"
 
 namespace fusewright {
 namespace {

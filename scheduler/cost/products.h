@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "scheduler/cost/resource_usage.h"
-#include "scheduler/tiling/fragments.h"
+#include "scheduler/tensor_cores/fragments.h"
 
 namespace fusewright {
 

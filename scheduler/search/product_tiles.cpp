@@ -7,7 +7,7 @@
 #include "scheduler/cost/model.h"
 #include "scheduler/cost/products.h"
 #include "scheduler/hardware.h"
-#include "scheduler/tiling/tensor_cores.h"
+#include "scheduler/tensor_cores/tensor_cores.h"
 #include "scheduler/tiling/tile_kinds.h"
 
 namespace fusewright {

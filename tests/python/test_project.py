@@ -19,8 +19,16 @@ LAYERS = ["ir", "scheduler", "codegen", "runtime", "library", "python"]
 LEVELS = {
     "ir": ["support/", "*", "passes/", "definition/"],
     "scheduler": [
-        *("device hardware tile plan", "domain/", "tiling/", "passes/", "plan_text", "cost/", "search/"),
-        *("fusion/", "memory/", "*"),
+        *(
+            "device hardware tile plan",
+            "domain/",
+            "tiling/",
+            "tensor_cores/",
+            "passes/",
+            "plan_text",
+            "cost/",
+        ),
+        *("search/", "fusion/", "memory/", "*"),
     ],
     "codegen": ["device/ kernel loop_ir prelude", "lowering/", "*"],
     "runtime": [

@@ -1,4 +1,4 @@
-#include "scheduler/tiling/bit_fields.h"
+#include "scheduler/tensor_cores/bit_fields.h"
 
 #include <algorithm>
 #include <bit>

@@ -5,7 +5,7 @@
 // the tile's splits deal the results to the threads.
 #pragma once
 
-#include "scheduler/tiling/fragments.h"
+#include "scheduler/tensor_cores/fragments.h"
 
 namespace fusewright {
 

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "scheduler/domain/products.h"
-#include "scheduler/tiling/bit_fields.h"
+#include "scheduler/tensor_cores/bit_fields.h"
 
 namespace fusewright {
 

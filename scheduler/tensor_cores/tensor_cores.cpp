@@ -1,4 +1,4 @@
-#include "scheduler/tiling/tensor_cores.h"
+#include "scheduler/tensor_cores/tensor_cores.h"
 
 #include <algorithm>
 

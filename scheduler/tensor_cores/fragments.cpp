@@ -1,4 +1,4 @@
-#include "scheduler/tiling/fragments.h"
+#include "scheduler/tensor_cores/fragments.h"
 
 #include <algorithm>
 #include <bit>
