@@ -137,7 +137,10 @@ void Collectives::accumulate(Block& block, InstructionId id, Part part) {
     block += Assign{total, call_op(value.op, {total, term})};
     block += Assign{own, total};
   } else if (value.sums_products) {
-    block += Assign{own, call_op(Op::Fma, {term, registers_.read(value.operands[1], part), own})};
+    const Expr sum = call_op(Op::Fma, {term, registers_.read(value.operands[1], part), own});
+    const bool is_masked = value.guard != kNoInstruction;
+    block +=
+        Assign{own, is_masked ? call_op(Op::Where, {registers_.read(value.guard, part), sum, own}) : sum};
   } else {
     block += Assign{own, call_op(value.op, {own, term})};
   }

@@ -29,7 +29,10 @@ struct AxisWindows {
 class Convolution {
  public:
   Convolution(Fusion& fusion, const Values& input_sizes, const Values& weight_sizes, const Sliding& sliding)
-      : f_(fusion), rank_(length(input_sizes)), input_sizes_(input_sizes) {
+      : f_(fusion),
+        rank_(length(input_sizes)),
+        input_sizes_(input_sizes),
+        multiplies_padding_(sliding.multiplies_padding) {
     if (rank_ <= kLeadingAxes || rank_ > kLeadingAxes + kMaxPositionAxes)
       f_.reject(ErrorKind::Value, "the input must have rank 3, 4 or 5, but has rank ", rank_);
     if (length(weight_sizes) != rank_)
@@ -46,7 +49,7 @@ class Convolution {
   Value forward(const Value& x, const Value& weight, const std::optional<Value>& bias) {
     const Value taps = f_.unsqueeze(filters_of(weight, x.dtype), axes_between(1, rank_ - 1));
     const Value terms = f_.map(Op::Mul, {windows_of(widened(x, x.dtype, "arg")), taps});
-    Value total = f_.reduce(Reducer::Sum, terms, tap_axes(), false);
+    Value total = f_.reduce(Reducer::Sum, without_padding(terms), tap_axes(), false);
     if (bias) {
       const Value wide = widened(*bias, x.dtype, "bias");
       f_.expect_sizes(wide, {filters_}, "bias");
@@ -60,7 +63,8 @@ class Convolution {
     const Value terms = f_.map(Op::Mul, {windows_of(widened(x, gradient.dtype, "arg")), shares});
     Axes summed = axes_between(1, rank_);
     summed[0] = 0;
-    return f_.cast(f_.unsqueeze(f_.reduce(Reducer::Sum, terms, summed, false), {1}), gradient.dtype);
+    return f_.cast(f_.unsqueeze(f_.reduce(Reducer::Sum, without_padding(terms), summed, false), {1}),
+                   gradient.dtype);
   }
 
   // Each element gathers from the windows that may cover it. A term is left out, not multiplied by zero, if
@@ -78,15 +82,10 @@ class Convolution {
     }
     Value terms = f_.map(Op::Mul, {by_channel(shares), by_channel(taps)});
     for (const AxisWindows& w : std::views::reverse(axes_)) {
-      Axes others = axes_between(0, terms.rank);
-      std::erase_if(others,
-                    [&](int axis) { return axis == w.axis + 1 || axis == w.axis + 1 + length(axes_); });
-      const auto keep = [&](const Value& is_real) {
-        terms = f_.map(Op::Where, {f_.unsqueeze(is_real, others), terms, 0.0});
-      };
-      const auto all = [&](const Value& count) { return f_.full({count}, true, DType::Bool); };
-      keep(covering_windows(padded_windows(all(window_count(w)), 0, w, false), 0, w));
-      if (w.stride > 1) keep(covering_taps(padded_taps(all(w.taps), 0, w, false), 0, w));
+      const Value is_window = padded_windows(all_true(window_count(w)), 0, w, false);
+      terms = masked(terms, w.axis + 1, covering_windows(is_window, 0, w));
+      if (w.stride > 1)
+        terms = masked(terms, w.axis + 1, covering_taps(padded_taps(all_true(w.taps), 0, w, false), 0, w));
     }
     Axes summed = axes_between(rank_, terms.rank);
     summed[0] = kLeadingAxes;
@@ -180,6 +179,24 @@ class Convolution {
     return x;
   }
 
+  Value all_true(const Value& count) { return f_.full({count}, true, DType::Bool); }
+
+  // The mask is [positions, taps], of the positions at this axis of the terms.
+  Value masked(const Value& terms, int axis, const Value& mask) {
+    Axes others = axes_between(0, terms.rank);
+    std::erase_if(others, [&](int other) { return other == axis || other == axis + length(axes_); });
+    return f_.map(Op::Where, {f_.unsqueeze(mask, others), terms, 0.0});
+  }
+
+  Value without_padding(Value terms) {
+    for (const AxisWindows& w : std::views::reverse(axes_)) {
+      if (multiplies_padding_ || w.padding == 0) continue;
+      const Value is_inside = padded(all_true(w.length), 0, w.padding, w.padding, false);
+      terms = masked(terms, w.axis, f_.windows(is_inside, 0, w.taps, w.stride, w.dilation));
+    }
+    return terms;
+  }
+
   // For the input's gradient. The element at q * stride + r of the padded input is covered by window q and
   // the few before it, `gap` apart. In those it lies at r, r + stride, and so on. Without a stride the gap is
   // the dilation, so that each such place is a tap.
@@ -214,6 +231,7 @@ class Convolution {
   Fusion& f_;
   int rank_;
   Values input_sizes_;
+  bool multiplies_padding_;
   std::vector<AxisWindows> axes_;
   Value multiplier_ = 1;
   Value filters_ = 1;  // the channels of the result

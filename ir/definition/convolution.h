@@ -2,19 +2,21 @@
 // tensor. Tensors are as in PyTorch. The input is [batch, channels, positions...], and the weight is
 // [channels * multiplier, 1, taps...]. Narrow floats are summed in float32, and rounded once.
 //
-// The padding is zeros, which the weights multiply. No other term is made up, so a NaN or an infinity reaches
-// just the results that depend on it.
+// No term is made up, so a NaN or an infinity reaches just the results that depend on it.
 #pragma once
 
 #include "ir/definition/fusion.h"
 
 namespace fusewright::composites {
 
-// Each has a number for each axis of positions, or one for all.
+// Each shape has a number for each axis of positions, or one for all.
 struct Sliding {
   Shape stride = {1};
   Shape padding = {0};
   Shape dilation = {1};
+  // PyTorch's own kernels leave out the terms that lie in the padding. cuDNN multiplies zeros there, which
+  // gives NaN if the other factor is not finite.
+  bool multiplies_padding = false;
 };
 
 Value depthwise_conv(Fusion& fusion, const Value& x, const Value& weight, const std::optional<Value>& bias,

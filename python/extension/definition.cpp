@@ -187,11 +187,12 @@ template <class Third>
 void bind_convolution(FusionClass& fusion, const char* name, auto function, const char* first,
                       const char* second, const char* third) {
   const auto call = [function](Fusion& self, const Value& a, const Value& b, const Third& c,
-                               const Shape& stride, const Shape& padding, const Shape& dilation) {
-    return function(self, a, b, c, {stride, padding, dilation});
+                               const Shape& stride, const Shape& padding, const Shape& dilation,
+                               bool multiplies_padding) {
+    return function(self, a, b, c, {stride, padding, dilation, multiplies_padding});
   };
   fusion.def(name, call, py::arg(first), py::arg(second), py::arg(third), "stride"_a, "padding"_a,
-             "dilation"_a);
+             "dilation"_a, "multiplies_padding"_a = false);
 }
 
 void bind_composites(FusionClass& fusion) {

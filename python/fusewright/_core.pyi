@@ -219,6 +219,7 @@ class Fusion:
         stride: Sequence[int],
         padding: Sequence[int],
         dilation: Sequence[int],
+        multiplies_padding: bool = False,
     ) -> Value: ...
     def depthwise_conv_input_gradient(
         self,
@@ -228,6 +229,7 @@ class Fusion:
         stride: Sequence[int],
         padding: Sequence[int],
         dilation: Sequence[int],
+        multiplies_padding: bool = False,
     ) -> Value: ...
     def depthwise_conv_weight_gradient(
         self,
@@ -237,6 +239,7 @@ class Fusion:
         stride: Sequence[int],
         padding: Sequence[int],
         dilation: Sequence[int],
+        multiplies_padding: bool = False,
     ) -> Value: ...
     def layer_norm(
         self, x: Value, axes: _Axes, weight: Value | None, bias: Value | None, epsilon: _Operand

@@ -69,7 +69,7 @@ struct Instruction {
   bool is_narrowed = false;    // an int64 that is held in an int32; a true int32 wraps on overflow
   int64_t limit = 0;           // a number of elements: of a table, a checked axis or a result
   NodeId failure_node = -1;    // the Gather or Scatter that has a CheckedIndex's error message
-  bool sums_products = false;  // a Reduce that accumulates the product of its first two operands by fma
+  bool sums_products = false;  // a Reduce that adds its first two operands' product by fma, under `guard`
 
   // An online reduction (ir/combiners.h) is two Reduce instructions, and only the second has these. Its terms
   // are relative to `statistic`, the running max or mean from the first. `count` is a mean's Count.

@@ -509,9 +509,13 @@ class GraphLowering {
     // That of a matrix product always is.
     const bool may_fuse = (order_ == Order::Free || how.is_contraction) && how.reducer == Reducer::Sum &&
                           is_floating(node.dtype);
-    if (const Instruction& term = builder_[first.operands[0]];
+    const auto [product, mask] = is_gpu_ && as_window_sum(graph_, root.node)
+                                     ? unmasked(builder_, first.operands[0])
+                                     : MaskedTerm{first.operands[0]};
+    if (const Instruction& term = builder_[product];
         may_fuse && term.op == Op::Mul && term.kind == InstructionKind::Map && term.dtype == node.dtype) {
       first.operands = term.operands;
+      first.guard = mask;
       first.sums_products = true;
     }
     results.values[0] = builder_.add(first);

@@ -61,6 +61,17 @@ InstructionId unrolled_sum(InstructionBuilder& builder, const Graph& graph, cons
   return total;
 }
 
+MaskedTerm unmasked(InstructionBuilder& builder, InstructionId term) {
+  const InstructionId zero = builder.constant({}, builder[term].dtype);
+  InstructionId mask = kNoInstruction;
+  for (; builder[term].op == Op::Where && builder[term].operands[2] == zero;
+       term = builder[term].operands[1]) {
+    const InstructionId own = builder[term].operands[0];
+    mask = mask == kNoInstruction ? own : builder.map(Op::BitAnd, {mask, own});
+  }
+  return {term, mask};
+}
+
 InstructionId padded_tap(InstructionBuilder& builder, InstructionId inside, InstructionId value,
                          InstructionId fill) {
   const Instruction own = builder[value];

@@ -21,4 +21,12 @@ InstructionId unrolled_sum(InstructionBuilder& builder, const Graph& graph, cons
 InstructionId padded_tap(InstructionBuilder& builder, InstructionId inside, InstructionId value,
                          InstructionId fill);
 
+// A term of a sum that counts only where `mask` holds, if there is one.
+struct MaskedTerm {
+  InstructionId term = kNoInstruction;
+  InstructionId mask = kNoInstruction;
+};
+// Takes apart `where(a, where(b, term, 0), 0)` and its like, so that a masked product is still one fma.
+MaskedTerm unmasked(InstructionBuilder& builder, InstructionId term);
+
 }  // namespace fusewright

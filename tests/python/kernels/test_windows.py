@@ -44,14 +44,14 @@ def convolve(x, weight, sliding):
     return getattr(F, f"conv{x.ndim - 2}d")(x, weight, None, *sliding, x.shape[1])
 
 
-def check_all_three(device, x, weight, grad, sliding, **options):
+def check_all_three(device, x, weight, grad, sliding, multiplies_padding=False, **options):
     """Sums of whole numbers are exact, so each result must be the true one, rounded once."""
 
     def body(f, x, weight, grad):
         return [
-            f.store(f.depthwise_conv(x, weight, None, *sliding), inputs[2].stride()),
+            f.store(f.depthwise_conv(x, weight, None, *sliding, multiplies_padding), inputs[2].stride()),
             f.store(f.depthwise_conv_input_gradient(grad, weight, f.sizes(x), *sliding), inputs[0].stride()),
-            f.depthwise_conv_weight_gradient(grad, x, f.sizes(weight), *sliding),
+            f.depthwise_conv_weight_gradient(grad, x, f.sizes(weight), *sliding, multiplies_padding),
         ]
 
     exact = [tensor.double().contiguous().requires_grad_() for tensor in (x, weight)]
@@ -83,7 +83,26 @@ def test_results_and_gradients_are_pytorchs(executor, name, layout, dtype):
 def test_what_is_not_finite_reaches_only_what_depends_on_it(executor, name, value):
     x, weight, grad, sliding = operands_of(name, torch.bfloat16)
     x[0, 0].view(-1)[x.shape[-1] - 1] = weight[1].view(-1)[0] = grad[-1, -1].view(-1)[-1] = value
-    check_all_three(executor, channels_last(x), weight, grad, sliding, target="tiny")
+    # In float64, PyTorch too multiplies the padding.
+    check_all_three(executor, channels_last(x), weight, grad, sliding, multiplies_padding=True, target="tiny")
+
+
+@pytest.mark.parametrize("layout", [channels_last, torch.clone], ids=["last", "first"])
+@pytest.mark.parametrize("name", ["3 x 3", "all settings, on odd sizes", "too many taps to unroll"])
+def test_an_infinity_does_not_meet_the_padding(executor, name, layout):
+    def body(f, x, weight, grad):
+        return [
+            f.depthwise_conv(x, weight, None, *sliding),
+            f.depthwise_conv_weight_gradient(grad, x, f.sizes(weight), *sliding),
+        ]
+
+    *operands, sliding = operands_of(name, torch.float32)
+    x, weight, grad = map(torch.ones_like, operands)
+    counts = convolve(x, weight.requires_grad_(), sliding)
+    inputs = [tensor.to(executor) for tensor in (layout(x), weight.detach() * math.inf, grad * math.inf)]
+    got = executor_of(body, inputs, target="tiny").execute(inputs)
+    for result, terms in zip(got, (counts, *torch.autograd.grad(counts, weight, grad)), strict=True):
+        assert torch.equal(result.cpu(), torch.where(terms > 0, math.inf, 0))
 
 
 def activated(f, x, weight):
@@ -111,7 +130,8 @@ def test_windows_spelled_with_views_are_unrolled_too():
 @pytest.mark.parametrize("taps", [3, 7])
 def test_a_thread_loads_each_input_once_and_does_not_spill(taps):
     def body(f, x, weight):
-        return [f.store(f.depthwise_conv(x, weight, None, [1], [taps // 2], [1]), inputs[0].stride())]
+        y = f.depthwise_conv(x, weight, None, [1], [taps // 2], [1], multiplies_padding=True)
+        return [f.store(y, inputs[0].stride())]
 
     x = channels_last(torch.empty(64, 128, 56, 56, dtype=torch.bfloat16, device="meta"))
     inputs = [x, x.new_empty(128, 1, taps, taps)]

@@ -41,6 +41,19 @@ def test_a_block_trains_with_no_call(graphs, device, generated, layout, dynamic)
     assert not growth["fallbacks"]
 
 
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_an_infinite_weight_treats_the_padding_as_in_eager_mode(device, generated, layout):
+    def convolve(x, weight):
+        return F.conv2d(x, weight, padding=1, groups=32)
+
+    x = torch.ones(4, 32, 16, 16, device=device).contiguous(memory_format=layout)
+    weight = torch.full((32, 1, 3, 3), torch.inf, device=device)
+    with counting() as growth:
+        got = torch.compile(convolve, backend="fusewright")(x, weight)
+    assert not growth["fallbacks"]
+    torch.testing.assert_close(got, convolve(x, weight), equal_nan=True)
+
+
 def test_a_causal_convolution_of_a_transposed_sequence(graphs, device, generated):
     def mixer(x, weight, bias):
         return F.conv1d(x.mT, weight, bias, padding=3, groups=16)[..., :12].relu().mT.contiguous()

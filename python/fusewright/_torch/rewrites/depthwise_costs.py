@@ -115,13 +115,14 @@ def alone(
     """Gives a fusion of nothing but the convolution or one of its gradients, and its inputs."""
     fusion, (x, weight, result) = Fusion(), tensors
     first, second = (fusion.tensor_input(CORE_DTYPES[conv.dtype], [-1] * x.ndim) for _ in range(2))
+    settings = *conv.sliding, conv.is_channels_last and x.ndim == 4  # those go to cuDNN in eager mode
     if operator is CONVOLUTION:
-        fusion.output(fusion.depthwise_conv(first, second, None, *conv.sliding), result.stride())
+        fusion.output(fusion.depthwise_conv(first, second, None, *settings), result.stride())
         return fusion, [x, weight]
     if operator is INPUT_GRADIENT:
         fusion.output(fusion.depthwise_conv_input_gradient(first, second, x.shape, *conv.sliding), x.stride())
         return fusion, [result, weight]
-    fusion.output(fusion.depthwise_conv_weight_gradient(first, second, weight.shape, *conv.sliding))
+    fusion.output(fusion.depthwise_conv_weight_gradient(first, second, weight.shape, *settings))
     return fusion, [result, x]
 
 

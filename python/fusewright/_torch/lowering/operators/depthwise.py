@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ...._core import Value
 from ...private import hint
+from ...private.convolution import is_depthwise_in_cudnn
 from ..context import Context
 from ..registry import translates
 
@@ -69,16 +70,31 @@ for _position, _gradient in enumerate((INPUT_GRADIENT, WEIGHT_GRADIENT)):
     _library.impl(_gradient, functools.partial(_gradient_in_pytorch, _position), "CompositeExplicitAutograd")
 
 
+def _multiplies_padding(context: Context, x: Value, weight: Value, sliding: Sequence[list[int]]) -> bool:
+    """On images cuDNN multiplies the padding's zeros, which an infinity turns to NaN. PyTorch skips them."""
+    images = context.meta(x)
+    return images.ndim == 4 and is_depthwise_in_cudnn(images, context.meta(weight), sliding)
+
+
 @translates(CONVOLUTION, expensive=True)
 def _convolution(context: Context, x: Value, weight: Value, bias: Value | None, *sliding: list[int]) -> Value:
-    return context.fusion.depthwise_conv(x, weight, bias, *sliding)
+    stride, padding, dilation = sliding
+    multiplies = _multiplies_padding(context, x, weight, sliding)
+    return context.fusion.depthwise_conv(x, weight, bias, stride, padding, dilation, multiplies)
 
 
 @translates(INPUT_GRADIENT, expensive=True)
 def _input_gradient(context: Context, grad: Value, _: Value, weight: Value, *sliding: list[int]) -> Value:
-    return context.fusion.depthwise_conv_input_gradient(grad, weight, context.shape, *sliding)
+    stride, padding, dilation = sliding
+    return context.fusion.depthwise_conv_input_gradient(
+        grad, weight, context.shape, stride, padding, dilation
+    )
 
 
 @translates(WEIGHT_GRADIENT, expensive=True)
-def _weight_gradient(context: Context, grad: Value, x: Value, _: Value, *sliding: list[int]) -> Value:
-    return context.fusion.depthwise_conv_weight_gradient(grad, x, context.shape, *sliding)
+def _weight_gradient(context: Context, grad: Value, x: Value, weight: Value, *sliding: list[int]) -> Value:
+    stride, padding, dilation = sliding
+    multiplies = _multiplies_padding(context, x, weight, sliding)
+    return context.fusion.depthwise_conv_weight_gradient(
+        grad, x, context.shape, stride, padding, dilation, multiplies
+    )
