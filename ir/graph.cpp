@@ -63,7 +63,8 @@ std::optional<int> overwritten_input(const Graph& graph, NodeId id) {
 }
 
 bool has_effect(const Graph& graph, NodeId id) {
-  return graph[id].is<Opaque>() || overwritten_input(graph, id);
+  const bool is_check = graph[id].is<Store>() && graph[id].as<Store>().is_check;
+  return is_check || graph[id].is<Opaque>() || overwritten_input(graph, id);
 }
 
 }  // namespace fusewright

@@ -201,6 +201,7 @@ struct Store {
   // uses this one.
   std::optional<int> into;
   bool ends_kernel = false;  // whatever reads it runs in a later kernel
+  bool is_check = false;     // it is there for the errors that computing its operand may raise
   bool operator==(const Store&) const = default;
 };
 

@@ -94,8 +94,12 @@ Description describe(const Result& result) {
 }
 
 Description describe(const Store& store) {
-  return {"store", "strides=" + shape_text(store.strides), text_if(!store.fresh, "shareable"),
-          store.into ? text("into input ", *store.into) : "", text_if(store.ends_kernel, "ends the kernel")};
+  return {"store",
+          "strides=" + shape_text(store.strides),
+          text_if(!store.fresh, "shareable"),
+          store.into ? text("into input ", *store.into) : "",
+          text_if(store.ends_kernel, "ends the kernel"),
+          text_if(store.is_check, "a check")};
 }
 
 Description describe_node(const Node& node) {

@@ -5,6 +5,7 @@
 
 #include "ir/definition/fusion.h"
 #include "ir/passes/encoded_types.h"
+#include "ir/passes/index_checks.h"
 
 namespace fusewright {
 namespace {
@@ -79,6 +80,7 @@ Graph bind(const Fusion& fusion, std::span<const InputFacts> inputs) {
     const NodeId input = graph.inputs[write->first];
     graph.outputs[output] = {input, graph[input].as<Input>().strides};
   }
+  if (fusion.checks_unused_) graph = with_checks_of_unused_indices(std::move(graph));
   return expand_encoded_types(std::move(graph));
 }
 

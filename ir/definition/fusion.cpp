@@ -248,7 +248,7 @@ bool Fusion::operator==(const Fusion& other) const {
     return std::tie(input.kind, input.dtype, input.sizes);
   };
   return primitives_ == other.primitives_ && labels_ == other.labels_ &&
-         aliasing_outputs_ == other.aliasing_outputs_ &&
+         aliasing_outputs_ == other.aliasing_outputs_ && checks_unused_ == other.checks_unused_ &&
          std::ranges::equal(inputs_, other.inputs_, {}, declared, declared);
 }
 

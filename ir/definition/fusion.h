@@ -126,6 +126,8 @@ class Fusion {
   void output_view(const Value& tensor);
   // If `tensor` is also stored into an input, before or after this call, the last output is that input.
   void prefer_overwritten_input(const Value& tensor) { aliasing_outputs_[output_count_ - 1] = tensor.id; }
+  // Has every call check the indices and conditions on which no output depends, too.
+  void check_unused() { checks_unused_ = true; }
 
   // A copy with one more output for each overwritten input, in order of position: that input's new value.
   Fusion returning_writes() const;
@@ -224,6 +226,7 @@ class Fusion {
   int output_count_ = 0;
   int depth_ = 0;  // of nested scopes
   bool scatters_ = false;
+  bool checks_unused_ = false;
 };
 
 }  // namespace fusewright

@@ -105,7 +105,7 @@ size_t checksum(std::string_view bytes) { return std::hash<std::string_view>{}(b
 
 void Fusion::visit_saved_fields(auto& archive) {
   archive(primitives_, inputs_, writes_, aliasing_outputs_, labels_, needed_, trailing_count_, output_count_,
-          scatters_);
+          scatters_, checks_unused_);
 }
 
 // The checksum of the bytes finds damage. That of the printed fusion finds a build whose enumerators differ.

@@ -88,10 +88,15 @@ std::vector<std::optional<Coverage>> find_coverage(const Graph& graph) {
   return coverage;
 }
 
-// The axes of the gather along which any of its index tensors may vary.
-AxisSet axes_of_indices(const Graph& graph, const Node& gather) {
+// Of a gather or a scatter.
+std::span<const NodeId> index_tensors(const Node& node) {
+  return std::span(node.operands).subspan(node.is<Gather>() ? 1 : 2);
+}
+
+// The axes along which any of the node's index tensors may vary.
+AxisSet axes_of_indices(const Graph& graph, const Node& node) {
   AxisSet axes = 0;
-  for (const NodeId id : std::span(gather.operands).subspan(1)) {
+  for (const NodeId id : index_tensors(node)) {
     const Node& index = graph[id];
     for (const Index& source : index.is<View>() ? index.as<View>().source : axis_variables(index.shape))
       source.for_each_variable([&](const Atom& atom) { axes |= axis_bit(atom.variable); });
@@ -110,19 +115,31 @@ std::vector<bool> nodes_with_data(const Graph& graph) {
   return has_data;
 }
 
-// Gathers a zero through every distinct index, and stores the max of the zeros so that all are computed.
-void add_check(Builder& b, const Node& gather, AxisSet varying) {
-  std::vector<NodeId> indices(gather.operands.begin() + 1, gather.operands.end());
+// Gathers a zero through every distinct index. Gives the max of the zeros, for which all are computed.
+NodeId check_of(Builder& b, const Node& node, AxisSet varying) {
+  std::vector<NodeId> indices(index_tensors(node).begin(), index_tensors(node).end());
+  std::vector<int> axes(b[indices[0]].rank());
+  std::iota(axes.begin(), axes.end(), 0);
   for (NodeId& index : indices) {
-    for (int axis = 0; axis < gather.rank(); ++axis) {
+    for (const int axis : axes) {
       if ((varying & axis_bit(axis)) == 0) index = b.slice(index, axis, 0, 1);
     }
   }
-  const auto& how = gather.as<Gather>();
-  const NodeId zeros = b.gather(b.constant({}, DType::Int32), indices, {{}, how.limits, how.failure});
-  std::vector<int> axes(gather.rank());
-  std::iota(axes.begin(), axes.end(), 0);
-  b.store(b.reduce(Reducer::Max, zeros, axes), Shape(gather.rank(), 1));
+  const Shape& limits = node.is<Gather>() ? node.as<Gather>().limits : node.as<Scatter>().limits;
+  const Gather how{{}, limits, std::string(failure_of(node))};
+  return b.reduce(Reducer::Max, b.gather(b.constant({}, DType::Int32), indices, how), axes);
+}
+
+NodeId check_of_splits(Builder& b, const Node& segments) {
+  const int64_t count = b.shape(segments.operands[0])[0];
+  return b.reduce(Reducer::Max, b.row_extents(segments.operands[1], count, "segment_reduce").lengths, {0});
+}
+
+// The gathers and scatters that the user wrote have a message that names the operation.
+bool takes_users_indices(const Node& node) {
+  const std::string_view failure = failure_of(node);
+  return node.is<Segments>() ||
+         (!failure.empty() && failure != kIndexOutOfRange && !index_tensors(node).empty());
 }
 
 }  // namespace
@@ -135,15 +152,38 @@ Graph with_complete_index_checks(Graph graph) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (!graph[id].is<Gather>()) continue;
     const Coverage read = coverage[id].value_or(Coverage{});
-    const auto indices = std::span(graph[id].operands).subspan(1);
+    const auto indices = index_tensors(graph[id]);
     needs_check[id] = (read.may_skip || (read.partial & axes_of_indices(graph, graph[id])) != 0) &&
                       std::ranges::any_of(indices, [&](NodeId index) { return has_data[index]; });
   }
   if (std::ranges::count(needs_check, true) == 0) return graph;
   return rewrite(graph, [&](Builder& builder, NodeId id, Node node, auto&) {
-    if (needs_check[id]) add_check(builder, node, axes_of_indices(graph, graph[id]));
+    if (needs_check[id])
+      builder.store(check_of(builder, node, axes_of_indices(graph, graph[id])), Shape(node.rank(), 1));
     return builder.add(std::move(node));
   });
+}
+
+Graph with_checks_of_unused_indices(Graph graph) {
+  const std::vector<bool> live = live_nodes(graph);
+  std::vector<bool> needs_check(graph.size());
+  const size_t output_count = graph.outputs.size();
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    needs_check[id] = !live[id] && takes_users_indices(graph[id]);
+    if (needs_check[id]) graph.outputs.push_back({id, {}});  // so that the rewrite visits it
+  }
+  if (graph.outputs.size() == output_count) return graph;
+  Graph result = rewrite(graph, [&](Builder& builder, NodeId id, Node node, auto&) {
+    if (needs_check[id]) {
+      const NodeId check = node.is<Segments>() ? check_of_splits(builder, node)
+                                               : check_of(builder, node, axes_of_indices(graph, graph[id]));
+      const Shape ones = builder.shape(check);
+      builder.add({Store{.strides = ones, .is_check = true}, builder.dtype(check), ones, {check}});
+    }
+    return builder.add(std::move(node));
+  });
+  result.outputs.resize(output_count);
+  return without_dead_nodes(std::move(result));
 }
 
 }  // namespace fusewright

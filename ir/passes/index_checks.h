@@ -12,4 +12,8 @@ namespace fusewright {
 // users, so dead code elimination must not run afterwards.
 Graph with_complete_index_checks(Graph graph);
 
+// Replaces each dead gather, scatter or segmented reduction that the user wrote by a check of its indices,
+// which is never dead.
+Graph with_checks_of_unused_indices(Graph graph);
+
 }  // namespace fusewright

@@ -282,6 +282,7 @@ void bind_definition(py::module_& module) {
       .def_property_readonly("output_count", &Fusion::output_count)
       .def_property_readonly("scatters", &Fusion::scatters)
       .def_property_readonly("written_inputs", &written_inputs)
+      .def("check_unused", &Fusion::check_unused)
       .def("returning_writes", &Fusion::returning_writes)
       .def("reading_from_memory", &Fusion::reading_from_memory)
       .def("as_one_operation", &as_one_operation, "name"_a, "record"_a)

@@ -55,7 +55,7 @@ void GroupGraph::order_overwrites(const Graph& graph, const CutPoints& cut_point
     if (is_update(graph, id)) {
       for (const NodeId reader : cut_points.readers[graph[id].operands[0]]) add_edge(reader, id);
     }
-    if (!graph[id].is<Store>() || !has_effect(graph, id)) continue;
+    if (!graph[id].is<Store>() || !overwritten_input(graph, id)) continue;
     const NodeId target = graph.inputs[graph[id].as<Store>().into.value_or(0)];
     const int overlap_class = graph[target].as<Input>().overlap_class;
     for (const NodeId input : overlap_class < 0 ? std::vector{target} : graph.inputs) {

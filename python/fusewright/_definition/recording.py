@@ -45,6 +45,7 @@ class Recording:
 
     def __init__(self) -> None:
         self.fusion = _core.Fusion()
+        self.fusion.check_unused()
         self.is_open = True
         self.lines: list[str] = []
         self.callees: list[Callable[..., Sequence[Any]]] = []

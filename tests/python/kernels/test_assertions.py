@@ -3,10 +3,12 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 torch = pytest.importorskip("torch")
 
+import fusewright
 from fusewright import DataType, FusionDefinition, _core
 from fusewright._core import DType
 
@@ -54,6 +56,11 @@ PARTS = {
     "flat": lambda ops, rows, _: ops.slice(ops.reshape(rows, [24]), [0], [12]),
     "join": lambda ops, rows, table: ops.slice(ops.cat([table, rows]), [0, 0], [3, 6]),
     "gather": lambda ops, rows, _: ops.index_select(rows, ops.iota(2), 0),
+    "nothing": lambda ops, rows, table: table,
+    "its size": lambda ops, rows, _: ops.iota(rows.size(0)),
+    "no row": lambda ops, rows, table: ops.cat([table, ops.slice(rows, [0, 0], [0, 6])]),
+    "cropped": lambda ops, rows, _: ops.pad(rows, [0, 0, -4, 2]),
+    "joined and dropped": lambda ops, rows, table: ops.slice(ops.cat([table, rows]), [0, 0], [2, 6]),
 }
 
 
@@ -63,6 +70,32 @@ def test_an_index_is_checked_where_its_row_is_not_used(host, use):
     with pytest.raises(IndexError, match="index_select: index out of range"):
         fd.execute([table, torch.tensor([0, 1, 3, 2])])
     fd.validate([table, torch.tensor([0, 1, 1, 2])])
+
+
+UNUSED = {
+    "scatter": lambda ops, x, ids: ops.scatter(x, ids, 1.0, 0),
+    "index_put_accumulate": lambda ops, x, ids: ops.index_put_accumulate(x, ids, x),
+    "segment_reduce": lambda ops, x, ids: ops.segment_reduce(x, ids, "sum"),
+    "segment_broadcast": lambda ops, x, ids: ops.segment_broadcast(ops.slice(x, [0], [2]), ids, 3),
+}
+
+
+@pytest.mark.parametrize("name", UNUSED)
+def test_an_unused_operation_checks_its_indices(host, name):
+    with FusionDefinition() as fd:
+        x, ids = fd.define_tensor([3]), fd.define_tensor([3], dtype=DataType.Int)
+        UNUSED[name](fd.ops, x, ids)
+        fd.add_output(-x)
+    with pytest.raises(IndexError, match=f"{name}: .*out of range"):
+        fd.execute([torch.ones(3), torch.tensor([0, 1, 7])])
+    assert [x.tolist() for x in fd.execute([torch.ones(3), torch.tensor([0, 1, 2])])] == [[-1] * 3]
+
+
+def test_so_does_a_fused_function_of_numpy_arrays(host):
+    first = fusewright.fuse(lambda x, ids: (x * 2, x[ids])[0])
+    assert first(np.ones(2), np.array([1])).tolist() == [2, 2]
+    with pytest.raises(IndexError):
+        first(np.ones(2), np.array([2]))
 
 
 WHOLES = {

@@ -114,6 +114,7 @@ def finish(tracer: Tracer) -> Trace:
     tracer.writes_inputs[0] = bool(written) and not recovers
     _check_overlap(tracer, written)
     _anchor(tracer)
+    tracer.fusion.check_unused()
     for value in shown if tracer.call.only_plans else outputs.values():
         is_view = tracer.call.only_plans and value not in outputs.values()
         _core.op_add_output(tracer.fusion, value, None) if is_view and written else tracer.fusion.output(
