@@ -21,7 +21,6 @@ from .private import (
     aot_cache,
     aot_tracing,
     dispatcher,
-    dynamo_functions,
     dynamo_guards,
     dynamo_shapes,
     dynamo_streams,
@@ -34,8 +33,6 @@ FORWARD_MODE_FALLBACK = "graph under forward-mode differentiation"
 STREAM_FALLBACK = "graph with streams and a torch.func transform"
 UNTRACEABLE_FALLBACK = "graph that AOTAutograd cannot trace"
 _PLAIN_INPUTS = (torch.Tensor, torch.nn.Parameter, torch.SymInt, int)
-
-dynamo_functions.tell_repeated_arguments_apart()
 
 
 def compile_graph(

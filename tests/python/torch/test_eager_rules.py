@@ -308,8 +308,20 @@ def test_a_custom_function_that_gets_one_tensor_twice(cpu_executor):
         return Lopsided.apply(x, x) + Lopsided.apply(y := x * 2, y)
 
     x = torch.arange(3.0, requires_grad=True)
-    compiled(function, fullgraph=True)(x).sum().backward()
+    compiled(function)(x).sum().backward()
     assert x.grad.tolist() == [0, 55, 110]
+
+
+def test_compiling_ahead_refuses_that_function_alone(cpu_executor):
+    def ahead(function):
+        with torch._dynamo.config.patch(enable_aot_compile=True):
+            return compiled(function, fullgraph=True).aot_compile(((x,), {}))
+
+    x = torch.arange(3.0, requires_grad=True)
+    with pytest.raises(RuntimeError, match=r"one tensor twice|same tensor"):
+        ahead(lambda x: Lopsided.apply(x, x))
+    ahead(lambda x: Lopsided.apply(x, x.view_as(x)))(x).sum().backward()
+    assert x.grad.tolist() == [0, 11, 22]
 
 
 @pytest.mark.parametrize(

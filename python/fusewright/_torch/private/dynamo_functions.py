@@ -1,29 +1,63 @@
 """Works around PyTorch 2.11, which drops a gradient where a custom Function gets one tensor twice.
 
-Dynamo's graph does not show that it has, so the backend cannot ask for another trace. Instead the rule is
-replaced when the backend is imported, which is before Dynamo traces anything for it.
+Dynamo's graph does not show that it has, so every frame with a Function's backward pass is traced again.
 """
 
-import functools
-from collections.abc import Sequence
+import contextlib
+import inspect
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from torch._dynamo import aot_compile, convert_frame
 from torch._dynamo.variables.higher_order_ops import AutogradFunctionApplyVariable
+from torch._functorch.autograd_function import autograd_function_apply
+from torch._guards import tracing
+from torch.fx import Node
+
+from . import replacing
+
+_RULE: Any = AutogradFunctionApplyVariable
+_PYTORCHS_CALL = _RULE.call_function
+# Later releases look for repeated tensors, and break the graph.
+_MISSES_REPEATS = "tensor_args_seen" not in _RULE.rewire_bwd_graph_outputs.__code__.co_varnames
 
 
-@functools.cache
-def tell_repeated_arguments_apart() -> None:
+def may_drop_a_gradient(nodes: Sequence[Node]) -> bool:
+    """Tells whether these have a Function that was traced by the faulty rule."""
+    is_faulty = _MISSES_REPEATS and _RULE.call_function is _PYTORCHS_CALL
+    return is_faulty and any(node.target is autograd_function_apply for node in nodes)
+
+
+def telling_repeats_apart(
+    on_repeat: Callable[[], None] = lambda: None,
+) -> contextlib.AbstractContextManager[None]:
     """Has Dynamo pass a view of the whole in the place of each repetition."""
-    rule: Any = AutogradFunctionApplyVariable
-    original = rule.call_function
 
     def call_function(self: Any, tracer: Any, args: Sequence[Any], kwargs: Any) -> Any:
         distinct, seen = list(args), set()
         for k, argument in enumerate(args):
             if argument.is_tensor() and argument.requires_grad:
                 if argument.as_proxy().node in seen:
+                    on_repeat()
                     distinct[k] = argument.call_method(tracer, "view_as", [argument], {})
                 seen.add(argument.as_proxy().node)
-        return original(self, tracer, distinct, kwargs)
+        return _PYTORCHS_CALL(self, tracer, distinct, kwargs)
 
-    rule.call_function = call_function
+    return replacing(_RULE, "call_function", call_function)
+
+
+def refuse_repeats_ahead_of_time() -> None:
+    """`aot_compile` takes no second trace, so one is made only to look for repetitions."""
+    frame = inspect.currentframe()
+    while frame and frame.f_code is not aot_compile.aot_compile_fullgraph.__code__:
+        frame = frame.f_back
+    if frame is None:
+        return
+    repeats: list[bool] = []
+    with telling_repeats_apart(lambda: repeats.append(True)), tracing(None):
+        convert_frame.fullgraph_capture(frame.f_locals["model"], *frame.f_locals["example_inputs"])
+    if repeats:
+        raise NotImplementedError(
+            "aot_compile would drop a gradient, as a custom Function gets one tensor twice. "
+            "Pass x.view_as(x) for the second x"
+        )

@@ -19,7 +19,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import GraphModule, Node
 
 from ..nodes import TRANSPOSES_IN_PLACE, called_name, example
-from . import graphs_in, hint, replacing
+from . import dynamo_functions, graphs_in, hint, replacing
 
 aten = torch.ops.aten
 
@@ -32,7 +32,7 @@ _RESHAPES_IN_PLACE = (*TRANSPOSES_IN_PLACE, "squeeze_", "unsqueeze_", "as_stride
 
 
 def retrace_if_misjudged(module: GraphModule) -> None:
-    """Restarts Dynamo if the graph may have such a shape, with correct rules until this frame is compiled."""
+    """Restarts Dynamo if the graph may be wrong, with correct rules until this frame is compiled."""
     nodes = [node for graph in graphs_in(module) for node in graph.nodes]
     tracer = getattr(symbolic_convert.tls, "current_tx", None)
     corrections: list[contextlib.AbstractContextManager[None]] = []
@@ -40,6 +40,10 @@ def retrace_if_misjudged(module: GraphModule) -> None:
         corrections.append(_correcting_norms())
     if any(called_name(node) in _RESHAPES_IN_PLACE for node in nodes) and _misses_reshapes():
         corrections.append(_noticing_reshapes())
+    if dynamo_functions.may_drop_a_gradient(nodes):
+        corrections.append(dynamo_functions.telling_repeats_apart())
+        if tracer is None:
+            dynamo_functions.refuse_repeats_ahead_of_time()
     if tracer is None or not corrections:
         return
     stack = contextlib.ExitStack()
