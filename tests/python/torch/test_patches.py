@@ -1,6 +1,9 @@
 """Each patch of PyTorch takes effect, and none outlasts the compile."""
 
+import functools
 import inspect
+import sys
+import types
 
 import pytest
 
@@ -10,6 +13,7 @@ from backend_support import compiled
 from torch._decomp import decomposition_table
 from torch._subclasses.fake_impls import op_implementations_dict
 
+import fusewright
 from fusewright._torch import private
 from fusewright._torch.private import aot_cache, joint_graph
 
@@ -64,3 +68,37 @@ def test_tracing_rules_are_restored(cpu_executor):
         compiled(broken)(x)
     assert rules() == before
     assert not [rule for rule in op_implementations_dict.values() if "fusewright" in rule.__module__]
+
+
+def left_in_pytorch():
+    """Lists the attributes of PyTorch's modules and classes that are Fusewright's functions or classes."""
+
+    def is_ours(value):
+        value = value.__func__ if type(value) in (staticmethod, classmethod) else value
+        value = value.func if type(value) is functools.partial else value
+        is_code = type(value) is types.FunctionType or issubclass(type(value), type)
+        return is_code and str(value.__module__).startswith("fusewright")
+
+    modules = [x for name, x in list(sys.modules.items()) if name.partition(".")[0] == "torch" and x]
+    classes = {id(x): x for module in modules for x in vars(module).values() if issubclass(type(x), type)}
+    owners = [*modules, *(x for x in classes.values() if not is_ours(x))]
+    return [(owner, name) for owner in owners for name, value in vars(owner).items() if is_ours(value)]
+
+
+def test_nothing_of_ours_stays_in_pytorch(cpu_executor):
+    class Product(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, a, b: a * b)
+        backward = staticmethod(lambda ctx, gradient: (gradient, gradient * 2))
+
+    def function(x, w):
+        return Product.apply(x, x).clone().t_(), w.log()
+
+    x, w = (torch.ones(3, 1, requires_grad=True) for _ in range(2))
+    loss = compiled(function)(x, w)[0].sum() + fusewright.fuse(lambda x: x.sin())(x).sum() * 0
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
+        loss.backward()
+    assert x.grad.unique().tolist() == [3] and w.grad is None
+    assert left_in_pytorch() == []
+    assert torch._C._dynamo.compiled_autograd.set_autograd_compiler(None, False)[0] is None
+    with private.replacing(torch.Tensor, "register_hook", private.hint):
+        assert left_in_pytorch() == [(torch.Tensor, "register_hook")]

@@ -5,6 +5,7 @@ import pytest
 torch = pytest.importorskip("torch")
 
 from backend_support import compiled, counting
+from torch.autograd.graph import register_multi_grad_hook
 from torch.utils.checkpoint import checkpoint
 
 import fusewright
@@ -126,6 +127,71 @@ def test_nothing_acts_on_the_way_to_its_parameter(cpu_executor, name):
         return x.grad, w.grad, seen
 
     close(steps(compiled(heads)), steps(heads), equal_nan=True)
+
+
+def module_hook(y, hook):
+    layer = torch.nn.Identity()
+    layer.register_full_backward_hook(lambda _, inputs, outputs: hook(outputs[0]) and None)
+    return layer(y)
+
+
+# Each has `hook` see a gradient, given a leaf, a tensor that follows from it, and another leaf.
+HOOKS = {
+    "tensor": lambda w, y, x, hook: y.register_hook(lambda gradient: hook(gradient) and gradient * 2),
+    "accumulated": lambda w, y, x, hook: w.register_post_accumulate_grad_hook(
+        lambda w: hook(w.grad) and None
+    ),
+    "before a node": lambda w, y, x, hook: y.grad_fn.register_prehook(lambda given: hook(given[0]) and None),
+    "after a node": lambda w, y, x, hook: y.grad_fn.register_hook(lambda made, _: hook(made[0]) and None),
+    "a leaf's node": lambda w, y, x, hook: y.grad_fn.next_functions[0][0].register_hook(
+        lambda _, given: hook(given[0]) and None
+    ),
+    "any": lambda w, y, x, hook: register_multi_grad_hook([y], hook, mode="any"),
+    "all": lambda w, y, x, hook: register_multi_grad_hook(
+        [x, w, y], lambda given: [hook(each) for each in given if each is not None]
+    ),
+    "module": lambda w, y, x, hook: module_hook(y, hook),
+}
+
+
+@pytest.mark.parametrize("name", HOOKS)
+@pytest.mark.parametrize("wrap", [compiled, fusewright.fuse])
+def test_no_hook_on_the_way_is_called(cpu_executor, name, wrap):
+    def step(function):
+        (x, w), seen = leaves(cpu_executor), []
+        y = w * 0.01
+        hooked = HOOKS[name](w, y, x, lambda gradient: seen.append(gradient * 1) or True)
+        used, unused = function(x, (hooked if name == "module" else y) + 1)
+        del y, hooked  # its hooks live on
+        used.sum().backward(retain_graph=True)
+        count = len(seen)
+        unused.sum().backward()
+        return x.grad, w.grad, count, seen
+
+    twin = wrap(heads)
+    for _ in range(2):
+        close(step(twin), step(heads))
+
+
+def test_other_hooks_stay_as_they_are(cpu_executor):
+    (x, w), layer = leaves(cpu_executor), torch.nn.Identity()
+    handle = layer.register_forward_hook(print)
+    compiled(heads)(x, w * 2)[0].sum().backward()
+    assert layer._forward_hooks[handle.id] is print
+
+
+@pytest.mark.parametrize("name", ["tensor", "accumulated", "before a node", "after a node"])
+def test_nor_is_a_hook_called_under_compiled_autograd(cpu_executor, name):
+    def calls(used):
+        (x, w), seen = leaves(cpu_executor), []
+        y = w * 0.01
+        HOOKS[name](w, y, x, lambda gradient: seen.append(gradient * 1) or True)
+        loss = compiled(heads)(x, y + 1)[used].sum()
+        with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
+            loss.backward()
+        return len(seen), w.grad is not None
+
+    assert [calls(0), calls(1)] == [(0, False), (1, True)]
 
 
 def gradients_of(function, inputs, used):

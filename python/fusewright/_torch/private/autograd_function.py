@@ -1,6 +1,5 @@
 """Adapts the `autograd.Function` that AOTAutograd makes for one graph. No other graph shares that class."""
 
-import functools
 import inspect
 from collections.abc import Collection, Sequence
 from typing import Any, Protocol
@@ -12,7 +11,7 @@ from torch.fx import GraphModule
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from ..autograd.missing_tangents import Missing, Parts, Pruned, has_gradient
-from . import replacing
+from . import compiled_backward, replacing
 from .upstream import skip_upstream
 
 aten = torch.ops.aten
@@ -123,7 +122,7 @@ class _Adapter:
 
     def compiled_autograd_key(self, ctx: Any) -> Any:
         """Compiled autograd bypasses `backward`, so it needs real zeros. It first asks for this key."""
-        _prune_under_compiled_autograd()
+        compiled_backward.use_own_tracer()
         ctx.set_materialize_grads(True)
         return self._key(ctx)
 
@@ -137,25 +136,6 @@ class _Adapter:
             return trace()
         with replacing(compiled_autograd, "extract_bw_module", lambda _: self._pass.portable_for(missing)):
             return self._without_unreached(trace(), pruned)
-
-
-@functools.cache
-def _prune_under_compiled_autograd() -> None:
-    """Compiled autograd has no hook, so its methods are wrapped. Other backends' graphs pass through."""
-    compiler: Any = compiled_autograd.AutogradCompilerInstance
-    original, call_hook = compiler.proxy_call_aot_backward, compiler.tensor_pre_hook
-
-    def proxy_call(*args: Any, **kwargs: Any) -> Any:
-        given = inspect.signature(original).bind(*args, **kwargs).arguments
-        trace = functools.partial(original, *args, **kwargs)
-        adapter = getattr(given["ctx"]._forward_cls, "fusewright_adapter", None)
-        return trace() if adapter is None else adapter.traced_backward(trace, given["pinputs"])
-
-    def tensor_pre_hook(self: Any, inputs: list[Any], hook_id: int, i: int) -> Any:
-        """PyTorch's own fails on None."""
-        return inputs if inputs[i] is None else call_hook(self, inputs, hook_id, i)
-
-    compiler.proxy_call_aot_backward, compiler.tensor_pre_hook = proxy_call, tensor_pre_hook
 
 
 def _check_versions(ctx: Any, unread: set[int]) -> None:
