@@ -19,6 +19,7 @@ device_helpers = files(
   'device/segmented.cuh',
   'device/sorts.cuh',
   'device/products.cuh',
+  'device/chains.cuh',
 )
 fs = import('fs')
 device_text = ''
@@ -50,6 +51,8 @@ codegen_library = static_library(
     'loop_ir.cpp',
     'lowering/access.cpp',
     'lowering/body.cpp',
+    'lowering/chain_merges.cpp',
+    'lowering/chains.cpp',
     'lowering/collectives.cpp',
     'lowering/coordinates.cpp',
     'lowering/fragments.cpp',

@@ -99,6 +99,21 @@ constexpr Combiner kMaxWeightedSumExp = {.name = "maxweightedsumexp",
                                                                 a.map(Op::Div, {sum, weight_scale(a, max)}));
                                          }};
 
+// max v; sum(exp(rate * (v - max v)) * 2^-24 * w), or 0 for a row that is all -inf. Like an average, the
+// scaled sum cannot overflow, whatever finite weights lie under a mask.
+constexpr double kExponentialScale = 0x1p-24;
+constexpr Combiner kMaxScaledSumExp = {.name = "maxscaledsumexp",
+                                       .combine = Op::Max,
+                                       .combine_second = Op::Add,
+                                       .operands = 2,
+                                       .largest_factor = kExponentialScale,
+                                       .statistic = finite_max,
+                                       .lift = [](Arithmetic& a, const Element& e) -> std::vector<Id> {
+                                         return {times(a, kMaxSumExp.lift(a, e)[0], kExponentialScale),
+                                                 e.operands[1]};
+                                       },
+                                       .rescale = kMaxSumExp.rescale};
+
 // sum v; sum((v - mean v)^2), by the parallel form of Welford's method.
 constexpr Combiner kMoments = {
     .name = "moments",
@@ -124,6 +139,7 @@ constexpr std::array kCombiners = {Combiner{"sum", Op::Add},
                                    position_of("argmax", Op::Max),
                                    kMaxSumExp,
                                    kMaxWeightedSumExp,
+                                   kMaxScaledSumExp,
                                    kMoments};
 
 }  // namespace

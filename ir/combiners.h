@@ -21,7 +21,18 @@
 namespace fusewright {
 
 // In the order of kCombiners, in combiners.cpp.
-enum class Reducer : uint8_t { Sum, Prod, Min, Max, ArgMin, ArgMax, MaxSumExp, MaxWeightedSumExp, Moments };
+enum class Reducer : uint8_t {
+  Sum,
+  Prod,
+  Min,
+  Max,
+  ArgMin,
+  ArgMax,
+  MaxSumExp,
+  MaxWeightedSumExp,
+  MaxScaledSumExp,
+  Moments
+};
 
 // The builder through which a combiner writes its formulas. An Id is a node of a graph, an instruction of a
 // kernel, an expression of the loop IR or a tensor on the host, by the implementation.
@@ -65,6 +76,9 @@ struct Combiner {
   int operands = 1;             // of one shape and type; `combine` reduces the first
   bool finds_position = false;  // the second result is an int64 index; if not, operands must be floats
   bool needs_count = false;     // `statistic` and `rescale` get the number of elements
+  // If positive, tensor cores can add up the second result: `lift` gives a factor between 0 and this power of
+  // two, which does not depend on the second operand, and then that operand; and `rescale` is linear.
+  double largest_factor = 0;
   // `count` is at least 1, even before the first element.
   Id (*statistic)(Arithmetic&, Id first, Id count) = [](Arithmetic&, Id first, Id) { return first; };
   // Gives the element's term, or two factors of it, which kernels accumulate by fma.

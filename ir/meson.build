@@ -28,6 +28,7 @@ ir_library = static_library(
     'graph.cpp',
     'index.cpp',
     'ops.cpp',
+    'passes/chains.cpp',
     'passes/complex_math.cpp',
     'passes/deterministic_scatter.cpp',
     'passes/encoded_types.cpp',

@@ -35,6 +35,13 @@ std::string tensor_core_text(const TensorCoreTile& cores) {
               cores.prefetches_thin ? ", both operands ahead" : "");
 }
 
+std::string chain_text(const Tile& tile) {
+  const TensorCoreTile& cores = tile.tensor_cores;
+  return text("two products in one pass, ", kMmaLanes * cores.fragment.terms,
+              " terms to a warp; fragments of 1 x ", cores.inner_fragment.terms, " and ", cores.fragment.rows,
+              " x ", cores.fragment.terms, tile.cluster() > 1 ? text("; clusters of ", tile.cluster()) : "");
+}
+
 std::string operations_text(const Graph& graph, const std::vector<NodeId>& nodes) {
   std::vector<std::string> names;
   for (const NodeId id : nodes) {
@@ -81,7 +88,9 @@ std::string tile_text(const Body& body) {
     if (kind < TileKind::Unrolled) kinds.push_back(name_of(kind));  // the levels show the rest
   }
   std::vector<std::string> parts = {join(kinds)};
-  if (body.tile.tensor_cores.is_used()) {
+  if (body.domain->chain) {
+    parts.push_back(chain_text(body.tile));
+  } else if (body.tile.tensor_cores.is_used()) {
     parts.push_back(tensor_core_text(body.tile.tensor_cores));
   } else {
     for (int d = body.domain->rank() - 1; d >= 0; --d)

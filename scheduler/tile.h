@@ -63,6 +63,8 @@ struct TensorCoreTile {
   bool prefetches = false;       // loads the matrix a step ahead
   bool prefetches_thin = false;  // and the thin operand too
   bool starts_early = false;     // asks L2 for its first step while the previous kernel still runs
+  FragmentShape inner_fragment;  // in a chain (tensor_cores/chains.h): of the inner product
+  int early_steps = 0;           // and the steps that it asks L2 for, in place of `starts_early`
 
   bool is_used() const { return fragment.terms > 0; }
   bool operator==(const TensorCoreTile&) const = default;

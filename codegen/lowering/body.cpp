@@ -4,6 +4,7 @@
 #include <optional>
 #include <utility>
 
+#include "codegen/lowering/chains.h"
 #include "codegen/lowering/pass.h"
 #include "codegen/lowering/products.h"
 #include "ir/printer.h"
@@ -31,10 +32,19 @@ class BodyLowering {
     Block body;
     coordinates_.declare(body, options_.is_member ? var("block_index") : cluster_number());
     std::optional<ProductLowering> products;
-    if (domain_.for_tensor_cores) body += products.emplace(lowering_).declarations();
-    if (options_.waits) body += dependent_launch(products ? products->prefetch() : Block());
+    std::optional<ChainLowering> chain;
+    if (domain_.chain) {
+      body += chain.emplace(lowering_).declarations();
+    } else if (domain_.for_tensor_cores) {
+      body += products.emplace(lowering_).declarations();
+    }
+    if (options_.waits)
+      body += dependent_launch(chain ? chain->prefetch() : products ? products->prefetch() : Block());
     for (const PassGroup& group : group_passes(domain_, tile_)) {
-      if (group.loops && products) {
+      if (group.loops && chain) {
+        body += chain->serial_loop();
+        body += merge_chain_results(lowering_, collectives_);
+      } else if (group.loops && products) {
         body += products->sums();
       } else if (group.loops) {
         lower_loop(body, group);

@@ -30,6 +30,8 @@ class Collectives {
 
   // Waits, once in a kernel, for the cluster's blocks to start: only then may their shared memory be written.
   void wait_for_cluster(Block& block);
+  // An mbarrier for an exchange that is lowered elsewhere.
+  Expr new_mbarrier() { return var("mbarriers") + mbarriers_++; }
   // The first statements of a kernel with a cluster. Call it last, when the number of mbarriers is known.
   Block set_up_cluster() const;
   // Gives the serial loop a step counter, if its collectives are double-buffered.

@@ -174,4 +174,18 @@ Block FragmentLowering::compute(const std::string& stem, const Expr& entry, int 
   return std::exchange(block_, {});
 }
 
+Block FragmentLowering::compute_elements(const std::string& stem, const Expr& entry, const ByTerm& sum,
+                                         const ByTerm& target) {
+  start(stem, entry);
+  for (InstructionId id = 0; id < length(fragment_.values); ++id) {
+    const Instruction& own = fragment_.values[id];
+    if (own.kind == InstructionKind::Reduce) values_[id] = sum(static_cast<int>(own.index.constant()));
+  }
+  for (int term = 0; term < length(fragment_.elements); ++term) {
+    const Expr element = value(fragment_.elements[term]);
+    block_ += Assign{target(term), element};
+  }
+  return std::exchange(block_, {});
+}
+
 }  // namespace fusewright

@@ -30,6 +30,9 @@ class FragmentLowering : LoweringContext {
   // Assigns target(product, row, pair) for each result.
   using Target = std::function<Expr(int, int, int)>;
   Block compute(const std::string& stem, const Expr& entry, int pairs_per_row, const Target& target);
+  // Assigns target(term) for each of the fragment's `elements`. A reduction that they read is sum(term).
+  using ByTerm = std::function<Expr(int)>;
+  Block compute_elements(const std::string& stem, const Expr& entry, const ByTerm& sum, const ByTerm& target);
 
  private:
   void start(const std::string& stem, const Expr& entry);

@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "codegen/lowering/division.h"
+#include "scheduler/domain/chains.h"
 #include "scheduler/plan.h"
 
 namespace fusewright {
@@ -23,12 +24,13 @@ bool is_wide(const Index& index) {
 }
 
 bool needs_wide_indices(const Body& body) {
-  const Domain& domain = *body.domain;
   const auto is_large = [&](const Instruction& value) {
     return is_wide(value.index) || value.limit * (value.partial ? body.tile.blocks() : 1) > kMaxNarrowIndex;
   };
-  return std::ranges::max(domain.extents) > kMaxNarrowIndex ||
-         std::ranges::any_of(domain.instructions, is_large);
+  return std::ranges::any_of(with_chained_domains(*body.domain), [&](const Domain* domain) {
+    return std::ranges::max(domain->extents) > kMaxNarrowIndex ||
+           std::ranges::any_of(domain->instructions, is_large);
+  });
 }
 
 }  // namespace

@@ -91,4 +91,28 @@ Expr checked_index_of(const Domain& domain, const Instruction& value, Parameters
 CType functor(Op op);
 Expr identity(const Instruction& value);
 
+// Writes a combiner's arithmetic as expressions.
+class ExprArithmetic final : public Arithmetic {
+ public:
+  Id add(Expr expr, DType type) {
+    values_.emplace_back(std::move(expr), type);
+    return length(values_) - 1;
+  }
+  const Expr& operator[](Id value) const { return values_[value].first; }
+
+  DType dtype(Id value) const override { return values_[value].second; }
+  Id constant_like(Id model, Scalar value) override {
+    return add(literal(value.converted(dtype(model)), dtype(model)), dtype(model));
+  }
+  Id map(Op op, std::vector<Id> operands) override {
+    std::vector<Expr> arguments;
+    for (const Id operand : operands) arguments.push_back((*this)[operand]);
+    return add(call_op(op, std::move(arguments)), result_type(op, dtype(operands.back())));
+  }
+  Id exp_of_nonpositive(Id x) override { return add(call("exp_of_nonpositive", {(*this)[x]}), dtype(x)); }
+
+ private:
+  std::vector<std::pair<Expr, DType>> values_;
+};
+
 }  // namespace fusewright

@@ -55,6 +55,7 @@ double instructions_of(const Fragment& fragment, InstructionId id) {
 // The scalars that pairs or addresses need.
 std::vector<bool> computed_values(const Fragment& fragment) {
   std::vector<bool> computed(fragment.values.size());
+  for (const InstructionId id : fragment.elements) computed[id] = true;
   for (const Pair& pair : fragment.pairs) {
     if (pair.kind == Pair::Kind::Rounded) computed[pair.values[0]] = computed[pair.values[1]] = true;
   }
@@ -95,6 +96,8 @@ bool epilogue_loads(const Domain& domain) {
   });
 }
 
+}  // namespace
+
 int resident_blocks(const Device& device, const Tile& tile, double registers) {
   if (registers > device.max_registers_per_thread || tile.shared_bytes > kMaxSharedBytes) return 0;
   const auto allocated = static_cast<int>(std::ceil(registers / kRegisterGranularity)) * kRegisterGranularity;
@@ -104,10 +107,7 @@ int resident_blocks(const Device& device, const Tile& tile, double registers) {
                    device.threads_per_multiprocessor / tile.threads(), device.blocks_per_multiprocessor});
 }
 
-}  // namespace
-
-FragmentCosts::FragmentCosts(const Domain& domain, InstructionId Product::* operand, FragmentShape shape) {
-  const Fragment fragment = plan_fragment(domain, operand, shape);
+FragmentCosts::FragmentCosts(const Domain& domain, const Fragment& fragment) {
   for (const Pair& pair : fragment.pairs) instructions += instructions_of(fragment, pair);
   const std::vector<bool> computed = computed_values(fragment);
   for (InstructionId id = 0; id < length(computed); ++id)

@@ -10,7 +10,9 @@ namespace fusewright {
 
 // What one fragment costs its warp.
 struct FragmentCosts {
-  FragmentCosts(const Domain& domain, InstructionId Product::* operand, FragmentShape shape);
+  FragmentCosts(const Domain& domain, InstructionId Product::* operand, FragmentShape shape)
+      : FragmentCosts(domain, plan_fragment(domain, operand, shape)) {}
+  FragmentCosts(const Domain& domain, const Fragment& fragment);
 
   double instructions = 0;
   double requests = 0;
@@ -20,6 +22,9 @@ struct FragmentCosts {
   double narrow_bytes = 0;
   int rounds = 0;
 };
+
+// On one multiprocessor, if a thread has this many registers. 0 if a block does not fit.
+int resident_blocks(const Device& device, const Tile& tile, double registers);
 
 // Nothing if the tile does not fit the device. Sets the tile's `resident_blocks` and `shared_bytes`.
 std::optional<ResourceUsage> count_product_usage(const Domain& domain, const Device& device,

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <optional>
 
+#include "ir/passes/chains.h"
 #include "scheduler/domain/domain.h"
 #include "scheduler/domain/windows.h"
 
@@ -379,7 +380,7 @@ LoopAxes find_loop_axes(const Graph& graph, bool splits_concat_stores) {
     if (graph[axes.roots[number].body].elements() == graph[axes.roots[axes.largest].body].elements())
       peers |= root_bit(number);
   }
-  variables.match_remaining(axes.largest, peers, is_pairwise(graph));
+  variables.match_remaining(axes.largest, peers, is_pairwise(graph) || has_online_product(graph));
   axes.extents = variables.renumber();
   for (Root& root : axes.roots) {
     for (Index& index : root.at) index = variables.renumbered(index);

@@ -31,6 +31,7 @@ struct LoopAxes {
   Shape extents;  // variable k is axis k
   std::vector<Root> roots;
   int largest = 0;  // the root with the most elements; it loops over every axis, unless the graph is pairwise
+                    // or a chain
 };
 
 // With `splits_concat_stores`, each operand of a stored concatenation is a root. Throws Refused if no root's

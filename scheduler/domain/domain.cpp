@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "ir/passes/chains.h"
 #include "scheduler/domain/axes.h"
+#include "scheduler/domain/chains.h"
 #include "scheduler/domain/dimensions.h"
 #include "scheduler/domain/lower_graph.h"
 #include "scheduler/domain/products.h"
@@ -109,8 +111,9 @@ Domain build(Domain domain, const std::vector<NodeId>& partial, bool splits_conc
   if (domain.for_tensor_cores && !domain.slides.empty())
     throw Refused("a kernel on tensor cores does not sum over windows");
   domain.tensors = list_tensors(domain.graph, domain.instructions);
-  move_to_dimensions(domain, domain.for_tensor_cores ? arrange_for_tensor_cores(domain, axes)
-                                                     : arrange_dimensions(domain, axes));
+  const auto arrange = has_online_product(domain.graph) ? arrange_chain : arrange_for_tensor_cores;
+  move_to_dimensions(domain,
+                     domain.for_tensor_cores ? arrange(domain, axes) : arrange_dimensions(domain, axes));
   for (const Instruction& instruction : domain.instructions) {
     if (instruction.writes() && instruction.tensor < length(domain.graph.inputs))
       check_overwrite(domain, instruction);

@@ -6,6 +6,7 @@
 // and flattens the axes into dimensions (dimensions.h).
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <stdexcept>
 #include <vector>
@@ -128,6 +129,8 @@ struct Product {
   DType type = DType::BFloat16;  // in which both operands are exact
 };
 
+struct Chain;
+
 struct Domain {
   Graph graph;
   Order order = Order::Free;
@@ -140,6 +143,7 @@ struct Domain {
   std::vector<NodeId> roots;
   std::vector<Instruction> instructions;  // in topological order
   std::vector<Slide> slides;
+  std::shared_ptr<const Chain> chain;  // of attention in one pass (chains.h)
 
   int rank() const { return length(extents); }
   DimSet all_dims() const { return dim_bit(rank()) - 1; }

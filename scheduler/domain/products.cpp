@@ -18,21 +18,6 @@ void add_axes(AxisSet& set, const Index& index) {
   });
 }
 
-// The narrow float that the value was widened from, or else its own type.
-DType origin_type(const Graph& graph, NodeId id) {
-  while (graph[id].is<View>() || graph[id].is<Gather>()) id = graph[id].operands[0];
-  const Node& node = graph[id];
-  const bool widens = node.is<Cast>() && is_narrow_float(graph[node.operands[0]].dtype);
-  return widens ? graph[node.operands[0]].dtype : node.dtype;
-}
-
-// Whether one element of it can be computed alone.
-bool is_local(const Instruction& value) {
-  using enum InstructionKind;
-  constexpr std::array kLocal = {Constant, Load, Position, IsNegative, CheckedIndex, Map, Cast, Reinterpret};
-  return std::ranges::count(kLocal, value.kind) > 0 || (value.kind == Parameter && value.limit == 0);
-}
-
 class ProductArrangement {
  public:
   ProductArrangement(Domain& domain, const LoopAxes& axes)
@@ -102,7 +87,6 @@ class ProductArrangement {
     return matrix_[axis] == thin_[axis] ? kBatchDim : matrix_[axis] ? kRowDim : kColumnDim;
   }
 
-  // The axes of a dimension are in logical order.
   Dimensions dimensions(const Index& logical) const {
     constexpr DimSet kAll = dim_bit(kMaxDimensions) - 1;
     Dimensions result{.axes = Indices(none_.size())};
@@ -111,12 +95,7 @@ class ProductArrangement {
       for (int axis = 0; axis < length(none_); ++axis) {
         if (dimension_of(axis) == d) own.push_back(axis);
       }
-      std::ranges::sort(own, std::greater{}, [&](int axis) { return logical.coefficient(axis); });
-      Shape sizes;
-      for (const int axis : own) sizes.push_back(axes_.extents[axis]);
-      result.extents.push_back(element_count(sizes));
-      const Indices digits = unflatten(Index::variable(d, result.extents[d]), sizes);
-      for (size_t k = 0; k < own.size(); ++k) result.axes[own[k]] = digits[k];
+      append_dimension(result, own, axes_.extents, logical);
     }
     for (const Root& root : axes_.roots) {
       const bool sums = domain_.graph[root.node].is<Reduce>();
@@ -135,6 +114,29 @@ class ProductArrangement {
 };
 
 }  // namespace
+
+DType origin_type(const Graph& graph, NodeId id) {
+  while (graph[id].is<View>() || graph[id].is<Gather>()) id = graph[id].operands[0];
+  const Node& node = graph[id];
+  const bool widens = node.is<Cast>() && is_narrow_float(graph[node.operands[0]].dtype);
+  return widens ? graph[node.operands[0]].dtype : node.dtype;
+}
+
+bool is_local(const Instruction& value) {
+  using enum InstructionKind;
+  constexpr std::array kLocal = {Constant, Load, Position, IsNegative, CheckedIndex, Map, Cast, Reinterpret};
+  return std::ranges::count(kLocal, value.kind) > 0 || (value.kind == Parameter && value.limit == 0);
+}
+
+void append_dimension(Dimensions& dimensions, std::vector<int> axes, const Shape& extents,
+                      const Index& logical) {
+  std::ranges::sort(axes, std::greater{}, [&](int axis) { return logical.coefficient(axis); });
+  Shape sizes;
+  for (const int axis : axes) sizes.push_back(extents[axis]);
+  const Indices digits = unflatten(Index::variable(length(dimensions.extents), element_count(sizes)), sizes);
+  dimensions.extents.push_back(element_count(sizes));
+  for (size_t k = 0; k < axes.size(); ++k) dimensions.axes[axes[k]] = digits[k];
+}
 
 std::optional<DType> factor_type(const Graph& graph, const Node& node) {
   if (!node.is<Reduce>() || node.as<Reduce>().reducer != Reducer::Sum || node.dtype != DType::Float32)

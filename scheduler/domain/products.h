@@ -15,6 +15,14 @@ inline constexpr int kTermDim = 1;    // is summed
 inline constexpr int kColumnDim = 2;  // only the thin operand varies along it: a decoder's tokens
 inline constexpr int kBatchDim = 3;
 
+// The narrow float that the value was widened from, or else its own type.
+DType origin_type(const Graph& graph, NodeId id);
+// Whether one element of it can be computed alone.
+bool is_local(const Instruction& value);
+// Flattens these loop axes into the next dimension, in the order of their strides in `logical`.
+void append_dimension(Dimensions& dimensions, std::vector<int> axes, const Shape& extents,
+                      const Index& logical);
+
 // bfloat16 or float16, if the node is a float32 sum of products of two values that are exact in that type.
 std::optional<DType> factor_type(const Graph& graph, const Node& node);
 

@@ -5,8 +5,10 @@
 #include <map>
 #include <set>
 
+#include "ir/passes/chains.h"
 #include "scheduler/cost/model.h"
 #include "scheduler/domain/domain.h"
+#include "scheduler/search/chain_tiles.h"
 #include "scheduler/search/cpu_schedule.h"
 #include "scheduler/search/product_tiles.h"
 #include "scheduler/search/retarget.h"
@@ -65,7 +67,7 @@ class Ranking {
     const bool has_product = has_tensor_core_product(graph_, device_, order_);
     if (has_product) add_product_schedules();
     // Other tiles would sum in another order.
-    if (!has_product || order_ == Order::Free) add_other_schedules();
+    if ((!has_product || order_ == Order::Free) && !has_online_product(graph_)) add_other_schedules();
     return std::move(result_);
   }
 
@@ -98,6 +100,7 @@ class Ranking {
   }
 
   std::vector<RankedTile> tiles_of(const std::shared_ptr<const Domain>& domain) const {
+    if (domain->chain) return rank_chain_tiles(*domain, device_, query_);
     if (domain->for_tensor_cores) return rank_product_tiles(*domain, device_, query_);
     return query_.filter.empty() ? cache_.rank(domain, query_.count) : rank_tiles(*domain, device_, query_);
   }
@@ -195,7 +198,8 @@ class Retargeting {
         first = std::make_shared<const Domain>(std::move(*cut));
       retargeter = std::make_unique<TileRetargeter>(*body.domain, *first, device_);
     }
-    const std::optional<RankedTile> ranked = for_tensor_cores
+    const std::optional<RankedTile> ranked = first->chain ? retarget_chain_tile(body.tile, *first, device_)
+                                             : for_tensor_cores
                                                  ? retarget_product_tile(body.tile, *first, device_)
                                                  : retargeter->retarget(body.tile, false);
     if (!ranked) return std::nullopt;
@@ -222,7 +226,10 @@ class Retargeting {
 
 std::optional<Schedules> retarget(const Schedules& schedules, const Graph& graph, const Device& device) {
   Schedules next;
-  Retargeting retargeted(graph, device);
+  const bool is_chain = !schedules.ranked.empty() && schedules.ranked[0].launches[0].bodies[0].domain->chain;
+  const std::optional<Graph> one_pass = is_chain ? in_one_pass_form(graph) : std::nullopt;
+  if (is_chain && !one_pass) return std::nullopt;
+  Retargeting retargeted(one_pass ? *one_pass : graph, device);
   try {
     for (size_t rank = 0; rank < schedules.ranked.size(); ++rank) {
       std::optional<Schedule> schedule = retargeted(schedules.ranked[rank], schedules.split_nodes[rank]);
@@ -253,10 +260,16 @@ const Schedules& ScheduleCache::operator[](const Graph& graph) {
   const auto rank = [&](const Graph& ranked, const TileFilter& filter) {
     return Ranking(ranked, device_, *tiles_, {count, shares_launch_, filter}, options_.order).run();
   };
-  Schedules schedules = rank(graph, options_.tile_filter);
-  if (schedules.ranked.empty() && !options_.tile_filter.empty()) schedules = rank(graph, {});
-  if (schedules.ranked.empty() && std::ranges::any_of(graph.nodes, is_exchange))
-    schedules = rank(without_exchanges(graph), {});
+  const auto rank_somehow = [&](const Graph& form) {
+    Schedules found = rank(form, options_.tile_filter);
+    if (found.ranked.empty() && !options_.tile_filter.empty()) found = rank(form, {});
+    if (found.ranked.empty() && std::ranges::any_of(form.nodes, is_exchange))
+      found = rank(without_exchanges(form), {});
+    return found;
+  };
+  const std::optional<Graph> one_pass = in_one_pass_form(graph);
+  Schedules schedules = one_pass ? rank_somehow(*one_pass) : Schedules();
+  if (schedules.ranked.empty()) schedules = rank_somehow(graph);
   const int skipped = options_.skip_schedules % std::max(length(schedules.ranked), 1);
   schedules.ranked.erase(schedules.ranked.begin(), schedules.ranked.begin() + skipped);
   schedules.split_nodes.erase(schedules.split_nodes.begin(), schedules.split_nodes.begin() + skipped);

@@ -20,7 +20,7 @@ bool instructions_match(const Instruction& first, const Instruction& second) {
 // Tensors and slides need no comparison: they follow from the graph and the instructions.
 bool is_same_but_for_constants(const Domain& first, const Domain& second) {
   const auto& [graph, order, processor, cuts_rows, for_tensor_cores, products, extents, tensors, roots,
-               instructions, slides] = first;
+               instructions, slides, chain] = first;
   return order == second.order && processor == second.processor && cuts_rows == second.cuts_rows &&
          extents == second.extents && roots == second.roots && graph.inputs == second.graph.inputs &&
          graph.outputs == second.graph.outputs &&

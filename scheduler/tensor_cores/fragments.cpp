@@ -292,4 +292,13 @@ Fragment plan_fragment(const Domain& domain, InstructionId Product::* operand, F
   return fragment;
 }
 
+Fragment plan_elements(const Domain& domain, InstructionId value, int terms) {
+  Unroller unroller(domain, 1, terms);
+  Fragment fragment;
+  for (int term = 0; term < terms; ++term) fragment.elements.push_back(unroller.at(value, 0, term));
+  std::move(unroller).finish(fragment);
+  join_loads(domain, fragment);
+  return fragment;
+}
+
 }  // namespace fusewright

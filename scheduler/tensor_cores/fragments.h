@@ -59,6 +59,7 @@ struct Fragment {
   std::map<InstructionId, Place> places;
   std::vector<Pair> pairs;
   std::vector<std::vector<int>> results;  // by product: its pairs, row by row
+  std::vector<InstructionId> elements;    // by term, of plan_elements()
 
   int rounds() const;
   // Of a load with a place, or a bit field of one: its vector, and its lowest bit in that.
@@ -71,5 +72,7 @@ struct Fragment {
 // `operand` is &Product::matrix or &Product::thin. The rows must divide the domain's; terms past its last are
 // 0.
 Fragment plan_fragment(const Domain& domain, InstructionId Product::* operand, FragmentShape shape);
+// Adjacent terms of any value, which stay scalars. Those past the last term are undefined.
+Fragment plan_elements(const Domain& domain, InstructionId value, int terms);
 
 }  // namespace fusewright
