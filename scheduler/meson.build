@@ -11,6 +11,7 @@ scheduler_library = static_library(
     'decisions.cpp',
     'device.cpp',
     'domain/axes.cpp',
+    'domain/butterflies.cpp',
     'domain/chains.cpp',
     'domain/dimensions.cpp',
     'domain/domain.cpp',

@@ -168,6 +168,19 @@ DEVICE double op_fma(double a, double b, double c) { return fma(a, b, c); }
 DEVICE float op_reciprocal(float x) { return 1 / x; }
 DEVICE double op_reciprocal(double x) { return 1 / x; }
 
+// @helper scaled_reciprocal
+// The correctly rounded 1 / x with no branch, for x in [2^-23, 4), and for +0, infinity and NaN. At 0 and at
+// infinity the error is NaN, which fminf drops.
+DEVICE float scaled_reciprocal(float x) {
+#ifdef __CUDA_ARCH__
+  float estimate;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(estimate) : "f"(x));
+  return fmaf(estimate, fminf(fmaf(-x, estimate, 1), 1), estimate);
+#else
+  return 1 / x;
+#endif
+}
+
 // @helper op_sigmoid
 DEVICE float op_sigmoid(float x) {
 #ifdef __CUDA_ARCH__

@@ -25,6 +25,7 @@ Expr elementwise(const Instruction& value, std::vector<Expr> operands) {
       return call(is_narrow_float(value.dtype) ? "round_to" : "convert", {value.dtype}, std::move(operands));
     case InstructionKind::Reinterpret: return call("reinterpret", {value.dtype}, std::move(operands));
     case InstructionKind::ExpOfNonpositive: return call("exp_of_nonpositive", std::move(operands));
+    case InstructionKind::ScaledReciprocal: return call("scaled_reciprocal", std::move(operands));
     default: fail(ErrorKind::Internal, "internal error: an instruction has no expression");
   }
 }

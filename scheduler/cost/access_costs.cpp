@@ -148,6 +148,19 @@ void AccessCosts::start_loop(int loop) {
       std::max(usage_.bytes_in_flight, bytes * std::min(1.0, usage_.capacity / usage_.blocks));
 }
 
+// A gather of single elements moves a whole sector for each, unless its block reads the others there too.
+double AccessCosts::sector_surplus(InstructionId id) const {
+  const Instruction& access = domain_.instructions[id];
+  const auto range = static_cast<double>(context_.patterns[id].gathered_bytes);
+  if (range == 0 || access.writes()) return 1;
+  double picked = size_of(access.dtype);  // bytes of one range, by one block
+  for (int d = 0; d < domain_.rank(); ++d) {
+    if (!contains(access.dims, d) || access.index.uses(d)) continue;
+    picked *= static_cast<double>(tile_.splits[d].per_block());
+  }
+  return std::clamp(range / picked, 1.0, 1.0 * kSectorBytes / size_of(access.dtype));
+}
+
 // Counts the bytes that pass through L2 and DRAM, which are the same under every strategy. Returns DRAM's.
 double AccessCosts::add_traffic(InstructionId id) {
   const Instruction& access = domain_.instructions[id];
@@ -168,6 +181,7 @@ double AccessCosts::add_traffic(InstructionId id) {
   for (int d = 0; d < length(context_.patterns[id].halo); ++d)
     moved *= 1 + static_cast<double>(context_.patterns[id].halo[d]) /
                      static_cast<double>(tile_.splits[d].per_block());
+  moved *= sector_surplus(id);
   if (access.writes() || (!is_repeated && tensor_bytes > kL1Bytes * context_.device.latency_scale))
     usage_.l2_bytes += moved;
   if (access.partial) {
@@ -335,10 +349,8 @@ double AccessCosts::split_sector_fraction(const AccessPattern& pattern) const {
   const auto warp_bytes =
       static_cast<double>(warp_lanes_.at(d) * tile_.splits[d].vector * pattern.stride_bytes);
   if (warp_bytes < kSectorBytes || pattern.per_request < pattern.per_address) return 1;
-  // With an odd number of vectors per row, the requests of every other row start mid-sector.
-  const bool straddles = pattern.next_dim >= 0 &&
-                         pattern.stride_bytes * domain_.extents[d] % (2 * kMaxAlignment) == kMaxAlignment;
-  return straddles ? 0.5 * kSectorBytes / warp_bytes : 0;
+  // The requests of a row that starts mid-sector do so too.
+  return static_cast<double>(kSectorBytes - pattern.row_alignment) / warp_bytes;
 }
 
 }  // namespace fusewright

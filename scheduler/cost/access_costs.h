@@ -46,6 +46,7 @@ class AccessCosts {
   // This load's share of the patches that a thread fetches, one for each slot.
   double patches_of(InstructionId load, const Patch& patch) const;
   void start_loop(int loop);
+  double sector_surplus(InstructionId id) const;
   double add_traffic(InstructionId id);
   void add_instructions(double count);
   void add_runs(const Instruction& access, double bytes, double run);

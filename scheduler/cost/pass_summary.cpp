@@ -30,6 +30,7 @@ double instruction_count(const Domain& domain, const Instruction& instruction) {
     case InstructionKind::Random: return kPhiloxWord;
     case InstructionKind::CheckedIndex: return 4;
     case InstructionKind::ExpOfNonpositive: return 2 * width * width;
+    case InstructionKind::ScaledReciprocal: return 4;
     case InstructionKind::Position:
     case InstructionKind::IsNegative: return 1 + index_instructions(instruction.index);
     case InstructionKind::Count: return 0;

@@ -28,7 +28,8 @@ struct Access {
   int64_t bytes = 0;
   int element_size = 0;
   bool writes = false;
-  Shape strides;  // by axis
+  Shape strides;           // by axis
+  Shape gathered_strides;  // by axis: the stride of the index that a gather reads along it, or else 0
 };
 
 // What one root does with one axis.
@@ -41,6 +42,27 @@ std::optional<int> ordered_axis(const Node& node) {
   return node.is<Scan>() ? std::optional(node.as<Scan>().axis) : std::nullopt;
 }
 
+// Whether the instruction's result can change along the axis.
+bool varies_along(const Domain& domain, InstructionId id, int axis) {
+  std::vector<bool> varies(id + 1);
+  for (InstructionId k = 0; k <= id; ++k) {
+    const Instruction& value = domain.instructions[k];
+    varies[k] = value.index.uses(axis) ||
+                std::ranges::any_of(value.operands, [&](InstructionId operand) { return varies[operand]; });
+  }
+  return varies[id];
+}
+
+int64_t gathered_stride(const Domain& domain, const Instruction& access, int axis) {
+  int64_t least = 0;
+  access.index.for_each_variable([&](const Atom& atom) {
+    if (atom.variable < kDataVariable || !varies_along(domain, atom.variable - kDataVariable, axis)) return;
+    const int64_t stride = std::abs(stride_along(access.index, atom.variable));
+    if (least == 0 || stride < least) least = stride;
+  });
+  return least;
+}
+
 std::vector<Access> accesses_by_size(const Domain& domain, const Shape& extents) {
   std::vector<Access> accesses;
   for (const Instruction& instruction : domain.instructions) {
@@ -50,6 +72,7 @@ std::vector<Access> accesses_by_size(const Domain& domain, const Shape& extents)
     const bool is_indirect = instruction.is_indirect();
     for (int axis = 0; axis < length(extents); ++axis) {
       access.strides.push_back(std::abs(stride_along(instruction.index, axis)));
+      access.gathered_strides.push_back(gathered_stride(domain, instruction, axis));
       if (is_indirect || instruction.index.uses(axis)) points *= extents[axis];
     }
     access.bytes = std::min(points, domain.tensors[instruction.tensor].span) * size_of(instruction.dtype);
@@ -145,7 +168,9 @@ class Arrangement {
     for (int axis = 0; axis < length(keys); ++axis) {
       if (is_logical) keys[axis].push_back(logical.coefficient(axis));
       for (const Access& access : accesses_) {
-        keys[axis].push_back(access.strides[axis] == 0 ? INT64_MAX : access.strides[axis]);
+        const int64_t stride =
+            access.strides[axis] != 0 ? access.strides[axis] : access.gathered_strides[axis];
+        keys[axis].push_back(stride == 0 ? INT64_MAX : stride);
       }
       keys[axis].push_back(logical.coefficient(axis));
       order_.push_back(axis);

@@ -8,6 +8,7 @@
 #include "ir/address.h"
 #include "ir/printer.h"
 #include "ir/support/error.h"
+#include "scheduler/domain/butterflies.h"
 #include "scheduler/domain/instruction_builder.h"
 #include "scheduler/domain/online_reductions.h"
 #include "scheduler/domain/quotients.h"
@@ -133,8 +134,8 @@ class GraphLowering {
     return elementwise(node, operands);
   }
 
-  // Peepholes: the forms of quotients.h, and one bfloat16 instruction for an operation and its rounding.
-  // Returns kNoInstruction if none applies.
+  // Peepholes: the forms of quotients.h and butterflies.h, and one bfloat16 instruction for an operation and
+  // its rounding. Returns kNoInstruction if none applies.
   InstructionId in_fewer_instructions(const Node& node, const Indices& at, const Guard& guard) {
     const auto operands_of = [&](const Node& binary) {
       return std::array{value_at(binary.operands[0], at, guard), value_at(binary.operands[1], at, guard)};
@@ -142,6 +143,10 @@ class GraphLowering {
     if (order_ == Order::Free && has_shared_divisor(graph_, node)) {
       const auto [dividend, divisor] = operands_of(node);
       return shared_quotient(builder_, dividend, divisor);
+    }
+    if (node.is<Map>() && node.as<Map>().op == Op::Where) {
+      const auto [condition, chosen] = operands_of(node);
+      return signed_sum(builder_, condition, chosen, value_at(node.operands[2], at, guard));
     }
     if (!node.is<Cast>() || node.dtype != DType::BFloat16) return kNoInstruction;
     const Node& wide = graph_[node.operands[0]];

@@ -8,6 +8,8 @@ namespace fusewright {
 namespace {
 
 constexpr int64_t kSharedRow = 8;  // in rows of a multiple of this length, each vector has one divisor
+// From this many dividends for each divisor, some tile gives a thread several, along whichever axis.
+constexpr int64_t kManyDividends = 256;
 constexpr int kFractionBits = 23;  // of a float32
 
 // Such a divisor is the same for many of a thread's elements, which amortizes its reciprocal.
@@ -46,16 +48,19 @@ InstructionId bfloat16_quotient(InstructionBuilder& builder, InstructionId divid
 
 bool has_shared_divisor(const Graph& graph, const Node& node) {
   if (!node.is<Map>() || node.as<Map>().op != Op::Div || node.dtype != DType::Float32) return false;
-  if (node.rank() == 0 || node.shape.back() % kSharedRow != 0) return false;
+  if (node.rank() == 0) return false;
   const Node* divisor = &graph[node.operands[1]];
   while (divisor->is<Cast>()) divisor = &graph[divisor->operands[0]];
   if (divisor->is<Constant>()) {  // the compiler multiplies by the reciprocal of a power of two itself
     int exponent = 0;
     const auto& constant = divisor->as<Constant>();
-    return constant.from_sizes || std::abs(std::frexp(constant.value.as_real(), &exponent)) != 0.5;
+    return node.elements() >= kSharedRow &&
+           (constant.from_sizes || std::abs(std::frexp(constant.value.as_real(), &exponent)) != 0.5);
   }
   const auto varies = [&](const Index& index) { return index.uses(node.rank() - 1); };
-  return divisor->is<View>() && std::ranges::none_of(divisor->as<View>().source, varies);
+  if (!divisor->is<View>()) return false;
+  return graph[divisor->operands[0]].elements() * kManyDividends <= node.elements() ||
+         (node.shape.back() % kSharedRow == 0 && std::ranges::none_of(divisor->as<View>().source, varies));
 }
 
 InstructionId shared_quotient(InstructionBuilder& builder, InstructionId dividend, InstructionId divisor) {
@@ -71,7 +76,8 @@ InstructionId shared_quotient(InstructionBuilder& builder, InstructionId dividen
       builder.map(Op::Max, {builder.map(Op::Sub, {field(253), exponent}), field(1)});
   const InstructionId scale = builder.map(Op::Copysign, {with_bits(inverse, DType::Float32), divisor});
   const InstructionId b = builder.map(Op::Mul, {divisor, scale});
-  const InstructionId reciprocal = builder.map(Op::Reciprocal, {b});
+  const InstructionId reciprocal =
+      builder.add({.kind = InstructionKind::ScaledReciprocal, .dtype = DType::Float32, .operands = {b}});
   const InstructionId a = builder.map(Op::Mul, {dividend, scale});
   // The remainder is taken of finite numbers, since an infinity would make it NaN. An infinite quotient then
   // comes from the correction.

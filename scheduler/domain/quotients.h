@@ -12,7 +12,7 @@ bool is_division_by_reduction(const Graph& graph, const Node& node);
 // Both operands must be exact in bfloat16. Multiplying by the reciprocal then gives the bits of a division.
 InstructionId bfloat16_quotient(InstructionBuilder& builder, InstructionId dividend, InstructionId divisor);
 
-// Whether the node divides float32s by a value that is the same along its last axis.
+// Whether the node divides float32s by a value that is the same along its last axis, or for many elements.
 bool has_shared_divisor(const Graph& graph, const Node& node);
 // The product with the reciprocal, corrected by its remainder (Markstein's method). It has the bits of a
 // division, except that a quotient below 2^-100 may be two units in the last place off.

@@ -21,6 +21,8 @@ constexpr int64_t kMaxShortRun = 64;
 constexpr int64_t kMinShrinkage = 32;
 constexpr int64_t kScanChunk = 8192;  // elements, over the scans of a block
 constexpr int64_t kScanColumns = 16;  // adjacent scans that a block needs for whole DRAM bursts
+// A block that scans columns has little in flight between its barriers, so a multiprocessor needs this many.
+constexpr int64_t kColumnScanBlocks = 4;
 // Chunks cost a second read and two more launches, which pays only from this many elements per block.
 constexpr int64_t kMinScanPerBlock = 32768;
 
@@ -104,7 +106,8 @@ int64_t scans_per_block(const Node& node, const Shape& strides, Order order) {
 bool underfills_device(const Node& node, int64_t together, const Device& device, Order order) {
   const auto [combine, axis, reverse] = node.as<Scan>();
   const int64_t clusters = ceil_div(node.elements() / node.shape[axis], together);
-  const bool are_few = order == Order::Fixed || clusters * device.max_cluster < device.multiprocessors;
+  const int64_t wanted = device.multiprocessors * (together > 1 ? kColumnScanBlocks : 1);
+  const bool are_few = order == Order::Fixed || clusters * device.max_cluster < wanted;
   // A chunk's total must be a plain reduction. LogAddExp has none, and Fma's product of factors overflows.
   return combine != Op::LogAddExp && combine != Op::Fma && are_few &&
          node.shape[axis] * together >= kMinScanPerBlock * device.max_cluster;

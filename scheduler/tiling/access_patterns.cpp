@@ -1,8 +1,10 @@
 #include "scheduler/tiling/access_patterns.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "scheduler/domain/taps.h"
+#include "scheduler/hardware.h"
 #include "scheduler/tiling/elements.h"
 #include "scheduler/tiling/sorts.h"
 #include "scheduler/tiling/vectorization.h"
@@ -40,6 +42,20 @@ void add_patches(const Domain& domain, const Tile& tile, const Vectorizer& vecto
   for (size_t id = 0; id < patterns.size(); ++id)
     patterns[id].redundant_fraction =
         1 - static_cast<double>(distinct[id]) / vectors.elements(domain.instructions[id].dims);
+}
+
+int64_t row_alignment(const Instruction& access, int fast_dim) {
+  const Index start = access.index.substitute(
+      [&](const Atom& atom) { return atom.variable == fast_dim ? Index(0) : Index::of(atom); });
+  return std::gcd<int64_t>(start.known_factor() * size_of(access.dtype), kSectorBytes);
+}
+
+int64_t gathered_bytes(const Instruction& access) {
+  for (const Term& term : access.index.terms()) {
+    if (term.atom.is_variable() && term.atom.variable >= kDataVariable && term.coefficient == 1)
+      return term.atom.extent * size_of(access.dtype);
+  }
+  return 0;
 }
 
 void discount_after_sorts(const Domain& domain, const Tile& tile, std::vector<AccessPattern>& patterns) {
@@ -105,6 +121,8 @@ std::vector<AccessPattern> access_patterns(const Domain& domain, const Tile& til
       if (d != pattern.fast_dim && stride_bytes == pattern.stride_bytes * domain.extents[pattern.fast_dim])
         pattern.next_dim = d;
     }
+    pattern.row_alignment = tile.peels ? kSectorBytes : row_alignment(instruction, pattern.fast_dim);
+    pattern.gathered_bytes = gathered_bytes(instruction);
   }
   if (tile.patched.any()) add_patches(domain, tile, vectors, patterns);
   if (domain.sorted_dims() != 0) discount_after_sorts(domain, tile, patterns);

@@ -19,9 +19,11 @@ struct AccessPattern {
   double address_instructions = 0;
   double bytes = 0;  // distinct bytes, over the whole grid
 
-  int fast_dim = -1;         // the dimension with the smallest stride
-  int64_t stride_bytes = 0;  // that stride
-  int next_dim = -1;         // the dimension that continues `fast_dim` without a gap, if any
+  int fast_dim = -1;           // the dimension with the smallest stride
+  int64_t stride_bytes = 0;    // that stride
+  int next_dim = -1;           // the dimension that continues `fast_dim` without a gap, if any
+  int64_t row_alignment = 0;   // in bytes, of the start of each row along `fast_dim`; at most a sector
+  int64_t gathered_bytes = 0;  // of the range in which a gather picks adjacent elements, or 0
 
   std::vector<ContiguousDim> contiguous_dims;  // empty unless it lacks full vectors and can be staged
 

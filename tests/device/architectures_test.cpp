@@ -46,7 +46,7 @@ constexpr std::string_view kOtherHelpers = R"(
   float* x = (float*)memory + divide(at, u64(memory));
   *x = round_to<f16>(round_to<bf16>(round_to<e4m3>(round_to<e5m2>(*x))));
   *x = LogAddExp::apply(exp_of_nonpositive(*x), float(exp_of_nonpositive(double(x[1]))));
-  if (*x == kInfinity) *x = kNaN;
+  if (scaled_reciprocal(*x) == kInfinity) *x = kNaN;
   if (random_word(at, gridDim.x, at, at) == reinterpret<int>(*x)) fail_assertion("equal");
 )";
 

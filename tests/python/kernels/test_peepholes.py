@@ -57,19 +57,43 @@ def any_floats(count, seed):
     return torch.cat((torch.tensor(SPECIAL), bits.int().view(torch.float32)))[:count]
 
 
-def test_a_shared_float32_divisor_gives_the_bits_of_a_division(kernel_executor):
+@pytest.mark.parametrize("by_column", [False, True], ids=["by row", "by column"])
+def test_a_shared_float32_divisor_gives_the_bits_of_a_division(kernel_executor, by_column):
     rows, columns = (64, 512) if kernel_executor == "cpu" else (8192, 8192)
     divisors = torch.cat(
         (any_floats(rows // 2, 1), 1 + torch.rand(rows // 2 - 1), torch.tensor([2 - 2**-23]))
     )
     x = any_floats(columns, 2).repeat(rows, 1).to(kernel_executor)
     y = divisors[:, None].to(kernel_executor)
+    if by_column:
+        x, y = x.T.contiguous(), y.T
     executor = executor_of(lambda f, x, y: [f.map("div", [x, y])], [x, y])
     assert "op_div(" not in executor.plan([x, y]).kernels[0].source
     (got,), expected = executor.execute([x, y]), x / y
     places = (got.view(torch.int32) - expected.view(torch.int32)).abs()
     allowed = 2 * ((expected.abs() < 2**-100) & (x != 0) & y.isfinite())
     assert ((places <= allowed) | (got.isnan() & expected.isnan())).all()
+
+
+def test_every_fraction_of_a_shared_divisor(cuda):
+    y = (torch.arange(1 << 23, dtype=torch.int32, device=cuda) + (127 << 23)).view(torch.float32)[:, None]
+    x = torch.cat((torch.ones_like(y), 1 + torch.rand(len(y), 7, device=cuda)), 1)
+    (got,) = executor_of(lambda f, x, y: [f.map("div", [x, y])], [x, y]).execute([x, y])
+    assert torch.equal(got, x / y)
+
+
+@pytest.mark.parametrize("adds_if_true", [False, True])
+def test_a_choice_of_a_sum_or_a_difference_is_one_fma(kernel_executor, adds_if_true):
+    def body(f, condition, a, b):
+        choices = [f.map("add", [b, a]), f.map("sub", [a, b])]
+        return [f.map("where", [condition, *(choices if adds_if_true else choices[::-1])])]
+
+    a, b = torch.cartesian_prod(any_floats(32, 4), any_floats(32, 5)).repeat(2, 1).T.to(kernel_executor)
+    inputs = [torch.arange(len(a), device=kernel_executor) < len(a) // 2, a, b]
+    executor = executor_of(body, inputs)
+    assert "op_sub(" not in executor.plan(inputs).kernels[0].source
+    (got,), expected = executor.execute(inputs), torch.where(inputs[0] == adds_if_true, a + b, a - b)
+    assert ((got.view(torch.int32) == expected.view(torch.int32)) | (got.isnan() & expected.isnan())).all()
 
 
 def test_a_shared_divisor_overflows_only_where_a_division_does(kernel_executor):
