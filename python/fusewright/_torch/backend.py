@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from . import kernel_files, private, rewrites, stage, streams
+from . import collector, kernel_files, private, rewrites, stage, streams
 from .autograd import output_views
 from .cache_key import cache_tag
 from .deployment import Deployable
@@ -62,6 +62,7 @@ def _in_pytorch(module: GraphModule, reason: str) -> Callable[..., Any]:
     return guarded(function, function, {reason: lambda _: True})
 
 
+@collector.paused()
 def _compile(module: GraphModule, inputs: Sequence[Any], options: Options) -> Callable[..., Any]:
     aot_cache.drop_profiler_marker()
     dynamo_guards.guard_forward_mode()

@@ -119,6 +119,6 @@ def recur(a: Tensor, b: Tensor, dim: int, init: Tensor | None, reverse: bool) ->
 
 
 _library.impl("linear_recurrence", _run, "CompositeExplicitAutograd")
-torch.library.register_fake(LINEAR_RECURRENCE, lambda _a, b, *_: b.new_empty(b.shape), lib=_library)
+_library.impl("linear_recurrence", lambda _a, b, *_: b.new_empty(b.shape), "Meta")
 torch.library.register_autograd(LINEAR_RECURRENCE, _backward, setup_context=_save, lib=_library)
 torch.library.register_vmap(LINEAR_RECURRENCE, _batched, lib=_library)

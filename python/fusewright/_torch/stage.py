@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
+from . import collector
 from .autograd.missing_tangents import Missing, Pruned, Tangents, prune
 from .cuda_graphs.capturability import obstacle_in
 from .cuda_graphs.replayer import Ends, Replayer
@@ -150,6 +151,7 @@ class Pass(OutputCode):
         if self._replayer is not None:
             self._replayer.stop("saved-tensor hooks see its activations")
 
+    @collector.paused()
     def _translate(self) -> Boxed:
         self._graph = compile_module(
             self._module,

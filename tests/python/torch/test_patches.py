@@ -1,6 +1,7 @@
 """Each patch of PyTorch takes effect, and none outlasts the compile."""
 
 import functools
+import gc
 import inspect
 import sys
 import types
@@ -102,3 +103,24 @@ def test_nothing_of_ours_stays_in_pytorch(cpu_executor):
     assert torch._C._dynamo.compiled_autograd.set_autograd_compiler(None, False)[0] is None
     with private.replacing(torch.Tensor, "register_hook", private.hint):
         assert left_in_pytorch() == [(torch.Tensor, "register_hook")]
+
+
+@pytest.mark.parametrize("is_enabled", [True, False])
+def test_the_garbage_collector_is_left_as_it_was(cpu_executor, is_enabled):
+    (gc.enable if is_enabled else gc.disable)()
+    try:
+        compiled(torch.sin)(torch.ones(3, requires_grad=True)).sum().backward()
+        assert gc.isenabled() is is_enabled
+    finally:
+        gc.enable()
+
+
+def test_the_key_of_a_trace_covers_pytorchs_source(monkeypatch, tmp_path):
+    def key(text):
+        (tmp_path / "inner" / "rules.py").write_text(text)
+        return aot_cache._hash_of_pytorch.__wrapped__()
+
+    (tmp_path / "inner").mkdir()
+    (tmp_path / "inner" / "__init__.py").touch()
+    monkeypatch.setattr(torch, "__file__", str(tmp_path / "__init__.py"))
+    assert key("a = 1") == key("a = 1") != key("a = 2")

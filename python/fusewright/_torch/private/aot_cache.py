@@ -1,6 +1,9 @@
 """What AOTAutograd knows of a pass, and its cache on disk. All of that is private to PyTorch."""
 
 import contextlib
+import functools
+import hashlib
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -182,7 +185,7 @@ def caching(tag: str | None) -> Iterator[None]:
 
 
 def _quick_keys() -> contextlib.AbstractContextManager[Any]:
-    """Leaves Inductor's code generators and Triton out of the key.
+    """Leaves Inductor's code generators and Triton out of the key, and makes no text of it for logs.
 
     Loading them adds a second to a process's first compile: 2.0 s against 0.8 s for one small graph on
     PyTorch 2.11, and 3.9 s against 2.9 s on 2.16, in processor time with a warm cache.
@@ -195,10 +198,25 @@ def _quick_keys() -> contextlib.AbstractContextManager[Any]:
             replacing(codecache, "init_backend_registration", lambda: None),
             replacing(codecache.CacheBase, "get_system", staticmethod(lambda: {"hash": str(gpu)})),
             replacing(autograd_cache, "has_triton_package", lambda: False),
+            replacing(codecache, "torch_key", _hash_of_pytorch),
+            replacing(codecache.FxGraphCachePickler, "debug_lines", lambda *_: []),
         ):
             return make_key(*args, **kwargs)
 
     return replacing(autograd_cache, "autograd_cache_key", quick_key)
+
+
+@functools.cache
+def _hash_of_pytorch() -> bytes:
+    """Covers the sources that PyTorch's own key does, in a quarter of its time."""
+    root, digest = os.path.dirname(torch.__file__), hashlib.sha256(torch.__version__.encode())
+    for folder, inner, names in os.walk(root):
+        inner[:] = sorted(name for name in inner if os.path.exists(f"{folder}/{name}/__init__.py"))
+        for name in sorted(name for name in names if name.endswith((".py", ".so"))):
+            digest.update(f"{folder.removeprefix(root)}/{name}".encode(errors="surrogateescape"))
+            with open(f"{folder}/{name}", "rb", buffering=0) as file:
+                digest.update(file.read())
+    return digest.digest()
 
 
 def _real_saves() -> contextlib.AbstractContextManager[Any]:

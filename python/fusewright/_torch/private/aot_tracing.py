@@ -15,6 +15,7 @@ from torch._functorch._aot_autograd.schemas import MutationType, OutputType
 from torch._functorch.partitioners import default_partition, min_cut_rematerialization_partition
 from torch._guards import TracingContext
 from torch.fx import Graph, GraphModule, Node
+from torch.fx._lazy_graph_module import _use_lazy_graph_module
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils._pytree import tree_leaves
 
@@ -104,7 +105,11 @@ def compile_with_autograd(
         decompositions=decompositions,
     )
     create = functools.partial(_with_unused_checks, graph_capture._create_graph)
-    with _keeping_updates_of_scalars(module.graph), replacing(graph_capture, "_create_graph", create):
+    with (
+        _keeping_updates_of_scalars(module.graph),
+        replacing(graph_capture, "_create_graph", create),
+        _use_lazy_graph_module(True),  # the Python code of a graph is then made only if it is asked for
+    ):
         try:
             return backend(keep_inference_input_mutations=True)(module, example_inputs)
         except _MisplacedOutput:
