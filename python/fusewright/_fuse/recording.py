@@ -119,6 +119,15 @@ class Recording:
         self._before.append(Step(self.constant(), function, _picker(operands)))
         return self._before[-1].slot
 
+    @property
+    def steps_before(self) -> int:
+        """The number of such steps so far."""
+        return len(self._before)
+
+    def drop_before(self, positions: range) -> None:
+        """Removes some whose slots no other step reads."""
+        del self._before[positions.start : positions.stop]
+
     def expect(self, slot: int, value: object) -> None:
         """Ties the trace to the value of a number."""
         self.before(_expect, slot, self.constant(value))

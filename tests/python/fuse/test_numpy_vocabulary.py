@@ -251,9 +251,9 @@ def test_scipy_s_array_api_functions_are_traced():
         import numpy as np, fusewright as fw
         from scipy import integrate, special, stats
         from function_fuzzing.comparison import compare
-        for f in (lambda x: special.erf(x), integrate.trapezoid, lambda x: special.softmax(x, 1)):
+        functions = (lambda x: special.erf(x), lambda x: special.softmax(x, 1))
+        for f in (*functions, integrate.trapezoid, stats.zscore):
             assert compare(f, lambda: [np.arange(1.0, 13).reshape(3, 4)]) == {}
-        compare(lambda x: stats.zscore(x), lambda: [np.arange(1.0, 13).reshape(3, 4)])
     """
     environment = os.environ | {"SCIPY_ARRAY_API": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
     subprocess.run([sys.executable, "-c", script], env=environment, check=True)

@@ -6,6 +6,7 @@ if all its arrays are constants; or it becomes a library call.
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,7 @@ from ..._arrays.base import DTYPES
 from ..._progress import LOG
 from ..numbers import Number
 from ..tracing import NotFusible, Untraceable
-from . import library_calls, rules, stand_ins
+from . import library_calls, rules, scipy_code, stand_ins
 from .arguments import layout_of, leaves, mapped, name_of, real_of, unknowns
 from .array import Selection, Traced, refuse_selection
 from .memory import Declined
@@ -47,6 +48,8 @@ def dispatch(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[st
         raise NotFusible(f"function that calls {name_of(function)}")
     if function in _QUESTIONS:
         return function(*mapped(tuple(args), layout_of), **kwargs)
+    if scipy_code.asks_about_the_library(function):
+        return stand_ins.wrapped(function(*mapped(tuple(args), layout_of), **kwargs), "numpy", None)
     given = list(leaves((args, kwargs)))
     if function not in CREATING and not any(type(x) in (Traced, Number, Selection) for x in given):
         if library_calls.is_on_host(own or function, function):
@@ -74,7 +77,7 @@ def dispatch(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[st
             raise
         if not is_known and tracer.depth and not library_calls.is_always_better(function):
             raise
-        LOG.debug("%s is not generated: %r", name_of(function), error)
+        LOG.debug("%s is not generated: %r", name_of(function), error, exc_info=True)
     else:
         if reals is not None and generate is not None:
             result = _with_contents(result, function, reals, constants)
@@ -106,9 +109,19 @@ def _inlined(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[st
         raise Declined
     if tracer.depth == 1:
         tracer.inlining_limit = tracer.fusion.primitive_count + _INLINED_PRIMITIVES
-    may_peek, tracer.may_peek = tracer.may_peek, function in _BRANCHING and tracer.xp is np
+    may_peek, is_scipys = tracer.may_peek, scipy_code.is_scipys(function) and tracer.xp is np
+    if is_scipys:  # its helpers hand one another the namespace
+        args, kwargs = (
+            [*map(scipy_code.traceable, args)],
+            {k: scipy_code.traceable(x) for k, x in kwargs.items()},
+        )
+    else:
+        tracer.may_peek = function in _BRANCHING and tracer.xp is np
     try:
-        return source(*args, **kwargs)
+        with (
+            scipy_code.checking_data(tracer) if is_scipys and tracer.depth == 1 else contextlib.nullcontext()
+        ):
+            return source(*args, **kwargs)
     finally:
         tracer.may_peek = may_peek
         tracer.inlining_limit = None if tracer.depth == 1 else tracer.inlining_limit

@@ -69,6 +69,8 @@ class Tracer(Frontend):
         self.depth = 0  # of the library's own functions, which see NumPy's semantics even on CuPy arrays
         self.inlining_limit: int | None = None  # on the count of primitives, while such a function runs
         self.may_peek = False  # whether that function may branch on values
+        self.peek_limit: int | None = None  # on the trace's conditions, while a library's code runs
+        self._peeks: list[range] = []  # the steps of each condition
         self.device: Any = "cpu"
         self.namespace = stand_ins.namespace(self.xp)
         self._once: dict[Hashable, Value] = {}
@@ -316,13 +318,21 @@ class Tracer(Frontend):
         """Gives a small array's value, which each call computes first. Only a float may then differ."""
         if array._known is not None:
             return array._known.tolist()
-        evaluate = outputs.evaluator(self, [array])
+        if self.peek_limit is not None and (len(self._peeks) >= self.peek_limit or self.callees):
+            raise Declined  # it would make each library call again, too
+        evaluate, start = outputs.evaluator(self, [array]), self.recording.steps_before
         slot = self.recording.before(lambda *inputs: evaluate(inputs)[0].tolist(), *self.inputs)
         value = self.recording.prepared(self.call.nodes)[slot]
         if type(value) is float:
             return Number(self.recording, slot, value)
         self.recording.expect(slot, value)
+        self._peeks.append(range(start, self.recording.steps_before))
         return value
+
+    def forget_peeks(self, start: int) -> None:
+        """Drops the conditions from this step on, which an attempt that failed has looked at."""
+        while self._peeks and self._peeks[-1].start >= start:
+            self.recording.drop_before(self._peeks.pop())
 
 
 class CuPyTracer(Tracer):

@@ -60,10 +60,24 @@ def on_stand_ins(function: Any) -> Callable[..., Any] | None:
     source = getattr(function, "_implementation", function)
     if type(source) is not types.FunctionType or package_of(source.__module__) not in _PACKAGES["numpy"]:
         return None
-    parts = (source.__name__, source.__defaults__, source.__closure__)
+    parts = (
+        source.__name__,
+        source.__defaults__,
+        source.__closure__ and tuple(map(_cell, source.__closure__)),
+    )
     copy = types.FunctionType(source.__code__, _LibraryGlobals(source.__globals__), *parts)
     copy.__kwdefaults__ = source.__kwdefaults__
     return copy
+
+
+def _cell(cell: types.CellType) -> types.CellType:
+    """A decorator keeps the function that it wraps in one."""
+    try:
+        contents = cell.cell_contents
+    except ValueError:
+        return cell
+    is_function = type(contents) is types.FunctionType
+    return types.CellType(wrapped(contents, "numpy", None)) if is_function else cell
 
 
 class _Function(StandIn):

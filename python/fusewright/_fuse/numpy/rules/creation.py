@@ -195,6 +195,8 @@ def _array(
     if options.keys() - _ON_THE_ARGUMENTS_DEVICE or (type(object) is not Traced and not unknowns(object)):
         raise Declined
     x, is_own = tracer.array(object), type(object) is not Traced or object._is_scalar
+    if type(copy) is np._CopyMode:
+        copy = None if copy is np._CopyMode.IF_NEEDED else bool(copy)
     element = x.dtype if dtype is None else np.dtype(dtype)
     if is_own or copy or element != x.dtype or not _has_order(x, "K" if order == "A" else order):
         if copy is False:

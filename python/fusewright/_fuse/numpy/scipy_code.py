@@ -1,0 +1,57 @@
+"""Lets SciPy's own Python code run on traced arrays, as it would on NumPy's.
+
+That code checks its data, as for NaN. Each such condition is computed before the kernels of every call, and a
+trace holds only while it has the same answer.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import types
+import warnings
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from ..scope import package_of
+from . import stand_ins
+from .memory import Declined
+
+if TYPE_CHECKING:
+    from .frontend import Tracer
+
+_MOST_CONDITIONS = 8  # of a whole trace, since each computes its operands again
+# SciPy's questions about the library of its arguments. They look at types that a stand-in does not have.
+_ABOUT_THE_LIBRARY = frozenset(["array_namespace", "is_lazy_array", "is_numpy_array", "is_writeable_array"])
+
+
+def is_scipys(function: Any) -> bool:
+    """Tells one of SciPy's functions."""
+    return package_of(getattr(function, "__module__", None)) == "scipy"
+
+
+def asks_about_the_library(function: Any) -> bool:
+    """Tells such a helper, which any real array of the same layout can answer."""
+    return getattr(function, "__name__", None) in _ABOUT_THE_LIBRARY and is_scipys(function)
+
+
+def traceable(argument: Any) -> Any:
+    """Gives the stand-in for a namespace, and any other argument as it is."""
+    return stand_ins.wrapped(argument, "numpy", None) if type(argument) is types.ModuleType else argument
+
+
+@contextlib.contextmanager
+def checking_data(tracer: Tracer) -> Iterator[None]:
+    """Stands around the user's call. One that warns is declined, since a trace would warn only once."""
+    start, may_peek = tracer.recording.steps_before, tracer.may_peek
+    tracer.may_peek, tracer.peek_limit = True, _MOST_CONDITIONS
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            yield
+        if caught:
+            raise Declined
+    except Exception:
+        tracer.forget_peeks(start)
+        raise
+    finally:
+        tracer.may_peek, tracer.peek_limit = may_peek, None
