@@ -90,6 +90,28 @@ def test_an_update_of_data_is_fused():
     assert compare(step, lambda: [sample(3).requires_grad_(), sample(3), 0.5]) == {}
 
 
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda p: p.data.sub_(1).sum(),
+        lambda p: p[0].data.mul_(2).sum(),
+        lambda p: (p.data.add_(1), (p * p).sum())[1],
+        lambda p: p.detach().sub_(p.data * 2).sum(),
+    ],
+)
+def test_autograd_sees_no_update_through_data(step):
+    def outcome(step):
+        p = sample(2, 3).requires_grad_()
+        loss = p.sin().sum() + step(p)
+        try:
+            loss.backward()
+        except RuntimeError as error:
+            return p, "modified by an inplace operation" in str(error)
+        return p, p.grad
+
+    torch.testing.assert_close(outcome(fw.fuse(step)), outcome(step))
+
+
 def test_a_check_of_linear_algebra_on_a_gpu_is_left_to_pytorch():
     with pytest.raises(TypeError, match=r"would run unfused.*check of linalg\.inv"):
         fw.fuse(lambda x: torch.linalg.inv(x)).plan(torch.empty(2, 2, device="meta"))

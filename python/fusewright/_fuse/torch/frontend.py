@@ -90,6 +90,7 @@ class Tracer(Frontend):
         self._classes: dict[int, type] = {}  # of the real tensors, by the id of their stand-ins
         self._numbers: dict[int, Any] = {}
         self._rebased: set[int] = set()  # the slots of the tensors that are updated in autograd's sight
+        self._unversioned: set[int] = set()  # and of those that are updated, if at all, through `.data`
         self._error: tuple[Exception, tuple[Any, ...]] | None = None  # the function's own, and its message
 
     def takes(self, array: Any) -> bool:
@@ -136,6 +137,7 @@ class Tracer(Frontend):
             vars(x)["_is_param"] = isinstance(self.call.nodes[slot], torch.nn.Parameter)  # for `isinstance`
         self._watch = Watch(self.call.scope.codes)
         histories = {slot: x.grad_fn for slot, x in given.items()}
+        versions = {slot: function_tracing.version_of(x) for slot, x in given.items()}
         try:
             with self._watch:
                 results = list(substitution.record(self, given).results.values())
@@ -143,6 +145,8 @@ class Tracer(Frontend):
             self._error = (error, error.args)
             raise
         self._rebased |= {slot for slot, x in given.items() if x.grad_fn is not histories[slot]}
+        unchanged = (slot for slot, x in given.items() if function_tracing.version_of(x) == versions[slot])
+        self._unversioned = {slot for slot in unchanged if self._watch.took_data_of(given[slot])}
         return results
 
     def trace(self) -> Trace:
@@ -202,6 +206,9 @@ class Tracer(Frontend):
             if is_sparse:
                 wrap = functools.partial(_naming, " or ".join(map(str, self._watch.risks)))
             execute, entry = wrap(execute), entry and wrap(entry)
+        if hidden := [k for k in saved if pick[k] in self._unversioned]:
+            keep = functools.partial(function_tracing.keeping_versions, hidden)
+            execute, entry = keep(execute), entry and keep(entry)
 
         def guarded(inputs: Any) -> Any:
             if not holds():

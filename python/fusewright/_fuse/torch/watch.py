@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from ..._callers import Line, caller
-from ..._torch.private import function_tracing
+from ..._torch.private import function_tracing, view_base
 from ..tracing import NotFusible, refuse, refuse_value
 
 aten = torch.ops.aten
@@ -96,6 +96,10 @@ class Watch(TorchFunctionMode):
             raise
         self._note(name, result, args, kwargs)
         return self._mended(name, result, args, kwargs)
+
+    def took_data_of(self, tensor: torch.Tensor) -> bool:
+        """Tells whether the function has asked for the `data` of this tensor, or of a view of it."""
+        return any(x is tensor or view_base(x) is tensor for x, _ in self._data)
 
     def _note(self, name: str, result: Any, args: Any, kwargs: dict[str, Any]) -> None:
         tensors = [x for x in tree_leaves((args, kwargs)) if torch.is_tensor(x)]

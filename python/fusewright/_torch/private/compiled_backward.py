@@ -43,7 +43,7 @@ def _call_given_a_gradient(incoming: Any, hook: Callable[..., Any], *args: Any, 
 
 
 def use_own_tracer() -> None:
-    """Changes the tracer of the block that has enabled compiled autograd. PyTorch drops it with that block."""
+    """Changes the tracer of the block that has enabled compiled autograd, until that block ends."""
     exchange: Any = torch._C._dynamo.compiled_autograd.set_autograd_compiler
     make, is_dynamic = exchange(_Tracer, False)
     if getattr(make, "func", None) is AutogradCompilerInstance:

@@ -35,6 +35,22 @@ def depends_on_values(error: Exception) -> bool:
     return isinstance(error, DataDependentOutputException | symbolic.GuardOnDataDependentSymNode)
 
 
+def version_of(tensor: torch.Tensor) -> int | None:
+    """Gives the count of updates that autograd has seen. An inference tensor has none."""
+    return None if tensor.is_inference() else tensor._version
+
+
+def keeping_versions(positions: list[int], execute: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Gives `execute`, but autograd does not see its updates of these inputs."""
+
+    def run(inputs: Any) -> Any:
+        tensors = tuple(inputs[k] for k in positions if not inputs[k].is_inference())
+        with torch.autograd.grad_mode._unsafe_preserve_version_counter(tensors):
+            return execute(inputs)
+
+    return run
+
+
 class Compiled:
     """A function whose inputs are tensors and Python floats."""
 
