@@ -16,7 +16,6 @@ import gc
 import inspect
 import logging
 import os
-import re
 import sys
 import sysconfig
 import types
@@ -24,6 +23,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from . import nests
+from .authorship import Authorship
 from .nests import FIXED, MISSING, Items, Kind, Role
 from .tracing import NotFusible
 
@@ -40,7 +40,6 @@ _VIEWS = frozenset("cell dict_items dict_keys dict_values mappingproxy memoryvie
 # Code that uses one of these may reach any attribute: of a class or a module too, or only of an object.
 _LOOKUPS = frozenset("getattr hasattr setattr delattr vars attrgetter methodcaller".split())
 _REFLECTION = _LOOKUPS | set("__dict__ __match_args__ asdict astuple copy deepcopy format replace".split())
-_SETTERS = frozenset("setattr delattr __setattr__ __delattr__ __dict__ vars globals exec environ".split())
 # These name every attribute of an object, and computing with one that exists does not call them.
 _NOT_FOR_INSTANCES = frozenset(f"__{name}__" for name in "repr str replace getstate setstate".split())
 _CONSTRUCTORS = frozenset(["__init__", "__new__", "__post_init__"])
@@ -107,7 +106,7 @@ class Scope:
     def __init__(self, function: object) -> None:
         self.variables: list[Variable] = []
         self.names: set[str] = set()  # that the code mentions
-        self._assigned: set[str] = set()  # the globals, attributes and free variables that it sets or deletes
+        self._authorship = Authorship()
         self.imports: set[str] = set()  # the modules that it imports as it runs
         self.may_grow_by_running = False  # as by an import, or a table that is filled on first use
         self.has_custom_derivative = False  # of JAX, whose rule is traced only later
@@ -142,15 +141,18 @@ class Scope:
             before = self._size()
             self._kinds.clear()
 
-    def may_assign(self, name: str, owner: object = None) -> bool:
-        """Tells whether the function itself may have set this variable, or this attribute of an object."""
-        is_variable = owner is None or self._is_users_function(owner)
+    def may_change(self, owner: object, keys: list[Any]) -> bool:
+        """Tells whether the function itself may have changed these items of a nest, or variables of None."""
+        bases = self._library_bases(type(owner))
         is_plain = type(owner).__name__ in ("SimpleNamespace", "Namespace") or (
-            self._is_users(type(owner).__module__) and not self._library_bases(type(owner))
+            self._is_users(type(owner).__module__) and not bases
         )
-        if not (is_variable or is_plain):  # a library's methods, which are not searched, may set anything
-            return True
-        return name in self._assigned or not self.names.isdisjoint(_SETTERS)
+        if owner is None or is_plain or self._is_users_function(owner):
+            return self._authorship.may_assign(keys)
+        if "Module" in bases:
+            return self._authorship.may_change_module(keys)
+        # Of any other object, a library's methods, which are not searched, may set anything.
+        return self._authorship.may_change(owner, keys)
 
     def _size(self) -> tuple[int, ...]:
         return len(self.variables), len(self.names), len(self._adopted)
@@ -240,6 +242,8 @@ class Scope:
                 continue
             seen[id(value)] = value
             kind = self.kind_of(value)
+            if type(value) in (types.FunctionType, types.BuiltinFunctionType, types.MethodDescriptorType):
+                self._authorship.reaches(value)
             if self._is_users_function(value):
                 self._read(value.__code__, value.__globals__)
                 self._watch_all(vars(value), self.names)
@@ -288,7 +292,7 @@ class Scope:
         self.codes[id(code)] = code
         texts = {text for text in code.co_consts if type(text) is str and text.isidentifier()}
         self.names.update(code.co_names, texts)
-        self._assigned.update(_assigned_in(code))
+        self._authorship.read(code)
         if "globals" in code.co_names:
             self._watch_all(variables, texts or None)
         for text in sorted(texts) if {"environ", "getenv"}.intersection(code.co_names) else ():
@@ -306,7 +310,7 @@ class Scope:
     def _read_installed(self, code: types.CodeType, variables: dict[str, Any]) -> list[Any]:
         """Watches the numbers and strings that an installed function reads. Gives the functions it names."""
         self.may_grow_by_running = True
-        self._assigned.update(_assigned_in(code))
+        self._authorship.read(code)
         functions: list[Any] = []
         modules: list[types.ModuleType] = []
         places = [(variables, name) for _, name in _uses_in(code) if name in variables]
@@ -352,12 +356,6 @@ class Scope:
         self._watched.add(place)
         self.variables.append(variable)
         return True
-
-
-@functools.lru_cache(maxsize=1024)
-def _assigned_in(code: types.CodeType) -> list[str]:
-    uses = dis.get_instructions(code)
-    return [use.argval for use in uses if re.fullmatch("(STORE|DELETE)_(GLOBAL|ATTR|DEREF)", use.opname)]
 
 
 @functools.lru_cache(maxsize=1024)

@@ -7,6 +7,7 @@ each gets its contents back, and any change is recorded as a write that every ca
 from __future__ import annotations
 
 import builtins
+import collections
 import contextlib
 import copy
 import functools
@@ -26,10 +27,12 @@ from .nests import MISSING, Items, Kind, Role, attributes, new_tuple
 from .numbers import Number
 from .recording import Recording, unfused
 from .scope import CACHED, Scope
-from .tracing import Mismatch, NotFusible, activated, active, refuse
+from .tracing import Mismatch, NotFusible, NotThisTime, activated, active, refuse
 
 _MOST_ANSWERS = 32  # each costs a partial trace, and some time in every call
 _NESTS = (Role.MUTABLE, Role.IMMUTABLE)
+_CONTAINERS = (list, dict, set, collections.deque)
+_DISTURBED = "function whose state another thread changed while it was traced"
 _OF_IDENTITY = (Role.ARRAY, Role.TENSOR, Role.MUTABLE)
 _TEXT_OF_A_STAND_IN = re.compile(r"Traced\(|FunctionalTensor\(|FakeTensor\(|JitTracer[(<]|Traced<")
 
@@ -173,6 +176,22 @@ def _differ(a: Items, b: Items) -> bool:
     return list(a) != list(b) or any(x is not y for x, y in zip(a.values(), b.values(), strict=True))
 
 
+def _is_same(nodes: list[Any], value: Any) -> bool:
+    return any(node is value or (type(value) is float and repr(node) == repr(value)) for node in nodes)
+
+
+def _exchange(nest: Any, kind: Kind, before: Items, after: Items) -> None:
+    """Replaces each item of `before` by that of `after`, and keeps what another thread adds meanwhile."""
+    replacements = {id(x): after[key] for key, x in before.items() if after[key] is not x}
+    items = kind.items(nest) if replacements else {}
+    if type(nest) in (list, dict, collections.deque, collections.OrderedDict):
+        for key, item in items.items():
+            if id(item) in replacements:
+                nest[key] = after[key] if before.get(key) is item else replacements[id(item)]
+    elif replacements:
+        kind.stored(nest, items | after)
+
+
 class _Substitution:
     def __init__(self, frontend: Frontend, stand_ins: Mapping[int, Any]) -> None:
         self._frontend = frontend
@@ -201,28 +220,43 @@ class _Substitution:
         return roots
 
     def leave(self) -> None:
-        self._keep_foreign_writes()
-        for slot, kind, old, _ in self._nests:
-            if _differ(kind.items(self._call.nodes[slot]), old):
-                kind.stored(self._call.nodes[slot], old)
-        for variable, old, _ in self._variables:
-            if variable.get() is not old:
-                variable.set(old)
-
-    def _keep_foreign_writes(self) -> None:
-        """What only another thread can have set is neither undone nor repeated."""
-        if threading.active_count() == 1:
-            return
-        may_assign = self._call.scope.may_assign
-        for k, (variable, _, placed) in enumerate(self._variables):
-            if (value := variable.get()) is not placed and not may_assign(variable.name):
-                self._variables[k] = (variable, value, value)
+        """Raises if another thread has changed the state, since the function may have seen that."""
+        has_company, is_disturbed = threading.active_count() > 1, False
         for slot, kind, old, placed in self._nests:
-            owner = self._call.nodes[slot]
-            for name, value in kind.items(owner).items():
-                is_changed = type(name) is str and name in placed and value is not placed[name]
-                if is_changed and not may_assign(name, owner):
-                    old[name] = placed[name] = value
+            nest = self._call.nodes[slot]
+            items = kind.items(nest)
+            foreign = self._foreign_keys(nest, items, placed) if has_company else []
+            is_disturbed |= bool(foreign)
+            if isinstance(nest, _CONTAINERS) and has_company and (foreign or not _differ(items, placed)):
+                _exchange(nest, kind, placed, old)
+            elif _differ(items, old):
+                kept = old | {key: items[key] for key in foreign if key in items}
+                kind.stored(nest, {key: x for key, x in kept.items() if key in items or key not in foreign})
+        for variable, old, new in self._variables:
+            value = variable.get()
+            if has_company and value is not new and not self._call.scope.may_change(None, [variable.name]):
+                is_disturbed = True
+            elif value is not old:
+                variable.set(old)
+        if is_disturbed:
+            raise NotThisTime(_DISTURBED)
+
+    def _foreign_keys(self, nest: Any, items: Items, placed: Items) -> list[Any]:
+        """Lists the keys of the changes that only another thread can have made."""
+        changed = [key for key in items | placed if items.get(key, MISSING) is not placed.get(key, MISSING)]
+        if not changed:
+            return []
+        known, may_change = set(map(id, placed.values())), self._call.scope.may_change
+        computed = [k for k in changed if id(items.get(k)) not in known and self._is_computed(items.get(k))]
+        if isinstance(nest, _CONTAINERS):
+            return [] if computed or may_change(nest, changed) else changed
+        return [key for key in changed if key not in computed and not may_change(nest, [key])]
+
+    def _is_computed(self, value: Any) -> bool:
+        if type(value) in (tuple, list):
+            return any(map(self._is_computed, value))
+        is_real = any(type(value) is type(node) for node in self._call.nodes)
+        return type(value) is Number or (not is_real and self._frontend.is_traced(value))
 
     def _visit(self, value: Any) -> Any:
         if id(value) in self._seen:
@@ -240,6 +274,8 @@ class _Substitution:
                 return new["__func__"].__get__(value.__self__) if type(value.__func__) is CACHED else wrapped
             return kind.stored(value, new) if wrapped is value and _differ(new, old) else wrapped
         slot, self._count = self._count, self._count + 1
+        if threading.active_count() > 1 and not _is_same(self._call.nodes[slot : slot + 1], value):
+            raise NotThisTime(_DISTURBED)
         if kind.role is Role.NUMBER:
             if slot in self._floats:
                 return Number(self._recording, slot, value)
@@ -254,8 +290,8 @@ class _Substitution:
             new = {key: self._visit(item) for key, item in old.items()}
             self._nests.append((slot, kind, old, old))
             if _differ(new, old):
-                kind.stored(value, new)
-            self._nests[-1] = (slot, kind, old, kind.items(value))
+                _exchange(value, kind, old, new)
+            self._nests[-1] = (slot, kind, old, new if type(value) in (list, dict) else kind.items(value))
         elif slot not in self._stand_ins:  # a NumPy array that another library takes as a constant
             self._constants.append((slot, value.tobytes()))
             self._recording.before(_expect_contents, slot, self._recording.constant(self._constants[-1][1]))
@@ -278,7 +314,6 @@ class _Substitution:
 
     def record_writes(self) -> bool:
         """Adds a step for each write so far to a container or a variable. Tells whether there was one."""
-        self._keep_foreign_writes()
         writes: list[tuple[Callable[..., Any], list[int]]] = []
         for slot, contents in self._constants:
             if self._call.nodes[slot].tobytes() != contents:

@@ -1,5 +1,7 @@
 """What plain code in another thread does while a function is traced."""
 
+import collections
+import heapq
 import threading
 import types
 
@@ -83,3 +85,60 @@ def test_its_use_of_a_placeholder_raises_at_its_line(cpu_executor):
     errors = []
     Pause.actions.append(read)
     assert scale(np.full(3, 2.0)).tolist() == [2, 2, 2] and errors
+
+
+def test_its_changes_of_containers_are_neither_undone_nor_repeated(cpu_executor):
+    terms, options, recent = [np.ones(3)], {"rate": np.ones(3)}, collections.deque([np.ones(3)])
+
+    def publish():
+        terms.insert(0, np.full(3, 2.0))
+        options["rate"], options["unread"] = np.full(3, 3.0), 1
+        recent.appendleft(np.zeros(3))
+
+    @fw.fuse
+    def total(x):
+        with Pause:
+            return x * options["rate"] + sum(terms) + recent[-1]
+
+    Pause.actions.append(publish)
+    assert total(np.ones(3)).tolist() == [7] * 3
+    assert [x.tolist() for x in (*terms, *recent)] == [[value] * 3 for value in (2, 1, 0, 1)]
+    del terms[0], options["unread"], recent[0]  # the layout of the first call
+    before = fw.stats()["fallbacks"]
+    assert total(np.ones(3)).tolist() == [5] * 3
+    assert (len(terms), len(options), len(recent)) == (1, 1, 1) and fw.stats()["fallbacks"] == before
+
+
+def test_its_changes_of_a_module_are_neither_undone_nor_repeated(cpu_executor):
+    torch = pytest.importorskip("torch")
+    model, x = torch.nn.Sequential(torch.nn.LayerNorm(3), torch.nn.Dropout(1.0)), torch.arange(3.0)
+
+    def publish():
+        model[0].bias = torch.nn.Parameter(torch.ones(3))
+        model.eval()
+
+    @fw.fuse
+    def predict(x):
+        with Pause:
+            return model(x)
+
+    Pause.actions.append(publish)
+    for is_training, will_train in [(False, False), (False, True), (True, True), (True, True)]:
+        torch.testing.assert_close(predict(x), model(x))
+        assert model.training is is_training and model[0].bias.tolist() == [1] * 3
+        assert type(model[0].weight) is torch.nn.Parameter
+        model.train(will_train)
+
+
+def test_the_functions_own_changes_are_still_repeated(cpu_executor):
+    heap, notes, push = [], {}, heapq.heappush
+
+    @fw.fuse
+    def noting(x):
+        notes["calls"] = "some"
+        return x + 1
+
+    pushing = fw.fuse(lambda x: (push(heap, 1), x + 1))
+    for _ in range(3):
+        noting(np.ones(3)), pushing(np.ones(3))
+        assert (heap.pop(), notes.pop("calls"), heap) == (1, "some", [])
