@@ -185,7 +185,7 @@ def caching(tag: str | None) -> Iterator[None]:
 
 
 def _quick_keys() -> contextlib.AbstractContextManager[Any]:
-    """Leaves Inductor's code generators and Triton out of the key, and makes no text of it for logs.
+    """Leaves Inductor's code generators and Triton out of the key.
 
     Loading them adds a second to a process's first compile: 2.0 s against 0.8 s for one small graph on
     PyTorch 2.11, and 3.9 s against 2.9 s on 2.16, in processor time with a warm cache.
@@ -199,7 +199,6 @@ def _quick_keys() -> contextlib.AbstractContextManager[Any]:
             replacing(codecache.CacheBase, "get_system", staticmethod(lambda: {"hash": str(gpu)})),
             replacing(autograd_cache, "has_triton_package", lambda: False),
             replacing(codecache, "torch_key", _hash_of_pytorch),
-            replacing(codecache.FxGraphCachePickler, "debug_lines", lambda *_: []),
         ):
             return make_key(*args, **kwargs)
 
