@@ -6,7 +6,8 @@ The few that running a fusion needs are in `_arrays/torch.py`, which imports non
 import contextlib
 import inspect
 from collections.abc import Callable, Iterator
-from typing import Any
+from types import CodeType
+from typing import Any, TypeVar
 
 import torch
 from torch._decomp import get_decompositions as get_decompositions
@@ -26,6 +27,9 @@ from ..nodes import called_name, example
 # Tells whether a condition holds for all sizes, and adds no guard.
 is_known: Callable[[Any], bool] = statically_known_true
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+PASSING_CONTROL: set[CodeType] = set()
+
 FUSED_MULTIPLY_ADD = inductor_prims.fma
 ATTENTION_BINDINGS = {
     getattr(torch.ops.aten, name).default: getattr(torch, name)
@@ -42,6 +46,12 @@ def replacing(owner: object, name: str, value: object) -> Iterator[None]:
         yield
     finally:
         setattr(owner, name, original)
+
+
+def passes_control(function: _Function) -> _Function:
+    """Marks one of our functions that only calls PyTorch. An error beneath it is no fault of Fusewright's."""
+    PASSING_CONTROL.add(function.__code__)
+    return function
 
 
 def graphs_in(module: GraphModule) -> list[Graph]:

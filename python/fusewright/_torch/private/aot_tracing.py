@@ -25,7 +25,7 @@ from ..guards import Mistraced
 from ..lowering import aliases, unused_checks
 from ..nodes import example
 from ..rewrites import regions
-from . import replacing, was_written
+from . import PASSING_CONTROL, passes_control, replacing, was_written
 from .joint_graph import choosing_saved_values, tag_custom_backward
 
 OVERLAP_FALLBACK = "graph whose arguments overlap in a new way"
@@ -36,8 +36,6 @@ SPLIT_FALLBACK = "graph that returns a split of an updated argument"
 STAGE = "fusewright_stage"
 # In that of a forward or inference pass: its `Updates`.
 UPDATES = "fusewright_updates"
-# Our functions that only pass control on to tracing.
-_CALLING_PYTORCH = ("compile_with_autograd", "_with_unused_checks", "apply_and_name", "retyped_rule")
 
 
 class Updates(NamedTuple):
@@ -48,6 +46,7 @@ class Updates(NamedTuple):
     merges_arguments: bool = False
 
 
+@passes_control
 def compile_with_autograd(
     module: GraphModule,
     example_inputs: Sequence[Any],
@@ -116,6 +115,7 @@ def compile_with_autograd(
             return backend(keep_inference_input_mutations=False)(module, example_inputs)
 
 
+@passes_control
 def _with_unused_checks(create: Callable[..., GraphModule], *args: Any, **kwargs: Any) -> GraphModule:
     module = create(*args, **kwargs)
     unused_checks.keep(module)
@@ -146,7 +146,7 @@ def is_pytorchs_failure(error: Exception) -> bool:
     frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
     ours = [frame for frame in frames if frame.f_globals.get("__name__", "").startswith("fusewright.")]
     is_final = type(error) in (AssertionError, RuntimeError, GuardOnDataDependentSymNode)
-    return is_final and ours[-1].f_code.co_name in _CALLING_PYTORCH
+    return is_final and ours[-1].f_code in PASSING_CONTROL
 
 
 class _MisplacedOutput(Exception):

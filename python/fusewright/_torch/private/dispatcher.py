@@ -12,6 +12,8 @@ from torch._subclasses.fake_impls import op_implementations_dict
 from torch.fx.experimental.symbolic_shapes import guard_or_true
 from torch.utils._python_dispatch import _disable_current_modes
 
+from . import passes_control
+
 _C: Any = torch._C
 _COMPOSITE = _C.DispatchKey.CompositeImplicitAutograd
 _AUTOGRAD = _C.DispatchKey.Autograd
@@ -81,6 +83,7 @@ def retyping(operator: Any, dtype_of: Callable[..., torch.dtype]) -> Iterator[No
     """Corrects the type that tracing gives to a result whose size depends on data."""
     original = op_implementations_dict[operator]
 
+    @passes_control
     def retyped_rule(mode: Any, called: Any, *args: Any, **kwargs: Any) -> Any:
         result = original(mode, called, *args, **kwargs)
         return result.new_empty(result.shape, dtype=dtype_of(*args, **kwargs))

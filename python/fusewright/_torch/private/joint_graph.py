@@ -17,7 +17,7 @@ from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, get_
 from torch.utils.checkpoint import CheckpointPolicy
 
 from ..nodes import CUSTOM_BACKWARD, is_tangent, traced
-from . import in_forward_mode, replacing
+from . import in_forward_mode, passes_control, replacing
 
 # From the graph, its forward nodes and those that the backward pass must have, to what to save, or None.
 Chooser = Callable[[Graph, set[Node], set[Node]], list[Node] | None]
@@ -98,6 +98,7 @@ def naming_custom_backward() -> contextlib.AbstractContextManager[Any]:
     """Has tracing set `CUSTOM_BACKWARD`."""
     original: Any = BackwardCFunction.apply
 
+    @passes_control
     def apply_and_name(ctx: Any, *gradients: Any) -> Any:
         recorder: Any = get_proxy_mode()
         last = recorder and next(iter(reversed(recorder.tracer.graph.nodes)))
