@@ -45,7 +45,7 @@ def compile_graph(
     settings = parse(mode, options)
     kernel_files.read_cache_artifacts()
     dynamo_shapes.retrace_if_misjudged(module)
-    private.note_silent_updates(module)
+    private.note_silent_updates(*private.graphs_in(module))
     backend = functools.partial(_compile, options=settings)
     if not streams.uses_streams(module):
         return backend(module, example_inputs)
@@ -88,7 +88,7 @@ def _compile(module: GraphModule, inputs: Sequence[Any], options: Options) -> Ca
     checks[aot_tracing.OVERLAP_FALLBACK] = overlap.check_for(inputs, first.updates, "forward" in made)
     if "forward" in made:
         checks[leaf_views.LEAF_VIEW_FALLBACK] = leaf_views.check_for(inputs, first.updates)
-    families = output_views.families_of(module)
+    families = output_views.families_of(module.graph)
     if aot_cache.compiles_ahead():
         return Deployable(wrapped, made, families, checks | {FORWARD_MODE_FALLBACK: _has_tangents})
     run = output_views.linked(families, _streamlined(module, inputs, wrapped, made))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 import torch
@@ -10,9 +11,10 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..._arrays.torch import LIBRARY
 from ..._core import InternalError, OverlapFinder
-from ..._torch.guards import Mistraced, leaf_views
+from ..._torch.autograd import output_views
+from ..._torch.guards import Check, Mistraced, as_strided, leaf_views
 from ..._torch.options import Options
-from ..._torch.private import function_tracing
+from ..._torch.private import function_tracing, storage_key
 from .. import substitution
 from ..frontend import Call, Frontend
 from ..numbers import Number, fixed, fixed_if_root
@@ -58,6 +60,10 @@ def _call_with_numbers(cls: type, function: Any, types: object, args: Any = (), 
         if name in ARITHMETIC and leads and args[0].ndim:
             return functions.host_tensor(number)
         if like is None or not (name in ARITHMETIC or (name in _TAKING_TENSORS and is_float)):
+            return fixed(number)
+        # PyTorch refuses a number beyond float16, and may ignore a bound of NaN. Not so with tensors.
+        limit = torch.finfo(like.dtype).max if like.dtype is torch.float16 else math.inf
+        if (limit < math.inf or name in ("clamp", "clip")) and not abs(number) <= limit:
             return fixed(number)
         would_round = is_float and like.element_size() < 4 and name not in _TAKING_TENSORS - _COMPUTING
         return fixed(number) if would_round else functions.as_tensor(number, like)
@@ -135,7 +141,7 @@ class Tracer(Frontend):
         self._classes = {id(x): type(self.call.nodes[slot]) for slot, x in given.items()}
         for slot, x in given.items():
             vars(x)["_is_param"] = isinstance(self.call.nodes[slot], torch.nn.Parameter)  # for `isinstance`
-        self._watch = Watch(self.call.scope.codes)
+        self._watch = Watch(self.call.scope.codes, inputs)
         histories = {slot: x.grad_fn for slot, x in given.items()}
         versions = {slot: function_tracing.version_of(x) for slot, x in given.items()}
         try:
@@ -147,6 +153,7 @@ class Tracer(Frontend):
         self._rebased |= {slot for slot, x in given.items() if x.grad_fn is not histories[slot]}
         unchanged = (slot for slot, x in given.items() if function_tracing.version_of(x) == versions[slot])
         self._unversioned = {slot for slot in unchanged if self._watch.took_data_of(given[slot])}
+        self._findings = self._watch.calls.findings(results)
         return results
 
     def trace(self) -> Trace:
@@ -185,9 +192,12 @@ class Tracer(Frontend):
             self.recording.before(functools.partial(_expect_no_attributes, call.scope.names), *call.arrays)
         if self._watch.takes_default_device:
             self.recording.expect(self.recording.before(_default_device), _default_device())
-        self._check_overlap(compiled.written)
+        self._check_overlap(compiled.written, compiled.has_backward)
         self._check_updates([self._slots[k] for k in sorted(compiled.written)])
-        run, holds, pick = compiled.run, compiled.holds, self._slots
+        holds, pick, (misplaces_window, families) = compiled.holds, self._slots, self._findings
+        run = output_views.linked(families, compiled.run)
+        if misplaces_window is not None:
+            self.recording.before(functools.partial(_expect_whole_storages, misplaces_window), *pick)
 
         def through_python(inputs: Any) -> Any:
             if function_tracing.is_transforming():
@@ -195,7 +205,7 @@ class Tracer(Frontend):
             return run(*inputs)
 
         execute: Execute = through_python
-        entry: Execute | None = compiled.bare
+        entry: Execute | None = None if families else compiled.bare
         saved = sorted(compiled.written)
         # A copy would dwarf the update of a few rows of a large table, so that call keeps its own error.
         is_sparse = any(
@@ -229,12 +239,12 @@ class Tracer(Frontend):
         if self._rebased:
             self.recording.before(_expect_no_leaf, *self._rebased)
         if slots:
-            self.recording.before(_expect_no_inference_tensor, *slots)
+            self.recording.before(_expect_writable, *slots)
         trained = [slot for slot in slots if self.call.nodes[slot].requires_grad]
         if trained and self._watch.detaches and torch.is_grad_enabled():
             self.recording.before(_expect_no_view_of_leaf, *trained)
 
-    def _check_overlap(self, written: frozenset[int]) -> None:
+    def _check_overlap(self, written: frozenset[int], has_backward: bool) -> None:
         watched = [(k, self._slots.index(slot) in written) for k, slot in enumerate(self.call.arrays)]
         if not written or len(watched) < 2 or self.call.only_plans:
             return
@@ -242,6 +252,10 @@ class Tracer(Frontend):
 
         def check(*tensors: torch.Tensor) -> None:
             if find(tensors):
+                raise NotFusible(_OVERLAP)
+            # An update raises the version of all views, and the backward pass may have saved another.
+            keys = list(map(storage_key, tensors)) if has_backward else []
+            if keys and any(is_written and keys.count(keys[k]) > 1 for k, is_written in watched):
                 raise NotFusible(_OVERLAP)
 
         self.recording.before(check, *self.call.arrays)
@@ -259,7 +273,14 @@ def _expect_no_leaf(*updated: torch.Tensor) -> None:
         raise NotFusible("function that updates a leaf that requires a gradient")
 
 
-def _expect_no_inference_tensor(*updated: torch.Tensor) -> None:
+def _expect_whole_storages(misplaces_window: Check, *inputs: Any) -> None:
+    if misplaces_window(inputs):
+        raise NotFusible(as_strided.WINDOW_FALLBACK)
+
+
+def _expect_writable(*updated: torch.Tensor) -> None:
+    if any(map(torch.Tensor.is_neg, updated)):
+        raise NotFusible("function that updates a lazily negated tensor")
     if any(map(torch.is_inference, updated)) and not torch.is_inference_mode_enabled():
         raise NotFusible("function that updates an inference tensor outside inference mode")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 import sys
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from typing import Any
 
 import torch
@@ -14,8 +14,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from ..._callers import Line, caller
-from ..._torch.private import function_tracing, view_base
+from ..._torch.private import dynamo_shapes, function_tracing, view_base
+from ..._torch.rewrites.out_arguments import call_through_copies
 from ..tracing import NotFusible, refuse, refuse_value
+from .calls import Calls
 
 aten = torch.ops.aten
 # These take a tensor of rank 0 on the host just as they take a number.
@@ -64,8 +66,9 @@ class _KeepingChecks(TorchDispatchMode):
 class Watch(TorchFunctionMode):
     """Is active while the function is traced, and notes what its trace must allow for."""
 
-    def __init__(self, codes: Container[int]) -> None:
+    def __init__(self, codes: Container[int], inputs: Sequence[torch.Tensor]) -> None:
         super().__init__()
+        self.calls = Calls(inputs)
         self._codes = codes  # of the user's functions, by id
         self._data: list[tuple[Any, Any]] = []  # a pair for each `x.data`: x, and the result
         self.risks: dict[Line, None] = {}  # the lines at which some values make an operator raise
@@ -86,8 +89,9 @@ class Watch(TorchFunctionMode):
         if name in _OF_THE_MOMENT or (is_assignment and name not in ("real", "imag")):
             raise NotFusible(f"function that uses a tensor's `{name}`")
         try:
-            with _KeepingChecks(self) if _ASSERTING.search(name) else contextlib.nullcontext():
-                result = func(*args, **kwargs)
+            keeping = _KeepingChecks(self) if _ASSERTING.search(name) else contextlib.nullcontext()
+            with keeping, dynamo_shapes.judging_rightly(name, (*args, *kwargs.values())):
+                result = call_through_copies(func, args, kwargs)
         except Exception as error:
             if name in _OF_VALUES:
                 refuse_value()
@@ -95,7 +99,9 @@ class Watch(TorchFunctionMode):
                 raise NotFusible(f"function in which `{name}` looks at a tensor's values") from None
             raise
         self._note(name, result, args, kwargs)
-        return self._mended(name, result, args, kwargs)
+        result = self._mended(name, result, args, kwargs)
+        self.calls.note(func, args, kwargs, result)
+        return result
 
     def took_data_of(self, tensor: torch.Tensor) -> bool:
         """Tells whether the function has asked for the `data` of this tensor, or of a view of it."""

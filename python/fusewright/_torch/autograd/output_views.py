@@ -8,11 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, Node
 
 from ..lowering.inputs import storage_row
 from ..nodes import example
-from ..private import FakeTensor, storage_key, view_base
+from ..private import FakeTensor, FunctionalTensor, storage_key, view_base
 
 # For each base with several outputs: its own position if it is returned, and its views'.
 Families = list[tuple[int | None, list[int]]]
@@ -48,10 +48,10 @@ def _taken_from(base: torch.Tensor, view: torch.Tensor) -> torch.Tensor:
     return source.as_strided(view.shape, view.stride(), view.storage_offset())
 
 
-def families_of(module: GraphModule) -> Families:
+def families_of(graph: Graph) -> Families:
     """Finds such outputs in one of Dynamo's graphs."""
-    given = {storage_key(example(x)) for x in module.graph.find_nodes(op="placeholder")}
-    returned: Any = module.graph.output_node().args[0]
+    given = {storage_key(example(x)) for x in graph.find_nodes(op="placeholder")}
+    returned: Any = graph.output_node().args[0]
     owners: dict[int, int] = {}
     views: dict[int, list[int]] = {}
     for position, node in enumerate(returned if isinstance(returned, (list, tuple)) else ()):
@@ -67,5 +67,5 @@ def families_of(module: GraphModule) -> Families:
 
 
 def _is_plain(traced: Any) -> bool:
-    is_strided = type(traced) is FakeTensor and traced.layout == torch.strided
+    is_strided = type(traced) in (FakeTensor, FunctionalTensor) and traced.layout == torch.strided
     return is_strided and not (traced.requires_grad or traced.is_neg())

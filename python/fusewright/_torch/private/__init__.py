@@ -15,6 +15,7 @@ from torch._inductor import inductor_prims
 from torch._ops import OpOverload, OpOverloadPacket
 from torch._prims_common import suggest_memory_format as suggest_memory_format
 from torch._subclasses import FakeTensor as FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor as FunctionalTensor
 from torch.fx import Graph, GraphModule, Node, map_arg
 from torch.fx.experimental.symbolic_shapes import free_symbols, free_unbacked_symbols, statically_known_true
 from torch.types import py_sym_types
@@ -169,12 +170,12 @@ def inner_tensors(tensor: Any) -> list[torch.Tensor]:
     return [tensor] if is_strided and torch._C._has_storage(tensor) else []
 
 
-def note_silent_updates(module: GraphModule) -> None:
+def note_silent_updates(*graphs: Graph) -> None:
     """Shows `was_written` the updates that leave a traced tensor's version as it was.
 
     Those are the updates of lists, such as `_foreach_add_`, and by operators that a library defines.
     """
-    for node in (node for graph in graphs_in(module) for node in graph.nodes if node.op == "call_function"):
+    for node in (node for graph in graphs for node in graph.nodes if node.op == "call_function"):
         tensors = (example(x) for x in silently_updated(node))
         torch.autograd.graph.increment_version([x for x in tensors if isinstance(x, torch.Tensor)])
 

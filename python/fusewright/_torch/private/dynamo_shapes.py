@@ -6,7 +6,7 @@ Dynamo has used such a shape by the time a backend sees the graph, so the frame 
 import contextlib
 import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -60,6 +60,12 @@ def retrace_if_misjudged(module: GraphModule) -> None:
     raise exc.TensorifyScalarRestartAnalysis  # the only restart that a backend may ask for
 
 
+def judging_rightly(name: str, operands: Iterable[Any]) -> contextlib.AbstractContextManager[None]:
+    """Stands around one call of a function that is traced without Dynamo."""
+    is_at_risk = _is_norm_of_one(name, operands) and _norm_keeps_its_axis()
+    return _correcting_norms() if is_at_risk else contextlib.nullcontext()
+
+
 def _misses_reshapes() -> bool:
     """Dynamo may read a tensor's sizes again only after an update that takes another tensor."""
     return "has_tensor_arg" in inspect.signature(TensorVariable._sync_if_inplace_mutation).parameters
@@ -85,16 +91,22 @@ def _correcting_norms() -> Iterator[None]:
     decomposition_table[_VECTOR_NORM] = for_symbolic_sizes
     op_implementations_dict.update(dict.fromkeys(_NORMS, _for_fixed_sizes))
     FakeTensorMode.cache_clear()
-    yield
-    decomposition_table[_VECTOR_NORM] = rule
-    for norm in _NORMS:
-        del op_implementations_dict[norm]
-    FakeTensorMode.cache_clear()
+    try:
+        yield
+    finally:
+        decomposition_table[_VECTOR_NORM] = rule
+        for norm in _NORMS:
+            del op_implementations_dict[norm]
+        FakeTensorMode.cache_clear()
 
 
 def _may_be_misjudged(node: Node) -> bool:
-    operands = map(example, node.all_input_nodes if _CALLERS.match(called_name(node)) else ())
-    return any(isinstance(x, torch.Tensor) and 1 in map(hint, x.shape) for x in operands)
+    return _is_norm_of_one(called_name(node), map(example, node.all_input_nodes))
+
+
+def _is_norm_of_one(name: str, operands: Iterable[Any]) -> bool:
+    tensors = (x for x in operands if isinstance(x, torch.Tensor))
+    return bool(_CALLERS.match(name)) and any(1 in map(hint, x.shape) for x in tensors)
 
 
 def _for_fixed_sizes(

@@ -1,6 +1,7 @@
 """Compiles a Python function of tensors without Dynamo, for `fuse`. Its fake inputs need private names."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -40,12 +41,17 @@ def version_of(tensor: torch.Tensor) -> int | None:
     return None if tensor.is_inference() else tensor._version
 
 
+def preserving_versions(tensors: Iterable[torch.Tensor]) -> AbstractContextManager[None]:
+    """Sets their versions back when the block ends."""
+    counted = tuple(x for x in tensors if not x.is_inference())
+    return torch.autograd.grad_mode._unsafe_preserve_version_counter(counted)
+
+
 def keeping_versions(positions: list[int], execute: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """Gives `execute`, but autograd does not see its updates of these inputs."""
 
     def run(inputs: Any) -> Any:
-        tensors = tuple(inputs[k] for k in positions if not inputs[k].is_inference())
-        with torch.autograd.grad_mode._unsafe_preserve_version_counter(tensors):
+        with preserving_versions(inputs[k] for k in positions):
             return execute(inputs)
 
     return run
@@ -57,6 +63,7 @@ class Compiled:
     def __init__(self, wrapped: Callable[..., Any], made: dict[str, stage.Pass], examples: list[Any]) -> None:
         self._first = first = made.get("inference") or made["forward"]
         self.written = first.updates.positions
+        self.has_backward = "forward" in made
         self.fits: Callable[[list[Any]], bool] | None = None  # for symbolic sizes
         # Whether the switches are as they were: gradients, autocast, the default type and the like.
         self.holds: Callable[[], bool] = torch._C._dynamo.guards.GlobalStateGuard().check
@@ -142,6 +149,8 @@ def compile_function(
     def compile_pass(each: GraphModule) -> stage.Pass:
         if each.meta[STAGE] != "backward" and _count_draws(each.graph) < draws[0]:
             raise Mistraced("function with random numbers that no result needs")  # later ones would shift
+        if any(sizes.deferred_runtime_asserts.values()):  # only Dynamo puts those in a graph
+            raise Mistraced("function that has a condition on a size that depends on data")
         return stage.Pass(each, options)
 
     graph.output(graph.call_function(run, inputs))

@@ -5,9 +5,12 @@ then have other strides than in eager mode.
 """
 
 import operator
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch.fx import GraphModule
+from torch.utils._pytree import tree_leaves
 
 from ..nodes import Node, example
 from ..private import is_known
@@ -20,6 +23,21 @@ def write_through_copies(module: GraphModule) -> None:
         _write_through_copy(node)
     if calls:
         module.recompile()
+
+
+def call_through_copies(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """Does the same for one call of a function that is traced without Dynamo."""
+    out = kwargs.get("out")
+    targets = tree_leaves(out) if out is not None else []
+    operands = filter(torch.is_tensor, tree_leaves((args, kwargs)))
+    if not targets or any(is_known(x.numel() == 0) for x in targets) or all(map(_is_row_major, operands)):
+        return function(*args, **kwargs)
+    scratch = [x.clone() for x in targets]
+    result = function(*args, **kwargs | {"out": scratch[0] if torch.is_tensor(out) else tuple(scratch)})
+    if any(x.shape != made.shape for x, made in zip(targets, scratch, strict=True)):
+        return function(*args, **kwargs)  # which resizes them, and so chooses their strides
+    written = [x.copy_(made) for x, made in zip(targets, scratch, strict=True)]
+    return written[0] if torch.is_tensor(out) else type(result)(written)
 
 
 def _may_differ(node: Node) -> bool:
