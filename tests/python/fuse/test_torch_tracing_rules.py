@@ -34,6 +34,36 @@ def test_an_out_argument_keeps_its_strides(write):
     assert fw.fuse(function)(ramp(4, 5))[1].stride() == (1, 4)
 
 
+@pytest.mark.filterwarnings("ignore:An output with one or more elements was resized")
+@pytest.mark.parametrize("make", [lambda: torch.empty(0), lambda: torch.empty(4, 2).t()])
+def test_an_out_argument_that_is_resized(make):
+    def function(x, out):
+        return torch.add(x, 1, out=out).shape, torch.neg(x, out=make()).shape
+
+    compare(function, lambda: [ramp(4), make()])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x.unsqueeze_(0).unbind(0)[0], lambda x: x.add_(1).t_(), lambda x: x.unsqueeze_(0).mul_(2)],
+)
+def test_an_argument_that_is_reshaped_in_place(function):
+    def arguments():
+        return [(base := ramp(3, 8))[1:, :4], base.numpy()]
+
+    fused = fw.fuse(function)
+    compare(lambda x, _: function(x), arguments, lambda x, _: fused(x))
+
+
+def test_an_updated_argument_with_gaps_takes_new_sizes():
+    def function(x):
+        x[..., -1] = 0.5
+
+    fused = fw.fuse(function)
+    for rows, columns in [(2, 3), (3, 2), (4, 5)]:
+        assert compare(function, lambda r=rows, c=columns: [ramp(r, 2 * c)[:, :c]], fused) == {}
+
+
 def list_update(x):
     window = x.as_strided((12,), (1,))
     torch._foreach_add_([window], 1)
@@ -75,6 +105,12 @@ def results_that_share_memory(wrap, x):
     return second + x[0, 0]
 
 
+def update_with_gaps(wrap, x):
+    base = x * 1
+    wrap(lambda part: part.mul_(part.clone()))(base[:, ::2])
+    return base
+
+
 def after_an_update_of_a_list(wrap, x):
     def function(x, y):
         torch._foreach_add_([z := y * 2], 1)
@@ -87,7 +123,14 @@ def after_an_update_of_a_list(wrap, x):
 
 
 @pytest.mark.parametrize(
-    "program", [transposed_in_place, rows_of_one_tensor, results_that_share_memory, after_an_update_of_a_list]
+    "program",
+    [
+        update_with_gaps,
+        transposed_in_place,
+        rows_of_one_tensor,
+        results_that_share_memory,
+        after_an_update_of_a_list,
+    ],
 )
 def test_gradients(program):
     def gradient(wrap):

@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from ..._callers import Line, caller
+from ..._torch.guards import Mistraced
 from ..._torch.private import dynamo_shapes, function_tracing, view_base
 from ..._torch.rewrites.out_arguments import call_through_copies
 from ..tracing import NotFusible, refuse, refuse_value
@@ -92,6 +93,8 @@ class Watch(TorchFunctionMode):
             keeping = _KeepingChecks(self) if _ASSERTING.search(name) else contextlib.nullcontext()
             with keeping, dynamo_shapes.judging_rightly(name, (*args, *kwargs.values())):
                 result = call_through_copies(func, args, kwargs)
+        except Mistraced as reason:
+            raise NotFusible(str(reason)) from None
         except Exception as error:
             if name in _OF_VALUES:
                 refuse_value()

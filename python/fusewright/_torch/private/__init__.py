@@ -200,6 +200,11 @@ def was_written(node: Node, times: int = 1) -> bool:
     return isinstance(traced, torch.Tensor) and bool(traced.is_inference() or traced._version >= times)
 
 
+def was_resized(traced: Any) -> bool:
+    """Tells a tensor that still shows its old sizes while AOTAutograd traces, as after `out=`."""
+    return isinstance(traced, FunctionalTensor) and bool(traced.elem.shape != traced.shape)
+
+
 def is_model_state(placeholder: Node) -> bool:
     """Tells an input of one of Dynamo's graphs that belongs to a module or an optimizer."""
     return "_dynamo_static_input_type" in placeholder.meta.get("tensor_dict", ())

@@ -17,8 +17,9 @@ from ..._core import Plan
 from .. import backend, stage
 from ..guards import Mistraced
 from ..options import Options
+from . import symbols_in
 from .aot_cache import caching
-from .aot_tracing import STAGE
+from .aot_tracing import STAGE, UPDATES
 from .dynamo_guards import library_switches
 
 # The variable that tells whether forward-mode differentiation is on.
@@ -102,19 +103,32 @@ def place_of(tensor: torch.Tensor) -> torch.device:
     return torch.device("cuda", 0) if tensor.is_meta else tensor.device
 
 
+class _WithHistory(torch.autograd.Function):
+    """Gives a tensor of the very same strides that is no leaf."""
+
+    @staticmethod
+    def forward(ctx: Any, x: torch.Tensor) -> torch.Tensor:
+        return x.new_empty_strided(x.shape, x.stride())
+
+
 def _fake(mode: FakeTensorMode, example: torch.Tensor, varying: list[bool], name: str) -> Any:
     """Gives a tensor with memory of its own, whatever the example shares."""
     alone = torch.empty_strided(example.shape, example.stride(), dtype=example.dtype, device="meta")
     if example.requires_grad:
-        with torch.enable_grad():
-            alone.requires_grad_()
-            copy = alone if example.is_leaf else alone.clone()  # only a copy may be updated
-        alone = copy if copy.stride() == alone.stride() else alone
+        alone.requires_grad_()
+        if not example.is_leaf:  # only such a tensor may be updated
+            with torch.enable_grad():
+                alone = _WithHistory.apply(alone)
     sizes = [symbolic.DimDynamic.DUCK if varies else symbolic.DimDynamic.STATIC for varies in varying]
     context: Any = symbolic.StatelessSymbolicContext(dynamic_sizes=sizes)
     fake = mode.from_tensor(alone, source=LocalSource(name), symbolic_context=context)
     fake.fake_device = place_of(example)
     return fake
+
+
+def _has_free_stride(x: torch.Tensor) -> bool:
+    """Only Dynamo passes such a stride to a graph. `fuse` then traces again, with fixed sizes."""
+    return not set(symbols_in(x.stride())) <= set(symbols_in(tuple(x.shape)))
 
 
 def _count_draws(graph: Graph) -> int:
@@ -151,6 +165,10 @@ def compile_function(
             raise Mistraced("function with random numbers that no result needs")  # later ones would shift
         if any(sizes.deferred_runtime_asserts.values()):  # only Dynamo puts those in a graph
             raise Mistraced("function that has a condition on a size that depends on data")
+        if each.meta[STAGE] != "backward" and any(
+            _has_free_stride(fakes[k]) for k in each.meta[UPDATES].positions
+        ):
+            raise NotImplementedError("an updated tensor has a stride that its sizes do not give")
         return stage.Pass(each, options)
 
     graph.output(graph.call_function(run, inputs))

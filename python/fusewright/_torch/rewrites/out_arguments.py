@@ -12,8 +12,9 @@ import torch
 from torch.fx import GraphModule
 from torch.utils._pytree import tree_leaves
 
+from ..guards import Mistraced
 from ..nodes import Node, example
-from ..private import is_known
+from ..private import is_known, was_resized
 
 
 def write_through_copies(module: GraphModule) -> None:
@@ -27,15 +28,16 @@ def write_through_copies(module: GraphModule) -> None:
 
 def call_through_copies(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """Does the same for one call of a function that is traced without Dynamo."""
-    out = kwargs.get("out")
-    targets = tree_leaves(out) if out is not None else []
-    operands = filter(torch.is_tensor, tree_leaves((args, kwargs)))
-    if not targets or any(is_known(x.numel() == 0) for x in targets) or all(map(_is_row_major, operands)):
+    if (out := kwargs.get("out")) is None:
         return function(*args, **kwargs)
-    scratch = [x.clone() for x in targets]
+    targets = tree_leaves(out)
+    is_direct = all(map(_is_row_major, filter(torch.is_tensor, tree_leaves((args, kwargs)))))
+    scratch = targets if is_direct else [x.clone() for x in targets]
     result = function(*args, **kwargs | {"out": scratch[0] if torch.is_tensor(out) else tuple(scratch)})
-    if any(x.shape != made.shape for x, made in zip(targets, scratch, strict=True)):
-        return function(*args, **kwargs)  # which resizes them, and so chooses their strides
+    if any(map(was_resized, scratch)):
+        raise Mistraced("function in which `out=` is resized")
+    if is_direct:
+        return result
     written = [x.copy_(made) for x, made in zip(targets, scratch, strict=True)]
     return written[0] if torch.is_tensor(out) else type(result)(written)
 
