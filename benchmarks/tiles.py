@@ -112,7 +112,7 @@ def sweep(target: str, workload: Workload) -> tuple[str, tuple | None, list[dict
     make_executor, inputs = translated(fn, args)
     found = candidates(make_executor, inputs, target)
     for executor, _ in found:
-        executor.execute(inputs)  # loads the kernels
+        executor.prepare(inputs, inputs[0].device.index)  # runs nothing, as another process may be timing
     device, rows = None, []
     with gpu_turn:
         input_sets = rotated_inputs(inputs, max(moved, 50_000_000))

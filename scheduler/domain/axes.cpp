@@ -5,7 +5,6 @@
 #include <optional>
 
 #include "ir/passes/chains.h"
-#include "scheduler/domain/domain.h"
 #include "scheduler/domain/windows.h"
 
 namespace fusewright {
@@ -74,6 +73,9 @@ class LoopVariables {
     variables_[id].definition = longer;
     return variables_[id].roots;
   }
+
+  // The roots that loop over the variable.
+  RootSet roots_of(const Atom& variable) const { return variables_[variable.variable].roots; }
 
   // Unifies each variable that `root` lacks with one of its own. No data links them, so any pairing is
   // correct, and extents decide. Only variables of `peers`, the roots with equally large loops, may be split
@@ -229,6 +231,28 @@ bool is_pairwise(const Graph& graph) {
   });
 }
 
+// A variable that takes only the first values of an index.
+struct Prefix {
+  Atom part;
+  Index whole;  // takes each value from 0 to its max once
+};
+
+// If the difference of two offsets is a multiple of `whole - part`.
+std::optional<Prefix> as_prefix(const Index& difference) {
+  if (!difference.is_affine() || difference.constant() != 0) return {};
+  std::vector<Term> terms(difference.terms().begin(), difference.terms().end());
+  std::ranges::sort(terms, {}, &Term::coefficient);
+  const auto is_data = [](const Term& term) { return term.atom.variable >= kDataVariable; };
+  if (terms.size() < 2 || terms[0].coefficient > 0 || std::ranges::any_of(terms, is_data)) return {};
+  Prefix prefix{terms[0].atom};
+  for (const Term& term : std::span(terms).subspan(1)) {
+    const int64_t covered = prefix.whole.max() + 1;
+    if (term.coefficient != -terms[0].coefficient * covered) return {};
+    prefix.whole = prefix.whole + Index::of(term.atom) * covered;
+  }
+  return prefix;
+}
+
 // Propagates each root's index towards the inputs, and records where two roots reach the same node.
 class IndexPropagation {
  public:
@@ -265,14 +289,32 @@ class IndexPropagation {
       if (!axis) continue;
       const Index whole = roots[seen_[meeting.node].root].at[*axis];
       const int64_t count = variables_.resolve(meeting.along).max() + 1;
-      const RootSet extended = variables_.extend(meeting.along, whole);
-      for (int number = 0; number < length(roots); ++number) {
-        if ((extended & root_bit(number)) != 0) roots[number].bounds.push_back(whole - count);
-      }
+      add_bound(roots, variables_.extend(meeting.along, whole), whole - count);
+    }
+  }
+
+  // A store of the first results of a scan, as of one in padded chunks, runs over the whole scan.
+  void extend_past_scans(std::vector<Root>& roots) {
+    RootSet stores = 0;
+    for (int number = 0; number < length(roots); ++number)
+      stores |= graph_[roots[number].node].is<Store>() ? root_bit(number) : 0;
+    for (const Meeting& meeting : meetings_) {
+      if (!graph_[meeting.node].is<Scan>()) continue;
+      const Index scanned = variables_.resolve(seen_[meeting.node].positions[0]);
+      const std::optional<Prefix> prefix = as_prefix(scanned - variables_.resolve(meeting.position));
+      if (!prefix || (variables_.roots_of(prefix->part) & ~stores) != 0) continue;
+      add_bound(roots, variables_.extend(Index::of(prefix->part), prefix->whole),
+                prefix->whole - prefix->part.extent);
     }
   }
 
  private:
+  static void add_bound(std::vector<Root>& roots, RootSet bounded, const Index& bound) {
+    for (int number = 0; number < length(roots); ++number) {
+      if ((bounded & root_bit(number)) != 0) roots[number].bounds.push_back(bound);
+    }
+  }
+
   struct Seen {
     int root = -1;      // the first to reach the node
     Indices positions;  // row-major offsets at which that root reads it
@@ -362,7 +404,7 @@ class IndexPropagation {
 
 }  // namespace
 
-LoopAxes find_loop_axes(const Graph& graph, bool splits_concat_stores) {
+LoopAxes find_loop_axes(const Graph& graph, bool splits_concat_stores, Processor processor) {
   LoopAxes axes{.roots = list_roots(graph, splits_concat_stores)};
   LoopVariables variables;
   IndexPropagation propagation(graph, variables);
@@ -375,6 +417,7 @@ LoopAxes find_loop_axes(const Graph& graph, bool splits_concat_stores) {
   }
   propagation.unify_all();
   propagation.extend_past_sorts(axes.roots);
+  if (processor == Processor::Gpu) propagation.extend_past_scans(axes.roots);
   RootSet peers = 0;
   for (int number = 0; number < length(axes.roots); ++number) {
     if (graph[axes.roots[number].body].elements() == graph[axes.roots[axes.largest].body].elements())

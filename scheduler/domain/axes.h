@@ -3,14 +3,14 @@
 //   2. Its index is propagated towards the inputs. A reshape splits variables into factors, so that the index
 //      stays affine where it can.
 //   3. Where two roots reach the same node, the variables that have equal strides in it are unified.
-//   4. A variable that reads the result of a top-k is *extended* to the sorted axis, and its roots get a
-//   bound.
+//   4. A variable that reads the first results of a sort or a scan is *extended* to the whole axis, and its
+//      roots get a bound.
 //   5. Variables that the largest root still lacks are paired with its own, by extent.
 #pragma once
 
 #include <vector>
 
-#include "ir/graph.h"
+#include "scheduler/domain/domain.h"
 
 namespace fusewright {
 
@@ -36,6 +36,6 @@ struct LoopAxes {
 
 // With `splits_concat_stores`, each operand of a stored concatenation is a root. Throws Refused if no root's
 // loop can contain all the others.
-LoopAxes find_loop_axes(const Graph& graph, bool splits_concat_stores);
+LoopAxes find_loop_axes(const Graph& graph, bool splits_concat_stores, Processor processor);
 
 }  // namespace fusewright

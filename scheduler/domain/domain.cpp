@@ -105,7 +105,7 @@ void check_overwrite(Domain& domain, const Instruction& store) {
 }
 
 Domain build(Domain domain, const std::vector<NodeId>& partial, bool splits_concat_stores) {
-  const LoopAxes axes = find_loop_axes(domain.graph, splits_concat_stores);
+  const LoopAxes axes = find_loop_axes(domain.graph, splits_concat_stores, domain.processor);
   for (const Root& root : axes.roots) domain.roots.push_back(root.node);
   domain.instructions = lower_graph(domain, axes, partial, domain.slides);
   if (domain.for_tensor_cores && !domain.slides.empty())
