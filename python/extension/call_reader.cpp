@@ -53,19 +53,21 @@ class CallReader {
   // Gives the key, (structure, layouts), and the nodes: the arrays, floats and mutable nests, each once.
   py::tuple read(py::handle function, py::handle args, py::handle kwargs) {
     Walk walk;
-    const py::tuple key = key_of(function, args, kwargs, walk);
-    return py::make_tuple(key, packed<py::list>(walk.nodes));
+    visit_call(function, args, kwargs, walk);
+    return py::make_tuple(walk.finish_key(), packed<py::list>(walk.nodes));
   }
 
   // Runs the first trace that holds, of those that the dict has for the call's key. Else gives `missing`.
   py::object run(py::handle function, py::handle args, py::handle kwargs, py::handle traces) {
     Walk walk;
-    const py::tuple key = key_of(function, args, kwargs, walk);
+    visit_call(function, args, kwargs, walk);
+    const py::object key = last_key_ && walk.has_key(last_key_) ? last_key_ : walk.finish_key();
     const auto found = py::reinterpret_borrow<py::object>(PyDict_GetItemWithError(traces.ptr(), key.ptr()));
     if (!found) {
       PyErr_Clear();  // of something unhashable, which tracing explains
       return missing_;
     }
+    last_key_ = key;
     const py::list nodes = packed<py::list>(walk.nodes);
     for (PyObject* const trace : items_of(found.ptr())) {
       if (PyObject* const direct = PyTuple_GET_ITEM(trace, 1); direct != Py_None) {
@@ -83,6 +85,7 @@ class CallReader {
   int traverse(visitproc visit, void* arg) const {
     Py_VISIT(kind_of_.ptr());
     Py_VISIT(variables_.ptr());
+    Py_VISIT(last_key_.ptr());
     for (const auto& [address, kind] : kinds_) {
       for (const py::object* held : {&kind.type, &kind.facts, &kind.layout}) Py_VISIT(held->ptr());
     }
@@ -101,9 +104,19 @@ class CallReader {
     void note(py::object object) { objects.push_back(std::move(object)); }
     // For an object that lives as long as the key does.
     void note_address(py::handle object) { numbers.push_back(reinterpret_cast<intptr_t>(object.ptr())); }
+    std::string_view bytes() const {
+      return {reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(int64_t)};
+    }
     py::tuple finish() {
-      note(py::bytes(reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(int64_t)));
+      note(py::bytes(bytes()));
       return packed<py::tuple>(objects);
+    }
+    // Whether `finish` would give these very objects and numbers.
+    bool is_same(PyObject* finished) const {
+      const auto items = items_of(finished);
+      return std::ranges::equal(items.first(items.size() - 1), objects, {}, {},
+                                [](const py::object& each) { return each.ptr(); }) &&
+             bytes() == std::string_view(PyBytes_AS_STRING(items.back()), PyBytes_GET_SIZE(items.back()));
     }
 
     Objects objects;
@@ -111,6 +124,12 @@ class CallReader {
   };
 
   struct Walk {
+    py::tuple finish_key() { return py::make_tuple(structure.finish(), layouts.finish()); }
+    bool has_key(py::handle key) const {
+      const auto [own_structure, own_layouts] = fields<2>(key.ptr());
+      return structure.is_same(own_structure) && layouts.is_same(own_layouts);
+    }
+
     Arena arena;
     Part structure{arena};
     Part layouts{arena};
@@ -167,7 +186,7 @@ class CallReader {
     return py::reinterpret_borrow<py::object>(items_of(slots)[PyLong_AsSsize_t(returned)]);
   }
 
-  py::tuple key_of(py::handle function, py::handle args, py::handle kwargs, Walk& walk) {
+  void visit_call(py::handle function, py::handle args, py::handle kwargs, Walk& walk) {
     for (const py::handle value : {function, args, kwargs}) visit(value, walk);
     for (Py_ssize_t k = 0; k < PyList_GET_SIZE(variables_.ptr()); ++k) {
       PyObject* const variable = PyList_GET_ITEM(variables_.ptr(), k);
@@ -175,7 +194,6 @@ class CallReader {
       if (value == nullptr) PyErr_Clear();
       visit(value == nullptr ? missing_ : checked(value), walk);
     }
-    return py::make_tuple(walk.structure.finish(), walk.layouts.finish());
   }
 
   // Reads a function of the user's that has no defaults, as Python would but faster. False for any other.
@@ -263,6 +281,7 @@ class CallReader {
   py::list variables_;  // pairs of a mapping and a name
   py::object missing_;  // stands for a variable that is not set
   py::object mismatch_;
+  py::object last_key_;  // that had a trace. The next call usually has it too, and need not build or hash it.
   py::object requires_grad_ = checked(PyUnicode_InternFromString("requires_grad"));
   std::unordered_map<PyObject*, NestKind> kinds_;
   // By the address of a module's globals: those, and whether the module is the user's.

@@ -81,10 +81,14 @@ def test_a_scan_of_one_long_row_spreads_over_the_device(kernel_executor, length)
     torch.testing.assert_close(executor.execute(inputs), [x.cumsum(0), x.cummax(0).values])
 
 
-@pytest.mark.parametrize(("shape", "axis", "count"), [((40, 250), 1, 243), ((3, 97, 8), 1, 90), ((300, 6), 0, 299)])
+@pytest.mark.parametrize(
+    ("shape", "axis", "count"), [((40, 250), 1, 243), ((3, 97, 8), 1, 90), ((300, 6), 0, 299)]
+)
 def test_the_first_results_of_a_scan_are_stored_by_its_kernel(kernel_executor, shape, axis, count):
     (x,) = inputs = on(kernel_executor, normal(*shape))
-    executor = executor_of(lambda f, x: [f.map("abs", [f.slice(f.scan("max", x, axis), axis, 0, count)])], inputs)
+    executor = executor_of(
+        lambda f, x: [f.map("abs", [f.slice(f.scan("max", x, axis), axis, 0, count)])], inputs
+    )
     assert len(executor.plan(inputs).kernels) == 1
     assert torch.equal(executor.execute(inputs)[0], x.cummax(axis).values.narrow(axis, 0, count).abs())
 
