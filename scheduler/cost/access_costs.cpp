@@ -348,7 +348,9 @@ double AccessCosts::split_sector_fraction(const AccessPattern& pattern) const {
   const int d = pattern.fast_dim;
   const auto warp_bytes =
       static_cast<double>(warp_lanes_.at(d) * tile_.splits[d].vector * pattern.stride_bytes);
-  if (warp_bytes < kSectorBytes || pattern.per_request < pattern.per_address) return 1;
+  // Under a guard that differs within a vector, each element has an address of its own.
+  const int adjacent = pattern.per_address == 1 ? tile_.splits[d].vector : pattern.per_address;
+  if (warp_bytes < kSectorBytes || pattern.per_request < adjacent) return 1;
   // The requests of a row that starts mid-sector do so too.
   return static_cast<double>(kSectorBytes - pattern.row_alignment) / warp_bytes;
 }

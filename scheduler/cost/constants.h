@@ -15,14 +15,15 @@ struct CostConstants {
   double burst_waste = 0.21;         // per byte of burst surplus
   double l2_bytes_per_short_run = 34;
   double split_sector_waste = 0.59;  // per byte written to part of a sector
-  double partial_weight = 0.96;      // per byte of partial results
-  double narrow_waste = 0.03;        // per byte moved in requests of under 16 bytes
-  double usable_l2 = 0.5;            // the fraction of L2 that keeps data for a second read
-  double reread_waste = 0.05;        // per byte that is read again
-  double l2_speed = 1.5;             // relative to a copy's bandwidth
-  double bytes_per_cycle = 64;       // between L2 and one multiprocessor
-  double issue_slots = 1;            // per counted instruction
-  double cycles_per_line = 0.75;
+  double l2_split_sector_waste = 1;
+  double partial_weight = 0.96;  // per byte of partial results
+  double narrow_waste = 0.03;    // per byte moved in requests of under 16 bytes
+  double usable_l2 = 0.5;        // the fraction of L2 that keeps data for a second read
+  double reread_waste = 0.05;    // per byte that is read again
+  double l2_speed = 1.5;         // relative to a copy's bandwidth
+  double bytes_per_cycle = 64;   // between L2 and one multiprocessor
+  double issue_slots = 1;        // per counted instruction
+  double cycles_per_line = 0.45;
   double cycles_per_collective_op = 2.7;
   double block_dispatch = 0.00072;
 
@@ -46,6 +47,7 @@ struct CostConstants {
   // The tail, in which the device is not full, and latency that resident blocks fail to hide.
   double drain_fraction = 0.72;
   double exposed_fraction = 0.14;  // of a block's lifetime
+  double lockstep_fraction = 0.1;  // of the lifetime of a loop that loads nothing across its barriers
   double single_wave_tail = 0.13;
 };
 

@@ -50,7 +50,8 @@ double microseconds(const ResourceUsage& usage, const Device& device, const Cost
       fit.split_sector_waste * usage.split_sector_bytes + fit.partial_weight * usage.partial_bytes;
   const std::array limits = {
       dram_bytes / device.bytes_per_microsecond,
-      (usage.l2_bytes + fit.l2_bytes_per_short_run * usage.short_runs) /
+      (usage.l2_bytes + fit.l2_bytes_per_short_run * usage.short_runs +
+       fit.l2_split_sector_waste * usage.split_sector_bytes) /
           (device.bytes_per_microsecond * fit.l2_speed),
       per_cycle * usage.l2_bytes / usage.blocks / fit.bytes_per_cycle,
       per_cycle * usage.warps * usage.instructions * fit.issue_slots / kInstructionsPerCycle,
@@ -64,7 +65,9 @@ double microseconds(const ResourceUsage& usage, const Device& device, const Cost
   const double drain = waves > 1 ? fit.drain_fraction * lifetime : fit.single_wave_tail * steady;
   const double exposed =
       fit.exposed_fraction * waves * lifetime / (usage.resident * (usage.prefetched_trips > 0 ? 2 : 1));
-  return steady + drain + exposed +
+  const bool is_in_lockstep = usage.iterations > 1 && usage.prefetched_trips == 0 &&
+                              usage.block_barriers + usage.cluster_barriers >= usage.iterations;
+  return steady + drain + exposed + (is_in_lockstep ? fit.lockstep_fraction * waves * lifetime : 0) +
          (fit.launch + usage.code_size * fit.per_instruction_of_code) * device.latency_scale;
 }
 
