@@ -23,6 +23,7 @@ constexpr int kFusionsTried = 6;
 constexpr int kMaxFragmentWords = 96;  // the offsets of the loads of a kernel on tensor cores
 // Across a call, or further apart than this, groups fuse only if both read only inputs or both feed nothing.
 constexpr int kMaxDistance = 512;
+constexpr int64_t kMaxEarlyGrowth = int64_t{1} << 20;  // bytes
 
 // An upper bound on the parameters that an index needs: its offset, strides, divisors and magic numbers.
 int index_words(const Index& index) {
@@ -74,6 +75,14 @@ Footprint footprint_of(const Subgraph& subgraph, const Schedule& schedule) {
   return footprint;
 }
 
+// Whether it writes far more than it reads, as a large fill does. Running that early would raise the peak.
+bool grows_memory(const Graph& graph) {
+  int64_t growth = 0;
+  for (const Output& output : graph.outputs) growth += graph[output.node].bytes();
+  for (const NodeId input : graph.inputs) growth -= graph[input].bytes();
+  return growth > kMaxEarlyGrowth;
+}
+
 class HorizontalFuser {
  public:
   HorizontalFuser(GroupGraph& groups, const SubgraphExtractor& extractor, ScheduleCache& standalone,
@@ -117,7 +126,7 @@ class HorizontalFuser {
       return;
     OpenFusion& entry = open_[group];
     entry.footprint = footprint_of(subgraph, as_member[0]);
-    entry.reads_only_inputs = groups_.is_source(group);
+    entry.reads_only_inputs = groups_.is_source(group) && !grows_memory(subgraph.graph);
     entry.feeds_nothing = groups_.is_sink(group);
     const int oldest = std::max(length(candidates_) - kFusionsTried, 0);
     for (int k = length(candidates_) - 1; k >= oldest; --k) {

@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 
+import fusewright
 from fusewright._core import DType
 from tile_cases import body_of, executor_of, normal
 
@@ -43,6 +44,15 @@ def test_hundreds_of_tensors_take_a_few_kernels_that_compile():
     for source, kernel in {kernel.source: kernel for kernel in kernels if "shared by" in kernel.tile}.items():
         assert int(source.rpartition("TABLE(")[2].partition(")")[0]) * 8 <= 4096
         assert kernel.compile().spills == 0
+
+
+def test_a_large_fill_does_not_move_ahead_of_a_call():
+    def fn(x, w, rows):
+        y = x.sin() @ w
+        return y.new_zeros(20000, 512).index_add(0, rows, y)
+
+    x, w, rows = torch.empty(512, 512), torch.empty(512, 512), torch.empty(512, dtype=torch.int64)
+    assert fusewright.fuse(fn).plan(x, w, rows).kernels[0].bytes_written == x.nbytes
 
 
 def test_groups_that_depend_on_one_another_share_no_launch(kernel_executor):
