@@ -10,6 +10,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 Node: TypeAlias = Any
 
 TRANSPOSES_IN_PLACE = ("t_", "transpose_", "swapaxes_", "swapdims_")
+RESHAPES_IN_PLACE = (*TRANSPOSES_IN_PLACE, "squeeze_", "unsqueeze_", "as_strided_")
 # In the `meta` of each node from the backward pass of a custom Function: a name that only those nodes share.
 CUSTOM_BACKWARD = "fusewright_custom_backward"
 

@@ -64,6 +64,12 @@ def test_an_updated_argument_with_gaps_takes_new_sizes():
         assert compare(function, lambda r=rows, c=columns: [ramp(r, 2 * c)[:, :c]], fused) == {}
 
 
+def test_a_view_of_a_leaf_is_updated_as_integers():
+    leaf = ramp(2, 2).requires_grad_()
+    fw.fuse(lambda x: x.view(torch.int32).zero_().sum())(leaf[0])
+    assert leaf.tolist() == [[0, 0], [3, 4]]
+
+
 def list_update(x):
     window = x.as_strided((12,), (1,))
     torch._foreach_add_([window], 1)

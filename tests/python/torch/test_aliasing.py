@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from fusewright._torch.guards.lazy_signs import CONJUGATE_FALLBACK
 from fusewright._torch.guards.leaf_views import LEAF_VIEW_FALLBACK
-from fusewright._torch.guards.reshapes import TRANSPOSE_FALLBACK
+from fusewright._torch.guards.reshapes import BASE_FALLBACK, TRANSPOSE_FALLBACK
 
 
 def swap(x, y):
@@ -327,6 +327,16 @@ def test_an_update_of_a_float64_host_scalar_is_kept(cpu_executor):
     twin, total = compiled(function), torch.zeros((), dtype=torch.float64)
     assert [twin(total, torch.full((2,), 4.0), bound)[0] for bound in (1.5, 2.5, 3.5)] == [1.5, 2.5, 3.5]
     assert total == 24
+
+
+@pytest.mark.parametrize("reshape", [lambda y: y.t_(), lambda y: y.unsqueeze_(0)])
+def test_a_base_that_is_reshaped_in_place(cpu_executor, reshape):
+    def function(x):
+        column = (y := x.sin())[:, -1]
+        return reshape(y), column, column * 2
+
+    check_calls(function, lambda: [(whole(3, 3).requires_grad_(),)], cpu_executor, [BASE_FALLBACK])
+    check_calls(function, lambda: [(whole(3, 3),)], cpu_executor)
 
 
 def test_a_view_that_is_transposed_in_place_and_updated(cpu_executor):

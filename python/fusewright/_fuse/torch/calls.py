@@ -12,10 +12,12 @@ from torch.utils._pytree import tree_leaves
 
 from ..._torch.autograd import output_views
 from ..._torch.guards import Check, Mistraced, as_strided, lazy_signs, reshapes
-from ..._torch.nodes import example
-from ..._torch.private import is_known, note_silent_updates
+from ..._torch.nodes import RESHAPES_IN_PLACE, example
+from ..._torch.private import note_silent_updates
 from ..._torch.private.function_tracing import preserving_versions
 from ..tracing import NotFusible
+
+_CHANGING_LAYOUT = (*RESHAPES_IN_PLACE, "resize_", "resize_as_", "set_")
 
 
 class Findings(NamedTuple):
@@ -25,21 +27,12 @@ class Findings(NamedTuple):
     families: output_views.Families
 
 
-def _layout(x: torch.Tensor) -> list[Any]:
-    return [*x.shape, *x.stride(), x.storage_offset()]
-
-
-def _is_equal(first: list[Any], second: list[Any]) -> bool:
-    return len(first) == len(second) and all(is_known(a == b) for a, b in zip(first, second, strict=True))
-
-
 class Calls:
     """The graph is never run. It has each call's tensors and ints, and None for its other arguments."""
 
     def __init__(self, inputs: Sequence[torch.Tensor]) -> None:
         self._graph, self._inputs = Graph(), inputs
         self._nodes: dict[int, Node] = {}  # by the id of a tensor: the last node that gave it
-        self._layouts = {id(x): _layout(x) for x in inputs}
         for k, x in enumerate(inputs):
             self._name(self._graph.placeholder(f"t{k}"), x)
 
@@ -47,7 +40,7 @@ class Calls:
         """Adds a call. One that has several results is added for each."""
         target = operator.setitem if function.__name__ == "__setitem__" else function
         made: list[Any] = [x for x in tree_leaves(result) if torch.is_tensor(x)]
-        if any(id(x) in self._layouts and not _is_equal(_layout(x), self._layouts[id(x)]) for x in made):
+        if function.__name__ in _CHANGING_LAYOUT and any(x is args[0] for x in self._inputs):
             raise NotFusible("function that changes the shape or the strides of an argument")
         if made or result is None or function.__name__.endswith("_"):
             operands = tuple(map(self._operand, args)), {key: self._operand(x) for key, x in kwargs.items()}

@@ -116,6 +116,7 @@ class Watch(TorchFunctionMode):
         if takes_indices or _CHECKING.search(name):
             self.risks[caller()] = None
         self.detaches |= name in ("data", "detach")
+        self.detaches |= name == "view" and args[0].requires_grad and not result.requires_grad  # as integers
         if result is None or torch.is_tensor(result):
             self.used_whole.update(map(id, tensors[takes_indices:]))
         self.takes_default_device |= torch.is_tensor(result) and not tensors and kwargs.get("device") is None

@@ -1,16 +1,19 @@
 """Finds the changes of shape that AOTAutograd would trace wrongly."""
 
+import itertools
 from typing import Any
 
+import torch
 from torch.fx import Graph, Node
 
 from ..lowering.aliases import is_dense
-from ..nodes import TRANSPOSES_IN_PLACE, called_name, example
+from ..nodes import RESHAPES_IN_PLACE, TRANSPOSES_IN_PLACE, called_name, example
 from ..private import storage_key, view_base, was_written
 from . import Mistraced
 
 RESHAPE_FALLBACK = "graph that reshapes an updated argument with gaps"
 TRANSPOSE_FALLBACK = "graph that updates a view and transposes it in place"
+BASE_FALLBACK = "graph that reshapes the base of a view in place"
 _VIEW_OR_COPY = ("reshape", "reshape_as", "flatten", "ravel", "contiguous")
 
 
@@ -20,6 +23,16 @@ def check(graph: Graph) -> None:
         raise Mistraced(RESHAPE_FALLBACK)
     if any(map(_transposes_updated_view, graph.nodes)):
         raise Mistraced(TRANSPOSE_FALLBACK)
+    if any(map(_reshapes_a_base, graph.nodes)):
+        raise Mistraced(BASE_FALLBACK)
+
+
+def _reshapes_a_base(node: Node) -> bool:
+    """Autograd would take the earlier views again, from the new shape."""
+    if called_name(node) not in RESHAPES_IN_PLACE or not example(node).requires_grad:
+        return False
+    earlier = map(example, itertools.takewhile(lambda x: x is not node, node.graph.nodes))
+    return any(torch.is_tensor(x) and view_base(x) is example(node) for x in earlier)
 
 
 def _transposes_updated_view(node: Node) -> bool:

@@ -18,7 +18,7 @@ from torch._subclasses.fake_impls import op_implementations_dict
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import GraphModule, Node
 
-from ..nodes import TRANSPOSES_IN_PLACE, called_name, example
+from ..nodes import RESHAPES_IN_PLACE, called_name, example
 from . import dynamo_functions, graphs_in, hint, replacing
 
 aten = torch.ops.aten
@@ -28,7 +28,6 @@ _VECTOR_NORM = aten.linalg_vector_norm.default
 _NORMS = (_VECTOR_NORM, aten.norm.ScalarOpt_dim, aten.norm.ScalarOpt_dim_dtype)
 # The functions, methods and operators that reach those rules.
 _CALLERS = re.compile(r"(linalg_\w*|frobenius_)?norm\b|pairwise_distance|triplet_margin")
-_RESHAPES_IN_PLACE = (*TRANSPOSES_IN_PLACE, "squeeze_", "unsqueeze_", "as_strided_")
 
 
 def retrace_if_misjudged(module: GraphModule) -> None:
@@ -38,7 +37,7 @@ def retrace_if_misjudged(module: GraphModule) -> None:
     corrections: list[contextlib.AbstractContextManager[None]] = []
     if any(map(_may_be_misjudged, nodes)) and _norm_keeps_its_axis():
         corrections.append(_correcting_norms())
-    if any(called_name(node) in _RESHAPES_IN_PLACE for node in nodes) and _misses_reshapes():
+    if any(called_name(node) in RESHAPES_IN_PLACE for node in nodes) and _misses_reshapes():
         corrections.append(_noticing_reshapes())
     if dynamo_functions.may_drop_a_gradient(nodes):
         corrections.append(dynamo_functions.telling_repeats_apart())

@@ -118,7 +118,7 @@ def _fake(mode: FakeTensorMode, example: torch.Tensor, varying: list[bool], name
         alone.requires_grad_()
         if not example.is_leaf:  # only such a tensor may be updated
             with torch.enable_grad():
-                alone = _WithHistory.apply(alone)
+                alone = _WithHistory.apply(alone)  # type: ignore[no-untyped-call,unused-ignore]
     sizes = [symbolic.DimDynamic.DUCK if varies else symbolic.DimDynamic.STATIC for varies in varying]
     context: Any = symbolic.StatelessSymbolicContext(dynamic_sizes=sizes)
     fake = mode.from_tensor(alone, source=LocalSource(name), symbolic_context=context)
