@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "ir/support/error.h"
+#include "scheduler/fusion/chains.h"
 #include "scheduler/fusion/horizontal.h"
 #include "scheduler/fusion/segmenter.h"
 #include "scheduler/memory/ordering.h"
@@ -29,6 +30,7 @@ Decisions decide(const SubgraphExtractor& extractor, const Device& device, const
   ScheduleCache unforced(device, {.schedules_kept = 1, .order = options.order});
   ScheduleCache& costs = options.tile_filter.empty() && options.skip_schedules == 0 ? standalone : unforced;
   GroupGraph group_graph(graph, extractor.cut_points());
+  merge_chains(group_graph, extractor, costs, options.order);
   const std::vector<RefusedMerge> refusals = merge_groups(group_graph, extractor, costs);
   std::vector<HorizontalFusion> fusions = fuse_horizontally(group_graph, extractor, costs, horizontal);
 
