@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
+#include <tuple>
 
 #include "scheduler/cost/chains.h"
 #include "scheduler/cost/model.h"
@@ -56,28 +58,38 @@ std::optional<RankedTile> costed_chain(const Domain& domain, const Device& devic
   return RankedTile{std::move(tile), microseconds(*usage, device) + merge, merge};
 }
 
-// What it takes to load a matrix in fragments of this shape, where `count` of them cover it. Lanes that are
-// too far apart touch more lines.
-double load_cost(const Domain& part, const FragmentShape& shape, int64_t count) {
-  const FragmentCosts costs(part, &Product::matrix, shape);
-  return static_cast<double>(count) * (costs.requests + costs.lines);
+// Of the shapes, which grow, the one that loads the matrix in the fewest requests and lines. None is tried
+// after the first that has a full vector: lanes would then leave gaps between their loads.
+FragmentShape cheapest_fragment(const Domain& part, const std::vector<FragmentShape>& shapes) {
+  FragmentShape best;
+  double least = INFINITY;
+  for (const FragmentShape& shape : shapes) {
+    const Fragment fragment = plan_fragment(part, &Product::matrix, shape);
+    const FragmentCosts costs(part, fragment);
+    const int64_t count = ceil_div(part.extents[kRowDim], int64_t{kMmaGroups} * shape.rows) *
+                          ceil_div(part.extents[kTermDim], int64_t{kMmaLanes} * shape.terms);
+    const double cost = static_cast<double>(count) * (costs.requests + costs.lines);
+    if (cost < least) std::tie(best, least) = std::pair(shape, cost);
+    const auto is_full = [&](const VectorLoad& vector) {
+      return vector.width * size_of(part.tensors[vector.tensor].dtype) == kMaxAlignment;
+    };
+    if (std::ranges::any_of(fragment.vectors, is_full)) break;
+  }
+  return best;
 }
 
 FragmentShape inner_fragment_for(const Domain& inner) {
   if (inner.order == Order::Fixed) return {1, kFixedInnerTerms};
-  std::vector<std::pair<double, int>> costs;
-  for (int terms = kMmaLaneTerms; terms <= kMaxInnerTerms; terms *= 2)
-    costs.emplace_back(load_cost(inner, {1, terms}, ceil_div(inner.extents[kTermDim], kMmaLanes * terms)),
-                       terms);
-  return {1, std::ranges::min(costs).second};
+  std::vector<FragmentShape> shapes;
+  for (int terms = kMmaLaneTerms; terms <= kMaxInnerTerms; terms *= 2) shapes.push_back({1, terms});
+  return cheapest_fragment(inner, shapes);
 }
 
 FragmentShape outer_fragment_for(const Domain& outer, int terms) {
-  std::vector<std::pair<double, int>> costs;
+  std::vector<FragmentShape> shapes;
   for (int rows = 1; rows <= kMaxFragmentRows && outer.extents[kRowDim] % rows == 0; rows *= 2)
-    costs.emplace_back(load_cost(outer, {rows, terms}, ceil_div(outer.extents[kRowDim], kMmaGroups * rows)),
-                       rows);
-  return {std::ranges::min(costs).second, terms};
+    shapes.push_back({rows, terms});
+  return cheapest_fragment(outer, shapes);
 }
 
 class ChainSearch {
