@@ -151,17 +151,18 @@ Block ChainLowering::load(const Expr& chunk, bool inner, bool outer) {
   return block;
 }
 
-// It stays in registers. With one tile of columns, the instruction's other rows are 0.
+// It stays in registers.
 Block ChainLowering::compute_inner_thin() {
   const int pairs = cores_.inner_fragment.terms / 2;
   const Expr entry = kColumnTile * shape_.inner_chunks + kInnerChunk;
-  Block block = {
-      registers_of(CType("u32"), var("thin"), {shape_.inner_chunks, kMaxChainColumnTiles, pairs}, true)};
+  const Expr target = shape_.inner_sums > 1 ? var("thin")[kInnerChunk / 2][kInnerChunk % 2]
+                                            : var("thin")[kInnerChunk][kColumnTile];
+  Block block = {registers_of(CType("u32"), var("thin"), {shape_.thin_operands, 2, pairs}, true)};
   block += inner_thin_.declare_arrays("q", shape_.column_tiles * shape_.inner_chunks);
   for (int round = 0; round < inner_thin_.rounds(); ++round)
     block += for_columns(for_inner_chunks(inner_thin_.load("q", entry, round, false)));
-  block += for_columns(for_inner_chunks(inner_thin_.compute(
-      "q", entry, pairs, [](int, int, int pair) { return var("thin")[kInnerChunk][kColumnTile][pair]; })));
+  block += for_columns(for_inner_chunks(
+      inner_thin_.compute("q", entry, pairs, [&](int, int, int pair) { return target[pair]; })));
   return block;
 }
 
@@ -172,8 +173,10 @@ Block ChainLowering::inner_product() {
       var("chunk"), inner_matrix_.compute("a", kRowSlot * shape_.inner_chunks + kInnerChunk, pairs,
                                           [](int, int, int pair) { return var("matrix")[kRowSlot][pair]; }));
   each += call("multiply_fragments", {chain_.inner.products[0].type},
-               {var("inner_sums"), var("thin")[kInnerChunk], var("matrix")});
-  Block block = {registers_of(DType::Float32, var("inner_sums"), {1, shape_.inner_slots, 4}, true)};
+               {var("inner_sums")[kInnerChunk % shape_.inner_sums],
+                var("thin")[kInnerChunk / shape_.inner_sums], var("matrix")});
+  Block block = {
+      registers_of(DType::Float32, var("inner_sums"), {shape_.inner_sums, 1, shape_.inner_slots, 4}, true)};
   block += for_inner_chunks(std::move(each));
   return block;
 }
@@ -183,7 +186,10 @@ Block ChainLowering::scores() {
   const int terms = cores_.fragment.terms;
   const Expr own = var("scores")[kColumnTile];
   const auto inner_sum = [&](int term) {
-    return var("inner_sums")[0][term % shape_.inner_slots][kColumnTile * 2 + term / shape_.inner_slots];
+    const auto half = [&](int sum, const Expr& rows) {
+      return var("inner_sums")[sum][0][term % shape_.inner_slots][rows * 2 + term / shape_.inner_slots];
+    };
+    return shape_.inner_sums > 1 ? call_op(Op::Add, {half(0, 0), half(1, 1)}) : half(0, kColumnTile);
   };
   Block each = scores_.compute_elements("m", kColumnTile, inner_sum, [&](int term) { return own[term]; });
   if (domain.extents[kTermDim] % shape_.chunk_terms != 0) {

@@ -55,10 +55,10 @@ std::optional<ResourceUsage> count_chain_usage(const Domain& domain, const Devic
   const double sums = 4.0 * cores.row_tiles * shape.column_tiles;
   const double thin_pairs = shape.inner_chunks * cores.inner_fragment.terms / 2.0;
   const double scores = cores.fragment.terms * shape.column_tiles;
-  double registers = kChainBaseRegisters + sums + thin_pairs * shape.column_tiles +
+  double registers = kChainBaseRegisters + sums + shape.thin_operands * cores.inner_fragment.terms +
                      kRegistersPerScore * scores + per_step(&FragmentCosts::registers);
   const double most = device.max_registers_per_thread;
-  if (domain.order == Order::Fixed && shape.column_tiles == 1) {
+  if (domain.order == Order::Fixed) {
     const auto widest = std::max(domain.extents[kRowDim], domain.chain->inner.extents[kTermDim]);
     if (static_cast<double>(widest) / kMmaLanes > kMaxShareOfSums * most) return std::nullopt;
     registers = std::min(registers, most);

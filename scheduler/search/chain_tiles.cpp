@@ -139,8 +139,8 @@ class ChainSearch {
 
   std::vector<ChainDivision> divisions(int64_t chunks) const {
     const bool is_split = std::ranges::any_of(domain_.instructions, &Instruction::partial);
-    const auto widest = static_cast<int>(
-        std::min<int64_t>(next_power_of_two(domain_.extents[kColumnDim]), kMaxChainColumnTiles * kMmaGroups));
+    const auto widest = static_cast<int>(std::min<int64_t>(
+        next_power_of_two(domain_.extents[kColumnDim]), (is_fixed_ ? 1 : kMaxChainColumnTiles) * kMmaGroups));
     std::vector<ChainDivision> all;
     for (int columns = widest; columns >= std::min(widest, kMmaGroups); columns /= 2) {
       for (int warps = is_fixed_ ? most_warps_ : 2; warps <= most_warps_; warps *= 2) {

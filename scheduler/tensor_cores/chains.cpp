@@ -19,6 +19,8 @@ ChainShape chain_shape(const Domain& domain, const Tile& tile) {
   shape.row_slots = shape.rows / kMmaGroups / cores.fragment.rows;
   shape.block_columns = tile.splits[kColumnDim].threads;
   shape.column_tiles = static_cast<int>(ceil_div(shape.block_columns, kMmaGroups));
+  shape.inner_sums = kMaxChainColumnTiles / shape.column_tiles;
+  shape.thin_operands = static_cast<int>(ceil_div(shape.inner_chunks, shape.inner_sums));
   shape.merged_rows = static_cast<int>(ceil_div(domain.extents[kRowDim], tile.splits[kRowDim].threads));
   return shape;
 }

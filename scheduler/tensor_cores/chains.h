@@ -28,7 +28,11 @@ struct ChainShape {
   int rows = 1;          // rounded up to whole fragments for every lane
   int column_tiles = 1;
   int block_columns = 1;
-  int merged_rows = 1;  // of one thread, when the block merges its warps
+  // With one tile of columns, the instruction's two groups of rows have the thin operand's even and odd inner
+  // chunks, which halves its registers. Each has a sum of its own, whose other group is unused.
+  int inner_sums = 1;
+  int thin_operands = 1;  // of the instruction, that hold the inner thin operand
+  int merged_rows = 1;    // of one thread, when the block merges its warps
 
   int64_t steps() const { return ceil_div(chunks, parts * warps); }
   // In shared memory, the distance between two columns' sums. The padding avoids bank conflicts.
