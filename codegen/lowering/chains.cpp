@@ -136,17 +136,15 @@ Block ChainLowering::prefetch() {
   return loop_with(var("step"), cores_.early_steps, coordinate, guarded(chunk < chunks(), std::move(step)));
 }
 
-// The loads of one step: of the inner matrix, or of the outer one with what the scores need, or of all three.
-Block ChainLowering::load(const Expr& chunk, bool inner, bool outer) {
+Block ChainLowering::load(const Expr& chunk, Loads loads) {
   Block block;
-  for (int round = 0; round < std::max({inner_matrix_.rounds(), scores_.rounds(), outer_matrix_.rounds()});
-       ++round) {
+  const int rounds = std::max({inner_matrix_.rounds(), scores_.rounds(), outer_matrix_.rounds()});
+  for (int round = 0; round < rounds; ++round) {
     const Expr entry = kRowSlot * shape_.inner_chunks + kInnerChunk;
-    if (inner)
+    if (loads.inner)
       block += for_inner_matrix(chunk, for_inner_chunks(inner_matrix_.load("a", entry, round, true)));
-    if (!outer) continue;
-    block += for_scores(chunk, scores_.load("m", kColumnTile, round, false));
-    block += for_outer_matrix(chunk, outer_matrix_.load("b", kRowSlot, round, true));
+    if (loads.scores) block += for_scores(chunk, scores_.load("m", kColumnTile, round, false));
+    if (loads.outer) block += for_outer_matrix(chunk, outer_matrix_.load("b", kRowSlot, round, true));
   }
   return block;
 }
@@ -264,10 +262,10 @@ Block ChainLowering::serial_loop() {
   Block block = {Comment{"Two products on tensor cores, with running results between them"}};
   if (cores_.prefetches) {
     block += std::move(arrays);
-    block += guarded(loop.first < end, load(loop.first, true, true));
+    block += guarded(loop.first < end, load(loop.first, {.inner = true, .scores = true, .outer = true}));
   } else {
     loop.body += std::move(arrays);
-    loop.body += load(loop.variable, true, true);
+    loop.body += load(loop.variable, {.inner = true, .scores = true, .outer = !cores_.loads_apart});
     loop.body += call("pin_loads");
   }
   block += compute_inner_thin();
@@ -277,17 +275,17 @@ Block ChainLowering::serial_loop() {
     block += register_array(DType::Float32, running_total(number), shape_.column_tiles, /*is_zeroed=*/true);
   block += registers_of(DType::Float32, running_sums(), {cores_.row_tiles, shape_.column_tiles, 4}, true);
   const Expr next = parenthesized(loop.variable + loop.stride);
-  const auto load_next = [&](bool inner) {
-    if (!cores_.prefetches) return;
-    loop.body += guarded(next < end, load(next, inner, !inner));
+  const auto add_loads = [&](Block loads) {
+    loop.body += std::move(loads);
     loop.body += call("pin_loads");
   };
   loop.body += inner_product();
-  load_next(true);
+  if (cores_.prefetches) add_loads(guarded(next < end, load(next, {.inner = true})));
+  if (cores_.loads_apart) add_loads(load(loop.variable, {.outer = true}));
   loop.body += scores();
   loop.body += update_statistics();
   loop.body += outer_product();
-  load_next(false);
+  if (cores_.prefetches) add_loads(guarded(next < end, load(next, {.scores = true, .outer = true})));
   block += std::move(loop);
   return block;
 }

@@ -44,6 +44,13 @@ class ChainLowering : LoweringContext {
   Block serial_loop();
 
  private:
+  // Which of a chunk's loads are meant: the two matrices', and those that the scores need.
+  struct Loads {
+    bool inner = false;
+    bool scores = false;
+    bool outer = false;
+  };
+
   Expr chunks() { return parameters.size("chunks", shape_.chunks, true); }
   Expr chunk_stride() { return parameters.size("stride", shape_.parts * shape_.warps, true); }
   Statement set_coordinate(int dim, const Expr& value, int64_t count, int64_t covered);
@@ -52,7 +59,7 @@ class ChainLowering : LoweringContext {
   Block for_outer_matrix(const Expr& chunk, Block body);
   Block for_columns(Block body);
   Block for_scores(const Expr& chunk, Block body);
-  Block load(const Expr& chunk, bool inner, bool outer);
+  Block load(const Expr& chunk, Loads loads);
   Block compute_inner_thin();
   Block inner_product();
   Block scores();

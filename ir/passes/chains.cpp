@@ -13,16 +13,18 @@ namespace {
 // The largest sum of products from which the scores are computed element by element.
 std::optional<NodeId> inner_product_of(const Graph& graph, NodeId scores) {
   std::optional<NodeId> largest;
-  const auto terms = [&](NodeId sum) { return graph[graph[sum].operands[0]].elements(); };
+  const auto size = [&](NodeId sum) {
+    return std::pair(graph[sum].elements(), graph[graph[sum].operands[0]].elements());
+  };
   for (std::set<NodeId> pending = {scores}; !pending.empty();) {
     const NodeId id = pending.extract(*pending.rbegin()).value();
     const Node& node = graph[id];
-    if (node.elements() != graph[scores].elements()) continue;
+    if (node.elements() > graph[scores].elements()) continue;
     if (node.is<Map>() || node.is<Cast>() || node.is<View>())
       pending.insert(node.operands.begin(), node.operands.end());
     if (!node.is<Reduce>() || node.as<Reduce>().reducer != Reducer::Sum) continue;
     const auto* term = std::get_if<Map>(&graph[node.operands[0]].operation);
-    if (term != nullptr && term->op == Op::Mul && (!largest || terms(id) > terms(*largest))) largest = id;
+    if (term != nullptr && term->op == Op::Mul && (!largest || size(id) > size(*largest))) largest = id;
   }
   return largest;
 }

@@ -20,6 +20,7 @@ constexpr double kMaxShareOfSums = 0.3;
 // Issue slots.
 constexpr double kChainMmaInstructions = 4;
 constexpr double kInstructionsPerScore = 12;  // its max, its exponential and its two halves
+constexpr double kInstructionsPerSpill = 8;
 constexpr double kChainStepInstructions = 40;
 constexpr double kChainBlockInstructions = 100;
 constexpr double kInstructionsPerPart = 12;  // in a merge, for its statistic
@@ -57,12 +58,17 @@ std::optional<ResourceUsage> count_chain_usage(const Domain& domain, const Devic
   const double scores = cores.fragment.terms * shape.column_tiles;
   double registers = kChainBaseRegisters + sums + shape.thin_operands * cores.inner_fragment.terms +
                      kRegistersPerScore * scores + per_step(&FragmentCosts::registers);
+  if (cores.loads_apart) {
+    registers -= std::min(costs.inner_matrix.registers * shape.inner_slots * shape.inner_chunks,
+                          costs.outer_matrix.registers * shape.row_slots);
+  }
   const double most = device.max_registers_per_thread;
   if (domain.order == Order::Fixed) {
     const auto widest = std::max(domain.extents[kRowDim], domain.chain->inner.extents[kTermDim]);
     if (static_cast<double>(widest) / kMmaLanes > kMaxShareOfSums * most) return std::nullopt;
-    registers = std::min(registers, most);
   }
+  const double spilled = domain.order == Order::Fixed ? std::max(registers - most, 0.0) : 0;
+  registers -= spilled;
   tile.shared_bytes = chain_shared_bytes(domain, tile);
   tile.resident_blocks = resident_blocks(device, tile, registers);
   if (tile.resident_blocks == 0 || tile.blocks() > INT32_MAX) return std::nullopt;
@@ -78,7 +84,8 @@ std::optional<ResourceUsage> count_chain_usage(const Domain& domain, const Devic
       static_cast<double>(shape.chunks) / static_cast<double>(shape.parts * shape.warps);
   const double mmas = shape.inner_slots * thin_pairs / 2 + sums / 2 * cores.fragment.terms / kMmaLaneTerms;
   const double step = kChainStepInstructions + per_step(&FragmentCosts::instructions) + sums +
-                      kChainMmaInstructions * mmas + kInstructionsPerScore * scores;
+                      kChainMmaInstructions * mmas + kInstructionsPerScore * scores +
+                      kInstructionsPerSpill * spilled;
   const int peers = shape.cluster > 1 ? shape.cluster : 0;
   usage.collective_ops =
       sums + shape.warps * (shape.merged_rows + 2) + peers * (tile.splits[kRowDim].unroll + 2);
@@ -96,7 +103,8 @@ std::optional<ResourceUsage> count_chain_usage(const Domain& domain, const Devic
   const double warp_steps = usage.blocks * usage.warps * full_steps;
   usage.narrow_bytes = kChainNarrowWeight * warp_steps * of_matrices(&FragmentCosts::narrow_bytes);
   usage.l2_bytes = usage.bytes_written + warp_steps * per_step(&FragmentCosts::bytes);
-  usage.dram_trips = cores.prefetches ? 1 : kChainTripsPerStep * usage.iterations;
+  usage.dram_trips =
+      cores.prefetches ? 1 : kChainTripsPerStep * usage.iterations * (cores.loads_apart ? 2 : 1);
   usage.prefetched_trips = cores.prefetches ? kPrefetchedChainTripsPerStep * usage.iterations : 0;
   const int rounds = std::max({costs.inner_matrix.rounds, costs.outer_matrix.rounds, costs.scores.rounds, 1});
   usage.cache_trips = usage.iterations * (rounds - 1);

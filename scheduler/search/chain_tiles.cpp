@@ -109,8 +109,10 @@ class ChainSearch {
       const ChainCosts costs(domain_, cores);
       for (const ChainDivision& division :
            divisions(ceil_div(domain_.extents[kTermDim], kMmaLanes * terms))) {
-        for (const bool prefetches : {false, true}) {
+        for (const auto& [prefetches, loads_apart] :
+             {std::pair(false, false), {true, false}, {false, true}}) {
           cores.prefetches = prefetches;
+          cores.loads_apart = loads_apart;
           const Tile tile = chain_tile(domain_, cores, division);
           if (prefetches && chain_shape(domain_, tile).steps() == 1) continue;
           std::optional<RankedTile> ranked = costed_chain(domain_, device_, costs, tile);

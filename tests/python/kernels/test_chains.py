@@ -64,6 +64,7 @@ def in_one_pass(function, q, k, v, *rest, device, **options):
         (1, 16, 131, 32, 32, F16),
         (2, 11, 48, 48, 24, BF16),
         (1, 8, 9, 16, 40, BF16),
+        (8, 2, 70, 256, 256, BF16),
     ],
 )
 def test_sizes(kernel_executor, batch, queries, keys, width, value_width, dtype):
