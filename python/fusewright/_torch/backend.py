@@ -27,7 +27,7 @@ from .private import (
     higher_order,
     joint_graph,
 )
-from .rewrites import attention_masks, bin_counts, decode_attention, flex_attention, out_arguments, scans
+from .rewrites import attention_masks, bin_counts, decode_attention, flex_attention, scans
 
 FORWARD_MODE_FALLBACK = "graph under forward-mode differentiation"
 STREAM_FALLBACK = "graph with streams and a torch.func transform"
@@ -119,7 +119,6 @@ def trace(
 ) -> Callable[..., Any]:
     """Hands the compiler each ATen graph: decomposed, rewritten and partitioned."""
     scans.replace_associative_scans(module)
-    out_arguments.write_through_copies(module)
     table = operators.decompositions() | (random.DECOMPOSITIONS if options.fuse_random else {})
 
     def rewrite(whole: GraphModule) -> None:
@@ -138,7 +137,7 @@ def trace(
         return compiler(graph)
 
     def attend(dispatch: dispatcher.Dispatch, *args: Any, **kwargs: Any) -> Any:
-        result = decode_attention.attend_by_products(dispatch.as_traced, options, *args, **kwargs)
+        result = decode_attention.attend_by_products(dispatch.as_traced, *args, **kwargs)
         if result is NotImplemented:
             result = attention_masks.attend_with_dense_mask(not options.fuse_random, *args, **kwargs)
         return dispatch.as_traced(*args, **kwargs) if result is NotImplemented else result

@@ -1,12 +1,16 @@
 """Attention with a few queries, as generated kernels."""
 
+import math
+
 import pytest
 
 torch = pytest.importorskip("torch")
 
 from backend_support import compiled, counting
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from fusewright._torch.rewrites import decode_attention, editing
+from fusewright._torch.rewrites import editing
+from traced_kernels import plan_and_run
 
 F = torch.nn.functional
 
@@ -15,7 +19,6 @@ F = torch.nn.functional
 def device(kernel_executor, monkeypatch):
     torch.manual_seed(0)
     monkeypatch.setattr(editing, "_TENSOR_CORE_DEVICE", kernel_executor)
-    monkeypatch.setattr(decode_attention, "_MIN_KEYS", 1)
     monkeypatch.setattr("fusewright._torch.backend.cache_tag", lambda *_: None)
     with torch.no_grad():
         yield kernel_executor
@@ -77,21 +80,58 @@ def test_a_repeated_cache_that_grows(device):
         check_generated(attend, q, *(normal(device, 1, 1, keys, 16) for _ in range(2)), fast=fast)
 
 
-@pytest.mark.parametrize(
-    "read, is_stored",
-    [
-        (lambda x: x[:, :, :24], True),
-        (lambda x: torch.cat((x, x[:, :, :1] + 1), 2), True),
-        (lambda x: x.index_copy_(2, torch.tensor([3], device=x.device), x[:, :, :1] + 1), True),
-        (lambda x: x * 0.5, False),
-    ],
-)
-def test_a_large_cache_stays_with_the_library_if_it_is_in_memory(device, monkeypatch, read, is_stored):
-    monkeypatch.setattr(decode_attention, "_MAX_STORED_BYTES", 1024)
+def in_one_pass(function, *args, **options):
+    plan, got = plan_and_run(function, args, target="h200", **options)
+    assert "step 1" not in str(plan) and "in one pass" in plan.kernels[0].tile, plan
+    return got
+
+
+@pytest.mark.parametrize("heads, queries", [(4, 1), (8, 8), (18, 1), (6, 5)])
+def test_it_takes_one_pass(device, heads, queries):
+    def attend(q, k, v, mask):
+        return F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True)
+
+    q, k, v = (normal(device, 2, *sizes, 64) for sizes in ((heads, queries), (1, 301), (1, 301)))
+    mask = (torch.rand(2, 1, queries, 301) < 0.7).to(device)
+    exact = attend(q.double(), k.double(), v.double(), mask)
+    torch.testing.assert_close(in_one_pass(attend, q, k, v, mask).double(), exact, rtol=2**-8, atol=2**-14)
+
+
+@pytest.mark.parametrize("kinds", [["cluster"], ["split"]])
+def test_masks_and_numbers_that_are_not_finite(device, kinds):
+    q, k, v = (normal(device, 6, 2, n, 16) for n in (1, 300, 300))
+    mask = torch.zeros(6, 1, 1, 300, dtype=q.dtype, device=device)
+    mask[0] = -math.inf
+    mask[1:4, ..., :200] = -math.inf
+    mask[4, ..., :280] = torch.finfo(q.dtype).min
+    v[1, 0, 5, 0], k[2, 1, 250, 0] = math.nan, math.nan
+    v[3:5, :, :200] = torch.finfo(q.dtype).max
+    v[5, 0, 9, 3] = math.inf
+    got = in_one_pass(lambda *x: F.scaled_dot_product_attention(*x), q, k, v, mask, tile_kinds=kinds)
+    with sdpa_kernel(SDPBackend.MATH):
+        exact = F.scaled_dot_product_attention(q.double(), k.double(), v.double(), mask.double())
+    torch.testing.assert_close(got.double(), exact, rtol=2**-8, atol=2**-14, equal_nan=True)
+
+
+def test_a_cache_that_grows_needs_few_kernels(device):
+    def attend(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, enable_gqa=True)
+
+    fast, q = compiled(attend), normal(device, 1, 4, 1, 16)
     with counting() as growth:
-        attend = compiled(lambda q, k, v: F.scaled_dot_product_attention(q, read(k), read(v)))
-        attend(*(normal(device, 1, 2, n, 16) for n in (1, 32, 32)))
-    assert any("scaled_dot_product" in name for name in growth["fallbacks"]) == is_stored
+        for keys in range(200, 240):
+            check_generated(attend, q, *(normal(device, 1, 2, keys, 16) for _ in range(2)), fast=fast)
+    assert growth["kernels"] <= 12
+
+
+def test_batch_invariance(device):
+    def attend(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, enable_gqa=True)
+
+    q, k, v = normal(device, 40, 4, 2, 32), normal(device, 40, 1, 270, 32), normal(device, 40, 1, 270, 32)
+    together = in_one_pass(attend, q, k, v, batch_invariant=True)
+    alone = in_one_pass(attend, q[7:8, :, 1:], k[7:8], v[7:8], batch_invariant=True)
+    assert torch.equal(alone, together[7:8, :, 1:])
 
 
 def test_training_stays_with_the_library(device):

@@ -13,7 +13,7 @@ from torch._subclasses import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd.function import BackwardCFunction
 from torch.fx import Graph, Node
-from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, get_proxy_mode, get_proxy_slot
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, get_proxy_mode
 from torch.utils.checkpoint import CheckpointPolicy
 
 from ..nodes import CUSTOM_BACKWARD, is_tangent, traced
@@ -127,16 +127,6 @@ def is_traced_plainly(tensor: torch.Tensor) -> bool:
     """Tells a traced tensor that is neither of a subclass nor under a `torch.func` transform."""
     is_transformed = torch._C._are_functorch_transforms_active() or in_forward_mode()
     return type(tensor) in (FunctionalTensor, FakeTensor) and not is_transformed
-
-
-def recorded_node(tensor: torch.Tensor) -> Node | None:
-    """Gives the node that tracing has made for a tensor, or None in a pass that records nothing."""
-    recorder: Any = get_proxy_mode()
-    if recorder is None:
-        return None
-    inner: Any = tensor.from_functional() if isinstance(tensor, FunctionalTensor) else tensor
-    slot: Any = get_proxy_slot(inner, recorder.tracer, None)
-    return None if slot is None else slot.proxy.node
 
 
 def unrecorded() -> contextlib.AbstractContextManager[Any]:

@@ -1,7 +1,7 @@
 """Takes attention with a few queries apart into two thin products and a softmax, which are all generated.
 
-A library's kernel needs its keys and values in memory, so a paged, quantised or repeated cache would be
-copied first. This acts during tracing, ahead of PyTorch's choice of a kernel.
+The planner runs them in one pass, and takes in whatever computes the keys and values. A library's kernel
+would need a paged, quantised or repeated cache to be copied first. This acts during tracing, ahead of PyTorch's choice of a kernel.
 """
 
 import math
@@ -11,11 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..lowering.aliases import base_of, is_given
-from ..options import Options
 from ..private import is_known
 from ..private.dispatcher import guarded
-from ..private.joint_graph import is_traced_plainly, recorded_node, unrecorded
+from ..private.joint_graph import is_traced_plainly, unrecorded
 from .editing import HALVES, has_tensor_cores, is_static
 from .matmul import can_write_float32
 
@@ -23,19 +21,16 @@ aten = torch.ops.aten
 
 _VECTOR = 8
 _MAX_QUERIES = 8
-# The queries of all heads that share their keys. With more, the products would go to cuBLAS.
-_MAX_GROUPED_QUERIES = 16
-# With fewer, the one launch of a library's kernel is quicker.
-_MIN_KEYS = 128
-# Over more bytes of keys and values, a library's single pass is quicker if they are in memory anyway.
-_MAX_STORED_BYTES = 32 << 20
-# What adds a step's keys or values to a cache.
-_APPENDING = (aten.cat, aten.copy, aten.index_copy, aten.index_put, aten.select_scatter, aten.slice_scatter)
+# The queries of all heads that share their keys.
+_MAX_GROUPED_QUERIES = 64
+# A product with more rows, or fewer terms, would go to cuBLAS.
+_MAX_ROWS = 16
+_MIN_KEYS = 8
 
 
-def attend_by_products(as_traced: Callable[..., Tensor], options: Options, *args: Any, **kwargs: Any) -> Any:
+def attend_by_products(as_traced: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Any:
     """Stands for `scaled_dot_product_attention`, or gives NotImplemented to leave it to PyTorch."""
-    result = _attend(options, *args, **kwargs)
+    result = _attend(*args, **kwargs)
     if result is NotImplemented:
         return result
     with unrecorded():
@@ -44,7 +39,6 @@ def attend_by_products(as_traced: Callable[..., Tensor], options: Options, *args
 
 
 def _attend(
-    options: Options,
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -61,12 +55,13 @@ def _attend(
     (batch, heads, queries, width), groups = query.shape, key.shape[1]
     if heads != groups and not enable_gqa:
         return NotImplemented
-    is_small = is_known((key.numel() + value.numel()) * key.element_size() <= _MAX_STORED_BYTES)
-    if not (options.batch_invariant or is_small) and _is_stored(key) and _is_stored(value):
-        return NotImplemented
+
+    sharing = max(n for n in range(1, _MAX_ROWS // queries + 1) if heads // groups % n == 0)
+    if heads > groups * sharing:
+        key, value = (x.repeat_interleave(heads // (groups * sharing), 1) for x in (key, value))
 
     def product(left: Tensor, right: Tensor) -> Tensor:
-        left = left.reshape(batch * groups, heads // groups * queries, left.shape[3])
+        left = left.reshape(batch * (heads // sharing), sharing * queries, left.shape[3])
         sums: Tensor = aten.bmm.dtype(left, right.flatten(0, 1), torch.float32)
         return sums.view(batch, heads, queries, right.shape[3])
 
@@ -74,22 +69,12 @@ def _attend(
     if attn_mask is not None:
         is_bool = attn_mask.dtype == torch.bool
         scores = scores + (torch.where(attn_mask, 0.0, -math.inf) if is_bool else attn_mask)
-    # As in the fused kernels, a query whose keys are all masked gives zeros, and the weights are rounded
-    # before they are normalised.
+    # As in the fused kernels, a query whose keys are all masked gives zeros, and the weights are normalised
+    # last. They are rounded only where the products run apart.
     top = scores.amax(-1, keepdim=True)
     weights = (scores - top.masked_fill(top == -math.inf, 0)).exp()
     total = weights.sum(-1, keepdim=True)
     return (product(weights.to(value.dtype), value) / total.masked_fill(total == 0, 1)).to(value.dtype)
-
-
-def _is_stored(cache: Tensor) -> bool:
-    """Tells a view of an input or of an extended cache, which a library's kernel reads with no copy."""
-    node = recorded_node(cache)
-    if node is None:
-        return True
-    while (base := base_of(node)) is not None:
-        node = base
-    return is_given(node) or getattr(node.target, "overloadpacket", None) in _APPENDING
 
 
 def _is_inference(tensors: list[Tensor]) -> bool:
