@@ -32,7 +32,10 @@ class Unroller {
   // Whether the term exists. Lowering skips the fragments of a warp that has no term at all.
   InstructionId exists(int term) {
     const int64_t count = domain_.extents[kTermDim];
-    return count % (int64_t{kMmaLanes} * terms_) == 0 ? truth(true) : is_negative(term_index(term) - count);
+    if (count % (int64_t{kMmaLanes} * terms_) == 0) return truth(true);
+    // The tests depend only on the count's power of two, so that a count that grows needs few kernels.
+    const Index first = term_index(term - term % static_cast<int>(std::gcd(count, int64_t{terms_})));
+    return add({.kind = InstructionKind::IsNegative, .dtype = DType::Bool, .index = first - count});
   }
 
   std::optional<bool> truth_of(InstructionId id) const {
