@@ -39,8 +39,7 @@ std::string chain_text(const Tile& tile) {
   const TensorCoreTile& cores = tile.tensor_cores;
   return text("two products in one pass, ", kMmaLanes * cores.fragment.terms,
               " terms to a warp; fragments of 1 x ", cores.inner_fragment.terms, " and ", cores.fragment.rows,
-              " x ", cores.fragment.terms, cores.loads_apart ? ", in turn" : "",
-              tile.cluster() > 1 ? text("; clusters of ", tile.cluster()) : "");
+              " x ", cores.fragment.terms, tile.cluster() > 1 ? text("; clusters of ", tile.cluster()) : "");
 }
 
 std::string operations_text(const Graph& graph, const std::vector<NodeId>& nodes) {

@@ -65,7 +65,6 @@ struct TensorCoreTile {
   bool starts_early = false;     // asks L2 for its first step while the previous kernel still runs
   FragmentShape inner_fragment;  // in a chain (tensor_cores/chains.h): of the inner product
   int early_steps = 0;           // and the steps that it asks L2 for, in place of `starts_early`
-  bool loads_apart = false;      // and whether its two matrices take turns in the same registers
 
   bool is_used() const { return fragment.terms > 0; }
   bool operator==(const TensorCoreTile&) const = default;

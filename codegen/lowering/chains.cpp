@@ -253,21 +253,17 @@ Block ChainLowering::outer_product() {
 }
 
 // With prefetching, each matrix's next chunk is loaded into the registers that its product has just freed.
+// Without, the two matrices take turns in the same registers.
 Block ChainLowering::serial_loop() {
   const Expr end = chunks();
   Serial loop{parameters.index_type(), var("chunk"), var("first_chunk"), end, chunk_stride()};
-  Block arrays = inner_matrix_.declare_arrays("a", shape_.inner_slots * shape_.inner_chunks);
-  arrays += scores_.declare_arrays("m", shape_.column_tiles);
-  arrays += outer_matrix_.declare_arrays("b", shape_.row_slots);
   Block block = {Comment{"Two products on tensor cores, with running results between them"}};
-  if (cores_.prefetches) {
-    block += std::move(arrays);
+  Block& scope = cores_.prefetches ? block : loop.body;
+  scope += inner_matrix_.declare_arrays("a", shape_.inner_slots * shape_.inner_chunks);
+  scope += scores_.declare_arrays("m", shape_.column_tiles);
+  scope += outer_matrix_.declare_arrays("b", shape_.row_slots);
+  if (cores_.prefetches)
     block += guarded(loop.first < end, load(loop.first, {.inner = true, .scores = true, .outer = true}));
-  } else {
-    loop.body += std::move(arrays);
-    loop.body += load(loop.variable, {.inner = true, .scores = true, .outer = !cores_.loads_apart});
-    loop.body += call("pin_loads");
-  }
   block += compute_inner_thin();
   block += register_array(DType::Float32, running_first(), shape_.column_tiles);
   block += call("fill", {running_first(), identity(domain.instructions[chain_.firsts[0]])});
@@ -279,9 +275,10 @@ Block ChainLowering::serial_loop() {
     loop.body += std::move(loads);
     loop.body += call("pin_loads");
   };
+  if (!cores_.prefetches) add_loads(load(loop.variable, {.inner = true, .scores = true}));
   loop.body += inner_product();
-  if (cores_.prefetches) add_loads(guarded(next < end, load(next, {.inner = true})));
-  if (cores_.loads_apart) add_loads(load(loop.variable, {.outer = true}));
+  add_loads(cores_.prefetches ? guarded(next < end, load(next, {.inner = true}))
+                              : load(loop.variable, {.outer = true}));
   loop.body += scores();
   loop.body += update_statistics();
   loop.body += outer_product();

@@ -6,7 +6,6 @@
 #include <tuple>
 
 #include "scheduler/cost/chains.h"
-#include "scheduler/cost/model.h"
 #include "scheduler/hardware.h"
 #include "scheduler/tensor_cores/chains.h"
 
@@ -50,12 +49,9 @@ Tile chain_tile(const Domain& domain, const TensorCoreTile& cores, const ChainDi
 
 std::optional<RankedTile> costed_chain(const Domain& domain, const Device& device, const ChainCosts& costs,
                                        Tile tile) {
-  const std::optional<ResourceUsage> usage = count_chain_usage(domain, device, costs, tile);
-  if (!usage) return std::nullopt;
-  const double merge = usage->partial_bytes > 0
-                           ? launch_microseconds(device) + copy_microseconds(device, usage->partial_bytes)
-                           : 0;
-  return RankedTile{std::move(tile), microseconds(*usage, device) + merge, merge};
+  const std::optional<ChainTime> time = estimate_chain(domain, device, costs, tile);
+  if (!time) return std::nullopt;
+  return RankedTile{std::move(tile), time->microseconds + time->merge_microseconds, time->merge_microseconds};
 }
 
 // Of the shapes, which grow, the one that loads the matrix in the fewest requests and lines. None is tried
@@ -109,12 +105,9 @@ class ChainSearch {
       const ChainCosts costs(domain_, cores);
       for (const ChainDivision& division :
            divisions(ceil_div(domain_.extents[kTermDim], kMmaLanes * terms))) {
-        for (const auto& [prefetches, loads_apart] :
-             {std::pair(false, false), {true, false}, {false, true}}) {
+        for (const bool prefetches : {true, false}) {
           cores.prefetches = prefetches;
-          cores.loads_apart = loads_apart;
           const Tile tile = chain_tile(domain_, cores, division);
-          if (prefetches && chain_shape(domain_, tile).steps() == 1) continue;
           std::optional<RankedTile> ranked = costed_chain(domain_, device_, costs, tile);
           if (ranked && (query_.filter.empty() || matches(query_.filter, domain_, ranked->tile)))
             found_.push_back(std::move(*ranked));
