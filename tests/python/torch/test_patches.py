@@ -12,6 +12,7 @@ torch = pytest.importorskip("torch")
 
 from backend_support import compiled
 from torch._decomp import decomposition_table
+from torch._functorch._aot_autograd import graph_compile
 from torch._subclasses.fake_impls import op_implementations_dict
 
 import fusewright
@@ -124,3 +125,12 @@ def test_the_key_of_a_trace_covers_pytorchs_source(monkeypatch, tmp_path):
     (tmp_path / "inner" / "__init__.py").touch()
     monkeypatch.setattr(torch, "__file__", str(tmp_path / "__init__.py"))
     assert key("a = 1") == key("a = 1") != key("a = 2")
+
+
+def test_pytorchs_log_of_the_graphs_still_works(cpu_executor, monkeypatch, tmp_path):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    log, texts = torch._logging.getArtifactLogger(graph_compile.__name__, "aot_graphs"), []
+    monkeypatch.setattr(log, "isEnabledFor", lambda _: True)
+    monkeypatch.setattr(log, "info", lambda form, *args: texts.append(form % args))
+    compiled(lambda x: x.sin())(torch.ones(3, requires_grad=True))
+    assert any("aten.cos" in text for text in texts)

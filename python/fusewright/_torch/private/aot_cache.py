@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,11 +17,12 @@ from torch._dynamo.aot_compile_types import (
     BundledAOTAutogradSerializableCallable,
     SerializableCallable as SerializableCallable,
 )
-from torch._functorch._aot_autograd import autograd_cache
+from torch._functorch._aot_autograd import autograd_cache, graph_compile
 from torch._functorch._aot_autograd.schemas import PlainTensorMeta
 from torch._guards import TracingContext
 from torch._inductor import codecache
 from torch._inductor.output_code import OutputCode as OutputCode
+from torch._logging._internal import trace_log
 from torch._ops import OpOverloadPacket
 from torch.compiler._cache import CacheArtifactManager
 from torch.fx import GraphModule
@@ -180,7 +182,27 @@ def caching(tag: str | None) -> Iterator[None]:
     cached = {} if tag is None else {"force_autograd_cache": True, "bundled_autograd_cache": True}
     tagged = keys.patch(cache_key_tag=f"{keys.cache_key_tag}{tag or ''}")
     quick = contextlib.nullcontext() if tag is None else _quick_keys()
-    with config.patch(force_non_lazy_backward_lowering=True, **cached), tagged, quick, _real_saves():
+    with (
+        config.patch(force_non_lazy_backward_lowering=True, **cached),
+        tagged,
+        quick,
+        _real_saves(),
+        _without_unread_logs(),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def _without_unread_logs() -> Iterator[None]:
+    """AOTAutograd prints both passes and their joint graph for its logs, even when those are off."""
+    logs = (graph_compile.aot_joint_log, graph_compile.aot_graphs_log)
+    if trace_log.handlers or any(log.isEnabledFor(logging.INFO) for log in logs):
+        yield
+        return
+    with (
+        replacing(graph_compile, "_log_joint_graph", lambda *_, **__: None),
+        replacing(graph_compile, "_log_fw_bw_graphs", lambda *_, **__: (None, None)),
+    ):
         yield
 
 
