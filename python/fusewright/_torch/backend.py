@@ -27,7 +27,7 @@ from .private import (
     higher_order,
     joint_graph,
 )
-from .rewrites import attention_masks, bin_counts, decode_attention, flex_attention, scans
+from .rewrites import attention_masks, bin_counts, decode_attention, flex_attention, out_arguments, scans
 
 FORWARD_MODE_FALLBACK = "graph under forward-mode differentiation"
 STREAM_FALLBACK = "graph with streams and a torch.func transform"
@@ -119,6 +119,7 @@ def trace(
 ) -> Callable[..., Any]:
     """Hands the compiler each ATen graph: decomposed, rewritten and partitioned."""
     scans.replace_associative_scans(module)
+    out_arguments.write_through_copies(module)
     table = operators.decompositions() | (random.DECOMPOSITIONS if options.fuse_random else {})
 
     def rewrite(whole: GraphModule) -> None:
