@@ -45,7 +45,7 @@ def run(function, *args, device, target="h200", **options):
 
 
 def in_one_pass(function, q, k, v, *rest, device, **options):
-    """The result must be that of unrounded weights, rounded once, and not finite just where eager mode's is."""
+    """The result must be that of unrounded weights, rounded once, and finite just where eager mode's is."""
     plan, got = run(function, q, k, v, *rest, device=device, **options)
     assert any(ONE_PASS in kernel.tile for kernel in plan.kernels), plan
     exact, eager = function(q, k, v.double(), *rest), function(q, k, v, *rest)

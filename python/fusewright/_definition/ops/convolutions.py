@@ -10,8 +10,13 @@ from .elementwise import Elementwise
 PerAxis: TypeAlias = int | Sequence[int]
 
 
-def _sliding(call: Call, **settings: PerAxis) -> list[list[int]]:
-    return [call.integers(name, [x] if isinstance(x, int) else x) for name, x in settings.items()]
+def _sliding(
+    call: Call, stride: PerAxis, padding: PerAxis, dilation: PerAxis
+) -> tuple[list[int], list[int], list[int]]:
+    def listed(name: str, x: PerAxis) -> list[int]:
+        return call.integers(name, [x] if isinstance(x, int) else x)
+
+    return listed("stride", stride), listed("padding", padding), listed("dilation", dilation)
 
 
 class Convolutions(Elementwise):
@@ -33,7 +38,7 @@ class Convolutions(Elementwise):
         call = Call(self._recording, "depthwise_conv")
         x, filters = call.tensor("arg", arg), call.tensor("weight", weight)
         shift = call.optional(call.tensor, "bias", bias)
-        sliding = _sliding(call, stride=stride, padding=padding, dilation=dilation)
+        sliding = _sliding(call, stride, padding, dilation)
         return call.result(call.fusion.depthwise_conv(x, filters, shift, *sliding))
 
     def depthwise_conv_input_grad(
@@ -48,7 +53,7 @@ class Convolutions(Elementwise):
         """Gives the gradient of the arg of `depthwise_conv`, which has this shape."""
         call = Call(self._recording, "depthwise_conv_input_grad")
         operands = call.tensor("grad", grad), call.tensor("weight", weight), call.sizes("shape", shape)
-        sliding = _sliding(call, stride=stride, padding=padding, dilation=dilation)
+        sliding = _sliding(call, stride, padding, dilation)
         with call.composite() as fusion:
             return call.result(fusion.depthwise_conv_input_gradient(*operands, *sliding))
 
@@ -64,6 +69,6 @@ class Convolutions(Elementwise):
         """Gives the gradient of the weight of `depthwise_conv`, which has this shape."""
         call = Call(self._recording, "depthwise_conv_weight_grad")
         operands = call.tensor("grad", grad), call.tensor("arg", arg), call.sizes("shape", shape)
-        sliding = _sliding(call, stride=stride, padding=padding, dilation=dilation)
+        sliding = _sliding(call, stride, padding, dilation)
         with call.composite() as fusion:
             return call.result(fusion.depthwise_conv_weight_gradient(*operands, *sliding))

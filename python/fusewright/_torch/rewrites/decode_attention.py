@@ -1,7 +1,8 @@
 """Takes attention with a few queries apart into two thin products and a softmax, which are all generated.
 
 The planner runs them in one pass, and takes in whatever computes the keys and values. A library's kernel
-would need a paged, quantised or repeated cache to be copied first. This acts during tracing, ahead of PyTorch's choice of a kernel.
+would need a paged, quantised or repeated cache to be copied first. This acts during tracing, ahead of
+PyTorch's choice of a kernel.
 """
 
 import math
