@@ -1,5 +1,7 @@
 """An output that the loss does not use has no part in the backward pass."""
 
+import collections
+
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -178,6 +180,13 @@ def test_other_hooks_stay_as_they_are(cpu_executor):
     handle = layer.register_forward_hook(print)
     compiled(heads)(x, w * 2)[0].sum().backward()
     assert layer._forward_hooks[handle.id] is print
+
+
+def test_a_local_table_that_looks_like_hooks_stays_as_it_is(cpu_executor):
+    x, w = leaves(cpu_executor)
+    layers = collections.OrderedDict({x.register_hook(torch.clone).id: torch.sin})
+    compiled(heads)(x, w * 2)[0].sum().backward()
+    assert list(layers.values()) == [torch.sin]
 
 
 @pytest.mark.parametrize("name", ["tensor", "accumulated", "before a node", "after a node"])

@@ -4,7 +4,9 @@ Eager mode never reaches what only an unused output needs. Autograd does reach i
 Its own operators pass None on, but it would hand None to a hook, and zeros to a custom Function.
 """
 
+import functools
 import gc
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -18,6 +20,10 @@ _Hooks = dict[int, Callable[..., Any]]
 _IS_IDLE = "fusewright_is_idle"
 # Every hook with a lower id has been searched for.
 _searched_ids = 0
+# By id, the tables that may be of hooks whose tensor is gone. One may as well be a local variable of the
+# user's, so it is wrapped only while one of the backward passes in `_borrowers` runs.
+_ownerless: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_borrowers: set[int] = set()
 
 
 class _Skippable:
@@ -56,10 +62,13 @@ def skip_upstream(ctx: Any, gradients: Sequence[Any]) -> None:
     nodes = _upstream(node for node, gradient in pairs if gradient is None)
     if not all(map(_is_leaf, nodes)):
         nodes -= _upstream(node for node, gradient in pairs if gradient is not None)
-    if RemovableHandle.next_id > _searched_ids and not all(map(_is_leaf, nodes)):
-        for hooks in _hooks_from(_searched_ids):
-            _wrap(hooks, _Skippable)
-        _searched_ids = RemovableHandle.next_id
+    if not all(map(_is_leaf, nodes)):
+        if RemovableHandle.next_id > _searched_ids:
+            ids = range(_searched_ids, RemovableHandle.next_id)
+            _search(ids)
+            _searched_ids = ids.stop
+        if _ownerless:
+            _borrow_ownerless()
     is_up_to_date = _searched_ids == RemovableHandle.next_id
     for node in nodes:
         _mark(node)
@@ -94,22 +103,44 @@ def _mark(node: Any) -> None:
             _wrap(hooks, _Skippable)
 
 
-def _hooks_from(first_id: int) -> list[_Hooks]:
-    """Finds the tables of autograd's hooks that have gained one since.
+def _search(ids: range) -> None:
+    """Wraps the tables of autograd's hooks that have gained one of these, or lists them as ownerless.
 
     A node does not show the hooks of its tensors, which may have been freed, so this searches the whole heap.
     """
-    ids = range(first_id, RemovableHandle.next_id)
-    tables = tuple(
-        x
-        for x in gc.get_objects()
-        if type(x) is OrderedDict and x and type(key := next(reversed(x))) is int and key in ids
-    )
+    tables = tuple(x for x in gc.get_objects() if type(x) is OrderedDict and _ends_in(x, ids))
     # Only C++ holds such a table, or else its tensor or node. One of a module, say, is an attribute.
     owners = (torch.Tensor, BackwardCFunction, torch._C._functions.AccumulateGrad)  # type: ignore[attr-defined]
-    holders = [x for x in gc.get_referrers(*tables) if x is not tables and not issubclass(type(x), owners)]
-    foreign = set(map(id, gc.get_referents(*holders)))
-    return [x for x in tables if id(x) not in foreign]
+    holders = [x for x in gc.get_referrers(*tables) if x is not tables]
+    foreign = set(map(id, gc.get_referents(*(x for x in holders if not issubclass(type(x), owners)))))
+    held = set(map(id, gc.get_referents(*holders)))
+    for table in tables:
+        if id(table) not in held:
+            _ownerless[id(table)] = table
+        elif id(table) not in foreign:
+            _wrap(table, _Skippable)
+
+
+def _ends_in(table: OrderedDict[Any, Any], ids: range) -> bool:
+    try:
+        key = next(reversed(table), None)
+    except RuntimeError:  # another thread is changing it
+        return False
+    return type(key) is int and key in ids
+
+
+def _borrow_ownerless() -> None:
+    this_pass = torch._C._current_graph_task_id()
+    _borrowers.add(this_pass)
+    torch.autograd.Variable._execution_engine.queue_callback(functools.partial(_give_back, this_pass))
+    for table in list(_ownerless.values()):
+        _wrap(table, _Skippable)
+
+
+def _give_back(finished_pass: int) -> None:
+    _borrowers.discard(finished_pass)
+    for table in () if _borrowers else list(_ownerless.values()):
+        table.update({key: x._hook for key, x in table.items() if type(x) is _Skippable})
 
 
 def _wrap(hooks: _Hooks, kind: type[_Skippable]) -> None:
