@@ -62,6 +62,7 @@ def _in_pytorch(module: GraphModule, reason: str) -> Callable[..., Any]:
     return guarded(function, function, {reason: lambda _: True})
 
 
+@aot_tracing.tracing_alone()
 @collector.paused()
 def _compile(module: GraphModule, inputs: Sequence[Any], options: Options) -> Callable[..., Any]:
     aot_cache.drop_profiler_marker()

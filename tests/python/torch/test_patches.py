@@ -4,6 +4,7 @@ import functools
 import gc
 import inspect
 import sys
+import threading
 import types
 
 import pytest
@@ -17,7 +18,7 @@ from torch._subclasses.fake_impls import op_implementations_dict
 
 import fusewright
 from fusewright._torch import private
-from fusewright._torch.private import aot_cache, joint_graph
+from fusewright._torch.private import aot_cache, aot_tracing, joint_graph
 
 
 def test_pytorch_calls_every_replacement(cpu_executor, monkeypatch, tmp_path):
@@ -104,6 +105,28 @@ def test_nothing_of_ours_stays_in_pytorch(cpu_executor):
     assert torch._C._dynamo.compiled_autograd.set_autograd_compiler(None, False)[0] is None
     with private.replacing(torch.Tensor, "register_hook", private.hint):
         assert left_in_pytorch() == [(torch.Tensor, "register_hook")]
+
+
+def test_two_threads_do_not_patch_at_once(cpu_executor, monkeypatch):
+    """The first to end would restore PyTorch's rules, and the second would then restore the first's."""
+    x, warm, results = torch.ones(3), compiled(torch.neg), []
+    warm(x)
+    other = threading.Thread(target=lambda: results.append(compiled(lambda x: x + 2)(x)))
+    caller = threading.Thread(target=lambda: results.append(warm(x)))
+    keep = aot_tracing.unused_checks.keep
+
+    def while_tracing(module):
+        if other.ident is None:
+            for thread in (caller, other):
+                thread.start()
+                thread.join(None if thread is caller else 0.5)
+            assert other.is_alive()
+        keep(module)
+
+    monkeypatch.setattr(aot_tracing.unused_checks, "keep", while_tracing)
+    results.append(fusewright.fuse(lambda x: x + 1)(x))
+    other.join()
+    assert sorted(y[0].item() for y in results) == [-1, 2, 3] and left_in_pytorch() == []
 
 
 @pytest.mark.parametrize("is_enabled", [True, False])

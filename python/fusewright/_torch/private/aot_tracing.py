@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 import torch._functorch.config
+from torch._dynamo import convert_frame
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.symbolic_convert import TensorifyState
 from torch._functorch._aot_autograd import descriptors, graph_capture
@@ -44,6 +45,17 @@ class Updates(NamedTuple):
     positions: frozenset[int] = frozenset()
     # Whether arguments that share a storage were traced as views of one tensor, at fixed offsets.
     merges_arguments: bool = False
+
+
+@contextlib.contextmanager
+def tracing_alone() -> Iterator[None]:
+    """Waits for other threads' compiles, since PyTorch's tracing and ours patch the whole process.
+
+    PyTorch 2.11 takes another thread's call of a compiled function for a part of this trace, and would raise.
+    Such a call runs uncompiled instead.
+    """
+    with convert_frame.compile_lock, torch._dynamo.config.patch(error_on_nested_fx_trace=False):
+        yield
 
 
 @passes_control

@@ -19,7 +19,7 @@ from ..guards import Mistraced
 from ..options import Options
 from . import symbols_in
 from .aot_cache import caching
-from .aot_tracing import STAGE, UPDATES
+from .aot_tracing import STAGE, UPDATES, tracing_alone
 from .dynamo_guards import library_switches
 
 # The variable that tells whether forward-mode differentiation is on.
@@ -139,6 +139,7 @@ def _count_draws(graph: Graph) -> int:
     return sum("attention" not in str(node.target) for node in seeded)
 
 
+@tracing_alone()
 def compile_function(
     function: Callable[..., list[torch.Tensor]],
     examples: list[Any],
