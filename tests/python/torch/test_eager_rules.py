@@ -312,16 +312,50 @@ def test_a_custom_function_that_gets_one_tensor_twice(cpu_executor):
     assert x.grad.tolist() == [0, 55, 110]
 
 
-def test_compiling_ahead_refuses_that_function_alone(cpu_executor):
-    def ahead(function):
-        with torch._dynamo.config.patch(enable_aot_compile=True):
-            return compiled(function, fullgraph=True).aot_compile(((x,), {}))
+def ahead(function, x):
+    with torch._dynamo.config.patch(enable_aot_compile=True):
+        return compiled(function, fullgraph=True).aot_compile(((x,), {}))
 
+
+def test_compiling_ahead_refuses_that_function_alone(cpu_executor):
     x = torch.arange(3.0, requires_grad=True)
     with pytest.raises(RuntimeError, match=r"one tensor twice|same tensor"):
-        ahead(lambda x: Lopsided.apply(x, x))
-    ahead(lambda x: Lopsided.apply(x, x.view_as(x)))(x).sum().backward()
+        ahead(lambda x: Lopsided.apply(x, x), x)
+    ahead(lambda x: Lopsided.apply(x, x.view_as(x)), x)(x).sum().backward()
     assert x.grad.tolist() == [0, 11, 22]
+
+
+@pytest.mark.parametrize(
+    ("function", "may_refuse"),
+    [
+        (lambda x: ((y := x * 2).t_(), y / y.shape[0])[1], True),
+        (lambda x: ((y := x * 2).unsqueeze_(0), y.shape), True),
+        (lambda x: x.norm(dim=-1) + x[:, 0], True),
+        (lambda x: (x * 2).t_() + x.norm(dim=0), False),
+    ],
+)
+def test_compiling_ahead_uses_no_wrong_shape(cpu_executor, function, may_refuse):
+    x = torch.arange(4.0).view(4, 1)
+    try:
+        got = ahead(function, x)(x)
+    except NotImplementedError as refusal:
+        assert may_refuse and "would trace this function wrongly" in str(refusal)
+    else:
+        torch.testing.assert_close(got, function(x))
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_dropout_that_drops_nothing_gives_its_operand(cpu_executor, mode):
+    def function(x, w):
+        h = x * w
+        torch.dropout(h, 0.0, True).mul_(3)
+        return h + torch.dropout(x.clone(), 0.5, False), torch.dropout(total, 0.5, False).add_(1)
+
+    x, w, total = torch.arange(3.0), torch.ones(3, requires_grad=True), torch.zeros(1)
+    with mode():
+        y, updated = compiled(function)(x, w)
+    assert y.tolist() == [0, 4, 8] and total.tolist() == updated.tolist() == [1]
+    assert not y.requires_grad or torch.autograd.grad(y.sum(), w)[0].tolist() == [0, 3, 6]
 
 
 @pytest.mark.parametrize(

@@ -102,7 +102,7 @@ class Watch(TorchFunctionMode):
                 raise NotFusible(f"function in which `{name}` looks at a tensor's values") from None
             raise
         self._note(name, result, args, kwargs)
-        result = self._mended(name, result, args, kwargs)
+        result = self._mended(name, result, args)
         self.calls.note(func, args, kwargs, result)
         return result
 
@@ -121,16 +121,10 @@ class Watch(TorchFunctionMode):
             self.used_whole.update(map(id, tensors[takes_indices:]))
         self.takes_default_device |= torch.is_tensor(result) and not tensors and kwargs.get("device") is None
 
-    def _mended(self, name: str, result: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _mended(self, name: str, result: Any, args: Any) -> Any:
         if name == "data":
             self._data.append((args[0], result))
         if name == "_is_all_true":  # by which a distribution validates its arguments
             _check(args[0], "a distribution's arguments")
             return True
-        if name == "dropout":  # eager mode gives the argument itself, where tracing makes a copy
-            named = (kwargs[key] for key in ("input", "p", "train", "training") if key in kwargs)
-            x, p, training = (*args, *named)[:3]
-            return result if training and p != 0 else x
-        if name == "channel_shuffle":  # eager mode makes a copy, where tracing may give a view
-            return result.clone()
         return result

@@ -4,14 +4,11 @@ Dynamo's graph does not show that it has, so every frame with a Function's backw
 """
 
 import contextlib
-import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from torch._dynamo import aot_compile, convert_frame
 from torch._dynamo.variables.higher_order_ops import AutogradFunctionApplyVariable
 from torch._functorch.autograd_function import autograd_function_apply
-from torch._guards import tracing
 from torch.fx import Node
 
 from . import replacing
@@ -28,9 +25,7 @@ def may_drop_a_gradient(nodes: Sequence[Node]) -> bool:
     return is_faulty and any(node.target is autograd_function_apply for node in nodes)
 
 
-def telling_repeats_apart(
-    on_repeat: Callable[[], None] = lambda: None,
-) -> contextlib.AbstractContextManager[None]:
+def telling_repeats_apart() -> contextlib.AbstractContextManager[None]:
     """Has Dynamo pass a view of the whole in the place of each repetition."""
 
     def call_function(self: Any, tracer: Any, args: Sequence[Any], kwargs: Any) -> Any:
@@ -38,26 +33,8 @@ def telling_repeats_apart(
         for k, argument in enumerate(args):
             if argument.is_tensor() and argument.requires_grad:
                 if argument.as_proxy().node in seen:
-                    on_repeat()
                     distinct[k] = argument.call_method(tracer, "view_as", [argument], {})
                 seen.add(argument.as_proxy().node)
         return _PYTORCHS_CALL(self, tracer, distinct, kwargs)
 
     return replacing(_RULE, "call_function", call_function)
-
-
-def refuse_repeats_ahead_of_time() -> None:
-    """`aot_compile` takes no second trace, so one is made only to look for repetitions."""
-    frame = inspect.currentframe()
-    while frame and frame.f_code is not aot_compile.aot_compile_fullgraph.__code__:
-        frame = frame.f_back
-    if frame is None:
-        return
-    repeats: list[bool] = []
-    with telling_repeats_apart(lambda: repeats.append(True)), tracing(None):
-        convert_frame.fullgraph_capture(frame.f_locals["model"], *frame.f_locals["example_inputs"])
-    if repeats:
-        raise NotImplementedError(
-            "aot_compile would drop a gradient, as a custom Function gets one tensor twice. "
-            "Pass x.view_as(x) for the second x"
-        )

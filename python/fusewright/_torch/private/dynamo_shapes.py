@@ -11,9 +11,10 @@ from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
-from torch._dynamo import exc, symbolic_convert
+from torch._dynamo import aot_compile, convert_frame, exc, symbolic_convert
 from torch._dynamo.callback import callback_handler
 from torch._dynamo.variables import TensorVariable
+from torch._guards import tracing
 from torch._subclasses.fake_impls import op_implementations_dict
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import GraphModule, Node
@@ -28,22 +29,26 @@ _VECTOR_NORM = aten.linalg_vector_norm.default
 _NORMS = (_VECTOR_NORM, aten.norm.ScalarOpt_dim, aten.norm.ScalarOpt_dim_dtype)
 # The functions, methods and operators that reach those rules.
 _CALLERS = re.compile(r"(linalg_\w*|frobenius_)?norm\b|pairwise_distance|triplet_margin")
+# Each correction of PyTorch's rules, by the advice on how to do without it.
+_Corrections = dict[str, contextlib.AbstractContextManager[None]]
 
 
 def retrace_if_misjudged(module: GraphModule) -> None:
     """Restarts Dynamo if the graph may be wrong, with correct rules until this frame is compiled."""
     nodes = [node for graph in graphs_in(module) for node in graph.nodes]
     tracer = getattr(symbolic_convert.tls, "current_tx", None)
-    corrections: list[contextlib.AbstractContextManager[None]] = []
+    corrections: _Corrections = {}
     if any(map(_may_be_misjudged, nodes)) and _norm_keeps_its_axis():
-        corrections.append(_correcting_norms())
+        corrections["A norm over an axis of size 1 must count that axis from the start"] = _correcting_norms()
     if any(called_name(node) in RESHAPES_IN_PLACE for node in nodes) and _misses_reshapes():
-        corrections.append(_noticing_reshapes())
+        corrections["Write x = x.t() for x.t_(), and so for unsqueeze_ and the like"] = _noticing_reshapes()
     if dynamo_functions.may_drop_a_gradient(nodes):
-        corrections.append(dynamo_functions.telling_repeats_apart())
-        if tracer is None:
-            dynamo_functions.refuse_repeats_ahead_of_time()
-    if tracer is None or not corrections:
+        advice = "Where a custom Function gets one tensor twice, pass x.view_as(x) for the second x"
+        corrections[advice] = dynamo_functions.telling_repeats_apart()
+    if not corrections:
+        return
+    if tracer is None:
+        _refuse_ahead_of_time(corrections)
         return
     stack = contextlib.ExitStack()
 
@@ -53,10 +58,32 @@ def retrace_if_misjudged(module: GraphModule) -> None:
         stack.close()
 
     callback_handler.register_end_callback(restore)
-    for correction in corrections:
+    for correction in corrections.values():
         stack.enter_context(correction)
     tracer.speculation_log.clear()  # other shapes may take other branches
     raise exc.TensorifyScalarRestartAnalysis  # the only restart that a backend may ask for
+
+
+def _refuse_ahead_of_time(corrections: _Corrections) -> None:
+    """`aot_compile` cannot restart, so the function is traced again only to see if a correction matters."""
+    frame = inspect.currentframe()
+    while frame and frame.f_code is not aot_compile.aot_compile_fullgraph.__code__:
+        frame = frame.f_back
+    if frame is None:
+        return
+    variables = frame.f_locals
+    for advice, correction in corrections.items():
+        with correction, tracing(None):
+            corrected = convert_frame.fullgraph_capture(variables["model"], *variables["example_inputs"])
+        if _outline(corrected) != _outline(variables["capture_output"]):
+            raise NotImplementedError(f"aot_compile would trace this function wrongly. {advice}")
+
+
+def _outline(capture: Any) -> list[Any]:
+    """Gives what a wrong shape can change: the calls, the ranks of their results, and the constants."""
+    nodes = [node for graph in graphs_in(capture.backend_input.graph_module) for node in graph.nodes]
+    calls = [(node.name, node.args, node.kwargs, getattr(example(node), "ndim", None)) for node in nodes]
+    return list(map(repr, (*calls, *capture.graph_capture_output.bytecode.co_consts)))
 
 
 def judging_rightly(name: str, operands: Iterable[Any]) -> contextlib.AbstractContextManager[None]:

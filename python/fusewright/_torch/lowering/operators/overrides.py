@@ -76,6 +76,16 @@ def _angle(dispatch: Dispatch, x: Tensor) -> Any:
     return dispatch.as_traced(x).contiguous() if x.is_complex() else dispatch.as_traced(x)
 
 
+def _dropout(dispatch: Dispatch, x: Tensor, p: float, train: bool) -> Any:
+    """With nothing to drop, eager mode gives the tensor itself. An update of tracing's copy would be lost."""
+    return (dispatch.as_traced if train and p != 0 else dispatch.as_in_eager_mode)(x, p, train)
+
+
+def _copying(dispatch: Dispatch, x: Tensor, *args: Any) -> Any:
+    """Tracing may give a view, where eager mode makes a copy."""
+    return dispatch.as_traced(x, *args).clone()
+
+
 def _type_of_counts(ids: Tensor, weights: Tensor | None = None, minlength: Any = 0) -> torch.dtype:
     """Tracing gives `bincount` the type of its ids."""
     if weights is None or is_known(ids.numel() == 0):
@@ -114,6 +124,8 @@ _OVERRIDES: dict[Any, Callable[..., Any]] = {
     aten.special_i0e.default: _in_float32,
     aten.special_i1e.default: _in_float32,
     aten.angle.default: _angle,
+    aten.dropout.default: _dropout,
+    aten.channel_shuffle.default: _copying,
     aten.one_hot.default: _one_hot,
     # Tracing's formulas for these two have neither the checks of eager mode nor its gradient at NaN.
     aten.hardshrink.default: Dispatch.as_in_eager_mode,
