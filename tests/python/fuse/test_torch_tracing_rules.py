@@ -146,7 +146,7 @@ def test_gradients(program):
     torch.testing.assert_close(gradient(fw.fuse), gradient(lambda plain: plain))
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
 def test_a_bound_of_nan_or_beyond_the_type(dtype):
     def function(x, bound):
         return x.clamp(max=bound)
@@ -154,8 +154,15 @@ def test_a_bound_of_nan_or_beyond_the_type(dtype):
     fused = fw.fuse(function)
     for bound in (1.5, math.nan, 2.5):
         compare(function, lambda bound=bound: [ramp(3).to(dtype), bound], fused)
+    masked = fw.fuse(lambda x, fill: x.masked_fill(x > 1, fill))
+    assert masked(ramp(3).to(dtype), -2.0).tolist() == [1, -2, -2]
     with pytest.raises(RuntimeError, match="without overflow"):
-        fw.fuse(lambda x, fill: x.masked_fill(x > 1, fill))(ramp(3).half(), -1e9)
+        masked(ramp(3).to(dtype), torch.finfo(dtype).min * 2)
+
+
+def test_an_argument_that_is_detached_in_place():
+    y = ramp(3).requires_grad_() * 2
+    assert fw.fuse(lambda y: y.detach_() + 1)(y).tolist() == [3, 5, 7] and not y.requires_grad
 
 
 def test_a_condition_on_sizes_that_depend_on_data_holds_on_each_call():

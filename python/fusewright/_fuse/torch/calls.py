@@ -42,6 +42,8 @@ class Calls:
         made: list[Any] = [x for x in tree_leaves(result) if torch.is_tensor(x)]
         if function.__name__ in _CHANGING_LAYOUT and any(x is args[0] for x in self._inputs):
             raise NotFusible("function that changes the shape or the strides of an argument")
+        if function.__name__ == "detach_" and any(x is args[0] for x in self._inputs):
+            raise NotFusible("function that detaches an argument in place")
         if made or result is None or function.__name__.endswith("_"):
             operands = tuple(map(self._operand, args)), {key: self._operand(x) for key, x in kwargs.items()}
             for x in made or [None]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from typing import Any
 
 import torch
@@ -61,9 +60,8 @@ def _call_with_numbers(cls: type, function: Any, types: object, args: Any = (), 
             return functions.host_tensor(number)
         if like is None or not (name in ARITHMETIC or (name in _TAKING_TENSORS and is_float)):
             return fixed(number)
-        # PyTorch refuses a number beyond float16, and may ignore a bound of NaN. Not so with tensors.
-        limit = torch.finfo(like.dtype).max if like.dtype is torch.float16 else math.inf
-        if (limit < math.inf or name in ("clamp", "clip")) and not abs(number) <= limit:
+        # PyTorch refuses a number out of range, and may ignore a bound of NaN. Not so with tensors.
+        if name in _TAKING_TENSORS - _COMPUTING and not abs(number) <= torch.finfo(like.dtype).max:
             return fixed(number)
         would_round = is_float and like.element_size() < 4 and name not in _TAKING_TENSORS - _COMPUTING
         return fixed(number) if would_round else functions.as_tensor(number, like)
