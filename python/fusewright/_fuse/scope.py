@@ -19,7 +19,7 @@ import os
 import sys
 import sysconfig
 import types
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from . import nests
@@ -47,7 +47,7 @@ _CONSTANT_TYPES = frozenset([bool, int, float, complex, str, type(None)])
 _DEFAULTS = ("__defaults__", "__kwdefaults__")
 # The search for arrays stops at these, through which it would reach the whole process.
 _SHARED = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, logging.Logger)
-_DEPTH_OF_ARRAYS = 5  # of references, from a global of an installed package
+_DEPTH_OF_ARRAYS = 5  # of references, as from a global of an installed package
 CACHED = type(functools.cache(abs))
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
@@ -94,6 +94,15 @@ class Variable(NamedTuple):
 def package_of(module: object) -> str:
     """Gives the first part of a module's name."""
     return str(module).partition(".")[0]
+
+
+def referents_of(value: object) -> Iterator[object]:
+    """Goes through the value and what it refers to, a few levels deep."""
+    level = [value]
+    for _ in range(_DEPTH_OF_ARRAYS):
+        level = list({id(x): x for x in level if not issubclass(type(x), _SHARED)}.values())
+        yield from level
+        level = gc.get_referents(*level)
 
 
 def _is_third_party(module: object) -> bool:
@@ -340,13 +349,7 @@ class Scope:
         return [x for x in members if type(x) in (types.FunctionType, property, staticmethod, classmethod)]
 
     def _holds_array(self, value: object) -> bool:
-        level = [value]
-        for _ in range(_DEPTH_OF_ARRAYS):
-            level = list({id(x): x for x in level if not issubclass(type(x), _SHARED)}.values())
-            if any(self.kind_of(x).role in (Role.ARRAY, Role.TENSOR) for x in level):
-                return True
-            level = gc.get_referents(*level)
-        return False
+        return any(self.kind_of(x).role in (Role.ARRAY, Role.TENSOR) for x in referents_of(value))
 
     def watch(self, variable: Variable) -> bool:
         """Makes a variable part of each call, and tells whether it is new."""

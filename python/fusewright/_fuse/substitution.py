@@ -26,7 +26,7 @@ from .modules import Cached, StandIn, original_of
 from .nests import MISSING, Items, Kind, Role, attributes, new_tuple
 from .numbers import Number
 from .recording import Recording, unfused
-from .scope import CACHED, Scope
+from .scope import CACHED, Scope, referents_of
 from .tracing import Mismatch, NotFusible, NotThisTime, activated, active, refuse
 
 _MOST_ANSWERS = 32  # each costs a partial trace, and some time in every call
@@ -352,6 +352,10 @@ class _Substitution:
             if type(value).__module__ != "numpy":
                 raise NotFusible("function that gives an array of another library than its arguments'")
             return recording.after(functools.partial(copy.deepcopy, copy.deepcopy(value)))
+        if (kind.role is Role.FIXED and self._holds_stand_in(value)) or (
+            isinstance(value, tuple) and getattr(value, "__dict__", None)
+        ):
+            raise NotFusible(f"function that gives a {type(value).__name__}, whose attributes are not seen")
         if kind.role not in _NESTS:
             if isinstance(value, Iterator) or (type(value) is str and _TEXT_OF_A_STAND_IN.search(value)):
                 raise NotFusible("function that gives an iterator, or the text of an array")
@@ -371,6 +375,10 @@ class _Substitution:
         if isinstance(value, tuple):
             return recording.after(functools.partial(new_tuple, type(value)), *slots)
         return recording.after(_building(value, kind, list(items)), *slots)
+
+    def _holds_stand_in(self, value: Any) -> bool:
+        """A library's object that was made while tracing may."""
+        return any(type(x) is Number or self._frontend.is_traced(x) for x in referents_of(value))
 
     def _new_object(self, value: Any) -> int:
         """An object of the user's has attributes, and as a subclass of dict or list it has items too."""

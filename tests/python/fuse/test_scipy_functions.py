@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import fusewright as fw
-from function_fuzzing.comparison import compare
+from function_fuzzing.comparison import assert_same, compare
 
 stats = pytest.importorskip("scipy.stats")
+linalg = pytest.importorskip("scipy.linalg")
 vq = pytest.importorskip("scipy.cluster.vq")
 pytestmark = pytest.mark.usefixtures("cpu_executor")
 
@@ -66,3 +67,27 @@ def test_other_data_gives_its_own_results_warnings_and_errors(name, shape):
         assert said == meant, changed
         if want is not None:
             np.testing.assert_allclose(got, want, rtol=1e-9, atol=1e-12, strict=True)
+
+
+def test_random_numbers_are_drawn_anew_in_each_call():
+    sketch = linalg.clarkson_woodruff_transform
+
+    def results(wrap):
+        np.random.seed(0)
+        generator = np.random.default_rng(0)
+        functions = [
+            lambda x: sketch(x, 3),
+            lambda x: sketch(x, 3, generator),
+            lambda x: sketch(x, 3, 7),
+            lambda x: x + sketch(np.eye(7), 5),
+            lambda x: stats.bws_test(x[:2].ravel(), x[2:4].ravel()).pvalue,
+        ]
+        return [function(sample()) for function in map(wrap, functions) for _ in range(2)]
+
+    assert_same(results(fw.fuse), results(lambda plain: plain))
+
+
+def test_a_result_keeps_its_attributes():
+    x = sample((5, 3))
+    assert_same(vars(fw.fuse(lambda x: stats.directional_stats(x))(x)), vars(stats.directional_stats(x)))
+    assert fw.fuse(lambda x: stats.spearmanr(x[0], x[0]))(x).correlation == 1

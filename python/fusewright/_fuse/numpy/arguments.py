@@ -1,12 +1,14 @@
 """Looks at a call of one of NumPy's functions: its name, and its nested arguments."""
 
-from collections.abc import Callable, Iterator
+import inspect
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..modules import original_of
 from ..numbers import Number, example, fixed
+from ..tracing import NotFusible
 from .array import Selection, Traced, refuse_selection
 
 
@@ -29,6 +31,10 @@ def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
         return slice(*(change(bound) for bound in (value.start, value.stop, value.step)))
     if not issubclass(type(value), tuple | list):
         return change(value)
+    if getattr(value, "__dict__", None):
+        raise NotFusible(
+            f"function that uses a {type(value).__name__}, which has attributes beside its items"
+        )
     items = [mapped(item, change) for item in value]
     return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
 
@@ -52,6 +58,14 @@ def layout_of(leaf: Any) -> Any:
     if type(leaf) is Traced:
         return leaf._phantom[()] if leaf._is_scalar else leaf._phantom
     return example(leaf)
+
+
+def by_name(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Gives the arguments, as far as their names are known."""
+    try:
+        return inspect.signature(function).bind_partial(*args, **kwargs).arguments | kwargs
+    except (TypeError, ValueError):  # a compiled function may have no signature
+        return kwargs
 
 
 def name_of(function: Any) -> str:

@@ -44,6 +44,13 @@ _QUESTIONS = frozenset(
 
 def dispatch(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[str, Any], own: Any) -> Any:
     """Is `Tracer.dispatch`."""
+    if not scipy_code.is_scipys(function):
+        return _dispatch(tracer, function, args, kwargs, own)
+    with scipy_code.without_chance(function, args, kwargs, is_users_call=not tracer.depth):
+        return _dispatch(tracer, function, args, kwargs, own)
+
+
+def _dispatch(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[str, Any], own: Any) -> Any:
     if function in _OF_THE_MOMENT and not tracer.depth:
         raise NotFusible(f"function that calls {name_of(function)}")
     if function in _QUESTIONS:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import operator
 import warnings
 from collections.abc import Callable, Sequence
@@ -19,7 +18,7 @@ from ..numbers import Number, example
 from ..scope import package_of
 from ..tracing import NotFusible, NotThisTime, refuse
 from . import outputs
-from .arguments import leaves, mapped, name_of
+from .arguments import by_name, leaves, mapped, name_of
 from .array import Traced, refuse_selection
 from .phantoms import axis_order, dense_strides
 
@@ -157,13 +156,6 @@ def _made_up(xp: Any, like: Traced) -> Any:
     return xp.asarray(np.asarray(np.random.default_rng(0).random(like.shape), like.dtype))
 
 
-def _by_name(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-    try:
-        return inspect.signature(function).bind_partial(*args, **kwargs).arguments | kwargs
-    except (TypeError, ValueError):  # a compiled function may have no signature
-        return kwargs
-
-
 def call(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Records the call, and gives its results."""
     name = getattr(function, "__name__", "")
@@ -180,7 +172,7 @@ def call(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[str, A
     ]
     if any(kind.role is Role.MUTABLE or (kind.put and kind.role is Role.IMMUTABLE) for kind in kinds):
         raise NotFusible(f"function that hands a function or an object to {name_of(function)}")
-    named = _by_name(function, args, kwargs)
+    named = by_name(function, args, kwargs)
     targets = [args[0] if _writes_first(function) else None, named.get("out"), named.get("output")]
     written = [x for x in leaves(targets) if type(x) is Traced or isinstance(x, np.ndarray)]
     destroys = named.get("copy") is False or any(key.startswith("overwrite") and named[key] for key in named)

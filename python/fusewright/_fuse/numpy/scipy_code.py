@@ -7,13 +7,20 @@ trace holds only while it has the same answer.
 from __future__ import annotations
 
 import contextlib
+import inspect
+import pickle
+import threading
 import types
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ..scope import package_of
+from ..tracing import NotFusible
 from . import stand_ins
+from .arguments import by_name, name_of
 from .memory import Declined
 
 if TYPE_CHECKING:
@@ -22,6 +29,7 @@ if TYPE_CHECKING:
 _MOST_CONDITIONS = 8  # of a whole trace, since each computes its operands again
 # SciPy's questions about the library of its arguments. They look at types that a stand-in does not have.
 _ABOUT_THE_LIBRARY = frozenset(["array_namespace", "is_lazy_array", "is_numpy_array", "is_writeable_array"])
+_SEEDS = ("rng", "random_state", "seed")  # its parameters for a generator
 
 
 def is_scipys(function: Any) -> bool:
@@ -37,6 +45,29 @@ def asks_about_the_library(function: Any) -> bool:
 def traceable(argument: Any) -> Any:
     """Gives the stand-in for a namespace, and any other argument as it is."""
     return stand_ins.wrapped(argument, "numpy", None) if type(argument) is types.ModuleType else argument
+
+
+@contextlib.contextmanager
+def without_chance(
+    function: Any, args: Sequence[Any], kwargs: dict[str, Any], *, is_users_call: bool
+) -> Iterator[None]:
+    """Gives up on a call that draws random numbers, which a trace would repeat, unless it has a seed."""
+    reason = NotFusible(f"function in which {name_of(function)} draws random numbers")
+    if inspect.isfunction(function) and not inspect.signature(function).parameters.keys().isdisjoint(_SEEDS):
+        seeds = list(map(by_name(function, args, kwargs).get, _SEEDS))
+        if not any(type(x) is int if is_users_call else x is not None for x in seeds):
+            raise reason
+    if not is_users_call:
+        yield
+        return
+    state = np.random.get_state(legacy=False)  # of the generator that serves where none is given
+    try:
+        yield
+    finally:
+        if pickle.dumps(np.random.get_state(legacy=False)) != pickle.dumps(state):
+            if threading.active_count() == 1:  # or another thread might get the same numbers twice
+                np.random.set_state(state)
+            raise reason
 
 
 @contextlib.contextmanager
