@@ -5,9 +5,11 @@ from __future__ import annotations
 import collections
 import dis
 import functools
+import operator
 import re
 import types
 from collections.abc import Iterable
+from typing import Any
 
 # Code that has one of these names may set any attribute or variable.
 _SETTERS = frozenset("setattr delattr __setattr__ __delattr__ __dict__ vars globals exec environ".split())
@@ -15,11 +17,17 @@ _SETTERS = frozenset("setattr delattr __setattr__ __delattr__ __dict__ vars glob
 _CHANGING = re.compile(
     r"(__)?(setitem|delitem|iadd|iconcat|imul|ior|iand|ixor|isub)(__)?|__init__|getattr|methodcaller|eval"
     r"|(append|extend|pop)(left|item)?|insert|remove|clear|sort|reverse|rotate|setdefault|move_to_end|add"
-    r"|discard|\w*update|heap\w+|insort\w*|shuffle"
+    r"|discard|\w*update|heap\w+|insort\w*|shuffle|deepcopy"
 )
-# Those that change a `torch.nn.Module`.
-_CHANGING_MODULES = re.compile(r"train|eval|apply|\w*(register|remove|load|set)_\w+|add_module|\w+_norm")
+# PyTorch's functions that change a module.
+_CHANGING_MODULES = re.compile(r"(register|remove)_\w+|(weight|spectral)_norm|\w+structured")
 _OPERATORS = {"+=": "iadd", "*=": "imul", "|=": "ior", "&=": "iand", "^=": "ixor", "-=": "isub"}
+_FUNCTIONS = (
+    types.FunctionType,
+    types.BuiltinFunctionType,
+    types.MethodDescriptorType,
+    types.WrapperDescriptorType,
+)
 _CONTAINERS = (list, dict, set, collections.deque, collections.OrderedDict)
 
 
@@ -29,6 +37,7 @@ class Authorship:
     def __init__(self) -> None:
         self._assigned: set[str] = set()  # the globals, attributes and free variables that it sets or deletes
         self._names: set[str] = set()
+        self.may_write_anything = False  # into a container or a module, through code that is not searched
 
     def read(self, code: types.CodeType) -> None:
         """Takes in one function."""
@@ -36,9 +45,14 @@ class Authorship:
         self._assigned |= assigned
         self._names |= names
 
-    def reaches(self, function: object) -> None:
-        """Takes in a library's function, which the code may know by another name."""
-        self._names.add(getattr(function, "__name__", ""))
+    def reaches(self, value: Any) -> None:
+        """Takes in any value. A library's function may write, under a name that the code does not have."""
+        if type(value) is functools.cached_property:
+            self._assigned.add(str(value.attrname))
+        elif type(value) is operator.methodcaller:
+            self._names.add("methodcaller")
+        elif type(value) in _FUNCTIONS:
+            self._names.add(value.__name__)
 
     def may_assign(self, names: Iterable[object]) -> bool:
         """Tells whether it may set any of these variables, or attributes of the user's objects."""
@@ -46,11 +60,13 @@ class Authorship:
 
     def may_change_module(self, names: Iterable[object]) -> bool:
         """The same for the attributes of a `torch.nn.Module`."""
-        return self.may_assign(names) or any(map(_CHANGING_MODULES.fullmatch, self._names))
+        is_named = any(_CHANGING.fullmatch(x) or _CHANGING_MODULES.fullmatch(x) for x in self._names)
+        return self.may_write_anything or is_named or self.may_assign(names)
 
     def may_change(self, container: object, keys: Iterable[object]) -> bool:
         """A dict may hold the attributes of an object or a module, which have these keys."""
-        if type(container) not in _CONTAINERS or any(map(_CHANGING.fullmatch, self._names)):
+        is_named = any(map(_CHANGING.fullmatch, self._names))
+        if self.may_write_anything or is_named or type(container) not in _CONTAINERS:
             return True
         return isinstance(container, dict) and self.may_change_module(keys)
 

@@ -200,7 +200,9 @@ class Scope:
             return nests.with_attributes(kind, nests.attributes(cls, watched)) if has_own else kind
         package, bases = package_of(cls.__module__), self._library_bases(cls)
         if cls.__name__ in _PLAIN_OBJECTS or "Module" in bases or cls.__module__.startswith(_STATEFUL):
-            return nests.attributes(cls, watched if "Optimizer" in bases else None)
+            # An optimizer's `state` has tensors as its keys, so it is left out unless code may reach it.
+            only_reads = "Optimizer" in bases and not any(callable(getattr(cls, x, None)) for x in self.names)
+            return nests.attributes(cls, watched | {"param_groups"} if watched and only_reads else None)
         if package in sys.stdlib_module_names and not self._is_users(cls.__module__):
             is_steady = (package in _STEADY or "Lock" in cls.__name__.title()) and cls.__name__ not in _VIEWS
             return FIXED if is_steady and cls.__hash__ is not None else nests.OPAQUE
@@ -251,8 +253,7 @@ class Scope:
                 continue
             seen[id(value)] = value
             kind = self.kind_of(value)
-            if type(value) in (types.FunctionType, types.BuiltinFunctionType, types.MethodDescriptorType):
-                self._authorship.reaches(value)
+            self._authorship.reaches(value)
             if self._is_users_function(value):
                 self._read(value.__code__, value.__globals__)
                 self._watch_all(vars(value), self.names)
@@ -275,6 +276,8 @@ class Scope:
                 if type(value) not in classes:
                     classes.add(type(value))
                     pending += self._installed_methods(type(value))
+                    if self._names_torchs_method(type(value)):
+                        self._authorship.may_write_anything = True
                     may_make = self.names & {"type", "__class__", "replace"}
                     self._watch_members(
                         type(value), _NOT_FOR_INSTANCES | (frozenset() if may_make else _CONSTRUCTORS)
@@ -347,6 +350,12 @@ class Scope:
         ]
         members = [x for base in bases for name, x in vars(base).items() if name not in _CONSTRUCTORS]
         return [x for x in members if type(x) in (types.FunctionType, property, staticmethod, classmethod)]
+
+    def _names_torchs_method(self, cls: type) -> bool:
+        """Those of a module or an optimizer are not searched, and may change whatever it holds."""
+        bases = [base for base in cls.__mro__ if package_of(base.__module__) == "torch"]
+        named = (vars(base).get(name) for base in bases for name in self.names - {"forward", "__init__"})
+        return any(type(member) is types.FunctionType for member in named)
 
     def _holds_array(self, value: object) -> bool:
         return any(self.kind_of(x).role in (Role.ARRAY, Role.TENSOR) for x in referents_of(value))

@@ -27,6 +27,7 @@ from .nests import MISSING, Items, Kind, Role, attributes, new_tuple
 from .numbers import Number
 from .recording import Recording, unfused
 from .scope import CACHED, Scope, referents_of
+from .threads import OtherThreads
 from .tracing import Mismatch, NotFusible, NotThisTime, activated, active, refuse
 
 _MOST_ANSWERS = 32  # each costs a partial trace, and some time in every call
@@ -199,6 +200,7 @@ class _Substitution:
         self._recording = frontend.recording
         self._stand_ins = stand_ins
         self._floats = set(self._call.floats)
+        self._others = OtherThreads()
         self._count = 0  # of the nodes so far
         self._seen: dict[int, Any] = {}  # by the id of a node: what stands for it
         self._slots: dict[int, tuple[int, object]] = {}  # by id: its slot, and itself, which keeps the id
@@ -221,7 +223,7 @@ class _Substitution:
 
     def leave(self) -> None:
         """Raises if another thread has changed the state, since the function may have seen that."""
-        has_company, is_disturbed = threading.active_count() > 1, False
+        has_company, is_disturbed = self._others.may_have_run(), False
         for slot, kind, old, placed in self._nests:
             nest = self._call.nodes[slot]
             items = kind.items(nest)
@@ -253,10 +255,12 @@ class _Substitution:
         return [key for key in changed if key not in computed and not may_change(nest, [key])]
 
     def _is_computed(self, value: Any) -> bool:
-        if type(value) in (tuple, list):
-            return any(map(self._is_computed, value))
-        is_real = any(type(value) is type(node) for node in self._call.nodes)
-        return type(value) is Number or (not is_real and self._frontend.is_traced(value))
+        """Tells a value that has a stand-in among its parts. Another thread's has real arrays."""
+        real = set(map(type, self._call.nodes))
+        return any(self._is_stand_in(x) for x in referents_of(value) if type(x) not in real)
+
+    def _is_stand_in(self, value: Any) -> bool:
+        return type(value) is Number or self._frontend.is_traced(value)
 
     def _visit(self, value: Any) -> Any:
         if id(value) in self._seen:
@@ -352,9 +356,8 @@ class _Substitution:
             if type(value).__module__ != "numpy":
                 raise NotFusible("function that gives an array of another library than its arguments'")
             return recording.after(functools.partial(copy.deepcopy, copy.deepcopy(value)))
-        if (kind.role is Role.FIXED and self._holds_stand_in(value)) or (
-            isinstance(value, tuple) and getattr(value, "__dict__", None)
-        ):
+        hides_stand_in = kind.role is Role.FIXED and any(map(self._is_stand_in, referents_of(value)))
+        if hides_stand_in or (isinstance(value, tuple) and getattr(value, "__dict__", None)):
             raise NotFusible(f"function that gives a {type(value).__name__}, whose attributes are not seen")
         if kind.role not in _NESTS:
             if isinstance(value, Iterator) or (type(value) is str and _TEXT_OF_A_STAND_IN.search(value)):
@@ -375,10 +378,6 @@ class _Substitution:
         if isinstance(value, tuple):
             return recording.after(functools.partial(new_tuple, type(value)), *slots)
         return recording.after(_building(value, kind, list(items)), *slots)
-
-    def _holds_stand_in(self, value: Any) -> bool:
-        """A library's object that was made while tracing may."""
-        return any(type(x) is Number or self._frontend.is_traced(x) for x in referents_of(value))
 
     def _new_object(self, value: Any) -> int:
         """An object of the user's has attributes, and as a subclass of dict or list it has items too."""

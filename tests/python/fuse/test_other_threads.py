@@ -1,14 +1,19 @@
 """What plain code in another thread does while a function is traced."""
 
 import collections
+import functools
 import heapq
+import operator
+import sys
 import threading
 import types
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import fusewright as fw
+from fusewright._fuse.threads import OtherThreads
 
 WEIGHT = np.ones(3)
 
@@ -18,9 +23,7 @@ class Meanwhile(type):
 
     def __enter__(cls):
         if cls.actions:
-            thread = threading.Thread(target=cls.actions.pop())
-            thread.start()
-            thread.join()
+            cls.other.submit(cls.actions.pop()).result()
 
     def __exit__(cls, *_):
         pass
@@ -32,12 +35,9 @@ class Pause(metaclass=Meanwhile):
 
 @pytest.fixture(autouse=True)
 def second_thread():
-    done = threading.Event()
-    thread = threading.Thread(target=done.wait)
-    thread.start()
-    yield
-    done.set()
-    thread.join()
+    with ThreadPoolExecutor(1) as Pause.other:
+        Pause.other.submit(int).result()
+        yield
 
 
 class Model:
@@ -142,3 +142,48 @@ def test_the_functions_own_changes_are_still_repeated(cpu_executor):
     for _ in range(3):
         noting(np.ones(3)), pushing(np.ones(3))
         assert (heap.pop(), notes.pop("calls"), heap) == (1, "some", [])
+
+
+class Lazy(Model):
+    @functools.cached_property
+    def parts(self):
+        return {"twice": self.weight * 2}
+
+
+def test_its_writes_through_a_library_are_made_once(cpu_executor):
+    model, log, append, extend = Lazy(), [], operator.methodcaller("append", 1), list.__iadd__
+    for function in (lambda x: (append(log), x + 1), lambda x: (extend(log, [2]), x + 1)):
+        fw.fuse(function)(np.ones(3))
+    assert log == [1, 2]
+    assert fw.fuse(lambda x: x * model.parts["twice"])(np.ones(3))[0] == model.parts["twice"][0] == 2
+
+
+def test_so_are_those_through_pytorchs_methods(cpu_executor):
+    torch = pytest.importorskip("torch")
+    x, parameters = torch.ones(3), torch.nn.ParameterList()
+    fw.fuse(lambda x: (parameters.append(x * 2), x + 1))(x)
+    assert len(parameters) == 1
+    optimizer = torch.optim.SGD(parameters, lr=1.0)
+    schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+    optimizer.step()
+    step = fw.fuse(lambda x: (schedule.step(), x + 1))
+    for rate in (0.5, 0.25, 0.125):
+        step(x)
+        assert optimizer.param_groups[0]["lr"] == rate
+
+
+def test_a_thread_that_only_waits_has_not_run(monkeypatch):
+    started, done = threading.Event(), threading.Event()
+    thread = threading.Thread(target=lambda: (started.set(), done.wait()))
+    thread.start()
+    started.wait()
+    everyone, ours = sys._current_frames, (thread.ident, threading.get_ident())
+    monkeypatch.setattr(sys, "_current_frames", lambda: {k: x for k, x in everyone().items() if k in ours})
+    for _ in range(1000):  # until it has reached its wait
+        if not (others := OtherThreads()).may_have_run():
+            break
+        thread.join(0.01)
+    had_run = others.may_have_run()
+    done.set()
+    thread.join()
+    assert not had_run and others.may_have_run()

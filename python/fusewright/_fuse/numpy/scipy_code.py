@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import inspect
 import pickle
-import threading
 import types
 import warnings
 from collections.abc import Iterator, Sequence
@@ -18,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..scope import package_of
+from ..threads import OtherThreads
 from ..tracing import NotFusible
 from . import stand_ins
 from .arguments import by_name, name_of
@@ -61,11 +61,12 @@ def without_chance(
         yield
         return
     state = np.random.get_state(legacy=False)  # of the generator that serves where none is given
+    others = OtherThreads()
     try:
         yield
     finally:
         if pickle.dumps(np.random.get_state(legacy=False)) != pickle.dumps(state):
-            if threading.active_count() == 1:  # or another thread might get the same numbers twice
+            if not others.may_have_run():  # or one of those might get the same numbers twice
                 np.random.set_state(state)
             raise reason
 
