@@ -48,14 +48,19 @@ class Updates(NamedTuple):
 
 
 @contextlib.contextmanager
-def tracing_alone() -> Iterator[None]:
+def tracing_alone(timeout: float = -1) -> Iterator[None]:
     """Waits for other threads' compiles, since PyTorch's tracing and ours patch the whole process.
 
     PyTorch 2.11 takes another thread's call of a compiled function for a part of this trace, and would raise.
     Such a call runs uncompiled instead.
     """
-    with convert_frame.compile_lock, torch._dynamo.config.patch(error_on_nested_fx_trace=False):
-        yield
+    if not convert_frame.compile_lock.acquire(timeout=timeout):
+        raise Mistraced("function that waited too long for another thread's compile")
+    try:
+        with torch._dynamo.config.patch(error_on_nested_fx_trace=False):
+            yield
+    finally:
+        convert_frame.compile_lock.release()
 
 
 @passes_control

@@ -139,7 +139,7 @@ def _count_draws(graph: Graph) -> int:
     return sum("attention" not in str(node.target) for node in seeded)
 
 
-@tracing_alone()
+@tracing_alone(timeout=120)  # the other thread may itself be waiting to trace a fused function
 def compile_function(
     function: Callable[..., list[torch.Tensor]],
     examples: list[Any],
