@@ -36,16 +36,19 @@ constexpr Combiner position_of(std::string_view name, Op extreme) {
               }};
 }
 
-// While the running max is -inf, subtract a finite number, or a masked prefix would turn the sum into NaN.
+// The terms subtract a finite number, even while the running max is infinite. A masked prefix then adds 0 and
+// a term of +inf adds infinity, where either would turn the sum into NaN.
 Id finite_max(Arithmetic& a, Id max, Id /*count*/) {
-  return a.map(Op::Max, {max, a.constant_like(max, Scalar::real(-info(a.dtype(max)).largest))});
+  const double largest = info(a.dtype(max)).largest;
+  const Id bounded = a.map(Op::Max, {max, a.constant_like(max, Scalar::real(-largest))});
+  return a.map(Op::Min, {bounded, a.constant_like(max, Scalar::real(largest))});
 }
 
-// Undoes finite_max for a row that is all -inf, where exp(v - max v) is NaN.
-Id nan_if_masked(Arithmetic& a, Id max, Id sum) {
-  const Id is_masked = a.map(Op::Eq, {max, a.constant_like(max, lowest(a.dtype(max)))});
+// Undoes finite_max for a row whose max is infinite, where exp(v - max v) is NaN.
+Id nan_if_infinite(Arithmetic& a, Id max, Id sum) {
+  const Id is_infinite = a.map(Op::Eq, {a.map(Op::Abs, {max}), a.constant_like(max, highest(a.dtype(max)))});
   const Id nan = a.constant_like(sum, Scalar::real(std::numeric_limits<double>::quiet_NaN()));
-  return a.map(Op::Where, {is_masked, nan, sum});
+  return a.map(Op::Where, {is_infinite, nan, sum});
 }
 
 Id exponent(Arithmetic& a, Id x, Id max, double rate) { return times(a, a.map(Op::Sub, {x, max}), rate); }
@@ -65,7 +68,7 @@ constexpr Combiner kMaxSumExp = {
               Op::Mul,
               {p.total, a.exp_of_nonpositive(exponent(a, p.old_statistic, p.new_statistic, p.rate))});
         },
-    .finish = nan_if_masked};
+    .finish = nan_if_infinite};
 
 // Until an unmasked element is seen, the masked ones have exp(0) = 1, and weights as large as the mask
 // (-FLT_MAX) would overflow the sum. So while the max is as low as a mask, the sum is kept scaled down.
@@ -95,8 +98,8 @@ constexpr Combiner kMaxWeightedSumExp = {.name = "maxweightedsumexp",
                                          .lift = lift_weighted,
                                          .rescale = rescale_weighted,
                                          .finish = [](Arithmetic& a, Id max, Id sum) {
-                                           return nan_if_masked(a, max,
-                                                                a.map(Op::Div, {sum, weight_scale(a, max)}));
+                                           return nan_if_infinite(
+                                               a, max, a.map(Op::Div, {sum, weight_scale(a, max)}));
                                          }};
 
 // max v; sum(exp(rate * (v - max v)) * 2^-24 * w), or 0 for a row that is all -inf. Like an average, the
@@ -106,7 +109,7 @@ constexpr Combiner kMaxScaledSumExp = {.name = "maxscaledsumexp",
                                        .combine = Op::Max,
                                        .combine_second = Op::Add,
                                        .operands = 2,
-                                       .largest_factor = kExponentialScale,
+                                       .max_weight = kExponentialScale,
                                        .statistic = finite_max,
                                        .lift = [](Arithmetic& a, const Element& e) -> std::vector<Id> {
                                          return {times(a, kMaxSumExp.lift(a, e)[0], kExponentialScale),

@@ -78,7 +78,7 @@ struct Combiner {
   bool needs_count = false;     // `statistic` and `rescale` get the number of elements
   // If positive, tensor cores can add up the second result: `lift` gives a factor between 0 and this power of
   // two, which does not depend on the second operand, and then that operand; and `rescale` is linear.
-  double largest_factor = 0;
+  double max_weight = 0;
   // `count` is at least 1, even before the first element.
   Id (*statistic)(Arithmetic&, Id first, Id count) = [](Arithmetic&, Id first, Id) { return first; };
   // Gives the element's term, or two factors of it, which kernels accumulate by fma.

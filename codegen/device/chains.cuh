@@ -11,7 +11,9 @@ DEVICE void split_weights(u32 (&high)[Terms / 2], u32 (&low)[Terms / 2], const f
   UNROLL for (int k = 0; k < Terms / 2; ++k) {
     const float a = weights[2 * k] * scale, b = weights[2 * k + 1] * scale;
     high[k] = Format<T>::encode(a * kShrink, b * kShrink);
-    low[k] = Format<T>::encode(a - Format<T>::decode(high[k], 0), b - Format<T>::decode(high[k], 1));
+    // The rest of an infinite weight is NaN, which fminf drops.
+    low[k] = Format<T>::encode(fminf(a - Format<T>::decode(high[k], 0), a),
+                               fminf(b - Format<T>::decode(high[k], 1), b));
   }
 }
 

@@ -33,7 +33,7 @@ class ChainMerge : LoweringContext {
   }
 
  private:
-  // Statistic 0 is the first result, and the totals follow. A level's are in `<level>_statistics`.
+  // Statistic 0 is the max, and the totals follow. A level's are in `<level>_statistics`.
   Expr place_of(const Expr& buffer, const Expr& part, int statistic, const Expr& column) const {
     return buffer + (part * statistics_ + statistic) * shape_.block_columns + column;
   }
@@ -41,17 +41,17 @@ class ChainMerge : LoweringContext {
   // `sum` is where a part has the thread's current row, which it has only where `has_row` holds.
   Block merge(const char* level, int parts, const Expr& buffer, int rows, const Expr& sum,
               const Expr& has_row) {
-    const Instruction& first = domain.instructions[chain_.firsts[0]];
+    const Instruction& first = domain.instructions[chain_.maxima[0]];
     const Expr statistics = var(level, "_statistics");
     const Expr sums = var(level, "_sums");
     const auto of_part = [&](int statistic) {
       return call("shared_load", {place_of(buffer, kPart, statistic, var("own_column"))});
     };
     const auto add = [&](const Expr& total, InstructionId id, const Expr& part) {
-      const Expr term = OnlineFormulas(domain, id).rescaled(part, var("part_first"), statistics[0]);
+      const Expr term = OnlineFormulas(domain, id).rescaled(part, var("part_max"), statistics[0]);
       return Assign{total, call_op(Op::Add, {total, term})};
     };
-    Block each = {Let{DType::Float32, var("part_first"), of_part(0)}};
+    Block each = {Let{DType::Float32, var("part_max"), of_part(0)}};
     for (int k = 1; k < statistics_; ++k) each += add(statistics[k], chain_.totals[k - 1], of_part(k));
     each += Unrolled{kMergedRow, rows,
                      guarded(has_row, {add(sums[kMergedRow], outer_.sum, call("shared_load", {sum}))})};
@@ -73,7 +73,7 @@ class ChainMerge : LoweringContext {
     const Expr column = tile_number * kMmaGroups + var("group");
     Block stores;
     for (int k = 0; k < statistics_; ++k) {
-      const Expr running = k == 0 ? running_first() : running_total(k - 1);
+      const Expr running = k == 0 ? running_max() : running_total(k - 1);
       if (k > 0) block += call("combine_lanes", {functor(Op::Add), bit_mask(kMmaLanes - 1)}, {running});
       stores += call("shared_store", {place_of(statistics, var("warp"), k, column), running[tile_number]});
     }
@@ -139,7 +139,7 @@ class ChainMerge : LoweringContext {
       block += coordinates.loops(held.nest, {Assign{registers.current(held), value(slot)}});
     };
     const Expr statistics = var(level, "_statistics");
-    for (const InstructionId id : chain_.firsts) define(id, [&](const Expr&) { return statistics[0]; });
+    for (const InstructionId id : chain_.maxima) define(id, [&](const Expr&) { return statistics[0]; });
     for (int k = 1; k < statistics_; ++k)
       define(chain_.totals[k - 1], [&](const Expr&) { return statistics[k]; });
     const double scale = OnlineFormulas(domain, outer_.sum).weight_scale(outer_.type);

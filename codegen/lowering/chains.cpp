@@ -32,14 +32,14 @@ Block loop_with(const Expr& variable, int count, Statement coordinate, Block bod
 
 }  // namespace
 
-Expr OnlineFormulas::lifted(const Expr& score, const Expr& first) const {
+Expr OnlineFormulas::lifted(const Expr& score, const Expr& max) const {
   const Combiner& combiner = how_.combiner();
   ExprArithmetic a;
   const Arithmetic::Id operand = a.add(score, DType::Float32);
-  const Arithmetic::Id statistic = combiner.statistic(a, a.add(first, DType::Float32), -1);
+  const Arithmetic::Id statistic = combiner.statistic(a, a.add(max, DType::Float32), -1);
   const Combiner::Element element{
       .operands = std::vector(combiner.operands, operand), .statistic = statistic, .rate = how_.rate};
-  return a[combiner.largest_factor > 0 ? combiner.lift(a, element)[0] : combiner.term(a, element)];
+  return a[combiner.max_weight > 0 ? combiner.lift(a, element)[0] : combiner.term(a, element)];
 }
 
 Expr OnlineFormulas::rescaled(const Expr& total, const Expr& from, const Expr& to) const {
@@ -52,7 +52,7 @@ Expr OnlineFormulas::rescaled(const Expr& total, const Expr& from, const Expr& t
 }
 
 double OnlineFormulas::weight_scale(DType type) const {
-  return type == DType::Float16 ? kLargestHalfWeight / how_.combiner().largest_factor : 1;
+  return type == DType::Float16 ? kLargestHalfWeight / how_.combiner().max_weight : 1;
 }
 
 ChainLowering::ChainLowering(const LoweringContext& lowering)
@@ -149,7 +149,7 @@ Block ChainLowering::load(const Expr& chunk, Loads loads) {
   return block;
 }
 
-// It stays in registers.
+// Computes the queries once. They stay in registers.
 Block ChainLowering::compute_inner_thin() {
   const int pairs = cores_.inner_fragment.terms / 2;
   const Expr entry = kColumnTile * shape_.inner_chunks + kInnerChunk;
@@ -192,7 +192,7 @@ Block ChainLowering::scores() {
   Block each = scores_.compute_elements("m", kColumnTile, inner_sum, [&](int term) { return own[term]; });
   if (domain.extents[kTermDim] % shape_.chunk_terms != 0) {
     const Expr is_past = fragment_coordinate(kTermDim) * terms + kOwnTerm >= coordinates.extent(kTermDim);
-    const Assign clear{own[kOwnTerm], identity(domain.instructions[chain_.firsts[0]])};
+    const Assign clear{own[kOwnTerm], identity(domain.instructions[chain_.maxima[0]])};
     each += Unrolled{kOwnTerm, terms, guarded(is_past, {clear})};
   }
   Block block = {registers_of(DType::Float32, var("scores"), {shape_.column_tiles, terms})};
@@ -200,15 +200,15 @@ Block ChainLowering::scores() {
   return block;
 }
 
-// Moves the running results to the new first result, adds to the totals, and gives the weights.
+// Moves the running results to the new max, adds to the totals, and gives the weights.
 Block ChainLowering::update_statistics() {
   const int terms = cores_.fragment.terms;
-  const Op combine = domain.instructions[chain_.firsts[0]].op;
+  const Op combine = domain.instructions[chain_.maxima[0]].op;
   const Product& outer = chain_.outer.products[0];
   const Expr score = var("scores")[kColumnTile][kOwnTerm];
-  const Expr before = running_first()[kColumnTile];
-  const Expr after = var("next_first")[kColumnTile];
-  Block block = {register_array(DType::Float32, var("next_first"), shape_.column_tiles),
+  const Expr before = running_max()[kColumnTile];
+  const Expr after = var("next_max")[kColumnTile];
+  Block block = {register_array(DType::Float32, var("next_max"), shape_.column_tiles),
                  register_array(DType::Float32, var("decays"), shape_.column_tiles),
                  registers_of(CType("u32"), var("high"), {shape_.column_tiles, terms / 2}),
                  registers_of(CType("u32"), var("low"), {shape_.column_tiles, terms / 2})};
@@ -216,7 +216,7 @@ Block ChainLowering::update_statistics() {
       kColumnTile,
       shape_.column_tiles,
       {Assign{after, before}, Unrolled{kOwnTerm, terms, {Assign{after, call_op(combine, {after, score})}}}}};
-  block += call("combine_lanes", {functor(combine), bit_mask(kMmaLanes - 1)}, {var("next_first")});
+  block += call("combine_lanes", {functor(combine), bit_mask(kMmaLanes - 1)}, {var("next_max")});
   Block each;
   for (int number = 0; number < length(chain_.totals); ++number) {
     const OnlineFormulas formulas(domain, chain_.totals[number]);
@@ -265,8 +265,8 @@ Block ChainLowering::serial_loop() {
   if (cores_.prefetches)
     block += guarded(loop.first < end, load(loop.first, {.inner = true, .scores = true, .outer = true}));
   block += compute_inner_thin();
-  block += register_array(DType::Float32, running_first(), shape_.column_tiles);
-  block += call("fill", {running_first(), identity(domain.instructions[chain_.firsts[0]])});
+  block += register_array(DType::Float32, running_max(), shape_.column_tiles);
+  block += call("fill", {running_max(), identity(domain.instructions[chain_.maxima[0]])});
   for (int number = 0; number < length(chain_.totals); ++number)
     block += register_array(DType::Float32, running_total(number), shape_.column_tiles, /*is_zeroed=*/true);
   block += registers_of(DType::Float32, running_sums(), {cores_.row_tiles, shape_.column_tiles, 4}, true);

@@ -14,9 +14,9 @@ class OnlineFormulas {
   OnlineFormulas(const Domain& domain, InstructionId second)
       : how_(domain.graph[domain.roots[domain.instructions[second].root]].as<Reduce>()) {}
 
-  // The term of a score, or its first factor, given the first result so far.
-  Expr lifted(const Expr& score, const Expr& first) const;
-  // The total, once the first result has gone from one value to another.
+  // The term of a score, or its first factor, given the max so far.
+  Expr lifted(const Expr& score, const Expr& max) const;
+  // The total, once the max has gone from one value to another.
   Expr rescaled(const Expr& total, const Expr& from, const Expr& to) const;
   // The power of two by which the weights are multiplied to suit a type's range, and their sums later
   // divided.
@@ -28,7 +28,7 @@ class OnlineFormulas {
 
 // The loop leaves each warp's results in these arrays, by tile of columns. A total is spread over the lanes
 // of its group.
-inline Expr running_first() { return var("first"); }
+inline Expr running_max() { return var("running_max"); }
 inline Expr running_total(int number) { return var("total", number); }
 inline Expr running_sums() { return var("sums"); }
 inline Expr float_literal(double value) { return literal(Scalar::real(value), DType::Float32); }

@@ -49,7 +49,7 @@ NodeId online_sum(Builder& builder, const Node& sum, const SoftmaxSum& parts,
   const NodeId excess = builder.map(Op::Sub, {max, read(parts.shift, sum.shape)});
   total = builder.map(Op::Mul, {total, builder.map(Op::Exp, {times(excess, parts.rate)})});
   for (const auto& [op, factor] : parts.factors) total = builder.map(op, {total, read(factor, sum.shape)});
-  return parts.values ? times(total, 1 / how.combiner().largest_factor) : total;
+  return parts.values ? times(total, 1 / how.combiner().max_weight) : total;
 }
 
 }  // namespace

@@ -27,7 +27,7 @@ std::optional<Graph> in_one_pass_form(const Graph& graph);
 
 // Whether the node is the outer product of a chain in one-pass form.
 inline bool is_online_product(const Node& node) {
-  return node.is<Reduce>() && node.as<Reduce>().combiner().largest_factor > 0;
+  return node.is<Reduce>() && node.as<Reduce>().combiner().max_weight > 0;
 }
 bool has_online_product(const Graph& graph);
 

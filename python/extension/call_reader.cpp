@@ -281,7 +281,7 @@ class CallReader {
   py::list variables_;  // pairs of a mapping and a name
   py::object missing_;  // stands for a variable that is not set
   py::object mismatch_;
-  py::object last_key_;  // that had a trace. The next call usually has it too, and need not build or hash it.
+  py::object last_key_;  // the last key that had a trace; reusing it saves building one
   py::object requires_grad_ = checked(PyUnicode_InternFromString("requires_grad"));
   std::unordered_map<PyObject*, NestKind> kinds_;
   // By the address of a module's globals: those, and whether the module is the user's.

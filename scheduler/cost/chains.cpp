@@ -89,7 +89,7 @@ double usable_multiprocessors(const Device& device, int cluster) {
 }
 
 // The limits overlap well, but not perfectly.
-double soft_max(std::initializer_list<double> limits) {
+double smooth_max(std::initializer_list<double> limits) {
   constexpr double kNorm = 6;
   double sum = 0;
   for (const double limit : limits) sum += std::pow(limit, kNorm);
@@ -140,7 +140,7 @@ std::optional<ChainTime> estimate_chain(const Domain& domain, const Device& devi
   const auto wave = [&](double count) {
     const double own_chunks = std::ceil(count / multiprocessors) * chunks;
     return kChainExposed * latency +
-           soft_max(
+           smooth_max(
                {copy_microseconds(device, static_cast<double>(moved.read) * count / blocks) / kChainReadSpeed,
                 copy_microseconds(device, step.bytes * chunks * count) / kChainL2Speed,
                 own_chunks * step.bytes / kChainBytesPerCycle * cycle,

@@ -76,7 +76,7 @@ class ChainArrangement {
   }
 
   // The instructions that compute these, back to the reductions that they read.
-  std::vector<bool> cone_of(const std::vector<InstructionId>& results) const {
+  std::vector<bool> dependencies_of(const std::vector<InstructionId>& results) const {
     std::vector<bool> needed(instructions_.size());
     for (const InstructionId id : results) needed[id] = true;
     for (InstructionId id = length(needed) - 1; id >= 0; --id) {
@@ -89,9 +89,9 @@ class ChainArrangement {
   // The axes along which an operand of a product varies. It may read no reduction but `allowed`.
   AxisBits operand_axes(InstructionId operand, InstructionId allowed = kNoInstruction) const {
     AxisBits bits;
-    const std::vector<bool> cone = cone_of({operand});
-    for (InstructionId id = 0; id < length(cone); ++id) {
-      if (!cone[id]) continue;
+    const std::vector<bool> needed = dependencies_of({operand});
+    for (InstructionId id = 0; id < length(needed); ++id) {
+      if (!needed[id]) continue;
       if (id != allowed && !is_local(instructions_[id])) throw Refused(kNotAChain);
       bits |= id == allowed ? loop_axes(root_of(id)) & ~summed_axes(root_of(id))
                             : axes_of(instructions_[id].index);
@@ -109,7 +109,7 @@ class ChainArrangement {
       if (value.statistic != kNoInstruction) {
         (is_online_product(node_of(id)) ? outers : chain_.totals).push_back(id);
       } else {
-        (value.sums_products ? inners : chain_.firsts).push_back(id);
+        (value.sums_products ? inners : chain_.maxima).push_back(id);
       }
     }
     if (outers.size() != 1 || inners.size() != 1) throw Refused(kNotAChain);
@@ -120,11 +120,11 @@ class ChainArrangement {
     const std::vector<InstructionId>& factors = instructions_[inners[0]].operands;
     inner_ = {inners[0], factors[1], factors[0], *inner_type};
     const auto is_of_outer = [&](InstructionId id) { return is_online_product(node_of(id)); };
-    const Instruction& first = instructions_[*std::ranges::find_if(chain_.firsts, is_of_outer)];
+    const Instruction& first = instructions_[*std::ranges::find_if(chain_.maxima, is_of_outer)];
     outer_ = {outers[0], instructions_[outers[0]].operands[1], first.operands[0],
               size_of(value_type) == 2 ? value_type : DType::BFloat16};
     by_dimension_[kTermDim] = summed_axes(root_of(outer_.sum));
-    for (const InstructionId id : chain_.firsts) {
+    for (const InstructionId id : chain_.maxima) {
       const Combiner& combiner = node_of(id).as<Reduce>().combiner();
       const bool is_plain_total = !combiner.needs_count && !combiner.finds_position && combiner.operands == 1;
       if (instructions_[id].op != first.op || instructions_[id].operands[0] != outer_.thin ||
@@ -138,6 +138,9 @@ class ChainArrangement {
     if ((operand_axes(inner_.thin) & terms()).any()) std::swap(inner_.matrix, inner_.thin);
     const AxisBits scores = operand_axes(outer_.thin, inner_.sum);
     if ((operand_axes(inner_.thin) & terms()).any() || (terms() & ~scores).any()) throw Refused(kNotAChain);
+    // Heads that share their scores have an axis that the inner product lacks, and it may pair with its
+    // terms.
+    if ((inner_terms & scores).any()) throw Refused(kNotAChain);
     const AxisBits matrices = (operand_axes(inner_.matrix) & ~inner_terms) | operand_axes(outer_.matrix);
     by_dimension_[kRowDim] = loop_axes(root_of(outer_.sum)) & ~scores;
     by_dimension_[kColumnDim] = scores & ~terms() & ~matrices;
@@ -156,7 +159,8 @@ class ChainArrangement {
   // Other blocks are still in their loops when one writes its results.
   void check_writes() const {
     const Graph& graph = domain_.graph;
-    const std::vector<bool> in_loop = cone_of({inner_.matrix, inner_.thin, outer_.matrix, outer_.thin});
+    const std::vector<bool> in_loop =
+        dependencies_of({inner_.matrix, inner_.thin, outer_.matrix, outer_.thin});
     const auto overlap_class = [&](int tensor) {
       return graph[graph.inputs[tensor]].as<Input>().overlap_class;
     };
@@ -191,9 +195,9 @@ class ChainArrangement {
     part.extents = dimensions.extents;
     part.tensors = domain_.tensors;
     part.instructions.resize(instructions_.size());
-    const std::vector<bool> cone = cone_of({product.matrix, product.thin});
-    for (InstructionId id = 0; id < length(cone); ++id) {
-      if (!cone[id]) continue;
+    const std::vector<bool> needed = dependencies_of({product.matrix, product.thin});
+    for (InstructionId id = 0; id < length(needed); ++id) {
+      if (!needed[id]) continue;
       Instruction& value = part.instructions[id] = instructions_[id];
       value.index = value.index.substitute([&](const Atom& atom) {
         return atom.variable >= kDataVariable ? Index::of(atom) : dimensions.axes[atom.variable];
@@ -210,16 +214,17 @@ class ChainArrangement {
 
   // Every other instruction becomes an unused constant, so that the numbers stay.
   void keep_only_what_follows_the_loop() {
-    std::vector<InstructionId> kept = chain_.firsts;
+    std::vector<InstructionId> kept = chain_.maxima;
     kept.insert(kept.end(), chain_.totals.begin(), chain_.totals.end());
     kept.push_back(outer_.sum);
     for (InstructionId id = 0; id < length(instructions_); ++id) {
       if (instructions_[id].writes()) kept.push_back(id);
     }
-    const std::vector<bool> cone = cone_of(kept);
-    for (InstructionId id = 0; id < length(cone); ++id) {
+    const std::vector<bool> needed = dependencies_of(kept);
+    if (needed[inner_.sum]) throw Refused(kNotAChain);
+    for (InstructionId id = 0; id < length(needed); ++id) {
       Instruction& value = instructions_[id];
-      if (!cone[id]) value = {};
+      if (!needed[id]) value = {};
       if (value.kind != InstructionKind::Reduce) continue;
       value.operands.clear();
       value.statistic = kNoInstruction;

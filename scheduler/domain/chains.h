@@ -18,8 +18,8 @@ struct Chain {
   // One product, whose `thin` operand is the scores. In them, the inner product is a Reduce with no operands,
   // whose index is the term.
   Domain outer;
-  // All reductions along the terms reduce the scores, by one operation. So they have one first result.
-  std::vector<InstructionId> firsts;
+  // All reductions along the terms take the max of the same scores as their first result.
+  std::vector<InstructionId> maxima;
   std::vector<InstructionId> totals;  // their second results, other than the outer product
 };
 

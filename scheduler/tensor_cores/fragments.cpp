@@ -33,7 +33,7 @@ class Unroller {
   InstructionId exists(int term) {
     const int64_t count = domain_.extents[kTermDim];
     if (count % (int64_t{kMmaLanes} * terms_) == 0) return truth(true);
-    // The tests depend only on the count's power of two, so that a count that grows needs few kernels.
+    // Runs of gcd(count, terms) terms share a test, so that a count that grows needs few kernels.
     const Index first = term_index(term - term % static_cast<int>(std::gcd(count, int64_t{terms_})));
     return add({.kind = InstructionKind::IsNegative, .dtype = DType::Bool, .index = first - count});
   }

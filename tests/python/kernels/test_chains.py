@@ -179,6 +179,47 @@ def test_masked_rows_and_numbers_that_are_not_finite(kernel_executor, kinds, dty
     in_one_pass(attend_with_bias, q // 2, k, v, bias, device=kernel_executor, tile_kinds=kinds)
 
 
+@pytest.mark.parametrize("dtype", [BF16, F16])
+def test_an_infinite_score_whose_weights_are_not_normalised(kernel_executor, dtype):
+    def unnormalised(q, k, v, bias):
+        scores = (q @ k.mT).float() * 0.125 + bias
+        shift = scores.amax(-1, keepdim=True)
+        weights = (scores - shift.masked_fill(shift.isinf(), 0)).exp()
+        return weigh(weights, v) + weights.sum(-1, keepdim=True).to(v.dtype)
+
+    q, k, v = operands(1, 2, 200, 16, dtype=dtype)
+    bias = torch.zeros(1, 2, 200)
+    bias[0, 0, 150] = math.inf
+    assert unnormalised(q // 2, k, v, bias).isinf().any()
+    in_one_pass(unnormalised, q // 2, k, v, bias, device=kernel_executor)
+
+
+def scaled_by_queries(q, k, v, _):
+    return weigh(((q @ k.mT).float() * q.permute(2, 1, 0) / 32).softmax(-1), v)
+
+
+def gated(q, k, v, bias):
+    gate = (q.float() * k[:, :1].float()).sum(-1, keepdim=True) / 32
+    return weigh((gate * bias).softmax(-1), v) + gate
+
+
+@pytest.mark.parametrize(
+    "function, width, heads, queries",
+    [
+        (attend_with_bias, 16, 16, 4),
+        (attend_with_bias, 64, 2, 4),
+        (attend_with_bias, 16, 1, 1),
+        (scaled_by_queries, 16, 16, 4),
+        (gated, 32, 1, 4),
+    ],
+)
+def test_scores_with_axes_that_the_first_product_lacks(kernel_executor, function, width, heads, queries):
+    q, k, _ = operands(1, queries, 70, width)
+    v, bias = operands(heads, 1, 70, 32)[2], whole(heads, 4 if queries > 1 else 16, 70).float() / 4
+    _, got = run(function, q, k, v, bias, device=kernel_executor)
+    torch.testing.assert_close(got, function(q, k, v, bias), rtol=2**-7, atol=2**-6)
+
+
 def test_keys_under_a_mask_that_selects_may_be_anything(kernel_executor):
     q, k, v = operands(1, 2, 100, 16)
     k[:, 60:] = math.nan

@@ -68,9 +68,9 @@ def test_groups_that_depend_on_one_another_share_no_launch(kernel_executor):
 def test_short_channel_groups_reduce_by_channel_first(kernel_executor):
     def body(f, x):
         return [
+            f.reduce("amin", x, [1, 3], False),  # first, since a plan lists only so many operations
             f.logsumexp(x, [1, 3], False),
             *f.var_mean(x, [1, 3], 0, False),
-            f.reduce("amin", x, [1, 3], False),
         ]
 
     (x,) = inputs = on(kernel_executor, normal(2, 64, 4, 10))
@@ -79,7 +79,7 @@ def test_short_channel_groups_reduce_by_channel_first(kernel_executor):
     executor = executor_of(body, inputs, target="tiny")
     assert str(executor.plan(inputs)).count("amin") == 2
     for v in (x + 1e4, masked):
-        expected = [v.logsumexp((1, 3)), v.var((1, 3), correction=0), v.mean((1, 3)), v.amin((1, 3))]
+        expected = [v.amin((1, 3)), v.logsumexp((1, 3)), v.var((1, 3), correction=0), v.mean((1, 3))]
         torch.testing.assert_close(executor.execute([v]), expected, equal_nan=True)
 
 
