@@ -13,7 +13,7 @@ from typing import Any
 
 # Code that has one of these names may set any attribute or variable.
 _SETTERS = frozenset("setattr delattr __setattr__ __delattr__ __dict__ vars globals exec environ".split())
-# The methods and functions that change a container. Operators count by the names of their methods.
+# The methods and functions that change a container.
 _CHANGING = re.compile(
     r"(__)?(setitem|delitem|iadd|iconcat|imul|ior|iand|ixor|isub)(__)?|__init__|getattr|methodcaller|eval"
     r"|(append|extend|pop)(left|item)?|insert|remove|clear|sort|reverse|rotate|setdefault|move_to_end|add"
@@ -21,7 +21,8 @@ _CHANGING = re.compile(
 )
 # PyTorch's functions that change a module.
 _CHANGING_MODULES = re.compile(r"(register|remove)_\w+|(weight|spectral)_norm|\w+structured")
-_OPERATORS = {"+=": "iadd", "*=": "imul", "|=": "ior", "&=": "iand", "^=": "ixor", "-=": "isub"}
+_STORING = re.compile(r"STORE_SUBSCR|STORE_SLICE|DELETE_SUBSCR|INPLACE_\w+")  # the last in Python 3.10
+_OPERATORS = ("+=", "*=", "|=", "&=", "^=", "-=")
 _FUNCTIONS = (
     types.FunctionType,
     types.BuiltinFunctionType,
@@ -29,6 +30,7 @@ _FUNCTIONS = (
     types.WrapperDescriptorType,
 )
 _CONTAINERS = (list, dict, set, collections.deque, collections.OrderedDict)
+_Instruction = tuple[types.CodeType, int]  # with its offset
 
 
 class Authorship:
@@ -37,13 +39,21 @@ class Authorship:
     def __init__(self) -> None:
         self._assigned: set[str] = set()  # the globals, attributes and free variables that it sets or deletes
         self._names: set[str] = set()
+        # Its assignments to items and operators such as `+=`, and those that have written to an array.
+        self._stores: set[_Instruction] = set()
+        self._array_stores: set[_Instruction] = set()
         self.may_write_anything = False  # into a container or a module, through code that is not searched
 
     def read(self, code: types.CodeType) -> None:
         """Takes in one function."""
-        assigned, names = _writes_in(code)
+        assigned, offsets = _writes_in(code)
         self._assigned |= assigned
-        self._names |= names
+        self._names.update(code.co_names)
+        self._stores.update((code, offset) for offset in offsets)
+
+    def note_array_write(self, frame: types.FrameType) -> None:
+        """Takes the frame whose present instruction writes to an array, and so to no container."""
+        self._array_stores.add((frame.f_code, frame.f_lasti))
 
     def reaches(self, value: Any) -> None:
         """Takes in any value. A library's function may write, under a name that the code does not have."""
@@ -60,25 +70,27 @@ class Authorship:
 
     def may_change_module(self, names: Iterable[object]) -> bool:
         """The same for the attributes of a `torch.nn.Module`."""
-        is_named = any(_CHANGING.fullmatch(x) or _CHANGING_MODULES.fullmatch(x) for x in self._names)
-        return self.may_write_anything or is_named or self.may_assign(names)
+        is_named = any(map(_CHANGING_MODULES.fullmatch, self._names))
+        return is_named or self._may_change_containers() or self.may_assign(names)
 
     def may_change(self, container: object, keys: Iterable[object]) -> bool:
         """A dict may hold the attributes of an object or a module, which have these keys."""
-        is_named = any(map(_CHANGING.fullmatch, self._names))
-        if self.may_write_anything or is_named or type(container) not in _CONTAINERS:
+        if self._may_change_containers() or type(container) not in _CONTAINERS:
             return True
         return isinstance(container, dict) and self.may_change_module(keys)
 
+    def _may_change_containers(self) -> bool:
+        is_named = any(map(_CHANGING.fullmatch, self._names))
+        return self.may_write_anything or is_named or not self._stores <= self._array_stores
+
 
 @functools.lru_cache(maxsize=1024)
-def _writes_in(code: types.CodeType) -> tuple[set[str], set[str]]:
-    assigned, names = set(), set(code.co_names)
+def _writes_in(code: types.CodeType) -> tuple[set[str], list[int]]:
+    """Gives the names that it assigns, and the offsets of the instructions that may change a container."""
+    assigned, offsets = set(), []
     for use in dis.get_instructions(code):
         if re.fullmatch("(STORE|DELETE)_(GLOBAL|ATTR|DEREF)", use.opname):
             assigned.add(use.argval)
-        elif use.opname in ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR"):
-            names.add("setitem")
-        elif use.opname.startswith("INPLACE_") or use.argrepr in _OPERATORS:  # the first in Python 3.10
-            names.add(_OPERATORS.get(use.argrepr, "iadd"))
-    return assigned, names
+        elif _STORING.fullmatch(use.opname) or (use.opname == "BINARY_OP" and use.argrepr in _OPERATORS):
+            offsets.append(use.offset)
+    return assigned, offsets

@@ -163,6 +163,14 @@ class Scope:
         # Of any other object, a library's methods, which are not searched, may set anything.
         return self._authorship.may_change(owner, keys)
 
+    def note_array_write(self) -> None:
+        """Says that the user's code, which is being traced, is writing to an array."""
+        frame = inspect.currentframe()
+        while frame and id(frame.f_code) not in self.codes:
+            frame = frame.f_back
+        if frame:
+            self._authorship.note_array_write(frame)
+
     def _size(self) -> tuple[int, ...]:
         return len(self.variables), len(self.names), len(self._adopted)
 
@@ -253,7 +261,8 @@ class Scope:
                 continue
             seen[id(value)] = value
             kind = self.kind_of(value)
-            self._authorship.reaches(value)
+            if not self._is_users_function(value):
+                self._authorship.reaches(value)
             if self._is_users_function(value):
                 self._read(value.__code__, value.__globals__)
                 self._watch_all(vars(value), self.names)

@@ -187,3 +187,21 @@ def test_a_thread_that_only_waits_has_not_run(monkeypatch):
     done.set()
     thread.join()
     assert not had_run and others.may_have_run()
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_an_update_of_an_array_is_no_write_to_a_container(cpu_executor, library):
+    xp, log = pytest.importorskip(library), []
+
+    @fw.fuse
+    def update(x):
+        x += len(log) * 0 + 1
+        x[1:] *= 2
+        with Pause:
+            x[0] = 7
+
+    Pause.actions.append(lambda: log.append("kept"))
+    for expected in (["kept"], [], []):
+        update(x := xp.ones(2))
+        assert log == expected and x.tolist() == [7, 4]
+        log.clear()

@@ -293,6 +293,7 @@ class Tracer(Frontend):
 
     def write(self, storage: Storage, value: Value) -> None:
         """Replaces the contents."""
+        self.call.scope.note_array_write()
         self._journal.append((storage, storage.value, storage.known))
         storage.value, storage.known = value, None
 

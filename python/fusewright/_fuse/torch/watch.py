@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 import sys
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from ..._callers import Line, caller
 from ..._torch.guards import Mistraced
 from ..._torch.private import dynamo_shapes, function_tracing, view_base
 from ..._torch.rewrites.out_arguments import call_through_copies
+from ..scope import Scope
 from ..tracing import NotFusible, refuse, refuse_value
 from .calls import Calls
 
@@ -67,10 +68,10 @@ class _KeepingChecks(TorchDispatchMode):
 class Watch(TorchFunctionMode):
     """Is active while the function is traced, and notes what its trace must allow for."""
 
-    def __init__(self, codes: Container[int], inputs: Sequence[torch.Tensor]) -> None:
+    def __init__(self, scope: Scope, inputs: Sequence[torch.Tensor]) -> None:
         super().__init__()
         self.calls = Calls(inputs)
-        self._codes = codes  # of the user's functions, by id
+        self._scope = scope
         self._data: list[tuple[Any, Any]] = []  # a pair for each `x.data`: x, and the result
         self.risks: dict[Line, None] = {}  # the lines at which some values make an operator raise
         self.detaches = False
@@ -80,7 +81,8 @@ class Watch(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func.__self__ if func.__name__ in ("__get__", "__set__") else func, "__name__", "")
         kwargs, is_assignment = kwargs or {}, func.__name__ == "__set__"
-        is_users = name == "grad_fn" and id(sys._getframe(1).f_code) in self._codes  # a checkpoint looks too
+        # A checkpoint looks at `grad_fn` too.
+        is_users = name == "grad_fn" and id(sys._getframe(1).f_code) in self._scope.codes
         if is_users or name in _OF_AUTOGRAD:
             refuse(f"`{name}` cannot be traced", "Use it outside the fused function, and pass tensors in.")
         if is_assignment and any(x is args[0] and data is args[1] for x, data in self._data):
@@ -115,6 +117,8 @@ class Watch(TorchFunctionMode):
         takes_indices = name.strip("_") not in ARITHMETIC and any(x.dtype in _INDICES for x in tensors[1:])
         if takes_indices or _CHECKING.search(name):
             self.risks[caller()] = None
+        if name == "__setitem__" or (args and result is args[0]):
+            self._scope.note_array_write()
         self.detaches |= name in ("data", "detach")
         self.detaches |= name == "view" and args[0].requires_grad and not result.requires_grad  # as integers
         if result is None or torch.is_tensor(result):
