@@ -3,7 +3,7 @@
 import torch
 from torch.fx import Graph
 
-from . import convolutions, cse, depthwise, indexing, layouts, matmul, pooling, small_matmul
+from . import convolutions, cse, depthwise, indexing, layouts, matmul, permutations, pooling, small_matmul
 
 aten = torch.ops.aten
 
@@ -11,6 +11,7 @@ _IN_ORDER = (
     cse.merge_duplicates,
     indexing.sum_one_hot_rows,
     indexing.thin_embedding_gradients,
+    permutations.gather_through_inverses,
     pooling.narrow_pooling_indices,
     convolutions.unfuse_biases,
     depthwise.generate_depthwise,

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ...._core import DType, Value, op_gather, op_index, op_index_put, op_take
-from ...private import is_known
+from ...private import hint, is_known
 from ..context import Context, Operand, Size
 from ..registry import Declined, translates
 from .checks import convertible
@@ -25,6 +25,8 @@ _COMBINERS = {
     "amin": "min",
 }
 _FILLERS = (aten.full, aten.full_like, aten.new_full, aten.zeros, aten.zeros_like, aten.new_zeros)
+# With this many rows for each index, most of an embedding's gradient is zeros.
+_MIN_ROWS_PER_INDEX = 3
 
 
 def _at_least_1d(context: Context, x: Value) -> Value:
@@ -55,6 +57,20 @@ def _embedding(context: Context, table: Value, index: Value, *_: Any) -> Value:
     return op_take(context.fusion, table, index, 0, False)
 
 
+def _sums_of_few_rows(context: Context, updates: Term, row: Term, index: Value) -> Value:
+    """Adds up each row's updates at the place of its last index, so that the table is never held widened."""
+    fusion, (rows, width) = context.fusion, context.shape
+    count = context.scalar(context.meta(index).numel())
+    targets = fusion.reshape(row.value, [count])
+    last = fusion.scatter(fusion.full([rows], -1, DType.int64), fusion.iota(count), [targets], "max")
+    places = fusion.unsqueeze(fusion.gather(last, [count], [targets]), [-1])
+    zeros = fusion.full([count, width], 0, updates.dtype)
+    sums = fusion.scatter(zeros, fusion.reshape(updates.value, [count, width]), [places, 1], "add")
+    own = Term(fusion, fusion.unsqueeze(last, [-1]))
+    found = Term(fusion, fusion.gather(sums, [rows, width], [own.map("max", 0).value, 1]))
+    return (own < 0).where(0, found).value
+
+
 @translates(aten.embedding_dense_backward.default, expensive=True)
 def _embedding_backward(
     context: Context, grad: Value, index: Value, rows: Size, padding: Size, by_frequency: bool
@@ -69,6 +85,10 @@ def _embedding_backward(
         updates = updates / term(context, fusion.gather(counts, sizes, [row.value]), updates.dtype)
     if isinstance(padding, Value) or padding >= 0:
         updates = row.eq(padding).where(0, updates)
+    count = context.meta(index).numel()
+    is_sparse = is_known(count > 0) and _MIN_ROWS_PER_INDEX * hint(count) <= hint(context.result.shape[0])
+    if is_sparse and updates.dtype != context.dtype:
+        return _sums_of_few_rows(context, updates, row, index)
     return fusion.scatter(
         fusion.full(context.shape, 0, updates.dtype), updates.value, [row.value, index.rank], "add"
     )
