@@ -57,6 +57,19 @@ DEVICE void cluster_wait() {}
 DEVICE void cluster_barrier() { __syncthreads(); }
 #endif
 
+// @helper publish_to_peers
+// A cluster barrier that orders only the block's accesses to its own shared memory before its peers' later
+// ones. A full one also waits for global memory, which takes far longer.
+DEVICE void publish_to_peers() {
+#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+  asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
+  cluster_arrive();
+  cluster_wait();
+#else
+  cluster_barrier();
+#endif
+}
+
 // @helper cluster_store
 #ifndef FUSEWRIGHT_SIMULATOR
 // Stores to the same location in the shared memory of the cluster's block `rank`.
@@ -80,6 +93,40 @@ DEVICE void cluster_store(T* location, int rank, Value given) {
 #endif
 }
 #endif
+
+// @helper cluster_load
+#ifndef FUSEWRIGHT_SIMULATOR
+// Loads 4 or 8 bytes from the shared memory of the cluster's block `rank`. Loads that differ only in `offset`
+// share the translation of their address.
+template <class T>
+DEVICE T cluster_load(const T* location, int rank, int offset = 0) {
+#if __CUDA_ARCH__ >= 900
+  u32 address = u32(__cvta_generic_to_shared(location));
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  address += offset * sizeof(T);
+  if constexpr (sizeof(T) == 8) {
+    u64 bits;
+    asm volatile("ld.shared::cluster.b64 %0, [%1];" : "=l"(bits) : "r"(address) : "memory");
+    return reinterpret<T>(bits);
+  } else {
+    u32 bits;
+    asm volatile("ld.shared::cluster.b32 %0, [%1];" : "=r"(bits) : "r"(address) : "memory");
+    return reinterpret<T>(bits);
+  }
+#else
+  return location[offset];
+#endif
+}
+#endif
+
+// @helper shared_increment
+DEVICE void shared_increment(int* counter) {
+#ifdef FUSEWRIGHT_SIMULATOR
+  ++*shared_atomic(counter);
+#else
+  atomicAdd(counter, 1);
+#endif
+}
 
 // @helper init_mbarriers send_to_peer wait_mbarrier
 // Blocks of a cluster exchange values with asynchronous stores, and the receiver waits on an mbarrier

@@ -54,7 +54,7 @@ struct Cluster {
   uint32_t arrivals = 0;
   bool phase_orders_memory = true;
   std::vector<Thread*> waiting;
-  Thread* unsettled_sender = nullptr;  // stored to a peer since the last full barrier
+  Thread* unsettled_visitor = nullptr;  // accessed a peer since the last full barrier
 };
 
 // An access, as a message needs it.
@@ -145,14 +145,14 @@ class Grid {
     return slot_in(*current_->block, {reinterpret_cast<uintptr_t>(slot), bytes, use, true}, alignment);
   }
 
-  void* peer_slot(const void* slot, int bytes, int alignment, int rank) {
+  void* peer_slot(const void* slot, int bytes, int alignment, int rank, Use use) {
     if (rank < 0 || rank >= kernel_.cluster)
-      fault("stores to rank ", rank, " of a cluster of ", kernel_.cluster);
+      fault("accesses rank ", rank, " of a cluster of ", kernel_.cluster);
     if (&blocks_[rank] != current_->block) {
-      if (!current_->knows_peers_started) fault("stores to rank ", rank, ", which may not have started");
-      cluster_.unsettled_sender = current_;
+      if (!current_->knows_peers_started) fault("accesses rank ", rank, ", which may not have started");
+      cluster_.unsettled_visitor = current_;
     }
-    return slot_in(blocks_[rank], {reinterpret_cast<uintptr_t>(slot), bytes, Use::Store, true}, alignment);
+    return slot_in(blocks_[rank], {reinterpret_cast<uintptr_t>(slot), bytes, use, true}, alignment);
   }
 
   Bits shuffle(Bits bits, int source_lane) {
@@ -251,8 +251,8 @@ class Grid {
       current_ = &thread;
       if (thread.waits_at != nullptr) fault("waits at ", thread.waits_at, " that not all threads reach");
     }
-    current_ = cluster_.unsettled_sender;
-    if (current_ != nullptr) fault("stores to a peer that may have exited: no cluster barrier follows");
+    current_ = cluster_.unsettled_visitor;
+    if (current_ != nullptr) fault("accesses a peer that may have exited: no cluster barrier follows");
   }
 
   void wait_in(std::vector<Thread*>& waiting, const char* what) {
@@ -270,7 +270,7 @@ class Grid {
     if (cluster_.phase_orders_memory) {
       cluster_.scope.last_barrier = ++cluster_.time;
       for (Block& block : blocks_) block.scope.last_barrier = cluster_.time;
-      cluster_.unsettled_sender = nullptr;
+      cluster_.unsettled_visitor = nullptr;
     }
     ++cluster_.phase;
     cluster_.arrivals = 0;

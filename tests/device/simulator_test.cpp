@@ -152,6 +152,9 @@ TEST(Simulator, ChecksClusters) {
        {"cluster_arrive(); cluster_store(slots + at % 64, 1, 0); cluster_wait(); cluster_barrier();",
         "may not have started"},
        {"cluster_barrier(); cluster_store(slots + at % 64, 1, 0);", "may have exited"},
+       {"shared_store(slots + thread, 0); cluster_barrier(); cluster_load(slots, 1); cluster_barrier();",
+        "no error"},
+       {"shared_store(slots + thread, 0); cluster_barrier(); cluster_load(slots, 1);", "may have exited"},
        {"cluster_barrier(); cluster_store(slots, 2, 0);", "rank 2 of a cluster of 2"},
        {"cluster_barrier(); cluster_store(slots + thread, 0, 0); cluster_barrier();", "races"},
        {"cluster_barrier(); cluster_store(slots + thread, !(blockIdx.x % 2), 0);"

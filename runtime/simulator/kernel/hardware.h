@@ -80,7 +80,12 @@ DEVICE T* shared_atomic(T* slot) {
 
 template <class T, class Value>
 DEVICE void cluster_store(T* slot, int rank, Value value) {
-  *(T*)fusewright_hooks->peer_slot(slot, sizeof(T), alignof(T), rank) = value;
+  *(T*)fusewright_hooks->peer_slot(slot, sizeof(T), alignof(T), rank, simulator::Use::Store) = value;
+}
+
+template <class T>
+DEVICE T cluster_load(const T* slot, int rank, int offset = 0) {
+  return *(T*)fusewright_hooks->peer_slot(slot + offset, sizeof(T), alignof(T), rank, simulator::Use::Load);
 }
 
 // A value in the low end of a word.

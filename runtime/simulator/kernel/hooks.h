@@ -15,7 +15,7 @@ struct Hooks {
   void (*check_global)(const void* address, int bytes, Use use);
   // A shared array in the kernel's text only lends its address. These give the block's own copy of a slot.
   void* (*own_slot)(const void* slot, int bytes, int alignment, Use use);
-  void* (*peer_slot)(const void* slot, int bytes, int alignment, int rank);
+  void* (*peer_slot)(const void* slot, int bytes, int alignment, int rank, Use use);
   unsigned long long (*shuffle)(unsigned long long bits, int source_lane);
   void (*block_barrier)(int line);
   void (*cluster_arrive)(bool orders_memory);
