@@ -18,6 +18,8 @@ device_helpers = files(
   'device/recurrences.cuh',
   'device/segmented.cuh',
   'device/sorts.cuh',
+  'device/merge_sorts.cuh',
+  'device/radix_selection.cuh',
   'device/products.cuh',
   'device/chains.cuh',
 )

@@ -132,10 +132,23 @@ struct ArgSort {
 };
 
 // The operand's int32 or int64 keys in ascending order along an axis; or the first of them, if the node is
-// shorter. Only the scheduler creates it, for rows that a block can hold (scheduler/passes/sorts.h).
+// shorter. Only the scheduler creates it, for rows that a cluster can hold (scheduler/passes/sorts.h).
 struct Sort {
+  enum class Kind : uint8_t {
+    Any,
+    Merge,   // each row descends and then ascends, so one merge sorts it
+    Select,  // the least keys may come in any order
+    // A second operand has an int32 rank for each row, broadcast along it. Every element of the result is the
+    // key that sorting would put after that many others.
+    Rank,
+  };
   int axis = 0;
-  bool is_bitonic = false;  // each row descends and then ascends, so one merge sorts it
+  Kind kind = Kind::Any;
+  // For the last two kinds. A key's high word, which is all of an int32, fits a signed integer of
+  // `high_bits`, and its low word an unsigned one of `low_bits`. The greatest key of the type, which pads
+  // rows, is exempt.
+  int high_bits = 32;
+  int low_bits = 32;
   bool operator==(const Sort&) const = default;
 };
 

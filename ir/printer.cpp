@@ -2,6 +2,7 @@
 #include "ir/printer.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "ir/support/text.h"
@@ -72,7 +73,8 @@ Description describe(const ArgSort& sort) {
 }
 
 Description describe(const Sort& sort) {
-  return {sort.is_bitonic ? "merge" : "sort", text("axis=", sort.axis)};
+  constexpr std::array kNames = {"sort", "merge", "select", "rank"};
+  return {kNames.at(static_cast<size_t>(sort.kind)), text("axis=", sort.axis)};
 }
 
 Description describe(const Segments& segments) {

@@ -23,4 +23,15 @@ NodeId take_along(Builder& builder, NodeId source, NodeId indices, int axis) {
   return builder.gather(source, {builder.cast(indices, DType::Int64)}, how);
 }
 
+std::optional<NodeId> sort_behind(const Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  if (node.is<ArgSort>()) return id;
+  if (!node.is<Gather>() || node.operands.size() != 2) return std::nullopt;
+  const Node& sort = graph[node.operands[1]];
+  if (!sort.is<ArgSort>() || sort.operands[0] != node.operands[0]) return std::nullopt;
+  const int axis = sort.as<ArgSort>().axis;
+  const Gather along = gather_along(graph[sort.operands[0]].shape, axis, sort.shape[axis]);
+  return node.as<Gather>().source == along.source ? std::optional(node.operands[1]) : std::nullopt;
+}
+
 }  // namespace fusewright

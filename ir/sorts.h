@@ -1,6 +1,8 @@
 // Sorts as graph nodes.
 #pragma once
 
+#include <optional>
+
 #include "ir/builder.h"
 
 namespace fusewright {
@@ -16,5 +18,8 @@ NodeId argsort(Builder& builder, NodeId value, const ArgSort& how, int64_t count
 // The Gather that reads a source of shape `sizes` at one index tensor along `axis`, which is `count` long.
 Gather gather_along(Shape sizes, int axis, int64_t count);
 NodeId take_along(Builder& builder, NodeId source, NodeId indices, int axis);
+
+// The ArgSort that the node is, or whose sorted values it is.
+std::optional<NodeId> sort_behind(const Graph& graph, NodeId id);
 
 }  // namespace fusewright

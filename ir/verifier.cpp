@@ -216,8 +216,8 @@ class NodeCheck {
     require(is_recurrence || !scan.reverse, "only a recurrence runs in reverse");
   }
 
-  void require_prefix_along(int axis) const {
-    require_operands(1);
+  void require_prefix_along(int axis, int operands = 1) const {
+    require_operands(operands);
     require_axis(axis);
     Shape sizes = operand(0).shape;
     require(length(sizes) == node_.rank() &&
@@ -231,7 +231,10 @@ class NodeCheck {
   }
 
   void check(const Sort& sort) const {
-    require_prefix_along(sort.axis);
+    const bool has_ranks = sort.kind == Sort::Kind::Rank;
+    require_prefix_along(sort.axis, has_ranks ? 2 : 1);
+    require(!has_ranks || (operand(1).dtype == DType::Int32 && operand(1).shape == operand(0).shape),
+            "ranks are int32, in the shape of the keys");
     require_type_of(operand(0));
     require(node_.dtype == DType::Int32 || node_.dtype == DType::Int64, "keys are int32 or int64");
   }

@@ -37,6 +37,7 @@ scheduler_library = static_library(
     'passes/layouts.cpp',
     'passes/products.cpp',
     'passes/long_sorts.cpp',
+    'passes/order_statistics.cpp',
     'passes/recomputation.cpp',
     'passes/segmented.cpp',
     'passes/selections.cpp',

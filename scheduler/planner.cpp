@@ -10,6 +10,7 @@
 #include "scheduler/fusion/horizontal.h"
 #include "scheduler/passes/concatenations.h"
 #include "scheduler/passes/decompose.h"
+#include "scheduler/passes/order_statistics.h"
 #include "scheduler/passes/products.h"
 #include "scheduler/passes/selections.h"
 #include "scheduler/passes/sorts.h"
@@ -186,6 +187,7 @@ std::pair<Graph, CutPoints> prepare(const Graph& given, const Device& device, Or
     Graph graph = with_updates_in_place(given, launch_bytes(device), excluded);
     if (!is_cpu(device)) graph = simplify_concatenations(std::move(graph));
     graph = select_rows_first(std::move(graph));
+    graph = lower_order_statistics(std::move(graph), device);
     if (!is_cpu(device)) graph = lower_sorts(std::move(graph), device, order);
     if (!is_cpu(device)) graph = decompose(std::move(graph), device, order);
     graph = with_complete_index_checks(std::move(graph));

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "codegen/lowering/registers.h"
+#include "scheduler/tiling/sorts.h"
 
 namespace fusewright {
 
@@ -69,6 +70,7 @@ class Collectives {
 
   // These are in sorts.cpp.
   void declare_sort(Block& block, InstructionId id);
+  Expr call_sort(Block& block, InstructionId id, const SortPlan& plan, const Expr& row);
   void sort_rows(Block& block, InstructionId id);
 
   const Domain& domain_;

@@ -3,6 +3,7 @@
 #include "scheduler/tiling/sorts.h"
 
 #include "codegen/lowering/collectives.h"
+#include "ir/support/error.h"
 
 namespace fusewright {
 
@@ -13,21 +14,42 @@ void Collectives::declare_sort(Block& block, InstructionId id) {
   declare_array(block, held.variable, sort.dtype, held.nest, highest(sort.dtype));
 }
 
+// Declares the shared memory, and gives the call for one row.
+Expr Collectives::call_sort(Block& block, InstructionId id, const SortPlan& plan, const Expr& row) {
+  const Instruction& sort = domain_.instructions[id];
+  const Sort& how = sort_of(domain_, sort);
+  const Split& split = tile_.splits[plan.dim];
+  std::vector<Expr> arguments = {row};
+  const auto share = [&](const CType& type, std::string_view stem, int count) {
+    if (count > 0) block += shared_array(type, arguments.emplace_back(var(registers_.new_name(stem))), count);
+  };
+  share(sort.dtype, "buffer", plan.buffer);
+  share(DType::Int32, "scratch", plan.scratch);
+  const CType team("SortTeam", {tile_.threads(), plan.stride, split.threads});
+  const CType selection("RadixSelection", {tile_.threads(), split.cluster, how.high_bits, how.low_bits});
+  switch (plan.routine) {
+    case SortRoutine::SortRow: return call("sort_row", {team, split.vector, plan.keys, plan.run}, arguments);
+    case SortRoutine::MergeRow: return call("merge_row", {team, split.vector, plan.keys}, arguments);
+    case SortRoutine::MergeSortRow:
+      return call("merge_sort_row", {team, split.cluster, split.vector, plan.keys, plan.run}, arguments);
+    case SortRoutine::SelectRow:
+      return call("select_row", {selection, split.vector, sort.limit, plan.buffer}, arguments);
+    case SortRoutine::FindKeyOfRank: break;
+  }
+  // The rank does not vary along the row, so even a thread that holds no key has it.
+  arguments.push_back(registers_.read(sort.operands[1], Part::Main));
+  return call("find_key_of_rank", {selection}, arguments);
+}
+
 void Collectives::sort_rows(Block& block, InstructionId id) {
   const Instruction& sort = domain_.instructions[id];
-  const SortNetwork network = plan_sort(domain_, sort, tile_);
-  const Split& split = tile_.splits[network.dim];
+  const std::optional<SortPlan> plan = plan_sort(domain_, sort, tile_);
+  if (!plan) fail(ErrorKind::Internal, "internal error: the tile cannot run its sort");
   const Register& held = registers_.at(id, Part::Main);
-  const Expr row = network.rows == 1 ? held.variable : var(registers_.new_name("row"));
-  std::vector<Expr> arguments = {row};
-  if (network.buffer > 0)
-    block +=
-        shared_array(sort.dtype, arguments.emplace_back(var(registers_.new_name("buffer"))), network.buffer);
-  TemplateArguments how = {CType("SortTeam", {tile_.threads(), network.stride, split.threads}), split.vector,
-                           network.keys};
-  if (!network.is_merge) how.emplace_back(network.run);
-  const Expr sorts = call(network.is_merge ? "merge_row" : "sort_row", how, arguments);
-  if (network.rows == 1) return block += sorts;
+  const Expr row = plan->rows == 1 ? held.variable : var(registers_.new_name("row"));
+  const Expr sorts = call_sort(block, id, *plan, row);
+  if (tile_.splits[plan->dim].cluster > 1) wait_for_cluster(block);
+  if (plan->rows == 1) return block += sorts;
 
   const Nest along = coordinates_.nest_over(sort.reduced_dims, Part::Main);
   Block body = {register_array(sort.dtype, row, coordinates_.entries(along))};

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <map>
 #include <utility>
 
 #include "scheduler/cost/access_costs.h"
@@ -46,7 +47,7 @@ class UsageCounter {
       shared_bytes_ = accesses_.staging_bytes();
       if (shared_bytes_ == 0 || shared_bytes_ > kMaxSharedBytes) return std::nullopt;
     }
-    if (!size_sort_buffers() || !can_exchange() || !compute_occupancy()) return std::nullopt;
+    if (!plan_sorts() || !can_exchange() || !compute_occupancy()) return std::nullopt;
     size_serial_grid();
     if (tile_.blocks() > INT32_MAX) return std::nullopt;
     usage_.blocks = static_cast<double>(tile_.blocks());
@@ -63,23 +64,17 @@ class UsageCounter {
 
  private:
   // False if the tile cannot run the sorts.
-  bool size_sort_buffers() {
+  bool plan_sorts() {
     for (const PassSummary& pass : context_.passes) {
-      if (!pass.sorts.empty() && !holds_sorted_rows(domain_, tile_)) return false;
       for (const InstructionId id : pass.sorts) {
         const Instruction& sort = domain_.instructions[id];
-        shared_bytes_ += int64_t{plan_sort(domain_, sort, tile_).buffer} * size_of(sort.dtype);
+        const std::optional<SortPlan> plan = plan_sort(domain_, sort, tile_);
+        if (!plan) return false;
+        shared_bytes_ += int64_t{plan->buffer} * size_of(sort.dtype) + int64_t{plan->scratch} * 4;
+        sorts_.emplace(id, *plan);
       }
     }
     return shared_bytes_ <= kMaxSharedBytes;
-  }
-
-  // Beside the keys: those that pad a row, and some of another thread's.
-  double sort_registers(InstructionId id) const {
-    const Instruction& sort = domain_.instructions[id];
-    const double keys = accesses_.elements_along(sort.reduced_dims);
-    const auto padded = static_cast<double>(next_power_of_two(static_cast<int64_t>(keys)));
-    return (padded - keys + std::min(padded, kWorkingRegisters)) * size_of(sort.dtype) / 4;
   }
 
   bool can_exchange() const {
@@ -102,7 +97,7 @@ class UsageCounter {
     double peak = 0;
     for (const PassSummary& pass : context_.passes) {
       double live = sum(pass.registers);
-      for (const InstructionId id : pass.sorts) live += sort_registers(id);
+      for (const InstructionId id : pass.sorts) live += sorts_.at(id).registers;
       for (const InstructionId id : pass.live_loads) live += accesses_.load_registers(id);
       for (const InstructionId id : pass.prefetched)
         live += std::holds_alternative<Staging>(accesses_.strategy_of(id)) ? 0 : accesses_.load_registers(id);
@@ -188,7 +183,7 @@ class UsageCounter {
     accesses_.add_pass(pass, repeats_);
     add_trips(usage_, pass);
     add_collectives(pass);
-    for (const InstructionId id : pass.sorts) add_sort(domain_.instructions[id]);
+    for (const InstructionId id : pass.sorts) add_sort(sorts_.at(id));
     for (const InstructionId id : pass.exchanges) {
       const std::optional<ExchangeRoute> route = route_exchange(domain_.instructions[id], tile_);
       if (!route || route->level != ExchangeRoute::Level::Lane) continue;
@@ -234,20 +229,15 @@ class UsageCounter {
     usage_.cluster_barriers += syncs_cluster ? repeats_ : 0;
   }
 
-  // Two int32 keys are ordered by a min and a max, and two int64 keys by two comparisons and four selections.
-  void add_sort(const Instruction& sort) {
-    const SortNetwork network = plan_sort(domain_, sort, tile_);
-    const double words = size_of(sort.dtype) / 4.0;
-    const double exchanged = words * (network.shuffled + network.shared);
-    const double arithmetic = (4 * words - 2) * network.comparisons + 2 * exchanged;
-    const double stages = network.lane_stages + network.barriers / 2.0;
-    const double rows = repeats_ * network.rows;
-    usage_.instructions += rows * (kIntegerIssueSlots * arithmetic + kStageInstructions * stages);
-    // The stages between threads are mostly loops.
-    usage_.code_size += network.rows * std::min(arithmetic, 64 * words * network.keys);
-    usage_.lines += rows * words * (network.shuffled + 2 * network.shared);
-    usage_.dependent_shuffles += rows * 2 * stages;
-    usage_.block_barriers += rows * network.barriers;
+  void add_sort(const SortPlan& plan) {
+    const SortWork& work = plan.work;
+    const double rows = repeats_ * plan.rows;
+    usage_.instructions += rows * (kIntegerIssueSlots * work.arithmetic + kStageInstructions * work.stages);
+    usage_.code_size += plan.rows * work.code;
+    usage_.lines += rows * work.transactions;
+    usage_.dependent_shuffles += rows * work.dependent_steps;
+    usage_.block_barriers += rows * work.block_barriers;
+    usage_.cluster_barriers += rows * work.cluster_barriers;
   }
 
   const Domain& domain_;
@@ -256,6 +246,7 @@ class UsageCounter {
   Tile& tile_;
   ResourceUsage usage_;
   AccessCosts accesses_;
+  std::map<InstructionId, SortPlan> sorts_;
   double repeats_ = 1;  // how often the current pass runs
   int64_t shared_bytes_ = 0;
 };

@@ -234,6 +234,7 @@ class GraphLowering {
     const Node& node = graph_[root.node];
     const bool has_no_identity =
         node.is<Segments>() || (node.is<Scan>() && node.as<Scan>().combine == Op::Fma) ||
+        (node.is<Sort>() && node.operands.size() > 1) ||
         (node.is<Reduce>() && (node.operands.size() > 1 || node.as<Reduce>().combiner().needs_count));
     if (!root.bounds.empty() && has_no_identity)
       throw Refused(text(operation_name(node), " cannot skip the elements that a top-k drops"));
@@ -469,12 +470,13 @@ class GraphLowering {
   void add_sort(int number, InstructionId body) {
     const Root& root = axes_.roots[number];
     const Node& node = graph_[root.node];
-    const InstructionId sort = builder_.add({.kind = InstructionKind::Sort,
-                                             .dtype = node.dtype,
-                                             .operands = {term_in_bounds(body, Op::Min, node.dtype)},
-                                             .limit = node.shape[node.as<Sort>().axis],
-                                             .root = number});
-    results_[root.node] = {root.at, {sort}};
+    Instruction sort{.kind = InstructionKind::Sort,
+                     .dtype = node.dtype,
+                     .operands = {term_in_bounds(body, Op::Min, node.dtype)},
+                     .limit = node.shape[node.as<Sort>().axis],
+                     .root = number};
+    if (node.operands.size() > 1) sort.operands.push_back(value_at(node.operands[1], root.at, {}));
+    results_[root.node] = {root.at, {builder_.add(sort)}};
   }
 
   void add_segmented_reduce(int number, InstructionId body) {

@@ -20,48 +20,79 @@ constexpr int kProbeBitsIfIdle = 5;
 
 int bits_for(int64_t count) { return static_cast<int>(std::bit_width(static_cast<uint64_t>(count - 1))); }
 
-NodeId sort_in_block(Builder& b, NodeId keys, const Sort& how, int64_t count) {
+NodeId sort_held(Builder& b, NodeId keys, const Sort& how, int64_t count) {
   if (count == 1) return b.reduce(Reducer::Min, keys, {how.axis});
   Shape sizes = b.shape(keys);
   sizes[how.axis] = count;
   return b.add({how, b.dtype(keys), sizes, {keys}});
 }
 
+Sort selection(const SortKeys& keys, Sort::Kind kind, int axis) {
+  if (keys.low_bits == 32) return {axis, kind, keys.bits, keys.used_low_bits};
+  return {axis, kind, std::min(keys.bits + keys.low_bits, 32)};
+}
+
 // Sorts the rows of a matrix of keys.
 class LongSort {
  public:
-  LongSort(Builder& b, const SortKeys& keys, const SortSizes& steps, const Device& device)
+  LongSort(Builder& b, const SortKeys& keys, int64_t count, const Device& device)
       : b_(b),
         keys_(keys),
         device_(device),
         rows_(b.shape(keys.packed)[0]),
         size_(b.shape(keys.packed)[1]),
-        steps_(steps) {}
+        count_(count) {}
+
+  NodeId least(const SortStep& step, bool is_ordered) {
+    return step.method == SortStep::Method::Groups ? by_groups(step.length, is_ordered)
+                                                   : by_step(keys_.packed, step, is_ordered);
+  }
+
+  // Counts each chunk's keys by bin. Scans of the counts tell how far each bin of a sorted chunk must move.
+  NodeId by_counting() {
+    const NodeId chunks = in_chunks(keys_.packed, piece());
+    const Shape sizes = b_.shape(chunks);
+    const Shape table = {rows_, sizes[1], keys_.bins};
+    const auto bin_of = [&](NodeId packed) {
+      return map(Op::Min, {real(order_part(b_, keys_, packed)), keys_.bins - 1}).to(DType::Int64).id();
+    };
+    const Gather by_bin = gather_along(table, 2, piece());
+    const NodeId counts =
+        b_.scatter(b_.constant({}, DType::Int32, table), b_.constant(Scalar::integer(1), DType::Int32, sizes),
+                   {bin_of(chunks)}, {by_bin.source, by_bin.limits, Op::Add});
+    const Real totals = real(b_.reduce(Reducer::Sum, counts, {1}));
+    const Real starts = real(b_.scan(Op::Add, totals.id(), 2)) - totals;
+    const NodeId sorted = sort_held(b_, chunks, {2}, piece());
+    const auto lookup = [&](NodeId entries) {
+      return real(b_.gather(b_.broadcast(entries, table), {bin_of(sorted)}, by_bin));
+    };
+    const Real target = lookup(starts.id()) + lookup(b_.scan(Op::Add, counts, 1)) -
+                        lookup(b_.scan(Op::Add, counts, 2)) + real(positions_along(b_, sizes, 2));
+    const int64_t padded = sizes[1] * piece();
+    return b_.scatter(b_.constant({}, b_.dtype(sorted), {rows_, padded}), sorted,
+                      {target.to(DType::Int64).id()}, {in_rows(padded).source, {padded}});
+  }
+
+ private:
+  Real real(NodeId id) const { return {b_, id}; }
+  int64_t piece() const { return piece_length(b_.dtype(keys_.packed), device_); }
 
   // Each group gives its least key, by a plain reduction that reads the input once and stores little. Only
   // the `count` best groups can hold any of the least keys, so only their keys are computed again, and
   // sorted.
-  NodeId by_groups(int64_t count, int64_t group) {
+  NodeId by_groups(int64_t group, bool is_ordered) {
     const NodeId least = least_of_groups(group);
     const SortKeys groups{b_.reshape(least, {rows_, ceil_div(size_, group)}), keys_.bits};
-    const Shape sizes = {rows_, count, group};
-    const NodeId best = b_.reshape(least_positions(b_, groups, 1, count, device_), {rows_, count, 1});
+    const Shape sizes = {rows_, count_, group};
+    const NodeId best =
+        b_.reshape(least_positions(b_, groups, {1, count_, false}, device_), {rows_, count_, 1});
     const Real place = real(b_.broadcast(best, sizes)) * group + real(positions_along(b_, sizes, 2));
     const Real inside = size_ % group == 0 ? place : map(Op::Min, {place, size_ - 1});
     Real found = real(
         recomputed_at(b_, keys_.packed, inside.to(DType::Int64).id(), in_rows(size_), keys_.may_sum_again));
     if (size_ % group != 0) found = where(place < size_, found, highest(found.dtype()).as_integer());
-    return by_chunks(b_.reshape(found.id(), {rows_, count * group}), count);
+    return least_of(b_.reshape(found.id(), {rows_, count_ * group}), is_ordered);
   }
-
-  NodeId least(int64_t count) {
-    const bool counts = keys_.bins > 0 && keys_.bins <= piece() && steps_.merges();
-    return counts ? b_.slice(by_counting(), 1, 0, count) : by_chunks(keys_.packed, count);
-  }
-
- private:
-  Real real(NodeId id) const { return {b_, id}; }
-  int64_t piece() const { return steps_.piece(); }
 
   NodeId least_of_groups(int64_t group) {
     const bool is_float = keys_.floats >= 0;
@@ -81,11 +112,12 @@ class LongSort {
 
   // A matrix as rows of chunks, padded with the identity of `best`.
   NodeId in_chunks(NodeId keys, int64_t chunk, Op best = Op::Min) {
+    const int64_t rows = b_.shape(keys)[0];
     const int64_t size = b_.shape(keys)[1];
     const int64_t chunks = ceil_div(size, chunk);
     const DType type = b_.dtype(keys);
-    const NodeId padding = b_.constant(identity_of(best, type), type, {rows_, chunks * chunk - size});
-    return b_.reshape(b_.concat({keys, padding}, 1), {rows_, chunks, chunk});
+    const NodeId padding = b_.constant(identity_of(best, type), type, {rows, chunks * chunk - size});
+    return b_.reshape(b_.concat({keys, padding}, 1), {rows, chunks, chunk});
   }
 
   NodeId as_matrix(NodeId chunks) { return b_.reshape(chunks, {rows_, b_[chunks].elements() / rows_}); }
@@ -99,16 +131,29 @@ class LongSort {
     return real(b_.gather(matrix, {places.to(DType::Int64).id()}, in_rows(b_.shape(matrix)[1])));
   }
 
-  // The least keys of each chunk, and then the least of those. If that would drop too few, it sorts them all.
-  NodeId by_chunks(NodeId keys, int64_t count) {
-    const int64_t size = b_.shape(keys)[1];
-    if (size <= steps_.capacity()) return sort_in_block(b_, keys, {1}, count);
-    if (steps_.merges()) {
-      NodeId runs = as_matrix(sort_in_block(b_, in_chunks(keys, steps_.capacity()), {2}, steps_.capacity()));
-      for (int64_t run = steps_.capacity(); run < size; run *= 2) runs = merged(runs, run);
-      return b_.slice(runs, 1, 0, count);
+  // The least keys of each row of a matrix.
+  NodeId least_of(NodeId keys, bool is_ordered) {
+    const Shape sizes = b_.shape(keys);
+    const SortTask task{b_.dtype(keys), sizes[0], sizes[1], count_, is_ordered};
+    return by_step(keys, cheapest_step(task, device_), is_ordered);
+  }
+
+  NodeId by_step(NodeId keys, const SortStep& step, bool is_ordered) {
+    const Shape sizes = b_.shape(keys);
+    if (step.method == SortStep::Method::Sort) return sort_held(b_, keys, {1}, count_);
+    if (step.method == SortStep::Method::Select) {
+      const NodeId least = sort_held(b_, keys, selection(keys_, Sort::Kind::Select, 1), count_);
+      return is_ordered ? least_of(least, true) : least;
     }
-    return by_chunks(as_matrix(sort_in_block(b_, in_chunks(keys, steps_.chunk(size)), {2}, count)), count);
+    const NodeId chunks = in_chunks(keys, step.length);
+    if (step.method == SortStep::Method::Chunks) {
+      const int64_t count = b_.shape(chunks)[1];
+      const NodeId least = least_of(b_.reshape(chunks, {sizes[0] * count, step.length}), false);
+      return least_of(b_.reshape(least, {sizes[0], count * count_}), is_ordered);
+    }
+    NodeId runs = as_matrix(sort_held(b_, chunks, {2}, step.length));
+    for (int64_t run = step.length; run < sizes[1]; run *= 2) runs = merged(runs, run);
+    return b_.slice(runs, 1, 0, count_);
   }
 
   // Where each piece of a merge's result lies, for a tensor whose axis 1 runs over the pieces.
@@ -161,32 +206,7 @@ class LongSort {
     const Real place = real(positions_along(b_, sizes, 2));
     const Real source =
         where(place < count, pair + end - 1 - place, pair + merged - end + (run - piece()) + place);
-    return as_matrix(sort_in_block(b_, at(runs, source).id(), {.axis = 2, .is_bitonic = true}, piece()));
-  }
-
-  // Counts each chunk's keys by bin. Scans of the counts tell how far each bin of a sorted chunk must move.
-  NodeId by_counting() {
-    const NodeId chunks = in_chunks(keys_.packed, piece());
-    const Shape sizes = b_.shape(chunks);
-    const Shape table = {rows_, sizes[1], keys_.bins};
-    const auto bin_of = [&](NodeId packed) {
-      return map(Op::Min, {real(order_part(b_, keys_, packed)), keys_.bins - 1}).to(DType::Int64).id();
-    };
-    const Gather by_bin = gather_along(table, 2, piece());
-    const NodeId counts =
-        b_.scatter(b_.constant({}, DType::Int32, table), b_.constant(Scalar::integer(1), DType::Int32, sizes),
-                   {bin_of(chunks)}, {by_bin.source, by_bin.limits, Op::Add});
-    const Real totals = real(b_.reduce(Reducer::Sum, counts, {1}));
-    const Real starts = real(b_.scan(Op::Add, totals.id(), 2)) - totals;
-    const NodeId sorted = sort_in_block(b_, chunks, {2}, piece());
-    const auto lookup = [&](NodeId entries) {
-      return real(b_.gather(b_.broadcast(entries, table), {bin_of(sorted)}, by_bin));
-    };
-    const Real target = lookup(starts.id()) + lookup(b_.scan(Op::Add, counts, 1)) -
-                        lookup(b_.scan(Op::Add, counts, 2)) + real(positions_along(b_, sizes, 2));
-    const int64_t padded = sizes[1] * piece();
-    return b_.scatter(b_.constant({}, b_.dtype(sorted), {rows_, padded}), sorted,
-                      {target.to(DType::Int64).id()}, {in_rows(padded).source, {padded}});
+    return as_matrix(sort_held(b_, at(runs, source).id(), {2, Sort::Kind::Merge}, piece()));
   }
 
   Builder& b_;
@@ -194,7 +214,7 @@ class LongSort {
   const Device& device_;
   int64_t rows_;
   int64_t size_;
-  const SortSizes& steps_;
+  int64_t count_;
 };
 
 }  // namespace
@@ -207,6 +227,7 @@ SortKeys packed_with(Builder& b, SortKeys keys, NodeId low, int64_t limit) {
   const bool is_narrow = keys.bits + bits_for(limit) <= 32;
   const DType type = is_narrow ? DType::Int32 : DType::Int64;
   keys.low_bits = is_narrow ? 32 - keys.bits : 32;
+  keys.used_low_bits = bits_for(limit);
   const Real high = map(Op::ShiftLeft, {Real(b, keys.order).to(type), keys.low_bits});
   // The mask shows the compiler that the two words of an int64 are independent.
   keys.packed = (high | (is_narrow ? Real(b, low) : Real(b, low).to(type) & UINT32_MAX)).id();
@@ -223,31 +244,36 @@ NodeId low_part(Builder& b, const SortKeys& keys, NodeId packed) {
   return (keys.low_bits == 32 ? word : word & ((int64_t{1} << keys.low_bits) - 1)).id();
 }
 
-NodeId least_keys(Builder& b, const SortKeys& keys, int axis, int64_t count, const Device& device) {
+NodeId least_keys(Builder& b, const SortKeys& keys, const Least& wanted, const Device& device) {
+  const auto [axis, count, is_ordered] = wanted;
+  if (count == 1) return sort_held(b, keys.packed, {axis}, count);
   const Shape sizes = b.shape(keys.packed);
   const int64_t size = sizes[axis];
-  const SortSizes steps(b.dtype(keys.packed), count, device);
-  const int64_t group = count > 1 && keys.bits <= 32 ? steps.group(element_count(sizes) / size, size) : 0;
-  if (count == 1 || (group == 0 && size <= steps.capacity()))
-    return sort_in_block(b, keys.packed, {axis}, count);
+  const SortTask task{b.dtype(keys.packed), element_count(sizes) / size, size, count, is_ordered};
+  const Grouping grouping = has_pairwise_sum(b, keys.order) ? Grouping::PairwiseSums : Grouping::Elements;
+  const SortStep step = cheapest_step(task, device, keys.bits <= 32 ? grouping : Grouping::None);
+  const bool counts =
+      keys.bins > 0 && keys.bins <= piece_length(task.key_type, device) && counting_pays(task, step, device);
+  if (!counts && step.method == SortStep::Method::Sort) return sort_held(b, keys.packed, {axis}, count);
 
   std::vector<int> order(sizes.size());
   std::iota(order.begin(), order.end(), 0);
   std::swap(order[axis], order.back());  // which is its own inverse
   SortKeys rows = keys;
   for (NodeId* node : {&rows.order, &rows.packed, &rows.floats})
-    if (*node >= 0) *node = b.reshape(b.permute(*node, order), {element_count(sizes) / size, size});
-  LongSort sort(b, rows, steps, device);
+    if (*node >= 0) *node = b.reshape(b.permute(*node, order), {task.rows, size});
+  LongSort sort(b, rows, count, device);
+  const NodeId least = counts ? b.slice(sort.by_counting(), 1, 0, count) : sort.least(step, is_ordered);
   Shape moved = sizes;
   moved[axis] = moved.back();
   moved.back() = count;
-  return b.permute(b.reshape(group > 0 ? sort.by_groups(count, group) : sort.least(count), moved), order);
+  return b.permute(b.reshape(least, moved), order);
 }
 
-NodeId least_positions(Builder& b, const SortKeys& keys, int axis, int64_t count, const Device& device) {
+NodeId least_positions(Builder& b, const SortKeys& keys, const Least& wanted, const Device& device) {
   const Shape sizes = b.shape(keys.order);
-  const SortKeys packed = packed_with(b, keys, positions_along(b, sizes, axis), sizes[axis]);
-  return low_part(b, packed, least_keys(b, packed, axis, count, device));
+  const SortKeys packed = packed_with(b, keys, positions_along(b, sizes, wanted.axis), sizes[wanted.axis]);
+  return low_part(b, packed, least_keys(b, packed, wanted, device));
 }
 
 }  // namespace fusewright

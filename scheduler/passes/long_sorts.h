@@ -1,4 +1,4 @@
-// Sorts integer keys along an axis of any length. A Sort node takes rows that one block can hold, and longer
+// Sorts integer keys along an axis of any length. A Sort node takes rows that a cluster can hold, and longer
 // ones take several kernels, which are made of Sort nodes, reductions, scans, gathers and scatters.
 #pragma once
 
@@ -15,6 +15,7 @@ struct SortKeys {
   // What is sorted: `order`, shifted left by `low_bits`, above anything that ascends along the axis.
   NodeId packed = -1;
   int low_bits = 0;
+  int used_low_bits = 0;  // the others are 0
   // If `order` encodes floats that descend: the floats, and their encoding. Their max is quicker to find
   // than the least key.
   NodeId floats = -1;
@@ -30,9 +31,16 @@ SortKeys packed_with(Builder& b, SortKeys keys, NodeId low, int64_t limit);
 NodeId order_part(Builder& b, const SortKeys& keys, NodeId packed);
 NodeId low_part(Builder& b, const SortKeys& keys, NodeId packed);
 
-// The least `count` packed keys along the axis, in order.
-NodeId least_keys(Builder& b, const SortKeys& keys, int axis, int64_t count, const Device& device);
+// The least `count` keys along an axis.
+struct Least {
+  int axis = 0;
+  int64_t count = 1;
+  bool is_ordered = true;  // if not, they may come in any order
+};
+
+// Those of the packed keys.
+NodeId least_keys(Builder& b, const SortKeys& keys, const Least& wanted, const Device& device);
 // Their int32 positions, for an `order` of at most 32 bits. `packed` need not be set.
-NodeId least_positions(Builder& b, const SortKeys& keys, int axis, int64_t count, const Device& device);
+NodeId least_positions(Builder& b, const SortKeys& keys, const Least& wanted, const Device& device);
 
 }  // namespace fusewright

@@ -1,4 +1,4 @@
-// The sizes of the steps in which long_sorts.h sorts a row, and a rough model of their time.
+// Chooses the steps in which long_sorts.h finds the least keys of rows, by a rough model of their time.
 #pragma once
 
 #include "ir/dtype.h"
@@ -6,29 +6,43 @@
 
 namespace fusewright {
 
-// For finding the least `count` keys of each row.
-class SortSizes {
- public:
-  SortSizes(DType key_type, int64_t count, const Device& device);
-
-  // The longest row that one block sorts.
-  int64_t capacity() const { return capacity_; }
-  // The keys that one block takes of a merge, or of a counting sort.
-  int64_t piece() const;
-  // Whether a longer row is sorted whole, since a block would drop too few of its keys.
-  bool merges() const { return 2 * count_ > capacity_; }
-  // Otherwise, the length of the chunks whose least keys are found first.
-  int64_t chunk(int64_t size) const;
-  // The length of the groups by which to filter the rows, or 0 if that does not pay.
-  int64_t group(int64_t rows, int64_t size) const;
-
- private:
-  double cost_of_row(int64_t size) const;
-
-  DType key_type_;
-  int64_t count_;
-  const Device& device_;
-  int64_t capacity_;
+// To find the least `count` keys of each row.
+struct SortTask {
+  DType key_type = DType::Int32;
+  int64_t rows = 1;
+  int64_t size = 1;
+  int64_t count = 1;
+  bool is_ordered = true;  // if not, they may come in any order
 };
+
+// The first step of a task.
+struct SortStep {
+  enum class Method : uint8_t {
+    Sort,    // a block or a cluster sorts each row
+    Select,  // it finds the least keys by radix selection; a sort of those may follow
+    Groups,  // the best groups of `length` keys are found first
+    Chunks,  // the least keys of each chunk of `length` are found first
+    Merges,  // chunks of `length` are sorted, and then merged through global memory
+  };
+  Method method = Method::Sort;
+  int64_t length = 0;
+  double microseconds = 0;  // with the steps that follow
+};
+
+// Whether the best groups may be found first, and from what.
+enum class Grouping : uint8_t {
+  None,
+  Elements,
+  PairwiseSums,  // such as distances, which any other step would store
+};
+
+SortStep cheapest_step(const SortTask& task, const Device& device, Grouping grouping = Grouping::None);
+
+// The keys that one block takes of a merge through global memory, or of a counting sort.
+int64_t piece_length(DType key_type, const Device& device);
+// Whether a counting sort is quicker than the `other` step.
+bool counting_pays(const SortTask& task, const SortStep& other, const Device& device);
+// Whether a block or a cluster can run a radix selection on a row of this length.
+bool can_select(int64_t size, const Device& device);
 
 }  // namespace fusewright

@@ -114,6 +114,7 @@ class SortLowering {
         value_(node.operands[0]),
         type_(b.dtype(value_)),
         uses_(uses),
+        wanted_{how_.axis, uses.count},
         device_(device),
         floats_{type_, how_.descending, uses.positions || how_.stable} {
     // Keys that start at 0 take one more bit than the range, for their sign.
@@ -128,7 +129,7 @@ class SortLowering {
     keys.may_sum_again = order == Order::Free;
     if (!uses_.positions && !(is_float && floats_.equates_zeros)) {
       keys.packed = keys.order;
-      return {decode(least_keys(b_, keys, how_.axis, uses_.count, device_))};
+      return {decode(least_keys(b_, keys, wanted_, device_))};
     }
     if (keys.bits > 32) {
       const NodeId positions = b_.cast(wide_positions(real(keys.order)), DType::Int64);
@@ -140,7 +141,7 @@ class SortLowering {
     Real low = real(positions_along(b_, sizes, how_.axis));
     if (has_sign) low = low * 2 + real(floats_.is_negative(b_, value_)).to(DType::Int32);
     keys = packed_with(b_, keys, low.id(), sizes[how_.axis] * (has_sign ? 2 : 1));
-    const NodeId sorted = least_keys(b_, keys, how_.axis, uses_.count, device_);
+    const NodeId sorted = least_keys(b_, keys, wanted_, device_);
     low = real(low_part(b_, keys, sorted));
     return {decode(order_part(b_, keys, sorted), ne(low & 1, 0).id()),
             (has_sign ? map(Op::ShiftRight, {low, 1}) : low).to(DType::Int64).id()};
@@ -170,11 +171,11 @@ class SortLowering {
   NodeId wide_positions(const Real& order) {
     const Shape sizes = b_.shape(order.id());
     if (uses_.count * kMinNarrowingRatio > sizes[how_.axis]) return by_halves(order);
-    const NodeId least = least_keys(b_, {.order = order.id(), .bits = 64, .packed = order.id()}, how_.axis,
-                                    uses_.count, device_);
+    const NodeId least = least_keys(b_, {.order = order.id(), .bits = 64, .packed = order.id()},
+                                    {how_.axis, uses_.count, false}, device_);
     const Real last = real(b_.broadcast(b_.reduce(Reducer::Max, least, {how_.axis}), sizes));
     const Real side = (order > last).to(DType::Int32) - (order < last).to(DType::Int32);
-    const NodeId chosen = least_positions(b_, {side.id(), 2}, how_.axis, uses_.count, device_);
+    const NodeId chosen = least_positions(b_, {side.id(), 2}, wanted_, device_);
     return uses_.count == 1 ? chosen : take(chosen, by_halves(real(take(order.id(), chosen))));
   }
 
@@ -183,8 +184,8 @@ class SortLowering {
     const Real low = map(Op::BitXor, {order.to(DType::Int32), INT32_MIN});
     const Real high = map(Op::ShiftRight, {order, 32}).to(DType::Int32);
     const NodeId first =
-        least_positions(b_, {low.id(), 32}, how_.axis, b_.shape(order.id())[how_.axis], device_);
-    return take(first, least_positions(b_, {take(high.id(), first), 32}, how_.axis, uses_.count, device_));
+        least_positions(b_, {low.id(), 32}, {how_.axis, b_.shape(order.id())[how_.axis]}, device_);
+    return take(first, least_positions(b_, {take(high.id(), first), 32}, wanted_, device_));
   }
 
   Builder& b_;
@@ -192,22 +193,11 @@ class SortLowering {
   NodeId value_;
   DType type_;
   Uses uses_;
+  Least wanted_;
   const Device& device_;
   FloatKeys floats_;
   std::optional<Range> range_;
 };
-
-// The ArgSort that the node is, or whose sorted values it is.
-std::optional<NodeId> sort_behind(const Graph& graph, NodeId id) {
-  const Node& node = graph[id];
-  if (node.is<ArgSort>()) return id;
-  if (!node.is<Gather>() || node.operands.size() != 2) return std::nullopt;
-  const Node& sort = graph[node.operands[1]];
-  if (!sort.is<ArgSort>() || sort.operands[0] != node.operands[0]) return std::nullopt;
-  const int axis = sort.as<ArgSort>().axis;
-  const Gather along = gather_along(graph[sort.operands[0]].shape, axis, sort.shape[axis]);
-  return node.as<Gather>().source == along.source ? std::optional(node.operands[1]) : std::nullopt;
-}
 
 std::map<NodeId, Uses> find_uses(const Graph& graph) {
   std::map<NodeId, Uses> found;

@@ -187,8 +187,7 @@ class TileSearch {
       return choose_split(d + 1, elements * split.per_thread(), cluster);
     }
     // Staging changes which elements each block of a cluster gets, which would break a scan's order.
-    const bool may_cluster = contains(cluster_local_ & ~sorted_, d) && cluster == 1 &&
-                             !query_.shares_launch &&
+    const bool may_cluster = contains(cluster_local_, d) && cluster == 1 && !query_.shares_launch &&
                              !(tile_.staged.any() && contains(domain_.scanned_dims(), d));
     const int max_cluster = may_cluster ? device_.max_cluster : 1;
     // Slots share nothing of a window, so they only serve to hold a row.

@@ -25,6 +25,7 @@ PAIRS = [
     ),
     *itertools.product(["scan", "recurrence"], ["streamed", "cluster"]),
     *itertools.product(["iota", "gather", "scatter", "ragged"], ["vectorized"]),
+    *itertools.product(["sort"], ["held", "cluster"]),
 ]
 
 SCRIPT = """\

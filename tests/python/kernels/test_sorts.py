@@ -4,11 +4,14 @@ import math
 
 import pytest
 import torch
+from torch._functorch.aot_autograd import make_boxed_func
 from torch._subclasses import FakeTensorMode
 
 import fusewright
 from fusewright import DataType, FusionDefinition
-from tile_cases import executor_of, normal
+from fusewright._torch.backend import Options, trace
+from fusewright._torch.lowering.compiled import CompiledGraph
+from tile_cases import body_of, executor_of, normal
 from traced_kernels import check, plan_and_run, whole
 
 
@@ -63,13 +66,116 @@ def test_networks(kernel_executor, shape, axis, count, split):
 
 
 @pytest.mark.parametrize(
+    ("dtype", "shape", "axis", "split"),
+    [
+        (torch.float32, (3, 1280), 1, (5, 1, 64, 4)),
+        (torch.float32, (2, 801), 1, (13, 1, 64, 1)),
+        (torch.bfloat16, (2, 3000), 1, (3, 2, 128, 4)),
+        (torch.int32, (2, 4090), 1, (1, 16, 128, 2)),
+        (torch.float32, (2, 5001), 1, (10, 4, 128, 1)),
+    ],
+)
+@pytest.mark.parametrize("is_presorted", [False, True])
+def test_merge_sorts(kernel_executor, dtype, shape, axis, split, is_presorted):
+    x = with_ties(*shape, dtype=dtype)
+    x = normal(*shape).mul(1000).to(dtype).sort(axis).values if is_presorted else x
+    (kernel,) = assert_sorts(
+        x, axis, None, True, kernel_executor, target="sm_90", tile_splits=[split]
+    ).kernels
+    assert f"merge_sort_row<SortTeam<128, 1, {split[2]}>, {split[1]}," in kernel.source
+
+
+@pytest.mark.parametrize(
+    ("dtype", "cluster"),
+    [(torch.float32, 1), (torch.int64, 1), (torch.float32, 4), (torch.float16, 4), (torch.int16, 4)],
+)
+@pytest.mark.parametrize("is_tied", [False, True])
+def test_radix_selection(kernel_executor, dtype, cluster, is_tied):
+    x = with_ties(9, 2000, dtype=dtype) if is_tied else (normal(9, 2000) * 1000).to(dtype)
+    x, count = x[:, : 500 * cluster], 70 * cluster
+    options = {"target": "tiny", "tile_splits": [(0, cluster, 0, 0)]}
+    least = executor_of(lambda f, x: f.sort(x, 1, count, False, False)[:1], [x], **options)
+    expected = x.sort().values[:, :count]
+    torch.testing.assert_close(least.execute([x.to(kernel_executor)])[0].cpu(), expected, rtol=0, atol=0)
+    plan = assert_sorts(x, 1, count, True, kernel_executor, **options)
+    assert any(
+        f", {cluster}, " in line
+        for k in plan.kernels
+        for line in body_of(k).splitlines()
+        if "select_row" in line
+    )
+
+
+ORDERED_TYPES = ["uint8", "int8", "int32", "int64", "bfloat16", "float32", "float64"]
+
+
+def assert_order_statistics(device, name, size, step):
+    def statistics(x):
+        return x.nanmedian(1).values, x.kthvalue(size, 1).values, x[2].kthvalue(1).values
+
+    dtype = getattr(torch, name)
+    x = torch.cat([with_ties(1, size, dtype=dtype), (normal(2, size) * 1e3).long().to(dtype)])
+    plan = check(statistics, x, device=device)
+    assert not any("_sort" in kernel.name for kernel in plan.kernels)
+    assert any(step in kernel.name for kernel in plan.kernels)
+
+
+@pytest.mark.parametrize("name", ORDERED_TYPES)
+def test_order_statistics_by_selection(executor, name):
+    assert_order_statistics(executor, name, 1500, "rank")
+
+
+@pytest.mark.parametrize("name", ORDERED_TYPES)
+def test_order_statistics_by_counting(quick_executor, name):
+    assert_order_statistics(quick_executor, name, 4500, "sum")
+
+
+def test_the_kernels_that_count(simulator):
+    assert_order_statistics(simulator, "uint8", 4500, "sum")
+
+
+def test_blocks_that_hold_no_key_know_the_rank(kernel_executor):
+    def ranked(x, ranks):
+        return x.sort().values.gather(1, ranks)
+
+    ranks = torch.tensor([[0], [69], [33]])
+    check(ranked, normal(3, 70), ranks, device=kernel_executor, tile_splits=[(1, 2, 64, 2)])
+    check(ranked, normal(3, 70), ranks, device=kernel_executor, tile_splits=[(1, 1, 64, 2)])
+
+
+def test_the_median_of_all_elements(executor):
+    check(lambda x: x.permute(2, 0, 1).median(), normal(5, 9, 41), device=executor)
+
+
+def test_a_gathered_rank_is_checked(cpu_executor):
+    ranked = torch.compile(
+        lambda x, ranks: x.sort(descending=True).values.gather(1, ranks), backend="fusewright"
+    )
+    x, ranks = normal(2, 5000), torch.tensor([[0], [4999]])
+    assert torch.equal(ranked(x, ranks), torch.stack([x[0].max(), x[1].min()])[:, None])
+    with pytest.raises(IndexError):
+        ranked(x, ranks + 1)
+
+
+@pytest.mark.parametrize(("target", "is_one"), [("h200", True), ("sm_80", False)])
+def test_a_cluster_holds_a_vocabulary(target, is_one):
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        plan, _ = plan_and_run(top_p, [torch.empty(64, 32000)], runs=False, target=target)
+    assert (len(plan.kernels) == 1) == is_one
+
+
+def test_a_scan_follows_the_sort_of_a_cluster(kernel_executor):
+    plan = check(lambda x: x.sort().values.cumsum(-1), whole(3, 1200), device=kernel_executor)
+    assert len(plan.kernels) == 1 and "cluster" in plan.kernels[0].tile
+
+
+@pytest.mark.parametrize(
     ("dtype", "shape", "axis", "count", "step"),
     [
         (torch.float32, (12, 3001), 1, 5, "amin"),
         (torch.float32, (2, 1500), 1, 100, "sort"),
-        (torch.float32, (1300, 2), 0, None, "merge"),
+        (torch.float32, (2700, 2), 0, None, "merge"),
         (torch.float64, (2, 700), 1, 20, "sort"),
-        (torch.bool, (2, 1100), 1, None, "scatter_add"),
     ],
 )
 def test_rows_longer_than_a_block(executor, dtype, shape, axis, count, step):
@@ -143,14 +249,47 @@ def test_a_scatter_writes_only_the_top(kernel_executor):
     check(mask, normal(20, 48), device=kernel_executor)
 
 
+def test_few_distinct_keys_are_sorted_by_counting(kernel_executor):
+    plan = assert_sorts(
+        with_ties(2, 17_000, dtype=torch.bool), 1, None, False, kernel_executor, target="sm_90"
+    )
+    assert any("scatter_add" in kernel.name for kernel in plan.kernels)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "count", "is_generated"),
+    [
+        (torch.float32, (256, 32768), None, True),
+        (torch.bfloat16, (64, 131072), 16384, True),
+        (torch.bfloat16, (1, 2**23), None, False),
+    ],
+)
+def test_pytorch_takes_what_it_sorts_sooner(dtype, shape, count, is_generated):
+    fallbacks = []
+
+    def compiler(module):
+        fallbacks.extend(CompiledGraph(module).fallbacks)
+        return make_boxed_func(module.forward)
+
+    torch.compiler.reset()
+    function = torch.compile(
+        lambda x: x.topk(count) if count else x.sort(),
+        backend=lambda *graph: trace(*graph, compiler, Options()),
+    )
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        function(torch.empty(shape, dtype=dtype, device="cuda"))
+    assert (not fallbacks) == is_generated
+
+
 def by_expert(experts):
     counts = experts.new_zeros(24).scatter_add(0, experts, torch.ones_like(experts))
     return counts, experts.argsort(stable=True)
 
 
 def test_checked_indices_are_sorted_by_counting(kernel_executor):
-    plan = check(by_expert, whole(5000, dtype=torch.int64).abs() * 2, device=kernel_executor)
-    assert not any("merge" in kernel.name for kernel in plan.kernels)
+    experts = whole(20_000, dtype=torch.int64).abs() * 2
+    plan = check(by_expert, experts, device=kernel_executor, target="sm_90")
+    assert not any("merge" in kernel.name or "cluster" in kernel.tile for kernel in plan.kernels)
 
 
 def nearest(queries, points):

@@ -6,12 +6,23 @@ from ..writer import Code, Tensor, Writer, with_dim
 from .basics import pick_axis, step
 
 
+def _order_statistic(w: Writer, x: Tensor, axis: int) -> Tensor:
+    """One sorted value of each row, at a rank that depends on data."""
+    shape = with_dim(x.shape, axis, [1] * w.calls)
+    ordered = Code(f"{w.call('sort', x, axis, None, w.chance(0.5), False)}[0]")
+    subscripts = [w.index_input(shape, x.shape[k], wraps=False) if k == axis else k for k in range(x.rank)]
+    found = w.derive(x, "gather", ordered, w.sizes(shape), subscripts, False, shape=shape)
+    return w.map("add", found, 0) if x.is_float else found  # which clears the sign of a zero
+
+
 @step(2)
 def sort(w: Writer, x: Tensor) -> Tensor:
     axis, count = pick_axis(w, x), None
+    if w.chance(0.2) and not x.may_be_empty:
+        return _order_statistic(w, x, axis)
     shape = x.shape
     if w.chance(0.6):
-        most = w.random.choice([1, 2, 3, 8, 8, 50, 700])
+        most = w.random.choice([1, 2, 3, 8, 8, 50, 130, 700])
         shape = with_dim(x.shape, axis, (min(most, size) for size in x.shape[axis]))
         count = w.size(shape[axis])
     is_stable = w.chance(0.5)

@@ -13,29 +13,20 @@ from ...._core import DType, Value, op_gather
 from ...private import hint, is_known
 from ..context import Context, Operand, Size
 from ..registry import Declined, translates
-from .bits import bits_of
+from ..sort_costs import BLOCK_ROW, Sorting, is_worth_generating
 from .promotion import common_type
-from .terms import Term, integer, positions, term, widened
+from .terms import Term, integer, positions, widened
 
 aten = torch.ops.aten
 
-# A pass over the row counts against 2**_DIGIT - 1 thresholds, and so settles this many bits.
-_DIGIT = 2
+_SHORT_ROW = 1024  # a warp sorts this many elements sooner than a block selects among them
+_LONGEST_ROW = 2**30
 # Past this, comparing with each member costs more than PyTorch's sort.
 _MOST_MEMBERS = 256
-_BLOCK_ROW = 4096  # a block holds a row of this length, with its indices
-# The limits below were measured on an H200. Each doubling of a longer row takes one more merge, which
-# PyTorch's radix sort does not. That is quickest for 16-bit elements, and we sort 64-bit elements twice.
-_LONGEST_SORTED_ROW = 2**18
-_LONGEST_WITH_INDICES = {
-    **dict.fromkeys((DType.bfloat16, DType.int16), 2**15),
-    **dict.fromkeys((DType.float16, DType.float64, DType.int64), _BLOCK_ROW),
-}
-# A top-k of long rows is quicker than PyTorch's up to this k, and past it where it drops enough.
-_LARGEST_COMMON_K = 1024
-_LARGEST_COMMON_K_OF_64_BITS = 256
+# On the CPU, PyTorch sorts longer rows than this, unless a top-k keeps few elements, or a small fraction.
+_LONGEST_CPU_ROW = 2**18
+_FEW_KEPT = 1024
 _MIN_DROPPED_RATIO = 32
-_MANY_ELEMENTS = 2**20
 
 _KEEP_VALUES = (aten.view.default, aten._unsafe_view.default, aten.clone.default)
 # The position of the index among each operator's arguments.
@@ -68,15 +59,16 @@ def _holds_indices(node: Any) -> bool:
 def _pytorch_is_quicker(context: Context, x: Value, axis: int) -> bool:
     given = context.meta(x)
     size, kept = hint(given.shape[axis]), hint(context.result[0].shape[axis])
-    has_indices = given.is_cuda and _uses_indices(context.node) and not _holds_indices(context.node.args[0])
-    common = _LARGEST_COMMON_K_OF_64_BITS if has_indices and x.dtype.bits == 64 else _LARGEST_COMMON_K
-    if size <= _BLOCK_ROW or kept <= common or size >= _MIN_DROPPED_RATIO * kept:
+    elements = hint(given.numel())
+    if size <= BLOCK_ROW or not elements or not kept:
         return False
-    if not has_indices:
-        return bool(size > _LONGEST_SORTED_ROW)
-    if kept < size and hint(given.numel()) >= _MANY_ELEMENTS:
-        return True  # it selects first, and sorts only what is kept
-    return bool(size > _LONGEST_WITH_INDICES.get(x.dtype, _LONGEST_SORTED_ROW))
+    if not given.is_cuda:
+        return bool(size > _LONGEST_CPU_ROW and kept > _FEW_KEPT and size < _MIN_DROPPED_RATIO * kept)
+    if size > _LONGEST_ROW:
+        return True
+    key_type = torch.int32 if given.dtype == torch.int64 and _holds_indices(context.node.args[0]) else None
+    sorting = Sorting(given.dtype, elements // size, size, kept, _uses_indices(context.node))
+    return not is_worth_generating(sorting, key_type or given.dtype)
 
 
 def _sorted(
@@ -106,47 +98,33 @@ def _stable_sort(
     return _sorted(context, x, dim, None, descending, bool(stable))
 
 
-def _keys(x: Term) -> Term:
-    """Gives signed integers in the order of x, with NaN last, that fit in the width of x."""
-    width, bits = x.dtype.bits, bits_of(x)
-    largest = 2 ** (width - 1) - 1
-    if x.dtype.is_floating:
-        is_nan = x.to(DType.float64 if width == 64 else DType.float32).is_nan()
-        bits = is_nan.where(largest, (bits < 0).where(bits.map("bit_xor", largest), bits))
-    elif x.dtype == DType.uint8:
-        bits = bits.map("bit_xor", -128)
-    return bits.to(DType.int64 if width == 64 else DType.int32)
-
-
-def _by_counting(context: Context, x: Value, axes: Sequence[int], skipped: Term) -> Term:
-    """Marks the key that is the greatest with at most `skipped` below it, found from the top digit down."""
-    keys, width = _keys(Term(context.fusion, x)), x.dtype.bits
-    counter = DType.int32 if is_known(context.meta(x).numel() < 2**31) else DType.int64
-    found, allowed = term(context, -(2 ** (width - 1)), keys.dtype), skipped.to(counter)
-    for shift in range(width - _DIGIT, -1, -_DIGIT):
-        threshold = found
-        for _ in range(2**_DIGIT - 1):
-            threshold += 2**shift
-            found = ((keys < threshold).to(counter).sum(axes, True) <= allowed).where(threshold, found)
-    return keys.eq(found)
-
-
 def _smallest(
     context: Context, x: Value, axes: Sequence[int], skipped: Term, count: Size | None = None
 ) -> Term:
     """Gives the value that sorting would put after `skipped` others, and keeps the axes.
 
-    `count`, if given, is how many elements the sort keeps. It must exceed `skipped`.
+    They are one axis or all. `count`, if given, is how many elements the sort keeps. It must exceed
+    `skipped`.
     """
-    fusion = context.fusion
-    if len(axes) == 1 and hint(context.meta(x).shape[axes[0]]) <= _BLOCK_ROW:
-        values = widened(context, fusion.sort(x, axes[0], count, False, False)[0])
-        places = positions(context, fusion.size(values.value, axes[0]), axes[0], x.rank)
-        is_found = places.eq(skipped)
-    else:
-        values, is_found = widened(context, x), _by_counting(context, x, axes, skipped)
-    least = -math.inf if x.dtype.is_floating else torch.iinfo(context.meta(x).dtype).min
-    return Term(fusion, fusion.reduce("amax", is_found.where(values, least).value, axes, True))
+    fusion, given = context.fusion, context.meta(x)
+    size = math.prod(hint(given.shape[axis]) for axis in axes)
+    if size > _LONGEST_ROW:
+        raise Declined
+    if not axes:
+        return widened(context, x)
+    if len(axes) > 1:
+        in_memory = sorted(axes, key=lambda axis: -hint(given.stride(axis)))
+        ones = [1] * (x.rank - 1)
+        x = fusion.reshape(fusion.permute(x, in_memory), [context.scalar(given.numel()), *ones])
+    axis = axes[0]
+    ordered = fusion.sort(x, axis, count, False, False)[0]
+    if size > _SHORT_ROW:  # the scheduler finds one gathered value without sorting
+        ranks = fusion.expand(skipped.value, [1 if k == axis else fusion.size(x, k) for k in range(x.rank)])
+        return widened(context, op_gather(fusion, ordered, ranks, axis))
+    values = widened(context, ordered)
+    is_found = positions(context, fusion.size(values.value, axis), axis, x.rank).eq(skipped)
+    least = -math.inf if x.dtype.is_floating else torch.iinfo(given.dtype).min
+    return Term(fusion, fusion.reduce("amax", is_found.where(values, least).value, [axis], True))
 
 
 def _with_index(
