@@ -1,10 +1,12 @@
 """How the benchmarks check a result, and time all but the device, which timing.py does."""
 
 import contextlib
+import fcntl
 import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from unittest import mock
 
 import torch
@@ -29,6 +31,14 @@ def empty_caches() -> Iterator[None]:
         folders = {name: os.path.join(root, name.lower()) for name in names}
         with mock.patch.dict(os.environ, folders, CUDA_CACHE_DISABLE="1"):
             yield
+
+
+@contextlib.contextmanager
+def gpu_turn() -> Iterator[None]:
+    """Processes compile side by side, and take turns on the GPU."""
+    with open(Path(tempfile.gettempdir(), "gpu-turn.lock"), "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def synchronize() -> None:

@@ -7,13 +7,20 @@ Each case has 2^23 elements, unless --elements says otherwise.
 """
 
 import argparse
+import itertools
 import json
+import multiprocessing
+import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
 import torch
+from torch._inductor import metrics
+from torch._inductor.runtime.benchmarking import benchmarker
 
-from measuring import compiled, empty_caches, least_bytes, measure
+import fusewright
+from measuring import compiled, empty_caches, gpu_turn, least_bytes, measure
 
 LENGTHS = [8, 32, 128, 512, 1000, 4096, 16384, 50257, 262144]
 COUNTS = [1, 8, 64, 256, 1024]
@@ -36,15 +43,47 @@ def build(k: int, length: int, elements: int) -> tuple[Callable, tuple, Callable
     return function, (torch.randn(max(elements // length, 1), length, device="cuda"),), reference
 
 
-def time_case(k: int, length: int, elements: int) -> dict:
+def start_process() -> None:
+    """Inductor, too, times its choices on a quiet GPU."""
+    benchmarker.benchmark_gpu = gpu_turn()(benchmarker.benchmark_gpu)
+
+
+def time_case(k: int, length: int, runner: str, elements: int) -> dict:
+    """Gives no time after a failure, and where Inductor only calls the operator that eager mode does."""
     function, args, reference = build(k, length, elements)
-    row = {"k": k, "length": length}
-    for runner in RUNNERS:
-        check = reference if runner == "fusewright" else lambda outputs, _x: outputs
-        row |= measure(
-            runner, compiled(function, runner), (function, args, check), least_bytes(function, args)
-        )
-    return row
+    candidate, kernels = compiled(function, runner), metrics.generated_kernel_count
+    calls = fusewright.stats()["fallbacks"]
+    candidate(*args)
+    if runner == "inductor" and metrics.generated_kernel_count == kernels:
+        return {}
+    found = {} if fusewright.stats()["fallbacks"] == calls else {"is_fallback": True}
+    check = reference if runner == "fusewright" else lambda outputs, _x: outputs
+    with gpu_turn():
+        figures = measure(runner, candidate, (function, args, check), least_bytes(function, args))
+    return {runner: round(figures[runner], 1), **found} if figures else {}
+
+
+def urgency(task: tuple[tuple[int, int], str]) -> int:
+    """Inductor's sorts take the longest to compile. For a top-k it has so far had no kernel to time."""
+    (k, _), runner = task
+    return 1 if runner != "inductor" else 0 if k == SORT else 2
+
+
+def time_cases(path: Path, elements: int, processes: int) -> None:
+    """Rewrites the file after each figure."""
+    os.environ |= {"TORCHINDUCTOR_COMPILE_THREADS": "1", "OMP_NUM_THREADS": "1"}
+    context = multiprocessing.get_context("spawn")
+    rows = {case: {"k": case[0], "length": case[1]} for case in cases()}
+    figures = {"gpu": torch.cuda.get_device_name(), "elements": elements, "rows": list(rows.values())}
+    tasks = sorted(itertools.product(rows, RUNNERS), key=urgency)
+    with empty_caches(), ProcessPoolExecutor(processes, context, start_process) as pool:
+        futures = {pool.submit(time_case, *case, runner, elements): case for case, runner in tasks}
+        for future in as_completed(futures):
+            k, length = futures[future]
+            if found := future.result():
+                rows[k, length] |= found
+                print(f"{k or 'sort':>5} {length:>7}", found, flush=True)
+                path.write_text(json.dumps(figures).replace(' {"k"', '\n {"k"') + "\n", encoding="utf-8")
 
 
 def speedup(row: dict) -> float:
@@ -59,7 +98,7 @@ def plot(figures: dict, path: Path) -> None:
     with plt.rc_context(STYLE):
         figure, axes = plt.subplots(figsize=(7, 3.2))
         for k in [*COUNTS, SORT]:
-            rows = [row for row in figures["rows"] if row["k"] == k and "fusewright" in row]
+            rows = [row for row in figures["rows"] if row["k"] == k and {"fusewright", "eager"} <= row.keys()]
             style = {"label": "sort", "color": "black"} if k == SORT else {"label": f"k = {k}"}
             axes.plot([row["length"] for row in rows], [speedup(row) for row in rows], marker=".", **style)
         axes.axhline(1, color=GREY, linewidth=0.8)
@@ -81,19 +120,12 @@ def main() -> None:
     parser.add_argument("json", type=Path)
     parser.add_argument("--plot", type=Path)
     parser.add_argument("--elements", type=int, default=2**23)
+    parser.add_argument("--processes", type=int, default=8)
     options = parser.parse_args()
     if options.plot:
         plot(json.loads(options.json.read_text(encoding="utf-8")), options.plot)
-        return
-    rows = []
-    with empty_caches():
-        for k, length in cases():
-            rows.append(row := time_case(k, length, options.elements))
-            print(
-                f"{k or 'sort':>5} {length:>7}", *(f"{row.get(runner, 0):9.1f}" for runner in RUNNERS), "us"
-            )
-    figures = {"gpu": torch.cuda.get_device_name(), "elements": options.elements, "rows": rows}
-    options.json.write_text(json.dumps(figures, indent=1), encoding="utf-8")
+    else:
+        time_cases(options.json, options.elements, options.processes)
 
 
 if __name__ == "__main__":

@@ -7,14 +7,12 @@ side by side, and take turns on the GPU.
 """
 
 import argparse
-import fcntl
 import functools
 import json
 import math
 import multiprocessing
 import random
 import statistics
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -24,7 +22,7 @@ from torch import Tensor
 from fusewright._core import Executor
 from fusewright._torch.lowering.operators.depthwise import CONVOLUTION, INPUT_GRADIENT, WEIGHT_GRADIENT
 from fusewright._torch.rewrites.depthwise_costs import Depthwise, alone, is_worth_generating
-from measuring import TOLERANCE
+from measuring import TOLERANCE, gpu_turn
 
 aten = torch.ops.aten
 PASSES = {"forward": CONVOLUTION, "input": INPUT_GRADIENT, "weight": WEIGHT_GRADIENT}
@@ -112,8 +110,7 @@ def measure(seed: int) -> list[dict]:
         theirs = functools.partial(in_pytorch, conv, name, *tensors)
         got, expected = ours()[0].float(), theirs().float()
         error = ((got - expected).norm() / expected.norm()).item()
-        with open(Path(tempfile.gettempdir(), "gpu-turn.lock"), "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with gpu_turn():
             times = {"generated": microseconds(ours), "pytorch": microseconds(theirs)}
         rows.append({**case, "pass": name, **times, "error": error})
     return rows
