@@ -74,6 +74,7 @@ scheduler_library = static_library(
     'tiling/staging.cpp',
     'tiling/tile_kinds.cpp',
     'tiling/vectorization.cpp',
+    'domain/value_lowering.cpp',
   ),
   dependencies: ir_dependency,
   gnu_symbol_visibility: 'hidden',

@@ -7,7 +7,7 @@
 namespace fusewright {
 namespace {
 
-// Together these keep an unrolled sum within the limits of lower_graph().
+// Together these keep an unrolled sum within the limits of ValueLowering.
 constexpr int64_t kMaxUnrolledTaps = 81;
 constexpr size_t kMaxMasks = 6;
 constexpr size_t kMaxPathNodes = 6;
