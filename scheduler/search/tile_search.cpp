@@ -25,6 +25,7 @@ constexpr double kPruneRatio = 1.6;
 constexpr double kStagedLoopBias = 1.08;
 constexpr int kMinRun = 16;  // elements of a long row that adjacent threads should cover
 constexpr int kMaxWindowBlock = 512;
+constexpr int kMaxFreeBlock = 256;
 constexpr int kRoomierTiles = 2;
 constexpr int64_t kMinSplitWindowTerms = 16384;
 constexpr int kMaxPerThread = 128;
@@ -101,13 +102,20 @@ class TileSearch {
       for (int threads = std::min(kSmallestBlock, device_.max_threads_per_block / 2);
            threads <= device_.max_threads_per_block; threads *= 2) {
         const bool suits_horizontal = threads == std::min(kHorizontalBlock, device_.max_threads_per_block);
-        // Windows take many registers, so only a held row is worth a large block.
-        const bool is_large = threads > (contains(cluster_local_, 0) ? kMaxWindowBlock : kSmallestBlock);
-        if (has_windows_ && uses_heuristics_ && is_large && !query_.shares_launch) break;
+        if (uses_heuristics_ && threads > largest_useful_block() && !query_.shares_launch) break;
         if (suits_horizontal || !query_.shares_launch)
           choose_threads(0, threads, threads <= kSmallestBlock || query_.shares_launch);
       }
     }
+  }
+
+  int largest_useful_block() const {
+    // Windows take many registers, so only a held row is worth a large block.
+    if (has_windows_) return contains(cluster_local_, 0) ? kMaxWindowBlock : kSmallestBlock;
+    // In many dimensions, most tiles have large blocks. They measured no faster unless a block must hold a
+    // row.
+    const bool is_free = domain_.rank() > 2 && cluster_local_ == 0 && query_.filter.empty() && !fixed_;
+    return is_free ? kMaxFreeBlock : device_.max_threads_per_block;
   }
 
   // Whether the reductions are so few and so long that only a split reduction can fill the device. Tiles of
@@ -237,6 +245,7 @@ class TileSearch {
   // Costs each variant of the finished tile.
   void consider() {
     if (chunks_ && !chunks_->allows(domain_, tile_)) return;
+    if (is_partial_kernel_ && !splits_over_grid(tile_)) return;  // counting can only lower a grid
     for (const Variant& variant : variants_) {
       if (variant.serial != tile_.serial) continue;
       trial_ = tile_;
@@ -248,7 +257,7 @@ class TileSearch {
           count_usage({domain_, device_, variant.vectorized, patterns_, fixed_.has_value(), spills_}, trial_,
                       is_first && is_full() ? should_prune_ : ShouldPrune());
       if (!usage && is_first) return;
-      if (!usage || (is_partial_kernel_ && !splits_over_grid())) continue;
+      if (!usage || (is_partial_kernel_ && !splits_over_grid(trial_))) continue;
       const double time = estimate(*usage);
       if (is_too_slow(time)) return;
       keep(time, merge_time(*usage));
@@ -270,9 +279,9 @@ class TileSearch {
   bool is_full() const { return length(best_) == query_.count; }
   bool is_too_slow(double time) const { return is_full() && time > best_.back().microseconds * kPruneRatio; }
 
-  bool splits_over_grid() const {
+  bool splits_over_grid(const Tile& tile) const {
     for (int d = 0; d < domain_.rank(); ++d) {
-      if (contains(reduced_, d) && trial_.splits[d].grid > 1) return true;
+      if (contains(reduced_, d) && tile.splits[d].grid > 1) return true;
     }
     return false;
   }
@@ -305,7 +314,7 @@ class TileSearch {
   bool may_stage_ = (!is_small_ || !query_.filter.empty()) && !query_.shares_launch && !fixed_ && !chunks_;
   bool uses_heuristics_ = !chunks_;  // skips kinds of tile that never measured well
   ShouldPrune should_prune_ = [this](const ResourceUsage& bound) {
-    return (!is_partial_kernel_ || splits_over_grid()) && is_too_slow(estimate(bound));
+    return (!is_partial_kernel_ || splits_over_grid(trial_)) && is_too_slow(estimate(bound));
   };
   std::vector<Variant> variants_;
   std::vector<AccessPattern> patterns_;
