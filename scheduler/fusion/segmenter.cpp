@@ -40,17 +40,6 @@ struct Candidate {
   }
 };
 
-bool is_too_large(const Subgraph& subgraph) {
-  int instructions = 0;
-  for (const Node& node : subgraph.graph.nodes)
-    instructions += node.is<Map>() ? info(node.as<Map>().op).instructions : 0;
-  const auto reductions = std::ranges::count_if(
-      subgraph.graph.nodes, [](const Node& n) { return n.is<Reduce>() || n.is<Scan>() || n.is<Sort>(); });
-  return reductions > kMaxKernelReductions || subgraph.graph.size() > kMaxKernelNodes ||
-         length(subgraph.tensors) > kMaxKernelTensors || instructions > kMaxKernelInstructions ||
-         !find_overgrown_views(subgraph.graph).empty();
-}
-
 class Segmenter {
  public:
   Segmenter(GroupGraph& groups, const SubgraphExtractor& extractor, ScheduleCache& schedules)
@@ -225,6 +214,17 @@ class Segmenter {
 };
 
 }  // namespace
+
+bool is_too_large(const Subgraph& subgraph) {
+  int instructions = 0;
+  for (const Node& node : subgraph.graph.nodes)
+    instructions += node.is<Map>() ? info(node.as<Map>().op).instructions : 0;
+  const auto reductions = std::ranges::count_if(
+      subgraph.graph.nodes, [](const Node& n) { return n.is<Reduce>() || n.is<Scan>() || n.is<Sort>(); });
+  return reductions > kMaxKernelReductions || subgraph.graph.size() > kMaxKernelNodes ||
+         length(subgraph.tensors) > kMaxKernelTensors || instructions > kMaxKernelInstructions ||
+         !find_overgrown_views(subgraph.graph).empty();
+}
 
 bool needs_kernel(const Graph& graph, GroupId group) {
   return !graph[group].is<Opaque>() && graph[group].elements() > 0;

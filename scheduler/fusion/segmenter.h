@@ -24,6 +24,9 @@ struct RefusedMerge {
 // Whether a group is neither a call nor an empty tensor.
 bool needs_kernel(const Graph& graph, GroupId group);
 
+// Whether it would have too many parameters, or take too long to plan or to compile, as one kernel.
+bool is_too_large(const Subgraph& subgraph);
+
 // Merges groups in place. Returns the reason for each remaining pair that was tried.
 std::vector<RefusedMerge> merge_groups(GroupGraph& groups, const SubgraphExtractor& extractor,
                                        ScheduleCache& schedules);
