@@ -68,6 +68,7 @@ codegen_library = static_library(
     'lowering/segmented.cpp',
     'lowering/sorts.cpp',
     'lowering/staging.cpp',
+    'lowering/thin_operand.cpp',
     'prelude.cpp',
   ),
   dependencies: scheduler_dependency,

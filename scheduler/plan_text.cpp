@@ -28,9 +28,11 @@ std::string split_text(const Domain& domain, const Tile& tile, int d) {
   return text('d', d, " = ", join(levels, " x "));
 }
 
-std::string tensor_core_text(const TensorCoreTile& cores) {
-  return text("warps of ", cores.row_tiles * kMmaRows, " rows, ", cores.term_warps, " along the terms; ",
-              cores.unroll, " fragments of ", cores.fragment.rows, " x ", cores.fragment.terms,
+std::string tensor_core_text(const Tile& tile) {
+  const TensorCoreTile& cores = tile.tensor_cores;
+  return text("warps of ", cores.row_tiles * kMmaRows, " rows, ", cores.term_warps, " along the terms",
+              tile.cluster() > 1 ? text(" in each of ", tile.cluster(), " blocks") : "", "; ", cores.unroll,
+              " fragments of ", cores.fragment.rows, " x ", cores.fragment.terms,
               cores.fragment.pair_distance > 1 ? ", interleaved" : "",
               cores.prefetches_thin ? ", both operands ahead" : "");
 }
@@ -91,7 +93,7 @@ std::string tile_text(const Body& body) {
   if (body.domain->chain) {
     parts.push_back(chain_text(body.tile));
   } else if (body.tile.tensor_cores.is_used()) {
-    parts.push_back(tensor_core_text(body.tile.tensor_cores));
+    parts.push_back(tensor_core_text(body.tile));
   } else {
     for (int d = body.domain->rank() - 1; d >= 0; --d)
       parts.push_back(split_text(*body.domain, body.tile, d));

@@ -56,15 +56,17 @@ struct FragmentShape {
 
 // How tensor cores compute the sums of a domain of products (tensor_cores/tensor_cores.h).
 struct TensorCoreTile {
-  FragmentShape fragment;        // of the matrix; the thin operand's has one row
-  int row_tiles = 1;             // of a warp; each is 16 rows
-  int term_warps = 1;            // the warps that share the same rows, and divide their terms
-  int unroll = 1;                // chunks that a warp loads at once
-  bool prefetches = false;       // loads the matrix a step ahead
-  bool prefetches_thin = false;  // and the thin operand too
-  bool starts_early = false;     // asks L2 for its first step while the previous kernel still runs
-  FragmentShape inner_fragment;  // in a chain (tensor_cores/chains.h): of the inner product
-  int early_steps = 0;           // and the steps that it asks L2 for, in place of `starts_early`
+  FragmentShape fragment;            // of the matrix; the thin operand's has one row
+  int row_tiles = 1;                 // of a warp; each is 16 rows
+  int term_warps = 1;                // the warps that share the same rows, and divide their terms
+  int unroll = 1;                    // chunks that a warp loads at once
+  bool prefetches = false;           // loads the matrix a step ahead
+  bool prefetches_thin = false;      // and the thin operand too
+  bool stages_thin = false;          // each block computes the thin operand once, into shared memory
+  bool prefetches_epilogue = false;  // what follows the sums has its loads before the loop
+  bool starts_early = false;         // asks L2 for its first step while the previous kernel still runs
+  FragmentShape inner_fragment;      // in a chain (tensor_cores/chains.h): of the inner product
+  int early_steps = 0;               // and the steps that it asks L2 for, in place of `starts_early`
 
   bool is_used() const { return fragment.terms > 0; }
   bool operator==(const TensorCoreTile&) const = default;
@@ -82,7 +84,7 @@ struct Tile {
   TensorSet patched;     // tensors loaded through patches, where that saves requests (tiling/patches.h)
   TensorSet prefetched;  // tensors loaded early: for the next iteration, or for later passes
   Keeps keeps = Keeps::Loads;
-  TensorCoreTile tensor_cores;  // if it is used, the splits cover only the results
+  TensorCoreTile tensor_cores;  // if it is used, the splits cover the results, and the terms' blocks
   // Blocks and iterations run from the end of the data, which the previous kernel has just left in L2.
   bool backwards = false;
   int shared_bytes = 0;

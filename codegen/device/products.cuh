@@ -49,6 +49,17 @@ DEVICE u32 bits_from(const Vector& vec) {
   return vec.words[I / 32] >> I % 32;
 }
 
+// @helper part_of
+// Elements [k * Width, (k + 1) * Width) of the vector.
+template <int Width, class T, int N>
+DEVICE Vec<T, Width> part_of(const Vec<T, N>& vec, int k) {
+  using Part = Vec<T, Width>;
+  Part part;
+  UNROLL for (int i = 0; i < Part::kWords; ++i) part.words[i] =
+      vec.words[k * Part::kBytes / 4 + i] >> k * Part::kBytes % 4 * 8;
+  return part;
+}
+
 // @helper join_halves
 // A word whose halves start with bit I of one vector and bit J of another. Each has at least the next
 // 8 bits of its word, and 16 if it starts at a multiple of 16.
@@ -215,4 +226,41 @@ DEVICE float sum_over_warps(const float* shared) {
   float sum = shared_load(shared);
   UNROLL for (int warp = 1; warp < Warps; ++warp) sum += shared_load(shared + warp * Stride);
   return sum;
+}
+
+// @helper publish_part
+// Writes the warp's part of a statistic.
+template <class Op>
+DEVICE void publish_part(float* part, float own) {
+  float values[] = {own};
+  combine_lanes<Op, 31>(values);
+  if (threadIdx.x % 32 == 0) shared_store(part, values[0]);
+}
+
+// @helper combine_parts
+template <class Op, int Parts>
+DEVICE float combine_parts(const float* parts) {
+  float total = shared_load(parts);
+  UNROLL for (int k = 1; k < Parts; ++k) total = Op::apply(total, shared_load(parts + k));
+  return total;
+}
+
+// @helper stage_pairs read_pairs
+// A fragment of the thin operand in shared memory. Its words, of two or four pairs, lie `Stride` apart.
+template <int Stride, class Word, int Pairs>
+DEVICE void stage_pairs(Word* shared, const u32 (&pairs)[Pairs]) {
+  if constexpr (Pairs == 2) {
+    shared_store(shared, Word{pairs[0], pairs[1]});
+  } else {
+    UNROLL for (int k = 0; k < Pairs; k += 4)
+        shared_store(shared + k / 4 * Stride, Word{pairs[k], pairs[k + 1], pairs[k + 2], pairs[k + 3]});
+  }
+}
+template <int Stride, class Word, int Pairs>
+DEVICE void read_pairs(const Word* shared, u32 (&pairs)[Pairs]) {
+  UNROLL for (int k = 0; k < Pairs; k += 4) {
+    const Word word = shared_load(shared + k / 4 * Stride);
+    pairs[k] = word.x, pairs[k + 1] = word.y;
+    if constexpr (Pairs > 2) pairs[k + 2] = word.z, pairs[k + 3] = word.w;
+  }
 }

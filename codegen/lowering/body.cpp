@@ -40,12 +40,13 @@ class BodyLowering {
     }
     if (options_.waits)
       body += dependent_launch(chain ? chain->prefetch() : products ? products->prefetch() : Block());
+    if (products) body += products->prologue();
     for (const PassGroup& group : group_passes(domain_, tile_)) {
       if (group.loops && chain) {
         body += chain->serial_loop();
         body += merge_chain_results(lowering_, collectives_);
       } else if (group.loops && products) {
-        body += products->sums();
+        body += products->sums(collectives_);
       } else if (group.loops) {
         lower_loop(body, group);
       } else {

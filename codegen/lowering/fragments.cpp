@@ -10,14 +10,37 @@ namespace fusewright {
 namespace {
 
 constexpr int kMaxSmallIntegerBits = 16;
-// A smaller offset comes from the position in the fragment, and not from a size, so it is never a parameter.
-constexpr int64_t kMaxLiteralOffset = 64;
 
 }  // namespace
 
 Expr fragment_coordinate(int dim) {
   constexpr std::array kNames = {"row", "term", "column", "batch"};
   return var(kNames.at(dim));
+}
+
+Statement declare_fragment_coordinate(const LoweringContext& lowering, int dim, const Expr& in_block,
+                                      int width, int64_t per_block) {
+  Parameters& parameters = lowering.parameters;
+  const int64_t extent = lowering.domain.extents[dim];
+  const Expr block = lowering.coordinates.block_along(dim);
+  Expr own = block.empty() ? in_block : block * (lowering.tile.splits[dim].per_block() / width) + in_block;
+  if (extent % per_block != 0 || parameters.is_dynamic())
+    own = call("op_min", {parameters.index_type()}, {own, parameters.size("last", extent / width - 1)});
+  return Let{parameters.index_type(), fragment_coordinate(dim), own};
+}
+
+Block for_fragments(const Expr& variable, int count, Block first, Block body) {
+  if (body.empty()) return {};
+  first += std::move(body);
+  return {Unrolled{variable, count, std::move(first)}};
+}
+
+void FragmentLowering::join_chunks(const Expr& chunk, int entries) {
+  chunk_ = chunk;
+  chunk_entries_ = entries;
+  for (const VectorLoad& vector : fragment_.vectors)
+    chunks_.push_back(
+        chunks_in_one_load(domain, vector, tile.tensor_cores.fragment, tile.tensor_cores.unroll));
 }
 
 void FragmentLowering::start(const std::string& stem, const Expr& entry) {
@@ -35,8 +58,9 @@ Block FragmentLowering::declare_arrays(const std::string& stem, int entries) con
   Block block;
   for (int number = 0; number < length(fragment_.vectors); ++number) {
     const VectorLoad& vector = fragment_.vectors[number];
-    block += register_array(CType("Vec", {domain.tensors[vector.tensor].dtype, vector.width}),
-                            var(stem, number), entries, /*is_zeroed=*/true);
+    block +=
+        register_array(CType("Vec", {domain.tensors[vector.tensor].dtype, vector.width * chunks_of(number)}),
+                       var(stem, number), entries, /*is_zeroed=*/true);
   }
   return block;
 }
@@ -60,7 +84,7 @@ Expr FragmentLowering::index(const Index& index) {
 }
 
 Expr FragmentLowering::address_of(const VectorLoad& vector) {
-  const int64_t near = vector.offset.constant() % kMaxLiteralOffset;
+  const int64_t near = vector.near_offset();
   const Expr offset = index(vector.offset - near);
   return address(parameters.tensor(vector.tensor), near == 0 ? offset : offset + near);
 }
@@ -70,29 +94,44 @@ Block FragmentLowering::load(const std::string& stem, const Expr& entry, int rou
   for (int number = 0; number < length(fragment_.vectors); ++number) {
     const VectorLoad& vector = fragment_.vectors[number];
     if (vector.round != round) continue;
-    TemplateArguments how = {vector.width, vector.width * size_of(domain.tensors[vector.tensor].dtype)};
+    const int width = vector.width * chunks_of(number);
+    TemplateArguments how = {width, width * size_of(domain.tensors[vector.tensor].dtype)};
     if (is_streamed && is_full(vector)) how.emplace_back(CType("Streamed"));
     const Expr guard = vector.guard == kNoInstruction ? Expr() : value(vector.guard);
     const Expr loaded = call("load", how, {address_of(vector)});
     // A prefetch's array outlives the step, and a window's tap must be 0 where its guard fails.
     const Expr zero = call("Vec", {domain.tensors[vector.tensor].dtype, vector.width}, {});
-    block_ += Assign{var(stem, number)[entry], guard.empty() ? loaded : conditional(guard, loaded, zero)};
+    block_ += guarded(
+        chunks_of(number) == 1 ? Expr() : equal(chunk_ % chunks_of(number), 0),
+        {Assign{var(stem, number)[entry], guard.empty() ? loaded : conditional(guard, loaded, zero)}});
   }
   return std::exchange(block_, {});
 }
 
-Block FragmentLowering::prefetch() {
+int64_t FragmentLowering::stride_bytes(int dim) const {
+  if (fragment_.vectors.empty()) return 0;
+  const auto size = [&](const VectorLoad& vector) { return size_of(domain.tensors[vector.tensor].dtype); };
+  const VectorLoad widest = std::ranges::max(
+      fragment_.vectors, {}, [&](const VectorLoad& vector) { return vector.width * size(vector); });
+  return std::abs(stride_along(widest.offset, dim)) * size(widest);
+}
+
+Block FragmentLowering::prefetch(bool narrow_too) {
   start({}, {});
   for (const VectorLoad& vector : fragment_.vectors) {
     bool is_direct = vector.round == 0 && vector.guard == kNoInstruction;
     vector.offset.for_each_variable([&](const Atom& atom) { is_direct &= atom.variable < kDataVariable; });
-    if (is_direct && is_full(vector)) block_ += call("prefetch_to_l2", {address_of(vector)});
+    if (is_direct && (narrow_too || is_full(vector))) block_ += call("prefetch_to_l2", {address_of(vector)});
   }
   return std::exchange(block_, {});
 }
 
 Expr FragmentLowering::vector_of(InstructionId id) const {
-  return var(stem_, fragment_.vector_of(id))[entry_];
+  const int number = fragment_.vector_of(id);
+  if (chunks_of(number) == 1) return var(stem_, number)[entry_];
+  const Expr part = chunk_ % chunks_of(number);
+  return call("part_of", {fragment_.vectors[number].width},
+              {var(stem_, number)[entry_ - part * chunk_entries_], part});
 }
 
 Expr FragmentLowering::value(InstructionId id) {
@@ -114,6 +153,7 @@ Expr FragmentLowering::compute_value(InstructionId id) {
   for (const InstructionId operand : own.operands) operands.push_back(value(operand));
   const Expr guard = own.guard == kNoInstruction ? Expr() : value(own.guard);
   switch (own.kind) {
+    case InstructionKind::Reduce: return statistic_variable(static_cast<InstructionId>(own.limit));
     case InstructionKind::Position: return index(own.index);
     case InstructionKind::IsNegative: return index(own.index) < 0;
     case InstructionKind::CheckedIndex: return checked_index_of(domain, own, parameters, operands[0], guard);
@@ -184,6 +224,18 @@ Block FragmentLowering::compute_elements(const std::string& stem, const Expr& en
   for (int term = 0; term < length(fragment_.elements); ++term) {
     const Expr element = value(fragment_.elements[term]);
     block_ += Assign{target(term), element};
+  }
+  return std::exchange(block_, {});
+}
+
+Block FragmentLowering::accumulate(const std::string& stem, const Expr& entry, const Instruction& statistic,
+                                   const Expr& total) {
+  start(stem, entry);
+  for (auto term = fragment_.elements.begin(); term != fragment_.elements.end();) {
+    const Expr first = value(*term++);
+    const Expr next = statistic.sums_products ? call_op(Op::Fma, {first, value(*term++), total})
+                                              : call_op(statistic.op, {total, first});
+    block_ += Assign{total, next};
   }
   return std::exchange(block_, {});
 }

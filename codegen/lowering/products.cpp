@@ -13,16 +13,6 @@ const Expr kChunk = var("c");  // the loop variables: a thread's chunks, row slo
 const Expr kSlot = var("r");
 const Expr kTile = var("j");
 
-Block unrolled(const Expr& variable, int count, Block body) {
-  if (body.empty()) return {};
-  return {Unrolled{variable, count, std::move(body)}};
-}
-
-Block with(Statement first, Block rest) {
-  if (!rest.empty()) rest.insert(rest.begin(), std::move(first));
-  return rest;
-}
-
 }  // namespace
 
 ProductLowering::ProductLowering(const LoweringContext& lowering)
@@ -30,25 +20,21 @@ ProductLowering::ProductLowering(const LoweringContext& lowering)
       cores_(tile.tensor_cores),
       shape_(tensor_core_shape(domain, tile)),
       matrix_(lowering, plan_fragment(domain, &Product::matrix, cores_.fragment)),
-      thin_(lowering, plan_fragment(domain, &Product::thin, cores_.fragment)) {}
+      thin_(lowering, plan_fragment(domain, &Product::thin, cores_.fragment)),
+      prepared_(lowering, shape_, thin_) {
+  matrix_.join_chunks(kChunk, shape_.row_slots);
+}
 
 Block ProductLowering::declarations() {
   const Expr warp = thread_index() / kWarpSize;
-  return {Let{DType::Int32, var("term_warp"), warp % cores_.term_warps},
-          Let{DType::Int32, var("row_warp"), warp / cores_.term_warps},
-          Let{DType::Int32, var("group"), thread_index() % kWarpSize / kMmaLanes},
-          Let{DType::Int32, var("lane_in_group"), thread_index() % kMmaLanes},
-          Let{parameters.index_type(), fragment_coordinate(kBatchDim), coordinates.block_along(kBatchDim)}};
-}
-
-// The number of a fragment of this width, from its number in the block. One past the end repeats the last, so
-// that it needs no guard; its sums are never written.
-Expr ProductLowering::clamped(const Expr& coordinate, int dim, int width, int64_t per_block) {
-  const Expr block = coordinates.block_along(dim);
-  Expr own = block.empty() ? coordinate : block * (tile.splits[dim].per_block() / width) + coordinate;
-  if (domain.extents[dim] % per_block == 0 && !parameters.is_dynamic()) return own;
-  const Expr last = parameters.size("last", domain.extents[dim] / width - 1);
-  return call("op_min", {parameters.index_type()}, {own, last});
+  Block block = {
+      Let{DType::Int32, var("term_warp"), warp % cores_.term_warps},
+      Let{DType::Int32, var("row_warp"), warp / cores_.term_warps},
+      Let{DType::Int32, var("group"), thread_index() % kWarpSize / kMmaLanes},
+      Let{DType::Int32, var("lane_in_group"), thread_index() % kMmaLanes},
+      Let{parameters.index_type(), fragment_coordinate(kBatchDim), coordinates.block_along(kBatchDim)}};
+  block += prepared_.declarations();
+  return block;
 }
 
 // The body for each of the warp's chunks in this step. The condition is the same for all lanes.
@@ -57,33 +43,65 @@ Block ProductLowering::for_chunks(const Expr& step, Block body) {
   const DType type = parameters.index_type();
   const Expr chunk = var("chunk");
   const bool is_even = shape_.chunks % shape_.step_chunks == 0;
-  Block each = {Let{type, chunk, step * shape_.step_chunks + var("term_warp") * cores_.unroll + kChunk}};
-  each += guarded(is_even ? Expr() : chunk < parameters.size("chunks", shape_.chunks),
-                  with(Let{type, fragment_coordinate(kTermDim), chunk * kMmaLanes + var("lane_in_group")},
-                       std::move(body)));
-  return unrolled(kChunk, cores_.unroll, std::move(each));
+  body.insert(body.begin(),
+              Let{type, fragment_coordinate(kTermDim), chunk * kMmaLanes + var("lane_in_group")});
+  return for_fragments(
+      kChunk, cores_.unroll,
+      {Let{type, chunk, step * shape_.step_chunks + var("term_warp") * cores_.unroll + kChunk}},
+      guarded(is_even ? Expr() : chunk < parameters.size("chunks", shape_.chunks), std::move(body)));
 }
 
+// Rows and columns past the end repeat the last. Their sums are never written.
 Block ProductLowering::for_rows(Block body) {
   const Expr in_block = (var("row_warp") * shape_.row_slots + kSlot) * kMmaGroups + var("group");
-  const Expr row = clamped(in_block, kRowDim, cores_.fragment.rows, shape_.block_rows);
-  return unrolled(kSlot, shape_.row_slots,
-                  with(Let{parameters.index_type(), fragment_coordinate(kRowDim), row}, std::move(body)));
+  return for_fragments(
+      kSlot, shape_.row_slots,
+      {declare_fragment_coordinate(*this, kRowDim, in_block, cores_.fragment.rows, shape_.block_rows)},
+      std::move(body));
 }
 
 Block ProductLowering::for_columns(Block body) {
-  const Expr column =
-      clamped(kTile * kMmaGroups + var("group"), kColumnDim, 1, int64_t{shape_.column_tiles} * kMmaGroups);
-  return unrolled(
-      kTile, shape_.column_tiles,
-      with(Let{parameters.index_type(), fragment_coordinate(kColumnDim), column}, std::move(body)));
+  return for_fragments(kTile, shape_.column_tiles,
+                       {declare_fragment_coordinate(*this, kColumnDim, kTile * kMmaGroups + var("group"), 1,
+                                                    int64_t{shape_.column_tiles} * kMmaGroups)},
+                       std::move(body));
+}
+
+// In shared memory, where there may be fewer columns than groups.
+Expr ProductLowering::column_in_block() const {
+  return shape_.block_columns < kMmaGroups ? var("group") % shape_.block_columns
+                                           : kTile * kMmaGroups + var("group");
+}
+
+// A request brings a whole line, and holds up the loads behind it. So the block makes one for each line, in
+// the order of memory, and not one for each load.
+Block ProductLowering::prefetch_step(const Expr& step) {
+  Block body = matrix_.prefetch(/*narrow_too=*/true);
+  if (body.empty()) return {};
+  const int64_t term_bytes = matrix_.stride_bytes(kTermDim);
+  const int64_t row_bytes = matrix_.stride_bytes(kRowDim);
+  const bool follows_terms = term_bytes <= row_bytes;
+  const int terms = shape_.step_chunks * kMmaLanes;
+  const int rows = shape_.block_rows / cores_.fragment.rows;
+  const int64_t in_line = ceil_div(kCacheLineBytes, std::max<int64_t>(std::min(term_bytes, row_bytes), 1));
+  const int64_t lines = ceil_div(follows_terms ? terms : rows, in_line);
+  Serial loop{DType::Int32, var("line"), thread_index(), lines * (follows_terms ? rows : terms),
+              tile.threads()};
+  const Expr along = loop.variable % lines * in_line;
+  const Expr across = loop.variable / lines;
+  const Expr term = fragment_coordinate(kTermDim);
+  loop.body += declare_fragment_coordinate(*this, kRowDim, follows_terms ? across : along,
+                                           cores_.fragment.rows, shape_.block_rows);
+  loop.body += Let{parameters.index_type(), term, step * terms + (follows_terms ? along : across)};
+  loop.body += guarded(term < parameters.size("fragments", shape_.chunks * kMmaLanes), std::move(body));
+  return {std::move(loop)};
 }
 
 Block ProductLowering::prefetch() {
   if (!cores_.starts_early) return {};
-  Block block = for_chunks(first_step(), for_rows(matrix_.prefetch()));
-  if (block.empty() || coordinates.block_along(kTermDim).empty()) return block;
-  return guarded(first_step() < parameters.size("steps", shape_.steps, true), std::move(block));
+  Block block = prepared_.prefetch();
+  block += prefetch_step(first_step());
+  return block;
 }
 
 // The arrays of what a step loads at once. Their names start with the prefix.
@@ -105,6 +123,28 @@ Block ProductLowering::load_step(const std::string& prefix, const Expr& step) {
   return block;
 }
 
+// The pairs of the thin operand, for one chunk.
+Block ProductLowering::thin_fragments() {
+  Block each;
+  if (cores_.stages_thin) {
+    const Expr own_step = tile.cluster() > 1 ? var("step") / tile.cluster() : var("step");
+    const Expr chunk = own_step * shape_.step_chunks + var("term_warp") * cores_.unroll + kChunk;
+    for (int product = 0; product < length(domain.products); ++product)
+      each += prepared_.read_staged(product, chunk, column_in_block(), var("thin", product)[kTile]);
+    return for_fragments(kTile, shape_.column_tiles, {}, std::move(each));
+  }
+  for (const InstructionId id : prepared_.statistics())
+    each += Let{DType::Float32, statistic_variable(id), var("statistics", id)[kTile]};
+  if (!cores_.prefetches_thin) {
+    each += thin_.declare_arrays("b", 1);
+    for (int round = 0; round < thin_.rounds(); ++round) each += If{{}, thin_.load("b", 0, round, false)};
+  }
+  each += thin_.compute("b", cores_.prefetches_thin ? kChunk * shape_.column_tiles + kTile : 0,
+                        cores_.fragment.terms / 2,
+                        [](int product, int, int pair) { return var("thin", product)[kTile][pair]; });
+  return for_columns(std::move(each));
+}
+
 // One chunk.
 Block ProductLowering::multiply() {
   const int pairs = cores_.fragment.terms / 2;
@@ -116,14 +156,7 @@ Block ProductLowering::multiply() {
     block += pairs_of("matrix", shape_.row_slots * cores_.fragment.rows);
     block += pairs_of("thin", shape_.column_tiles);
   }
-  Block each;
-  if (!cores_.prefetches_thin) {
-    each += thin_.declare_arrays("b", 1);
-    for (int round = 0; round < thin_.rounds(); ++round) each += If{{}, thin_.load("b", 0, round, false)};
-  }
-  each += thin_.compute("b", cores_.prefetches_thin ? kChunk * shape_.column_tiles + kTile : 0, pairs,
-                        [](int product, int, int pair) { return var("thin", product)[kTile][pair]; });
-  block += for_columns(std::move(each));
+  block += thin_fragments();
   block += for_rows(
       matrix_.compute("a", kChunk * shape_.row_slots + kSlot, pairs, [&](int product, int row, int pair) {
         return var("matrix",
@@ -136,36 +169,63 @@ Block ProductLowering::multiply() {
   return block;
 }
 
+// Waits for the block's prologue, and takes the statistics that the loop needs into registers.
+Block ProductLowering::await_prologue() {
+  if (cores_.stages_thin) return {call("block_barrier")};
+  Block block;
+  for (const InstructionId id : prepared_.statistics()) {
+    if (block.empty()) block += call("block_barrier");
+    block += register_array(DType::Float32, var("statistics", id), shape_.column_tiles);
+    block += for_fragments(
+        kTile, shape_.column_tiles, {},
+        {Assign{var("statistics", id)[kTile], prepared_.read_statistic(id, column_in_block())}});
+  }
+  return block;
+}
+
 Block ProductLowering::serial_loop() {
-  const bool is_split = !coordinates.block_along(kTermDim).empty();
+  const bool is_split = divides_steps();
   const Expr steps = parameters.size("steps", shape_.steps, is_split || shape_.steps > kMaxUnrolledSteps);
   Serial loop{parameters.index_type(), var("step"), first_step(), steps,
-              is_split ? parameters.size("grid", tile.splits[kTermDim].grid, true) : 1};
+              coordinates.block_along(kTermDim).empty()
+                  ? tile.cluster()
+                  : parameters.size("grid", tile.splits[kTermDim].grid, true)};
   Block block;
   loop.body += declare_loads("");
   if (cores_.prefetches) {
     const Expr next = parenthesized(loop.variable + loop.stride);
     block += declare_loads("next_");
     block += guarded(is_split ? first_step() < steps : Expr(), load_step("next_", first_step()));
-    loop.body +=
-        unrolled(kChunk, cores_.unroll * shape_.row_slots, matrix_.copy_arrays("a", "next_a", kChunk));
+    loop.body += for_fragments(kChunk, cores_.unroll * shape_.row_slots, {},
+                               matrix_.copy_arrays("a", "next_a", kChunk));
     if (cores_.prefetches_thin)
-      loop.body +=
-          unrolled(kChunk, cores_.unroll * shape_.column_tiles, thin_.copy_arrays("b", "next_b", kChunk));
+      loop.body += for_fragments(kChunk, cores_.unroll * shape_.column_tiles, {},
+                                 thin_.copy_arrays("b", "next_b", kChunk));
     loop.body += guarded(next < steps, load_step("next_", next));
   } else {
     loop.body += load_step("", loop.variable);
   }
   loop.body += call("pin_loads");
   loop.body += for_chunks(loop.variable, multiply());
+  block += await_prologue();
   block += std::move(loop);
   return block;
 }
 
-// The warps add their sums in a fixed order.
+// The warps add their sums in a fixed order. Each thread then takes those of its results, and their
+// statistics.
 Block ProductLowering::add_over_warps() {
   Block block;
   Block collect;
+  const auto in_block = [&](const Register& held, int dim) {
+    const Expr slot = coordinates.entry(held.nest.only(slot_level(dim)));
+    return parenthesized(slot * tile.splits[dim].threads + coordinates.thread_along(dim));
+  };
+  const auto take = [&](const Register& held, const Expr& is_in_block, const Expr& value) {
+    collect +=
+        register_array(DType::Float32, held.variable, coordinates.entries(held.nest), /*is_zeroed=*/true);
+    collect += coordinates.loops(held.nest, guarded(is_in_block, {Assign{registers.current(held), value}}));
+  };
   for (int product = 0; product < length(domain.products); ++product) {
     const Expr shared = var("warp_sums", product);
     block += shared_array(DType::Float32, shared, cores_.term_warps * shape_.warp_sums());
@@ -173,23 +233,22 @@ Block ProductLowering::add_over_warps() {
                   {shared + var("term_warp") * shape_.warp_sums() + var("row_warp") * shape_.warp_rows,
                    var("sums", product)});
     const Register& held = registers.define_array(domain.products[product].sum, "sum");
-    const auto in_block = [&](int dim) {
-      const Expr slot = coordinates.entry(held.nest.only(slot_level(dim)));
-      return parenthesized(slot * tile.splits[dim].threads + coordinates.thread_along(dim));
-    };
-    const Expr sum = call("sum_over_warps", {cores_.term_warps, shape_.warp_sums()},
-                          {shared + in_block(kColumnDim) * shape_.pitch() + in_block(kRowDim)});
-    collect +=
-        register_array(DType::Float32, held.variable, coordinates.entries(held.nest), /*is_zeroed=*/true);
-    collect += coordinates.loops(held.nest, guarded(in_block(kColumnDim) < shape_.block_columns,
-                                                    {Assign{registers.current(held), sum}}));
+    const Expr column = in_block(held, kColumnDim);
+    take(held, column < shape_.block_columns,
+         call("sum_over_warps", {cores_.term_warps, shape_.warp_sums()},
+              {shared + column * shape_.pitch() + in_block(held, kRowDim)}));
+  }
+  for (const InstructionId id : prepared_.statistics()) {
+    const Register& held = registers.define_array(id, "reduced");
+    const Expr column = contains(domain.instructions[id].dims, kColumnDim) ? in_block(held, kColumnDim) : 0;
+    take(held, column < shape_.block_columns, prepared_.read_statistic(id, column));
   }
   block += call("block_barrier");
   block += std::move(collect);
   return block;
 }
 
-Block ProductLowering::sums() {
+Block ProductLowering::sums(Collectives& collectives) {
   Block block = {Comment{"The sums of products, on tensor cores"}};
   for (int product = 0; product < length(domain.products); ++product) {
     block += DeclareArray{DeclareArray::Storage::ZeroedRegisters,
@@ -199,6 +258,9 @@ Block ProductLowering::sums() {
   }
   block += serial_loop();
   block += add_over_warps();
+  std::vector<InstructionId> sums;
+  for (const Product& product : domain.products) sums.push_back(product.sum);
+  collectives.combine(block, sums, false);  // over the cluster, if there is one
   return block;
 }
 

@@ -260,8 +260,7 @@ std::optional<ResourceUsage> count_usage(const CostContext& context, Tile& tile,
 
 std::optional<ResourceUsage> usage_of(const Domain& domain, Tile tile, const Device& device) {
   if (const TensorCoreTile& cores = tile.tensor_cores; cores.is_used()) {
-    return count_product_usage(domain, device, {domain, &Product::matrix, cores.fragment},
-                               {domain, &Product::thin, cores.fragment}, tile);
+    return count_product_usage(domain, device, {domain, cores.fragment}, tile);
   }
   if (tile.serial >= 0 && tile.splits[tile.serial].grid > 1) tile.splits[tile.serial].grid = tile.blocks();
   const std::vector<AccessPattern> patterns = access_patterns(domain, tile);

@@ -2,11 +2,15 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 namespace fusewright {
 namespace {
 
 using AxisSet = std::vector<bool>;
+
+constexpr const char* kOtherLoop =
+    "a kernel on tensor cores has only products, reductions of their thin operand, and elementwise consumers";
 
 void add_axes(AxisSet& set, const AxisSet& more) {
   for (size_t axis = 0; axis < set.size(); ++axis) set[axis] = set[axis] || more[axis];
@@ -21,7 +25,12 @@ void add_axes(AxisSet& set, const Index& index) {
 class ProductArrangement {
  public:
   ProductArrangement(Domain& domain, const LoopAxes& axes)
-      : domain_(domain), axes_(axes), none_(axes.extents.size()), matrix_(none_), thin_(none_) {}
+      : domain_(domain),
+        axes_(axes),
+        none_(axes.extents.size()),
+        matrix_(none_),
+        thin_(none_),
+        exchanged_(none_) {}
 
   Dimensions run() {
     const Root& largest = axes_.roots[axes_.largest];
@@ -39,16 +48,20 @@ class ProductArrangement {
     return summed;
   }
 
-  // A product loops over all axes, and a write over all but the terms.
+  AxisSet looped_axes(const Root& root) const {
+    AxisSet looped = none_;
+    for (const Index& index : root.at) add_axes(looped, index);
+    return looped;
+  }
+
+  // Every reduction is over the terms, and no write loops over any of them.
   void check_loop(const Root& root) const {
     const Node& node = domain_.graph[root.node];
-    AxisSet own = none_;
-    for (const Index& index : root.at) add_axes(own, index);
-    AxisSet wanted(none_.size(), true);
-    if (!node.is<Reduce>()) (wanted = terms_).flip();
-    const bool is_product = node.is<Reduce>() && summed_axes(root) == terms_;
-    if (own != wanted || !(is_product || node.is<Store>() || node.is<Scatter>()))
-      throw Refused("a kernel on tensor cores has only products and their elementwise consumers");
+    AxisSet with_terms = looped_axes(root);
+    add_axes(with_terms, terms_);
+    const bool writes_results = (node.is<Store>() || node.is<Scatter>()) &&
+                                points(with_terms) == points(looped_axes(root)) * points(terms_);
+    if (node.is<Reduce>() ? summed_axes(root) != terms_ : !writes_results) throw Refused(kOtherLoop);
   }
 
   int64_t points(const AxisSet& set) const {
@@ -57,29 +70,61 @@ class ProductArrangement {
     return count;
   }
 
+  // What is known about an instruction's value.
+  struct Facts {
+    AxisSet varies;
+    bool is_local = false;  // one element can be computed from loads and statistics
+    bool uses_statistic = false;
+  };
+
   void find_products() {
-    std::vector<AxisSet> varies(domain_.instructions.size(), none_);
-    std::vector<bool> local(varies.size());
-    for (InstructionId id = 0; id < length(varies); ++id) {
-      const Instruction& value = domain_.instructions[id];
-      add_axes(varies[id], value.index);
-      for (const InstructionId operand : value.operands) add_axes(varies[id], varies[operand]);
-      const bool has_local_operands = std::ranges::all_of(value.operands, [&](int k) { return local[k]; });
-      local[id] = has_local_operands && is_local(value);
-      if (value.kind == InstructionKind::Exchange) throw Refused("its threads exchange elements");
-      if (value.kind != InstructionKind::Reduce) continue;
-      const Node& node = domain_.graph[domain_.roots[value.root]];
-      const std::optional<DType> type = factor_type(domain_.graph, node);
-      if (!type || !value.sums_products || !has_local_operands)
-        throw Refused("tensor cores multiply only 16-bit values that are computed elementwise");
-      Product product{id, value.operands[1], value.operands[0], *type};
-      // Under a fixed order the roles must not depend on the number of tokens.
-      if (domain_.order == Order::Free && points(varies[product.thin]) > points(varies[product.matrix]))
-        std::swap(product.matrix, product.thin);
-      add_axes(matrix_, varies[product.matrix]);
-      add_axes(thin_, varies[product.thin]);
-      domain_.products.push_back(product);
+    for (InstructionId id = 0; id < length(domain_.instructions); ++id) {
+      Instruction& value = domain_.instructions[id];
+      // An online reduction takes two passes here, so its count is the final one.
+      if (value.kind == InstructionKind::Count && !value.partial)
+        value = {.dtype = value.dtype, .constant = value.constant, .from_sizes = true};
+      Facts own{none_, true};
+      add_axes(own.varies, value.index);
+      for (const InstructionId operand : value.operands) {
+        add_axes(own.varies, facts_[operand].varies);
+        own.is_local &= facts_[operand].is_local;
+        own.uses_statistic |= facts_[operand].uses_statistic;
+      }
+      if (value.kind == InstructionKind::Exchange) add_axes(exchanged_, value.index);
+      if (value.kind != InstructionKind::Reduce) {
+        // A fragment's loads are issued before the statistics are known.
+        own.is_local &= is_local(value) && !(value.kind == InstructionKind::Load && own.uses_statistic);
+      } else if (std::ranges::count(looped_axes(axes_.roots[value.root]), false) == 0) {
+        add_product(id, std::exchange(own.is_local, false));
+      } else {
+        check_statistic(value, own);
+        own.uses_statistic = true;
+      }
+      facts_.push_back(std::move(own));
     }
+  }
+
+  void add_product(InstructionId id, bool has_local_operands) {
+    const Instruction& value = domain_.instructions[id];
+    const std::optional<DType> type = factor_type(domain_.graph, domain_.graph[domain_.roots[value.root]]);
+    if (!type || !value.sums_products || !has_local_operands)
+      throw Refused("tensor cores multiply only 16-bit values that are computed elementwise");
+    Product product{id, value.operands[1], value.operands[0], *type};
+    // Under a fixed order the roles must not depend on the number of tokens.
+    if (domain_.order == Order::Free &&
+        points(facts_[product.thin].varies) > points(facts_[product.matrix].varies))
+      std::swap(product.matrix, product.thin);
+    if (facts_[product.matrix].uses_statistic) throw Refused(kOtherLoop);
+    add_axes(matrix_, facts_[product.matrix].varies);
+    add_axes(thin_, facts_[product.thin].varies);
+    domain_.products.push_back(product);
+  }
+
+  void check_statistic(const Instruction& value, const Facts& facts) const {
+    if (value.dtype != DType::Float32 || value.partial || value.guard != kNoInstruction || !facts.is_local)
+      throw Refused(kOtherLoop);
+    if (domain_.order == Order::Fixed)
+      throw Refused("batch invariance lets a kernel on tensor cores sum only its products");
   }
 
   int dimension_of(int axis) const {
@@ -87,19 +132,37 @@ class ProductArrangement {
     return matrix_[axis] == thin_[axis] ? kBatchDim : matrix_[axis] ? kRowDim : kColumnDim;
   }
 
+  // A root has all the axes of a dimension, or none. It counts as looping over a dimension with no axes.
+  DimSet looped_dims(const Root& root) const {
+    const AxisSet looped = looped_axes(root);
+    DimSet present = 0;
+    DimSet absent = 0;
+    for (int axis = 0; axis < length(looped); ++axis)
+      (looped[axis] ? present : absent) |= dim_bit(dimension_of(axis));
+    const bool lacks_axes = domain_.graph[root.node].is<Reduce>() && absent != 0;
+    if ((present & absent) != 0 || (lacks_axes && !contains(absent, kRowDim))) throw Refused(kOtherLoop);
+    return (dim_bit(kMaxDimensions) - 1) & ~absent;
+  }
+
+  // The axes of a dimension are in logical order, but those of exchanges are innermost. Partners, such as the
+  // two halves of a rotary embedding, are then in adjacent lanes.
   Dimensions dimensions(const Index& logical) const {
-    constexpr DimSet kAll = dim_bit(kMaxDimensions) - 1;
+    Index order;
+    for (int axis = 0; axis < length(none_); ++axis) {
+      if (!exchanged_[axis])
+        order = order + Index::variable(axis, axes_.extents[axis]) * logical.coefficient(axis);
+    }
     Dimensions result{.axes = Indices(none_.size())};
     for (int d = 0; d < kMaxDimensions; ++d) {
       std::vector<int> own;
       for (int axis = 0; axis < length(none_); ++axis) {
         if (dimension_of(axis) == d) own.push_back(axis);
       }
-      append_dimension(result, own, axes_.extents, logical);
+      append_dimension(result, own, axes_.extents, order);
     }
     for (const Root& root : axes_.roots) {
       const bool sums = domain_.graph[root.node].is<Reduce>();
-      result.loop_dims.push_back(sums ? kAll : kAll & ~dim_bit(kTermDim));
+      result.loop_dims.push_back(looped_dims(root) & ~(sums ? 0 : dim_bit(kTermDim)));
       result.reduced_dims.push_back(sums ? dim_bit(kTermDim) : 0);
     }
     return result;
@@ -111,6 +174,8 @@ class ProductArrangement {
   AxisSet terms_;
   AxisSet matrix_;  // the axes along which some matrix varies
   AxisSet thin_;
+  AxisSet exchanged_;
+  std::vector<Facts> facts_;  // by instruction
 };
 
 }  // namespace
@@ -124,8 +189,8 @@ DType origin_type(const Graph& graph, NodeId id) {
 
 bool is_local(const Instruction& value) {
   using enum InstructionKind;
-  constexpr std::array kLocal = {Constant, Load, Position,    IsNegative,      CheckedIndex,
-                                 Map,      Cast, Reinterpret, ScaledReciprocal};
+  constexpr std::array kLocal = {Constant, Load, Position,    IsNegative,       CheckedIndex,
+                                 Map,      Cast, Reinterpret, ScaledReciprocal, ExpOfNonpositive};
   return std::ranges::count(kLocal, value.kind) > 0 || (value.kind == Parameter && value.limit == 0);
 }
 
@@ -150,6 +215,14 @@ std::optional<DType> factor_type(const Graph& graph, const Node& node) {
   // Both 16-bit types hold every float8.
   const bool is_exact = size_of(wider) == 2 && (other == wider || size_of(other) == 1);
   return is_exact ? std::optional(wider) : std::nullopt;
+}
+
+std::vector<InstructionId> statistics_of(const Domain& domain) {
+  std::vector<InstructionId> statistics;
+  for (InstructionId id = 0; id < length(domain.instructions); ++id) {
+    if (is_statistic(domain.instructions[id])) statistics.push_back(id);
+  }
+  return statistics;
 }
 
 Dimensions arrange_for_tensor_cores(Domain& domain, const LoopAxes& axes) {

@@ -8,6 +8,7 @@
 #include "scheduler/cost/chains.h"
 #include "scheduler/hardware.h"
 #include "scheduler/tensor_cores/chains.h"
+#include "scheduler/tiling/tile_kinds.h"
 
 namespace fusewright {
 namespace {

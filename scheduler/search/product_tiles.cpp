@@ -1,6 +1,7 @@
 #include "scheduler/search/product_tiles.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 
 #include "ir/contraction.h"
@@ -8,6 +9,7 @@
 #include "scheduler/cost/products.h"
 #include "scheduler/hardware.h"
 #include "scheduler/tensor_cores/tensor_cores.h"
+#include "scheduler/tiling/exchanges.h"
 #include "scheduler/tiling/tile_kinds.h"
 
 namespace fusewright {
@@ -15,16 +17,32 @@ namespace {
 
 constexpr int kMaxTerms = 32;
 constexpr int kMaxRowTiles = 8;
-constexpr int kMaxChunksInFlight = 8;
 constexpr int kMaxBlockColumns = 64;
 constexpr int kMaxGrid = 256;  // along the terms
+// On an H200, tiles with larger clusters take up to twice their estimate. With more columns, whose sums each
+// block sends to its peer, a merge kernel is the quicker.
+constexpr int kMaxTermCluster = 2;
+constexpr int kMaxClusterColumns = 16;
+constexpr double kClusterPenalty = 1.03;  // by which the estimate of the other clusters is too low
 constexpr int kLargestBlock = 512;
 // These fix the order of the sums under batch invariance, whatever the other sizes and the strides are.
 constexpr int kFixedTerms = 8;
 constexpr int kFixedUnroll = 2;
 
+// The ways in which a loop gets its operands. The fields are TensorCoreTile's.
+struct Loading {
+  bool prefetches = false;
+  bool prefetches_thin = false;
+  bool stages_thin = false;
+};
+constexpr auto kLoadings = std::to_array<Loading>({{},
+                                                   {.prefetches = true},
+                                                   {.prefetches = true, .prefetches_thin = true},
+                                                   {.stages_thin = true},
+                                                   {.prefetches = true, .stages_thin = true}});
+
 // Sets the splits that deal a block's results to its threads.
-void deal_results(const Domain& domain, int threads, int64_t block_columns, int64_t term_grid, Tile& tile) {
+void deal_results(const Domain& domain, int threads, int64_t block_columns, Split along_terms, Tile& tile) {
   const TensorCoreTile& cores = tile.tensor_cores;
   const int rows = threads / kWarpSize / cores.term_warps * cores.row_tiles * kMmaRows;
   const int64_t columns = domain.extents[kColumnDim];
@@ -38,7 +56,7 @@ void deal_results(const Domain& domain, int threads, int64_t block_columns, int6
   along_columns.threads = threads / along_rows.threads;
   along_columns.unroll = static_cast<int>(ceil_div(std::min(columns, block_columns), along_columns.threads));
   along_columns.grid = ceil_div(columns, along_columns.per_block());
-  tile.splits[kTermDim].grid = term_grid;
+  tile.splits[kTermDim] = along_terms;
   tile.splits[kBatchDim].grid = domain.extents[kBatchDim];
 }
 
@@ -46,13 +64,18 @@ bool is_partial(const Domain& domain) {
   return std::ranges::any_of(domain.instructions, &Instruction::partial);
 }
 
-std::optional<RankedTile> costed(const Domain& domain, const Device& device, const FragmentCosts& matrix,
-                                 const FragmentCosts& thin, Tile tile) {
-  const std::optional<ResourceUsage> usage = count_product_usage(domain, device, matrix, thin, tile);
+std::optional<RankedTile> costed(const Domain& domain, const Device& device, const ProductCosts& costs,
+                                 Tile tile) {
+  const auto has_no_route = [&](const Instruction& value) {
+    return value.kind == InstructionKind::Exchange && !route_exchange(value, tile);
+  };
+  if (std::ranges::any_of(domain.instructions, has_no_route)) return std::nullopt;
+  const std::optional<ResourceUsage> usage = count_product_usage(domain, device, costs, tile);
   if (!usage) return std::nullopt;
   const double merge =
       is_partial(domain) ? launch_microseconds(device) + copy_microseconds(device, usage->partial_bytes) : 0;
-  return RankedTile{std::move(tile), microseconds(*usage, device) + merge, merge};
+  const double own = microseconds(*usage, device) * (tile.cluster() > 1 ? kClusterPenalty : 1);
+  return RankedTile{std::move(tile), own + merge, merge};
 }
 
 // The largest load that varies along both the rows and the terms, if there is one.
@@ -105,14 +128,18 @@ std::vector<FragmentShape> fragment_shapes(const Domain& domain) {
 class ProductSearch {
  public:
   ProductSearch(const Domain& domain, const Device& device, const TileQuery& query)
-      : domain_(domain), device_(device), query_(query), is_fixed_(domain.order == Order::Fixed) {}
+      : domain_(domain),
+        device_(device),
+        query_(query),
+        is_fixed_(domain.order == Order::Fixed),
+        is_partial_(is_partial(domain)),
+        has_statistics_(!statistics_of(domain).empty()) {}
 
   std::vector<RankedTile> run() && {
     for (const FragmentShape& shape : fragment_shapes(domain_)) {
       cores_ = {shape};
-      const FragmentCosts matrix(domain_, &Product::matrix, shape);
-      const FragmentCosts thin(domain_, &Product::thin, shape);
-      const auto consider = [&](const Tile& tile) { keep(costed(domain_, device_, matrix, thin, tile)); };
+      const ProductCosts costs(domain_, shape);
+      const auto consider = [&](const Tile& tile) { keep(costed(domain_, device_, costs, tile)); };
       for (const int threads : block_sizes()) choose_warps(threads, consider);
     }
     return std::move(best_);
@@ -152,20 +179,36 @@ class ProductSearch {
           cores_.unroll > 1 && int64_t{cores_.term_warps} * cores_.unroll / 2 >= chunks();
       if (is_fixed_ ? cores_.unroll != kFixedUnroll : is_half_idle) continue;
       const int64_t steps = ceil_div(chunks(), int64_t{cores_.term_warps} * cores_.unroll);
-      const int64_t most = is_partial(domain_) ? std::min<int64_t>(steps, kMaxGrid) : 1;
-      for (int64_t grid = is_partial(domain_) ? 2 : 1; grid <= most; grid *= 2) {
-        for (int ahead = 0; ahead <= (steps > grid ? 2 : 0); ++ahead) {  // how many operands are prefetched
+      for (const Split& along_terms : splits_of_terms(steps)) {
+        const bool loops = steps > along_terms.grid * along_terms.cluster;
+        for (const auto& [prefetches, prefetches_thin, stages_thin] : kLoadings) {
+          // With no loads ahead, staging delays the matrix. That pays only where statistics do so anyway.
+          const bool may_stage = !is_partial_ && (prefetches || has_statistics_);
+          if ((prefetches && !loops) || (stages_thin && !may_stage)) continue;
           tile.tensor_cores = cores_;
-          tile.tensor_cores.prefetches = ahead > 0;
-          tile.tensor_cores.prefetches_thin = ahead > 1;
+          tile.tensor_cores.prefetches = prefetches;
+          tile.tensor_cores.prefetches_thin = prefetches_thin;
+          tile.tensor_cores.stages_thin = stages_thin;
           for (int64_t columns = kMaxBlockColumns; columns >= kMmaGroups; columns /= 2) {
             if (columns > kMmaGroups && columns / 2 >= domain_.extents[kColumnDim]) continue;
-            deal_results(domain_, threads, columns, grid, tile);
+            deal_results(domain_, threads, columns, along_terms, tile);
             consider(tile);
           }
         }
       }
     }
+  }
+
+  // The blocks that divide these steps: those of a split reduction, or of a cluster.
+  std::vector<Split> splits_of_terms(int64_t steps) const {
+    const bool may_cluster =
+        !is_fixed_ && !query_.shares_launch && domain_.extents[kColumnDim] <= kMaxClusterColumns;
+    const int max_cluster = may_cluster ? std::min(device_.max_cluster, kMaxTermCluster) : 1;
+    const int64_t most = std::min<int64_t>(steps, is_partial_ ? kMaxGrid : max_cluster);
+    std::vector<Split> splits;
+    for (int blocks = is_partial_ ? 2 : 1; blocks <= most; blocks *= 2)
+      splits.push_back(is_partial_ ? Split{.grid = blocks} : Split{.cluster = blocks});
+    return splits;
   }
 
   void keep(std::optional<RankedTile> ranked) {
@@ -182,6 +225,8 @@ class ProductSearch {
   const Device& device_;
   const TileQuery& query_;
   bool is_fixed_;
+  bool is_partial_;
+  bool has_statistics_;
   TensorCoreTile cores_;  // under construction
   std::vector<RankedTile> best_;
 };
@@ -212,9 +257,8 @@ std::optional<RankedTile> retarget_product_tile(const Tile& old, const Domain& d
   if (std::ranges::count(fragment_shapes(domain), cores.fragment) == 0) return std::nullopt;
   Tile tile = old;
   deal_results(domain, old.threads(), next_power_of_two(old.splits[kColumnDim].per_block()),
-               old.splits[kTermDim].grid, tile);
-  return costed(domain, device, {domain, &Product::matrix, cores.fragment},
-                {domain, &Product::thin, cores.fragment}, std::move(tile));
+               old.splits[kTermDim], tile);
+  return costed(domain, device, {domain, cores.fragment}, std::move(tile));
 }
 
 }  // namespace fusewright

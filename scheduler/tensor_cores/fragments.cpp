@@ -24,6 +24,7 @@ class Unroller {
   // The segmenter caps a kernel's nodes, and with them the depth of this recursion.
   InstructionId at(InstructionId id, int row, int term) {
     const Instruction& own = domain_.instructions[id];
+    if (is_statistic(own)) return add({.kind = own.kind, .dtype = own.dtype, .limit = id});
     const std::tuple key(id, contains(own.dims, kRowDim) ? row : 0, contains(own.dims, kTermDim) ? term : 0);
     if (const auto known = known_.find(key); known != known_.end()) return known->second;
     return known_[key] = copy(own, std::get<1>(key), std::get<2>(key));
@@ -36,6 +37,16 @@ class Unroller {
     // Runs of gcd(count, terms) terms share a test, so that a count that grows needs few kernels.
     const Index first = term_index(term - term % static_cast<int>(std::gcd(count, int64_t{terms_})));
     return add({.kind = InstructionKind::IsNegative, .dtype = DType::Bool, .index = first - count});
+  }
+
+  // The float32 value of a term that exists, and otherwise the number.
+  InstructionId at_or(InstructionId id, int term, Scalar otherwise) {
+    const InstructionId value = at(id, 0, term);
+    const InstructionId holds = exists(term);
+    if (truth_of(holds) == true) return value;
+    return add({.kind = InstructionKind::Map,
+                .operands = {holds, value, literal(otherwise, DType::Float32)},
+                .op = Op::Where});
   }
 
   std::optional<bool> truth_of(InstructionId id) const {
@@ -295,10 +306,46 @@ Fragment plan_fragment(const Domain& domain, InstructionId Product::* operand, F
   return fragment;
 }
 
+int chunks_in_one_load(const Domain& domain, const VectorLoad& vector, FragmentShape shape, int unroll) {
+  const KernelTensor& tensor = domain.tensors[vector.tensor];
+  bool is_direct = vector.guard == kNoInstruction;
+  vector.offset.for_each_variable([&](const Atom& atom) { is_direct &= atom.variable < kDataVariable; });
+  const int64_t chunks = ceil_div(domain.extents[kTermDim], int64_t{kMmaLanes} * shape.terms);
+  for (int count = is_direct ? unroll : 1; count > 1; count /= 2) {
+    const int width = count * vector.width;
+    if (chunks % count != 0 || width * size_of(tensor.dtype) > tensor.alignment) continue;
+    const auto offset_in = [&](int chunk) {
+      const Index lane = Index::variable(kMaxDimensions, kMmaLanes);
+      const Index term = (Index::variable(kTermDim, chunks / count) * count + chunk) * kMmaLanes + lane;
+      return vector.offset.substitute(
+          [&](const Atom& atom) { return atom.variable == kTermDim ? term : Index::of(atom); });
+    };
+    const Index first = offset_in(0);
+    bool is_vector = first.known_factor() % width == 0;
+    for (int chunk = 1; is_vector && chunk < count; ++chunk)
+      is_vector = offset_in(chunk) == first + int64_t{chunk} * vector.width;
+    if (is_vector) return count;
+  }
+  return 1;
+}
+
 Fragment plan_elements(const Domain& domain, InstructionId value, int terms) {
   Unroller unroller(domain, 1, terms);
   Fragment fragment;
   for (int term = 0; term < terms; ++term) fragment.elements.push_back(unroller.at(value, 0, term));
+  std::move(unroller).finish(fragment);
+  join_loads(domain, fragment);
+  return fragment;
+}
+
+Fragment plan_statistic(const Domain& domain, InstructionId statistic) {
+  const Instruction& own = domain.instructions[statistic];
+  Unroller unroller(domain, 1, kStatisticTerms);
+  Fragment fragment;
+  for (int term = 0; term < kStatisticTerms; ++term) {
+    for (int k = 0; k < (own.sums_products ? 2 : 1); ++k)
+      fragment.elements.push_back(unroller.at_or(own.operands[k], term, identity_of(own.op, own.dtype)));
+  }
   std::move(unroller).finish(fragment);
   join_loads(domain, fragment);
   return fragment;

@@ -27,6 +27,10 @@ struct VectorLoad {
   int width = 1;  // it is aligned to this many elements
   InstructionId guard = kNoInstruction;
   int round = 0;  // its address needs only loads of earlier rounds
+
+  // The small part of the offset, which comes from the position in the fragment and not from a size. So it is
+  // never a parameter of the kernel.
+  int64_t near_offset() const { return offset.constant() % 64; }
 };
 
 // Two 16-bit floats in one word.
@@ -45,7 +49,8 @@ struct Pair {
   Op op = Op::Copy;
 };
 
-// In its indices, the variables of the rows and of the terms count fragments, not elements.
+// In its indices, the variables of the rows and of the terms count fragments, not elements. A statistic is a
+// Reduce with no operands, whose `limit` is its instruction in the domain.
 struct Fragment {
   struct Place {
     int vector = 0;
@@ -59,7 +64,7 @@ struct Fragment {
   std::map<InstructionId, Place> places;
   std::vector<Pair> pairs;
   std::vector<std::vector<int>> results;  // by product: its pairs, row by row
-  std::vector<InstructionId> elements;    // by term, of plan_elements()
+  std::vector<InstructionId> elements;    // by term, of plan_elements() or plan_statistic()
 
   int rounds() const;
   // Of a load with a place, or a bit field of one: its vector, and its lowest bit in that.
@@ -72,7 +77,15 @@ struct Fragment {
 // `operand` is &Product::matrix or &Product::thin. The rows must divide the domain's; terms past its last are
 // 0.
 Fragment plan_fragment(const Domain& domain, InstructionId Product::* operand, FragmentShape shape);
+// For how many adjacent chunks, of a warp's `unroll`, one wider load can stand in for this one. That serves
+// values that a group of terms shares, such as scales.
+int chunks_in_one_load(const Domain& domain, const VectorLoad& vector, FragmentShape shape, int unroll);
 // Adjacent terms of any value, which stay scalars. Those past the last term are undefined.
 Fragment plan_elements(const Domain& domain, InstructionId value, int terms);
+
+// Adjacent terms of a statistic (domain/products.h), or the two factors of each if it sums products. Those
+// past the last term are its identity.
+inline constexpr int kStatisticTerms = 8;
+Fragment plan_statistic(const Domain& domain, InstructionId statistic);
 
 }  // namespace fusewright

@@ -5,6 +5,11 @@
 #include "scheduler/hardware.h"
 
 namespace fusewright {
+namespace {
+
+constexpr int64_t kMaxStatisticUnroll = 8;
+
+}  // namespace
 
 TensorCoreShape tensor_core_shape(const Domain& domain, const Tile& tile) {
   const TensorCoreTile& cores = tile.tensor_cores;
@@ -20,7 +25,26 @@ TensorCoreShape tensor_core_shape(const Domain& domain, const Tile& tile) {
   shape.step_chunks = cores.term_warps * cores.unroll;
   shape.chunks = ceil_div(domain.extents[kTermDim], int64_t{kMmaLanes} * cores.fragment.terms);
   shape.steps = ceil_div(shape.chunks, shape.step_chunks);
+  shape.block_steps = ceil_div(shape.steps, tile.splits[kTermDim].grid * tile.splits[kTermDim].cluster);
   return shape;
+}
+
+ColumnTeams::ColumnTeams(const Domain& domain, const Tile& tile, const TensorCoreShape& shape)
+    : count(std::min(static_cast<int>(next_power_of_two(shape.block_columns)), tile.threads() / kWarpSize)),
+      threads(tile.threads() / count),
+      turns(static_cast<int>(ceil_div(shape.block_columns, count))),
+      statistic_fragments(ceil_div(domain.extents[kTermDim], kStatisticTerms)),
+      statistic_unroll(
+          static_cast<int>(std::min(ceil_div(statistic_fragments, threads), kMaxStatisticUnroll))),
+      statistic_steps(ceil_div(statistic_fragments, int64_t{threads} * statistic_unroll)),
+      staged_fragments(std::min(shape.block_steps * shape.step_chunks, shape.chunks) * kMmaLanes),
+      staged_unroll(ceil_div(staged_fragments, threads)) {}
+
+int first_with_thin_operand(const Domain& domain, int product) {
+  const auto is_same = [&](const Product& other) {
+    return other.thin == domain.products[product].thin && other.type == domain.products[product].type;
+  };
+  return static_cast<int>(std::ranges::find_if(domain.products, is_same) - domain.products.begin());
 }
 
 }  // namespace fusewright

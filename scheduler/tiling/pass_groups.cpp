@@ -36,12 +36,15 @@ class PassGrouper {
   }
 
   std::vector<PassGroup> run() && {
-    for (const std::vector<InstructionId>& goals : goals_by_loop()) add_loop(goals);
+    if (domain_.products.empty()) {
+      for (const std::vector<InstructionId>& goals : goals_by_loop()) add_loop(goals);
+    }
     std::vector<InstructionId> rest;
     for (InstructionId id = 0; id < length(instructions_); ++id) {
       if (instructions_[id].writes() && !contains(instructions_[id].loop_dims, tile_.serial))
         rest.push_back(id);
     }
+    if (!domain_.products.empty()) add_product_loop(rest);
     add_group(rest, false);
     mark_lifetimes();
     return std::move(groups_);
@@ -119,6 +122,17 @@ class PassGrouper {
     add_group(goals, true);
     available_ = outside;
     for (const InstructionId id : goals) available_[id] = instructions_[id].statistic == kNoInstruction;
+  }
+
+  // On tensor cores, a loop with no passes stands for all the reductions.
+  void add_product_loop(const std::vector<InstructionId>& writes) {
+    for (InstructionId id = 0; id < length(instructions_); ++id) {
+      if (instructions_[id].kind == InstructionKind::Reduce) available_[id] = true;
+    }
+    std::vector<InstructionId> early = members(missing(writes, false));
+    std::erase_if(early, [&](InstructionId id) { return !can_prefetch(instructions_[id]); });
+    if (tile_.tensor_cores.prefetches_epilogue) add_group(early, false);
+    groups_.push_back({.loops = true});
   }
 
   // A sink's pass is the length of the longest chain of needed sinks before it. In-place stores go last.

@@ -26,7 +26,7 @@ struct PassGroup {
 // The tensors that have a load which can be issued early.
 TensorSet prefetchable(const Domain& domain);
 
-// Depends only on the tile's `serial`, `keeps` and `prefetched`.
+// Depends only on the tile's `serial`, `keeps`, `prefetched` and `prefetches_epilogue`.
 std::vector<PassGroup> group_passes(const Domain& domain, const Tile& tile);
 
 // Whether it accumulates across the iterations of the serial loop. If so, an online reduction's second result

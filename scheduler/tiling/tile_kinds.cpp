@@ -62,7 +62,7 @@ std::vector<TileKind> kinds_of(const Domain& domain, const Tile& tile) {
            {Transposed, transposes(domain)},
            {Cluster, tile.cluster() > 1},
            {Peeled, tile.peels},
-           {Staged, tile.staged.any()},
+           {Staged, tile.staged.any() || tile.tensor_cores.stages_thin},
            {Patched, tile.patched.any()},
            {Prefetch, tile.prefetched.any() || tile.tensor_cores.prefetches},
            {KeepsResults, tile.keeps == Keeps::Results},

@@ -72,6 +72,18 @@ def test_loops_over_the_terms(kernel_executor, kinds, skip):
     assert all(kind in tile for kind in kinds)
 
 
+@pytest.mark.parametrize("kinds", [["cluster"], ["staged"], ["cluster", "staged", "prefetch"]])
+@pytest.mark.parametrize("tokens, terms, skip", [(1, 1024, 0), (3, 740, 5), (13, 200, 11)])
+def test_blocks_divide_the_terms_or_stage_the_thin_operand(kernel_executor, kinds, tokens, terms, skip):
+    def gated(x, gate, up):
+        return F.linear(x, gate).relu() * F.linear(-x, up).sign()
+
+    args = small(tokens, terms), small(20, terms), small(20, terms, seed=1)
+    options = {"tile_kinds": ["tensor cores", *kinds], "skip_schedules": skip, "batch_invariant": False}
+    (kernel,) = on_tensor_cores(gated, *args, device=kernel_executor, target="h100", **options).kernels
+    assert all(kind in kernel.tile for kind in kinds)
+
+
 def nibbles(packed):
     return torch.stack((packed & 15, packed >> 4), -1).flatten(-2)
 
@@ -133,6 +145,20 @@ def test_weights_are_unpacked_with_eager_modes_bits(kernel_executor, name, dtype
 
     plan = on_tensor_cores(linear, x, packed, scale, device=kernel_executor, target="h100")
     assert bytes_moved(plan) <= x.nbytes + packed.nbytes + scale.nbytes + 9 * 48 * 2
+
+
+@pytest.mark.parametrize("scale_type", [BF16, F16, torch.int8])
+def test_one_load_brings_the_scales_of_several_chunks(kernel_executor, scale_type):
+    dtype = F16 if scale_type == F16 else BF16
+
+    def linear(x, packed, scale):
+        weights = (nibbles(packed).to(dtype) - 8).unflatten(1, (-1, 128)) * scale.to(dtype)
+        return F.linear(x, weights.flatten(1))
+
+    args = small(2, 14336, dtype=dtype), codes(20, 7168), small(20, 112, 1, dtype=scale_type)
+    kinds = ["tensor cores", "cluster"]  # few blocks, so that each warp takes several chunks
+    plan = on_tensor_cores(linear, *args, device=kernel_executor, target="h100", tile_kinds=kinds)
+    assert "part_of" in plan.kernels[0].source
 
 
 def test_an_infinity_reaches_only_its_own_sums(kernel_executor):
