@@ -7,6 +7,7 @@
 #include <set>
 
 #include "ir/address.h"
+#include "ir/contraction.h"
 #include "ir/rewrite.h"
 
 namespace fusewright {
@@ -86,6 +87,19 @@ NodeId with_reshape_first(Builder& b, NodeId id) {
   return formula ? rebuilt(b, *formula, view.shape, viewed) : id;
 }
 
+// Whether a few views and elementwise nodes lead to it from a generated product. A kernel on tensor cores can
+// put any two of its rows in adjacent lanes (domain/products.h).
+bool follows_product(const Builder& b, NodeId value) {
+  std::vector<NodeId> reached = {value};
+  for (int k = 0; k < std::min(length(reached), kMaxHalfNodes); ++k) {
+    const Node& node = b[reached[k]];
+    if (is_contraction(node)) return true;
+    if (is_elementwise(node) || node.is<View>())
+      reached.insert(reached.end(), node.operands.begin(), node.operands.end());
+  }
+  return false;
+}
+
 class Butterfly {
  public:
   // `earlier` holds the results of the butterflies so far.
@@ -119,9 +133,12 @@ class Butterfly {
            std::ranges::all_of(halves_[1], is_allowed);
   }
 
-  bool is_chained() const {
-    return std::ranges::any_of(pairs_,
-                               [&](auto& entry) { return earlier_.contains(b_[entry.first].operands[0]); });
+  // Whether it follows another butterfly or a product, whose kernel it can join only by exchanges.
+  bool needs_exchanges() const {
+    return std::ranges::any_of(pairs_, [&](auto& entry) {
+      const NodeId source = b_[entry.first].operands[0];
+      return earlier_.contains(source) || follows_product(b_, source);
+    });
   }
 
   NodeId build() {
@@ -172,8 +189,9 @@ class Butterfly {
     const auto axis = static_cast<int>(std::ranges::max_element(pair.distance) - pair.distance.begin());
     const int64_t bit = pair.distance[axis];
     const int64_t apart = bit * stride_of(sizes, axis);
-    if (bit <= 0 || !std::has_single_bit(static_cast<uint64_t>(apart)) || sizes[axis] % (2 * bit) != 0 ||
-        apart > (earlier_.contains(source) ? kMaxChainedPartner : kMaxNearPartner) ||
+    const bool is_near = std::has_single_bit(static_cast<uint64_t>(apart)) &&
+                         apart <= (earlier_.contains(source) ? kMaxChainedPartner : kMaxNearPartner);
+    if (bit <= 0 || sizes[axis] % (2 * bit) != 0 || !(is_near || follows_product(b_, source)) ||
         b_[pair.low].as<View>().source[axis] / bit % 2 != Index(0))
       return {};
     Indices swapped = axis_variables(sizes);
@@ -232,7 +250,7 @@ Graph simplify_concatenations(Graph graph) {
     const bool suits_stores =
         is_only_stored[id] && node.shape[axis] / 2 * stride_of(node.shape, axis) >= kMinStoredRun;
     Butterfly butterfly(b, node, butterflies);
-    if (!butterfly.matches() || (suits_stores && !butterfly.is_chained())) return b.add(std::move(node));
+    if (!butterfly.matches() || (suits_stores && !butterfly.needs_exchanges())) return b.add(std::move(node));
     return *butterflies.insert(butterfly.build()).first;
   }));
 }
