@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "scheduler/cost/model.h"
 #include "scheduler/domain/domain.h"
 #include "scheduler/fusion/segmenter.h"
 #include "scheduler/hardware.h"
 #include "scheduler/search/cpu_schedule.h"
+#include "scheduler/tensor_cores/fragments.h"
 
 namespace fusewright {
 namespace {
@@ -16,11 +18,11 @@ namespace {
 constexpr double kMaxMemberLaunches = 24;
 // All outputs of a fusion are live at once.
 constexpr int64_t kMaxBytesWritten = int64_t{256} << 20;
-constexpr int kMaxParameterWords = kMaxParameterBytes / 8;
 // Bounds compile time. Members with the same structure share their code, and count once.
 constexpr int kMaxDistinctInstructions = 400;
 constexpr int kFusionsTried = 6;
-constexpr int kMaxFragmentWords = 96;  // the offsets of the loads of a kernel on tensor cores
+constexpr int kMaxChainWords = 96;    // the offsets of the loads of a chain (domain/chains.h)
+constexpr int kProductLoopWords = 8;  // the bounds of the loops and coordinates on tensor cores
 // Across a call, or further apart than this, groups fuse only if both read only inputs or both feed nothing.
 constexpr int kMaxDistance = 512;
 constexpr int64_t kMaxEarlyGrowth = int64_t{1} << 20;  // bytes
@@ -31,6 +33,26 @@ int index_words(const Index& index) {
   for (const auto& [atom, coefficient] : index.terms()) {
     words += (atom.is_variable() ? 2 : 5 + index_words(*atom.base)) - (std::abs(coefficient) == 1 ? 1 : 0);
   }
+  return words;
+}
+
+// Those of the indices in a product's fragments. Equal numbers share a parameter.
+int fragment_words(const Body& body) {
+  const Domain& domain = *body.domain;
+  const FragmentShape shape = body.tile.tensor_cores.fragment;
+  std::vector<Fragment> fragments = {plan_fragment(domain, &Product::matrix, shape),
+                                     plan_fragment(domain, &Product::thin, shape)};
+  for (const InstructionId id : statistics_of(domain)) fragments.push_back(plan_statistic(domain, id));
+  std::set<Index> parts;
+  const auto add = [&](const Index& index) { parts.insert({index.constant(), index - index.constant()}); };
+  for (const Fragment& fragment : fragments) {
+    for (const VectorLoad& vector : fragment.vectors) add(vector.offset - vector.near_offset());
+    for (InstructionId id = 0; id < length(fragment.values); ++id) {
+      if (!fragment.places.contains(id)) add(fragment.values[id].index);
+    }
+  }
+  int words = kProductLoopWords;
+  for (const Index& part : parts) words += index_words(part);
   return words;
 }
 
@@ -121,9 +143,13 @@ class HorizontalFuser {
     const std::vector<Schedule>& own = standalone_[subgraph.graph].ranked;
     if (own.empty() || own[0].microseconds > kMaxMemberLaunches * launch) return;
     const std::vector<Schedule>& as_member = horizontal_[subgraph.graph].ranked;
-    if (as_member.empty() ||
-        as_member[0].microseconds > own[0].microseconds + launch * length(as_member[0].launches))
-      return;
+    if (as_member.empty()) return;
+    // A product that leaves most of the device idle is quicker than its estimate, once others fill the rest.
+    const Body& body = as_member[0].launches[0].bodies[0];
+    const bool leaves_room =
+        !body.domain->products.empty() && 2 * body.tile.blocks() <= standalone_.device().multiprocessors;
+    const int launches = length(as_member[0].launches) + (leaves_room ? 1 : 0);
+    if (as_member[0].microseconds > own[0].microseconds + launch * launches) return;
     OpenFusion& entry = open_[group];
     entry.footprint = footprint_of(subgraph, as_member[0]);
     entry.reads_only_inputs = groups_.is_source(group) && !grows_memory(subgraph.graph);
@@ -170,7 +196,7 @@ class HorizontalFuser {
 int parameter_words(const Body& body) {
   const Domain& domain = *body.domain;
   int words = 4 + 3 * domain.rank() + length(domain.tensors);
-  if (domain.for_tensor_cores) words += kMaxFragmentWords;
+  if (domain.for_tensor_cores) words += domain.chain ? kMaxChainWords : fragment_words(body);
   Indices seen;
   for (const Instruction& instruction : domain.instructions) {
     words += (instruction.from_sizes ? 1 : 0) +

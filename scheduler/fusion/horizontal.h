@@ -6,6 +6,7 @@
 
 #include "scheduler/fusion/group_graph.h"
 #include "scheduler/fusion/subgraph.h"
+#include "scheduler/hardware.h"
 #include "scheduler/search/schedules.h"
 
 namespace fusewright {
@@ -17,6 +18,8 @@ using HorizontalFusion = std::vector<std::vector<NodeId>>;
 // `standalone` costs a group with its own launch, and `horizontal` as a member of a fusion.
 std::vector<HorizontalFusion> fuse_horizontally(GroupGraph& groups, const SubgraphExtractor& extractor,
                                                 ScheduleCache& standalone, ScheduleCache& horizontal);
+
+inline constexpr int kMaxParameterWords = kMaxParameterBytes / 8;
 
 // An upper bound on the 8-byte parameters that codegen/lowering/parameters.h makes for dynamic shapes.
 int parameter_words(const Body& body);
