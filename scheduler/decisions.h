@@ -20,10 +20,11 @@ struct Group {
 
 struct Decisions {
   std::vector<std::vector<Group>> steps;  // a step with several groups is a horizontal fusion
-  std::vector<Schedules> schedules;       // one entry for each distinct subgraph
+  std::vector<Schedules> schedules;       // equal subgraphs mostly share an entry
   std::vector<Refusal> refusals;
+  std::vector<NodeId> recomputed;  // cut points that are in no group (fusion/recomputed_statistics.h)
 };
 
-Decisions decide(const SubgraphExtractor& extractor, const Device& device, const PlanOptions& options);
+Decisions decide(const SubgraphExtractor& given, const Device& device, const PlanOptions& options);
 
 }  // namespace fusewright

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "scheduler/fusion/horizontal.h"
+#include "scheduler/fusion/recomputed_statistics.h"
 #include "scheduler/hardware.h"
 
 namespace fusewright {
@@ -47,9 +48,11 @@ int64_t shared_bytes_of(const std::vector<Group>& members, const Decisions& deci
   return bytes;
 }
 
-std::optional<Decisions> retarget_decisions(const Decisions& old, const SubgraphExtractor& extractor,
+std::optional<Decisions> retarget_decisions(const Decisions& old, const SubgraphExtractor& given,
                                             const Device& device) {
-  Decisions next{.refusals = old.refusals};
+  Decisions next{.refusals = old.refusals, .recomputed = old.recomputed};
+  const CutPoints cut_points = without_cuts(given.cut_points(), old.recomputed);
+  const SubgraphExtractor extractor(given, cut_points);
   next.steps.reserve(old.steps.size());
   // Groups that shared their schedules may differ at the new sizes, so their subgraphs are compared again.
   std::multimap<int, const Group*> retargeted;

@@ -19,6 +19,12 @@ struct Subgraph {
 class SubgraphExtractor {
  public:
   SubgraphExtractor(const Graph& graph, const CutPoints& cut_points);
+  // With only some of the other's cut points. Their buffers keep their strides.
+  SubgraphExtractor(const SubgraphExtractor& other, const CutPoints& fewer)
+      : graph_(other.graph_),
+        cut_points_(fewer),
+        natural_(other.natural_),
+        passed_streams_(other.passed_streams_) {}
 
   const Graph& graph() const { return graph_; }
   const CutPoints& cut_points() const { return cut_points_; }
