@@ -118,6 +118,9 @@ def recipe_for(seed: int, device: str) -> Recipe:
         options.pop("batch_invariant", None)
     elif calls > 1 and choice.random() < 0.3:
         shape, options = _nearby(shape), {"target": options.get("target"), "dynamic": True}
+    elif "product" in names and choice.random() < 0.7:
+        kinds = choice.sample(["cluster", "staged", "prefetch"], choice.randrange(3))
+        options = options | {"tile_kinds": ["tensor cores", *kinds]}
     return Recipe(
         shape=shape,
         calls=calls,
