@@ -4,9 +4,9 @@
 #include <optional>
 #include <utility>
 
-#include "codegen/lowering/chains.h"
 #include "codegen/lowering/pass.h"
-#include "codegen/lowering/products.h"
+#include "codegen/lowering/tensor_cores/chains.h"
+#include "codegen/lowering/tensor_cores/products.h"
 #include "ir/printer.h"
 #include "scheduler/plan_text.h"
 

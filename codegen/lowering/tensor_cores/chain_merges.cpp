@@ -3,7 +3,7 @@
 #include <functional>
 #include <utility>
 
-#include "codegen/lowering/chains.h"
+#include "codegen/lowering/tensor_cores/chains.h"
 
 namespace fusewright {
 namespace {

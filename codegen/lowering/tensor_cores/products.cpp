@@ -1,4 +1,4 @@
-#include "codegen/lowering/products.h"
+#include "codegen/lowering/tensor_cores/products.h"
 
 #include <utility>
 

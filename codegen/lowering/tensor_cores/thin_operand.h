@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "codegen/lowering/fragments.h"
+#include "codegen/lowering/tensor_cores/fragments.h"
 #include "scheduler/tensor_cores/tensor_cores.h"
 
 namespace fusewright {

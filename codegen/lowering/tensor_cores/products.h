@@ -3,8 +3,8 @@
 #pragma once
 
 #include "codegen/lowering/collectives.h"
-#include "codegen/lowering/fragments.h"
-#include "codegen/lowering/thin_operand.h"
+#include "codegen/lowering/tensor_cores/fragments.h"
+#include "codegen/lowering/tensor_cores/thin_operand.h"
 #include "scheduler/tensor_cores/tensor_cores.h"
 
 namespace fusewright {

@@ -1,4 +1,4 @@
-#include "codegen/lowering/fragments.h"
+#include "codegen/lowering/tensor_cores/fragments.h"
 
 #include <algorithm>
 #include <array>

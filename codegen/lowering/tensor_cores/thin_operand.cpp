@@ -1,4 +1,4 @@
-#include "codegen/lowering/thin_operand.h"
+#include "codegen/lowering/tensor_cores/thin_operand.h"
 
 #include <algorithm>
 #include <utility>

@@ -1,6 +1,6 @@
 // The serial loop. The inner product has its thin operand as the instruction's rows, so that a lane ends up
 // with adjacent terms of one column. That is just how the outer product takes its weights.
-#include "codegen/lowering/chains.h"
+#include "codegen/lowering/tensor_cores/chains.h"
 
 #include <algorithm>
 #include <utility>

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "codegen/lowering/collectives.h"
-#include "codegen/lowering/fragments.h"
+#include "codegen/lowering/tensor_cores/fragments.h"
 #include "scheduler/tensor_cores/chains.h"
 
 namespace fusewright {
