@@ -132,11 +132,15 @@ struct ArgSort {
 };
 
 // The operand's int32 or int64 keys in ascending order along an axis; or the first of them, if the node is
-// shorter. Only the scheduler creates it, for rows that a cluster can hold (scheduler/passes/sorts.h).
+// shorter. Only the scheduler creates it (scheduler/passes/sorts.h). Most kinds need a row that a cluster
+// holds.
 struct Sort {
   enum class Kind : uint8_t {
     Any,
-    Merge,   // each row descends and then ascends, so one merge sorts it
+    Merge,  // each row descends and then ascends, so one merge sorts it
+    // The row may have any length, and the node is shorter. One thread streams over the row, and keeps the
+    // least keys so far in its registers.
+    Running,
     Select,  // the least keys may come in any order
     // A second operand has an int32 rank for each row, broadcast along it. Every element of the result is the
     // key that sorting would put after that many others.

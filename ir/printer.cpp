@@ -73,7 +73,7 @@ Description describe(const ArgSort& sort) {
 }
 
 Description describe(const Sort& sort) {
-  constexpr std::array kNames = {"sort", "merge", "select", "rank"};
+  constexpr std::array kNames = {"sort", "merge", "running_top_k", "select", "rank"};
   return {kNames.at(static_cast<size_t>(sort.kind)), text("axis=", sort.axis)};
 }
 

@@ -11,6 +11,9 @@ namespace fusewright {
 inline constexpr int kMaxSortedBits = 30;
 
 inline bool is_sort(const Node& node) { return node.is<ArgSort>() || node.is<Sort>(); }
+inline bool is_running_top_k(const Node& node) {
+  return node.is<Sort>() && node.as<Sort>().kind == Sort::Kind::Running;
+}
 
 // An ArgSort that keeps the first `count` positions.
 NodeId argsort(Builder& builder, NodeId value, const ArgSort& how, int64_t count);

@@ -235,6 +235,8 @@ class NodeCheck {
     require_prefix_along(sort.axis, has_ranks ? 2 : 1);
     require(!has_ranks || (operand(1).dtype == DType::Int32 && operand(1).shape == operand(0).shape),
             "ranks are int32, in the shape of the keys");
+    require(sort.kind != Sort::Kind::Running || node_.shape != operand(0).shape,
+            "a running top-k keeps fewer keys than it reads");
     require_type_of(operand(0));
     require(node_.dtype == DType::Int32 || node_.dtype == DType::Int64, "keys are int32 or int64");
   }

@@ -31,7 +31,8 @@ const std::vector<Device>& known_devices() {
 }  // namespace
 
 Device device_for_target(std::string_view target) {
-  if (target == "tiny") return {"tiny", 90, 8, 128, 2, 64, 4, 80, 16 * kKiB, 4096, 4e3, 100, 0.02};
+  if (target == "tiny")
+    return {"tiny", 90, 8, 128, 2, 64, 4, 80, 16 * kKiB, 4096, 4e3, 100, 0.02, 1.0 / 4096};
   if (target == "h100" || target == "h200") {
     Device device = device_for_architecture(90);
     if (target == "h200") device.bytes_per_microsecond = kH200BytesPerMicrosecond;

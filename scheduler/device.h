@@ -22,6 +22,8 @@ struct Device {
   double cycles_per_microsecond = 0;
   // Scales every fixed latency. It is low on "tiny", so that small test inputs get the tiles of large ones.
   double latency_scale = 1;
+  // Likewise scales the amounts of temporary memory that a plan should avoid.
+  double memory_scale = 1;
 };
 
 // A typical device of an architecture, such as "sm_90"; "h100" or "h200"; or "tiny", an imaginary device for

@@ -168,3 +168,28 @@ DEVICE void merge_row(T (&row)[N], T* buffer = nullptr) {
   merge_registers<Padded, Vector / 2, 1>(keys);
   UNROLL for (int k = 0; k < N; ++k) row[k] = keys[k];
 }
+
+// @helper keep_least
+// A running top-k. `least` has `Count` ascending keys for each of the thread's rows. Few keys beat the worst
+// of those, and the high word alone turns nearly all others away.
+template <int Count, class T, int N>
+DEVICE void keep_least(T (&least)[N], int row, T key) {
+  constexpr int kLowBits = 8 * sizeof(T) - 32;
+  const int first = row * Count;
+  const T worst = least[first + Count - 1];
+  if (int(key >> kLowBits) > int(worst >> kLowBits) || (kLowBits == 0 && key == worst)) return;
+  bool precedes = key < worst;
+  UNROLL for (int k = Count - 1; k > 0; --k) {
+    const T before = least[first + k - 1];
+    const bool precedes_before = key < before;
+    if (precedes) least[first + k] = precedes_before ? before : key;
+    precedes = precedes_before;
+  }
+  if (precedes) least[first] = key;
+}
+
+// @helper kept_key
+template <int Count, int Position, class T, int N>
+DEVICE T kept_key(const T (&least)[N], int row) {
+  return least[row * Count + Position];
+}

@@ -49,6 +49,7 @@ Expr Collectives::new_array(Block& block, std::string_view stem, DType type, con
 
 void Collectives::declare_carried(Block& block, InstructionId id) {
   const Instruction& value = domain_.instructions[id];
+  if (value.is_running_top_k()) return declare_running_top_k(block, id);
   const Scalar start = is_recurrence(value) ? Scalar() : identity_of(value.op, value.dtype);
   State& state = states_[id];
   if (value.kind == InstructionKind::Scan) {
@@ -100,6 +101,7 @@ void Collectives::rescale(Block& block, InstructionId id) {
 
 void Collectives::accumulate(Block& block, InstructionId id, Part part) {
   const Instruction& value = domain_.instructions[id];
+  if (value.is_running_top_k()) return offer_key(block, id);
   const Expr own = registers_.current(registers_.at(id, part));
   const Expr term = value.kind == InstructionKind::Count ? literal(Scalar::integer(1), value.dtype)
                                                          : registers_.read(value.operands[0], part);

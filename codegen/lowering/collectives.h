@@ -70,6 +70,8 @@ class Collectives {
 
   // These are in sorts.cpp.
   void declare_sort(Block& block, InstructionId id);
+  void declare_running_top_k(Block& block, InstructionId id);
+  void offer_key(Block& block, InstructionId id);
   Expr call_sort(Block& block, InstructionId id, const SortPlan& plan, const Expr& row);
   void sort_rows(Block& block, InstructionId id);
 

@@ -219,6 +219,11 @@ Expr Registers::compute(InstructionId id, Part part) {
     case InstructionKind::Search: return search(own, part);
     case InstructionKind::Fold: return fold(id, part);
     case InstructionKind::Exchange: return exchange(own);
+    case InstructionKind::KeptKey: {
+      const Register& held = at(own.operands[0], Part::Main);
+      return call("kept_key", {value(own.operands[0]).limit, own.limit},
+                  {held.variable, coordinates_.entry(held.nest)});
+    }
     case InstructionKind::Random: return random_bits(own, part);
     case InstructionKind::Map: return elementwise(own, operands(info(own.op).arity));
     default: return elementwise(own, operands(1));

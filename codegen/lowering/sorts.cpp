@@ -14,6 +14,23 @@ void Collectives::declare_sort(Block& block, InstructionId id) {
   declare_array(block, held.variable, sort.dtype, held.nest, highest(sort.dtype));
 }
 
+// Its register has the kept keys of one row after another.
+void Collectives::declare_running_top_k(Block& block, InstructionId id) {
+  const Instruction& top_k = domain_.instructions[id];
+  const Register& held = registers_.define_array(id, "least");
+  block += register_array(top_k.dtype, held.variable,
+                          coordinates_.entries(held.nest) * static_cast<int>(top_k.limit));
+  block += call("fill", {held.variable, identity(top_k)});
+}
+
+void Collectives::offer_key(Block& block, InstructionId id) {
+  const Instruction& top_k = domain_.instructions[id];
+  const Register& held = registers_.at(id, Part::Main);
+  block +=
+      call("keep_least", {top_k.limit},
+           {held.variable, coordinates_.entry(held.nest), registers_.read(top_k.operands[0], Part::Main)});
+}
+
 // Declares the shared memory, and gives the call for one row.
 Expr Collectives::call_sort(Block& block, InstructionId id, const SortPlan& plan, const Expr& row) {
   const Instruction& sort = domain_.instructions[id];

@@ -17,6 +17,9 @@ constexpr double kPhiloxWord = 16;  // a quarter of ten rounds
 constexpr double kSearchProbe = 20;
 constexpr double kFold = 100;
 
+// A running top-k seldom touches its keys, so those beyond this many registers may spill.
+constexpr double kMaxRunningRegisters = 128;
+
 double instruction_count(const Domain& domain, const Instruction& instruction) {
   const DType type = instruction.operands.empty() ? instruction.dtype
                                                   : domain.instructions[instruction.operands.back()].dtype;
@@ -26,6 +29,7 @@ double instruction_count(const Domain& domain, const Instruction& instruction) {
     case InstructionKind::Store: return size_of(instruction.dtype) < 4 ? 0.5 : 0;
     case InstructionKind::Scatter: return 1;
     case InstructionKind::Sort:
+    case InstructionKind::KeptKey:
     case InstructionKind::Exchange: return 0;
     case InstructionKind::Random: return kPhiloxWord;
     case InstructionKind::CheckedIndex: return 4;
@@ -50,7 +54,9 @@ double instruction_count(const Domain& domain, const Instruction& instruction) {
 }
 
 double registers_per_element(const Instruction& instruction) {
-  return std::max(size_of(instruction.dtype) / 4, 1);
+  const double words = std::max(size_of(instruction.dtype) / 4, 1);
+  if (!instruction.is_running_top_k()) return words;
+  return std::min(words * static_cast<double>(instruction.limit), kMaxRunningRegisters);
 }
 
 bool is_large_load(const Domain& domain, const Instruction& access) {
@@ -98,6 +104,7 @@ class PassSummarizer {
         instruction_count(domain_, instruction);
     if (instruction.accesses_memory()) summary_.accesses.push_back(id);
     if (instruction.kind == InstructionKind::Sort) summary_.sorts.push_back(id);
+    if (instruction.is_running_top_k()) summary_.running_top_ks.push_back(id);
     if (instruction.kind == InstructionKind::Exchange) {
       // All of its operand is computed before any is exchanged.
       if (summary_.exchanges.empty()) add_live(id);

@@ -25,6 +25,7 @@ struct PassSummary {
   std::vector<InstructionId> accesses;     // made in this pass
   std::vector<InstructionId> collectives;  // combined at its end
   std::vector<InstructionId> sorts;        // which `collectives` leaves out
+  std::vector<InstructionId> running_top_ks;
   std::vector<InstructionId> exchanges;
   int round_trips = 0;        // the longest chain of dependent loads
   bool reaches_dram = false;  // it has a load that is too large to come from the cache

@@ -66,6 +66,9 @@ class UsageCounter {
   // False if the tile cannot run the sorts.
   bool plan_sorts() {
     for (const PassSummary& pass : context_.passes) {
+      for (const InstructionId id : pass.running_top_ks) {
+        if (!suits_running_top_k(domain_.instructions[id], tile_)) return false;
+      }
       for (const InstructionId id : pass.sorts) {
         const Instruction& sort = domain_.instructions[id];
         const std::optional<SortPlan> plan = plan_sort(domain_, sort, tile_);

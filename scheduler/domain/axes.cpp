@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "ir/passes/chains.h"
+#include "ir/sorts.h"
 #include "scheduler/domain/windows.h"
 
 namespace fusewright {
@@ -221,6 +222,14 @@ std::vector<Root> list_roots(const Graph& graph, bool splits_concat_stores) {
   return roots;
 }
 
+// One thread stores all the keys of a running top-k's row, so that store has no loop along them.
+Shape loop_sizes(const Graph& graph, const Root& root) {
+  const Node& body = graph[root.body];
+  Shape sizes = body.shape;
+  if (graph[root.node].is<Store>() && is_running_top_k(body)) sizes[body.as<Sort>().axis] = 1;
+  return sizes;
+}
+
 // Whether some reduction has a pairwise result. Storing that is so expensive that its kernel may have roots
 // whose loops do not contain one another, although some threads then idle.
 bool is_pairwise(const Graph& graph) {
@@ -410,7 +419,7 @@ LoopAxes find_loop_axes(const Graph& graph, bool splits_concat_stores, Processor
   IndexPropagation propagation(graph, variables);
   for (int number = 0; number < length(axes.roots); ++number) {
     Root& root = axes.roots[number];
-    for (const int64_t size : graph[root.body].shape)
+    for (const int64_t size : loop_sizes(graph, root))
       root.at.push_back(variables.fresh(size, root_bit(number)));
     propagation.follow(root, number);
     if (graph[root.body].elements() > graph[axes.roots[axes.largest].body].elements()) axes.largest = number;

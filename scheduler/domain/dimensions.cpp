@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 
+#include "ir/sorts.h"
 #include "scheduler/domain/taps.h"
 #include "scheduler/hardware.h"
 
@@ -38,7 +39,7 @@ enum class Role : uint8_t { Absent, Kept, Reduced, Scanned };
 // The axis along which a node needs its elements in their logical order.
 std::optional<int> ordered_axis(const Node& node) {
   if (node.is<Segments>()) return 0;
-  if (node.is<Sort>()) return node.as<Sort>().axis;
+  if (node.is<Sort>() && !is_running_top_k(node)) return node.as<Sort>().axis;
   return node.is<Scan>() ? std::optional(node.as<Scan>().axis) : std::nullopt;
 }
 
@@ -91,6 +92,7 @@ std::vector<std::vector<Role>> roles_by_axis(const Graph& graph, const LoopAxes&
     for (int axis = 0; axis < length(root.at); ++axis) {
       Role role = Role::Kept;
       if (node.is<Reduce>() && std::ranges::count(node.as<Reduce>().axes, axis) > 0) role = Role::Reduced;
+      if (is_running_top_k(node) && node.as<Sort>().axis == axis) role = Role::Reduced;
       if (ordered_axis(node) == axis) role = Role::Scanned;
       root.at[axis].for_each_variable([&](const Atom& atom) { roles[atom.variable][number] = role; });
     }
@@ -284,9 +286,13 @@ class Arrangement {
 
   // Where pairs are reduced twice over, as in the nearest of each group of points, the rows of one set and
   // the groups of the other are both kept. Each gets a dimension, so that a thread can reuse what it loads.
+  // So do the rows and the chunks of a running top-k.
   void cut_between_sets() {
     const auto is_reduced = [&](auto& dim) { return std::ranges::count(roles_[dim[0]], Role::Reduced) > 0; };
-    if (dims_.size() != 3 || std::ranges::count_if(dims_, is_reduced) != 2) return;
+    const auto reduced = std::ranges::count_if(dims_, is_reduced);
+    if (length(dims_) != reduced + 1 ||
+        (reduced != 2 && std::ranges::none_of(graph_.nodes, is_running_top_k)))
+      return;
     const std::vector<int> kept = *std::ranges::find_if_not(dims_, is_reduced);
     for (size_t k = 1; k < kept.size(); ++k) {
       const auto varies_only = [&](int own, int other) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/passes/chains.h"
+#include "ir/sorts.h"
 #include "scheduler/domain/axes.h"
 #include "scheduler/domain/chains.h"
 #include "scheduler/domain/dimensions.h"
@@ -105,6 +106,8 @@ void check_overwrite(Domain& domain, const Instruction& store) {
 }
 
 Domain build(Domain domain, const std::vector<NodeId>& partial, bool splits_concat_stores) {
+  if (domain.for_tensor_cores && std::ranges::any_of(domain.graph.nodes, is_running_top_k))
+    throw Refused("a kernel on tensor cores keeps no running top-k");
   const LoopAxes axes = find_loop_axes(domain.graph, splits_concat_stores, domain.processor);
   for (const Root& root : axes.roots) domain.roots.push_back(root.node);
   domain.instructions = lower_graph(domain, axes, partial, domain.slides);
@@ -196,6 +199,13 @@ DimSet Domain::sorted_dims() const {
   DimSet dims = 0;
   for (const Instruction& instruction : instructions)
     dims |= instruction.kind == InstructionKind::Sort ? instruction.reduced_dims : 0;
+  return dims;
+}
+
+DimSet Domain::running_dims() const {
+  DimSet dims = 0;
+  for (const Instruction& instruction : instructions)
+    dims |= instruction.is_running_top_k() ? instruction.reduced_dims : 0;
   return dims;
 }
 

@@ -50,7 +50,8 @@ enum class InstructionKind : uint8_t {
   Search,            // counts the row offsets that are <= `index`; operands: their table, two bounds
   Fold,              // a serial reduction of a table's column `index`; operands: table, first and end row
   Count,             // the number of elements reduced so far; `constant` is the final number
-  Reduce,
+  Reduce,            // with a `limit` it is a running top-k, which keeps that many least keys, in order
+  KeptKey,           // the key at position `limit` among those
   Scan,
   Sort,             // of keys; only the first `limit` positions along its dimension have a meaning
   Store,            // of the first operand to `tensor` at `index`, where `guard` holds
@@ -96,6 +97,7 @@ struct Instruction {
            kind == InstructionKind::SegmentedReduce;
   }
   bool accesses_memory() const { return kind == InstructionKind::Load || writes(); }
+  bool is_running_top_k() const { return kind == InstructionKind::Reduce && limit > 0; }
   // Whether its index depends on data.
   bool is_indirect() const;
   bool operator==(const Instruction&) const = default;
@@ -156,6 +158,8 @@ struct Domain {
   DimSet reduced_dims() const;
   DimSet scanned_dims() const;
   DimSet sorted_dims() const;
+  // Those of its running top-ks. One thread takes all of each.
+  DimSet running_dims() const;
   // Whether its scans start from the last index. All scans of a domain run the same way.
   bool runs_in_reverse() const;
 };

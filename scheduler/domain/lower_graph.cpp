@@ -1,10 +1,12 @@
 #include "scheduler/domain/lower_graph.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "ir/address.h"
 #include "ir/printer.h"
+#include "ir/sorts.h"
 #include "ir/support/error.h"
 #include "scheduler/domain/instruction_builder.h"
 #include "scheduler/domain/online_reductions.h"
@@ -30,10 +32,14 @@ class RootLowering {
       const Root& root = axes_.roots[number];
       const Node& node = graph_[root.node];
       enter_bounds(root);
+      if (node.is<Store>() && running_.contains(root.body)) {
+        store_kept_keys(number);
+        continue;
+      }
       if (const std::optional<WindowSum> sum = as_window_sum(graph_, root.node))
         values_.start_window_sum(*sum, root.at, in_bounds_);
       const InstructionId body = values_.value_at(root.body, root.at, in_bounds_);
-      if (node.is<Store>()) add_store(number, body);
+      if (node.is<Store>()) add_store(number, body, root.at);
       if (node.is<Scatter>()) add_scatter(number, body);
       if (node.is<Scan>()) add_scan(number, body);
       if (node.is<Sort>()) add_sort(number, body);
@@ -75,11 +81,10 @@ class RootLowering {
     return rounds && is_narrow_float(type) ? builder_[value].operands[0] : builder_.convert(value, type);
   }
 
-  void add_store(int number, InstructionId body) {
+  void add_store(int number, InstructionId body, Indices at) {
     const Root& root = axes_.roots[number];
     const Node& node = graph_[root.node];
     const Node& stored = graph_[node.operands[0]];
-    Indices at = root.at;
     if (root.body != node.operands[0])
       at[stored.as<Concat>().axis] = at[stored.as<Concat>().axis] + root.start;
     const auto output = std::ranges::find(graph_.outputs, root.node, &Output::node) - graph_.outputs.begin();
@@ -142,8 +147,31 @@ class RootLowering {
                      .operands = {term_in_bounds(body, Op::Min, node.dtype)},
                      .limit = node.shape[node.as<Sort>().axis],
                      .root = number};
+    if (is_running_top_k(node)) {
+      sort.kind = InstructionKind::Reduce;
+      sort.op = Op::Min;
+      running_[root.node] = builder_.add(sort);
+      return;
+    }
     if (node.operands.size() > 1) sort.operands.push_back(values_.value_at(node.operands[1], root.at, {}));
     values_.set_results(root.node, {root.at, {builder_.add(sort)}});
+  }
+
+  // Each key of a running top-k has a store of its own, since registers cannot be indexed.
+  void store_kept_keys(int number) {
+    const Root& root = axes_.roots[number];
+    const Node& keys = graph_[root.body];
+    const int axis = keys.as<Sort>().axis;
+    const InstructionId top_k = running_.at(root.body);
+    Indices at = axes_.roots[builder_[top_k].root].at;
+    at[axis] = 0;
+    if (at != root.at) throw Refused("a running top-k is stored by threads other than those that keep it");
+    for (int64_t position = 0; position < keys.shape[axis]; ++position) {
+      at[axis] = position;
+      const InstructionId key = builder_.add(
+          {.kind = InstructionKind::KeptKey, .dtype = keys.dtype, .operands = {top_k}, .limit = position});
+      add_store(number, key, at);
+    }
   }
 
   void add_segmented_reduce(int number, InstructionId body) {
@@ -208,7 +236,8 @@ class RootLowering {
   bool is_gpu_;
   InstructionBuilder builder_;
   ValueLowering values_;
-  ValueLowering::Guard in_bounds_;  // of the root that is being lowered
+  std::map<NodeId, InstructionId> running_;  // the running top-ks so far
+  ValueLowering::Guard in_bounds_;           // of the root that is being lowered
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include "ir/address.h"
 #include "ir/printer.h"
+#include "ir/sorts.h"
 #include "ir/support/error.h"
 #include "scheduler/domain/butterflies.h"
 #include "scheduler/domain/quotients.h"
@@ -83,6 +84,7 @@ InstructionId ValueLowering::compute(NodeId id, const Indices& at, const Guard& 
   if (node.is<RowSearch>()) return search(node, at, guard);
   if (node.is<Fold>()) return fold(node, at, guard);
   if (node.is<Segments>()) throw Refused("a segmented reduction is complete only after its kernel ends");
+  if (is_running_top_k(node)) throw Refused("a running top-k only stores its keys");
   if (node.is<Result>()) return root_result(node.operands[0], node.as<Result>().position, at);
   if (node.is<Reduce>() || node.is<Scan>() || node.is<Sort>()) return root_result(id, 0, at);
   if (const InstructionId value = is_gpu_ ? in_fewer_instructions(node, at, guard) : kNoInstruction;

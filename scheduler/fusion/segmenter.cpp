@@ -7,6 +7,7 @@
 #include <queue>
 #include <utility>
 
+#include "ir/sorts.h"
 #include "ir/support/error.h"
 #include "scheduler/cost/model.h"
 #include "scheduler/fusion/group_graph.h"
@@ -168,6 +169,19 @@ class Segmenter {
     return false;
   }
 
+  // Whether a running top-k's kernel would read from memory as many values as it has keys.
+  bool feeds_running_top_k(GroupId first, GroupId second) const {
+    int64_t keys = INT64_MAX;
+    int64_t passed = 0;
+    for (const NodeId id : groups_.members(second)) {
+      if (is_running_top_k(graph_[id])) keys = std::min(keys, graph_[graph_[id].operands[0]].elements());
+      for (const NodeId source : cut_points_.sources[id]) {
+        if (groups_.group_of(source) == first) passed = std::max(passed, graph_[source].elements());
+      }
+    }
+    return passed >= keys;
+  }
+
   // Merges the two and returns an empty string, or returns why they stay apart.
   std::string merge(GroupId first, GroupId second) {
     if (meets_at_scatter(first, second))
@@ -182,7 +196,8 @@ class Segmenter {
     if (schedules.ranked.empty()) return schedules.refusal;
     const double together = schedules.ranked[0].microseconds;
     const double apart = microseconds(first) + microseconds(second);
-    if (together >= apart * kMergeBias) {
+    // A running top-k is chosen for its memory, so its producer joins it even if that is slower.
+    if (together >= apart * kMergeBias && !feeds_running_top_k(first, second)) {
       return text(schedules.refusal, schedules.refusal.empty() ? "" : "; ", "one kernel would take about ",
                   fixed_digits(together, 1), " us, and two take ", fixed_digits(apart, 1));
     }

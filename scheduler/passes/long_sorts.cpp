@@ -17,6 +17,8 @@ using namespace formula;
 // Each round of a merge's search tests 2 to this power places: more where few pieces leave the device idle.
 constexpr int kProbeBits = 3;
 constexpr int kProbeBitsIfIdle = 5;
+// A running top-k's chunks start at multiples of this, so that they keep their vectors.
+constexpr int64_t kChunkAlignment = 8;
 
 int bits_for(int64_t count) { return static_cast<int>(std::bit_width(static_cast<uint64_t>(count - 1))); }
 
@@ -46,6 +48,21 @@ class LongSort {
   NodeId least(const SortStep& step, bool is_ordered) {
     return step.method == SortStep::Method::Groups ? by_groups(step.length, is_ordered)
                                                    : by_step(keys_.packed, step, is_ordered);
+  }
+
+  // One thread streams over each row, or over each of a few chunks of it. All chunks are as long as the last,
+  // which has the remainder, so the others skip their last keys.
+  NodeId by_running(int64_t chunks, bool is_ordered) {
+    if (chunks == 1) return sort_held(b_, keys_.packed, {1, Sort::Kind::Running}, count_);
+    const int64_t stride = size_ / chunks / kChunkAlignment * kChunkAlignment;
+    const Shape sizes = {rows_, chunks, size_ - (chunks - 1) * stride};
+    Real keys = real(recomputed_in_chunks(b_, keys_.packed, sizes, stride));
+    if (sizes[2] > stride) {
+      const Real is_own =
+          (real(positions_along(b_, sizes, 2)) < stride) | (real(positions_along(b_, sizes, 1)) > chunks - 2);
+      keys = where(is_own, keys, highest(keys.dtype()).as_integer());
+    }
+    return least_of(as_matrix(sort_held(b_, keys.id(), {2, Sort::Kind::Running}, count_)), is_ordered);
   }
 
   // Counts each chunk's keys by bin. Scans of the counts tell how far each bin of a sorted chunk must move.
@@ -263,7 +280,11 @@ NodeId least_keys(Builder& b, const SortKeys& keys, const Least& wanted, const D
   for (NodeId* node : {&rows.order, &rows.packed, &rows.floats})
     if (*node >= 0) *node = b.reshape(b.permute(*node, order), {task.rows, size});
   LongSort sort(b, rows, count, device);
-  const NodeId least = counts ? b.slice(sort.by_counting(), 1, 0, count) : sort.least(step, is_ordered);
+  const bool runs = keys.bits <= 32 && keys.may_sum_again &&
+                    needs_running_top_k(task, step, source_bytes(b, keys.order), device);
+  const NodeId least = runs     ? sort.by_running(running_chunks(task, device), is_ordered)
+                       : counts ? b.slice(sort.by_counting(), 1, 0, count)
+                                : sort.least(step, is_ordered);
   Shape moved = sizes;
   moved[axis] = moved.back();
   moved.back() = count;

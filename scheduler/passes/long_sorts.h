@@ -1,5 +1,6 @@
-// Sorts integer keys along an axis of any length. A Sort node takes rows that a cluster can hold, and longer
-// ones take several kernels, which are made of Sort nodes, reductions, scans, gathers and scatters.
+// Sorts integer keys along an axis of any length. A Sort node takes rows that a cluster can hold. Longer
+// ones take a running top-k or several kernels, which are made of Sort nodes, reductions, scans, gathers and
+// scatters.
 #pragma once
 
 #include "ir/builder.h"

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <utility>
 
 #include "ir/contraction.h"
@@ -27,6 +28,9 @@ class Recomputation {
  public:
   Recomputation(Builder& b, NodeId places, const Gather& how, bool may_sum_again)
       : b_(b), places_(places), sizes_(b.shape(places)), how_(how), may_sum_again_(may_sum_again) {}
+  // Here the place is a function of the result's axes, so that views take the place of gathers.
+  Recomputation(Builder& b, Shape sizes, Index place, const Gather& how)
+      : b_(b), known_place_(std::move(place)), sizes_(std::move(sizes)), how_(how), may_sum_again_(true) {}
 
   // `terms` is the length of the sum that the node is inside, or 0.
   NodeId at(NodeId id, const Indices& source, int64_t terms) {
@@ -64,14 +68,16 @@ class Recomputation {
   NodeId read(NodeId id, const Indices& source, int64_t terms, bool varies) {
     const Shape sizes = shape_in(terms);
     Indices variables = axis_variables(sizes);
-    variables.insert(variables.begin() + place(), Index::variable(length(sizes), how_.limits[0]));
+    variables.insert(variables.begin() + place(),
+                     known_place_.value_or(Index::variable(length(sizes), how_.limits[0])));
     const Indices own = substitute(source, variables);
-    if (!varies) return b_.view(id, sizes, own);
+    if (!varies || known_place_) return b_.view(id, sizes, own);
     return b_.gather(id, {b_.view(places_, sizes, axis_variables(sizes_))}, {own, how_.limits});
   }
 
   Builder& b_;
-  NodeId places_;
+  NodeId places_ = -1;
+  std::optional<Index> known_place_;
   Shape sizes_;
   const Gather& how_;
   bool may_sum_again_;
@@ -83,6 +89,29 @@ class Recomputation {
 
 NodeId recomputed_at(Builder& b, NodeId value, NodeId places, const Gather& how, bool may_sum_again) {
   return Recomputation(b, places, how, may_sum_again).at(value, how.source, 0);
+}
+
+NodeId recomputed_in_chunks(Builder& b, NodeId matrix, const Shape& sizes, int64_t stride) {
+  const Indices axes = axis_variables(sizes);
+  const int64_t size = b.shape(matrix)[1];
+  const Gather how{{axes[0], Index::variable(length(sizes), size)}, {size}};
+  return Recomputation(b, sizes, axes[1] * stride + axes[2], how).at(matrix, how.source, 0);
+}
+
+int64_t source_bytes(const Builder& b, NodeId value) {
+  int64_t bytes = 0;
+  std::vector<bool> leads(value + 1);
+  leads[value] = true;
+  for (NodeId id = value; id >= 0; --id) {
+    const Node& node = b[id];
+    if (!leads[id] || node.is<Constant>() || node.is<Iota>()) continue;
+    if (node.is<Map>() || node.is<Cast>() || node.is<View>() || is_pairwise_sum(b.graph(), node)) {
+      for (const NodeId operand : node.operands) leads[operand] = true;
+    } else {
+      bytes += node.bytes();
+    }
+  }
+  return bytes;
 }
 
 bool has_pairwise_sum(const Builder& b, NodeId value) {

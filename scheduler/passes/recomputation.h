@@ -10,6 +10,13 @@ namespace fusewright {
 // result (domain/axes.h), whose terms may then be added in another order.
 NodeId recomputed_at(Builder& b, NodeId value, NodeId places, const Gather& how, bool may_sum_again);
 
+// The same as a View of a matrix that cuts each row into chunks, moved ahead likewise, also of such sums.
+// `sizes` are the rows, the chunks and a chunk's length. Chunks start `stride` apart, and may overlap.
+NodeId recomputed_in_chunks(Builder& b, NodeId matrix, const Shape& sizes, int64_t stride);
+
+// The bytes of the tensors from which elementwise operations, views and such sums lead to the value.
+int64_t source_bytes(const Builder& b, NodeId value);
+
 // Whether elementwise operations and views lead from such a sum to the value.
 bool has_pairwise_sum(const Builder& b, NodeId value);
 

@@ -23,6 +23,16 @@ constexpr int64_t kMaxGroup = 128;
 constexpr int64_t kMaxPairwiseGroup = 32;
 // A selection takes a whole block for each row, so a row must fill this fraction of the largest one.
 constexpr int64_t kSelectionBlocks = 2;
+// A running top-k keeps up to this many keys. It replaces a step that would store more than these bytes, and
+// more than this multiple of its sources and results.
+constexpr int64_t kMaxRunningKeys = 256;
+constexpr double kMaxStoredBytes = 256.0 * 1024 * 1024;
+constexpr double kMaxStoredRatio = 16;
+// More keys than this leave room for few threads, or spill, so they must save more bytes.
+constexpr int64_t kMaxQuickRunningKeys = 64;
+constexpr double kMaxStoredBytesIfSlow = 16 * kMaxStoredBytes;
+// Most of a chunk's first keys are inserted, so it is at least this many times as long as its result.
+constexpr int64_t kMinRunningChunkRatio = 16;
 
 // Costs for one key, fitted on an H200, where the unit is 1 us for 2^23 keys.
 constexpr double kKeysPerUnit = 8388608.0 / 132;  // for each multiprocessor
@@ -187,6 +197,24 @@ SortStep cheapest_step(const SortTask& task, const Device& device, Grouping grou
     if (time < best.microseconds) best = {Method::Groups, group, time};
   }
   return best;
+}
+
+bool needs_running_top_k(const SortTask& task, const SortStep& other, int64_t source_bytes,
+                         const Device& device) {
+  if (task.count > kMaxRunningKeys || (other.method != Method::Groups && other.method != Method::Chunks))
+    return false;
+  const int64_t result = task.count * size_of(task.key_type);
+  const int64_t each = other.method == Method::Groups ? size_of(DType::Int32) : result;
+  const auto stored = static_cast<double>(task.rows * ceil_div(task.size, other.length) * each);
+  const auto needed = static_cast<double>(source_bytes + task.rows * result);
+  const double limit = task.count > kMaxQuickRunningKeys ? kMaxStoredBytesIfSlow : kMaxStoredBytes;
+  return stored > std::max(limit, kMaxStoredRatio * needed) * device.memory_scale;
+}
+
+int64_t running_chunks(const SortTask& task, const Device& device) {
+  const int64_t threads = int64_t{device.multiprocessors} * device.threads_per_multiprocessor / 2;
+  return std::max<int64_t>(std::min(threads / task.rows, task.size / (kMinRunningChunkRatio * task.count)),
+                           1);
 }
 
 int64_t piece_length(DType key_type, const Device& device) {

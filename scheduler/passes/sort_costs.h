@@ -38,6 +38,13 @@ enum class Grouping : uint8_t {
 
 SortStep cheapest_step(const SortTask& task, const Device& device, Grouping grouping = Grouping::None);
 
+// Whether a running top-k should replace the `other` step, which would store far more than the task's results
+// and the `source_bytes` from which its keys are computed.
+bool needs_running_top_k(const SortTask& task, const SortStep& other, int64_t source_bytes,
+                         const Device& device);
+// The chunks of each row that give a running top-k enough threads.
+int64_t running_chunks(const SortTask& task, const Device& device);
+
 // The keys that one block takes of a merge through global memory, or of a counting sort.
 int64_t piece_length(DType key_type, const Device& device);
 // Whether a counting sort is quicker than the `other` step.

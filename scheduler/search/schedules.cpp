@@ -121,6 +121,8 @@ class Ranking {
   // For each dimension, the reductions along it.
   std::set<std::vector<NodeId>> splittable_reductions(const Domain& domain) const {
     std::set<std::vector<NodeId>> sets;
+    // Partial results would take the memory that a running top-k is there to save.
+    if (domain.running_dims() != 0) return sets;
     for (int d = 0; d < domain.rank(); ++d) {
       std::vector<NodeId> nodes;
       for (const Instruction& instruction : domain.instructions) {

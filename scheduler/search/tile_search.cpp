@@ -57,7 +57,7 @@ class TileSearch {
       uses_heuristics_ = false;
       choose_vectors();
     }
-    if (best_.empty() && (fixed_ || chunks_ || sorted_ != 0) && !query_.shares_launch) {
+    if (best_.empty() && (fixed_ || chunks_ || (sorted_ | running_) != 0) && !query_.shares_launch) {
       spills_ = true;
       choose_vectors();
     }
@@ -154,10 +154,17 @@ class TileSearch {
       return;
     }
     const bool is_last = d == domain_.rank() - 1;
+    if (contains(running_, d)) {
+      tile_.splits[d].threads = 1;
+      if (!is_last) return choose_threads(d + 1, threads, may_idle);
+      if (threads == 1) choose_serial();
+      return;
+    }
     // Peeling needs a thread for each element of the prologue and the tail.
     const int least = d == 0 && tile_.peels ? 2 * tile_.splits[0].vector : 1;
     // A short chunk fills a block only with threads along the columns, which may be fewer in this dimension.
-    const int64_t idle = chunks_ && spills_ ? chunks_->max_columns : 1;
+    // A running top-k's dimension takes no spare threads either.
+    const int64_t idle = !spills_ ? 1 : chunks_ ? chunks_->max_columns : running_ != 0 ? threads : 1;
     const auto most = std::max<int64_t>({next_power_of_two(vectors_along(d)), least, idle});
     if (is_last) {
       if (threads < least || (threads > most && !may_idle)) return;
@@ -195,7 +202,8 @@ class TileSearch {
       return choose_split(d + 1, elements * split.per_thread(), cluster);
     }
     // Staging changes which elements each block of a cluster gets, which would break a scan's order.
-    const bool may_cluster = contains(cluster_local_, d) && cluster == 1 && !query_.shares_launch &&
+    const bool may_cluster = contains(cluster_local_ & ~running_, d) && cluster == 1 &&
+                             !query_.shares_launch &&
                              !(tile_.staged.any() && contains(domain_.scanned_dims(), d));
     const int max_cluster = may_cluster ? device_.max_cluster : 1;
     // Slots share nothing of a window, so they only serve to hold a row.
@@ -301,6 +309,7 @@ class TileSearch {
   DimSet cluster_local_;
   DimSet reduced_;
   DimSet sorted_ = domain_.sorted_dims();
+  DimSet running_ = domain_.running_dims();
   std::optional<ChunkRule> chunks_;
   std::optional<FixedSplit> fixed_;
   bool spills_ = false;

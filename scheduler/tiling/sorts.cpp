@@ -16,6 +16,8 @@ constexpr int kTypicalKeysPerThread = 16;
 constexpr int kExchangedKeys = 8;  // of another thread, that are in registers at once
 // A level of a merge sort is quicker than a network's once a run has this many threads.
 constexpr int kThreadsOfFirstRun = 16;
+// Each key that a thread takes in one iteration has code that moves it past all of a running top-k's keys.
+constexpr int kMaxInsertionSteps = 256;
 
 // These must match the device helpers.
 constexpr int kColumnsBesideThreads = 5;
@@ -258,6 +260,14 @@ std::optional<SortPlan> plan_sort(const Domain& domain, const Instruction& sort,
   // The stages between threads are mostly loops.
   plan.work.code = std::min(plan.work.arithmetic, 64.0 * words * plan.keys);
   return plan;
+}
+
+bool suits_running_top_k(const Instruction& top_k, const Tile& tile) {
+  for (int d = 0; d < length(tile.splits); ++d) {
+    if (contains(top_k.reduced_dims, d) && tile.splits[d].team() > 1) return false;
+  }
+  return !tile.peels && tile.staged.none() &&
+         per_thread(tile, top_k.loop_dims) * top_k.limit <= kMaxInsertionSteps;
 }
 
 std::vector<int> savings_after_sorts(const Domain& domain, const Tile& tile) {

@@ -43,6 +43,9 @@ const Sort& sort_of(const Domain& domain, const Instruction& sort);
 // each thread.
 std::optional<SortPlan> plan_sort(const Domain& domain, const Instruction& sort, const Tile& tile);
 
+// Whether the tile can run it: each row must be in one thread, with few enough insertions in its code.
+bool suits_running_top_k(const Instruction& top_k, const Tile& tile);
+
 // What follows a top-k runs only for the thread's first few vectors, since the compiler sees that the others
 // are out of range. This gives, by instruction, about how many times fewer elements that leaves.
 std::vector<int> savings_after_sorts(const Domain& domain, const Tile& tile);

@@ -57,7 +57,7 @@ std::vector<TileKind> kinds_of(const Domain& domain, const Tile& tile) {
            std::pair(Segmented, std::ranges::count(domain.instructions, InstructionKind::SegmentedReduce,
                                                    &Instruction::kind) > 0),
            {Scan, domain.scanned_dims() != 0},
-           {Sort, domain.sorted_dims() != 0},
+           {Sort, (domain.sorted_dims() | domain.running_dims()) != 0},
            {Split, std::ranges::any_of(domain.instructions, &Instruction::partial)},
            {Transposed, transposes(domain)},
            {Cluster, tile.cluster() > 1},

@@ -292,8 +292,8 @@ def test_checked_indices_are_sorted_by_counting(kernel_executor):
     assert not any("merge" in kernel.name or "cluster" in kernel.tile for kernel in plan.kernels)
 
 
-def nearest(queries, points):
-    return (queries[:, None] - points).square().sum(-1).topk(10, largest=False)
+def nearest(queries, points, count=10):
+    return (queries[:, None] - points).square().sum(-1).topk(count, largest=False)
 
 
 @pytest.mark.parametrize(("count", "width"), [(100_000, 3), (100_000, 32), (100_003, 32)])
@@ -305,10 +305,90 @@ def test_nearest_neighbours_store_no_distances(count, width):
 
 
 def test_nearest_neighbours(kernel_executor):
-    plan = check(
-        lambda *sets: nearest(*sets).values, whole(200, 10), whole(2001, 10, seed=1), device=kernel_executor
-    )
+    sets = whole(161, 10), whole(401, 10, seed=1)
+    plan = check(lambda *sets: nearest(*sets).values, *sets, device=kernel_executor)
     assert any("gather" in kernel.name for kernel in plan.kernels)
+
+
+def is_running(plan):
+    return any("running_top_k" in kernel.name for kernel in plan.kernels)
+
+
+@pytest.mark.parametrize(
+    ("queries", "points", "width", "count"),
+    [
+        (10**6, 10**6, 3, 16),
+        (10**6 + 3, 10**6 + 3, 128, 32),
+        (30_011, 10**7 + 1, 33, 5),
+        (10**6, 10**6, 3, 200),
+    ],
+)
+def test_a_large_search_takes_linear_memory(queries, points, width, count):
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        args = [torch.empty(queries, width), torch.empty(points, width)]
+        plan, _ = plan_and_run(lambda *sets: nearest(*sets, count), args, runs=False, target="sm_90")
+    assert is_running(plan)
+    assert sum(kernel.bytes_written for kernel in plan.kernels) <= 20 * count * max(queries, 200_000)
+
+
+def test_a_running_top_k_does_not_spill(simulator):
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        args = [torch.empty(200_000, 32)] * 2
+        plan, _ = plan_and_run(lambda *sets: nearest(*sets, 32), args, runs=False, target="sm_90")
+    assert is_running(plan) and plan.kernels[0].compile().spills == 0
+
+
+@pytest.mark.parametrize(
+    ("queries", "points", "width", "count", "largest"),
+    [
+        (301, 2003, 3, 32, False),
+        (70, 8009, 3, 5, True),
+        (131, 4001, 11, 7, False),
+        (270, 2000, 32, 3, True),
+        (300, 9001, 3, 100, False),
+    ],
+)
+def test_running_top_k_of_distances(kernel_executor, queries, points, width, count, largest):
+    """Whole coordinates give many ties. Fewer than 257 queries have their rows cut into chunks."""
+
+    def distances(queries, points):
+        return (queries[:, None] - points).square().sum(-1)
+
+    sets = whole(queries, width), whole(points, width, seed=1)
+    sets[0][5, 0] = sets[1][-2, 1] = math.nan
+    sets[1][3, 2] = math.inf
+    plan, found = plan_and_run(
+        lambda *sets: distances(*sets).topk(count, largest=largest), [x.to(kernel_executor) for x in sets]
+    )
+    assert is_running(plan)
+    expected = [x[:, :count] for x in distances(*sets).sort(descending=largest, stable=True)]
+    torch.testing.assert_close([x.cpu() for x in found], expected, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "axis"), [(torch.float32, (4001, 3, 47), 0), (torch.bfloat16, (260, 4001), 1)]
+)
+def test_order_of_a_running_top_k(kernel_executor, dtype, shape, axis):
+    x = with_ties(*shape, dtype=dtype)
+    assert is_running(assert_sorts(x, axis, 9, axis == 0, kernel_executor, target="tiny"))
+
+
+def test_a_running_top_k_keeps_equal_values(kernel_executor):
+    sets = whole(131, 2), whole(4001, 2, seed=1)
+    assert is_running(check(lambda *sets: nearest(*sets).values, *sets, device=kernel_executor))
+
+
+def test_a_running_top_k_of_changing_sizes(kernel_executor):
+    least = executor_of(lambda f, x: f.sort(x, 1, 7, False, True), [whole(2, 2)], target="tiny", dynamic=True)
+    for shape in [(131, 4001), (140, 4099)]:
+        x = whole(*shape) * whole(*shape, seed=1)
+        assert torch.equal(least.execute([x.to(kernel_executor)])[1].cpu(), x.argsort(stable=True)[:, :7])
+        assert is_running(least.plan([x]))
+
+
+def test_batch_invariance_takes_no_running_top_k():
+    plan, _ = plan_and_run(nearest, [whole(131, 2), whole(4001, 2)], runs=False, batch_invariant=True)
+    assert not is_running(plan)
 
 
 def test_pytorch_sorts_very_long_rows(cpu_executor):
