@@ -6,11 +6,11 @@
 // in four: the last of each run among the first t + 1, and the next of each.
 // scheduler/tiling/sorts.cpp counts the same steps, and sizes the buffer.
 
-// @helper Columns
+// @helper MergeBuffer
 // The layout of the buffer. Key k of all columns is its row k, so that a warp's accesses spread over the
 // banks. Four *edge* columns follow those of the threads: the one before each run, and the one after each.
 template <int Block>
-struct Columns {
+struct MergeBuffer {
   static constexpr int kBefore = Block, kAfter = Block + 2, kEdges = 4, kPitch = Block + kEdges + 1;
 };
 
@@ -37,14 +37,14 @@ DEVICE void merge_bitonic(T (&keys)[N]) {
 template <class Team, class T, int N>
 DEVICE void store_column(const T (&keys)[N], T* buffer) {
   UNROLL for (int k = 0; k < N; ++k)
-      shared_store(buffer + k * Columns<Team::kBlock>::kPitch + threadIdx.x, keys[k]);
+      shared_store(buffer + k * MergeBuffer<Team::kBlock>::kPitch + threadIdx.x, keys[k]);
 }
 
 // @helper merge_columns
 // Gives the thread column `place` of the merge of two runs, which follow one another from column `start` on.
 template <class Team, class T, int N>
 DEVICE void merge_columns(T (&keys)[N], const T* buffer, int start, int first, int second, int place) {
-  using Layout = Columns<Team::kBlock>;
+  using Layout = MergeBuffer<Team::kBlock>;
   constexpr int kStride = Team::kStride;
   const T *a = buffer + start, *b = a + first * kStride;
   const int taken = place + 1;
@@ -75,7 +75,7 @@ DEVICE void merge_columns(T (&keys)[N], const T* buffer, int start, int first, i
 // Joins the runs of `First` threads into one for each team of the block.
 template <class Team, int First, class T, int N>
 DEVICE void merge_threads(T (&keys)[N], T* buffer) {
-  using Layout = Columns<Team::kBlock>;
+  using Layout = MergeBuffer<Team::kBlock>;
   block_barrier();
   for (int k = threadIdx.x; k < N * Layout::kEdges; k += Team::kBlock) {
     const int column = Layout::kBefore + k % Layout::kEdges;
@@ -116,7 +116,7 @@ DEVICE int count_first_columns(const T* buffer, int start, int run, int taken) {
 template <class Team, int Cluster, class T, int N>
 DEVICE void merge_blocks(T (&keys)[N], T* buffer, int* counts) {
   constexpr int kBlock = Team::kBlock;
-  using Layout = Columns<kBlock>;
+  using Layout = MergeBuffer<kBlock>;
   constexpr int kEdgeKeys = N * Layout::kEdges, kOwnEdgeKeys = (kEdgeKeys + kBlock - 1) / kBlock;
   const int thread = threadIdx.x, own = blockIdx.x % Cluster * kBlock;
   NO_UNROLL for (int run = kBlock; run < Cluster * kBlock; run *= 2) {
