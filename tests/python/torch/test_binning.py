@@ -36,6 +36,15 @@ def test_bincount_under_fuse(quick_executor):
     assert not growth["fallbacks"]
 
 
+@pytest.mark.filterwarnings("ignore:.*runs unfused")
+def test_conditions_on_sizes_from_data_are_checked_under_fuse(cpu_executor):
+    ids, p = torch.tensor([0, 9]), torch.arange(8.0) - 5
+    with pytest.raises(RuntimeError, match="must match the size"):
+        fusewright.fuse(COUNTS["product"])(ids, p)
+    with pytest.raises(RuntimeError, match="must match the size"):
+        fusewright.fuse(lambda ids, p: COUNTS["slice"](ids, p).sum() + (p[p > 0] + p[p < 0]))(ids, p)
+
+
 @pytest.mark.parametrize(
     "keep", [lambda counts: counts[:9], lambda counts: counts[-2:], lambda counts: counts]
 )

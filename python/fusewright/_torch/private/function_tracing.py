@@ -139,6 +139,12 @@ def _count_draws(graph: Graph) -> int:
     return sum("attention" not in str(node.target) for node in seeded)
 
 
+def _are_scattered_bins(operators: set[Any], graph: Graph) -> bool:
+    """A `bincount` that has become a scatter checks the conditions on its size itself."""
+    bincount = torch.ops.aten.bincount.default
+    return operators == {bincount} and not graph.find_nodes(op="call_function", target=bincount)
+
+
 @tracing_alone(timeout=120)  # the other thread may itself be waiting to trace a fused function
 def compile_function(
     function: Callable[..., list[torch.Tensor]],
@@ -154,17 +160,22 @@ def compile_function(
     graph = Graph()
     inputs = tuple(graph.placeholder(f"t{k}") for k in range(len(fakes)))
     draws = [0]
+    sized_by_data: set[Any] = set()  # the operators whose results have such sizes
 
     def run(*given: torch.Tensor) -> list[torch.Tensor]:
         results = function(*given)
         if recorder := get_proxy_mode():
             draws[0] = _count_draws(recorder.tracer.graph)
+            sized_by_data.update(
+                x.target for x in recorder.tracer.graph.nodes if x.meta.get("unbacked_bindings")
+            )
         return results
 
     def compile_pass(each: GraphModule) -> stage.Pass:
         if each.meta[STAGE] != "backward" and _count_draws(each.graph) < draws[0]:
             raise Mistraced("function with random numbers that no result needs")  # later ones would shift
-        if any(sizes.deferred_runtime_asserts.values()):  # only Dynamo puts those in a graph
+        has_conditions = any(sizes.deferred_runtime_asserts.values())  # only Dynamo puts those in a graph
+        if has_conditions and not _are_scattered_bins(sized_by_data, each.graph):
             raise Mistraced("function that has a condition on a size that depends on data")
         if each.meta[STAGE] != "backward" and any(
             _has_free_stride(fakes[k]) for k in each.meta[UPDATES].positions
