@@ -17,7 +17,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..scope import package_of
-from ..threads import OtherThreads
 from ..tracing import NotFusible
 from . import stand_ins
 from .arguments import by_name, name_of
@@ -61,13 +60,11 @@ def without_chance(
         yield
         return
     state = np.random.get_state(legacy=False)  # of the generator that serves where none is given
-    others = OtherThreads()
     try:
         yield
     finally:
         if pickle.dumps(np.random.get_state(legacy=False)) != pickle.dumps(state):
-            if not others.may_have_run():  # or one of those might get the same numbers twice
-                np.random.set_state(state)
+            np.random.set_state(state)  # so that the plain call draws what it would have
             raise reason
 
 
