@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 #include <set>
 
 #include "ir/passes/chains.h"
@@ -22,11 +23,11 @@ std::vector<GroupId> groups_of_chain(const GroupGraph& groups, const ChainNodes&
   for (auto group = reached.begin(); group != reached.end() && is_earlier(*group, last); ++group)
     reached.insert(groups.successors(*group).begin(), groups.successors(*group).end());
   std::vector<GroupId> found;
-  for (auto group = reached.rbegin(); group != reached.rend(); ++group) {
+  for (const GroupId group : std::views::reverse(reached)) {
     const auto is_on_path = [&](GroupId other) { return on_path.contains(other); };
-    if (!is_on_path(*group) && std::ranges::none_of(groups.successors(*group), is_on_path)) continue;
-    on_path.insert(*group);
-    found.insert(found.begin(), *group);
+    if (!is_on_path(group) && std::ranges::none_of(groups.successors(group), is_on_path)) continue;
+    on_path.insert(group);
+    found.insert(found.begin(), group);
   }
   return found;
 }
