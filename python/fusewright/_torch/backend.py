@@ -11,7 +11,17 @@ from . import collector, kernel_files, private, rewrites, stage, streams
 from .autograd import output_views
 from .cache_key import cache_tag
 from .deployment import Deployable
-from .guards import Mistraced, as_strided, guarded, lazy_signs, leaf_views, model_state, overlap, reshapes
+from .guards import (
+    Mistraced,
+    as_strided,
+    guarded,
+    lazy_signs,
+    leaf_views,
+    model_state,
+    overlap,
+    reshapes,
+    view_updates,
+)
 from .lowering import control_flow, operators
 from .lowering.aliases import drop_needless_copies
 from .lowering.inputs import home_device, recompute_host_scalars
@@ -74,6 +84,8 @@ def _compile(module: GraphModule, inputs: Sequence[Any], options: Options) -> Ca
         return _in_pytorch(module, lazy_signs.CONJUGATE_FALLBACK)
     try:
         reshapes.check(module.graph)
+        for graph in private.graphs_in(module):
+            view_updates.check(graph)
         checks = {as_strided.WINDOW_FALLBACK: as_strided.check_for(module.graph)}
         with aot_cache.caching(cache_tag(module, inputs, options)), stage.collecting() as made:
             wrapped = trace(module, inputs, lambda graph: stage.Pass(graph, options), options)

@@ -9,9 +9,11 @@ torch = pytest.importorskip("torch")
 from backend_support import check_calls, compiled, counting, whole
 from torch.utils.checkpoint import checkpoint
 
+import fusewright
 from fusewright._torch.guards.lazy_signs import CONJUGATE_FALLBACK
 from fusewright._torch.guards.leaf_views import LEAF_VIEW_FALLBACK
 from fusewright._torch.guards.reshapes import BASE_FALLBACK, TRANSPOSE_FALLBACK
+from fusewright._torch.guards.view_updates import VIEW_UPDATE_FALLBACK
 
 
 def swap(x, y):
@@ -337,6 +339,42 @@ def test_a_base_that_is_reshaped_in_place(cpu_executor, reshape):
 
     check_calls(function, lambda: [(whole(3, 3).requires_grad_(),)], cpu_executor, [BASE_FALLBACK])
     check_calls(function, lambda: [(whole(3, 3),)], cpu_executor)
+
+
+def set_one_repeat(y):
+    y.broadcast_to(2, 4).T[0, 1] = 7
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        lambda y: y.expand(2, 4).zero_(),
+        lambda y: y.expand(1, 4).fill_(3),
+        set_one_repeat,
+        lambda y: operator.iadd(torch.broadcast_tensors(y, y[:, None])[0][1], 1),
+        lambda y: torch.zeros(4, out=y.expand(2, 4)[0]),
+        lambda y: y.unfold(0, 2, 1).fill_(3),
+        lambda y: y.unfold(0, 3, 3).mul_(2),
+        lambda y: y.unsafe_split(2)[1].mul_(2),
+    ],
+)
+def test_an_update_through_a_view_that_tracing_gets_wrong(cpu_executor, update):
+    def function(x):
+        update(y := x * 2)
+        return y + 1
+
+    x = torch.tensor([torch.inf, 1, 2**30, 3])
+    check_calls(function, lambda: [(x.clone(),)], cpu_executor, [VIEW_UPDATE_FALLBACK])
+    assert torch.equal(fusewright.fuse(function)(x), function(x))
+
+
+def test_such_views_that_are_only_read_stay_fused(cpu_executor):
+    def function(cache, x):
+        cache[0] = x
+        repeated = cache.expand(2, 3, 4).to(x.dtype)
+        return (repeated * 2).add_(repeated), cache.unfold(1, 2, 1).sum(2).mul_(2)
+
+    check_calls(function, lambda: [(whole(3, 4), whole(4))], cpu_executor)
 
 
 def test_a_view_that_is_transposed_in_place_and_updated(cpu_executor):

@@ -11,7 +11,7 @@ from torch.fx import Graph, Node
 from torch.utils._pytree import tree_leaves
 
 from ..._torch.autograd import output_views
-from ..._torch.guards import Check, Mistraced, as_strided, lazy_signs, reshapes
+from ..._torch.guards import Check, Mistraced, as_strided, lazy_signs, reshapes, view_updates
 from ..._torch.nodes import RESHAPES_IN_PLACE, example
 from ..._torch.private import note_silent_updates
 from ..._torch.private.function_tracing import preserving_versions
@@ -58,6 +58,7 @@ class Calls:
                 if lazy_signs.is_any_updated(self._graph, self._inputs):
                     raise Mistraced(lazy_signs.CONJUGATE_FALLBACK)
                 reshapes.check(self._graph)
+                view_updates.check(self._graph)
                 return Findings(as_strided.check_for(self._graph), output_views.families_of(self._graph))
         except Mistraced as reason:
             raise NotFusible(str(reason)) from None
