@@ -32,7 +32,8 @@ def check(graph: Graph) -> None:
 
 def _targets(node: Node) -> list[Node]:
     """Lists the operands whose elements a call may change."""
-    name, found = called_name(node), []
+    name = called_name(node)
+    found: list[Node] = []
     is_update = (_UPDATES.fullmatch(name) and name not in _KEEP_VALUES) or node.kwargs.get("inplace")
     map_arg((node.args[:1] if is_update else (), node.kwargs.get("out")), found.append)
     return found + (silently_updated(node) if node.op == "call_function" else [])
