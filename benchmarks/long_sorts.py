@@ -6,20 +6,15 @@ It checks each result, and shows what torch.compile gains and loses by its choic
 side by side, and take turns on the GPU.
 """
 
-import argparse
 import functools
-import json
-import multiprocessing
 import random
-import statistics
-from pathlib import Path
 
 import torch
 
+from choices import microseconds, print_gains, run
 from fusewright._core import Executor
 from fusewright._torch.lowering.sort_costs import Sorting, alone, is_worth_generating
 from measuring import gpu_turn
-from windows import microseconds
 
 DTYPES = ["float32"] * 3 + ["bfloat16", "bfloat16", "float16", "float64", "int64", "int32", "int16", "uint8"]
 _MOST_ELEMENT_BITS = 24
@@ -45,7 +40,7 @@ def sorting_of(case: dict) -> Sorting:
     return Sorting(getattr(torch, case["dtype"]), *(case[name] for name in Sorting._fields[1:]))
 
 
-def measure(seed: int) -> dict:
+def measure(seed: int) -> list[dict]:
     sorting = sorting_of(case := draw(seed))
     x = torch.randn(sorting.rows, sorting.size, device="cuda")
     x = (x if sorting.dtype.is_floating_point else (x * 1e6).long()).to(sorting.dtype)
@@ -59,40 +54,21 @@ def measure(seed: int) -> dict:
         pairs = zip(results, x.sort(descending=True, stable=True), strict=False)
         agrees = all(torch.equal(got, expected[:, : sorting.kept]) for got, expected in pairs)
         times = {"generated": round(microseconds(ours), 1), "pytorch": round(microseconds(theirs), 1)}
-    return {**case, **times, "agrees": agrees}
+    return [{**case, **times, "agrees": agrees}]
 
 
 def report(rows: list[dict]) -> None:
-    """Makes the choices again, so that recorded times can judge new constants."""
     for row in rows:
         if not row["agrees"]:
             print("differs:", row)
-    print("| Operator | Cases | Generated | Mean gain | Least gain | Mean gain of the best choice |")
-    print("|---|--:|--:|--:|--:|--:|")
-    for name, is_whole in (("sort", True), ("topk", False)):
-        own = [row for row in rows if (row["kept"] == row["size"]) == is_whole]
-        chosen = [row for row in own if is_worth_generating(sorting_of(row), getattr(torch, row["dtype"]))]
-        gains = [row["pytorch"] / row["generated"] if row in chosen else 1 for row in own]
-        best = statistics.geometric_mean(max(row["pytorch"] / row["generated"], 1) for row in own)
-        mean = statistics.geometric_mean(gains)
-        print(f"| `{name}` | {len(own)} | {len(chosen)} | {mean:.2f}x | {min(gains):.2f}x | {best:.2f}x |")
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    groups = {
+        "`sort`": [row for row in rows if row["kept"] == row["size"]],
+        "`topk`": [row for row in rows if row["kept"] != row["size"]],
+    }
+    print_gains(
+        "Operator", groups, lambda row: is_worth_generating(sorting_of(row), getattr(torch, row["dtype"]))
     )
-    parser.add_argument("file", type=Path, help="the times; without --cases it is only read")
-    parser.add_argument("--cases", type=int, default=0)
-    parser.add_argument("--processes", type=int, default=8)
-    args, lines = parser.parse_args(), []
-    if args.cases:
-        with multiprocessing.get_context("spawn").Pool(args.processes) as pool:
-            for row in pool.imap_unordered(measure, range(args.cases)):
-                lines.append(json.dumps(row))
-                args.file.write_text("[" + ",\n ".join(lines) + "]\n")
-    report(json.loads(args.file.read_text()))
 
 
 if __name__ == "__main__":
-    main()
+    run(__doc__, measure, report)

@@ -6,19 +6,14 @@ It checks each result, and shows what torch.compile gains and loses by its choic
 side by side, and take turns on the GPU.
 """
 
-import argparse
 import functools
-import json
 import math
-import multiprocessing
 import random
-import statistics
-from collections.abc import Callable
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from choices import microseconds, print_gains, run
 from fusewright._core import Executor
 from fusewright._torch.lowering.operators.depthwise import CONVOLUTION, INPUT_GRADIENT, WEIGHT_GRADIENT
 from fusewright._torch.rewrites.depthwise_costs import Depthwise, alone, is_worth_generating
@@ -26,8 +21,6 @@ from measuring import TOLERANCE, gpu_turn
 
 aten = torch.ops.aten
 PASSES = {"forward": CONVOLUTION, "input": INPUT_GRADIENT, "weight": WEIGHT_GRADIENT}
-_CALLS, _TRIALS = 4, 3
-_HEAD_START_CYCLES = 600_000  # the host queues the calls meanwhile
 
 
 def draw(seed: int) -> dict:
@@ -85,21 +78,6 @@ def in_pytorch(conv: Depthwise, name: str, x: Tensor, weight: Tensor, grad: Tens
     return aten.convolution_backward(grad, x, weight, None, *settings, wanted)[wanted.index(True)]
 
 
-def microseconds(call: Callable[[], object]) -> float:
-    """The least of a few trials, since another process may be making its first call."""
-    times = []
-    for _ in range(_TRIALS):
-        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        torch.cuda._sleep(_HEAD_START_CYCLES)
-        start.record()
-        for _ in range(_CALLS):
-            call()
-        end.record()
-        end.synchronize()
-        times.append(start.elapsed_time(end) * 1e3 / _CALLS)
-    return min(times)
-
-
 def measure(seed: int) -> list[dict]:
     case, rows = draw(seed), []
     conv = convolution_of(case)
@@ -117,37 +95,12 @@ def measure(seed: int) -> list[dict]:
 
 
 def report(rows: list[dict]) -> None:
-    """Makes the choices again, so that recorded times can judge new constants."""
     for row in rows:
         if not row["error"] <= 10 * TOLERANCE[getattr(torch, row["dtype"])]:  # PyTorch may use TF32
             print("differs:", row)
-    print("| Pass | Cases | Generated | Mean gain | Least gain | Mean gain of the best choice |")
-    print("|---|--:|--:|--:|--:|--:|")
-    for name, operator in PASSES.items():
-        own = [row for row in rows if row["pass"] == name]
-        chosen = [is_worth_generating(convolution_of(row), operator) for row in own]
-        ratios = [row["pytorch"] / row["generated"] for row in own]
-        gains = [ratio if is_ours else 1 for ratio, is_ours in zip(ratios, chosen, strict=True)]
-        mean, best = statistics.geometric_mean(gains), statistics.geometric_mean(max(x, 1) for x in ratios)
-        print(f"| {name} | {len(own)} | {sum(chosen)} | {mean:.2f}x | {min(gains):.2f}x | {best:.2f}x |")
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("file", type=Path, help="the times; without --cases it is only read")
-    parser.add_argument("--cases", type=int, default=0)
-    parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--processes", type=int, default=8)
-    args, rows = parser.parse_args(), []
-    if args.cases:
-        with multiprocessing.get_context("spawn").Pool(args.processes) as pool:
-            for more in pool.imap_unordered(measure, range(args.first_seed, args.first_seed + args.cases)):
-                rows += more
-                args.file.write_text(json.dumps(rows))
-    report(json.loads(args.file.read_text()))
+    groups = {name: [row for row in rows if row["pass"] == name] for name in PASSES}
+    print_gains("Pass", groups, lambda row: is_worth_generating(convolution_of(row), PASSES[row["pass"]]))
 
 
 if __name__ == "__main__":
-    main()
+    run(__doc__, measure, report)
