@@ -38,7 +38,7 @@ struct ProductCosts {
   std::map<int, FragmentCosts> matrix;  // by the tile's `unroll`
   FragmentCosts thin;
   std::vector<FragmentCosts> statistics;
-  int thin_operands = 0;             // that differ
+  int thin_operands = 0;             // the number of distinct ones
   double epilogue_instructions = 0;  // for each result
   int epilogue_loads = 0;
 };

@@ -161,7 +161,7 @@ Domain build_either_way(Domain seed, const std::vector<NodeId>& partial) {
 
 }  // namespace
 
-bool Instruction::is_indirect() const {
+bool depends_on_data(const Index& index) {
   bool uses_data = false;
   index.for_each_variable([&](const Atom& atom) { uses_data |= atom.variable >= kDataVariable; });
   return uses_data;

@@ -32,6 +32,7 @@ inline constexpr InstructionId kNoInstruction = -1;
 // In an instruction's index, variable d is the coordinate along dimension d, and variable kDataVariable + i
 // is the result of the CheckedIndex instruction i.
 inline constexpr int kDataVariable = 1 << 20;
+bool depends_on_data(const Index& index);
 
 enum class InstructionKind : uint8_t {
   Constant,
@@ -99,7 +100,7 @@ struct Instruction {
   bool accesses_memory() const { return kind == InstructionKind::Load || writes(); }
   bool is_running_top_k() const { return kind == InstructionKind::Reduce && limit > 0; }
   // Whether its index depends on data.
-  bool is_indirect() const;
+  bool is_indirect() const { return depends_on_data(index); }
   bool operator==(const Instruction&) const = default;
 };
 

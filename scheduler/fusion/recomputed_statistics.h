@@ -1,6 +1,6 @@
 // A norm before thin products is a kernel of a few blocks, which costs a launch while memory idles. Each
 // product can compute it again instead, as a statistic of its thin operand (domain/products.h). The segmenter
-// puts each cut point in one group only, so such a norm stops being cut points before it runs.
+// puts each cut point in one group only, so the nodes of such a norm are first made ordinary nodes.
 #pragma once
 
 #include <vector>

@@ -29,9 +29,10 @@ NodeId sort_held(Builder& b, NodeId keys, const Sort& how, int64_t count) {
   return b.add({how, b.dtype(keys), sizes, {keys}});
 }
 
-Sort selection(const SortKeys& keys, Sort::Kind kind, int axis) {
-  if (keys.low_bits == 32) return {axis, kind, keys.bits, keys.used_low_bits};
-  return {axis, kind, std::min(keys.bits + keys.low_bits, 32)};
+// A radix selection along the rows of a matrix, which skips the bits that the keys do not use.
+Sort selection(const SortKeys& keys) {
+  if (keys.low_bits == 32) return {1, Sort::Kind::Select, keys.bits, keys.used_low_bits};
+  return {1, Sort::Kind::Select, std::min(keys.bits + keys.low_bits, 32)};
 }
 
 // Sorts the rows of a matrix of keys.
@@ -159,7 +160,7 @@ class LongSort {
     const Shape sizes = b_.shape(keys);
     if (step.method == SortStep::Method::Sort) return sort_held(b_, keys, {1}, count_);
     if (step.method == SortStep::Method::Select) {
-      const NodeId least = sort_held(b_, keys, selection(keys_, Sort::Kind::Select, 1), count_);
+      const NodeId least = sort_held(b_, keys, selection(keys_), count_);
       return is_ordered ? least_of(least, true) : least;
     }
     const NodeId chunks = in_chunks(keys, step.length);

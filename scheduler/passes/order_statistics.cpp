@@ -18,8 +18,9 @@ using namespace formula;
 constexpr int kCountedBits = 2;
 // A row of up to this length is sorted sooner than counted.
 constexpr int64_t kLongestSortedRow = 4096;
-// A top-k up to this k takes less time than one order statistic, and a sort less than more than this many.
+// A top-k up to this k is quicker than finding one order statistic.
 constexpr int64_t kLargestQuickTopK = 32;
+// For more order statistics of one row than this, a sort is quicker.
 constexpr int kMaxRanks = 3;
 
 // The greatest key with at most `rank` keys below it. Keys fit a signed integer of `bits`.

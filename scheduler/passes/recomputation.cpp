@@ -85,6 +85,30 @@ class Recomputation {
   std::map<std::tuple<NodeId, Indices, int64_t>, NodeId> known_;
 };
 
+// The value, and all that leads to it through elementwise operations, views and pairwise sums.
+struct Expression {
+  bool has_pairwise_sum = false;
+  int64_t source_bytes = 0;  // of the tensors that it reads
+};
+
+Expression expression_of(const Builder& b, NodeId value) {
+  Expression found;
+  std::vector<bool> leads(value + 1);
+  leads[value] = true;
+  for (NodeId id = value; id >= 0; --id) {
+    const Node& node = b[id];
+    if (!leads[id] || node.is<Constant>() || node.is<Iota>()) continue;
+    const bool is_pairwise = is_pairwise_sum(b.graph(), node);
+    found.has_pairwise_sum |= is_pairwise;
+    if (is_pairwise || node.is<Map>() || node.is<Cast>() || node.is<View>()) {
+      for (const NodeId operand : node.operands) leads[operand] = true;
+    } else {
+      found.source_bytes += node.bytes();
+    }
+  }
+  return found;
+}
+
 }  // namespace
 
 NodeId recomputed_at(Builder& b, NodeId value, NodeId places, const Gather& how, bool may_sum_again) {
@@ -98,33 +122,8 @@ NodeId recomputed_in_chunks(Builder& b, NodeId matrix, const Shape& sizes, int64
   return Recomputation(b, sizes, axes[1] * stride + axes[2], how).at(matrix, how.source, 0);
 }
 
-int64_t source_bytes(const Builder& b, NodeId value) {
-  int64_t bytes = 0;
-  std::vector<bool> leads(value + 1);
-  leads[value] = true;
-  for (NodeId id = value; id >= 0; --id) {
-    const Node& node = b[id];
-    if (!leads[id] || node.is<Constant>() || node.is<Iota>()) continue;
-    if (node.is<Map>() || node.is<Cast>() || node.is<View>() || is_pairwise_sum(b.graph(), node)) {
-      for (const NodeId operand : node.operands) leads[operand] = true;
-    } else {
-      bytes += node.bytes();
-    }
-  }
-  return bytes;
-}
+int64_t source_bytes(const Builder& b, NodeId value) { return expression_of(b, value).source_bytes; }
 
-bool has_pairwise_sum(const Builder& b, NodeId value) {
-  std::vector<bool> leads(value + 1);
-  leads[value] = true;
-  for (NodeId id = value; id >= 0; --id) {
-    const Node& node = b[id];
-    if (!leads[id]) continue;
-    if (is_pairwise_sum(b.graph(), node)) return true;
-    if (!node.is<Map>() && !node.is<Cast>() && !node.is<View>()) continue;
-    for (const NodeId operand : node.operands) leads[operand] = true;
-  }
-  return false;
-}
+bool has_pairwise_sum(const Builder& b, NodeId value) { return expression_of(b, value).has_pairwise_sum; }
 
 }  // namespace fusewright

@@ -23,7 +23,7 @@ constexpr int kMaxGrid = 256;  // along the terms
 // block sends to its peer, a merge kernel is the quicker.
 constexpr int kMaxTermCluster = 2;
 constexpr int kMaxClusterColumns = 16;
-constexpr double kClusterPenalty = 1.03;  // by which the estimate of the other clusters is too low
+constexpr double kClusterPenalty = 1.03;  // the estimate of a tile with a cluster is this much too low
 constexpr int kLargestBlock = 512;
 // These fix the order of the sums under batch invariance, whatever the other sizes and the strides are.
 constexpr int kFixedTerms = 8;

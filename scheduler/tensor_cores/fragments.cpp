@@ -308,10 +308,8 @@ Fragment plan_fragment(const Domain& domain, InstructionId Product::* operand, F
 
 int chunks_in_one_load(const Domain& domain, const VectorLoad& vector, FragmentShape shape, int unroll) {
   const KernelTensor& tensor = domain.tensors[vector.tensor];
-  bool is_direct = vector.guard == kNoInstruction;
-  vector.offset.for_each_variable([&](const Atom& atom) { is_direct &= atom.variable < kDataVariable; });
   const int64_t chunks = ceil_div(domain.extents[kTermDim], int64_t{kMmaLanes} * shape.terms);
-  for (int count = is_direct ? unroll : 1; count > 1; count /= 2) {
+  for (int count = vector.is_direct() ? unroll : 1; count > 1; count /= 2) {
     const int width = count * vector.width;
     if (chunks % count != 0 || width * size_of(tensor.dtype) > tensor.alignment) continue;
     const auto offset_in = [&](int chunk) {

@@ -22,6 +22,8 @@ inline constexpr int kMmaLanes = 4;
 inline constexpr int kMmaLaneTerms = 4;
 
 struct VectorLoad {
+  static constexpr int64_t kMaxNearOffset = 64;
+
   int tensor = 0;
   Index offset;
   int width = 1;  // it is aligned to this many elements
@@ -30,7 +32,9 @@ struct VectorLoad {
 
   // The small part of the offset, which comes from the position in the fragment and not from a size. So it is
   // never a parameter of the kernel.
-  int64_t near_offset() const { return offset.constant() % 64; }
+  int64_t near_offset() const { return offset.constant() % kMaxNearOffset; }
+  // Whether it has no guard, and its address does not depend on data.
+  bool is_direct() const { return guard == kNoInstruction && !depends_on_data(offset); }
 };
 
 // Two 16-bit floats in one word.

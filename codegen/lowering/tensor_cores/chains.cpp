@@ -24,12 +24,6 @@ Statement registers_of(const CType& type, const Expr& array, std::vector<int> ex
   return DeclareArray{is_zeroed ? ZeroedRegisters : Registers, type, array, std::move(extents)};
 }
 
-Block loop_with(const Expr& variable, int count, Statement coordinate, Block body) {
-  if (body.empty()) return {};
-  body.insert(body.begin(), std::move(coordinate));
-  return {Unrolled{variable, count, std::move(body)}};
-}
-
 }  // namespace
 
 Expr OnlineFormulas::lifted(const Expr& score, const Expr& max) const {
@@ -86,44 +80,41 @@ Statement ChainLowering::set_coordinate(int dim, const Expr& value, int64_t coun
 }
 
 Block ChainLowering::for_inner_chunks(Block body) {
-  const Expr term = kInnerChunk * kMmaLanes + var("lane_in_group");
-  return loop_with(kInnerChunk, shape_.inner_chunks,
-                   Let{parameters.index_type(), fragment_coordinate(kTermDim), term}, std::move(body));
+  return for_fragments(kInnerChunk, shape_.inner_chunks, {declare_lane_term(*this, kInnerChunk)},
+                       std::move(body));
 }
 
 // Group g has adjacent rows, one in each slot. The instruction gives lane t the results of groups 2t and 2t
 // + 1.
 Block ChainLowering::for_inner_matrix(const Expr& chunk, Block body) {
   const Expr row = chunk * shape_.chunk_terms + var("group") * shape_.inner_slots + kRowSlot;
-  return loop_with(kRowSlot, shape_.inner_slots,
-                   set_coordinate(kRowDim, row, domain.extents[kTermDim], shape_.chunk_terms),
-                   std::move(body));
+  return for_fragments(kRowSlot, shape_.inner_slots,
+                       {set_coordinate(kRowDim, row, domain.extents[kTermDim], shape_.chunk_terms)},
+                       std::move(body));
 }
 
 Block ChainLowering::for_outer_matrix(const Expr& chunk, Block body) {
   if (body.empty()) return {};
-  body.insert(body.begin(), Let{parameters.index_type(), fragment_coordinate(kTermDim),
-                                chunk * kMmaLanes + var("lane_in_group")});
-  return loop_with(
-      kRowSlot, shape_.row_slots,
-      set_coordinate(kRowDim, kRowSlot * kMmaGroups + var("group"),
-                     domain.extents[kRowDim] / cores_.fragment.rows, int64_t{shape_.row_slots} * kMmaGroups),
-      std::move(body));
+  body.insert(body.begin(), declare_lane_term(*this, chunk));
+  return for_fragments(kRowSlot, shape_.row_slots,
+                       {set_coordinate(kRowDim, kRowSlot * kMmaGroups + var("group"),
+                                       domain.extents[kRowDim] / cores_.fragment.rows,
+                                       int64_t{shape_.row_slots} * kMmaGroups)},
+                       std::move(body));
 }
 
 Block ChainLowering::for_columns(Block body) {
   const Expr block = coordinates.block_along(kColumnDim);
   const Expr in_block = kColumnTile * kMmaGroups + var("group") % shape_.block_columns;
   const Expr column = block.empty() ? in_block : block * shape_.block_columns + in_block;
-  return loop_with(kColumnTile, shape_.column_tiles,
-                   set_coordinate(kColumnDim, column, domain.extents[kColumnDim], shape_.block_columns),
-                   std::move(body));
+  return for_fragments(kColumnTile, shape_.column_tiles,
+                       {set_coordinate(kColumnDim, column, domain.extents[kColumnDim], shape_.block_columns)},
+                       std::move(body));
 }
 
 Block ChainLowering::for_scores(const Expr& chunk, Block body) {
   if (body.empty()) return {};
-  body.insert(body.begin(), Let{parameters.index_type(), fragment_coordinate(kTermDim),
-                                chunk * kMmaLanes + var("lane_in_group")});
+  body.insert(body.begin(), declare_lane_term(*this, chunk));
   return for_columns(std::move(body));
 }
 
@@ -133,7 +124,8 @@ Block ChainLowering::prefetch() {
   step += for_outer_matrix(chunk, outer_matrix_.prefetch());
   if (cores_.early_steps == 0 || step.empty()) return {};
   const Let coordinate{parameters.index_type(), chunk, var("first_chunk") + var("step") * chunk_stride()};
-  return loop_with(var("step"), cores_.early_steps, coordinate, guarded(chunk < chunks(), std::move(step)));
+  return for_fragments(var("step"), cores_.early_steps, {coordinate},
+                       guarded(chunk < chunks(), std::move(step)));
 }
 
 Block ChainLowering::load(const Expr& chunk, Loads loads) {

@@ -29,6 +29,11 @@ Statement declare_fragment_coordinate(const LoweringContext& lowering, int dim, 
   return Let{parameters.index_type(), fragment_coordinate(dim), own};
 }
 
+Statement declare_lane_term(const LoweringContext& lowering, const Expr& chunk) {
+  return Let{lowering.parameters.index_type(), fragment_coordinate(kTermDim),
+             chunk * kMmaLanes + var("lane_in_group")};
+}
+
 Block for_fragments(const Expr& variable, int count, Block first, Block body) {
   if (body.empty()) return {};
   first += std::move(body);
@@ -119,9 +124,8 @@ int64_t FragmentLowering::stride_bytes(int dim) const {
 Block FragmentLowering::prefetch(bool narrow_too) {
   start({}, {});
   for (const VectorLoad& vector : fragment_.vectors) {
-    bool is_direct = vector.round == 0 && vector.guard == kNoInstruction;
-    vector.offset.for_each_variable([&](const Atom& atom) { is_direct &= atom.variable < kDataVariable; });
-    if (is_direct && (narrow_too || is_full(vector))) block_ += call("prefetch_to_l2", {address_of(vector)});
+    if (vector.round == 0 && vector.is_direct() && (narrow_too || is_full(vector)))
+      block_ += call("prefetch_to_l2", {address_of(vector)});
   }
   return std::exchange(block_, {});
 }

@@ -16,6 +16,8 @@ Expr fragment_coordinate(int dim);
 // fragments of `width`. One past the end repeats the last, so that it needs no guard.
 Statement declare_fragment_coordinate(const LoweringContext& lowering, int dim, const Expr& in_block,
                                       int width, int64_t per_block);
+// Declares it along the terms, for this lane's fragment of a chunk.
+Statement declare_lane_term(const LoweringContext& lowering, const Expr& chunk);
 // The variable that must hold the statistic (scheduler/domain/products.h) of the fragment's column.
 inline Expr statistic_variable(InstructionId statistic) { return var("statistic", statistic); }
 

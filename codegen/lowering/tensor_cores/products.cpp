@@ -43,8 +43,7 @@ Block ProductLowering::for_chunks(const Expr& step, Block body) {
   const DType type = parameters.index_type();
   const Expr chunk = var("chunk");
   const bool is_even = shape_.chunks % shape_.step_chunks == 0;
-  body.insert(body.begin(),
-              Let{type, fragment_coordinate(kTermDim), chunk * kMmaLanes + var("lane_in_group")});
+  body.insert(body.begin(), declare_lane_term(*this, chunk));
   return for_fragments(
       kChunk, cores_.unroll,
       {Let{type, chunk, step * shape_.step_chunks + var("term_warp") * cores_.unroll + kChunk}},
