@@ -1,6 +1,8 @@
 // Turns a view's index expressions into strides and an offset, where they are affine.
 #include "ir/address.h"
 
+#include "ir/support/error.h"
+
 namespace fusewright {
 
 bool is_memory(const Graph& graph, NodeId id) {
@@ -30,6 +32,20 @@ std::optional<Address> address_of(const Graph& graph, NodeId id) {
     // Hosts such as PyTorch have no negative strides.
     if (address.strides[axis] < 0) return std::nullopt;
     inner_span = std::max<int64_t>(address.strides[axis] * node.shape[axis], 1);
+  }
+  return address;
+}
+
+Address argument_address(const Graph& graph, const Node& call, int position) {
+  const Node& argument = graph[call.operands[position]];
+  const std::optional<Address> found = address_of(graph, call.operands[position]);
+  if (!found) fail(ErrorKind::Internal, "internal error: an argument is not in memory");
+  Address address = *found;
+  const std::vector<Shape>& expected = call.as<Opaque>().strides;
+  const bool is_from_host = argument.is<Input>() || argument.is<Result>();  // it goes back as it came
+  if (is_from_host || position >= length(expected)) return address;
+  for (int axis = 0; axis < length(expected[position]); ++axis) {
+    if (argument.shape[axis] == 1) address.strides[axis] = expected[position][axis];
   }
   return address;
 }

@@ -18,5 +18,8 @@ bool is_memory(const Graph& graph, NodeId id);
 const Shape& memory_strides(const Graph& graph, NodeId memory);
 // A node is *addressable* if it is a memory node, or a view of one that strides and an offset can describe.
 std::optional<Address> address_of(const Graph& graph, NodeId id);
+// The address with which an Opaque gets this operand. The stride of an axis of size 1 places no element, so
+// views and stores do not keep it. But PyTorch reads a memory format from it, so the callee's is put back.
+Address argument_address(const Graph& graph, const Node& call, int position);
 
 }  // namespace fusewright

@@ -199,6 +199,8 @@ struct Opaque {
   // Its one result is the matrix product of its last two operands, plus the first if there are three. It has
   // no other effect, so the scheduler may generate the product in its place.
   bool is_product = false;
+  // By operand, or empty: the strides that the callee expects. See argument_address() in ir/address.h.
+  std::vector<Shape> strides;
   bool operator==(const Opaque&) const = default;
 };
 

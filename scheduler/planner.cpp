@@ -91,7 +91,10 @@ class Planner {
     const Node& node = graph_[members[0]];
     Call call{node.as<Opaque>()};
     if (call.callee.is_product) call.reason = why_not_generated(graph_, members[0], plan_.device, order_);
-    for (const NodeId operand : node.operands) call.arguments.push_back(reference(operand));
+    for (int k = 0; k < length(node.operands); ++k) {
+      const Address address = argument_address(graph_, node, k);
+      call.arguments.push_back(reference(node.operands[k], &address.strides));
+    }
     for (size_t k = 1; k < members.size(); ++k) {
       const auto& result = graph_[members[k]].as<Result>();
       call.results.resize(std::max(length(call.results), result.position + 1));

@@ -20,6 +20,7 @@ struct BoundValue {
   NodeId node = -1;
   std::optional<Scalar> number;
   bool from_sizes = false;  // see Constant::from_sizes
+  Shape strides;            // those that `with_strides` asked for
 };
 
 // The elements that a slice picks along one axis.

@@ -48,6 +48,12 @@ BoundValue Binder::bind_opaque(const Primitive& p) {
   std::ranges::replace_if(call.name, [](char c) { return c < ' ' || c > '~'; }, '?');
   std::vector<NodeId> nodes;
   while (!p[length(nodes)].is_none()) nodes.push_back(node(p[length(nodes)]));
+  for (int k = 0; k < length(nodes); ++k) {
+    Shape strides = bound(p[k]).strides;
+    if (strides.empty()) continue;
+    call.strides.resize(nodes.size());
+    call.strides[k] = std::move(strides);
+  }
   for (const Value& scalar : p.operands_from(length(nodes) + 1)) call.numbers.push_back(number(scalar));
   return builder.opaque(std::move(call), nodes);
 }
@@ -114,8 +120,10 @@ BoundValue Binder::bind_with_strides(const Primitive& p) {
   const Shape own = shape(p[0]);
   // An existing view may overlap itself, as sliding windows do. Only a new store must not.
   const auto address = address_of(builder.graph(), value);
-  if (address && same_layout(own, address->strides, strides)) return value;
-  return builder.with_strides(value, checked_strides(own, strides, true));
+  const bool is_placed = address && same_layout(own, address->strides, strides);
+  BoundValue placed = is_placed ? value : builder.with_strides(value, checked_strides(own, strides, true));
+  placed.strides = strides;
+  return placed;
 }
 
 void Fusion::store_into(const Value& input, const Value& tensor) {

@@ -250,8 +250,9 @@ class Evaluator {
   void execute(const Opaque& callee, NodeId id) {
     std::vector<Handle> arguments;
     std::vector<Handle> views;
-    for (const NodeId argument : graph_[id].operands) {
-      const Address address = address_of(graph_, argument).value();
+    for (int k = 0; k < length(graph_[id].operands); ++k) {
+      const NodeId argument = graph_[id].operands[k];
+      const Address address = argument_address(graph_, graph_[id], k);
       arguments.push_back(handle_for(argument, address, memory(address.memory)));
       if (!is_whole(argument, address)) views.push_back(arguments.back());
     }

@@ -71,6 +71,27 @@ def test_custom_operator_gets_eager_strides_and_alignment(executor):
     assert received == [((1, 6), 0), ((1,), 0)]
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_an_operator_gets_eager_strides_along_axes_of_size_one(executor, dynamic):
+    def function(x):
+        computed = (x + 1).permute(0, 3, 1, 2)
+        return scaled(computed, 2), scaled(x.permute(0, 3, 1, 2), 2), scaled(computed.contiguous(), 2)
+
+    x = torch.randn(8, 2, 1, 32, device=executor)
+    received.clear()
+    compiled(function, dynamic=dynamic)(x)
+    assert [strides for strides, _ in received] == [(64, 1, 32, 32), (64, 1, 32, 32), (64, 2, 1, 1)]
+
+
+def test_the_gradient_of_a_computed_channels_last_weight_of_width_one(cpu_executor):
+    def function(x, weight):
+        return torch.conv2d(x.permute(0, 3, 1, 2), (weight * 2).permute(0, 3, 1, 2))
+
+    x, weight = torch.ones(2, 5, 6, 32).double(), torch.ones(8, 2, 1, 32).double().requires_grad_()
+    (gradient,) = torch.autograd.grad(compiled(function)(x, weight).sum(), weight)
+    assert torch.equal(gradient, torch.full_like(weight, 2 * 2 * 4 * 6))
+
+
 def test_custom_operator_with_a_symbolic_argument(cpu_executor):
     def calls():
         return [(torch.randn(size, 3),) for size in (4, 5, 9)]
