@@ -14,6 +14,7 @@ from fusewright._torch.guards.lazy_signs import CONJUGATE_FALLBACK
 from fusewright._torch.guards.leaf_views import LEAF_VIEW_FALLBACK
 from fusewright._torch.guards.reshapes import BASE_FALLBACK, TRANSPOSE_FALLBACK
 from fusewright._torch.guards.view_updates import VIEW_UPDATE_FALLBACK
+from fusewright._torch.private.aot_tracing import OVERLAP_FALLBACK
 
 
 def swap(x, y):
@@ -339,6 +340,25 @@ def test_a_base_that_is_reshaped_in_place(cpu_executor, reshape):
 
     check_calls(function, lambda: [(whole(3, 3).requires_grad_(),)], cpu_executor, [BASE_FALLBACK])
     check_calls(function, lambda: [(whole(3, 3),)], cpu_executor)
+
+
+@pytest.mark.parametrize("is_updated", [False, True])
+def test_another_argument_joins_the_storage_of_merged_ones(cpu_executor, is_updated):
+    def function(matrix, column, other):
+        column.sub_(other)
+        if is_updated:
+            other.mul_(3)
+        return matrix * column
+
+    def calls():
+        bases = torch.arange(1.0, 6), torch.arange(2.0, 7)
+        others = torch.arange(7.0, 12)[0], bases[1][0]
+        return [
+            (matrix := base[1:].view(2, 2), matrix[:, :1], other)
+            for base, other in zip(bases, others, strict=True)
+        ]
+
+    check_calls(function, calls, cpu_executor, [OVERLAP_FALLBACK])
 
 
 def set_one_repeat(y):

@@ -5,7 +5,7 @@ looks only at storages, so it misses tensors that share memory by other means, a
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from typing import Any
 
 import torch
@@ -34,7 +34,9 @@ class _Check:
         paired = {k for pair in self._find_overlaps(tuple(inputs)) for k in pair}
         # The arguments, by storage, whose places in that storage the trace relies on.
         involved = updates.positions if updates.merges_arguments else paired
-        self._groups = [group for group in storage_groups(inputs) if not involved.isdisjoint(group)]
+        self._groups = _groups_with(inputs, involved)
+        # A trace that merges arguments does so again on each call, by storage and not by overlap.
+        self._merged = updates.positions if updates.merges_arguments else None
         self._group_of = {k: number for number, group in enumerate(self._groups) for k in group}
         self._places = [places(inputs, group) for group in self._groups]
         # These are updated after the forward pass has saved its tensors. That gives every other view of their
@@ -56,7 +58,9 @@ class _Check:
     def __call__(self, inputs: Any) -> bool:
         late, group_of = self._late, self._group_of
         may_share = late and any(shares_storage(inputs[k]) for k in late)
-        if may_share and any(not late.isdisjoint(group) for group in storage_groups(inputs)):
+        if may_share and _groups_with(inputs, late):
+            return True
+        if self._merged and _groups_with(inputs, self._merged) != self._groups:
             return True
         pairs = self._find_overlaps(inputs)
         if not (pairs or group_of):
@@ -73,6 +77,10 @@ def storage_groups(inputs: Sequence[Any]) -> list[list[int]]:
     for k, value in enumerate(inputs):
         sharers.setdefault(storage_key(value), []).append(k)
     return [group for key, group in sharers.items() if key is not None and len(group) > 1]
+
+
+def _groups_with(inputs: Sequence[Any], positions: Set[int]) -> list[list[int]]:
+    return [group for group in storage_groups(inputs) if not positions.isdisjoint(group)]
 
 
 def places(inputs: Sequence[Any], group: list[int]) -> list[object] | None:
