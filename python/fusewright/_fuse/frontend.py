@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from .authorship import Authorship
 from .modules import guard_against_chance, original_of
+from .nests import Items
 from .numbers import Number, example, fixed
 from .recording import Recording, Trace
 from .scope import Scope, Variable
+from .threads import OtherThreads
 from .tracing import Untraceable
 
 
@@ -41,6 +44,8 @@ class Call:
     roots: tuple[Any, tuple[Any, ...], dict[str, Any]]  # the function, and its arguments
     scope: Scope
     nodes: list[Any]
+    contents: dict[int, list[Items]]  # by id, what the key saw in each part of a mutable node or a variable
+    others: OtherThreads  # since before the key was read
     origins: list[Origin]
     options: dict[str, Any]
     literals: History  # of the function
@@ -62,6 +67,7 @@ class Frontend(ABC):
         self.call = call
         self.recording = Recording(len(call.nodes))
         self.refusal: Untraceable | None = None
+        self.authorship: Authorship | None = None  # while the function runs beside other threads
 
     @abstractmethod
     def takes(self, array: Any) -> bool:
@@ -101,6 +107,10 @@ class Frontend(ABC):
     def call_ufunc(self, ufunc: Any, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Calls one of NumPy's ufuncs, among whose arguments is a `Number`."""
         return getattr(ufunc, method)(*map(fixed, args), **{key: fixed(x) for key, x in kwargs.items()})
+
+    def unfollowed(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Calls a function that runs none of the user's code, and so writes to no state."""
+        return self.authorship.unfollowed(function, *args) if self.authorship else function(*args)
 
     def varying_axes(self, slot: int) -> list[bool]:
         """Tells, for each axis of an array, whether earlier calls had other sizes."""

@@ -15,13 +15,15 @@ from .._arrays import library_of
 from .._callers import caller, line_of
 from .._core import CallReader, InternalError, Plan, count_fallback
 from .._progress import LOG
+from .edits import is_same
 from .frontend import Call, Frontend, History, Origin
 from .modules import check_steady
 from .nests import MISSING, Role
 from .numbers import is_real_float
 from .recording import Trace, unfused
 from .scope import Scope, Wrapper
-from .substitution import Answer, Unanswered, origins_of
+from .substitution import DISTURBED, Answer, Unanswered, contents_of, origins_of
+from .threads import OtherThreads
 from .tracing import IN_PROGRESS, Mismatch, NotFusible, NotThisTime, Untraceable, active
 
 _KEYS_KEPT = 512
@@ -150,8 +152,11 @@ class FusedFunction(Wrapper):
         with IN_PROGRESS.lock:
             if self._scope.grow([self._function, args, kwargs]):
                 self._forget()
+            others = OtherThreads()
             origins = origins_of(*roots, self._scope)
             key, nodes = self._reader.read(*roots)
+            if len(nodes) != len(origins) and others.exist:
+                raise NotThisTime(DISTURBED)
             library = self._library(nodes, origins)
             if sum(map(self._scope.watch, _front_end(library).switches)):
                 self._forget()
@@ -163,12 +168,17 @@ class FusedFunction(Wrapper):
             )
             trace = None if only_plans else next(fitting, None)
             if trace is None:
-                histories = (self._literals, family.history)
-                call = Call(roots, self._scope, nodes, origins, self._options, *histories, only_plans)
+                state = (nodes, contents_of(nodes, self._scope), others, origins)
+                if others.exist and not self._reads_as(roots, key, nodes):
+                    raise NotThisTime(DISTURBED)
+                call = Call(
+                    roots, self._scope, *state, self._options, self._literals, family.history, only_plans
+                )
                 try:
                     trace = self._traced(library, call)
                 finally:
-                    del call.roots, call.nodes  # a front end has cycles, which would hold the arrays for long
+                    # A front end has cycles, which would hold the arrays for long.
+                    del call.roots, call.nodes, call.contents, call.others
                 # It may have imported a module, or made an installed package keep an array.
                 if self._scope.may_grow_by_running and self._scope.grow([self._function, args, kwargs]):
                     self._forget()
@@ -182,6 +192,11 @@ class FusedFunction(Wrapper):
                 if len(cache) > _KEYS_KEPT:
                     del cache[next(iter(cache))]
             return trace, nodes
+
+    def _reads_as(self, roots: tuple[Any, ...], key: Hashable, nodes: list[Any]) -> bool:
+        """Tells whether the call still has this key and these nodes."""
+        new_key, new_nodes = self._reader.read(*roots)
+        return new_key == key and all(map(is_same, new_nodes, nodes))
 
     def _libraries(self, nodes: list[Any]) -> dict[int, str]:
         """Gives, by slot, the library of each array."""

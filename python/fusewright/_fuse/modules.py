@@ -130,6 +130,7 @@ def check_steady(scope: Scope, library: str) -> None:
     names = scope.names
     found = names & {"rvs", "manual_seed", "set_rng_state", "fork_rng", "urandom", "uuid4"}
     found |= names & {"owndata", "setflags", "writeable"}  # which the arrays of later calls would not show
+    found |= names & {"Thread", "ThreadPool", "ThreadPoolExecutor"}  # whose writes would pass for foreign
     if names & {"datetime", "date"}:
         found |= names & {"now", "utcnow", "today"}
     if "torch" in names and library != "torch":

@@ -10,10 +10,12 @@ import collections
 import contextlib
 import enum
 import functools
+import gc
+import itertools
 import operator
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
 from .._arrays import library_of
@@ -21,6 +23,7 @@ from .tracing import NotFusible
 
 Items = dict[Any, Any]
 MISSING = object()  # a variable that is not set
+DEFAULTS = ("__defaults__", "__kwdefaults__")
 
 
 class Role(enum.IntEnum):
@@ -34,6 +37,14 @@ class Role(enum.IntEnum):
     IMMUTABLE = 5
 
 
+class Sight(NamedTuple):
+    """Reads one mutable nest with no Python code, so that no other thread runs meanwhile."""
+
+    items: Callable[..., Items]  # from a list of what each view, and then each reader, gave
+    views: tuple[Collection[Any], ...] = ()  # which follow the nest, and are quicker than readers
+    readers: tuple[Callable[[], Iterable[Any]], ...] = ()
+
+
 class Kind(NamedTuple):
     """The treatment of one type."""
 
@@ -43,6 +54,10 @@ class Kind(NamedTuple):
     layout: Callable[[Any], Any] | None = None  # sizes and strides; of a function, whether it is the user's
     # Gives a nest these items in place of those that it has. For an immutable one it gives a new nest.
     put: Callable[[Any, Items], Any] | None = None
+    # Sets one item of a mutable nest, or for MISSING deletes it. A sequence takes a slice and a tuple.
+    assign: Callable[[Any, Any, Any], object] = lambda *_: None
+    sight: Callable[[Any], Sight] = lambda _: Sight(dict)
+    parts: tuple[Kind, ...] = ()  # of a container with attributes, the kinds of both
 
     def items(self, nest: Any) -> Items:
         """Gives a nest's items, in the order in which they are visited."""
@@ -107,6 +122,65 @@ def _put_set(nest: Any, items: Items) -> None:
     nest.update(items)
 
 
+def splice(nest: Any, where: slice, items: tuple[Any, ...]) -> None:
+    """Is `assign` for a sequence."""
+    if type(nest) is list:
+        nest[where] = items
+    elif not isinstance(nest, collections.deque):
+        (list if isinstance(nest, list) else bytearray).__setitem__(nest, where, items)
+    elif len(items) == where.stop - where.start:
+        for k, item in enumerate(items, where.start):
+            nest[k] = item
+    elif not items:
+        for _ in range(where.start, min(where.stop, len(nest))):
+            del nest[where.start]
+    elif where.start >= len(nest):
+        nest.extend(items)
+    else:
+        for item in reversed(items):
+            nest.insert(where.start, item) if where.start else nest.appendleft(item)
+
+
+def assign_item(nest: Any, key: Any, item: Any) -> None:
+    """Is `assign` for a dict."""
+    if item is MISSING:
+        nest.pop(key, None)
+    else:
+        nest[key] = item
+
+
+def _assign_member(nest: Any, key: Any, item: Any) -> None:
+    nest.discard(key) if item is MISSING else nest.add(key)
+
+
+def _sight_of(nest: Any, base: Any, items: Callable[..., Items]) -> Sight:
+    if type(nest) is base:
+        return Sight(items, views=(nest,))
+    return Sight(items, readers=(functools.partial(base.__iter__, nest),))
+
+
+def _sequence(base: Any) -> Kind:
+    def sight(nest: Any) -> Sight:
+        return _sight_of(nest, base, lambda items: dict(enumerate(items)))
+
+    return Kind(Role.MUTABLE, put=_put_sequence, assign=splice, sight=sight)
+
+
+def _sight_of_set(nest: Any) -> Sight:
+    return _sight_of(nest, set, dict.fromkeys)
+
+
+def _sight_of_dict(nest: Any) -> Sight:
+    base: Any = collections.OrderedDict if isinstance(nest, collections.OrderedDict) else dict
+    return Sight(
+        lambda keys, values: dict(zip(keys, values, strict=True)), (base.keys(nest), base.values(nest))
+    )
+
+
+def _reader_of_attributes(value: object, names: Iterable[str]) -> Callable[[], Iterable[Any]]:
+    return functools.partial(map, getattr, itertools.repeat(value), tuple(names), itertools.repeat(MISSING))
+
+
 def _parts(build: Callable[..., Any], *names: str) -> Kind:
     """An immutable object that is made of these attributes."""
     return Kind(
@@ -129,13 +203,14 @@ def _built_in_method_items(method: Any) -> Items:
 
 
 OPAQUE = Kind(Role.IMMUTABLE, _refuse_to_look)
+_DICT = Kind(Role.MUTABLE, put=_put_mapping, assign=assign_item, sight=_sight_of_dict)
 _BUILT_IN_KINDS: dict[type, Kind] = {
     tuple: Kind(Role.IMMUTABLE, put=lambda old, items: new_tuple(type(old), *items.values())),
-    list: Kind(Role.MUTABLE, put=_put_sequence),
-    collections.deque: Kind(Role.MUTABLE, put=_put_sequence),
-    bytearray: Kind(Role.MUTABLE, put=_put_sequence),
-    set: Kind(Role.MUTABLE, dict.fromkeys, put=_put_set),
-    dict: Kind(Role.MUTABLE, lambda nest: dict(nest.items()), put=_put_mapping),
+    list: _sequence(list),
+    collections.deque: _sequence(collections.deque),
+    bytearray: _sequence(bytearray),
+    set: Kind(Role.MUTABLE, dict.fromkeys, put=_put_set, assign=_assign_member, sight=_sight_of_set),
+    dict: _DICT._replace(facts=lambda nest: dict(nest.items())),
     slice: _parts(slice, "start", "stop", "step"),
     types.BuiltinMethodType: Kind(
         Role.IMMUTABLE, _built_in_method_items, put=lambda _, items: getattr(*reversed(items.popitem()))
@@ -161,7 +236,7 @@ def built_in_kind(value: object) -> Kind | None:
             else FIXED
         )
     if type(value) is dict:
-        return Kind(Role.MUTABLE, put=_put_mapping)
+        return _DICT
     for base, kind in _BUILT_IN_KINDS.items():
         if issubclass(type(value), base):
             return kind
@@ -172,29 +247,43 @@ def built_in_kind(value: object) -> Kind | None:
 
 def attributes(cls: type, watched: set[str] | None) -> Kind:
     """Gives the kind of an object whose items are these attributes, or all."""
-    slots = [
-        (name, member)
-        for base in cls.__mro__
+    slots = {
+        name: member
+        for base in reversed(cls.__mro__)
         for name, member in vars(base).items()
         if isinstance(member, types.MemberDescriptorType) and not name.endswith("__")
-    ]
+    }
 
     def items(value: object) -> Items:
         found = dict(getattr(value, "__dict__", ()))
-        for name, member in slots:
+        for name, member in slots.items():
             with contextlib.suppress(AttributeError):
                 found[name] = member.__get__(value)
         return found if watched is None else {name: item for name, item in found.items() if name in watched}
 
-    def put(value: object, new: Items) -> None:
+    def assign(value: object, name: str, item: Any) -> None:
         # Past the class's own __setattr__, which has had its say while the function was traced.
-        members, old = dict(slots), items(value)
-        for name in old.keys() - new.keys():
-            members[name].__delete__(value) if name in members else vars(value).pop(name)
-        for name, item in new.items():
-            members[name].__set__(value, item) if name in members else vars(value).__setitem__(name, item)
+        if name not in slots:
+            assign_item(vars(value), name, item)
+        elif item is not MISSING:
+            slots[name].__set__(value, item)
+        else:
+            with contextlib.suppress(AttributeError):
+                slots[name].__delete__(value)
 
-    return Kind(Role.MUTABLE, items, put=put)
+    def put(value: object, new: Items) -> None:
+        for name, item in (dict.fromkeys(items(value), MISSING) | new).items():
+            assign(value, name, item)
+
+    def seen(names: list[str], values: list[Any], in_slots: Iterable[Any] = ()) -> Items:
+        found = zip((*names, *slots), (*values, *in_slots), strict=True)
+        return {name: x for name, x in found if x is not MISSING and (watched is None or name in watched)}
+
+    def sight(value: object) -> Sight:
+        own = _sight_of_dict(getattr(value, "__dict__", {})).views
+        return Sight(seen, own, (_reader_of_attributes(value, slots),) if slots else ())
+
+    return Kind(Role.MUTABLE, items, put=put, assign=assign, sight=sight)
 
 
 class _Attribute(NamedTuple):
@@ -216,7 +305,7 @@ def with_attributes(container: Kind, own: Kind) -> Kind:
         )
         return own.stored(made, {key.name: item for key, item in new.items() if type(key) is _Attribute})
 
-    return Kind(container.role, items, put=put)
+    return Kind(container.role, items, put=put, parts=(container, own))
 
 
 def cell_items(function: Any) -> Items:
@@ -230,12 +319,23 @@ def cell_items(function: Any) -> Items:
     return found
 
 
-def put_function(function: Any, items: Items) -> None:
-    """Sets a function's closure and defaults."""
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        if items.get(name, MISSING) is not MISSING:
-            cell.cell_contents = items[name]
-        elif name in items:
-            del cell.cell_contents
-    for name in items.keys() & {"__defaults__", "__kwdefaults__"}:
-        setattr(function, name, items[name])
+def assign_in_function(function: Any, name: str, item: Any) -> None:
+    """Sets a variable of a function's closure, or its defaults."""
+    names = function.__code__.co_freevars
+    if name in names and item is MISSING:
+        del function.__closure__[names.index(name)].cell_contents
+    elif name in names:
+        function.__closure__[names.index(name)].cell_contents = item
+    elif name in DEFAULTS and item is not MISSING:
+        setattr(function, name, item)
+
+
+def sight_of_function(function: Any) -> Sight:
+    """A cell refers to its contents, or to nothing."""
+    cells = [functools.partial(gc.get_referents, cell) for cell in function.__closure__ or ()]
+
+    def seen(defaults: list[Any], *contents: list[Any]) -> Items:
+        values = (*defaults, *(x[0] if x else MISSING for x in contents))
+        return dict(zip(DEFAULTS + function.__code__.co_freevars, values, strict=True))
+
+    return Sight(seen, readers=(_reader_of_attributes(function, DEFAULTS), *cells))

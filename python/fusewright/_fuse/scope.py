@@ -23,11 +23,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from . import nests
-from .authorship import Authorship
-from .nests import FIXED, MISSING, Items, Kind, Role
+from .nests import DEFAULTS, FIXED, MISSING, Items, Kind, Role, Sight
 from .tracing import NotFusible
 
-_ARRAY_LIBRARIES = frozenset("fusewright numpy scipy ml_dtypes cupy cupyx jax jaxlib torch".split())
+ARRAY_LIBRARIES = frozenset("fusewright numpy scipy ml_dtypes cupy cupyx jax jaxlib torch".split())
 _PLAIN_OBJECTS = frozenset(["SimpleNamespace", "Namespace", "UserDict", "UserList", "ChainMap"])
 # Of the array libraries' objects, these hold a user's state, and so are looked into.
 _STATEFUL = ("torch.distributions", "torch.optim", "jax._src.custom_derivatives")
@@ -44,7 +43,6 @@ _REFLECTION = _LOOKUPS | set("__dict__ __match_args__ asdict astuple copy deepco
 _NOT_FOR_INSTANCES = frozenset(f"__{name}__" for name in "repr str replace getstate setstate".split())
 _CONSTRUCTORS = frozenset(["__init__", "__new__", "__post_init__"])
 _CONSTANT_TYPES = frozenset([bool, int, float, complex, str, type(None)])
-_DEFAULTS = ("__defaults__", "__kwdefaults__")
 # The search for arrays stops at these, through which it would reach the whole process.
 _SHARED = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, logging.Logger)
 _DEPTH_OF_ARRAYS = 5  # of references, as from a global of an installed package
@@ -78,7 +76,8 @@ class Variable(NamedTuple):
 
     def get(self) -> Any:
         """Gives its value, or MISSING."""
-        return self.mapping.get(self.name, MISSING)
+        value = self.mapping.get(self.name, MISSING)
+        return sys.intern(value) if self.mapping is os.environ and value is not MISSING else value
 
     def set(self, value: Any) -> None:
         """Sets it, or for MISSING deletes it."""
@@ -89,6 +88,25 @@ class Variable(NamedTuple):
             mapping[self.name] = value
         else:
             type.__setattr__(self.owner, self.name, value)
+
+
+def _sight_of_variable(variable: Variable) -> Sight:
+    mapping, name = variable.mapping, variable.name
+    if mapping is os.environ:  # whose own methods are Python code
+        encoded = functools.partial(map, vars(mapping)["_data"].get, [os.fsencode(name)])
+        return Sight(
+            lambda x: {name: MISSING if x[0] is None else sys.intern(os.fsdecode(x[0]))}, (), (encoded,)
+        )
+    return Sight(lambda x: {name: x[0]}, (), (functools.partial(map, mapping.get, [name], [MISSING]),))
+
+
+# A variable as a nest of one item.
+VARIABLE = Kind(
+    Role.MUTABLE,
+    lambda variable: {variable.name: variable.get()},
+    assign=lambda variable, _, value: variable.set(value),
+    sight=_sight_of_variable,
+)
 
 
 def package_of(module: object) -> str:
@@ -106,7 +124,7 @@ def referents_of(value: object) -> Iterator[object]:
 
 
 def _is_third_party(module: object) -> bool:
-    return package_of(module) not in _ARRAY_LIBRARIES and package_of(module) not in sys.stdlib_module_names
+    return package_of(module) not in ARRAY_LIBRARIES and package_of(module) not in sys.stdlib_module_names
 
 
 class Scope:
@@ -115,7 +133,6 @@ class Scope:
     def __init__(self, function: object) -> None:
         self.variables: list[Variable] = []
         self.names: set[str] = set()  # that the code mentions
-        self._authorship = Authorship()
         self.imports: set[str] = set()  # the modules that it imports as it runs
         self.may_grow_by_running = False  # as by an import, or a table that is filled on first use
         self.has_custom_derivative = False  # of JAX, whose rule is traced only later
@@ -136,7 +153,7 @@ class Scope:
     def sealed(self, function: Any) -> Any:
         """Gives the function, or the same as a constant if it has no closure and only constant defaults."""
         is_plain = self._is_users_function(function) and not function.__closure__
-        is_plain = is_plain and self._function_items(function).keys().isdisjoint(_DEFAULTS)
+        is_plain = is_plain and self._function_items(function).keys().isdisjoint(DEFAULTS)
         return _Sealed(function) if is_plain else function
 
     def grow(self, roots: Iterable[object]) -> bool:
@@ -150,27 +167,6 @@ class Scope:
             before = self._size()
             self._kinds.clear()
 
-    def may_change(self, owner: object, keys: list[Any]) -> bool:
-        """Tells whether the function itself may have changed these items of a nest, or variables of None."""
-        bases = self._library_bases(type(owner))
-        is_plain = type(owner).__name__ in ("SimpleNamespace", "Namespace") or (
-            self._is_users(type(owner).__module__) and not bases
-        )
-        if owner is None or is_plain or self._is_users_function(owner):
-            return self._authorship.may_assign(keys)
-        if "Module" in bases:
-            return self._authorship.may_change_module(keys)
-        # Of any other object, a library's methods, which are not searched, may set anything.
-        return self._authorship.may_change(owner, keys)
-
-    def note_array_write(self) -> None:
-        """Says that the user's code, which is being traced, is writing to an array."""
-        frame = inspect.currentframe()
-        while frame and id(frame.f_code) not in self.codes:
-            frame = frame.f_back
-        if frame:
-            self._authorship.note_array_write(frame)
-
     def _size(self) -> tuple[int, ...]:
         return len(self.variables), len(self.names), len(self._adopted)
 
@@ -181,7 +177,7 @@ class Scope:
             is_standard = path.startswith(_STANDARD_LIBRARY) or module in sys.builtin_module_names
             is_installed = is_standard or "site-packages" in path or "dist-packages" in path
             is_own = package in (self._package, "__main__") and package not in sys.stdlib_module_names
-            self._is_users_module[module] = package not in _ARRAY_LIBRARIES and (is_own or not is_installed)
+            self._is_users_module[module] = package not in ARRAY_LIBRARIES and (is_own or not is_installed)
         return self._is_users_module[module] or module in self._adopted
 
     def _is_users_function(self, function: Any) -> bool:
@@ -192,7 +188,8 @@ class Scope:
         if issubclass(cls, type | types.ModuleType | enum.Enum | str | int | float):
             return nests.built_in_kind(value) or FIXED
         if cls is types.FunctionType:
-            return Kind(Role.MUTABLE, self._function_items, self._is_users_function, put=nests.put_function)
+            kind = Kind(Role.MUTABLE, self._function_items, self._is_users_function)
+            return kind._replace(assign=nests.assign_in_function, sight=self._sight_of_function)
         if issubclass(cls, Wrapper):
             return nests.attributes(cls, {"_function"})
         if cls in (property, staticmethod, classmethod, functools.cached_property):
@@ -201,11 +198,13 @@ class Scope:
                 Role.MUTABLE, lambda x: {name: getattr(x, name) for name in parts}, put=lambda *_: None
             )
         watched = None if self.names & _REFLECTION else self.names
-        if kind := nests.built_in_kind(value):
+        if built_in := nests.built_in_kind(value):
             has_own = (
-                kind.role >= Role.MUTABLE and hasattr(value, "__dict__") and self._is_users(cls.__module__)
+                built_in.role >= Role.MUTABLE
+                and hasattr(value, "__dict__")
+                and self._is_users(cls.__module__)
             )
-            return nests.with_attributes(kind, nests.attributes(cls, watched)) if has_own else kind
+            return nests.with_attributes(built_in, nests.attributes(cls, watched)) if has_own else built_in
         package, bases = package_of(cls.__module__), self._library_bases(cls)
         if cls.__name__ in _PLAIN_OBJECTS or "Module" in bases or cls.__module__.startswith(_STATEFUL):
             # An optimizer's `state` has tensors as its keys, so it is left out unless code may reach it.
@@ -214,7 +213,7 @@ class Scope:
         if package in sys.stdlib_module_names and not self._is_users(cls.__module__):
             is_steady = (package in _STEADY or "Lock" in cls.__name__.title()) and cls.__name__ not in _VIEWS
             return FIXED if is_steady and cls.__hash__ is not None else nests.OPAQUE
-        if package in _ARRAY_LIBRARIES or not (hasattr(value, "__dict__") or hasattr(cls, "__slots__")):
+        if package in ARRAY_LIBRARIES or not (hasattr(value, "__dict__") or hasattr(cls, "__slots__")):
             is_seen = cls.__hash__ is not None and (package, cls.__name__) not in (
                 ("torch", "Generator"),
                 ("jax", "Ref"),
@@ -233,6 +232,9 @@ class Scope:
         bases = {base.__name__ for base in cls.__mro__ if not self._is_users(base.__module__)}
         return bases - {"object", "ABC", "Generic", "Protocol"}
 
+    def _sight_of_function(self, function: Any) -> Sight:
+        return nests.sight_of_function(function) if self._is_users_function(function) else Sight(dict)
+
     def _function_items(self, function: Any) -> Items:
         """Two closures of one `def` are the same function, with other values in it."""
         if not self._is_users_function(function):
@@ -243,7 +245,7 @@ class Scope:
         items: Items = {(id(function.__code__), id(function.__globals__)): None}
         if function.__closure__:
             items |= nests.cell_items(function)
-        for name in _DEFAULTS:
+        for name in DEFAULTS:
             if defaults := getattr(function, name):
                 values = tuple(defaults.values()) if type(defaults) is dict else defaults
                 if _CONSTANT_TYPES.issuperset(map(type, values)):
@@ -261,8 +263,6 @@ class Scope:
                 continue
             seen[id(value)] = value
             kind = self.kind_of(value)
-            if not self._is_users_function(value):
-                self._authorship.reaches(value)
             if self._is_users_function(value):
                 self._read(value.__code__, value.__globals__)
                 self._watch_all(vars(value), self.names)
@@ -285,8 +285,6 @@ class Scope:
                 if type(value) not in classes:
                     classes.add(type(value))
                     pending += self._installed_methods(type(value))
-                    if self._names_torchs_method(type(value)):
-                        self._authorship.may_write_anything = True
                     may_make = self.names & {"type", "__class__", "replace"}
                     self._watch_members(
                         type(value), _NOT_FOR_INSTANCES | (frozenset() if may_make else _CONSTRUCTORS)
@@ -313,7 +311,6 @@ class Scope:
         self.codes[id(code)] = code
         texts = {text for text in code.co_consts if type(text) is str and text.isidentifier()}
         self.names.update(code.co_names, texts)
-        self._authorship.read(code)
         if "globals" in code.co_names:
             self._watch_all(variables, texts or None)
         for text in sorted(texts) if {"environ", "getenv"}.intersection(code.co_names) else ():
@@ -331,7 +328,6 @@ class Scope:
     def _read_installed(self, code: types.CodeType, variables: dict[str, Any]) -> list[Any]:
         """Watches the numbers and strings that an installed function reads. Gives the functions it names."""
         self.may_grow_by_running = True
-        self._authorship.read(code)
         functions: list[Any] = []
         modules: list[types.ModuleType] = []
         places = [(variables, name) for _, name in _uses_in(code) if name in variables]
@@ -359,12 +355,6 @@ class Scope:
         ]
         members = [x for base in bases for name, x in vars(base).items() if name not in _CONSTRUCTORS]
         return [x for x in members if type(x) in (types.FunctionType, property, staticmethod, classmethod)]
-
-    def _names_torchs_method(self, cls: type) -> bool:
-        """Those of a module or an optimizer are not searched, and may change whatever it holds."""
-        bases = [base for base in cls.__mro__ if package_of(base.__module__) == "torch"]
-        named = (vars(base).get(name) for base in bases for name in self.names - {"forward", "__init__"})
-        return any(type(member) is types.FunctionType for member in named)
 
     def _holds_array(self, value: object) -> bool:
         return any(self.kind_of(x).role in (Role.ARRAY, Role.TENSOR) for x in referents_of(value))

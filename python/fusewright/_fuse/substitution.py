@@ -7,7 +7,6 @@ each gets its contents back, and any change is recorded as a write that every ca
 from __future__ import annotations
 
 import builtins
-import collections
 import contextlib
 import copy
 import functools
@@ -17,23 +16,24 @@ import sys
 import threading
 import types
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from .._callers import Line
 from . import nests
+from .authorship import Authorship, Change, Write
+from .edits import Place, changed_keys, differ, edits_between, is_same, repeating, undoing
 from .frontend import Call, Frontend, Origin
 from .modules import Cached, StandIn, original_of
-from .nests import MISSING, Items, Kind, Role, attributes, new_tuple
+from .nests import MISSING, Items, Kind, Role, attributes, new_tuple, splice
 from .numbers import Number
 from .recording import Recording, unfused
-from .scope import CACHED, Scope, referents_of
-from .threads import OtherThreads
+from .scope import CACHED, VARIABLE, Scope, referents_of
 from .tracing import Mismatch, NotFusible, NotThisTime, activated, active, refuse
 
 _MOST_ANSWERS = 32  # each costs a partial trace, and some time in every call
 _NESTS = (Role.MUTABLE, Role.IMMUTABLE)
-_CONTAINERS = (list, dict, set, collections.deque)
-_DISTURBED = "function whose state another thread changed while it was traced"
+DISTURBED = "function whose state another thread changed while it was traced"
+_LOCKS = (type(threading.Lock()), type(threading.RLock()))
 _OF_IDENTITY = (Role.ARRAY, Role.TENSOR, Role.MUTABLE)
 _TEXT_OF_A_STAND_IN = re.compile(r"Traced\(|FunctionalTensor\(|FakeTensor\(|JitTracer[(<]|Traced<")
 
@@ -88,6 +88,13 @@ def origins_of(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], sco
     return found
 
 
+def contents_of(nodes: list[Any], scope: Scope) -> dict[int, list[Items]]:
+    """Gives `Call.contents`."""
+    kinds = [*((x, scope.kind_of(x)) for x in nodes), *((x, VARIABLE) for x in scope.variables)]
+    mutable = ((x, kind.parts or [kind]) for x, kind in kinds if kind.role is Role.MUTABLE)
+    return {id(x): [part.items(x) for part in parts] for x, parts in mutable}
+
+
 def record(frontend: Frontend, stand_ins: Mapping[int, Any]) -> Recording:
     """Runs the function once. `stand_ins` has one for each of the call's traced arrays, by slot."""
     frontend.recording = Recording(len(frontend.call.nodes))
@@ -96,7 +103,7 @@ def record(frontend: Frontend, stand_ins: Mapping[int, Any]) -> Recording:
         try:
             function, args, kwargs = substitution.enter()
             substitution.answers = [x for key, x in kwargs.items() if type(key) is int]
-            result = function(*args, **{key: x for key, x in kwargs.items() if type(key) is not int})
+            result = substitution.run(function, args, {k: x for k, x in kwargs.items() if type(k) is not int})
             if frontend.refusal is not None:
                 raise frontend.refusal
             frontend.recording.returned = substitution.slot_of(result)
@@ -137,11 +144,13 @@ def _importing_stand_ins(frontend: Frontend) -> Iterator[None]:
         is_traced = active() is frontend and id(sys._getframe(1).f_code) in scope.codes
         return frontend.wrapped(module) if is_traced else module
 
-    builtins.__import__ = importing if scope.imports else original
+    if scope.imports:
+        builtins.__import__ = importing
     try:
         yield
     finally:
-        builtins.__import__ = original
+        if builtins.__import__ is importing:  # or else another thread has put its own hook around it
+            builtins.__import__ = original
 
 
 class _TypeOfType(type):
@@ -173,24 +182,10 @@ def _expect_contents(array: Any, contents: bytes) -> None:
         raise Mismatch
 
 
-def _differ(a: Items, b: Items) -> bool:
-    return list(a) != list(b) or any(x is not y for x, y in zip(a.values(), b.values(), strict=True))
-
-
-def _is_same(nodes: list[Any], value: Any) -> bool:
-    return any(node is value or (type(value) is float and repr(node) == repr(value)) for node in nodes)
-
-
-def _exchange(nest: Any, kind: Kind, before: Items, after: Items) -> None:
-    """Replaces each item of `before` by that of `after`, and keeps what another thread adds meanwhile."""
-    replacements = {id(x): after[key] for key, x in before.items() if after[key] is not x}
-    items = kind.items(nest) if replacements else {}
-    if type(nest) in (list, dict, collections.deque, collections.OrderedDict):
-        for key, item in items.items():
-            if id(item) in replacements:
-                nest[key] = after[key] if before.get(key) is item else replacements[id(item)]
-    elif replacements:
-        kind.stored(nest, items | after)
+def _replace(place: Place, items: Items) -> None:
+    """Sets the items at these keys, which the place has."""
+    is_sequence = place.kind.assign is splice
+    place.apply([(slice(key, key + 1), (x,)) if is_sequence else (key, x) for key, x in items.items()])
 
 
 class _Substitution:
@@ -200,13 +195,14 @@ class _Substitution:
         self._recording = frontend.recording
         self._stand_ins = stand_ins
         self._floats = set(self._call.floats)
-        self._others = OtherThreads()
         self._count = 0  # of the nodes so far
         self._seen: dict[int, Any] = {}  # by the id of a node: what stands for it
         self._slots: dict[int, tuple[int, object]] = {}  # by id: its slot, and itself, which keeps the id
-        # A slot, and the items before and after substitution.
-        self._nests: list[tuple[int, Kind, Items, Items]] = []
-        self._variables: list[tuple[Any, Any, Any]] = []
+        self._places: list[Place] = []
+        self._wanted: list[tuple[Items, Items]] = []  # of each place: its items, and their stand-ins
+        self._placed: list[Items] = []  # what each holds when the function starts
+        self._originals: dict[int, tuple[Any, Any]] = {}  # by id: a stand-in in a place, and what it replaces
+        self._has_lock = False
         self._constants: list[tuple[int, bytes]] = []
         self.answers: list[Any] = []  # what cached functions gave, in the order of their first calls
         self._questions: dict[Hashable, int] = {}
@@ -214,50 +210,82 @@ class _Substitution:
     def enter(self) -> list[Any]:
         roots = [self._visit(root) for root in self._call.roots]
         for variable in self._call.scope.variables:
-            old = variable.get()
-            new = _BUILT_INS.get(variable.name, old) if old is MISSING else self._visit(old)
-            self._variables.append((variable, old, new))
-            if new is not old:
-                variable.set(new)
+            (old,) = self._call.contents[id(variable)]
+            value = old[variable.name]
+            new = _BUILT_INS.get(variable.name, value) if value is MISSING else self._visit(value)
+            self._places.append(Place(variable, VARIABLE))
+            self._wanted.append((old, {variable.name: new}))
+        for place, (old, new) in zip(self._places, self._wanted, strict=True):
+            self._put_stand_ins(place, old, new)
+        authorship = Authorship(self._places, self._call.scope) if self._call.others.exist else None
+        placed = [place.items() for place in self._places]
+        if authorship and not all(map(self._is_as_read, placed, self._wanted)):
+            authorship.finish()
+            raise NotThisTime(DISTURBED)
+        self._placed, self._frontend.authorship = placed, authorship
         return roots
 
+    def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        authorship = self._frontend.authorship
+        return authorship.run(function, args, kwargs) if authorship else function(*args, **kwargs)
+
     def leave(self) -> None:
-        """Raises if another thread has changed the state, since the function may have seen that."""
-        has_company, is_disturbed = self._others.may_have_run(), False
-        for slot, kind, old, placed in self._nests:
-            nest = self._call.nodes[slot]
-            items = kind.items(nest)
-            foreign = self._foreign_keys(nest, items, placed) if has_company else []
-            is_disturbed |= bool(foreign)
-            if isinstance(nest, _CONTAINERS) and has_company and (foreign or not _differ(items, placed)):
-                _exchange(nest, kind, placed, old)
-            elif _differ(items, old):
-                kept = old | {key: items[key] for key in foreign if key in items}
-                kind.stored(nest, {key: x for key, x in kept.items() if key in items or key not in foreign})
-        for variable, old, new in self._variables:
-            value = variable.get()
-            if has_company and value is not new and not self._call.scope.may_change(None, [variable.name]):
-                is_disturbed = True
-            elif value is not old:
-                variable.set(old)
-        if is_disturbed:
-            raise NotThisTime(_DISTURBED)
+        """Takes back the function's writes and the stand-ins, and keeps what other threads have written.
 
-    def _foreign_keys(self, nest: Any, items: Items, placed: Items) -> list[Any]:
-        """Lists the keys of the changes that only another thread can have made."""
-        changed = [key for key in items | placed if items.get(key, MISSING) is not placed.get(key, MISSING)]
-        if not changed:
-            return []
-        known, may_change = set(map(id, placed.values())), self._call.scope.may_change
-        computed = [k for k in changed if id(items.get(k)) not in known and self._is_computed(items.get(k))]
-        if isinstance(nest, _CONTAINERS):
-            return [] if computed or may_change(nest, changed) else changed
-        return [key for key in changed if key not in computed and not may_change(nest, [key])]
+        Raises if they have written anything, since the function may have seen that.
+        """
+        authorship, self._frontend.authorship = self._frontend.authorship, None
+        ends = zip(self._placed, (place.items() for place in self._places), strict=False)
+        changes = [Change(k, *both) for k, both in enumerate(ends) if differ(*both)]
+        try:
+            if authorship and authorship.finish() and self._call.others.may_have_run():
+                self._give_up(authorship.writes)
+            if not self._undo(changes):
+                self._refuse_sharing(first_line(self._call.roots[0]))
+        finally:
+            for place in self._places:
+                found = ((key, self._originals.get(id(x))) for key, x in place.items().items())
+                _replace(place, {key: pair[1] for key, pair in found if pair})
+            writes = authorship.writes if authorship else []
+            for held in (self._places, self._wanted, self._placed, self._originals, writes):
+                held.clear()
 
-    def _is_computed(self, value: Any) -> bool:
-        """Tells a value that has a stand-in among its parts. Another thread's has real arrays."""
-        real = set(map(type, self._call.nodes))
-        return any(self._is_stand_in(x) for x in referents_of(value) if type(x) not in real)
+    def _put_stand_ins(self, place: Place, old: Items, new: Items) -> None:
+        if keys := changed_keys(old, new):
+            now = place.items()  # two closures may share a variable, and another thread may have set it
+            keys = [key for key in keys if key in now and is_same(now[key], old[key])]
+            self._originals |= {id(new[key]): (new[key], old[key]) for key in keys}
+            _replace(place, {key: new[key] for key in keys})
+            if place.kind.assign is nests.assign_item and type(place.nest) is not dict:
+                now = place.items()  # a subclass may store something else than it is given
+                self._originals |= {id(now[k]): (now[k], old[k]) for k in keys if isinstance(old[k], tuple)}
+
+    def _is_as_read(self, placed: Items, wanted: tuple[Items, Items]) -> bool:
+        """Tells whether a place held what the call's key says, when it got its stand-ins."""
+        old, originals = wanted[0], self._originals
+        return placed.keys() == old.keys() and all(
+            is_same(originals[id(x)][1] if id(x) in originals else x, old[key]) for key, x in placed.items()
+        )
+
+    def _give_up(self, writes: list[Write]) -> NoReturn:
+        stuck = [x.line for x in reversed(writes) if not (x.is_sure and self._undo(x.changes))]
+        if stuck:  # the plain function would make that write a second time
+            self._refuse_sharing(stuck[-1])
+        raise NotThisTime(DISTURBED)
+
+    def _undo(self, changes: list[Change]) -> bool:
+        """Tells whether all of them could be taken back."""
+        undone = [(self._places[k], *undoing(self._places[k], before, after)) for k, before, after in changes]
+        for place, edits, _ in undone:
+            place.apply(edits)
+        return all(is_whole for *_, is_whole in undone)
+
+    def _refuse_sharing(self, line: Line | None) -> NoReturn:
+        refuse(
+            "a write during tracing cannot be told apart from another thread's",
+            "Make the write outside the fused function, or hold a lock around the whole call.",
+            line,
+        )
 
     def _is_stand_in(self, value: Any) -> bool:
         return type(value) is Number or self._frontend.is_traced(value)
@@ -269,6 +297,7 @@ class _Substitution:
         if type(value) is CACHED:
             return self._seen.setdefault(id(value), Cached(value, self._ask))
         if kind.role is Role.FIXED:
+            self._has_lock |= type(value) in _LOCKS
             return self._frontend.wrapped(value)
         if kind.role is Role.IMMUTABLE:
             wrapped = self._frontend.wrapped(value)  # a method of a random generator, for one
@@ -276,10 +305,8 @@ class _Substitution:
             new = {key: self._visit(item) for key, item in old.items()}
             if type(value) is types.MethodType:  # which must get its very own `self`
                 return new["__func__"].__get__(value.__self__) if type(value.__func__) is CACHED else wrapped
-            return kind.stored(value, new) if wrapped is value and _differ(new, old) else wrapped
+            return kind.stored(value, new) if wrapped is value and differ(new, old) else wrapped
         slot, self._count = self._count, self._count + 1
-        if threading.active_count() > 1 and not _is_same(self._call.nodes[slot : slot + 1], value):
-            raise NotThisTime(_DISTURBED)
         if kind.role is Role.NUMBER:
             if slot in self._floats:
                 return Number(self._recording, slot, value)
@@ -290,12 +317,10 @@ class _Substitution:
             stand_in = self._frontend.wrapped(value)
         self._seen[id(value)], self._slots[id(stand_in)] = stand_in, (slot, stand_in)
         if kind.role is Role.MUTABLE:
-            old = kind.items(value)
-            new = {key: self._visit(item) for key, item in old.items()}
-            self._nests.append((slot, kind, old, old))
-            if _differ(new, old):
-                _exchange(value, kind, old, new)
-            self._nests[-1] = (slot, kind, old, new if type(value) in (list, dict) else kind.items(value))
+            for part, old in zip(kind.parts or [kind], self._call.contents[id(value)], strict=True):
+                new = {key: self._visit(item) for key, item in old.items()}
+                self._places.append(Place(value, part))
+                self._wanted.append((old, new))
         elif slot not in self._stand_ins:  # a NumPy array that another library takes as a constant
             self._constants.append((slot, value.tobytes()))
             self._recording.before(_expect_contents, slot, self._recording.constant(self._constants[-1][1]))
@@ -322,15 +347,21 @@ class _Substitution:
         for slot, contents in self._constants:
             if self._call.nodes[slot].tobytes() != contents:
                 self._refuse(f"writes to {self._call.origins[slot].name}, a NumPy array that is not traced")
-        for slot, kind, _, placed in self._nests:
-            if _differ(items := kind.items(self._call.nodes[slot]), placed):
-                writes.append((_storing(kind, list(items)), [slot, *map(self.slot_of, items.values())]))
-        for variable, _, placed in self._variables:
-            if variable.get() is not placed:
-                writes.append((variable.set, [self.slot_of(variable.get())]))
+        for place, placed in zip(self._places, self._placed, strict=True):
+            if edits := edits_between(place.kind, placed, place.items()):
+                slots = [self.slot_of(item) for _, item in edits]
+                if place.kind is VARIABLE:
+                    writes.append((place.nest.set, slots))
+                else:
+                    writes.append((repeating(place.kind, edits), [self._slot_of_nest(place.nest), *slots]))
+        if writes and self._has_lock:  # a trace would read and write without it
+            raise NotFusible("function that writes to its state and reaches a lock")
         for write, slots in writes:
             self._recording.after(write, *slots)
         return bool(writes)
+
+    def _slot_of_nest(self, nest: Any) -> int:
+        return self._slots[id(self._seen[id(nest)])][0]
 
     def slot_of(self, value: Any) -> int:
         """Gives the slot in which each call finds what this value stands for."""

@@ -1,12 +1,17 @@
 """What plain code in another thread does while a function is traced."""
 
 import collections
+import contextlib
+import cProfile
 import functools
 import heapq
 import operator
+import os
 import sys
 import threading
+import time
 import types
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -23,7 +28,7 @@ class Meanwhile(type):
 
     def __enter__(cls):
         if cls.actions:
-            cls.other.submit(cls.actions.pop()).result()
+            cls.pool.submit(cls.actions.pop()).result()
 
     def __exit__(cls, *_):
         pass
@@ -35,8 +40,8 @@ class Pause(metaclass=Meanwhile):
 
 @pytest.fixture(autouse=True)
 def second_thread():
-    with ThreadPoolExecutor(1) as Pause.other:
-        Pause.other.submit(int).result()
+    with ThreadPoolExecutor(1) as Pause.pool:
+        Pause.pool.submit(int).result()
         yield
 
 
@@ -205,3 +210,371 @@ def test_an_update_of_an_array_is_no_write_to_a_container(cpu_executor, library)
         update(x := xp.ones(2))
         assert log == expected and x.tolist() == [7, 4]
         log.clear()
+
+
+def appending(log, x):
+    log.append("own")
+
+
+def appending_a_result(log, x):
+    log += [x * 2]
+
+
+def popping(log, x):
+    del log[0]
+
+
+def setting(state, x):
+    state["own"] = 1
+
+
+def updating(state, x):
+    state.update((key, x + 1) for key in ("own", "new"))
+
+
+def counting(state, x):
+    state["count"] += 1
+
+
+def moving(state, x):
+    state["own"] = state.pop("own") + 1
+
+
+def setting_an_attribute(model, x):
+    model.total = model.total + x
+
+
+def set_other(state):
+    state["other"] = 7
+
+
+class Slotted:
+    __slots__ = ("other", "total")
+
+    def __init__(self):
+        self.total, self.other = np.zeros(3), 0
+
+
+def described(value):
+    if isinstance(value, Slotted | types.SimpleNamespace):
+        return value.total.tolist(), value.other
+    return repr(sorted(value.items()) if type(value) is dict else value)
+
+
+# The state, the function's write, and the other thread's.
+SHARED = {
+    "item": (lambda: {"own": 0, "other": 0}, setting, set_other),
+    "new item": (dict, setting, set_other),
+    "deleted item": (lambda: {"other": 0}, setting, lambda state: state.pop("other")),
+    "update": (lambda: {"own": 0, "other": 0}, updating, set_other),
+    "default": (lambda: collections.defaultdict(int, other=0), counting, set_other),
+    "order": (lambda: collections.OrderedDict(own=0, other=0), moving, set_other),
+    "append": (list, appending, lambda log: log.insert(0, "other")),
+    "result": (lambda: [1], appending_a_result, lambda log: log.pop(0)),
+    "pop": (lambda: [1, 2], popping, lambda log: log.append(3)),
+    "deque": (lambda: collections.deque([1]), appending, lambda log: log.appendleft(2)),
+    "set": (set, lambda members, x: members.add(1), lambda members: members.add(2)),
+    "heap": (lambda: [1], lambda heap, x: heapq.heappush(heap, 2), lambda heap: operator.setitem(heap, 0, 0)),
+    "slot": (Slotted, setting_an_attribute, lambda model: setattr(model, "other", 7)),
+    "attribute": (
+        lambda: types.SimpleNamespace(total=np.zeros(3), other=0),
+        setting_an_attribute,
+        lambda model: setattr(model, "other", 7),
+    ),
+}
+
+
+@pytest.mark.parametrize("own_is_first", [False, True])
+@pytest.mark.parametrize("name", SHARED)
+def test_both_write_to_one_nest(cpu_executor, name, own_is_first):
+    make, own, other = SHARED[name]
+
+    def function(state, x):
+        if own_is_first:
+            own(state, x)
+        with Pause:
+            pass
+        if not own_is_first:
+            own(state, x)
+        return x + 1
+
+    def states(function):
+        first, *later = found = [make() for _ in range(3)]
+        Pause.actions.append(lambda: other(first))
+        function(first, np.ones(3))
+        before = fw.stats()["fallbacks"]
+        for state in later:
+            function(state, np.ones(3))
+        assert fw.stats()["fallbacks"] == before
+        return list(map(described, found))
+
+    assert states(fw.fuse(function)) == states(function)
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch", "jax.numpy"])
+def test_its_write_is_not_repeated_beside_the_functions(cpu_executor, library):
+    x, state = pytest.importorskip(library).ones(3), {"own": 0, "other": 0}
+
+    @fw.fuse
+    def function(x):
+        state["own"] += 1
+        with Pause:
+            return x + 1
+
+    Pause.actions.append(lambda: set_other(state))
+    for other in (7, 0, 0):
+        assert function(x).tolist() == [2] * 3 and state == {"own": 1, "other": other}
+        state.update(own=0, other=0)
+
+
+def test_so_with_a_variable_that_the_function_might_have_set(cpu_executor, monkeypatch):
+    monkeypatch.setitem(globals(), "WEIGHT", 0)
+    monkeypatch.setenv("STAGE", "first")
+    level = 0
+
+    def publish(value):
+        global WEIGHT
+        nonlocal level
+        WEIGHT, level, os.environ["STAGE"] = value, value, "second" if value else "first"
+
+    @fw.fuse
+    def function(x):
+        if x.ndim > 1:
+            publish(1)
+        with Pause:
+            return x + 1
+
+    Pause.actions.append(lambda: publish(7))
+    for expected in [(7, 7, "second"), (0, 0, "first"), (0, 0, "first")]:
+        function(np.ones(3))
+        assert (WEIGHT, level, os.environ["STAGE"]) == expected
+        publish(0)
+
+
+def test_a_value_that_it_sets_for_a_while_is_not_kept_in_the_trace(cpu_executor):
+    state = {"scale": 1}
+
+    @fw.fuse
+    def function(x):
+        with Pause:
+            y = x * state["scale"]
+        with Pause:
+            return y
+
+    Pause.actions += [lambda: state.update(scale=1), lambda: state.update(scale=5)]
+    function(np.ones(3))
+    assert function(np.ones(3))[0] == 1
+
+
+def test_nor_is_one_that_it_sets_before_the_function_starts(cpu_executor, monkeypatch):
+    state, trace = {"scale": 1}, fw.FusedFunction._traced
+    function = fw.fuse(lambda x: x * state["scale"])
+    with monkeypatch.context() as patch:
+        publish = functools.partial(Pause.pool.submit, state.update, scale=5)
+        patch.setattr(fw.FusedFunction, "_traced", lambda *args: publish().result() or trace(*args))
+        assert function(np.ones(3))[0] == 5
+    state["scale"] = 1
+    assert function(np.ones(3))[0] == 1
+
+
+def test_a_write_over_the_functions_own_raises_at_its_line(cpu_executor):
+    state = {"count": 0, "weight": np.ones(3)}
+
+    @fw.fuse
+    def function(x):
+        state["count"] += 1
+        with Pause:
+            return x * state["weight"]
+
+    Pause.actions.append(lambda: counting(state, None))
+    with pytest.raises(TypeError, match=r'threads.py:\d+: .* another thread\'s\n +state\["count"\] \+= 1'):
+        function(np.ones(3))
+    assert state["count"] == 2 and type(state["weight"]) is np.ndarray
+
+
+def test_a_call_that_turns_out_to_be_of_compiled_code_writes_once(cpu_executor):
+    log, large = [], [[] for _ in range(2000)]  # too many to read around each call
+
+    @fw.fuse
+    def function(x):
+        for write in (lambda log: None, lambda log: None, operator.methodcaller("append", 1)):
+            write(log)
+        return x + len(large)
+
+    with contextlib.suppress(TypeError):  # the answer if the other thread may have made the write
+        function(np.ones(3))
+    assert log == [1]
+
+
+def test_a_warm_call_writes_only_what_the_function_does(cpu_executor, monkeypatch):
+    state, log, model = {"own": 0, "other": 0}, [], Model()
+    recent = collections.deque([1, 2, 3], maxlen=3)
+
+    def publish(name):
+        state["other"], model.weight = 7, None
+        log.append("other")
+        recent[1] = 5
+
+    @fw.fuse
+    def function(x):
+        state["own"], model.total = 1, x * model.weight
+        log.append("own")
+        recent.append(4)
+        return np.linalg.det(np.diag(x))
+
+    function(np.ones(3))
+    state["own"] = 0
+    log.clear()
+    recent.extend([1, 2, 3])
+    monkeypatch.setattr("fusewright._fuse.numpy.library_calls.count_fallback", publish)  # amid the kernels
+    function(np.ones(3))
+    assert (state, log, model.weight, list(recent)) == (
+        {"own": 1, "other": 7},
+        ["other", "own"],
+        None,
+        [5, 3, 4],
+    )
+
+
+def test_a_write_under_a_lock_is_made_under_it(cpu_executor):
+    lock, model = threading.Lock(), Model()
+
+    @fw.fuse
+    def add(x):
+        with lock:
+            model.total = model.total + x
+
+    before = fw.stats()["fallbacks"]
+    add(np.ones(3))
+    assert model.total[0] == 1 and fw.stats()["fallbacks"] != before
+
+
+def test_the_write_of_a_thread_that_the_function_starts_is_made_once(cpu_executor):
+    log = []
+
+    @fw.fuse
+    def function(x):
+        thread = threading.Thread(target=log.append, args=[1])
+        thread.start()
+        thread.join()
+        return x + 1
+
+    function(np.ones(3))
+    assert log == [1]
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch", "jax.numpy"])
+def test_a_busy_thread_does_not_keep_a_function_from_being_fused(cpu_executor, caplog, library):
+    x, log, done = pytest.importorskip(library).ones(3), [], threading.Event()
+    model = Model()
+    model.total, model.batches = x * 1, 0
+
+    def load():
+        while not done.is_set():
+            model.batches += 1
+            time.sleep(0)
+
+    @fw.fuse
+    def step(x):
+        model.total = model.total + x
+        log.append("step")
+
+    loading, before = Pause.pool.submit(load), fw.stats()["fallbacks"]
+    try:
+        with caplog.at_level("DEBUG", "fusewright"):
+            for _ in range(3):
+                step(x)
+                assert log.pop() == "step" and not log
+    finally:
+        done.set()
+    loading.result()
+    assert model.total.tolist() == [4] * 3 and fw.stats()["fallbacks"] == before
+    assert caplog.messages.count("traced step") == 1
+
+
+def test_a_debugger_and_a_profiler_get_their_events(cpu_executor):
+    state, lines, calls = {"own": 0, "other": 0}, [], []
+
+    def function(x):
+        state["own"] += 1
+        with Pause:
+            return x + 1
+
+    def tracer(frame, event, arg):
+        if frame.f_code is function.__code__:
+            lines.append((event, frame.f_lineno))
+            return tracer
+        return None
+
+    def profiler(frame, event, arg):
+        if frame.f_code is function.__code__ and event in ("call", "return"):
+            calls.append(event)
+
+    def events(function):
+        hooks = sys.gettrace(), sys.getprofile()
+        sys.settrace(tracer), sys.setprofile(profiler)
+        try:
+            function(np.ones(3))
+            assert (sys.gettrace(), sys.getprofile()) == (tracer, profiler)
+        finally:
+            sys.settrace(hooks[0]), sys.setprofile(hooks[1])
+        found = lines[:], calls[:]
+        lines.clear(), calls.clear()
+        return found
+
+    assert events(fw.fuse(function)) == events(function)
+    Pause.actions.append(lambda: set_other(state))
+    events(fw.fuse(function))
+    with cProfile.Profile():
+        fw.fuse(function)(np.ones(3))
+    assert state == {"own": 4, "other": 7}
+
+
+def test_its_random_numbers_are_not_drawn_again(cpu_executor, monkeypatch):
+    stats, drawn = pytest.importorskip("scipy.stats"), []
+    pause_in_dispatch(monkeypatch, lambda: drawn.append(np.random.random()))
+    np.random.seed(0)
+    before = fw.stats()["fallbacks"]
+    fw.fuse(lambda x: stats.zscore(x))(np.arange(5.0))
+    assert [*drawn, np.random.random()] == np.random.RandomState(0).random(2).tolist()
+    assert fw.stats()["fallbacks"] == before
+
+
+def test_scipys_own_random_numbers_are_those_of_the_plain_call(cpu_executor):
+    stats, x = pytest.importorskip("scipy.stats"), np.random.default_rng(1).random(28)
+
+    def results(function):
+        np.random.seed(0)
+        return function(x), function(x), np.random.random()
+
+    def function(x):
+        return stats.bws_test(x[:14], x[14:]).pvalue
+
+    assert results(fw.fuse(function)) == results(function)
+
+
+def test_its_warnings_and_filters_are_left_alone(cpu_executor, monkeypatch):
+    stats = pytest.importorskip("scipy.stats")
+
+    def warn():
+        warnings.warn("seen", stacklevel=1)
+        warnings.filterwarnings("error", "later")
+
+    pause_in_dispatch(monkeypatch, warn)
+    with pytest.warns(UserWarning, match="seen"):
+        count = len(warnings.filters)
+        fw.fuse(lambda x: stats.zscore(x))(np.arange(5.0))
+        assert len(warnings.filters) == count + 1 and warnings.filters[0][0] == "error"
+
+
+def pause_in_dispatch(monkeypatch, action):
+    """Has the other thread act while SciPy's code is traced."""
+    from fusewright._fuse.numpy import dispatch
+
+    def pausing(tracer, *args):
+        with Pause if tracer.depth else contextlib.nullcontext():
+            return original(tracer, *args)
+
+    original = dispatch._dispatch
+    monkeypatch.setattr(dispatch, "_dispatch", pausing)
+    Pause.actions.append(action)

@@ -168,7 +168,6 @@ class Traced(Dispatching):
         return tracer().dispatch(operator.getitem, (self, index), {})
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        tracer().call.scope.note_array_write()  # even if it changes nothing, as at the end of `x[1:] += y`
         tracer().dispatch(operator.setitem, (self, index, value), {})
 
     def __len__(self) -> int:

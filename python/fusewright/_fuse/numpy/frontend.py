@@ -18,11 +18,11 @@ from ..._core import DType, Value
 from .. import substitution
 from ..frontend import Call, Frontend
 from ..modules import original_of
-from ..numbers import Number
+from ..numbers import Number, is_scalar
 from ..recording import Trace
 from ..tracing import Mismatch, NotFusible, active, refuse
 from . import dispatch, functions, outputs, rules, stand_ins
-from .arguments import layout_of, mapped, real_of, unknowns
+from .arguments import layout_of, leaves, mapped, real_of, unknowns
 from .array import Selection, Traced, refuse_selection
 from .memory import Declined, Storage, core_type
 from .phantoms import phantom, phantom_like
@@ -37,6 +37,12 @@ def _raises_on_errors() -> bool:
 
 def _decline_while_raising(*_: object) -> NoReturn:
     raise NotFusible(_ERRSTATE) if _raises_on_errors() else Mismatch
+
+
+def _is_data(value: Any) -> bool:
+    """Anything else may lead NumPy to the user's code."""
+    is_plain = type(value) in (Traced, Selection, str, slice, type(None), type(...), type)
+    return is_plain or is_scalar(value) or issubclass(type(value), np.dtype)
 
 
 def _rounded_to_odd(f: _core.Fusion, x: Value) -> Value:
@@ -143,6 +149,8 @@ class Tracer(Frontend):
         if isinstance(function, np.ufunc):  # as NumPy itself hands such a call over
             args, out = args[: function.nin], args[function.nin :] or kwargs.pop("out", None)
             kwargs |= {} if out is None else {"out": out if type(out) is tuple else (out,)}
+        if self.authorship and not self.depth and all(map(_is_data, leaves((args, kwargs)))):
+            return self.unfollowed(dispatch.dispatch, self, function, args, kwargs, own)
         return dispatch.dispatch(self, function, args, kwargs, own)
 
     def on_device(self) -> Any:
@@ -293,7 +301,6 @@ class Tracer(Frontend):
 
     def write(self, storage: Storage, value: Value) -> None:
         """Replaces the contents."""
-        self.call.scope.note_array_write()
         self._journal.append((storage, storage.value, storage.known))
         storage.value, storage.known = value, None
 

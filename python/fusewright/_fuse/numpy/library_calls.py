@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +15,7 @@ from ..modules import StandIn, original_of
 from ..nests import Role
 from ..numbers import Number, example
 from ..scope import package_of
+from ..threads import silenced_warnings
 from ..tracing import NotFusible, NotThisTime, refuse
 from . import outputs
 from .arguments import by_name, leaves, mapped, name_of
@@ -131,8 +131,7 @@ def _rehearsed(tracer: Tracer, callee: _Callee, operands: list[Any]) -> tuple[An
             given[id(x)] if id(x) in given else xp.array(x._known) if type(x) is Traced else example(x)
             for x in operands
         ]
-        with warnings.catch_warnings(), np.errstate(all="ignore"):
-            warnings.simplefilter("ignore")
+        with silenced_warnings(), np.errstate(all="ignore"):
             return callee.call(reals), reals
 
     try:

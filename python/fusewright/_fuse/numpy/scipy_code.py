@@ -7,17 +7,21 @@ trace holds only while it has the same answer.
 from __future__ import annotations
 
 import contextlib
+import dis
+import functools
 import inspect
+import itertools
 import pickle
+import sys
 import types
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..scope import package_of
-from ..tracing import NotFusible
+from ..threads import OtherThreads, silenced_warnings
+from ..tracing import NotFusible, NotThisTime
 from . import stand_ins
 from .arguments import by_name, name_of
 from .memory import Declined
@@ -59,13 +63,53 @@ def without_chance(
     if not is_users_call:
         yield
         return
+    others, profiler = OtherThreads(), sys.getprofile()
+    # They may draw from the global generator too, so it must not be set back.
+    is_stopped_early = others.exist and (profiler is None or callable(profiler))
     state = np.random.get_state(legacy=False)  # of the generator that serves where none is given
+    try:
+        with _stopping_draws(reason) if is_stopped_early else contextlib.nullcontext():
+            yield
+    finally:
+        if pickle.dumps(np.random.get_state(legacy=False)) != pickle.dumps(state):
+            if not others.may_have_run():
+                np.random.set_state(state)  # so that the plain call draws what it would have
+                raise reason
+            if not is_stopped_early:
+                raise NotThisTime(*reason.args)
+
+
+@contextlib.contextmanager
+def _stopping_draws(reason: NotFusible) -> Iterator[None]:
+    """Raises before SciPy's code on this thread can draw from the global generator."""
+    theirs, generator = sys.getprofile(), np.random.mtrand._rand
+
+    def hook(frame: types.FrameType, event: Any, arg: Any) -> None:
+        if theirs is not None:
+            theirs(frame, event, arg)
+        if event == "return" and arg is generator:  # as `check_random_state` does
+            raise reason
+        if (
+            event == "call"
+            and package_of(frame.f_globals.get("__name__")) == "scipy"
+            and _draws(frame.f_code)
+        ):
+            raise reason
+
+    sys.setprofile(hook)
     try:
         yield
     finally:
-        if pickle.dumps(np.random.get_state(legacy=False)) != pickle.dumps(state):
-            np.random.set_state(state)  # so that the plain call draws what it would have
-            raise reason
+        sys.setprofile(theirs)
+
+
+@functools.lru_cache(maxsize=4096)
+def _draws(code: types.CodeType) -> bool:
+    """Tells code that names such as `np.random.randint`, or takes a distribution's own generator."""
+    names = [use.argval for use in dis.get_instructions(code)] if "random" in code.co_names else []
+    draws = [name for name in dir(np.random.RandomState) if not name.startswith("_")]
+    is_named = any(first == "random" and second in draws for first, second in itertools.pairwise(names))
+    return is_named or (code.co_name == "rvs" and "_random_state" in code.co_names)
 
 
 @contextlib.contextmanager
@@ -74,8 +118,7 @@ def checking_data(tracer: Tracer) -> Iterator[None]:
     start, may_peek = tracer.recording.steps_before, tracer.may_peek
     tracer.may_peek, tracer.peek_limit = True, _MOST_CONDITIONS
     try:
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
+        with silenced_warnings() as caught:
             yield
         if caught:
             raise Declined

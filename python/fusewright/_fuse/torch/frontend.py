@@ -139,7 +139,7 @@ class Tracer(Frontend):
         self._classes = {id(x): type(self.call.nodes[slot]) for slot, x in given.items()}
         for slot, x in given.items():
             vars(x)["_is_param"] = isinstance(self.call.nodes[slot], torch.nn.Parameter)  # for `isinstance`
-        self._watch = Watch(self.call.scope, inputs)
+        self._watch = Watch(self, inputs)
         histories = {slot: x.grad_fn for slot, x in given.items()}
         versions = {slot: function_tracing.version_of(x) for slot, x in given.items()}
         try:

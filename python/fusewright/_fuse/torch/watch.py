@@ -17,7 +17,8 @@ from ..._callers import Line, caller
 from ..._torch.guards import Mistraced
 from ..._torch.private import dynamo_shapes, function_tracing, view_base
 from ..._torch.rewrites.out_arguments import call_through_copies
-from ..scope import Scope
+from ..frontend import Frontend
+from ..scope import package_of
 from ..tracing import NotFusible, refuse, refuse_value
 from .calls import Calls
 
@@ -46,6 +47,12 @@ def _check(conditions: torch.Tensor, name: str) -> None:
     aten._assert_async.msg(conditions.all(), name)
 
 
+def _is_pytorchs(function: Any) -> bool:
+    """An operator of `torch.ops` may be the user's. A tensor's methods name no module."""
+    module = getattr(function, "__module__", None) or "torch"
+    return package_of(module) == "torch" and not module.startswith("torch._ops")
+
+
 class _KeepingChecks(TorchDispatchMode):
     """Turns the checks inside one function into assertions, which a trace keeps."""
 
@@ -68,10 +75,10 @@ class _KeepingChecks(TorchDispatchMode):
 class Watch(TorchFunctionMode):
     """Is active while the function is traced, and notes what its trace must allow for."""
 
-    def __init__(self, scope: Scope, inputs: Sequence[torch.Tensor]) -> None:
+    def __init__(self, frontend: Frontend, inputs: Sequence[torch.Tensor]) -> None:
         super().__init__()
         self.calls = Calls(inputs)
-        self._scope = scope
+        self._frontend = frontend
         self._data: list[tuple[Any, Any]] = []  # a pair for each `x.data`: x, and the result
         self.risks: dict[Line, None] = {}  # the lines at which some values make an operator raise
         self.detaches = False
@@ -82,7 +89,7 @@ class Watch(TorchFunctionMode):
         name = getattr(func.__self__ if func.__name__ in ("__get__", "__set__") else func, "__name__", "")
         kwargs, is_assignment = kwargs or {}, func.__name__ == "__set__"
         # A checkpoint looks at `grad_fn` too.
-        is_users = name == "grad_fn" and id(sys._getframe(1).f_code) in self._scope.codes
+        is_users = name == "grad_fn" and id(sys._getframe(1).f_code) in self._frontend.call.scope.codes
         if is_users or name in _OF_AUTOGRAD:
             refuse(f"`{name}` cannot be traced", "Use it outside the fused function, and pass tensors in.")
         if is_assignment and any(x is args[0] and data is args[1] for x, data in self._data):
@@ -91,6 +98,11 @@ class Watch(TorchFunctionMode):
             raise NotFusible("function that makes a tensor that requires a gradient")
         if name in _OF_THE_MOMENT or (is_assignment and name not in ("real", "imag")):
             raise NotFusible(f"function that uses a tensor's `{name}`")
+        if _is_pytorchs(func) and not any(map(callable, (*args, *kwargs.values()))):
+            return self._frontend.unfollowed(self._call, name, func, args, kwargs)
+        return self._call(name, func, args, kwargs)
+
+    def _call(self, name: str, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         try:
             keeping = _KeepingChecks(self) if _ASSERTING.search(name) else contextlib.nullcontext()
             with keeping, dynamo_shapes.judging_rightly(name, (*args, *kwargs.values())):
@@ -117,8 +129,6 @@ class Watch(TorchFunctionMode):
         takes_indices = name.strip("_") not in ARITHMETIC and any(x.dtype in _INDICES for x in tensors[1:])
         if takes_indices or _CHECKING.search(name):
             self.risks[caller()] = None
-        if name == "__setitem__" or (args and result is args[0]):
-            self._scope.note_array_write()
         self.detaches |= name in ("data", "detach")
         self.detaches |= name == "view" and args[0].requires_grad and not result.requires_grad  # as integers
         if result is None or torch.is_tensor(result):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ...._core import Value
 from ...numbers import example
+from ...threads import silenced_warnings
 from ..array import Selection, Traced
 from ..memory import Declined
 from .registry import TAKING_SELECTIONS, rule
@@ -43,8 +43,7 @@ def reduced_shape(shape: tuple[int, ...], axis: Any, keepdims: bool) -> tuple[li
 
 
 def _model(function: Callable[..., Any], x: Traced, **options: Any) -> Any:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of a miniature's few degrees of freedom
+    with silenced_warnings():  # of a miniature's few degrees of freedom
         return function(small(x), **options)
 
 
