@@ -129,6 +129,17 @@ DEVICE float op_max(float a, float b) {
 }
 #endif
 
+// @helper clamp_magnitude
+// Clamps to [-bound, bound], for a positive bound.
+DEVICE float clamp_magnitude(float x, float bound) {
+#if __CUDA_ARCH__ >= 860
+  asm("min.NaN.xorsign.abs.f32 %0, %0, %1;" : "+f"(x) : "f"(bound));
+  return x;
+#else
+  return op_max(op_min(x, bound), -bound);
+#endif
+}
+
 // @helper op_div
 template <class T>
 DEVICE T op_div(T a, T b) {

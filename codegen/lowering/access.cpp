@@ -17,6 +17,8 @@ constexpr double kLargestE4M3 = 448;
 // Whether a min and a max with constants keep the value within `bound` of 0. A float8 store of such a value
 // needs no test for overflow.
 bool is_clamped(const Domain& domain, InstructionId id, double bound) {
+  const Instruction& last = domain.instructions[id];
+  if (last.kind == InstructionKind::ClampMagnitude) return last.constant.as_real() <= bound;
   bool is_above = false;
   bool is_below = false;
   for (const Instruction* value = &domain.instructions[id]; value->kind == InstructionKind::Map;

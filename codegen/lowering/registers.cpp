@@ -26,6 +26,8 @@ Expr elementwise(const Instruction& value, std::vector<Expr> operands) {
     case InstructionKind::Reinterpret: return call("reinterpret", {value.dtype}, std::move(operands));
     case InstructionKind::ExpOfNonpositive: return call("exp_of_nonpositive", std::move(operands));
     case InstructionKind::ScaledReciprocal: return call("scaled_reciprocal", std::move(operands));
+    case InstructionKind::ClampMagnitude:
+      return call("clamp_magnitude", {operands[0], literal(value.constant, value.dtype)});
     default: fail(ErrorKind::Internal, "internal error: an instruction has no expression");
   }
 }

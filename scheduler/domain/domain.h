@@ -47,6 +47,7 @@ enum class InstructionKind : uint8_t {
   Reinterpret,
   ExpOfNonpositive,  // exp of a softmax term, whose argument is at most 0
   ScaledReciprocal,  // of a float32 divisor that was scaled towards 1 (quotients.h)
+  ClampMagnitude,    // limits a float32 to [-constant, constant], and keeps a NaN
   Exchange,          // the operand's partner element in a butterfly (tiling/exchanges.h)
   Search,            // counts the row offsets that are <= `index`; operands: their table, two bounds
   Fold,              // a serial reduction of a table's column `index`; operands: table, first and end row

@@ -84,6 +84,10 @@ InstructionId InstructionBuilder::map(Op op, std::vector<InstructionId> operands
       type == DType::Int32 ? range : std::nullopt);
 }
 
+InstructionId InstructionBuilder::clamp_magnitude(InstructionId value, double bound) {
+  return add({.kind = InstructionKind::ClampMagnitude, .operands = {value}, .constant = Scalar::real(bound)});
+}
+
 InstructionId InstructionBuilder::convert(InstructionId value, DType type) {
   const Instruction& source = instructions_[value];
   if (compute_type(source.dtype) == compute_type(type)) return value;

@@ -22,6 +22,8 @@ class InstructionBuilder {
   InstructionId constant(Scalar number, DType type, bool from_sizes = false);
   InstructionId position(const Index& index);
   InstructionId map(Op op, std::vector<InstructionId> operands);
+  // Limits a float32 to [-bound, bound].
+  InstructionId clamp_magnitude(InstructionId value, double bound);
   // The graph's Cast: rounds to a narrow float, and may leave an int64 narrowed.
   InstructionId cast(InstructionId value, DType type);
   // Converts only if the compute types differ. So a float32 is not rounded to a narrow float, and a narrowed

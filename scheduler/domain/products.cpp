@@ -189,8 +189,9 @@ DType origin_type(const Graph& graph, NodeId id) {
 
 bool is_local(const Instruction& value) {
   using enum InstructionKind;
-  constexpr std::array kLocal = {Constant, Load, Position,    IsNegative,       CheckedIndex,
-                                 Map,      Cast, Reinterpret, ScaledReciprocal, ExpOfNonpositive};
+  constexpr std::array kLocal = {Constant,      Load, Position,    IsNegative,       CheckedIndex,
+                                 Map,           Cast, Reinterpret, ScaledReciprocal, ExpOfNonpositive,
+                                 ClampMagnitude};
   return std::ranges::count(kLocal, value.kind) > 0 || (value.kind == Parameter && value.limit == 0);
 }
 

@@ -82,8 +82,7 @@ InstructionId shared_quotient(InstructionBuilder& builder, InstructionId dividen
   // The remainder is taken of finite numbers, since an infinity would make it NaN. An infinite quotient then
   // comes from the correction.
   const auto number = [&](double value) { return builder.constant(Scalar::real(value), DType::Float32); };
-  const InstructionId capped = builder.map(Op::Min, {builder.map(Op::Mul, {a, reciprocal}), number(FLT_MAX)});
-  const InstructionId estimate = builder.map(Op::Max, {capped, number(-FLT_MAX)});
+  const InstructionId estimate = builder.clamp_magnitude(builder.map(Op::Mul, {a, reciprocal}), FLT_MAX);
   const InstructionId finite_b = builder.map(Op::Min, {b, number(FLT_MAX)});
   const InstructionId excess = builder.map(Op::Fma, {estimate, finite_b, builder.map(Op::Neg, {a})});
   return builder.map(Op::Fma, {builder.map(Op::Neg, {excess}), reciprocal, estimate});

@@ -34,6 +34,24 @@ std::optional<Index> flipped_variable(const Indices& from, const Indices& to) {
   return std::ranges::equal(from, to, {}, flipped) ? std::optional(Index::of(bit)) : std::nullopt;
 }
 
+// The number by which a Min or a Max of float32s limits its first operand, if it is fixed.
+std::optional<double> limit_of(const Graph& graph, const Node& node, Op op) {
+  if (!node.is<Map>() || node.as<Map>().op != op || node.dtype != DType::Float32) return std::nullopt;
+  const Node& limit = graph[node.operands[1]];
+  if (!limit.is<Constant>() || limit.as<Constant>().from_sizes) return std::nullopt;
+  return limit.as<Constant>().value.as_real();
+}
+
+// The bound b, if the node and its first operand clamp to [-b, b].
+std::optional<double> symmetric_bound(const Graph& graph, const Node& node) {
+  if (!node.is<Map>()) return std::nullopt;
+  const Node& inner = graph[node.operands[0]];
+  const bool ends_in_min = node.as<Map>().op == Op::Min;
+  const std::optional<double> high = limit_of(graph, ends_in_min ? node : inner, Op::Min);
+  const std::optional<double> low = limit_of(graph, ends_in_min ? inner : node, Op::Max);
+  return high && low && *high > 0 && *low == -*high ? high : std::nullopt;
+}
+
 }  // namespace
 
 ValueLowering::ValueLowering(const Domain& domain, const LoopAxes& axes, InstructionBuilder& builder,
@@ -95,8 +113,8 @@ InstructionId ValueLowering::compute(NodeId id, const Indices& at, const Guard& 
   return elementwise(node, operands);
 }
 
-// Peepholes: the forms of quotients.h and butterflies.h, and one bfloat16 instruction for an operation and
-// its rounding. Returns kNoInstruction if none applies.
+// Peepholes: the forms of quotients.h and butterflies.h, one instruction for a symmetric clamp, and one for a
+// bfloat16 operation and its rounding. Returns kNoInstruction if none applies.
 InstructionId ValueLowering::in_fewer_instructions(const Node& node, const Indices& at, const Guard& guard) {
   const auto operands_of = [&](const Node& binary) {
     return std::array{value_at(binary.operands[0], at, guard), value_at(binary.operands[1], at, guard)};
@@ -105,6 +123,8 @@ InstructionId ValueLowering::in_fewer_instructions(const Node& node, const Indic
     const auto [dividend, divisor] = operands_of(node);
     return shared_quotient(builder_, dividend, divisor);
   }
+  if (const std::optional<double> bound = symmetric_bound(graph_, node))
+    return builder_.clamp_magnitude(value_at(graph_[node.operands[0]].operands[0], at, guard), *bound);
   if (node.is<Map>() && node.as<Map>().op == Op::Where) {
     const auto [condition, chosen] = operands_of(node);
     return signed_sum(builder_, condition, chosen, value_at(node.operands[2], at, guard));
