@@ -71,13 +71,13 @@ void StagedAccesses::finish_writes(Block& block, const std::vector<InstructionId
 Expr StagedAccesses::load_vector(InstructionId load, const AccessForm& form, Part /*part*/) const {
   const int width = vector_width(form.dim);
   if (uses_shifted_load(form.alignment, width * size_of(domain.instructions[load].dtype)))
-    return call("load_shifted", {width}, {vector_address(load)});
-  return call("load", {width, form.alignment, CType("Shared")}, {vector_address(load)});
+    return call("load_shifted", {width}, {vector_address(load, form)});
+  return call("load", {width, form.alignment, CType("Shared")}, {vector_address(load, form)});
 }
 
 Expr StagedAccesses::store_vector(InstructionId store, const AccessForm& form, Part /*part*/,
                                   const Expr& vector) const {
-  return call("store", {form.alignment, CType("Shared")}, {vector_address(store), vector});
+  return call("store", {form.alignment, CType("Shared")}, {vector_address(store, form), vector});
 }
 
 void StagedAccesses::reserve(Block& block, const std::vector<InstructionId>& accesses) {
@@ -153,11 +153,13 @@ void StagedAccesses::locate_rows(Block& block, InstructionId access) {
   block += coordinates.loops(nest, {Assign{rows[coordinates.entry(nest)], address(run, in_run)}});
 }
 
-Expr StagedAccesses::vector_address(InstructionId access) const {
+Expr StagedAccesses::vector_address(InstructionId access, const AccessForm& form) const {
   const int d = stagings_.at(access).fastest;
   const Split& split = tile.splits[d];
   Expr vector = rows_.at(access)[coordinates.entry(row_nest(access))];
   if (split.unroll > 1) vector += coordinates.entry({slot_level(d)}) * (split.threads * split.vector);
+  // A width that is no power of two is moved element by element.
+  if (form.dim != d && split.vector > 1) vector += Coordinates::vector_element(d);
   return vector;
 }
 

@@ -36,7 +36,7 @@ class StagedAccesses final : public AccessLowering {
   // Starts the asynchronous copies from global memory.
   void start_fetching(Block& block, const std::vector<InstructionId>& loads);
   // Where the thread's current vector lies in the buffer.
-  Expr vector_address(InstructionId access) const;
+  Expr vector_address(InstructionId access, const AccessForm& form) const;
   Expr index(const Index& index);
   Expr region(InstructionId access) const { return var("staging") + offsets_.at(access); }
   Index run_start(InstructionId access, const Indices& at) const;

@@ -37,6 +37,7 @@ std::optional<RankedTile> TileRetargeter::retarget(const Tile& old, bool may_idl
   Tile tile = old;
   for (int d = 0; d < domain_.rank(); ++d) {
     Split& split = tile.splits[d];
+    if (domain_.extents[d] % split.vector != 0 && !(d == 0 && tile.peels)) return std::nullopt;
     if (d == tile.serial) {
       // count_usage() reads this as a limit on the blocks of the whole launch.
       if (split.grid > 1) split.grid = old.blocks();

@@ -11,7 +11,8 @@
 namespace fusewright {
 namespace {
 
-constexpr int kScanRun = 8;  // adjacent elements that a thread scans, if memory suggests no width
+constexpr int kScanRun = 8;           // adjacent elements that a thread scans, if memory suggests no width
+constexpr int64_t kMaxWholeRow = 16;  // elements; see suits_whole_rows()
 // Staging is tried for peeled rows shorter than this, where the prologue and tail are much of the work.
 constexpr int64_t kMinUnstagedPeeledRow = 512;
 // From this many vectors per row, the best unstaged tile measured faster than any staged one.
@@ -79,13 +80,17 @@ bool slides_evenly(const Domain& domain, int dim, int width) {
   });
 }
 
+// Sorts and butterflies find an element's partners by the bits of its position.
+bool needs_powers_of_two(const Domain& domain) {
+  return std::ranges::any_of(domain.instructions, [](const Instruction& v) {
+    return v.kind == InstructionKind::Sort || v.kind == InstructionKind::Exchange || is_segmented(v);
+  });
+}
+
 // The widths to try beside those that memory suggests. Taps and adjacent positions share their loads at any
 // width, and the channels may have to give way to them.
 std::vector<int> window_widths(const Domain& domain, int dim, int widest) {
-  // Sorts and butterflies find an element's partners by the bits of its position.
-  const bool needs_power_of_two = std::ranges::any_of(domain.instructions, [](const Instruction& v) {
-    return v.kind == InstructionKind::Sort || v.kind == InstructionKind::Exchange || is_segmented(v);
-  });
+  const bool needs_power_of_two = needs_powers_of_two(domain);
   const auto widest_even = [&](int width) {
     while (width > 1 && !slides_evenly(domain, dim, width)) width -= needs_power_of_two ? width / 2 : 1;
     return width;
@@ -117,6 +122,13 @@ void keep_window_tiles(const Domain& domain, const VectorRules& rules, std::vect
         tiles, [&](const Tile& tile) { return elements(tile, free) < std::min(most, kMinWindowElements); });
 }
 
+// Whether to try each row as one vector, whatever its length. No thread then idles, and every position in the
+// row is a constant. Patches and staging give such vectors their full requests.
+bool suits_whole_rows(const Domain& domain, const VectorRules& rules) {
+  return rules.may_stage && domain.rank() > 1 && domain.extents[0] <= kMaxWholeRow && domain.slides.empty() &&
+         !needs_powers_of_two(domain);
+}
+
 std::vector<Tile> every_combination(const Domain& domain, const VectorRules& rules) {
   std::vector<Tile> tiles(1);
   if (rules.fixed) tiles[0].splits.push_back(rules.fixed->split);
@@ -126,6 +138,9 @@ std::vector<Tile> every_combination(const Domain& domain, const VectorRules& rul
       for (int width = std::exchange(options, {}).back().first; width >= 1; width /= 2)
         options.emplace_back(width, false);
     }
+    const std::pair whole_row(static_cast<int>(domain.extents[0]), false);
+    if (d == 0 && suits_whole_rows(domain, rules) && std::ranges::count(options, whole_row) == 0)
+      options.push_back(whole_row);
     std::vector<Tile> longer;
     for (const Tile& tile : tiles) {
       for (const auto& [width, peels] : options) {
