@@ -39,6 +39,8 @@ constexpr double kMaxPatchStep = 4;
 // A contended atomic costs this many stores of its size. An update of a bin takes this many instructions.
 constexpr double kContendedAtomic = 64;
 constexpr double kBinInstructions = 12;
+// The assumed fraction of a scatter's rows whose target is that of the row before.
+constexpr double kEqualTargets = 0.5;
 
 // A segmented reduction: loads in the search for the chunk's first row, barriers, instructions per column.
 constexpr double kTreeSearchTrips = 2;
@@ -292,7 +294,10 @@ void AccessCosts::add(InstructionId id, Atomic /*strategy*/, double dram_bytes) 
       access.op == Op::Add && access.dtype == DType::Float32 && context_.device.architecture >= 90;
   const double bytes = static_cast<double>(domain_.points(access.loop_dims)) * size_of(access.dtype);
   const double passes = has_vectors ? pattern.per_address / pattern.per_request : pattern.per_address;
-  usage_.l2_bytes += bytes * (bin_capacity(domain_, access) > 0 ? kContendedAtomic : passes);
+  // Updates combine only if they follow one another, with no slot of the row between them.
+  const int d = tile_.splits[0].unroll == 1 ? scatter_run_dim(domain_, tile_) : -1;
+  const double left = 1 - kEqualTargets * (d < 0 ? 0 : 1 - 1.0 / tile_.splits[d].per_thread());
+  usage_.l2_bytes += left * bytes * (bin_capacity(domain_, access) > 0 ? kContendedAtomic : passes);
 }
 
 void AccessCosts::add(InstructionId id, Binned /*strategy*/, double /*dram_bytes*/) {

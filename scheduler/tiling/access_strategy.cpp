@@ -25,6 +25,18 @@ int bin_capacity(const Domain& domain, const Instruction& scatter) {
   return fits ? static_cast<int>(next_power_of_two(span)) : 0;
 }
 
+int scatter_run_dim(const Domain& domain, const Tile& tile) {
+  // Collectives, exchanges and staging rely on the usual order of a tile's levels.
+  if (domain.reduced_dims() != 0 || tile.staged.any()) return -1;
+  int found = -1;
+  for (const Instruction& each : domain.instructions) {
+    if (each.kind == InstructionKind::Exchange) return -1;
+    if (is_atomic(each) && each.is_indirect() && contains(each.loop_dims, 1) && !each.index.uses(1))
+      found = 1;
+  }
+  return found;
+}
+
 AccessStrategy plan_access(const Domain& domain, const Tile& tile, const Instruction& access,
                            const std::vector<ContiguousDim>& contiguous_dims, const Patch* patch) {
   if (is_segmented(access)) return lay_out_trees(access, tile);

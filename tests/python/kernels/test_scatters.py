@@ -95,3 +95,17 @@ def test_histc(kernel_executor, dtype):
     x = whole(40, 101, dtype=dtype) / 4
     x[0, :3] = torch.tensor([torch.nan, torch.inf, -torch.inf])
     check(lambda x: torch.histc(x, 12, -1.5, 1.5), x, device=kernel_executor)
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+@pytest.mark.parametrize(("unroll", "threads"), [(4, 2), (2, 16), (4, 1)])
+def test_the_rows_of_a_thread_are_adjacent(kernel_executor, unroll, threads, ordered):
+    def passed_on(base, x, sources, at):
+        return base.index_add_(0, at, x[sources])
+
+    args = whole(9001, 256), whole(50, 256, seed=1), targets(1203, 50), targets(1203, 90, ordered) * 100
+    plan = check(
+        passed_on, *args, device=kernel_executor, tile_splits=[(1, 0, 0, 4), (unroll, 0, threads, 1)]
+    )
+    assert f"{unroll} unrolled" in plan.kernels[-1].tile
+    assert "(i1 + u1)" in plan.kernels[-1].source
