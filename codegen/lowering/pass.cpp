@@ -175,7 +175,19 @@ class PassLowering : LoweringContext {
     const Expr in_range = body.sinks.empty() ? Expr() : coordinates.in_range(nest);
     const bool has_scope = !in_range.empty() || coordinates.entries(nest) > 1;
     WriteSite site{nest};
-    for (const InstructionId id : body.values) lower_value(site.per_element, id, nest, has_scope);
+    const auto end_element_loops = [&] {
+      site.per_slot += coordinates.loops(nest.only(kAllElements), std::exchange(site.per_element, {}));
+    };
+    const auto runs_alone = [&](InstructionId id) {
+      return shares_coefficients(domain.instructions[id]) && coordinates.entries(nest.only(kAllElements)) > 1;
+    };
+    const bool is_divided = std::ranges::any_of(body.values, runs_alone);
+    for (const InstructionId id : body.values) {
+      registers.at(id, nest.part).is_array |= is_divided;
+      if (runs_alone(id)) end_element_loops();
+      lower_value(site.per_element, id, nest, has_scope);
+      if (runs_alone(id)) end_element_loops();
+    }
     for (const InstructionId id : body.sinks) {
       if (domain.instructions[id].writes()) {
         accesses_[id].write(site, id);
@@ -183,7 +195,7 @@ class PassLowering : LoweringContext {
         collectives_.accumulate(site.per_element, id, nest.part);
       }
     }
-    site.per_slot += coordinates.loops(nest.only(kAllElements), std::move(site.per_element));
+    end_element_loops();
     site.per_slot += std::move(site.stores);
     block_ += coordinates.loops(nest.only(kAllSlots), guarded(in_range, std::move(site.per_slot)));
     accesses_.for_each(body.sinks, [&](AccessLowering& how, auto& ids) { how.finish_writes(block_, ids); });

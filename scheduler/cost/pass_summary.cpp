@@ -20,6 +20,9 @@ constexpr double kFold = 100;
 // A running top-k seldom touches its keys, so those beyond this many registers may spill.
 constexpr double kMaxRunningRegisters = 128;
 
+// For each element, while they go through a function together (shares_coefficients).
+constexpr double kLongFunctionRegisters = 10;
+
 double instruction_count(const Domain& domain, const Instruction& instruction) {
   const DType type = instruction.operands.empty() ? instruction.dtype
                                                   : domain.instructions[instruction.operands.back()].dtype;
@@ -27,6 +30,7 @@ double instruction_count(const Domain& domain, const Instruction& instruction) {
   switch (instruction.kind) {
     case InstructionKind::Load: return 0;
     case InstructionKind::Store: return size_of(instruction.dtype) < 4 ? 0.5 : 0;
+    case InstructionKind::ClampMagnitude:
     case InstructionKind::Scatter: return 1;
     case InstructionKind::Sort:
     case InstructionKind::KeptKey:
@@ -77,6 +81,9 @@ class PassSummarizer {
         summary_.collectives.push_back(id);
       if (!spans_loop(sink, tile.serial)) add_live(id);
     }
+    const auto shares = [&](InstructionId id) { return shares_coefficients(domain.instructions[id]); };
+    if (const auto id = std::ranges::find_if(pass.computed, shares); id != pass.computed.end())
+      summary_.registers.at(domain.instructions[*id].dims) += kLongFunctionRegisters;
     for (const InstructionId id : pass.live_in) add_live(id);
     for (const InstructionId id : pass.computed) {
       if (domain.instructions[id].kind == InstructionKind::Load || std::ranges::count(pass.live_out, id) > 0)

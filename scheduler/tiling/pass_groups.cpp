@@ -24,6 +24,18 @@ bool can_prefetch(const Instruction& instruction) {
   return instruction.kind == InstructionKind::Load && instruction.operands.empty();
 }
 
+// The instructions that need the result of a reduction, a scan or a sort. Any other load can be issued in the
+// first pass, also a gather.
+InstructionSet following_roots(const std::vector<Instruction>& instructions) {
+  InstructionSet follows(instructions.size());
+  for (InstructionId id = 0; id < length(instructions); ++id) {
+    follows[id] = instructions[id].root >= 0 ||
+                  std::ranges::any_of(instructions[id].operands,
+                                      [&](InstructionId operand) { return follows[operand]; });
+  }
+  return follows;
+}
+
 // The "goals" of a serial loop are the writes and accumulations that it must perform. Each loop gets a group
 // for its invariants and one for its body; a last group makes the remaining writes. A group computes whatever
 // its goals need that is not yet available in registers.
@@ -56,6 +68,21 @@ class PassGrouper {
   }
   bool overwrites(InstructionId id) const {
     return instructions_[id].writes() && domain_.tensors[instructions_[id].tensor].read;
+  }
+
+  // Whether the store is computed from every load of its tensor, and from every index check. A path through a
+  // reduction does not count, since an earlier loop's loads are made again.
+  bool follows_all_reads(InstructionId store) const {
+    InstructionSet is_needed(instructions_.size());
+    is_needed[store] = true;
+    for (InstructionId id = length(instructions_) - 1; id >= 0; --id) {
+      const Instruction& each = instructions_[id];
+      const bool reads = each.kind == InstructionKind::Load && each.tensor == instructions_[store].tensor;
+      if (!is_needed[id] && (reads || each.kind == InstructionKind::CheckedIndex)) return false;
+      if (!is_needed[id] || (each.root >= 0 && id != store)) continue;
+      for (const InstructionId operand : each.operands) is_needed[operand] = true;
+    }
+    return true;
   }
 
   // After its loop, the second result of an online reduction needs only the final max or mean.
@@ -135,7 +162,8 @@ class PassGrouper {
     groups_.push_back({.loops = true});
   }
 
-  // A sink's pass is the length of the longest chain of needed sinks before it. In-place stores go last.
+  // A sink's pass is the length of the longest chain of needed sinks before it. An in-place store goes last,
+  // unless no later pass can load from its tensor or fail an assertion.
   std::vector<int> passes_of(const std::vector<InstructionId>& needed, bool in_loop) const {
     std::vector<int> pass(instructions_.size(), -1);
     int last = 0;
@@ -147,7 +175,7 @@ class PassGrouper {
       last = std::max(last, pass[id]);
     }
     for (const InstructionId id : needed) {
-      if (overwrites(id) || !is_sink(id)) pass[id] = last;
+      if (!is_sink(id) || (overwrites(id) && !follows_all_reads(id))) pass[id] = last;
     }
     return pass;
   }
@@ -158,8 +186,11 @@ class PassGrouper {
     const std::vector<int> pass_of = passes_of(needed, loops);
     PassGroup group{.loops = loops};
     std::vector<InstructionId> early;
+    const InstructionSet follows_root = following_roots(instructions_);
     for (const InstructionId id : needed) {
-      if (!can_prefetch(instructions_[id]) || !contains(tile_.prefetched, instructions_[id].tensor)) continue;
+      const Instruction& load = instructions_[id];
+      if (load.kind != InstructionKind::Load || !contains(tile_.prefetched, load.tensor)) continue;
+      if (loops ? !can_prefetch(load) : follows_root[id]) continue;
       (loops ? group.prefetched : early).push_back(id);
       available_[id] = loops;
     }
@@ -244,10 +275,19 @@ bool is_inlined(const Instruction& instruction, int serial) {
   return instruction.kind == InstructionKind::Constant || instruction.kind == InstructionKind::Parameter;
 }
 
+bool shares_coefficients(const Instruction& instruction) {
+  constexpr int kLongFunction = 8;  // instructions, as ir/ops.h counts them
+  return instruction.kind == InstructionKind::Map && instruction.dtype == DType::Float64 &&
+         info(instruction.op).instructions >= kLongFunction;
+}
+
 TensorSet prefetchable(const Domain& domain) {
   TensorSet tensors;
-  for (const Instruction& load : domain.instructions) {
-    if (can_prefetch(load) && load.tensor < length(tensors)) tensors.set(load.tensor);
+  const InstructionSet follows_root = following_roots(domain.instructions);
+  for (InstructionId id = 0; id < length(follows_root); ++id) {
+    const Instruction& load = domain.instructions[id];
+    if (load.kind == InstructionKind::Load && !follows_root[id] && load.tensor < length(tensors))
+      tensors.set(load.tensor);
   }
   return tensors;
 }

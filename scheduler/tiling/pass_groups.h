@@ -36,5 +36,8 @@ bool spans_loop(const Instruction& instruction, int serial);
 bool is_collective(const Instruction& instruction, int serial);
 // Whether it is emitted inline at each use, with no statement of its own.
 bool is_inlined(const Instruction& instruction, int serial);
+// Whether it is a long function of doubles, such as erf. Each of its coefficients takes two instructions to
+// load, so it is computed for all of a vector's elements at once, which share them.
+bool shares_coefficients(const Instruction& instruction);
 
 }  // namespace fusewright

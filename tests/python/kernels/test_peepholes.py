@@ -1,10 +1,13 @@
 """Divisions, sigmoids and powers in fewer instructions than the general ones, with their values."""
 
+import re
+
 import pytest
 import torch
 
 from fusewright._core import DType
 from tile_cases import executor_of
+from traced_kernels import check, whole
 
 EVERY = torch.arange(-(1 << 15), 1 << 15).short().view(torch.bfloat16)
 # Each way of scaling, on both sides of its limit, and divisors that leave ties among the subnormals.
@@ -119,3 +122,33 @@ def test_powers_without_pow(executor, exponent):
     expected = (x.double() ** exponent).float()
     torch.testing.assert_close(got, expected, rtol=1e-6, atol=1e-44, equal_nan=True)
     assert torch.equal(got.signbit() | got.isnan(), expected.signbit() | expected.isnan())
+
+
+@pytest.mark.parametrize("order", [("min", "max"), ("max", "min")], ids=" then ".join)
+@pytest.mark.parametrize(("low", "high"), [(-448, 448), (-1e-40, 1e-40), (-1, 3), (0, 0), (2, -2)])
+def test_a_symmetric_clamp_is_one_instruction(kernel_executor, order, low, high):
+    limits = {"min": (torch.clamp_max, high), "max": (torch.clamp_min, low)}
+
+    def clamp(x):
+        for name in order:
+            x = limits[name][0](x, limits[name][1])
+        return x
+
+    plan = check(clamp, any_floats(4096, 5), device=kernel_executor)
+    assert ("clamp_magnitude(" in plan.kernels[0].source) == (high == -low > 0)
+
+
+def test_a_symmetric_clamp_keeps_the_sign_of_zero(kernel_executor):
+    x = torch.tensor([0.0, -0.0, -5.0, 5.0], device=kernel_executor)
+    got = torch.compile(lambda x: x.clamp(-1, 1), backend="fusewright")(x)
+    assert got.signbit().tolist() == [False, True, True, False]
+
+
+def test_functions_of_doubles_take_a_vector_at_a_time(kernel_executor):
+    def density(x, y):
+        d = (x / y).erf() + y.sqrt()
+        return d.exp() - x, d.sum(1)
+
+    x, y = whole(37, 64, dtype=torch.float64), whole(37, 64, dtype=torch.float64, seed=1).abs() + 1
+    plan = check(density, x, y, device=kernel_executor, exact=False, tile_kinds=["vectorized"])
+    assert re.search(r"\+\+v0\) \{\n.* = op_erf\(.*\n *\}", plan.kernels[0].source)

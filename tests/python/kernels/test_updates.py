@@ -1,5 +1,7 @@
 """An update of a part of an argument writes only that part, and all else sees the version that it should."""
 
+import re
+
 import pytest
 import torch
 
@@ -145,3 +147,22 @@ def test_a_stencil_in_place_writes_each_array_once(kernel_executor):
     a, b = whole(34, 66), whole(34, 66, seed=1)
     plan = check(sweep, a, b, device=kernel_executor)
     assert [kernel.bytes_written for kernel in plan.kernels] == [a[1:-1, 1:-1].nbytes] * 2
+
+
+def test_a_new_state_is_stored_before_it_is_reduced(kernel_executor):
+    def step(state, x):
+        state.mul_(2).add_(x)
+        return (state * x).sum(1)
+
+    (kernel,) = check(step, whole(40, 64), whole(40, 64, seed=1), device=kernel_executor).kernels
+    assert re.search(r"// Pass 1: .*write", kernel.source)
+
+
+@pytest.mark.parametrize("kinds", [["held"], ["streamed"]], ids=str)
+def test_a_store_waits_for_a_later_pass_that_reads_the_old_value(kernel_executor, kinds):
+    def step(state, x):
+        old = state.clone()
+        state.copy_(x + state.amax(0))
+        return (old - x.amax(1, keepdim=True)).sum(1)
+
+    check(step, whole(300, 16), whole(300, 16, seed=1), device=kernel_executor, tile_kinds=kinds)
