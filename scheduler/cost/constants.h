@@ -49,6 +49,7 @@ struct CostConstants {
   double exposed_fraction = 0.14;  // of a block's lifetime
   double lockstep_fraction = 0.1;  // of the lifetime of a loop that loads nothing across its barriers
   double single_wave_tail = 0.13;
+  double needless_prefetch = 0.1;  // of a loop's time, if many waves of blocks hide its latency anyway
 };
 
 }  // namespace fusewright

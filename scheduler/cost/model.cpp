@@ -9,6 +9,7 @@ namespace {
 
 constexpr double kExtraLaunch = 1.2;  // microseconds
 constexpr double kInstructionsPerCycle = 4;
+constexpr double kManyWaves = 4;
 // A tie-breaker: a block that needs no cluster is safer on a shared GPU.
 constexpr double kClusterBias = 1.01;
 
@@ -57,11 +58,12 @@ double microseconds(const ResourceUsage& usage, const Device& device, const Cost
       per_cycle * usage.warps * usage.instructions * fit.issue_slots / kInstructionsPerCycle,
       per_cycle * usage.warps *
           (usage.lines * fit.cycles_per_line + usage.collective_ops * fit.cycles_per_collective_op),
-      (waves < 4 ? std::ceil(waves) : waves) * lifetime,
+      (waves < kManyWaves ? std::ceil(waves) : waves) * lifetime,
       usage.blocks * fit.block_dispatch * device.latency_scale};
   double norm = 0;
   for (const double limit : limits) norm += limit * limit * limit * limit * limit * limit;
-  const double steady = std::sqrt(std::cbrt(norm)) * (usage.cluster > 1 ? kClusterBias : 1);
+  const double steady = std::sqrt(std::cbrt(norm)) * (usage.cluster > 1 ? kClusterBias : 1) *
+                        (usage.prefetched_trips > 0 && waves > kManyWaves ? 1 + fit.needless_prefetch : 1);
   const double drain = waves > 1 ? fit.drain_fraction * lifetime : fit.single_wave_tail * steady;
   const double exposed =
       fit.exposed_fraction * waves * lifetime / (usage.resident * (usage.prefetched_trips > 0 ? 2 : 1));

@@ -184,6 +184,12 @@ class UsageCounter {
     repeats_ = repeats_of(pass);
     add_instructions(sum(pass.instructions) * peeling_factor() + kPassInstructions);
     accesses_.add_pass(pass, repeats_);
+    // Each iteration takes over the registers that the one before has filled.
+    for (const InstructionId id : pass.accesses) {
+      if (std::ranges::count(pass.prefetched, id) > 0 &&
+          !std::holds_alternative<Staging>(accesses_.strategy_of(id)))
+        add_instructions(accesses_.load_registers(id));
+    }
     add_trips(usage_, pass);
     add_collectives(pass);
     for (const InstructionId id : pass.sorts) add_sort(sorts_.at(id));
