@@ -8,13 +8,14 @@
 #include "codegen/lowering/parameters.h"
 #include "ir/printer.h"
 #include "ir/support/text.h"
+#include "scheduler/cost/crowding.h"
 #include "scheduler/domain/domain.h"
+#include "scheduler/hardware.h"
 #include "scheduler/plan_text.h"
 
 namespace fusewright {
 namespace {
 
-constexpr int kFirstDependentLaunchArchitecture = 90;
 constexpr size_t kNamedOperations = 3;
 
 // Names a kernel after its reductions, scans and indexing and its most expensive operations, in graph order.
@@ -126,6 +127,8 @@ Kernel generate_kernel(const Launch& launch, const Device& device, ShapeForm for
           ? single_kernel(launch.bodies[0], {form, is_dependent_launch, false, is_dependent_launch})
           : horizontal_kernel(launch, is_dependent_launch);
   kernel.is_dependent_launch = is_dependent_launch;
+  if (const Body& body = launch.bodies[0]; launch.bodies.size() == 1)
+    kernel.crowding_registers = crowding_registers(*body.domain, body.tile, device);
   resolve_immediates(kernel.arguments);
   return kernel;
 }

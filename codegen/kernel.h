@@ -37,6 +37,7 @@ struct Kernel {
   int cluster = 1;  // also stated in the text; above 8 it needs the driver's non-portable attribute
   // The kernel itself waits for the previous one, so it may use programmatic dependent launch.
   bool is_dependent_launch = false;
+  int crowding_registers = 0;  // with at most this many, it is quicker without (scheduler/cost/crowding.h)
   std::vector<Argument> arguments;  // a horizontal fusion takes them all in one table parameter
 };
 

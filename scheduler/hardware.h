@@ -25,4 +25,6 @@ inline constexpr int kSharedBankBytes = 4;
 inline constexpr int64_t kMaxSharedBytes = int64_t{46} * 1024;
 inline constexpr int64_t kReservedSharedBytes = 1024;  // by the driver, for each block
 
+inline constexpr int kFirstDependentLaunchArchitecture = 90;
+
 }  // namespace fusewright

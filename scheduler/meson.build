@@ -3,6 +3,7 @@ scheduler_library = static_library(
   files(
     'cost/access_costs.cpp',
     'cost/chains.cpp',
+    'cost/crowding.cpp',
     'cost/model.cpp',
     'cost/pass_summary.cpp',
     'cost/products.cpp',
@@ -69,6 +70,7 @@ scheduler_library = static_library(
     'tiling/access_strategy.cpp',
     'tiling/batch_invariance.cpp',
     'tiling/collectives.cpp',
+    'tiling/early_start.cpp',
     'tiling/elements.cpp',
     'tiling/pass_groups.cpp',
     'tiling/patches.cpp',

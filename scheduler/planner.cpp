@@ -17,6 +17,7 @@
 #include "scheduler/passes/updates.h"
 #include "scheduler/plan_cache.h"
 #include "scheduler/search/cpu_schedule.h"
+#include "scheduler/tiling/early_start.h"
 
 namespace fusewright {
 namespace {
@@ -112,6 +113,7 @@ class Planner {
     if (groups.size() == 1) {
       Segment segment = segment_of(groups[0]);
       choose_direction(segment);
+      if (!is_cpu(plan_.device)) choose_early_start(segment);
       step.action = std::move(segment);
       return;
     }
@@ -169,6 +171,34 @@ class Planner {
     last_large_ = std::move(large);
     for (Schedule& schedule : segment.schedules)
       schedule.launches[0].bodies[0].tile.backwards = went_backwards_;
+  }
+
+  // The buffers that the last kernel of the previous step writes.
+  std::vector<BufferId> just_written() const {
+    std::vector<BufferId> written;
+    const int previous = length(plan_.steps) - 2;
+    const auto* segment = previous < 0 ? nullptr : std::get_if<Segment>(&plan_.steps[previous].action);
+    if (segment == nullptr) return written;
+    for (const Body& body : segment->schedules[0].launches.back().bodies) {
+      for (int tensor = 0; tensor < length(body.tensors); ++tensor) {
+        if (body.domain->tensors[tensor].written) written.push_back(body.tensors[tensor].buffer);
+      }
+    }
+    return written;
+  }
+
+  // A library's kernel ends before ours starts, and what the previous kernel writes is not there to fetch.
+  void choose_early_start(Segment& segment) const {
+    const int previous = length(plan_.steps) - 2;
+    if (previous >= 0 && std::holds_alternative<Call>(plan_.steps[previous].action)) return;
+    const std::vector<BufferId> written = just_written();
+    for (Schedule& schedule : segment.schedules) {
+      Body& body = schedule.launches[0].bodies[0];
+      TensorSet candidates;
+      for (size_t tensor = 0; tensor < std::min(body.tensors.size(), candidates.size()); ++tensor)
+        candidates[tensor] = std::ranges::count(written, body.tensors[tensor].buffer) == 0;
+      plan_early_start(*body.domain, plan_.device, candidates, body.tile);
+    }
   }
 
   Plan& plan_;

@@ -87,6 +87,9 @@ struct Tile {
   TensorCoreTile tensor_cores;  // if it is used, the splits cover the results, and the terms' blocks
   // Blocks and iterations run from the end of the data, which the previous kernel has just left in L2.
   bool backwards = false;
+  // This many blocks ask L2 for these tensors while the previous kernel still runs (tiling/early_start.h).
+  int64_t early_blocks = 0;
+  TensorSet early_tensors;
   int shared_bytes = 0;
   int resident_blocks = 1;  // per multiprocessor; limits the registers that the compiler may use
 

@@ -78,6 +78,28 @@ struct Global {
   }
 };
 
+// @helper prefetch_to_l2
+// L2 is coherent, so this is safe even while an earlier kernel writes the location. A predicate takes the
+// place of the branch that the compiler would put around it.
+template <class T>
+DEVICE void prefetch_to_l2(const T* p, bool is_wanted = true) {
+#ifdef FUSEWRIGHT_SIMULATOR
+  if (is_wanted) check_prefetch(p);
+#else
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p prefetch.global.L2 [%0]; }" ::"l"(p),
+               "r"(u32(is_wanted)));
+#endif
+}
+
+// @helper prefetch_line
+// Prefetches the element, if it lies in the tensor's [0, span). Of threads whose elements lie `Step` bytes
+// apart, only the first in each cache line does so.
+template <int Step, class T, class Offset, class Span>
+DEVICE void prefetch_line(const T* tensor, Offset at, Span span) {
+  const bool is_inside = sizeof(at) == 4 ? u32(at) < u32(span) : u64(at) < u64(span);
+  prefetch_to_l2(tensor + at, is_inside & (u32(u64(tensor + at)) % 128 < Step));
+}
+
 // @helper load
 template <int N, int AlignBytes, class Space = Global, class T>
 DEVICE Vec<T, N> load(const T* p) {

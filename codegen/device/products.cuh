@@ -19,17 +19,6 @@ struct Streamed {
   }
 };
 
-// @helper prefetch_to_l2
-// L2 is coherent, so this is safe even while an earlier kernel writes the location.
-template <class T>
-DEVICE void prefetch_to_l2(const T* p) {
-#ifdef __CUDA_ARCH__
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(p));
-#else
-  source_at<T>(p, 0);
-#endif
-}
-
 // @helper select_bytes
 // Byte k of the result is the byte of (b, a) that hexadecimal digit k of the selector names.
 DEVICE u32 select_bytes(u32 a, u32 b, u32 selector) {

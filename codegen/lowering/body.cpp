@@ -8,7 +8,9 @@
 #include "codegen/lowering/tensor_cores/chains.h"
 #include "codegen/lowering/tensor_cores/products.h"
 #include "ir/printer.h"
+#include "scheduler/hardware.h"
 #include "scheduler/plan_text.h"
+#include "scheduler/tiling/early_start.h"
 
 namespace fusewright {
 namespace {
@@ -39,7 +41,7 @@ class BodyLowering {
       body += products.emplace(lowering_).declarations();
     }
     if (options_.waits)
-      body += dependent_launch(chain ? chain->prefetch() : products ? products->prefetch() : Block());
+      body += dependent_launch(chain ? chain->prefetch() : products ? products->prefetch() : start_early());
     if (products) body += products->prologue();
     for (const PassGroup& group : group_passes(domain_, tile_)) {
       if (group.loops && chain) {
@@ -74,6 +76,28 @@ class BodyLowering {
     const bool is_free = domain_.scanned_dims() == 0 && domain_.order == Order::Free;
     const bool is_backwards = is_free ? tile_.backwards == (loops_ % 2 == 0) : domain_.runs_in_reverse();
     return is_backwards ? parenthesized(loop.end - 1 - count) : count;
+  }
+
+  // Asks L2 for the block's first loads. An offset that is out of range, or fails its guard, may lie outside
+  // the tensor, so the helper tests each against the span.
+  Block start_early() {
+    if (tile_.early_blocks == 0) return {};
+    If early{cast(DType::Int32, block_index()) < parameters_.size("early_blocks", tile_.early_blocks, true)};
+    if (tile_.serial >= 0) {
+      const Serial loop = coordinates_.serial_loop();
+      coordinates_.declare_step(early.body, step_at(loop, loop.first));
+    }
+    for (const auto& [id, offset, vector_bytes] : early_loads(domain_, tile_)) {
+      const int tensor = domain_.instructions[id].tensor;
+      const Nest nest{Coordinates::levels_of(offset)};
+      const Expr in_range = coordinates_.in_range(nest);
+      const Expr at = coordinates_.index(offset);
+      const Expr span = parameters_.span(domain_.tensors[tensor]);
+      const int64_t step = std::min<int64_t>(next_power_of_two(vector_bytes), kCacheLineBytes);
+      early.body += coordinates_.loops(
+          nest, guarded(in_range, {call("prefetch_line", {step}, {parameters_.tensor(tensor), at, span})}));
+    }
+    return {std::move(early)};
   }
 
   void lower_passes(Block& block, const PassGroup& group) {
@@ -161,9 +185,11 @@ LoweredBody lower_body(const Body& body, const BodyOptions& options) {
   return {std::move(function), lowering.parameters().arguments()};
 }
 
+// A release before the wait would let a whole chain of kernels start at once. The later ones would then be
+// placed in what little room the running one leaves, and crowd there (scheduler/cost/crowding.h).
 Block dependent_launch(Block early) {
-  early.insert(early.begin(), call("release_successor"));
   early += call("wait_for_predecessor");
+  early += call("release_successor");
   return early;
 }
 

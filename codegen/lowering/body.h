@@ -23,8 +23,8 @@ struct LoweredBody {
 };
 
 LoweredBody lower_body(const Body& body, const BodyOptions& options);
-// Programmatic dependent launch: lets the next kernel start, runs `early`, and waits until the previous
-// kernel has finished.
+// Programmatic dependent launch: runs `early`, waits until the previous kernel has finished, and lets the
+// next one start.
 Block dependent_launch(Block early = {});
 
 }  // namespace fusewright

@@ -63,7 +63,9 @@ class CudaKernel final : public LoadedKernel {
       : api_(api),
         image_{kernel.name, std::move(binary), kernel.threads, kernel.cluster},
         blocks_(static_cast<unsigned>(kernel.blocks)),
-        is_dependent_launch_(kernel.is_dependent_launch && api.version >= kDriverForDependentLaunch) {
+        is_dependent_launch_(
+            kernel.is_dependent_launch && api.version >= kDriverForDependentLaunch &&
+            (kernel.crowding_registers == 0 || image_.binary->registers > kernel.crowding_registers)) {
     ensure(kernel.blocks >= 1 && kernel.blocks <= INT32_MAX, kernel.name, " has ", kernel.blocks, " blocks");
     home_ = &Context::current(api);
     module_ = home_->module(image_);

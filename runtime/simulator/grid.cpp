@@ -66,7 +66,8 @@ struct Request {
 };
 
 std::string_view name_of(Use use) {
-  constexpr std::array<std::string_view, 4> kNames = {"load", "store", "scatter", "atomic update"};
+  constexpr std::array<std::string_view, 5> kNames = {"load", "store", "scatter", "atomic update",
+                                                      "prefetch"};
   return kNames.at(static_cast<size_t>(use));
 }
 
@@ -136,6 +137,7 @@ class Grid {
     const Request request = {reinterpret_cast<uintptr_t>(address), bytes, use, false};
     const GlobalMemory::Area* area = memory_.find(request.address, bytes);
     if (area == nullptr) refuse(request, "is out of bounds");
+    if (use == Use::Prefetch) return;  // it reads no value, so it races with nothing
     if (!area->is_aligned(request.address, bytes)) refuse(request, "is off alignment");
     if (use != Use::Load && !area->writable) refuse(request, "is to read-only memory");
     if (area->shadow != nullptr) record(request, *area->shadow, request.address - area->origin, bytes);

@@ -22,8 +22,8 @@ struct Scope {
 // Time starts at 1 in each cluster, and advances with each barrier in it.
 struct Access {
   uint32_t thread = 0;
-  uint32_t time : 30 = 0;  // 0: there was none
-  Use use : 2 = Use::Load;
+  uint32_t time : 29 = 0;  // 0: there was none
+  Use use : 3 = Use::Load;
 };
 
 // The history of a range of bytes.

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 
+#include "scheduler/cost/crowding.h"
 #include "scheduler/cost/model.h"
 #include "scheduler/domain/windows.h"
 #include "scheduler/hardware.h"
@@ -281,7 +282,9 @@ class TileSearch {
   double estimate(const ResourceUsage& usage) const {
     const double bias =
         tile_.staged.any() && tile_.serial > 0 && contains(cluster_local_, 0) ? kStagedLoopBias : 1;
-    return microseconds(usage, device_) * (spills_ ? kSpillPenalty : bias) + merge_time(usage);
+    const double time = microseconds(usage, device_) * (spills_ ? kSpillPenalty : bias);
+    return time + (query_.shares_launch ? 0 : crowding_microseconds(usage, device_, time)) +
+           merge_time(usage);
   }
 
   bool is_full() const { return length(best_) == query_.count; }

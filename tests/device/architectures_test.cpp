@@ -47,6 +47,8 @@ constexpr std::string_view kOtherHelpers = R"(
   *x = round_to<f16>(round_to<bf16>(round_to<e4m3>(round_to<e5m2>(*x))));
   *x = LogAddExp::apply(exp_of_nonpositive(*x), float(exp_of_nonpositive(double(x[1]))));
   if (scaled_reciprocal(*x) == kInfinity) *x = kNaN;
+  *x = clamp_magnitude(*x, 448);
+  prefetch_line<16>(x, at, 64);
   if (random_word(at, gridDim.x, at, at) == reinterpret<int>(*x)) fail_assertion("equal");
 )";
 

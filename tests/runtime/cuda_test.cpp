@@ -53,6 +53,16 @@ TEST_F(Cuda, AsksForLargeClustersAndDependentLaunches) {
   EXPECT_TRUE(state().launches.at(0).large_clusters);
 }
 
+TEST_F(Cuda, AKernelThatCouldCrowdWaitsForAnEmptyGpu) {
+  for (const auto& [crowding_registers, is_dependent] : {std::pair(255, false), {1, true}}) {
+    CompiledPlan compiled = written_plan("write(out, 2);", {32, 64, 1});
+    compiled.executable.steps[0].kernels[0].is_dependent_launch = true;
+    compiled.executable.steps[0].kernels[0].crowding_registers = crowding_registers;
+    run(*kernel_program(std::move(compiled), cuda_backend(0)));
+    EXPECT_EQ(state().launches.back().is_dependent, is_dependent);
+  }
+}
+
 TEST_F(Cuda, AFreshThreadGetsTheDevicesContextForTheCallOnly) {
   std::thread([&] {
     run(*program_on(1));

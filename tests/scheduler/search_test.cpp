@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "ir/builder.h"
+#include "scheduler/cost/crowding.h"
 #include "scheduler/cost/model.h"
 #include "scheduler/search/schedules.h"
 #include "scheduler/search/tile_cache.h"
@@ -65,6 +66,17 @@ TEST_F(TileSearch, TheCacheGivesEachDomainItsOwnTiles) {
       EXPECT_TRUE(are_equal(tile_cache.rank(domain, count), rank_tiles(*domain, device, {count})));
     }
   }
+}
+
+TEST_F(TileSearch, OnlyALongSingleWaveCanCrowd) {
+  const auto registers_for = [&](int64_t rows, int64_t columns) {
+    const Tile row_to_a_block{.splits = {{.threads = 128, .vector = 4}, {.grid = rows}}, .serial = 0};
+    return crowding_registers(*domain_of({.sizes = {rows, columns}}), row_to_a_block, device);
+  };
+  EXPECT_EQ(registers_for(3 * 132, 65536), 128);  // a fourth block of 128 threads then fits
+  EXPECT_EQ(registers_for(3 * 132, 1024), 0);
+  EXPECT_EQ(registers_for(40 * 132, 65536), 0);
+  EXPECT_EQ(registers_for(8, 65536), 0);
 }
 
 TEST_F(TileSearch, AnotherConstantNeedsNoOtherSearch) {

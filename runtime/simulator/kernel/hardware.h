@@ -58,6 +58,11 @@ DEVICE void check_scatter(T* p) {
 }
 
 template <class T>
+DEVICE void check_prefetch(const T* p) {
+  fusewright_hooks->check_global(p, sizeof(T), simulator::Use::Prefetch);
+}
+
+template <class T>
 DEVICE void check_atomic(T* p) {
   fusewright_hooks->check_global(p, sizeof(T), simulator::Use::Atomic);
 }

@@ -5,7 +5,7 @@
 namespace fusewright::simulator {
 
 // Scatters to one address do not race with each other, nor do atomics.
-enum class Use : unsigned char { Load, Store, Scatter, Atomic };
+enum class Use : unsigned char { Load, Store, Scatter, Atomic, Prefetch };
 
 // No hook returns from a fault.
 struct Hooks {

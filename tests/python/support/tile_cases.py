@@ -225,7 +225,7 @@ CASES = {
     "staged, transposed": Case(("transposed", "staged"), plus_transposed, shaped((71, 139), (139, 71))),
     "staged in a cluster": Case(("held", "cluster", "staged"), biased_softmax, shaped((5, 1003), (1003,))),
     "staged, streamed": Case(
-        ("streamed", "staged"), biased_softmax, shaped((9, 3001), (3001,)), avoids="prefetch"
+        ("streamed", "staged"), biased_softmax, shaped((9, 3001), (3001,)), avoids="Tile:.*prefetch"
     ),
     "staged, persistent": Case(("persistent", "staged", "prefetch"), norm_and_column_sum, shaped((203, 97))),
     "held channel groups": Case(("held",), group_norm, shaped((3, 50, 4, 8)), shows="d2 ="),

@@ -1,0 +1,17 @@
+// Under dependent launch, a kernel's blocks start wherever the previous kernel leaves room first. If they are
+// a single wave, and a multiprocessor can hold more than its share of them, some multiprocessors get
+// *crowded*, and the whole kernel waits for those. A long kernel then does better to wait for an empty GPU.
+#pragma once
+
+#include "scheduler/cost/resource_usage.h"
+
+namespace fusewright {
+
+// The most registers a thread at which this kernel should do without dependent launch, or 0 if it never
+// should. Only the compiler knows how many it takes.
+int crowding_registers(const Domain& domain, const Tile& tile, const Device& device);
+
+// What doing without dependent launch adds to a kernel of this estimated time.
+double crowding_microseconds(const ResourceUsage& usage, const Device& device, double time);
+
+}  // namespace fusewright
