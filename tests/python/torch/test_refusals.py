@@ -94,9 +94,22 @@ def test_calls_that_are_wrong_only_when_shrunk_stay_fused(cpu_executor):
     check_calls(function, calls, cpu_executor)
 
 
-def test_trying_an_operator_draws_no_random_number():
+@pytest.mark.parametrize(
+    ("operator", "args"),
+    [
+        (aten.uniform.default, (ones(3, 7), 0.25, 0.5)),
+        (aten.poisson.default, (ones(3, 7), None)),
+        (aten.native_dropout.default, (ones(3, 7), 0.25, True)),
+        (aten.rand.default, ([3, 7],)),
+        (aten.randn_like.default, (ones(3, 7),)),
+        (aten.randint.low, (2, 5, [3, 7])),
+        (aten.randperm.default, (21,)),
+    ],
+)
+def test_trying_an_operator_leaves_the_generator_alone(monkeypatch, operator, args):
+    monkeypatch.setattr(torch, "set_rng_state", None)  # which would undo the draws of other threads
     state = torch.get_rng_state()
-    assert not rehearsal.is_refused(aten.uniform.default, (ones(3, 7), 0.25, 0.5), {})
+    assert not rehearsal.is_refused(operator, args, {})
     assert torch.equal(torch.get_rng_state(), state)
 
 

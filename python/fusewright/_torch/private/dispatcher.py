@@ -10,7 +10,7 @@ import torch
 from torch._dispatch.python import no_python_dispatcher
 from torch._subclasses.fake_impls import op_implementations_dict
 from torch.fx.experimental.symbolic_shapes import guard_or_true
-from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from . import passes_control
 
@@ -31,6 +31,21 @@ def in_eager_mode() -> Iterator[None]:
         torch.no_grad(),
     ):
         yield
+
+
+class OwnGenerator(TorchDispatchMode):
+    """Has operators on the CPU draw from a new generator, and leave the global one to other threads."""
+
+    def __torch_dispatch__(self, func: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, names = kwargs or {}, [x.name for x in func._schema.arguments]
+        places = [kwargs.get("device"), *(x.device for x in args if isinstance(x, torch.Tensor))]
+        if torch.Tag.nondeterministic_seeded not in func.tags or any(x and x.type != "cpu" for x in places):
+            return func(*args, **kwargs)
+        if "generator" in names:
+            given = dict(zip(names, args, strict=False)) | kwargs
+            return func(**given | {"generator": torch.Generator()})
+        with self:  # such an operator draws through another, which takes one
+            return func.redispatch(_C.DispatchKeySet(_C.DispatchKey.CPU), *args, **kwargs)
 
 
 @functools.cache

@@ -4,17 +4,18 @@ Tracing accepts many calls that eager mode refuses for their types, shapes or nu
 between releases. Such a call is left to PyTorch, which then raises its own error.
 """
 
+import contextlib
 import functools
 import math
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
+from ...._warnings import silenced_warnings
 from ...private import hint, is_view_operator
-from ...private.dispatcher import in_eager_mode, size_arguments
+from ...private.dispatcher import OwnGenerator, in_eager_mode, size_arguments
 from ..symbols import SYMBOLIC
 
 _HOST, _META = torch.device("cpu"), torch.device("meta")
@@ -203,6 +204,22 @@ def _fails(call: _Call, device: torch.device) -> bool:
         return False
 
 
+@contextlib.contextmanager
+def _keeping_generators(operator: Any, device: torch.device) -> Iterator[None]:
+    """A GPU's kernels may take no generator, so its own is set back."""
+    if torch.Tag.nondeterministic_seeded not in operator.tags:
+        yield
+    elif device.type != "cuda":
+        with OwnGenerator():  # type: ignore[no-untyped-call,unused-ignore]
+            yield
+    else:
+        state = torch.cuda.get_rng_state(device)
+        try:
+            yield
+        finally:
+            torch.cuda.set_rng_state(state, device)
+
+
 @functools.lru_cache(maxsize=4096)
 def _result_type(call: _Call, device: torch.device, fill: int) -> torch.dtype | None:
     """Runs the call. Gives the type of its first result, or None if it raises."""
@@ -214,10 +231,7 @@ def _result_type(call: _Call, device: torch.device, fill: int) -> torch.dtype | 
             return torch.full(leaf.sizes, fill, dtype=leaf.dtype, device=stand_in(leaf.device))
         return leaf.value
 
-    is_random = torch.Tag.nondeterministic_seeded in call.operator.tags
-    keeping_generators = torch.random.fork_rng([device] if device.type == "cuda" else [], enabled=is_random)
-    with in_eager_mode(), keeping_generators, warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with in_eager_mode(), _keeping_generators(call.operator, device), silenced_warnings():
         try:
             args, count = call.mapped(stand_in), len(call.args) - len(call.names)
             result = call.operator(*args[:count], **dict(zip(call.names, args[count:], strict=True)))
