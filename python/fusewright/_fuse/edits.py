@@ -30,6 +30,14 @@ class Place(NamedTuple):
             self.kind.assign(self.nest, key, item)
 
 
+class Change(NamedTuple):
+    """What happened to one place."""
+
+    place: Place
+    before: Items
+    after: Items
+
+
 def is_same(a: Any, b: Any) -> bool:
     """Compares by identity, but for floats, which a mapping may make anew on each reading."""
     return a is b or (type(a) is type(b) is float and repr(a) == repr(b))
@@ -71,8 +79,15 @@ def repeating(kind: Kind, edits: list[Edit]) -> Callable[..., None]:
     return repeat
 
 
-def undoing(place: Place, before: Items, after: Items) -> tuple[list[Edit], bool]:
-    """Gives the edits that take back this change and no later one, and whether they take back all of it."""
+def undo(changes: list[Change]) -> bool:
+    """Takes back these changes and no later one. Tells whether that was possible for all of them."""
+    undone = [(change.place, *_undoing(*change)) for change in changes]
+    for place, edits, _ in undone:
+        place.apply(edits)
+    return all(is_whole for *_, is_whole in undone)
+
+
+def _undoing(place: Place, before: Items, after: Items) -> tuple[list[Edit], bool]:
     kind, now = place.kind, place.items()
     if not differ(now, after):
         return edits_between(kind, now, before), True

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -68,6 +68,7 @@ class Frontend(ABC):
         self.recording = Recording(len(call.nodes))
         self.refusal: Untraceable | None = None
         self.authorship: Authorship | None = None  # while the function runs beside other threads
+        self.calls_unseen_code = False  # whether the library may call user code outside the scope
 
     @abstractmethod
     def takes(self, array: Any) -> bool:
@@ -107,10 +108,6 @@ class Frontend(ABC):
     def call_ufunc(self, ufunc: Any, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Calls one of NumPy's ufuncs, among whose arguments is a `Number`."""
         return getattr(ufunc, method)(*map(fixed, args), **{key: fixed(x) for key, x in kwargs.items()})
-
-    def unfollowed(self, function: Callable[..., Any], *args: Any) -> Any:
-        """Calls a function that runs none of the user's code, and so writes to no state."""
-        return self.authorship.unfollowed(function, *args) if self.authorship else function(*args)
 
     def varying_axes(self, slot: int) -> list[bool]:
         """Tells, for each axis of an array, whether earlier calls had other sizes."""

@@ -123,7 +123,8 @@ def referents_of(value: object) -> Iterator[object]:
         level = gc.get_referents(*level)
 
 
-def _is_third_party(module: object) -> bool:
+def is_third_party(module: object) -> bool:
+    """Tells a module that is neither Python's nor an array library's."""
     return package_of(module) not in ARRAY_LIBRARIES and package_of(module) not in sys.stdlib_module_names
 
 
@@ -131,6 +132,7 @@ class Scope:
     """What one fused function has been found to reach. It only grows."""
 
     def __init__(self, function: object) -> None:
+        self.function = function
         self.variables: list[Variable] = []
         self.names: set[str] = set()  # that the code mentions
         self.imports: set[str] = set()  # the modules that it imports as it runs
@@ -266,13 +268,13 @@ class Scope:
             if self._is_users_function(value):
                 self._read(value.__code__, value.__globals__)
                 self._watch_all(vars(value), self.names)
-            elif type(value) is types.FunctionType and _is_third_party(value.__globals__.get("__name__")):
+            elif type(value) is types.FunctionType and is_third_party(value.__globals__.get("__name__")):
                 pending += self._read_installed(value.__code__, value.__globals__)
             elif issubclass(type(value), Wrapper):
                 self._watch_all(vars(value), {name for name in self.names if not name.startswith("_")})
             elif issubclass(type(value), types.ModuleType) and self._is_users(value.__name__):
                 self._watch_all(vars(value), None if self.names & _LOOKUPS else self.names)
-            elif issubclass(type(value), types.ModuleType) and _is_third_party(value.__name__):
+            elif issubclass(type(value), types.ModuleType) and is_third_party(value.__name__):
                 self._watch_all(vars(value), self.names)
             elif issubclass(type(value), type):
                 self._watch_members(value, frozenset())
@@ -303,6 +305,7 @@ class Scope:
                 is_named = name in self.names or (self.names & _LOOKUPS and not name.startswith("_abc"))
                 is_data = is_named and not name.startswith("__") and not issubclass(base, enum.Enum)
                 is_method = type(member) is types.FunctionType or isinstance(member, Wrapper | property)
+                is_method |= is_called_back and type(member) in (staticmethod, classmethod)
                 is_called = is_method and (is_called_back or name.startswith("__")) and name not in skipped
                 if is_data or is_called:
                     self.watch(Variable(vars(base), name, base))
@@ -339,7 +342,7 @@ class Scope:
                 functions.append(value)
             elif self._holds_array(value):
                 self._adopted.add(variables["__name__"])
-            elif type(value) is types.ModuleType and _is_third_party(value.__name__) and value not in modules:
+            elif type(value) is types.ModuleType and is_third_party(value.__name__) and value not in modules:
                 modules.append(value)
                 places += [(vars(value), each) for each in code.co_names if each in vars(value)]
         for constant in code.co_consts:
@@ -351,7 +354,7 @@ class Scope:
         bases = [
             base
             for base in cls.__mro__
-            if _is_third_party(base.__module__) and not self._is_users(base.__module__)
+            if is_third_party(base.__module__) and not self._is_users(base.__module__)
         ]
         members = [x for base in bases for name, x in vars(base).items() if name not in _CONSTRUCTORS]
         return [x for x in members if type(x) in (types.FunctionType, property, staticmethod, classmethod)]

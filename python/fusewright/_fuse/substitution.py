@@ -20,8 +20,8 @@ from typing import Any, NamedTuple, NoReturn
 
 from .._callers import Line
 from . import nests
-from .authorship import Authorship, Change, Write
-from .edits import Place, changed_keys, differ, edits_between, is_same, repeating, undoing
+from .authorship import Authorship, Write
+from .edits import Change, Place, changed_keys, differ, edits_between, is_same, repeating, undo
 from .frontend import Call, Frontend, Origin
 from .modules import Cached, StandIn, original_of
 from .nests import MISSING, Items, Kind, Role, attributes, new_tuple, splice
@@ -29,6 +29,7 @@ from .numbers import Number
 from .recording import Recording, unfused
 from .scope import CACHED, VARIABLE, Scope, referents_of
 from .tracing import Mismatch, NotFusible, NotThisTime, activated, active, refuse
+from .writable import Writable
 
 _MOST_ANSWERS = 32  # each costs a partial trace, and some time in every call
 _NESTS = (Role.MUTABLE, Role.IMMUTABLE)
@@ -202,7 +203,7 @@ class _Substitution:
         self._wanted: list[tuple[Items, Items]] = []  # of each place: its items, and their stand-ins
         self._placed: list[Items] = []  # what each holds when the function starts
         self._originals: dict[int, tuple[Any, Any]] = {}  # by id: a stand-in in a place, and what it replaces
-        self._has_lock = False
+        self._reached: list[Any] = []  # every value, as often as it is met
         self._constants: list[tuple[int, bytes]] = []
         self.answers: list[Any] = []  # what cached functions gave, in the order of their first calls
         self._questions: dict[Hashable, int] = {}
@@ -217,13 +218,19 @@ class _Substitution:
             self._wanted.append((old, {variable.name: new}))
         for place, (old, new) in zip(self._places, self._wanted, strict=True):
             self._put_stand_ins(place, old, new)
-        authorship = Authorship(self._places, self._call.scope) if self._call.others.exist else None
+        authorship = self._authorship() if self._call.others.exist else None
         placed = [place.items() for place in self._places]
         if authorship and not all(map(self._is_as_read, placed, self._wanted)):
             authorship.finish()
             raise NotThisTime(DISTURBED)
         self._placed, self._frontend.authorship = placed, authorship
         return roots
+
+    def _authorship(self) -> Authorship:
+        scope, kwargs = self._call.scope, self._call.roots[2]
+        places = [place for place in self._places if place.nest is not kwargs]  # the function gets a copy
+        writable = Writable(scope, self._reached, has_unknown_code=self._frontend.calls_unseen_code)
+        return Authorship(places, writable.risk_of, scope.codes)
 
     def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         authorship = self._frontend.authorship
@@ -235,19 +242,19 @@ class _Substitution:
         Raises if they have written anything, since the function may have seen that.
         """
         authorship, self._frontend.authorship = self._frontend.authorship, None
-        ends = zip(self._placed, (place.items() for place in self._places), strict=False)
-        changes = [Change(k, *both) for k, both in enumerate(ends) if differ(*both)]
+        ends = (Change(x, placed, x.items()) for x, placed in zip(self._places, self._placed, strict=False))
+        changes = [change for change in ends if differ(change.before, change.after)]
         try:
             if authorship and authorship.finish() and self._call.others.may_have_run():
                 self._give_up(authorship.writes)
-            if not self._undo(changes):
+            if not undo(changes):
                 self._refuse_sharing(first_line(self._call.roots[0]))
         finally:
             for place in self._places:
                 found = ((key, self._originals.get(id(x))) for key, x in place.items().items())
                 _replace(place, {key: pair[1] for key, pair in found if pair})
             writes = authorship.writes if authorship else []
-            for held in (self._places, self._wanted, self._placed, self._originals, writes):
+            for held in (self._places, self._wanted, self._placed, self._originals, self._reached, writes):
                 held.clear()
 
     def _put_stand_ins(self, place: Place, old: Items, new: Items) -> None:
@@ -268,17 +275,10 @@ class _Substitution:
         )
 
     def _give_up(self, writes: list[Write]) -> NoReturn:
-        stuck = [x.line for x in reversed(writes) if not (x.is_sure and self._undo(x.changes))]
+        stuck = [x.line for x in reversed(writes) if not (x.is_sure and undo(x.changes))]
         if stuck:  # the plain function would make that write a second time
             self._refuse_sharing(stuck[-1])
         raise NotThisTime(DISTURBED)
-
-    def _undo(self, changes: list[Change]) -> bool:
-        """Tells whether all of them could be taken back."""
-        undone = [(self._places[k], *undoing(self._places[k], before, after)) for k, before, after in changes]
-        for place, edits, _ in undone:
-            place.apply(edits)
-        return all(is_whole for *_, is_whole in undone)
 
     def _refuse_sharing(self, line: Line | None) -> NoReturn:
         refuse(
@@ -291,13 +291,13 @@ class _Substitution:
         return type(value) is Number or self._frontend.is_traced(value)
 
     def _visit(self, value: Any) -> Any:
+        self._reached.append(value)
         if id(value) in self._seen:
             return self._seen[id(value)]
         kind = self._call.scope.kind_of(value)
         if type(value) is CACHED:
             return self._seen.setdefault(id(value), Cached(value, self._ask))
         if kind.role is Role.FIXED:
-            self._has_lock |= type(value) in _LOCKS
             return self._frontend.wrapped(value)
         if kind.role is Role.IMMUTABLE:
             wrapped = self._frontend.wrapped(value)  # a method of a random generator, for one
@@ -354,7 +354,7 @@ class _Substitution:
                     writes.append((place.nest.set, slots))
                 else:
                     writes.append((repeating(place.kind, edits), [self._slot_of_nest(place.nest), *slots]))
-        if writes and self._has_lock:  # a trace would read and write without it
+        if writes and any(type(x) in _LOCKS for x in self._reached):  # which a trace would not hold
             raise NotFusible("function that writes to its state and reaches a lock")
         for write, slots in writes:
             self._recording.after(write, *slots)

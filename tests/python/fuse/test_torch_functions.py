@@ -175,6 +175,17 @@ class Doubling(torch.autograd.Function):
         return grad * 2
 
 
+def test_a_custom_function_reads_its_state_on_each_call():
+    class Scaling(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * scale
+
+    function = fw.fuse(lambda x: Scaling.apply(x))
+    for scale in (2, 3, torch.full((1,), 4.0), torch.full((1,), 5.0)):
+        assert function(torch.ones(1)).item() == scale
+
+
 def test_gradients_are_pytorch_s(quick_executor):
     def function(x, w, scale):
         with torch.no_grad():

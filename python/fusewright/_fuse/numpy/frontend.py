@@ -141,6 +141,14 @@ class Tracer(Frontend):
 
     def dispatch(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], own: Any = None) -> Any:
         """Traces a call of one of NumPy's functions. `own` is CuPy's, if the user called that."""
+        if self.authorship is None or self.depth:
+            return self._dispatch(function, args, kwargs, own)
+        return self.authorship.operate(
+            functools.partial(self._dispatch, function, args, kwargs, own),
+            lambda: all(map(_is_data, leaves((args, kwargs)))),
+        )
+
+    def _dispatch(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], own: Any) -> Any:
         if not self.depth:
             self.fusion.set_label(str(caller()))
             if _raises_on_errors():
@@ -149,8 +157,6 @@ class Tracer(Frontend):
         if isinstance(function, np.ufunc):  # as NumPy itself hands such a call over
             args, out = args[: function.nin], args[function.nin :] or kwargs.pop("out", None)
             kwargs |= {} if out is None else {"out": out if type(out) is tuple else (out,)}
-        if self.authorship and not self.depth and all(map(_is_data, leaves((args, kwargs)))):
-            return self.unfollowed(dispatch.dispatch, self, function, args, kwargs, own)
         return dispatch.dispatch(self, function, args, kwargs, own)
 
     def on_device(self) -> Any:

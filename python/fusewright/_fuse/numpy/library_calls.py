@@ -11,11 +11,11 @@ import numpy as np
 from ..._arrays.base import DTYPES
 from ..._callers import caller
 from ..._core import count_fallback
+from ..._warnings import silenced_warnings
 from ..modules import StandIn, original_of
 from ..nests import Role
 from ..numbers import Number, example
 from ..scope import package_of
-from ..threads import silenced_warnings
 from ..tracing import NotFusible, NotThisTime, refuse
 from . import outputs
 from .arguments import by_name, leaves, mapped, name_of

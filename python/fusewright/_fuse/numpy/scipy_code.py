@@ -19,8 +19,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..._warnings import silenced_warnings
 from ..scope import package_of
-from ..threads import OtherThreads, silenced_warnings
+from ..threads import OtherThreads
 from ..tracing import NotFusible, NotThisTime
 from . import stand_ins
 from .arguments import by_name, name_of
@@ -33,6 +34,8 @@ _MOST_CONDITIONS = 8  # of a whole trace, since each computes its operands again
 # SciPy's questions about the library of its arguments. They look at types that a stand-in does not have.
 _ABOUT_THE_LIBRARY = frozenset(["array_namespace", "is_lazy_array", "is_numpy_array", "is_writeable_array"])
 _SEEDS = ("rng", "random_state", "seed")  # its parameters for a generator
+_STATISTICS = ("scipy.stats", "scipy.special", "scipy.cluster")
+_SUSPECTS: set[str] = set()  # its functions during which some thread has drawn from the global generator
 
 
 def is_scipys(function: Any) -> bool:
@@ -65,7 +68,7 @@ def without_chance(
         return
     others, profiler = OtherThreads(), sys.getprofile()
     # They may draw from the global generator too, so it must not be set back.
-    is_stopped_early = others.exist and (profiler is None or callable(profiler))
+    is_stopped_early = others.exist and _may_draw(function) and (profiler is None or callable(profiler))
     state = np.random.get_state(legacy=False)  # of the generator that serves where none is given
     try:
         with _stopping_draws(reason) if is_stopped_early else contextlib.nullcontext():
@@ -76,7 +79,16 @@ def without_chance(
                 np.random.set_state(state)  # so that the plain call draws what it would have
                 raise reason
             if not is_stopped_early:
-                raise NotThisTime(*reason.args)
+                _SUSPECTS.add(name_of(function))
+                raise NotThisTime(f"function in which {name_of(function)} may have drawn random numbers")
+
+
+def _may_draw(function: Any) -> bool:
+    """Spares most statistics the hook, which is slow. Those that draw take a generator, or a `method`."""
+    is_statistic = inspect.isfunction(function) and function.__module__.startswith(_STATISTICS)
+    if not is_statistic or name_of(function) in _SUSPECTS:
+        return True
+    return not inspect.signature(function).parameters.keys().isdisjoint([*_SEEDS, "method"])
 
 
 @contextlib.contextmanager

@@ -95,6 +95,7 @@ class Tracer(Frontend):
         self._numbers: dict[int, Any] = {}
         self._rebased: set[int] = set()  # the slots of the tensors that are updated in autograd's sight
         self._unversioned: set[int] = set()  # and of those that are updated, if at all, through `.data`
+        self.calls_unseen_code = function_tracing.has_global_hooks()
         self._error: tuple[Exception, tuple[Any, ...]] | None = None  # the function's own, and its message
 
     def takes(self, array: Any) -> bool:

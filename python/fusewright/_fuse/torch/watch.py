@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 import sys
 from collections.abc import Sequence
@@ -98,9 +99,13 @@ class Watch(TorchFunctionMode):
             raise NotFusible("function that makes a tensor that requires a gradient")
         if name in _OF_THE_MOMENT or (is_assignment and name not in ("real", "imag")):
             raise NotFusible(f"function that uses a tensor's `{name}`")
-        if _is_pytorchs(func) and not any(map(callable, (*args, *kwargs.values()))):
-            return self._frontend.unfollowed(self._call, name, func, args, kwargs)
-        return self._call(name, func, args, kwargs)
+        frontend = self._frontend
+        if frontend.authorship is None or frontend.calls_unseen_code:
+            return self._call(name, func, args, kwargs)
+        return frontend.authorship.operate(
+            functools.partial(self._call, name, func, args, kwargs),
+            lambda: _is_pytorchs(func) and not any(map(callable, (*args, *kwargs.values()))),
+        )
 
     def _call(self, name: str, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         try:

@@ -1,23 +1,25 @@
 """Compiles a Python function of tensors without Dynamo, for `fuse`. Its fake inputs need private names."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch._dynamo.source import LocalSource
+from torch._functorch import aot_autograd
 from torch._guards import TracingContext, tracing
 from torch._subclasses.fake_tensor import DataDependentOutputException, FakeTensorMode
 from torch.fx import Graph, GraphModule
 from torch.fx.experimental import symbolic_shapes as symbolic
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from ..._arrays.torch import in_forward_mode
 from ..._core import Plan
 from .. import backend, stage
 from ..guards import Mistraced
 from ..options import Options
-from . import symbols_in
+from . import replacing, symbols_in
 from .aot_cache import caching
 from .aot_tracing import STAGE, UPDATES, tracing_alone
 from .dynamo_guards import library_switches
@@ -30,6 +32,14 @@ _are_transforms_active = torch._C._are_functorch_transforms_active
 def is_transforming() -> bool:
     """Tells whether tensors may carry tangents, or a batch that their shapes do not show."""
     return _are_transforms_active() or in_forward_mode()
+
+
+def has_global_hooks() -> bool:
+    """Tells whether a mode or a hook on all modules is set, whose code runs within PyTorch's calls."""
+    modes = [*_get_current_dispatch_mode_stack(), *torch.overrides._get_current_function_mode_stack()]
+    hooks = (x for name, x in vars(torch.nn.modules.module).items() if name.startswith("_global_"))
+    has_hook = any(x for x in hooks if isinstance(x, dict))
+    return has_hook or any(not type(mode).__module__.startswith("torch.") for mode in modes)
 
 
 def depends_on_values(error: Exception) -> bool:
@@ -145,6 +155,12 @@ def _are_scattered_bins(operators: set[Any], graph: Graph) -> bool:
     return operators == {bincount} and not graph.find_nodes(op="call_function", target=bincount)
 
 
+def _leaving_generators() -> AbstractContextManager[None]:
+    """Tracing draws no number. AOTAutograd would still set the generators back, and undo others' draws."""
+    name = "preserve_rng_state"
+    return replacing(aot_autograd, name, nullcontext) if hasattr(aot_autograd, name) else nullcontext()
+
+
 @tracing_alone(timeout=120)  # the other thread may itself be waiting to trace a fused function
 def compile_function(
     function: Callable[..., list[torch.Tensor]],
@@ -185,7 +201,7 @@ def compile_function(
 
     graph.output(graph.call_function(run, inputs))
     module = GraphModule(torch.nn.Module(), graph)
-    with tracing(TracingContext(mode)), caching(None), stage.collecting() as made:
+    with tracing(TracingContext(mode)), caching(None), _leaving_generators(), stage.collecting() as made:
         wrapped = backend.trace(module, fakes, compile_pass, options)
     module.graph = Graph()  # the function holds this call's arguments
     compiled = Compiled(wrapped, made, examples)

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ...._core import Value
+from ...._warnings import silenced_warnings
 from ...numbers import example
-from ...threads import silenced_warnings
 from ..array import Selection, Traced
 from ..memory import Declined
 from .registry import TAKING_SELECTIONS, rule
