@@ -148,7 +148,8 @@ InstructionId ValueLowering::view(const Node& node, const Indices& at, const Gua
     if (const std::optional<Index> bit = flipped_variable(at, source)) {
       const InstructionId own = builder_.convert(value_at(node.operands[0], at, guard), node.dtype);
       const InstructionKind kind = builder_[own].kind;
-      if (kind == InstructionKind::Map || kind == InstructionKind::Cast) {
+      if (kind == InstructionKind::Map || kind == InstructionKind::Cast ||
+          kind == InstructionKind::ClampMagnitude) {
         return builder_.add({.kind = InstructionKind::Exchange,
                              .dtype = builder_[own].dtype,
                              .operands = {own},

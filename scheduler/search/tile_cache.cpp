@@ -11,7 +11,8 @@ bool nodes_match(const Node& first, const Node& second) {
 }
 
 bool instructions_match(const Instruction& first, const Instruction& second) {
-  if (first.kind != InstructionKind::Constant) return first == second;
+  if (first.kind != InstructionKind::Constant && first.kind != InstructionKind::ClampMagnitude)
+    return first == second;
   Instruction changed = first;
   changed.constant = second.constant;
   return changed == second;

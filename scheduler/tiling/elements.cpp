@@ -157,8 +157,10 @@ std::vector<std::vector<size_t>> Elements::number_values(
         number = mix_hash(mix_hash(4, 0), conditions_[id][element]);
       } else if (const int choice = known_choice(id, element); choice > 0) {
         number = number_of(value.operands[choice]);
-      } else if (value.kind == InstructionKind::Map || value.kind == InstructionKind::Cast) {
+      } else if (value.kind == InstructionKind::Map || value.kind == InstructionKind::Cast ||
+                 value.kind == InstructionKind::ClampMagnitude) {
         number = mix_hash(mix_hash(3, static_cast<size_t>(value.op)), static_cast<size_t>(value.dtype));
+        number = mix_hash(number, value.constant.bits(DType::Float64));
         for (const InstructionId operand : value.operands) number = mix_hash(number, number_of(operand));
       }
       numbers[id].push_back(number);

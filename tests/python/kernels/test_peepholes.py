@@ -152,3 +152,14 @@ def test_functions_of_doubles_take_a_vector_at_a_time(kernel_executor):
     x, y = whole(37, 64, dtype=torch.float64), whole(37, 64, dtype=torch.float64, seed=1).abs() + 1
     plan = check(density, x, y, device=kernel_executor, exact=False, tile_kinds=["vectorized"])
     assert re.search(r"\+\+v0\) \{\n.* = op_erf\(.*\n *\}", plan.kernels[0].source)
+
+
+def test_butterflies_exchange_clamped_values(kernel_executor):
+    def transform(x):
+        for stage in range(6):
+            a, b = x.view(len(x), -1, 2, 1 << stage).unbind(2)
+            x = torch.stack((a + b, a - b), 2).flatten(1).clamp(-30, 30)
+        return x
+
+    (kernel,) = check(transform, whole(16, 256), device=kernel_executor).kernels
+    assert "shuffle_xor(" in kernel.source
