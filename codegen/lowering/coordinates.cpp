@@ -62,7 +62,7 @@ int64_t Coordinates::vector_count(int dim) const { return domain_.extents[dim] /
 
 // The blocks of a cluster interleave their slots, except with staging, where each needs a contiguous range.
 int Coordinates::slot_stride(int dim) const {
-  if (dim == scatter_run_dim(domain_, tile_)) return 1;
+  if (dim == 1 && has_adjacent_rows(domain_, tile_)) return 1;
   return tile_.staged.any() ? tile_.splits[dim].threads : tile_.splits[dim].team();
 }
 
@@ -116,7 +116,7 @@ void Coordinates::declare_coordinate(Block& block, int dim, const Expr& tile_num
   const Split& split = tile_.splits[dim];
   const DType type = parameters_.index_type();
   const Expr i = var('i', dim);
-  const Expr own = times(thread_along(dim), dim == scatter_run_dim(domain_, tile_) ? split.unroll : 1);
+  const Expr own = times(thread_along(dim), dim == 1 && has_adjacent_rows(domain_, tile_) ? split.unroll : 1);
   block += Let{type, i, (times(tile_number, int64_t{split.team()} * split.unroll) + own).or_zero()};
   if (tile_.staged.any()) {
     Expr first = times(tile_number, split.per_iteration());

@@ -294,9 +294,8 @@ void AccessCosts::add(InstructionId id, Atomic /*strategy*/, double dram_bytes) 
       access.op == Op::Add && access.dtype == DType::Float32 && context_.device.architecture >= 90;
   const double bytes = static_cast<double>(domain_.points(access.loop_dims)) * size_of(access.dtype);
   const double passes = has_vectors ? pattern.per_address / pattern.per_request : pattern.per_address;
-  // Updates combine only if they follow one another, with no slot of the row between them.
-  const int d = tile_.splits[0].unroll == 1 ? scatter_run_dim(domain_, tile_) : -1;
-  const double left = 1 - kEqualTargets * (d < 0 ? 0 : 1 - 1.0 / tile_.splits[d].per_thread());
+  const int run = has_adjacent_rows(domain_, tile_) ? tile_.splits[1].per_thread() : 1;
+  const double left = 1 - kEqualTargets * (1 - 1.0 / run);
   usage_.l2_bytes += left * bytes * (bin_capacity(domain_, access) > 0 ? kContendedAtomic : passes);
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "scheduler/hardware.h"
+
 namespace fusewright {
 namespace {
 
@@ -25,16 +27,19 @@ int bin_capacity(const Domain& domain, const Instruction& scatter) {
   return fits ? static_cast<int>(next_power_of_two(span)) : 0;
 }
 
-int scatter_run_dim(const Domain& domain, const Tile& tile) {
+bool has_adjacent_rows(const Domain& domain, const Tile& tile) {
   // Collectives, exchanges and staging rely on the usual order of a tile's levels.
-  if (domain.reduced_dims() != 0 || tile.staged.any()) return -1;
-  int found = -1;
-  for (const Instruction& each : domain.instructions) {
-    if (each.kind == InstructionKind::Exchange) return -1;
-    if (is_atomic(each) && each.is_indirect() && contains(each.loop_dims, 1) && !each.index.uses(1))
-      found = 1;
-  }
-  return found;
+  const auto is_exchange = [](const Instruction& each) { return each.kind == InstructionKind::Exchange; };
+  if (domain.reduced_dims() != 0 || tile.staged.any() ||
+      std::ranges::any_of(domain.instructions, is_exchange))
+    return false;
+  // Two updates combine only if nothing comes between them, so a thread's part of a row must be one vector.
+  const Split& row = tile.splits[0];
+  if (row.unroll > 1 || next_power_of_two(row.vector) != row.vector) return false;
+  return std::ranges::any_of(domain.instructions, [&](const Instruction& each) {
+    return is_atomic(each) && each.is_indirect() && contains(each.loop_dims, 1) && !each.index.uses(1) &&
+           row.per_block() * size_of(each.dtype) >= kSectorBytes && !fills_bins(domain, tile, each);
+  });
 }
 
 AccessStrategy plan_access(const Domain& domain, const Tile& tile, const Instruction& access,

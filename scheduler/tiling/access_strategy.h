@@ -33,8 +33,8 @@ int bin_capacity(const Domain& domain, const Instruction& scatter);
 AccessStrategy plan_access(const Domain& domain, const Tile& tile, const Instruction& access,
                            const std::vector<ContiguousDim>& contiguous_dims, const Patch* patch);
 
-// The dimension, if any, along which only an index tensor moves the target of an atomic. A thread's slots are
-// adjacent along it, so that it can combine the runs of equal targets that a sorted index has. Otherwise -1.
-int scatter_run_dim(const Domain& domain, const Tile& tile);
+// Whether a thread's slots along dimension 1 are adjacent, and not a team apart. That is so for the rows of
+// an atomic scatter, so that the thread can combine the runs of equal targets that a sorted index has.
+bool has_adjacent_rows(const Domain& domain, const Tile& tile);
 
 }  // namespace fusewright
