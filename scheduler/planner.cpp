@@ -187,11 +187,11 @@ class Planner {
     return written;
   }
 
-  // A library's kernel ends before ours starts, and what the previous kernel writes is not there to fetch.
   void choose_early_start(Segment& segment) const {
     const int previous = length(plan_.steps) - 2;
+    // A library's kernel ends before ours starts.
     if (previous >= 0 && std::holds_alternative<Call>(plan_.steps[previous].action)) return;
-    const std::vector<BufferId> written = just_written();
+    const std::vector<BufferId> written = just_written();  // not there to fetch yet
     for (Schedule& schedule : segment.schedules) {
       Body& body = schedule.launches[0].bodies[0];
       TensorSet candidates;

@@ -7,8 +7,8 @@
 
 namespace fusewright {
 
-// The most registers a thread at which this kernel should do without dependent launch, or 0 if it never
-// should. Only the compiler knows how many it takes.
+// If the compiler gives each thread at most this many registers, the kernel should do without dependent
+// launch. It is 0 for a kernel that never should.
 int crowding_registers(const Domain& domain, const Tile& tile, const Device& device);
 
 // What doing without dependent launch adds to a kernel of this estimated time.

@@ -23,6 +23,17 @@ int fastest_dim(const Domain& domain, const Instruction& load) {
   return fastest;
 }
 
+// A tensor that does not grow with the outermost extent, such as a bias, never counts. Otherwise a new batch
+// size could change the answer, and with it the kernel.
+bool is_large(const Domain& domain, const Instruction& load) {
+  const auto grows = [&](const Term& term) {
+    return Index::of(term.atom).uses(domain.rank() - 1) &&
+           (term.atom.is_variable() || term.atom.modulus == 0);
+  };
+  return std::ranges::any_of(load.index.terms(), grows) &&
+         domain.tensors[load.tensor].span * kMinorAccessRatio >= domain.points(domain.all_dims());
+}
+
 // The elements that a thread loads in one iteration.
 int64_t elements_of(const Instruction& load, const Tile& tile) {
   int64_t elements = 1;
@@ -37,14 +48,13 @@ std::vector<EarlyLoad> early_loads(const Domain& domain, const Tile& tile) {
   std::vector<EarlyLoad> loads;
   if (tile.early_tensors.none()) return loads;
   const Vectorizer vectors(domain, tile);
-  const int64_t points = domain.points(domain.all_dims());
   std::vector<int64_t> covered(domain.tensors.size());  // elements, so that a stencil's taps count once
   for (InstructionId id = 0; id < length(domain.instructions); ++id) {
     const Instruction& load = domain.instructions[id];
     if (load.kind != InstructionKind::Load || !contains(tile.early_tensors, load.tensor)) continue;
     const int64_t span = domain.tensors[load.tensor].span;
     const int d = fastest_dim(domain, load);
-    if (d < 0 || load.is_indirect() || span * kMinorAccessRatio < points) continue;
+    if (d < 0 || load.is_indirect() || !is_large(domain, load)) continue;
     // A negative stride puts elements before the pointer, outside the range that a prefetch tests for.
     const Shape& strides = domain.graph[domain.graph.inputs[load.tensor]].as<Input>().strides;
     if (std::ranges::any_of(strides, [](int64_t stride) { return stride < 0; })) continue;

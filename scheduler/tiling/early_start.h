@@ -13,7 +13,7 @@ namespace fusewright {
 
 struct EarlyLoad {
   InstructionId load = kNoInstruction;
-  Index offset;              // tiled (vectorization.h): of a thread's first element in each cache line
+  Index offset;              // tiled (vectorization.h): of the first element of each of a thread's vectors
   int64_t vector_bytes = 0;  // from one thread's offset to the next one's
 };
 

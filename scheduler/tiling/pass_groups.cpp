@@ -20,7 +20,7 @@ std::vector<InstructionId> members(const InstructionSet& set) {
 }
 
 // A load that waits for no value, so that it can be issued at any time.
-bool can_prefetch(const Instruction& instruction) {
+bool is_independent_load(const Instruction& instruction) {
   return instruction.kind == InstructionKind::Load && instruction.operands.empty();
 }
 
@@ -157,7 +157,7 @@ class PassGrouper {
       if (instructions_[id].kind == InstructionKind::Reduce) available_[id] = true;
     }
     std::vector<InstructionId> early = members(missing(writes, false));
-    std::erase_if(early, [&](InstructionId id) { return !can_prefetch(instructions_[id]); });
+    std::erase_if(early, [&](InstructionId id) { return !is_independent_load(instructions_[id]); });
     if (tile_.tensor_cores.prefetches_epilogue) add_group(early, false);
     groups_.push_back({.loops = true});
   }
@@ -190,7 +190,7 @@ class PassGrouper {
     for (const InstructionId id : needed) {
       const Instruction& load = instructions_[id];
       if (load.kind != InstructionKind::Load || !contains(tile_.prefetched, load.tensor)) continue;
-      if (loops ? !can_prefetch(load) : follows_root[id]) continue;
+      if (loops ? !is_independent_load(load) : follows_root[id]) continue;
       (loops ? group.prefetched : early).push_back(id);
       available_[id] = loops;
     }

@@ -68,3 +68,9 @@ def test_a_gather_is_issued_in_the_first_pass(kernel_executor):
     args = whole(40, 64), whole(9, 64, seed=1), torch.arange(40) % 9
     (kernel,) = check(weighted, *args, device=kernel_executor, tile_kinds=["held", "prefetch"]).kernels
     assert kernel.source.rindex("= load<") < kernel.source.index("// Pass 2")
+
+
+def test_the_batch_size_does_not_decide_what_is_prefetched():
+    for rows in (2, 8, 9, 4096):
+        (kernel,) = kernels_of(torch.add, whole(rows, 4096), whole(4096))
+        assert len(prefetched(kernel)) == 1
