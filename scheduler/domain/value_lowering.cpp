@@ -34,6 +34,22 @@ std::optional<Index> flipped_variable(const Indices& from, const Indices& to) {
   return std::ranges::equal(from, to, {}, flipped) ? std::optional(Index::of(bit)) : std::nullopt;
 }
 
+// Whether the indices have a gathered part that may change with the loop variable. The axes of a reduction's
+// result are not known here, so it counts as changing.
+bool gathers_along(const InstructionBuilder& builder, const Indices& at, int variable) {
+  if (std::ranges::none_of(at, depends_on_data)) return false;
+  std::vector<bool> varies(builder.size());
+  bool is_gathered = false;
+  for (InstructionId id = 0; id < builder.size(); ++id) {
+    const Instruction& value = builder[id];
+    varies[id] = value.root >= 0 || value.index.uses(variable) ||
+                 std::ranges::any_of(value.operands, [&](InstructionId operand) { return varies[operand]; });
+    is_gathered |= varies[id] &&
+                   std::ranges::any_of(at, [&](const Index& each) { return each.uses(kDataVariable + id); });
+  }
+  return is_gathered;
+}
+
 // The number by which a Min or a Max of float32s limits its first operand, if it is fixed.
 std::optional<double> limit_of(const Graph& graph, const Node& node, Op op) {
   if (!node.is<Map>() || node.as<Map>().op != op || node.dtype != DType::Float32) return std::nullopt;
@@ -145,7 +161,9 @@ InstructionId ValueLowering::view(const Node& node, const Indices& at, const Gua
   // Under a guard, the partner's thread may not have computed its value.
   if (is_gpu_ && node.as<View>().is_exchange && guard.value == kNoInstruction &&
       !graph_[node.operands[0]].is<Input>()) {
-    if (const std::optional<Index> bit = flipped_variable(at, source)) {
+    // Under a gather that differs between the two, the partner's thread has the value of another row.
+    const std::optional<Index> bit = flipped_variable(at, source);
+    if (bit && !gathers_along(builder_, at, bit->terms()[0].atom.variable)) {
       const InstructionId own = builder_.convert(value_at(node.operands[0], at, guard), node.dtype);
       const InstructionKind kind = builder_[own].kind;
       if (kind == InstructionKind::Map || kind == InstructionKind::Cast ||

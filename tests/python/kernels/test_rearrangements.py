@@ -106,3 +106,15 @@ def test_a_permutation_of_columns_follows_their_reduction(simulator):
     x, order = whole(64, 256), torch.arange(256).flip(0)
     plan = check(lambda x, order: x.sum(0, keepdim=True)[:, order], x, order, device=simulator)
     assert len(plan.kernels) == 2
+
+
+@pytest.mark.parametrize("columns", [1, 8], ids=["whole rows", "each element"])
+def test_a_gather_after_a_butterfly(kernel_executor, columns):
+    def rotated(x, y, at):
+        z = x * y
+        z = z + 2 * torch.cat((-z[:, 4:], z[:, :4]), 1)
+        return z.gather(0, at.expand(-1, 8))
+
+    at = whole(50, columns, dtype=torch.int64, seed=2).abs()
+    (kernel,) = check(rotated, whole(9, 8), whole(9, 8, seed=1), at, device=kernel_executor).kernels
+    assert columns == 1 or "shuffle_xor(" not in kernel.source
