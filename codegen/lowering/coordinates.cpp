@@ -61,6 +61,7 @@ Expr Coordinates::vector_element(int dim) { return dim < 0 ? 0 : loop_variable(e
 int64_t Coordinates::vector_count(int dim) const { return domain_.extents[dim] / tile_.splits[dim].vector; }
 
 // The blocks of a cluster interleave their slots, except with staging, where each needs a contiguous range.
+// The rows of a scatter are not interleaved at all.
 int Coordinates::slot_stride(int dim) const {
   if (dim == 1 && has_adjacent_rows(domain_, tile_)) return 1;
   return tile_.staged.any() ? tile_.splits[dim].threads : tile_.splits[dim].team();

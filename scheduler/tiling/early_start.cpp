@@ -10,7 +10,7 @@ namespace fusewright {
 namespace {
 
 constexpr int kMaxRequests = 16;  // of one thread, for one load
-// This fraction of L2 fills the gap between two kernels. More only delays the loads that follow.
+// L2's size over the bytes to prefetch. Those fill the gap between two kernels, and more gained nothing.
 constexpr int64_t kL2ToEarlyBytes = 12;
 
 // The dimension with the least stride, or -1 if the load has none.
@@ -59,6 +59,7 @@ std::vector<EarlyLoad> early_loads(const Domain& domain, const Tile& tile) {
     const Shape& strides = domain.graph[domain.graph.inputs[load.tensor]].as<Input>().strides;
     if (std::ranges::any_of(strides, [](int64_t stride) { return stride < 0; })) continue;
     const int width = tile.splits[d].vector;
+    // Once earlier loads cover two thirds of the tensor, this one reads mostly the same lines.
     if (elements_of(load, tile) > kMaxRequests * width || covered[load.tensor] * 3 > span * 2) continue;
     covered[load.tensor] += domain.points(load.dims);
     const Index offset = vectors.tiled(load.index).substitute([&](const Atom& atom) {
